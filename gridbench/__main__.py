@@ -1,0 +1,3 @@
+from gridbench.cli.main import main
+
+main()

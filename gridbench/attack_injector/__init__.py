@@ -1,0 +1,1 @@
+"""Attacks, and the injector that holds them to their targets and budgets."""

@@ -1,0 +1,85 @@
+"""What an attack is, and all that it is allowed to know."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from gridbench.clock import to_ns
+from gridbench.events import Step
+from gridbench.history import History, window_ages_ns
+from gridbench.models.detector import Detector
+from gridbench.settings import Patterns
+from gridbench.streams import Flags, Floats, Group, Ints
+
+MAX_LOOKBACK_S = 600
+
+
+class Proposal(NamedTuple):
+    values: Floats
+    acted: Flags | None = None  # for attacks that strike only now and then; otherwise all that is targeted
+    device_ns: Ints | None = None
+
+
+@dataclass(frozen=True)
+class View:
+    """The newest sample of some streams, one row each, and their past. It holds nothing later, and no truth."""
+
+    group: Group
+    stream: Ints
+    values: Floats  # as earlier attacks on this sample left them
+    device_ns: Ints
+    targeted: Flags
+    elapsed_s: Floats  # since the attack began
+    unit: Floats  # for each channel, the size of 1 in the attack's settings
+    rng: np.random.Generator
+    memory: dict[Any, Any]  # the attack's own, for this group, while the attack lasts
+    detector: Detector | None
+    _history: History
+    _position: Ints
+
+    def past(self, age_s: float) -> tuple[Floats, Ints]:
+        """The clean values and device times that long ago. The values are NaN where there was no sample."""
+        at = self._history.locate(self.stream, self._position, np.array([max(0, to_ns(age_s))]))
+        return self._history.clean[at][:, 0], self._history.device_ns[at][:, 0]
+
+    def windows(self) -> tuple[Floats, Floats, list[int]]:
+        """The detector's clean window, the one it would see if this sample passed unchanged, and its columns."""
+        assert self.detector is not None
+        card, history = self.detector.card, self._history
+        at = history.locate(self.stream, self._position, window_ages_ns(card.window, card.rate_hz))
+        seen, columns = history.seen[at], card.columns_in(self.group)
+        seen[:, -1] = self.values
+        return history.clean[at][:, :, columns], seen[:, :, columns], columns
+
+
+class Attack(Step):
+    """An attack only proposes. The injector holds it to its targets, its budget and the wire's rounding."""
+
+    drops: ClassVar[bool] = False  # it may silence values, and its budget counts sensors
+    needs: ClassVar[Literal["nothing", "verdicts", "gradients"]] = "nothing"  # of the detector that it is against
+
+    attack: str
+    target: Patterns = ()
+    """Channels, streams or sources, as names or patterns. With `against`, that detector's source by default."""
+    against: str | None = None
+    """The detector that it is aimed at, or whose normalised unit it uses."""
+    unit: Literal["channel", "model"] = "channel"
+    """The unit of its sizes and its budget: each channel's own, or the detector's normalised one."""
+    budget: float | None = Field(None, ge=0)
+    """The most that it may change one sample."""
+    norm: Literal["linf", "l2"] = "linf"
+    """Whether the budget holds for each channel, or for the length of the change over all channels."""
+
+    @property
+    def lookback_s(self) -> float:
+        """How much of the past it needs."""
+        return 0.0
+
+    def check(self, detector: Detector | None, reach: list[tuple[Group, str]]) -> None:
+        """Raise ValueError if it cannot work against this detector or on these channels."""
+
+    def propose(self, view: View) -> Floats | Proposal:
+        """The values to send in place of `view.values`."""
+        raise NotImplementedError

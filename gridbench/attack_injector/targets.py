@@ -1,0 +1,68 @@
+"""Patterns that name channels: `grid.p1`, `grid.omega*`, `outlet/732.frequency`, or a whole source or stream."""
+
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+import numpy as np
+
+from gridbench.errors import BadInput, unknown
+from gridbench.streams import Flags, Group
+
+
+def _fits(name: str, pattern: str) -> bool:
+    return name == pattern or fnmatchcase(name, pattern)
+
+
+def matches(pattern: str, source: str, stream: str, channel: str) -> bool:
+    return any(_fits(owner, pattern) or _fits(f"{owner}.{channel}", pattern) for owner in (source, stream))
+
+
+class Selection:
+    """The channels that some patterns name, for each stream of a group, kept up as streams appear."""
+
+    def __init__(self, patterns: Sequence[str], within: Sequence[str] = ()) -> None:
+        self._lists = [patterns, within] if within else [patterns]
+        self._masks: dict[Group, Flags] = {}
+
+    def row(self, group: Group, stream: str) -> list[bool]:
+        return [
+            all(any(matches(pattern, group.source, stream, name) for pattern in patterns) for patterns in self._lists)
+            for name in group.channel_names
+        ]
+
+    def mask(self, group: Group) -> Flags:
+        """Streams by channels."""
+        mask = self._masks.get(group, np.zeros((0, len(group.channels)), bool))
+        if len(mask) < len(group.streams):
+            mask = self._masks[group] = np.vstack([mask, *(self.row(group, s) for s in group.streams[len(mask) :])])
+        return mask
+
+
+def expected_streams(group: Group, patterns: Sequence[str]) -> list[str]:
+    """A group's streams. Where devices name themselves only once they send, those that the patterns foresee."""
+    if group.streams:
+        return group.streams
+    prefix = f"{group.source}/"
+    named = [pattern for pattern in patterns if pattern.startswith(prefix)]
+    return [f"{prefix}0", *(pattern.rpartition(".")[0] or pattern for pattern in named)]
+
+
+def reached(patterns: Sequence[str], groups: Sequence[Group], within: Sequence[str] = ()) -> list[tuple[Group, str]]:
+    """The groups and channels that the patterns can reach."""
+    selection = Selection(patterns, within)
+    return [
+        (group, name)
+        for group in groups
+        for name, hits in zip(
+            group.channel_names,
+            zip(*(selection.row(group, s) for s in expected_streams(group, [*patterns, *within])), strict=True),
+            strict=True,
+        )
+        if any(hits)
+    ]
+
+
+def check(pattern: str, groups: Sequence[Group]) -> None:
+    if not reached([pattern], groups):
+        names = [f"{o}.{name}" for g in groups for o in (g.source, *g.streams[:20]) for name in g.channel_names]
+        raise BadInput(f"matches no channel: {unknown('target', pattern, dict.fromkeys(names))}")

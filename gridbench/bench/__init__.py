@@ -1,0 +1,1 @@
+"""Bench and drill files, the pipeline, and scoring."""

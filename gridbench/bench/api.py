@@ -1,0 +1,66 @@
+"""The functions behind the commands, for use from Python. Each returns the run's summary."""
+
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from gridbench.bench.bench_file import Bench, load_bench, parse_bench
+from gridbench.bench.drill_file import Drill, bench_of, parse_drill, read_drill
+from gridbench.bench.playing import Companion, play_live, play_virtual
+from gridbench.bench.run import Plan, Summary
+from gridbench.settings import Document
+from gridbench.store.destination import Destination
+
+Given = str | Path | Mapping[str, Any]  # a built-in name, a path, or what the file would hold
+
+
+def _bench(given: Given) -> Bench:
+    return parse_bench(Document(dict(given), "bench")) if isinstance(given, Mapping) else load_bench(given)
+
+
+def _drill_document(given: Given) -> Document:
+    return Document(dict(given), "drill") if isinstance(given, Mapping) else read_drill(given)
+
+
+def _seeded(drill: Drill, seed: int | None) -> Drill:
+    return drill if seed is None else replace(drill, settings=drill.settings.model_copy(update={"seed": seed}))
+
+
+def _destination(url: str | None, bench: Destination | None) -> Destination | None:
+    if url is None:
+        return bench
+    return Document((bench.written() if bench else {}) | {"url": url}, "--influxdb").parse(Destination)
+
+
+def run_drill(
+    drill: Given | None,
+    *,
+    bench: Given | None = None,
+    live: bool = False,
+    seed: int | None = None,
+    duration_s: float | None = None,
+    loop: bool = False,
+    out: str | Path | None = None,
+    influxdb: str | None = None,
+    companions: Sequence[Companion] = (),
+    stopping: threading.Event | None = None,
+) -> Summary:
+    """Play a drill, on `bench` if that is given and otherwise on the bench that the drill names."""
+    document = Document({}, "drill") if drill is None else _drill_document(drill)
+    rig = bench_of(document) if bench is None else _bench(bench)
+    script = _seeded(parse_drill(document, rig.stage), seed)
+    plan = Plan(
+        mode="live" if live else "virtual",
+        stage=rig.stage,
+        drill=script,
+        bench=rig.written(),
+        name=rig.name if drill is None else script.name,
+        duration_s=duration_s or (None if loop else script.settings.duration_s),
+        influxdb=_destination(influxdb, rig.influxdb),
+        out=None if out is None else Path(out),
+        loop=loop,
+        stopping=stopping or threading.Event(),
+    )
+    return play_live(rig, plan, companions) if live else play_virtual(rig, plan)

@@ -1,0 +1,99 @@
+"""Bench files: the sources, the detectors, and where the data goes."""
+
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import Field
+
+from gridbench.bench.links import SOURCES
+from gridbench.bench.links.link import Link, LinkSettings
+from gridbench.bench.stage import Stage, Watch
+from gridbench.clock import SetClock
+from gridbench.errors import BadInput, unknown
+from gridbench.ingest.inbox import Inbox
+from gridbench.models import files
+from gridbench.settings import Document, Name, Settings
+from gridbench.store.destination import Destination
+from gridbench.store.points import RESERVED_CHANNELS
+
+BUILT_IN = Path(__file__).parent / "built_in"
+MAX_SOURCES, MAX_DETECTORS = 100, 32
+
+
+class DetectorSettings(Settings):
+    model: str
+    """A built-in name, or the path of a model."""
+    source: str
+
+
+class BenchSettings(Settings):
+    sources: dict[Name, dict[str, Any]] = Field(min_length=1, max_length=MAX_SOURCES)
+    detectors: dict[Name, DetectorSettings] | None = Field(None, max_length=MAX_DETECTORS)
+    influxdb: Destination | None = None
+
+
+@dataclass
+class Bench:
+    name: str
+    sources: dict[str, LinkSettings]
+    stage: Stage
+    influxdb: Destination | None
+
+    def links(self, inbox: Inbox, seed: int) -> dict[str, Link]:
+        # Seeded by name, so that adding a source leaves the others' data as it was.
+        return {
+            name: settings.link(name, inbox, np.random.default_rng([seed, zlib.crc32(name.encode())]))
+            for name, settings in self.sources.items()
+        }
+
+    def written(self) -> dict[str, Any]:
+        detectors = {name: {"model": w.model, "source": w.source} for name, w in self.stage.watches.items()}
+        written = {"sources": {name: source.written() for name, source in self.sources.items()}, "detectors": detectors}
+        return written | ({"influxdb": self.influxdb.written()} if self.influxdb else {})
+
+
+def find_file(name: str | Path, kind: str, folder: Path = Path()) -> Path:
+    """A built-in bench or drill, or a path from `folder`."""
+    built_in = {path.name.removesuffix(f".{kind}.yaml"): path for path in sorted(BUILT_IN.glob(f"*.{kind}.yaml"))}
+    path = built_in.get(str(name), folder / Path(name).expanduser())
+    if not path.is_file():
+        raise BadInput(f"there is no file {path}, and {unknown(f'built-in {kind}', name, built_in)}")
+    return path
+
+
+def short_name(document: Document) -> str:
+    return Path(document.name).name.partition(".")[0] or "run"
+
+
+def load_bench(name: str | Path, folder: Path = Path()) -> Bench:
+    return parse_bench(Document.read(find_file(name, "bench", folder)))
+
+
+def parse_bench(document: Document) -> Bench:
+    settings = document.parse(BenchSettings)
+    keys = {str(key): key for key in document.data["sources"]}
+    sources = {name: document.choose("kind", SOURCES, "sources", keys[name]) for name in settings.sources}
+    stage = Stage([], {})
+    for name, source in sources.items():
+        with document.blame("sources", name):
+            link = source.link(name, Inbox(SetClock()), np.random.default_rng(0))
+            for group in link.source.groups:
+                if taken := set(group.channel_names) & set(RESERVED_CHANNELS):
+                    raise BadInput(f"a channel cannot be named {taken.pop()!r}, which InfluxDB's schema uses")
+        stage.groups += link.source.groups
+        if link.plant:
+            stage.plants[name] = link.plant
+    for name, entry in (settings.detectors or {}).items():
+        with document.blame("detectors", name, "model"):
+            detector = files.load(entry.model, document.folder)
+        with document.blame("detectors", name, "source"):
+            if entry.source not in sources:
+                raise BadInput(unknown("source", entry.source, sources))
+            for group in stage.groups:
+                if group.source == entry.source:
+                    detector.card.columns_in(group)
+        stage.watches[name] = Watch(detector, entry.source, files.reference(entry.model, document.folder))
+    return Bench(short_name(document), sources, stage, settings.influxdb)

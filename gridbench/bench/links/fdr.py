@@ -1,0 +1,64 @@
+"""`kind: fdr`"""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+
+import numpy as np
+from pydantic import field_validator
+
+from gridbench.bench.links.link import Link, LinkSettings
+from gridbench.bench.links.outlets import OutletEmulation, OutletLink
+from gridbench.ingest import listener, serial_port
+from gridbench.ingest.fdr import FdrConnection, FdrSettings, FdrSource
+from gridbench.ingest.inbox import Inbox
+from gridbench.settings import split_url
+from gridbench.sim.outlet_device import OutletDevice
+from gridbench.sim.ports import local_port
+from gridbench.wire import fdr
+
+
+class FdrLinkSettings(LinkSettings, FdrSettings):
+    emulate: OutletEmulation | None = None
+
+    @field_validator("url")
+    @classmethod
+    def _can_open(cls, url: str | None) -> str | None:
+        if url and url.startswith("listen://"):
+            split_url(url, listener.SCHEMES)
+        elif url:
+            serial_port.check_url(url)
+        return url
+
+    def link(self, name: str, inbox: Inbox, rng: np.random.Generator) -> Link:
+        return FdrLink(name, inbox, rng, self)
+
+
+def send_frames(device: OutletDevice, write: Callable[[bytes], None], offset_ns: int = 0) -> None:
+    """Have a device speak F-NET, with its stamps `offset_ns` behind true time."""
+    device.send = lambda stamp_ns, readings: write(
+        b"".join(fdr.encode(unit, stamp_ns - offset_ns, values, device.rate_hz) for unit, values in readings)
+    )
+
+
+class FdrLink(OutletLink):
+    source: FdrSource
+
+    def __init__(self, name: str, inbox: Inbox, rng: np.random.Generator, settings: FdrLinkSettings) -> None:
+        self._url = settings.url
+        self.source = FdrSource(name, inbox, settings)
+        if settings.emulate:
+            device = settings.emulate.device(rng, settings.rate_hz, settings.nominal_hz)
+            self.emulate(device, self.source.group)
+            self.source.truth = device.truth
+
+    def wire_directly(self) -> None:
+        assert self.device is not None
+        send_frames(self.device, FdrConnection(self.source).feed, self.source.offset_ns)
+
+    def open(self, services: ExitStack) -> str:
+        if self.device is None:
+            return str(self._url)
+        port = local_port()
+        services.callback(port.close)
+        send_frames(self.device, port.write, self.source.offset_ns)
+        return port.url

@@ -1,0 +1,52 @@
+"""What every kind of link does."""
+
+from abc import ABC, abstractmethod
+from contextlib import ExitStack
+from typing import Any, Self
+
+import numpy as np
+from pydantic import model_validator
+
+from gridbench.events import Event
+from gridbench.ingest.inbox import Inbox
+from gridbench.ingest.source import Source
+from gridbench.settings import Settings, wrong
+from gridbench.sim.device import Device
+
+
+class Link(ABC):
+    source: Source
+    device: Device | None = None
+    plant: str | None = None  # the kind of plant whose events it can cause
+
+    @abstractmethod
+    def wire_directly(self) -> None:
+        """For virtual time: the device's bytes reach the source with no socket between."""
+
+    @abstractmethod
+    def open(self, services: ExitStack) -> str:
+        """For a live run: put any emulator on a real wire, and return the URL that the source is to read."""
+
+    def expect_events(self) -> None:  # noqa: B027 (optional)
+        """The drill will command events."""
+
+    @abstractmethod
+    def command(self, event: Event, start_ns: int) -> None:
+        """Cause an event at a bench time."""
+
+
+class LinkSettings(Settings):
+    kind: str
+    url: str | None = None
+    emulate: Any = None
+
+    @model_validator(mode="after")
+    def _has_one_end(self) -> Self:
+        if self.url is None and self.emulate is None:
+            raise ValueError("needs `url` for hardware, or `emulate` for an emulator")
+        if self.url is not None and self.emulate is not None and self.kind != "mqtt":
+            raise wrong("url", "give either `url` or `emulate`, not both")
+        return self
+
+    def link(self, name: str, inbox: Inbox, rng: np.random.Generator) -> Link:
+        raise NotImplementedError

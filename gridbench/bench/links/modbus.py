@@ -1,0 +1,99 @@
+"""`kind: modbus`"""
+
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from pydantic import ValidationInfo, field_validator, model_validator
+
+from gridbench.bench.links.link import Link, LinkSettings
+from gridbench.errors import unknown
+from gridbench.events import Event
+from gridbench.ingest import serial_port
+from gridbench.ingest.inbox import Inbox
+from gridbench.ingest.modbus import ModbusSource
+from gridbench.ingest.modbus_client import SCHEMES, ModbusSettings
+from gridbench.settings import Document, split_url, wrong
+from gridbench.sim.modbus_device import ModbusDevice
+from gridbench.sim.modbus_server import ModbusServer
+from gridbench.sim.plants import PlantEmulation
+from gridbench.wire import commands
+from gridbench.wire.maps import MAPS
+from gridbench.wire.registers import RegisterMap
+
+
+class ModbusLinkSettings(LinkSettings, ModbusSettings):
+    emulate: PlantEmulation | None = None
+    map: str | None = None
+    """A built-in register map, or a YAML file that holds one."""
+    writable: bool = False
+    """Allows the bench to write to a device that it does not emulate."""
+
+    @field_validator("url")
+    @classmethod
+    def _can_open(cls, url: str | None) -> str | None:
+        if url and url.startswith("tcp://"):
+            split_url(url, SCHEMES)
+        elif url:
+            serial_port.check_url(url)
+        return url
+
+    @field_validator("map")
+    @classmethod
+    def _found(cls, name: str | None, info: ValidationInfo) -> str | None:
+        if name is None or name in MAPS:
+            return name
+        path = Path((info.context or {}).get("folder", "."), Path(name).expanduser())
+        if not path.is_file():
+            raise ValueError(f"there is no file {path}, and {unknown('built-in map', name, MAPS)}")
+        return str(path.resolve())
+
+    @model_validator(mode="after")
+    def _has_map(self) -> Self:
+        if self.emulate and self.map not in (None, self.emulate.plant):
+            raise wrong("map", f"the emulated plant serves the map `{self.emulate.plant}`")
+        if not self.emulate and not self.map:
+            raise ValueError(f"needs `map`: a YAML register map, or one of {', '.join(MAPS)}")
+        return self
+
+    @cached_property
+    def register_map(self) -> RegisterMap:
+        name = self.emulate.plant if self.emulate else str(self.map)
+        return MAPS[name] if name in MAPS else Document.read(Path(name)).parse(RegisterMap)
+
+    def link(self, name: str, inbox: Inbox, rng: np.random.Generator) -> Link:
+        return ModbusLink(name, inbox, rng, self)
+
+
+class ModbusLink(Link):
+    source: ModbusSource
+    device: ModbusDevice | None = None
+
+    def __init__(self, name: str, inbox: Inbox, rng: np.random.Generator, settings: ModbusLinkSettings) -> None:
+        self._url, self._direct = settings.url, False
+        self.source = ModbusSource(name, inbox, settings, settings.register_map)
+        if settings.emulate:
+            self.device, self.plant = settings.emulate.device(rng), settings.emulate.plant
+        elif settings.writable and settings.register_map.commands is not None:
+            self.plant = settings.map if settings.map in MAPS else "ninebus"
+
+    def wire_directly(self) -> None:
+        assert self.device is not None
+        self.device.send, self._direct = self.source.receive, True
+
+    def open(self, services: ExitStack) -> str:
+        if self.device is None:
+            return str(self._url)
+        server = ModbusServer(self.device)
+        services.callback(server.close)
+        return server.url
+
+    def command(self, event: Event, start_ns: int) -> None:
+        address = self.source.map.commands or 0
+        words = commands.encode(event, start_ns if self.device else start_ns - self.source.lag_ns)
+        if self._direct and self.device:
+            self.device.write(address, words)
+        else:
+            self.source.write(lambda client: client.write(address, words))

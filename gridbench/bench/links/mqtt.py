@@ -1,0 +1,86 @@
+"""`kind: mqtt`"""
+
+import re
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Self
+
+import numpy as np
+from pydantic import model_validator
+
+from gridbench.bench.links.link import Link, LinkSettings
+from gridbench.bench.links.outlets import OutletEmulation, OutletLink
+from gridbench.ingest.inbox import Inbox
+from gridbench.ingest.mqtt import MqttSettings, MqttSource
+from gridbench.ingest.mqtt_client import SCHEMES, Delivery, Login, Publisher
+from gridbench.settings import split_url, wrong
+from gridbench.sim.broker import local_broker
+from gridbench.sim.outlet_device import OutletDevice
+from gridbench.wire import fdr, payloads
+
+CONNECT_WITHIN_S = 3.0
+
+
+class MqttLinkSettings(LinkSettings, MqttSettings):
+    emulate: OutletEmulation | None = None
+    """With `url`, the emulator publishes to that broker; without, the bench starts its own."""
+
+    @model_validator(mode="after")
+    def _can_connect(self) -> Self:
+        try:
+            if self.url:
+                split_url(self.url, SCHEMES)
+        except ValueError as error:
+            raise wrong("url", str(error)) from None
+        if self.emulate and "mapping" in self.model_fields_set:
+            raise wrong("mapping", "the emulator sends gridbench's own JSON, which needs no mapping")
+        return self
+
+    def link(self, name: str, inbox: Inbox, rng: np.random.Generator) -> Link:
+        return MqttLink(name, inbox, rng, self)
+
+
+def send_messages(
+    device: OutletDevice, publish: Callable[[str, bytes], None], topic: str, payload: str, offset_ns: int = 0
+) -> None:
+    """Have a device publish one message for each unit, whose ID fills the topic's wildcards."""
+    topics = {unit: re.sub(r"[+#]", str(unit), topic) for unit in device.units}
+
+    def send(stamp_ns: int, readings: list[tuple[int, tuple[float, ...]]]) -> None:
+        for unit, values in readings:
+            sample = unit, stamp_ns - offset_ns, values
+            publish(
+                topics[unit], payloads.encode(*sample) if payload == "json" else fdr.encode(*sample, device.rate_hz)
+            )
+
+    device.send = send
+
+
+class MqttLink(OutletLink):
+    source: MqttSource
+
+    def __init__(self, name: str, inbox: Inbox, rng: np.random.Generator, settings: MqttLinkSettings) -> None:
+        self._settings = settings
+        self._login = settings.login() if settings.url else Login()
+        self.source = MqttSource(name, inbox, settings, self._login)
+        if settings.emulate:
+            device = settings.emulate.device(rng, settings.rate_hz, settings.nominal_hz)
+            self.emulate(device, self.source.group)
+            self.source.truth = device.truth
+
+    def wire_directly(self) -> None:
+        self._send_by(lambda topic, payload: self.source.receive(Delivery(topic, payload, retained=False)))
+
+    def open(self, services: ExitStack) -> str:
+        # A broker for each source, so that two emulators with the same topic do not read each other.
+        url = self._settings.url or services.enter_context(local_broker())
+        if self.device:
+            publisher = Publisher(url, self._login)
+            services.callback(publisher.close)
+            publisher.up.wait(CONNECT_WITHIN_S)
+            self._send_by(publisher.publish)
+        return url
+
+    def _send_by(self, publish: Callable[[str, bytes], None]) -> None:
+        assert self.device is not None
+        send_messages(self.device, publish, self._settings.topic, self._settings.payload, self.source.offset_ns)

@@ -1,0 +1,140 @@
+"""Drives a run by the wall clock or by a virtual one."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+
+from gridbench.bench.bench_file import Bench
+from gridbench.bench.links.link import Link
+from gridbench.bench.run import Plan, Run, Summary
+from gridbench.clock import NEVER_NS, SECOND_NS, SetClock, WallClock, to_ns
+from gridbench.errors import BadInput
+from gridbench.events import Event
+from gridbench.ingest.inbox import Inbox
+from gridbench.progress import track
+from gridbench.sim.device import Pacer
+
+GRID_NS = SECOND_NS // 10  # runs begin on the devices' sampling grid
+COMMAND_AHEAD_NS = SECOND_NS // 2
+CONNECT_WITHIN_S = 3.0
+LAST_FRAMES_S = 0.25  # the wait for what emulators have sent and the bench has not yet read
+VIRTUAL_STEP_NS = SECOND_NS
+
+# Entered when a live run begins and left when it ends: the terminal view, the console.
+Companion = Callable[[Run], AbstractContextManager[object]]
+
+
+@contextmanager
+def kept_on_failure(run: Run) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        run.abandon()
+        raise
+
+
+def _connect_timeline(run: Run, links: dict[str, Link]) -> None:
+    for step in run.plan.drill.steps:
+        if isinstance(step, Event):
+            links[str(step.source)].expect_events()
+    for link in links.values():
+        if link.device:
+            link.device.begin(run.origin_ns)
+    run.timeline.command = lambda event, start_ns: links[str(event.source)].command(event, start_ns)
+
+
+def _ended(links: dict[str, Link]) -> set[str]:
+    return {name for name, link in links.items() if link.device and link.device.ended}
+
+
+def play_virtual(bench: Bench, plan: Plan) -> Summary:
+    if real := [name for name, source in bench.sources.items() if source.emulate is None]:
+        raise BadInput(f"{', '.join(real)} is not emulated, so it cannot run in virtual time; add --live")
+    if plan.duration_s is None:
+        raise BadInput("a drill in virtual time needs a `duration`")
+    duration_ns = to_ns(plan.duration_s)
+    origin_ns = (time.time_ns() - duration_ns) // SECOND_NS * SECOND_NS  # so that it ends now
+    end_ns, clock = origin_ns + duration_ns, SetClock(origin_ns)
+    inbox = Inbox(clock)
+    links = bench.links(inbox, plan.drill.settings.seed)
+    devices = [link.device for link in links.values() if link.device]
+    run = Run(plan, clock, origin_ns, inbox)
+    with kept_on_failure(run):
+        _connect_timeline(run, links)
+        for link in links.values():
+            link.wire_directly()
+        # A condition can start an event, so then no plant may run ahead of what has been observed.
+        step_ns = min(round(SECOND_NS / d.rate_hz) for d in devices) if run.timeline.has_conditions else VIRTUAL_STEP_NS
+        for start_ns in track(range(origin_ns, end_ns, step_ns), "Drill"):
+            if plan.stopping.is_set():
+                break
+            until_ns = min(start_ns + step_ns, end_ns)
+            run.timeline.advance(until_ns)
+            for device in devices:
+                while not device.ended and device.due_ns < until_ns:
+                    clock.time_ns = device.due_ns
+                    device.tick()
+                    if len(inbox) > 50_000:
+                        run.drain()
+            while len(inbox):
+                run.drain()
+            clock.time_ns = until_ns
+            run.tick()
+        return run.finish(clock.time_ns, interrupted=clock.time_ns < end_ns)
+
+
+def play_live(bench: Bench, plan: Plan, companions: Sequence[Companion] = ()) -> Summary:
+    clock = WallClock()
+    inbox = Inbox(clock)
+    links = bench.links(inbox, plan.drill.settings.seed)
+    with ExitStack() as services:
+        for link in links.values():
+            link.source.start(link.open(services))
+            services.callback(link.source.stop)
+        deadline_s = time.monotonic() + CONNECT_WITHIN_S
+        for link in links.values():
+            if link.device:  # its first frame must find the source listening
+                link.source.up.wait(max(0.0, deadline_s - time.monotonic()))
+        run = Run(plan, clock, (clock.now_ns() // GRID_NS + 3) * GRID_NS, inbox)
+        with kept_on_failure(run):
+            with ExitStack() as company:
+                for companion in companions:
+                    company.enter_context(companion(run))
+                end_ns, interrupted = _keep_up(run, links, inbox)
+            for link in links.values():
+                link.source.stopping.set()
+            for link in links.values():
+                link.source.stop()
+            while len(inbox):
+                run.drain()
+            assert run.intake is not None
+            run.intake.finish(end_ns, _ended(links))
+            return run.finish(end_ns, interrupted)
+
+
+def _keep_up(run: Run, links: dict[str, Link], inbox: Inbox) -> tuple[int, bool]:
+    """Run until the time is up, a stop is asked for, or nothing more can come. Returns the end, and if it was early."""
+    plan, clock = run.plan, run.clock
+    end_ns = run.origin_ns + to_ns(plan.duration_s) if plan.duration_s else NEVER_NS
+    devices = {name: link.device for name, link in links.items() if link.device}
+    run.overruns = lambda: {name: device.overruns for name, device in devices.items()}
+    _connect_timeline(run, links)
+
+    def turn() -> None:
+        run.timeline.advance(min(clock.now_ns() + COMMAND_AHEAD_NS, end_ns))
+        inbox.wait(0.02)
+        run.drain()
+        run.tick()
+
+    pacers = [Pacer(device, clock, end_ns) for device in devices.values()]
+    try:
+        while clock.now_ns() < end_ns and not plan.stopping.is_set() and len(_ended(links)) < len(links):
+            turn()
+    finally:
+        stopped_ns = min(clock.now_ns(), end_ns)
+        for pacer in pacers:
+            pacer.stop()
+    last_ns = clock.now_ns() + to_ns(LAST_FRAMES_S if devices else 0)
+    while clock.now_ns() < last_ns:
+        turn()
+    return stopped_ns, plan.stopping.is_set() and stopped_ns < end_ns < NEVER_NS

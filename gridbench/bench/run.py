@@ -1,0 +1,190 @@
+"""One run: its pipeline, its journal and its summary. The clocks that drive it are in `playing`."""
+
+import platform
+import re
+import secrets
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from gridbench.bench.drill_file import Drill
+from gridbench.bench.health import Latency, SourceHealth
+from gridbench.bench.pipeline import Pipeline
+from gridbench.bench.stage import Stage
+from gridbench.bench.timeline import Timeline
+from gridbench.clock import SECOND_NS, Clock, iso
+from gridbench.ingest.inbox import Inbox
+from gridbench.ingest.intake import Intake
+from gridbench.ledger import Ledger
+from gridbench.store.destination import Destination
+from gridbench.store.journal import Journal
+from gridbench.streams import Block, Note, Verdicts
+
+if TYPE_CHECKING:
+    from gridbench.store.forwarder import Forwarder
+
+COMMIT_EVERY_S = 0.2
+RECENT_NOTES = 60
+RECORDED_VERSIONS = ("gridbench", "numpy", "torch", "pymodbus", "pyserial", "paho-mqtt")
+
+Summary = dict[str, Any]
+
+
+@dataclass
+class Plan:
+    """All that decides a run."""
+
+    mode: Literal["live", "virtual", "replay"]
+    stage: Stage
+    drill: Drill
+    bench: dict[str, Any]  # as written
+    name: str
+    duration_s: float | None
+    influxdb: Destination | None = None
+    out: Path | None = None
+    loop: bool = False
+    stopping: threading.Event = field(default_factory=threading.Event)
+
+
+class Run:
+    def __init__(self, plan: Plan, clock: Clock, origin_ns: int, inbox: Inbox | None = None) -> None:
+        self.plan, self.clock, self.origin_ns, self._inbox = plan, clock, origin_ns, inbox
+        stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime())
+        self.id = f"{stamp}-{re.sub(r'[^A-Za-z0-9_-]+', '-', plan.name)[:40]}-{secrets.token_hex(2)}"
+        self.ledger = Ledger()
+        self.journal = Journal(plan.out or Path("runs", self.id), self._manifest(), self.ledger)
+        self.notes: deque[Note] = deque(maxlen=RECENT_NOTES)
+        self.intake = Intake(inbox, self.ledger, self.note) if inbox is not None else None
+        self.timeline = Timeline(plan.drill, plan.stage, origin_ns, self.note, plan.loop)
+        self.pipeline = Pipeline(plan.stage, self.timeline, self.note)
+        self.pipeline.outputs.append(self.journal.add)
+        self.overruns: Callable[[], dict[str, int]] = dict
+        self.calls: deque[Callable[[], None]] = deque()  # work that other threads want done in the pipeline's
+        self._latency = Latency()
+        if plan.mode == "live":
+            self.pipeline.outputs.append(self._time_verdicts)
+        sources = list(plan.bench["sources"])
+        self._source_health = SourceHealth(sources, self.ledger, self.intake, origin_ns)
+        self.health: dict[str, Any] = {"bench": {}, "sources": self._source_health.read(origin_ns)}
+        self._health_due_ns, self._commit_due_s = origin_ns + SECOND_NS, 0.0
+        self._forwarder: Forwarder | None = None
+        if plan.influxdb:
+            from gridbench.store import forwarder  # a slow import that a bench without InfluxDB never needs
+
+            self._forwarder = forwarder.Forwarder(self.journal.folder, plan.influxdb)
+            self._forwarder.start()
+
+    def note(self, note: Note) -> None:
+        self.journal.note(note)
+        self.notes.append(note)
+
+    def drain(self) -> None:
+        """Take one batch from the inbox through the pipeline."""
+        assert self.intake is not None
+        for block in self.intake.drain():
+            self.pipeline.process(block)
+
+    def tick(self) -> None:
+        """Housekeeping between blocks."""
+        while self.calls:
+            self.calls.popleft()()
+        now_ns = self.clock.now_ns()
+        self.timeline.settle(now_ns)
+        if now_ns >= self._health_due_ns:
+            self._record_health(now_ns)
+        if time.monotonic() >= self._commit_due_s:
+            self.journal.commit(self._state)
+            self._commit_due_s = time.monotonic() + COMMIT_EVERY_S
+
+    def status(self) -> dict[str, Any]:
+        """The present moment, for people who watch."""
+        now_ns = self.clock.now_ns()
+        attacks = [span for span in self.timeline.spans if span.strike and span.start_ns <= now_ns < span.end_ns]
+        return self.health | {
+            "elapsed_s": max(0, now_ns - self.origin_ns) / SECOND_NS,
+            "duration_s": self.plan.duration_s,
+            "detectors": self.pipeline.scoreboard.rolling(now_ns),
+            "attacks": {span.part.name: span.strike.attack.describe() for span in attacks if span.strike},
+            "notes": [asdict(note) | {"at_s": (note.time_ns - self.origin_ns) / SECOND_NS} for note in self.notes],
+            "influxdb": self._forwarder and {"backlog": self._forwarder.backlog, "error": self._forwarder.error},
+        }
+
+    def finish(self, end_ns: int, interrupted: bool) -> Summary:
+        self.timeline.settle(end_ns, closing=True)
+        self.pipeline.scoreboard.close()
+        self._record_health(end_ns)
+        self.journal.commit(self._state)
+        summary: Summary = {"run": str(self.journal.folder), "passed": True, "name": self.plan.name}
+        summary |= self._state(end_ns) | self.pipeline.scoreboard.part_scores() | {"interrupted": interrupted}
+        summary["expectations"] = [expectation.judge(summary) for expectation in self.plan.drill.settings.expect]
+        heard = {source for source, health in self.health["sources"].items() if health["streams"]}
+        waited = not interrupted or end_ns - self.origin_ns > 2 * SECOND_NS
+        summary["dead_sources"] = {
+            source: health["error"] or "no valid frame came"
+            for source, health in self.health["sources"].items()
+            if source not in heard and waited
+        }
+        # A drill that was cut short has not shown what it set out to.
+        held = all(result["passed"] and not interrupted for result in summary["expectations"])
+        summary["passed"] = held and not summary["dead_sources"]
+        if self.plan.mode == "live":
+            summary |= {"latency_ms": self._latency.summary(), "overruns": self.overruns()}
+        brief = {key: summary[key] for key in ("name", "mode", "passed", "duration_s", "detectors")}
+        self.journal.add_document("summary", self.origin_ns, brief)
+        self.journal.commit(lambda: self._state(end_ns))
+        self.journal.close(summary)
+        if self._forwarder:
+            self._forwarder.finish()
+            summary["influxdb"] = self._forwarder.summary()
+        return summary
+
+    def abandon(self) -> None:
+        """After a failure: keep what can be kept. The run stays readable, marked unfinished."""
+        try:
+            self.journal.commit(self._state)
+        finally:
+            self.journal.close(None)
+            if self._forwarder:
+                self._forwarder.finish()
+
+    def _state(self, now_ns: int | None = None) -> Summary:
+        duration_s = round(max(0, (now_ns or self.clock.now_ns()) - self.origin_ns) / SECOND_NS, 3)
+        about = {"mode": self.plan.mode, "seed": self.plan.drill.settings.seed, "duration_s": duration_s}
+        return about | self.ledger.summary() | {"detectors": self.pipeline.scoreboard.run_scores()}
+
+    def _record_health(self, now_ns: int) -> None:
+        bench = {
+            "waiting": len(self._inbox) if self._inbox is not None else 0,
+            "backlog": self._forwarder.backlog if self._forwarder else 0,
+            "overruns": sum(self.overruns().values()),
+        }
+        self.health = {"bench": bench | self._latency.take_recent(), "sources": self._source_health.read(now_ns)}
+        self.journal.add_document("health", now_ns, self.health)
+        self._health_due_ns = now_ns + SECOND_NS
+
+    def _time_verdicts(self, rows: Block | Verdicts) -> None:
+        if isinstance(rows, Verdicts):
+            self._latency.add(self.clock.now_ns() - rows.time_ns)
+
+    def _manifest(self) -> dict[str, Any]:
+        plan = self.plan
+        return {
+            "id": self.id,
+            "name": plan.name,
+            "mode": plan.mode,
+            "started": iso(self.origin_ns),
+            "origin_ns": self.origin_ns,
+            "seed": plan.drill.settings.seed,
+            "versions": {"python": platform.python_version()} | {name: version(name) for name in RECORDED_VERSIONS},
+            "bench": plan.bench,
+            "drill": plan.drill.written(),
+            "models": {
+                name: {"model": w.model, "sha256": w.detector.sha256, "classes": w.detector.card.classes}
+                for name, w in plan.stage.watches.items()
+            },
+        }

@@ -1,0 +1,76 @@
+"""What a drill is played on: streams, the detectors that watch them, and the plants that take events."""
+
+from dataclasses import dataclass, field
+
+from gridbench.attack_injector import targets
+from gridbench.attack_injector.attack import Attack
+from gridbench.errors import BadInput, unknown
+from gridbench.events import Event
+from gridbench.models.detector import Detector
+from gridbench.streams import Group
+
+
+@dataclass(frozen=True)
+class Watch:
+    detector: Detector
+    source: str
+    model: str  # its built-in name or its path
+
+
+@dataclass
+class Stage:
+    groups: list[Group]
+    watches: dict[str, Watch]
+    plants: dict[str, str] = field(default_factory=dict)  # for each source that takes events, its kind of plant
+
+    def source_for(self, event: Event) -> str:
+        able = [source for source, plant in self.plants.items() if plant == event.plant]
+        if event.source in able or (event.source is None and len(able) == 1):
+            return event.source or able[0]
+        if event.source is None and able:
+            raise BadInput(f"say which `source` it happens to: {' or '.join(able)}")
+        if event.source and event.source not in (sources := {group.source for group in self.groups}):
+            raise BadInput(unknown("source", event.source, sorted(sources)))
+        raise BadInput(
+            f"{event.source or 'no source'} {'cannot' if event.source else 'can'} take a {event.event}: that needs an "
+            f"emulated {event.plant}, or a Modbus device with a command block that is marked `writable: true`"
+        )
+
+    def aim(self, attack: Attack, holds: tuple[str, ...] = ()) -> Attack:
+        """The attack with its target and its detector spelt out. Raises BadInput if it cannot work here."""
+        if attack.against is not None and attack.against not in self.watches:
+            raise BadInput(unknown("detector", attack.against, self.watches))
+        target = attack.target or ((self.watches[attack.against].source,) if attack.against else ())
+        if not target:
+            raise BadInput("needs a `target`, such as grid.p1")
+        for pattern in target:
+            targets.check(pattern, self.groups)
+        if not (reach := targets.reached(target, self.groups, holds)):
+            raise BadInput("the attacker `holds` none of the channels that it targets")
+        against = attack.against
+        if attack.needs != "nothing" or attack.unit == "model":
+            against = against or self._only_detector_on({group.source for group, _ in reach})
+            self._check_detector(attack, against, reach)
+        try:
+            attack.check(self.watches[against].detector if against else None, reach)
+        except ValueError as error:
+            raise BadInput(str(error)) from None
+        return attack.model_copy(update={"target": target, "against": against})
+
+    def _only_detector_on(self, sources: set[str]) -> str:
+        names = [name for name, watch in self.watches.items() if watch.source in sources]
+        if len(names) != 1:
+            raise BadInput(f"say which detector it is `against`: {' or '.join(names) or 'none watches this target'}")
+        return names[0]
+
+    def _check_detector(self, attack: Attack, name: str, reach: list[tuple[Group, str]]) -> None:
+        watch = self.watches[name]
+        detector = watch.detector
+        if strangers := {group.source for group, _ in reach} - {watch.source}:
+            raise BadInput(f"{name} watches {watch.source}, but the target is in {', '.join(sorted(strangers))}")
+        if not any(channel in detector.card.channels for _, channel in reach):
+            raise BadInput(f"{name} reads none of the targeted channels")
+        if attack.needs == "gradients" and not detector.differentiable:
+            raise BadInput(f"{name} has no gradients; use `attack: query`, which needs none")
+        if attack.unit == "model" and detector.scale is None:
+            raise BadInput(f"{name} has no normalised unit; give `unit: channel`")

@@ -1,0 +1,169 @@
+"""Turns a drill's steps into occurrences: by time, by condition, or by an operator's hand."""
+
+import heapq
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from itertools import count
+
+import numpy as np
+
+from gridbench.attack_injector.attack import Attack
+from gridbench.attack_injector.injector import Strike
+from gridbench.attack_injector.targets import Selection
+from gridbench.bench.drill_file import LABELS_OF_EVENTS, Drill, Phase
+from gridbench.bench.stage import Stage
+from gridbench.clock import NEVER_NS, SECOND_NS, to_ns
+from gridbench.events import Event, Step
+from gridbench.streams import Block, Flags, Group, Note
+
+EVENT_SCORED_FOR_NS = 2 * SECOND_NS  # at least, because some events last less than one sample
+KEPT_FOR_NS = 2 * SECOND_NS  # after its end, for samples that are still on their way
+
+
+@dataclass(eq=False)
+class Part:
+    """A step or a phase, with all its occurrences."""
+
+    step: Step | Phase
+    name: str
+    index: int
+    selection: Selection | None = None
+    occurred: int = 0
+    first_ns: int | None = None
+
+
+@dataclass(eq=False)
+class Span:
+    part: Part
+    start_ns: int
+    end_ns: int
+    strike: Strike | None = None
+    note: Note | None = None  # as last written
+
+
+@dataclass(eq=False)
+class _Trigger:
+    part: Part
+    step: Step
+    armed_ns: int
+    left: int
+    selection: Selection
+    held: set[tuple[Group, int]] = field(default_factory=set)  # the streams in which the condition holds now
+
+    def holds(self, block: Block) -> Flags:
+        when = self.step.when
+        assert when is not None
+        if when.event:
+            pattern = LABELS_OF_EVENTS.get(when.event, when.event)
+            return np.array([fnmatchcase(label, pattern) for label in block.truth.tolist()])
+        above = block.clean > (np.inf if when.above is None else when.above)
+        below = block.clean < (-np.inf if when.below is None else when.below)
+        return ((above | below) & self.selection.mask(block.group)[block.stream]).any(axis=1)
+
+
+class Timeline:
+    def __init__(
+        self, drill: Drill, stage: Stage, origin_ns: int, note: Callable[[Note], None], loop: bool = False
+    ) -> None:
+        self._settings, self._stage, self._note, self.origin_ns = drill.settings, stage, note, origin_ns
+        self.command: Callable[[Event, int], None] = lambda *_: None
+        self.parts: list[Part] = []
+        self.spans: list[Span] = []
+        self._order = count()
+        self._coming: list[tuple[int, int, Part]] = []
+        self._triggers: list[_Trigger] = []
+        self._scripted = [*map(self._part, drill.steps), *map(self._part, drill.settings.phases)]
+        self._lap_ns = to_ns(drill.settings.duration_s) if loop and drill.settings.duration_s else 0
+        self._lap_end_ns = NEVER_NS
+        self._begin_lap(origin_ns)
+
+    @property
+    def has_conditions(self) -> bool:
+        return bool(self._triggers)
+
+    def strikes(self) -> list[Strike]:
+        return [span.strike for span in self.spans if span.strike]
+
+    def advance(self, until_ns: int) -> None:
+        """Begin all that starts before `until_ns`. Plants are told ahead, so that events keep their exact times."""
+        while self._coming or self._lap_end_ns < until_ns:
+            if self._coming and self._coming[0][0] < until_ns:
+                start_ns, _, part = heapq.heappop(self._coming)
+                self._occur(part, start_ns)
+            elif self._lap_end_ns < until_ns:
+                self._begin_lap(self._lap_end_ns)
+            else:
+                break
+
+    def observe(self, block: Block) -> None:
+        """Fire the conditions that begin to hold in this block."""
+        for trigger in self._triggers:
+            step, rows = (
+                trigger.step,
+                zip(block.stream.tolist(), block.time_ns.tolist(), trigger.holds(block), strict=True),
+            )
+            for stream, time_ns, holds in rows:
+                key = block.group, stream
+                if holds and key not in trigger.held and trigger.left and time_ns >= trigger.armed_ns and step.when:
+                    start_ns = time_ns + to_ns(step.when.after_s)
+                    trigger.left -= 1
+                    trigger.armed_ns = start_ns + to_ns(max(step.for_s or 0, step.every_s or 0))
+                    self._occur(trigger.part, start_ns)
+                (trigger.held.add if holds else trigger.held.discard)(key)
+
+    def add(self, step: Step, now_ns: int) -> Span:
+        """A step that the drill does not have, starting now."""
+        at_s = round(max(0, now_ns - self.origin_ns) / SECOND_NS, 3)
+        return self._occur(self._part(step.model_copy(update={"at_s": at_s})), now_ns)
+
+    def stop(self, span: Span, now_ns: int) -> None:
+        span.end_ns = max(min(span.end_ns, now_ns), span.start_ns)
+        if span.strike:
+            span.strike.end_ns = span.end_ns
+
+    def settle(self, now_ns: int, closing: bool = False) -> None:
+        """Note what has begun and ended, and forget what is over."""
+        for span in self.spans:
+            step = span.part.step
+            if isinstance(step, Step) and span.start_ns <= now_ns and span.note is None:
+                span.note = Note(span.start_ns, "attack" if span.strike else "command", span.part.name, step.describe())
+                self._note(span.note)
+            if span.strike and span.note and span.note.end_ns is None and (closing or span.end_ns <= now_ns):
+                span.note = replace(span.note, end_ns=min(span.end_ns, now_ns))
+                self._note(span.note)
+        self.spans = [span for span in self.spans if span.end_ns > now_ns - KEPT_FOR_NS]
+
+    def _part(self, step: Step | Phase) -> Part:
+        selection = Selection(step.target, self._settings.holds) if isinstance(step, Attack) else None
+        number = sum(isinstance(part.step, Step) for part in self.parts) + 1
+        self.parts.append(Part(step, step.name or f"step {number}", len(self.parts), selection))
+        return self.parts[-1]
+
+    def _begin_lap(self, lap_ns: int) -> None:
+        self._lap_end_ns = lap_ns + self._lap_ns if self._lap_ns else NEVER_NS
+        self._triggers = []
+        for part in self._scripted:
+            step, start_ns = part.step, lap_ns + to_ns(part.step.at_s)
+            if isinstance(step, Step) and step.when:
+                self._triggers.append(_Trigger(part, step, start_ns, step.repeat, Selection([step.when.channel or ""])))
+                continue
+            repeat, every_s = (step.repeat, step.every_s or 0) if isinstance(step, Step) else (1, 0)
+            for turn in range(repeat):
+                heapq.heappush(self._coming, (start_ns + to_ns(turn * every_s), next(self._order), part))
+
+    def _occur(self, part: Part, start_ns: int) -> Span:
+        step = part.step
+        open_end_ns = self._lap_end_ns if part in self._scripted else NEVER_NS
+        span = Span(part, start_ns, start_ns + to_ns(step.for_s) if step.for_s else open_end_ns)
+        if isinstance(step, Event):
+            self.command(step, start_ns)
+            span.end_ns = start_ns + max(to_ns(step.for_s or 0), EVENT_SCORED_FOR_NS)
+        elif isinstance(step, Attack) and part.selection:
+            detector = self._stage.watches[step.against].detector if step.against else None
+            rng = np.random.default_rng([self._settings.seed, part.index, part.occurred])
+            span.strike = Strike(step, start_ns, span.end_ns, part.selection, detector, rng)
+        part.occurred += 1
+        part.first_ns = start_ns if part.first_ns is None else part.first_ns
+        self.spans = sorted([*self.spans, span], key=lambda span: span.part.index)
+        return span

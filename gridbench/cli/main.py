@@ -1,0 +1,55 @@
+"""The entry point. Importing a command's module registers its commands."""
+
+import contextlib
+import json
+import os
+import sys
+from importlib import import_module
+
+import typer
+
+from gridbench import __version__
+from gridbench.cli.app import app
+from gridbench.errors import BadInput, GridbenchError, ServiceFailed
+
+COMMAND_MODULES = ("running", "stored", "emulating", "modelling")
+
+for module in COMMAND_MODULES:
+    import_module(f"gridbench.cli.{module}")
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"gridbench {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    _: bool = typer.Option(False, "--version", callback=_version, is_eager=True, help="Show the version."),
+) -> None:
+    pass
+
+
+def main() -> None:
+    # The arrays are small, and idle BLAS threads spin on the cores that the sources need.
+    for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+        os.environ.setdefault(name, "1")
+    as_json = "--json" in sys.argv and not {"--help", "-h"} & set(sys.argv)
+    failure: GridbenchError
+    try:
+        # With --json, nothing else may reach standard output, not even a print in a user's detector.
+        with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
+            app(prog_name="gridbench")
+    except SystemExit as ending:
+        if as_json and ending.code == BadInput.exit_code:
+            print(json.dumps({"error": "wrong arguments; see --help"}))
+        raise
+    except GridbenchError as error:
+        failure = error
+    except OSError as error:
+        failure = ServiceFailed(f"{error.filename or 'the system'}: {error.strerror or error}")
+    print(f"gridbench: {failure}", file=sys.stderr)
+    if as_json:
+        print(json.dumps({"error": str(failure)}))
+    sys.exit(failure.exit_code)

@@ -1,0 +1,115 @@
+"""Results in words and tables."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from gridbench.reports.words import counts, number, percent
+
+MOST_STREAMS = 12
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[Any]], text_columns: int = 1) -> Table:
+    result = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    for position, heading in enumerate(headings):
+        result.add_column(heading, justify="left" if position < text_columns else "right", overflow="fold")
+    for row in rows:
+        result.add_row(*(cell if isinstance(cell, Text) else Text(str(cell)) for cell in row))
+    return result
+
+
+def sop(value: float | None) -> Text:
+    colour = "" if value is None else "green" if value >= 0.95 else "yellow" if value >= 0.8 else "bold red"
+    return Text("-" if value is None else f"{value:.3f}", colour)
+
+
+def streams_table(streams: Mapping[str, Any]) -> Table:
+    troubled_first = sorted(streams.items(), key=lambda item: not (item[1]["rejected"] or item[1]["missed"]))
+    rows = [
+        (name, s["received"], s["stored"], s["missed"], counts(s["rejected"]), counts(s.get("flagged", {})))
+        for name, s in troubled_first[:MOST_STREAMS]
+    ]
+    if rest := [account for _, account in troubled_first[MOST_STREAMS:]]:
+        totals = (sum(account[key] for account in rest) for key in ("received", "stored", "missed"))
+        rows.append((f"{len(rest)} more", *totals, sum(sum(a["rejected"].values()) for a in rest), ""))  # type: ignore[arg-type]
+    return table(["Stream", "Received", "Stored", "Missed", "Rejected", "Flagged"], rows)
+
+
+def detectors_table(detectors: Mapping[str, Any]) -> Table:
+    headings = [
+        "Detector",
+        "SOP",
+        "Wrong\nattacked",
+        "Wrong\nclean",
+        "Always\nnormal",
+        "Events\nfound",
+        "Median\ndelay",
+    ]
+    rows = [
+        (
+            name,
+            sop(s["sop"]),
+            *(percent(s[f"misclassification{which}"]) for which in ("", "_clean", "_always_normal")),
+            "-" if s["events"] is None else f"{s['detected']} of {s['events']}",
+            number(s["delay_s"]["median"], " s"),
+            number(s["alarms"]),
+            number(s["false_alarms"]),
+        )
+        for name, s in detectors.items()
+    ]
+    return table([*headings, "Alarms", "False\nalarms"], rows)
+
+
+def print_summary(console: Console, summary: dict[str, Any]) -> None:
+    console.print()
+    console.print(streams_table(summary["streams"]), "")
+    if summary["detectors"]:
+        console.print(detectors_table(summary["detectors"]), "")
+    attacks = [
+        (step["name"], name, sop(s["sop"]), percent(s["misclassification"]), percent(s["misclassification_clean"]))
+        for step in summary.get("steps", [])
+        for name, s in step["detectors"].items()
+        if s["touched"] and step["attack"]
+    ]
+    if attacks:
+        console.print(table(["Attack", "Detector", "SOP", "Wrong attacked", "Wrong clean"], attacks[:40], 2), "")
+    for line, style in _remarks(summary):
+        console.print(line, style=style, soft_wrap=True)
+
+
+def _remarks(summary: dict[str, Any]) -> Iterable[tuple[str, str]]:
+    for source, failures in summary["links"].items():
+        yield f"Link failures of {source}: {counts(failures)}", "yellow"
+    for source, cause in summary.get("dead_sources", {}).items():
+        yield f"No data from {source}: {cause}", "red"
+    for name, scores in summary["detectors"].items():
+        if scores["failures"]:
+            yield f"{name} failed on {scores['failures']} windows; the run's events say why", "red"
+    for source, overruns in summary.get("overruns", {}).items():
+        if overruns:
+            yield f"The emulator of {source} was late with {overruns} samples", "yellow"
+    if influx := summary.get("influxdb"):
+        yield f"InfluxDB: {influx['sent']:,} points sent, {influx['refused']:,} refused", ""
+        if influx["error"]:
+            yield influx["error"], "yellow"
+        if influx["backlog"]:
+            command = f"gridbench sync {summary['run']} --url {influx['url']} --database {influx['database']}"
+            yield f"{influx['backlog']:,} rows wait in the journal. Send them with: {command}", "yellow"
+    for result in summary.get("expectations", []):
+        got = "it could not be computed" if result["value"] is None else f"got {number(result['value'])}"
+        yield (
+            f"{'pass' if result['passed'] else 'FAIL'}  {result['text']} ({got})",
+            "green" if result["passed"] else "red",
+        )
+    if summary.get("unfinished"):
+        yield "This run is still going, or was killed. The figures are those of its last commit.", "yellow"
+    if summary.get("expectations"):
+        verdict = (
+            "Passed" if summary["passed"] else "Failed: it was interrupted" if summary["interrupted"] else "Failed"
+        )
+        yield f"{verdict}.", "bold green" if summary["passed"] else "bold red"
+    yield f"{summary['duration_s']:g} s stored in {summary['run']}", ""

@@ -1,0 +1,1 @@
+"""What people watch: Grafana dashboards and the console."""

@@ -1,0 +1,1 @@
+"""Readings in: from serial ports, sockets, brokers and files."""

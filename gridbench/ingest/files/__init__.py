@@ -1,0 +1,1 @@
+"""Recordings and tables, as people really save them."""

@@ -1,0 +1,29 @@
+"""What a user can say about a file where the file itself does not."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from gridbench.settings import Patterns, Rate, Settings
+
+
+class ReadOptions(Settings):
+    rate_hz: Rate | None = None
+    """Samples a second, for a file with no time column."""
+    time_column: str | None = None
+    time_unit: Literal["s", "ms", "us", "ns", "min", "h"] | None = None
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    decimal: Literal[".", ","] | None = None
+    sheet: str | None = None
+    columns: Patterns = ()
+    """The columns that hold readings, as names or patterns."""
+    unit: Literal["Hz", "mHz", "rad", "deg"] | None = None
+    """The unit of those columns."""
+    nominal_hz: float | None = Field(None, gt=0)
+    """The grid's frequency, for files that hold deviations or angles."""
+
+
+def ask(option: str, example: str) -> str:
+    """The words that ask for an option, which has one name in a bench file and one on the command line."""
+    flag = option.removesuffix("_hz").replace("_", "-")
+    return f"give --{flag} {example} (in a bench file, `{option}: {example}`)"

@@ -1,0 +1,139 @@
+"""A table as streams: which columns are which sensor's frequency, voltage and angle."""
+
+import re
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gridbench.clock import SECOND_NS
+from gridbench.errors import BadInput, unknown
+from gridbench.ingest.files.options import ReadOptions, ask
+from gridbench.ingest.files.tables import Table, bare, read_table
+from gridbench.streams import ABSENT, Channel, Floats, Ints, Labels
+from gridbench.wire import fdr
+from gridbench.wire.maps import MAPS
+
+_FREQUENCY = re.compile(r"(.*[. _])?(f|hz|\w*freq\w*)([. _].*)?")
+_VOLTAGE = re.compile(r"v|u|volts?|voltage(mag)?")
+_ANGLE = re.compile(r"(voltage|phase)?[ _]?ang(le)?|phase")
+_LABEL = ("label", "truth", "class")
+
+
+@dataclass
+class Recording:
+    """Sensors that share channels and sample times."""
+
+    path: Path
+    sensors: list[str]
+    channels: tuple[Channel, ...]
+    values: Floats  # samples by sensors by channels
+    time_ns: Ints
+    rate_hz: float
+    labels: Labels
+
+
+def read_recording(path: Path, options: ReadOptions | None = None) -> Recording:
+    options = options or ReadOptions()
+    return as_recording(read_table(path, options), options)
+
+
+def describe_file(path: Path, options: ReadOptions) -> dict[str, Any]:
+    """The table as it stands in the file, and how it would be played, or what that still needs."""
+    table = read_table(path, options)
+    try:
+        sensors = as_recording(table, options).sensors
+        played = (
+            f"{len(sensors)} sensor{'s' * (len(sensors) > 1)} ({', '.join(sensors[:6])}{', ...' * (len(sensors) > 6)})"
+        )
+    except BadInput as error:
+        played = str(error).removeprefix(f"{path}: ")
+    return {"kind": "table", "file": str(path)} | table.summary() | {"recording": played}
+
+
+def as_recording(table: Table, options: ReadOptions) -> Recording:
+    if table.rate_hz is None:
+        cause = "has no time column" if table.time_ns is None else "has too few times to show a rate"
+        raise BadInput(f"{table.path}: {cause}; {ask('rate_hz', '10')}")
+    time_ns = table.time_ns
+    if time_ns is None:
+        time_ns = np.rint(np.arange(len(table)) * (SECOND_NS / table.rate_hz)).astype(np.int64)
+    labels = next((cells for name, cells in table.texts.items() if bare(name) in _LABEL), None)
+    labels = np.array([label.casefold() for label in labels] if labels is not None else [ABSENT] * len(table), object)
+    sensors, channels, values = _plant(table) or _sensors(table, options, time_ns)
+    return Recording(
+        table.path, sensors, channels, np.where(np.isinf(values), np.nan, values), time_ns, table.rate_hz, labels
+    )
+
+
+def _plant(table: Table) -> tuple[list[str], tuple[Channel, ...], Floats] | None:
+    """A table that has all the channels of a built-in plant is one stream of that plant."""
+    columns = {bare(name): values for name, values in table.numbers.items()}
+    for name, register_map in MAPS.items():
+        if register_map.points.keys() <= columns.keys():
+            channels = tuple(Channel(key, point.unit) for key, point in register_map.points.items())
+            return [name], channels, np.stack([columns[key] for key in register_map.points], axis=1)[:, None]
+    return None
+
+
+def _sensors(table: Table, options: ReadOptions, time_ns: Ints) -> tuple[list[str], tuple[Channel, ...], Floats]:
+    names = _chosen(table, options)
+    values = np.full((len(table), len(names), len(fdr.CHANNELS)), np.nan)
+    for sensor, name in enumerate(names):
+        column, unit = table.numbers[name], options.unit or table.units.get(name)
+        if unit in ("rad", "deg"):
+            angle_rad = np.radians(column) if unit == "deg" else column
+            turn_rad = (np.diff(angle_rad) + np.pi) % (2 * np.pi) - np.pi
+            with np.errstate(divide="ignore", invalid="ignore"):
+                drift_hz = turn_rad / (2 * np.pi) / (np.diff(time_ns) / SECOND_NS)
+            values[1:, sensor, 0] = _nominal_hz(table, options, name, "angles") + drift_hz
+            values[:, sensor, 2] = angle_rad % (2 * np.pi)
+            continue
+        frequency_hz = column / 1000 if unit == "mHz" else column
+        if not _on_grid(frequency_hz) and np.isfinite(column).any():
+            if unit is None:
+                raise BadInput(f"{table.path}: {name!r} is not near 50 or 60 Hz; {ask('unit', 'mHz')}, or Hz, rad, deg")
+            frequency_hz = frequency_hz + _nominal_hz(table, options, name, "deviations")
+        values[:, sensor, 0] = frequency_hz
+    if len(names) == 1:
+        for name, column in table.numbers.items():
+            if _VOLTAGE.fullmatch(bare(name)):
+                values[:, 0, 1] = column * (1000 if table.units.get(name) == "kV" else 1)
+            elif _ANGLE.fullmatch(bare(name)):
+                in_degrees = table.units.get(name) == "deg" or (name not in table.units and (np.abs(column) > 7).any())
+                values[:, 0, 2] = (np.radians(column) if in_degrees else column) % (2 * np.pi)
+    return names, tuple(Channel(channel.name, channel.unit) for channel in fdr.CHANNELS), values
+
+
+def _on_grid(values: Floats) -> bool:
+    present = values[np.isfinite(values)]
+    if not len(present):
+        return False
+    low, high = np.percentile(present, [10, 90])
+    return any(nominal_hz - 2 < low and high < nominal_hz + 2 for nominal_hz in (50, 60))
+
+
+def _nominal_hz(table: Table, options: ReadOptions, name: str, what: str) -> float:
+    if options.nominal_hz is None:
+        raise BadInput(f"{table.path}: {name!r} holds {what}, with no word of the grid; {ask('nominal_hz', '50')}")
+    return options.nominal_hz
+
+
+def _chosen(table: Table, options: ReadOptions) -> list[str]:
+    names = list(table.numbers)
+    if options.columns:
+        chosen: dict[str, None] = {}
+        for pattern in options.columns:
+            folded = pattern.casefold()
+            found = [name for name in names if folded == name.casefold() or fnmatchcase(name.casefold(), folded)]
+            if not found:
+                raise BadInput(f"{table.path}: {unknown('column', pattern, names)}")
+            chosen |= dict.fromkeys(found)
+        return list(chosen)
+    # An FDR's "first" frequency is an analog slot, never the measurement.
+    names = [name for name in names if bare(name) != "firstfreq"]
+    by_name = [name for name in names if _FREQUENCY.fullmatch(bare(name)) or table.units.get(name) in ("Hz", "mHz")]
+    by_value = [name for name in names if _on_grid(table.numbers[name])]
+    return [name for name in by_name if name in by_value] or by_name or (names if options.unit else by_value) or names

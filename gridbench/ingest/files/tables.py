@@ -1,0 +1,218 @@
+"""Finds the table among a file's rows: its names, units, numbers and times."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gridbench.errors import BadInput, unknown
+from gridbench.ingest.files import numbers, times
+from gridbench.ingest.files.cells import is_value, read_cells
+from gridbench.ingest.files.options import ReadOptions, ask
+from gridbench.streams import Floats, Ints, Labels, finite
+
+UNITS = {unit.casefold(): unit for unit in "Hz mHz V kV A rad deg rad/s pu MW Mvar s ms us ns min h".split()}  # noqa: SIM905
+UNITS |= {"°": "deg", "degrees": "deg", "sec": "s", "seconds": "s", "\u03bcs": "us"}
+_UNIT_IN_NAME = re.compile(r"(.*?)\s*(?:[(\[]([^()\[\]]*)[)\]]|_(m?hz|rad|deg|ms|us|ns|s))", re.IGNORECASE)
+_TIME_NAME = re.compile(
+    r"t|ts|dtm|utc|zeit|epoch|elapsed|sec(ond)?s?|(.*[ _])?(date[ _]?)?time([ _]?stamp)?([ _]utc)?|date"
+)
+_TOTALS = re.compile(r"(grand )?totals?\b|sum\b|mean\b|average\b|end\b|ftr\b", re.IGNORECASE)
+
+Row = tuple[int, list[str]]
+
+
+@dataclass
+class Table:
+    path: Path
+    lines: Ints  # each row's line in the file
+    numbers: dict[str, Floats] = field(default_factory=dict)
+    texts: dict[str, Labels] = field(default_factory=dict)
+    units: dict[str, str] = field(default_factory=dict)
+    time_ns: Ints | None = None
+    rate_hz: float | None = None
+    read_as: list[str] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def error(self, row: int, cause: str) -> BadInput:
+        return BadInput(f"{self.path}, line {self.lines[row]}: {cause}")
+
+    def find(self, wanted: str) -> str:
+        """A column's name, whatever its letter case."""
+        names = [*self.numbers, *self.texts]
+        for name in [name for name in names if name == wanted] + names:
+            if wanted.casefold() in (name.casefold(), bare(name)):
+                return name
+        raise BadInput(f"{self.path}: {unknown('column', wanted, names)}")
+
+    def summary(self) -> dict[str, Any]:
+        channels = {name: describe(values) | {"unit": self.units.get(name)} for name, values in self.numbers.items()}
+        texts = {name: dict(Counter(values).most_common(12)) for name, values in self.texts.items()}
+        duration_s = None if self.time_ns is None else float(self.time_ns[-1] - self.time_ns[0]) / 1e9
+        about = {"rows": len(self), "rate_hz": self.rate_hz, "duration_s": duration_s}
+        return about | {"channels": channels, "text_columns": texts, "read_as": self.read_as}
+
+
+def describe(values: Floats) -> dict[str, Any]:
+    present = values[np.isfinite(values)]
+    low, mean, high = (present.min(), present.mean(), present.max()) if len(present) else (np.nan,) * 3
+    return {"min": finite(low), "mean": finite(mean), "max": finite(high), "missing": len(values) - len(present)}
+
+
+def bare(name: str) -> str:
+    """A column's name without its unit or letter case."""
+    match = _UNIT_IN_NAME.fullmatch(name)
+    return (match[1] if match else name).casefold()
+
+
+def read_table(path: Path, options: ReadOptions | None = None) -> Table:
+    options = options or ReadOptions()
+    cells = read_cells(path, options)
+    read_as = [cells.how]
+    header, unit_row, body = _layout(path, cells.rows, read_as)
+    table = Table(path, np.array([line for line, _ in body]), read_as=read_as)
+    columns = dict(zip(_names(header), zip(*(row for _, row in body), strict=True), strict=True))
+    sample = (cell for _, row in body[:: max(1, len(body) // 2000)] for cell in row if not times.is_date(cell))
+    decimal = options.decimal or numbers.decimal_mark(sample, cells.separator)
+    if decimal is None:
+        row, cell = next((i, c) for i, (_, row) in enumerate(body) for c in row if "," in c and numbers.is_number(c))
+        raise table.error(row, f"the comma in {cell!r} could mark decimals or thousands; {ask('decimal', ',')} or .")
+    if decimal == ",":
+        read_as.append("decimal commas")
+    for (name, column), title, unit in zip(columns.items(), header, unit_row, strict=True):
+        if any(column) or title:
+            _add_column(table, name, column, unit, decimal)
+    _add_time(table, options, named=any(header))
+    for name, title in zip(columns, header, strict=True):
+        counts_rows = name in table.numbers and len(table) > 1 and (np.abs(np.diff(table.numbers[name])) == 1).all()
+        if counts_rows and any(header) and title.casefold() in ("", "#", "index", "unnamed: 0"):
+            del table.numbers[name]
+            read_as.append(f"{name!r} only counts the rows")
+    if not table.numbers:
+        raise BadInput(f"{path}: no column holds numbers")
+    return table
+
+
+def _layout(path: Path, rows: list[Row], read_as: list[str]) -> tuple[list[str], list[str], list[Row]]:
+    """The names, the units under them and the data, with titles, comments and footers left out."""
+    widths = Counter(len(row) for _, row in rows[:2000] if any(map(is_value, row[:50])))
+    if not widths:
+        raise BadInput(f"{path}: holds no rows of numbers")
+    width = max(widths, key=lambda width: (widths[width], width))
+    sample = [row for _, row in rows[len(rows) // 2 :][:25] if len(row) == width] or [rows[-1][1]]
+    valued = [c for c in range(width) if 2 * sum(c < len(row) and is_value(row[c]) for row in sample) >= len(sample)]
+
+    def is_data(row: list[str]) -> bool:
+        cells = [row[c] for c in valued if c < len(row) and not numbers.is_missing(row[c])]
+        values = sum(map(is_value, cells))
+        first_fits = (
+            not valued or valued[0] >= len(row) or is_value(row[valued[0]]) or numbers.is_missing(row[valued[0]])
+        )
+        return values > 0 and first_fits and 2 * values > len(cells) and not row[0].startswith("#")
+
+    data = (index for index, (_, row) in enumerate(rows) if is_data(row) and 2 * len(row) > width)
+    if (start := next(data, None)) is None:
+        raise BadInput(f"{path}: holds no rows of numbers")
+    end = len(rows)
+    while end > start + 1 and (not is_data(rows[end - 1][1]) or _TOTALS.match(rows[end - 1][1][0])):
+        end -= 1
+    above = rows[:start]
+    unit_row = [""] * width
+    if len(above) > 1 and 2 * sum(cell.strip("[]()").casefold() in UNITS for cell in above[-1][1]) >= len(valued) > 0:
+        unit_row = [cell.strip("[]()") for cell in above.pop()[1]]
+    header = [""] * width
+    for index in reversed(range(len(above))):
+        names = above[index][1]
+        if len(names) == 1 and width == 2 and all(cell.lstrip("-").isdigit() for cell in rows[start][1]):
+            cause = f"{','.join(rows[start][1])!r} could be one number or two; {ask('decimal', ',')} for one"
+            raise BadInput(f"{path}, line {rows[start][0]}: {cause}")
+        if sum(c < len(names) and bool(names[c]) for c in valued) >= max(1, len(valued) - 1, min(2, len(valued))):
+            header = above.pop(index)[1]
+            break
+    if skipped := [line for line, _ in above + rows[end:]]:
+        read_as.append(f"titles and footers left out: line{'s' * (len(skipped) > 1)} {str(skipped[:10])[1:-1]}")
+    width = max(width, len(header))
+    body = [(line, row) for line, row in rows[start:end] if row != header and not row[0].startswith("#")]
+    for line, row in body:
+        if any(row[width:]):
+            raise BadInput(f"{path}, line {line}: {len(row)} cells, where the other rows have {width}")
+    header[0] = header[0].lstrip("# ") or header[0]
+    return _fitted(header, width), _fitted(unit_row, width), [(line, _fitted(row, width)) for line, row in body]
+
+
+def _fitted(row: list[str], width: int) -> list[str]:
+    return row if len(row) == width else (row + [""] * width)[:width]
+
+
+def _names(header: list[str]) -> list[str]:
+    names: dict[str, None] = {}
+    repeats: Counter[str] = Counter()
+    for position, title in enumerate(header, start=1):
+        name = base = " ".join(title.split()) or f"column{position}"
+        while name in names:
+            repeats[base] += 1
+            name = f"{base}.{repeats[base]}"
+        names[name] = None
+    return list(names)
+
+
+def _add_column(table: Table, name: str, cells: tuple[str, ...], unit: str, decimal: str) -> None:
+    present = [cell for cell in cells[:: max(1, len(cells) // 200)] if not numbers.is_missing(cell)]
+    if 2 * sum(numbers.is_number(cell) and not times.is_date(cell) for cell in present) < len(present):
+        table.texts[name] = np.array(cells, dtype=object)
+        return
+    values, unread = numbers.parse_column(cells, decimal)
+    if unread and not present:  # so sparse that the sample saw nothing, and it is text
+        table.texts[name] = np.array(cells, dtype=object)
+        return
+    if unread:
+        raise table.error(unread[0], f"{cells[unread[0]]!r} in column {name!r} is not a number")
+    table.numbers[name] = values
+    in_name = _UNIT_IN_NAME.fullmatch(name)
+    unit = unit or (in_name and (in_name[2] or in_name[3])) or (numbers.unit_of(present[0]) if present else "")
+    if known := UNITS.get(unit.casefold()) or (name.casefold() in ("hz", "mhz") and UNITS[name.casefold()]):
+        table.units[name] = known
+
+
+def _time_columns(table: Table, options: ReadOptions, named: bool) -> list[str]:
+    if options.time_column:
+        return [table.find(options.time_column)]
+    dates = [name for name, cells in table.texts.items() if times.is_date(cells[0])]
+    clocks = [name for name, cells in table.texts.items() if times.is_clock(cells[0])]
+    if dates and clocks and ":" not in table.texts[dates[0]][0]:
+        return [dates[0], clocks[0]]
+    by_name = [name for name in table.numbers if _TIME_NAME.fullmatch(bare(name))]
+    first = list(table.numbers.items())[:1]
+    rising = [name for name, values in first if not named and values[0] > 1e8 and (np.diff(values) >= 0).all()]
+    return (dates + clocks + by_name + rising)[:1]
+
+
+def _add_time(table: Table, options: ReadOptions, named: bool) -> None:
+    names = _time_columns(table, options, named)
+    if not names:
+        table.rate_hz = options.rate_hz
+        table.read_as.append("no time column")
+        return
+    try:
+        if names[0] in table.numbers:
+            unit = table.units.pop(names[0], None)
+            unit = options.time_unit or (unit if unit in times.UNIT_NS else None)
+            time_ns, how = times.from_numbers(table.numbers.pop(names[0]), unit)
+        else:
+            cells = [" ".join(parts) for parts in zip(*(table.texts.pop(name) for name in names), strict=True)]
+            time_ns, how = times.from_text(cells, options), "dates and times"
+    except times.UnclearTime as error:
+        raise table.error(error.row, str(error)) from None
+    table.read_as.append(f"time from {' and '.join(map(repr, names))}, as {how}")
+    if (np.diff(time_ns) < 0).any():
+        order = np.argsort(time_ns, kind="stable")
+        time_ns, table.lines = time_ns[order], table.lines[order]
+        table.numbers = {name: values[order] for name, values in table.numbers.items()}
+        table.texts = {name: cells[order] for name, cells in table.texts.items()}
+        table.read_as.append("rows sorted by time")
+    table.time_ns, table.rate_hz = time_ns, options.rate_hz or times.rate_of(time_ns)

@@ -1,0 +1,72 @@
+"""The hand-over from the sources' threads to the pipeline's."""
+
+import threading
+from collections import Counter, deque
+from typing import Any, NamedTuple
+
+from gridbench.clock import Clock
+from gridbench.streams import ABSENT, Group
+
+MAX_WAITING = 200_000
+
+
+class Reading(NamedTuple):
+    group: Group
+    stream: str
+    values: tuple[float, ...]
+    device_ns: int | None  # None if the device sends no time
+    label: str = ABSENT
+    label_age_s: float = 0.0
+    flag: str = ""  # a doubt about the reading, such as a clock without lock
+    raw: Any = None  # the frame as it came, for the wire proxy
+
+
+class Rejected(NamedTuple):
+    source: str
+    reason: str  # empty for bytes that are neither a frame nor a fault
+    raw: Any = None
+
+
+class LinkChange(NamedTuple):
+    source: str
+    reason: str  # empty when the link came up
+    detail: str
+
+
+Item = Reading | Rejected | LinkChange
+
+
+class Inbox:
+    """A bounded queue that stamps each item's arrival. What does not fit is counted."""
+
+    def __init__(self, clock: Clock) -> None:
+        self.clock = clock
+        self._items: deque[tuple[int, Item]] = deque()
+        self._overflow: Counter[str] = Counter()
+        self._overflow_lock = threading.Lock()
+        self._filled = threading.Event()
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def put(self, item: Item) -> None:
+        if len(self._items) >= MAX_WAITING and not isinstance(item, LinkChange):
+            with self._overflow_lock:
+                self._overflow[item.source if isinstance(item, Rejected) else item.group.source] += 1
+            return
+        self._items.append((self.clock.now_ns(), item))
+        if not self._filled.is_set():
+            self._filled.set()
+
+    def wait(self, timeout_s: float) -> None:
+        if not self._items:
+            self._filled.wait(timeout_s)
+
+    def take(self, most: int) -> list[tuple[int, Item]]:
+        self._filled.clear()
+        return [self._items.popleft() for _ in range(min(most, len(self._items)))]
+
+    def take_overflow(self) -> Counter[str]:
+        with self._overflow_lock:
+            overflow, self._overflow = self._overflow, Counter()
+        return overflow

@@ -1,0 +1,138 @@
+"""The cleaning stage: readings in, blocks out, and every frame accounted for in the ledger."""
+
+import math
+from collections import defaultdict, deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from gridbench.clock import SECOND_NS, to_ns
+from gridbench.ingest.inbox import Inbox, LinkChange, Reading
+from gridbench.ledger import Account, Ledger
+from gridbench.streams import MAX_STREAMS, Block, Group, Note
+
+BATCH_ITEMS = 5000
+REMEMBERED_FRAMES = 64  # how far back a redelivered frame is recognised
+JUMP_NS = 5 * SECOND_NS  # a device clock that gains this much on the bench's has jumped
+TIE_BREAK_NS = 1000  # frames that arrive together still get distinct bench times
+
+
+@dataclass(slots=True)
+class Track:
+    """What the intake remembers of one stream."""
+
+    group: Group
+    index: int
+    account: Account
+    time_ns: int = 0
+    pace_ns: int = 0
+    device_ns: int = 0
+    recent: deque[int] = field(default_factory=lambda: deque(maxlen=REMEMBERED_FRAMES))
+
+    def silence_ns(self, now_ns: int) -> int:
+        """How long the stream has been quiet, once that is longer than its rate explains; otherwise 0."""
+        quiet_ns = now_ns - self.time_ns
+        return quiet_ns if quiet_ns > SECOND_NS + 2 * self.group.period_ns else 0
+
+
+class Intake:
+    def __init__(self, inbox: Inbox, ledger: Ledger, note: Callable[[Note], None]) -> None:
+        self._inbox, self._ledger, self._note = inbox, ledger, note
+        self.tracks: dict[str, Track] = {}
+        self.link_errors: dict[str, str] = {}  # the sources that are down now, and why
+
+    def drain(self) -> list[Block]:
+        """One block for each group that has new readings."""
+        rows: defaultdict[Group, list[tuple[Any, ...]]] = defaultdict(list)
+        for arrival_ns, item in self._inbox.take(BATCH_ITEMS):
+            if isinstance(item, Reading):
+                if row := self._accept(item, arrival_ns):
+                    rows[item.group].append(row)
+            elif isinstance(item, LinkChange):
+                self._link_changed(item, arrival_ns)
+            elif item.reason:
+                self._reject(item.source, item.reason)
+        for source, count in self._inbox.take_overflow().items():
+            self._reject(source, "overload", count)
+        return [self._block(group, group_rows) for group, group_rows in rows.items()]
+
+    def finish(self, end_ns: int, ended: set[str]) -> None:
+        """Count the frames that silent streams still owe, except from the sources that `ended` by design."""
+        for track in self.tracks.values():
+            if track.group.source not in ended:
+                track.account.missed += track.silence_ns(end_ns) // track.group.period_ns
+
+    def _reject(self, name: str, reason: str, count: int = 1) -> None:
+        account = self._ledger.streams[name]
+        account.received += count
+        account.rejected[reason] += count
+
+    def _link_changed(self, change: LinkChange, time_ns: int) -> None:
+        if change.reason:
+            self._ledger.links[change.source][change.reason] += 1
+            self.link_errors[change.source] = change.detail
+        else:
+            self.link_errors.pop(change.source, None)
+        self._note(Note(time_ns, "link", change.source, change.detail, outcome=change.reason))
+
+    def _track(self, reading: Reading) -> Track | None:
+        if reading.stream not in self.tracks and len(self.tracks) >= MAX_STREAMS:
+            return None
+        streams = reading.group.streams
+        if reading.stream not in streams:
+            streams.append(reading.stream)
+        track = Track(reading.group, streams.index(reading.stream), self._ledger.streams[reading.stream])
+        if earlier := self.tracks.get(reading.stream):  # the device changed its channels
+            track.time_ns, track.pace_ns, track.device_ns = earlier.time_ns, earlier.pace_ns, earlier.device_ns
+        self.tracks[reading.stream] = track
+        return track
+
+    def _accept(self, reading: Reading, arrival_ns: int) -> tuple[Any, ...] | None:
+        track = self.tracks.get(reading.stream)
+        if (track is None or track.group is not reading.group) and (track := self._track(reading)) is None:
+            self._reject(reading.group.source, "too_many_streams")
+            return None
+        time_ns = max(arrival_ns, track.time_ns + TIE_BREAK_NS)
+        device_ns = time_ns if reading.device_ns is None else reading.device_ns
+        # NaN is left out because it equals nothing, not even itself.
+        fingerprint = hash((device_ns, *[value for value in reading.values if value == value]))
+        if device_ns <= track.device_ns and fingerprint in track.recent:
+            self._reject(reading.stream, "duplicate")
+            return None
+        track.account.received += 1
+        track.recent.append(fingerprint)
+        if reading.flag:
+            track.account.flagged[reading.flag] += 1
+        track.pace_ns = self._paced(track, time_ns, device_ns) if track.time_ns else device_ns
+        track.time_ns, track.device_ns = time_ns, device_ns
+        onset_ns = time_ns - to_ns(reading.label_age_s)
+        return track.index, time_ns, onset_ns, track.pace_ns, device_ns, reading.label, reading.values
+
+    @staticmethod
+    def _paced(track: Track, time_ns: int, device_ns: int) -> int:
+        """Follow the device's clock while it is believable, and the bench's across its jumps."""
+        period_ns = track.group.period_ns
+        step_ns, waited_ns = device_ns - track.device_ns, time_ns - track.time_ns
+        if not 0 < step_ns <= waited_ns + max(JUMP_NS, 3 * period_ns):
+            track.account.flagged["clock_jump"] += 1
+            step_ns = period_ns * max(1, round(waited_ns / period_ns))
+        if step_ns > 1.75 * period_ns:
+            track.account.missed += round(step_ns / period_ns) - 1
+        return track.pace_ns + step_ns
+
+    def _block(self, group: Group, rows: list[tuple[Any, ...]]) -> Block:
+        *times, labels, values = zip(*rows, strict=True)
+        stream, time_ns, onset_ns, pace_ns, device_ns = np.array(times, dtype=np.int64)
+        clean = np.array(values, dtype=np.float64)
+        low_hz, high_hz = (0.8 * group.nominal_hz, 1.2 * group.nominal_hz) if group.nominal_hz else (40.0, 72.0)
+        for column, channel in enumerate(group.channels):
+            if channel.name == "frequency" and channel.unit == "Hz":
+                for row in np.flatnonzero((clean[:, column] < low_hz) | (clean[:, column] > high_hz)):
+                    clean[row, column] = math.nan
+                    self._ledger.streams[group.streams[stream[row]]].flagged["implausible"] += 1
+        truth, touched = np.array(labels, dtype=object), np.zeros(clean.shape, dtype=bool)
+        return Block(
+            group, stream, time_ns, truth, onset_ns, pace_ns, device_ns, device_ns.copy(), clean, clean.copy(), touched
+        )

@@ -1,0 +1,96 @@
+"""Polls a Modbus device through its register map."""
+
+import time
+from collections import deque
+from collections.abc import Callable
+
+from gridbench.ingest.inbox import Inbox, LinkChange, Reading, Rejected
+from gridbench.ingest.modbus_client import ModbusClient, ModbusSettings, Refused
+from gridbench.ingest.source import LinkFailed, Source
+from gridbench.streams import Group
+from gridbench.wire.registers import Read, RegisterMap, Registers
+
+POLLS_PER_SAMPLE = 8  # of the sequence counter alone
+TORN_RETRIES = 3
+
+Write = Callable[[ModbusClient], None]
+
+
+class ModbusSource(Source):
+    def __init__(self, name: str, inbox: Inbox, settings: ModbusSettings, register_map: RegisterMap) -> None:
+        super().__init__(name, inbox)
+        self.map, self._settings = register_map, settings
+        self.group = Group(name, register_map.channels(), register_map.rate_hz, register_map.nominal_hz, [name])
+        self.groups = [self.group]
+        self.lag_ns = 0  # how far the device's clock is behind the bench's, link delay included
+        self._reads = register_map.reads(register_map.all_points())
+        self._refused: set[Read] = set()
+        self._writes: deque[Write] = deque()
+        self._sequence: float | None = 0  # a device that has not started yet shows 0
+
+    def write(self, write: Write) -> None:
+        """Queue a write for the polling thread, which owns the connection."""
+        self._writes.append(write)
+
+    def receive(self, registers: Registers) -> None:
+        snapshot = self.map.decode(registers)
+        if snapshot.time_ns is not None:
+            self.lag_ns = self.inbox.clock.now_ns() - snapshot.time_ns
+        self.inbox.put(
+            Reading(self.group, self.name, snapshot.values, snapshot.time_ns, snapshot.label, snapshot.label_age_s)
+        )
+
+    def session(self, url: str) -> None:
+        interval_s = 1 / self.map.rate_hz / (POLLS_PER_SAMPLE if self.map.sequence else 1)
+        with ModbusClient(url, self._settings) as client:
+            due_s = time.monotonic()
+            while not self.stopping.wait(max(0.0, due_s - time.monotonic())):
+                self._send_writes(client)
+                try:
+                    self._poll(client)
+                except Refused as refusal:
+                    raise LinkFailed("refused", f"{url}: {refusal}") from None
+                if not self.up.is_set():
+                    self.came_up(f"polling {url}")
+                due_s = max(due_s + interval_s, time.monotonic())
+
+    def _send_writes(self, client: ModbusClient) -> None:
+        while self._writes:
+            try:
+                self._writes.popleft()(client)
+            except Refused as refusal:
+                self.inbox.put(LinkChange(self.name, "write_refused", str(refusal)))
+
+    def _read_sequence(self, client: ModbusClient) -> float | None:
+        counter = self.map.sequence
+        return counter.raw(client.read(Read(counter.table, counter.address, counter.size))) if counter else None
+
+    def _poll(self, client: ModbusClient) -> None:
+        before = self._read_sequence(client)
+        if before is not None and before == self._sequence:
+            return
+        for _ in range(TORN_RETRIES):
+            registers = self._read_all(client)
+            after = self._read_sequence(client)
+            if after == before:
+                self._sequence = after
+                self.receive(registers)
+                return
+            before = after
+        self.inbox.put(Rejected(self.name, "torn"))
+
+    def _read_all(self, client: ModbusClient) -> Registers:
+        """A range that the device refuses is named once and left missing; the rest is still read."""
+        registers: Registers = {}
+        refusals: dict[Read, Refused] = {}
+        for read in self._reads:
+            try:
+                registers |= client.read(read)
+            except Refused as refusal:
+                refusals[read] = refusal
+        if not registers:
+            raise next(iter(refusals.values()))
+        for read in refusals.keys() - self._refused:
+            self.inbox.put(LinkChange(self.name, "refused", str(refusals[read])))
+        self._refused = set(refusals)
+        return registers

@@ -1,0 +1,103 @@
+"""Readings from an MQTT broker: F-NET frames or JSON."""
+
+import time
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from gridbench.ingest.fdr import UnitSettings, UnitSource
+from gridbench.ingest.inbox import Inbox, Rejected
+from gridbench.ingest.mqtt_client import Delivery, Login, Subscription, check_filter
+from gridbench.ingest.source import LinkFailed
+from gridbench.settings import File, check_name, wrong
+from gridbench.wire import fdr, payloads
+from gridbench.wire.frames import Garbage
+from gridbench.wire.payloads import MAX_PAYLOAD_BYTES, JsonMapping
+
+EVICTED_WITHIN_S = 10.0
+
+Topic = Annotated[str, AfterValidator(check_filter)]
+
+
+class MqttSettings(UnitSettings):
+    topic: Topic = "fdr/+"
+    payload: Literal["fdr", "json"] = "fdr"
+    mapping: JsonMapping = JsonMapping()
+    """Where other people's JSON holds its values."""
+    qos: int = Field(1, ge=0, le=2)
+    client_id: str | None = None
+    credentials: str = Field("GRIDBENCH_MQTT", pattern=r"^[A-Z][A-Z0-9_]*$")
+    """The user and password come from the environment variables with this prefix, plus _USER and _PASSWORD."""
+    ca_file: File | None = None
+    cert_file: File | None = None
+    key_file: File | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if "mapping" in self.model_fields_set and self.payload != "json":
+            raise wrong("mapping", "a mapping needs `payload: json`")
+        for key in ("ca_file", "cert_file", "key_file"):
+            if (path := getattr(self, key)) and not path.is_file():
+                raise wrong(key, f"there is no file {path}")
+        return self
+
+    def login(self) -> Login:
+        return Login.from_environment(self.credentials, self.ca_file, self.cert_file, self.key_file)
+
+
+class MqttSource(UnitSource):
+    def __init__(self, name: str, inbox: Inbox, settings: MqttSettings, login: Login) -> None:
+        channels = settings.mapping.stream_channels() if settings.payload == "json" else fdr.CHANNELS
+        super().__init__(name, inbox, settings, channels)
+        self._settings, self._login = settings, login
+        self._quick_drops = 0
+
+    def session(self, url: str) -> None:
+        settings, began_s = self._settings, time.monotonic()
+        try:
+            Subscription(url, self._login, settings.client_id, self.receive).run(
+                [settings.topic], settings.qos, self.stopping, lambda: self.came_up(f"subscribed at {url}")
+            )
+        except LinkFailed as failure:
+            quick = failure.reason == "disconnected" and time.monotonic() - began_s < EVICTED_WITHIN_S
+            self._quick_drops = self._quick_drops + 1 if quick else 0
+            if self._quick_drops >= 3:
+                raise LinkFailed("evicted", f"{failure}, again and again; does another client use its ID?") from None
+            raise
+
+    def receive(self, delivery: Delivery) -> None:
+        topic, payload = delivery.topic, delivery.payload
+        if delivery.retained:  # an old reading that the broker repeats to every new subscriber
+            self._reject("retained", topic, payload)
+        elif len(payload) > MAX_PAYLOAD_BYTES:
+            self._reject("too_long", topic, payload)
+        elif self._settings.payload == "json":
+            self._receive_json(topic, payload)
+        else:
+            self._receive_frames(topic, payload)
+
+    def _receive_json(self, topic: str, payload: bytes) -> None:
+        message = payloads.decode(payload, self._settings.mapping)
+        if isinstance(message, Garbage):
+            self._reject(message.reason, topic, payload)
+            return
+        try:
+            unit = message.unit or check_name(topic.rpartition("/")[2])
+        except ValueError:
+            self._reject("bad_name", topic, payload)
+        else:
+            self.put(unit, message.time_ns, message.values, (topic, payload, True))
+
+    def _receive_frames(self, topic: str, payload: bytes) -> None:
+        decoder = fdr.Decoder(self.group.rate_hz)
+        pieces = [*decoder.feed(payload), *decoder.finish()] or [Garbage("empty", b"")]
+        for piece in pieces:
+            raw = (topic, piece.raw, piece is pieces[-1])
+            if isinstance(piece, fdr.Frame):
+                flag = "gps_unlocked" if piece.satellites == 0 else ""
+                self.put(str(piece.unit), piece.time_ns, piece.values, raw, flag)
+            else:
+                self.inbox.put(Rejected(self.name, piece.reason if isinstance(piece, Garbage) else "", raw))
+
+    def _reject(self, reason: str, topic: str, payload: bytes) -> None:
+        self.inbox.put(Rejected(self.name, reason, (topic, payload, True)))

@@ -1,0 +1,1 @@
+"""Detectors: their networks, files and training."""

@@ -1,0 +1,54 @@
+"""The model card: what a detector reads, what it says, and how it was made."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from gridbench.errors import BadInput
+from gridbench.settings import Name, Rate, Settings, wrong
+from gridbench.streams import MAX_CHANNELS, Group
+
+FORMAT = 1
+MAX_WINDOW = 2000
+SLOWEST = 0.9  # of the detector's rate
+
+
+class Inputs(Settings):
+    """The part of a card that the bench needs in order to feed a detector and read its answers."""
+
+    channels: dict[Name, str] = Field(min_length=1, max_length=MAX_CHANNELS)
+    """Each channel's name and unit, in the order of the input."""
+    window: int = Field(ge=1, le=MAX_WINDOW)
+    """Samples in one input."""
+    rate_hz: Rate
+    classes: tuple[Name, ...] = Field(min_length=2, max_length=100)
+    """In the order of the output. One must be `normal`; every other is an alarm."""
+
+    @model_validator(mode="after")
+    def _has_normal(self) -> Self:
+        if "normal" not in self.classes or len(set(self.classes)) < len(self.classes):
+            raise wrong("classes", "the classes must differ, and one must be named `normal`")
+        return self
+
+    def columns_in(self, group: Group) -> list[int]:
+        """Where this detector's channels are in a stream. Raises BadInput if it cannot serve the stream."""
+        units = {channel.name: channel.unit for channel in group.channels}
+        if absent := [name for name in self.channels if name not in units]:
+            raise BadInput(f"it needs {', '.join(absent)}, but {group.source} has {', '.join(units)}")
+        for name, unit in self.channels.items():
+            if unit and units[name] != unit:
+                raise BadInput(f"it needs {name} in {unit}, but {group.source} gives {units[name] or 'no unit'}")
+        if group.rate_hz < SLOWEST * self.rate_hz:
+            raise BadInput(f"it needs {self.rate_hz:g} samples a second, but {group.source} has {group.rate_hz:g}")
+        return [group.channel_names.index(name) for name in self.channels]
+
+
+class Card(Inputs):
+    format: Literal[1] = 1
+    name: Name
+    kind: str = "network"
+    about: str = ""
+    limits: tuple[str, ...] = ()
+    settings: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies it)
+    """What its kind needs in order to rebuild it."""
+    training: dict[str, Any] = {}  # noqa: RUF012

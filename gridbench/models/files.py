@@ -1,0 +1,86 @@
+"""A model is a folder with model.json and weights.safetensors. Nothing in it is a pickle."""
+
+import hashlib
+import json
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import safetensors.numpy
+from safetensors import SafetensorError
+
+from gridbench.errors import BadInput, unknown
+from gridbench.models.card import FORMAT, Card
+from gridbench.models.detector import Detector
+from gridbench.settings import Document
+
+CARD_FILE, WEIGHTS_FILE = "model.json", "weights.safetensors"
+BUILT_IN = Path(__file__).parent / "built_in"
+# Named, not imported, so that a bench with no network in it never loads torch.
+KINDS = {"network": "gridbench.models.network:NetworkDetector"}
+
+
+def built_in_names() -> list[str]:
+    return sorted(card.parent.name for card in BUILT_IN.glob(f"*/{CARD_FILE}"))
+
+
+def locate(model: str, folder: Path = Path()) -> Path:
+    """A built-in name, or a path from `folder`."""
+    if model in built_in_names():
+        return BUILT_IN / model
+    path = folder / Path(model).expanduser()
+    if not path.exists():
+        raise BadInput(f"there is no file {path}, and {unknown('built-in model', model, built_in_names())}")
+    return (path.parent if path.name in (CARD_FILE, WEIGHTS_FILE) else path).resolve()
+
+
+def read_card(path: Path) -> Card:
+    file = path / CARD_FILE
+    try:
+        data = json.loads(file.read_bytes())
+    except OSError:
+        raise BadInput(f"{path}: not a model, which is a folder with {CARD_FILE} and {WEIGHTS_FILE}") from None
+    except ValueError as error:
+        raise BadInput(f"{file}: not valid JSON: {error}") from None
+    if isinstance(data, dict) and data.get("format", FORMAT) != FORMAT:
+        raise BadInput(f"{file}: has format {data['format']}, and this gridbench reads {FORMAT}; upgrade gridbench")
+    return Document(data, str(file)).parse(Card)
+
+
+def load(model: str, folder: Path = Path()) -> Detector:
+    path = locate(model, folder)
+    card = read_card(path)
+    if card.kind not in KINDS:
+        raise BadInput(f"{path / CARD_FILE}: {unknown('kind', card.kind, KINDS)}")
+    module, name = KINDS[card.kind].split(":")
+    try:
+        data = (path / WEIGHTS_FILE).read_bytes()
+        detector: Detector = getattr(import_module(module), name)(card, safetensors.numpy.load(data))
+    except OSError as error:
+        raise BadInput(f"{path / WEIGHTS_FILE}: {error.strerror}") from None
+    except (SafetensorError, RuntimeError, ValueError, KeyError) as error:
+        cause = " ".join(str(error).split())[:200]
+        raise BadInput(f"{path / WEIGHTS_FILE}: damaged, or not the weights of this card: {cause}") from None
+    detector.sha256 = hashlib.sha256((path / CARD_FILE).read_bytes() + data).hexdigest()
+    return detector
+
+
+def save(detector: Detector, path: Path) -> None:
+    path.mkdir(parents=True, exist_ok=True)
+    (path / WEIGHTS_FILE).write_bytes(safetensors.numpy.save(detector.weights()))
+    (path / CARD_FILE).write_text(detector.card.model_dump_json(indent=2) + "\n", encoding="utf-8")
+
+
+def reference(model: str, folder: Path = Path()) -> str:
+    """A name for the model that holds from any folder."""
+    return model if model in built_in_names() else str(locate(model, folder))
+
+
+def is_model(name: str) -> bool:
+    path = Path(name)
+    return name in built_in_names() or (path / CARD_FILE).is_file() or path.name in (CARD_FILE, WEIGHTS_FILE)
+
+
+def describe(model: str) -> dict[str, Any]:
+    detector = load(model)
+    return {"model": str(locate(model)), "sha256": detector.sha256} | detector.card.model_dump(mode="json")

@@ -1,0 +1,120 @@
+"""How each built-in detector is made from a seed."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+
+from gridbench import __version__
+from gridbench.models import training
+from gridbench.models.card import Card
+from gridbench.models.detector import Detector
+from gridbench.models.network import Architecture, Network
+from gridbench.models.training import Examples, Perturbation
+from gridbench.sim.outlet import LOAD_CHANGE
+from gridbench.sim.runs import RATE_HZ, Runs, ninebus_runs, outlet_runs
+from gridbench.streams import NORMAL, Floats
+from gridbench.wire.maps import NINEBUS_CLASSES, NINEBUS_UNITS
+
+RUN_S = 60
+HELD_OUT_RUNS = 100
+LOAD_CHANGE_UNIT_HZ = 0.01
+
+
+@dataclass(frozen=True)
+class Recipe:
+    card: Card
+    architecture: Architecture
+    make_runs: Callable[[np.random.Generator, int, float], Runs]
+    scaling: Callable[[Runs], tuple[Floats, Floats]]
+    runs: int
+    steps: int
+    perturbations: Sequence[Perturbation] = ()
+
+    def train(self, seed: int, effort: float = 1.0) -> Detector:
+        rng, card = np.random.default_rng(seed), self.card
+        torch.manual_seed(seed)
+        count, steps = max(20, round(self.runs * effort)), max(20, round(self.steps * effort))
+        runs = self.make_runs(rng, count, RUN_S)
+        network = Network(self.architecture, card.window, len(card.channels), len(card.classes))
+        network.centre[:], network.scale[:] = map(torch.from_numpy, self.scaling(runs))
+        examples = Examples.from_runs(runs, card.window)
+        training.fit(network, examples, steps=steps, rng=rng, perturbations=self.perturbations)
+        held_out = Examples.from_runs(self.make_runs(rng, HELD_OUT_RUNS, RUN_S), card.window)
+        record = {
+            "seed": seed,
+            "gridbench": __version__,
+            "data": f"{count} synthetic runs of {RUN_S} s",
+            "steps": steps,
+            "held_out_runs": training.held_out_scores(training.finished(network, card), held_out),
+        }
+        return training.finished(network, card.model_copy(update={"training": record}))
+
+
+def _everyday_range(runs: Runs) -> tuple[Floats, Floats]:
+    """The range up to each run's first network fault, whose swings would dwarf everything else."""
+    calm = np.cumsum(runs.labels == NINEBUS_CLASSES.index("network_fault"), axis=1) == 0
+    low, high = np.percentile(runs.values[calm], [0.5, 99.5], axis=0)
+    return (low + high) / 2, (high - low) / 2
+
+
+def _ninebus(
+    name: str, about: str, limit: str, architecture: Architecture, steps: int, *perturbations: Perturbation
+) -> Recipe:
+    limits = ("Trained on the simulated `bench` profile only. It has never seen a real grid.", limit)
+    card = Card(
+        name=name,
+        about=about,
+        limits=limits,
+        channels=NINEBUS_UNITS,
+        window=10,
+        rate_hz=RATE_HZ,
+        classes=NINEBUS_CLASSES,
+    )
+    return Recipe(card, architecture, partial(ninebus_runs, varied=True), _everyday_range, 2000, steps, perturbations)
+
+
+_RECIPES = (
+    _ninebus(
+        "ninebus-plain",
+        "Finds corridor and network faults on the 9-bus grid. Trained on clean data.",
+        "It takes a missing input as the middle of that input's range, and is easily misled by one.",
+        Architecture(hidden=(64, 64)),
+        20_000,
+    ),
+    _ninebus(
+        "ninebus-hardened",
+        "Finds corridor and network faults on the 9-bus grid. Trained with noise and lost sensors, "
+        "and told which inputs are missing.",
+        "It was not trained against gradient attacks, and they beat it.",
+        Architecture(hidden=(128, 128, 64), masked=True),
+        24_000,
+        training.noise(0.08, share=0.5),
+        training.lost_sensors([0.25, 0.2, 0.42, 0.1, 0.03]),
+        training.lost_frames(0.3, share=0.1),
+    ),
+    Recipe(
+        Card(
+            name="load-change",
+            about="Says whether a load was switched at an FDR's outlet in the last second, from frequency alone.",
+            limits=(
+                "No real load switching was available: it was trained and tested on synthetic switchings only.",
+                "It takes one-sample spikes of 9 mHz or more as switchings, and those up to 6 mHz as glitches. "
+                "The 6 mHz is the largest step in the real recordings on which its false alarms are counted.",
+            ),
+            channels={"frequency": "Hz"},
+            window=20,
+            rate_hz=RATE_HZ,
+            classes=(NORMAL, LOAD_CHANGE),
+        ),
+        Architecture(hidden=(96, 48), masked=True, relative=True),
+        outlet_runs,
+        lambda _: (np.array([60.0]), np.array([LOAD_CHANGE_UNIT_HZ])),
+        4000,
+        25_000,
+        [training.lost_frames(0.15, share=0.15)],
+    ),
+)
+RECIPES = {recipe.card.name: recipe for recipe in _RECIPES}

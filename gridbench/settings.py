@@ -1,0 +1,238 @@
+"""Settings files: YAML in, validated models out, and errors that name the line."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+from urllib.parse import SplitResult, urlsplit
+
+import yaml
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    WithJsonSchema,
+    model_validator,
+)
+from pydantic_core import ErrorDetails, PydanticCustomError
+
+from gridbench.errors import BadInput, unknown
+
+MAX_FILE_BYTES = 1_000_000
+MAX_VALUES = 200_000
+MAX_NAME_CHARS = 100
+MAX_DURATION_S = 10 * 365 * 86400
+
+Place = tuple[str | int, ...]
+
+_SECONDS_IN = {"": 1.0, "us": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
+_DURATION = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*([a-z]*)")
+
+
+def parse_seconds(value: object) -> float:
+    """A duration such as 250ms, 8s, 2min or 1h. A bare number is seconds."""
+    match = _DURATION.fullmatch(str(value).strip().lower())
+    if not match or match[2] not in _SECONDS_IN:
+        raise ValueError(f"{value!r} is not a duration; write it like 250ms, 8s, 2min or 1h")
+    seconds = float(match[1]) * _SECONDS_IN[match[2]]
+    if not math.isfinite(seconds) or abs(seconds) > MAX_DURATION_S:
+        raise ValueError(f"{value!r} is longer than the limit of ten years")
+    return round(seconds, 9)
+
+
+def _not_negative(seconds: float) -> float:
+    if seconds < 0:
+        raise ValueError(f"a time cannot be negative, and this is {seconds:g} s")
+    return seconds
+
+
+def _positive(seconds: float) -> float:
+    if _not_negative(seconds) == 0:
+        raise ValueError("a duration must be longer than 0 s")
+    return seconds
+
+
+def check_name(name: str) -> str:
+    """Names become InfluxDB tags, which cannot hold backslashes or line ends."""
+    if not 0 < len(name) <= MAX_NAME_CHARS or not name.isprintable() or "\\" in name or name != name.strip():
+        raise ValueError(
+            f"{name[:40]!r} cannot be a name: use 1 to {MAX_NAME_CHARS} printable characters, "
+            "with no backslash and no space at either end"
+        )
+    return name
+
+
+def split_url(url: str, schemes: Mapping[str, int | None]) -> SplitResult:
+    """Check a URL against `schemes`, which maps each allowed one to its default port."""
+    parts = urlsplit(url)
+    if "@" in url:
+        raise ValueError("a URL must not hold a user or password; secrets come from the environment")
+    if parts.scheme not in schemes or not parts.hostname:
+        raise ValueError(f"{url!r} should look like {' or '.join(f'{scheme}://HOST:PORT' for scheme in schemes)}")
+    if parts.port is None:
+        if schemes[parts.scheme] is None:
+            raise ValueError(f"{url!r} needs a port")
+        return parts._replace(netloc=f"{parts.netloc.rstrip(':')}:{schemes[parts.scheme]}")
+    return parts
+
+
+def address_of(url: str, schemes: Mapping[str, int | None]) -> tuple[str, int]:
+    parts = split_url(url, schemes)
+    return str(parts.hostname), int(parts.port or 0)
+
+
+def _beside_file(path: Path, info: ValidationInfo) -> Path:
+    return (Path((info.context or {}).get("folder", ".")) / path.expanduser()).resolve()
+
+
+def _listed(value: object) -> object:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+Offset = Annotated[float, BeforeValidator(parse_seconds), WithJsonSchema({"type": ["string", "number"]})]
+Moment = Annotated[Offset, AfterValidator(_not_negative)]
+Duration = Annotated[Offset, AfterValidator(_positive)]
+Name = Annotated[str, AfterValidator(check_name)]
+File = Annotated[Path, AfterValidator(_beside_file)]
+Rate = Annotated[float, Field(gt=0, le=1000)]
+Seed = Annotated[int, Field(ge=0, lt=2**63)]
+Patterns = Annotated[tuple[str, ...], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
+
+
+class Settings(BaseModel):
+    """Base of everything that users write in a file."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        populate_by_name=True,
+        serialize_by_alias=True,
+        coerce_numbers_to_str=True,
+        use_attribute_docstrings=True,
+        defer_build=True,
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, data: Any) -> Any:
+        valid = [field.alias or name for name, field in cls.model_fields.items()]
+        for key in data if isinstance(data, dict) else ():
+            if key not in valid and key not in cls.model_fields:
+                raise wrong(str(key), unknown("setting", key, valid))
+        return data
+
+    def written(self) -> dict[str, Any]:
+        """What a user would write to get these settings."""
+        return self.model_dump(mode="json", exclude_unset=True, exclude_none=True)
+
+
+def wrong(key: str, cause: str) -> PydanticCustomError:
+    """An error that a model's validator raises about one of its keys, so that the message gets that key's line."""
+    return PydanticCustomError("setting", "{cause}", {"cause": cause, "key": key})
+
+
+S = TypeVar("S", bound=BaseModel)
+
+
+class Document:
+    """Settings data, with the line of each value where it came from a file."""
+
+    def __init__(self, data: Any, name: str, folder: Path = Path(), lines: Mapping[Place, int] | None = None) -> None:
+        self.data, self.name, self.folder = data, name, folder
+        self._lines = lines or {}
+
+    @classmethod
+    def read(cls, path: Path) -> "Document":
+        try:
+            with path.open("rb") as file:
+                text = file.read(MAX_FILE_BYTES + 1)
+            if len(text) > MAX_FILE_BYTES:
+                raise BadInput(f"{path}: a settings file may have at most {MAX_FILE_BYTES:,} bytes")
+            lines = _lines_of(yaml.compose(text, yaml.SafeLoader), str(path))
+            return cls(yaml.safe_load(text), str(path), path.parent, lines)
+        except OSError as error:
+            raise BadInput(f"{path}: {error.strerror}") from None
+        except yaml.MarkedYAMLError as error:
+            mark = error.context_mark or error.problem_mark
+            raise BadInput(f"{path}, line {mark.line + 1 if mark else 1}: not valid YAML: {error.problem}") from None
+        except (yaml.YAMLError, RecursionError, ValueError) as error:
+            raise BadInput(f"{path}: not valid YAML: {str(error).splitlines()[0]}") from None
+
+    def error(self, place: Place, cause: str) -> BadInput:
+        known = next((place[:n] for n in range(len(place), -1, -1) if place[:n] in self._lines), None)
+        line = f", line {self._lines[known]}" if known is not None else ""
+        keys = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in place).lstrip(".")
+        return BadInput(f"{self.name}{line}: {keys + ': ' if keys else ''}{cause}")
+
+    @contextmanager
+    def blame(self, *place: str | int) -> Iterator[None]:
+        """Tie whatever is found wrong inside the block to a place in this file."""
+        try:
+            yield
+        except (BadInput, ValueError) as error:
+            raise self.error(place, str(error)) from None
+
+    def at(self, place: Place) -> Any:
+        value = self.data
+        for key in place:
+            value = value[key]
+        return value
+
+    def parse(self, model: type[S], *place: str | int) -> S:
+        try:
+            return model.model_validate(self.at(place), context={"folder": self.folder})
+        except ValidationError as failure:
+            error = failure.errors()[0]
+            key = (error["ctx"]["key"],) if error["type"] == "setting" else ()
+            inner = tuple(part for part in error["loc"] if part != "[key]")
+            raise self.error((*place, *inner, *key), _in_words(error)) from None
+
+    def choose(self, key: str, kinds: Mapping[str, type[S]], *place: str | int) -> S:
+        """Parse a mapping whose `key` says which of `kinds` it is."""
+        value = self.at(place)
+        if key not in value:
+            raise self.error(place, f"needs `{key}`, one of {', '.join(kinds)}")
+        if str(value[key]) not in kinds:
+            raise self.error((*place, key), unknown(key, value[key], kinds))
+        return self.parse(kinds[value[key]], *place)
+
+
+def _in_words(error: ErrorDetails) -> str:
+    match error["type"]:
+        case "literal_error":
+            return unknown("value", error["input"], re.findall(r"'([^']*)'", error["ctx"]["expected"]))
+        case "missing":
+            return "this setting is required"
+        case "model_type" | "dict_type":
+            return "expected settings in the form `name: value`"
+        case "value_error" | "setting":
+            return error["msg"].removeprefix("Value error, ")
+    return f"{error['msg'].replace('Input should', 'should')}, not {str(error['input'])[:60]!r}"
+
+
+def _lines_of(root: yaml.Node | None, name: str) -> dict[Place, int]:
+    lines: dict[Place, int] = {(): 1}
+    pending: list[tuple[Place, yaml.Node | None]] = [((), root)]
+    while pending:
+        place, node = pending.pop()
+        children: list[tuple[str | int, yaml.Node, yaml.Node]] = []
+        if isinstance(node, yaml.MappingNode):
+            children = [(str(key.value), key, value) for key, value in node.value]
+        elif isinstance(node, yaml.SequenceNode):
+            children = [(index, item, item) for index, item in enumerate(node.value)]
+        for key, start, value in children:
+            line = start.start_mark.line + 1
+            if (*place, key) in lines:  # YAML itself would keep the last one in silence
+                raise BadInput(f"{name}, line {line}: {key!r} is already given on line {lines[*place, key]}")
+            lines[*place, key] = line
+            pending.append(((*place, key), value))
+        if len(lines) > MAX_VALUES or len(place) > 20:
+            raise BadInput(f"{name}: its aliases expand to more than {MAX_VALUES:,} values or 20 levels")
+    return lines

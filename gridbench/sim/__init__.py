@@ -1,0 +1,1 @@
+"""Plants, and the emulated devices that put them on a real wire."""

@@ -1,0 +1,39 @@
+"""The plants that can be emulated behind Modbus. Each has a register map of the same name."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Self
+
+import numpy as np
+from pydantic import model_validator
+
+from gridbench.errors import unknown
+from gridbench.settings import Settings, wrong
+from gridbench.sim import ninebus
+from gridbench.sim.modbus_device import ModbusDevice
+from gridbench.sim.plant import Plant
+from gridbench.wire.maps import MAPS
+
+Maker = Callable[[np.random.Generator], Plant]
+
+# For each plant, its profiles. The first is the default.
+PLANTS: dict[str, dict[str, Maker]] = {
+    "ninebus": {name: partial(ninebus.NineBus, ninebus.PROFILES[name]) for name in ("bench", "paper", "textbook")},
+}
+
+
+class PlantEmulation(Settings):
+    plant: str = "ninebus"
+    profile: str | None = None
+
+    @model_validator(mode="after")
+    def _known(self) -> Self:
+        if self.plant not in PLANTS:
+            raise wrong("plant", unknown("plant", self.plant, PLANTS))
+        if self.profile and self.profile not in PLANTS[self.plant]:
+            raise wrong("profile", unknown("profile", self.profile, PLANTS[self.plant]))
+        return self
+
+    def device(self, rng: np.random.Generator) -> ModbusDevice:
+        profiles = PLANTS[self.plant]
+        return ModbusDevice(profiles[self.profile or next(iter(profiles))](rng), MAPS[self.plant], self.plant)

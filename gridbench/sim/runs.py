@@ -1,0 +1,86 @@
+"""Continuous synthetic runs with random events, for training and testing detectors."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from gridbench.clock import to_ns
+from gridbench.events import CORRIDORS, LINES, LOAD_BUSES, Event, make_event
+from gridbench.sim.ninebus import PROFILES, NineBus, Profile
+from gridbench.sim.outlet import LOAD_CHANGE_S, Ambient, SyntheticTrace
+from gridbench.streams import Floats, Ints
+from gridbench.wire.maps import NINEBUS_CLASSES
+
+RATE_HZ = 10
+
+
+@dataclass(frozen=True)
+class Runs:
+    values: Floats  # runs by samples by channels
+    labels: Ints  # runs by samples; an index into the classes, or -1 where unknown
+
+
+def random_events(
+    rng: np.random.Generator, duration_s: float, severity: float = 0.05, network_share: float = 0.25
+) -> Iterator[Event]:
+    """Faults with quiet time between them, at times off the sampling grid."""
+    at_s = rng.uniform(1, 6)
+    while at_s < duration_s:
+        for_s, line = rng.uniform(1, 8), str(rng.choice(LINES))
+        if rng.random() >= network_share:
+            corridor = str(rng.choice(CORRIDORS))
+            yield make_event("corridor_fault", at=at_s, for_s=for_s, corridor=corridor, severity=severity)
+        elif rng.random() < 0.3:
+            yield make_event("line_trip", at=at_s, for_s=for_s, line=line)
+        else:
+            bus = int(rng.choice(line.split("-")))
+            yield make_event("bus_fault", at=at_s, for_s=rng.uniform(3, 6) / 60, bus=bus, trip=line)
+            yield make_event("reclose", at=at_s + for_s, line=line)
+        at_s += for_s + rng.uniform(1.5, 12)
+
+
+def ninebus_runs(
+    rng: np.random.Generator,
+    runs: int,
+    duration_s: float,
+    profile: Profile = PROFILES["bench"],
+    severity: float = 0.05,
+    varied: bool = False,
+) -> Runs:
+    """With `varied`, some runs have harsher faults and further load steps than the profile's own."""
+    plant = NineBus(profile, rng, runs)
+    for run in range(runs):
+        harsher = rng.uniform(1, 3) if varied and rng.random() < 0.15 else 1
+        events = list(random_events(rng, duration_s, severity * harsher))
+        if varied and rng.random() < 0.5:
+            for bus in LOAD_BUSES:
+                at_s, size = rng.uniform(0, 0.7 * duration_s), rng.uniform(-0.12, 0.12)
+                events.append(make_event("load_step", at=at_s, for_s=duration_s / 2, bus=bus, size=size))
+        for event in events:
+            plant.schedule(event, to_ns(event.at_s), run)
+    samples = [plant.step() for _ in range(round(duration_s * RATE_HZ))]
+    names = np.stack([sample.label for sample in samples], axis=1)
+    labels = sum(index * (names == name) for index, name in enumerate(NINEBUS_CLASSES))
+    return Runs(np.stack([sample.values for sample in samples], axis=1), np.asarray(labels))
+
+
+def outlet_runs(rng: np.random.Generator, runs: int, duration_s: float) -> Runs:
+    """Frequency on grids from calm to restless. Spikes of 9 mHz or more are switchings; smaller ones are glitches."""
+    samples = round(duration_s * RATE_HZ)
+    ambient = Ambient(rng.uniform(0.003, 0.025, runs), rng.uniform(0, 0.012, runs), rng.uniform(0.0001, 0.0009, runs))
+    trace = SyntheticTrace(rng, runs, RATE_HZ, 60.0, ambient, grids=runs)
+    frequency_hz = np.stack([row[0][:, 0] for _ in range(samples) if (row := trace.next())], axis=1)
+    shape = frequency_hz.shape
+
+    def impulses(every_s: float, sizes_hz: Floats) -> Floats:
+        return (rng.random(shape) < 1 / (every_s * RATE_HZ)) * rng.choice([-1, 1], shape) * sizes_hz
+
+    small = rng.random(shape) < 0.6
+    switchings = impulses(5, np.where(small, rng.uniform(0.009, 0.014, shape), 0.014 * 8 ** rng.random(shape)))
+    frequency_hz += np.where(switchings != 0, switchings, impulses(6, rng.uniform(0, 0.006, shape)))
+    frequency_hz += np.cumsum(impulses(15, rng.uniform(0, 0.005, shape)), axis=1)
+    count = np.cumsum(switchings != 0, axis=1)
+    held = round(LOAD_CHANGE_S * RATE_HZ)
+    labels = count - np.pad(count, ((0, 0), (held, 0)))[:, :-held] > 0
+    return Runs(frequency_hz[:, :, None], labels.astype(np.int64))

@@ -1,0 +1,1 @@
+"""The journal, and what is made from it: InfluxDB points and exports."""

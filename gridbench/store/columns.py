@@ -1,0 +1,78 @@
+"""Columns as compact bytes, without loss.
+
+zlib( JSON list of [name, shape, form, extra, first, width] for each column, a newline, then each column's bytes )
+
+Numbers are stored as the narrowest integers that hold them exactly, with their bytes grouped by significance.
+"""
+
+import json
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+DECIMAL = 10_000  # most wires carry at most four decimals
+
+
+def pack(columns: Mapping[str, Array]) -> bytes:
+    header, parts = [], []
+    for name, column in columns.items():
+        form, extra, integers = _as_integers(column.T.ravel())
+        # Differences are small where values move slowly. They wrap around, and so does the sum that undoes them.
+        steps = np.diff(integers, prepend=integers[:1])
+        folded = ((steps << 1) ^ (steps >> 63)).astype("<i8").view("<u8")
+        width = (int(folded.max(initial=0)).bit_length() + 7) // 8
+        parts.append(folded.view(np.uint8).reshape(-1, 8)[:, :width].T.tobytes())
+        header.append([name, column.shape, form, extra, int(integers[0]) if len(integers) else 0, width])
+    return zlib.compress(json.dumps(header, separators=(",", ":")).encode() + b"\n" + b"".join(parts), 1)
+
+
+def unpack(data: bytes) -> dict[str, Array]:
+    header, _, body = zlib.decompress(data).partition(b"\n")
+    columns, offset = {}, 0
+    for name, shape, form, extra, first, width in json.loads(header):
+        count = int(np.prod(shape))
+        planes = np.zeros((count, 8), np.uint8)
+        planes[:, :width] = np.frombuffer(body, np.uint8, count * width, offset).reshape(width, count).T
+        offset += count * width
+        folded = planes.view("<u8").ravel()
+        steps = (folded >> np.uint64(1)).astype(np.int64) ^ -(folded & np.uint64(1)).astype(np.int64)
+        columns[name] = _from_integers(form, extra, np.cumsum(steps) + first).reshape(shape[::-1]).T.copy()
+    return columns
+
+
+def _as_integers(values: Array) -> tuple[str, Any, Array]:
+    if values.dtype == object:
+        codes: dict[str, int] = {}
+        integers = np.array([codes.setdefault(value, len(codes)) for value in values.tolist()], dtype=np.int64)
+        return "text", list(codes), integers
+    if values.dtype.kind != "f":
+        return "bool" if values.dtype == bool else "int", None, values.astype(np.int64)
+    with np.errstate(invalid="ignore", over="ignore"):
+        missing = np.isnan(values)
+        counts = np.where(missing, 0, np.rint(values * DECIMAL)).astype(np.int64)
+        if ((counts / DECIMAL == values) | missing).all() and np.abs(counts).max(initial=0) < 2**53:
+            marker = int(counts.min(initial=0)) - 1
+            return "decimal", marker, np.where(missing, marker, counts)
+        if ((values.astype(np.float32) == values) | missing).all():
+            return "float32", None, values.astype(np.float32).view(np.int32).astype(np.int64)
+    return "float64", None, values.astype(np.float64).view(np.int64)
+
+
+def _from_integers(form: str, extra: Any, integers: Array) -> Array:
+    match form:
+        case "text":
+            return np.array(extra, dtype=object)[integers]
+        case "bool":
+            return integers.astype(bool)
+        case "decimal":
+            return np.where(integers == extra, np.nan, integers / DECIMAL)
+        case "float32":
+            return integers.astype(np.int32).view(np.float32).astype(np.float64)
+        case "float64":
+            return integers.view(np.float64)
+    return integers

@@ -1,0 +1,22 @@
+"""Where a run is forwarded to."""
+
+from pydantic import Field, field_validator
+
+from gridbench.settings import Settings, split_url
+
+
+class Destination(Settings):
+    url: str
+    database: str = Field("gridbench", pattern=r"^\w[\w./-]*$")
+    """On InfluxDB 2.x, the bucket."""
+
+    @field_validator("url")
+    @classmethod
+    def _plain_url(cls, url: str) -> str:
+        if split_url(url, {"http": 80, "https": 443}).query:
+            raise ValueError("the URL must not hold a query; secrets come from the environment")
+        return url.rstrip("/")
+
+    @property
+    def key(self) -> str:
+        return f"{self.url} {self.database}"

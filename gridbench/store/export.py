@@ -1,0 +1,103 @@
+"""A run's samples, verdicts or events as one CSV or Parquet file."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
+
+from gridbench.errors import BadInput
+from gridbench.progress import track
+from gridbench.store.reader import SLICE_ROWS, START, StoredRun
+from gridbench.streams import Block, Verdicts
+
+_TIME, _TEXT, _NUMBER, _FLAG = pa.timestamp("ns", "UTC"), pa.string(), pa.float64(), pa.bool_()
+SCHEMAS = {
+    "samples": {"time": _TIME, "stream": _TEXT, "channel": _TEXT, "clean": _NUMBER, "seen": _NUMBER},
+    "verdicts": {"time": _TIME}
+    | dict.fromkeys(["stream", "detector", "truth", "clean", "seen"], _TEXT)
+    | {"clean_confidence": _NUMBER, "seen_confidence": _NUMBER, "touched": _FLAG},
+    "events": {"time": _TIME, "end": _TIME}
+    | dict.fromkeys(["kind", "subject", "detector", "text", "outcome"], _TEXT)
+    | {"delay_s": _NUMBER},
+}
+_FORMULA = re.compile(r"[=+\-@\t\r]")
+
+
+def export(run: StoredRun, to: Path, table: str) -> int:
+    """Returns the number of rows. The file appears only once it is whole."""
+    suffix = to.suffix.lower()
+    if suffix not in (".csv", ".parquet"):
+        raise BadInput(f"{to}: the name must end in .csv or .parquet")
+    partial, rows = to.with_name(f".{to.name}.partial"), 0
+    types = SCHEMAS[table]
+    if suffix == ".csv":
+        types = {name: _TEXT if kind == _TIME else kind for name, kind in types.items()}
+    schema = pa.schema(types)
+    try:
+        with partial.open("wb") as file:
+            if suffix == ".csv":
+                file.write(",".join(types).encode() + b"\n")
+                writer = pyarrow.csv.CSVWriter(
+                    file, schema, write_options=pyarrow.csv.WriteOptions(include_header=False)
+                )
+            else:
+                writer = pyarrow.parquet.ParquetWriter(file, schema)
+            with writer:
+                for columns in _chunks(run, table):
+                    arrays = [_array(columns[name], kind, suffix == ".csv") for name, kind in SCHEMAS[table].items()]
+                    writer.write_table(pa.table(arrays, schema=schema))
+                    rows += len(arrays[0])
+        partial.replace(to)
+    except OSError as error:
+        raise BadInput(f"{to}: cannot be written: {error.strerror or error}") from None
+    finally:
+        partial.unlink(missing_ok=True)
+    return rows
+
+
+def _array(values: Any, kind: Any, for_csv: bool) -> Any:
+    if kind == _TEXT:
+        # A spreadsheet would run a name that starts like a formula, unless an apostrophe comes first.
+        shown = {text: f"'{text}" if for_csv and _FORMULA.match(text) else text or None for text in set(values)}
+        return pa.array([shown[text] for text in values], _TEXT)
+    array = pa.array(values, pa.int64() if kind == _TIME else kind, from_pandas=True)
+    if kind != _TIME:
+        return array
+    if not for_csv:
+        return array.cast(kind)
+    moments = array.fill_null(0).to_numpy().astype("datetime64[ns]")
+    return pa.array(np.datetime_as_string(moments, "us", "UTC"), _TEXT, mask=array.is_null().to_numpy(False))
+
+
+def _chunks(run: StoredRun, table: str) -> Iterator[dict[str, Any]]:
+    if table == "events":
+        notes = [asdict(note) | {"time": note.time_ns, "end": note.end_ns} for note in run.notes()]
+        yield {name: [note[name] for note in notes] for name in SCHEMAS[table]}
+        return
+    for rows in track(run.slices(table), "Exporting", run.rows_after(START, table) // SLICE_ROWS + 1):
+        if parts := [_samples(part) if isinstance(part, Block) else _verdicts(part) for part in rows]:
+            columns = {name: np.concatenate([part[name] for part in parts]) for name in SCHEMAS[table]}
+            order = np.argsort(columns["time"], kind="stable")
+            yield {name: column[order] for name, column in columns.items()}
+
+
+def _samples(block: Block) -> dict[str, Any]:
+    channels = np.array(block.group.channel_names, dtype=object)
+    return {
+        "time": np.repeat(block.time_ns, len(channels)),
+        "stream": np.repeat(block.stream_names(), len(channels)),
+        "channel": np.tile(channels, len(block)),
+        "clean": block.clean.ravel(),
+        "seen": block.seen.ravel(),
+    }
+
+
+def _verdicts(verdicts: Verdicts) -> dict[str, Any]:
+    detector = np.full(len(verdicts), verdicts.detector, dtype=object)
+    return verdicts.columns() | {"time": verdicts.time_ns, "stream": verdicts.stream_names(), "detector": detector}

@@ -1,0 +1,101 @@
+"""Feeds InfluxDB from the journal. A stored cursor says how far it got, so an outage loses nothing."""
+
+import contextlib
+import json
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from gridbench.errors import GridbenchError
+from gridbench.progress import track
+from gridbench.store import layout, points
+from gridbench.store.destination import Destination
+from gridbench.store.influx import Influx
+from gridbench.store.reader import START, Cursor, StoredRun
+
+CURSORS = "forwarded.json"
+BATCH_LINES = 5000
+IDLE_S, RETRY_S = 0.25, 2.0
+
+
+class Forwarder:
+    """Sending a record twice is harmless: each point has its own series and time, and overwrites itself."""
+
+    def __init__(self, folder: Path, destination: Destination, again: bool = False) -> None:
+        self._run, self._destination, self._influx = StoredRun(folder), destination, Influx(destination)
+        stored = {} if again else self._cursors().get(destination.key, {})
+        self.cursor: Cursor = tuple(stored.get("cursor", START))
+        self.refused: int = stored.get("refused", 0)
+        self.sent = 0
+        self.backlog = 0
+        self.error: str | None = None
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._follow, name="forwarder", daemon=True)
+
+    def sync(self) -> None:
+        """Send all that is waiting, showing progress. Raises ServiceFailed if the server cannot take it."""
+        for _ in track(self._batches(), "Sending to InfluxDB", self._run.rows_after(self.cursor) // BATCH_LINES + 1):
+            pass
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def finish(self) -> None:
+        """Stop following, and make one last try at what is left."""
+        self._stopping.set()
+        self._thread.join()
+        try:
+            self.sync()
+            self.error = None
+        except GridbenchError as error:
+            self.error = str(error)
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "url": self._destination.url,
+            "database": self._destination.database,
+            "sent": self.sent,
+            "refused": self.refused,
+            "backlog": self._run.rows_after(self.cursor),
+            "error": self.error or (self._influx.last_refusal[:300] if self.refused else None) or None,
+        }
+
+    def _follow(self) -> None:
+        while not self._stopping.wait(RETRY_S if self.error else IDLE_S):
+            try:
+                self.backlog = self._run.rows_after(self.cursor)
+                for _ in self._batches():
+                    self.error, self.backlog = None, self._run.rows_after(self.cursor)
+                    if self._stopping.is_set():
+                        return
+            except GridbenchError as error:
+                self.error = str(error)
+
+    def _batches(self) -> Iterator[None]:
+        lines: list[str] = []
+        cursor = self.cursor
+        for record in self._run.records(self.cursor):
+            lines += points.lines(record, self._run.manifest["id"])
+            cursor = record.cursor
+            if len(lines) >= BATCH_LINES:
+                self._send(lines, cursor)
+                lines = []
+                yield
+        if cursor != self.cursor:
+            self._send(lines, cursor)
+            yield
+
+    def _send(self, lines: list[str], cursor: Cursor) -> None:
+        size = 2 * BATCH_LINES
+        refused = sum(self._influx.write(lines[start : start + size]) for start in range(0, len(lines), size))
+        self.sent, self.refused, self.cursor = self.sent + len(lines) - refused, self.refused + refused, cursor
+        with contextlib.suppress(OSError):  # without its cursor, a run is only sent again
+            entry = {self._destination.key: {"cursor": cursor, "refused": self.refused}}
+            layout.write_json(self._run.folder / CURSORS, self._cursors() | entry)
+
+    def _cursors(self) -> dict[str, Any]:
+        try:
+            return json.loads((self._run.folder / CURSORS).read_bytes())
+        except (OSError, ValueError):
+            return {}

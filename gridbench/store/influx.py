@@ -1,0 +1,99 @@
+"""influxdb-client's transport, on the v1 endpoints that InfluxDB 1.x, 2.x and 3.x all serve."""
+
+import base64
+import json
+import os
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import urllib3
+from influxdb_client import InfluxDBClient
+from influxdb_client.rest import ApiException
+
+from gridbench.errors import ServiceFailed
+from gridbench.store.destination import Destination
+
+TIMEOUT_MS = 10_000
+_REFUSED_LINES = (400, 413, 422)
+
+
+class Influx:
+    def __init__(self, destination: Destination) -> None:
+        self._destination = destination
+        self._api = InfluxDBClient(destination.url, org="-", timeout=TIMEOUT_MS).api_client
+        # 2.x and 3.x take their token as the password of any user.
+        if secret := os.environ.get("GRIDBENCH_INFLUX_PASSWORD") or os.environ.get("GRIDBENCH_INFLUX_TOKEN"):
+            login = f"{os.environ.get('GRIDBENCH_INFLUX_USER', 'gridbench')}:{secret}"
+            self._api.set_default_header("Authorization", f"Basic {base64.b64encode(login.encode()).decode()}")
+        self.last_refusal = ""
+
+    def write(self, lines: Sequence[str]) -> int:
+        """Returns how many lines the server refused for good. Raises ServiceFailed if trying again could help."""
+        try:
+            try:
+                self._post("/write", "\n".join(lines).encode())
+            except ApiException as error:
+                if error.status != 404:
+                    raise
+                self._create_database()
+                self._post("/write", "\n".join(lines).encode())
+        except ApiException as error:
+            if error.status not in _REFUSED_LINES:
+                raise self._failure(error) from None
+            self.last_refusal = _message(error)
+            if dropped := re.search(r"partial write.*dropped=([1-9]\d*)", self.last_refusal, re.DOTALL):
+                return int(dropped[1])  # the rest was stored
+            # Newer servers store nothing of such a batch, so find the lines that they object to.
+            half = len(lines) // 2
+            return self.write(lines[:half]) + self.write(lines[half:]) if half else 1
+        return 0
+
+    def query(self, statement: str) -> list[dict[str, Any]]:
+        try:
+            result = json.loads(self._post("/query", q=statement, epoch="ns"))["results"][0]
+        except ApiException as error:
+            raise self._failure(error) from None
+        except (ValueError, KeyError):
+            raise ServiceFailed(f"{self._destination.url} does not answer as InfluxDB") from None
+        if "error" in result:
+            raise ServiceFailed(f"InfluxDB at {self._destination.url}: {result['error']}")
+        return result.get("series", [])
+
+    def _create_database(self) -> None:
+        name = self._destination.database
+        try:
+            self.query(f'CREATE DATABASE "{name}"')
+        except ServiceFailed as error:
+            raise ServiceFailed(f"there is no database {name}; on 2.x or 3.x create it yourself ({error})") from None
+
+    def _post(self, path: str, body: bytes = b"", **parameters: str) -> bytes:
+        try:
+            reply = self._api.call_api(
+                path,
+                "POST",
+                query_params=[("db", self._destination.database), *parameters.items()],
+                body=body,
+                header_params={"Content-Type": "text/plain; charset=utf-8", "Accept": "application/json"},
+                _preload_content=False,
+                _return_http_data_only=True,
+            )
+            if path == "/write" and reply.status != 204:  # a login page, say, must not pass for stored data
+                raise ServiceFailed(f"{self._destination.url} does not answer as InfluxDB")
+            return reply.data
+        except urllib3.exceptions.HTTPError as error:
+            cause = str(getattr(error, "reason", error)).rpartition(": ")[2]
+            raise ServiceFailed(f"cannot reach InfluxDB at {self._destination.url}: {cause}") from None
+
+    def _failure(self, error: ApiException) -> ServiceFailed:
+        if error.status in (401, 403):
+            return ServiceFailed(
+                f"InfluxDB at {self._destination.url} refused the login; set GRIDBENCH_INFLUX_USER and "
+                "GRIDBENCH_INFLUX_PASSWORD (1.x), or GRIDBENCH_INFLUX_TOKEN (2.x and 3.x)"
+            )
+        return ServiceFailed(f"InfluxDB at {self._destination.url} answered {error.status}: {_message(error)[:200]}")
+
+
+def _message(error: ApiException) -> str:
+    body = error.body or error.reason or ""
+    return (body.decode(errors="replace") if isinstance(body, bytes) else str(body)).strip()

@@ -1,0 +1,79 @@
+"""A run's folder, and the records in its journal. docs/storage.md describes the format."""
+
+import json
+import os
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gridbench.errors import BadInput
+from gridbench.store import columns
+from gridbench.streams import Block, Channel, Group, Rows, Verdicts
+
+FORMAT = 1
+MANIFEST, SUMMARY, JOURNAL = "run.json", "summary.json", "journal"
+SCHEMA = """
+CREATE TABLE groups (id INTEGER PRIMARY KEY, json TEXT NOT NULL);
+CREATE TABLE records (
+    id INTEGER PRIMARY KEY, kind TEXT NOT NULL, group_id INTEGER, detector TEXT,
+    first_ns INTEGER NOT NULL, last_ns INTEGER NOT NULL, rows INTEGER NOT NULL, data BLOB NOT NULL
+);
+CREATE TABLE state (id INTEGER PRIMARY KEY, json TEXT NOT NULL);
+"""
+
+
+def segment_path(folder: Path, number: int) -> Path:
+    return folder / JOURNAL / f"{number:06d}.sqlite"
+
+
+def new_folder(folder: Path) -> Path:
+    """Make the folder of a run, a model or a report, without ever writing over an earlier one."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        if any(folder.iterdir()):
+            raise BadInput(f"{folder} is not empty; choose another --out, or remove it first")
+    except OSError as error:
+        raise BadInput(f"{folder}: cannot make this folder: {error.strerror}") from None
+    return folder
+
+
+def write_json(path: Path, data: Any) -> None:
+    """Readers find the old file or the new one, never half of either."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    partial.write_text(json.dumps(data, indent=1, allow_nan=False) + "\n", encoding="utf-8")
+    partial.replace(path)
+
+
+def group_to_json(group: Group) -> str:
+    return json.dumps(asdict(group))
+
+
+def group_from_json(text: str) -> Group:
+    data = json.loads(text)
+    channels = tuple(Channel(**channel | {"limits": tuple(channel["limits"])}) for channel in data["channels"])
+    return Group(**data | {"channels": channels})
+
+
+def pack_rows(rows: Rows) -> bytes:
+    """Times are stored against the time that they nearly equal, and attacked values only where touched."""
+    stored = rows.columns()
+    stored["onset_ns"] = np.where(rows.truth == "", 0, rows.time_ns - rows.onset_ns)
+    if isinstance(rows, Block):
+        stored["pace_ns"] = rows.pace_ns - rows.device_ns
+        stored["seen_device_ns"] = rows.seen_device_ns - rows.device_ns
+        stored["seen"] = rows.seen[rows.touched]
+    return columns.pack(stored)
+
+
+def unpack_rows(data: bytes, group: Group, detector: str | None) -> Block | Verdicts:
+    stored = columns.unpack(data)
+    stored["onset_ns"] = stored["time_ns"] - stored["onset_ns"]
+    if detector is not None:
+        return Verdicts(group=group, detector=detector, **stored)
+    stored["pace_ns"] += stored["device_ns"]
+    stored["seen_device_ns"] += stored["device_ns"]
+    attacked, stored["seen"] = stored["seen"], stored["clean"].copy()
+    stored["seen"][stored["touched"]] = attacked
+    return Block(group=group, **stored)

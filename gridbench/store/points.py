@@ -1,0 +1,128 @@
+"""Journal records as InfluxDB line protocol. docs/storage.md gives the schema."""
+
+import math
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from gridbench.store.reader import Record
+from gridbench.streams import Block, Group, Note, Verdicts
+
+RESERVED_CHANNELS = ("time", "run", "source", "stream", "truth", "device_ns", "lost")
+_KEY = str.maketrans({",": r"\,", "=": r"\=", " ": r"\ "})
+_STRING = str.maketrans({'"': r"\"", "\\": "\\\\", "\n": " ", "\r": " "})
+
+
+@lru_cache(maxsize=20_000)
+def _key(name: str) -> str:
+    return name.translate(_KEY)
+
+
+@lru_cache(maxsize=1000)
+def _string(text: str) -> str:
+    return f'"{text.translate(_STRING)}"'
+
+
+def _field(value: Any) -> str:
+    if isinstance(value, str):
+        return _string(value)
+    return f"{int(value)}i" if isinstance(value, int) else repr(float(value))
+
+
+def _line(measurement: str, tags: Mapping[str, str], fields: Mapping[str, Any], time_ns: int) -> str:
+    head = "".join(f",{name}={_key(value)}" for name, value in sorted(tags.items()) if value)
+    known = {name: value for name, value in fields.items() if value is not None and value == value}
+    return f"{measurement}{head} {','.join(f'{_key(name)}={_field(value)}' for name, value in known.items())} {time_ns}"
+
+
+def lines(record: Record, run: str) -> list[str]:
+    content = record.content
+    match record.kind:
+        case "samples":
+            return [*_samples(content, run), *_attacked(content, run)]
+        case "verdicts":
+            return list(_verdicts(content, run))
+        case "note":
+            return [_note(content, run)]
+        case "health":
+            return list(_health(content, run, record.first_ns))
+        case "summary":
+            return list(_summary(content, run, record.first_ns))
+    return []
+
+
+def _series(group: Group, run: str) -> list[str]:
+    start = f"run={_key(run)},source={_key(group.source)},stream="
+    return [start + _key(stream) for stream in group.streams]
+
+
+def _samples(block: Block, run: str) -> Iterator[str]:
+    series, names = _series(block.group, run), [_key(name) for name in block.group.channel_names]
+    whole = "".join(f"{name.replace('%', '%%')}=%r," for name in names)
+    columns = block.stream, block.time_ns, block.device_ns, block.truth, block.clean, np.isnan(block.clean).any(axis=1)
+    for stream, time_ns, device_ns, truth, values, gaps in zip(*(column.tolist() for column in columns), strict=True):
+        if gaps:
+            fields = "".join(f"{name}={v!r}," for name, v in zip(names, values, strict=True) if not math.isnan(v))
+        else:
+            fields = whole % tuple(values)
+        label = f",truth={_string(truth)}" if truth else ""
+        yield f"samples,{series[stream]} {fields}device_ns={device_ns}i{label} {time_ns}"
+
+
+def _attacked(block: Block, run: str) -> Iterator[str]:
+    block = block.take(block.touched.any(axis=1))
+    series, names = _series(block.group, run), [_key(name) for name in block.group.channel_names]
+    lost = (block.touched & np.isnan(block.seen)).sum(axis=1)
+    columns = block.stream, block.time_ns, block.seen_device_ns, lost, block.seen, block.touched & ~np.isnan(block.seen)
+    for stream, time_ns, device_ns, count, values, sent in zip(*(column.tolist() for column in columns), strict=True):
+        fields = "".join(f"{name}={value!r}," for name, value, hit in zip(names, values, sent, strict=True) if hit)
+        yield f"attacked,{series[stream]} {fields}device_ns={device_ns}i,lost={count}i {time_ns}"
+
+
+def _verdicts(verdicts: Verdicts, run: str) -> Iterator[str]:
+    series, start = _series(verdicts.group, run), f"verdicts,detector={_key(verdicts.detector)},"
+    columns = verdicts.stream, verdicts.time_ns, verdicts.seen_confidence
+    states = verdicts.truth, verdicts.clean, verdicts.seen, verdicts.touched
+    written: dict[tuple[Any, ...], str] = {}  # few rows differ in their state, so each is spelt out once
+    rows = zip(*(column.tolist() for column in columns + states), strict=True)
+    for row, (stream, time_ns, confidence, *state) in enumerate(rows):
+        if (key := tuple(state)) not in written:
+            written[key] = _verdict_fields(verdicts.take(slice(row, row + 1)))
+        sure = "" if math.isnan(confidence) else f",confidence={confidence!r}"
+        yield f"{start}{series[stream]} {written[key]}{sure} {time_ns}"
+
+
+def _verdict_fields(one: Verdicts) -> str:
+    fields = {"clean": one.clean[0] or "none", "seen": one.seen[0] or "none"}
+    fields |= {name: int(getattr(one, name)[0]) for name in ("touched", "changed", "available")}
+    if one.labelled[0]:
+        fields |= {"truth": one.truth[0], "wrong": int(one.wrong[0]), "wrong_clean": int(one.wrong_clean[0])}
+    return ",".join(f"{name}={_field(value)}" for name, value in fields.items())
+
+
+def _note(note: Note, run: str) -> str:
+    tags = {"run": run, "kind": note.kind, "subject": note.subject, "detector": note.detector}
+    end_ms = (note.end_ns or note.time_ns) // 10**6
+    fields = {"text": note.text, "end_ms": end_ms, "outcome": note.outcome or None, "delay_s": note.delay_s}
+    return _line("events", tags, fields, note.time_ns)
+
+
+def _health(health: dict[str, Any], run: str, time_ns: int) -> Iterator[str]:
+    yield _line("bench", {"run": run}, health["bench"], time_ns)
+    for source, counts in health["sources"].items():
+        tags = {"run": run, "source": source}
+        yield _line("health", tags, counts | {"rejected": sum(counts["rejected"].values())}, time_ns)
+        for reason, count in counts["rejected"].items():
+            yield _line("rejects", tags | {"reason": reason}, {"count": count}, time_ns)
+
+
+def _summary(summary: dict[str, Any], run: str, time_ns: int) -> Iterator[str]:
+    from_ms = time_ns // 10**6
+    about = {name: summary[name] for name in ("name", "mode", "passed")}
+    about |= {"from_ms": from_ms, "to_ms": from_ms + round(1000 * summary["duration_s"])}
+    for detector, scores in (summary["detectors"] or {"": {}}).items():
+        numbers = {name: value for name, value in scores.items() if not isinstance(value, dict)}
+        delays = {f"delay_{name}_s": value for name, value in scores.get("delay_s", {}).items()}
+        yield _line("runs", {"run": run, "detector": detector}, about | numbers | delays, time_ns)

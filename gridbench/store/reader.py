@@ -1,0 +1,170 @@
+"""Reads a run, finished, killed or still being written, in bounded memory."""
+
+import json
+import sqlite3
+import zlib
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from gridbench.clock import NEVER_NS
+from gridbench.errors import BadInput
+from gridbench.store import layout
+from gridbench.streams import Group, Note
+
+Cursor = tuple[int, int]  # a segment's number, and the last record of it that has been read
+START: Cursor = (0, 0)
+PAGE_RECORDS = 200
+SLICE_ROWS = 20_000
+
+
+class Record(NamedTuple):
+    cursor: Cursor
+    kind: str
+    first_ns: int
+    rows: int
+    content: Any  # a Block, Verdicts, a Note or a JSON document
+
+
+def is_run(path: Path) -> bool:
+    return (path / layout.MANIFEST).is_file()
+
+
+class StoredRun:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        if not is_run(folder):
+            raise BadInput(f"{folder}: not a run, which is a folder with {layout.MANIFEST} in it")
+        self.manifest = self._json(layout.MANIFEST)
+        if self.manifest.get("format") != layout.FORMAT:
+            found = self.manifest.get("format")
+            raise BadInput(f"{folder}: has format {found}, and this gridbench reads {layout.FORMAT}; upgrade gridbench")
+        self._groups: dict[int, Group] = {}
+
+    @property
+    def finished(self) -> bool:
+        return (self.folder / layout.SUMMARY).exists()
+
+    def summary(self) -> dict[str, Any]:
+        """The closing summary or, for a run that has none, the state at its last commit."""
+        if self.finished:
+            return self._json(layout.SUMMARY) | {"run": str(self.folder)}
+        state: dict[str, Any] = {"streams": {}, "links": {}, "detectors": {}, "duration_s": 0.0}
+        for number in reversed(self.segments()):
+            with self._open(number) as database:
+                if row := database.execute("SELECT json FROM state").fetchone():
+                    state = json.loads(row[0])
+                    break
+        return {"run": str(self.folder), "passed": None, "unfinished": True} | state
+
+    def segments(self) -> list[int]:
+        return sorted(int(path.stem) for path in (self.folder / layout.JOURNAL).glob("[0-9]*.sqlite"))
+
+    def groups(self) -> list[Group]:
+        for number in self.segments():
+            with self._open(number) as database:
+                self._read_groups(database)
+        return list(self._groups.values())
+
+    def rows_after(self, cursor: Cursor, kind: str = "%") -> int:
+        total = 0
+        for number in self.segments():
+            if number >= cursor[0]:
+                with self._open(number) as database:
+                    query = "SELECT total(rows) FROM records WHERE id > ? AND kind LIKE ?"
+                    total += int(database.execute(query, (_after(cursor, number), kind)).fetchone()[0])
+        return total
+
+    def records(self, cursor: Cursor = START, kind: str = "%") -> Iterator[Record]:
+        """In the order written. No file stays open between records, so a slow reader never holds up the writer."""
+        for number in self.segments():
+            while number >= cursor[0]:
+                query = "WHERE id > ? AND kind LIKE ? ORDER BY id LIMIT ?"
+                if not (page := self._page(number, query, _after(cursor, number), kind, PAGE_RECORDS)):
+                    break
+                for row in page:
+                    cursor = number, row[0]
+                    yield self._record(number, row)
+
+    def notes(self) -> list[Note]:
+        latest = {record.content.key: record.content for record in self.records(kind="note")}
+        return sorted(latest.values(), key=lambda note: note.key)
+
+    def slices(self, kind: str) -> Iterator[list[Any]]:
+        """Samples or verdicts in slices of time: every row of a slice is earlier than every row of the next."""
+        waiting: dict[tuple[Group, str], list[Any]] = {}
+        count = 0
+        for record in self.records(kind=kind):
+            rows = record.content
+            waiting.setdefault((rows.group, getattr(rows, "detector", "")), []).append(rows)
+            if (count := count + record.rows) >= SLICE_ROWS:
+                yield _cut(waiting, self._earliest_after(record.cursor, kind))
+                count = 0
+        yield _cut(waiting, NEVER_NS)
+
+    def _earliest_after(self, cursor: Cursor, kind: str) -> int:
+        """Commits are in time order, so the next few hundred records hold the earliest row that is still to come."""
+        earliest_ns = NEVER_NS
+        for number in [number for number in self.segments() if number >= cursor[0]][:2]:
+            with self._open(number) as database:
+                query = "SELECT first_ns FROM records WHERE id > ? AND kind = ? ORDER BY id LIMIT ?"
+                rows = database.execute(query, (_after(cursor, number), kind, PAGE_RECORDS)).fetchall()
+                earliest_ns = min([earliest_ns, *(row[0] for row in rows)])
+        return earliest_ns
+
+    def _page(self, number: int, query: str, *arguments: Any) -> list[Any]:
+        with self._open(number) as database:
+            columns = "id, kind, group_id, detector, first_ns, rows, data"
+            page = database.execute(f"SELECT {columns} FROM records {query}", arguments).fetchall()
+            self._read_groups(database)
+            return page
+
+    def _record(self, number: int, row: Any) -> Record:
+        record_id, kind, group_id, detector, first_ns, rows, data = row
+        content: Any
+        try:
+            content = (
+                json.loads(data) if group_id is None else layout.unpack_rows(data, self._groups[group_id], detector)
+            )
+        except (zlib.error, ValueError, KeyError) as error:
+            path = layout.segment_path(self.folder, number)
+            raise BadInput(f"{path}: record {record_id} is damaged ({error})") from None
+        return Record((number, record_id), kind, first_ns, rows, Note(**content) if kind == "note" else content)
+
+    def _read_groups(self, database: sqlite3.Connection) -> None:
+        for group_id, text in database.execute("SELECT id, json FROM groups"):
+            group = layout.group_from_json(text)
+            known = self._groups.setdefault(group_id, group)
+            known.streams.extend(group.streams[len(known.streams) :])
+
+    @contextmanager
+    def _open(self, number: int) -> Iterator[sqlite3.Connection]:
+        path = layout.segment_path(self.folder, number)
+        try:
+            with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as database:
+                yield database
+        except sqlite3.Error as error:
+            raise BadInput(f"{path}: cannot be read: {error}") from None
+
+    def _json(self, name: str) -> dict[str, Any]:
+        try:
+            return dict(json.loads((self.folder / name).read_bytes()))
+        except (OSError, ValueError, TypeError) as error:
+            raise BadInput(f"{self.folder / name}: cannot be read: {error}") from None
+
+
+def _after(cursor: Cursor, number: int) -> int:
+    return cursor[1] if number == cursor[0] else 0
+
+
+def _cut(waiting: dict[Any, list[Any]], before_ns: int) -> list[Any]:
+    """Take the rows before a time out of `waiting`."""
+    taken = []
+    for key, parts in list(waiting.items()):
+        rows = type(parts[0]).joined(parts)
+        early = rows.time_ns < before_ns
+        waiting[key] = [rows.take(~early)]
+        if early.any():
+            taken.append(rows.take(early))
+    return taken

@@ -1,0 +1,181 @@
+"""What flows through the pipeline: blocks of samples, blocks of verdicts, and notes."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cache
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Flags = NDArray[np.bool_] | Any  # Any, because NumPy types its reductions as scalars too
+Labels = NDArray[np.object_]
+
+NORMAL = "normal"
+ABSENT = ""  # no label is known, or no verdict came
+MAX_STREAMS = 5000
+MAX_CHANNELS = 256
+
+
+@dataclass(frozen=True)
+class Channel:
+    name: str
+    unit: str = ""
+    step: float = 0.0  # the wire's resolution, where it carries whole counts or fixed decimals
+    single: bool = False  # the wire carries 32-bit floats
+    limits: tuple[float, float] = (-1e30, 1e30)  # what the wire can carry
+
+    def rounded(self, values: Floats) -> Floats:
+        """The nearest values that the wire can carry."""
+        values = np.minimum(np.maximum(values, self.limits[0]), self.limits[1])
+        if self.step:
+            return np.rint(values / self.step) / (1 / self.step)
+        return values.astype(np.float32).astype(np.float64) if self.single else values
+
+
+@dataclass(eq=False)
+class Group:
+    """The streams of one source that share channels and a rate, and so can share arrays."""
+
+    source: str
+    channels: tuple[Channel, ...]
+    rate_hz: float
+    nominal_hz: float | None = None
+    streams: list[str] = field(default_factory=list)
+
+    @property
+    def period_ns(self) -> int:
+        return round(1e9 / self.rate_hz)
+
+    @property
+    def channel_names(self) -> list[str]:
+        return [channel.name for channel in self.channels]
+
+
+@dataclass
+class Rows:
+    """Columns of equal length. Within a stream, rows are in time order."""
+
+    group: Group
+    stream: Ints  # index into group.streams
+    time_ns: Ints  # bench time
+    truth: Labels
+    onset_ns: Ints  # when the true label began
+
+    def __len__(self) -> int:
+        return len(self.stream)
+
+    @classmethod
+    @cache
+    def column_names(cls) -> tuple[str, ...]:
+        return tuple(item.name for item in fields(cls) if item.name not in ("group", "detector"))
+
+    def columns(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.column_names()}
+
+    def take(self, rows: Flags | Ints | slice) -> Self:
+        return replace(self, **{name: column[rows] for name, column in self.columns().items()})
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        columns: Any = {name: np.concatenate([getattr(part, name) for part in parts]) for name in cls.column_names()}
+        return replace(parts[0], **columns)
+
+    def stream_names(self) -> Labels:
+        return np.array(self.group.streams, dtype=object)[self.stream]
+
+
+@dataclass
+class Block(Rows):
+    """Samples and their attacked twins. A missing value is NaN."""
+
+    pace_ns: Ints  # the device's time with its jumps taken out; windows are cut by it
+    device_ns: Ints
+    seen_device_ns: Ints
+    clean: Floats  # rows by channels
+    seen: Floats
+    touched: Flags  # the values that an attack acted on
+
+    def untouched(self) -> "Block":
+        return replace(
+            self, seen=self.clean.copy(), seen_device_ns=self.device_ns.copy(), touched=np.zeros_like(self.touched)
+        )
+
+    def ranks(self) -> Ints:
+        """For each row, how many rows of its stream come before it."""
+        order = np.argsort(self.stream, kind="stable")
+        ordered = self.stream[order]
+        ranks = np.empty_like(order)
+        ranks[order] = np.arange(len(order)) - np.searchsorted(ordered, ordered)
+        return ranks
+
+
+@dataclass
+class Verdicts(Rows):
+    """What one detector said of both twins. These properties are the scoring rules."""
+
+    detector: str
+    clean: Labels
+    seen: Labels
+    clean_confidence: Floats
+    seen_confidence: Floats
+    touched: Flags  # an attack acted on something in the window
+    failed: Flags  # the detector raised or returned NaN, on either twin
+
+    @property
+    def available(self) -> Flags:
+        return self.seen != ABSENT
+
+    @property
+    def changed(self) -> Flags:
+        return (self.seen != self.clean) | ~self.available
+
+    @property
+    def labelled(self) -> Flags:
+        return self.truth != ABSENT
+
+    @property
+    def wrong(self) -> Flags:
+        return self.labelled & (self.seen != self.truth)
+
+    @property
+    def wrong_clean(self) -> Flags:
+        return self.labelled & (self.clean != self.truth)
+
+
+@dataclass(frozen=True)
+class Note:
+    """Something that happened. What lasts is noted when it starts, and again, under the same key, when it ends."""
+
+    time_ns: int
+    kind: Literal["attack", "command", "event", "alarm", "link", "mark", "failure"]
+    subject: str  # a stream, a source, or a step of the timeline
+    text: str
+    detector: str = ""
+    end_ns: int | None = None
+    outcome: str = ""
+    delay_s: float | None = None
+
+    @property
+    def key(self) -> tuple[int, str, str, str]:
+        return self.time_ns, self.kind, self.subject, self.detector
+
+
+def share(part: float, whole: float) -> float | None:
+    return float(part / whole) if whole else None
+
+
+def finite(value: float) -> float | None:
+    """JSON has no NaN: what cannot be known is null."""
+    return float(value) if math.isfinite(value) else None
+
+
+def grown(array: NDArray[Any], rows: int, fill: object) -> NDArray[Any]:
+    """`array` with at least `rows` rows. It doubles, because streams appear one by one."""
+    if rows <= len(array):
+        return array
+    extra = np.full((max(rows, 2 * len(array)) - len(array), *array.shape[1:]), fill, array.dtype)
+    return np.concatenate([array, extra])

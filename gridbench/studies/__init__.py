@@ -1,0 +1,1 @@
+"""The papers' experiments, built from the parts of the bench."""

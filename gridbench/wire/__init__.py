@@ -1,0 +1,1 @@
+"""Codecs. They do no I/O, so they can be tested at every split point."""

@@ -1,0 +1,199 @@
+"""Modbus register maps. An address is the one on the wire, counted from 0, together with its table."""
+
+import math
+import struct
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import Literal, NamedTuple, Self
+
+from pydantic import Field, model_validator
+
+from gridbench.settings import Name, Rate, Settings, wrong
+from gridbench.streams import ABSENT, MAX_CHANNELS, Channel
+
+Table = Literal["input", "holding", "coil", "discrete"]
+Order = Literal["ABCD", "CDAB", "BADC", "DCBA"]
+Registers = dict[tuple[Table, int], int]
+
+BIT_TABLES = ("coil", "discrete")
+MAX_READ_REGISTERS = 125
+MAX_READ_BITS = 2000
+_FORMATS = {"int16": "h", "int32": "i", "int64": "q", "float32": "f", "float64": "d"}
+_FORMATS |= {"uint16": "H", "uint32": "I", "uint64": "Q"}
+
+
+class Point(Settings):
+    """One value in a device's registers."""
+
+    address: int = Field(ge=0, le=65535)
+    table: Table = "input"
+    type: Literal["int16", "uint16", "int32", "uint32", "int64", "uint64", "float32", "float64"] = "uint16"
+    order: Order = "ABCD"
+    """A is the most significant byte. CDAB swaps the words, BADC the bytes in each word, DCBA both."""
+    scale: float = Field(1.0, gt=0)
+    unit: str = ""
+    missing: int | None = None
+    """The raw integer that the device sends when it has no value."""
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        if self.table in BIT_TABLES and self.type != "uint16":
+            raise wrong("type", f"a {self.table} is one bit and takes no type")
+        if self.address + self.size > 65536:
+            raise wrong("address", "the value runs past the last address, 65535")
+        return self
+
+    @cached_property
+    def _struct(self) -> struct.Struct:
+        return struct.Struct(">" + _FORMATS[self.type])
+
+    @cached_property
+    def size(self) -> int:
+        return self._struct.size // 2
+
+    @cached_property
+    def keys(self) -> list[tuple[Table, int]]:
+        """Its registers, most significant first."""
+        keys = [(self.table, self.address + offset) for offset in range(self.size)]
+        return keys[::-1] if self.order in ("CDAB", "DCBA") else keys
+
+    @cached_property
+    def _words(self) -> struct.Struct:
+        return struct.Struct(f"{'<' if self.order in ('BADC', 'DCBA') else '>'}{self.size}H")
+
+    @property
+    def is_float(self) -> bool:
+        return self.type.startswith("float")
+
+    def raw(self, registers: Registers) -> float | None:
+        """The unscaled number, or None if its registers were not read."""
+        try:
+            return self._struct.unpack(self._words.pack(*[registers[key] for key in self.keys]))[0]
+        except KeyError:
+            return None
+
+    def decode(self, registers: Registers) -> float:
+        raw = self.raw(registers)
+        if raw is None or raw == self.missing or math.isinf(raw):
+            return math.nan
+        return raw / (1 / self.scale)
+
+    def encode_raw(self, raw: float) -> Registers:
+        return dict(zip(self.keys, self._words.unpack(self._struct.pack(raw)), strict=True))
+
+    def encode(self, value: float) -> Registers | None:
+        """The registers that carry a value, or None if this point has no way to say "missing"."""
+        if self.is_float:
+            return self.encode_raw(value / self.scale)
+        if math.isnan(value):
+            return None if self.missing is None else self.encode_raw(self.missing)
+        low, high = self._counts
+        return self.encode_raw(min(max(round(value / self.scale), low), high))
+
+    @property
+    def _counts(self) -> tuple[int, int]:
+        span = 2 if self.table in BIT_TABLES else 2 ** (16 * self.size)
+        return (0, span - 1) if self.type.startswith("u") else (-span // 2, span // 2 - 1)
+
+    def channel(self, name: str) -> Channel:
+        if self.is_float:
+            return Channel(name, self.unit, single=self.type == "float32" and self.scale == 1)
+        low, high = self._counts
+        return Channel(name, self.unit, step=self.scale, limits=(low * self.scale, high * self.scale))
+
+
+class Truth(Point):
+    """The true state, as an index into `classes`. It never reaches a detector."""
+
+    classes: tuple[Name, ...] = Field(min_length=1)
+    age: Point | None = None
+    """Seconds since the state began, so that delays count from the real onset."""
+
+
+class Read(NamedTuple):
+    table: Table
+    address: int
+    size: int
+
+    def __str__(self) -> str:
+        return f"{self.table} {self.address} to {self.address + self.size - 1}"
+
+
+class Snapshot(NamedTuple):
+    values: tuple[float, ...]
+    time_ns: int | None
+    label: str
+    label_age_s: float
+
+
+class RegisterMap(Settings):
+    points: dict[Name, Point] = Field(min_length=1, max_length=MAX_CHANNELS)
+    rate_hz: Rate = 10.0
+    """How often the device has a new sample."""
+    nominal_hz: float | None = Field(None, gt=0)
+    sequence: Point | None = None
+    """A counter that changes with each sample. With it, no sample is torn or read twice."""
+    time: Point | None = None
+    """The device's time since 1970, in seconds after scaling."""
+    truth: Truth | None = None
+    commands: int | None = Field(None, ge=0, le=65500)
+    """First holding register of the block that takes events."""
+    max_read: int = Field(MAX_READ_REGISTERS, ge=4, le=MAX_READ_REGISTERS)
+
+    @model_validator(mode="after")
+    def _apart(self) -> Self:
+        owners: dict[tuple[Table, int], str] = {}
+        for name, point in self.points.items():
+            for table, address in point.keys:
+                if owners.setdefault((table, address), name) != name:
+                    raise wrong("points", f"{owners[table, address]} and {name} share {table} register {address}")
+        return self
+
+    def channels(self) -> tuple[Channel, ...]:
+        return tuple(point.channel(name) for name, point in self.points.items())
+
+    def all_points(self) -> list[Point]:
+        extras = [self.sequence, self.time, self.truth, self.truth.age if self.truth else None]
+        return [*self.points.values(), *filter(None, extras)]
+
+    def reads(self, points: Iterable[Point]) -> list[Read]:
+        """Requests that cover the points. Only neighbours merge, and no value is split."""
+        reads: list[Read] = []
+        for point in sorted(points, key=lambda point: (point.table, point.address)):
+            limit = MAX_READ_BITS if point.table in BIT_TABLES else self.max_read
+            if reads and reads[-1].table == point.table and point.address <= reads[-1].address + reads[-1].size:
+                size = max(reads[-1].size, point.address + point.size - reads[-1].address)
+                if size <= limit:
+                    reads[-1] = reads[-1]._replace(size=size)
+                    continue
+            reads.append(Read(point.table, point.address, point.size))
+        return reads
+
+    def decode(self, registers: Registers) -> Snapshot:
+        values = tuple(point.decode(registers) for point in self.points.values())
+        time_ns, label, age_s = None, ABSENT, 0.0
+        if self.time and (raw := self.time.raw(registers)) is not None and 0 <= raw * self.time.scale < 4e9:
+            time_ns = round(raw * (self.time.scale * 1e6)) * 1000
+        if self.truth and (index := self.truth.raw(registers)) in range(len(self.truth.classes)):
+            label = self.truth.classes[int(index or 0)]
+            if self.truth.age and 0 <= (age := self.truth.age.decode(registers)) < 1e9:
+                age_s = age
+        return Snapshot(values, time_ns, label, age_s)
+
+
+OVERRUNS = Point(address=6, type="uint32")
+
+
+def plant_map(units: Mapping[str, str], classes: tuple[str, ...], rate_hz: float) -> RegisterMap:
+    """The layout that every built-in plant serves."""
+    return RegisterMap(
+        rate_hz=rate_hz,
+        sequence=Point(address=0, type="uint32"),
+        time=Point(address=2, type="uint64", scale=1e-6),
+        points={
+            name: Point(address=10 + 2 * index, type="float32", unit=unit)
+            for index, (name, unit) in enumerate(units.items())
+        },
+        truth=Truth(address=100, classes=classes, age=Point(address=101, type="uint32", scale=1e-3)),
+        commands=0,
+    )

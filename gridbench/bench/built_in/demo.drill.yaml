@@ -8,7 +8,7 @@ timeline:
   - {at: 4s, for: 5s, event: corridor_fault, corridor: 1-2}
   - {at: 7s, for: 20s, event: load_switch, source: campus, watts: 2000}
   - {at: 11s, for: 30s, event: load_step, bus: 5, size: 0.05}
-  - {at: 14s, for: 12s, attack: drop, target: [grid.p1, grid.q2], name: two sensors silenced}
+  - {at: 14s, for: 12s, attack: drop, target: [grid.q1, grid.q2], name: two sensors silenced}
   - {at: 16s, for: 8s, event: corridor_fault, corridor: 2-3}
   - {at: 31s, for: 12s, attack: gradient, against: fault, budget: 0.5, name: aimed at the hardened net}
   - {at: 34s, for: 7s, event: corridor_fault, corridor: 3-1}

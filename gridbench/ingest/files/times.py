@@ -81,7 +81,7 @@ def _parsed(text: pd.Series, cells: Sequence[str]) -> Ints:
     unread = np.flatnonzero(moments.isna() | (moments.dt.year < 1900) | (moments.dt.year > 2200))
     if len(unread):
         raise UnclearTime(int(unread[0]), f"{cells[unread[0]]!r} is not a date or a time")
-    return moments.dt.as_unit("ns").astype("int64").to_numpy(np.int64)
+    return np.asarray(moments.dt.as_unit("ns").astype("int64"), dtype=np.int64)
 
 
 def from_numbers(values: Floats, unit: str | None) -> tuple[Ints, str]:

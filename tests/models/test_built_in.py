@@ -1,0 +1,63 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+from support import cli_json, shared
+
+from benchmarks.detectors import real_recordings, unseen_hour
+from gridbench.errors import BadInput
+from gridbench.models import files
+from gridbench.models.recipes import RECIPES
+
+
+def test_hardened_detector_on_an_unseen_hour(tmp_path):
+    events, detectors = unseen_hour(tmp_path / "hour")
+    scores = detectors["fault"]
+    assert events["corridor_fault"] >= 30 and events["bus_fault"] >= 5
+    assert (
+        scores["detected"] == scores["events"] == events["corridor_fault"] + events["bus_fault"] + events["line_trip"]
+    )
+    assert scores["misclassification"] <= 0.005 < scores["misclassification_always_normal"]
+    assert scores["delay_s"]["median"] <= 0.3
+    assert scores["false_alarms"] <= 1
+
+
+def test_load_change_on_real_recordings(tmp_path):
+    result = real_recordings(shared("frequency/fdr_10hz"), tmp_path, seeds=1)
+    assert result["recordings"] == 7 and result["alarms_with_no_switching"] <= 1
+    assert result["detected"] >= 0.98 * result["events"] > 200
+    assert result["longest_delay_s"] <= 1
+    assert "No real load switching was available" in " ".join(files.load("load-change").card.limits)
+
+
+def test_training_repeats_from_its_seed(tmp_path):
+    card = cli_json("train", "load-change", "--quick", "--seed", 5, "--out", "model")
+    again = RECIPES["load-change"].train(5, 0.02)
+    assert card["training"] == again.card.training
+    assert all(np.array_equal(array, again.weights()[name]) for name, array in files.load("model").weights().items())
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_shipped_cards_are_those_of_their_recipes(name):
+    shipped = files.load(name).card
+    assert shipped.model_copy(update={"settings": {}, "training": {}}).model_dump() == RECIPES[name].card.model_dump()
+
+
+def test_gradient_agrees_with_finite_differences():
+    detector, rng = files.load("ninebus-hardened"), np.random.default_rng(0)
+    windows = detector.network.centre.numpy() + 0.1 * detector.scale * rng.standard_normal((4, 10, 11))
+    windows[:, 3, 2] = np.nan
+    weights, step = np.tile([1.0, -1, 0, 0, 0], (4, 1)), 1e-7 * detector.scale * rng.standard_normal(windows.shape)
+    up, down = ((np.log(detector.probabilities(windows + side * step)) * weights).sum(1) for side in (1, -1))
+    assert (detector.gradient(windows, weights) * step).sum(axis=(1, 2)) == pytest.approx((up - down) / 2, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"), [({"format": 99}, "upgrade gridbench"), ({"window": 7}, "not the weights of this card")]
+)
+def test_a_wrong_model_is_refused(tmp_path, change, message):
+    card = shutil.copytree(files.locate("load-change"), tmp_path / "model") / "model.json"
+    card.write_text(json.dumps(json.loads(card.read_text()) | change))
+    with pytest.raises(BadInput, match=message):
+        files.load("model")

@@ -1,0 +1,120 @@
+import re
+import subprocess
+
+import numpy as np
+import pytest
+from support import program
+
+from gridbench.clock import to_ns
+from gridbench.events import make_event
+from gridbench.sim import ninebus_network
+from gridbench.sim.modbus_server import ModbusServer
+from gridbench.sim.ninebus import PROFILES, NineBus
+from gridbench.sim.plants import PlantEmulation
+from gridbench.wire.maps import MAPS
+
+# From ANDES 2.0.0: seconds after a five-cycle fault at bus 7, cleared by opening 5-7, and two angles in degrees.
+ANDES = {0.447: (85.63, 59.40), 0.5: (84.15, 58.88), 1.0: (3.94, 3.81), 1.5: (84.79, 59.60), 2.0: (9.26, 6.25)}
+
+
+def plant(profile="textbook", trajectories=1):
+    return NineBus(PROFILES[profile], np.random.default_rng(0), trajectories)
+
+
+def trace(grid, samples):
+    return [grid.step() for _ in range(samples)]
+
+
+def test_equilibrium_and_admittances():
+    rest, grid = ninebus_network.equilibrium(), plant()
+    assert rest.emf_pu == pytest.approx([1.0566, 1.0502, 1.0170], abs=1e-4)
+    assert rest.angle_rad == pytest.approx([0.0396, 0.3444, 0.2298], abs=1e-4)
+    assert rest.power_pu == pytest.approx([0.7164, 1.63, 0.85], abs=1e-4)
+    listed = [
+        0.8455 - 2.9883j,
+        0.2871 + 1.5129j,
+        0.2096 + 1.2256j,
+        0.4200 - 2.7239j,
+        0.2133 + 1.0879j,
+        0.2770 - 2.3681j,
+    ]
+    assert grid.admittance[0][np.triu_indices(3)] == pytest.approx(listed, abs=1e-4)
+    # Terminal reactive powers, from Anderson and Fouad's power flow.
+    assert trace(grid, 50)[-1].values[0, [0, 1, 2, 8, 9, 10]] == pytest.approx(
+        [0, 0, 0, 0.270, 0.067, -0.109], abs=1e-3
+    )
+
+
+def test_modes():
+    grid = plant()
+    jacobian = np.array(
+        [(grid.slope(grid.state + step) - grid.slope(grid.state - step))[0] for step in 1e-6 * np.eye(9)]
+    )
+    modes_hz = np.sort(np.linalg.eigvals(jacobian / 2e-6).imag)[-2:] / (2 * np.pi)
+    assert modes_hz == pytest.approx([1.383, 2.126], abs=1e-3)
+
+
+@pytest.mark.parametrize("after_s", ANDES)
+def test_bus_fault_follows_andes(after_s):
+    grid = plant()
+    grid.schedule(make_event("bus_fault", bus=7, trip="5-7"), to_ns(3 - after_s))
+    assert np.degrees(trace(grid, 31)[-1].values[0, 3:5]) == pytest.approx(ANDES[after_s], abs=0.1)
+
+
+@pytest.mark.parametrize(("clear_s", "stable"), [(0.158, True), (0.164, False)])
+def test_critical_clearing_time(clear_s, stable):
+    grid = plant()
+    grid.schedule(make_event("bus_fault", bus=7, trip="5-7", for_s=clear_s), 0)
+    assert (max(sample.values[0, 3] for sample in trace(grid, 25)) < np.pi) == stable
+
+
+def test_a_trajectory_is_the_same_alone_and_among_others():
+    alone, together = plant(), plant(trajectories=3)
+    fault = make_event("corridor_fault", corridor="2-3", for_s=0.77)
+    alone.schedule(fault, to_ns(0.33))
+    together.schedule(fault, to_ns(0.33), 1)
+    together.schedule(make_event("bus_fault", bus=5), to_ns(0.31), 2)
+    assert trace(together, 20)[-1].values[1] == pytest.approx(trace(alone, 20)[-1].values[0], abs=1e-7)
+
+
+def test_labels_and_their_ages():
+    grid = plant("bench")
+    grid.schedule(make_event("corridor_fault", corridor="1-3", for_s=0.2), to_ns(0.15))
+    grid.schedule(make_event("bus_fault", bus=7, trip="5-7"), to_ns(0.5))
+    grid.schedule(make_event("reclose", line="7-5"), to_ns(0.8))
+    grid.schedule(make_event("bus_fault", bus=4, for_s=0.05), to_ns(0.91))
+    run = trace(grid, 12)
+    assert "".join(sample.label[0][:3].replace("nor", ".")[0] for sample in run) == "..cc.nnn..n."
+    assert run[2].label[0] == "corridor_3-1"
+    assert (run[2].label_age_s[0], run[10].label_age_s[0]) == pytest.approx((0.05, 0.09))
+
+
+def test_governors_share_a_load_step_by_rating():
+    grid = NineBus(PROFILES["bench"], np.random.default_rng(0))
+    grid.schedule(make_event("load_step", bus=5, size=0.5), 0)
+    trace(grid, 300)
+    extra_pu = grid.state[0, 6:] - ninebus_network.equilibrium().power_pu
+    assert grid.state[0, 3] < 0
+    assert extra_pu / extra_pu.sum() == pytest.approx(np.array([250, 200, 130]) / 580, abs=0.01)
+
+
+def test_mbpoll_reads_the_map_and_commands_a_fault():
+    device = PlantEmulation(profile="textbook").device(np.random.default_rng(0))
+    server = ModbusServer(device)
+
+    def mbpoll(*arguments):
+        command = [program("mbpoll"), "-1", "-0", "-B", "-p", str(server.port), *map(str, arguments)]
+        done = subprocess.run(command, capture_output=True, text=True)
+        return done.returncode or [float(value) for value in re.findall(r"\]:\s+(\S+)", done.stdout)]
+
+    try:
+        device.tick()
+        assert mbpoll("-t", "3:int", "-r", 0, "127.0.0.1") == [1]
+        values = mbpoll("-t", "3:float", "-r", 10, "-c", 11, "127.0.0.1")
+        assert values == pytest.approx([0, 0, 0, 0.3047, 0.1901, 0.7164, 1.63, 0.85, 0.2705, 0.0665, -0.1086], abs=1e-4)
+        assert mbpoll("-t", "4", "-r", 0, "127.0.0.1", 1, 0, 99) == 1  # no such corridor
+        assert mbpoll("-t", "4", "-r", 0, "127.0.0.1", 1, 0, 23) == []
+        device.tick()
+        assert MAPS["ninebus"].truth.classes[int(mbpoll("-t", "3", "-r", 100, "127.0.0.1")[0])] == "corridor_2-3"
+    finally:
+        server.close()

@@ -1,0 +1,57 @@
+import http.server
+import threading
+from pathlib import Path
+
+import pytest
+from support import GRID, cli, cli_json
+
+from gridbench.sim.broker import free_port
+from gridbench.store.destination import Destination
+from gridbench.store.influx import Influx
+
+
+def test_a_run_made_during_an_outage_is_synced_later_and_only_once(play, influx):
+    summary = play(bench={"sources": {"grid": GRID}, "influxdb": {"url": f"http://127.0.0.1:{free_port()}"}})
+    assert (
+        summary["passed"] and summary["influxdb"]["backlog"] >= 100 and "cannot reach" in summary["influxdb"]["error"]
+    )
+    first, second = (cli_json("sync", summary["run"], "--url", influx.url) for _ in range(2))
+    assert (first["sent"] >= 100, first["backlog"], second["sent"]) == (True, 0, 0)
+    assert cli_json("sync", summary["run"], "--url", influx.url, "--again")["sent"] == first["sent"]
+    assert influx.rows("SELECT count(p1) FROM samples")[0]["count"] == 100
+    stored = b"".join(path.read_bytes() for path in Path(summary["run"]).rglob("*") if path.is_file())
+    assert influx.password.encode() not in stored
+
+
+def test_a_wrong_password_is_explained(play, influx, monkeypatch):
+    monkeypatch.setenv("GRIDBENCH_INFLUX_PASSWORD", "wrong")
+    assert "refused the login" in cli("sync", play(duration=1)["run"], "--url", influx.url, code=3).stderr
+
+
+def test_refused_lines_are_counted_and_the_rest_is_stored(influx):
+    client = Influx(Destination(url=influx.url))
+    assert client.write(["m v=1.5 1"]) == 0
+    assert client.write(["m v=2.5 2", 'm v="text" 3', "m v=4.5 4"]) == 1
+    assert client.write(["m v=5.5 5", "no line at all", "m v=6.5 6"]) == 1
+    assert [row["v"] for row in influx.rows("SELECT v FROM m")] == [1.5, 2.5, 4.5, 5.5, 6.5]
+
+
+@pytest.mark.parametrize("status", [400, 422])
+def test_a_server_that_stores_nothing_of_a_bad_batch(status, monkeypatch):
+    """A stand-in for InfluxDB 2.x and 3.x, which behaves as their manuals say."""
+    stored, logins = [], set()
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            lines = self.rfile.read(int(self.headers["Content-Length"])).decode().split("\n")
+            logins.add(self.headers["Authorization"])
+            stored.extend([] if "bad" in lines else lines)
+            self.send_response(status if "bad" in lines else 204)
+            self.end_headers()
+
+    monkeypatch.setenv("GRIDBENCH_INFLUX_TOKEN", "token")
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        refused = Influx(Destination(url=f"http://127.0.0.1:{server.server_port}")).write(["a", "b", "bad", "c", "d"])
+        server.shutdown()
+    assert (refused, stored, logins) == (1, ["a", "b", "c", "d"], {"Basic Z3JpZGJlbmNoOnRva2Vu"})

@@ -1,0 +1,84 @@
+import json
+import sqlite3
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
+from support import GRID, cli, cli_json, same, samples
+
+from gridbench.errors import BadInput
+from gridbench.store import columns, journal, reader
+from gridbench.store.export import export
+from gridbench.store.reader import StoredRun
+
+NOISE = {"at": 2, "for": 3, "attack": "noise", "target": "grid.p*", "scale": 0.01}
+DROP = {"at": 4, "for": 2, "attack": "drop", "target": "outlet.frequency"}
+SHAPES = arrays.array_shapes(max_dims=2, min_side=0)
+
+
+@given(
+    st.one_of(
+        arrays.arrays(st.sampled_from([np.float64, np.int64, np.bool_]), SHAPES),
+        arrays.arrays(np.float32, SHAPES).map(lambda array: array.astype(np.float64)),
+        arrays.arrays(np.int32, SHAPES).map(lambda array: np.where(array == 0, np.nan, array / 10_000)),
+    )
+)
+def test_columns_come_back_exactly(column):
+    back = columns.unpack(columns.pack({"x": column}))["x"]
+    assert back.dtype == column.dtype and same(back, column)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_export_holds_every_sample_in_time_order_across_segments(play, monkeypatch, suffix):
+    monkeypatch.setattr(journal, "SEGMENT_BYTES", 5000)
+    monkeypatch.setattr(reader, "SLICE_ROWS", 25)
+    monkeypatch.setattr("gridbench.bench.run.COMMIT_EVERY_S", 0)
+    run = StoredRun(Path(play(NOISE, DROP, bench="demo")["run"]))
+    assert len(run.segments()) > 2
+    assert export(run, Path(f"out.{suffix}"), "samples") == 100 * (11 + 3 + 3)
+    table = pd.read_csv("out.csv", float_precision="round_trip") if suffix == "csv" else pd.read_parquet("out.parquet")
+    assert list(table) == ["time", "stream", "channel", "clean", "seen"]
+    assert pd.to_datetime(table.time).is_monotonic_increasing
+    grid, block = table[table.stream == "grid"], samples(run.folder, "grid")
+    assert same(grid.clean, block.clean.ravel()) and same(grid.seen, block.seen.ravel())
+    assert ((grid.clean != grid.seen).sum(), table.seen.isna().sum(), table.clean.isna().sum()) == (90, 20, 0)
+
+
+def test_export_and_inspect_commands(play):
+    summary = play(NOISE, {"at": 3, "for": 2, "event": "corridor_fault", "corridor": "1-2"})
+    assert cli_json("export", summary["run"], "--to", "v.csv", "--table", "verdicts")["rows"] == 2 * 91
+    cli("export", summary["run"], "--to", "e.csv", "--table", "events")
+    attack = pd.read_csv("e.csv", parse_dates=["time", "end"]).query("kind == 'attack'").iloc[0]
+    assert (attack.end - attack.time).total_seconds() == 3
+    seen = cli_json("inspect", summary["run"])
+    assert (seen["rows"], seen["rate_hz"], seen["detectors"]) == (100, 10, summary["detectors"])
+    assert seen["channels"]["grid.p2"]["max"] == samples(summary["run"]).clean[:, 6].max()
+    assert seen["models"]["fault"]["sha256"] == cli_json("inspect", "ninebus-hardened")["sha256"]
+
+
+def test_a_name_is_no_formula_in_a_spreadsheet(play):
+    export(StoredRun(Path(play(bench={"sources": {"=1+1": GRID}}, duration=1)["run"])), Path("out.csv"), "samples")
+    assert set(pd.read_csv("out.csv").stream) == {"'=1+1"}
+
+
+def test_a_run_is_never_written_over(play, tmp_path):
+    (tmp_path / "run0").mkdir()
+    (tmp_path / "run0" / "notes.txt").write_text("mine")
+    with pytest.raises(BadInput, match="not empty"):
+        play()
+
+
+def test_damage_and_newer_formats_are_named(play):
+    folder = Path(play(duration=1)["run"])
+    with sqlite3.connect(folder / "journal" / "000001.sqlite") as database:
+        database.execute("UPDATE records SET data = x'00' WHERE kind = 'samples'")
+    with pytest.raises(BadInput, match=r"000001\.sqlite: record 1 is damaged"):
+        export(StoredRun(folder), Path("out.csv"), "samples")
+    assert not list(Path().glob("*out.csv*"))
+    (folder / "run.json").write_text(json.dumps({"format": 99}))
+    with pytest.raises(BadInput, match="upgrade gridbench"):
+        StoredRun(folder)

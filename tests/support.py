@@ -1,0 +1,185 @@
+"""Helpers that many tests share."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import threading
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+
+from gridbench.bench.api import run_drill
+from gridbench.sim.broker import free_port
+from gridbench.store.reader import StoredRun
+from gridbench.streams import Block
+
+ROOT = Path(__file__).parent.parent
+GRIDBENCH = [sys.executable, "-m", "gridbench"]
+GRID = {"kind": "modbus", "emulate": {"plant": "ninebus"}}
+
+
+def missing(reason):
+    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+
+
+def program(name):
+    return shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin") or missing(f"{name} is not installed")
+
+
+def shared(name):
+    path = (ROOT.parent / "shared" / "data" / name).resolve()
+    return path if path.exists() else missing(f"the public data set {name} is not in ../shared/data")
+
+
+def cli(*arguments, code=0, **options):
+    done = subprocess.run([*GRIDBENCH, *map(str, arguments)], capture_output=True, text=True, timeout=280, **options)
+    assert done.returncode == code, done.stdout + done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def cli_json(*arguments, **options):
+    return json.loads(cli(*arguments, "--json", **options).stdout)
+
+
+def write_yaml(path, data):
+    path.write_text(yaml.safe_dump(data, sort_keys=False))
+    return path
+
+
+def until(condition, within_s=30):
+    deadline_s = time.monotonic() + within_s
+    while not (result := condition()):
+        assert time.monotonic() < deadline_s, "the condition never came true"
+        time.sleep(0.02)
+    return result
+
+
+def listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+class Server:
+    """A real server on loopback that a test can stop and start again."""
+
+    def __init__(self, command, port):
+        self.command, self.port, self.process = command, port, None
+
+    def start(self):
+        self.process = subprocess.Popen(self.command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        until(lambda: listening(self.port))
+        return self
+
+    def stop(self):
+        self.process.terminate()
+        self.process.wait(timeout=30)
+
+    __enter__ = start
+
+    def __exit__(self, *_):
+        self.stop()
+
+
+def mosquitto(folder, extra="allow_anonymous true"):
+    port, conf = free_port(), folder / "mosquitto.conf"
+    user = "user root\n" if os.geteuid() == 0 else ""  # or it could not read the test's files
+    conf.write_text(f"{user}listener {port} 127.0.0.1\nset_tcp_nodelay true\nmax_queued_messages 100000\n{extra}\n")
+    server = Server([program("mosquitto"), "-c", conf], port)
+    server.url = f"mqtt://127.0.0.1:{port}"
+    return server
+
+
+def influxd(folder):
+    port, conf = free_port(), folder / "influxdb.conf"
+    conf.write_text(f"""
+        reporting-enabled = false
+        reporting-disabled = true
+        bind-address = "127.0.0.1:{free_port()}"
+        [meta]
+        dir = "{folder}/meta"
+        [data]
+        dir = "{folder}/data"
+        wal-dir = "{folder}/wal"
+        [monitor]
+        store-enabled = false
+        [http]
+        bind-address = "127.0.0.1:{port}"
+        auth-enabled = true
+        log-enabled = false
+    """)
+    server = Server([program("influxd"), "-config", conf], port)
+    server.url = f"http://127.0.0.1:{port}"
+    return server
+
+
+def samples(folder, source=None):
+    """A run's samples of one source, as one block."""
+    blocks = [record.content for record in StoredRun(Path(folder)).records(kind="samples")]
+    return Block.joined([block for block in blocks if source in (None, block.group.source)])
+
+
+def verdicts(folder, detector):
+    parts = [r.content for r in StoredRun(Path(folder)).records(kind="verdicts") if r.content.detector == detector]
+    return type(parts[0]).joined(parts)
+
+
+def balanced(summary):
+    accounts = summary["streams"].values()
+    return bool(accounts) and all(a["received"] == a["stored"] + sum(a["rejected"].values()) for a in accounts)
+
+
+def same(first, second):
+    return np.array_equal(first, second, equal_nan=True)
+
+
+class LiveBench:
+    """A live run in a thread, for tests that play the hardware."""
+
+    def __init__(self, bench, out, drill=None, companions=(), **options):
+        self.stopping, self.run, self.summary, self.error = threading.Event(), None, None, None
+        options |= {"bench": bench, "live": True, "out": out, "stopping": self.stopping}
+        options["companions"] = [self._hold, *companions]
+        self._thread = threading.Thread(target=self._play, args=(drill, options), daemon=True)
+
+    @contextmanager
+    def _hold(self, run):
+        self.run = run
+        yield
+
+    def _play(self, drill, options):
+        try:
+            self.summary = run_drill(drill, **options)
+        except BaseException as error:
+            self.error = error
+
+    def __enter__(self):
+        self._thread.start()
+        until(lambda: self.run or self.error)
+        if self.error:
+            raise self.error
+        return self
+
+    def __exit__(self, kind, *_):
+        self.stopping.set()
+        self._thread.join(timeout=60)
+        if self.error:
+            raise self.error
+        assert kind or not self.summary["streams"] or balanced(self.summary)
+
+    def received(self, stream):
+        account = self.run.ledger.streams.get(stream)
+        return account.received if account else 0
+
+    def failures(self, source):
+        return dict(self.run.ledger.links.get(source, {}))
+
+    def came_up(self, source):
+        return sum(note.kind == "link" and note.subject == source and not note.outcome for note in list(self.run.notes))

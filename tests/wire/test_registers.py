@@ -1,0 +1,78 @@
+import json
+import math
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gridbench.events import make_event
+from gridbench.wire import commands, payloads
+from gridbench.wire.frames import Garbage
+from gridbench.wire.payloads import JsonMapping
+from gridbench.wire.registers import Point, Read, RegisterMap
+
+
+@pytest.mark.parametrize(
+    ("order", "words"),
+    [("ABCD", (0x426F, 0xCCCD)), ("CDAB", (0xCCCD, 0x426F)), ("BADC", (0x6F42, 0xCDCC)), ("DCBA", (0xCDCC, 0x6F42))],
+)
+def test_word_and_byte_orders(order, words):
+    point, registers = Point(address=4, type="float32", order=order), {("input", 4): words[0], ("input", 5): words[1]}
+    assert point.decode(registers) == pytest.approx(59.95)
+    assert point.encode(59.95) == registers
+
+
+def test_scaled_integers_and_their_missing_mark():
+    point = Point(address=0, type="int16", scale=0.01, missing=-32768)
+    assert point.decode({("input", 0): 0xFFFF}) == -0.01
+    assert math.isnan(point.decode({("input", 0): 0x8000}))
+
+
+def test_reads_merge_only_neighbours_and_never_split_a_value():
+    points = {f"v{n}": Point(address=2 * n, type="float32") for n in range(70)} | {"far": Point(address=141)}
+    layout = RegisterMap(points=points)
+    assert layout.reads(layout.all_points()) == [Read("input", 0, 124), Read("input", 124, 16), Read("input", 141, 1)]
+
+
+@pytest.mark.parametrize(
+    "event",
+    [
+        make_event("corridor_fault", corridor="3-1", severity=0.07, for_s=8.1),
+        make_event("bus_fault", bus=7, trip="5-7", for_s=0.08333),
+        make_event("load_step", bus=5, size=-0.1),
+        make_event("load_step", bus=5, size=0),
+        make_event("reclose", line="5-7"),
+    ],
+)
+def test_commands_round_trip(event):
+    assert commands.decode(commands.encode(event, 1_700_000_000_123_456_000)) == (event, 1_700_000_000_123_456_000)
+
+
+@pytest.mark.parametrize("stamp", ["2023-11-14T23:13:20.5+01:00", "2023-11-14T22:13:20.5", 1700000000.5, 1700000000500])
+def test_json_times(stamp):
+    message = payloads.decode(json.dumps({"unit": 7, "time": stamp, "frequency": 60}).encode(), JsonMapping())
+    assert (message.unit, message.time_ns, message.values[0]) == ("7", 1_700_000_000_500_000_000, 60)
+    assert math.isnan(message.values[1])
+
+
+@pytest.mark.parametrize(
+    ("payload", "reason"),
+    [
+        (b"{", "bad_json"),
+        (b"[" * 5000, "bad_json"),
+        (b"[1]", "no_values"),
+        (b'{"frequency": true}', "bad_number"),
+        (b'{"frequency": 1e999}', "bad_number"),
+        (b'{"frequency": 60, "time": "noon"}', "bad_time"),
+        (b'{"frequency": 60, "unit": "a\\nb"}', "bad_name"),
+    ],
+)
+def test_bad_json(payload, reason):
+    assert payloads.decode(payload, JsonMapping()) == Garbage(reason, payload)
+
+
+@given(st.integers(0, 90), st.binary(max_size=3))
+def test_damaged_json_never_raises(position, damage):
+    good = payloads.encode(732, 1_700_000_000 * 10**9, (60.0, 120.0, 1.0))
+    result = payloads.decode(good[:position] + damage + good[position + 1 :], JsonMapping())
+    assert isinstance(result, payloads.Message | Garbage)

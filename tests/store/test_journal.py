@@ -40,7 +40,7 @@ def test_export_holds_every_sample_in_time_order_across_segments(play, monkeypat
     run = StoredRun(Path(play(NOISE, DROP, bench="demo")["run"]))
     assert len(run.segments()) > 2
     assert export(run, Path(f"out.{suffix}"), "samples") == 100 * (11 + 3 + 3)
-    table = pd.read_csv("out.csv", float_precision="round_trip") if suffix == "csv" else pd.read_parquet("out.parquet")
+    table = pd.read_csv("out.csv", engine="pyarrow") if suffix == "csv" else pd.read_parquet("out.parquet")
     assert list(table) == ["time", "stream", "channel", "clean", "seen"]
     assert pd.to_datetime(table.time).is_monotonic_increasing
     grid, block = table[table.stream == "grid"], samples(run.folder, "grid")

@@ -18,9 +18,11 @@ MAX_COLUMNS = 5000
 SAMPLE_LINES = 300
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
 
+Row = tuple[int, list[str]]  # its line number, and its cells
+
 
 class Cells(NamedTuple):
-    rows: list[tuple[int, list[str]]]  # each with its line number; empty rows and comments are left out
+    rows: list[Row]  # without the empty ones
     separator: str
     how: str
 
@@ -58,7 +60,7 @@ def read_cells(path: Path, options: ReadOptions) -> Cells:
     return Cells(filled(path, rows), separator, f"text, separated by {_SEPARATORS[separator]}")
 
 
-def filled(path: Path, rows: list[tuple[int, list[str]]]) -> list[tuple[int, list[str]]]:
+def filled(path: Path, rows: list[Row]) -> list[Row]:
     for line, row in rows:
         if len(row) > MAX_COLUMNS:
             raise BadInput(f"{path}, line {line}: more than the limit of {MAX_COLUMNS:,} columns")

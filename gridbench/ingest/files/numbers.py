@@ -1,6 +1,7 @@
 """Numbers as they are typed and exported: decimal commas, grouped thousands, units, and many words for "missing"."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -9,7 +10,7 @@ from gridbench.streams import Floats
 
 MISSING = frozenset({"", "-", "--", "?", "na", "n/a", "n.a.", "nan", "null", "none", "#n/a", "#na", "\u2013", "\u2014"})
 
-_PLAIN = str.maketrans({"\u2212": "-", "\u00a0": "", "\u202f": "", "\u2009": "", " ": "", "'": "", "\u2019": ""})
+_PLAIN = str.maketrans({"\u2212": "-", " ": "", "'": "", "\u2019": ""})
 _NUMBER = re.compile(r"([-+]?(?:\d[\d.,]*|[.,]\d+)(?:[eE][-+]?\d+)?|[-+]?(?i:inf|infinity))(m?Hz|k?V|rad|deg|°|s)?")
 _GROUPED = {
     ".": re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?"),
@@ -22,8 +23,9 @@ def is_missing(cell: str) -> bool:
 
 
 def _split(cell: str) -> re.Match[str] | None:
-    plain = cell.translate(_PLAIN)
-    return _NUMBER.fullmatch(f"-{plain[1:-1]}" if plain[:1] + plain[-1:] == "()" else plain)
+    plain = unicodedata.normalize("NFKC", cell).translate(_PLAIN)
+    negative = plain[:1] + plain[-1:] == "()" or plain.endswith("-")  # as accountants write it
+    return _NUMBER.fullmatch(f"-{plain.strip('()-')}" if negative else plain)
 
 
 def is_number(cell: str) -> bool:

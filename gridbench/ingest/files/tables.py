@@ -10,19 +10,15 @@ import numpy as np
 
 from gridbench.errors import BadInput, unknown
 from gridbench.ingest.files import numbers, times
-from gridbench.ingest.files.cells import is_value, read_cells
+from gridbench.ingest.files.cells import read_cells
+from gridbench.ingest.files.layout import UNITS, find_layout
 from gridbench.ingest.files.options import ReadOptions, ask
 from gridbench.streams import Floats, Ints, Labels, finite
 
-UNITS = {unit.casefold(): unit for unit in "Hz mHz V kV A rad deg rad/s pu MW Mvar s ms us ns min h".split()}  # noqa: SIM905
-UNITS |= {"°": "deg", "degrees": "deg", "sec": "s", "seconds": "s", "\u03bcs": "us"}
 _UNIT_IN_NAME = re.compile(r"(.*?)\s*(?:[(\[]([^()\[\]]*)[)\]]|_(m?hz|rad|deg|ms|us|ns|s))", re.IGNORECASE)
 _TIME_NAME = re.compile(
     r"t|ts|dtm|utc|zeit|epoch|elapsed|sec(ond)?s?|(.*[ _])?(date[ _]?)?time([ _]?stamp)?([ _]utc)?|date"
 )
-_TOTALS = re.compile(r"(grand )?totals?\b|sum\b|mean\b|average\b|end\b|ftr\b", re.IGNORECASE)
-
-Row = tuple[int, list[str]]
 
 
 @dataclass
@@ -74,7 +70,9 @@ def read_table(path: Path, options: ReadOptions | None = None) -> Table:
     options = options or ReadOptions()
     cells = read_cells(path, options)
     read_as = [cells.how]
-    header, unit_row, body = _layout(path, cells.rows, read_as)
+    header, unit_row, body, left_out = find_layout(path, cells.rows)
+    if left_out:
+        read_as.append(f"titles and footers left out: line{'s' * (len(left_out) > 1)} {str(left_out[:10])[1:-1]}")
     table = Table(path, np.array([line for line, _ in body]), read_as=read_as)
     columns = dict(zip(_names(header), zip(*(row for _, row in body), strict=True), strict=True))
     sample = (cell for _, row in body[:: max(1, len(body) // 2000)] for cell in row if not times.is_date(cell))
@@ -96,57 +94,6 @@ def read_table(path: Path, options: ReadOptions | None = None) -> Table:
     if not table.numbers:
         raise BadInput(f"{path}: no column holds numbers")
     return table
-
-
-def _layout(path: Path, rows: list[Row], read_as: list[str]) -> tuple[list[str], list[str], list[Row]]:
-    """The names, the units under them and the data, with titles, comments and footers left out."""
-    widths = Counter(len(row) for _, row in rows[:2000] if any(map(is_value, row[:50])))
-    if not widths:
-        raise BadInput(f"{path}: holds no rows of numbers")
-    width = max(widths, key=lambda width: (widths[width], width))
-    sample = [row for _, row in rows[len(rows) // 2 :][:25] if len(row) == width] or [rows[-1][1]]
-    valued = [c for c in range(width) if 2 * sum(c < len(row) and is_value(row[c]) for row in sample) >= len(sample)]
-
-    def is_data(row: list[str]) -> bool:
-        cells = [row[c] for c in valued if c < len(row) and not numbers.is_missing(row[c])]
-        values = sum(map(is_value, cells))
-        first_fits = (
-            not valued or valued[0] >= len(row) or is_value(row[valued[0]]) or numbers.is_missing(row[valued[0]])
-        )
-        return values > 0 and first_fits and 2 * values > len(cells) and not row[0].startswith("#")
-
-    data = (index for index, (_, row) in enumerate(rows) if is_data(row) and 2 * len(row) > width)
-    if (start := next(data, None)) is None:
-        raise BadInput(f"{path}: holds no rows of numbers")
-    end = len(rows)
-    while end > start + 1 and (not is_data(rows[end - 1][1]) or _TOTALS.match(rows[end - 1][1][0])):
-        end -= 1
-    above = rows[:start]
-    unit_row = [""] * width
-    if len(above) > 1 and 2 * sum(cell.strip("[]()").casefold() in UNITS for cell in above[-1][1]) >= len(valued) > 0:
-        unit_row = [cell.strip("[]()") for cell in above.pop()[1]]
-    header = [""] * width
-    for index in reversed(range(len(above))):
-        names = above[index][1]
-        if len(names) == 1 and width == 2 and all(cell.lstrip("-").isdigit() for cell in rows[start][1]):
-            cause = f"{','.join(rows[start][1])!r} could be one number or two; {ask('decimal', ',')} for one"
-            raise BadInput(f"{path}, line {rows[start][0]}: {cause}")
-        if sum(c < len(names) and bool(names[c]) for c in valued) >= max(1, len(valued) - 1, min(2, len(valued))):
-            header = above.pop(index)[1]
-            break
-    if skipped := [line for line, _ in above + rows[end:]]:
-        read_as.append(f"titles and footers left out: line{'s' * (len(skipped) > 1)} {str(skipped[:10])[1:-1]}")
-    width = max(width, len(header))
-    body = [(line, row) for line, row in rows[start:end] if row != header and not row[0].startswith("#")]
-    for line, row in body:
-        if any(row[width:]):
-            raise BadInput(f"{path}, line {line}: {len(row)} cells, where the other rows have {width}")
-    header[0] = header[0].lstrip("# ") or header[0]
-    return _fitted(header, width), _fitted(unit_row, width), [(line, _fitted(row, width)) for line, row in body]
-
-
-def _fitted(row: list[str], width: int) -> list[str]:
-    return row if len(row) == width else (row + [""] * width)[:width]
 
 
 def _names(header: list[str]) -> list[str]:
@@ -182,8 +129,8 @@ def _add_column(table: Table, name: str, cells: tuple[str, ...], unit: str, deci
 def _time_columns(table: Table, options: ReadOptions, named: bool) -> list[str]:
     if options.time_column:
         return [table.find(options.time_column)]
-    dates = [name for name, cells in table.texts.items() if times.is_date(cells[0])]
-    clocks = [name for name, cells in table.texts.items() if times.is_clock(cells[0])]
+    dates = [name for name, cells in table.texts.items() if times.is_date(cells[len(cells) // 2])]
+    clocks = [name for name, cells in table.texts.items() if times.is_clock(cells[len(cells) // 2])]
     if dates and clocks and ":" not in table.texts[dates[0]][0]:
         return [dates[0], clocks[0]]
     by_name = [name for name in table.numbers if _TIME_NAME.fullmatch(bare(name))]

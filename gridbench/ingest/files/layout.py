@@ -1,0 +1,104 @@
+"""Tells a table's names, units and data from the titles, comments and footers around them."""
+
+import re
+from collections import Counter
+from pathlib import Path
+from typing import NamedTuple
+
+from gridbench.errors import BadInput
+from gridbench.ingest.files import numbers, times
+from gridbench.ingest.files.cells import Row, is_value
+from gridbench.ingest.files.options import ask
+
+_SYMBOLS = ("Hz", "mHz", "V", "kV", "A", "rad", "deg", "rad/s", "pu", "MW", "Mvar", "s", "ms", "us", "ns", "min", "h")
+UNITS = {unit.casefold(): unit for unit in _SYMBOLS}
+UNITS |= {"°": "deg", "degrees": "deg", "sec": "s", "seconds": "s", "\u03bcs": "us"}
+_TOTALS = re.compile(r"(grand )?totals?\b|sum\b|mean\b|average\b|end\b|ftr\b", re.IGNORECASE)
+
+
+class Layout(NamedTuple):
+    header: list[str]  # empty names where the file has none
+    units: list[str]
+    body: list[Row]
+    left_out: list[int]  # line numbers
+
+
+def _kind(cell: str) -> str:
+    return "time" if times.is_date(cell) or times.is_clock(cell) else "number" if numbers.is_number(cell) else ""
+
+
+def _is_comment(row: list[str]) -> bool:
+    return row[0].startswith("#") and not re.match(r"#[A-Z/0]+[!?]?$", row[0])  # but #N/A is a cell
+
+
+class _Shape:
+    """What a row of data looks like, judged by the middle of the file."""
+
+    def __init__(self, path: Path, rows: list[Row]) -> None:
+        widths = Counter(len(row) for _, row in rows[:2000] if any(map(is_value, row[:50])))
+        if not widths:
+            raise BadInput(f"{path}: holds no rows of numbers")
+        self.width = max(widths, key=lambda width: (widths[width], width))
+        whole = [row for _, row in rows[:2000] if len(row) == self.width and any(map(is_value, row[:50]))]
+        sample = whole[len(whole) // 2 :][:25]
+        usual = (Counter(_kind(row[column]) for row in sample).most_common(1)[0][0] for column in range(self.width))
+        self.kinds = {column: kind for column, kind in enumerate(usual) if kind}
+
+    def fits(self, row: list[str]) -> list[bool]:
+        """For each cell that should hold a value and is not missing, whether it holds one."""
+        present = [c for c in self.kinds if c < len(row) and not numbers.is_missing(row[c])]
+        return [] if _is_comment(row) else [_kind(row[column]) == self.kinds[column] for column in present]
+
+    def is_clean(self, row: list[str]) -> bool:
+        fits = self.fits(row)
+        return all(fits) and len(fits) >= max(1, min(2, len(self.kinds))) and 2 * len(row) > self.width
+
+    def is_spoilt(self, row: list[str]) -> bool:
+        """Data with a bad or missing cell, which must be read or refused but never passed over."""
+        fits = self.fits(row)
+        return any(fits) and (fits[0] or len(row) == self.width) and not _TOTALS.match(row[0])
+
+    def is_header(self, row: list[str]) -> bool:
+        named = sum(column < len(row) and bool(row[column]) for column in self.kinds)
+        return named >= max(len(self.kinds) - 1, min(2, len(self.kinds)))
+
+
+def _is_units(row: list[str]) -> bool:
+    fitting = [
+        cell.casefold() in UNITS or numbers.is_missing(cell) or cell[0] + cell[-1] in ("[]", "()") for cell in row
+    ]
+    return 2 * sum(fitting) >= len(row) and not any(map(is_value, row))
+
+
+def find_layout(path: Path, rows: list[Row]) -> Layout:
+    shape = _Shape(path, rows)
+    if (start := next((index for index, (_, row) in enumerate(rows) if shape.is_clean(row)), None)) is None:
+        raise BadInput(f"{path}: holds no rows of numbers")
+    while start and shape.is_spoilt(row := rows[start - 1][1]) and len(row) == shape.width:
+        under_names = any(shape.is_header(above) and not any(shape.fits(above)) for _, above in rows[: start - 1])
+        if not (shape.fits(row)[0] or under_names):
+            break  # names, some of which are numbers
+        start -= 1
+    end = len(rows)
+    while end > start + 1 and not shape.is_spoilt(rows[end - 1][1]):
+        end -= 1
+    above, (first_line, first) = rows[:start], rows[start]
+    if above and len(above[-1][1]) == 1 and len(first) == 2 and all(cell.lstrip("-").isdigit() for cell in first):
+        cause = f"{','.join(first)!r} could be one number or two; {ask('decimal', ',')} for one"
+        raise BadInput(f"{path}, line {first_line}: {cause}")
+    has_units = len(above) > 1 and _is_units(above[-1][1]) and shape.is_header(above[-2][1])
+    units = [cell.strip("[]()") for cell in above.pop()[1]] if has_units else []
+    names_at = next((index for index in reversed(range(len(above))) if shape.is_header(above[index][1])), None)
+    header = [] if names_at is None else above.pop(names_at)[1]
+    width = max(shape.width, len(header))
+    body = [(line, row) for line, row in rows[start:end] if row != header and not _is_comment(row)]
+    for line, row in body:
+        if any(row[width:]):
+            raise BadInput(f"{path}, line {line}: {len(row)} cells, where the other rows have {width}")
+
+    def fitted(row: list[str]) -> list[str]:
+        return row if len(row) == width else (row + [""] * width)[:width]
+
+    names = fitted([name.lstrip("# ") or name for name in header[:1]] + header[1:])
+    left_out = [line for line, _ in above + rows[end:]]
+    return Layout(names, fitted(units), [(line, fitted(row)) for line, row in body], left_out)

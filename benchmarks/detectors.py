@@ -23,7 +23,9 @@ def unseen_hour(out):
     events = list(random_events(np.random.default_rng(UNSEEN_SEED), 3580, network_share=0.2))
     drill = {"bench": "ninebus", "seed": UNSEEN_SEED, "duration": 3600, "timeline": [e.written() for e in events]}
     kinds = [event.event for event in events]
-    return {kind: kinds.count(kind) for kind in sorted(set(kinds))}, run_drill(drill, out=out)["detectors"]
+    return {kind: kinds.count(kind) for kind in sorted(set(kinds))}, run_drill(drill, out=out, report=False)[
+        "detectors"
+    ]
 
 
 def load_change(path, out, seed=None):
@@ -39,7 +41,7 @@ def load_change(path, out, seed=None):
             size_hz = 0.010 if rng.random() < 0.5 else rng.uniform(0.010, 0.030)
             timeline.append({"at": at_s, "for": 3, "event": "load_switch", "watts": size_hz / abs(spike_hz(1))})
     drill = {"duration": len(read_recording(path).values) / 10, "timeline": timeline}
-    return run_drill(drill, bench=bench, out=out)["detectors"]["load"]
+    return run_drill(drill, bench=bench, out=out, report=False)["detectors"]["load"]
 
 
 def real_recordings(folder, out, seeds=3):

@@ -1,3 +1,24 @@
 """A hardware-in-the-loop testbed: can a power-grid detector be trusted when its sensors lie?"""
 
+from importlib import import_module
+from typing import Any
+
 __version__ = "0.1.0"
+
+# The public API (docs/python.md). Each name is imported when first used, so that the command starts quickly.
+_API = {
+    "run_drill": "bench.api",
+    "replay": "bench.api",
+    "read_run": "store.export",
+    "Attack": "attack_injector.attack",
+    "Proposal": "attack_injector.attack",
+    "View": "attack_injector.attack",
+    "BadInput": "errors",
+    "ServiceFailed": "errors",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _API:
+        raise AttributeError(f"module 'gridbench' has no attribute {name!r}")
+    return getattr(import_module(f"gridbench.{_API[name]}"), name)

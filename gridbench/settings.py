@@ -236,3 +236,11 @@ def _lines_of(root: yaml.Node | None, name: str) -> dict[Place, int]:
         if len(lines) > MAX_VALUES or len(place) > 20:
             raise BadInput(f"{name}: its aliases expand to more than {MAX_VALUES:,} values or 20 levels")
     return lines
+
+
+def as_yaml(data: Any) -> str:
+    return yaml.safe_dump(data, sort_keys=False, default_flow_style=None, width=120, allow_unicode=True)
+
+
+def write_yaml(path: Path, data: Any) -> None:
+    path.write_text(as_yaml(data), encoding="utf-8")

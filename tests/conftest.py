@@ -10,7 +10,7 @@ import urllib.request  # noqa: E402
 
 import pytest  # noqa: E402
 from hypothesis import HealthCheck, settings  # noqa: E402
-from support import influxd, mosquitto  # noqa: E402
+from support import influxd, mosquitto, program  # noqa: E402
 
 from gridbench.bench.api import run_drill  # noqa: E402
 from gridbench.store.destination import Destination  # noqa: E402
@@ -34,7 +34,7 @@ def play(tmp_path):
 
     def play(*timeline, bench="ninebus", duration=10, **settings):
         drill = {"duration": duration, "timeline": list(timeline), **settings}
-        return run_drill(drill, bench=bench, out=tmp_path / f"run{next(numbers)}")
+        return run_drill(drill, bench=bench, out=tmp_path / f"run{next(numbers)}", report=False)
 
     return play
 
@@ -61,3 +61,20 @@ def influx(tmp_path, monkeypatch):
             for row in series["values"]
         ]
         yield server
+
+
+@pytest.fixture
+def page():
+    """A page in headless Chromium. It fails the test if a script fails, or if anything is asked of another host."""
+    from playwright.sync_api import sync_playwright
+
+    flags = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program("chromium"), args=flags)
+        page, problems = browser.new_page(viewport={"width": 1440, "height": 900}), []
+        local = ("file:", "data:", "blob:", "http://127.0.0.1:")
+        page.on("pageerror", problems.append)
+        page.on("request", lambda request: request.url.startswith(local) or problems.append(request.url))
+        yield page
+        browser.close()
+    assert not problems

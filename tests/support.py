@@ -145,7 +145,7 @@ class LiveBench:
 
     def __init__(self, bench, out, drill=None, companions=(), **options):
         self.stopping, self.run, self.summary, self.error = threading.Event(), None, None, None
-        options |= {"bench": bench, "live": True, "out": out, "stopping": self.stopping}
+        options |= {"bench": bench, "live": True, "out": out, "stopping": self.stopping, "report": False}
         options["companions"] = [self._hold, *companions]
         self._thread = threading.Thread(target=self._play, args=(drill, options), daemon=True)
 

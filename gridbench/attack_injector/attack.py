@@ -11,7 +11,7 @@ from gridbench.events import Step
 from gridbench.history import History, window_ages_ns
 from gridbench.models.detector import Detector
 from gridbench.settings import Patterns
-from gridbench.streams import Flags, Floats, Group, Ints
+from gridbench.streams import Flags, Floats, Group, Ints, grown
 
 MAX_LOOKBACK_S = 600
 
@@ -38,6 +38,12 @@ class View:
     detector: Detector | None
     _history: History
     _position: Ints
+
+    def remembered(self, name: str, shape: tuple[int, ...], fill: float) -> Any:
+        """An array in `memory` with a row for each stream of the group. Index it with `stream`."""
+        array = self.memory.get(name, np.full((0, *shape), fill))
+        self.memory[name] = grown(array, len(self.group.streams), fill)
+        return self.memory[name]
 
     def past(self, age_s: float) -> tuple[Floats, Ints]:
         """The clean values and device times that long ago. The values are NaN where there was no sample."""

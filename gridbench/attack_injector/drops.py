@@ -7,7 +7,6 @@ from pydantic import Field, model_validator
 
 from gridbench.attack_injector.attack import Attack, Proposal, View
 from gridbench.settings import Duration, wrong
-from gridbench.streams import grown
 
 
 class Drop(Attack):
@@ -32,12 +31,10 @@ class Drop(Attack):
         chance = np.full(draw.shape, self.probability)
         if self.burst_s:
             # A two-state chain that is down for that share of the time, in spells of that mean length.
-            state = grown(view.memory.get("lost", np.zeros((0, draw.shape[1]))), len(view.group.streams), np.nan)
-            recover = min(
-                1 / (self.burst_s * view.group.rate_hz), 1, (1 - self.probability) / max(self.probability, 1e-9)
-            )
+            state = view.remembered("lost", draw.shape[1:], np.nan)
+            recover = min(1 / (self.burst_s * view.group.rate_hz), 1, 1 / max(self.probability, 1e-9) - 1)
             fail = recover * self.probability / (1 - self.probability)
             was = state[view.stream]
             chance = np.where(np.isnan(was), chance, np.where(was == 1, 1 - recover, fail))
-            state[view.stream], view.memory["lost"] = draw < chance, state
+            state[view.stream] = draw < chance
         return Proposal(np.full(view.values.shape, np.nan), acted=draw < chance)

@@ -1,11 +1,20 @@
 """The attacks that a drill can name."""
 
-from gridbench.attack_injector import aimed, drops, signals
+from gridbench.attack_injector import aimed, drops, signals, timing
 from gridbench.attack_injector.attack import Attack
 
 ATTACKS: dict[str, type[Attack]] = {
     "noise": signals.Noise,
     "bias": signals.Bias,
+    "scale": signals.Scale,
+    "ramp": signals.Ramp,
+    "spike": signals.Spike,
+    "freeze": timing.Freeze,
+    "replay": timing.Replay,
+    "delay": timing.Delay,
+    "time_shift": timing.TimeShift,
     "drop": drops.Drop,
     "gradient": aimed.Gradient,
+    "iterated": aimed.Iterated,
+    "query": aimed.Query,
 }

@@ -3,9 +3,11 @@
 import math
 from typing import Literal
 
+import numpy as np
 from pydantic import Field
 
-from gridbench.attack_injector.attack import Attack, View
+from gridbench.attack_injector.attack import Attack, Proposal, View
+from gridbench.settings import Duration
 from gridbench.streams import Floats
 
 
@@ -31,3 +33,36 @@ class Bias(Attack):
 
     def propose(self, view: View) -> Floats:
         return view.values + self.offset * view.unit
+
+
+class Scale(Attack):
+    """Multiplies by a constant."""
+
+    factor: float
+
+    def propose(self, view: View) -> Floats:
+        return view.values * self.factor
+
+
+class Ramp(Attack):
+    """Adds an offset that grows from 0."""
+
+    slope: float
+    """Growth in each second."""
+
+    def propose(self, view: View) -> Floats:
+        return view.values + self.slope * view.elapsed_s[:, None] * view.unit
+
+
+class Spike(Attack):
+    """Adds to single samples: the first, and then one in each period."""
+
+    size: float
+    period_s: Duration | None = Field(None, alias="period")
+
+    def propose(self, view: View) -> Proposal:
+        turn = np.floor((view.elapsed_s + 1e-9) / (self.period_s or math.inf))
+        last = view.remembered("turn", (), -1.0)
+        due = turn > last[view.stream]
+        last[view.stream] = turn
+        return Proposal(view.values + self.size * view.unit, acted=due[:, None])

@@ -10,8 +10,12 @@ from gridbench.bench.bench_file import Bench, load_bench, parse_bench
 from gridbench.bench.drill_file import Drill, bench_of, parse_drill, read_drill
 from gridbench.bench.playing import Companion, play_live, play_virtual
 from gridbench.bench.run import Plan, Summary
+from gridbench.bench.tapes import FileTape, RunTape
+from gridbench.events import Event
+from gridbench.ingest.files.options import ReadOptions
 from gridbench.settings import Document
 from gridbench.store.destination import Destination
+from gridbench.store.reader import StoredRun
 
 Given = str | Path | Mapping[str, Any]  # a built-in name, a path, or what the file would hold
 
@@ -44,6 +48,7 @@ def run_drill(
     loop: bool = False,
     out: str | Path | None = None,
     influxdb: str | None = None,
+    report: bool = True,
     companions: Sequence[Companion] = (),
     stopping: threading.Event | None = None,
 ) -> Summary:
@@ -63,4 +68,48 @@ def run_drill(
         loop=loop,
         stopping=stopping or threading.Event(),
     )
-    return play_live(rig, plan, companions) if live else play_virtual(rig, plan)
+    return _reported(play_live(rig, plan, companions) if live else play_virtual(rig, plan), report)
+
+
+def replay(
+    recorded: str | Path,
+    *,
+    detectors: Sequence[str] = (),
+    drill: Given | None = None,
+    source: str | None = None,
+    reading: ReadOptions | Mapping[str, Any] | None = None,
+    seed: int | None = None,
+    out: str | Path | None = None,
+    influxdb: str | None = None,
+    report: bool = True,
+    stopping: threading.Event | None = None,
+) -> Summary:
+    """Play a run or a recording. A run keeps its own detectors and attacks unless others are given."""
+    path, options = Path(recorded), Document(reading or {}, "reading").parse(ReadOptions)
+    tape = RunTape(path, as_attacked=drill is None) if path.is_dir() else FileTape(path, options, source)
+    stage = tape.stage(detectors)
+    script = _seeded(tape.drill(stage) if drill is None else parse_drill(_drill_document(drill), stage), seed)
+    if any(isinstance(step, Event) for step in script.steps):
+        tape.remarks.append("Recorded data takes no events: those of the drill only mark stretches to score.")
+    given = {"path": str(path.resolve()), "source": source, "reading": options.written(), "drill": drill is not None}
+    plan = Plan(
+        mode="replay",
+        stage=stage,
+        drill=script,
+        bench={"sources": {group.source: {} for group in stage.groups}, "detectors": stage.written()},
+        name=f"replay-{tape.name}",
+        duration_s=stage.recorded_s,
+        influxdb=_destination(influxdb, None),
+        out=None if out is None else Path(out),
+        replayed=given | {"detectors": list(detectors), "remarks": tape.remarks},
+        stopping=stopping or threading.Event(),
+    )
+    return _reported(tape.play(plan), report)
+
+
+def _reported(summary: Summary, wanted: bool) -> Summary:
+    if not wanted:
+        return summary
+    from gridbench.reports.run_report import write_report  # a slow import, kept out of the start of a live run
+
+    return summary | {"report": str(write_report(StoredRun(Path(summary["run"]))))}

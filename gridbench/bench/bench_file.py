@@ -50,8 +50,8 @@ class Bench:
         }
 
     def written(self) -> dict[str, Any]:
-        detectors = {name: {"model": w.model, "source": w.source} for name, w in self.stage.watches.items()}
-        written = {"sources": {name: source.written() for name, source in self.sources.items()}, "detectors": detectors}
+        sources = {name: source.written() for name, source in self.sources.items()}
+        written = {"sources": sources, "detectors": self.stage.written()}
         return written | ({"influxdb": self.influxdb.written()} if self.influxdb else {})
 
 

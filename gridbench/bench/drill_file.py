@@ -15,6 +15,7 @@ from gridbench.bench.expectations import Expectation
 from gridbench.bench.stage import Stage
 from gridbench.errors import BadInput, unknown
 from gridbench.events import EVENTS, Condition, Event, Step
+from gridbench.plugins import load_object
 from gridbench.settings import Document, Duration, Moment, Name, Patterns, Seed, Settings
 
 MAX_STEPS = 2000
@@ -85,7 +86,7 @@ def parse_step(document: Document, stage: Stage, holds: tuple[str, ...], *place:
         with document.blame(*place):
             step = event.model_copy(update={"source": stage.source_for(event)})
     else:
-        attack: Attack = document.choose("attack", ATTACKS, *place)
+        attack = _parse_attack(document, *place)
         for pattern in attack.target:
             with document.blame(*place, "target"):
                 targets.check(pattern, stage.groups)
@@ -95,6 +96,17 @@ def parse_step(document: Document, stage: Stage, holds: tuple[str, ...], *place:
         with document.blame(*place, "when"):
             _check_condition(step.when, stage)
     return step
+
+
+def _parse_attack(document: Document, *place: str | int) -> Attack:
+    name = str(document.at(place)["attack"])
+    if ":" not in name:
+        return document.choose("attack", ATTACKS, *place)
+    with document.blame(*place, "attack"):
+        kind, reference = load_object(name, document.folder)
+        if not (isinstance(kind, type) and issubclass(kind, Attack)):
+            raise BadInput(f"{name} must be a subclass of gridbench.Attack")
+    return document.parse(kind, *place).model_copy(update={"attack": reference})
 
 
 def parse_drill(document: Document, stage: Stage) -> Drill:
@@ -108,6 +120,8 @@ def parse_drill(document: Document, stage: Stage) -> Drill:
     for key, index, part in parts + [("phases", index, phase) for index, phase in enumerate(settings.phases)]:
         with document.blame(key, index):
             _check_fits(part, settings.duration_s)
+            if stage.recorded_s is not None and part.at_s >= stage.recorded_s:
+                raise BadInput(f"it starts at {part.at_s:g} s, past the recording's end at {stage.recorded_s:g} s")
             if part.name in names:
                 raise BadInput(f"the name {part.name!r} is already taken")
             names += [part.name] if part.name else []

@@ -59,6 +59,8 @@ class Expectation(Settings):
             count = summary["streams"].get(self.stream, {}).get(self.metric)
             return sum(count.values()) if isinstance(count, dict) else count
         scopes = [scope for scope in summary["steps"] + summary["phases"] if scope["name"] == self.phase]
+        if self.phase and not scopes:
+            return None
         value = (scopes[0] if self.phase else summary)["detectors"][self.detector]
         for key in self.metric.split("."):
             value = value[key]

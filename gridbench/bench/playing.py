@@ -97,6 +97,9 @@ def play_live(bench: Bench, plan: Plan, companions: Sequence[Companion] = ()) ->
                 link.source.up.wait(max(0.0, deadline_s - time.monotonic()))
         run = Run(plan, clock, (clock.now_ns() // GRID_NS + 3) * GRID_NS, inbox)
         with kept_on_failure(run):
+            for name, link in links.items():
+                if link.proxy:
+                    run.attach(name, link.proxy)
             with ExitStack() as company:
                 for companion in companions:
                     company.enter_context(companion(run))

@@ -12,6 +12,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from gridbench.attack_injector.proxy import Proxy
 from gridbench.bench.drill_file import Drill
 from gridbench.bench.health import Latency, SourceHealth
 from gridbench.bench.pipeline import Pipeline
@@ -48,6 +49,7 @@ class Plan:
     influxdb: Destination | None = None
     out: Path | None = None
     loop: bool = False
+    replayed: dict[str, Any] | None = None  # what a replay was given
     stopping: threading.Event = field(default_factory=threading.Event)
 
 
@@ -58,6 +60,7 @@ class Run:
         self.id = f"{stamp}-{re.sub(r'[^A-Za-z0-9_-]+', '-', plan.name)[:40]}-{secrets.token_hex(2)}"
         self.ledger = Ledger()
         self.journal = Journal(plan.out or Path("runs", self.id), self._manifest(), self.ledger)
+        self.journal.keep_settings(plan.bench if plan.mode != "replay" else None, plan.drill.written())
         self.notes: deque[Note] = deque(maxlen=RECENT_NOTES)
         self.intake = Intake(inbox, self.ledger, self.note) if inbox is not None else None
         self.timeline = Timeline(plan.drill, plan.stage, origin_ns, self.note, plan.loop)
@@ -65,6 +68,7 @@ class Run:
         self.pipeline.outputs.append(self.journal.add)
         self.overruns: Callable[[], dict[str, int]] = dict
         self.calls: deque[Callable[[], None]] = deque()  # work that other threads want done in the pipeline's
+        self._proxies: list[Proxy] = []
         self._latency = Latency()
         if plan.mode == "live":
             self.pipeline.outputs.append(self._time_verdicts)
@@ -83,11 +87,19 @@ class Run:
         self.journal.note(note)
         self.notes.append(note)
 
+    def attach(self, source: str, proxy: Proxy) -> None:
+        assert self.intake is not None
+        self.intake.taps[source] = proxy.tap
+        self.pipeline.outputs.insert(0, proxy.follow)
+        self._proxies.append(proxy)
+
     def drain(self) -> None:
         """Take one batch from the inbox through the pipeline."""
         assert self.intake is not None
         for block in self.intake.drain():
             self.pipeline.process(block)
+        for proxy in self._proxies:
+            proxy.flush()
 
     def tick(self) -> None:
         """Housekeeping between blocks."""
@@ -132,6 +144,8 @@ class Run:
         # A drill that was cut short has not shown what it set out to.
         held = all(result["passed"] and not interrupted for result in summary["expectations"])
         summary["passed"] = held and not summary["dead_sources"]
+        if self.plan.replayed:
+            summary["remarks"] = self.plan.replayed["remarks"]
         if self.plan.mode == "live":
             summary |= {"latency_ms": self._latency.summary(), "overruns": self.overruns()}
         brief = {key: summary[key] for key in ("name", "mode", "passed", "duration_s", "detectors")}
@@ -182,6 +196,9 @@ class Run:
             "seed": plan.drill.settings.seed,
             "versions": {"python": platform.python_version()} | {name: version(name) for name in RECORDED_VERSIONS},
             "bench": plan.bench,
+            "duration_s": plan.duration_s,
+            "loop": plan.loop,
+            "replayed": plan.replayed,
             "drill": plan.drill.written(),
             "models": {
                 name: {"model": w.model, "sha256": w.detector.sha256, "classes": w.detector.card.classes}

@@ -3,12 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from gridbench.attack_injector.attack import Attack
 from gridbench.bench.scoring import Rolling, Tally, count
 from gridbench.bench.stage import Watch
 from gridbench.bench.timeline import Part, Timeline
 from gridbench.clock import SECOND_NS
-from gridbench.events import Step
+from gridbench.events import Event, Step
 from gridbench.streams import Note, Verdicts
 
 
@@ -48,7 +47,8 @@ class Scoreboard:
             entry = {
                 "name": part.name,
                 "text": step.describe() if isinstance(step, Step) else part.name,
-                "attack": isinstance(step, Attack),
+                "attack": part.is_attack,
+                "source": step.source if isinstance(step, Event) else None,
                 "at_s": None if part.first_ns is None else round((part.first_ns - origin_ns) / SECOND_NS, 3),
                 "for_s": step.for_s,
                 "occurred": part.occurred,

@@ -22,8 +22,14 @@ class Stage:
     groups: list[Group]
     watches: dict[str, Watch]
     plants: dict[str, str] = field(default_factory=dict)  # for each source that takes events, its kind of plant
+    recorded_s: float | None = None  # the length of recorded data, to which no event can be added
 
-    def source_for(self, event: Event) -> str:
+    def written(self) -> dict[str, dict[str, str]]:
+        return {name: {"model": watch.model, "source": watch.source} for name, watch in self.watches.items()}
+
+    def source_for(self, event: Event) -> str | None:
+        if self.recorded_s is not None:
+            return event.source
         able = [source for source, plant in self.plants.items() if plant == event.plant]
         if event.source in able or (event.source is None and len(able) == 1):
             return event.source or able[0]

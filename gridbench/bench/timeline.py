@@ -1,7 +1,7 @@
 """Turns a drill's steps into occurrences: by time, by condition, or by an operator's hand."""
 
 import heapq
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from itertools import count
@@ -21,6 +21,16 @@ EVENT_SCORED_FOR_NS = 2 * SECOND_NS  # at least, because some events last less t
 KEPT_FOR_NS = 2 * SECOND_NS  # after its end, for samples that are still on their way
 
 
+class Recorded(Step):
+    """A step of a run that is being replayed. What it did is already in the data."""
+
+    text: str
+    is_attack: bool
+
+    def describe(self) -> str:
+        return self.text
+
+
 @dataclass(eq=False)
 class Part:
     """A step or a phase, with all its occurrences."""
@@ -31,6 +41,10 @@ class Part:
     selection: Selection | None = None
     occurred: int = 0
     first_ns: int | None = None
+
+    @property
+    def is_attack(self) -> bool:
+        return isinstance(self.step, Attack) or (isinstance(self.step, Recorded) and self.step.is_attack)
 
 
 @dataclass(eq=False)
@@ -71,7 +85,7 @@ class Timeline:
         self.parts: list[Part] = []
         self.spans: list[Span] = []
         self._order = count()
-        self._coming: list[tuple[int, int, Part]] = []
+        self._coming: list[tuple[int, int, Part, int | None]] = []
         self._triggers: list[_Trigger] = []
         self._scripted = [*map(self._part, drill.steps), *map(self._part, drill.settings.phases)]
         self._lap_ns = to_ns(drill.settings.duration_s) if loop and drill.settings.duration_s else 0
@@ -89,8 +103,9 @@ class Timeline:
         """Begin all that starts before `until_ns`. Plants are told ahead, so that events keep their exact times."""
         while self._coming or self._lap_end_ns < until_ns:
             if self._coming and self._coming[0][0] < until_ns:
-                start_ns, _, part = heapq.heappop(self._coming)
-                self._occur(part, start_ns)
+                start_ns, _, part, end_ns = heapq.heappop(self._coming)
+                span = self._occur(part, start_ns)
+                span.end_ns = end_ns or span.end_ns
             elif self._lap_end_ns < until_ns:
                 self._begin_lap(self._lap_end_ns)
             else:
@@ -117,6 +132,16 @@ class Timeline:
         at_s = round(max(0, now_ns - self.origin_ns) / SECOND_NS, 3)
         return self._occur(self._part(step.model_copy(update={"at_s": at_s})), now_ns)
 
+    def add_recorded(self, notes: Iterable[Note]) -> None:
+        """The steps of an earlier run, so that a replay scores the same stretches."""
+        parts: dict[str, Part] = {}
+        for note in notes:
+            if note.subject not in parts:
+                parts[note.subject] = self._part(
+                    Recorded(name=note.subject, text=note.text, is_attack=note.kind == "attack")
+                )
+            heapq.heappush(self._coming, (note.time_ns, next(self._order), parts[note.subject], note.end_ns))
+
     def stop(self, span: Span, now_ns: int) -> None:
         span.end_ns = max(min(span.end_ns, now_ns), span.start_ns)
         if span.strike:
@@ -125,11 +150,12 @@ class Timeline:
     def settle(self, now_ns: int, closing: bool = False) -> None:
         """Note what has begun and ended, and forget what is over."""
         for span in self.spans:
-            step = span.part.step
-            if isinstance(step, Step) and span.start_ns <= now_ns and span.note is None:
-                span.note = Note(span.start_ns, "attack" if span.strike else "command", span.part.name, step.describe())
+            part = span.part
+            if isinstance(part.step, Step) and span.start_ns <= now_ns and span.note is None:
+                note = Note(span.start_ns, "attack", part.name, part.step.describe())
+                span.note = note if part.is_attack else replace(note, kind="command", end_ns=span.end_ns)
                 self._note(span.note)
-            if span.strike and span.note and span.note.end_ns is None and (closing or span.end_ns <= now_ns):
+            if span.note and span.note.end_ns is None and (closing or span.end_ns <= now_ns):
                 span.note = replace(span.note, end_ns=min(span.end_ns, now_ns))
                 self._note(span.note)
         self.spans = [span for span in self.spans if span.end_ns > now_ns - KEPT_FOR_NS]
@@ -150,7 +176,7 @@ class Timeline:
                 continue
             repeat, every_s = (step.repeat, step.every_s or 0) if isinstance(step, Step) else (1, 0)
             for turn in range(repeat):
-                heapq.heappush(self._coming, (start_ns + to_ns(turn * every_s), next(self._order), part))
+                heapq.heappush(self._coming, (start_ns + to_ns(turn * every_s), next(self._order), part, None))
 
     def _occur(self, part: Part, start_ns: int) -> Span:
         step = part.step

@@ -38,7 +38,8 @@ def _log(status: dict[str, Any]) -> list[str]:
     lines = []
     for note in status["notes"]:
         if words := note_in_words(note):
-            at_s = note["at_s"] + ((note["end_ns"] or note["time_ns"]) - note["time_ns"]) / 1e9
+            lasted_ns = note["end_ns"] - note["time_ns"] if note["end_ns"] and note["kind"] != "command" else 0
+            at_s = note["at_s"] + lasted_ns / 1e9
             lines.append(f"{max(at_s, 0):6.1f} s  {words}")
     return lines
 

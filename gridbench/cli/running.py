@@ -1,32 +1,40 @@
 """Commands that make a run."""
 
 from functools import partial
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from gridbench.cli.app import Duration, Json, Out, Seed, app, console, show, stop_on_signals
+from gridbench.cli.reading import reads_files
 from gridbench.cli.words import print_summary
 from gridbench.errors import ServiceFailed
+from gridbench.reports.junit import write_junit
 
 DEMO_S = 60.0
 
 Influx = Annotated[str | None, typer.Option(metavar="URL", help="Also send the run to this InfluxDB.")]
+Junit = Annotated[
+    Path | None, typer.Option(metavar="FILE", dir_okay=False, help="Also write the expectations as JUnit XML.")
+]
 
 
-def finish(summary: dict[str, Any], as_json: bool) -> None:
+def finish(summary: dict[str, Any], as_json: bool, junit: Path | None) -> None:
+    if junit:
+        write_junit(summary, junit)
     show(summary, as_json, print_summary)
     if not summary["passed"]:
         raise typer.Exit(ServiceFailed.exit_code if summary["dead_sources"] else 1)
 
 
-def _play(drill: str | None, as_json: bool, **settings: Any) -> None:
+def _play(drill: str | None, as_json: bool, junit: Path | None = None, **settings: Any) -> None:
     with stop_on_signals() as stopping:
         from gridbench.bench.api import run_drill
         from gridbench.cli.live_view import live_view
 
         summary = run_drill(drill, companions=[partial(live_view, console(as_json))], stopping=stopping, **settings)
-    finish(summary, as_json)
+    finish(summary, as_json, junit)
 
 
 @app.command()
@@ -57,7 +65,33 @@ def drill(
     seed: Seed = None,
     out: Out = None,
     influxdb: Influx = None,
+    junit: Junit = None,
     as_json: Json = False,
 ) -> None:
     """A scripted drill with a verdict. Exits with 1 if an expectation fails."""
-    _play(drill, as_json, live=live, seed=seed, out=out, influxdb=influxdb)
+    _play(drill, as_json, junit, live=live, seed=seed, out=out, influxdb=influxdb)
+
+
+@app.command()
+@reads_files
+def replay(
+    recorded: Annotated[Path, typer.Argument(metavar="RUN_OR_FILE", help="A run's folder, or a recording.")],
+    detector: Annotated[
+        list[str] | None, typer.Option(metavar="MODEL", help="A model to use instead, or NAME=MODEL. May be repeated.")
+    ] = None,
+    drill: Annotated[str | None, typer.Option(help="Attack the clean twin with this drill instead.")] = None,
+    source: Annotated[str | None, typer.Option(help="A file's name in targets; outlet or grid by default.")] = None,
+    seed: Seed = None,
+    out: Out = None,
+    influxdb: Influx = None,
+    junit: Junit = None,
+    as_json: Json = False,
+    reading: Any = None,
+) -> None:
+    """Recorded data through the pipeline."""
+    with stop_on_signals() as stopping:
+        from gridbench.bench import api
+
+        choices: dict[str, Any] = {"detectors": detector or (), "drill": drill, "source": source, "reading": reading}
+        summary = api.replay(recorded, **choices, seed=seed, out=out, influxdb=influxdb, stopping=stopping)
+    finish(summary, as_json, junit)

@@ -120,3 +120,13 @@ def sync(
     show(result, as_json, lambda console, r: console.print(f"Sent {r['sent']:,} points to {r['url']}{refused}"))
     if refused:
         raise typer.Exit(ServiceFailed.exit_code)
+
+
+@app.command()
+def report(run: RunFolder, as_json: Json = False) -> None:
+    """Write a run's HTML report again, or that of a run which was killed."""
+    from gridbench.reports.run_report import write_report
+    from gridbench.store.reader import StoredRun
+
+    result = {"report": str(write_report(StoredRun(run)))}
+    show(result, as_json, lambda console, r: console.print(f"Report: {r['report']}", soft_wrap=True))

@@ -105,6 +105,8 @@ def _remarks(summary: dict[str, Any]) -> Iterable[tuple[str, str]]:
             f"{'pass' if result['passed'] else 'FAIL'}  {result['text']} ({got})",
             "green" if result["passed"] else "red",
         )
+    for remark in summary.get("remarks", []):
+        yield remark, "yellow"
     if summary.get("unfinished"):
         yield "This run is still going, or was killed. The figures are those of its last commit.", "yellow"
     if summary.get("expectations"):
@@ -113,3 +115,5 @@ def _remarks(summary: dict[str, Any]) -> Iterable[tuple[str, str]]:
         )
         yield f"{verdict}.", "bold green" if summary["passed"] else "bold red"
     yield f"{summary['duration_s']:g} s stored in {summary['run']}", ""
+    if "report" in summary:
+        yield f"Report: {summary['report']}", ""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gridbench.clock import SECOND_NS, to_ns
-from gridbench.ingest.inbox import Inbox, LinkChange, Reading
+from gridbench.ingest.inbox import Inbox, LinkChange, Reading, Rejected
 from gridbench.ledger import Account, Ledger
 from gridbench.streams import MAX_STREAMS, Block, Group, Note
 
@@ -42,6 +42,8 @@ class Intake:
         self._inbox, self._ledger, self._note = inbox, ledger, note
         self.tracks: dict[str, Track] = {}
         self.link_errors: dict[str, str] = {}  # the sources that are down now, and why
+        # For each proxied source: is given every item in order, with its bench time if it was accepted.
+        self.taps: dict[str, Callable[[Reading | Rejected, int | None], None]] = {}
 
     def drain(self) -> list[Block]:
         """One block for each group that has new readings."""
@@ -50,10 +52,15 @@ class Intake:
             if isinstance(item, Reading):
                 if row := self._accept(item, arrival_ns):
                     rows[item.group].append(row)
+                if self.taps and (tap := self.taps.get(item.group.source)):
+                    tap(item, row[1] if row else None)
             elif isinstance(item, LinkChange):
                 self._link_changed(item, arrival_ns)
-            elif item.reason:
-                self._reject(item.source, item.reason)
+            else:
+                if item.reason:
+                    self._reject(item.source, item.reason)
+                if tap := self.taps.get(item.source):
+                    tap(item, None)
         for source, count in self._inbox.take_overflow().items():
             self._reject(source, "overload", count)
         return [self._block(group, group_rows) for group, group_rows in rows.items()]

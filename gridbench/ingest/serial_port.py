@@ -58,6 +58,7 @@ class SerialPort:
 
     def write(self, data: bytes) -> None:
         try:
+            self._port.reset_input_buffer()  # nobody reads it, and this notices a closed socket
             self._port.write(data)
         except OSError as error:
             raise LinkFailed("disconnected", f"{self._url}: {error}") from None

@@ -1,6 +1,6 @@
 """Searches for the change that misleads a detector. Live attacks and offline evaluation both use them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -9,6 +9,7 @@ from gridbench.models.detector import Detector
 from gridbench.streams import Flags, Floats
 
 Norm = Literal["linf", "l2"]
+QUERY_ROUNDS = 8
 
 
 def clipped(change: Floats, budget: float, norm: Norm) -> Floats:
@@ -50,6 +51,34 @@ class Search:
     def single_step(self) -> Floats:
         start = np.zeros(self.windows.shape)
         return self.budget * self.uphill(start, self.advantage(start)[1])
+
+    def iterated(self, steps: int) -> Floats:
+        """Starts from the single step and keeps the best change seen, so it is never the weaker of the two."""
+        best = change = self.single_step()
+        best_lead, weights = self.advantage(change)
+        for step in range(1, steps):
+            length = self.budget * (1 - step / steps)
+            change = clipped(change + length * self.uphill(change, weights), self.budget, self.norm)
+            lead, weights = self.advantage(change)
+            best, best_lead = np.where((lead > best_lead)[:, None, None], change, best), np.maximum(lead, best_lead)
+        return best
+
+    def by_queries(self, queries: int, rng: np.random.Generator) -> Floats:
+        """Rounds of random changes of the full size, each round closer around the best so far."""
+        count, tries = len(self.windows), max(1, queries // QUERY_ROUNDS)
+        many = replace(self, windows=self.windows.repeat(tries, axis=0), wanted=self.wanted.repeat(tries, axis=0))
+        free, rows = self.free.repeat(tries, axis=0), np.arange(count)
+        best, best_lead = np.zeros(self.windows.shape), np.full(count, -np.inf)
+        for turn in range(min(queries, QUERY_ROUNDS)):
+            draw, around = np.zeros(free.shape), best.repeat(tries, axis=0)
+            draw[free] = rng.standard_normal(int(free.sum()))
+            direction = around / _length(around) + draw / _length(draw) * 0.85**turn
+            change = self.budget * (np.sign(direction) if self.norm == "linf" else direction / _length(direction))
+            leads = many.advantage(change)[0].reshape(count, tries)
+            pick = leads.argmax(axis=1)
+            better = leads[rows, pick] > best_lead
+            best[better], best_lead[better] = change[rows * tries + pick][better], leads[rows, pick][better]
+        return best
 
 
 def other_classes(probabilities: Floats) -> Flags:

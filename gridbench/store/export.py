@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
-from gridbench.errors import BadInput
+from gridbench.errors import BadInput, unknown
 from gridbench.progress import track
 from gridbench.store.reader import SLICE_ROWS, START, StoredRun
 from gridbench.streams import Block, Verdicts
@@ -101,3 +101,15 @@ def _samples(block: Block) -> dict[str, Any]:
 def _verdicts(verdicts: Verdicts) -> dict[str, Any]:
     detector = np.full(len(verdicts), verdicts.detector, dtype=object)
     return verdicts.columns() | {"time": verdicts.time_ns, "stream": verdicts.stream_names(), "detector": detector}
+
+
+def read_run(folder: str | Path, table: str = "samples") -> Any:
+    """One of a run's tables as a pandas DataFrame."""
+    if table not in SCHEMAS:
+        raise BadInput(unknown("table", table, SCHEMAS))
+    schema = pa.schema(SCHEMAS[table])
+    parts = [
+        pa.table([_array(columns[name], kind, False) for name, kind in SCHEMAS[table].items()], schema=schema)
+        for columns in _chunks(StoredRun(Path(folder)), table)
+    ]
+    return pa.concat_tables([schema.empty_table(), *parts]).to_pandas()

@@ -13,6 +13,7 @@ import numpy as np
 
 from gridbench.errors import ServiceFailed
 from gridbench.ledger import Ledger
+from gridbench.settings import write_yaml
 from gridbench.store import layout
 from gridbench.streams import Block, Group, Note, Verdicts
 
@@ -29,6 +30,12 @@ class Journal:
         self._segment = 0
         self._open_segment()
         layout.write_json(folder / layout.MANIFEST, {"format": layout.FORMAT} | manifest)
+
+    def keep_settings(self, bench: dict[str, Any] | None, drill: dict[str, Any]) -> None:
+        """Files that repeat the run."""
+        if bench is not None:
+            write_yaml(self.folder / layout.BENCH, bench)
+        write_yaml(self.folder / layout.DRILL, drill | ({"bench": layout.BENCH} if bench else {}))
 
     def add(self, rows: Block | Verdicts) -> None:
         self._rows[rows.group, rows.detector if isinstance(rows, Verdicts) else None].append(rows)

@@ -3,7 +3,7 @@
 import json
 import sqlite3
 import zlib
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -87,8 +87,9 @@ class StoredRun:
                     cursor = number, row[0]
                     yield self._record(number, row)
 
-    def notes(self) -> list[Note]:
-        latest = {record.content.key: record.content for record in self.records(kind="note")}
+    def notes(self, kinds: Container[str] | None = None) -> list[Note]:
+        notes = (record.content for record in self.records(kind="note"))
+        latest = {note.key: note for note in notes if kinds is None or note.kind in kinds}
         return sorted(latest.values(), key=lambda note: note.key)
 
     def slices(self, kind: str) -> Iterator[list[Any]]:

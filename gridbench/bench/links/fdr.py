@@ -6,6 +6,8 @@ from contextlib import ExitStack
 import numpy as np
 from pydantic import field_validator
 
+from gridbench.attack_injector.frame_proxies import FdrProxy
+from gridbench.attack_injector.onward import open_onward
 from gridbench.bench.links.link import Link, LinkSettings
 from gridbench.bench.links.outlets import OutletEmulation, OutletLink
 from gridbench.ingest import listener, serial_port
@@ -19,8 +21,10 @@ from gridbench.wire import fdr
 
 class FdrLinkSettings(LinkSettings, FdrSettings):
     emulate: OutletEmulation | None = None
+    proxy: str | None = None
+    """Where the attacked frames go on to: listen://HOST:PORT, a serial port, or socket://HOST:PORT."""
 
-    @field_validator("url")
+    @field_validator("url", "proxy")
     @classmethod
     def _can_open(cls, url: str | None) -> str | None:
         if url and url.startswith("listen://"):
@@ -44,7 +48,7 @@ class FdrLink(OutletLink):
     source: FdrSource
 
     def __init__(self, name: str, inbox: Inbox, rng: np.random.Generator, settings: FdrLinkSettings) -> None:
-        self._url = settings.url
+        self._settings = settings
         self.source = FdrSource(name, inbox, settings)
         if settings.emulate:
             device = settings.emulate.device(rng, settings.rate_hz, settings.nominal_hz)
@@ -56,8 +60,12 @@ class FdrLink(OutletLink):
         send_frames(self.device, FdrConnection(self.source).feed, self.source.offset_ns)
 
     def open(self, services: ExitStack) -> str:
+        if self._settings.proxy:
+            onward = open_onward(self._settings.proxy, self._settings.baud, self.source)
+            services.callback(onward.close)
+            self.proxy = FdrProxy(self.source, onward.write)
         if self.device is None:
-            return str(self._url)
+            return str(self._settings.url)
         port = local_port()
         services.callback(port.close)
         send_frames(self.device, port.write, self.source.offset_ns)

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from pydantic import model_validator
 
+from gridbench.attack_injector.proxy import Proxy
 from gridbench.events import Event
 from gridbench.ingest.inbox import Inbox
 from gridbench.ingest.source import Source
@@ -18,6 +19,7 @@ class Link(ABC):
     source: Source
     device: Device | None = None
     plant: str | None = None  # the kind of plant whose events it can cause
+    proxy: Proxy | None = None  # set by `open`
 
     @abstractmethod
     def wire_directly(self) -> None:

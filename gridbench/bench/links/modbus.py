@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 from pydantic import ValidationInfo, field_validator, model_validator
 
+from gridbench.attack_injector.modbus_proxy import ModbusProxy
 from gridbench.bench.links.link import Link, LinkSettings
 from gridbench.errors import unknown
 from gridbench.events import Event
@@ -15,7 +16,7 @@ from gridbench.ingest import serial_port
 from gridbench.ingest.inbox import Inbox
 from gridbench.ingest.modbus import ModbusSource
 from gridbench.ingest.modbus_client import SCHEMES, ModbusSettings
-from gridbench.settings import Document, split_url, wrong
+from gridbench.settings import Document, address_of, split_url, wrong
 from gridbench.sim.modbus_device import ModbusDevice
 from gridbench.sim.modbus_server import ModbusServer
 from gridbench.sim.plants import PlantEmulation
@@ -30,6 +31,13 @@ class ModbusLinkSettings(LinkSettings, ModbusSettings):
     """A built-in register map, or a YAML file that holds one."""
     writable: bool = False
     """Allows the bench to write to a device that it does not emulate."""
+    proxy: str | None = None
+    """tcp://HOST:PORT, at which other clients get the device with its attacked values."""
+
+    @field_validator("proxy")
+    @classmethod
+    def _can_listen(cls, url: str | None) -> str | None:
+        return url and split_url(url, {"tcp": None, "listen": None}).geturl()
 
     @field_validator("url")
     @classmethod
@@ -54,6 +62,8 @@ class ModbusLinkSettings(LinkSettings, ModbusSettings):
     def _has_map(self) -> Self:
         if self.emulate and self.map not in (None, self.emulate.plant):
             raise wrong("map", f"the emulated plant serves the map `{self.emulate.plant}`")
+        if self.proxy and self.url and not self.url.startswith("tcp://"):
+            raise wrong("proxy", "the proxy is for Modbus TCP, not RTU")
         if not self.emulate and not self.map:
             raise ValueError(f"needs `map`: a YAML register map, or one of {', '.join(MAPS)}")
         return self
@@ -72,7 +82,7 @@ class ModbusLink(Link):
     device: ModbusDevice | None = None
 
     def __init__(self, name: str, inbox: Inbox, rng: np.random.Generator, settings: ModbusLinkSettings) -> None:
-        self._url, self._direct = settings.url, False
+        self._settings, self._direct = settings, False
         self.source = ModbusSource(name, inbox, settings, settings.register_map)
         if settings.emulate:
             self.device, self.plant = settings.emulate.device(rng), settings.emulate.plant
@@ -84,11 +94,17 @@ class ModbusLink(Link):
         self.device.send, self._direct = self.source.receive, True
 
     def open(self, services: ExitStack) -> str:
-        if self.device is None:
-            return str(self._url)
-        server = ModbusServer(self.device)
-        services.callback(server.close)
-        return server.url
+        settings, url = self._settings, str(self._settings.url)
+        if self.device:
+            server = ModbusServer(self.device)
+            services.callback(server.close)
+            url = server.url
+        if settings.proxy:
+            listen = address_of(settings.proxy, {"tcp": None, "listen": None})
+            writable = settings.writable or self.device is not None
+            self.proxy = ModbusProxy(self.source, settings, listen, address_of(url, SCHEMES), writable)
+            services.callback(self.proxy.close)
+        return url
 
     def command(self, event: Event, start_ns: int) -> None:
         address = self.source.map.commands or 0

@@ -8,10 +8,11 @@ from typing import Self
 import numpy as np
 from pydantic import model_validator
 
+from gridbench.attack_injector.frame_proxies import MqttProxy, topic_conflict
 from gridbench.bench.links.link import Link, LinkSettings
 from gridbench.bench.links.outlets import OutletEmulation, OutletLink
 from gridbench.ingest.inbox import Inbox
-from gridbench.ingest.mqtt import MqttSettings, MqttSource
+from gridbench.ingest.mqtt import MqttSettings, MqttSource, Topic
 from gridbench.ingest.mqtt_client import SCHEMES, Delivery, Login, Publisher
 from gridbench.settings import split_url, wrong
 from gridbench.sim.broker import local_broker
@@ -24,6 +25,8 @@ CONNECT_WITHIN_S = 3.0
 class MqttLinkSettings(LinkSettings, MqttSettings):
     emulate: OutletEmulation | None = None
     """With `url`, the emulator publishes to that broker; without, the bench starts its own."""
+    proxy: Topic | None = None
+    """The topic that the attacked messages go on to. Its wildcards take what those of `topic` matched."""
 
     @model_validator(mode="after")
     def _can_connect(self) -> Self:
@@ -32,6 +35,8 @@ class MqttLinkSettings(LinkSettings, MqttSettings):
                 split_url(self.url, SCHEMES)
         except ValueError as error:
             raise wrong("url", str(error)) from None
+        if self.proxy and (cause := topic_conflict(self.topic, self.proxy)):
+            raise wrong("proxy", cause)
         if self.emulate and "mapping" in self.model_fields_set:
             raise wrong("mapping", "the emulator sends gridbench's own JSON, which needs no mapping")
         return self
@@ -74,11 +79,14 @@ class MqttLink(OutletLink):
     def open(self, services: ExitStack) -> str:
         # A broker for each source, so that two emulators with the same topic do not read each other.
         url = self._settings.url or services.enter_context(local_broker())
-        if self.device:
+        if self.device or self._settings.proxy:
             publisher = Publisher(url, self._login)
             services.callback(publisher.close)
             publisher.up.wait(CONNECT_WITHIN_S)
-            self._send_by(publisher.publish)
+            if self.device:
+                self._send_by(publisher.publish)
+            if self._settings.proxy:
+                self.proxy = MqttProxy(self.source, self._settings, self._settings.proxy, publisher.publish)
         return url
 
     def _send_by(self, publish: Callable[[str, bytes], None]) -> None:

@@ -86,7 +86,7 @@ def _separator(text: str, options: ReadOptions) -> str:
             count > len(rows) / 2
         ), values
 
-    candidates = [mark for mark in _SEPARATORS if mark != options.decimal]
+    candidates = [mark for mark in _SEPARATORS if mark != options.decimal or '"' in text]
     best = max(candidates, key=fit)
     one_column = not fit(best)[0] or (
         best == " " and all(is_value(line.strip()) for line in lines[-5:]) and ":" in text

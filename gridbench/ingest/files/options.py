@@ -23,7 +23,10 @@ class ReadOptions(Settings):
     """The grid's frequency, for files that hold deviations or angles."""
 
 
+def flag_of(option: str) -> str:
+    return "--" + option.removesuffix("_hz").replace("_", "-")
+
+
 def ask(option: str, example: str) -> str:
     """The words that ask for an option, which has one name in a bench file and one on the command line."""
-    flag = option.removesuffix("_hz").replace("_", "-")
-    return f"give --{flag} {example} (in a bench file, `{option}: {example}`)"
+    return f"give {flag_of(option)} {example} (in a bench file, `{option}: {example}`)"

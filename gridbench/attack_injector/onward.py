@@ -1,0 +1,47 @@
+"""The line on which proxied bytes leave the bench."""
+
+import contextlib
+import queue
+
+from gridbench.ingest import listener
+from gridbench.ingest.inbox import LinkChange
+from gridbench.ingest.serial_port import SerialPort
+from gridbench.ingest.source import LinkFailed, Source
+from gridbench.settings import address_of
+from gridbench.sim.ports import Port, TcpPort
+
+MAX_WAITING = 10_000
+
+
+class _Outgoing(Source):
+    """Writes to a serial port or a collector, and reconnects as a source does."""
+
+    def __init__(self, url: str, baud: int, source: Source) -> None:
+        super().__init__(f"{source.name} proxy", source.inbox)
+        self.url, self._baud = url, baud
+        self._waiting: queue.Queue[bytes] = queue.Queue(MAX_WAITING)
+        self.start(url)
+
+    def write(self, data: bytes) -> None:
+        try:
+            self._waiting.put_nowait(data)
+        except queue.Full:
+            self.report(LinkFailed("overload", f"{self.url} does not take the frames; some are lost"))
+
+    def close(self) -> None:
+        self.stop()
+
+    def session(self, url: str) -> None:
+        with SerialPort(url, self._baud) as port:
+            self.came_up(f"passing frames on to {url}")
+            while not (self.stopping.is_set() and self._waiting.empty()):
+                with contextlib.suppress(queue.Empty):
+                    port.write(self._waiting.get(timeout=0.05))
+
+
+def open_onward(url: str, baud: int, source: Source) -> Port:
+    if not url.startswith("listen://"):
+        return _Outgoing(url, baud, source)
+    port = TcpPort(*address_of(url, listener.SCHEMES))
+    source.inbox.put(LinkChange(f"{source.name} proxy", "", f"serving at {port.url}"))
+    return port

@@ -1,0 +1,17 @@
+"""The wire proxy passes the attacked twin on to other consumers. It decides nothing: the injector has done that."""
+
+from gridbench.ingest.inbox import Reading, Rejected
+from gridbench.streams import Block, Verdicts
+
+
+class Proxy:
+    """The pipeline calls these in turn for each batch."""
+
+    def tap(self, item: Reading | Rejected, time_ns: int | None) -> None:
+        """Everything that came, in order. `time_ns` is None for what was not accepted."""
+
+    def follow(self, rows: Block | Verdicts) -> None:
+        """Everything that the pipeline makes."""
+
+    def flush(self) -> None:
+        """The batch is through."""

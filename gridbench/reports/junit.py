@@ -1,0 +1,27 @@
+"""A drill's expectations as JUnit XML, for CI."""
+
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+from gridbench.reports.words import number
+
+
+def write_junit(summary: dict[str, Any], path: Path) -> None:
+    cases: dict[str, str | None] = {}
+    for index, result in enumerate(summary["expectations"], start=1):
+        got = "it could not be computed" if result["value"] is None else f"got {number(result['value'])}"
+        cases[f"{index}. {result['text']}"] = None if result["passed"] else got
+    problems = [f"no data from {source}: {cause}" for source, cause in summary["dead_sources"].items()]
+    problems += ["it was interrupted"] * summary["interrupted"]
+    if problems or not cases:
+        cases["the drill ran to its end"] = "; ".join(problems) or None
+    counts = {"tests": str(len(cases)), "failures": str(sum(map(bool, cases.values()))), "errors": "0"}
+    root = ElementTree.Element("testsuites")
+    suite = ElementTree.SubElement(root, "testsuite", counts, name=summary["name"], time=str(summary["duration_s"]))
+    for name, failure in cases.items():
+        case = ElementTree.SubElement(suite, "testcase", classname=summary["name"], name=name)
+        if failure:
+            ElementTree.SubElement(case, "failure", message=failure)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    ElementTree.ElementTree(root).write(path, encoding="utf-8", xml_declaration=True)

@@ -1,0 +1,66 @@
+"""Just enough of Modbus TCP to change values in a reply.
+
+transaction(2) protocol(2) length(2) device(1) function(1) data
+"""
+
+import struct
+from typing import NamedTuple
+
+from gridbench.wire.registers import BIT_TABLES, Read, Registers, Table
+
+_TABLES: dict[int, Table] = {1: "coil", 2: "discrete", 3: "holding", 4: "input", 23: "holding"}
+_ONLY_READ = (1, 2, 3, 4, 7, 11, 12, 17, 20, 24, 43)
+_VALUES_AT = 9
+MAX_LENGTH = 254
+
+
+class Request(NamedTuple):
+    device_id: int
+    may_write: bool
+    read: Read | None
+
+
+def cut(pending: bytes) -> tuple[bytes, bytes] | None:
+    """A whole frame and the rest, or None while more is needed. Raises ValueError if this is not Modbus."""
+    if len(pending) < 6:
+        return None
+    protocol, length = struct.unpack_from(">HH", pending, 2)
+    if protocol != 0 or not 2 <= length <= MAX_LENGTH:
+        raise ValueError("not a Modbus TCP frame")
+    return (pending[: 6 + length], pending[6 + length :]) if len(pending) >= 6 + length else None
+
+
+def parse_request(frame: bytes) -> Request:
+    function = frame[7]
+    read = (
+        Read(_TABLES[function], *struct.unpack_from(">HH", frame, 8))
+        if function in _TABLES and len(frame) >= 12
+        else None
+    )
+    return Request(frame[6], function not in _ONLY_READ, read)
+
+
+def refusal(request: bytes) -> bytes:
+    """Exception 1, "illegal function"."""
+    return request[:4] + struct.pack(">HBBB", 3, request[6], request[7] | 0x80, 1)
+
+
+def values_of(reply: bytes, read: Read) -> Registers:
+    """Empty for an exception, or for a reply of the wrong size."""
+    data, bits = reply[_VALUES_AT:], read.table in BIT_TABLES
+    if reply[7] & 0x80 or len(data) != ((read.size + 7) // 8 if bits else 2 * read.size):
+        return {}
+    words = [data[n // 8] >> n % 8 & 1 for n in range(read.size)] if bits else struct.unpack(f">{read.size}H", data)
+    return {(read.table, read.address + offset): word for offset, word in enumerate(words)}
+
+
+def with_values(reply: bytes, read: Read, values: Registers) -> bytes:
+    changed = bytearray(reply)
+    for (_, address), word in values.items():
+        offset = address - read.address
+        if read.table in BIT_TABLES:
+            at, mask = _VALUES_AT + offset // 8, 1 << offset % 8
+            changed[at] = changed[at] & ~mask | mask * word
+        else:
+            struct.pack_into(">H", changed, _VALUES_AT + 2 * offset, word)
+    return bytes(changed)

@@ -1,0 +1,103 @@
+"""What holds for every attack."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import same
+
+from gridbench.attack_injector.registry import ATTACKS
+from gridbench.bench.drill_file import parse_drill
+from gridbench.bench.pipeline import Pipeline
+from gridbench.bench.stage import Stage, Watch
+from gridbench.bench.timeline import Timeline
+from gridbench.clock import NEVER_NS
+from gridbench.models import files
+from gridbench.settings import Document
+from gridbench.streams import Block, Channel, Group
+
+SETTINGS = {
+    "noise": {"scale": 1},
+    "bias": {"offset": -3},
+    "scale": {"factor": 1.5},
+    "ramp": {"slope": 2},
+    "spike": {"size": 4, "period": 0.3},
+    "freeze": {},
+    "replay": {"back": 0.4},
+    "delay": {"by": 0.3},
+    "time_shift": {"by": "3ms"},
+    "drop": {"probability": 0.6},
+    "gradient": {},
+    "iterated": {"steps": 3},
+    "query": {"queries": 16},
+}
+DETECTOR = files.load("ninebus-hardened")
+ROWS = 16
+WIRES = [{"single": True}, {"step": 1e-4}, {"step": 0.01}, {}]
+every_attack = pytest.mark.parametrize("attack", SETTINGS)
+
+
+def readings(seed, wire):
+    values = DETECTOR.network.centre.numpy() + DETECTOR.scale * np.random.default_rng(seed).normal(0, 0.3, (ROWS, 11))
+    values[seed % ROWS, seed % 11] = np.nan
+    return Channel("", **wire).rounded(values)
+
+
+def through_pipeline(clean, attack, wire, cut=ROWS, **step):
+    channels = tuple(Channel(name, unit, **wire) for name, unit in DETECTOR.card.channels.items())
+    group = Group("grid", channels, 10, streams=["grid"])
+    stage = Stage([group], {"fault": Watch(DETECTOR, "grid", "")})
+    step = {"at": 0.5, "attack": attack, "against": "fault", **SETTINGS[attack], **step}
+    timeline = Timeline(parse_drill(Document({"timeline": [step]}, "drill"), stage), stage, 0, lambda _: None)
+    timeline.advance(NEVER_NS)
+    pipeline, out = Pipeline(stage, timeline, lambda _: None), []
+    pipeline.outputs.append(out.append)
+    time_ns, truth = np.arange(ROWS) * 10**8, np.full(ROWS, "", object)
+    block = Block(group, np.zeros(ROWS, int), time_ns, truth, *[time_ns] * 4, clean, clean, np.zeros(clean.shape, bool))
+    for rows in (slice(0, cut), slice(cut, ROWS)):
+        if len(part := block.take(rows).untouched()):
+            pipeline.process(part)
+    return Block.joined([rows for rows in out if isinstance(rows, Block)]), pipeline.scoreboard.run_scores()["fault"]
+
+
+def test_every_attack_is_covered():
+    assert set(SETTINGS) == set(ATTACKS)
+
+
+@every_attack
+@settings(max_examples=20)
+@given(
+    st.integers(0, 999),
+    st.sampled_from(WIRES),
+    st.floats(1e-6, 3),
+    st.sampled_from(["l2", "linf"]),
+    st.sampled_from(["model", "channel"]),
+)
+def test_no_attack_exceeds_its_budget_after_rounding(attack, seed, wire, budget, norm, unit):
+    clean, budget = readings(seed, wire), round(budget) if ATTACKS[attack].drops else budget
+    block, _ = through_pipeline(clean, attack, wire, budget=budget, norm=norm, unit=unit, target=["grid.p*", "grid.q2"])
+    change = np.nan_to_num(block.seen - clean) / (DETECTOR.scale if unit == "model" else 1)
+    lost = (np.isnan(block.seen) & ~np.isnan(clean)).sum(axis=1)
+    assert np.linalg.norm(change, 2 if norm == "l2" else np.inf, axis=1).max() <= budget * (1 + 1e-8)
+    assert lost.max() <= (budget if ATTACKS[attack].drops else 0) and np.isnan(block.seen[np.isnan(clean)]).all()
+    assert same(Channel("", **wire).rounded(block.seen), block.seen)
+    assert same(np.delete(block.seen, [5, 6, 7, 9], 1), np.delete(clean, [5, 6, 7, 9], 1))
+
+
+@every_attack
+@settings(max_examples=8)
+@given(st.integers(0, 999), st.integers(6, ROWS - 1), st.integers(1, ROWS))
+def test_no_attack_reads_the_future_or_feels_the_size_of_a_block(attack, seed, now, cut):
+    clean, other_future = readings(seed, {}), readings(seed + 1, {})
+    other_future[:now] = clean[:now]
+    first, _ = through_pipeline(clean, attack, {}, budget=2)
+    second, _ = through_pipeline(other_future, attack, {}, cut, budget=2)
+    assert same(first.seen[:now], second.seen[:now]) and same(first.seen_device_ns[:now], second.seen_device_ns[:now])
+
+
+@every_attack
+@settings(max_examples=5)
+@given(st.integers(0, 999), st.sampled_from(WIRES))
+def test_a_zero_budget_gives_an_sop_of_one(attack, seed, wire):
+    block, scores = through_pipeline(readings(seed, wire), attack, wire, budget=0)
+    assert scores["sop"] == 1 and same(block.seen, block.clean) and same(block.seen_device_ns, block.device_ns)

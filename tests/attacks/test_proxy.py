@@ -1,0 +1,152 @@
+"""Other people's clients, behind the wire proxy."""
+
+import json
+import re
+import socket
+import struct
+import subprocess
+from contextlib import ExitStack
+
+import numpy as np
+import pytest
+from support import LiveBench, program, samples, until
+
+from gridbench.attack_injector.frame_proxies import topic_conflict
+from gridbench.bench.drill_file import parse_step
+from gridbench.clock import NEVER_NS, WallClock
+from gridbench.settings import Document
+from gridbench.sim.broker import free_port
+from gridbench.sim.device import Pacer
+from gridbench.sim.modbus_server import ModbusServer
+from gridbench.sim.plants import PlantEmulation
+from gridbench.sim.ports import Pty
+from gridbench.wire import fdr
+
+
+def start(bench, **step):
+    """Start an attack now, and return what stops it."""
+    run, spans = bench.run, []
+    attack = parse_step(Document(step, "step"), run.plan.stage, ())
+    run.calls.append(lambda: spans.append(run.timeline.add(attack, run.clock.now_ns())))
+    until(lambda: spans)
+
+    def stop():
+        run.calls.append(lambda: run.timeline.stop(spans.pop(), run.clock.now_ns()))
+        until(lambda: not spans)
+
+    return stop
+
+
+def mbpoll(port, *arguments):
+    command = [program("mbpoll"), "-1", "-0", "-B", "-o", "0.5", "-p", str(port), *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True)
+    return None if done.returncode else [float(value) for value in re.findall(r"\]:\s+(\S+)", done.stdout)]
+
+
+def test_mbpoll_sees_false_values_and_then_true_ones():
+    device, clock, port = PlantEmulation(profile="textbook").device(np.random.default_rng(0)), WallClock(), free_port()
+    server = ModbusServer(device)
+    device.begin(clock.now_ns())
+    pacer = Pacer(device, clock, NEVER_NS)
+    source = {"kind": "modbus", "map": "ninebus", "url": server.url, "proxy": f"tcp://127.0.0.1:{port}"}
+
+    def powers():
+        return mbpoll(port, "-t", "3:float", "-r", 20, "-c", 3, "127.0.0.1")
+
+    def exchange(to, request):
+        with socket.create_connection(("127.0.0.1", to)) as link:
+            link.sendall(request)
+            return link.recv(300)
+
+    true = pytest.approx([0.7164, 1.63, 0.85], abs=1e-4)
+    with ExitStack() as stack, LiveBench({"sources": {"grid": source}}, "run") as bench:
+        stack.callback(server.close)
+        stack.callback(pacer.stop)
+        assert powers() == true
+        stop = start(bench, attack="bias", target="grid.p2", offset=0.5)
+        until(lambda: powers() == pytest.approx([0.7164, 2.13, 0.85], abs=1e-4))
+        for untargeted in (struct.pack(">3H2B2H", 77, 0, 6, 1, 4, address, 6) for address in (26, 9000)):
+            assert exchange(port, untargeted) == exchange(server.port, untargeted) != b""
+        stop()
+        until(lambda: powers() == true)
+        stop = start(bench, attack="drop", target="grid")
+        until(lambda: powers() is None)
+        stop()
+        until(lambda: powers() == true)
+        assert mbpoll(port, "-t", "4", "-r", 0, "127.0.0.1", 1, 0, 12) is None  # the device is not marked writable
+    block = samples("run")
+    assert block.clean[:, 6] == pytest.approx(1.63) and np.nanmax(block.seen[:, 6]) == pytest.approx(2.13)
+    assert bench.summary["links"] == {"grid proxy": {"write_blocked": 1}}
+
+
+@pytest.mark.parametrize("payload", ["fdr", "json"])
+def test_mosquitto_sub_sees_false_values_and_then_true_ones(broker, payload):
+    source = {"kind": "mqtt", "url": broker.url, "payload": payload, "proxy": "plant/+/data", "emulate": {}}
+
+    def next_hz():
+        command = [program("mosquitto_sub"), "-h", "127.0.0.1", "-p", str(broker.port), "-t", "plant/732/data"]
+        message = subprocess.run([*command, "-C", "1", "-N", "-W", "20"], capture_output=True, check=True).stdout
+        return json.loads(message)["frequency"] if payload == "json" else fdr.Decoder().feed(message)[0].values[0]
+
+    with LiveBench({"sources": {"campus": source}}, "run") as bench:
+        before_hz = next_hz()
+        stop = start(bench, attack="bias", target="campus.frequency", offset=2)
+        during_hz = until(lambda: (value := next_hz()) > 61 and value)
+        stop()
+        after_hz = until(lambda: (value := next_hz()) < 61 and value)
+    block = samples("run")
+    assert (
+        {before_hz, after_hz} <= set(block.clean[:, 0])
+        and during_hz in block.seen[:, 0]
+        and block.clean[:, 0].max() < 61
+    )
+
+
+@pytest.mark.parametrize("dials", ["in", "out"])
+def test_fdr_bytes_pass_as_they_are_unless_targeted(dials):
+    def frame(unit, index, hz=b"60.0010"):
+        return b"\x01 %d  30524 141507  %d 59.9871 %s 121.4 2.718\x00\x00" % (unit, index, hz)
+
+    line, port = Pty(), free_port()
+    collector = socket.create_server(("127.0.0.1", port)) if dials == "out" else None
+    source = {"kind": "fdr", "url": line.url, "proxy": f"{'socket' if collector else 'listen'}://127.0.0.1:{port}"}
+    with LiveBench({"sources": {"outlet": source}}, "run") as bench:
+        client = collector.accept()[0] if collector else socket.create_connection(("127.0.0.1", port))
+        client.settimeout(20)
+        until(lambda: bench.came_up("outlet") and bench.run.health["bench"])
+
+        def passes(sent, expected):
+            line.write(sent)
+            assert _read(client, len(expected)) == expected
+
+        passes(b"noise" + frame(7, 1) + b"\x01torn", b"noise" + frame(7, 1))
+        stop = start(bench, attack="bias", target="outlet/7.frequency", offset=-1)
+        passes(frame(7, 2) + frame(8, 2), b"\x01torn" + frame(7, 2, b"59.0010") + frame(8, 2))
+        stop()
+        stop = start(bench, attack="drop", target="outlet/7")
+        passes(frame(7, 3)[:-1] + frame(8, 3), frame(8, 3))
+        stop()
+        passes(frame(7, 4), frame(7, 4))
+    for thing in filter(None, (line, client, collector)):
+        thing.close()
+
+
+def _read(client, count):
+    data = b""
+    while len(data) < count:
+        data += client.recv(count - len(data))
+    return data
+
+
+@pytest.mark.parametrize(
+    ("topic", "proxy", "refused"),
+    [
+        ("fdr/+", "bad/+", False),
+        ("fdr/+", "fdr/+/x", False),
+        ("fdr/+", "fdr/x", True),
+        ("#", "bad/#", True),
+        ("a", "b/+", True),
+    ],
+)
+def test_a_proxy_never_feeds_its_own_source(topic, proxy, refused):
+    assert bool(topic_conflict(topic, proxy)) == refused

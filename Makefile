@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install run test lint
+.PHONY: install run test lint dashboards up down
 
 install: .venv/installed
 
@@ -22,3 +22,17 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+dashboards: install
+	$(BIN)/python -m gridbench.dashboards.grafana.files .
+
+.env:
+	umask 077 && $(PYTHON) deploy/make_secrets.py > $@.new && mv $@.new $@
+
+up: .env
+	docker compose up --build --detach --wait
+	@echo "Grafana: http://127.0.0.1:3000  (user admin, password GRAFANA_PASSWORD in .env)"
+	@echo "Console: http://127.0.0.1:8050  (its controls ask for CONSOLE_TOKEN in .env)"
+
+down:
+	docker compose down

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -49,6 +49,12 @@ class Group:
     @property
     def period_ns(self) -> int:
         return round(1e9 / self.rate_hz)
+
+    @cached_property
+    def wires(self) -> list[tuple[Channel, Ints]]:
+        """Each kind of rounding among the channels, with the columns that have it."""
+        kinds = [replace(channel, name="", unit="") for channel in self.channels]
+        return [(kind, np.flatnonzero([other == kind for other in kinds])) for kind in dict.fromkeys(kinds)]
 
     @property
     def channel_names(self) -> list[str]:

@@ -137,7 +137,7 @@ def balanced(summary):
 
 
 def same(first, second):
-    return np.array_equal(first, second, equal_nan=True)
+    return np.array_equal(first, second, equal_nan=np.asarray(first).dtype != object)
 
 
 class LiveBench:

@@ -14,6 +14,7 @@ from gridbench.streams import NORMAL, Flags, Floats, Group
 
 class Aimed(Attack):
     needs: ClassVar[Literal["nothing", "verdicts", "gradients"]] = "gradients"
+    ahead: ClassVar[tuple[float, ...]] = (0,)  # the windows that it aims at, in window lengths from now
     unit: Literal["channel", "model"] = "model"
     budget: float = Field(ge=0)
     norm: Literal["linf", "l2"] = "l2"
@@ -27,12 +28,16 @@ class Aimed(Attack):
     def propose(self, view: View) -> Floats:
         assert view.detector is not None
         clean, seen, columns = view.windows()
-        free = np.zeros(seen.shape, bool)
-        free[:, -1] = view.targeted[:, columns]
-        unit = view.unit[columns]
-        search = Search(view.detector, seen, free, unit, self.budget, self.norm, self.wanted(view.detector, clean))
+        last = seen.shape[1] - 1
+        # Each window ahead, as it would be if the grid stood still and the attacker kept this change up.
+        rows = np.arange(last + 1) + np.unique(np.rint(np.array(self.ahead) * last)).astype(int)[:, None]
+        free = (rows >= last)[None, :, :, None] & view.targeted[:, None, None, columns]
+        unit, wanted = view.unit[columns], self.wanted(view.detector, clean)
+        search = Search(
+            view.detector, seen[:, np.minimum(rows, last)], free, unit, self.budget, self.norm, wanted, True
+        )
         values = view.values.copy()
-        values[:, columns] += self.find(search, view)[:, -1] * unit
+        values[:, columns] += self.find(search, view)[:, 0] * unit
         return values
 
 
@@ -44,6 +49,8 @@ class Gradient(Aimed):
 
 
 class Goal(Aimed):
+    # A sample stays in the detector's window. Aiming at the present one alone can undo the harm to later ones.
+    ahead: ClassVar[tuple[float, ...]] = (0, 0.2, 0.5, 1)
     goal: Literal["any", "hide", "fake"] = "any"
     """Any other verdict than the clean twin's, `normal` whatever happens, or an alarm."""
     label: str | None = None
@@ -78,7 +85,7 @@ class Query(Goal):
     """Random search, which needs only the detector's answers."""
 
     needs: ClassVar[Literal["nothing", "verdicts", "gradients"]] = "verdicts"
-    queries: int = Field(200, ge=1, le=10_000)
+    queries: int = Field(640, ge=32, le=10_000)
     """For each sample."""
 
     def find(self, search: Search, view: View) -> Floats:

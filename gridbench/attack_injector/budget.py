@@ -4,14 +4,12 @@ import numpy as np
 
 from gridbench.attack_injector.attack import Attack
 from gridbench.models.perturbing import clipped
-from gridbench.streams import Channel, Flags, Floats
+from gridbench.streams import Channel, Flags, Floats, Group
 
 _SLACK = 1e-9  # so that a change of exactly the budget survives floating point
 
 
-def enforce(
-    attack: Attack, before: Floats, proposed: Floats, acted: Flags, unit: Floats, channels: tuple[Channel, ...]
-) -> Floats:
+def enforce(attack: Attack, before: Floats, proposed: Floats, acted: Flags, unit: Floats, group: Group) -> Floats:
     """The values that are sent. What was missing stays missing."""
     if attack.drops:
         lost = acted & np.isnan(proposed) & ~np.isnan(before)
@@ -22,12 +20,12 @@ def enforce(
     if attack.budget is not None:
         change = clipped(np.clip(change / unit, -1e100, 1e100), attack.budget, attack.norm) * unit
     sent = before.copy()
-    for column in np.flatnonzero(change.any(axis=0)):
-        channel, start, wanted = channels[column], before[:, column], change[:, column]
+    for channel, columns in group.wires:
+        start, wanted = before[:, columns], change[:, columns]
         value = channel.rounded(start + wanted)
         if attack.budget is not None:
             value = _not_beyond(channel, value, start, np.abs(wanted) * (1 + _SLACK))
-        sent[:, column] = np.where(wanted == 0, start, value)
+        sent[:, columns] = np.where(wanted == 0, start, value)
     return sent
 
 

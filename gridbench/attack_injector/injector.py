@@ -66,8 +66,7 @@ def inject(block: Block, position: Ints, ranks: Ints, history: History, strikes:
                 )
                 proposal = _proposal(strike.attack, view)
                 acted = targeted[rows] if proposal.acted is None else targeted[rows] & proposal.acted
-                channels = block.group.channels
-                block.seen[rows] = enforce(strike.attack, block.seen[rows], proposal.values, acted, unit, channels)
+                block.seen[rows] = enforce(strike.attack, block.seen[rows], proposal.values, acted, unit, block.group)
                 block.touched[rows] |= acted
                 if proposal.device_ns is not None and strike.attack.budget != 0:
                     block.seen_device_ns[rows] = proposal.device_ns

@@ -34,6 +34,9 @@ class Phase(Settings):
     at_s: Moment = Field(0.0, alias="at")
     for_s: Duration | None = Field(None, alias="for")
 
+    def describe(self) -> str:
+        return self.name
+
 
 class DrillSettings(Settings):
     bench: str | None = None

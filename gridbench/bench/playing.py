@@ -18,7 +18,7 @@ GRID_NS = SECOND_NS // 10  # runs begin on the devices' sampling grid
 COMMAND_AHEAD_NS = SECOND_NS // 2
 CONNECT_WITHIN_S = 3.0
 LAST_FRAMES_S = 0.25  # the wait for what emulators have sent and the bench has not yet read
-VIRTUAL_STEP_NS = SECOND_NS
+VIRTUAL_STEP_NS = 5 * SECOND_NS
 
 # Entered when a live run begins and left when it ends: the terminal view, the console.
 Companion = Callable[[Run], AbstractContextManager[object]]

@@ -7,7 +7,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from gridbench.store.forwarder import Forwarder
 
 COMMIT_EVERY_S = 0.2
+STATUS_EVERY_NS = SECOND_NS // 5
 RECENT_NOTES = 60
 RECORDED_VERSIONS = ("gridbench", "numpy", "torch", "pymodbus", "pyserial", "paho-mqtt")
 
@@ -82,6 +83,8 @@ class Run:
 
             self._forwarder = forwarder.Forwarder(self.journal.folder, plan.influxdb)
             self._forwarder.start()
+        # The present moment, for people who watch. It is replaced whole, so any thread may read it.
+        self.status, self._status_due_ns = self._status(origin_ns), 0
 
     def note(self, note: Note) -> None:
         self.journal.note(note)
@@ -109,20 +112,19 @@ class Run:
         self.timeline.settle(now_ns)
         if now_ns >= self._health_due_ns:
             self._record_health(now_ns)
+        if self.plan.mode == "live" and now_ns >= self._status_due_ns:
+            self.status, self._status_due_ns = self._status(now_ns), now_ns + STATUS_EVERY_NS
         if time.monotonic() >= self._commit_due_s:
             self.journal.commit(self._state)
             self._commit_due_s = time.monotonic() + COMMIT_EVERY_S
 
-    def status(self) -> dict[str, Any]:
-        """The present moment, for people who watch."""
-        now_ns = self.clock.now_ns()
-        attacks = [span for span in self.timeline.spans if span.strike and span.start_ns <= now_ns < span.end_ns]
+    def _status(self, now_ns: int) -> dict[str, Any]:
         return self.health | {
             "elapsed_s": max(0, now_ns - self.origin_ns) / SECOND_NS,
             "duration_s": self.plan.duration_s,
             "detectors": self.pipeline.scoreboard.rolling(now_ns),
-            "attacks": {span.part.name: span.strike.attack.describe() for span in attacks if span.strike},
-            "notes": [asdict(note) | {"at_s": (note.time_ns - self.origin_ns) / SECOND_NS} for note in self.notes],
+            "attacks": {span.part.name: span.part.step.describe() for span in self.timeline.attacks_at(now_ns)},
+            "notes": [vars(note) | {"at_s": (note.time_ns - self.origin_ns) / SECOND_NS} for note in self.notes],
             "influxdb": self._forwarder and {"backlog": self._forwarder.backlog, "error": self._forwarder.error},
         }
 

@@ -46,7 +46,7 @@ class Scoreboard:
             step, origin_ns = part.step, self._timeline.origin_ns
             entry = {
                 "name": part.name,
-                "text": step.describe() if isinstance(step, Step) else part.name,
+                "text": step.describe(),
                 "attack": part.is_attack,
                 "source": step.source if isinstance(step, Event) else None,
                 "at_s": None if part.first_ns is None else round((part.first_ns - origin_ns) / SECOND_NS, 3),

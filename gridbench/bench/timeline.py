@@ -99,6 +99,9 @@ class Timeline:
     def strikes(self) -> list[Strike]:
         return [span.strike for span in self.spans if span.strike]
 
+    def attacks_at(self, now_ns: int) -> list[Span]:
+        return [span for span in self.spans if span.strike and span.start_ns <= now_ns < span.end_ns]
+
     def advance(self, until_ns: int) -> None:
         """Begin all that starts before `until_ns`. Plants are told ahead, so that events keep their exact times."""
         while self._coming or self._lap_end_ns < until_ns:
@@ -129,8 +132,7 @@ class Timeline:
 
     def add(self, step: Step, now_ns: int) -> Span:
         """A step that the drill does not have, starting now."""
-        at_s = round(max(0, now_ns - self.origin_ns) / SECOND_NS, 3)
-        return self._occur(self._part(step.model_copy(update={"at_s": at_s})), now_ns)
+        return self._occur(self._part(step), now_ns)
 
     def add_recorded(self, notes: Iterable[Note]) -> None:
         """The steps of an earlier run, so that a replay scores the same stretches."""

@@ -1,8 +1,7 @@
 """A live run in the terminal: a table that redraws, or plain lines where there is no terminal."""
 
-import queue
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,36 +11,14 @@ from rich.text import Text
 
 from gridbench.bench.run import Run
 from gridbench.cli.words import sop, table
-from gridbench.reports.words import counts, number, percent
+from gridbench.reports.words import counts, log_entries, number, percent
 
 REFRESH_S, LINE_EVERY_S = 0.25, 2.0
 SHOWN_NOTES = 6
 
 
-def note_in_words(note: dict[str, Any]) -> str | None:
-    ended = note["end_ns"] is not None
-    match note["kind"]:
-        case "attack":
-            return f"attack ended: {note['subject']}" if ended else f"attack: {note['text']}"
-        case "command":
-            return f"event: {note['text']}"
-        case "alarm" if not ended:
-            return f"{note['detector']} alarms on {note['subject']}: {note['text']}"
-        case "event" if note["outcome"] == "missed":
-            return f"{note['detector']} missed {note['text']} on {note['subject']}"
-        case "link" | "mark" | "failure":
-            return f"{note['detector'] or note['subject']}: {note['text']}"
-    return None
-
-
 def _log(status: dict[str, Any]) -> list[str]:
-    lines = []
-    for note in status["notes"]:
-        if words := note_in_words(note):
-            lasted_ns = note["end_ns"] - note["time_ns"] if note["end_ns"] and note["kind"] != "command" else 0
-            at_s = note["at_s"] + lasted_ns / 1e9
-            lines.append(f"{max(at_s, 0):6.1f} s  {words}")
-    return lines
+    return [f"{entry['at_s']:6.1f} s  {entry['text']}" for entry in log_entries(status["notes"])]
 
 
 def _screen(status: dict[str, Any]) -> Group:
@@ -108,15 +85,10 @@ class _Lines:
 def live_view(console: Console, run: Run) -> Iterator[None]:
     """Draws in its own thread, so that a stalled terminal never holds up the pipeline."""
     done = threading.Event()
-    statuses: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
 
-    def follow(update: Any) -> None:
+    def follow(update: Callable[[dict[str, Any]], None]) -> None:
         while not done.wait(REFRESH_S):
-            run.calls.append(lambda: statuses.put(run.status()))
-            try:
-                update(statuses.get(timeout=REFRESH_S))
-            except queue.Empty:
-                continue
+            update(run.status)
 
     def draw() -> None:
         if console.is_terminal:

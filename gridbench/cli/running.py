@@ -1,5 +1,6 @@
 """Commands that make a run."""
 
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -19,6 +20,11 @@ Junit = Annotated[
     Path | None, typer.Option(metavar="FILE", dir_okay=False, help="Also write the expectations as JUnit XML.")
 ]
 
+Address = Annotated[
+    str, typer.Option("--console", metavar="HOST:PORT", help="Where the console listens (port 0 is any), or off.")
+]
+CONSOLE = "127.0.0.1:0"
+
 
 def finish(summary: dict[str, Any], as_json: bool, junit: Path | None) -> None:
     if junit:
@@ -28,19 +34,33 @@ def finish(summary: dict[str, Any], as_json: bool, junit: Path | None) -> None:
         raise typer.Exit(ServiceFailed.exit_code if summary["dead_sources"] else 1)
 
 
-def _play(drill: str | None, as_json: bool, junit: Path | None = None, **settings: Any) -> None:
+def _play(drill: str | None, as_json: bool, junit: Path | None = None, address: str = "off", **settings: Any) -> None:
     with stop_on_signals() as stopping:
         from gridbench.bench.api import run_drill
         from gridbench.cli.live_view import live_view
+        from gridbench.dashboards.console.server import ConsoleServer
 
-        summary = run_drill(drill, companions=[partial(live_view, console(as_json))], stopping=stopping, **settings)
+        companions: list[Any] = [partial(live_view, console(as_json))]
+        with ExitStack() as stack:
+            if address != "off":
+                web = stack.enter_context(ConsoleServer(address))
+                companions.insert(0, partial(web.showing, say=partial(console(as_json).print, soft_wrap=True)))
+            summary = run_drill(drill, companions=companions, stopping=stopping, **settings)
     finish(summary, as_json, junit)
 
 
 @app.command()
-def demo(duration: Duration = None, out: Out = None, influxdb: Influx = None, as_json: Json = False) -> None:
+def demo(
+    duration: Duration = None,
+    out: Out = None,
+    influxdb: Influx = None,
+    address: Address = CONSOLE,
+    as_json: Json = False,
+) -> None:
     """The live demo bench under a drill, 60 s by default."""
-    _play("demo", as_json, live=True, duration_s=duration or DEMO_S, loop=True, out=out, influxdb=influxdb)
+    _play(
+        "demo", as_json, None, address, live=True, duration_s=duration or DEMO_S, loop=True, out=out, influxdb=influxdb
+    )
 
 
 @app.command()
@@ -52,10 +72,23 @@ def run(
     seed: Seed = None,
     out: Out = None,
     influxdb: Influx = None,
+    address: Address = CONSOLE,
     as_json: Json = False,
 ) -> None:
     """A live bench, until Ctrl-C or the end of its drill."""
-    _play(drill, as_json, bench=bench, live=True, duration_s=duration, loop=loop, seed=seed, out=out, influxdb=influxdb)
+    _play(
+        drill,
+        as_json,
+        None,
+        address,
+        bench=bench,
+        live=True,
+        duration_s=duration,
+        loop=loop,
+        seed=seed,
+        out=out,
+        influxdb=influxdb,
+    )
 
 
 @app.command()

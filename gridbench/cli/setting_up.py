@@ -3,12 +3,13 @@
 import json
 from importlib.resources import files
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from rich.console import Console
 
-from gridbench.cli.app import Json, app, show
-from gridbench.errors import BadInput
+from gridbench.cli.app import Json, app, options, show
+from gridbench.errors import BadInput, ServiceFailed
 
 
 @app.command()
@@ -30,3 +31,31 @@ def init(folder: Annotated[Path, typer.Argument(help="Where to write them.")] = 
         raise BadInput(f"{error.filename}: {error.strerror}") from None
     words = f"Wrote {', '.join(texts)}.\nNext: gridbench drill {folder / 'drill.yaml'}"
     show({"files": [str(folder / name) for name in texts]}, as_json, lambda console, _: console.print(words))
+
+
+grafana = typer.Typer(help="The Grafana dashboards.", no_args_is_help=True)
+app.add_typer(grafana, name="grafana")
+
+
+@grafana.command()
+def push(
+    url: Annotated[str, typer.Option(help="Grafana's address.")] = "http://127.0.0.1:3000",
+    influxdb: Annotated[
+        str, typer.Option(metavar="URL", help="InfluxDB's address as Grafana sees it.")
+    ] = "http://127.0.0.1:8086",
+    database: Annotated[str, typer.Option(metavar="NAME")] = "gridbench",
+    as_json: Json = False,
+) -> None:
+    """Install the data source, dashboards and alert rules. The token comes from GRIDBENCH_GRAFANA_TOKEN."""
+    from gridbench.dashboards.grafana import push
+    from gridbench.store.destination import Destination
+
+    def in_words(console: Console, result: dict[str, Any]) -> None:
+        for title, address in result["dashboards"].items():
+            console.print(f"{title}: {address}", soft_wrap=True)
+        console.print(f"{len(result['alerts'])} alert rules. Data source: {result['data_source']['message']}")
+
+    result = push.push(url, options(Destination, url=influxdb, database=database))
+    show(result, as_json, in_words)
+    if not result["data_source"]["works"]:
+        raise typer.Exit(ServiceFailed.exit_code)

@@ -1,12 +1,12 @@
 """Searches for the change that misleads a detector. Live attacks and offline evaluation both use them."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from gridbench.models.detector import Detector
-from gridbench.streams import Flags, Floats
+from gridbench.streams import Flags, Floats, Ints
 
 Norm = Literal["linf", "l2"]
 QUERY_ROUNDS = 8
@@ -25,35 +25,66 @@ def _length(change: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class Search:
-    """Changes are in `unit`, and have the shape of the windows."""
+    """For each case, one change that is to mislead the detector on one window or on several."""
 
     detector: Detector
-    windows: Floats
-    free: Flags  # the inputs that may change
-    unit: Floats
+    windows: Floats  # cases by windows by samples by channels
+    free: Flags  # the inputs that the change is added to
+    unit: Floats  # of the change
     budget: float
     norm: Norm
-    wanted: Flags  # for each window, the classes that the attacker would have it say
+    wanted: Flags  # cases by classes: what the attacker would have it say
+    tied: bool = False  # the change is the same for all the free samples of a channel
+    ignored: Flags | None = None  # classes that need be neither reached nor beaten
+
+    def changed(self, change: Floats) -> Floats:
+        return (self.windows + change[:, None] * self.free * self.unit).reshape(-1, *self.windows.shape[2:])
+
+    def no_change(self) -> Floats:
+        cases, _, samples, channels = self.windows.shape
+        return np.zeros((cases, 1 if self.tied else samples, channels))
 
     def advantage(self, change: Floats) -> tuple[Floats, Floats]:
-        """By how much the best wanted class leads the best other one, and the class weights that say so."""
-        scores = np.log(np.maximum(self.detector.probabilities(self.windows + change * self.unit), 1e-300))
+        """How well each case goes for the attacker, and the class weights of that figure's gradient.
+
+        It follows the lead of the best wanted class over the best other one, and levels off once a window is won.
+        """
+        scores = np.log(np.maximum(self.detector.probabilities(self.changed(change)), 1e-300))
+        wanted = self.wanted.repeat(self.windows.shape[1], axis=0)
+        unwanted = ~wanted if self.ignored is None else ~wanted & ~self.ignored.repeat(self.windows.shape[1], axis=0)
         rows, weights = np.arange(len(scores)), np.zeros(scores.shape)
-        weights[rows, np.where(self.wanted, scores, -np.inf).argmax(1)] = 1
-        weights[rows, np.where(self.wanted, -np.inf, scores).argmax(1)] = -1
-        return (scores * weights).sum(1), weights
+        weights[rows, np.where(wanted, scores, -np.inf).argmax(1)] = 1
+        weights[rows, np.where(unwanted, scores, -np.inf).argmax(1)] = -1
+        lead = (scores * weights).sum(1).reshape(self.windows.shape[:2])
+        log_slope = -np.logaddexp(0, lead)
+        slope = np.exp(log_slope - log_slope.max(axis=1, keepdims=True))
+        return -np.logaddexp(0, -lead).sum(axis=1), weights * slope.reshape(-1, 1)
 
     def uphill(self, change: Floats, class_weights: Floats) -> Floats:
-        """The step of length 1 that gains most."""
-        gradient = self.detector.gradient(self.windows + change * self.unit, class_weights) * self.unit * self.free
-        return np.sign(gradient) if self.norm == "linf" else gradient / _length(gradient)
+        """The step of size 1 that gains most."""
+        gradient = self.detector.gradient(self.changed(change), class_weights).reshape(self.windows.shape)
+        gradient = (gradient * self.unit * self.free).sum(axis=1)
+        return self._full_size(gradient.sum(axis=1, keepdims=True) if self.tied else gradient)
+
+    def _full_size(self, direction: Floats) -> Floats:
+        return np.sign(direction) if self.norm == "linf" else direction / _length(direction)
 
     def single_step(self) -> Floats:
-        start = np.zeros(self.windows.shape)
-        return self.budget * self.uphill(start, self.advantage(start)[1])
+        return self.budget * self.uphill(self.no_change(), self.advantage(self.no_change())[1])
+
+    def of_cases(self, cases: Ints) -> "Search":
+        return replace(self, windows=self.windows[cases], free=self.free[cases], wanted=self.wanted[cases])
 
     def iterated(self, steps: int) -> Floats:
-        """Starts from the single step and keeps the best change seen, so it is never the weaker of the two."""
+        """Projected gradient ascent towards each wanted class in turn: the nearest at first is not always the best."""
+        cases, classes = np.nonzero(self.wanted)
+        each = self.of_cases(cases)
+        rivals = each.wanted & (np.arange(self.wanted.shape[1]) != classes[:, None])
+        changes = replace(each, wanted=each.wanted & ~rivals, ignored=rivals)._ascend(steps)
+        order = np.lexsort((-each.advantage(changes)[0], cases))
+        return changes[order[np.searchsorted(cases[order], np.arange(len(self.windows)))]]
+
+    def _ascend(self, steps: int) -> Floats:
         best = change = self.single_step()
         best_lead, weights = self.advantage(change)
         for step in range(1, steps):
@@ -65,15 +96,15 @@ class Search:
 
     def by_queries(self, queries: int, rng: np.random.Generator) -> Floats:
         """Rounds of random changes of the full size, each round closer around the best so far."""
-        count, tries = len(self.windows), max(1, queries // QUERY_ROUNDS)
-        many = replace(self, windows=self.windows.repeat(tries, axis=0), wanted=self.wanted.repeat(tries, axis=0))
-        free, rows = self.free.repeat(tries, axis=0), np.arange(count)
-        best, best_lead = np.zeros(self.windows.shape), np.full(count, -np.inf)
-        for turn in range(min(queries, QUERY_ROUNDS)):
-            draw, around = np.zeros(free.shape), best.repeat(tries, axis=0)
-            draw[free] = rng.standard_normal(int(free.sum()))
-            direction = around / _length(around) + draw / _length(draw) * 0.85**turn
-            change = self.budget * (np.sign(direction) if self.norm == "linf" else direction / _length(direction))
+        best, count = self.no_change(), len(self.windows)
+        best_lead, rows = np.full(count, -np.inf), np.arange(count)
+        tries = max(1, queries // QUERY_ROUNDS // self.windows.shape[1])
+        many = self.of_cases(rows.repeat(tries))
+        free: Any = many.free
+        movable = free.any(axis=(1, 2))[:, None] if self.tied else free.any(axis=1)
+        for turn in range(QUERY_ROUNDS):
+            draw, around = rng.standard_normal(movable.shape) * movable, best.repeat(tries, axis=0)
+            change = self.budget * self._full_size(around / _length(around) + draw / _length(draw) * 0.85**turn)
             leads = many.advantage(change)[0].reshape(count, tries)
             pick = leads.argmax(axis=1)
             better = leads[rows, pick] > best_lead

@@ -1,6 +1,7 @@
-"""Numbers as people read them. What cannot be known is a dash."""
+"""Numbers and notes as people read them. What cannot be known is a dash."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 
 def percent(share: float | None) -> str:
@@ -13,3 +14,29 @@ def number(value: float | None, unit: str = "") -> str:
 
 def counts(by_reason: Mapping[str, int]) -> str:
     return ", ".join(f"{count:,} {reason}" for reason, count in by_reason.items()) or "0"
+
+
+def log_entries(notes: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """A live run's notes as an event log."""
+    entries = []
+    for note in notes:
+        if text := _note_in_words(note):
+            lasted_ns = note["end_ns"] - note["time_ns"] if note["end_ns"] and note["kind"] != "command" else 0
+            entries.append({"at_s": max(0, note["at_s"] + lasted_ns / 1e9), "kind": note["kind"], "text": text})
+    return entries
+
+
+def _note_in_words(note: Mapping[str, Any]) -> str | None:
+    ended = note["end_ns"] is not None
+    match note["kind"]:
+        case "attack":
+            return f"attack ended: {note['subject']}" if ended else f"attack: {note['text']}"
+        case "command":
+            return f"event: {note['text']}"
+        case "alarm" if not ended:
+            return f"{note['detector']} alarms on {note['subject']}: {note['text']}"
+        case "event" if note["outcome"] == "missed":
+            return f"{note['detector']} missed {note['text']} on {note['subject']}"
+        case "link" | "mark" | "failure":
+            return f"{note['detector'] or note['subject']}: {note['text']}"
+    return None

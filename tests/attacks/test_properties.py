@@ -29,7 +29,7 @@ SETTINGS = {
     "drop": {"probability": 0.6},
     "gradient": {},
     "iterated": {"steps": 3},
-    "query": {"queries": 16},
+    "query": {"queries": 32},
 }
 DETECTOR = files.load("ninebus-hardened")
 ROWS = 16

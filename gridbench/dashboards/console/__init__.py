@@ -1,0 +1,1 @@
+"""The built-in console of a live run."""

@@ -1,0 +1,79 @@
+"""What an operator does from the console, and the drill that would do the same."""
+
+import math
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
+
+from gridbench.attack_injector.attack import Attack
+from gridbench.attack_injector.registry import ATTACKS
+from gridbench.bench.drill_file import MAX_STEPS, parse_step
+from gridbench.bench.pipeline import LEAST_HISTORY_S
+from gridbench.bench.run import Run
+from gridbench.bench.timeline import Span
+from gridbench.clock import NEVER_NS, SECOND_NS
+from gridbench.errors import BadInput, unknown
+from gridbench.settings import Document, as_yaml
+from gridbench.store import layout
+
+DRILL_FILE = "operator.yaml"
+ANSWER_WITHIN_S = 10
+
+
+class Operator:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self.spans: list[Span] = []
+
+    def start(self, settings: Any) -> str:
+        """Begin an event or an attack now, and return its name."""
+        if not isinstance(settings, dict) or settings.keys() & {"at", "at_s", "when", "repeat", "name"}:
+            raise BadInput("send one step, without `at`, `when`, `repeat` or `name`")
+        if "attack" in settings and str(settings["attack"]) not in ATTACKS:  # a browser must not make us import code
+            raise BadInput(unknown("attack", settings["attack"], ATTACKS))
+        if len(self.spans) >= MAX_STEPS:
+            raise BadInput(f"a run takes at most {MAX_STEPS} steps from the console")
+        run = self._run
+        step = parse_step(Document(settings, "step"), run.plan.stage, run.plan.drill.settings.holds)
+        if isinstance(step, Attack) and step.lookback_s > LEAST_HISTORY_S:
+            raise BadInput(f"from the console, an attack can look back at most {LEAST_HISTORY_S:g} s")
+        span = self._in_pipeline(lambda: run.timeline.add(step, max(run.clock.now_ns(), run.origin_ns)))
+        self.spans.append(span)
+        return span.part.name
+
+    def stop(self, name: str | None) -> list[str]:
+        """End one attack, or all that are under way, and return their names."""
+
+        def stop() -> list[str]:
+            now_ns, timeline = self._run.clock.now_ns(), self._run.timeline
+            spans = [span for span in timeline.attacks_at(now_ns) if name in (None, span.part.name)]
+            for span in spans:
+                timeline.stop(span, now_ns)
+            return [span.part.name for span in spans]
+
+        return self._in_pipeline(stop)
+
+    def save(self) -> str:
+        """Write the drill into the run's folder, and return its text."""
+        run, steps = self._run, []
+        duration_s = max(0, run.clock.now_ns() - run.origin_ns) / SECOND_NS
+        for span in list(self.spans):
+            step = {"at": round((span.start_ns - run.origin_ns) / SECOND_NS, 3)} | span.part.step.written()
+            if span.strike and span.end_ns < NEVER_NS:
+                step["for"] = max(0.001, round((span.end_ns - span.start_ns) / SECOND_NS, 3))
+            duration_s = max(duration_s, step["at"] + step.get("for", 0))
+            steps.append(step)
+        bench = str((run.journal.folder / layout.BENCH).resolve())
+        settings = {"bench": bench, "seed": run.plan.drill.settings.seed, "duration": math.floor(duration_s) + 1}
+        holds = {"holds": list(run.plan.drill.settings.holds)} if run.plan.drill.settings.holds else {}
+        text = as_yaml(settings | holds | {"timeline": steps})
+        (run.journal.folder / DRILL_FILE).write_text(text, encoding="utf-8")
+        return text
+
+    def _in_pipeline(self, work: Callable[[], Any]) -> Any:
+        result: Future[Any] = Future()
+        self._run.calls.append(lambda: result.set_result(work()))
+        try:
+            return result.result(ANSWER_WITHIN_S)
+        except TimeoutError:
+            raise BadInput("the run has ended, or is too busy to answer") from None

@@ -1,0 +1,147 @@
+"""The console's HTTP server. Anyone who can reach it may watch; its controls need the run's token."""
+
+import contextlib
+import ipaddress
+import json
+import os
+import secrets
+import threading
+from collections.abc import Callable, Iterator
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qs, urlsplit
+
+from gridbench.bench.run import Run
+from gridbench.dashboards.console.feed import Feed
+from gridbench.dashboards.console.operator import Operator
+from gridbench.errors import BadInput, ServiceFailed
+from gridbench.settings import address_of
+
+TOKEN = "GRIDBENCH_CONSOLE_TOKEN"
+MAX_BODY_BYTES = 65_536
+_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
+_POLICY = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; frame-ancestors 'none'"
+
+
+def _files() -> dict[str, Path]:
+    static, plotly = Path(__file__).parent / "static", find_spec("plotly")
+    assert plotly and plotly.origin
+    charts = Path(plotly.origin).parent / "package_data" / "plotly.min.js"
+    return {f"/{path.name}": path for path in (*static.iterdir(), charts)} | {"/": static / "index.html"}
+
+
+class ConsoleServer(ThreadingHTTPServer):
+    """Binds at once, so that a port in use is found before a run begins."""
+
+    block_on_close = False
+    feed: Feed
+    operator: Operator
+
+    def __init__(self, address: str) -> None:
+        try:
+            self.host, port = address_of(f"http://{'127.0.0.1:' * address.isdigit()}{address}", {"http": None})
+            super().__init__((self.host, port), _Handler)
+        except ValueError:
+            raise BadInput(f"--console: {address!r} should be HOST:PORT, a port, or off") from None
+        except OSError as error:
+            raise ServiceFailed(f"the console cannot listen on {address}: {error.strerror}") from None
+        self.token = os.environ.get(TOKEN) or secrets.token_urlsafe(16)
+        self.url = f"http://{self.host.replace('0.0.0.0', '127.0.0.1')}:{self.server_address[1]}/"
+        self.files = _files()
+
+    @contextlib.contextmanager
+    def showing(self, run: Run, say: Callable[[str], None]) -> Iterator[None]:
+        self.feed, self.operator = Feed(run), Operator(run)
+        threading.Thread(target=self.serve_forever, args=(0.05,), name="console", daemon=True).start()
+        # A token from the environment is not printed, because a service's output becomes a log.
+        say(f"Console: {self.url}" + ("" if os.environ.get(TOKEN) else f"#{self.token}"))
+        try:
+            yield
+        finally:
+            self.shutdown()
+            if self.operator.spans:
+                self.operator.save()
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        """A browser that goes away in mid-reply is no news."""
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: ConsoleServer
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    timeout = 10
+
+    def log_message(self, format: str, *args: Any) -> None:
+        pass
+
+    def do_GET(self) -> None:
+        url = urlsplit(self.path)
+        query = {name: values[0] for name, values in parse_qs(url.query).items()}
+        if not self._is_own_origin():
+            self._refuse(HTTPStatus.FORBIDDEN, "requests from other sites are refused")
+        elif file := self.server.files.get(url.path):
+            self._send(HTTPStatus.OK, file.read_bytes(), _TYPES[file.suffix])
+        elif url.path == "/api/layout":
+            self._answer(self.server.feed.layout)
+        elif url.path == "/api/state":
+            feed, stream = self.server.feed, query.get("stream", "")
+            self._answer(lambda: feed.state(stream, int(query.get("block", 0)), float(query.get("after", -1))))
+        else:
+            self._refuse(HTTPStatus.NOT_FOUND, "no such page")
+
+    def do_POST(self) -> None:
+        operator, length = self.server.operator, self.headers.get("Content-Length", "0")
+        actions: dict[str, Callable[[Any], dict[str, Any]]] = {
+            "/api/start": lambda body: {"name": operator.start(body)},
+            "/api/stop": lambda body: {"stopped": operator.stop(body.get("name"))},
+            "/api/save": lambda _: {"drill": operator.save()},
+        }
+        given = self.headers.get("Authorization", "").encode()
+        if not self._is_own_origin():
+            self._refuse(HTTPStatus.FORBIDDEN, "requests from other sites are refused")
+        elif not secrets.compare_digest(given, f"Bearer {self.server.token}".encode()):
+            self._refuse(HTTPStatus.UNAUTHORIZED, "the controls need this run's token")
+        elif self.path not in actions:
+            self._refuse(HTTPStatus.NOT_FOUND, "no such control")
+        elif not length.isdecimal() or int(length) > MAX_BODY_BYTES:
+            self._refuse(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"a request may have at most {MAX_BODY_BYTES} bytes")
+        else:
+            self._answer(lambda: actions[self.path](dict(json.loads(self.rfile.read(int(length)) or "{}"))))
+
+    def _is_own_origin(self) -> bool:
+        """Another site may neither call us, nor point its own name at our address and read."""
+        host = self.headers.get("Host", "")
+        try:
+            if (name := urlsplit(f"//{host}").hostname) not in ("localhost", self.server.host):
+                ipaddress.ip_address(name or "")
+        except ValueError:
+            return False
+        return self.headers.get("Origin", f"http://{host}") == f"http://{host}"
+
+    def _answer(self, work: Callable[[], dict[str, Any]]) -> None:
+        try:
+            result = work()
+        except (BadInput, ValueError, TypeError, RecursionError) as error:
+            self._refuse(HTTPStatus.BAD_REQUEST, str(error))
+        else:
+            self._send(HTTPStatus.OK, json.dumps(result).encode())
+
+    def _refuse(self, status: HTTPStatus, cause: str) -> None:
+        self.close_connection = True  # its body may be unread
+        self._send(status, json.dumps({"error": cause}).encode())
+
+    def _send(self, status: HTTPStatus, body: bytes, kind: str = "application/json") -> None:
+        self.send_response(status)
+        self.send_header("Content-Type", f"{kind}; charset=utf-8")
+        self.send_header("Content-Length", str(len(body)))
+        self.send_header("Content-Security-Policy", _POLICY)
+        self.send_header("X-Content-Type-Options", "nosniff")
+        self.send_header("Cache-Control", "no-store")
+        if self.close_connection:
+            self.send_header("Connection", "close")
+        self.end_headers()
+        self.wfile.write(body)

@@ -1,0 +1,59 @@
+// Plotly reads some markup in names, so no name from the bench is ever given to it.
+
+export const COLOURS = ["#3ecf8e", "#c792ea", "#4dd0e1", "#f78fb3", "#ffd166", "#9ccc65"];
+const CLEAN = "#5aa9ff", ATTACKED = "#ff6b5e", EVENT = "#f0b42924", ATTACK = "#ff6b5e1c";
+
+function draw(element, traces, range, { y = {}, bands = [], timeAxis = false }) {
+  const rem = parseFloat(getComputedStyle(document.documentElement).fontSize);
+  const axis = { gridcolor: "#1f2935", zeroline: false, fixedrange: true };
+  const shapes = bands.map(([x0, x1, fillcolor]) => (
+    { type: "rect", x0, x1, y0: 0, y1: 1, yref: "paper", fillcolor, line: { width: 0 }, layer: "below" }));
+  const layout = {
+    width: element.clientWidth,
+    height: element.clientHeight,
+    margin: { l: 4.2 * rem, r: 0.6 * rem, t: 0.3 * rem, b: (timeAxis ? 1.5 : 0.3) * rem },
+    paper_bgcolor: "transparent",
+    plot_bgcolor: "transparent",
+    font: { color: "#8b99ab", size: 0.82 * rem, family: "system-ui, sans-serif" },
+    showlegend: false,
+    shapes,
+    xaxis: { ...axis, range, showticklabels: timeAxis, ticksuffix: " s" },
+    yaxis: { ...axis, nticks: 4, ...y },
+  };
+  const lines = traces.map((trace) => ({ mode: "lines", ...trace, line: { width: 0.14 * rem, ...trace.line } }));
+  Plotly.react(element, lines, layout, { staticPlot: true });
+}
+
+// The stretches of time in which `holds` is true of the samples.
+function stretches(samples, holds, colour) {
+  const bands = [];
+  samples.forEach((sample, index) => {
+    if (!holds(sample)) return;
+    if (index === 0 || !holds(samples[index - 1])) bands.push([sample.at, sample.at, colour]);
+    bands.at(-1)[1] = samples[index + 1]?.at ?? sample.at;
+  });
+  return bands;
+}
+
+export function drawScores(element, scores, detectors, range, metrics, timeAxis) {
+  const x = scores.map(([at]) => at);
+  const traces = detectors.flatMap((detector, index) => Object.entries(metrics).map(([metric, dash]) => ({
+    x,
+    y: scores.map(([, all]) => all[detector.name][metric]),
+    line: { color: COLOURS[index % COLOURS.length], dash },
+  })));
+  draw(element, traces.reverse(), range, { y: { range: [-0.06, 1.06], tickvals: [0, 0.5, 1] }, timeAxis });
+}
+
+export function drawChannel(element, samples, column, range, timeAxis) {
+  const x = samples.map((sample) => sample.at);
+  const traces = [
+    { x, y: samples.map((sample) => (sample.touched[column] ? sample.seen[column] : null)), line: { color: ATTACKED } },
+    { x, y: samples.map((sample) => sample.clean[column]), line: { color: CLEAN } },
+  ];
+  const bands = [
+    ...stretches(samples, (sample) => sample.truth && sample.truth !== "normal", EVENT),
+    ...stretches(samples, (sample) => sample.touched[column], ATTACK),
+  ];
+  draw(element, traces, range, { bands, timeAxis });
+}

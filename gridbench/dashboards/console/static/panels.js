@@ -1,0 +1,66 @@
+// The parts of the page that show the present moment.
+
+import { COLOURS } from "./charts.js";
+import { byId, label, make, percent } from "./dom.js";
+
+const grade = (sop) => (sop == null ? "dim" : sop >= 0.95 ? "good" : sop >= 0.8 ? "warn" : "bad");
+
+export function showHeader(state) {
+  const attacks = Object.values(state.attacks);
+  byId("attacks").textContent = attacks.length ? `Under attack: ${attacks.join("; ")}` : "No attack";
+  byId("attacks").className = attacks.length ? "on" : "";
+  byId("clock").textContent = `${state.elapsed_s.toFixed(0)}${state.duration_s ? ` of ${state.duration_s}` : ""} s`;
+}
+
+export function showDetectors(detectors, state) {
+  byId("detectors").replaceChildren(...detectors.map(({ name, model, source }, index) => {
+    const now = state.detectors[name];
+    const facts = [
+      ["Says", now.sop != null && !now.seen ? "no verdict" : label(now.seen), now.seen === now.clean ? "" : "bad"],
+      ["Truth", label(now.truth), ""],
+      ["Wrong, attacked", percent(now.misclassification), now.misclassification > 0.1 ? "bad" : ""],
+      ["Wrong, clean", percent(now.misclassification_clean), now.misclassification_clean > 0.1 ? "bad" : ""],
+    ];
+    const card = make("div", { className: "detector" },
+      make("h2", {}, name, make("span", { className: "dim" }, `${model} on ${source}`)),
+      make("div", {}, make("span", { className: `sop ${grade(now.sop)}` }, now.sop?.toFixed(2) ?? "–"),
+        make("span", { className: "dim" }, "SOP")),
+      make("dl", {}, ...facts.flatMap(([term, text, className]) => [make("dt", {}, term), make("dd", { className }, text)])));
+    card.dataset.name = name;
+    card.style.setProperty("--colour", COLOURS[index % COLOURS.length]);
+    return card;
+  }));
+}
+
+export function showGrid(state) {
+  const now = state.detectors[byId("grid-detector").value];
+  if (!now) return;
+  for (const [layer, name] of [["corridors", now.truth], ["detected", now.seen]]) {
+    for (const path of document.querySelectorAll(`.${layer} path`)) {
+      path.classList.toggle("on", name === path.dataset.label || name === "network_fault");
+    }
+  }
+  byId("grid-true").textContent = label(now.truth);
+  byId("grid-said").textContent = label(now.seen);
+}
+
+export function showHealth(state) {
+  byId("health").replaceChildren(...Object.entries(state.sources).map(([name, source]) => {
+    const trouble = source.error || (source.silent ? `${source.silent} silent` : "");
+    const rejected = Object.entries(source.rejected).map(([reason, count]) => `${count} ${label(reason)}`).join(", ");
+    const cells = [source.streams, `${source.rate_hz.toFixed(0)}/s`, source.missed, rejected || 0];
+    return make("tr", {},
+      make("td", {}, make("span", { className: `dot ${trouble ? "bad" : "good"}` }), name, make("div", { className: "dim" }, trouble)),
+      ...cells.map((cell) => make("td", {}, String(cell))));
+  }));
+  const influx = state.influxdb ? state.influxdb.error || `${state.influxdb.backlog} rows waiting` : "off";
+  byId("bench").textContent = `Latency p99: ${state.bench.latency_p99_ms?.toFixed(1) ?? "–"} ms · InfluxDB: ${influx}`;
+}
+
+export function showLog(state) {
+  const log = byId("log"), key = JSON.stringify(state.log);
+  if (log.shown === key) return;
+  log.shown = key;
+  log.replaceChildren(...state.log.toReversed().map((entry) => make("li", {},
+    make("time", {}, `${entry.at_s.toFixed(1)} s`), make("span", { className: entry.kind }, entry.text))));
+}

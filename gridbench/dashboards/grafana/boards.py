@@ -1,0 +1,205 @@
+"""The four dashboards. docs/storage.md gives the schema that they read."""
+
+from gridbench.dashboards.grafana.parts import (
+    ATTACKED,
+    Json,
+    annotation,
+    dashboard,
+    lines,
+    mapping,
+    override,
+    stat,
+    states,
+    table,
+    target,
+    thresholds,
+    variable,
+    where,
+)
+from gridbench.wire.maps import NINEBUS_CLASSES
+
+LIVE_UID = "gridbench-live"
+HIGH_IS_GOOD = thresholds("red", (0.8, "yellow"), (0.95, "green"))
+LOW_IS_GOOD = thresholds("green", (0.02, "yellow"), (0.1, "red"))
+NONE_IS_GOOD = thresholds("green", (1, "red"))
+SHARE: Json = {"unit": "percentunit", "min": 0, "max": 1, "decimals": 1}
+SOP = '1 - mean("changed")'
+EACH_STEP = "GROUP BY time($__interval)"
+
+
+def _tag(name: str, measurement: str) -> Json:
+    return variable(name, f'SHOW TAG VALUES FROM "{measurement}" WITH KEY = "{name}" WHERE "run" =~ /^${{run:regex}}$/')
+
+
+def _run(many: bool = False) -> Json:
+    return variable("run", 'SHOW TAG VALUES FROM "bench" WITH KEY = "run"', many)
+
+
+def _annotations() -> list[Json]:
+    def of(kind: str) -> str:
+        return 'SELECT "text", "end_ms" FROM "events" ' + where("run", also=f"\"kind\" = '{kind}'")
+
+    return [annotation("Attacks", "red", of("attack")), annotation("Events", "yellow", of("command"))]
+
+
+def _verdicts(select: str, alias: str = "$tag_detector", over_time: bool = False, also: str = "") -> Json:
+    grouping = f'{EACH_STEP}, "detector" fill(none)' if over_time else 'GROUP BY "detector"'
+    return target(f'SELECT {select} FROM "verdicts" {where("run", "stream", "detector", also=also)} {grouping}', alias)
+
+
+def live_robustness() -> Json:
+    def label(field: str, name: str) -> Json:
+        query = f'SELECT last("{field}") FROM "verdicts" {where("run", "stream", "detector")}'
+        return target(f'{query} {EACH_STEP}, "detector", "stream" fill(none)', f"$tag_detector on $tag_stream: {name}")
+
+    colours = dict(zip(NINEBUS_CLASSES, ("dark-green", "orange", "purple", "blue", "red"), strict=True))
+    colours |= {"load_change": "yellow", "none": "text"}
+    each_second = {"interval": "1s"}
+    panels = [
+        stat(
+            "SOP under attack",
+            _verdicts(SOP, also='"touched" = 1'),
+            8,
+            about="Among the attacked windows in this time range, the share whose verdict stayed the same.",
+            thresholds=HIGH_IS_GOOD,
+            **SHARE,
+        ),
+        stat("Misclassification, attacked", _verdicts('mean("wrong")'), 8, thresholds=LOW_IS_GOOD, **SHARE),
+        stat("Misclassification, clean", _verdicts('mean("wrong_clean")'), 8, thresholds=LOW_IS_GOOD, **SHARE),
+        lines("SOP", _verdicts(SOP, over_time=True), thresholds=HIGH_IS_GOOD, **SHARE) | each_second,
+        lines(
+            "Misclassification",
+            _verdicts('mean("wrong")', "$tag_detector attacked", over_time=True),
+            _verdicts('mean("wrong_clean")', "$tag_detector clean", over_time=True),
+            overrides=[override(" clean$", custom__lineStyle={"fill": "dash", "dash": [6, 6]})],
+            thresholds=LOW_IS_GOOD,
+            **SHARE,
+        )
+        | each_second,
+        states(
+            "Truth against prediction",
+            label("truth", "1 truth"),
+            label("clean", "2 clean"),
+            label("seen", "3 attacked"),
+            color={"mode": "fixed", "fixedColor": "orange"},
+            mappings=mapping({name: (name, colour) for name, colour in colours.items()}),
+        ),
+        lines("Availability", _verdicts('mean("available")', over_time=True), **SHARE) | each_second,
+        table("Event log", f'SELECT "kind", "subject", "detector", "text", "outcome" FROM "events" {where("run")}', 12),
+    ]
+    variables = [_run(), _tag("stream", "verdicts"), _tag("detector", "verdicts")]
+    return dashboard(LIVE_UID, "Live robustness", panels, variables, _annotations())
+
+
+def sensors() -> Json:
+    def twins(title: str, unit: str, select: str, **settings: int) -> Json:
+        queries = (
+            target(
+                f'SELECT {select} FROM "{measurement}" {where("run", "stream")} {EACH_STEP}, "stream" fill(none)',
+                f"$tag_stream $col {twin}",
+            )
+            for measurement, twin in (("samples", "clean"), ("attacked", "attacked"))
+        )
+        dots = override(
+            " attacked$",
+            color={"mode": "shades", "fixedColor": ATTACKED},
+            custom__drawStyle="points",
+            custom__pointSize=3,
+        )
+        return lines(title, *queries, unit=unit, overrides=[dots], **settings)
+
+    def means(*channels: str) -> str:
+        return ", ".join(f'mean("{name}") AS "{name}"' for name in channels)
+
+    lost = f'SELECT max("lost") FROM "attacked" {where("run", "stream")} {EACH_STEP}, "stream" fill(0)'
+    panels = [
+        twins("Frequency", "hertz", means("frequency"), decimals=3),
+        twins("Machine speeds", "suffix: rad/s", means("omega1", "omega2", "omega3")),
+        twins("Active power", "suffix: pu", means("p1", "p2", "p3")),
+        twins("Reactive power", "suffix: pu", means("q1", "q2", "q3")),
+        twins("Machine angles", "radian", means("delta2", "delta3")),
+        twins("Voltage", "volt", means("voltage")),
+        twins("Any channel", "none", "mean(/^${channel:regex}$/)"),
+        lines("Values dropped from each sample", target(lost, "$tag_stream"), unit="none", min=0),
+    ]
+    channel = variable("channel", 'SHOW FIELD KEYS FROM "samples"', many=False) | {
+        "regex": "/^(?!truth$|device_ns$).*/"
+    }
+    return dashboard(
+        "gridbench-sensors", "Sensors", panels, [_run(), _tag("stream", "samples"), channel], _annotations()
+    )
+
+
+def bench_health() -> Json:
+    def by_source(select: str, over_time: bool = True) -> Json:
+        grouping = f'{EACH_STEP}, "source" fill(none)' if over_time else 'GROUP BY "source"'
+        return target(f'SELECT {select} FROM "health" {where("run", "source")} {grouping}', "$tag_source")
+
+    def bench(**fields: str) -> list[Json]:
+        query = f'FROM "bench" {where("run")} {EACH_STEP} fill(none)'
+        return [target(f'SELECT max("{field}") {query}', alias) for field, alias in fields.items()]
+
+    rejects = f'SELECT last("count") FROM "rejects" {where("run", "source")} {EACH_STEP}, "source", "reason" fill(none)'
+    links = where("run", also="\"kind\" = 'link'")
+    panels = [
+        stat("Silent streams", by_source('last("silent")', False), 8, unit="none", thresholds=NONE_IS_GOOD),
+        stat("Missed frames", by_source('last("missed")', False), 8, unit="none", thresholds=NONE_IS_GOOD),
+        stat("Rejected frames", by_source('last("rejected")', False), 8, unit="none", thresholds=NONE_IS_GOOD),
+        lines("Rates", by_source('mean("rate_hz")'), unit="suffix: frames/s", min=0),
+        lines("Gaps: frames missed so far", by_source('last("missed")'), unit="none", min=0),
+        lines("Rejects so far, by reason", target(rejects, "$tag_source $tag_reason"), unit="none", min=0),
+        lines(
+            "Latency, from arrival to verdict",
+            *bench(latency_p50_ms="median", latency_p99_ms="p99"),
+            unit="ms",
+            min=0,
+            thresholds=thresholds("green", (100, "red")),
+        ),
+        lines(
+            "Backlog", *bench(backlog="rows not yet in InfluxDB", waiting="frames not yet judged"), unit="short", min=0
+        ),
+        table("Links", f'SELECT "subject", "text", "outcome" FROM "events" {links}', 12),
+    ]
+    return dashboard("gridbench-health", "Bench health", panels, [_run(), _tag("source", "health")], since="now-15m")
+
+
+def drills() -> Json:
+    def by_run(field: str) -> Json:
+        query = f'SELECT last("{field}") FROM "runs" {where("run", "detector")} GROUP BY "run", "detector"'
+        return target(query, "$tag_run $tag_detector")
+
+    scores = "sop", "misclassification", "misclassification_clean"
+    columns = (
+        "run",
+        "detector",
+        "name",
+        "mode",
+        "passed",
+        *scores,
+        "events",
+        "detected",
+        "false_alarms",
+        "from_ms",
+        "to_ms",
+    )
+    selected = ", ".join(f'"{name}"' for name in columns)
+    own_range = "var-run=${__data.fields.run}&from=${__data.fields.from_ms}&to=${__data.fields.to_ms}"
+    coloured = {"custom__cellOptions": {"type": "color-text"}}
+    overrides = [
+        override("^run$", links=[{"title": "Open this run", "url": f"/d/{LIVE_UID}?{own_range}"}], custom__width=320),
+        override("^passed$", mappings=mapping({"1": ("pass", "green"), "0": ("fail", "red")}), **coloured),
+        override("^sop$", thresholds=HIGH_IS_GOOD, **SHARE, **coloured),
+        override("^misclassification", thresholds=LOW_IS_GOOD, **SHARE, **coloured),
+        override("_ms$", unit="none", decimals=0),
+    ]
+    panels = [
+        table("Runs", f'SELECT {selected} FROM "runs" {where("run", "detector")}', overrides=overrides),
+        stat("SOP by run", by_run("sop"), 24, thresholds=HIGH_IS_GOOD, **SHARE),
+        stat("Misclassification by run", by_run("misclassification"), 24, thresholds=LOW_IS_GOOD, **SHARE),
+    ]
+    return dashboard("gridbench-drills", "Drills", panels, [_run(many=True), _tag("detector", "runs")], since="now-7d")
+
+
+def all_boards() -> dict[str, Json]:
+    builders = live_robustness, sensors, bench_health, drills
+    return {builder.__name__.replace("_", "-"): builder() for builder in builders}

@@ -1,0 +1,148 @@
+"""No Grafana runs here. Its queries are expanded as its manual says, and run on a real InfluxDB."""
+
+import http.server
+import json
+import os
+import re
+import threading
+import time
+
+import pytest
+import yaml
+from support import GRID, ROOT, LiveBench, cli
+
+from gridbench import run_drill
+from gridbench.dashboards.grafana.files import generated
+from gridbench.sim.broker import free_port
+from gridbench.sim.ports import Pty
+from gridbench.wire import fdr
+
+NAME = '<b>x</b>", y'
+BOARDS = {path.stem: json.loads(path.read_text()) for path in (ROOT / "dashboards").glob("*.json")}
+
+
+def expand(query, values, from_ms, to_ms):
+    def regex(match):
+        chosen = values[match[1]]
+        escaped = [re.sub(r"[\\^$*+?.()|\[\]{}/]", r"\\\g<0>", value) for value in chosen or []]
+        return ".*" if chosen is None else escaped[0] if len(escaped) == 1 else f"({'|'.join(escaped)})"
+
+    query = re.sub(r"\$\{(\w+):regex\}", regex, query).replace("$__interval", "200ms")
+    return query.replace("$timeFilter", f"time >= {from_ms}ms and time <= {to_ms}ms")
+
+
+def test_the_generated_files_are_not_stale():
+    assert {name: (ROOT / name).read_text() for name in generated()} == generated(), "run `make dashboards`"
+    assert len(BOARDS) == 4
+
+
+def test_every_query_returns_rows_that_agree_with_the_summary(influx):
+    line = Pty()
+    sources = {NAME: GRID, "outlet": {"kind": "fdr", "url": line.url}}
+    detectors = {
+        "plain": {"model": "ninebus-plain", "source": NAME},
+        "fault": {"model": "ninebus-hardened", "source": NAME},
+    }
+    timeline = [
+        {"at": 1.5, "for": 1.5, "event": "corridor_fault", "corridor": "2-3"},
+        {"at": 2, "for": 1, "attack": "drop", "target": f"{NAME}.q2"},
+        {"at": 2.5, "for": 1, "attack": "noise", "target": [NAME, "outlet"], "scale": 0.01},
+    ]
+    run_drill({"duration": 3}, bench="ninebus", influxdb=influx.url, report=False)  # another run, which must stay out
+    time.sleep(1)
+    bench = {"sources": sources, "detectors": detectors, "influxdb": {"url": influx.url}}
+    with LiveBench(bench, "run", {"duration": 5, "timeline": timeline}) as live:
+        while not live.summary:
+            line.write(b"noise" + fdr.encode(7, time.time_ns() // 10**8 * 10**8, (60, 120, 1)))
+            time.sleep(0.1)
+    line.close()
+    now_ms = time.time_ns() // 10**6
+    span = now_ms - 120_000, now_ms
+    answers = {}
+    for board in BOARDS.values():
+        values = {}
+        for variable in board["templating"]["list"]:
+            found = [
+                row.get("value") or row["fieldKey"] for row in influx.rows(expand(variable["query"], values, *span))
+            ]
+            found = sorted(
+                filter(re.compile(variable.get("regex", "//")[1:-1]).match, found), reverse=variable["sort"] == 2
+            )
+            assert found and (variable["name"] != "stream" or NAME in found), variable
+            values[variable["name"]] = found if variable["multi"] else found[:1]
+        targets = [(p["title"], target) for p in board["panels"] for target in p["targets"]]
+        for title, target in targets + [(a["name"], a["target"]) for a in board["annotations"]["list"]]:
+            rows = answers[title] = influx.rows(expand(target["query"], values, *span))
+            assert rows and target["rawQuery"], target
+            assert all(any(row[column] is not None for row in rows) for column in rows[0]), target
+            assert set(re.findall(r"\$tag_(\w+)", target.get("alias", ""))) <= set(rows[0]), target
+    alerts = yaml.safe_load((ROOT / "deploy/grafana/alerting/gridbench.yaml").read_text())["groups"][0]["rules"]
+    assert len(alerts) == 3 and all(
+        influx.rows(expand(rule["data"][0]["model"]["query"], {}, *span)) for rule in alerts
+    )
+    scores = live.summary["detectors"]
+    assert scores["plain"]["sop"] < 1
+    for title, metric in (
+        ("SOP under attack", "sop"),
+        ("Misclassification, attacked", "misclassification"),
+        ("Misclassification, clean", "misclassification_clean"),
+    ):
+        assert {row["detector"]: row["mean"] for row in answers[title]} == pytest.approx(
+            {d: s[metric] for d, s in scores.items()}
+        )
+    (ours,) = [row for row in answers["Runs"] if (row["run"], row["detector"]) == (live.run.id, "plain")]
+    assert (ours["sop"], ours["passed"], ours["to_ms"] - ours["from_ms"]) == (scores["plain"]["sop"], 1, 5000)
+    assert [row["end_ms"] - row["time"] // 10**6 for row in answers["Attacks"]] == [1000, 1000]
+
+
+class Grafana(http.server.BaseHTTPRequestHandler):
+    """A stand-in that keeps what it is given, and refuses a second copy, as Grafana's HTTP API does."""
+
+    def do_GET(self):
+        things, path = self.server.things, self.path.removeprefix("/grafana/api")
+        body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
+        status, answer = 200, {"message": "ok", "database": "ok", "url": "/grafana/d/x"}
+        if not self.path.startswith("/grafana/api"):
+            status = 404
+        elif path != "/health" and self.headers["Authorization"] != "Bearer right":
+            status = 401
+        elif path == "/dashboards/db":
+            things[body["dashboard"]["uid"]] = body
+        elif self.command == "POST":
+            path = f"{path}{'/uid' * (path == '/datasources')}/{body['uid']}"
+            status, things[path] = 409 if path in things else 200, body
+        elif "/rule-groups/" not in path and not path.endswith("/health"):
+            status = 200 if path in things else 404
+            things.update({path: body} if self.command == "PUT" and status == 200 else {})
+        self.send_response(status)
+        self.end_headers()
+        self.wfile.write(json.dumps(answer).encode())
+
+    do_POST = do_PUT = do_GET
+
+
+def test_push_can_be_repeated_and_explains_what_is_wrong():
+    with http.server.HTTPServer(("127.0.0.1", 0), Grafana) as server:
+        server.things = {}
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        root = f"http://127.0.0.1:{server.server_port}"
+
+        def push(url=f"{root}/grafana", token="right", *more, code=0):
+            secrets = {"GRIDBENCH_GRAFANA_TOKEN": token, "GRIDBENCH_INFLUX_PASSWORD": "hush"}
+            return cli("grafana", "push", "--url", url, *more, code=code, env=os.environ | secrets)
+
+        push()
+        assert len(server.things) == 1 + 1 + 4 + 3
+        again = push(f"{root}/grafana/", "right", "--database", "lab")
+        source = server.things["/datasources/uid/gridbench-influx"]
+        assert (len(server.things), source["jsonData"]["dbName"], source["secureJsonData"]) == (
+            9,
+            "lab",
+            {"password": "hush"},
+        )
+        assert "hush" not in again.stdout + again.stderr
+        assert "refused the token" in push(token="wrong", code=3).stderr
+        assert "does not answer as Grafana" in push(root, code=3).stderr
+        assert "cannot reach" in push(f"http://127.0.0.1:{free_port()}", code=3).stderr
+        assert "GRIDBENCH_GRAFANA_TOKEN" in push(token="", code=2).stderr
+        server.shutdown()

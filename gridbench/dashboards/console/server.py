@@ -71,7 +71,6 @@ class ConsoleServer(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     server: ConsoleServer
-    protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
     timeout = 10
 
@@ -131,7 +130,6 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(HTTPStatus.OK, json.dumps(result).encode())
 
     def _refuse(self, status: HTTPStatus, cause: str) -> None:
-        self.close_connection = True  # its body may be unread
         self._send(status, json.dumps({"error": cause}).encode())
 
     def _send(self, status: HTTPStatus, body: bytes, kind: str = "application/json") -> None:
@@ -141,7 +139,5 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Security-Policy", _POLICY)
         self.send_header("X-Content-Type-Options", "nosniff")
         self.send_header("Cache-Control", "no-store")
-        if self.close_connection:
-            self.send_header("Connection", "close")
         self.end_headers()
         self.wfile.write(body)

@@ -158,7 +158,7 @@ def bench_health() -> Json:
         lines(
             "Backlog", *bench(backlog="rows not yet in InfluxDB", waiting="frames not yet judged"), unit="short", min=0
         ),
-        table("Links", f'SELECT "subject", "text", "outcome" FROM "events" {links}', 12),
+        table("Links", f'SELECT "subject", "text" FROM "events" {links}', 12),
     ]
     return dashboard("gridbench-health", "Bench health", panels, [_run(), _tag("source", "health")], since="now-15m")
 

@@ -18,6 +18,7 @@ NORMAL = "normal"
 ABSENT = ""  # no label is known, or no verdict came
 MAX_STREAMS = 5000
 MAX_CHANNELS = 256
+RESERVED_CHANNELS = ("time", "run", "source", "stream", "truth", "flag", "device_ns", "lost")  # by InfluxDB's schema
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ class Group:
     rate_hz: float
     nominal_hz: float | None = None
     streams: list[str] = field(default_factory=list)
+    provisional: bool = False  # a stand-in, until the device has described itself
 
     @property
     def period_ns(self) -> int:
@@ -104,6 +106,7 @@ class Block(Rows):
     clean: Floats  # rows by channels
     seen: Floats
     touched: Flags  # the values that an attack acted on
+    flag: Labels  # a doubt about the sample, such as a clock without lock
 
     def untouched(self) -> "Block":
         return replace(
@@ -168,6 +171,11 @@ class Note:
     @property
     def key(self) -> tuple[int, str, str, str]:
         return self.time_ns, self.kind, self.subject, self.detector
+
+
+def implausible(frequency_hz: Floats, nominal_hz: float | None) -> Flags:
+    low_hz, high_hz = (0.8 * nominal_hz, 1.2 * nominal_hz) if nominal_hz else (40.0, 72.0)
+    return (frequency_hz < low_hz) | (frequency_hz > high_hz)
 
 
 def share(part: float, whole: float) -> float | None:

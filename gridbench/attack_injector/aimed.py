@@ -50,7 +50,7 @@ class Gradient(Aimed):
 
 class Goal(Aimed):
     # A sample stays in the detector's window. Aiming at the present one alone can undo the harm to later ones.
-    ahead: ClassVar[tuple[float, ...]] = (0, 0.2, 0.5, 1)
+    ahead: ClassVar[tuple[float, ...]] = (0, 0.1, 0.2, 0.5, 1)
     goal: Literal["any", "hide", "fake"] = "any"
     """Any other verdict than the clean twin's, `normal` whatever happens, or an alarm."""
     label: str | None = None

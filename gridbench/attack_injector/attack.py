@@ -8,7 +8,7 @@ from pydantic import Field
 
 from gridbench.clock import to_ns
 from gridbench.events import Step
-from gridbench.history import History, window_ages_ns
+from gridbench.history import History
 from gridbench.models.detector import Detector
 from gridbench.settings import Patterns
 from gridbench.streams import Flags, Floats, Group, Ints, grown
@@ -54,7 +54,7 @@ class View:
         """The detector's clean window, the one it would see if this sample passed unchanged, and its columns."""
         assert self.detector is not None
         card, history = self.detector.card, self._history
-        at = history.locate(self.stream, self._position, window_ages_ns(card.window, card.rate_hz))
+        at = history.locate(self.stream, self._position, card.ages_ns(self.group))
         seen, columns = history.seen[at], card.columns_in(self.group)
         seen[:, -1] = self.values
         return history.clean[at][:, :, columns], seen[:, :, columns], columns

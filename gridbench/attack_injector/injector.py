@@ -1,5 +1,6 @@
 """Makes the attacked twin, one sample at a time, so that no attack can see ahead."""
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -13,7 +14,7 @@ from gridbench.attack_injector.targets import Selection
 from gridbench.clock import SECOND_NS
 from gridbench.errors import BadInput
 from gridbench.history import History
-from gridbench.models.detector import Detector
+from gridbench.models.detector import Detector, DetectorFailed
 from gridbench.streams import Block, Floats, Group, Ints
 
 
@@ -31,8 +32,9 @@ class Strike:
 
     def unit(self, group: Group) -> Floats:
         unit = np.ones(len(group.channels))
-        if self.attack.unit == "model" and self.detector and self.detector.scale is not None:
-            unit[self.detector.card.columns_in(group)] = self.detector.scale
+        if self.detector and (self.attack.unit == "model" or self.attack.needs != "nothing"):
+            columns = self.detector.card.columns_in(group)
+            unit[columns] = self.detector.scale if self.attack.unit == "model" else 1
         return unit
 
 
@@ -43,7 +45,8 @@ def inject(block: Block, position: Ints, ranks: Ints, history: History, strikes:
         targeted = strike.selection.mask(block.group)[block.stream]
         hit = (block.time_ns >= strike.start_ns) & (block.time_ns < strike.end_ns) & targeted.any(axis=1)
         if hit.any():
-            active.append((strike, hit, targeted, strike.unit(block.group)))
+            with contextlib.suppress(BadInput):  # its detector refuses this stream, and the run says so
+                active.append((strike, hit, targeted, strike.unit(block.group)))
     if not active:
         return
     for rank in np.unique(ranks[np.any([hit for _, hit, _, _ in active], axis=0)]):
@@ -80,5 +83,7 @@ def _proposal(attack: Attack, view: View) -> Proposal:
         if np.shape(proposal.values) != view.targeted.shape:
             raise ValueError(f"it must return an array of shape {view.targeted.shape}")
         return proposal._replace(values=np.asarray(proposal.values, dtype=np.float64))
+    except DetectorFailed:  # nothing to aim at; the failure itself is counted where the detector is judged
+        return Proposal(view.values)
     except Exception as error:  # it may be a user's own code
         raise BadInput(f"the attack {attack.attack} failed: {type(error).__name__}: {error}") from error

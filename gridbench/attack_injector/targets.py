@@ -1,12 +1,13 @@
 """Patterns that name channels: `grid.p1`, `grid.omega*`, `outlet/732.frequency`, or a whole source or stream."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 
 import numpy as np
 
 from gridbench.errors import BadInput, unknown
-from gridbench.streams import Flags, Group
+from gridbench.streams import Channel, Flags, Group
 
 
 def _fits(name: str, pattern: str) -> bool:
@@ -50,6 +51,9 @@ def expected_streams(group: Group, patterns: Sequence[str]) -> list[str]:
 def reached(patterns: Sequence[str], groups: Sequence[Group], within: Sequence[str] = ()) -> list[tuple[Group, str]]:
     """The groups and channels that the patterns can reach."""
     selection = Selection(patterns, within)
+    # A device that has not described itself yet may have any channel that a pattern names.
+    named = tuple(Channel(pattern.rpartition(".")[2]) for pattern in patterns if "." in pattern)
+    groups = [replace(group, channels=group.channels + named) if group.provisional else group for group in groups]
     return [
         (group, name)
         for group in groups

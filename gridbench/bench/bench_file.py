@@ -14,10 +14,11 @@ from gridbench.bench.stage import Stage, Watch
 from gridbench.clock import SetClock
 from gridbench.errors import BadInput, unknown
 from gridbench.ingest.inbox import Inbox
+from gridbench.ingest.labels import LABELLERS, LabelSettings
 from gridbench.models import files
 from gridbench.settings import Document, Name, Settings
 from gridbench.store.destination import Destination
-from gridbench.store.points import RESERVED_CHANNELS
+from gridbench.streams import RESERVED_CHANNELS
 
 BUILT_IN = Path(__file__).parent / "built_in"
 MAX_SOURCES, MAX_DETECTORS = 100, 32
@@ -32,6 +33,7 @@ class DetectorSettings(Settings):
 class BenchSettings(Settings):
     sources: dict[Name, dict[str, Any]] = Field(min_length=1, max_length=MAX_SOURCES)
     detectors: dict[Name, DetectorSettings] | None = Field(None, max_length=MAX_DETECTORS)
+    labels: list[dict[str, Any]] | None = Field(None, max_length=MAX_SOURCES)
     influxdb: Destination | None = None
 
 
@@ -39,6 +41,7 @@ class BenchSettings(Settings):
 class Bench:
     name: str
     sources: dict[str, LinkSettings]
+    labellers: dict[str, LabelSettings]
     stage: Stage
     influxdb: Destination | None
 
@@ -51,7 +54,8 @@ class Bench:
 
     def written(self) -> dict[str, Any]:
         sources = {name: source.written() for name, source in self.sources.items()}
-        written = {"sources": sources, "detectors": self.stage.written()}
+        written: dict[str, Any] = {"sources": sources, "detectors": self.stage.written()}
+        written |= {"labels": [entry.written() for entry in self.labellers.values()]} if self.labellers else {}
         return written | ({"influxdb": self.influxdb.written()} if self.influxdb else {})
 
 
@@ -93,7 +97,13 @@ def parse_bench(document: Document) -> Bench:
             if entry.source not in sources:
                 raise BadInput(unknown("source", entry.source, sources))
             for group in stage.groups:
-                if group.source == entry.source:
+                if group.source == entry.source and not group.provisional:
                     detector.card.columns_in(group)
         stage.watches[name] = Watch(detector, entry.source, files.reference(entry.model, document.folder))
-    return Bench(short_name(document), sources, stage, settings.influxdb)
+    labellers = {}
+    for index in range(len(settings.labels or ())):
+        labellers[f"labels {index + 1}"] = labeller = document.choose("kind", LABELLERS, "labels", index)
+        with document.blame("labels", index, "source"):
+            if labeller.source is not None:
+                stage.check_source_or_stream(labeller.source)
+    return Bench(short_name(document), sources, labellers, stage, settings.influxdb)

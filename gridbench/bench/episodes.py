@@ -61,8 +61,6 @@ class Episodes:
     def _follow(self, stream: str, time_ns: int, truth: str, onset_ns: int, seen: str) -> None:
         if stream in self._events and self._events[stream].label != truth:
             self._end_event(stream, max(onset_ns, self._events[stream].last_ns))
-        if stream in self._alarms and time_ns - self._alarms[stream].last_ns > HOLD_OFF_NS:
-            self._end_alarm(stream)
         if truth not in (NORMAL, ABSENT) and stream not in self._events:
             self.events += 1
             self._events[stream] = _Event(truth, onset_ns, time_ns)
@@ -70,6 +68,8 @@ class Episodes:
         if event := self._events.get(stream):
             event.last_ns = time_ns
         if seen in (NORMAL, ABSENT):
+            if stream in self._alarms and time_ns - self._alarms[stream].last_ns >= HOLD_OFF_NS:
+                self._end_alarm(stream)
             return
         if stream not in self._alarms:
             self.alarms += 1

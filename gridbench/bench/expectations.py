@@ -15,7 +15,7 @@ STREAM_METRICS = ("received", "stored", "rejected", "missed")
 class Expectation(Settings):
     detector: str | None = None
     stream: str | None = None
-    """For the ledger's counts, in place of `detector`."""
+    """A stream or a source, for the ledger's counts, in place of `detector`."""
     metric: str
     phase: str | None = None
     """A phase or a named step. Without it, the whole drill."""
@@ -42,10 +42,8 @@ class Expectation(Settings):
             raise BadInput(unknown("detector", self.detector, stage.watches))
         if self.phase and self.phase not in phases:
             raise BadInput(unknown("phase or named step", self.phase, phases))
-        streams = [stream for group in stage.groups for stream in group.streams]
-        unnamed = tuple(f"{group.source}/" for group in stage.groups if not group.streams)
-        if self.stream and self.stream not in streams and not self.stream.startswith(unnamed):
-            raise BadInput(unknown("stream", self.stream, streams))
+        if self.stream:
+            stage.check_source_or_stream(self.stream)
 
     def describe(self) -> str:
         limits = [
@@ -56,8 +54,9 @@ class Expectation(Settings):
 
     def value_in(self, summary: dict[str, Any]) -> float | None:
         if self.stream:
-            count = summary["streams"].get(self.stream, {}).get(self.metric)
-            return sum(count.values()) if isinstance(count, dict) else count
+            own = (a for name, a in summary["streams"].items() if f"{name}/".startswith(f"{self.stream}/"))
+            counts = [sum(a["rejected"].values()) if self.metric == "rejected" else a[self.metric] for a in own]
+            return sum(counts) if counts else None
         scopes = [scope for scope in summary["steps"] + summary["phases"] if scope["name"] == self.phase]
         if self.phase and not scopes:
             return None

@@ -1,11 +1,12 @@
 """Runs one detector on both twins of one group, once over all the windows that are due."""
 
+import contextlib
 from collections.abc import Callable
 
 import numpy as np
 
-from gridbench.history import History, window_ages_ns
-from gridbench.models.detector import Detector
+from gridbench.history import History
+from gridbench.models.detector import Detector, DetectorFailed
 from gridbench.streams import ABSENT, Block, Flags, Floats, Ints, Labels, Note, Verdicts
 
 
@@ -14,9 +15,10 @@ class Judge:
         self._name, self._detector, self._history, self._note = name, detector, history, note
         card = detector.card
         self._columns = card.columns_in(history.group)
-        self._ages_ns = window_ages_ns(card.window, card.rate_hz)
+        self._ages_ns = card.ages_ns(history.group)
         self._labels = np.array([*card.classes, ABSENT], dtype=object)
         self._failure = ""
+        self._sessions = [detector.session(history.group) for _ in range(2)] if detector.has_memory else []
 
     def verdicts(self, block: Block, position: Ints) -> Verdicts | None:
         if not len(rows := np.flatnonzero(self._due(block, position))):
@@ -25,27 +27,31 @@ class Judge:
         at = history.locate(stream, position[rows], self._ages_ns)
         touched: Flags = history.touched[at][:, :, columns].any(axis=(1, 2))
         windows = history.clean[at][:, :, columns]
-        came = np.ones(len(rows), bool)
-        if touched.any():  # elsewhere the twins are equal, and one answer serves both
-            attacked = history.seen[at[0][touched], at[1][touched]][:, :, columns]
-            came[touched] = ~np.isnan(attacked[:, -1]).all(axis=1)
-            windows = np.concatenate([windows, attacked[came[touched]]])
-        answers = self._probabilities(windows, int(block.time_ns[rows[0]]))
-        clean, seen = answers[: len(rows)], answers[: len(rows)].copy()
-        seen[touched & came], seen[~came] = answers[len(rows) :], np.nan
+        attacked = history.seen[at][:, :, columns] if self._sessions or touched.any() else windows
+        came, time_ns = ~np.isnan(attacked[:, -1]).all(axis=1), int(block.time_ns[rows[0]])
+        if self._sessions:
+            pace_ns = block.pace_ns[rows]
+            clean, seen = (
+                s.step(twin, stream, pace_ns) for s, twin in zip(self._sessions, (windows, attacked), strict=True)
+            )
+        else:  # where nothing is touched the twins are equal, and one answer serves both
+            answers = self._probabilities(np.concatenate([windows, attacked[touched & came]]), time_ns)
+            clean, seen = answers[: len(rows)], answers[: len(rows)].copy()
+            seen[touched & came] = answers[len(rows) :]
+        seen[~came] = np.nan
         (clean_label, clean_confidence), (seen_label, seen_confidence) = self._read(clean), self._read(seen)
         return Verdicts(
             block.group,
             stream,
             block.time_ns[rows],
-            block.truth[rows],
+            self._detector.card.own_labels(block.truth[rows]),
             block.onset_ns[rows],
             self._name,
             clean_label,
             seen_label,
             clean_confidence,
             seen_confidence,
-            touched,
+            touched | (clean_label != seen_label),  # a state can carry an attack beyond its windows
             failed=np.isnan(clean_confidence) | (np.isnan(seen_confidence) & came),
         )
 
@@ -54,21 +60,21 @@ class Judge:
         history, period_ns = self._history, block.group.period_ns
         since_ns = block.pace_ns - history.first_ns[block.stream]
         due = (since_ns + period_ns // 2 >= self._ages_ns[0]) & ~np.isnan(block.clean[:, self._columns]).all(axis=1)
-        tick_ns = 1e9 / self._detector.card.rate_hz
+        tick_ns = 1e9 / self._detector.card.rate_for(block.group)
         if period_ns < 0.9 * tick_ns:  # a faster stream: only the first sample in each of the detector's ticks
             before_ns = history.pace_at(block.stream, position - 1) - history.first_ns[block.stream]
             due &= (position == 0) | ((since_ns + period_ns / 4) // tick_ns > (before_ns + period_ns / 4) // tick_ns)
         return due
 
     def _probabilities(self, windows: Floats, time_ns: int) -> Floats:
-        shape = len(windows), len(self._labels) - 1
         try:
-            answers = np.asarray(self._detector.probabilities(np.ascontiguousarray(windows)), dtype=np.float64)
-            if answers.shape != shape:
-                raise ValueError(f"it returned the shape {answers.shape}, not {shape}")
+            answers = self._detector.probabilities(windows)
             failure = "" if np.isfinite(answers).all() else "it returned NaN"
-        except Exception as error:  # it may be a user's own code, and the run must go on
-            answers, failure = np.full(shape, np.nan), f"{type(error).__name__}: {error}"[:300]
+        except DetectorFailed as error:
+            answers, failure = np.full((len(windows), len(self._labels) - 1), np.nan), str(error)[:300]
+            for row in range(len(windows)):  # one bad window must not cost the others their verdicts
+                with contextlib.suppress(DetectorFailed):
+                    answers[row] = self._detector.probabilities(windows[row : row + 1])[0]
         if failure and not self._failure:
             self._note(Note(time_ns, "failure", self._history.group.source, failure, self._name))
         self._failure = failure

@@ -8,6 +8,7 @@ from gridbench.bench.judge import Judge
 from gridbench.bench.scoreboard import Scoreboard
 from gridbench.bench.stage import Stage
 from gridbench.bench.timeline import Timeline
+from gridbench.clock import SECOND_NS
 from gridbench.errors import BadInput
 from gridbench.history import MAX_RUN, History
 from gridbench.streams import Block, Group, Ints, Note, Verdicts
@@ -49,7 +50,7 @@ class Pipeline:
     def _open_lane(self, block: Block) -> tuple[History, list[Judge]]:
         source = block.group.source
         watches = {name: watch.detector for name, watch in self._stage.watches.items() if watch.source == source}
-        needs_s = [detector.card.window / detector.card.rate_hz for detector in watches.values()]
+        needs_s = [detector.card.ages_ns(block.group)[0] / SECOND_NS for detector in watches.values()]
         needs_s += [part.step.lookback_s for part in self._timeline.parts if isinstance(part.step, Attack)]
         history, judges = History(block.group, max([LEAST_HISTORY_S, *needs_s])), []
         for name, detector in watches.items():

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from gridbench.bench.bench_file import Bench
 from gridbench.bench.links.link import Link
 from gridbench.bench.run import Plan, Run, Summary
+from gridbench.bench.side_files import keep_raw, taking_marks
 from gridbench.clock import NEVER_NS, SECOND_NS, SetClock, WallClock, to_ns
 from gridbench.errors import BadInput
 from gridbench.events import Event
@@ -100,7 +101,13 @@ def play_live(bench: Bench, plan: Plan, companions: Sequence[Companion] = ()) ->
             for name, link in links.items():
                 if link.proxy:
                     run.attach(name, link.proxy)
+                if bench.sources[name].keep_raw:
+                    keep_raw(run, name, services)
             with ExitStack() as company:
+                company.enter_context(taking_marks(run, inbox))
+                for name, settings in bench.labellers.items():
+                    (labeller := settings.labeller(name, inbox)).start(settings.url)
+                    company.callback(labeller.stop)
                 for companion in companions:
                     company.enter_context(companion(run))
                 end_ns, interrupted = _keep_up(run, links, inbox)

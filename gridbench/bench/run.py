@@ -63,6 +63,7 @@ class Run:
         self.journal = Journal(plan.out or Path("runs", self.id), self._manifest(), self.ledger)
         self.journal.keep_settings(plan.bench if plan.mode != "replay" else None, plan.drill.written())
         self.notes: deque[Note] = deque(maxlen=RECENT_NOTES)
+        self._failures: dict[tuple[str, str], str] = {}
         self.intake = Intake(inbox, self.ledger, self.note) if inbox is not None else None
         self.timeline = Timeline(plan.drill, plan.stage, origin_ns, self.note, plan.loop)
         self.pipeline = Pipeline(plan.stage, self.timeline, self.note)
@@ -89,10 +90,14 @@ class Run:
     def note(self, note: Note) -> None:
         self.journal.note(note)
         self.notes.append(note)
+        if note.kind == "failure":
+            self._failures.setdefault(
+                (note.detector, note.subject), f"{note.detector or 'the bench'} on {note.subject}: {note.text}"
+            )
 
     def attach(self, source: str, proxy: Proxy) -> None:
         assert self.intake is not None
-        self.intake.taps[source] = proxy.tap
+        self.intake.taps.setdefault(source, []).append(proxy.tap)
         self.pipeline.outputs.insert(0, proxy.follow)
         self._proxies.append(proxy)
 
@@ -146,8 +151,9 @@ class Run:
         # A drill that was cut short has not shown what it set out to.
         held = all(result["passed"] and not interrupted for result in summary["expectations"])
         summary["passed"] = held and not summary["dead_sources"]
-        if self.plan.replayed:
-            summary["remarks"] = self.plan.replayed["remarks"]
+        summary["remarks"] = (self.plan.replayed["remarks"] if self.plan.replayed else []) + list(
+            self._failures.values()
+        )
         if self.plan.mode == "live":
             summary |= {"latency_ms": self._latency.summary(), "overruns": self.overruns()}
         brief = {key: summary[key] for key in ("name", "mode", "passed", "duration_s", "detectors")}

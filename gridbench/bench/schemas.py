@@ -11,13 +11,16 @@ from gridbench.bench.bench_file import BenchSettings
 from gridbench.bench.drill_file import DrillSettings
 from gridbench.bench.links import SOURCES
 from gridbench.events import EVENTS
+from gridbench.ingest.labels import LABELLERS
 
 Schema = dict[str, Any]
 
 
-def _schema(root: type[BaseModel], tables: Mapping[str, Mapping[str, type[BaseModel]]]) -> tuple[Schema, list[Schema]]:
+def _schema(
+    root: type[BaseModel], tables: list[tuple[str, Mapping[str, type[BaseModel]]]]
+) -> tuple[Schema, list[Schema]]:
     """The root's schema, and one choice for each registered kind, told apart by the key of its table."""
-    kinds = [(key, name, model) for key, table in tables.items() for name, model in table.items()]
+    kinds = [(key, name, model) for key, table in tables for name, model in table.items()]
     references, shared = models_json_schema([(model, "validation") for model in (root, *(kind[2] for kind in kinds))])
     choices = [
         {"allOf": [references[model, "validation"], {"properties": {key: {"const": name}}}]}
@@ -28,13 +31,14 @@ def _schema(root: type[BaseModel], tables: Mapping[str, Mapping[str, type[BaseMo
 
 
 def bench_schema() -> Schema:
-    schema, choices = _schema(BenchSettings, {"kind": SOURCES})
-    schema["properties"]["sources"]["additionalProperties"] = {"anyOf": choices}
+    schema, choices = _schema(BenchSettings, [("kind", SOURCES), ("kind", LABELLERS)])
+    schema["properties"]["sources"]["additionalProperties"] = {"anyOf": choices[: len(SOURCES)]}
+    schema["properties"]["labels"] = {"type": "array", "items": {"anyOf": choices[len(SOURCES) :]}}
     return schema
 
 
 def drill_schema() -> Schema:
-    schema, choices = _schema(DrillSettings, {"attack": ATTACKS, "event": EVENTS})
+    schema, choices = _schema(DrillSettings, [("attack", ATTACKS), ("event", EVENTS)])
     own_attack = {
         "type": "object",
         "required": ["attack"],

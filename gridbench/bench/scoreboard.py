@@ -13,9 +13,9 @@ from gridbench.streams import Note, Verdicts
 
 class Scoreboard:
     def __init__(self, watches: dict[str, Watch], timeline: Timeline, note: Callable[[Note], None]) -> None:
-        self._rates_hz = {name: watch.detector.card.rate_hz for name, watch in watches.items()}
+        self._rates = {name: watch.detector.card.rate_for for name, watch in watches.items()}
         self._timeline = timeline
-        self._run = {name: Tally(name, rate_hz, note) for name, rate_hz in self._rates_hz.items()}
+        self._run = {name: Tally(name, rate, note) for name, rate in self._rates.items()}
         self._rolling = {name: Rolling() for name in watches}
         self._parts: dict[tuple[Part, str], Tally] = {}
 
@@ -59,5 +59,5 @@ class Scoreboard:
 
     def _tally(self, part: Part, detector: str) -> Tally:
         if (part, detector) not in self._parts:
-            self._parts[part, detector] = Tally(detector, self._rates_hz[detector])
+            self._parts[part, detector] = Tally(detector, self._rates[detector])
         return self._parts[part, detector]

@@ -8,7 +8,7 @@ import numpy as np
 
 from gridbench.bench.episodes import Episodes
 from gridbench.clock import SECOND_NS
-from gridbench.streams import NORMAL, Ints, Note, Verdicts, share
+from gridbench.streams import NORMAL, Group, Ints, Note, Verdicts, share
 
 ROLLING_NS = 3 * SECOND_NS
 METRICS = (
@@ -49,8 +49,10 @@ def _shares(counts: Counts) -> dict[str, float | None]:
 
 
 class Tally:
-    def __init__(self, detector: str, rate_hz: float, note: Callable[[Note], None] | None = None) -> None:
-        self._rate_hz = rate_hz
+    def __init__(
+        self, detector: str, rate_for: Callable[[Group], float], note: Callable[[Note], None] | None = None
+    ) -> None:
+        self._rate_for, self._labelled_ns = rate_for, 0
         self._counts = np.array(Counts())
         self.episodes = Episodes(detector, note)
         self._since_ns = 0
@@ -61,6 +63,7 @@ class Tally:
             self.episodes.close()
             self._since_ns = since_ns
         self._counts += counts
+        self._labelled_ns += int(Counts(*counts).labelled) * round(SECOND_NS / self._rate_for(verdicts.group))
         self.episodes.add(verdicts, since_ns)
 
     def scores(self) -> dict[str, Any]:
@@ -78,7 +81,7 @@ class Tally:
             **_shares(counts),
             "misclassification_always_normal": share(counts.abnormal, counts.labelled),
             **(with_truth if counts.labelled else dict.fromkeys(with_truth)),
-            "false_alarms_per_hour": share(episodes.false_alarms * 3600 * self._rate_hz, counts.labelled),
+            "false_alarms_per_hour": share(episodes.false_alarms * 3600 * SECOND_NS, self._labelled_ns),
             "delay_s": _delays(episodes.delays_ms),
             "alarms": episodes.alarms if counts.windows else None,
             "windows": counts.windows,

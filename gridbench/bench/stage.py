@@ -27,6 +27,12 @@ class Stage:
     def written(self) -> dict[str, dict[str, str]]:
         return {name: {"model": watch.model, "source": watch.source} for name, watch in self.watches.items()}
 
+    def check_source_or_stream(self, name: str) -> None:
+        known = {name: None for group in self.groups for name in (group.source, *group.streams)}
+        unnamed = tuple(f"{group.source}/" for group in self.groups if not group.streams)
+        if name not in known and not name.startswith(unnamed):
+            raise BadInput(unknown("source or stream", name, known))
+
     def source_for(self, event: Event) -> str | None:
         if self.recorded_s is not None:
             return event.source
@@ -76,6 +82,8 @@ class Stage:
             raise BadInput(f"{name} watches {watch.source}, but the target is in {', '.join(sorted(strangers))}")
         if not any(channel in detector.card.channels for _, channel in reach):
             raise BadInput(f"{name} reads none of the targeted channels")
+        if attack.needs != "nothing" and detector.has_memory:
+            raise BadInput(f"{name} keeps a state, so an attacker cannot try windows on it")
         if attack.needs == "gradients" and not detector.differentiable:
             raise BadInput(f"{name} has no gradients; use `attack: query`, which needs none")
         if attack.unit == "model" and detector.scale is None:

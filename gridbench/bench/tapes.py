@@ -135,7 +135,7 @@ class FileTape(Tape):
         super().__init__()
         self._recording = recording = read_recording(path, options)
         self.name, self.inbox = path.name.partition(".")[0], Inbox(self.clock)
-        source = source or ("outlet" if recording.channels[0].name == "frequency" else "grid")
+        source = source or recording.source
         names = [source] if len(recording.sensors) == 1 else [f"{source}/{name}" for name in recording.sensors]
         try:
             streams = [check_name(name) for name in names]

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 emulate = typer.Typer(help="One emulated device, for other people's tools.", no_args_is_help=True)
 app.add_typer(emulate, name="emulate")
+
+RELAY_WATTS = 1500.0
 
 Host = Annotated[str, typer.Option(help="The address to listen on.")]
 Port = Annotated[int, typer.Option(min=0, max=65535, help="The TCP port; 0 takes a free one.")]
@@ -50,11 +52,8 @@ def serve_plant(plant: str, profile: str | None, address: tuple[str, int], seed:
     from gridbench.sim.plants import PlantEmulation
 
     device = options(PlantEmulation, plant=plant, profile=profile).device(np.random.default_rng(seed or 0))
-    server = ModbusServer(device, *address)
-    try:
+    with closing(ModbusServer(device, *address)) as server:
         serve(device, server.url, *rest)
-    finally:
-        server.close()
 
 
 @emulate.command()
@@ -88,6 +87,9 @@ def fdr(
     switching: Switching = None,
     unit_id: Annotated[int, typer.Option(help="The first unit's ID.")] = 732,
     units: Annotated[int | None, typer.Option(help="How many units, for a synthetic trace.")] = None,
+    relay_port: Annotated[
+        int | None, typer.Option(min=1, max=65535, help="Serve a Modbus relay here, whose coil 0 switches 1.5 kW.")
+    ] = None,
     port: Annotated[int | None, typer.Option(min=0, max=65535, help="Serve on this TCP port, not on a pty.")] = None,
     host: Host = "127.0.0.1",
     broker: Annotated[str | None, typer.Option(metavar="URL", help="Publish to this MQTT broker instead.")] = None,
@@ -103,10 +105,14 @@ def fdr(
     from gridbench.bench.links.mqtt import MqttLinkSettings, send_messages
     from gridbench.errors import ServiceFailed
     from gridbench.ingest.mqtt_client import Publisher
+    from gridbench.sim.modbus_server import ModbusServer, Relay
     from gridbench.sim.ports import TcpPort, local_port
 
     device = outlet_device(reading, seed, 10, switching, recording=recording, loop=loop, unit_id=unit_id, units=units)
     with ExitStack() as services:
+        if relay_port:
+            relay = Relay(lambda on: device.outlets.switch(RELAY_WATTS if on else -RELAY_WATTS))
+            services.callback(ModbusServer(relay, host, relay_port).close)
         if broker:
             settings = options(MqttLinkSettings, kind="mqtt", url=broker, topic=topic, payload=payload)
             publisher = Publisher(broker, settings.login())
@@ -120,3 +126,31 @@ def fdr(
             services.callback(line.close)
             send_frames(device, line.write)
             serve(device, line.url, duration, as_json)
+
+
+@emulate.command()
+@reads_files
+def pmu(
+    recording: Recording = None,
+    loop: Loop = False,
+    switching: Switching = None,
+    idcode: Annotated[int, typer.Option(min=1, max=65534, help="The stream's ID code, and its first PMU's.")] = 1,
+    units: Annotated[int | None, typer.Option(help="How many PMU blocks, for a synthetic trace.")] = None,
+    udp: Annotated[bool, typer.Option("--udp", help="Take commands and send data over UDP.")] = False,
+    host: Host = "127.0.0.1",
+    port: Port = 4712,
+    seed: Seed = None,
+    duration: Duration = None,
+    as_json: Json = False,
+    reading: Any = None,
+) -> None:
+    """An IEEE C37.118 PMU, at 30 frames a second unless --rate or the recording says otherwise."""
+    from gridbench.bench.links.pmu import RATE_HZ
+    from gridbench.sim.pmu import EmulatedPmu, TcpPmuServer, UdpPmuServer
+
+    device = outlet_device(
+        reading, seed, RATE_HZ, switching, recording=recording, loop=loop, unit_id=idcode, units=units
+    )
+    server = (UdpPmuServer if udp else TcpPmuServer)(EmulatedPmu(device, idcode), host, port)
+    with closing(server):
+        serve(device, server.url, duration, as_json)

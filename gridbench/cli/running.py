@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from gridbench.cli.app import Duration, Json, Out, Seed, app, console, show, stop_on_signals
+from gridbench.cli.app import Duration, Json, Out, Seed, app, console, seconds_option, show, stop_on_signals
 from gridbench.cli.reading import reads_files
 from gridbench.cli.words import print_summary
 from gridbench.errors import ServiceFailed
@@ -128,3 +128,19 @@ def replay(
         choices: dict[str, Any] = {"detectors": detector or (), "drill": drill, "source": source, "reading": reading}
         summary = api.replay(recorded, **choices, seed=seed, out=out, influxdb=influxdb, stopping=stopping)
     finish(summary, as_json, junit)
+
+
+@app.command()
+def mark(
+    label: Annotated[str, typer.Argument(help="What is true from now on, such as compressor, or normal.")],
+    run: Annotated[Path | None, typer.Option(help="The run's folder, if it is not the only live one here.")] = None,
+    source: Annotated[str | None, typer.Option(help="One source or stream; all by default.")] = None,
+    for_s: Annotated[float | None, seconds_option("--for", help="Return to normal after this long.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Label a live run."""
+    from gridbench.bench.marks import find_live_run, send_mark
+
+    folder, settings = run or find_live_run(Path()), {"label": label, "source": source, "for_s": for_s}
+    send_mark(folder, settings)
+    show({"run": str(folder)} | settings, as_json, lambda console, r: console.print(f"Marked {r['run']} as {label}."))

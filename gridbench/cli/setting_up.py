@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 from rich.console import Console
 
-from gridbench.cli.app import Json, app, options, show
+from gridbench.cli.app import Json, app, options, seconds_option, show
 from gridbench.errors import BadInput, ServiceFailed
 
 
@@ -58,4 +58,28 @@ def push(
     result = push.push(url, options(Destination, url=influxdb, database=database))
     show(result, as_json, in_words)
     if not result["data_source"]["works"]:
+        raise typer.Exit(ServiceFailed.exit_code)
+
+
+@app.command()
+def doctor(
+    bench: Annotated[str, typer.Argument(help="A bench file.")] = "bench.yaml",
+    listen: Annotated[float | None, seconds_option(help="How long to listen to each link; 4 s by default.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Try each link of a bench, and say what is wrong. It writes to no device."""
+    from gridbench.bench.bench_file import load_bench
+    from gridbench.bench.doctor import examine
+
+    def in_words(console: Console, result: dict[str, Any]) -> None:
+        for name, link in result["links"].items():
+            console.print(
+                f"{'ok  ' if link['ok'] else 'FAIL'}  {name}: {link['found']}", style="green" if link["ok"] else "red"
+            )
+            for problem in link["problems"]:
+                console.print(f"      {problem}", soft_wrap=True)
+
+    result = examine(load_bench(bench), listen or 4.0)
+    show(result, as_json, in_words)
+    if not result["passed"]:
         raise typer.Exit(ServiceFailed.exit_code)

@@ -88,7 +88,7 @@ def _remarks(summary: dict[str, Any]) -> Iterable[tuple[str, str]]:
         yield f"No data from {source}: {cause}", "red"
     for name, scores in summary["detectors"].items():
         if scores["failures"]:
-            yield f"{name} failed on {scores['failures']} windows; the run's events say why", "red"
+            yield f"{name} failed on {scores['failures']} windows", "red"
     for source, overruns in summary.get("overruns", {}).items():
         if overruns:
             yield f"The emulator of {source} was late with {overruns} samples", "yellow"

@@ -33,7 +33,15 @@ class LinkChange(NamedTuple):
     detail: str
 
 
-Item = Reading | Rejected | LinkChange
+class Mark(NamedTuple):
+    """From now on, this is true of a source or a stream, or with None of all."""
+
+    target: str | None
+    label: str
+    for_s: float | None = None  # after which it is normal
+
+
+Item = Reading | Rejected | LinkChange | Mark
 
 
 class Inbox:
@@ -50,7 +58,7 @@ class Inbox:
         return len(self._items)
 
     def put(self, item: Item) -> None:
-        if len(self._items) >= MAX_WAITING and not isinstance(item, LinkChange):
+        if len(self._items) >= MAX_WAITING and isinstance(item, Reading | Rejected):
             with self._overflow_lock:
                 self._overflow[item.source if isinstance(item, Rejected) else item.group.source] += 1
             return

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from gridbench.clock import SECOND_NS, to_ns
-from gridbench.ingest.inbox import Inbox, LinkChange, Reading, Rejected
+from gridbench.ingest.inbox import Inbox, LinkChange, Mark, Reading, Rejected
 from gridbench.ledger import Account, Ledger
-from gridbench.streams import MAX_STREAMS, Block, Group, Note
+from gridbench.streams import MAX_STREAMS, NORMAL, Block, Group, Note, implausible
 
 BATCH_ITEMS = 5000
 REMEMBERED_FRAMES = 64  # how far back a redelivered frame is recognised
@@ -42,8 +42,9 @@ class Intake:
         self._inbox, self._ledger, self._note = inbox, ledger, note
         self.tracks: dict[str, Track] = {}
         self.link_errors: dict[str, str] = {}  # the sources that are down now, and why
-        # For each proxied source: is given every item in order, with its bench time if it was accepted.
-        self.taps: dict[str, Callable[[Reading | Rejected, int | None], None]] = {}
+        # By source. Each is given every item in order, with its bench time if it was accepted.
+        self.taps: dict[str, list[Callable[[Reading | Rejected, int | None], None]]] = {}
+        self._marks: dict[str | None, tuple[int, Mark]] = {}
 
     def drain(self) -> list[Block]:
         """One block for each group that has new readings."""
@@ -52,14 +53,16 @@ class Intake:
             if isinstance(item, Reading):
                 if row := self._accept(item, arrival_ns):
                     rows[item.group].append(row)
-                if self.taps and (tap := self.taps.get(item.group.source)):
+                for tap in self.taps.get(item.group.source, ()):
                     tap(item, row[1] if row else None)
             elif isinstance(item, LinkChange):
                 self._link_changed(item, arrival_ns)
+            elif isinstance(item, Mark):
+                self._mark(item, arrival_ns)
             else:
                 if item.reason:
                     self._reject(item.source, item.reason)
-                if tap := self.taps.get(item.source):
+                for tap in self.taps.get(item.source, ()):
                     tap(item, None)
         for source, count in self._inbox.take_overflow().items():
             self._reject(source, "overload", count)
@@ -83,6 +86,22 @@ class Intake:
         else:
             self.link_errors.pop(change.source, None)
         self._note(Note(time_ns, "link", change.source, change.detail, outcome=change.reason))
+
+    def _mark(self, mark: Mark, time_ns: int) -> None:
+        _, newest = max(self._marks.values(), key=lambda entry: entry[0], default=(0, None))
+        if mark != newest or mark.for_s:  # a state that is merely repeated keeps its onset
+            self._marks[mark.target] = time_ns, mark
+            self._note(Note(time_ns, "mark", mark.target or "all", f"marked {mark.label or 'unknown'}"))
+
+    def _truth(self, reading: Reading, time_ns: int) -> tuple[str, int]:
+        """The label and its onset. The newest mark on a stream outranks what the stream itself says."""
+        targets = (None, reading.group.source, reading.stream) if self._marks else ()
+        if not (marks := [self._marks[target] for target in targets if target in self._marks]):
+            return reading.label, time_ns - to_ns(reading.label_age_s)
+        since_ns, mark = max(marks, key=lambda entry: entry[0])
+        if mark.for_s and time_ns >= since_ns + to_ns(mark.for_s):
+            return NORMAL, since_ns + to_ns(mark.for_s)
+        return mark.label, min(since_ns, time_ns)
 
     def _track(self, reading: Reading) -> Track | None:
         if reading.stream not in self.tracks and len(self.tracks) >= MAX_STREAMS:
@@ -110,36 +129,32 @@ class Intake:
             return None
         track.account.received += 1
         track.recent.append(fingerprint)
-        if reading.flag:
-            track.account.flagged[reading.flag] += 1
-        track.pace_ns = self._paced(track, time_ns, device_ns) if track.time_ns else device_ns
+        track.pace_ns, jumped = self._paced(track, time_ns, device_ns) if track.time_ns else (device_ns, False)
+        if flag := reading.flag or "clock_jump" * jumped:
+            track.account.flagged[flag] += 1
         track.time_ns, track.device_ns = time_ns, device_ns
-        onset_ns = time_ns - to_ns(reading.label_age_s)
-        return track.index, time_ns, onset_ns, track.pace_ns, device_ns, reading.label, reading.values
+        label, onset_ns = self._truth(reading, time_ns)
+        return track.index, time_ns, onset_ns, track.pace_ns, device_ns, label, flag, reading.values
 
     @staticmethod
-    def _paced(track: Track, time_ns: int, device_ns: int) -> int:
+    def _paced(track: Track, time_ns: int, device_ns: int) -> tuple[int, bool]:
         """Follow the device's clock while it is believable, and the bench's across its jumps."""
         period_ns = track.group.period_ns
         step_ns, waited_ns = device_ns - track.device_ns, time_ns - track.time_ns
-        if not 0 < step_ns <= waited_ns + max(JUMP_NS, 3 * period_ns):
-            track.account.flagged["clock_jump"] += 1
+        if jumped := not 0 < step_ns <= waited_ns + max(JUMP_NS, 3 * period_ns):
             step_ns = period_ns * max(1, round(waited_ns / period_ns))
         if step_ns > 1.75 * period_ns:
             track.account.missed += round(step_ns / period_ns) - 1
-        return track.pace_ns + step_ns
+        return track.pace_ns + step_ns, jumped
 
     def _block(self, group: Group, rows: list[tuple[Any, ...]]) -> Block:
-        *times, labels, values = zip(*rows, strict=True)
+        *times, labels, flags, values = zip(*rows, strict=True)
         stream, time_ns, onset_ns, pace_ns, device_ns = np.array(times, dtype=np.int64)
-        clean = np.array(values, dtype=np.float64)
-        low_hz, high_hz = (0.8 * group.nominal_hz, 1.2 * group.nominal_hz) if group.nominal_hz else (40.0, 72.0)
+        clean, truth, flag = np.array(values, dtype=np.float64), np.array(labels, object), np.array(flags, object)
         for column, channel in enumerate(group.channels):
             if channel.name == "frequency" and channel.unit == "Hz":
-                for row in np.flatnonzero((clean[:, column] < low_hz) | (clean[:, column] > high_hz)):
-                    clean[row, column] = math.nan
+                for row in np.flatnonzero(implausible(clean[:, column], group.nominal_hz)):
+                    clean[row, column], flag[row] = math.nan, "implausible"
                     self._ledger.streams[group.streams[stream[row]]].flagged["implausible"] += 1
-        truth, touched = np.array(labels, dtype=object), np.zeros(clean.shape, dtype=bool)
-        return Block(
-            group, stream, time_ns, truth, onset_ns, pace_ns, device_ns, device_ns.copy(), clean, clean.copy(), touched
-        )
+        twins = device_ns, device_ns.copy(), clean, clean.copy(), np.zeros(clean.shape, dtype=bool)
+        return Block(group, stream, time_ns, truth, onset_ns, pace_ns, *twins, flag)

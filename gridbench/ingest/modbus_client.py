@@ -1,6 +1,7 @@
 """pymodbus's client, over TCP or RTU."""
 
 import logging
+import time
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, Self
 
@@ -42,14 +43,14 @@ class ModbusClient:
     """One connection, one request at a time. After a timeout it must be thrown away: a late reply may follow."""
 
     def __init__(self, url: str, settings: ModbusSettings) -> None:
-        self._url, self._device_id = url, settings.device_id
+        self._url, self._device_id, self._timeout_s = url, settings.device_id, settings.timeout_s
         self._client: ModbusTcpClient | ModbusSerialClient
         if url.startswith("tcp://"):
             host, port = address_of(url, SCHEMES)
             self._client = ModbusTcpClient(host, port=port, timeout=settings.timeout_s, retries=0)
         else:
-            with SerialPort(url, settings.baud) as port_check:  # names what is wrong, and drains a late reply
-                port_check.read()
+            with SerialPort(url, settings.baud):  # it names what is wrong, where pymodbus would not
+                pass
             self._client = ModbusSerialClient(
                 url,
                 baudrate=settings.baud,
@@ -92,6 +93,8 @@ class ModbusClient:
         except (ConnectionException, OSError):
             raise LinkFailed("disconnected", f"{self._url}: the connection was lost") from None
         except ModbusException:
+            if isinstance(self._client, ModbusSerialClient):  # RTU replies have no ID, so let a late one go by
+                time.sleep(2 * self._timeout_s)
             raise LinkFailed("no_answer", f"{self._url}: device {self._device_id} does not answer") from None
         if reply.isError():
             raise Refused(

@@ -1,15 +1,16 @@
 """Readings from an MQTT broker: F-NET frames or JSON."""
 
 import time
+from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from gridbench.ingest.fdr import UnitSettings, UnitSource
 from gridbench.ingest.inbox import Inbox, Rejected
 from gridbench.ingest.mqtt_client import Delivery, Login, Subscription, check_filter
 from gridbench.ingest.source import LinkFailed
-from gridbench.settings import File, check_name, wrong
+from gridbench.settings import File, Settings, check_name, wrong
 from gridbench.wire import fdr, payloads
 from gridbench.wire.frames import Garbage
 from gridbench.wire.payloads import MAX_PAYLOAD_BYTES, JsonMapping
@@ -19,30 +20,37 @@ EVICTED_WITHIN_S = 10.0
 Topic = Annotated[str, AfterValidator(check_filter)]
 
 
-class MqttSettings(UnitSettings):
-    topic: Topic = "fdr/+"
-    payload: Literal["fdr", "json"] = "fdr"
-    mapping: JsonMapping = JsonMapping()
-    """Where other people's JSON holds its values."""
-    qos: int = Field(1, ge=0, le=2)
-    client_id: str | None = None
+class BrokerSettings(Settings):
     credentials: str = Field("GRIDBENCH_MQTT", pattern=r"^[A-Z][A-Z0-9_]*$")
     """The user and password come from the environment variables with this prefix, plus _USER and _PASSWORD."""
     ca_file: File | None = None
     cert_file: File | None = None
     key_file: File | None = None
 
+    @field_validator("ca_file", "cert_file", "key_file")
+    @classmethod
+    def _exists(cls, path: Path | None) -> Path | None:
+        if path and not path.is_file():
+            raise ValueError(f"there is no file {path}")
+        return path
+
+    def login(self) -> Login:
+        return Login.from_environment(self.credentials, self.ca_file, self.cert_file, self.key_file)
+
+
+class MqttSettings(UnitSettings, BrokerSettings):
+    topic: Topic = "fdr/+"
+    payload: Literal["fdr", "json"] = "fdr"
+    mapping: JsonMapping = JsonMapping()
+    """Where other people's JSON holds its values."""
+    qos: int = Field(1, ge=0, le=2)
+    client_id: str | None = None
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if "mapping" in self.model_fields_set and self.payload != "json":
             raise wrong("mapping", "a mapping needs `payload: json`")
-        for key in ("ca_file", "cert_file", "key_file"):
-            if (path := getattr(self, key)) and not path.is_file():
-                raise wrong(key, f"there is no file {path}")
         return self
-
-    def login(self) -> Login:
-        return Login.from_environment(self.credentials, self.ca_file, self.cert_file, self.key_file)
 
 
 class MqttSource(UnitSource):

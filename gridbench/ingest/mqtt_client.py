@@ -24,6 +24,7 @@ topic_matches = paho.topic_matches_sub
 
 
 class Login(NamedTuple):
+    prefix: str = ""
     user: str | None = None
     password: str | None = None
     ca_file: Path | None = None
@@ -32,7 +33,7 @@ class Login(NamedTuple):
 
     @classmethod
     def from_environment(cls, prefix: str, *files: Path | None) -> "Login":
-        return cls(os.environ.get(f"{prefix}_USER"), os.environ.get(f"{prefix}_PASSWORD"), *files)
+        return cls(prefix, os.environ.get(f"{prefix}_USER"), os.environ.get(f"{prefix}_PASSWORD"), *files)
 
 
 class Delivery(NamedTuple):
@@ -87,7 +88,10 @@ class Subscription:
             raise LinkFailed("unreachable", f"{self._url}: {error.strerror or error}") from None
         try:
             if (code := self._await(client, answers, stopping)[0]).is_failure:
-                raise LinkFailed("credentials", f"{self._url} refused the login ({code}); check the user and password")
+                raise LinkFailed(
+                    "credentials",
+                    f"{self._url} refused the login ({code}); check {self._login.prefix}_USER and _PASSWORD",
+                )
             client.subscribe([(topic, qos) for topic in topics])
             if any(code.is_failure for code in self._await(client, answers, stopping)):
                 raise LinkFailed("subscription", f"{self._url} refused the subscription to {', '.join(topics)}")

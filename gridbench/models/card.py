@@ -1,12 +1,14 @@
 """The model card: what a detector reads, what it says, and how it was made."""
 
+from fnmatch import fnmatchcase
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from gridbench.errors import BadInput
+from gridbench.errors import BadInput, unknown
+from gridbench.history import window_ages_ns
 from gridbench.settings import Name, Rate, Settings, wrong
-from gridbench.streams import MAX_CHANNELS, Group
+from gridbench.streams import ABSENT, MAX_CHANNELS, Group, Ints, Labels
 
 FORMAT = 1
 MAX_WINDOW = 2000
@@ -23,12 +25,33 @@ class Inputs(Settings):
     rate_hz: Rate
     classes: tuple[Name, ...] = Field(min_length=2, max_length=100)
     """In the order of the output. One must be `normal`; every other is an alarm."""
+    truth: dict[str, Name] = {}  # noqa: RUF012 (pydantic copies it)
+    """For true labels that are not among the classes, or patterns for them: the class that is right."""
+    any_rate: bool = False
+    """It judges every sample of a stream, however fast; `rate_hz` is then the least rate."""
 
     @model_validator(mode="after")
     def _has_normal(self) -> Self:
         if "normal" not in self.classes or len(set(self.classes)) < len(self.classes):
             raise wrong("classes", "the classes must differ, and one must be named `normal`")
+        if strangers := set(self.truth.values()) - set(self.classes):
+            raise wrong("truth", unknown("class", strangers.pop(), self.classes))
         return self
+
+    def rate_for(self, group: Group) -> float:
+        """Verdicts a second, on each of a group's streams."""
+        return group.rate_hz if self.any_rate else min(self.rate_hz, group.rate_hz)
+
+    def ages_ns(self, group: Group) -> Ints:
+        """How long before the newest sample each sample of a window lies."""
+        return window_ages_ns(self.window, group.rate_hz if self.any_rate else self.rate_hz)
+
+    def own_labels(self, truth: Labels) -> Labels:
+        """True labels in the terms of this detector's classes."""
+        own = truth.copy()
+        for label in set(truth) - {ABSENT, *self.classes} if self.truth else ():
+            own[truth == label] = next((name for key, name in self.truth.items() if fnmatchcase(label, key)), label)
+        return own
 
     def columns_in(self, group: Group) -> list[int]:
         """Where this detector's channels are in a stream. Raises BadInput if it cannot serve the stream."""
@@ -49,6 +72,6 @@ class Card(Inputs):
     kind: str = "network"
     about: str = ""
     limits: tuple[str, ...] = ()
-    settings: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies it)
+    settings: dict[str, Any] = {}  # noqa: RUF012
     """What its kind needs in order to rebuild it."""
     training: dict[str, Any] = {}  # noqa: RUF012

@@ -1,29 +1,43 @@
 """What the bench needs of a detector."""
 
-from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
 from gridbench.models.card import Card
-from gridbench.streams import Floats
+from gridbench.streams import Floats, Group, Ints
 
 Weights = dict[str, np.ndarray[Any, Any]]
 
 
-class Detector(ABC):
+class DetectorFailed(Exception):
+    """A user's own detector raised."""
+
+
+class Session(Protocol):
+    """The state of a detector with memory, for one twin of one group."""
+
+    def step(self, windows: Floats, stream: Ints, pace_ns: Ints) -> Floats:
+        """Class probabilities for the next windows, which come in time order."""
+
+
+class Detector:
     """Windows are arrays of windows by samples by channels: oldest sample first, channel units, NaN where missing."""
 
     differentiable: ClassVar[bool] = False
+    has_memory: ClassVar[bool] = False  # it answers through `session`, not `probabilities`
 
     def __init__(self, card: Card, scale: Floats | None) -> None:
         self.card = card
         self.scale = scale  # each channel's normalised unit, in the channel's own unit
         self.sha256 = ""
 
-    @abstractmethod
     def probabilities(self, windows: Floats) -> Floats:
         """One row of class probabilities for each window."""
+        raise NotImplementedError
+
+    def session(self, group: Group) -> Session:
+        raise NotImplementedError
 
     def gradient(self, windows: Floats, class_weights: Floats) -> Floats:
         """The gradient of each window's weighted sum of class scores, in channel units."""

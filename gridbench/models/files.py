@@ -17,7 +17,11 @@ from gridbench.settings import Document
 CARD_FILE, WEIGHTS_FILE = "model.json", "weights.safetensors"
 BUILT_IN = Path(__file__).parent / "built_in"
 # Named, not imported, so that a bench with no network in it never loads torch.
-KINDS = {"network": "gridbench.models.network:NetworkDetector"}
+KINDS = {
+    "network": "gridbench.models.network:NetworkDetector",
+    "disturbance": "gridbench.models.disturbance:DisturbanceDetector",
+}
+OWN_SUFFIXES = (".yaml", ".yml")
 
 
 def built_in_names() -> list[str]:
@@ -39,7 +43,9 @@ def read_card(path: Path) -> Card:
     try:
         data = json.loads(file.read_bytes())
     except OSError:
-        raise BadInput(f"{path}: not a model, which is a folder with {CARD_FILE} and {WEIGHTS_FILE}") from None
+        raise BadInput(
+            f"{path}: not a model, which is a folder with {CARD_FILE}, or a YAML file for your own"
+        ) from None
     except ValueError as error:
         raise BadInput(f"{file}: not valid JSON: {error}") from None
     if isinstance(data, dict) and data.get("format", FORMAT) != FORMAT:
@@ -49,6 +55,8 @@ def read_card(path: Path) -> Card:
 
 def load(model: str, folder: Path = Path()) -> Detector:
     path = locate(model, folder)
+    if path.suffix.lower() in OWN_SUFFIXES:
+        return import_module("gridbench.models.own").load_own(path)
     card = read_card(path)
     if card.kind not in KINDS:
         raise BadInput(f"{path / CARD_FILE}: {unknown('kind', card.kind, KINDS)}")
@@ -78,7 +86,8 @@ def reference(model: str, folder: Path = Path()) -> str:
 
 def is_model(name: str) -> bool:
     path = Path(name)
-    return name in built_in_names() or (path / CARD_FILE).is_file() or path.name in (CARD_FILE, WEIGHTS_FILE)
+    is_file = path.name in (CARD_FILE, WEIGHTS_FILE) or path.suffix.lower() in OWN_SUFFIXES
+    return name in built_in_names() or (path / CARD_FILE).is_file() or is_file
 
 
 def describe(model: str) -> dict[str, Any]:

@@ -38,6 +38,15 @@ class Network(nn.Module):
         sizes = [window * channels * (2 if architecture.masked else 1), *architecture.hidden, classes]
         self.layers = nn.ModuleList(map(nn.Linear, sizes[:-1], sizes[1:]))
 
+    def fit_scaling(self, windows: Floats) -> None:
+        """Map each channel's range in these windows, outliers aside, to -1 and 1."""
+        centre = np.nanmean(windows, axis=(0, 1))
+        if self.architecture.relative:
+            windows = windows - np.ma.masked_invalid(windows).mean(axis=1, keepdims=True).filled(0) + centre
+        low, high = np.nanpercentile(windows, [0.5, 99.5], axis=(0, 1))
+        self.centre[:] = torch.from_numpy(np.nan_to_num((low + high) / 2))
+        self.scale[:] = torch.from_numpy(np.where(high > low, (high - low) / 2, 1))
+
     def scaled(self, windows: Tensor) -> Tensor:
         return (windows - self.centre) / self.scale
 

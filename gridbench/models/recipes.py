@@ -11,6 +11,7 @@ from gridbench import __version__
 from gridbench.models import training
 from gridbench.models.card import Card
 from gridbench.models.detector import Detector
+from gridbench.models.disturbance import DisturbanceDetector, DisturbanceSettings
 from gridbench.models.network import Architecture, Network
 from gridbench.models.training import Examples, Perturbation
 from gridbench.sim.outlet import LOAD_CHANGE
@@ -117,4 +118,25 @@ _RECIPES = (
         [training.lost_frames(0.15, share=0.15)],
     ),
 )
-RECIPES = {recipe.card.name: recipe for recipe in _RECIPES}
+DISTURBANCE = Card(
+    name="disturbance",
+    kind="disturbance",
+    about="Finds grid-wide frequency events. It learns its grid's ambient as it runs, and with several sensors it "
+    "alarms only on what most of them see.",
+    limits=(
+        "It takes all the streams of a source to be on one grid.",
+        "It raises no alarm until it has heard 12 s, or eight samples of a slow stream.",
+        "Its settings were chosen on the same public recordings on which its results are reported.",
+    ),
+    channels={"frequency": "Hz"},
+    window=1,
+    rate_hz=1 / 60,
+    any_rate=True,
+    classes=(NORMAL, "disturbance"),
+    truth={LOAD_CHANGE: NORMAL},
+    settings=DisturbanceSettings().model_dump(),
+)
+# For each built-in detector, what makes it from a seed and a share of the full effort.
+RECIPES: dict[str, Callable[[int, float], Detector]] = {recipe.card.name: recipe.train for recipe in _RECIPES}
+RECIPES["disturbance"] = lambda _seed, _effort: DisturbanceDetector(DISTURBANCE, {})
+CARDS = {card.name: card for card in (*(recipe.card for recipe in _RECIPES), DISTURBANCE)}

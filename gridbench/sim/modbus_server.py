@@ -1,6 +1,7 @@
 """pymodbus's server, in front of an emulated device."""
 
 import logging
+from collections.abc import Callable
 from typing import Any
 
 from pymodbus.constants import ExcCodes
@@ -12,13 +13,28 @@ from gridbench.sim.background import BackgroundLoop
 from gridbench.sim.modbus_device import ModbusDevice
 
 INPUT_REGISTERS = 125
-READ_HOLDING, READ_INPUT, WRITE_ONE, WRITE_MANY = 3, 4, 6, 16
+READ_HOLDING, READ_INPUT, WRITE_COIL, WRITE_ONE, WRITE_COILS, WRITE_MANY = 3, 4, 5, 6, 15, 16
 
 logging.getLogger("pymodbus").setLevel(logging.CRITICAL)
 
 
+class Relay:
+    """A device with nothing but coil 0."""
+
+    def __init__(self, switched: Callable[[bool], None]) -> None:
+        self._switched, self._on = switched, False
+
+    def holding(self) -> list[int]:
+        return [0]
+
+    def switch(self, address: int, on: bool) -> None:
+        if address == 0 and on != self._on:
+            self._on = on
+            self._switched(on)
+
+
 class ModbusServer:
-    def __init__(self, device: ModbusDevice, host: str = "127.0.0.1", port: int = 0) -> None:
+    def __init__(self, device: ModbusDevice | Relay, host: str = "127.0.0.1", port: int = 0) -> None:
         self._device = device
         self._loop = BackgroundLoop("modbus server")
         try:
@@ -47,7 +63,10 @@ class ModbusServer:
     async def _serve(
         self, function: int, _start: int, address: int, count: int, registers: list[int], written: Any
     ) -> ExcCodes | None:
-        if function == READ_INPUT:
+        if isinstance(self._device, Relay):
+            if function in (WRITE_COIL, WRITE_COILS) and written is not None:
+                self._device.switch(address, bool(written[0]))
+        elif function == READ_INPUT:
             image = self._device.image
             for offset in range(address, min(address + count, INPUT_REGISTERS)):
                 registers[offset] = image.get(("input", offset), 0)

@@ -77,7 +77,7 @@ class Outlets:
     """All of one emulator's outlets. A switching happens at each of them."""
 
     def __init__(self, trace: SyntheticTrace | RecordedTrace, rate_hz: float, nominal_hz: float) -> None:
-        self._trace, self._rate_hz, self._nominal_hz = trace, rate_hz, nominal_hz
+        self._trace, self._rate_hz, self.nominal_hz = trace, rate_hz, nominal_hz
         self.has_switching = False  # then a quiet sample of an unlabelled recording counts as normal
         self._index = -1
         self._changes: list[tuple[int, float, int]] = []  # when, by how many watts, and how often it repeats
@@ -91,6 +91,10 @@ class Outlets:
             heapq.heappush(self._changes, (at_ns, event.watts, to_ns(every_s)))
             if event.for_s:
                 heapq.heappush(self._changes, (at_ns + to_ns(event.for_s), -event.watts, to_ns(every_s)))
+
+    def switch(self, watts: float) -> None:
+        """Change the load at the next sample, by a positive or a negative amount."""
+        heapq.heappush(self._changes, (0, watts, 0))
 
     def step(self) -> Sample | None:
         """The next sample, or None once a recording has ended."""
@@ -118,7 +122,7 @@ class Outlets:
     def _complete(self, values: Floats) -> None:
         """A frame needs all three values: a trace without them gets nominal voltage and its frequency's angle."""
         frequency_hz, voltage_v, angle_rad = values.T
-        turn_rad = math.tau * np.nan_to_num(frequency_hz - self._nominal_hz) / self._rate_hz
+        turn_rad = math.tau * np.nan_to_num(frequency_hz - self.nominal_hz) / self._rate_hz
         self._angle_rad = (self._angle_rad + turn_rad) % math.tau
         values[:, 1] = np.where(np.isnan(voltage_v), VOLTS, voltage_v) - RESISTANCE_OHM * self._watts / VOLTS
         step_rad = REACTANCE_OHM * self._watts / VOLTS**2

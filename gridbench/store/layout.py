@@ -29,12 +29,16 @@ def segment_path(folder: Path, number: int) -> Path:
     return folder / JOURNAL / f"{number:06d}.sqlite"
 
 
+def check_new_folder(folder: Path) -> Path:
+    """A run, a model or a report is never written over an earlier one."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise BadInput(f"{folder} is not empty; choose another --out, or remove it first")
+    return folder
+
+
 def new_folder(folder: Path) -> Path:
-    """Make the folder of a run, a model or a report, without ever writing over an earlier one."""
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        if any(folder.iterdir()):
-            raise BadInput(f"{folder} is not empty; choose another --out, or remove it first")
+        check_new_folder(folder).mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise BadInput(f"{folder}: cannot make this folder: {error.strerror}") from None
     return folder

@@ -10,7 +10,6 @@ import numpy as np
 from gridbench.store.reader import Record
 from gridbench.streams import Block, Group, Note, Verdicts
 
-RESERVED_CHANNELS = ("time", "run", "source", "stream", "truth", "device_ns", "lost")
 _KEY = str.maketrans({",": r"\,", "=": r"\=", " ": r"\ "})
 _STRING = str.maketrans({'"': r"\"", "\\": "\\\\", "\n": " ", "\r": " "})
 
@@ -61,13 +60,14 @@ def _series(group: Group, run: str) -> list[str]:
 def _samples(block: Block, run: str) -> Iterator[str]:
     series, names = _series(block.group, run), [_key(name) for name in block.group.channel_names]
     whole = "".join(f"{name.replace('%', '%%')}=%r," for name in names)
-    columns = block.stream, block.time_ns, block.device_ns, block.truth, block.clean, np.isnan(block.clean).any(axis=1)
-    for stream, time_ns, device_ns, truth, values, gaps in zip(*(column.tolist() for column in columns), strict=True):
+    columns = block.stream, block.time_ns, block.device_ns, block.truth, block.flag, block.clean
+    rows = zip(*(column.tolist() for column in (*columns, np.isnan(block.clean).any(axis=1))), strict=True)
+    for stream, time_ns, device_ns, truth, flag, values, gaps in rows:
         if gaps:
             fields = "".join(f"{name}={v!r}," for name, v in zip(names, values, strict=True) if not math.isnan(v))
         else:
             fields = whole % tuple(values)
-        label = f",truth={_string(truth)}" if truth else ""
+        label = (f",truth={_string(truth)}" if truth else "") + (f",flag={_string(flag)}" if flag else "")
         yield f"samples,{series[stream]} {fields}device_ns={device_ns}i{label} {time_ns}"
 
 

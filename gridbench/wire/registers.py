@@ -34,6 +34,8 @@ class Point(Settings):
     unit: str = ""
     missing: int | None = None
     """The raw integer that the device sends when it has no value."""
+    usual: tuple[float, float] | None = None
+    """The range in which `gridbench doctor` expects the value."""
 
     @model_validator(mode="after")
     def _fits(self) -> Self:

@@ -53,7 +53,9 @@ def through_pipeline(clean, attack, wire, cut=ROWS, **step):
     pipeline, out = Pipeline(stage, timeline, lambda _: None), []
     pipeline.outputs.append(out.append)
     time_ns, truth = np.arange(ROWS) * 10**8, np.full(ROWS, "", object)
-    block = Block(group, np.zeros(ROWS, int), time_ns, truth, *[time_ns] * 4, clean, clean, np.zeros(clean.shape, bool))
+    block = Block(
+        group, np.zeros(ROWS, int), time_ns, truth, *[time_ns] * 4, clean, clean, np.zeros(clean.shape, bool), truth
+    )
     for rows in (slice(0, cut), slice(cut, ROWS)):
         if len(part := block.take(rows).untouched()):
             pipeline.process(part)

@@ -22,7 +22,7 @@ def rows(truth, clean, seen, touched=None):
 
 
 def scores(*texts, chunk=1000):
-    tally, whole = Tally("d", 10), rows(*texts)
+    tally, whole = Tally("d", lambda group: group.rate_hz), rows(*texts)
     for start in range(0, len(whole), chunk):
         tally.add(part := whole.take(slice(start, start + chunk)), count(part))
     tally.episodes.close()

@@ -45,7 +45,7 @@ def test_every_query_returns_rows_that_agree_with_the_summary(influx):
     }
     timeline = [
         {"at": 1.5, "for": 1.5, "event": "corridor_fault", "corridor": "2-3"},
-        {"at": 2, "for": 1, "attack": "drop", "target": f"{NAME}.q2"},
+        {"at": 2, "for": 1, "attack": "drop", "target": f"{NAME}.q*"},
         {"at": 2.5, "for": 1, "attack": "noise", "target": [NAME, "outlet"], "scale": 0.01},
     ]
     run_drill({"duration": 3}, bench="ninebus", influxdb=influx.url, report=False)  # another run, which must stay out

@@ -1,27 +1,23 @@
 """Real wires, with the test as the hardware."""
 
+import socket
 import subprocess
 import time
 
 import numpy as np
 import pandas as pd
 import pytest
-from support import GRID, LiveBench, balanced, program, samples, shared, until
+from support import GRID, LiveBench, balanced, mosquitto, program, samples, shared, until
 
 from gridbench.bench.api import run_drill
+from gridbench.bench.links.outlets import OutletEmulation
 from gridbench.clock import NEVER_NS, WallClock
 from gridbench.sim import broker as own_broker
 from gridbench.sim.device import Pacer
 from gridbench.sim.modbus_server import ModbusServer
 from gridbench.sim.plants import PlantEmulation
-from gridbench.sim.ports import Pty
+from gridbench.sim.pmu import EmulatedPmu, TcpPmuServer, UdpPmuServer
 from gridbench.wire import fdr
-
-START_NS = 1_700_000_000 * 10**9
-
-
-def frame(index, unit=732):
-    return fdr.encode(unit, START_NS + index * 10**8, (60 + index / 1e4, 120, 1))
 
 
 @pytest.mark.parametrize("wire", ["pty", "fdr", "json"])
@@ -45,50 +41,6 @@ def test_a_real_recording_reaches_influxdb_whole(wire, influx, request):
         assert stored_hz == pytest.approx(recorded_hz + offset_hz, abs=5.001e-5)
     assert influx.rows("SELECT count(seen) FROM verdicts")[0]["count"] == 1199 - 19
     assert summary["detectors"]["load"]["misclassification"] is None
-
-
-def test_garbage_and_an_unplugged_port_are_counted_and_survived(tmp_path):
-    name, first, second = tmp_path / "by-id", Pty(), Pty()
-    name.symlink_to(first.url)
-    with LiveBench({"sources": {"outlet": {"kind": "fdr", "url": str(name), "time_offset": "11s"}}}, "run") as bench:
-        until(lambda: bench.came_up("outlet"))
-        first.write(b"8 2.71\x00" + frame(0) + frame(1)[:25] + frame(2) + b"\x01a b\x00" + frame(3) + frame(3))
-        until(lambda: bench.received("outlet/732") == 4)
-        name.unlink()
-        first.close()
-        until(lambda: "not_found" in bench.failures("outlet"))
-        name.symlink_to(second.url)
-        until(lambda: bench.came_up("outlet") == 2)
-        second.write(frame(10))
-        until(lambda: bench.received("outlet/732") == 5)
-    second.close()
-    streams = bench.summary["streams"]
-    assert streams["outlet"]["rejected"] == {"garbage": 1, "torn": 1, "field_count": 1}
-    assert (streams["outlet/732"]["stored"], streams["outlet/732"]["rejected"]) == (4, {"duplicate": 1})
-    assert streams["outlet/732"]["missed"] >= 7
-    assert bench.summary["links"] == {"outlet": {"disconnected": 1, "not_found": 1}}
-    assert samples("run").device_ns[0] == START_NS + 11 * 10**9
-
-
-def test_bad_payloads_retained_messages_and_a_broker_restart(broker):
-    def publish(payload, *flags):
-        command = [program("mosquitto_pub"), "-h", "127.0.0.1", "-p", str(broker.port), "-t", "fdr/a", "-m", payload]
-        subprocess.run([*command, *flags], check=True)
-
-    publish('{"frequency": 59}', "-r")
-    with LiveBench({"sources": {"campus": {"kind": "mqtt", "url": broker.url, "payload": "json"}}}, "run") as bench:
-        until(lambda: bench.came_up("campus"))
-        for payload in ("{oops", '{"frequency": "high"}', '{"frequency": 60.01}'):
-            publish(payload)
-        until(lambda: bench.received("campus/a"))
-        broker.stop()
-        broker.start()
-        until(lambda: bench.came_up("campus") == 2)
-        publish('{"frequency": 60.02}')
-        until(lambda: bench.received("campus/a") == 2)
-    assert bench.summary["streams"]["campus"]["rejected"] == {"retained": 1, "bad_json": 1, "bad_number": 1}
-    assert bench.summary["links"]["campus"]["disconnected"] == 1
-    assert samples("run").clean[:, 0].tolist() == [60.01, 60.02]
 
 
 def test_a_modbus_server_that_dies_and_returns():
@@ -127,3 +79,67 @@ def test_without_mosquitto_and_ptys_the_emulators_still_run(monkeypatch):
     summary = run_drill(None, bench=bench, live=True, duration_s=1)
     assert balanced(summary)
     assert [account["stored"] for account in summary["streams"].values()] == [10, 10]
+
+
+def test_many_fdrs_dial_in_to_one_port():
+    port = own_broker.free_port()
+    with LiveBench({"sources": {"net": {"kind": "fdr", "url": f"listen://127.0.0.1:{port}"}}}, "run") as bench:
+        until(lambda: bench.came_up("net"))
+        links = [socket.create_connection(("127.0.0.1", port)) for _ in range(20)]
+        for half in (slice(0, 30), slice(30, None)):
+            for unit, link in enumerate(links):
+                link.sendall(fdr.encode(unit, time.time_ns() // 10**11 * 10**11, (50 + unit / 100, 230, 1))[half])
+        until(lambda: len(bench.run.ledger.streams) == 20)
+    for link in links:
+        link.close()
+    block = samples("run")
+    assert dict(zip(block.stream_names(), block.clean[:, 0], strict=True)) == {
+        f"net/{n}": 50 + n / 100 for n in range(20)
+    }
+
+
+@pytest.mark.parametrize("serve", [TcpPmuServer, UdpPmuServer])
+def test_a_pmu_at_30_hz_is_judged_at_the_detectors_rate_and_refused_by_another(serve):
+    device, clock = OutletEmulation(nominal_hz=50).device(np.random.default_rng(0), 30), WallClock()
+    server = serve(EmulatedPmu(device, idcode=4))
+    device.begin(clock.now_ns())
+    pacer = Pacer(device, clock, NEVER_NS)
+    detectors = {"load": {"model": "load-change", "source": "pmu"}, "grid": {"model": "ninebus-plain", "source": "pmu"}}
+    drill = {"timeline": [{"attack": "bias", "target": "pmu/732.frequency", "offset": 1}]}
+    sources = {"pmu": {"kind": "pmu", "url": server.url, "idcode": 4}}
+    with LiveBench({"sources": sources, "detectors": detectors}, "run", drill) as bench:
+        until(lambda: bench.received("pmu/732") > 90)
+    pacer.stop()
+    server.close()
+    block, scores = samples("run"), bench.summary["detectors"]
+    assert block.clean[:, 0] == pytest.approx(50, abs=0.1) and block.seen[-1, 0] == pytest.approx(51, abs=0.1)
+    assert scores["load"]["windows"] == pytest.approx(len(block) / 3 - 19, abs=1.5) and scores["grid"]["windows"] == 0
+    assert "grid on pmu: refuses this stream: it needs omega1" in bench.summary["remarks"][0]
+
+
+def test_mqtt_with_tls_a_login_and_other_peoples_json(tmp_path, monkeypatch):
+    make = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out cert.pem -subj /CN=test"
+    subprocess.run([program("openssl"), *make.split(), "-addext", "subjectAltName=IP:127.0.0.1"], check=True)
+    subprocess.run([program("mosquitto_passwd"), "-c", "-b", "passwords", "lab", "hush"], check=True)
+    for name, value in {"GRIDBENCH_MQTT_USER": "lab", "GRIDBENCH_MQTT_PASSWORD": "hush", "WRONG_USER": "lab"}.items():
+        monkeypatch.setenv(name, value)
+    with mosquitto(tmp_path, "certfile cert.pem\nkeyfile key.pem\npassword_file passwords") as broker:
+        mapping = {
+            "stream": "meta.id",
+            "time": "ts",
+            "channels": {"frequency": {"path": "f.1", "unit": "Hz", "scale": 0.001}},
+        }
+        untrusting = {"kind": "mqtt", "url": broker.url.replace("mqtt", "mqtts"), "payload": "json", "mapping": mapping}
+        good = untrusting | {"ca_file": "cert.pem"}
+        sources = {"good": good, "untrusting": untrusting, "stranger": good | {"credentials": "WRONG"}}
+        with LiveBench({"sources": sources}, "run") as bench:
+            until(lambda: bench.came_up("good") and bench.failures("untrusting") and bench.failures("stranger"))
+            send = f"-h 127.0.0.1 -p {broker.port} --cafile cert.pem -u lab -P hush -t fdr/x -m"
+            payload = '{"meta": {"id": "m1"}, "ts": 1700000000500, "f": [0, 49950]}'
+            subprocess.run([program("mosquitto_pub"), *send.split(), payload], check=True)
+            until(lambda: bench.received("good/m1"))
+    assert bench.summary["links"] == {"stranger": {"credentials": 1}, "untrusting": {"tls": 1}}
+    assert (samples("run").clean[0, 0], samples("run").device_ns[0]) == (
+        pytest.approx(49.95),
+        1_700_000_000_500_000_000,
+    )

@@ -2,13 +2,15 @@ import gzip
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
-from support import cli, cli_json
+from support import cli, cli_json, shared
 
 from gridbench.errors import BadInput
 from gridbench.ingest.files import cells
 from gridbench.ingest.files.options import ReadOptions
-from gridbench.ingest.files.recordings import read_recording
+from gridbench.ingest.files.recordings import as_recording, read_recording
+from gridbench.ingest.files.tables import read_table
 
 VALUES = [49.978, 50.012, 50.041]
 START_NS = 1_724_081_162 * 10**9  # 2024-08-19 15:26:02
@@ -113,3 +115,56 @@ def test_inspect():
         {"min": 49.978, "mean": 50.010333, "max": 50.041, "missing": 0, "unit": None}
     )
     assert "No such file" in cli("inspect", "gone.csv", code=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "rows", "column", "low", "high", "needs"),
+    [
+        ("multi_sensor_60hz_line_and_gen_trip.csv", 601, "system_median", 59.9532, None, {"rate_hz": 10}),
+        (
+            "multi_sensor_60hz_angles.csv",
+            601,
+            "source0",
+            -3.1398,
+            3.133,
+            {"rate_hz": 10, "unit": "rad", "nominal_hz": 60},
+        ),
+        ("pmu_60hz_30fps_frequency_drop.csv", 4500, "Bus1.F", 59.770, 60.033, {}),
+        ("gb_50hz_15s_blackout_2019-08-09.csv", 5757, "column3", 48.889, 50.246, {}),
+        ("pmu_50hz_1s_semicolon_gaps.csv", 19305, "Freq phase A", 49.930, 50.107, {}),
+        ("counter_60hz_epoch_headerless.csv.gz", 29292, "column2", 59.9485, 65.455, {}),
+        ("fifteen_sites_1s_millihertz.csv", 3600, "CAP", -234.726, 209.288, {"unit": "mHz", "nominal_hz": 50}),
+        ("europe_50hz_1s_full_day.csv.gz", 86400, "Hz", 49.9296, 50.0785, {}),
+        ("enf_50hz_1s_short.csv", 517, "frequency", 49.978, 50.041, {}),
+        ("gb_50hz_1min_dtm_f.csv", 12960, "f", 49.701, 50.265, {}),
+        ("fdr_10hz/fdr_20210917_135800.csv", 1199, "frequency", None, None, {}),
+    ],
+)
+def test_public_recordings_need_options_only_for_what_they_do_not_say(name, rows, column, low, high, needs):
+    table = read_table(shared(f"frequency/{name}"), ReadOptions(**needs))
+    channel = table.summary()["channels"][column]
+    assert (len(table), channel["min"], channel["max"]) == pytest.approx(
+        (rows, low or channel["min"], high or channel["max"]), abs=5e-4
+    )
+    assert np.nanmedian(as_recording(table, ReadOptions(**needs)).values[:, :, 0]) in (
+        pytest.approx(f, abs=0.05) for f in (50, 60)
+    )
+    for left_out in needs:
+        with pytest.raises(BadInput, match=left_out):
+            read_recording(table.path, ReadOptions(**needs | {left_out: None}))
+
+
+@pytest.mark.parametrize("name", ["trace.xlsx", "trace.parquet"])
+def test_workbooks_and_parquet(name):
+    frame = pd.DataFrame({"Time": pd.to_datetime(START_NS + np.arange(3) * 10**9), "Frequency (Hz)": VALUES})
+    if name.endswith("xlsx"):
+        with pd.ExcelWriter(name) as book:
+            pd.DataFrame({"Notes": ["bench 2"]}).to_excel(book, sheet_name="About", index=False)
+            frame.to_excel(book, sheet_name="Data", startrow=2, startcol=1)
+    else:
+        frame.to_parquet(name)
+    recording = read_recording(Path(name))
+    assert (recording.values[:, 0, 0].tolist(), recording.time_ns[0], recording.rate_hz) == (VALUES, START_NS, 1)
+    for suffix in ("xlsx", "parquet", "pcap"):
+        with pytest.raises(BadInput, match=f"junk.{suffix}: not a"):
+            read(text(), f"junk.{suffix}")

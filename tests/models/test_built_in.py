@@ -8,7 +8,7 @@ from support import cli_json, shared
 from benchmarks.detectors import real_recordings, unseen_hour
 from gridbench.errors import BadInput
 from gridbench.models import files
-from gridbench.models.recipes import RECIPES
+from gridbench.models.recipes import CARDS, RECIPES
 
 
 def test_hardened_detector_on_an_unseen_hour(tmp_path):
@@ -33,15 +33,15 @@ def test_load_change_on_real_recordings(tmp_path):
 
 def test_training_repeats_from_its_seed(tmp_path):
     card = cli_json("train", "load-change", "--quick", "--seed", 5, "--out", "model")
-    again = RECIPES["load-change"].train(5, 0.02)
+    again = RECIPES["load-change"](5, 0.02)
     assert card["training"] == again.card.training
     assert all(np.array_equal(array, again.weights()[name]) for name, array in files.load("model").weights().items())
 
 
 @pytest.mark.parametrize("name", RECIPES)
 def test_shipped_cards_are_those_of_their_recipes(name):
-    shipped = files.load(name).card
-    assert shipped.model_copy(update={"settings": {}, "training": {}}).model_dump() == RECIPES[name].card.model_dump()
+    unlearnt = {"settings", "training"}
+    assert files.load(name).card.model_dump(exclude=unlearnt) == CARDS[name].model_dump(exclude=unlearnt)
 
 
 def test_gradient_agrees_with_finite_differences():

@@ -1,7 +1,8 @@
 """`kind: fdr`"""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
+from typing import ClassVar
 
 import numpy as np
 from pydantic import field_validator
@@ -10,7 +11,7 @@ from gridbench.attack_injector.frame_proxies import FdrProxy
 from gridbench.attack_injector.onward import open_onward
 from gridbench.bench.links.link import Link, LinkSettings
 from gridbench.bench.links.outlets import OutletEmulation, OutletLink
-from gridbench.ingest import listener, serial_port
+from gridbench.ingest import checkups, listener, serial_port
 from gridbench.ingest.fdr import FdrConnection, FdrSettings, FdrSource
 from gridbench.ingest.inbox import Inbox
 from gridbench.settings import split_url
@@ -20,6 +21,7 @@ from gridbench.wire import fdr
 
 
 class FdrLinkSettings(LinkSettings, FdrSettings):
+    if_silent: ClassVar[str] = "check its power and cable, and where it is set to dial"
     emulate: OutletEmulation | None = None
     proxy: str | None = None
     """Where the attacked frames go on to: listen://HOST:PORT, a serial port, or socket://HOST:PORT."""
@@ -32,6 +34,9 @@ class FdrLinkSettings(LinkSettings, FdrSettings):
         elif url:
             serial_port.check_url(url)
         return url
+
+    def check_up(self, working: bool) -> Iterable[str]:
+        return () if working or "://" in str(self.url) else checkups.find_fdr_baud(str(self.url), self.baud)
 
     def link(self, name: str, inbox: Inbox, rng: np.random.Generator) -> Link:
         return FdrLink(name, inbox, rng, self)

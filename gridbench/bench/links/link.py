@@ -1,8 +1,9 @@
 """What every kind of link does."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from contextlib import ExitStack
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from pydantic import model_validator
@@ -38,9 +39,12 @@ class Link(ABC):
 
 
 class LinkSettings(Settings):
+    if_silent: ClassVar[str] = "is the device on?"
     kind: str
     url: str | None = None
     emulate: Any = None
+    keep_raw: bool = False
+    """Save the source's bytes as they came, in the run's folder."""
 
     @model_validator(mode="after")
     def _has_one_end(self) -> Self:
@@ -48,7 +52,13 @@ class LinkSettings(Settings):
             raise ValueError("needs `url` for hardware, or `emulate` for an emulator")
         if self.url is not None and self.emulate is not None and self.kind != "mqtt":
             raise wrong("url", "give either `url` or `emulate`, not both")
+        if self.keep_raw and self.kind == "modbus":
+            raise wrong("keep_raw", "a Modbus device is polled, and sends no stream of bytes")
         return self
+
+    def check_up(self, working: bool) -> Iterable[str]:
+        """For `doctor`: what further tries on the hardware show to be wrong."""
+        return ()
 
     def link(self, name: str, inbox: Inbox, rng: np.random.Generator) -> Link:
         raise NotImplementedError

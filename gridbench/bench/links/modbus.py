@@ -1,9 +1,10 @@
 """`kind: modbus`"""
 
+from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 from pydantic import ValidationInfo, field_validator, model_validator
@@ -12,7 +13,7 @@ from gridbench.attack_injector.modbus_proxy import ModbusProxy
 from gridbench.bench.links.link import Link, LinkSettings
 from gridbench.errors import unknown
 from gridbench.events import Event
-from gridbench.ingest import serial_port
+from gridbench.ingest import checkups, serial_port
 from gridbench.ingest.inbox import Inbox
 from gridbench.ingest.modbus import ModbusSource
 from gridbench.ingest.modbus_client import SCHEMES, ModbusSettings
@@ -26,6 +27,7 @@ from gridbench.wire.registers import RegisterMap
 
 
 class ModbusLinkSettings(LinkSettings, ModbusSettings):
+    if_silent: ClassVar[str] = "its `sequence` counter does not move"
     emulate: PlantEmulation | None = None
     map: str | None = None
     """A built-in register map, or a YAML file that holds one."""
@@ -72,6 +74,12 @@ class ModbusLinkSettings(LinkSettings, ModbusSettings):
     def register_map(self) -> RegisterMap:
         name = self.emulate.plant if self.emulate else str(self.map)
         return MAPS[name] if name in MAPS else Document.read(Path(name)).parse(RegisterMap)
+
+    def check_up(self, working: bool) -> Iterator[str]:
+        url = str(self.url)
+        if not working and "://" not in url:
+            yield from checkups.find_modbus_baud(url, self, self.register_map)
+        yield from checkups.check_register_map(url, self, self.register_map)
 
     def link(self, name: str, inbox: Inbox, rng: np.random.Generator) -> Link:
         return ModbusLink(name, inbox, rng, self)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 from pydantic import model_validator
@@ -23,6 +23,7 @@ CONNECT_WITHIN_S = 3.0
 
 
 class MqttLinkSettings(LinkSettings, MqttSettings):
+    if_silent: ClassVar[str] = "check `topic`, and that this user may read it"
     emulate: OutletEmulation | None = None
     """With `url`, the emulator publishes to that broker; without, the bench starts its own."""
     proxy: Topic | None = None

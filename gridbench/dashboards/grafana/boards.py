@@ -123,7 +123,7 @@ def sensors() -> Json:
         lines("Values dropped from each sample", target(lost, "$tag_stream"), unit="none", min=0),
     ]
     channel = variable("channel", 'SHOW FIELD KEYS FROM "samples"', many=False) | {
-        "regex": "/^(?!truth$|device_ns$).*/"
+        "regex": "/^(?!truth$|flag$|device_ns$).*/"
     }
     return dashboard(
         "gridbench-sensors", "Sensors", panels, [_run(), _tag("stream", "samples"), channel], _annotations()

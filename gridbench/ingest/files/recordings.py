@@ -11,7 +11,8 @@ import numpy as np
 from gridbench.clock import SECOND_NS
 from gridbench.errors import BadInput, unknown
 from gridbench.ingest.files.options import ReadOptions, ask
-from gridbench.ingest.files.tables import Table, bare, read_table
+from gridbench.ingest.files.table import Table, bare
+from gridbench.ingest.files.tables import read_table
 from gridbench.streams import ABSENT, Channel, Floats, Ints, Labels
 from gridbench.wire import fdr
 from gridbench.wire.maps import MAPS
@@ -34,6 +35,10 @@ class Recording:
     rate_hz: float
     labels: Labels
 
+    @property
+    def source(self) -> str:
+        return "outlet" if self.channels[0].name == "frequency" else "grid"
+
 
 def read_recording(path: Path, options: ReadOptions | None = None) -> Recording:
     options = options or ReadOptions()
@@ -54,6 +59,8 @@ def describe_file(path: Path, options: ReadOptions) -> dict[str, Any]:
 
 
 def as_recording(table: Table, options: ReadOptions) -> Recording:
+    if {"stream", "channel"} <= table.texts.keys():
+        raise BadInput(f"{table.path}: this is the export of a run; give the run's folder instead")
     if table.rate_hz is None:
         cause = "has no time column" if table.time_ns is None else "has too few times to show a rate"
         raise BadInput(f"{table.path}: {cause}; {ask('rate_hz', '10')}")
@@ -83,7 +90,7 @@ def _sensors(table: Table, options: ReadOptions, time_ns: Ints) -> tuple[list[st
     values = np.full((len(table), len(names), len(fdr.CHANNELS)), np.nan)
     for sensor, name in enumerate(names):
         column, unit = table.numbers[name], options.unit or table.units.get(name)
-        if unit in ("rad", "deg"):
+        if unit in ("rad", "deg"):  # its frequency is how fast it turns
             angle_rad = np.radians(column) if unit == "deg" else column
             turn_rad = (np.diff(angle_rad) + np.pi) % (2 * np.pi) - np.pi
             with np.errstate(divide="ignore", invalid="ignore"):

@@ -1,74 +1,34 @@
-"""Finds the table among a file's rows: its names, units, numbers and times."""
+"""Reads any table: gives its columns their names, units, numbers and times."""
 
 import re
 from collections import Counter
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from gridbench.errors import BadInput, unknown
+from gridbench.errors import BadInput
 from gridbench.ingest.files import numbers, times
+from gridbench.ingest.files.captures import read_capture
 from gridbench.ingest.files.cells import read_cells
 from gridbench.ingest.files.layout import UNITS, find_layout
 from gridbench.ingest.files.options import ReadOptions, ask
-from gridbench.streams import Floats, Ints, Labels, finite
+from gridbench.ingest.files.table import UNIT_IN_NAME, Table, bare
+from gridbench.ingest.files.workbooks import read_excel, read_parquet
 
-_UNIT_IN_NAME = re.compile(r"(.*?)\s*(?:[(\[]([^()\[\]]*)[)\]]|_(m?hz|rad|deg|ms|us|ns|s))", re.IGNORECASE)
+_READERS = {".xlsx": read_excel, ".xlsm": read_excel, ".parquet": read_parquet}
 _TIME_NAME = re.compile(
     r"t|ts|dtm|utc|zeit|epoch|elapsed|sec(ond)?s?|(.*[ _])?(date[ _]?)?time([ _]?stamp)?([ _]utc)?|date"
 )
 
 
-@dataclass
-class Table:
-    path: Path
-    lines: Ints  # each row's line in the file
-    numbers: dict[str, Floats] = field(default_factory=dict)
-    texts: dict[str, Labels] = field(default_factory=dict)
-    units: dict[str, str] = field(default_factory=dict)
-    time_ns: Ints | None = None
-    rate_hz: float | None = None
-    read_as: list[str] = field(default_factory=list)
-
-    def __len__(self) -> int:
-        return len(self.lines)
-
-    def error(self, row: int, cause: str) -> BadInput:
-        return BadInput(f"{self.path}, line {self.lines[row]}: {cause}")
-
-    def find(self, wanted: str) -> str:
-        """A column's name, whatever its letter case."""
-        names = [*self.numbers, *self.texts]
-        for name in [name for name in names if name == wanted] + names:
-            if wanted.casefold() in (name.casefold(), bare(name)):
-                return name
-        raise BadInput(f"{self.path}: {unknown('column', wanted, names)}")
-
-    def summary(self) -> dict[str, Any]:
-        channels = {name: describe(values) | {"unit": self.units.get(name)} for name, values in self.numbers.items()}
-        texts = {name: dict(Counter(values).most_common(12)) for name, values in self.texts.items()}
-        duration_s = None if self.time_ns is None else float(self.time_ns[-1] - self.time_ns[0]) / 1e9
-        about = {"rows": len(self), "rate_hz": self.rate_hz, "duration_s": duration_s}
-        return about | {"channels": channels, "text_columns": texts, "read_as": self.read_as}
-
-
-def describe(values: Floats) -> dict[str, Any]:
-    present = values[np.isfinite(values)]
-    low, mean, high = (present.min(), present.mean(), present.max()) if len(present) else (np.nan,) * 3
-    return {"min": finite(low), "mean": finite(mean), "max": finite(high), "missing": len(values) - len(present)}
-
-
-def bare(name: str) -> str:
-    """A column's name without its unit or letter case."""
-    match = _UNIT_IN_NAME.fullmatch(name)
-    return (match[1] if match else name).casefold()
-
-
 def read_table(path: Path, options: ReadOptions | None = None) -> Table:
     options = options or ReadOptions()
-    cells = read_cells(path, options)
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix in (".pcap", ".pcapng", ".cap"):
+        return read_capture(path)
+    if suffix in (".xls", ".ods"):
+        raise BadInput(f"{path}: save this workbook as .xlsx or as CSV")
+    cells = _READERS.get(suffix, read_cells)(path, options)
     read_as = [cells.how]
     header, unit_row, body, left_out = find_layout(path, cells.rows)
     if left_out:
@@ -120,7 +80,7 @@ def _add_column(table: Table, name: str, cells: tuple[str, ...], unit: str, deci
     if unread:
         raise table.error(unread[0], f"{cells[unread[0]]!r} in column {name!r} is not a number")
     table.numbers[name] = values
-    in_name = _UNIT_IN_NAME.fullmatch(name)
+    in_name = UNIT_IN_NAME.fullmatch(name)
     unit = unit or (in_name and (in_name[2] or in_name[3])) or (numbers.unit_of(present[0]) if present else "")
     if known := UNITS.get(unit.casefold()) or (name.casefold() in ("hz", "mhz") and UNITS[name.casefold()]):
         table.units[name] = known
@@ -156,10 +116,5 @@ def _add_time(table: Table, options: ReadOptions, named: bool) -> None:
     except times.UnclearTime as error:
         raise table.error(error.row, str(error)) from None
     table.read_as.append(f"time from {' and '.join(map(repr, names))}, as {how}")
-    if (np.diff(time_ns) < 0).any():
-        order = np.argsort(time_ns, kind="stable")
-        time_ns, table.lines = time_ns[order], table.lines[order]
-        table.numbers = {name: values[order] for name, values in table.numbers.items()}
-        table.texts = {name: cells[order] for name, cells in table.texts.items()}
-        table.read_as.append("rows sorted by time")
-    table.time_ns, table.rate_hz = time_ns, options.rate_hz or times.rate_of(time_ns)
+    table.time_ns, table.rate_hz = time_ns, options.rate_hz or times.rate_of(np.sort(time_ns))
+    table.sort_by_time()

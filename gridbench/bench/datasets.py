@@ -1,0 +1,122 @@
+"""Labelled windows from runs and recordings."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from gridbench.errors import BadInput, unknown
+from gridbench.history import NEAR
+from gridbench.ingest.files.options import ReadOptions
+from gridbench.ingest.files.recordings import read_recording
+from gridbench.models.card import Card
+from gridbench.models.labelled import Dataset
+from gridbench.models.training import Examples
+from gridbench.settings import Document
+from gridbench.store.reader import StoredRun
+from gridbench.streams import ABSENT, NORMAL, Block, Floats, Group, Ints, Labels
+
+MAX_SAMPLES = 20_000_000
+
+
+class Series(NamedTuple):
+    """One stream's clean twin."""
+
+    part: int
+    group: Group
+    pace_ns: Ints
+    values: Floats
+    truth: Labels
+
+
+def read_series(paths: Sequence[Path], source: str | None, options: ReadOptions) -> list[Series]:
+    """The streams that have labels."""
+    series = [one for part, path in enumerate(paths) for one in _series(part, path, options)]
+    labelled = [one for one in series if (one.truth != ABSENT).any()]
+    sources = sorted({one.group.source for one in labelled})
+    if not labelled:
+        raise BadInput(
+            f"{paths[0]}: has no labels; use `gridbench mark`, `labels:` in the bench, or a column named label"
+        )
+    if source is not None and source not in sources:
+        raise BadInput(unknown("labelled source", source, sources))
+    return [one for one in labelled if source in (None, one.group.source)]
+
+
+def _series(part: int, path: Path, options: ReadOptions) -> Iterator[Series]:
+    if not path.is_dir():
+        recording = read_recording(path, options)
+        group = Group(recording.source, recording.channels, recording.rate_hz)
+        for sensor in range(len(recording.sensors)):
+            yield Series(part, group, recording.time_ns, recording.values[:, sensor], recording.labels)
+        return
+    run, blocks = StoredRun(path), dict[Group, list[Block]]()
+    if run.rows_after((0, 0), "samples") > MAX_SAMPLES:
+        raise BadInput(f"{path}: has more than the limit of {MAX_SAMPLES:,} samples")
+    for record in run.records(kind="samples"):
+        blocks.setdefault(record.content.group, []).append(record.content)
+    for group, parts in blocks.items():
+        block = Block.joined(parts)
+        order = np.argsort(block.stream, kind="stable")
+        for rows in np.split(order, np.flatnonzero(np.diff(block.stream[order])) + 1):
+            yield Series(part, group, block.pace_ns[rows], block.clean[rows], block.truth[rows])
+
+
+def new_card(series: list[Series], name: str, channels: Sequence[str], window_s: float) -> Card:
+    """A card for a detector of these streams."""
+    if len(sources := sorted({one.group.source for one in series})) > 1:
+        raise BadInput(f"several sources have labels; choose with --source: {', '.join(sources)}")
+    group = series[0].group
+    units = {channel.name: channel.unit for channel in group.channels}
+    for channel in channels:
+        if channel not in units:
+            raise BadInput(unknown("channel", channel, units))
+    present = np.any(
+        [~np.isnan(one.values).all(axis=0) for one in series if one.group.channels == group.channels], axis=0
+    )
+    # A phase angle turns round and round whatever happens, so it only distracts.
+    useful = [name for name, there in zip(units, present, strict=True) if there and not name.endswith("angle")]
+    labels = set().union(*(set(one.truth) for one in series)) - {ABSENT}
+    if NORMAL not in labels or len(labels) < 2:
+        raise BadInput(f"training needs the label `normal` and at least one other; found {', '.join(sorted(labels))}")
+    card = {
+        "name": name,
+        "channels": {channel: units[channel] for channel in channels or useful},
+        "rate_hz": group.rate_hz,
+    }
+    card |= {"window": max(1, round(window_s * group.rate_hz)), "classes": [NORMAL, *sorted(labels - {NORMAL})]}
+    return Document(card, "the new detector").parse(Card)
+
+
+def as_dataset(series: list[Series], card: Card) -> Dataset:
+    """Windows at the card's rate, aligned by the rule of a live run: the nearest sample, if one is near."""
+    tick_ns, offset, refusal = round(1e9 / card.rate_hz), 0, None
+    columns: list[tuple[Floats, Ints, Ints, Ints, Ints]] = []
+    for one in series:
+        try:
+            values = one.values[:, card.columns_in(one.group)]
+        except BadInput as error:
+            refusal = error
+            continue
+        # A long gap is shortened to one window, which says the same.
+        pace_ns = np.cumsum(np.minimum(np.diff(one.pace_ns, prepend=one.pace_ns[0]), (card.window + 2) * tick_ns))
+        ticks_ns = np.arange(0, pace_ns[-1] + tick_ns // 2, tick_ns)
+        nearest = np.searchsorted((pace_ns[1:] + pace_ns[:-1]) // 2, ticks_ns)
+        near = np.abs(pace_ns[nearest] - ticks_ns) <= NEAR * one.group.period_ns
+        values = np.where(near[:, None], values[nearest], np.nan)
+        truth = card.own_labels(one.truth[nearest])
+        labels = np.select([truth == name for name in card.classes], range(len(card.classes)), -1)
+        ends = np.flatnonzero(
+            (labels >= 0) & ~np.isnan(values).all(axis=1) & (np.arange(len(values)) >= card.window - 1)
+        )
+        columns.append((values, ends + offset, labels[ends], np.full(len(ends), one.part), ends))
+        offset += len(values)
+    if not columns:
+        raise BadInput(f"{card.name} cannot judge this data: {refusal}")
+    values, ends, labels, parts, times = map(np.concatenate, zip(*columns, strict=True))
+    if len(ends) < 20:
+        raise BadInput(
+            f"only {len(ends)} whole windows have a label among {', '.join(card.classes)}; record for longer"
+        )
+    return Dataset(card, Examples(values, ends, labels, card.window), np.unique(parts, return_inverse=True)[1], times)

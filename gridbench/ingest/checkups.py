@@ -1,0 +1,106 @@
+"""Further tries on a link that does not work, to find the setting that would. They only read."""
+
+import contextlib
+import math
+import time
+from collections.abc import Iterator
+from typing import get_args
+
+from gridbench.ingest.modbus_client import ModbusClient, ModbusSettings, Refused
+from gridbench.ingest.serial_port import SerialPort
+from gridbench.ingest.source import LinkFailed
+from gridbench.wire import fdr
+from gridbench.wire.registers import BIT_TABLES, Order, Point, Read, RegisterMap
+
+BAUDS = (57600, 115200, 38400, 19200, 9600, 4800)
+TRY_S = 0.5
+_USUAL = {"Hz": (40.0, 72.0), "V": (1.0, 1e6), "rad": (-7.0, 7.0), "pu": (-100.0, 100.0)}
+
+
+def find_fdr_baud(url: str, baud: int) -> Iterator[str]:
+    for other in BAUDS:
+        if other != baud and _hears_frames(url, other):
+            yield f"it sends valid frames at {other} baud; set `baud: {other}`"
+            return
+    yield "no other usual baud rate gives F-NET frames; `keep_raw: true` saves what it sends"
+
+
+def _hears_frames(url: str, baud: int) -> bool:
+    decoder, deadline_s = fdr.Decoder(), time.monotonic() + TRY_S
+    with contextlib.suppress(LinkFailed), SerialPort(url, baud) as port:
+        while time.monotonic() < deadline_s:
+            if any(isinstance(piece, fdr.Frame) for piece in decoder.feed(port.read())):
+                return True
+    return False
+
+
+def find_modbus_baud(url: str, settings: ModbusSettings, register_map: RegisterMap) -> Iterator[str]:
+    point = next(iter(register_map.points.values()))
+    for baud in BAUDS:
+        try:
+            with ModbusClient(url, settings.model_copy(update={"baud": baud, "timeout_s": TRY_S / 2})) as client:
+                _read(client, point)
+        except LinkFailed:
+            continue
+        if baud != settings.baud:
+            yield f"it answers at {baud} baud; set `baud: {baud}`"
+        return
+    yield "it answers at no usual baud rate; check `device_id`, `parity` and the wiring"
+
+
+def _read(client: ModbusClient, point: Point) -> float | None:
+    try:
+        return point.decode(client.read(Read(point.table, point.address, point.size)))
+    except Refused:
+        return None
+
+
+def _is_usual(point: Point, value: float | None) -> bool:
+    if value is None or math.isnan(value):
+        return False
+    low, high = point.usual or _USUAL.get(point.unit, (-1e10, 1e10))
+    return low <= value <= high and (value == 0 or abs(value) > 1e-10)
+
+
+def _variants(point: Point) -> Iterator[tuple[str, Point]]:
+    """The usual mistakes, each with the point as it would be without it."""
+    places: list[tuple[str, dict[str, object]]] = [("", {})]
+    places += [(f"addresses that are {word} (they count from 0)", {"address": point.address + step})
+               for word, step in (("one lower", -1), ("one higher", 1))]  # fmt: skip
+    for first, table in ((40001, "holding"), (30001, "input")):
+        if first <= point.address < first + 9999:
+            places.append(
+                (
+                    f"`table: {table}` and {first} taken off each address",
+                    {"address": point.address - first, "table": table},
+                )
+            )
+    other = "holding" if point.table == "input" else "input"
+    places.append((f"`table: {other}`", {"table": other}))
+    for words, place in places:
+        for order in sorted(get_args(Order), key=lambda order: order != point.order):
+            changes = [words, f"`order: {order}`" if order != point.order else ""]
+            if any(changes):
+                with contextlib.suppress(ValueError):
+                    yield " and ".join(filter(None, changes)), Point(**point.model_dump() | place | {"order": order})
+
+
+def check_register_map(url: str, settings: ModbusSettings, register_map: RegisterMap) -> Iterator[str]:
+    """Where values look wrong, the one change to the map that makes most of them look right."""
+    points = {name: point for name, point in list(register_map.points.items())[:20] if point.table not in BIT_TABLES}
+    with contextlib.suppress(LinkFailed), ModbusClient(url, settings) as client:
+        values = {name: _read(client, point) for name, point in points.items()}
+        if not (odd := [name for name, point in points.items() if not _is_usual(point, values[name])]):
+            return
+        cures: dict[str, dict[str, float]] = {}
+        for name, point in points.items():
+            for change, variant in _variants(point):
+                if _is_usual(variant, value := _read(client, variant)):
+                    cures.setdefault(change, {})[name] = value or 0.0
+        shown = ", ".join(f"{n} {'is refused' if values[n] is None else f'reads {values[n]:.6g}'}" for n in odd[:4])
+        best = max(cures, key=lambda change: len(cures[change]), default=None)
+        if best is None or len(cures[best]) <= len(points) - len(odd):
+            yield f"{shown}; check the type and scale, or give the point a `usual` range"
+        else:
+            better = ", ".join(f"{name} {cures[best][name]:.6g}" for name in odd[:4] if name in cures[best])
+            yield f"{shown}; with {best} it reads {better}"

@@ -1,0 +1,118 @@
+"""Packet captures of C37.118, as tables."""
+
+import io
+import struct
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import dpkt
+import numpy as np
+
+from gridbench.errors import BadInput
+from gridbench.ingest.files import times
+from gridbench.ingest.files.cells import read_bytes
+from gridbench.ingest.files.table import Table
+from gridbench.streams import implausible
+from gridbench.wire import c37118
+from gridbench.wire.c37118 import Frame, Kind
+from gridbench.wire.frames import Garbage
+from gridbench.wire.synchrophasors import Configuration, Pmu
+
+# By the capture's link type: Ethernet, BSD loopback, raw IP, and Linux's two "cooked" forms.
+_LINKS = {1: dpkt.ethernet.Ethernet, 0: dpkt.loopback.Loopback, 101: dpkt.ip.IP, 113: dpkt.sll.SLL, 276: dpkt.sll2.SLL2}
+
+
+def _flows(path: Path) -> Iterator[tuple[bytes, bytes]]:
+    """The sender and the bytes of each direction of each conversation, in order and without retransmissions."""
+    segments: defaultdict[tuple[Any, ...], list[tuple[int, bytes]]] = defaultdict(list)
+    try:
+        reader = dpkt.pcap.UniversalReader(io.BytesIO(read_bytes(path)))
+        if (link := _LINKS.get(reader.datalink())) is None:
+            raise BadInput(f"{path}: its link type {reader.datalink()} is not supported; capture on Ethernet")
+    except (ValueError, dpkt.UnpackError):
+        raise BadInput(f"{path}: not a pcap or pcapng file") from None
+    try:
+        for _, data in reader:
+            packet = _network_layer(link, data)
+            if isinstance(inner := getattr(packet, "data", None), dpkt.tcp.TCP | dpkt.udp.UDP) and inner.data:
+                flow = segments[packet.src, inner.sport, packet.dst, inner.dport, packet.p]
+                following = flow[-1][0] + len(flow[-1][1]) if flow else 0
+                flow.append((getattr(inner, "seq", following), inner.data))
+    except (dpkt.UnpackError, struct.error):
+        pass  # a capture that was cut off in its last packet
+    for (sender, *_), flow in segments.items():
+        stream, reached = bytearray(), -(2**31)
+        for start, data in sorted(((seq - flow[0][0] + 2**31) % 2**32 - 2**31, data) for seq, data in flow):
+            repeated = min(max(0, reached - start), len(data))
+            at = len(stream) - max(0, reached - start)
+            # A keep-alive repeats one place with rubbish. A longer segment that contradicts another is kept whole.
+            contradicts = len(data) > 1 and stream[at : at + repeated] != data[:repeated]
+            stream += data if contradicts else data[repeated:]
+            reached = max(reached, start + len(data))
+        yield sender, bytes(stream)
+
+
+def _network_layer(link: Any, data: bytes) -> Any:
+    try:
+        packet = link(data)
+    except dpkt.UnpackError:
+        return None
+    return packet if link is dpkt.ip.IP else packet.data
+
+
+def frames_in(path: Path, skipped: Counter[str]) -> Iterator[tuple[Configuration, Frame]]:
+    """Each data frame, with the configuration that was in force. `skipped` counts the rest, by reason."""
+    configurations: dict[tuple[bytes, int], Configuration] = {}
+    for sender, data in _flows(path):
+        decoder = c37118.Decoder()
+        pieces = [*decoder.feed(data), *decoder.finish()]
+        if not any(isinstance(piece, Frame) for piece in pieces):
+            continue  # some other protocol
+        for piece in pieces:
+            if isinstance(piece, Garbage):
+                skipped[piece.reason] += 1
+            elif isinstance(piece, Frame) and piece.kind == Kind.CFG2:
+                try:
+                    configurations[sender, piece.idcode] = Configuration.decode(piece.body)
+                except ValueError:
+                    skipped["bad_configuration"] += 1
+            elif isinstance(piece, Frame) and piece.kind == Kind.DATA:
+                if configuration := configurations.get((sender, piece.idcode)):
+                    yield configuration, piece
+                else:
+                    skipped["no_configuration"] += 1
+
+
+def read_capture(path: Path) -> Table:
+    """One row for each data frame."""
+    skipped: Counter[str] = Counter()
+    rows: defaultdict[tuple[str, Pmu], dict[int, tuple[float, ...]]] = defaultdict(dict)
+    times_ns, rates_hz = list[int](), set()
+    for configuration, frame in frames_in(path, skipped):
+        if (measurements := configuration.measure(frame)) is None:
+            skipped["wrong_size"] += 1
+            continue
+        for name, pmu, measurement in zip(configuration.names, configuration.pmus, measurements, strict=True):
+            rows[name, pmu][len(times_ns)] = pmu.values(measurement)
+        times_ns.append(configuration.time_ns(frame))
+        rates_hz.add(configuration.rate_hz)
+    if not times_ns:
+        needs = "; its data frames cannot be read without the CFG-2 before them" if skipped["no_configuration"] else ""
+        raise BadInput(f"{path}: holds no C37.118 data{needs}")
+    table = Table(path, np.arange(len(times_ns)) + 1, time_ns=np.array(times_ns), read_as=["a capture of C37.118"])
+    several = len({name for name, _ in rows}) > 1
+    for (name, pmu), measured in rows.items():
+        values = np.array(list(measured.values()))
+        if (impossible := implausible(values[:, 0], pmu.nominal_hz)).any():
+            values[impossible, 0] = np.nan
+            table.read_as.append(f"{impossible.sum():,} impossible frequencies of PMU {name} taken as missing")
+        for channel, column in zip(pmu.channels, values.T, strict=True):
+            title = f"{name}.{channel.name}" if several else channel.name
+            table.numbers.setdefault(title, np.full(len(times_ns), np.nan))[list(measured)] = column
+            table.units |= {title: channel.unit} if channel.unit else {}
+    table.read_as += [f"{count:,} left out as {reason}" for reason, count in skipped.items() if count]
+    table.sort_by_time()
+    table.rate_hz = rates_hz.pop() if len(rates_hz) == 1 else times.rate_of(np.sort(times_ns))
+    return table

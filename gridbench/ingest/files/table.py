@@ -1,0 +1,67 @@
+"""A table that has been read, whatever file held it."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gridbench.errors import BadInput, unknown
+from gridbench.streams import Floats, Ints, Labels, finite
+
+UNIT_IN_NAME = re.compile(r"(.*?)\s*(?:[(\[]([^()\[\]]*)[)\]]|_(m?hz|rad|deg|ms|us|ns|s))", re.IGNORECASE)
+
+
+@dataclass
+class Table:
+    path: Path
+    lines: Ints  # each row's line in the file
+    numbers: dict[str, Floats] = field(default_factory=dict)
+    texts: dict[str, Labels] = field(default_factory=dict)
+    units: dict[str, str] = field(default_factory=dict)
+    time_ns: Ints | None = None
+    rate_hz: float | None = None
+    read_as: list[str] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def error(self, row: int, cause: str) -> BadInput:
+        return BadInput(f"{self.path}, line {self.lines[row]}: {cause}")
+
+    def find(self, wanted: str) -> str:
+        """A column's name, whatever its letter case."""
+        names = [*self.numbers, *self.texts]
+        for name in [name for name in names if name == wanted] + names:
+            if wanted.casefold() in (name.casefold(), bare(name)):
+                return name
+        raise BadInput(f"{self.path}: {unknown('column', wanted, names)}")
+
+    def sort_by_time(self) -> None:
+        if self.time_ns is not None and (np.diff(self.time_ns) < 0).any():
+            order = np.argsort(self.time_ns, kind="stable")
+            self.time_ns, self.lines = self.time_ns[order], self.lines[order]
+            self.numbers = {name: values[order] for name, values in self.numbers.items()}
+            self.texts = {name: cells[order] for name, cells in self.texts.items()}
+            self.read_as.append("rows sorted by time")
+
+    def summary(self) -> dict[str, Any]:
+        channels = {name: describe(values) | {"unit": self.units.get(name)} for name, values in self.numbers.items()}
+        texts = {name: dict(Counter(values).most_common(12)) for name, values in self.texts.items()}
+        duration_s = None if self.time_ns is None else float(self.time_ns[-1] - self.time_ns[0]) / 1e9
+        about = {"rows": len(self), "rate_hz": self.rate_hz, "duration_s": duration_s}
+        return about | {"channels": channels, "text_columns": texts, "read_as": self.read_as}
+
+
+def describe(values: Floats) -> dict[str, Any]:
+    present = values[np.isfinite(values)]
+    low, mean, high = (present.min(), present.mean(), present.max()) if len(present) else (np.nan,) * 3
+    return {"min": finite(low), "mean": finite(mean), "max": finite(high), "missing": len(values) - len(present)}
+
+
+def bare(name: str) -> str:
+    """A column's name without its unit or letter case."""
+    match = UNIT_IN_NAME.fullmatch(name)
+    return (match[1] if match else name).casefold()

@@ -1,0 +1,214 @@
+"""The bodies of C37.118 frames: a configuration, and the data that it describes."""
+
+import math
+import re
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from gridbench.clock import SECOND_NS
+from gridbench.streams import MAX_CHANNELS, RESERVED_CHANNELS, Channel
+from gridbench.wire import c37118
+from gridbench.wire.c37118 import Frame, Kind
+
+POLAR, FLOAT_PHASORS, FLOAT_ANALOGS, FLOAT_FREQUENCY = 1, 2, 4, 8
+UNUSABLE, DEVICE_ERROR, UNLOCKED, CHANGING = 0x8000, 0x4000, 0x2000, 0x0400  # bits of STAT
+CLOCK_CODE_OVER_1_MS = 8
+MISSING = -0x8000
+TIME_BASE = 1_000_000
+MAIN_CHANNELS = (Channel("frequency", "Hz"), Channel("rocof", "Hz/s"), Channel("voltage", "V"), Channel("angle", "rad"))
+
+
+class Phasor(NamedTuple):
+    name: str
+    is_current: bool
+    scale: float
+
+
+class Measurement(NamedTuple):
+    status: int
+    frequency_hz: float
+    rocof_hz_s: float
+    phasors: list[tuple[float, float]]  # magnitude, and angle in radians
+    analogs: list[float]
+    digitals: list[int]
+
+
+@dataclass(frozen=True)
+class Pmu:
+    station: str
+    idcode: int
+    form: int
+    phasors: tuple[Phasor, ...]
+    analogs: tuple[str, ...]
+    digital_words: int
+    nominal_hz: float
+
+    @cached_property
+    def layout(self) -> struct.Struct:
+        phasor = "ff" if self.form & FLOAT_PHASORS else "Hh" if self.form & POLAR else "hh"
+        frequency, analog = "ff" if self.form & FLOAT_FREQUENCY else "hh", "f" if self.form & FLOAT_ANALOGS else "h"
+        return struct.Struct(
+            f">H{phasor * len(self.phasors)}{frequency}{len(self.analogs)}{analog}{self.digital_words}H"
+        )
+
+    @cached_property
+    def _main(self) -> int | None:
+        return next((index for index, phasor in enumerate(self.phasors) if not phasor.is_current), None)
+
+    @cached_property
+    def channels(self) -> tuple[Channel, ...]:
+        """The first voltage phasor is `voltage` and `angle`, as on an FDR. The others keep their own names."""
+        wanted = []
+        for index, phasor in enumerate(self.phasors):
+            if index != self._main:
+                wanted += [(phasor.name, "A" if phasor.is_current else "V"), (f"{phasor.name} angle", "rad")]
+        wanted += [(name, "") for name in self.analogs] + [(f"digital{n + 1}", "") for n in range(self.digital_words)]
+        units = {channel.name: channel.unit for channel in MAIN_CHANNELS}
+        for title, unit in wanted:
+            name = re.sub(r"[^a-z0-9]+", "_", title.lower()).strip("_")
+            units[f"c{len(units)}_{name}" if not name or name in units or name in RESERVED_CHANNELS else name] = unit
+        return tuple(Channel(name, unit) for name, unit in units.items())
+
+    def measure(self, body: bytes, offset: int) -> Measurement:
+        status, *numbers = self.layout.unpack_from(body, offset)
+        numbers = [number if math.isfinite(number) else math.nan for number in numbers]
+        count = 2 * len(self.phasors)
+        phasors = list(map(self._phasor, self.phasors, numbers[0:count:2], numbers[1:count:2]))
+        frequency, rocof, *rest = numbers[count:]
+        if not self.form & FLOAT_FREQUENCY:
+            frequency, rocof = (1000 * self.nominal_hz + _present(frequency)) / 1000, _present(rocof) / 100
+        analogs = [value if self.form & FLOAT_ANALOGS else _present(value) for value in rest[: len(self.analogs)]]
+        return Measurement(status, frequency, rocof, phasors, analogs, rest[len(self.analogs) :])
+
+    def _phasor(self, phasor: Phasor, first: float, second: float) -> tuple[float, float]:
+        if not self.form & FLOAT_PHASORS:
+            if MISSING in (first, second):
+                return math.nan, math.nan
+            first, second = first * phasor.scale, second * (1e-4 if self.form & POLAR else phasor.scale)
+        return (first, second) if self.form & POLAR else (math.hypot(first, second), math.atan2(second, first))
+
+    def values(self, measurement: Measurement) -> tuple[float, ...]:
+        """In the order of `channels`. What the device marks as filler or wrong is missing."""
+        if measurement.status & UNUSABLE:
+            return (math.nan,) * len(self.channels)
+        phasors = [(magnitude, angle % math.tau) for magnitude, angle in measurement.phasors]
+        main = (math.nan, math.nan) if self._main is None else phasors.pop(self._main)
+        others = (part for phasor in phasors for part in phasor)
+        return (
+            measurement.frequency_hz,
+            measurement.rocof_hz_s,
+            *main,
+            *others,
+            *measurement.analogs,
+            *measurement.digitals,
+        )
+
+
+def _present(count: float) -> float:
+    return math.nan if count == MISSING else count
+
+
+def doubt(frame: Frame, measurement: Measurement) -> str:
+    if measurement.status & (UNUSABLE | DEVICE_ERROR):
+        return "invalid" if measurement.status & UNUSABLE else "device_error"
+    if measurement.status & UNLOCKED or frame.quality & 15 >= CLOCK_CODE_OVER_1_MS:
+        return "gps_unlocked"
+    return ""
+
+
+@dataclass(frozen=True)
+class Configuration:
+    time_base: int
+    pmus: tuple[Pmu, ...]
+    rate_hz: float
+
+    @classmethod
+    def decode(cls, body: bytes) -> "Configuration":
+        """Raises ValueError if the body is no CFG-2."""
+        try:
+            time_base, count = struct.unpack_from(">IH", body)
+            pmus, offset = [], 6
+            for _ in range(count):
+                pmu, offset = _decode_pmu(body, offset)
+                pmus.append(pmu)
+            (rate,) = struct.unpack(">h", body[offset:])
+        except struct.error:
+            raise ValueError("the configuration's size does not fit its content") from None
+        if not (time_base & 0xFFFFFF and pmus and rate) or rate > 1000:
+            raise ValueError("the configuration has no time base, no PMU or no usable rate")
+        if any(len(pmu.channels) > MAX_CHANNELS for pmu in pmus):
+            raise ValueError(f"a PMU has more than the limit of {MAX_CHANNELS} channels")
+        return cls(time_base & 0xFFFFFF, tuple(pmus), float(rate) if rate > 0 else -1 / rate)
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Each PMU's ID code, with its position if others share the code."""
+        codes = [pmu.idcode for pmu in self.pmus]
+        return [str(code) if codes.count(code) == 1 else f"{code}-{place}" for place, code in enumerate(codes, start=1)]
+
+    def time_ns(self, frame: Frame) -> int:
+        return frame.second * SECOND_NS + frame.fraction * SECOND_NS // self.time_base
+
+    def measure(self, frame: Frame) -> list[Measurement] | None:
+        """None if the frame is not of the size that this configuration gives."""
+        if len(frame.body) != sum(pmu.layout.size for pmu in self.pmus):
+            return None
+        measurements, offset = [], 0
+        for pmu in self.pmus:
+            measurements.append(pmu.measure(frame.body, offset))
+            offset += pmu.layout.size
+        return measurements
+
+
+def _decode_pmu(body: bytes, offset: int) -> tuple[Pmu, int]:
+    station, idcode, form, phasors, analogs, digitals = struct.unpack_from(">16s5H", body, offset)
+    rest = struct.Struct(f">{'16s' * (phasors + analogs)}{256 * digitals}x{phasors}I{4 * (analogs + digitals)}xH2x")
+    *fields, nominal = rest.unpack_from(body, offset + 26)
+    names = [name.decode("latin-1").strip("\0 ") for name in (station, *fields[: phasors + analogs])]
+    units = fields[phasors + analogs :]
+    described = (
+        Phasor(name, unit >> 24 == 1, (unit & 0xFFFFFF) * 1e-5) for name, unit in zip(names[1:], units, strict=False)
+    )
+    pmu = Pmu(
+        names[0], idcode, form, tuple(described), tuple(names[1 + phasors :]), digitals, 50.0 if nominal & 1 else 60.0
+    )
+    return pmu, offset + 26 + rest.size
+
+
+def encode_configuration(
+    idcode: int, units: Sequence[int], nominal_hz: float, rate_hz: float, kind: Kind = Kind.CFG2
+) -> bytes:
+    """What the emulator sends: for each unit, one polar voltage phasor, all in floats."""
+    form = POLAR | FLOAT_PHASORS | FLOAT_ANALOGS | FLOAT_FREQUENCY
+    blocks = (
+        struct.pack(
+            ">16s5H16sIHH",
+            f"gridbench {unit}".encode().ljust(16),
+            unit,
+            form,
+            1,
+            0,
+            0,
+            b"VA".ljust(16),
+            1,
+            nominal_hz == 50,
+            0,
+        )
+        for unit in units
+    )
+    rate = round(rate_hz) if rate_hz >= 1 else -round(1 / rate_hz)
+    return c37118.encode(
+        kind, idcode, struct.pack(">IH", TIME_BASE, len(units)) + b"".join(blocks) + struct.pack(">h", rate)
+    )
+
+
+def encode_data(idcode: int, time_ns: int, readings: Sequence[tuple[float, float, float, float]]) -> bytes:
+    """Each reading is in the order of MAIN_CHANNELS."""
+    body = b"".join(
+        struct.pack(">H4f", 0, voltage, math.remainder(angle, math.tau), frequency, rocof)
+        for frequency, rocof, voltage, angle in readings
+    )
+    return c37118.encode(Kind.DATA, idcode, body, *divmod((time_ns + 500) // 1000, TIME_BASE))

@@ -1,0 +1,80 @@
+import re
+import shlex
+import subprocess
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import GRIDBENCH, ROOT, LiveBench, cli, cli_json, program, samples, until
+
+from gridbench.bench.datasets import as_dataset, new_card, read_series
+from gridbench.errors import BadInput
+from gridbench.ingest.files.options import ReadOptions
+from gridbench.sim.broker import free_port
+
+OUTLETS = {"sources": {"a": {"kind": "fdr", "emulate": {}}, "b": {"kind": "fdr", "emulate": {}}}}
+
+
+def test_the_tutorial():
+    text = (ROOT / "docs/tutorial.md").read_text().replace("4001", str(free_port())).replace("5021", str(free_port()))
+    results = {}
+    with ExitStack() as stack:
+        for language, block in re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL):
+            if language == "yaml":
+                Path(block.split()[1]).write_text(block)
+                continue
+            for _, *words in map(shlex.split, block.splitlines()):
+                if words[-1] == "&":
+                    emulator = stack.enter_context(subprocess.Popen([*GRIDBENCH, *words[:-1]], stdout=subprocess.PIPE))
+                    stack.callback(emulator.terminate)
+                    emulator.stdout.readline()
+                else:
+                    results[words[0]] = cli_json(*words)
+    held_out = results["train"]["training"]["held_out"]
+    assert held_out["misclassification"] < 0.15 < held_out["misclassification_always_normal"]
+    assert results["run"]["detectors"]["compressor"]["detected"] >= 1
+    assert results["drill"]["passed"] and len(results["drill"]["expectations"]) == 2
+
+
+def spells(source):
+    truth = samples("runs/live", source).truth
+    return truth[np.r_[True, truth[1:] != truth[:-1]]].tolist()
+
+
+def test_marks_label_a_live_run():
+    assert "no run is live" in cli("mark", "kettle", code=2).stderr
+    with LiveBench(OUTLETS, "runs/live") as bench:
+        until(lambda: bench.received("a/732"))
+        cli("mark", "kettle", "--source", "a", "--for", "0.3s")
+        assert "unknown source" in cli("mark", "kettle", "--source", "c", code=2).stderr
+        before = bench.received("a/732")
+        until(lambda: bench.received("a/732") > before + 4)
+    assert (spells("a"), spells("b")) == (["normal", "kettle", "normal"], ["normal"])
+    assert "not a live run" in cli("mark", "kettle", "--run", "runs/live", code=2).stderr
+
+
+def test_a_topic_labels_a_live_run(broker):
+    labels = [{"kind": "mqtt", "url": broker.url, "topic": "lab/state", "label": "pump"}]
+    with LiveBench(OUTLETS | {"labels": labels}, "runs/live") as bench:
+        until(lambda: bench.came_up("labels 1") and bench.received("b/732"))
+        for state in ("ON", "off", "saw"):
+            command = [program("mosquitto_pub"), "-h", "127.0.0.1", "-p", str(broker.port), "-t", "lab/state"]
+            subprocess.run([*command, "-m", state], check=True)
+            wanted = bench.received("b/732") + 3
+            until(lambda wanted=wanted: bench.received("b/732") > wanted)
+    assert spells("b") == ["normal", "pump", "normal", "saw"]
+
+
+def test_a_coil_is_switched_only_if_it_is_marked_writable(play):
+    with pytest.raises(BadInput, match="writable: true"):
+        play(bench=OUTLETS | {"labels": [{"kind": "coil", "url": "tcp://127.0.0.1:1"}]})
+
+
+@pytest.mark.parametrize("runs", [1, 3])
+def test_no_sample_is_both_trained_and_tested_on(play, runs):
+    fault = {"at": 1, "for": 1, "repeat": 4, "every": 2, "event": "corridor_fault", "corridor": "1-2"}
+    series = read_series([Path(play(fault, seed=seed)["run"]) for seed in range(runs)], None, ReadOptions())
+    train, test, how = as_dataset(series, new_card(series, "mine", ["p1"], 1)).split()
+    assert len(test) > 10 and not set(train.windows().ravel()) & set(test.windows().ravel())
+    assert ("by run" in how) == (runs > 1)

@@ -1,0 +1,100 @@
+"""Devices with faults of their own, on real sockets and ptys. They share no code with gridbench's clients."""
+
+import contextlib
+import os
+import select
+import socket
+import struct
+import termios
+import threading
+import time
+import tty
+
+
+class Threaded:
+    def __enter__(self):
+        self.closing = threading.Event()
+        self._thread = threading.Thread(target=self.run, daemon=True)
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_):
+        self.closing.set()
+        self._thread.join(timeout=5)
+
+
+class Listener(Threaded):
+    """Calls `serve(link)` in a thread for each client."""
+
+    def __init__(self, serve=None):
+        self._server = socket.create_server(("127.0.0.1", 0))
+        self._server.settimeout(0.05)
+        self.port = self._server.getsockname()[1]
+        self.url, self.serve, self.clients = f"tcp://127.0.0.1:{self.port}", serve or self.serve, 0
+
+    def run(self):
+        with self._server:
+            while not self.closing.is_set():
+                with contextlib.suppress(TimeoutError):
+                    threading.Thread(target=self._attend, args=(self._server.accept()[0],), daemon=True).start()
+
+    def _attend(self, link):
+        self.clients += 1
+        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        with link, contextlib.suppress(OSError):
+            self.serve(link)
+
+
+def modbus_reply(registers, request, limit=125):
+    function, address, count = struct.unpack(">BHH", request[:5])
+    if count > limit or any(address + n not in registers for n in range(count)):
+        return bytes([function | 0x80, 3 if count > limit else 2])
+    return struct.pack(f">BB{count}H", function, 2 * count, *(registers[address + n] for n in range(count)))
+
+
+class Meter(Listener):
+    """A Modbus TCP device. `alter(address, reply)` may delay or change each reply."""
+
+    def __init__(self, registers, limit=125, alter=lambda _address, reply: reply):
+        super().__init__()
+        self.registers, self._limit, self._alter = registers, limit, alter
+
+    def serve(self, link):
+        while request := link.recv(12):
+            reply = self._alter(int.from_bytes(request[8:10]), modbus_reply(self.registers, request[7:], self._limit))
+            link.sendall(request[:4] + (len(reply) + 1).to_bytes(2) + request[6:7] + reply)
+
+
+class SerialDevice(Threaded):
+    """Calls `act(self)` again and again, at the far end of a pty."""
+
+    def __init__(self, act):
+        self.fd, self._near = os.openpty()
+        tty.setraw(self._near)
+        self.url, self._act = os.ttyname(self._near), act
+
+    def is_read_at(self, baud):
+        return termios.tcgetattr(self._near)[4] == getattr(termios, f"B{baud}")
+
+    def read(self):
+        return os.read(self.fd, 256) if select.select([self.fd], [], [], 0.05)[0] else b""
+
+    def run(self):
+        while not self.closing.is_set():
+            self._act(self)
+        os.close(self.fd)
+        os.close(self._near)
+
+
+def rtu_meter(registers, baud=19200, delays_s=None):
+    def act(line):
+        if len(request := line.read()) == 8 and line.is_read_at(baud):
+            reply, crc = request[:1] + modbus_reply(registers, request[1:]), 0xFFFF
+            for byte in reply:
+                crc ^= byte
+                for _ in range(8):
+                    crc = crc >> 1 ^ 0xA001 * (crc & 1)
+            time.sleep(delays_s.pop(0) if delays_s else 0)
+            os.write(line.fd, reply + crc.to_bytes(2, "little"))
+
+    return SerialDevice(act)

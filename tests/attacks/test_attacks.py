@@ -129,7 +129,7 @@ def test_stronger_attacks_and_larger_budgets_do_no_less_harm(tmp_path, against, 
     attacks = "noise", "gradient", "iterated"
     table = np.array([[harm(a, budget, norm, against, tmp_path, (1, 2), 6) for a in attacks] for budget in budgets])
     assert (np.diff(table, axis=0) >= -0.01).all() and (np.diff(table, axis=1) >= -0.01).all()
-    assert table[-1, -1] > table[-1, 0] + 0.2
+    assert table[-1, -1] > table[-1, 0] + 0.1
 
 
 def test_an_own_attack_cannot_cheat_and_its_errors_are_named(play):

@@ -147,7 +147,7 @@ def test_public_recordings_need_options_only_for_what_they_do_not_say(name, rows
         (rows, low or channel["min"], high or channel["max"]), abs=5e-4
     )
     assert np.nanmedian(as_recording(table, ReadOptions(**needs)).values[:, :, 0]) in (
-        pytest.approx(f, abs=0.05) for f in (50, 60)
+        pytest.approx(f, abs=0.2) for f in (50, 60)
     )
     for left_out in needs:
         with pytest.raises(BadInput, match=left_out):

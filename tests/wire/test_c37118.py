@@ -35,7 +35,7 @@ PATTERNS = {
 
 def by_tshark(path):
     """Each data frame's figures."""
-    command = [program("tshark"), "-n", "-r", path, "-O", "synphasor", "-o", "tcp.analyze_sequence_numbers:FALSE"]
+    command = [program("tshark"), "-n", "-r", path, "-O", "synphasor"]
     text = subprocess.run(command, capture_output=True, check=True, encoding="utf-8").stdout
     frames = text.split("IEEE C37.118 Synchrophasor Protocol, ")[1:]
     assert frames and all("[Checksum Status: Good]" in frame for frame in frames)
@@ -65,8 +65,6 @@ def by_us(configuration, frame):
 def agree(path):
     ours, theirs = [by_us(*pair) for pair in frames_in(path, Counter())], by_tshark(path)
     assert len(ours) == len(theirs)
-    for frames in (ours, theirs):  # one capture has two segments out of order
-        frames[:2] = sorted(frames[:2], key=lambda frame: frame["fraction"])
     for key in PATTERNS:
         mine, judged = (np.array([frame[key] for frame in frames]) for frames in (ours, theirs))
         np.testing.assert_allclose(mine, judged, rtol=1e-6, atol=6e-4, err_msg=key)

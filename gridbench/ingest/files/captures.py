@@ -24,7 +24,7 @@ from gridbench.wire.synchrophasors import Configuration, Pmu
 _LINKS = {1: dpkt.ethernet.Ethernet, 0: dpkt.loopback.Loopback, 101: dpkt.ip.IP, 113: dpkt.sll.SLL, 276: dpkt.sll2.SLL2}
 
 
-def _flows(path: Path) -> Iterator[tuple[bytes, bytes]]:
+def _flows(path: Path, skipped: Counter[str]) -> Iterator[tuple[bytes, bytes]]:
     """The sender and the bytes of each direction of each conversation, in order and without retransmissions."""
     segments: defaultdict[tuple[Any, ...], list[tuple[int, bytes]]] = defaultdict(list)
     try:
@@ -43,15 +43,26 @@ def _flows(path: Path) -> Iterator[tuple[bytes, bytes]]:
     except (dpkt.UnpackError, struct.error):
         pass  # a capture that was cut off in its last packet
     for (sender, *_), flow in segments.items():
-        stream, reached = bytearray(), -(2**31)
-        for start, data in sorted(((seq - flow[0][0] + 2**31) % 2**32 - 2**31, data) for seq, data in flow):
-            repeated = min(max(0, reached - start), len(data))
-            at = len(stream) - max(0, reached - start)
-            # A keep-alive repeats one place with rubbish. A longer segment that contradicts another is kept whole.
-            contradicts = len(data) > 1 and stream[at : at + repeated] != data[:repeated]
-            stream += data if contradicts else data[repeated:]
-            reached = max(reached, start + len(data))
-        yield sender, bytes(stream)
+        yield sender, _reassembled([((seq - flow[0][0] + 2**31) % 2**32 - 2**31, data) for seq, data in flow], skipped)
+
+
+def _reassembled(segments: list[tuple[int, bytes]], skipped: Counter[str]) -> bytes:
+    """Where two segments mostly claim the same place with different bytes, the first captured wins, as in Wireshark."""
+    stream, reached = bytearray(), -(2**31)
+    last_at = last_number = 0
+    for start, number, data in sorted((start, number, data) for number, (start, data) in enumerate(segments)):
+        at, repeated = len(stream) - max(0, reached - start), min(max(0, reached - start), len(data))
+        if stream[at : at + repeated] == data[:repeated]:
+            data, start = data[repeated:], start + repeated
+        elif 2 * repeated > len(data):
+            skipped["contradicting_segment"] += len(data) > 1  # one byte is only a keep-alive
+            if number > last_number:
+                continue
+            del stream[last_at:]
+        if data:
+            last_at, last_number, reached = len(stream), number, start + len(data)
+            stream += data
+    return bytes(stream)
 
 
 def _network_layer(link: Any, data: bytes) -> Any:
@@ -65,7 +76,7 @@ def _network_layer(link: Any, data: bytes) -> Any:
 def frames_in(path: Path, skipped: Counter[str]) -> Iterator[tuple[Configuration, Frame]]:
     """Each data frame, with the configuration that was in force. `skipped` counts the rest, by reason."""
     configurations: dict[tuple[bytes, int], Configuration] = {}
-    for sender, data in _flows(path):
+    for sender, data in _flows(path, skipped):
         decoder = c37118.Decoder()
         pieces = [*decoder.feed(data), *decoder.finish()]
         if not any(isinstance(piece, Frame) for piece in pieces):

@@ -8,4 +8,5 @@ detectors:
   plain:       {model: ninebus-plain, source: grid}
   load:        {model: load-change, source: outlet}
   campus-load: {model: load-change, source: campus}
+  monitor:     {model: ninebus-monitor, source: grid}
 influxdb: {url: "http://influxdb:8086", database: gridbench}

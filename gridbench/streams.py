@@ -133,6 +133,10 @@ class Verdicts(Rows):
     seen_confidence: Floats
     touched: Flags  # an attack acted on something in the window
     failed: Flags  # the detector raised or returned NaN, on either twin
+    # NaN where they do not apply:
+    strength: Floats  # a monitor's estimate of an attack's size
+    certified_losses: Floats  # 1 if the attacked verdict is proved to survive the loss of more sensors, else 0
+    certified_change: Floats  # the same, for any small change
 
     @property
     def available(self) -> Flags:

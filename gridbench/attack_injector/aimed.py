@@ -45,7 +45,7 @@ class Gradient(Aimed):
     """One step along the gradient, away from the clean twin's verdict."""
 
     def find(self, search: Search, view: View) -> Floats:
-        return search.single_step()
+        return search.gradient_step()
 
 
 class Goal(Aimed):

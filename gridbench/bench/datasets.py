@@ -6,17 +6,26 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gridbench.clock import SECOND_NS
 from gridbench.errors import BadInput, unknown
 from gridbench.history import NEAR
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.ingest.files.recordings import read_recording
+from gridbench.ingest.files.tables import read_table
 from gridbench.models.card import Card
+from gridbench.models.detector import Detector
 from gridbench.models.labelled import Dataset
+from gridbench.models.paper import paper_data
+from gridbench.models.tabular import table_dataset
 from gridbench.models.training import Examples
 from gridbench.settings import Document
+from gridbench.sim.outlet import LOAD_CHANGE
+from gridbench.sim.runs import RATE_HZ, ninebus_runs, outlet_runs
 from gridbench.store.reader import StoredRun
-from gridbench.streams import ABSENT, NORMAL, Block, Floats, Group, Ints, Labels
+from gridbench.streams import ABSENT, NORMAL, Block, Channel, Floats, Group, Ints, Labels
+from gridbench.wire.maps import MAPS, NINEBUS_CLASSES, NINEBUS_UNITS
 
+UNSEEN = 0x5EED  # joined to the seed, so that no seed of a test is that of a training
 MAX_SAMPLES = 20_000_000
 
 
@@ -120,3 +129,27 @@ def as_dataset(series: list[Series], card: Card) -> Dataset:
             f"only {len(ends)} whole windows have a label among {', '.join(card.classes)}; record for longer"
         )
     return Dataset(card, Examples(values, ends, labels, card.window), np.unique(parts, return_inverse=True)[1], times)
+
+
+def dataset_for(detector: Detector, paths: Sequence[Path], options: ReadOptions, seed: int) -> Dataset:
+    """Labelled windows that a detector can judge: from the given data, or else from unseen synthetic runs."""
+    card, rng = detector.card, np.random.default_rng([seed, UNSEEN])
+    if detector.has_memory or detector.is_monitor:
+        raise BadInput(f"{card.name} does not judge single windows of a plant; measure it with a drill or a campaign")
+    if "table" in card.training:
+        if len(paths) != 1:
+            raise BadInput(f"{card.name} was trained on a table; give one with --data")
+        return table_dataset(read_table(paths[0], options), card)
+    if paths:
+        return as_dataset(read_series(paths, None, options), card)
+    if card.training.get("task") == "paper":
+        return paper_data(rng, 6000).dataset()
+    if card.channels.keys() <= NINEBUS_UNITS.keys():
+        runs, classes, channels = ninebus_runs(rng, 100, 60), NINEBUS_CLASSES, MAPS["ninebus"].channels()
+    elif list(card.channels) == ["frequency"] and LOAD_CHANGE in (*card.classes, *card.truth):
+        runs, classes, channels = outlet_runs(rng, 100, 60), (NORMAL, LOAD_CHANGE), (Channel("frequency", "Hz"),)
+    else:
+        raise BadInput(f"no plant here makes data for {card.name}; give labelled runs or files with --data")
+    group, pace_ns = Group("the plant", channels, RATE_HZ), np.arange(runs.labels.shape[1]) * (SECOND_NS // RATE_HZ)
+    truth = np.array(classes, dtype=object)[runs.labels]
+    return as_dataset([Series(run, group, pace_ns, runs.values[run], truth[run]) for run in range(len(truth))], card)

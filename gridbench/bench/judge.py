@@ -29,7 +29,11 @@ class Judge:
         windows = history.clean[at][:, :, columns]
         attacked = history.seen[at][:, :, columns] if self._sessions or touched.any() else windows
         came, time_ns = ~np.isnan(attacked[:, -1]).all(axis=1), int(block.time_ns[rows[0]])
-        if self._sessions:
+        truth, strength = self._detector.card.own_labels(block.truth[rows]), np.full(len(rows), np.nan)
+        if self._detector.is_monitor:  # it sees only the attacked twin, and the plant's truth says nothing of it
+            seen, strength = self._detector.assess(attacked)
+            clean, truth, touched, came = seen, np.full(len(rows), ABSENT, object), touched & False, came | True
+        elif self._sessions:
             pace_ns = block.pace_ns[rows]
             clean, seen = (
                 s.step(twin, stream, pace_ns) for s, twin in zip(self._sessions, (windows, attacked), strict=True)
@@ -44,7 +48,7 @@ class Judge:
             block.group,
             stream,
             block.time_ns[rows],
-            self._detector.card.own_labels(block.truth[rows]),
+            truth,
             block.onset_ns[rows],
             self._name,
             clean_label,
@@ -53,6 +57,9 @@ class Judge:
             seen_confidence,
             touched | (clean_label != seen_label),  # a state can carry an attack beyond its windows
             failed=np.isnan(clean_confidence) | (np.isnan(seen_confidence) & came),
+            strength=strength.round(4),
+            certified_losses=np.full(len(rows), np.nan),
+            certified_change=np.full(len(rows), np.nan),
         )
 
     def _due(self, block: Block, position: Ints) -> Flags:

@@ -8,7 +8,7 @@ import numpy as np
 
 from gridbench.bench.episodes import Episodes
 from gridbench.clock import SECOND_NS
-from gridbench.streams import NORMAL, Group, Ints, Note, Verdicts, share
+from gridbench.streams import NORMAL, Group, Ints, Note, Verdicts, finite, share
 
 ROLLING_NS = 3 * SECOND_NS
 METRICS = (
@@ -105,6 +105,7 @@ class Rolling:
     def __init__(self) -> None:
         self._recent: deque[tuple[int, Ints]] = deque()
         self._counts = np.array(Counts())
+        self.strength: float | None = None
         self.latest: dict[str, str | None] = {"truth": None, "clean": None, "seen": None}
 
     def add(self, verdicts: Verdicts, counts: Ints) -> None:
@@ -113,11 +114,12 @@ class Rolling:
         self._counts += counts
         self._forget(time_ns)
         self.latest = {name: getattr(verdicts, name)[-1] or None for name in self.latest}
+        self.strength = finite(verdicts.strength[-1])
 
     def scores(self, now_ns: int) -> dict[str, Any]:
         self._forget(now_ns)
         counts = Counts(*self._counts.tolist())
-        latest = self.latest if counts.windows else dict.fromkeys(self.latest)
+        latest = (self.latest if counts.windows else dict.fromkeys(self.latest)) | {"strength": self.strength}
         return {"sop": share(counts.windows - counts.changed, counts.windows), **_shares(counts), **latest}
 
     def _forget(self, now_ns: int) -> None:

@@ -70,7 +70,9 @@ class Stage:
         return attack.model_copy(update={"target": target, "against": against})
 
     def _only_detector_on(self, sources: set[str]) -> str:
-        names = [name for name, watch in self.watches.items() if watch.source in sources]
+        names = [
+            name for name, watch in self.watches.items() if watch.source in sources and not watch.detector.is_monitor
+        ]
         if len(names) != 1:
             raise BadInput(f"say which detector it is `against`: {' or '.join(names) or 'none watches this target'}")
         return names[0]
@@ -82,8 +84,8 @@ class Stage:
             raise BadInput(f"{name} watches {watch.source}, but the target is in {', '.join(sorted(strangers))}")
         if not any(channel in detector.card.channels for _, channel in reach):
             raise BadInput(f"{name} reads none of the targeted channels")
-        if attack.needs != "nothing" and detector.has_memory:
-            raise BadInput(f"{name} keeps a state, so an attacker cannot try windows on it")
+        if attack.needs != "nothing" and (detector.has_memory or detector.is_monitor):
+            raise BadInput(f"{name} keeps a state or is a monitor, so no attack can be aimed at it")
         if attack.needs == "gradients" and not detector.differentiable:
             raise BadInput(f"{name} has no gradients; use `attack: query`, which needs none")
         if attack.unit == "model" and detector.scale is None:

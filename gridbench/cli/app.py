@@ -1,5 +1,7 @@
 """What all commands share: the app, common options, and how results and errors are shown."""
 
+import functools
+import inspect
 import json
 import signal
 import sys
@@ -23,7 +25,7 @@ app = typer.Typer(
 S = TypeVar("S")
 
 
-def _seconds(text: str) -> float:
+def seconds_parser(text: str) -> float:
     from gridbench.settings import parse_seconds
 
     try:
@@ -35,12 +37,13 @@ def _seconds(text: str) -> float:
 
 
 def seconds_option(*names: str, help: str) -> Any:
-    return typer.Option(*names, parser=_seconds, metavar="S", help=help)
+    return typer.Option(*names, parser=seconds_parser, metavar="S", help=help)
 
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object; all else goes to standard error.")]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The folder to make. It must be new or empty.")]
 Seed = Annotated[int | None, typer.Option(min=0, max=2**63 - 1, help="The seed of all that is random.")]
+Quick = Annotated[bool, typer.Option("--quick", help="A small fraction of the work, to try things out.")]
 Duration = Annotated[float | None, seconds_option(help="How long: seconds, or such as 90s, 5min or 2h.")]
 
 
@@ -62,6 +65,35 @@ def options(model: type[S], **given: Any) -> S:
 
     data = {name: value for name, value in given.items() if value is not None and value != []}
     return Document(data, "options").parse(model)  # type: ignore[type-var]
+
+
+def option_group(
+    parameter: str, title: str, gather: Callable[..., Any], **members: tuple[Any, ...]
+) -> Callable[[Any], Any]:
+    """A decorator that gives a command several options, which it receives gathered in one parameter.
+
+    Each member is a type, a flag, its help, and perhaps further settings of typer's.
+    """
+
+    def decorate(command: Callable[..., None]) -> Any:
+        @functools.wraps(command)
+        def with_options(**arguments: Any) -> None:
+            gathered = gather(**{name: arguments.pop(name) for name in members})
+            command(**arguments, **{parameter: gathered})
+
+        parameters = [own for name, own in inspect.signature(command).parameters.items() if name != parameter]
+        for name, (kind, flag, text, *more) in members.items():
+            option = typer.Option(flag, help=text, rich_help_panel=title, **dict(*more))
+            parameters.append(
+                inspect.Parameter(
+                    name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, option]
+                )
+            )
+        with_options.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        with_options.__annotations__ = {one.name: one.annotation for one in parameters}
+        return with_options
+
+    return decorate
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from gridbench import __version__
 from gridbench.cli.app import app
 from gridbench.errors import BadInput, GridbenchError, ServiceFailed
 
-COMMAND_MODULES = ("running", "stored", "emulating", "modelling", "setting_up")
+COMMAND_MODULES = ("running", "stored", "emulating", "modelling", "measuring", "setting_up")
 
 for module in COMMAND_MODULES:
     import_module(f"gridbench.cli.{module}")

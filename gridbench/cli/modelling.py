@@ -1,57 +1,138 @@
-"""Commands that make and measure detectors."""
+"""Commands that make detectors."""
 
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from rich.console import Console
 
-from gridbench.cli.app import Json, Out, Seed, app, seconds_option, show
+from gridbench.cli.app import Json, Out, Quick, Seed, app, option_group, options, seconds_option, show
+from gridbench.cli.datasets import takes_labels
 from gridbench.cli.reading import reads_files
 from gridbench.cli.stored import print_model
 from gridbench.errors import BadInput, unknown
 
-Quick = Annotated[bool, typer.Option("--quick", help="A small fraction of the work, to try things out.")]
 QUICK_EFFORT = 0.02
+
+shapes_a_net = option_group(
+    "shape",
+    "The net",
+    dict,
+    net=(str, "--net", "pattern (the default), ffn or cfn."),
+    hidden=(str, "--hidden", "The layers' widths; 64,64 by default."),
+    activation=(str, "--activation", "relu (the default), tanh or sigmoid."),
+    optimizer=(
+        str,
+        "--optimizer",
+        "adam (the default), rmsprop, sgd, adagrad, adadelta, or lm for Levenberg-Marquardt.",
+    ),
+    epochs=(float, "--epochs", "Passes over the data; for lm, iterations."),
+    noise=(float, "--noise", "Train under normal noise of this size, in normalised units."),
+    relative=(bool, "--relative", "Ignore each channel's level in the window."),
+)
 
 
 @app.command()
 @reads_files
+@takes_labels
+@shapes_a_net
 def train(
     data: Annotated[
-        list[str], typer.Argument(help="Labelled runs or recordings, or the name of a built-in detector to remake.")
+        list[str], typer.Argument(help="Labelled runs or files, `paper`, or the name of a built-in detector to remake.")
     ],
-    source: Annotated[str | None, typer.Option(help="The source to learn, if several have labels.")] = None,
-    channel: Annotated[list[str] | None, typer.Option(help="A channel to read; all but angles by default.")] = None,
-    window: Annotated[float | None, seconds_option(help="How much of the past it sees; 2 s by default.")] = None,
-    relative: Annotated[bool, typer.Option("--relative", help="Ignore each channel's level in the window.")] = False,
-    noise: Annotated[float, typer.Option(min=0, help="Train under noise up to this size, in normalised units.")] = 0.05,
     seed: Seed = None,
     quick: Quick = False,
     out: Out = None,
     as_json: Json = False,
+    shape: Any = None,
+    labelling: Any = None,
     reading: Any = None,
 ) -> None:
     """Make a detector."""
-    from gridbench.bench import datasets
     from gridbench.models import files, training
-    from gridbench.models.labelled import train_on
-    from gridbench.models.network import Architecture
+    from gridbench.models.fitting import Choices, recorded, train_net
     from gridbench.models.recipes import RECIPES
     from gridbench.store.layout import check_new_folder
 
     seed, effort = 1 if seed is None else seed, QUICK_EFFORT if quick else 1.0
     folder = check_new_folder(out or Path("models", Path(data[0]).name.partition(".")[0]))
     if data[0] in RECIPES and len(data) == 1:
+        if any(value is not None for value in (shape | vars(labelling)).values()):
+            raise BadInput(
+                f"{data[0]} is remade as it was shipped, and takes only --seed; to vary a net, train on a run"
+            )
         detector = RECIPES[data[0]](seed, effort)
     else:
         for name in data:
-            if not Path(name).exists():
+            if name != "paper" and not Path(name).exists():
                 raise BadInput(f"there is no file {name}, and {unknown('built-in detector', name, RECIPES)}")
-        series = datasets.read_series([Path(name) for name in data], source, reading)
-        card = datasets.new_card(series, folder.resolve().name, channel or (), window or 2.0)
-        card = card.model_copy(update={"about": "Trained on a lab's own labels.", "training": {"data": data}})
-        architecture = Architecture(masked=True, relative=relative)
-        perturbations = [training.noise(noise), training.lost_frames(0.2, share=0.2)]
-        detector = train_on(datasets.as_dataset(series, card), architecture, seed, round(3000 * effort), perturbations)
+        dataset = labelling.dataset(data, reading, folder.resolve().name, seed)
+        # A live stream has gaps, so its detector is told of them and trained on some.
+        live = dataset.part_name == "run"
+        choices = options(Choices, **shape, masked=live and shape["optimizer"] != "lm")
+        learn, test, split = dataset.split()
+        gaps = [training.lost_frames(0.2, share=0.2)] * choices.masked
+        net = train_net(dataset.card, learn.examples, choices, seed, gaps, effort=effort)
+        detector = recorded(
+            net,
+            seed=seed,
+            choices=choices.written(),
+            split=split,
+            held_out=training.held_out_scores(net, test.examples),
+        )
     files.save(detector, folder)
     show(files.describe(str(folder.resolve())), as_json, print_model)
+
+
+def _print_search(console: Console, result: dict[str, Any]) -> None:
+    console.print(f"{len(result['trials'])} trials of {result['method']} search in {result['seconds']:g} s. The best:")
+    console.print("  " + ", ".join(f"{name} {value}" for name, value in result["best"].items()), soft_wrap=True)
+    attacked = result["test_accuracy_under_attack"]
+    console.print(
+        f"Test accuracy {result['test_accuracy']:.2%}" + (f", and {attacked:.2%} under the attack" if attacked else "")
+    )
+    console.print(f"Always the commonest class: {result['majority_accuracy']:.2%}. Split {result['split']}.")
+    console.print(f"The model is in {result['model']}", soft_wrap=True)
+
+
+@app.command()
+@reads_files
+@takes_labels
+def tune(
+    data: Annotated[list[str], typer.Argument(help="Labelled runs or files, or `paper`.")],
+    method: Annotated[str, typer.Option(help="manual, random, grid, directed or bayesian.")] = "bayesian",
+    trials: int = 20,
+    limit: Annotated[float | None, seconds_option(help="Start no further trial after this long.")] = None,
+    folds: int = 2,
+    attack: Annotated[str, typer.Option(help="uniform, normal, gradient or iterated.")] = "normal",
+    size: Annotated[float, typer.Option(help="Aim at accuracy under the attack of this size.")] = 0.0,
+    space: Annotated[Path | None, typer.Option(help="A YAML file with a list of values for each setting.")] = None,
+    seed: Seed = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The folder to make. The same command resumes in it.")
+    ] = None,
+    as_json: Json = False,
+    labelling: Any = None,
+    reading: Any = None,
+) -> None:
+    """Search a detector's settings."""
+    from gridbench.models import files, tuning
+    from gridbench.store.layout import resumed_folder, write_json
+
+    goal = options(
+        tuning.Goal, method=method, trials=trials, limit_s=limit, folds=folds, attack=attack, size=size, seed=seed
+    )
+    folder = out or Path("models", f"{Path(data[0]).name.partition('.')[0]}-tuned")
+    dataset = labelling.dataset(data, reading, folder.resolve().name, goal.seed)
+    values = tuning.read_space(space) if space else tuning.default_space(dataset, goal)
+    tuner = tuning.Tuner(dataset, goal, values, folder.resolve() / "trials.sqlite")
+    fixed = goal.model_dump(exclude={"trials", "limit_s"}) | {
+        "data": data,
+        "examples": len(dataset.examples),
+        "space": values,
+    }
+    resumed_folder(folder, fixed | vars(labelling))
+    detector, result = tuner.run()
+    files.save(detector, folder)
+    write_json(folder / "result.json", result := result | {"model": str(folder)})
+    show(result, as_json, _print_search)

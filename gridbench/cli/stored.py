@@ -55,7 +55,7 @@ def print_model(console: Console, card: dict[str, Any]) -> None:
     console.print(f"Says {', '.join(card['classes'])}.")
     for name, value in (card["settings"] | card["training"]).items():
         shown = ", ".join(f"{key} {part}" for key, part in value.items()) if isinstance(value, dict) else value
-        console.print(f"  {name}: {shown}")
+        console.print(f"  {name}: {shown}"[:300])
     for limit in card["limits"]:
         console.print(f"Limit: {limit}")
     console.print(f"Stored in {card['model']}", soft_wrap=True)

@@ -26,6 +26,7 @@ class Detector:
 
     differentiable: ClassVar[bool] = False
     has_memory: ClassVar[bool] = False  # it answers through `session`, not `probabilities`
+    is_monitor: ClassVar[bool] = False  # it judges the attack, not the plant, through `assess`
 
     def __init__(self, card: Card, scale: Floats | None) -> None:
         self.card = card
@@ -34,6 +35,18 @@ class Detector:
 
     def probabilities(self, windows: Floats) -> Floats:
         """One row of class probabilities for each window."""
+        raise NotImplementedError
+
+    @property
+    def regresses(self) -> bool:
+        return False
+
+    def predictions(self, windows: Floats) -> Floats:
+        """The class's number, before any rounding. NaN where there is no answer."""
+        probabilities = self.probabilities(windows)
+        return np.where(np.isfinite(probabilities).all(axis=1), probabilities.argmax(axis=1), np.nan)
+
+    def assess(self, windows: Floats) -> tuple[Floats, Floats]:
         raise NotImplementedError
 
     def session(self, group: Group) -> Session:

@@ -19,6 +19,7 @@ BUILT_IN = Path(__file__).parent / "built_in"
 # Named, not imported, so that a bench with no network in it never loads torch.
 KINDS = {
     "network": "gridbench.models.network:NetworkDetector",
+    "monitor": "gridbench.models.monitor:Monitor",
     "disturbance": "gridbench.models.disturbance:DisturbanceDetector",
 }
 OWN_SUFFIXES = (".yaml", ".yml")

@@ -1,65 +1,51 @@
-"""Detectors trained on a lab's own labelled data."""
+"""Labelled windows, and the ways to split them that do not leak."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
 
-from gridbench import __version__
 from gridbench.errors import BadInput
-from gridbench.models import training
 from gridbench.models.card import Card
-from gridbench.models.detector import Detector
-from gridbench.models.network import Architecture, Network
 from gridbench.models.training import Examples
-from gridbench.streams import Ints
-
-HELD_OUT = 0.25
+from gridbench.streams import Flags, Ints
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """Labelled windows, and for each the part (a run or a file) that it came from."""
-
     card: Card
     examples: Examples
-    parts: Ints
+    parts: Ints  # the run, file or block of rows that each window is from
     times: Ints  # each window's place in its part, in samples
+    part_name: str = "run"
+    held_out: float = 0.25
 
-    def split(self) -> tuple[Examples, Examples, str]:
-        """Never at random: neighbouring windows overlap, and would leak into the test."""
-        examples, count = self.examples, int(self.parts.max()) + 1
-        if count > 1:
-            test = self.parts >= count - max(1, round(HELD_OUT * count))
-            return examples.subset(~test), examples.subset(test), "by run: the last quarter of those given"
-        late = self.times >= np.quantile(self.times, 1 - HELD_OUT)
-        early = self.times < self.times[late].min() - examples.window
-        return examples.subset(early), examples.subset(late), "in time: the last quarter, a window apart"
+    def subset(self, rows: Flags | Ints) -> "Dataset":
+        parts = np.unique(self.parts[rows], return_inverse=True)[1]
+        return replace(self, examples=self.examples.subset(rows), parts=parts, times=self.times[rows])
 
+    def split(self) -> tuple["Dataset", "Dataset", str]:
+        """The part to train on, the part to test on, and how they were chosen."""
+        if (count := int(self.parts.max()) + 1) > 1:
+            test = self.parts >= count - max(1, round(self.held_out * count))
+            train, how = ~test, f"by {self.part_name}, {self.held_out:.0%} held out"
+        else:
+            test = self.times >= np.quantile(self.times, 1 - self.held_out)
+            train, how = self._apart_from(test), f"in time, the last {self.held_out:.0%} held out"
+        if absent := [name for index, name in enumerate(self.card.classes) if index not in self.examples.labels[train]]:
+            raise BadInput(f"split {how}, the data to train on has no {', '.join(absent)}; record for longer")
+        return self.subset(train), self.subset(test), how
 
-def train_on(
-    dataset: Dataset,
-    architecture: Architecture,
-    seed: int,
-    steps: int,
-    perturbations: Sequence[training.Perturbation] = (),
-) -> Detector:
-    card, (train, test, split) = dataset.card, dataset.split()
-    if absent := [name for index, name in enumerate(card.classes) if index not in train.labels]:
-        raise BadInput(
-            f"the part that is trained on ({split} is held out) has no {', '.join(absent)}; record for longer"
-        )
-    torch.manual_seed(seed)
-    network = Network(architecture, card.window, len(card.channels), len(card.classes))
-    network.fit_scaling(train.windows(np.linspace(0, len(train) - 1, min(len(train), 5000)).astype(int)))
-    training.fit(network, train, steps=steps, rng=np.random.default_rng(seed), perturbations=perturbations)
-    scores = training.held_out_scores(training.finished(network, card), test)
-    record = card.training | {
-        "seed": seed,
-        "gridbench": __version__,
-        "steps": steps,
-        "split": split,
-        "held_out": scores,
-    }
-    return training.finished(network, card.model_copy(update={"training": record}))
+    def folds(self, count: int) -> Iterator[tuple[Examples, Examples]]:
+        by_part = self.parts.max() + 1 >= count
+        fold = self.parts % count if by_part else self.times * count // (self.times.max() + 1)
+        for index in range(count):
+            test = fold == index
+            if not test.any() or not (train := ~test if by_part else self._apart_from(test)).any():
+                raise BadInput(f"there is too little data for {count} folds")
+            yield self.examples.subset(train), self.examples.subset(test)
+
+    def _apart_from(self, test: Flags) -> Flags:
+        """Neighbouring windows overlap, so a window's length is left out on each side."""
+        first, last, window = self.times[test].min(), self.times[test].max(), self.examples.window
+        return (self.times <= first - window) | (self.times >= last + window)

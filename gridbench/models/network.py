@@ -1,5 +1,6 @@
 """Neural detectors: a window, scaled and flattened, into dense layers."""
 
+from itertools import accumulate
 from typing import Literal
 
 import numpy as np
@@ -20,6 +21,10 @@ ACTIVATIONS = {"relu": torch.relu, "tanh": torch.tanh, "sigmoid": torch.sigmoid}
 class Architecture(Settings):
     hidden: tuple[int, ...] = Field((64, 64), max_length=32)
     activation: Literal["relu", "tanh", "sigmoid"] = "relu"
+    cascade: bool = False
+    """Each layer also sees the input and all earlier layers."""
+    regression: bool = False
+    """One output, the class's number, which is rounded."""
     masked: bool = False
     """The net is also told which inputs are missing."""
     relative: bool = False
@@ -35,15 +40,17 @@ class Network(nn.Module):
         self.architecture = architecture
         self.register_buffer("centre", torch.zeros(channels))
         self.register_buffer("scale", torch.ones(channels))
-        sizes = [window * channels * (2 if architecture.masked else 1), *architecture.hidden, classes]
-        self.layers = nn.ModuleList(map(nn.Linear, sizes[:-1], sizes[1:]))
+        self.classes, outputs = classes, 1 if architecture.regression else classes
+        sizes = [window * channels * (2 if architecture.masked else 1), *architecture.hidden, outputs]
+        widths = list(accumulate(sizes[:-1])) if architecture.cascade else sizes[:-1]
+        self.layers = nn.ModuleList(map(nn.Linear, widths, sizes[1:]))
 
-    def fit_scaling(self, windows: Floats) -> None:
-        """Map each channel's range in these windows, outliers aside, to -1 and 1."""
+    def fit_scaling(self, windows: Floats, outliers: float = 0.0) -> None:
+        """Map each channel's range in these windows, less a share of outliers at each end, to -1 and 1."""
         centre = np.nanmean(windows, axis=(0, 1))
         if self.architecture.relative:
             windows = windows - np.ma.masked_invalid(windows).mean(axis=1, keepdims=True).filled(0) + centre
-        low, high = np.nanpercentile(windows, [0.5, 99.5], axis=(0, 1))
+        low, high = np.nanquantile(windows, [outliers, 1 - outliers], axis=(0, 1))
         self.centre[:] = torch.from_numpy(np.nan_to_num((low + high) / 2))
         self.scale[:] = torch.from_numpy(np.where(high > low, (high - low) / 2, 1))
 
@@ -59,13 +66,24 @@ class Network(nn.Module):
             filled = (filled - filled.sum(1, keepdim=True) / present.sum(1, keepdim=True).clamp(min=1)) * present
         return torch.cat([filled.flatten(1), missing.flatten(1)], 1) if self.architecture.masked else filled.flatten(1)
 
-    def forward(self, scaled: Tensor) -> Tensor:
-        """Class scores from scaled windows."""
-        signal, activation = self.inputs(scaled), ACTIVATIONS[self.architecture.activation]
+    def outputs(self, inputs: Tensor) -> Tensor:
+        signal, activation = inputs, ACTIVATIONS[self.architecture.activation]
         *hidden, last = self.layers
         for layer in hidden:
-            signal = activation(layer(signal))
+            active = activation(layer(signal))
+            signal = torch.cat([signal, active], 1) if self.architecture.cascade else active
         return last(signal)
+
+    def as_scores(self, outputs: Tensor) -> Tensor:
+        """For a regression, lines in the output, of which the nearest class's is the highest."""
+        if not self.architecture.regression:
+            return outputs
+        numbers = torch.arange(self.classes, dtype=outputs.dtype)
+        return 4 * numbers * (2 * outputs - numbers)
+
+    def forward(self, scaled: Tensor) -> Tensor:
+        """Class scores from scaled windows."""
+        return self.as_scores(self.outputs(self.inputs(scaled)))
 
 
 class NetworkDetector(Detector):
@@ -87,6 +105,16 @@ class NetworkDetector(Detector):
     def probabilities(self, windows: Floats) -> Floats:
         with torch.inference_mode():
             return self.network(self.network.scaled(torch.from_numpy(windows))).softmax(1).numpy()
+
+    @property
+    def regresses(self) -> bool:
+        return self.network.architecture.regression
+
+    def predictions(self, windows: Floats) -> Floats:
+        if not self.regresses:
+            return super().predictions(windows)
+        network = self.network
+        return network.outputs(network.inputs(network.scaled(torch.from_numpy(windows))))[:, 0].numpy()
 
     def gradient(self, windows: Floats, class_weights: Floats) -> Floats:
         inputs = torch.from_numpy(windows).requires_grad_()

@@ -72,6 +72,14 @@ class Search:
     def single_step(self) -> Floats:
         return self.budget * self.uphill(self.no_change(), self.advantage(self.no_change())[1])
 
+    def gradient_step(self) -> Floats:
+        """The step of Martinsen and others. On a regression it raises the output, whatever the label."""
+        if not self.detector.regresses:
+            return self.single_step()
+        weights = np.zeros((self.windows.shape[0] * self.windows.shape[1], self.wanted.shape[1]))
+        weights[:, :2] = -1, 1
+        return self.budget * self.uphill(self.no_change(), weights)
+
     def of_cases(self, cases: Ints) -> "Search":
         return replace(self, windows=self.windows[cases], free=self.free[cases], wanted=self.wanted[cases])
 

@@ -1,18 +1,19 @@
 """How each built-in detector is made from a seed."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 import torch
 
 from gridbench import __version__
-from gridbench.models import training
+from gridbench.models import files, monitor, paper, training
 from gridbench.models.card import Card
 from gridbench.models.detector import Detector
 from gridbench.models.disturbance import DisturbanceDetector, DisturbanceSettings
-from gridbench.models.network import Architecture, Network
+from gridbench.models.fitting import recorded, train_net
+from gridbench.models.network import Architecture, Network, NetworkDetector
 from gridbench.models.training import Examples, Perturbation
 from gridbench.sim.outlet import LOAD_CHANGE
 from gridbench.sim.runs import RATE_HZ, Runs, ninebus_runs, outlet_runs
@@ -136,7 +137,48 @@ DISTURBANCE = Card(
     truth={LOAD_CHANGE: NORMAL},
     settings=DisturbanceSettings().model_dump(),
 )
+MONITOR = Card(
+    name="ninebus-monitor",
+    kind="monitor",
+    about="Tells from three nets' scores, with no clean twin, whether the 9-bus stream is clean, randomly noisy or "
+    "under a gradient attack, and how strongly.",
+    limits=(
+        "It knows only noise and single gradient steps. Any other attack gets the nearest of its three answers.",
+        "It was not trained or tested against an attacker who knows of it.",
+    ),
+    channels=NINEBUS_UNITS,
+    window=9 + monitor.LOOKS,
+    rate_hz=RATE_HZ,
+    classes=monitor.CLASSES,
+)
+
+
+def _monitor(seed: int, effort: float) -> Detector:
+    """From the two shipped nets, and a small smooth one of its own."""
+    rng, nets = np.random.default_rng(seed), [files.load(name) for name in ("ninebus-plain", "ninebus-hardened")]
+    third = replace(_RECIPES[0], architecture=Architecture(hidden=(32, 32), activation="tanh")).train(
+        seed + 1, 0.3 * effort
+    )
+    runs = ninebus_runs(rng, max(30, round(3000 * effort)), 20, varied=True)
+    card = MONITOR.model_copy(update={"training": {"seed": seed, "data": f"{len(runs.values)} synthetic runs of 20 s"}})
+    members = [net for net in (*nets, third) if isinstance(net, NetworkDetector)]
+    return monitor.train_monitor(card, members, runs.values, seed, max(20, round(12_000 * effort)))
+
+
+def _paper_ffn(seed: int, effort: float) -> Detector:
+    rng = np.random.default_rng(seed)
+    train, test = (paper.paper_data(rng, max(300, round(paper.EXAMPLES * effort))).examples for _ in range(2))
+    net = train_net(paper.CARD, train, paper.FFN, seed)
+    return recorded(
+        net, seed=seed, data=f"{len(train)} synthetic windows", held_out=training.held_out_scores(net, test)
+    )
+
+
 # For each built-in detector, what makes it from a seed and a share of the full effort.
-RECIPES: dict[str, Callable[[int, float], Detector]] = {recipe.card.name: recipe.train for recipe in _RECIPES}
-RECIPES["disturbance"] = lambda _seed, _effort: DisturbanceDetector(DISTURBANCE, {})
-CARDS = {card.name: card for card in (*(recipe.card for recipe in _RECIPES), DISTURBANCE)}
+RECIPES: dict[str, Callable[[int, float], Detector]] = {
+    **{recipe.card.name: recipe.train for recipe in _RECIPES},
+    DISTURBANCE.name: lambda _seed, _effort: DisturbanceDetector(DISTURBANCE, {}),
+    MONITOR.name: _monitor,
+    paper.CARD.name: _paper_ffn,
+}
+CARDS = {card.name: card for card in (*(recipe.card for recipe in _RECIPES), DISTURBANCE, MONITOR, paper.CARD)}

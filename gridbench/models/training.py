@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,14 @@ from gridbench.streams import Floats, Ints
 # Changes a batch of scaled windows before the net learns from it. It may look at the net and the labels.
 Perturbation = Callable[[Network, Tensor, Tensor], Tensor]
 
+OPTIMIZERS: dict[str, Callable[[Any, float], torch.optim.Optimizer]] = {
+    "adam": partial(torch.optim.AdamW, weight_decay=0.01, fused=True),
+    "rmsprop": torch.optim.RMSprop,
+    "sgd": partial(torch.optim.SGD, momentum=0.9),
+    "adagrad": torch.optim.Adagrad,
+    "adadelta": torch.optim.Adadelta,
+}
+
 
 @dataclass(frozen=True)
 class Examples:
@@ -32,6 +41,11 @@ class Examples:
     def from_runs(cls, runs: Runs, window: int) -> "Examples":
         usable = (runs.labels >= 0) & (np.arange(runs.labels.shape[1]) >= window - 1)
         return cls(runs.values.reshape(-1, runs.values.shape[2]), np.flatnonzero(usable), runs.labels[usable], window)
+
+    @classmethod
+    def from_windows(cls, windows: Floats, labels: Ints) -> "Examples":
+        count, window, channels = windows.shape
+        return cls(windows.reshape(-1, channels), np.arange(1, count + 1) * window - 1, labels, window)
 
     def __len__(self) -> int:
         return len(self.ends)
@@ -58,6 +72,10 @@ def held_out_scores(detector: Detector, examples: Examples) -> dict[str, float]:
     }
 
 
+def squared_error(outputs: Tensor, labels: Tensor) -> Tensor:
+    return (outputs[:, 0] - labels).square().mean()
+
+
 def fit(
     network: Network,
     examples: Examples,
@@ -67,19 +85,24 @@ def fit(
     perturbations: Sequence[Perturbation] = (),
     batch: int = 512,
     rate: float = 0.003,
+    method: str = "adam",
+    loss_of: Callable[[Tensor, Tensor], Tensor] | None = None,
 ) -> None:
-    """Adam with a one-cycle rate."""
+    """A torch optimizer with a one-cycle rate."""
+    loss_of = loss_of or (squared_error if network.architecture.regression else torch.nn.functional.cross_entropy)
     scaled = network.scaled(torch.from_numpy(examples.series)).float()
     ends, labels = torch.from_numpy(examples.ends), torch.from_numpy(examples.labels)
     back = torch.arange(1 - examples.window, 1)
-    optimizer = torch.optim.AdamW(network.parameters(), rate, weight_decay=0.01, fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, rate, total_steps=steps, pct_start=0.1)
+    optimizer = OPTIMIZERS[method](network.parameters(), rate)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(
+        optimizer, rate, total_steps=max(steps, 20), pct_start=0.1, cycle_momentum=method == "adam"
+    )
     for _ in track(range(steps), "Training"):
         rows = torch.from_numpy(rng.integers(len(ends), size=batch))
         windows = scaled[ends[rows, None] + back]
         for perturb in perturbations:
             windows = perturb(network, windows, labels[rows])
-        loss = torch.nn.functional.cross_entropy(network(windows), labels[rows])
+        loss = loss_of(network.outputs(network.inputs(windows)), labels[rows])
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
@@ -97,6 +120,13 @@ def noise(largest: float, share: float = 1.0) -> Perturbation:
     def perturb(_network: Network, windows: Tensor, _labels: Tensor) -> Tensor:
         size = largest * torch.rand(len(windows), 1, 1) * (torch.rand(len(windows), 1, 1) < share)
         return windows + size * torch.randn_like(windows)
+
+    return perturb
+
+
+def fixed_noise(size: float, uniform: bool = False) -> Perturbation:
+    def perturb(_network: Network, windows: Tensor, _labels: Tensor) -> Tensor:
+        return windows + size * (3**0.5 * (2 * torch.rand_like(windows) - 1) if uniform else torch.randn_like(windows))
 
     return perturb
 

@@ -21,12 +21,18 @@ SCHEMAS = {
     "samples": {"time": _TIME, "stream": _TEXT, "channel": _TEXT, "clean": _NUMBER, "seen": _NUMBER},
     "verdicts": {"time": _TIME}
     | dict.fromkeys(["stream", "detector", "truth", "clean", "seen"], _TEXT)
-    | {"clean_confidence": _NUMBER, "seen_confidence": _NUMBER, "touched": _FLAG},
+    | {"clean_confidence": _NUMBER, "seen_confidence": _NUMBER, "touched": _FLAG}
+    | dict.fromkeys(["strength", "certified_losses", "certified_change"], _NUMBER),
     "events": {"time": _TIME, "end": _TIME}
     | dict.fromkeys(["kind", "subject", "detector", "text", "outcome"], _TEXT)
     | {"delay_s": _NUMBER},
 }
 _FORMULA = re.compile(r"[=+\-@\t\r]")
+
+
+def as_text(cell: Any) -> Any:
+    """A spreadsheet would run a name that starts like a formula, unless an apostrophe comes first."""
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
 def export(run: StoredRun, to: Path, table: str) -> int:
@@ -63,8 +69,7 @@ def export(run: StoredRun, to: Path, table: str) -> int:
 
 def _array(values: Any, kind: Any, for_csv: bool) -> Any:
     if kind == _TEXT:
-        # A spreadsheet would run a name that starts like a formula, unless an apostrophe comes first.
-        shown = {text: f"'{text}" if for_csv and _FORMULA.match(text) else text or None for text in set(values)}
+        shown = {text: (as_text(text) if for_csv else text) or None for text in set(values)}
         return pa.array([shown[text] for text in values], _TEXT)
     array = pa.array(values, pa.int64() if kind == _TIME else kind, from_pandas=True)
     if kind != _TIME:

@@ -44,6 +44,16 @@ def new_folder(folder: Path) -> Path:
     return folder
 
 
+def resumed_folder(folder: Path, settings: dict[str, Any]) -> Path:
+    """A new folder for work that can be resumed, or the one that the same work left."""
+    marker, settings = folder / "settings.json", json.loads(json.dumps(settings))
+    if not marker.exists():
+        write_json(new_folder(folder) / marker.name, settings)
+    elif differing := [key for key, value in json.loads(marker.read_bytes()).items() if settings.get(key) != value]:
+        raise BadInput(f"{folder} holds work with another {', '.join(differing)}; choose another --out")
+    return folder
+
+
 def write_json(path: Path, data: Any) -> None:
     """Readers find the old file or the new one, never half of either."""
     partial = path.with_name(f".{path.name}.{os.getpid()}")

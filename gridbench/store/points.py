@@ -41,6 +41,8 @@ def lines(record: Record, run: str) -> list[str]:
     match record.kind:
         case "samples":
             return [*_samples(content, run), *_attacked(content, run)]
+        case "verdicts" if not np.isnan(content.strength).all():
+            return list(_monitored(content, run))
         case "verdicts":
             return list(_verdicts(content, run))
         case "note":
@@ -92,6 +94,13 @@ def _verdicts(verdicts: Verdicts, run: str) -> Iterator[str]:
             written[key] = _verdict_fields(verdicts.take(slice(row, row + 1)))
         sure = "" if math.isnan(confidence) else f",confidence={confidence!r}"
         yield f"{start}{series[stream]} {written[key]}{sure} {time_ns}"
+
+
+def _monitored(verdicts: Verdicts, run: str) -> Iterator[str]:
+    series, start = _series(verdicts.group, run), f"monitor,detector={_key(verdicts.detector)},"
+    columns = verdicts.stream, verdicts.time_ns, verdicts.seen, np.nan_to_num(verdicts.strength)
+    for stream, time_ns, state, strength in zip(*(column.tolist() for column in columns), strict=True):
+        yield f"{start}{series[stream]} state={_string(state)},strength={strength!r} {time_ns}"
 
 
 def _verdict_fields(one: Verdicts) -> str:

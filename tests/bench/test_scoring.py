@@ -17,7 +17,19 @@ def rows(truth, clean, seen, touched=None):
     touched = np.array([letter == "x" for letter in touched or "." * len(truth)])
     group, ones = Group("s", (Channel("v"),), 10, streams=["s"]), np.ones(len(truth))
     return Verdicts(
-        group, np.zeros(len(truth), int), time_ns, truth, began, "d", clean, seen, ones, ones, touched, ones < 0
+        group,
+        np.zeros(len(truth), int),
+        time_ns,
+        truth,
+        began,
+        "d",
+        clean,
+        seen,
+        ones,
+        ones,
+        touched,
+        ones < 0,
+        *[ones * np.nan] * 3,
     )
 
 

@@ -76,5 +76,5 @@ def test_no_sample_is_both_trained_and_tested_on(play, runs):
     fault = {"at": 1, "for": 1, "repeat": 4, "every": 2, "event": "corridor_fault", "corridor": "1-2"}
     series = read_series([Path(play(fault, seed=seed)["run"]) for seed in range(runs)], None, ReadOptions())
     train, test, how = as_dataset(series, new_card(series, "mine", ["p1"], 1)).split()
-    assert len(test) > 10 and not set(train.windows().ravel()) & set(test.windows().ravel())
+    assert len(test.examples) > 10 and not set(train.examples.windows().ravel()) & set(test.examples.windows().ravel())
     assert ("by run" in how) == (runs > 1)

@@ -43,6 +43,7 @@ def test_every_query_returns_rows_that_agree_with_the_summary(influx):
         "plain": {"model": "ninebus-plain", "source": NAME},
         "fault": {"model": "ninebus-hardened", "source": NAME},
     }
+    detectors["monitor"] = {"model": "ninebus-monitor", "source": NAME}
     timeline = [
         {"at": 1.5, "for": 1.5, "event": "corridor_fault", "corridor": "2-3"},
         {"at": 2, "for": 1, "attack": "drop", "target": f"{NAME}.q*"},
@@ -80,7 +81,7 @@ def test_every_query_returns_rows_that_agree_with_the_summary(influx):
     assert len(alerts) == 3 and all(
         influx.rows(expand(rule["data"][0]["model"]["query"], {}, *span)) for rule in alerts
     )
-    scores = live.summary["detectors"]
+    scores = {name: live.summary["detectors"][name] for name in ("plain", "fault")}
     assert scores["plain"]["sop"] < 1
     for title, metric in (
         ("SOP under attack", "sop"),

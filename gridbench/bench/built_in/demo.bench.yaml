@@ -8,3 +8,4 @@ detectors:
   plain:       {model: ninebus-plain, source: grid}
   load:        {model: load-change, source: outlet}
   campus-load: {model: load-change, source: campus}
+  monitor:     {model: ninebus-monitor, source: grid}

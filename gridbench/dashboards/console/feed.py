@@ -64,7 +64,9 @@ class Feed:
                     "ninebus": NINEBUS_CLASSES[1] in watch.detector.card.classes,
                 }
                 for name, watch in stage.watches.items()
+                if not watch.detector.is_monitor
             ],
+            "monitors": [name for name, watch in stage.watches.items() if watch.detector.is_monitor],
         }
 
     def state(self, stream: str, after_block: int, after_s: float) -> dict[str, Any]:

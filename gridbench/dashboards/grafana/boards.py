@@ -52,6 +52,11 @@ def live_robustness() -> Json:
         query = f'SELECT last("{field}") FROM "verdicts" {where("run", "stream", "detector")}'
         return target(f'{query} {EACH_STEP}, "detector", "stream" fill(none)', f"$tag_detector on $tag_stream: {name}")
 
+    def monitor(select: str) -> Json:
+        return target(
+            f'SELECT {select} FROM "monitor" {where("run", "stream")} {EACH_STEP}, "stream" fill(none)', "$tag_stream"
+        )
+
     colours = dict(zip(NINEBUS_CLASSES, ("dark-green", "orange", "purple", "blue", "red"), strict=True))
     colours |= {"load_change": "yellow", "none": "text"}
     each_second = {"interval": "1s"}
@@ -84,6 +89,15 @@ def live_robustness() -> Json:
             color={"mode": "fixed", "fixedColor": "orange"},
             mappings=mapping({name: (name, colour) for name, colour in colours.items()}),
         ),
+        states(
+            "Monitor: is the stream under attack?",
+            monitor('last("state")'),
+            mappings=mapping(
+                {"normal": ("clean", "dark-green"), "noise": ("noise", "yellow"), "gradient": ("gradient", "red")}
+            ),
+        )
+        | {"gridPos": {"w": 12, "h": 8}},
+        lines("Monitor: size of the attack, in normalised units", monitor('mean("strength")'), unit="none", min=0),
         lines("Availability", _verdicts('mean("available")', over_time=True), **SHARE) | each_second,
         table("Event log", f'SELECT "kind", "subject", "detector", "text", "outcome" FROM "events" {where("run")}', 12),
     ]

@@ -69,7 +69,7 @@ async function update() {
   const count = Object.values(state.sources).reduce((sum, source) => sum + source.streams, 0);
   if (count !== streamCount) await readLayout();
   streamCount = count;
-  showHeader(state);
+  showHeader(state, layout.monitors);
   showDetectors(layout.detectors, state);
   showGrid(state);
   showHealth(state);

@@ -5,7 +5,11 @@ import { byId, label, make, percent } from "./dom.js";
 
 const grade = (sop) => (sop == null ? "dim" : sop >= 0.95 ? "good" : sop >= 0.8 ? "warn" : "bad");
 
-export function showHeader(state) {
+export function showHeader(state, monitors) {
+  const findings = monitors.map((name) => state.detectors[name]).filter(({ seen }) => seen);
+  const words = findings.map(({ seen, strength }) => (seen === "normal" ? "clean" : `${seen}, size ${strength.toFixed(2)}`));
+  const className = findings.every(({ seen }) => seen === "normal") ? "good" : "bad";
+  Object.assign(byId("monitor"), { hidden: !monitors.length, className, textContent: `Monitor: ${words.join("; ") || "–"}` });
   const attacks = Object.values(state.attacks);
   byId("attacks").textContent = attacks.length ? `Under attack: ${attacks.join("; ")}` : "No attack";
   byId("attacks").className = attacks.length ? "on" : "";

@@ -1,0 +1,180 @@
+"""`evaluate`: the robustness of one or several detectors, side by side."""
+
+import csv
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gridbench.models.detector import Detector
+from gridbench.models.labelled import Dataset
+from gridbench.models.robustness import ERROR_BOUNDS, RANDOM, Outcome, Probe, interval, stable
+from gridbench.progress import track
+from gridbench.reports.findings import Findings
+from gridbench.reports.words import percent
+from gridbench.store.export import as_text
+
+SIZES = (0.01, 0.05, 0.1, 0.2, 0.5)
+LEAST_CLUSTERS = 20
+SLACK = 0.01
+BOUNDLESS = 30.0
+
+
+class Evaluation:
+    """One detector under every attack, at every size."""
+
+    def __init__(
+        self,
+        name: str,
+        detector: Detector,
+        dataset: Dataset,
+        sizes: Sequence[float],
+        count: int,
+        seed: int,
+        alpha: float,
+        signed: bool,
+    ) -> None:
+        rows = np.sort(np.random.default_rng(seed).permutation(len(dataset.examples))[:count])
+        self.name, self.rows, self.sizes, self._shift = name, rows, [0.0, *sorted(set(sizes) - {0})], (alpha, signed)
+        dataset = dataset.subset(rows)
+        few_parts = dataset.parts.max() + 1 < LEAST_CLUSTERS
+        self._clusters = np.arange(len(rows)) * LEAST_CLUSTERS // len(rows) if few_parts else dataset.parts
+        self.probe = Probe(detector, dataset.examples, seed)
+        self.attacks = [*RANDOM, *(("gradient", "iterated") if detector.differentiable else ()), "query"]
+        cases = [(attack, size) for attack in self.attacks for size in self.sizes]
+        self.outcomes = {case: self.probe.under(*case) for case in track(cases, f"Attacking {name}")}
+        self.baseline = float(np.mean(self.probe.labels != np.bincount(self.probe.labels).argmax()))
+
+    def worst(self, size: float) -> Any:
+        """The examples that any aimed attack, up to this size, gets wrong."""
+        aimed = [o.wrong for (attack, at), o in self.outcomes.items() if at <= size and attack not in RANDOM]
+        return np.any(aimed, axis=0)
+
+    def measures(self, outcome: Outcome) -> dict[str, Any]:
+        steady = stable(outcome.before, outcome.after, *self._shift)
+        return {
+            "misclassification": outcome.misclassification,
+            "misclassification_95": interval(outcome.wrong, self._clusters),
+            "sop": steady.mean(),
+            "sop_95": interval(steady, self._clusters),
+            "mean_error": outcome.mean_error,
+            "rmse": outcome.rmse,
+            "errors_within": dict(zip(ERROR_BOUNDS, outcome.within(), strict=True)),
+        }
+
+    def sanity(self) -> dict[str, bool]:
+        """Signs that the gradients show the way. If one fails, they are masked, and the aimed figures are too kind."""
+        if not self.probe.detector.differentiable:
+            return {}
+        harm = {a: np.array([self.outcomes[a, size].misclassification for size in self.sizes]) for a in self.attacks}
+        inputs = math.sqrt(self.probe.windows[0].size)
+        random = np.array([self.probe.under("normal", size / inputs).misclassification for size in self.sizes])
+        return {
+            "Iterating does no less harm than one step": all(harm["iterated"] >= harm["gradient"] - SLACK),
+            "Gradients do no less harm than queries": all(harm["iterated"] >= harm["query"] - SLACK),
+            "Gradients do no less harm than noise of the same length": all(harm["iterated"] >= random - SLACK),
+            "A larger size does no less harm": all(np.diff(harm["iterated"]) >= -SLACK),
+            "A boundless attack always succeeds": self.probe.under("iterated", BOUNDLESS).misclassification > 0.95,
+            "The gradient is not zero": bool(self.probe.change("gradient", 1).any(axis=(1, 2)).mean() > 0.95),
+        }
+
+    def result(self) -> dict[str, Any]:
+        return {
+            "examples": len(self.rows),
+            "sizes": self.sizes,
+            "baseline_misclassification": self.baseline,
+            "attacks": {a: [self.measures(self.outcomes[a, size]) for size in self.sizes] for a in self.attacks},
+            "worst_misclassification": [self.worst(size).mean() for size in self.sizes],
+            "sanity": self.sanity(),
+        }
+
+    def weakest_points(self) -> list[list[Any]]:
+        """For each example, the smallest size at which an attack made it wrong, and that attack."""
+        cases = sorted(self.outcomes, key=lambda case: case[1])
+        wrong: Any = np.array([self.outcomes[case].wrong for case in cases])
+        classes, rows = self.probe.detector.card.classes, []
+        for row, label, first, broken in zip(self.rows, self.probe.labels, wrong.argmax(0), wrong.any(0), strict=True):
+            attack, size = cases[first] if broken else ("", "")
+            rows.append([self.name, row, classes[label], "none" if size == 0 else attack, size])
+        return rows
+
+
+def _with_interval(measures: dict[str, Any], name: str) -> str:
+    low, high = measures[f"{name}_95"]
+    return f"{percent(measures[name])} ({100 * low:.1f} to {100 * high:.1f})"
+
+
+def report(evaluations: Sequence[Evaluation], folder: Path) -> Findings:
+    findings = Findings(
+        f"Robustness of {', '.join(evaluation.name for evaluation in evaluations)}",
+        "Whole windows are perturbed, in each model's normalised unit. Random noise has the given deviation on each "
+        "of n inputs, so its length is about that times the root of n; an aimed change has the given length. "
+        "Errors are distances between class numbers. Bands are 95% intervals.",
+    )
+    results = findings.data["models"] = {evaluation.name: evaluation.result() for evaluation in evaluations}
+    sizes = evaluations[0].sizes
+    findings.table(
+        "Misclassification under the worst aimed attack on each example",
+        ["Model", "Examples", "Always the commonest class", "Clean", *(f"Size {size:g}" for size in sizes[1:])],
+        [
+            [n, r["examples"], *map(percent, (r["baseline_misclassification"], *r["worst_misclassification"]))]
+            for n, r in results.items()
+        ],
+    )
+    attacks = list(dict.fromkeys(attack for evaluation in evaluations for attack in evaluation.attacks))
+    for key, title in (
+        ("misclassification", "Misclassification"),
+        ("sop", "SOP"),
+        ("mean_error", "Mean error"),
+        ("rmse", "RMSE"),
+    ):
+        with findings.plot(title, len(attacks), sharey=True) as axes:
+            for one, attack in zip(axes, attacks, strict=True):
+                one.set(title=attack, xlabel="size")
+                for index, (name, result) in enumerate(results.items()):
+                    if series := result["attacks"].get(attack):
+                        one.plot(
+                            sizes,
+                            [m[key] for m in series],
+                            "o-",
+                            color=f"C{index}",
+                            label=name if one is axes[0] else None,
+                        )
+                        if f"{key}_95" in series[0]:
+                            one.fill_between(
+                                sizes, *np.array([m[f"{key}_95"] for m in series]).T, color=f"C{index}", alpha=0.15
+                            )
+                        if key == "misclassification":
+                            one.axhline(result["baseline_misclassification"], color=f"C{index}", linestyle=":")
+    middle = sizes[len(sizes) // 2]
+    with findings.plot(f"Errors at size {middle:g}", len(attacks), sharey=True) as axes:
+        for one, attack in zip(axes, attacks, strict=True):
+            one.set(title=attack, xlabel="error", yscale="log")
+            for evaluation in evaluations:
+                if outcome := evaluation.outcomes.get((attack, middle)):
+                    one.hist(np.nan_to_num(outcome.errors), np.arange(-0.125, outcome.classes, 0.25), histtype="step")
+    rows = [
+        [name, attack, _with_interval(m, "misclassification"), _with_interval(m, "sop"), m["mean_error"], m["rmse"]]
+        for name, result in results.items()
+        for attack, series in result["attacks"].items()
+        for m in [series[sizes.index(middle)]]
+    ]
+    findings.table(f"At size {middle:g}", ["Model", "Attack", "Misclassification", "SOP", "Mean error", "RMSE"], rows)
+    if checks := next((result["sanity"] for result in results.values() if result["sanity"]), None):
+        words = {True: "pass", False: "FAIL", None: "no gradients"}
+        rows = [[check, *(words[result["sanity"].get(check)] for result in results.values())] for check in checks]
+        findings.table(
+            "Checks for masked gradients",
+            ["Check", *results],
+            rows,
+            "After a failure, trust the worst attack only as a lower bound.",
+        )
+    with (folder / "examples.csv").open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file)
+        writer.writerow(["model", "example", "truth", "first_broken_by", "at_size"])
+        writer.writerows(
+            [as_text(cell) for cell in row] for evaluation in evaluations for row in evaluation.weakest_points()
+        )
+    return findings

@@ -1,12 +1,15 @@
 """Attacks that silence sensors."""
 
-from typing import ClassVar, Self
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
 from gridbench.attack_injector.attack import Attack, Proposal, View
+from gridbench.models.deletion import worst_from_now
+from gridbench.models.perturbing import other_classes
 from gridbench.settings import Duration, wrong
+from gridbench.streams import NORMAL
 
 
 class Drop(Attack):
@@ -38,3 +41,31 @@ class Drop(Attack):
             chance = np.where(np.isnan(was), chance, np.where(was == 1, 1 - recover, fail))
             state[view.stream] = draw < chance
         return Proposal(np.full(view.values.shape, np.nan), acted=draw < chance)
+
+
+class Silence(Attack):
+    """Silences the sensors whose loss best misleads a detector. It chooses once, and they then stay silent."""
+
+    drops: ClassVar[bool] = True
+    needs: ClassVar[Literal["nothing", "verdicts", "gradients"]] = "verdicts"
+    budget: float = Field(ge=0, multiple_of=1)
+    """How many sensors."""
+    goal: Literal["hide", "any"] = "hide"
+    """`hide` waits for the clean twin to alarm, and aims at `normal`. `any` aims at once at any other verdict."""
+
+    def propose(self, view: View) -> Proposal:
+        assert view.detector is not None
+        silent, chosen = view.remembered("silent", view.values.shape[1:], False), view.remembered("chosen", (), False)
+        if not chosen[view.stream].all():
+            clean, seen, columns = view.windows()
+            probabilities, normal = view.detector.probabilities(clean), np.array(view.detector.card.classes) == NORMAL
+            wanted = other_classes(probabilities) if self.goal == "any" else np.tile(normal, (len(clean), 1))
+            ready = ~wanted[np.arange(len(clean)), probabilities.argmax(axis=1)] & ~np.isnan(clean[:, 0]).all(axis=1)
+            for row in np.flatnonzero(ready & ~chosen[view.stream]):
+                free = view.targeted[row, columns]
+                silent[view.stream[row], columns] = worst_from_now(
+                    view.detector, seen[row], wanted[row], free, int(self.budget)
+                )
+                chosen[view.stream[row]] = True
+        acted = silent[view.stream] if self.budget else None
+        return Proposal(np.full(view.values.shape, np.nan), acted)

@@ -14,6 +14,7 @@ ATTACKS: dict[str, type[Attack]] = {
     "delay": timing.Delay,
     "time_shift": timing.TimeShift,
     "drop": drops.Drop,
+    "silence": drops.Silence,
     "gradient": aimed.Gradient,
     "iterated": aimed.Iterated,
     "query": aimed.Query,

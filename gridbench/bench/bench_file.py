@@ -16,6 +16,7 @@ from gridbench.errors import BadInput, unknown
 from gridbench.ingest.inbox import Inbox
 from gridbench.ingest.labels import LABELLERS, LabelSettings
 from gridbench.models import files
+from gridbench.models.certify import Certify
 from gridbench.settings import Document, Name, Settings
 from gridbench.store.destination import Destination
 from gridbench.streams import RESERVED_CHANNELS
@@ -28,6 +29,7 @@ class DetectorSettings(Settings):
     model: str
     """A built-in name, or the path of a model."""
     source: str
+    certify: Certify | None = None
 
 
 class BenchSettings(Settings):
@@ -99,7 +101,12 @@ def parse_bench(document: Document) -> Bench:
             for group in stage.groups:
                 if group.source == entry.source and not group.provisional:
                     detector.card.columns_in(group)
-        stage.watches[name] = Watch(detector, entry.source, files.reference(entry.model, document.folder))
+        if entry.certify:
+            with document.blame("detectors", name, "certify"):
+                entry.certify.check(detector)
+        stage.watches[name] = Watch(
+            detector, entry.source, files.reference(entry.model, document.folder), entry.certify
+        )
     labellers = {}
     for index in range(len(settings.labels or ())):
         labellers[f"labels {index + 1}"] = labeller = document.choose("kind", LABELLERS, "labels", index)

@@ -2,22 +2,29 @@
 
 import contextlib
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
+from gridbench.bench.stage import Watch
 from gridbench.history import History
-from gridbench.models.detector import Detector, DetectorFailed
+from gridbench.models.detector import DetectorFailed
 from gridbench.streams import ABSENT, Block, Flags, Floats, Ints, Labels, Note, Verdicts
 
 
 class Judge:
-    def __init__(self, name: str, detector: Detector, history: History, note: Callable[[Note], None]) -> None:
+    def __init__(self, name: str, watch: Watch, history: History, note: Callable[[Note], None]) -> None:
+        detector, self._certify = watch.detector, watch.certify
         self._name, self._detector, self._history, self._note = name, detector, history, note
         card = detector.card
         self._columns = card.columns_in(history.group)
         self._ages_ns = card.ages_ns(history.group)
         self._labels = np.array([*card.classes, ABSENT], dtype=object)
         self._failure = ""
+        if watch.certify:
+            from gridbench.models.certificates import Certifier  # it loads torch
+
+            self._certifier: Any = Certifier(detector)
         self._sessions = [detector.session(history.group) for _ in range(2)] if detector.has_memory else []
 
     def verdicts(self, block: Block, position: Ints) -> Verdicts | None:
@@ -58,9 +65,22 @@ class Judge:
             touched | (clean_label != seen_label),  # a state can carry an attack beyond its windows
             failed=np.isnan(clean_confidence) | (np.isnan(seen_confidence) & came),
             strength=strength.round(4),
-            certified_losses=np.full(len(rows), np.nan),
-            certified_change=np.full(len(rows), np.nan),
+            **self._certificates(attacked, seen),
         )
+
+    def _certificates(self, windows: Floats, probabilities: Floats) -> dict[str, Floats]:
+        """Of the attacked twin, which is all that a real detector has. An absent verdict has none."""
+        proved = {name: np.full(len(windows), np.nan) for name in ("certified_losses", "certified_change")}
+        if certify := self._certify:
+            came = np.isfinite(probabilities).all(axis=1)
+            for column, prove, size in (
+                (proved["certified_losses"], self._certifier.against_losses, certify.losses),
+                (proved["certified_change"], self._certifier.against_change, certify.change),
+            ):
+                if size:
+                    column[:] = 0
+                    column[came] = prove(windows[came], probabilities[came].argmax(axis=1), size)
+        return proved
 
     def _due(self, block: Block, position: Ints) -> Flags:
         """A verdict is due on each clean sample that has something to judge, once a whole window has passed."""

@@ -49,13 +49,13 @@ class Pipeline:
 
     def _open_lane(self, block: Block) -> tuple[History, list[Judge]]:
         source = block.group.source
-        watches = {name: watch.detector for name, watch in self._stage.watches.items() if watch.source == source}
-        needs_s = [detector.card.ages_ns(block.group)[0] / SECOND_NS for detector in watches.values()]
+        watches = {name: watch for name, watch in self._stage.watches.items() if watch.source == source}
+        needs_s = [watch.detector.card.ages_ns(block.group)[0] / SECOND_NS for watch in watches.values()]
         needs_s += [part.step.lookback_s for part in self._timeline.parts if isinstance(part.step, Attack)]
         history, judges = History(block.group, max([LEAST_HISTORY_S, *needs_s])), []
-        for name, detector in watches.items():
+        for name, watch in watches.items():
             try:
-                judges.append(Judge(name, detector, history, self._note))
+                judges.append(Judge(name, watch, history, self._note))
             except BadInput as error:  # a device that describes itself only once it is connected
                 self._note(Note(int(block.time_ns[0]), "failure", source, f"refuses this stream: {error}", name))
         self._lanes[block.group] = history, judges

@@ -15,6 +15,7 @@ METRICS = (
     "sop", "misclassification", "misclassification_clean", "misclassification_always_normal", "availability",
     "events", "detected", "identified", "missed_events", "delay_s.median", "delay_s.max",
     "alarms", "false_alarms", "false_alarms_per_hour", "windows", "touched", "failures",
+    "certified_losses", "certified_change",
 )  # fmt: skip
 
 
@@ -29,6 +30,10 @@ class Counts(NamedTuple):
     wrong: int = 0
     wrong_clean: int = 0
     failures: int = 0
+    asked_losses: int = 0
+    certified_losses: int = 0
+    asked_change: int = 0
+    certified_change: int = 0
 
 
 def count(verdicts: Verdicts) -> Ints:
@@ -37,6 +42,8 @@ def count(verdicts: Verdicts) -> Ints:
     abnormal = labelled & (verdicts.truth != NORMAL)
     flags = [verdicts.available, touched, changed, changed & touched, labelled, abnormal]
     flags += [verdicts.wrong, verdicts.wrong_clean, verdicts.failed]
+    flags += [verdicts.certified_losses >= 0, verdicts.certified_losses == 1]
+    flags += [verdicts.certified_change >= 0, verdicts.certified_change == 1]
     return np.array([len(verdicts), *map(np.count_nonzero, flags)])
 
 
@@ -45,6 +52,8 @@ def _shares(counts: Counts) -> dict[str, float | None]:
         "misclassification": share(counts.wrong, counts.labelled),
         "misclassification_clean": share(counts.wrong_clean, counts.labelled),
         "availability": share(counts.available, counts.windows),
+        "certified_losses": share(counts.certified_losses, counts.asked_losses),
+        "certified_change": share(counts.certified_change, counts.asked_change),
     }
 
 

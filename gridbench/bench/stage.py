@@ -1,11 +1,13 @@
 """What a drill is played on: streams, the detectors that watch them, and the plants that take events."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from gridbench.attack_injector import targets
 from gridbench.attack_injector.attack import Attack
 from gridbench.errors import BadInput, unknown
 from gridbench.events import Event
+from gridbench.models.certify import Certify
 from gridbench.models.detector import Detector
 from gridbench.streams import Group
 
@@ -15,6 +17,12 @@ class Watch:
     detector: Detector
     source: str
     model: str  # its built-in name or its path
+    certify: Certify | None = None
+
+    def written(self) -> dict[str, Any]:
+        return {"model": self.model, "source": self.source} | (
+            {"certify": self.certify.written()} if self.certify else {}
+        )
 
 
 @dataclass
@@ -24,8 +32,8 @@ class Stage:
     plants: dict[str, str] = field(default_factory=dict)  # for each source that takes events, its kind of plant
     recorded_s: float | None = None  # the length of recorded data, to which no event can be added
 
-    def written(self) -> dict[str, dict[str, str]]:
-        return {name: {"model": watch.model, "source": watch.source} for name, watch in self.watches.items()}
+    def written(self) -> dict[str, dict[str, Any]]:
+        return {name: watch.written() for name, watch in self.watches.items()}
 
     def check_source_or_stream(self, name: str) -> None:
         known = {name: None for group in self.groups for name in (group.source, *group.streams)}

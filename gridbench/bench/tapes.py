@@ -18,6 +18,7 @@ from gridbench.ingest.files.options import ReadOptions
 from gridbench.ingest.files.recordings import read_recording
 from gridbench.ingest.inbox import Inbox, Reading
 from gridbench.models import files
+from gridbench.models.certify import Certify
 from gridbench.progress import track
 from gridbench.settings import check_name
 from gridbench.store.reader import StoredRun
@@ -97,7 +98,8 @@ class RunTape(Tape):
     def _own_watches(self) -> dict[str, Watch]:
         manifest, watches = self._run.manifest, {}
         for name, entry in manifest["bench"]["detectors"].items():
-            watches[name] = Watch(files.load(entry["model"]), entry["source"], entry["model"])
+            certify = Certify(**entry["certify"]) if "certify" in entry else None
+            watches[name] = Watch(files.load(entry["model"]), entry["source"], entry["model"], certify)
             if watches[name].detector.sha256 != manifest["models"][name]["sha256"]:
                 self.remarks.append(f"The model of {name} has changed since the run, so its verdicts may differ.")
         return watches

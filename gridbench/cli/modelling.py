@@ -1,5 +1,7 @@
 """Commands that make detectors."""
 
+from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,6 +15,8 @@ from gridbench.cli.stored import print_model
 from gridbench.errors import BadInput, unknown
 
 QUICK_EFFORT = 0.02
+ATTACK_LIMIT_S = 0.02
+Defence = StrEnum("Defence", ["oneshot", "minimax", "mask-aware"])
 
 shapes_a_net = option_group(
     "shape",
@@ -40,6 +44,8 @@ def train(
     data: Annotated[
         list[str], typer.Argument(help="Labelled runs or files, `paper`, or the name of a built-in detector to remake.")
     ],
+    defence: Annotated[Defence | None, typer.Option(help="Train against deleted channels.")] = None,
+    losses: Annotated[int, typer.Option(min=1, max=20, help="How many channels the defence is against.")] = 3,
     seed: Seed = None,
     quick: Quick = False,
     out: Out = None,
@@ -49,7 +55,7 @@ def train(
     reading: Any = None,
 ) -> None:
     """Make a detector."""
-    from gridbench.models import files, training
+    from gridbench.models import defences, deletion, files, training
     from gridbench.models.fitting import Choices, recorded, train_net
     from gridbench.models.recipes import RECIPES
     from gridbench.store.layout import check_new_folder
@@ -57,7 +63,7 @@ def train(
     seed, effort = 1 if seed is None else seed, QUICK_EFFORT if quick else 1.0
     folder = check_new_folder(out or Path("models", Path(data[0]).name.partition(".")[0]))
     if data[0] in RECIPES and len(data) == 1:
-        if any(value is not None for value in (shape | vars(labelling)).values()):
+        if defence or any(value is not None for value in (shape | vars(labelling)).values()):
             raise BadInput(
                 f"{data[0]} is remade as it was shipped, and takes only --seed; to vary a net, train on a run"
             )
@@ -72,7 +78,14 @@ def train(
         choices = options(Choices, **shape, masked=live and shape["optimizer"] != "lm")
         learn, test, split = dataset.split()
         gaps = [training.lost_frames(0.2, share=0.2)] * choices.masked
-        net = train_net(dataset.card, learn.examples, choices, seed, gaps, effort=effort)
+        if defence:
+            attack, scaling = partial(deletion.exact, limit_s=ATTACK_LIMIT_S), defences.standardised(learn.examples)
+            against = defence.value, dataset.card, learn.examples, choices, losses, attack, seed
+            net = recorded(
+                defences.defend(*against, scaling=scaling, effort=effort), defence=defence.value, losses=losses
+            )
+        else:
+            net = train_net(dataset.card, learn.examples, choices, seed, gaps, effort=effort)
         detector = recorded(
             net,
             seed=seed,

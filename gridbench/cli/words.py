@@ -89,6 +89,9 @@ def _remarks(summary: dict[str, Any]) -> Iterable[tuple[str, str]]:
     for name, scores in summary["detectors"].items():
         if scores["failures"]:
             yield f"{name} failed on {scores['failures']} windows", "red"
+        proved = {kind: scores.get(f"certified_{kind}") for kind in ("losses", "change")}
+        if shares := [f"{percent(share)} against {kind}" for kind, share in proved.items() if share is not None]:
+            yield f"Certified verdicts of {name}: {', '.join(shares)}", ""
     for source, overruns in summary.get("overruns", {}).items():
         if overruns:
             yield f"The emulator of {source} was late with {overruns} samples", "yellow"

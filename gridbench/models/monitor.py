@@ -13,7 +13,7 @@ from gridbench.models.network import Architecture, Network, NetworkDetector
 from gridbench.models.perturbing import Search, other_classes
 from gridbench.models.training import Examples
 from gridbench.progress import track
-from gridbench.streams import NORMAL, Floats, Ints
+from gridbench.streams import NORMAL, Floats
 
 CLASSES = (NORMAL, "noise", "gradient")
 LOOKS = 10  # how many successive windows each net judges

@@ -131,13 +131,15 @@ def fixed_noise(size: float, uniform: bool = False) -> Perturbation:
     return perturb
 
 
-def lost_sensors(chances: Sequence[float]) -> Perturbation:
+def lost_sensors(chances: Sequence[float], untouched_only: bool = False) -> Perturbation:
     """Lose k sensors with chances[k]. Half the losses begin or end inside the window, as they do live."""
 
     def perturb(_network: Network, windows: Tensor, _labels: Tensor) -> Tensor:
         count, length, channels = windows.shape
         lost = torch.multinomial(torch.tensor(chances), count, replacement=True)
         sensors = torch.rand(count, channels).argsort(1) < lost[:, None]
+        if untouched_only:
+            sensors &= ~windows.isnan().flatten(1).any(1, keepdim=True)
         kind, edge = torch.rand(count, 1), torch.randint(length, (count, 1))
         after = torch.arange(length) >= edge
         when = torch.where(kind < 0.5, True, torch.where(kind < 0.85, after, ~after))

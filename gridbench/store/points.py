@@ -86,7 +86,8 @@ def _attacked(block: Block, run: str) -> Iterator[str]:
 def _verdicts(verdicts: Verdicts, run: str) -> Iterator[str]:
     series, start = _series(verdicts.group, run), f"verdicts,detector={_key(verdicts.detector)},"
     columns = verdicts.stream, verdicts.time_ns, verdicts.seen_confidence
-    states = verdicts.truth, verdicts.clean, verdicts.seen, verdicts.touched
+    proved = np.nan_to_num(verdicts.certified_losses), np.nan_to_num(verdicts.certified_change)
+    states = verdicts.truth, verdicts.clean, verdicts.seen, verdicts.touched, *proved
     written: dict[tuple[Any, ...], str] = {}  # few rows differ in their state, so each is spelt out once
     rows = zip(*(column.tolist() for column in columns + states), strict=True)
     for row, (stream, time_ns, confidence, *state) in enumerate(rows):
@@ -106,6 +107,8 @@ def _monitored(verdicts: Verdicts, run: str) -> Iterator[str]:
 def _verdict_fields(one: Verdicts) -> str:
     fields = {"clean": one.clean[0] or "none", "seen": one.seen[0] or "none"}
     fields |= {name: int(getattr(one, name)[0]) for name in ("touched", "changed", "available")}
+    proofs = {name: getattr(one, name)[0] for name in ("certified_losses", "certified_change")}
+    fields |= {name: int(proof) for name, proof in proofs.items() if proof >= 0}
     if one.labelled[0]:
         fields |= {"truth": one.truth[0], "wrong": int(one.wrong[0]), "wrong_clean": int(one.wrong_clean[0])}
     return ",".join(f"{name}={_field(value)}" for name, value in fields.items())

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from gridbench.models import deletion
+from gridbench.models.certificates import Certifier
 from gridbench.models.detector import Detector
 from gridbench.models.labelled import Dataset
 from gridbench.models.robustness import ERROR_BOUNDS, RANDOM, Outcome, Probe, interval, stable
@@ -19,6 +21,7 @@ from gridbench.store.export import as_text
 SIZES = (0.01, 0.05, 0.1, 0.2, 0.5)
 LEAST_CLUSTERS = 20
 SLACK = 0.01
+LOSS_LIMIT_S = 0.05
 BOUNDLESS = 30.0
 
 
@@ -80,6 +83,24 @@ class Evaluation:
             "The gradient is not zero": bool(self.probe.change("gradient", 1).any(axis=(1, 2)).mean() > 0.95),
         }
 
+    def certified(self) -> list[float] | None:
+        """The accuracy that no change of each length can lower."""
+        probe, right = self.probe, ~self.outcomes["normal", 0.0].wrong
+        if probe.detector.card.kind != "network":
+            return None
+        certifier, rows, shares = Certifier(probe.detector), np.flatnonzero(right), []
+        for size in track(self.sizes, "Certifying"):
+            rows = rows[certifier.against_change(probe.windows[rows], probe.labels[rows], size, "l2")] if size else rows
+            shares.append(len(rows) / len(right))
+        return shares
+
+    def under_losses(self, most: int) -> list[float]:
+        """The accuracy with the worst channels deleted: what is proved, and what was not broken."""
+        probe = self.probe
+        wanted = np.arange(len(probe.detector.card.classes)) != probe.labels[:, None]
+        status = deletion.exact(probe.detector, probe.windows, wanted, most, LOSS_LIMIT_S).status
+        return [float(np.mean(status == deletion.SAFE)), float(np.mean(status != deletion.BROKEN))]
+
     def result(self) -> dict[str, Any]:
         return {
             "examples": len(self.rows),
@@ -87,6 +108,8 @@ class Evaluation:
             "baseline_misclassification": self.baseline,
             "attacks": {a: [self.measures(self.outcomes[a, size]) for size in self.sizes] for a in self.attacks},
             "worst_misclassification": [self.worst(size).mean() for size in self.sizes],
+            "certified_accuracy": self.certified(),
+            "accuracy_with_losses": {k: self.under_losses(k) for k in (1, 2) if k < self.probe.windows.shape[2]},
             "sanity": self.sanity(),
         }
 
@@ -123,6 +146,25 @@ def report(evaluations: Sequence[Evaluation], folder: Path) -> Findings:
             for n, r in results.items()
         ],
     )
+    note = "The true worst case lies between the lines. Only gridbench's own nets have a certified bound."
+    with findings.plot("Accuracy: certified, and under the best attack found", note=note) as (one,):
+        for index, (name, result) in enumerate(results.items()):
+            one.plot(
+                sizes,
+                1 - np.array(result["worst_misclassification"]),
+                "o-",
+                color=f"C{index}",
+                label=f"{name}, attacked",
+            )
+            if result["certified_accuracy"]:
+                one.plot(sizes, result["certified_accuracy"], "o--", color=f"C{index}", label=f"{name}, certified")
+        one.set(xlabel="length of the change", ylim=(-0.03, 1.03))
+    rows = [
+        [name, most, *map(percent, ends)]
+        for name, r in results.items()
+        for most, ends in r["accuracy_with_losses"].items()
+    ]
+    findings.table("Accuracy with the worst channels deleted", ["Model", "Deleted", "Proved", "Not broken"], rows)
     attacks = list(dict.fromkeys(attack for evaluation in evaluations for attack in evaluation.attacks))
     for key, title in (
         ("misclassification", "Misclassification"),

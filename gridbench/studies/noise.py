@@ -40,7 +40,14 @@ class Task:
 
     def _train_probes(self, net: str, depth: int, width: int, noise: float) -> list[Probe]:
         choices = paper.FFN.model_copy(
-            update={"net": net, "hidden": (width,) * depth, "optimizer": "adam", "batch": 256, "rate": 0.01}
+            update={
+                "relative": self._card is OUTLET,
+                "net": net,
+                "hidden": (width,) * depth,
+                "optimizer": "adam",
+                "batch": 256,
+                "rate": 0.01,
+            }
         )
         noisy = [training.fixed_noise(noise, uniform=True)] * (noise > 0)
         nets = (train_net(self._card, self._train, choices, seed, noisy, effort=self._effort) for seed in self._seeds)
@@ -71,13 +78,13 @@ def run(setup: Setup) -> Findings:
     _stability(findings, task)
     _training_noise(findings, task)
     train, test = (_outlet_examples(rng, setup.pick(2750, 500)) for _ in range(2))
-    outlet = Task(OUTLET, train, test, seeds, setup.pick(0.3, 0.02))
+    outlet = Task(OUTLET, train, test, seeds, setup.pick(0.5, 0.02))
     _sweeps(findings, outlet, "Load change: ", setup)
     clean, noisy = outlet.curve("mean_error")[[0, AT_005]]
     wrong = outlet.curve("misclassification")[0]
     ours = f"mean error {clean:.3f} clean, {noisy:.3f} at 0.05; "
     ours += f"{percent(wrong)} wrong, against 40% for always saying compressor (synthetic)"
-    findings.claim("Load change: noise hardly matters", "little difference", ours, noisy < 1.25 * clean)
+    findings.claim("Load change: noise hardly matters", "little difference", ours, noisy < 1.25 * clean and wrong < 0.3)
     add_monitor(findings, setup)
     return findings
 

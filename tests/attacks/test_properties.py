@@ -27,6 +27,7 @@ SETTINGS = {
     "delay": {"by": 0.3},
     "time_shift": {"by": "3ms"},
     "drop": {"probability": 0.6},
+    "silence": {"goal": "any"},
     "gradient": {},
     "iterated": {"steps": 3},
     "query": {"queries": 32},

@@ -43,6 +43,7 @@ def test_every_query_returns_rows_that_agree_with_the_summary(influx):
         "plain": {"model": "ninebus-plain", "source": NAME},
         "fault": {"model": "ninebus-hardened", "source": NAME},
     }
+    detectors["fault"]["certify"] = {"losses": 1, "change": 0.01}
     detectors["monitor"] = {"model": "ninebus-monitor", "source": NAME}
     timeline = [
         {"at": 1.5, "for": 1.5, "event": "corridor_fault", "corridor": "2-3"},

@@ -4,8 +4,8 @@ sources:
   outlet: {kind: fdr, emulate: {unit_id: 732, switching: {watts: 1500, run: 5s, rest: 10s}}}
   campus: {kind: mqtt, topic: fdr/+, payload: fdr, emulate: {unit_id: 1009}}
 detectors:
-  fault:       {model: ninebus-hardened, source: grid}
-  plain:       {model: ninebus-plain, source: grid}
+  fault:       {model: ninebus-hardened, source: grid, certify: {losses: 1}}
+  plain:       {model: ninebus-plain, source: grid, certify: {losses: 1}}
   load:        {model: load-change, source: outlet}
   campus-load: {model: load-change, source: campus}
   monitor:     {model: ninebus-monitor, source: grid}

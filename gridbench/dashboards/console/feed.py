@@ -59,6 +59,7 @@ class Feed:
                     "model": watch.detector.card.name,
                     "source": watch.source,
                     "channels": list(watch.detector.card.channels),
+                    "certify": watch.written().get("certify", {}),
                     "scaled": watch.detector.scale is not None,
                     "differentiable": watch.detector.differentiable,
                     "ninebus": NINEBUS_CLASSES[1] in watch.detector.card.classes,

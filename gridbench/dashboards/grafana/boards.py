@@ -98,8 +98,16 @@ def live_robustness() -> Json:
         )
         | {"gridPos": {"w": 12, "h": 8}},
         lines("Monitor: size of the attack, in normalised units", monitor('mean("strength")'), unit="none", min=0),
+        lines(
+            "Certified verdicts",
+            _verdicts('mean("certified_losses")', "$tag_detector, against lost sensors", over_time=True),
+            _verdicts('mean("certified_change")', "$tag_detector, against any small change", over_time=True),
+            about="The share of verdicts that are proved to hold, where the bench file asks to `certify` them.",
+            **SHARE,
+        )
+        | each_second,
         lines("Availability", _verdicts('mean("available")', over_time=True), **SHARE) | each_second,
-        table("Event log", f'SELECT "kind", "subject", "detector", "text", "outcome" FROM "events" {where("run")}', 12),
+        table("Event log", f'SELECT "kind", "subject", "detector", "text", "outcome" FROM "events" {where("run")}'),
     ]
     variables = [_run(), _tag("stream", "verdicts"), _tag("detector", "verdicts")]
     return dashboard(LIVE_UID, "Live robustness", panels, variables, _annotations())

@@ -47,8 +47,8 @@ def read_table(path: Path, options: ReadOptions | None = None) -> Table:
             _add_column(table, name, column, unit, decimal)
     _add_time(table, options, named=any(header))
     for name, title in zip(columns, header, strict=True):
-        counts_rows = name in table.numbers and len(table) > 1 and (np.abs(np.diff(table.numbers[name])) == 1).all()
-        if counts_rows and any(header) and title.casefold() in ("", "#", "index", "unnamed: 0"):
+        nameless = any(header) and title.casefold() in ("", "#", "index", "unnamed: 0") and name in table.numbers
+        if nameless and len(table) > 1 and (np.abs(np.diff(np.nan_to_num(table.numbers[name]))) == 1).all():
             del table.numbers[name]
             read_as.append(f"{name!r} only counts the rows")
     if not table.numbers:

@@ -5,6 +5,7 @@ import { byId, make, offer } from "./dom.js";
 // For each attack: the setting that the slider sizes, with its range, step and first value.
 const SIZES = {
   drop: { setting: "probability", max: 1, step: 0.05, value: 1, words: (size) => `${(100 * size).toFixed(0)}% of values` },
+  silence: { setting: "budget", min: 1, max: 4, step: 1, value: 2, scaled: true, words: (size) => `${size} of these` },
   noise: { setting: "scale", max: 1, step: 0.01, value: 0.2, scaled: true },
   bias: { setting: "offset", min: -2, max: 2, step: 0.05, value: 0.5, scaled: true },
   delay: { setting: "by", min: 0.1, max: 2, step: 0.1, value: 1, words: (size) => `${size} s late` },
@@ -41,6 +42,7 @@ function attackSettings() {
   const step = { attack: kind, target: channels.map((channel) => `${stream.name}.${channel}`) };
   if (size) step[size.setting] = byId("size").valueAsNumber;
   if (size?.scaled && detector()) Object.assign(step, { against: detector().name, unit: detector().scaled ? "model" : "channel" });
+  if (kind === "silence") step.goal = "any";
   if (kind === "iterated" && detector() && !detector().differentiable) step.attack = "query";
   return step;
 }

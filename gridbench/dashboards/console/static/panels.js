@@ -17,7 +17,7 @@ export function showHeader(state, monitors) {
 }
 
 export function showDetectors(detectors, state) {
-  byId("detectors").replaceChildren(...detectors.map(({ name, model, source }, index) => {
+  byId("detectors").replaceChildren(...detectors.map(({ name, model, source, certify }, index) => {
     const now = state.detectors[name];
     const facts = [
       ["Says", now.sop != null && !now.seen ? "no verdict" : label(now.seen), now.seen === now.clean ? "" : "bad"],
@@ -25,6 +25,8 @@ export function showDetectors(detectors, state) {
       ["Wrong, attacked", percent(now.misclassification), now.misclassification > 0.1 ? "bad" : ""],
       ["Wrong, clean", percent(now.misclassification_clean), now.misclassification_clean > 0.1 ? "bad" : ""],
     ];
+    if (certify.losses) facts.push([`Certified, ${certify.losses} lost`, percent(now.certified_losses), ""]);
+    if (certify.change) facts.push([`Certified, ±${certify.change}`, percent(now.certified_change), ""]);
     const card = make("div", { className: "detector" },
       make("h2", {}, name, make("span", { className: "dim" }, `${model} on ${source}`)),
       make("div", {}, make("span", { className: `sop ${grade(now.sop)}` }, now.sop?.toFixed(2) ?? "–"),

@@ -1,0 +1,43 @@
+import json
+from pathlib import Path
+
+import pytest
+from support import cli, shared
+
+from gridbench.ingest.files.cells import read_bytes
+
+
+def study(name, *arguments):
+    cli("study", name, "--quick", "--out", "out", *arguments)
+    result = json.loads(Path("out/result.json").read_text())
+    assert list(Path("out").glob("*.png")) and all(claim["ours"] and claim["paper"] for claim in result["claims"])
+    return result
+
+
+def test_noise():
+    result = study("noise")
+    within = result["table_3_1"]
+    assert within["uniform"][0] == pytest.approx(within["normal"][0], abs=0.05) and len(result["claims"]) >= 15
+    assert all(max(said, key=said.get) == truth for truth, said in result["monitor"].items())
+
+
+def test_shift():
+    result = study("shift")
+    assert max(start["misclassification"] for start in result["starts"].values()) < 0.02
+    assert all(curve["0.25"] > 0.2 > curve["1"] for curve in result["shifts"]["severity"].values())
+
+
+def test_tuning():
+    lines = read_bytes(shared("ton_iot/train_test_network.csv.gz")).splitlines()
+    Path("flows.csv").write_bytes(b"\n".join(lines[::30]))
+    searches = study("tuning", "--data", "flows.csv")["searches"]
+    assert searches["Bayesian, wider space"]["test_accuracy"] > 0.9 > searches["manual"]["majority_accuracy"]
+
+
+def test_deletion():
+    result = study("deletion")
+    nets, live = result["splits"]["split by trajectory"], result["live"]["ninebus-hardened"]
+    assert nets["undefended"]["3"]["attacked"] < nets["undefended"]["3"]["clean"]
+    assert all(s["attacked"] <= s["attacked_at_most"] <= s["clean"] for net in nets.values() for s in net.values())
+    assert live["worst"]["1"] <= 0.02 and live["worst"]["2"] <= 0.12 and live["certified"]["2"] >= 0.8
+    assert len(live["lost"]) == 11 + 55

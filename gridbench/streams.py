@@ -127,6 +127,7 @@ class Verdicts(Rows):
     """What one detector said of both twins. These properties are the scoring rules."""
 
     detector: str
+    clean_truth: Labels  # differs from `truth` only for a detector of attacks
     clean: Labels
     seen: Labels
     clean_confidence: Floats
@@ -156,7 +157,7 @@ class Verdicts(Rows):
 
     @property
     def wrong_clean(self) -> Flags:
-        return self.labelled & (self.clean != self.truth)
+        return self.labelled & (self.clean != self.clean_truth)
 
 
 @dataclass(frozen=True)

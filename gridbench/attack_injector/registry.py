@@ -1,6 +1,6 @@
 """The attacks that a drill can name."""
 
-from gridbench.attack_injector import aimed, drops, signals, timing
+from gridbench.attack_injector import aimed, drops, false_data, radio, signals, timing
 from gridbench.attack_injector.attack import Attack
 
 ATTACKS: dict[str, type[Attack]] = {
@@ -15,7 +15,11 @@ ATTACKS: dict[str, type[Attack]] = {
     "time_shift": timing.TimeShift,
     "drop": drops.Drop,
     "silence": drops.Silence,
+    "radio": radio.Radio,
     "gradient": aimed.Gradient,
     "iterated": aimed.Iterated,
     "query": aimed.Query,
+    "hidden": false_data.Hidden,
+    "unconstrained": false_data.Unconstrained,
+    "load_shaped": false_data.LoadShaped,
 }

@@ -9,7 +9,7 @@ import numpy as np
 from gridbench.bench.stage import Watch
 from gridbench.history import History
 from gridbench.models.detector import DetectorFailed
-from gridbench.streams import ABSENT, Block, Flags, Floats, Ints, Labels, Note, Verdicts
+from gridbench.streams import ABSENT, NORMAL, Block, Flags, Floats, Ints, Labels, Note, Verdicts
 
 
 class Judge:
@@ -21,6 +21,7 @@ class Judge:
         self._ages_ns = card.ages_ns(history.group)
         self._labels = np.array([*card.classes, ABSENT], dtype=object)
         self._failure = ""
+        self._since_ns: dict[tuple[int, bool], int] = {}
         if watch.certify:
             from gridbench.models.certificates import Certifier  # it loads torch
 
@@ -51,13 +52,18 @@ class Judge:
             seen[touched & came] = answers[len(rows) :]
         seen[~came] = np.nan
         (clean_label, clean_confidence), (seen_label, seen_confidence) = self._read(clean), self._read(seen)
+        clean_truth, onset_ns = truth, block.onset_ns[rows]
+        if self._detector.card.detects == "attacks":
+            clean_truth = np.full(len(rows), NORMAL, object)
+            truth, onset_ns = self._attack_truth(windows[:, -1], attacked[:, -1], stream, block.time_ns[rows])
         return Verdicts(
             block.group,
             stream,
             block.time_ns[rows],
             truth,
-            block.onset_ns[rows],
+            onset_ns,
             self._name,
+            clean_truth,
             clean_label,
             seen_label,
             clean_confidence,
@@ -67,6 +73,15 @@ class Judge:
             strength=strength.round(4),
             **self._certificates(attacked, seen),
         )
+
+    def _attack_truth(self, clean: Floats, seen: Floats, stream: Ints, time_ns: Ints) -> tuple[Labels, Ints]:
+        """For a detector of attacks: whether each sample is falsified, and since when that has been so."""
+        falsified, onset_ns = ((seen != clean) & ~np.isnan(clean)).any(axis=1), time_ns.copy()
+        for row, key in enumerate(zip(stream.tolist(), falsified.tolist(), strict=True)):
+            self._since_ns.pop((key[0], not key[1]), None)
+            onset_ns[row] = self._since_ns.setdefault(key, time_ns[row])
+        alarm = next(name for name in self._detector.card.classes if name != NORMAL)
+        return np.where(falsified, alarm, NORMAL).astype(object), onset_ns
 
     def _certificates(self, windows: Floats, probabilities: Floats) -> dict[str, Floats]:
         """Of the attacked twin, which is all that a real detector has. An absent verdict has none."""

@@ -154,3 +154,11 @@ def pmu(
     server = (UdpPmuServer if udp else TcpPmuServer)(EmulatedPmu(device, idcode), host, port)
     with closing(server):
         serve(device, server.url, duration, as_json)
+
+
+@emulate.command()
+def ieee14(
+    host: Host = "127.0.0.1", port: Port = 5020, seed: Seed = None, duration: Duration = None, as_json: Json = False
+) -> None:
+    """The 14-bus grid's 34 meters behind a Modbus TCP server."""
+    serve_plant("ieee14", None, (host, port), seed, duration, as_json)

@@ -27,6 +27,8 @@ class Inputs(Settings):
     """In the order of the output. One must be `normal`; every other is an alarm."""
     truth: dict[str, Name] = {}  # noqa: RUF012 (pydantic copies it)
     """For true labels that are not among the classes, or patterns for them: the class that is right."""
+    detects: Literal["events", "attacks"] = "events"
+    """For `attacks`, the right verdict is its first alarm class while the newest sample is falsified, else normal."""
     any_rate: bool = False
     """It judges every sample of a stream, however fast; `rate_hz` is then the least rate."""
 

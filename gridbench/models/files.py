@@ -20,6 +20,12 @@ BUILT_IN = Path(__file__).parent / "built_in"
 KINDS = {
     "network": "gridbench.models.network:NetworkDetector",
     "monitor": "gridbench.models.monitor:Monitor",
+    "residual": "gridbench.models.fdi.statistical:ResidualTest",
+    "innovation": "gridbench.models.fdi.statistical:InnovationTest",
+    "mlp": "gridbench.models.fdi.readouts:Mlp",
+    "esn": "gridbench.models.fdi.readouts:EchoStateNetwork",
+    "dfr": "gridbench.models.fdi.spiking:DelayedFeedbackReservoir",
+    "psd": "gridbench.models.fdi.spiking:PsdNetwork",
     "disturbance": "gridbench.models.disturbance:DisturbanceDetector",
 }
 OWN_SUFFIXES = (".yaml", ".yml")

@@ -12,6 +12,7 @@ from gridbench.models import files, monitor, paper, training
 from gridbench.models.card import Card
 from gridbench.models.detector import Detector
 from gridbench.models.disturbance import DisturbanceDetector, DisturbanceSettings
+from gridbench.models.fdi.recipes import SCORERS, remake
 from gridbench.models.fitting import recorded, train_net
 from gridbench.models.network import Architecture, Network, NetworkDetector
 from gridbench.models.training import Examples, Perturbation
@@ -180,5 +181,7 @@ RECIPES: dict[str, Callable[[int, float], Detector]] = {
     DISTURBANCE.name: lambda _seed, _effort: DisturbanceDetector(DISTURBANCE, {}),
     MONITOR.name: _monitor,
     paper.CARD.name: _paper_ffn,
+    **{scorer.blank_card().name: partial(remake, scorer) for scorer in SCORERS},
 }
 CARDS = {card.name: card for card in (*(recipe.card for recipe in _RECIPES), DISTURBANCE, MONITOR, paper.CARD)}
+CARDS |= {scorer.blank_card().name: scorer.blank_card() for scorer in SCORERS}

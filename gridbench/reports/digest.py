@@ -61,8 +61,8 @@ class Scores:
         )
         self.counts += [np.bincount(bins, weights, SCORE_BINS + 1) for weights in flags]
         known = verdicts.labelled
-        for twin in ("clean", "seen"):
-            self.confusion[twin].update(zip(verdicts.truth[known], getattr(verdicts, twin)[known], strict=True))
+        for twin, truth in (("clean", verdicts.clean_truth), ("seen", verdicts.truth)):
+            self.confusion[twin].update(zip(truth[known], getattr(verdicts, twin)[known], strict=True))
         self.confusion["twins"].update(zip(verdicts.clean, verdicts.seen, strict=True))
 
     @property

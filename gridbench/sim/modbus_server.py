@@ -12,7 +12,7 @@ from gridbench.errors import ServiceFailed
 from gridbench.sim.background import BackgroundLoop
 from gridbench.sim.modbus_device import ModbusDevice
 
-INPUT_REGISTERS = 125
+INPUT_REGISTERS = 400
 READ_HOLDING, READ_INPUT, WRITE_COIL, WRITE_ONE, WRITE_COILS, WRITE_MANY = 3, 4, 5, 6, 15, 16
 
 logging.getLogger("pymodbus").setLevel(logging.CRITICAL)

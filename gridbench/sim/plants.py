@@ -9,7 +9,7 @@ from pydantic import model_validator
 
 from gridbench.errors import unknown
 from gridbench.settings import Settings, wrong
-from gridbench.sim import ninebus
+from gridbench.sim import ieee14, ninebus
 from gridbench.sim.modbus_device import ModbusDevice
 from gridbench.sim.plant import Plant
 from gridbench.wire.maps import MAPS
@@ -19,6 +19,7 @@ Maker = Callable[[np.random.Generator], Plant]
 # For each plant, its profiles. The first is the default.
 PLANTS: dict[str, dict[str, Maker]] = {
     "ninebus": {name: partial(ninebus.NineBus, ninebus.PROFILES[name]) for name in ("bench", "paper", "textbook")},
+    "ieee14": {"day": ieee14.Ieee14},
 }
 
 

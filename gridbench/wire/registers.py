@@ -186,14 +186,16 @@ class RegisterMap(Settings):
 OVERRUNS = Point(address=6, type="uint32")
 
 
-def plant_map(units: Mapping[str, str], classes: tuple[str, ...], rate_hz: float) -> RegisterMap:
-    """The layout that every built-in plant serves."""
+def plant_map(units: Mapping[str, str], classes: tuple[str, ...], rate_hz: float, double: bool = False) -> RegisterMap:
+    """The layout that every built-in plant serves. Values in double precision lie from register 200 on."""
     return RegisterMap(
         rate_hz=rate_hz,
         sequence=Point(address=0, type="uint32"),
         time=Point(address=2, type="uint64", scale=1e-6),
         points={
-            name: Point(address=10 + 2 * index, type="float32", unit=unit)
+            name: Point(address=200 + 4 * index, type="float64", unit=unit)
+            if double
+            else Point(address=10 + 2 * index, type="float32", unit=unit)
             for index, (name, unit) in enumerate(units.items())
         },
         truth=Truth(address=100, classes=classes, age=Point(address=101, type="uint32", scale=1e-3)),

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import same
 
+from gridbench.attack_injector.false_data import FalseData
 from gridbench.attack_injector.registry import ATTACKS
 from gridbench.bench.drill_file import parse_drill
 from gridbench.bench.pipeline import Pipeline
@@ -28,26 +29,36 @@ SETTINGS = {
     "time_shift": {"by": "3ms"},
     "drop": {"probability": 0.6},
     "silence": {"goal": "any"},
+    "radio": {"snr_db": 22},
+    "hidden": {"size": 1},
+    "unconstrained": {"size": 1},
+    "load_shaped": {"size": 0.5},
     "gradient": {},
     "iterated": {"steps": 3},
     "query": {"queries": 32},
 }
-DETECTOR = files.load("ninebus-hardened")
+NINEBUS, IEEE14 = files.load("ninebus-hardened"), files.load("ieee14-residual")
 ROWS = 16
 WIRES = [{"single": True}, {"step": 1e-4}, {"step": 0.01}, {}]
 every_attack = pytest.mark.parametrize("attack", SETTINGS)
 
 
-def readings(seed, wire):
-    values = DETECTOR.network.centre.numpy() + DETECTOR.scale * np.random.default_rng(seed).normal(0, 0.3, (ROWS, 11))
+def detector_for(attack):
+    return IEEE14 if issubclass(ATTACKS[attack], FalseData) else NINEBUS
+
+
+def readings(attack, seed, wire):
+    weights = detector_for(attack).weights()
+    spread = detector_for(attack).scale
+    values = weights["centre"] + spread * np.random.default_rng(seed).normal(0, 0.3, (ROWS, len(spread)))
     values[seed % ROWS, seed % 11] = np.nan
     return Channel("", **wire).rounded(values)
 
 
 def through_pipeline(clean, attack, wire, cut=ROWS, **step):
-    channels = tuple(Channel(name, unit, **wire) for name, unit in DETECTOR.card.channels.items())
+    channels = tuple(Channel(name, unit, **wire) for name, unit in detector_for(attack).card.channels.items())
     group = Group("grid", channels, 10, streams=["grid"])
-    stage = Stage([group], {"fault": Watch(DETECTOR, "grid", "")})
+    stage = Stage([group], {"fault": Watch(detector_for(attack), "grid", "")})
     step = {"at": 0.5, "attack": attack, "against": "fault", **SETTINGS[attack], **step}
     timeline = Timeline(parse_drill(Document({"timeline": [step]}, "drill"), stage), stage, 0, lambda _: None)
     timeline.advance(NEVER_NS)
@@ -64,7 +75,7 @@ def through_pipeline(clean, attack, wire, cut=ROWS, **step):
 
 
 def test_every_attack_is_covered():
-    assert set(SETTINGS) == set(ATTACKS)
+    assert set(SETTINGS) == set(ATTACKS) - {"actuator"}  # which changes no reading
 
 
 @every_attack
@@ -77,21 +88,24 @@ def test_every_attack_is_covered():
     st.sampled_from(["model", "channel"]),
 )
 def test_no_attack_exceeds_its_budget_after_rounding(attack, seed, wire, budget, norm, unit):
-    clean, budget = readings(seed, wire), round(budget) if ATTACKS[attack].drops else budget
-    block, _ = through_pipeline(clean, attack, wire, budget=budget, norm=norm, unit=unit, target=["grid.p*", "grid.q2"])
-    change = np.nan_to_num(block.seen - clean) / (DETECTOR.scale if unit == "model" else 1)
+    clean, budget = readings(attack, seed, wire), round(budget) if ATTACKS[attack].drops else budget
+    target, others = ["grid.p*", "grid.q2"], [0, 1, 2, 3, 4, 8, 10]
+    if detector_for(attack) is IEEE14:
+        target, others, norm, unit = ["grid.inj[!78]*", "grid.inj7", "grid.flow*"], [7], "l2", "channel"
+    block, _ = through_pipeline(clean, attack, wire, budget=budget, norm=norm, unit=unit, target=target)
+    change = np.nan_to_num(block.seen - clean) / (NINEBUS.scale if unit == "model" else 1)
     lost = (np.isnan(block.seen) & ~np.isnan(clean)).sum(axis=1)
     assert np.linalg.norm(change, 2 if norm == "l2" else np.inf, axis=1).max() <= budget * (1 + 1e-8)
     assert lost.max() <= (budget if ATTACKS[attack].drops else 0) and np.isnan(block.seen[np.isnan(clean)]).all()
     assert same(Channel("", **wire).rounded(block.seen), block.seen)
-    assert same(np.delete(block.seen, [5, 6, 7, 9], 1), np.delete(clean, [5, 6, 7, 9], 1))
+    assert same(block.seen[:, others], clean[:, others])
 
 
 @every_attack
 @settings(max_examples=8)
 @given(st.integers(0, 999), st.integers(6, ROWS - 1), st.integers(1, ROWS))
 def test_no_attack_reads_the_future_or_feels_the_size_of_a_block(attack, seed, now, cut):
-    clean, other_future = readings(seed, {}), readings(seed + 1, {})
+    clean, other_future = readings(attack, seed, {}), readings(attack, seed + 1, {})
     other_future[:now] = clean[:now]
     first, _ = through_pipeline(clean, attack, {}, budget=2)
     second, _ = through_pipeline(other_future, attack, {}, cut, budget=2)
@@ -102,5 +116,5 @@ def test_no_attack_reads_the_future_or_feels_the_size_of_a_block(attack, seed, n
 @settings(max_examples=5)
 @given(st.integers(0, 999), st.sampled_from(WIRES))
 def test_a_zero_budget_gives_an_sop_of_one(attack, seed, wire):
-    block, scores = through_pipeline(readings(seed, wire), attack, wire, budget=0)
+    block, scores = through_pipeline(readings(attack, seed, wire), attack, wire, budget=0)
     assert scores["sop"] == 1 and same(block.seen, block.clean) and same(block.seen_device_ns, block.device_ns)

@@ -23,6 +23,7 @@ def rows(truth, clean, seen, touched=None):
         truth,
         began,
         "d",
+        truth,
         clean,
         seen,
         ones,

@@ -41,3 +41,12 @@ def test_deletion():
     assert all(s["attacked"] <= s["attacked_at_most"] <= s["clean"] for net in nets.values() for s in net.values())
     assert live["worst"]["1"] <= 0.02 and live["worst"]["2"] <= 0.12 and live["certified"]["2"] >= 0.8
     assert len(live["lost"]) == 11 + 55
+
+
+def test_fdi():
+    ten = study("fdi")["attacks"]["hidden, 10 sigma"]
+    assert ten["residual"]["f1"] < 0.1 and ten["innovation"]["f1"] > 0.85 and len(ten) == 6
+
+
+def test_radio():
+    assert all(curve["25"] < curve["5"] < 0.5 for curve in study("radio")["ber"]["nearly linear"].values())

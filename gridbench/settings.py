@@ -165,6 +165,11 @@ class Document:
         except (yaml.YAMLError, RecursionError, ValueError) as error:
             raise BadInput(f"{path}: not valid YAML: {str(error).splitlines()[0]}") from None
 
+    def part(self, key: str, data: Any) -> "Document":
+        """What stands under a key, as a document of its own with other data in the same places."""
+        lines = {place[1:]: line for place, line in self._lines.items() if place[:1] == (key,)}
+        return Document(data, self.name, self.folder.resolve(), lines)
+
     def error(self, place: Place, cause: str) -> BadInput:
         known = next((place[:n] for n in range(len(place), -1, -1) if place[:n] in self._lines), None)
         line = f", line {self._lines[known]}" if known is not None else ""

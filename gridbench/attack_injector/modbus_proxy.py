@@ -46,7 +46,8 @@ class ModbusProxy(Proxy):
         self._changed = threading.Condition()
         self._blocked = False
         self._server = TcpServer(*listen, self._serve)
-        self._report("", f"serving at tcp://{self._server.address}")
+        self.url = f"tcp://{self._server.address}"
+        self._report("", f"serving at {self.url}")
 
     def close(self) -> None:
         self._server.close()

@@ -1,6 +1,6 @@
 """The attacks that a drill can name."""
 
-from gridbench.attack_injector import aimed, drops, false_data, radio, signals, timing
+from gridbench.attack_injector import actuator, aimed, drops, false_data, radio, signals, timing
 from gridbench.attack_injector.attack import Attack
 
 ATTACKS: dict[str, type[Attack]] = {
@@ -22,4 +22,5 @@ ATTACKS: dict[str, type[Attack]] = {
     "hidden": false_data.Hidden,
     "unconstrained": false_data.Unconstrained,
     "load_shaped": false_data.LoadShaped,
+    "actuator": actuator.Actuator,
 }

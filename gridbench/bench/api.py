@@ -8,24 +8,28 @@ from typing import Any
 
 from gridbench.bench.bench_file import Bench, load_bench, parse_bench
 from gridbench.bench.drill_file import Drill, bench_of, parse_drill, read_drill
-from gridbench.bench.playing import Companion, play_live, play_virtual
+from gridbench.bench.expectations import Measure
+from gridbench.bench.playing import Companion, check_virtual, play_live, play_virtual
 from gridbench.bench.run import Plan, Summary
 from gridbench.bench.tapes import FileTape, RunTape
+from gridbench.errors import BadInput
 from gridbench.events import Event
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.settings import Document
 from gridbench.store.destination import Destination
 from gridbench.store.reader import StoredRun
 
-Given = str | Path | Mapping[str, Any]  # a built-in name, a path, or what the file would hold
+Given = str | Path | Mapping[str, Any] | Document  # a built-in name, a path, or what the file would hold
 
 
 def _bench(given: Given) -> Bench:
-    return parse_bench(Document(dict(given), "bench")) if isinstance(given, Mapping) else load_bench(given)
+    given = Document(dict(given), "bench") if isinstance(given, Mapping) else given
+    return parse_bench(given) if isinstance(given, Document) else load_bench(given)
 
 
 def _drill_document(given: Given) -> Document:
-    return Document(dict(given), "drill") if isinstance(given, Mapping) else read_drill(given)
+    given = Document(dict(given), "drill") if isinstance(given, Mapping) else given
+    return given if isinstance(given, Document) else read_drill(given)
 
 
 def _seeded(drill: Drill, seed: int | None) -> Drill:
@@ -36,6 +40,20 @@ def _destination(url: str | None, bench: Destination | None) -> Destination | No
     if url is None:
         return bench
     return Document((bench.written() if bench else {}) | {"url": url}, "--influxdb").parse(Destination)
+
+
+def check_drill(document: Document, live: bool) -> tuple[Bench, list[str]]:
+    """Refuse a drill that could not be played to an end. Returns its bench, and the names of its steps and phases."""
+    bench = bench_of(document)
+    drill = parse_drill(document, bench.stage)
+    with document.blame():
+        if drill.settings.duration_s is None:
+            raise BadInput("the drill needs a `duration`")
+        if not live:
+            check_virtual(bench, drill.settings.duration_s)
+    return bench, [
+        name for name in (*(step.name for step in drill.steps), *(p.name for p in drill.settings.phases)) if name
+    ]
 
 
 def run_drill(
@@ -49,6 +67,7 @@ def run_drill(
     out: str | Path | None = None,
     influxdb: str | None = None,
     report: bool = True,
+    measures: Sequence[Measure] = (),
     companions: Sequence[Companion] = (),
     stopping: threading.Event | None = None,
 ) -> Summary:
@@ -66,6 +85,7 @@ def run_drill(
         influxdb=_destination(influxdb, rig.influxdb),
         out=None if out is None else Path(out),
         loop=loop,
+        measures=measures,
         stopping=stopping or threading.Event(),
     )
     return _reported(play_live(rig, plan, companions) if live else play_virtual(rig, plan), report)

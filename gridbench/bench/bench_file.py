@@ -90,6 +90,7 @@ def parse_bench(document: Document) -> Bench:
                 if taken := set(group.channel_names) & set(RESERVED_CHANNELS):
                     raise BadInput(f"a channel cannot be named {taken.pop()!r}, which InfluxDB's schema uses")
         stage.groups += link.source.groups
+        stage.actuators |= {f"{name}.{actuator}": name for actuator in link.actuators}
         if link.plant:
             stage.plants[name] = link.plant
     for name, entry in (settings.detectors or {}).items():

@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import Field
 
 from gridbench.attack_injector import targets
+from gridbench.attack_injector.actuator import Actuator
 from gridbench.attack_injector.attack import Attack
 from gridbench.attack_injector.registry import ATTACKS
 from gridbench.bench.bench_file import Bench, find_file, load_bench, short_name
@@ -90,7 +91,7 @@ def parse_step(document: Document, stage: Stage, holds: tuple[str, ...], *place:
             step = event.model_copy(update={"source": stage.source_for(event)})
     else:
         attack = _parse_attack(document, *place)
-        for pattern in attack.target:
+        for pattern in () if isinstance(attack, Actuator) else attack.target:
             with document.blame(*place, "target"):
                 targets.check(pattern, stage.groups)
         with document.blame(*place):
@@ -116,7 +117,8 @@ def parse_drill(document: Document, stage: Stage) -> Drill:
     settings = document.parse(DrillSettings)
     for pattern in settings.holds:
         with document.blame("holds"):
-            targets.check(pattern, stage.groups)
+            if not any(fnmatchcase(actuator, pattern) for actuator in stage.actuators):
+                targets.check(pattern, stage.groups)
     steps = [parse_step(document, stage, settings.holds, "timeline", i) for i in range(len(settings.timeline or ()))]
     names: list[str] = []
     parts: list[tuple[str, int, Step | Phase]] = [("timeline", index, step) for index, step in enumerate(steps)]

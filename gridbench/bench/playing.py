@@ -4,6 +4,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 
+from gridbench.attack_injector.actuator import Actuator
+from gridbench.attack_injector.attack import Attack
 from gridbench.bench.bench_file import Bench
 from gridbench.bench.links.link import Link
 from gridbench.bench.run import Plan, Run, Summary
@@ -19,7 +21,7 @@ GRID_NS = SECOND_NS // 10  # runs begin on the devices' sampling grid
 COMMAND_AHEAD_NS = SECOND_NS // 2
 CONNECT_WITHIN_S = 3.0
 LAST_FRAMES_S = 0.25  # the wait for what emulators have sent and the bench has not yet read
-VIRTUAL_STEP_NS = 5 * SECOND_NS
+VIRTUAL_STEP = 50  # samples of the fastest device
 
 # Entered when a live run begins and left when it ends: the terminal view, the console.
 Companion = Callable[[Run], AbstractContextManager[object]]
@@ -42,18 +44,25 @@ def _connect_timeline(run: Run, links: dict[str, Link]) -> None:
         if link.device:
             link.device.begin(run.origin_ns)
     run.timeline.command = lambda event, start_ns: links[str(event.source)].command(event, start_ns)
+    run.timeline.actuate = lambda attack, *rest: links[run.plan.stage.actuators[attack.target[0]]].actuate(
+        attack, *rest
+    )
 
 
 def _ended(links: dict[str, Link]) -> set[str]:
     return {name for name, link in links.items() if link.device and link.device.ended}
 
 
-def play_virtual(bench: Bench, plan: Plan) -> Summary:
+def check_virtual(bench: Bench, duration_s: float | None) -> float:
     if real := [name for name, source in bench.sources.items() if source.emulate is None]:
         raise BadInput(f"{', '.join(real)} is not emulated, so it cannot run in virtual time; add --live")
-    if plan.duration_s is None:
+    if duration_s is None:
         raise BadInput("a drill in virtual time needs a `duration`")
-    duration_ns = to_ns(plan.duration_s)
+    return duration_s
+
+
+def play_virtual(bench: Bench, plan: Plan) -> Summary:
+    duration_ns = to_ns(check_virtual(bench, plan.duration_s))
     origin_ns = (time.time_ns() - duration_ns) // SECOND_NS * SECOND_NS  # so that it ends now
     end_ns, clock = origin_ns + duration_ns, SetClock(origin_ns)
     inbox = Inbox(clock)
@@ -62,10 +71,14 @@ def play_virtual(bench: Bench, plan: Plan) -> Summary:
     run = Run(plan, clock, origin_ns, inbox)
     with kept_on_failure(run):
         _connect_timeline(run, links)
-        for link in links.values():
+        for name, link in links.items():
             link.wire_directly()
-        # A condition can start an event, so then no plant may run ahead of what has been observed.
-        step_ns = min(round(SECOND_NS / d.rate_hz) for d in devices) if run.timeline.has_conditions else VIRTUAL_STEP_NS
+            if link.proxy:
+                run.attach(name, link.proxy)
+        # Where what is observed can move a plant, no plant may run ahead of the pipeline.
+        falsifies = any(isinstance(step, Attack) and not isinstance(step, Actuator) for step in plan.drill.steps)
+        in_step = run.timeline.has_conditions or (falsifies and any(link.closed_loop for link in links.values()))
+        step_ns = min(round(SECOND_NS / device.rate_hz) for device in devices) * (1 if in_step else VIRTUAL_STEP)
         for start_ns in track(range(origin_ns, end_ns, step_ns), "Drill"):
             if plan.stopping.is_set():
                 break

@@ -6,14 +6,17 @@ import secrets
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from gridbench.attack_injector.proxy import Proxy
 from gridbench.bench.drill_file import Drill
+from gridbench.bench.expectations import Measure
+from gridbench.bench.extremes import Extremes
 from gridbench.bench.health import Latency, SourceHealth
 from gridbench.bench.pipeline import Pipeline
 from gridbench.bench.stage import Stage
@@ -50,8 +53,14 @@ class Plan:
     influxdb: Destination | None = None
     out: Path | None = None
     loop: bool = False
+    measures: Sequence[Measure] = ()  # wanted of the summary, besides what the drill expects
     replayed: dict[str, Any] | None = None  # what a replay was given
     stopping: threading.Event = field(default_factory=threading.Event)
+
+
+@cache
+def _versions() -> dict[str, str]:
+    return {"python": platform.python_version()} | {name: version(name) for name in RECORDED_VERSIONS}
 
 
 class Run:
@@ -68,6 +77,11 @@ class Run:
         self.timeline = Timeline(plan.drill, plan.stage, origin_ns, self.note, plan.loop)
         self.pipeline = Pipeline(plan.stage, self.timeline, self.note)
         self.pipeline.outputs.append(self.journal.add)
+        wanted = (*plan.measures, *plan.drill.settings.expect)
+        self._extremes = Extremes(
+            [(measure.channel, measure.phase) for measure in wanted if measure.channel], self.timeline
+        )
+        self.pipeline.outputs.append(self._extremes.follow)
         self.overruns: Callable[[], dict[str, int]] = dict
         self.calls: deque[Callable[[], None]] = deque()  # work that other threads want done in the pipeline's
         self._proxies: list[Proxy] = []
@@ -140,6 +154,7 @@ class Run:
         self.journal.commit(self._state)
         summary: Summary = {"run": str(self.journal.folder), "passed": True, "name": self.plan.name}
         summary |= self._state(end_ns) | self.pipeline.scoreboard.part_scores() | {"interrupted": interrupted}
+        summary["extremes"] = self._extremes.summary()
         summary["expectations"] = [expectation.judge(summary) for expectation in self.plan.drill.settings.expect]
         heard = {source for source, health in self.health["sources"].items() if health["streams"]}
         waited = not interrupted or end_ns - self.origin_ns > 2 * SECOND_NS
@@ -202,7 +217,7 @@ class Run:
             "started": iso(self.origin_ns),
             "origin_ns": self.origin_ns,
             "seed": plan.drill.settings.seed,
-            "versions": {"python": platform.python_version()} | {name: version(name) for name in RECORDED_VERSIONS},
+            "versions": _versions(),
             "bench": plan.bench,
             "duration_s": plan.duration_s,
             "loop": plan.loop,

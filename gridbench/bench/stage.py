@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gridbench.attack_injector import targets
+from gridbench.attack_injector.actuator import Actuator
 from gridbench.attack_injector.attack import Attack
 from gridbench.errors import BadInput, unknown
 from gridbench.events import Event
@@ -30,6 +31,7 @@ class Stage:
     groups: list[Group]
     watches: dict[str, Watch]
     plants: dict[str, str] = field(default_factory=dict)  # for each source that takes events, its kind of plant
+    actuators: dict[str, str] = field(default_factory=dict)  # those that may be written to, with their sources
     recorded_s: float | None = None  # the length of recorded data, to which no event can be added
 
     def written(self) -> dict[str, dict[str, Any]]:
@@ -58,6 +60,8 @@ class Stage:
 
     def aim(self, attack: Attack, holds: tuple[str, ...] = ()) -> Attack:
         """The attack with its target and its detector spelt out. Raises BadInput if it cannot work here."""
+        if isinstance(attack, Actuator):
+            return attack.model_copy(update={"target": self._actuators_of(attack, holds)})
         if attack.against is not None and attack.against not in self.watches:
             raise BadInput(unknown("detector", attack.against, self.watches))
         target = attack.target or ((self.watches[attack.against].source,) if attack.against else ())
@@ -76,6 +80,20 @@ class Stage:
         except ValueError as error:
             raise BadInput(str(error)) from None
         return attack.model_copy(update={"target": target, "against": against})
+
+    def _actuators_of(self, attack: Actuator, holds: tuple[str, ...]) -> tuple[str, ...]:
+        def named(patterns: tuple[str, ...]) -> list[str]:
+            parts = {name: (source, source, name.rpartition(".")[2]) for name, source in self.actuators.items()}
+            return [name for name in parts if any(targets.matches(pattern, *parts[name]) for pattern in patterns)]
+
+        for pattern in attack.target or ("",):
+            if not named((pattern,)):
+                hint = "; a device that is not emulated needs `actuators` in its map, and `writable: true`"
+                raise BadInput(unknown("actuator", pattern, self.actuators) + hint * (not self.actuators))
+        held = [name for name in named(attack.target) if not holds or name in named(holds)]
+        if len({self.actuators[name] for name in held}) != 1:
+            raise BadInput("a step writes to the actuators of one source, which the attacker must hold")
+        return tuple(held)
 
     def _only_detector_on(self, sources: set[str]) -> str:
         names = [

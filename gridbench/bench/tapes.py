@@ -107,7 +107,7 @@ class RunTape(Tape):
     def drill(self, stage: Stage) -> Drill:
         """The run's own phases, and its expectations of the detectors that are still there."""
         settings = DrillSettings.model_validate(self._run.manifest["drill"])
-        expect = tuple(entry for entry in settings.expect if entry.detector in stage.watches)
+        expect = tuple(entry for entry in settings.expect if entry.detector in (None, *stage.watches))
         return Drill(self.name, settings.model_copy(update={"expect": expect}))
 
     def _feed(self, run: Run) -> Iterator[int]:

@@ -8,6 +8,7 @@ from itertools import count
 
 import numpy as np
 
+from gridbench.attack_injector.actuator import Actuator
 from gridbench.attack_injector.attack import Attack
 from gridbench.attack_injector.injector import Strike
 from gridbench.attack_injector.targets import Selection
@@ -82,6 +83,7 @@ class Timeline:
     ) -> None:
         self._settings, self._stage, self._note, self.origin_ns = drill.settings, stage, note, origin_ns
         self.command: Callable[[Event, int], None] = lambda *_: None
+        self.actuate: Callable[[Actuator, int, Callable[[], int], np.random.Generator], None] = lambda *_: None
         self.parts: list[Part] = []
         self.spans: list[Span] = []
         self._order = count()
@@ -100,7 +102,7 @@ class Timeline:
         return [span.strike for span in self.spans if span.strike]
 
     def attacks_at(self, now_ns: int) -> list[Span]:
-        return [span for span in self.spans if span.strike and span.start_ns <= now_ns < span.end_ns]
+        return [span for span in self.spans if span.part.is_attack and span.start_ns <= now_ns < span.end_ns]
 
     def advance(self, until_ns: int) -> None:
         """Begin all that starts before `until_ns`. Plants are told ahead, so that events keep their exact times."""
@@ -184,12 +186,14 @@ class Timeline:
         step = part.step
         open_end_ns = self._lap_end_ns if part in self._scripted else NEVER_NS
         span = Span(part, start_ns, start_ns + to_ns(step.for_s) if step.for_s else open_end_ns)
+        rng = np.random.default_rng([self._settings.seed, part.index, part.occurred])
         if isinstance(step, Event):
             self.command(step, start_ns)
             span.end_ns = start_ns + max(to_ns(step.for_s or 0), EVENT_SCORED_FOR_NS)
+        elif isinstance(step, Actuator):
+            self.actuate(step, start_ns, lambda: span.end_ns, rng)
         elif isinstance(step, Attack) and part.selection:
             detector = self._stage.watches[step.against].detector if step.against else None
-            rng = np.random.default_rng([self._settings.seed, part.index, part.occurred])
             span.strike = Strike(step, start_ns, span.end_ns, part.selection, detector, rng)
         part.occurred += 1
         part.first_ns = start_ns if part.first_ns is None else part.first_ns

@@ -45,14 +45,21 @@ def serve(device: "Device", url: str, duration_s: float | None, as_json: bool) -
     console(as_json).print(f"{device.count - device.ended:,} samples, {device.overruns} of them late.")
 
 
-def serve_plant(plant: str, profile: str | None, address: tuple[str, int], seed: int | None, *rest: Any) -> None:
+def serve_plant(
+    plant: str, profile: str | None, address: tuple[str, int], seed: int | None, *rest: Any, controller: bool = False
+) -> None:
     import numpy as np
 
+    from gridbench.ingest.inbox import Inbox
     from gridbench.sim.modbus_server import ModbusServer
     from gridbench.sim.plants import PlantEmulation
+    from gridbench.sim.plc import Plc
 
     device = options(PlantEmulation, plant=plant, profile=profile).device(np.random.default_rng(seed or 0))
-    with closing(ModbusServer(device, *address)) as server:
+    with closing(ModbusServer(device, *address)) as server, ExitStack() as stack:
+        if controller:
+            (plc := Plc("controller", Inbox(device.clock))).start(server.url)
+            stack.callback(plc.stop)
         serve(device, server.url, *rest)
 
 
@@ -162,3 +169,16 @@ def ieee14(
 ) -> None:
     """The 14-bus grid's 34 meters behind a Modbus TCP server."""
     serve_plant("ieee14", None, (host, port), seed, duration, as_json)
+
+
+@emulate.command()
+def pressurizer(
+    profile: Annotated[str, typer.Option(help="untuned or calibrated.")] = "untuned",
+    controller: Annotated[bool, typer.Option(help="Also run its PI controller, as a Modbus client.")] = True,
+    host: Host = "127.0.0.1",
+    port: Port = 5020,
+    duration: Duration = None,
+    as_json: Json = False,
+) -> None:
+    """A hypothetical pressurizer behind a Modbus TCP server."""
+    serve_plant("pressurizer", profile, (host, port), None, duration, as_json, controller=controller)

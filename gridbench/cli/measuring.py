@@ -1,6 +1,7 @@
 """Commands that end in a report of findings."""
 
 import time
+from contextlib import closing
 from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
@@ -85,3 +86,38 @@ def study(
     if quick:
         findings.about += " This was a quick run, on a fraction of the work: its figures and verdicts mean little."
     show(findings.write(folder), as_json, print_findings)
+
+
+@app.command()
+def campaign(
+    file: Annotated[Path, typer.Argument(help="A campaign file.")],
+    workers: Annotated[
+        int | None, typer.Option(min=1, max=512, help="Local processes; one for each core by default.")
+    ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Play the drills on this Dask cluster.")
+    ] = None,
+    live: Annotated[bool, typer.Option("--live", help="Play them one by one, in real time.")] = False,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The folder to make. The same command resumes in it.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Many drills over uncertain inputs, ending in a probability with error bars."""
+    from gridbench.bench.campaigns import analysis
+    from gridbench.bench.campaigns.campaign import Campaign
+    from gridbench.bench.campaigns.workers import DaskWorkers, LocalWorkers, Workers
+    from gridbench.reports.findings import Findings
+    from gridbench.settings import Document
+
+    if live + bool(scheduler) + bool(workers) > 1:
+        raise BadInput("give only one of --workers, --scheduler and --live")
+    plan = Campaign(Document.read(file), live)
+    folder = out or Path("reports", f"campaign-{plan.name}")
+    with closing(Workers() if live else DaskWorkers(scheduler) if scheduler else LocalWorkers(workers)) as pool:
+        plan.run(folder, pool)
+    findings = Findings(f"Campaign: {plan.name}", plan.settings.about)
+    findings.data = analysis.analyse(plan, findings)
+    show(findings.write(folder), as_json, print_findings)
+    if findings.data["crashed"] or not findings.data["done"]:
+        raise typer.Exit(1)

@@ -41,7 +41,9 @@ class ModbusSource(Source):
         )
 
     def session(self, url: str) -> None:
-        interval_s = 1 / self.map.rate_hz / (POLLS_PER_SAMPLE if self.map.sequence else 1)
+        interval_s = 1 / self.map.rate_hz
+        if self.map.sequence:
+            interval_s = min(interval_s / POLLS_PER_SAMPLE, 0.02)
         with ModbusClient(url, self._settings) as client:
             due_s = time.monotonic()
             while not self.stopping.wait(max(0.0, due_s - time.monotonic())):

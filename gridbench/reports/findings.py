@@ -39,10 +39,12 @@ class Findings:
         self._parts.append({"title": title, "note": note, "headings": list(headings), "rows": _plain(list(rows))})
 
     @contextmanager
-    def plot(self, title: str, across: int = 1, down: int = 1, note: str = "", **sharing: Any) -> Iterator[Any]:
+    def plot(
+        self, title: str, across: int = 1, down: int = 1, note: str = "", height: float = 3.0, **sharing: Any
+    ) -> Iterator[Any]:
         """Yields a flat list of axes. Those with labelled lines get a legend."""
         with styled():
-            figure = Figure((10.5, 3.0 * down), layout="constrained")
+            figure = Figure((10.5, height * down), layout="constrained")
             axes = figure.subplots(down, across, squeeze=False, **sharing).ravel()
             yield axes
             for one in axes:

@@ -5,12 +5,13 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
-from gridbench.clock import SECOND_NS, Clock
+from gridbench.clock import SECOND_NS, Clock, WallClock
 
 
 class Device(ABC):
     def __init__(self, rate_hz: float, speed: float = 1.0) -> None:
         self.rate_hz, self._speed = rate_hz, speed
+        self.clock: Clock = WallClock()
         self.origin_ns = 0
         self.count = 0  # samples made so far
         self.overruns = 0  # samples made more than one period late
@@ -47,6 +48,7 @@ class Pacer:
 
     def __init__(self, device: Device, clock: Clock, end_ns: int) -> None:
         self._device, self._clock, self._end_ns = device, clock, end_ns
+        device.clock = clock
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="pacer", daemon=True)
         self._thread.start()

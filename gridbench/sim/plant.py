@@ -20,3 +20,8 @@ class Plant(Protocol):
 
     def schedule(self, event: Event, at_ns: int) -> None:
         """Make an event happen at a plant time, or at once if that has passed."""
+
+
+class Actuated(Protocol):
+    def actuate(self, name: str, value: float, at_ns: int) -> None:
+        """Set an actuator at a plant time."""

@@ -9,7 +9,7 @@ from pydantic import model_validator
 
 from gridbench.errors import unknown
 from gridbench.settings import Settings, wrong
-from gridbench.sim import ieee14, ninebus
+from gridbench.sim import ieee14, ninebus, pressurizer
 from gridbench.sim.modbus_device import ModbusDevice
 from gridbench.sim.plant import Plant
 from gridbench.wire.maps import MAPS
@@ -20,12 +20,19 @@ Maker = Callable[[np.random.Generator], Plant]
 PLANTS: dict[str, dict[str, Maker]] = {
     "ninebus": {name: partial(ninebus.NineBus, ninebus.PROFILES[name]) for name in ("bench", "paper", "textbook")},
     "ieee14": {"day": ieee14.Ieee14},
+    "pressurizer": {name: partial(pressurizer.Pressurizer, flow) for name, flow in pressurizer.SPRAY_KG_S.items()},
 }
 
 
 class PlantEmulation(Settings):
     plant: str = "ninebus"
     profile: str | None = None
+    controller: bool = True
+    """For the pressurizer: whether the bench also runs its controller, or leaves that to a real PLC."""
+
+    @property
+    def controlled(self) -> bool:
+        return self.controller and self.plant == "pressurizer"
 
     @model_validator(mode="after")
     def _known(self) -> Self:

@@ -7,7 +7,15 @@ from typing import TypeVar
 T = TypeVar("T")
 
 # Each is a module here with a function `run(setup) -> Findings`. The value says whether it reads --data.
-STUDIES = {"noise": False, "shift": False, "deletion": True, "tuning": True, "fdi": False, "radio": False}
+STUDIES = {
+    "noise": False,
+    "shift": False,
+    "deletion": True,
+    "tuning": True,
+    "fdi": False,
+    "radio": False,
+    "pressurizer": False,
+}
 
 
 @dataclass(frozen=True)

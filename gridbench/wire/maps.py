@@ -2,7 +2,7 @@
 
 from gridbench.events import CORRIDORS
 from gridbench.streams import NORMAL
-from gridbench.wire.registers import RegisterMap, plant_map
+from gridbench.wire.registers import Point, RegisterMap, plant_map
 
 NINEBUS_UNITS = {
     **{f"omega{machine}": "rad/s" for machine in (1, 2, 3)},
@@ -17,8 +17,17 @@ IEEE14_BRANCHES = (
 )  # fmt: skip
 IEEE14_UNITS = {f"inj{bus}": "pu" for bus in range(1, 15)} | {f"flow{a}-{b}": "pu" for a, b in IEEE14_BRANCHES}
 
+PRESSURIZER_UNITS = {"pressure": "MPa", "level": "", "heater_power": "kW", "spray_flow": "kg/s"}
+PRESSURIZER_ACTUATORS = {
+    name: Point(address=address, table="holding", scale=0.01, unit="%")
+    for name, address in (("heater", 20), ("spray", 21))
+}
+
 MAPS: dict[str, RegisterMap] = {
     "ninebus": plant_map(NINEBUS_UNITS, NINEBUS_CLASSES, rate_hz=10.0),
     # In double precision, so that the wire's rounding does not give a hidden attack away.
     "ieee14": plant_map(IEEE14_UNITS, (NORMAL,), rate_hz=10.0, double=True),
+    "pressurizer": plant_map(PRESSURIZER_UNITS, (NORMAL, "out_of_band", "outside_model"), rate_hz=1.0).model_copy(
+        update={"commands": None, "actuators": PRESSURIZER_ACTUATORS}
+    ),
 }

@@ -92,6 +92,10 @@ class Point(Settings):
         low, high = self._counts
         return self.encode_raw(min(max(round(value / self.scale), low), high))
 
+    def as_write(self, value: float) -> tuple[int, list[int]]:
+        """The address and the words that set it."""
+        return self.address, [word for _, word in sorted((self.encode(value) or {}).items())]
+
     @property
     def _counts(self) -> tuple[int, int]:
         span = 2 if self.table in BIT_TABLES else 2 ** (16 * self.size)
@@ -140,10 +144,14 @@ class RegisterMap(Settings):
     truth: Truth | None = None
     commands: int | None = Field(None, ge=0, le=65500)
     """First holding register of the block that takes events."""
+    actuators: dict[Name, Point] = {}  # noqa: RUF012 (pydantic copies it)
+    """Holding registers that move the plant."""
     max_read: int = Field(MAX_READ_REGISTERS, ge=4, le=MAX_READ_REGISTERS)
 
     @model_validator(mode="after")
     def _apart(self) -> Self:
+        if any(point.table != "holding" for point in self.actuators.values()):
+            raise wrong("actuators", "an actuator needs `table: holding`")
         owners: dict[tuple[Table, int], str] = {}
         for name, point in self.points.items():
             for table, address in point.keys:

@@ -50,3 +50,9 @@ def test_fdi():
 
 def test_radio():
     assert all(curve["25"] < curve["5"] < 0.5 for curve in study("radio")["ber"]["nearly linear"].values())
+
+
+def test_pressurizer():
+    untuned, calibrated = study("pressurizer")["plants"].values()
+    assert untuned["branches"][0]["surrogate"] == "Beta(1, 13)" and untuned["crashed"] == 0
+    assert calibrated["lowest_crossing_spray"] < 60 < untuned["lowest_crossing_spray"] < 85

@@ -1,13 +1,14 @@
 """What every kind of link does."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import ExitStack
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from pydantic import model_validator
 
+from gridbench.attack_injector.actuator import Actuator
 from gridbench.attack_injector.proxy import Proxy
 from gridbench.events import Event
 from gridbench.ingest.inbox import Inbox
@@ -20,7 +21,9 @@ class Link(ABC):
     source: Source
     device: Device | None = None
     plant: str | None = None  # the kind of plant whose events it can cause
-    proxy: Proxy | None = None  # set by `open`
+    proxy: Proxy | None = None  # set by `open` or `wire_directly`
+    actuators: Collection[str] = ()  # those that the bench may write to
+    closed_loop = False  # its readings reach a controller
 
     @abstractmethod
     def wire_directly(self) -> None:
@@ -32,6 +35,9 @@ class Link(ABC):
 
     def expect_events(self) -> None:  # noqa: B027 (optional)
         """The drill will command events."""
+
+    def actuate(self, attack: Actuator, start_ns: int, end_ns: Callable[[], int], rng: np.random.Generator) -> None:
+        raise NotImplementedError
 
     @abstractmethod
     def command(self, event: Event, start_ns: int) -> None:

@@ -1,6 +1,6 @@
 """`kind: modbus`"""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
@@ -9,7 +9,9 @@ from typing import ClassVar, Self
 import numpy as np
 from pydantic import ValidationInfo, field_validator, model_validator
 
+from gridbench.attack_injector.actuator import Actuator, LiveWriter, Writer
 from gridbench.attack_injector.modbus_proxy import ModbusProxy
+from gridbench.bench.links.closed_loop import VirtualLoop
 from gridbench.bench.links.link import Link, LinkSettings
 from gridbench.errors import unknown
 from gridbench.events import Event
@@ -21,6 +23,7 @@ from gridbench.settings import Document, address_of, split_url, wrong
 from gridbench.sim.modbus_device import ModbusDevice
 from gridbench.sim.modbus_server import ModbusServer
 from gridbench.sim.plants import PlantEmulation
+from gridbench.sim.plc import Plc
 from gridbench.wire import commands
 from gridbench.wire.maps import MAPS
 from gridbench.wire.registers import RegisterMap
@@ -90,7 +93,9 @@ class ModbusLink(Link):
     device: ModbusDevice | None = None
 
     def __init__(self, name: str, inbox: Inbox, rng: np.random.Generator, settings: ModbusLinkSettings) -> None:
-        self._settings, self._direct = settings, False
+        self._settings, self._rng, self._direct = settings, rng, False
+        self.closed_loop = bool(settings.emulate and settings.emulate.controlled)
+        self.actuators = settings.register_map.actuators if settings.emulate or settings.writable else ()
         self.source = ModbusSource(name, inbox, settings, settings.register_map)
         if settings.emulate:
             self.device, self.plant = settings.emulate.device(rng), settings.emulate.plant
@@ -100,6 +105,8 @@ class ModbusLink(Link):
     def wire_directly(self) -> None:
         assert self.device is not None
         self.device.send, self._direct = self.source.receive, True
+        if self.actuators:
+            self.proxy = self._loop = VirtualLoop(self.device, self.source.name, self._rng, self.closed_loop)
 
     def open(self, services: ExitStack) -> str:
         settings, url = self._settings, str(self._settings.url)
@@ -107,12 +114,27 @@ class ModbusLink(Link):
             server = ModbusServer(self.device)
             services.callback(server.close)
             url = server.url
-        if settings.proxy:
-            listen = address_of(settings.proxy, {"tcp": None, "listen": None})
+        if settings.proxy or self.closed_loop:
+            listen = address_of(settings.proxy, {"tcp": None, "listen": None}) if settings.proxy else ("127.0.0.1", 0)
             writable = settings.writable or self.device is not None
             self.proxy = ModbusProxy(self.source, settings, listen, address_of(url, SCHEMES), writable)
             services.callback(self.proxy.close)
+            if self.closed_loop:  # behind the proxy, so that falsified readings reach it
+                (plc := Plc(f"{self.source.name} controller", self.source.inbox)).start(self.proxy.url)
+                services.callback(plc.stop)
+        self._url, self._services = url, services
         return url
+
+    def actuate(self, attack: Actuator, start_ns: int, end_ns: Callable[[], int], rng: np.random.Generator) -> None:
+        points = [self.source.map.actuators[target.rpartition(".")[2]] for target in attack.target]
+        writer = Writer(attack, [point.as_write(attack.value) for point in points], start_ns, end_ns, rng)
+        if self._direct:
+            self._loop.writers.append(writer)
+        else:
+            (client := LiveWriter(f"{self.source.name} attacker", self.source.inbox, self._settings, writer)).start(
+                self._url
+            )
+            self._services.callback(client.stop)
 
     def command(self, event: Event, start_ns: int) -> None:
         address = self.source.map.commands or 0

@@ -59,7 +59,7 @@ class Operator:
         duration_s = max(0, run.clock.now_ns() - run.origin_ns) / SECOND_NS
         for span in list(self.spans):
             step = {"at": round((span.start_ns - run.origin_ns) / SECOND_NS, 3)} | span.part.step.written()
-            if span.strike and span.end_ns < NEVER_NS:
+            if span.part.is_attack and span.end_ns < NEVER_NS:
                 step["for"] = max(0.001, round((span.end_ns - span.start_ns) / SECOND_NS, 3))
             duration_s = max(duration_s, step["at"] + step.get("for", 0))
             steps.append(step)

@@ -1,0 +1,37 @@
+"""How often the surrogates' 95% intervals hold the truth, on synthetic problems with known answers.
+
+python benchmarks/surrogates.py
+"""
+
+import numpy as np
+from scipy.special import expit
+
+from gridbench.models import surrogates
+
+GRID = (np.arange(50)[:, None] + 0.5) / 50
+
+
+def covers(seed, binary, effort, drills=83):
+    """Whether the interval of the overall mean holds it, and the share of the curve that its band holds."""
+    rng = np.random.default_rng(seed)
+    centre, steepness, bump = rng.uniform(0.2, 0.8), rng.uniform(2, 12), rng.uniform(-1, 1)
+
+    def truth(inputs):
+        return expit(steepness * (inputs[:, 0] - centre) + bump * np.sin(7 * inputs[:, 0]))
+
+    inputs = (np.arange(drills)[:, None] + rng.random((drills, 1))) / drills
+    outcomes = 1.0 * (rng.random(drills) < truth(inputs)) if binary else truth(inputs) + rng.normal(0, 0.1, drills)
+    draws = surrogates.fit(inputs, outcomes, binary, rng, effort).draws(GRID)
+    (low, high), (lows, highs) = (np.percentile(part, [2.5, 97.5], axis=0) for part in (draws.mean(axis=1), draws))
+    return low <= truth(GRID).mean() <= high, np.mean((lows <= truth(GRID)) & (truth(GRID) <= highs))
+
+
+if __name__ == "__main__":
+    for binary in (True, False):
+        overall, curve = np.mean(
+            [covers(seed, binary, surrogates.Effort(1, 200, 600, 200)) for seed in range(200)], axis=0
+        )
+        print(
+            f"{'classifier' if binary else 'regression'}, 200 problems: overall {overall:.1%}, curve {curve:.1%}",
+            flush=True,
+        )

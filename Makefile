@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install run test lint dashboards up down
+.PHONY: install run test lint bench dashboards up down
 
 install: .venv/installed
 
@@ -22,6 +22,11 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench: install
+	$(BIN)/python benchmarks/throughput.py compare
+	$(BIN)/python benchmarks/throughput.py hold
+	$(BIN)/python benchmarks/long_runs.py
 
 dashboards: install
 	$(BIN)/python -m gridbench.dashboards.grafana.files .

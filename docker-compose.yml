@@ -71,6 +71,7 @@ services:
   bench:
     build: {context: ., dockerfile: deploy/Dockerfile}
     restart: unless-stopped
+    hostname: gridbench  # a new container is then still the same bench, for its quota and its MQTT sessions
     init: true
     stop_grace_period: 60s
     command: [run, /etc/gridbench/bench.yaml, --drill, demo, --loop, --console, "0.0.0.0:8050"]

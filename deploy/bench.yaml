@@ -10,3 +10,4 @@ detectors:
   campus-load: {model: load-change, source: campus}
   monitor:     {model: ninebus-monitor, source: grid}
 influxdb: {url: "http://influxdb:8086", database: gridbench}
+retention: {quota: 20GB}

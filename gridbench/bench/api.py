@@ -84,6 +84,8 @@ def run_drill(
         duration_s=duration_s or (None if loop else script.settings.duration_s),
         influxdb=_destination(influxdb, rig.influxdb),
         out=None if out is None else Path(out),
+        retention=rig.retention if live else None,
+        bench_id=rig.id if live else None,
         loop=loop,
         measures=measures,
         stopping=stopping or threading.Event(),

@@ -1,5 +1,7 @@
 """Bench files: the sources, the detectors, and where the data goes."""
 
+import hashlib
+import platform
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +21,7 @@ from gridbench.models import files
 from gridbench.models.certify import Certify
 from gridbench.settings import Document, Name, Settings
 from gridbench.store.destination import Destination
+from gridbench.store.retention import Retention
 from gridbench.streams import RESERVED_CHANNELS
 
 BUILT_IN = Path(__file__).parent / "built_in"
@@ -37,6 +40,7 @@ class BenchSettings(Settings):
     detectors: dict[Name, DetectorSettings] | None = Field(None, max_length=MAX_DETECTORS)
     labels: list[dict[str, Any]] | None = Field(None, max_length=MAX_SOURCES)
     influxdb: Destination | None = None
+    retention: Retention | None = None
 
 
 @dataclass
@@ -46,6 +50,8 @@ class Bench:
     labellers: dict[str, LabelSettings]
     stage: Stage
     influxdb: Destination | None
+    retention: Retention | None
+    id: str  # the same in each run of this file on this machine
 
     def links(self, inbox: Inbox, seed: int) -> dict[str, Link]:
         # Seeded by name, so that adding a source leaves the others' data as it was.
@@ -58,6 +64,7 @@ class Bench:
         sources = {name: source.written() for name, source in self.sources.items()}
         written: dict[str, Any] = {"sources": sources, "detectors": self.stage.written()}
         written |= {"labels": [entry.written() for entry in self.labellers.values()]} if self.labellers else {}
+        written |= {"retention": self.retention.written()} if self.retention else {}
         return written | ({"influxdb": self.influxdb.written()} if self.influxdb else {})
 
 
@@ -114,4 +121,6 @@ def parse_bench(document: Document) -> Bench:
         with document.blame("labels", index, "source"):
             if labeller.source is not None:
                 stage.check_source_or_stream(labeller.source)
-    return Bench(short_name(document), sources, labellers, stage, settings.influxdb)
+    place = f"{platform.node()} {document.folder.resolve() / Path(document.name).name}"
+    bench_id = hashlib.sha256(place.encode()).hexdigest()[:12]
+    return Bench(short_name(document), sources, labellers, stage, settings.influxdb, settings.retention, bench_id)

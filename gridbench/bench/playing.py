@@ -19,7 +19,7 @@ from gridbench.sim.device import Pacer
 
 GRID_NS = SECOND_NS // 10  # runs begin on the devices' sampling grid
 COMMAND_AHEAD_NS = SECOND_NS // 2
-CONNECT_WITHIN_S = 3.0
+CONNECT_WITHIN_S, STOP_WITHIN_S = 3.0, 8.0
 LAST_FRAMES_S = 0.25  # the wait for what emulators have sent and the bench has not yet read
 VIRTUAL_STEP = 50  # samples of the fastest device
 
@@ -103,6 +103,8 @@ def play_live(bench: Bench, plan: Plan, companions: Sequence[Companion] = ()) ->
     links = bench.links(inbox, plan.drill.settings.seed)
     with ExitStack() as services:
         for link in links.values():
+            if plan.loop or not plan.drill.steps:  # old messages would spoil a timeline that is played once
+                link.resume(bench.id, services)
             link.source.start(link.open(services))
             services.callback(link.source.stop)
         deadline_s = time.monotonic() + CONNECT_WITHIN_S
@@ -126,8 +128,11 @@ def play_live(bench: Bench, plan: Plan, companions: Sequence[Companion] = ()) ->
                 end_ns, interrupted = _keep_up(run, links, inbox)
             for link in links.values():
                 link.source.stopping.set()
-            for link in links.values():
-                link.source.stop()
+            deadline_s = time.monotonic() + STOP_WITHIN_S
+            while any(link.source.running for link in links.values()) and time.monotonic() < deadline_s:
+                inbox.wait(0.01)
+                run.drain()
+                run.commit_if_due()  # a source may be waiting for its receipts
             while len(inbox):
                 run.drain()
             assert run.intake is not None

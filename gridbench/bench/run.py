@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from gridbench.attack_injector.proxy import Proxy
 from gridbench.bench.drill_file import Drill
@@ -21,20 +21,21 @@ from gridbench.bench.health import Latency, SourceHealth
 from gridbench.bench.pipeline import Pipeline
 from gridbench.bench.stage import Stage
 from gridbench.bench.timeline import Timeline
+from gridbench.bench.upkeep import Upkeep
 from gridbench.clock import SECOND_NS, Clock, iso
+from gridbench.errors import ServiceFailed
 from gridbench.ingest.inbox import Inbox
 from gridbench.ingest.intake import Intake
 from gridbench.ledger import Ledger
 from gridbench.store.destination import Destination
 from gridbench.store.journal import Journal
+from gridbench.store.retention import Retention
 from gridbench.streams import Block, Note, Verdicts
 
-if TYPE_CHECKING:
-    from gridbench.store.forwarder import Forwarder
-
-COMMIT_EVERY_S = 0.2
+COMMIT_EVERY_S, RETRY_COMMIT_S = 0.2, 1.0
 STATUS_EVERY_NS = SECOND_NS // 5
 RECENT_NOTES = 60
+OVERLOADED_MS = 1000
 RECORDED_VERSIONS = ("gridbench", "numpy", "torch", "pymodbus", "pyserial", "paho-mqtt")
 
 Summary = dict[str, Any]
@@ -51,6 +52,8 @@ class Plan:
     name: str
     duration_s: float | None
     influxdb: Destination | None = None
+    retention: Retention | None = None
+    bench_id: str | None = None
     out: Path | None = None
     loop: bool = False
     measures: Sequence[Measure] = ()  # wanted of the summary, besides what the drill expects
@@ -69,7 +72,7 @@ class Run:
         stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime())
         self.id = f"{stamp}-{re.sub(r'[^A-Za-z0-9_-]+', '-', plan.name)[:40]}-{secrets.token_hex(2)}"
         self.ledger = Ledger()
-        self.journal = Journal(plan.out or Path("runs", self.id), self._manifest(), self.ledger)
+        self.journal = Journal(plan.out or Path("runs", self.id), self._manifest(), self.ledger, plan.retention)
         self.journal.keep_settings(plan.bench if plan.mode != "replay" else None, plan.drill.written())
         self.notes: deque[Note] = deque(maxlen=RECENT_NOTES)
         self._failures: dict[tuple[str, str], str] = {}
@@ -92,12 +95,7 @@ class Run:
         self._source_health = SourceHealth(sources, self.ledger, self.intake, origin_ns)
         self.health: dict[str, Any] = {"bench": {}, "sources": self._source_health.read(origin_ns)}
         self._health_due_ns, self._commit_due_s = origin_ns + SECOND_NS, 0.0
-        self._forwarder: Forwarder | None = None
-        if plan.influxdb:
-            from gridbench.store import forwarder  # a slow import that a bench without InfluxDB never needs
-
-            self._forwarder = forwarder.Forwarder(self.journal.folder, plan.influxdb)
-            self._forwarder.start()
+        self._upkeep = Upkeep(self.journal.folder, plan.influxdb, plan.retention, plan.mode == "live", clock.now_ns)
         # The present moment, for people who watch. It is replaced whole, so any thread may read it.
         self.status, self._status_due_ns = self._status(origin_ns), 0
 
@@ -133,9 +131,24 @@ class Run:
             self._record_health(now_ns)
         if self.plan.mode == "live" and now_ns >= self._status_due_ns:
             self.status, self._status_due_ns = self._status(now_ns), now_ns + STATUS_EVERY_NS
-        if time.monotonic() >= self._commit_due_s:
+        self.commit_if_due()
+
+    def commit_if_due(self) -> None:
+        """A live run goes on judging while the disk is full, and the journal holds its rows back."""
+        receipts, failing = self.intake.receipts if self.intake else [], self.journal.error
+        if time.monotonic() < self._commit_due_s and (failing or not any(receipt.urgent for receipt in receipts)):
+            return
+        try:
             self.journal.commit(self._state)
-            self._commit_due_s = time.monotonic() + COMMIT_EVERY_S
+        except ServiceFailed as error:
+            if self.plan.mode != "live":
+                raise
+            if not failing:
+                self.note(Note(self.clock.now_ns(), "failure", "the journal", str(error).rpartition(";")[0]))
+        else:
+            while receipts:
+                receipts.pop(0).stored()
+        self._commit_due_s = time.monotonic() + (RETRY_COMMIT_S if self.journal.error else COMMIT_EVERY_S)
 
     def _status(self, now_ns: int) -> dict[str, Any]:
         return self.health | {
@@ -144,8 +157,18 @@ class Run:
             "detectors": self.pipeline.scoreboard.rolling(now_ns),
             "attacks": {span.part.name: span.part.step.describe() for span in self.timeline.attacks_at(now_ns)},
             "notes": [vars(note) | {"at_s": (note.time_ns - self.origin_ns) / SECOND_NS} for note in self.notes],
-            "influxdb": self._forwarder and {"backlog": self._forwarder.backlog, "error": self._forwarder.error},
+            "influxdb": self._upkeep.influxdb(),
+            "troubles": self._troubles(),
         }
+
+    def _troubles(self) -> list[str]:
+        """What a watcher must not overlook."""
+        bench, troubles = self.health["bench"], [self.journal.error] if self.journal.error else []
+        if bench.get("latency_p50_ms", 0) > OVERLOADED_MS:
+            troubles.append(f"Overloaded: verdicts come {bench['latency_p50_ms'] / 1000:.1f} s late")
+        if unsent := bench.get("discarded_unsent"):
+            troubles.append(f"Retention has deleted {unsent:,} rows that InfluxDB never received")
+        return troubles
 
     def finish(self, end_ns: int, interrupted: bool) -> Summary:
         self.timeline.settle(end_ns, closing=True)
@@ -175,10 +198,7 @@ class Run:
         self.journal.add_document("summary", self.origin_ns, brief)
         self.journal.commit(lambda: self._state(end_ns))
         self.journal.close(summary)
-        if self._forwarder:
-            self._forwarder.finish()
-            summary["influxdb"] = self._forwarder.summary()
-        return summary
+        return summary | self._upkeep.finish()
 
     def abandon(self) -> None:
         """After a failure: keep what can be kept. The run stays readable, marked unfinished."""
@@ -186,8 +206,7 @@ class Run:
             self.journal.commit(self._state)
         finally:
             self.journal.close(None)
-            if self._forwarder:
-                self._forwarder.finish()
+            self._upkeep.finish()
 
     def _state(self, now_ns: int | None = None) -> Summary:
         duration_s = round(max(0, (now_ns or self.clock.now_ns()) - self.origin_ns) / SECOND_NS, 3)
@@ -195,12 +214,12 @@ class Run:
         return about | self.ledger.summary() | {"detectors": self.pipeline.scoreboard.run_scores()}
 
     def _record_health(self, now_ns: int) -> None:
-        bench = {
+        bench: dict[str, float] = {
             "waiting": len(self._inbox) if self._inbox is not None else 0,
-            "backlog": self._forwarder.backlog if self._forwarder else 0,
             "overruns": sum(self.overruns().values()),
         }
-        self.health = {"bench": bench | self._latency.take_recent(), "sources": self._source_health.read(now_ns)}
+        bench |= self._upkeep.health() | self._latency.take_recent()
+        self.health = {"bench": bench, "sources": self._source_health.read(now_ns)}
         self.journal.add_document("health", now_ns, self.health)
         self._health_due_ns = now_ns + SECOND_NS
 
@@ -219,6 +238,8 @@ class Run:
             "seed": plan.drill.settings.seed,
             "versions": _versions(),
             "bench": plan.bench,
+            "bench_id": plan.bench_id,
+            "forwarded_to": plan.influxdb.key if plan.influxdb else None,
             "duration_s": plan.duration_s,
             "loop": plan.loop,
             "replayed": plan.replayed,

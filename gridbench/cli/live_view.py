@@ -53,6 +53,7 @@ def _screen(status: dict[str, Any]) -> Group:
         Text(),
         table(["Source", "Link", "Streams", "Frames/s", "Missed", "Rejected"], sources, 2),
         Text(f"InfluxDB: {influx['error'] or 'up'}; {influx['backlog']:,} rows waiting\n" if influx else ""),
+        *(Text(trouble, "bold red") for trouble in status["troubles"]),
         Text(f"Attack: {'; '.join(status['attacks'].values()) or 'none'}\n", "bold red" if status["attacks"] else ""),
         *(Text(line, "dim", no_wrap=True, overflow="ellipsis") for line in _log(status)[-SHOWN_NOTES:]),
     )

@@ -95,6 +95,10 @@ def _remarks(summary: dict[str, Any]) -> Iterable[tuple[str, str]]:
     for source, overruns in summary.get("overruns", {}).items():
         if overruns:
             yield f"The emulator of {source} was late with {overruns} samples", "yellow"
+    if (discarded := summary.get("discarded")) and discarded["rows"]:
+        unsent = discarded["unsent_rows"]
+        never = f", of which InfluxDB never received {unsent:,}" if unsent else ""
+        yield f"Retention deleted {discarded['rows']:,} rows{never}", "red" if unsent else ""
     if influx := summary.get("influxdb"):
         yield f"InfluxDB: {influx['sent']:,} points sent, {influx['refused']:,} refused", ""
         if influx["error"]:

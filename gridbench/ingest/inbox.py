@@ -2,6 +2,7 @@
 
 import threading
 from collections import Counter, deque
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from gridbench.clock import Clock
@@ -41,7 +42,14 @@ class Mark(NamedTuple):
     for_s: float | None = None  # after which it is normal
 
 
-Item = Reading | Rejected | LinkChange | Mark
+class Receipt(NamedTuple):
+    """Asks to be told once everything before it is in the journal."""
+
+    stored: Callable[[], None]
+    urgent: bool  # the sender may send no more until then
+
+
+Item = Reading | Rejected | LinkChange | Mark | Receipt
 
 
 class Inbox:

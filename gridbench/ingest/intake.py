@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gridbench.clock import SECOND_NS, to_ns
-from gridbench.ingest.inbox import Inbox, LinkChange, Mark, Reading, Rejected
+from gridbench.ingest.inbox import Inbox, LinkChange, Mark, Reading, Receipt, Rejected
 from gridbench.ledger import Account, Ledger
 from gridbench.streams import MAX_STREAMS, NORMAL, Block, Group, Note, implausible
 
@@ -44,6 +44,7 @@ class Intake:
         self.link_errors: dict[str, str] = {}  # the sources that are down now, and why
         # By source. Each is given every item in order, with its bench time if it was accepted.
         self.taps: dict[str, list[Callable[[Reading | Rejected, int | None], None]]] = {}
+        self.receipts: list[Receipt] = []  # for the next commit
         self._marks: dict[str | None, tuple[int, Mark]] = {}
 
     def drain(self) -> list[Block]:
@@ -59,6 +60,8 @@ class Intake:
                 self._link_changed(item, arrival_ns)
             elif isinstance(item, Mark):
                 self._mark(item, arrival_ns)
+            elif isinstance(item, Receipt):
+                self.receipts.append(item)
             else:
                 if item.reason:
                     self._reject(item.source, item.reason)

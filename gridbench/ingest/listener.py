@@ -1,5 +1,6 @@
 """A TCP port that many devices dial in to."""
 
+import contextlib
 import selectors
 import socket
 from collections.abc import Callable
@@ -27,6 +28,7 @@ def bound(host: str, port: int) -> socket.socket:
 
 def listen(source: Source, url: str, connected: Callable[[], Connection]) -> None:
     """Serve `url` until the source stops. Each caller gets its own decoder, so their bytes never mix."""
+    _allow_many_files()
     with bound(*address_of(url, SCHEMES)) as server, selectors.DefaultSelector() as selector:
         server.setblocking(False)
         selector.register(server, selectors.EVENT_READ)
@@ -49,6 +51,17 @@ def listen(source: Source, url: str, connected: Callable[[], Connection]) -> Non
             for caller, connection in callers.items():
                 connection.finish()
                 caller.close()
+
+
+def _allow_many_files() -> None:
+    """Each caller takes a file descriptor, and Linux starts a program with 1,024."""
+    with contextlib.suppress(ImportError, ValueError):
+        import resource
+
+        allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = 2 * MAX_STREAMS if most == resource.RLIM_INFINITY else min(2 * MAX_STREAMS, most)
+        if 0 <= allowed < wanted:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, most))
 
 
 def _accept(server: socket.socket, source: Source, room: bool) -> socket.socket | None:

@@ -45,6 +45,7 @@ class MqttSettings(UnitSettings, BrokerSettings):
     """Where other people's JSON holds its values."""
     qos: int = Field(1, ge=0, le=2)
     client_id: str | None = None
+    """By default, one that is the same in each run of this bench on this machine."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -59,11 +60,13 @@ class MqttSource(UnitSource):
         super().__init__(name, inbox, settings, channels)
         self._settings, self._login = settings, login
         self._quick_drops = 0
+        self.session_id: str | None = None  # with one, the broker keeps what the bench has not stored
 
     def session(self, url: str) -> None:
         settings, began_s = self._settings, time.monotonic()
         try:
-            Subscription(url, self._login, settings.client_id, self.receive).run(
+            receipts = self.inbox.put if self.session_id else None
+            Subscription(url, self._login, self.session_id or settings.client_id, self.receive, receipts).run(
                 [settings.topic], settings.qos, self.stopping, lambda: self.came_up(f"subscribed at {url}")
             )
         except LinkFailed as failure:

@@ -12,13 +12,21 @@ from typing import Any, NamedTuple
 
 import paho.mqtt.client as paho
 from paho.mqtt.enums import CallbackAPIVersion
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
 
+from gridbench.ingest.inbox import Receipt
+from gridbench.ingest.mqtt_session import Acknowledgements
 from gridbench.ingest.source import LinkFailed
 from gridbench.settings import address_of
 
 SCHEMES = {"mqtt": 1883, "mqtts": 8883}
 ANSWER_S = 5.0
 KEEPALIVE_S = 10
+READ_BYTES = 65_536
+QUIET_S, IDLE_S = 0.005, 0.05
+WINDOW_MESSAGES = 20_000
+SESSION_EXPIRY_S = 7 * 86400
 
 topic_matches = paho.topic_matches_sub
 
@@ -50,9 +58,34 @@ def check_filter(topic: str) -> str:
     return topic
 
 
-def _new_client(url: str, login: Login, client_id: str | None = None) -> paho.Client:
-    # Two clients with one ID would evict each other for ever.
-    client = paho.Client(CallbackAPIVersion.VERSION2, client_id or f"gridbench-{secrets.token_hex(6)}")
+class _Client(paho.Client):
+    """Reads ahead. Left alone, paho makes three system calls for each message, and lets go of Python's lock in each."""
+
+    unread = b""
+    _position = 0
+
+    def _sock_recv(self, bufsize: int) -> bytes:
+        if not self.unread:
+            self.unread, self._position = super()._sock_recv(READ_BYTES), 0
+        data = self.unread[self._position : self._position + bufsize]
+        self._position += bufsize
+        if self._position >= len(self.unread):
+            self.unread = b""
+        return data
+
+    def turn(self, timeout_s: float) -> bool:
+        """Handle all that has come. False if the connection has broken."""
+        result = self.loop(timeout_s)
+        while self.unread and result == paho.MQTT_ERR_SUCCESS:
+            result = self.loop_read()
+        return result == paho.MQTT_ERR_SUCCESS
+
+
+def _new_id() -> str:
+    return f"gridbench-{secrets.token_hex(6)}"  # two clients with one ID would evict each other for ever
+
+
+def _set_up(client: paho.Client, url: str, login: Login) -> None:
     client.on_socket_open = _send_at_once
     if login.user:
         client.username_pw_set(login.user, login.password)
@@ -61,7 +94,6 @@ def _new_client(url: str, login: Login, client_id: str | None = None) -> paho.Cl
         if login.cert_file:
             context.load_cert_chain(login.cert_file, login.key_file)
         client.tls_set_context(context)
-    return client
 
 
 def _send_at_once(_client: paho.Client, _userdata: Any, link: Any) -> None:
@@ -69,49 +101,98 @@ def _send_at_once(_client: paho.Client, _userdata: Any, link: Any) -> None:
 
 
 class Subscription:
-    """One connection that reads. It runs in its caller's thread, so a failure cannot pass unseen."""
+    """One connection that reads. It runs in its caller's thread, so a failure cannot pass unseen.
 
-    def __init__(self, url: str, login: Login, client_id: str | None, deliver: Callable[[Delivery], None]) -> None:
-        self._url, self._login, self._client_id, self._deliver = url, login, client_id, deliver
+    Given somewhere to put `receipts`, it keeps its session, and acknowledges a message only once that is stored.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        login: Login,
+        client_id: str | None,
+        deliver: Callable[[Delivery], None],
+        receipts: Callable[[Receipt], None] | None = None,
+    ) -> None:
+        self._url, self._login, self._client_id, self._deliver = url, login, client_id or _new_id(), deliver
+        self._acknowledgements = Acknowledgements(receipts) if receipts else None
+        self._answers: list[Any] = []
+        self._messages = 0
 
     def run(self, topics: Sequence[str], qos: int, stopping: threading.Event, ready: Callable[[], None]) -> None:
-        answers: list[Any] = []
+        # Only MQTT 5 lets a client ask for many unacknowledged messages at once.
+        client = self._acknowledgements and self._connected(paho.MQTTv5, stopping)
+        if (client := client or self._connected(paho.MQTTv311, stopping)) is None:
+            raise self._no_answer()
         try:
-            client = _new_client(self._url, self._login, self._client_id)
-            client.on_connect = lambda _c, _u, _flags, code, _p: answers.append([code])
-            client.on_subscribe = lambda _c, _u, _id, codes, _p: answers.append(codes)
-            client.on_message = self._on_message
-            client.connect(*address_of(self._url, SCHEMES), keepalive=KEEPALIVE_S)
+            client.subscribe([(topic, qos) for topic in topics])
+            if (codes := self._await(client, stopping)) is None:
+                raise self._no_answer()
+            if any(code.is_failure for code in codes):
+                raise LinkFailed("subscription", f"{self._url} refused the subscription to {', '.join(topics)}")
+            ready()
+            self._read(client, stopping)
+        finally:
+            client.disconnect()
+
+    def _read(self, client: _Client, stopping: threading.Event) -> None:
+        owing = self._acknowledgements
+        while not stopping.is_set():
+            before = self._messages
+            if not client.turn(QUIET_S if owing and owing.owed else IDLE_S):
+                raise LinkFailed("disconnected", f"{self._url}: the broker closed the connection")
+            if owing:
+                owing.settle(client.ack, quiet=self._messages == before)
+        deadline_s = time.monotonic() + ANSWER_S / 2
+        while owing and owing.owed and time.monotonic() < deadline_s:  # or the next run would get them too
+            owing.settle(client.ack, quiet=True, closing=True)
+            time.sleep(QUIET_S)
+        if owing:  # closing with unread data would reset the link, and the broker could miss the last of them
+            client.on_message = None
+            client.unsubscribe("gridbench/none")
+            self._await(client, threading.Event())
+
+    def _connected(self, protocol: paho.MQTTProtocolVersion, stopping: threading.Event) -> _Client | None:
+        """None if the broker does not answer in this version."""
+        lasting, options = self._acknowledgements is not None, dict[str, Any]()
+        if protocol == paho.MQTTv5:
+            options = {"clean_start": False, "properties": Properties(PacketTypes.CONNECT)}
+            options["properties"].ReceiveMaximum = WINDOW_MESSAGES
+            options["properties"].SessionExpiryInterval = SESSION_EXPIRY_S
+        clean = None if options else not lasting
+        client = _Client(CallbackAPIVersion.VERSION2, self._client_id, clean, protocol=protocol, manual_ack=lasting)
+        client.on_connect = lambda _c, _u, _flags, code, _p: self._answers.append([code])
+        client.on_subscribe = client.on_unsubscribe = lambda _c, _u, _id, codes, _p: self._answers.append(codes)
+        client.on_message = self._on_message
+        try:
+            _set_up(client, self._url, self._login)
+            client.connect(*address_of(self._url, SCHEMES), keepalive=KEEPALIVE_S, **options)
         except ssl.SSLError as error:
             raise LinkFailed("tls", f"{self._url}: TLS failed; check `ca_file` and the host name ({error})") from None
         except OSError as error:
             raise LinkFailed("unreachable", f"{self._url}: {error.strerror or error}") from None
-        try:
-            if (code := self._await(client, answers, stopping)[0]).is_failure:
-                raise LinkFailed(
-                    "credentials",
-                    f"{self._url} refused the login ({code}); check {self._login.prefix}_USER and _PASSWORD",
-                )
-            client.subscribe([(topic, qos) for topic in topics])
-            if any(code.is_failure for code in self._await(client, answers, stopping)):
-                raise LinkFailed("subscription", f"{self._url} refused the subscription to {', '.join(topics)}")
-            ready()
-            while not stopping.is_set():
-                if client.loop(0.05) != paho.MQTT_ERR_SUCCESS:
-                    raise LinkFailed("disconnected", f"{self._url}: the broker closed the connection")
-        finally:
-            client.disconnect()
+        if (codes := self._await(client, stopping)) and not codes[0].is_failure:
+            return client
+        client.disconnect()
+        if codes and codes[0] != "Unsupported protocol version":
+            variables = f"{self._login.prefix}_USER and _PASSWORD"
+            raise LinkFailed("credentials", f"{self._url} refused the login ({codes[0]}); check {variables}")
+        return None
 
-    def _await(self, client: paho.Client, answers: list[Any], stopping: threading.Event) -> Any:
-        deadline_s = time.monotonic() + ANSWER_S
-        while not answers:
-            broken = client.loop(0.05) != paho.MQTT_ERR_SUCCESS
-            if not answers and (broken or stopping.is_set() or time.monotonic() > deadline_s):
-                raise LinkFailed("no_answer", f"{self._url} does not answer as an MQTT broker; does it need mqtts://?")
-        return answers.pop(0)
+    def _await(self, client: _Client, stopping: threading.Event) -> Any:
+        deadline_s, working = time.monotonic() + ANSWER_S, True
+        while working and not self._answers and not stopping.is_set() and time.monotonic() < deadline_s:
+            working = client.turn(IDLE_S)
+        return self._answers.pop(0) if self._answers else None
+
+    def _no_answer(self) -> LinkFailed:
+        return LinkFailed("no_answer", f"{self._url} does not answer as an MQTT broker; does it need mqtts://?")
 
     def _on_message(self, _client: paho.Client, _userdata: Any, message: paho.MQTTMessage) -> None:
+        self._messages += 1
         self._deliver(Delivery(message.topic, bytes(message.payload), message.retain))
+        if self._acknowledgements and message.qos:
+            self._acknowledgements.owe(message.mid, message.qos)
 
 
 class Publisher:
@@ -119,7 +200,8 @@ class Publisher:
 
     def __init__(self, url: str, login: Login) -> None:
         self.up = threading.Event()
-        self._client = _new_client(url, login)
+        self._client = paho.Client(CallbackAPIVersion.VERSION2, _new_id())
+        _set_up(self._client, url, login)
         self._client.on_connect = lambda _c, _u, _flags, code, _p: None if code.is_failure else self.up.set()
         self._client.reconnect_delay_set(1, 2)
         self._client.connect_async(*address_of(url, SCHEMES), keepalive=KEEPALIVE_S)

@@ -32,6 +32,10 @@ class Source(ABC):
         self._thread = threading.Thread(target=self._keep_up, args=(url,), name=f"source {self.name}", daemon=True)
         self._thread.start()
 
+    @property
+    def running(self) -> bool:
+        return bool(self._thread and self._thread.is_alive())
+
     def stop(self) -> None:
         self.stopping.set()
         if self._thread:

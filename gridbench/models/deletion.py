@@ -129,7 +129,7 @@ class _Nodes(NamedTuple):
     free: Flags
 
     def take(self, rows: Flags | slice) -> "_Nodes":
-        return self._make(column[rows] for column in self)
+        return _Nodes(self.example[rows], self.sums[rows], self.deleted[rows], self.free[rows])
 
 
 @dataclass

@@ -33,11 +33,15 @@ def readings_pu(load_pu: Floats) -> Floats:
 
 
 def estimate(readings: Floats, matrix: Floats = H, noise_pu: float | Floats = NOISE_PU) -> tuple[Floats, float, int]:
-    """Weighted least squares on the readings that are present: the angles, the residual J, and J's degrees of freedom."""
+    """Weighted least squares on the readings that are present: the angles, the residual J, and its freedom."""
     present = ~np.isnan(readings)
     weighted, target = (matrix.T / noise_pu).T[present], (readings / noise_pu)[present]
     angles_rad, _, rank, _ = np.linalg.lstsq(weighted, target)
-    return angles_rad, float(np.sum((target - weighted @ angles_rad) ** 2)), int(present.sum() - rank)
+    return (
+        np.asarray(angles_rad, np.float64),
+        float(np.sum((target - weighted @ angles_rad) ** 2)),
+        int(present.sum() - rank),
+    )
 
 
 def hidden_directions(held: Flags) -> Floats:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import asdict
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -82,8 +83,9 @@ def _array(values: Any, kind: Any, for_csv: bool) -> Any:
 
 def _chunks(run: StoredRun, table: str) -> Iterator[dict[str, Any]]:
     if table == "events":
-        notes = [asdict(note) | {"time": note.time_ns, "end": note.end_ns} for note in run.notes()]
-        yield {name: [note[name] for note in notes] for name in SCHEMAS[table]}
+        notes = (asdict(note) | {"time": note.time_ns, "end": note.end_ns} for note in run.notes())
+        while some := list(islice(notes, SLICE_ROWS)):
+            yield {name: [note[name] for note in some] for name in SCHEMAS[table]}
         return
     for rows in track(run.slices(table), "Exporting", run.rows_after(START, table) // SLICE_ROWS + 1):
         if parts := [_samples(part) if isinstance(part, Block) else _verdicts(part) for part in rows]:

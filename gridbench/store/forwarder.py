@@ -1,21 +1,20 @@
 """Feeds InfluxDB from the journal. A stored cursor says how far it got, so an outage loses nothing."""
 
 import contextlib
-import json
 import threading
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from gridbench.errors import GridbenchError
+from gridbench.errors import BadInput, GridbenchError
 from gridbench.progress import track
 from gridbench.store import layout, points
 from gridbench.store.destination import Destination
 from gridbench.store.influx import Influx
-from gridbench.store.reader import START, Cursor, StoredRun
+from gridbench.store.reader import Cursor, Progress, StoredRun, runs_beside
 
-CURSORS = "forwarded.json"
-BATCH_LINES = 5000
+BATCH_LINES, TURN_BATCHES = 5000, 4
 IDLE_S, RETRY_S = 0.25, 2.0
 
 
@@ -24,21 +23,19 @@ class Forwarder:
 
     def __init__(self, folder: Path, destination: Destination, again: bool = False) -> None:
         self._run, self._destination, self._influx = StoredRun(folder), destination, Influx(destination)
-        stored = {} if again else self._cursors().get(destination.key, {})
-        self.cursor: Cursor = tuple(stored.get("cursor", START))
-        self.refused: int = stored.get("refused", 0)
+        self.cursor, self.refused = Progress() if again else self._run.progress(destination.key)
         self.sent = 0
         self.backlog = 0
         self.error: str | None = None
         self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._follow, name="forwarder", daemon=True)
 
     def sync(self) -> None:
         """Send all that is waiting, showing progress. Raises ServiceFailed if the server cannot take it."""
         for _ in track(self._batches(), "Sending to InfluxDB", self._run.rows_after(self.cursor) // BATCH_LINES + 1):
             pass
 
-    def start(self) -> None:
+    def start(self, with_earlier_runs: bool = False) -> None:
+        self._thread = threading.Thread(target=self._follow, args=(with_earlier_runs,), name="forwarder", daemon=True)
         self._thread.start()
 
     def finish(self) -> None:
@@ -61,16 +58,41 @@ class Forwarder:
             "error": self.error or (self._influx.last_refusal[:300] if self.refused else None) or None,
         }
 
-    def _follow(self) -> None:
-        while not self._stopping.wait(RETRY_S if self.error else IDLE_S):
+    def _follow(self, with_earlier_runs: bool) -> None:
+        """This run comes first. Whenever it is up to date, an earlier one gets a turn."""
+        earlier = self._left_unsent() if with_earlier_runs else []
+        while not self._stopping.wait(RETRY_S if self.error else 0 if earlier else IDLE_S):
             try:
-                self.backlog = self._run.rows_after(self.cursor)
+                left = sum(forwarder.backlog for forwarder in earlier)
+                self.backlog = left + self._run.rows_after(self.cursor)
                 for _ in self._batches():
-                    self.error, self.backlog = None, self._run.rows_after(self.cursor)
+                    self.error, self.backlog = None, left + self._run.rows_after(self.cursor)
                     if self._stopping.is_set():
                         return
+                if earlier and not earlier[0]._catch_up():
+                    earlier.pop(0)
             except GridbenchError as error:
                 self.error = str(error)
+
+    def _left_unsent(self) -> list["Forwarder"]:
+        found = []
+        for run in runs_beside(self._run):
+            if run.manifest.get("forwarded_to") == self._destination.key:
+                with contextlib.suppress(BadInput):
+                    if backlog := run.rows_after(run.progress(self._destination.key).cursor):
+                        found.append(Forwarder(run.folder, self._destination))
+                        found[-1].backlog = backlog
+        return found
+
+    def _catch_up(self) -> int:
+        """Send a few batches. Returns the rows that are left."""
+        try:
+            for _ in islice(self._batches(), TURN_BATCHES):
+                pass
+            self.backlog = self._run.rows_after(self.cursor)
+        except BadInput:  # a damaged run must not hold up the others; `sync` names the damage
+            return 0
+        return self.backlog
 
     def _batches(self) -> Iterator[None]:
         lines: list[str] = []
@@ -92,10 +114,4 @@ class Forwarder:
         self.sent, self.refused, self.cursor = self.sent + len(lines) - refused, self.refused + refused, cursor
         with contextlib.suppress(OSError):  # without its cursor, a run is only sent again
             entry = {self._destination.key: {"cursor": cursor, "refused": self.refused}}
-            layout.write_json(self._run.folder / CURSORS, self._cursors() | entry)
-
-    def _cursors(self) -> dict[str, Any]:
-        try:
-            return json.loads((self._run.folder / CURSORS).read_bytes())
-        except (OSError, ValueError):
-            return {}
+            layout.write_json(self._run.folder / layout.FORWARDED, self._run.forwarded() | entry)

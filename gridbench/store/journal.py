@@ -3,6 +3,7 @@
 import contextlib
 import json
 import sqlite3
+import time
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import asdict
@@ -15,19 +16,28 @@ from gridbench.errors import ServiceFailed
 from gridbench.ledger import Ledger
 from gridbench.settings import write_yaml
 from gridbench.store import layout
+from gridbench.store.retention import Retention
 from gridbench.streams import Block, Group, Note, Verdicts
 
-SEGMENT_BYTES = 32 * 2**20
+MAX_HELD_BYTES = 64 * 2**20  # of packed records, while the disk takes none
+RECORD_OVERHEAD_BYTES = 50
+PAGE_BYTES = 4096
 
 
 class Journal:
-    def __init__(self, folder: Path, manifest: dict[str, Any], ledger: Ledger) -> None:
-        self.folder, self._ledger = layout.new_folder(folder), ledger
+    def __init__(
+        self, folder: Path, manifest: dict[str, Any], ledger: Ledger, retention: Retention | None = None
+    ) -> None:
+        self.folder, self._ledger, self._retention = layout.new_folder(folder), ledger, retention or Retention()
         (folder / layout.JOURNAL).mkdir()
+        self.error: str | None = None
         self._group_ids: dict[Group, int] = {}
         self._rows: defaultdict[tuple[Group, str | None], list[Any]] = defaultdict(list)
         self._documents: list[tuple[str, int, Any]] = []
-        self._segment = 0
+        self._held: list[tuple[Any, ...]] = []
+        self._held_bytes = self._held_frames = self._segment = self._bytes = 0
+        self._opened_s = 0.0
+        self._described: dict[Group, int] = {}
         self._open_segment()
         layout.write_json(folder / layout.MANIFEST, {"format": layout.FORMAT} | manifest)
 
@@ -47,56 +57,72 @@ class Journal:
         self._documents.append((kind, time_ns, document))
 
     def commit(self, state: Callable[[], dict[str, Any]]) -> None:
-        """Store what was added, with the run's state as it then stands."""
+        """Store what was added, with the run's state as it then stands. After a failure, the next commit has it all."""
+        self._pack()
         try:
-            if self._bytes >= SEGMENT_BYTES:
-                self._close_segment()
+            age_s = time.monotonic() - self._opened_s
+            if self._bytes >= self._retention.segment_bytes or (self._bytes and age_s >= self._retention.segment_s):
+                full = self._database
                 self._open_segment()
+                _close(full)
+            sizes = {group: len(group.streams) for group in self._group_ids}
             with self._database as database:
-                database.executemany("INSERT INTO records VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", self._records())
+                database.executemany("INSERT INTO records VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", self._held)
                 for group, group_id in self._group_ids.items():
-                    if self._described.get(group) != len(group.streams):
-                        self._described[group] = len(group.streams)
+                    if self._described.get(group) != sizes[group]:
                         database.execute("REPLACE INTO groups VALUES (?, ?)", (group_id, layout.group_to_json(group)))
                 database.execute("REPLACE INTO state VALUES (1, ?)", (json.dumps(state()),))
         except (sqlite3.Error, OSError) as error:
-            raise ServiceFailed(f"{self.folder}: cannot write the journal: {error}") from None
+            self.error = f"{self.folder}: cannot write the journal: {error}; {self._held_frames:,} frames are not in it"
+            raise ServiceFailed(self.error) from None
+        self._described, self._bytes, self.error = sizes, self._bytes + self._held_bytes, None
+        self._held, self._held_bytes, self._held_frames = [], 0, 0
 
     def close(self, summary: dict[str, Any] | None) -> None:
-        self._close_segment()
+        _close(self._database)
         if summary is not None:
             layout.write_json(self.folder / layout.SUMMARY, summary)
 
-    def _records(self) -> list[tuple[Any, ...]]:
+    def _pack(self) -> None:
+        """Move what was added to the held records. If too many are held already, it is counted as lost."""
         records: list[tuple[Any, ...]] = []
+        room = self._held_bytes < MAX_HELD_BYTES
         for (group, detector), parts in self._rows.items():
             rows = type(parts[0]).joined(parts)
-            group_id = self._group_ids.setdefault(group, len(self._group_ids))
-            span_ns = int(rows.time_ns.min()), int(rows.time_ns.max())
-            kind = "samples" if detector is None else "verdicts"
-            records.append((kind, group_id, detector, *span_ns, len(rows), layout.pack_rows(rows)))
+            if room:
+                group_id = self._group_ids.setdefault(group, len(self._group_ids))
+                span_ns = int(rows.time_ns.min()), int(rows.time_ns.max())
+                kind = "samples" if detector is None else "verdicts"
+                records.append((kind, group_id, detector, *span_ns, len(rows), layout.pack_rows(rows)))
             if detector is None:
+                self._held_frames += len(rows)
                 for stream, count in zip(group.streams, np.bincount(rows.stream).tolist(), strict=False):
-                    self._ledger.streams[stream].stored += count
+                    if room:
+                        self._ledger.streams[stream].stored += count
+                    elif count:
+                        self._ledger.streams[stream].rejected["disk_full"] += count
         for kind, time_ns, document in self._documents:
-            records.append((kind, None, None, time_ns, time_ns, 1, json.dumps(document).encode()))
+            if room or kind == "summary":
+                records.append((kind, None, None, time_ns, time_ns, 1, json.dumps(document).encode()))
         self._rows.clear()
         self._documents.clear()
-        self._bytes += sum(len(record[-1]) + 50 for record in records)
-        return records
+        self._held += records
+        self._held_bytes += sum(len(record[-1]) + RECORD_OVERHEAD_BYTES for record in records)
 
     def _open_segment(self) -> None:
-        self._segment += 1
-        self._bytes = 0
-        self._described: dict[Group, int] = {}  # each segment describes its groups, so that others can be deleted
-        path = layout.segment_path(self.folder, self._segment)
+        path = layout.segment_path(self.folder, self._segment + 1)
         # It gets its name only once it has its tables, because a reader may come at any moment.
-        with contextlib.closing(sqlite3.connect(partial := path.with_suffix(".new"))) as database:
+        (partial := path.with_suffix(".new")).unlink(missing_ok=True)
+        with contextlib.closing(sqlite3.connect(partial)) as database:
             database.executescript(f"PRAGMA journal_mode = WAL; {layout.SCHEMA}")
-        self._database = sqlite3.connect(partial.replace(path), timeout=0.2)
-        self._database.execute("PRAGMA synchronous = NORMAL")
+        database = sqlite3.connect(partial.replace(path), timeout=0.2)
+        log_pages = min(1000, self._retention.segment_bytes // 2 // PAGE_BYTES)
+        database.executescript(f"PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = {log_pages};")
+        self._database, self._segment, self._bytes, self._opened_s = database, self._segment + 1, 0, time.monotonic()
+        self._described = {}  # each segment describes its groups, so that others can be deleted
 
-    def _close_segment(self) -> None:
-        with contextlib.suppress(sqlite3.OperationalError):  # a reader may hold it; then it stays in WAL mode
-            self._database.execute("PRAGMA journal_mode = DELETE")  # one file, readable in a read-only folder
-        self._database.close()
+
+def _close(database: sqlite3.Connection) -> None:
+    with contextlib.suppress(sqlite3.OperationalError):  # a reader may hold it; then it stays in WAL mode
+        database.execute("PRAGMA journal_mode = DELETE")  # one file, readable in a read-only folder
+    database.close()

@@ -14,6 +14,7 @@ from gridbench.streams import Block, Channel, Group, Rows, Verdicts
 
 FORMAT = 1
 MANIFEST, SUMMARY, JOURNAL = "run.json", "summary.json", "journal"
+FORWARDED, DISCARDED = "forwarded.json", "discarded.json"
 BENCH, DRILL, REPORT = "bench.yaml", "drill.yaml", "report.html"
 SCHEMA = """
 CREATE TABLE groups (id INTEGER PRIMARY KEY, json TEXT NOT NULL);

@@ -1,10 +1,10 @@
 """Reads a run, finished, killed or still being written, in bounded memory."""
 
+import contextlib
 import json
 import sqlite3
 import zlib
 from collections.abc import Container, Iterator
-from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,6 +27,20 @@ class Record(NamedTuple):
     content: Any  # a Block, Verdicts, a Note or a JSON document
 
 
+class Segment(NamedTuple):
+    number: int
+    rows: int
+    last_ns: int
+    bytes: int
+
+
+class Progress(NamedTuple):
+    """How far one InfluxDB has got."""
+
+    cursor: Cursor = START
+    refused: int = 0
+
+
 def is_run(path: Path) -> bool:
     return (path / layout.MANIFEST).is_file()
 
@@ -41,6 +55,7 @@ class StoredRun:
             found = self.manifest.get("format")
             raise BadInput(f"{folder}: has format {found}, and this gridbench reads {layout.FORMAT}; upgrade gridbench")
         self._groups: dict[int, Group] = {}
+        self._closed_rows: dict[tuple[int, str], int] = {}
 
     @property
     def finished(self) -> bool:
@@ -48,15 +63,39 @@ class StoredRun:
 
     def summary(self) -> dict[str, Any]:
         """The closing summary or, for a run that has none, the state at its last commit."""
+        about = {"run": str(self.folder)} | ({"discarded": self.discarded()} if self.discarded() else {})
         if self.finished:
-            return self._json(layout.SUMMARY) | {"run": str(self.folder)}
+            return self._json(layout.SUMMARY) | about
         state: dict[str, Any] = {"streams": {}, "links": {}, "detectors": {}, "duration_s": 0.0}
         for number in reversed(self.segments()):
             with self._open(number) as database:
                 if row := database.execute("SELECT json FROM state").fetchone():
                     state = json.loads(row[0])
                     break
-        return {"run": str(self.folder), "passed": None, "unfinished": True} | state
+        return about | {"passed": None, "unfinished": True} | state
+
+    def discarded(self) -> dict[str, int]:
+        """How many rows a quota or an age limit has deleted."""
+        return self._json(layout.DISCARDED) if (self.folder / layout.DISCARDED).exists() else {}
+
+    def forwarded(self) -> dict[str, Any]:
+        try:
+            return self._json(layout.FORWARDED)
+        except BadInput:  # without its cursors, a run is only sent again
+            return {}
+
+    def progress(self, destination_key: str) -> Progress:
+        stored = self.forwarded().get(destination_key)
+        return Progress(tuple(stored["cursor"]), stored["refused"]) if stored else Progress()
+
+    def segment(self, number: int, after: int = 0) -> Segment:
+        with self._open(number) as database:
+            query = "SELECT total(rows), max(last_ns) FROM records WHERE id > ?"
+            rows, last_ns = database.execute(query, (after,)).fetchone()
+        path = layout.segment_path(self.folder, number)
+        return Segment(
+            number, int(rows), last_ns or 0, sum(f.stat().st_size for f in path.parent.glob(f"{path.name}*"))
+        )
 
     def segments(self) -> list[int]:
         return sorted(int(path.stem) for path in (self.folder / layout.JOURNAL).glob("[0-9]*.sqlite"))
@@ -68,12 +107,15 @@ class StoredRun:
         return list(self._groups.values())
 
     def rows_after(self, cursor: Cursor, kind: str = "%") -> int:
-        total = 0
-        for number in self.segments():
-            if number >= cursor[0]:
+        total, numbers = 0, self.segments()
+        for number in (number for number in numbers if number >= cursor[0]):
+            if (rows := self._closed_rows.get((number, kind))) is None or number == cursor[0]:
                 with self._open(number) as database:
                     query = "SELECT total(rows) FROM records WHERE id > ? AND kind LIKE ?"
-                    total += int(database.execute(query, (_after(cursor, number), kind)).fetchone()[0])
+                    rows = int(database.execute(query, (_after(cursor, number), kind)).fetchone()[0])
+                if cursor[0] < number < numbers[-1]:  # a long outage asks again and again
+                    self._closed_rows[number, kind] = rows
+            total += rows
         return total
 
     def records(self, cursor: Cursor = START, kind: str = "%") -> Iterator[Record]:
@@ -87,10 +129,16 @@ class StoredRun:
                     cursor = number, row[0]
                     yield self._record(number, row)
 
-    def notes(self, kinds: Container[str] | None = None) -> list[Note]:
+    def notes(self, kinds: Container[str] | None = None) -> Iterator[Note]:
+        """The last word on each, in time order. They are sorted in a temporary file, since months can hold many."""
         notes = (record.content for record in self.records(kind="note"))
-        latest = {note.key: note for note in notes if kinds is None or note.kind in kinds}
-        return sorted(latest.values(), key=lambda note: note.key)
+        rows = ((*note.key, json.dumps(vars(note))) for note in notes if kinds is None or note.kind in kinds)
+        key = "time_ns, kind, subject, detector"
+        with contextlib.closing(sqlite3.connect("")) as database:
+            database.execute(f"CREATE TABLE notes ({key}, json, PRIMARY KEY ({key}))")
+            database.executemany("REPLACE INTO notes VALUES (?, ?, ?, ?, ?)", rows)
+            for (text,) in database.execute(f"SELECT json FROM notes ORDER BY {key}"):
+                yield Note(**json.loads(text))
 
     def slices(self, kind: str) -> Iterator[list[Any]]:
         """Samples or verdicts in slices of time: every row of a slice is earlier than every row of the next."""
@@ -139,11 +187,11 @@ class StoredRun:
             known = self._groups.setdefault(group_id, group)
             known.streams.extend(group.streams[len(known.streams) :])
 
-    @contextmanager
+    @contextlib.contextmanager
     def _open(self, number: int) -> Iterator[sqlite3.Connection]:
         path = layout.segment_path(self.folder, number)
         try:
-            with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as database:
+            with contextlib.closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as database:
                 yield database
         except sqlite3.Error as error:
             raise BadInput(f"{path}: cannot be read: {error}") from None
@@ -153,6 +201,14 @@ class StoredRun:
             return dict(json.loads((self.folder / name).read_bytes()))
         except (OSError, ValueError, TypeError) as error:
             raise BadInput(f"{self.folder / name}: cannot be read: {error}") from None
+
+
+def runs_beside(run: StoredRun) -> Iterator[StoredRun]:
+    """The other runs in the same folder."""
+    for manifest in sorted(run.folder.resolve().parent.glob(f"*/{layout.MANIFEST}")):
+        with contextlib.suppress(BadInput, OSError):
+            if not manifest.parent.samefile(run.folder):
+                yield StoredRun(manifest.parent)
 
 
 def _after(cursor: Cursor, number: int) -> int:

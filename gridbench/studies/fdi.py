@@ -42,9 +42,9 @@ def _pair(scores: dict[str, Any]) -> str:
 def run(setup: Setup) -> Findings:
     findings = Findings(
         "False-data injection",
-        "The experiments of Hamedani, Zhou, Bai and Liu (2019), on three independent synthetic streams for each attack. "
+        "The experiments of Hamedani, Zhou, Bai and Liu (2019), on three separate synthetic streams for each attack. "
         "The available text lacks its equations, so the attacks and the neurons are reconstructed. Sigma is the "
-        "meters' noise, 0.01 pu. Each detector is trained, and its threshold chosen, on the attack that it is tested on.",
+        "meters' noise, 0.01 pu. Each detector is trained, and its threshold chosen, on the attack of its test.",
     )
     attacks = {f"hidden, {size:g} sigma": ("hidden", size * NOISE_PU) for size in setup.pick(SIGMAS, (1, 10))} | OTHERS
     streams = {

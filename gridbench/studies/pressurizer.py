@@ -54,8 +54,9 @@ def _played(campaign: Campaign, workers: Workers) -> Campaign:
 def run(setup: Setup) -> Findings:
     findings = Findings(
         "A pressurizer under attack",
-        "The experiment of McKenzie, Tarman and Lamb (2020), on a hypothetical plant; the paper gives no parameter of its "
-        "own. The untuned plant uses textbook values. The calibrated one has two parameters fitted to the paper's results, "
+        "The experiment of McKenzie, Tarman and Lamb (2020), on a hypothetical plant; the paper gives no "
+        "parameter of its own. The untuned plant uses textbook values. "
+        "The calibrated one has two parameters fitted to the paper's results, "
         "a spray of 74 kg/s and 12% of injections failing, so its agreement is a calibration and no validation.",
     )
     results: dict[str, Any] = {}
@@ -103,6 +104,8 @@ def run(setup: Setup) -> Findings:
         findings.claim(
             f"The heater alone never crosses ({name})", "Beta(1, 84)", heater["surrogate"], heater["observed"] == 0
         )
+        if name == "calibrated":  # it was fitted to the next two figures, so it cannot test them
+            continue
         lowest = result["lowest_crossing_spray"]
         findings.claim(f"Spray crosses from about 40 ({name})", "about 40", f"{lowest:.0f}", abs(lowest - 40) <= 5)
         findings.claim(

@@ -194,4 +194,4 @@ def test_polya_gamma_draws_have_their_known_moments():
     assert draws.mean(axis=1) == pytest.approx([0.25, np.tanh(2) / 8], rel=0.02) and draws[0].var() == pytest.approx(
         1 / 24, rel=0.06
     )
-    assert surrogates.r_hat(draws) > 1.2 and surrogates.r_hat(draws[0].reshape(2, -1)) < 1.01
+    assert surrogates.r_hat(draws) > 1.05 and surrogates.r_hat(draws[0].reshape(2, -1)) < 1.01

@@ -70,7 +70,7 @@ def test_the_default_detector(sigmas, f1):
 
 
 def test_the_spiking_reservoir_reaches_the_papers_figures():
-    test = stream(5000, 10)
+    test = stream(20_000, 10)  # a stream of 5,000 has so few episodes that its accuracy varies by a point
     scores = scores_of(files.load("ieee14-dfr").alarms(test.values), test.attacked)
     assert scores["accuracy"] >= 0.946 and scores["f1"] >= 0.78
 

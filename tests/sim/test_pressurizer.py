@@ -33,9 +33,9 @@ def test_mass_and_energy_are_conserved(heater, spray):
     plant.actuate("spray", spray, 0)
     for _ in range(121):
         plant.step()
-    assert (
-        content() - before == pytest.approx([plant.inflow_kg, plant.inflow_kj], rel=2e-3) and abs(plant.inflow_kg) > 5
-    )
+    gained_kg, gained_kj = content() - before
+    assert gained_kg == pytest.approx(plant.inflow_kg, rel=2e-3) and abs(plant.inflow_kg) > 5
+    assert gained_kj == pytest.approx(plant.inflow_kj, rel=2e-3, abs=2e-6 * before[1])  # in and out can nearly cancel
 
 
 def test_the_last_write_holds():

@@ -11,7 +11,7 @@ from hypothesis.extra import numpy as arrays
 from support import GRID, cli, cli_json, same, samples
 
 from gridbench.errors import BadInput
-from gridbench.store import columns, journal, reader
+from gridbench.store import columns, reader, retention
 from gridbench.store.export import export
 from gridbench.store.reader import StoredRun
 
@@ -34,7 +34,7 @@ def test_columns_come_back_exactly(column):
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
 def test_export_holds_every_sample_in_time_order_across_segments(play, monkeypatch, suffix):
-    monkeypatch.setattr(journal, "SEGMENT_BYTES", 5000)
+    monkeypatch.setattr(retention, "SEGMENT_BYTES", 5000)
     monkeypatch.setattr(reader, "SLICE_ROWS", 25)
     monkeypatch.setattr("gridbench.bench.run.COMMIT_EVERY_S", 0)
     run = StoredRun(Path(play(NOISE, DROP, bench="demo")["run"]))

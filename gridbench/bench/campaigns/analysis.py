@@ -44,7 +44,7 @@ class BranchFit:
             self.curves[name] = self.surrogate.draws(points).reshape(len(self.mean), CURVE_POINTS, -1).mean(axis=2)
 
     def held_out(self, binary: bool, rng: np.random.Generator) -> Floats:
-        """Each quarter of the drills, judged by a fit on the rest: outcome, prediction, baseline, and if it is covered."""
+        """Each quarter of the drills, judged by a fit on the rest: outcome, prediction, baseline, coverage."""
         rows, fold = [np.zeros((0, 4))], rng.permutation(len(self.outcomes)) % 4
         for test in (fold == index for index in range(4 * (len(fold) >= 4))):
             rest = surrogates.fit(self.inputs[~test], self.outcomes[~test], binary, rng, surrogates.ROUGH)
@@ -195,7 +195,7 @@ def _importance(findings: Findings, fits: list[BranchFit], title: str) -> dict[s
         name: min(1.0, part / total) if total else 0.0
         for name, part in sorted(explained.items(), key=lambda item: -item[1])
     }
-    note = "The share of the surrogate's variance that each choice explains alone, and each other input within its branches."
+    note = "The share of the surrogate's variance that each input explains alone; a number, within its branches."
     findings.table(
         f"{title}Which inputs matter",
         ["Input", "Share"],
@@ -211,7 +211,7 @@ def _calibration(findings: Findings, held_out: Floats, binary: bool, title: str)
         "squared_error": np.mean((outcome - predicted) ** 2),
         "squared_error_baseline": np.mean((outcome - baseline) ** 2),
     }
-    note = "Each drill is predicted by a fit without it. The mean squared error is {:.3g}, against {:.3g} for its branch's mean.".format(
+    note = "Each drill is predicted by a fit without it. Mean squared error: {:.3g}; for branch means: {:.3g}.".format(
         *result.values()
     )
     if binary:

@@ -122,7 +122,9 @@ class Campaign:
         for index, branch in enumerate(self.branches):
             cube = rng.random((CANDIDATES, len(branch.inputs)))
             surrogate = surrogates.fit(*self.data(index), self.is_binary, rng, surrogates.ROUGH)
-            doubt = surrogate.draws(cube[:, [list(branch.inputs).index(name) for name in branch.numeric]]).std(axis=0)
+            draws = surrogate.draws(cube[:, [list(branch.inputs).index(name) for name in branch.numeric]])
+            # A chance is in doubt where the draws disagree on the likelier outcome.
+            doubt = (draws > 0.5).std(axis=0) * draws.std(axis=0) if self.is_binary else draws.std(axis=0)
             candidates += [Point(index, row) for row in cube]
             doubts += (branch.weight * np.nan_to_num(doubt, nan=1)).tolist()
         # At random, mostly among the least sure, or a whole batch would land on one spot.

@@ -29,7 +29,7 @@ class VirtualLoop(Proxy):
         device = self._device
         last_ns = device.stamp_ns - to_ns(1 / device.rate_hz)
         if self._controller and device.count:
-            # The pipeline keeps step with the plant whenever its readings are attacked; otherwise they are the true ones.
+            # The pipeline keeps step with the plant only where its readings are attacked.
             pressure_mpa = (
                 self._seen[1] if self._seen[0] == last_ns else device.map.points["pressure"].decode(device.image)
             )

@@ -33,6 +33,9 @@ class Link(ABC):
     def open(self, services: ExitStack) -> str:
         """For a live run: put any emulator on a real wire, and return the URL that the source is to read."""
 
+    def resume(self, bench_id: str, services: ExitStack) -> None:  # noqa: B027 (optional)
+        """Take up where this bench's last run left off, if the wire keeps what was missed."""
+
     def expect_events(self) -> None:  # noqa: B027 (optional)
         """The drill will command events."""
 

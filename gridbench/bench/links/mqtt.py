@@ -1,5 +1,6 @@
 """`kind: mqtt`"""
 
+import hashlib
 import re
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -11,6 +12,7 @@ from pydantic import model_validator
 from gridbench.attack_injector.frame_proxies import MqttProxy, topic_conflict
 from gridbench.bench.links.link import Link, LinkSettings
 from gridbench.bench.links.outlets import OutletEmulation, OutletLink
+from gridbench.ingest import mqtt_session
 from gridbench.ingest.inbox import Inbox
 from gridbench.ingest.mqtt import MqttSettings, MqttSource, Topic
 from gridbench.ingest.mqtt_client import SCHEMES, Delivery, Login, Publisher
@@ -76,6 +78,15 @@ class MqttLink(OutletLink):
 
     def wire_directly(self) -> None:
         self._send_by(lambda topic, payload: self.source.receive(Delivery(topic, payload, retained=False)))
+
+    def resume(self, bench_id: str, services: ExitStack) -> None:
+        settings = self._settings
+        if settings.qos and not settings.emulate:
+            # A session keeps its subscriptions, so another topic needs another ID.
+            digest = hashlib.sha256(f"{bench_id} {self.source.name} {settings.url} {settings.topic}".encode())
+            client_id = settings.client_id or f"gridbench-{digest.hexdigest()[:12]}"
+            if mqtt_session.claim(f"{client_id} {settings.url}", services):
+                self.source.session_id = client_id
 
     def open(self, services: ExitStack) -> str:
         # A broker for each source, so that two emulators with the same topic do not read each other.

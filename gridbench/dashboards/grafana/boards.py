@@ -178,7 +178,14 @@ def bench_health() -> Json:
             thresholds=thresholds("green", (100, "red")),
         ),
         lines(
-            "Backlog", *bench(backlog="rows not yet in InfluxDB", waiting="frames not yet judged"), unit="short", min=0
+            "Backlog",
+            *bench(
+                backlog="rows not yet in InfluxDB",
+                waiting="frames not yet judged",
+                discarded_unsent="rows deleted unsent",
+            ),
+            unit="short",
+            min=0,
         ),
         table("Links", f'SELECT "subject", "text" FROM "events" {links}', 12),
     ]

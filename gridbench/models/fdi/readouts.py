@@ -20,6 +20,7 @@ def reservoir(rng: np.random.Generator, units: int, radius: float, density: floa
 class Mlp(Scorer):
     kind = "mlp"
     about = "An MLP on each sample alone."
+    training_noise = 0.0
 
     def features(self, standard: Floats, state: State) -> Floats:
         return standard
@@ -33,7 +34,7 @@ class Mlp(Scorer):
         examples = Examples.from_windows(features[:, None], train.attacked.astype(np.int64))
         names = {f"feature{index}": "" for index in range(features.shape[1])}
         card = Card(name="readout", channels=names, window=1, rate_hz=10, classes=(NORMAL, "false_data"))
-        choices = Choices(hidden=(64, 32), batch=250, epochs=25)
+        choices = Choices(hidden=(64, 32), batch=250, epochs=25, noise=self.training_noise)
         net = train_net(card, examples, choices, int(rng.integers(2**31)), scaling=standardised(examples))
         return {READOUT + name: array for name, array in net.weights().items()}
 

@@ -29,7 +29,7 @@ def three_streams(seed: int, kind: str, sizes: Sequence[float], effort: float = 
 
 
 def remake(scorer: type[Scorer], seed: int, effort: float) -> Scorer:
-    """On hidden attacks of 10 sigma. The innovation test learns only its threshold from attacks, and gets weak ones too."""
+    """On hidden attacks of 10 sigma. The innovation test learns only its threshold, from weak ones too."""
     sigmas = (1, 3, 10) if scorer is InnovationTest else (10,)
     train, validation, test = three_streams(seed, "hidden", [NOISE_PU * size for size in sigmas], effort)
     detector = scorer.trained(train, validation, seed, effort)

@@ -73,6 +73,7 @@ BIAS, INPUT_GAIN = 0.5, 4.0
 class DelayedFeedbackReservoir(Mlp):
     kind = "dfr"
     about = "A spiking neuron in a delay loop for each meter, whose intervals between spikes feed an MLP."
+    training_noise = 0.25
 
     def frame(self, steps: Ints, state: State) -> tuple[Flags, Floats]:
         """Every neuron's spikes and potential during one sample."""
@@ -92,7 +93,7 @@ class DelayedFeedbackReservoir(Mlp):
         return np.hstack([fired for fired, _ in parts]), np.hstack([potential for _, potential in parts])
 
     def features(self, standard: Floats, state: State) -> Floats:
-        """In frames, for each meter: from the last earlier spike to the first, from that to the second, and its latency."""
+        """In frames, for each meter: the intervals before and after its first spike, and that spike's latency."""
         features, meters = np.empty((len(standard), 3, standard.shape[1])), np.arange(standard.shape[1])
         last = state.get("last", np.full(standard.shape[1], -2.0 * FRAME))
         for row, steps in zip(features, track(spike_steps(standard), "Spiking"), strict=True):

@@ -1,7 +1,6 @@
 """The two statistical tests: on the state estimator's residual, and on the error of a forecast."""
 
 import numpy as np
-from scipy.signal import lfilter
 from scipy.stats import chi2
 
 from gridbench.models.detector import Weights
@@ -11,7 +10,7 @@ from gridbench.sim import ieee14
 from gridbench.streams import Floats
 
 FALSE_ALARM_RATE = 0.01
-LAGS, SMOOTHING = 3, 0.4
+LAGS, SMOOTHING, HELD_WITHIN = 3, 0.25, 0.65  # the last two are calibrated on a synthetic stream of their own
 
 
 class ResidualTest(Scorer):
@@ -45,16 +44,26 @@ class InnovationTest(Scorer):
         clean = np.convolve(train.attacked, np.ones(LAGS + 1))[: len(standard)] == 0
         past, present = _lagged(standard, {})[clean], standard[clean]
         forecast = np.linalg.lstsq(past, present)[0]
+        newest = slice(-present.shape[1] - 1, None)
+        short_forecast = np.zeros_like(forecast)
+        short_forecast[newest] = np.linalg.lstsq(past[:, newest], present)[0]
         values, vectors = np.linalg.eigh(np.cov((present - past @ forecast) * self.w["spread"], rowvar=False))
         whiten = self.w["spread"][:, None] * vectors / np.sqrt(values) @ vectors.T
         project = np.linalg.qr(ieee14.H)[0] if self.card.settings.get("project", True) else np.eye(len(whiten))
-        return {"forecast": forecast, "whiten": whiten @ project}
+        return {"forecasts": np.array([forecast, short_forecast]), "whiten": whiten @ project}
 
     def score(self, standard: Floats, state: State) -> Floats:
-        whiten, first = self.w["whiten"], "average" not in state
-        surprise = np.log(
-            (((standard - _lagged(standard, state) @ self.w["forecast"]) @ whiten) ** 2).mean(axis=1) + 1e-12
-        )
-        surprise[0] *= not first  # it has no past to forecast from
-        average, state["average"] = lfilter([SMOOTHING], [1, SMOOTHING - 1], surprise, zi=state.get("average", [0.0]))
-        return average
+        """The log of the forecast's error, smoothed.
+
+        A strong attack stays in the forecast's past, and in the average, after it has ended. So the average is also
+        held close above the error of a forecast from one sample, which recovers at once.
+        """
+        errors = (standard - _lagged(standard, state) @ self.w["forecasts"]) @ self.w["whiten"]
+        surprises = np.log((errors**2).mean(axis=2) + 1e-12).T
+        surprises[0] *= "average" in state  # the first sample has no past to forecast from
+        average, scores = float(state.get("average", 0)), np.empty(len(standard))
+        for row, (surprise, short_surprise) in enumerate(surprises.tolist()):
+            average += SMOOTHING * (surprise - average)
+            scores[row] = average = min(average, short_surprise + HELD_WITHIN)
+        state["average"] = np.array(average)
+        return scores

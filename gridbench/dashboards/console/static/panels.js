@@ -61,6 +61,7 @@ export function showHealth(state) {
   }));
   const influx = state.influxdb ? state.influxdb.error || `${state.influxdb.backlog} rows waiting` : "off";
   byId("bench").textContent = `Latency p99: ${state.bench.latency_p99_ms?.toFixed(1) ?? "–"} ms · InfluxDB: ${influx}`;
+  byId("bench").append(...state.troubles.map((text) => make("div", {}, make("span", { className: "dot bad" }), text)));
 }
 
 export function showLog(state) {

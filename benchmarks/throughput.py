@@ -1,0 +1,79 @@
+"""gridbench against the script that a lab writes in an afternoon, on real mosquitto and InfluxDB.
+
+  throughput.py compare   all three at 10, 100 and 1,000 sensors, then each one's highest sustained rate
+  throughput.py hold      gridbench alone for five minutes: 1,000 FDRs over TCP, then 400 over MQTT at QoS 1
+
+A load is sustained if InfluxDB holds every frame that the sender counted, 99% are judged within a second of being
+sent, and the reader has written everything within three seconds of the last frame.
+"""
+
+import json
+import os
+import secrets
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.parse
+import urllib.request
+from pathlib import Path
+
+from gridbench.sim.broker import free_port
+from gridbench.store.destination import Destination
+from gridbench.store.influx import Influx
+from gridbench.streams import MAX_STREAMS
+
+HERE = Path(__file__).parent
+sys.path.insert(0, str(HERE.parent / "tests"))
+from support import influxd, mosquitto  # noqa: E402
+
+CONTENDERS, TRIAL_S, HOLD_S = ("afternoon", "batched", "gridbench"), 10, 300
+
+
+def start(script, *arguments):
+    command = [sys.executable, HERE / script, *map(str, arguments)]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+
+def trial(name, sensors, wire="mqtt", qos=0, seconds=TRIAL_S):
+    with tempfile.TemporaryDirectory() as folder, mosquitto(Path(folder)) as broker, influxd(Path(folder)) as server:
+        os.environ.update(GRIDBENCH_INFLUX_USER="bench", GRIDBENCH_INFLUX_PASSWORD=(password := secrets.token_hex(8)))
+        statement = f"CREATE USER bench WITH PASSWORD '{password}' WITH ALL PRIVILEGES"
+        urllib.request.urlopen(f"{server.url}/query", urllib.parse.urlencode({"q": statement}).encode()).close()
+        (influx := Influx(Destination(url=server.url))).query("CREATE DATABASE gridbench")
+        port = broker.port if wire == "mqtt" else free_port()
+        with start("contenders.py", name, wire, port, qos, server.url, f"{folder}/run") as reader:
+            assert reader.stdout.readline() == "ready\n"
+            with start("load.py", wire, port, sensors, seconds, qos) as load:
+                sent, ended_s = int(load.stdout.readline()), time.monotonic()
+            print(file=reader.stdin, flush=True)
+            result = json.loads(reader.stdout.readline()) | {"finished_after_s": round(time.monotonic() - ended_s, 1)}
+        series = influx.query("SELECT count(frequency) FROM samples")
+    result |= {"sent": sent, "in_influxdb": series[0]["values"][0][1] if series else 0}
+    prompt = (result["p99_from_sending_ms"] or 1e9) <= 1000 and result["finished_after_s"] <= 3
+    result["sustained"] = prompt and result["in_influxdb"] == sent
+    if "journal_bytes" in result:
+        result["journal_bytes"] = round(result["journal_bytes"] / result["frames"], 1)
+    print(f"{name:10}{sensors:5} {wire} qos {qos}", *(f"{key}={value}" for key, value in result.items()), flush=True)
+    return result["sustained"]
+
+
+def compare():
+    for name in CONTENDERS:
+        held = {sensors: trial(name, sensors) for sensors in (10, 100, 1000)}
+        low = max((sensors for sensors, sustained in held.items() if sustained), default=1)
+        high = min((sensors for sensors in held if sensors > low), default=MAX_STREAMS)
+        while high > 1.12 * low and high > low + 1:
+            middle = round((low * high) ** 0.5)
+            low, high = (middle, high) if trial(name, middle) else (low, middle)
+        print(f"{name}: sustains {10 * low:,} frames a second, and not {10 * high:,}\n", flush=True)
+
+
+def hold():
+    trial("gridbench", 1000, "tcp", seconds=HOLD_S)
+    trial("gridbench", 400, "mqtt", qos=1, seconds=HOLD_S)
+
+
+if __name__ == "__main__":
+    os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    {"compare": compare, "hold": hold}[sys.argv[1]]()

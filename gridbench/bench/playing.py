@@ -1,5 +1,6 @@
 """Drives a run by the wall clock or by a virtual one."""
 
+import gc
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -102,6 +103,9 @@ def play_live(bench: Bench, plan: Plan, companions: Sequence[Companion] = ()) ->
     inbox = Inbox(clock)
     links = bench.links(inbox, plan.drill.settings.seed)
     with ExitStack() as services:
+        # A full collection would walk all of torch's objects, and hold every verdict up for a tenth of a second.
+        gc.freeze()
+        services.callback(gc.unfreeze)
         for link in links.values():
             if plan.loop or not plan.drill.steps:  # old messages would spoil a timeline that is played once
                 link.resume(bench.id, services)

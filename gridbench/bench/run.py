@@ -32,7 +32,8 @@ from gridbench.store.journal import Journal
 from gridbench.store.retention import Retention
 from gridbench.streams import Block, Note, Verdicts
 
-COMMIT_EVERY_S, RETRY_COMMIT_S = 0.2, 1.0
+COMMIT_EVERY_S, RETRY_COMMIT_S = 0.15, 1.0
+LULL_S, WAIT_FOR_LULL_S = 0.03, 0.1  # sensors send in bursts, and a commit between them delays no verdict
 STATUS_EVERY_NS = SECOND_NS // 5
 RECENT_NOTES = 60
 OVERLOADED_MS = 1000
@@ -94,7 +95,7 @@ class Run:
         sources = list(plan.bench["sources"])
         self._source_health = SourceHealth(sources, self.ledger, self.intake, origin_ns)
         self.health: dict[str, Any] = {"bench": {}, "sources": self._source_health.read(origin_ns)}
-        self._health_due_ns, self._commit_due_s = origin_ns + SECOND_NS, 0.0
+        self._health_due_ns, self._commit_due_s, self._busy_s = origin_ns + SECOND_NS, 0.0, 0.0
         self._upkeep = Upkeep(self.journal.folder, plan.influxdb, plan.retention, plan.mode == "live", clock.now_ns)
         # The present moment, for people who watch. It is replaced whole, so any thread may read it.
         self.status, self._status_due_ns = self._status(origin_ns), 0
@@ -118,6 +119,7 @@ class Run:
         assert self.intake is not None
         for block in self.intake.drain():
             self.pipeline.process(block)
+            self._busy_s = time.monotonic()
         for proxy in self._proxies:
             proxy.flush()
 
@@ -136,7 +138,8 @@ class Run:
     def commit_if_due(self) -> None:
         """A live run goes on judging while the disk is full, and the journal holds its rows back."""
         receipts, failing = self.intake.receipts if self.intake else [], self.journal.error
-        if time.monotonic() < self._commit_due_s and (failing or not any(receipt.urgent for receipt in receipts)):
+        due_s = min(max(self._commit_due_s, self._busy_s + LULL_S), self._commit_due_s + WAIT_FOR_LULL_S)
+        if time.monotonic() < due_s and (failing or not any(receipt.urgent for receipt in receipts)):
             return
         try:
             self.journal.commit(self._state)

@@ -162,7 +162,7 @@ def _reservoir(
             state: State = {}
             loop = reservoir(reservoir.blank_card(delay_ms=ms), {"spread": np.ones(1)})
             potential = np.concatenate([loop.frame(row, state)[1][2] for row in steps])
-            one.plot(potential[: -10 * ms : 2], potential[10 * ms :: 2], linewidth=0.3)
+            one.plot(potential[: -10 * ms : 2], potential[10 * ms :: 2], ".", markersize=1)
             one.set(title=f"{ms} ms", xlabel="potential, one delay earlier")
 
 

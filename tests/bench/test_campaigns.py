@@ -80,7 +80,7 @@ def test_adaptive_drills_gather_at_the_threshold():
     campaign = played(settings(runs=48, design="adaptive"))
     inputs, crossed = campaign.data(0)
     distances = np.abs(inputs[:, 0] - inputs[crossed > 0].min())
-    assert np.median(distances[24:]) < np.median(distances[:24]) / 2
+    assert np.sum(distances[24:] < 0.04) >= 2 * np.sum(distances[:24] < 0.04) > 0
 
 
 def test_a_real_valued_outcome_gets_a_regression():

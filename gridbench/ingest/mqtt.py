@@ -1,5 +1,6 @@
 """Readings from an MQTT broker: F-NET frames or JSON."""
 
+import secrets
 import time
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -64,9 +65,11 @@ class MqttSource(UnitSource):
 
     def session(self, url: str) -> None:
         settings, began_s = self._settings, time.monotonic()
+        receipts, client_id = self.inbox.put if self.session_id else None, self.session_id or settings.client_id
+        if client_id and settings.qos and not self.session_id:  # under the bench's own ID it would wipe its session
+            client_id += f"-{secrets.token_hex(3)}"
         try:
-            receipts = self.inbox.put if self.session_id else None
-            Subscription(url, self._login, self.session_id or settings.client_id, self.receive, receipts).run(
+            Subscription(url, self._login, client_id, self.receive, receipts).run(
                 [settings.topic], settings.qos, self.stopping, lambda: self.came_up(f"subscribed at {url}")
             )
         except LinkFailed as failure:

@@ -144,6 +144,20 @@ def test_a_restarted_bench_has_lost_no_mqtt_message(broker):
     assert all(balanced(StoredRun(Path(f"run{index}")).summary()) for index in range(4))
 
 
+def test_doctor_and_a_drill_leave_the_benchs_session_alone(broker):
+    settings = {"sources": {"dev": {"kind": "mqtt", "url": broker.url, "client_id": "lab"}}}
+    with LiveBench(settings, "first") as bench:
+        until(lambda: bench.came_up("dev"))
+    with publishing(broker.url, 0.1) as sender:
+        sender.wait_for(3)
+        subprocess.run([*GRIDBENCH, "doctor", write_yaml(Path("lab.yaml"), settings)], capture_output=True, timeout=60)
+        with LiveBench(settings, "drill", {"timeline": [{"at": 0, "attack": "drop", "target": "dev"}]}) as bench:
+            until(lambda: bench.received("dev/7"))
+    with LiveBench(settings, "second") as bench:
+        until(lambda: bench.received("dev/7") == len(sender.sent_s))
+    assert numbers("second") == list(range(len(sender.sent_s))) and numbers("drill")[0] > 2
+
+
 def test_a_broker_restart_loses_nothing(tmp_path):
     keeping = f"allow_anonymous true\npersistence true\npersistence_location {tmp_path}/"
     with (

@@ -179,7 +179,7 @@ def test_11_after_a_broker_restart_it_subscribes_again_and_silence_shows(broker)
 
 
 def test_12_a_shared_client_id_is_named_and_the_default_ones_differ(broker):
-    source = {"kind": "mqtt", "url": broker.url}
+    source = {"kind": "mqtt", "url": broker.url, "qos": 0}
     sources = {"a": source | {"client_id": "x"}, "b": source | {"client_id": "x"}, "c": source, "d": source}
     with LiveBench({"sources": sources}, "run") as bench:
         until(lambda: "evicted" in bench.failures("a") | bench.failures("b"))

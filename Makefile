@@ -27,6 +27,7 @@ bench: install
 	$(BIN)/python benchmarks/throughput.py compare
 	$(BIN)/python benchmarks/throughput.py hold
 	$(BIN)/python benchmarks/long_runs.py
+	$(BIN)/python benchmarks/drills.py
 
 dashboards: install
 	$(BIN)/python -m gridbench.dashboards.grafana.files .

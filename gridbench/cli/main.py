@@ -1,6 +1,7 @@
 """The entry point. Importing a command's module registers its commands."""
 
 import contextlib
+import io
 import json
 import os
 import sys
@@ -35,6 +36,8 @@ def main() -> None:
     # The arrays are small, and idle BLAS threads spin on the cores that the sources need.
     for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
         os.environ.setdefault(name, "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot spell must not end a run
+        sys.stdout.reconfigure(errors="backslashreplace")
     as_json = "--json" in sys.argv and not {"--help", "-h"} & set(sys.argv)
     failure: GridbenchError
     try:

@@ -1,5 +1,6 @@
 """Ozdagli, Barreto and Koutsoukos (2020): deleted features, the paper's defence, and stronger ones."""
 
+import time
 from functools import partial
 from typing import Any
 
@@ -9,6 +10,7 @@ from gridbench.errors import BadInput
 from gridbench.ingest.files.tables import read_table
 from gridbench.models import deletion, paper, training
 from gridbench.models.card import Card
+from gridbench.models.clauses import by_clauses
 from gridbench.models.defences import defend, hiding, hinge, standardised
 from gridbench.models.detector import Detector
 from gridbench.models.fitting import Choices, train_net
@@ -18,6 +20,7 @@ from gridbench.models.training import Examples
 from gridbench.progress import track
 from gridbench.reports.findings import Findings
 from gridbench.reports.words import percent
+from gridbench.streams import Floats
 from gridbench.studies.sensor_loss import add_live_bench
 from gridbench.studies.study import Setup
 
@@ -164,7 +167,20 @@ def _one_split(findings: Findings, split: str, dataset: Dataset, setup: Setup) -
             headings,
             [*(_row(name, most, results[name][most]) for name in names for most in BUDGETS), trivial],
         )
+    _both_attacks(findings, split, baseline, examples.windows()[examples.labels == 1][: setup.pick(60, 5)])
     return results
+
+
+def _both_attacks(findings: Findings, split: str, detector: Any, windows: Floats) -> None:
+    rows, wanted = [], hiding(detector.card, len(windows))
+    for most in BUDGETS:
+        for name, attack in (("the paper's programs", by_clauses), ("ours", deletion.exact)):
+            began_s = time.perf_counter()
+            broken = (attack(detector, windows, wanted, most).status == deletion.BROKEN).sum()
+            rows.append([name, most, f"{broken} of {len(windows)}", f"{time.perf_counter() - began_s:.3f} s"])
+    findings.table(
+        f"The two exact attacks on the undefended net, {split}", ["Attack", "K", "Rows hidden", "Time"], rows
+    )
 
 
 def _row(name: str, most: int, scores: dict[str, Any]) -> list[Any]:

@@ -11,7 +11,6 @@ from gridbench.clock import SECOND_NS
 from gridbench.ingest.files.options import ReadOptions, ask
 from gridbench.streams import Floats, Ints
 
-NO_TIME = np.iinfo(np.int64).min
 UNIT_NS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9, "min": 60 * 10**9, "h": 3600 * 10**9}
 DAY_NS = 86400 * SECOND_NS
 EXCEL_EPOCH_DAYS = 25569

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter
 
 from gridbench.reports.page import as_svg, styled, write_page
 from gridbench.store.layout import REPORT, write_json
@@ -50,6 +51,10 @@ class Findings:
             for one in axes:
                 if one.get_legend_handles_labels()[0]:
                     one.legend(fontsize=8)
+                for axis in (one.xaxis, one.yaxis):
+                    if axis.get_scale() != "linear":  # its own labels are markup, which our style leaves as text
+                        axis.set_major_formatter("{x:g}")
+                        axis.set_minor_formatter(NullFormatter())
         self._parts.append({"title": title, "note": note, "figure": figure})
 
     def write(self, folder: Path) -> dict[str, Any]:

@@ -11,6 +11,7 @@ def study(name, *arguments):
     cli("study", name, "--quick", "--out", "out", *arguments)
     result = json.loads(Path("out/result.json").read_text())
     assert list(Path("out").glob("*.png")) and all(claim["ours"] and claim["paper"] for claim in result["claims"])
+    assert "mathdefault" not in Path("out/report.html").read_text()
     return result
 
 

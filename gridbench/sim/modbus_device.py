@@ -1,5 +1,6 @@
 """A plant behind a register map."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import cast
@@ -10,12 +11,23 @@ from gridbench.sim.plant import Actuated, Plant
 from gridbench.wire import commands
 from gridbench.wire.registers import OVERRUNS, RegisterMap, Registers
 
+NO_TRUTH = 0xFFFF
+
+
+def _blank(layout: RegisterMap) -> Registers:
+    """What is served before the first sample. A client would take zeros for readings of a healthy plant."""
+    assert layout.truth
+    image = layout.truth.encode_raw(NO_TRUTH)
+    for point in layout.points.values():
+        image |= point.encode_raw(math.nan)
+    return image
+
 
 class ModbusDevice(Device):
     def __init__(self, plant: Plant, register_map: RegisterMap, kind: str) -> None:
         super().__init__(register_map.rate_hz)
         self.plant, self.map, self._kind = plant, register_map, kind
-        self.image: Registers = {}  # replaced whole, so that a read is never torn
+        self.image = _blank(register_map)  # replaced whole, so that a read is never torn
         self.before_sample: Callable[[], None] = lambda: None
         self._actuators = {point.address: (name, point) for name, point in register_map.actuators.items()}
         self._holding = [0] * max([commands.SIZE, *(address + 1 for address in self._actuators)])

@@ -6,6 +6,7 @@ from gridbench.ingest.modbus_client import ModbusClient, ModbusSettings, Refused
 from gridbench.ingest.source import LinkFailed, Source
 from gridbench.sim.pressurizer import PiController
 from gridbench.wire.maps import MAPS
+from gridbench.wire.registers import Read
 
 PERIOD_S = 1.0
 
@@ -17,7 +18,6 @@ class Plc(Source):
 
     def session(self, url: str) -> None:
         layout, clock = MAPS["pressurizer"], self.inbox.clock
-        assert layout.sequence is not None
         pressure = layout.points["pressure"]
         with ModbusClient(url, ModbusSettings()) as client:
             self.came_up(f"controlling {url}")
@@ -25,11 +25,8 @@ class Plc(Source):
             while not self.stopping.wait(max(0, due_ns - clock.now_ns()) / SECOND_NS):
                 due_ns += round(PERIOD_S * SECOND_NS)
                 try:
-                    registers = {
-                        k: v for read in layout.reads([layout.sequence, pressure]) for k, v in client.read(read).items()
-                    }
-                    if layout.sequence.raw(registers):  # the plant has started
-                        for name, value in self._controller.settings(pressure.decode(registers), PERIOD_S).items():
-                            client.write(*layout.actuators[name].as_write(value))
+                    pressure_mpa = pressure.decode(client.read(Read(pressure.table, pressure.address, pressure.size)))
+                    for name, value in self._controller.settings(pressure_mpa, PERIOD_S).items():
+                        client.write(*layout.actuators[name].as_write(value))
                 except Refused as refusal:
                     raise LinkFailed("refused", f"{url}: {refusal}") from None

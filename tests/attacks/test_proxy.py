@@ -62,6 +62,7 @@ def test_mbpoll_sees_false_values_and_then_true_ones():
     with ExitStack() as stack, LiveBench({"sources": {"grid": source}}, "run") as bench:
         stack.callback(server.close)
         stack.callback(pacer.stop)
+        until(lambda: bench.received("grid"))
         assert powers() == true
         stop = start(bench, attack="bias", target="grid.p2", offset=0.5)
         until(lambda: powers() == pytest.approx([0.7164, 2.13, 0.85], abs=1e-4))

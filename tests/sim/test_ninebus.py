@@ -1,5 +1,6 @@
 import re
 import subprocess
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -7,10 +8,12 @@ from support import program
 
 from gridbench.clock import to_ns
 from gridbench.events import make_event
+from gridbench.ingest.modbus_client import ModbusClient, ModbusSettings
 from gridbench.sim import ninebus_network
 from gridbench.sim.modbus_server import ModbusServer
 from gridbench.sim.ninebus import PROFILES, NineBus
 from gridbench.sim.plants import PlantEmulation
+from gridbench.streams import ABSENT
 from gridbench.wire.maps import MAPS
 
 # From ANDES 2.0.0: seconds after a five-cycle fault at bus 7, cleared by opening 5-7, and two angles in degrees.
@@ -118,3 +121,15 @@ def test_mbpoll_reads_the_map_and_commands_a_fault():
         assert MAPS["ninebus"].truth.classes[int(mbpoll("-t", "3", "-r", 100, "127.0.0.1")[0])] == "corridor_2-3"
     finally:
         server.close()
+
+
+@pytest.mark.parametrize("plant", MAPS)
+def test_before_its_first_sample_a_plant_serves_missing_values_not_zeros(plant):
+    layout = MAPS[plant]
+    with (
+        closing(ModbusServer(PlantEmulation(plant=plant).device(np.random.default_rng(0)))) as server,
+        ModbusClient(server.url, ModbusSettings()) as client,
+    ):
+        registers = {key: word for read in layout.reads(layout.all_points()) for key, word in client.read(read).items()}
+    snapshot = layout.decode(registers)
+    assert np.isnan(snapshot.values).all() and snapshot.label == ABSENT and layout.sequence.raw(registers) == 0

@@ -26,7 +26,7 @@ class ModbusSource(Source):
         self._reads = register_map.reads(register_map.all_points())
         self._refused: set[Read] = set()
         self._writes: deque[Write] = deque()
-        self._sequence: float | None = 0  # a device that has not started yet shows 0
+        self._stale: set[float | None] = set()  # the counter's values that mean no new sample
 
     def write(self, write: Write) -> None:
         """Queue a write for the polling thread, which owns the connection."""
@@ -44,6 +44,7 @@ class ModbusSource(Source):
         interval_s = 1 / self.map.rate_hz
         if self.map.sequence:
             interval_s = min(interval_s / POLLS_PER_SAMPLE, 0.02)
+        self._stale.add(0)  # what a device shows until its first sample, and it may have restarted
         with ModbusClient(url, self._settings) as client:
             due_s = time.monotonic()
             while not self.stopping.wait(max(0.0, due_s - time.monotonic())):
@@ -69,13 +70,13 @@ class ModbusSource(Source):
 
     def _poll(self, client: ModbusClient) -> None:
         before = self._read_sequence(client)
-        if before is not None and before == self._sequence:
+        if before is not None and before in self._stale:
             return
         for _ in range(TORN_RETRIES):
             registers = self._read_all(client)
             after = self._read_sequence(client)
             if after == before:
-                self._sequence = after
+                self._stale = {after}
                 self.receive(registers)
                 return
             before = after

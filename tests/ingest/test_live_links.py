@@ -2,12 +2,15 @@
 
 import socket
 import subprocess
+import threading
 import time
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from support import GRID, LiveBench, balanced, mosquitto, program, samples, shared, until
+from fakes import Meter
+from support import GRID, LiveBench, balanced, mosquitto, program, samples, shared, until, write_yaml
 
 from gridbench.bench.api import run_drill
 from gridbench.bench.links.outlets import OutletEmulation
@@ -143,3 +146,32 @@ def test_mqtt_with_tls_a_login_and_other_peoples_json(tmp_path, monkeypatch):
         pytest.approx(49.95),
         1_700_000_000_500_000_000,
     )
+
+
+def test_a_restarted_device_is_not_read_until_its_counter_moves():
+    """As many do, it serves zeros while it starts. A counter that wraps to 0 later is a sample like any other."""
+    layout = {"sequence": {"address": 0}, "points": {"v": {"address": 1}}}
+    answered, restarting = [], threading.Event()
+
+    def answer(_address, reply):
+        if restarting.is_set():
+            restarting.clear()
+            meter.registers = {0: 0, 1: 0}
+            raise ConnectionError
+        answered.append(reply)
+        return reply
+
+    def await_polls():
+        before = len(answered)
+        until(lambda: len(answered) > before + 8)
+
+    with Meter({0: 7, 1: 230}, alter=answer) as meter:
+        source = {"kind": "modbus", "url": meter.url, "map": str(write_yaml(Path("map.yaml"), layout))}
+        with LiveBench({"sources": {"dev": source}}, "run") as bench:
+            until(lambda: bench.received("dev"))
+            restarting.set()
+            await_polls()
+            for counter, value in ((65535, 231), (0, 232)):
+                meter.registers = {0: counter, 1: value}
+                await_polls()
+    assert samples("run").clean[:, 0].tolist() == [230, 231, 232]

@@ -24,6 +24,7 @@ from gridbench.bench.timeline import Timeline
 from gridbench.bench.upkeep import Upkeep
 from gridbench.clock import SECOND_NS, Clock, iso
 from gridbench.errors import ServiceFailed
+from gridbench.events import Step
 from gridbench.ingest.inbox import Inbox
 from gridbench.ingest.intake import Intake
 from gridbench.ledger import Ledger
@@ -192,9 +193,7 @@ class Run:
         # A drill that was cut short has not shown what it set out to.
         held = all(result["passed"] and not interrupted for result in summary["expectations"])
         summary["passed"] = held and not summary["dead_sources"]
-        summary["remarks"] = (self.plan.replayed["remarks"] if self.plan.replayed else []) + list(
-            self._failures.values()
-        )
+        summary["remarks"] = self._remarks()
         if self.plan.mode == "live":
             summary |= {"latency_ms": self._latency.summary(), "overruns": self.overruns()}
         brief = {key: summary[key] for key in ("name", "mode", "passed", "duration_s", "detectors")}
@@ -202,6 +201,15 @@ class Run:
         self.journal.commit(lambda: self._state(end_ns))
         self.journal.close(summary)
         return summary | self._upkeep.finish()
+
+    def _remarks(self) -> list[str]:
+        """What a reader of the figures must know."""
+        unmet = [
+            f"The step {part.name} never happened: its condition never began to hold."
+            for part in self.timeline.parts
+            if isinstance(part.step, Step) and part.step.when and not part.occurred
+        ]
+        return [*(self.plan.replayed["remarks"] if self.plan.replayed else ()), *self._failures.values(), *unmet]
 
     def abandon(self) -> None:
         """After a failure: keep what can be kept. The run stays readable, marked unfinished."""

@@ -1,5 +1,6 @@
 """A session that the broker keeps while the bench is away, and whose messages are acknowledged only once stored."""
 
+import hashlib
 import tempfile
 import time
 from collections import deque
@@ -18,7 +19,7 @@ LEAST_WINDOW = 10  # a broker that has gone quiet with this many unacknowledged 
 
 def claim(client_id: str, services: ExitStack) -> bool:
     """False if another run on this machine has the ID. The two would evict each other, and split the messages."""
-    name = client_id.encode().hex()[:200]
+    name = hashlib.sha256(client_id.encode()).hexdigest()[:24]
     try:
         services.enter_context(filelock.FileLock(Path(tempfile.gettempdir(), f"gridbench-{name}.lock"), timeout=0))
     except (filelock.Timeout, PermissionError):

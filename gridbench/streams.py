@@ -15,6 +15,7 @@ Flags = NDArray[np.bool_] | Any  # Any, because NumPy types its reductions as sc
 Labels = NDArray[np.object_]
 
 NORMAL = "normal"
+NORMAL_WORDS = (NORMAL, "natural", "benign", "0", "false", "off")
 ABSENT = ""  # no label is known, or no verdict came
 MAX_STREAMS = 5000
 MAX_CHANNELS = 256
@@ -176,6 +177,12 @@ class Note:
     @property
     def key(self) -> tuple[int, str, str, str]:
         return self.time_ns, self.kind, self.subject, self.detector
+
+
+def as_label(text: str) -> str:
+    """A true label as a person or a device wrote it. Letter case does not count, and there are many words for calm."""
+    label = text.casefold()
+    return NORMAL if label in NORMAL_WORDS else label
 
 
 def implausible(frequency_hz: Floats, nominal_hz: float | None) -> Flags:

@@ -151,5 +151,5 @@ def _check_condition(condition: Condition, stage: Stage) -> None:
         targets.check(condition.channel, stage.groups)
     elif condition.event not in LABELS_OF_EVENTS:
         labels = {label for watch in stage.watches.values() for label in watch.detector.card.classes}
-        if labels and not any(fnmatchcase(label, str(condition.event)) for label in labels):
+        if labels and not any(fnmatchcase(label.casefold(), str(condition.event).casefold()) for label in labels):
             raise BadInput(unknown("event", condition.event, [*LABELS_OF_EVENTS, *sorted(labels)]))

@@ -70,7 +70,7 @@ class _Trigger:
         when = self.step.when
         assert when is not None
         if when.event:
-            pattern = LABELS_OF_EVENTS.get(when.event, when.event)
+            pattern = LABELS_OF_EVENTS.get(when.event, when.event.casefold())
             return np.array([fnmatchcase(label, pattern) for label in block.truth.tolist()])
         above = block.clean > (np.inf if when.above is None else when.above)
         below = block.clean < (-np.inf if when.below is None else when.below)

@@ -11,7 +11,7 @@ import numpy as np
 from gridbench.clock import SECOND_NS, to_ns
 from gridbench.ingest.inbox import Inbox, LinkChange, Mark, Reading, Receipt, Rejected
 from gridbench.ledger import Account, Ledger
-from gridbench.streams import MAX_STREAMS, NORMAL, Block, Group, Note, implausible
+from gridbench.streams import MAX_STREAMS, NORMAL, Block, Group, Note, as_label, implausible
 
 BATCH_ITEMS = 5000
 REMEMBERED_FRAMES = 64  # how far back a redelivered frame is recognised
@@ -91,6 +91,7 @@ class Intake:
         self._note(Note(time_ns, "link", change.source, change.detail, outcome=change.reason))
 
     def _mark(self, mark: Mark, time_ns: int) -> None:
+        mark = mark._replace(label=as_label(mark.label))
         _, newest = max(self._marks.values(), key=lambda entry: entry[0], default=(0, None))
         if mark != newest or mark.for_s:  # a state that is merely repeated keeps its onset
             self._marks[mark.target] = time_ns, mark

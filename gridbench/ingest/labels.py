@@ -61,8 +61,8 @@ class TopicLabels(Source):
         except ValueError:
             self.report(LinkFailed("bad_label", f"{delivery.topic}: a label must be one short line of text"))
             text = ABSENT
-        states = dict.fromkeys(["on", "1", "true"], self._settings.label) | dict.fromkeys(["off", "0", "false"], NORMAL)
-        self.inbox.put(Mark(self._settings.source, states.get(text.lower(), text)))
+        is_on = text.casefold() in ("on", "1", "true")
+        self.inbox.put(Mark(self._settings.source, self._settings.label if is_on else text))
 
 
 class CoilSettings(LabelSettings, ModbusSettings):

@@ -1,6 +1,7 @@
 """The model card: what a detector reads, what it says, and how it was made."""
 
 from fnmatch import fnmatchcase
+from itertools import chain
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -8,7 +9,7 @@ from pydantic import Field, model_validator
 from gridbench.errors import BadInput, unknown
 from gridbench.history import window_ages_ns
 from gridbench.settings import Name, Rate, Settings, wrong
-from gridbench.streams import ABSENT, MAX_CHANNELS, Group, Ints, Labels
+from gridbench.streams import ABSENT, MAX_CHANNELS, Group, Ints, Labels, as_label
 
 FORMAT = 1
 MAX_WINDOW = 2000
@@ -51,8 +52,10 @@ class Inputs(Settings):
     def own_labels(self, truth: Labels) -> Labels:
         """True labels in the terms of this detector's classes."""
         own = truth.copy()
-        for label in set(truth) - {ABSENT, *self.classes} if self.truth else ():
-            own[truth == label] = next((name for key, name in self.truth.items() if fnmatchcase(label, key)), label)
+        for label in set(truth) - {ABSENT, *self.classes}:
+            same = (name for name in self.classes if as_label(name) == as_label(label))
+            mapped = (name for pattern, name in self.truth.items() if fnmatchcase(label, pattern.casefold()))
+            own[truth == label] = next(chain(same, mapped), label)
         return own
 
     def columns_in(self, group: Group) -> list[int]:

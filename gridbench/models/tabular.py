@@ -12,17 +12,15 @@ from gridbench.models.card import Card
 from gridbench.models.labelled import Dataset
 from gridbench.models.training import Examples
 from gridbench.settings import Document
-from gridbench.streams import NORMAL, Floats, Labels
+from gridbench.streams import NORMAL, NORMAL_WORDS, Floats, Labels
 
 BLOCKS = 100
-_NORMAL_WORDS = (NORMAL, "natural", "benign", "0", "false")
 GIVEAWAY_VALUES = 50
 
 
 def _label_texts(table: Table, label: str) -> Labels:
     name = table.find(label)
-    cells = table.texts[name] if name in table.texts else [f"{value:g}" for value in table.numbers[name]]
-    texts = np.array([cell.casefold() for cell in cells], dtype=object)
+    texts = np.array([cell.casefold() for cell in table.as_text(name)], dtype=object)
     if (blank := (texts == "") | (texts == "nan")).any():
         raise table.error(int(blank.argmax()), f"the label in {name!r} is missing")
     return texts
@@ -32,7 +30,7 @@ def table_card(table: Table, label: str, drop: Sequence[str] = (), normal: str |
     """A card for a detector of this table. Its record says how text becomes numbers."""
     texts = _label_texts(table, label)
     values = sorted(set(texts))
-    normal = normal.casefold() if normal else next((word for word in _NORMAL_WORDS if word in values), None)
+    normal = normal.casefold() if normal else next((word for word in NORMAL_WORDS if word in values), None)
     if normal not in values:
         raise BadInput(f"{table.path}: say which label is normal with --normal: {', '.join(values[:10])}")
     left_out = {table.find(name) for name in (label, *drop)}

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, Self
 from pydantic import Field, model_validator
 
 from gridbench.settings import Name, Rate, Settings, wrong
-from gridbench.streams import ABSENT, MAX_CHANNELS, Channel
+from gridbench.streams import ABSENT, MAX_CHANNELS, Channel, as_label
 
 Table = Literal["input", "holding", "coil", "discrete"]
 Order = Literal["ABCD", "CDAB", "BADC", "DCBA"]
@@ -185,7 +185,7 @@ class RegisterMap(Settings):
         if self.time and (raw := self.time.raw(registers)) is not None and 0 <= raw * self.time.scale < 4e9:
             time_ns = round(raw * (self.time.scale * 1e6)) * 1000
         if self.truth and (index := self.truth.raw(registers)) in range(len(self.truth.classes)):
-            label = self.truth.classes[int(index or 0)]
+            label = as_label(self.truth.classes[int(index or 0)])
             if self.truth.age and 0 <= (age := self.truth.age.decode(registers)) < 1e9:
                 age_s = age
         return Snapshot(values, time_ns, label, age_s)

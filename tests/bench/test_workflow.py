@@ -46,7 +46,7 @@ def test_marks_label_a_live_run():
     assert "no run is live" in cli("mark", "kettle", code=2).stderr
     with LiveBench(OUTLETS, "runs/live") as bench:
         until(lambda: bench.received("a/732"))
-        cli("mark", "kettle", "--source", "a", "--for", "0.3s")
+        cli("mark", "Kettle", "--source", "a", "--for", "0.3s")
         assert "unknown source" in cli("mark", "kettle", "--source", "c", code=2).stderr
         before = bench.received("a/732")
         until(lambda: bench.received("a/732") > before + 4)
@@ -58,12 +58,12 @@ def test_a_topic_labels_a_live_run(broker):
     labels = [{"kind": "mqtt", "url": broker.url, "topic": "lab/state", "label": "pump"}]
     with LiveBench(OUTLETS | {"labels": labels}, "runs/live") as bench:
         until(lambda: bench.came_up("labels 1") and bench.received("b/732"))
-        for state in ("ON", "off", "saw"):
+        for state in ("ON", "off", "Saw", "Normal"):
             command = [program("mosquitto_pub"), "-h", "127.0.0.1", "-p", str(broker.port), "-t", "lab/state"]
             subprocess.run([*command, "-m", state], check=True)
             wanted = bench.received("b/732") + 3
             until(lambda wanted=wanted: bench.received("b/732") > wanted)
-    assert spells("b") == ["normal", "pump", "normal", "saw"]
+    assert spells("b") == ["normal", "pump", "normal", "saw", "normal"]
 
 
 def test_a_coil_is_switched_only_if_it_is_marked_writable(play):

@@ -6,11 +6,13 @@ import pandas as pd
 import pytest
 from support import cli, cli_json, shared
 
+import gridbench
 from gridbench.errors import BadInput
 from gridbench.ingest.files import cells
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.ingest.files.recordings import as_recording, read_recording
 from gridbench.ingest.files.tables import read_table
+from gridbench.wire.maps import NINEBUS_UNITS
 
 VALUES = [49.978, 50.012, 50.041]
 START_NS = 1_724_081_162 * 10**9  # 2024-08-19 15:26:02
@@ -168,3 +170,38 @@ def test_workbooks_and_parquet(name):
     for suffix in ("xlsx", "parquet", "pcap"):
         with pytest.raises(BadInput, match=f"junk.{suffix}: not a"):
             read(text(), f"junk.{suffix}")
+
+
+@pytest.mark.parametrize(
+    ("cells", "labels"),
+    [
+        (["Normal", "FAULT", "n/a"], ["normal", "fault", ""]),
+        (["0", "1", ""], ["normal", "1", ""]),
+        (["0.0", "2.0", "1.0"], ["normal", "2", "1"]),
+        (["Off", "on", "FALSE"], ["normal", "on", "normal"]),
+    ],
+)
+def test_labels_as_people_write_them(cells, labels):
+    rows = [f"{second},{value},{cell}" for second, (value, cell) in enumerate(zip(VALUES, cells, strict=True))]
+    recording = read("\n".join(["t,bus 7,Label", *rows]), unit="Hz")
+    assert (recording.sensors, recording.labels.tolist()) == (["bus 7"], labels)
+
+
+def grid_file(**titles):
+    header = ",".join(["t", *(titles.get(name, name) for name in NINEBUS_UNITS)])
+    return "\n".join([header, *(f"{tick / 10}" + ",90" * len(NINEBUS_UNITS) for tick in range(3))])
+
+
+def test_a_plants_columns_keep_the_units_that_their_titles_give():
+    recording = read(grid_file(delta2="Delta2 (deg)", p1="P1 [MW]", p2="p2 (kW)", q1="q1 (p.u.)"))
+    units = {channel.name: channel.unit for channel in recording.channels}
+    assert units == NINEBUS_UNITS | {"p1": "MW", "p2": "kW"}
+    assert recording.values[0, 0, 3:6] == pytest.approx([np.pi / 2, 90, 90])
+    with pytest.raises(BadInput, match="it needs p1 in pu, but grid gives MW"):
+        gridbench.replay("trace.csv", detectors=["ninebus-plain"])
+
+
+@pytest.mark.parametrize(("title", "unit", "value"), [("V", "V", 1.02), ("V (kV)", "V", 1020), ("V (pu)", "pu", 1.02)])
+def test_a_voltage_keeps_its_size(title, unit, value):
+    recording = read(text(f"time,frequency,{title}", end=",1.02\n").replace(",1.02", "", 1))
+    assert (recording.channels[1].unit, recording.values[0, 0, 1]) == (unit, pytest.approx(value))

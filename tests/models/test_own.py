@@ -109,3 +109,9 @@ def test_disturbance_needs_most_sensors_to_agree(play, target, alarms):
     assert summary["detectors"]["wide"]["alarms"] == alarms and set(verdicts(summary["run"], "wide").clean) == {
         "normal"
     }
+
+
+def test_a_class_matches_its_label_in_any_letter_case(play, bench):
+    mine = bench(callable="mine:by_chance", classes=["normal", "Corridor_1-2"], truth={})
+    scores = play(FAULT, bench=mine)["detectors"]["mine"]
+    assert (scores["misclassification"], scores["identified"]) == (0, 1)

@@ -53,6 +53,8 @@ class OutletEmulation(ReadOptions):
         recording = read_recording(self.recording, self)
         if recording.channels[0].name != "frequency":
             raise BadInput(f"{self.recording}: holds no frequency; play it with `gridbench replay`")
+        if recording.channels[1].unit != "V":
+            raise BadInput(f"{self.recording}: its voltage is in pu, and a device sends volts; use `gridbench replay`")
         return recording
 
     def wire_rate_hz(self, source_hz: float) -> float:

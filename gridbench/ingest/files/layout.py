@@ -12,7 +12,7 @@ from gridbench.ingest.files.options import ask
 
 _SYMBOLS = ("Hz", "mHz", "V", "kV", "A", "rad", "deg", "rad/s", "pu", "MW", "Mvar", "s", "ms", "us", "ns", "min", "h")
 UNITS = {unit.casefold(): unit for unit in _SYMBOLS}
-UNITS |= {"°": "deg", "degrees": "deg", "sec": "s", "seconds": "s", "\u03bcs": "us"}
+UNITS |= {"p.u.": "pu", "°": "deg", "degrees": "deg", "sec": "s", "seconds": "s", "\u03bcs": "us"}
 _TOTALS = re.compile(r"(grand )?totals?\b|sum\b|mean\b|average\b|end\b|ftr\b", re.IGNORECASE)
 
 

@@ -1,7 +1,7 @@
 """A table as streams: which columns are which sensor's frequency, voltage and angle."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -10,10 +10,11 @@ import numpy as np
 
 from gridbench.clock import SECOND_NS
 from gridbench.errors import BadInput, unknown
+from gridbench.ingest.files.numbers import is_missing
 from gridbench.ingest.files.options import ReadOptions, ask
 from gridbench.ingest.files.table import Table, bare
 from gridbench.ingest.files.tables import read_table
-from gridbench.streams import ABSENT, Channel, Floats, Ints, Labels
+from gridbench.streams import ABSENT, Channel, Floats, Ints, Labels, as_label
 from gridbench.wire import fdr
 from gridbench.wire.maps import MAPS
 
@@ -61,28 +62,43 @@ def describe_file(path: Path, options: ReadOptions) -> dict[str, Any]:
 def as_recording(table: Table, options: ReadOptions) -> Recording:
     if {"stream", "channel"} <= table.texts.keys():
         raise BadInput(f"{table.path}: this is the export of a run; give the run's folder instead")
-    if table.rate_hz is None:
+    if (rate_hz := table.rate_hz) is None:
         cause = "has no time column" if table.time_ns is None else "has too few times to show a rate"
         raise BadInput(f"{table.path}: {cause}; {ask('rate_hz', '10')}")
     time_ns = table.time_ns
     if time_ns is None:
-        time_ns = np.rint(np.arange(len(table)) * (SECOND_NS / table.rate_hz)).astype(np.int64)
-    labels = next((cells for name, cells in table.texts.items() if bare(name) in _LABEL), None)
-    labels = np.array([label.casefold() for label in labels] if labels is not None else [ABSENT] * len(table), object)
+        time_ns = np.rint(np.arange(len(table)) * (SECOND_NS / rate_hz)).astype(np.int64)
+    label_column = next((name for name in (*table.texts, *table.numbers) if bare(name) in _LABEL), None)
+    labels = np.full(len(table), ABSENT, object) if label_column is None else _labels(table.as_text(label_column))
+    table = replace(table, numbers={name: values for name, values in table.numbers.items() if name != label_column})
+    if not table.numbers:
+        raise BadInput(f"{table.path}: holds labels, and no readings")
     sensors, channels, values = _plant(table) or _sensors(table, options, time_ns)
-    return Recording(
-        table.path, sensors, channels, np.where(np.isinf(values), np.nan, values), time_ns, table.rate_hz, labels
-    )
+    values[np.isinf(values)] = np.nan
+    return Recording(table.path, sensors, channels, values, time_ns, rate_hz, labels)
+
+
+def _labels(cells: list[str]) -> Labels:
+    return np.array([ABSENT if is_missing(cell) else as_label(cell) for cell in cells], object)
 
 
 def _plant(table: Table) -> tuple[list[str], tuple[Channel, ...], Floats] | None:
     """A table that has all the channels of a built-in plant is one stream of that plant."""
-    columns = {bare(name): values for name, values in table.numbers.items()}
-    for name, register_map in MAPS.items():
-        if register_map.points.keys() <= columns.keys():
-            channels = tuple(Channel(key, point.unit) for key, point in register_map.points.items())
-            return [name], channels, np.stack([columns[key] for key in register_map.points], axis=1)[:, None]
+    titles = {bare(title): title for title in table.numbers}
+    for plant, register_map in MAPS.items():
+        if register_map.points.keys() <= titles.keys():
+            read = [_plant_column(table, titles[name], point.unit) for name, point in register_map.points.items()]
+            channels, columns = zip(*read, strict=True)
+            return [plant], channels, np.stack(columns, axis=1)[:, None]
     return None
+
+
+def _plant_column(table: Table, title: str, plant_unit: str) -> tuple[Channel, Floats]:
+    """Degrees become radians. Any other unit stays as the file gives it, so that a detector can refuse it."""
+    unit = table.stated_unit(title) or plant_unit
+    if (unit, plant_unit) == ("deg", "rad"):
+        return Channel(bare(title), "rad"), np.radians(table.numbers[title])
+    return Channel(bare(title), unit), table.numbers[title]
 
 
 def _sensors(table: Table, options: ReadOptions, time_ns: Ints) -> tuple[list[str], tuple[Channel, ...], Floats]:
@@ -104,14 +120,16 @@ def _sensors(table: Table, options: ReadOptions, time_ns: Ints) -> tuple[list[st
                 raise BadInput(f"{table.path}: {name!r} is not near 50 or 60 Hz; {ask('unit', 'mHz')}, or Hz, rad, deg")
             frequency_hz = frequency_hz + _nominal_hz(table, options, name, "deviations")
         values[:, sensor, 0] = frequency_hz
+    units = {channel.name: channel.unit for channel in fdr.CHANNELS}
     if len(names) == 1:
         for name, column in table.numbers.items():
             if _VOLTAGE.fullmatch(bare(name)):
                 values[:, 0, 1] = column * (1000 if table.units.get(name) == "kV" else 1)
+                units["voltage"] = "pu" if table.units.get(name) == "pu" else "V"
             elif _ANGLE.fullmatch(bare(name)):
                 in_degrees = table.units.get(name) == "deg" or (name not in table.units and (np.abs(column) > 7).any())
                 values[:, 0, 2] = (np.radians(column) if in_degrees else column) % (2 * np.pi)
-    return names, tuple(Channel(channel.name, channel.unit) for channel in fdr.CHANNELS), values
+    return names, tuple(Channel(name, unit) for name, unit in units.items()), values
 
 
 def _on_grid(values: Floats) -> bool:

@@ -39,6 +39,15 @@ class Table:
                 return name
         raise BadInput(f"{self.path}: {unknown('column', wanted, names)}")
 
+    def stated_unit(self, name: str) -> str | None:
+        """A column's unit, even one that gridbench does not know."""
+        match = UNIT_IN_NAME.fullmatch(name)
+        return self.units.get(name) or (match and match[2]) or None
+
+    def as_text(self, name: str) -> list[str]:
+        """A column's cells, also where they are numbers."""
+        return list(self.texts[name]) if name in self.texts else [f"{value:g}" for value in self.numbers[name]]
+
     def sort_by_time(self) -> None:
         if self.time_ns is not None and (np.diff(self.time_ns) < 0).any():
             order = np.argsort(self.time_ns, kind="stable")

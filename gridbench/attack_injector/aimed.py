@@ -82,7 +82,7 @@ class Iterated(Goal):
 
 
 class Query(Goal):
-    """Random search, which needs only the detector's answers."""
+    """Estimates the slope from random tries, and so needs only the detector's answers."""
 
     needs: ClassVar[Literal["nothing", "verdicts", "gradients"]] = "verdicts"
     queries: int = Field(640, ge=32, le=10_000)

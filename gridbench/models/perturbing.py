@@ -10,6 +10,7 @@ from gridbench.streams import Flags, Floats, Ints
 
 Norm = Literal["linf", "l2"]
 QUERY_ROUNDS = 8
+NARROWING = 0.85  # of the scatter, from one round of queries to the next
 
 
 def clipped(change: Floats, budget: float, norm: Norm) -> Floats:
@@ -21,6 +22,10 @@ def clipped(change: Floats, budget: float, norm: Norm) -> Floats:
 
 def _length(change: Floats) -> Floats:
     return np.maximum(np.sqrt((change**2).sum(axis=tuple(range(1, change.ndim)), keepdims=True)), 1e-300)
+
+
+def _unit_length(change: Floats) -> Floats:
+    return change / _length(change)
 
 
 @dataclass(frozen=True)
@@ -67,7 +72,7 @@ class Search:
         return self._full_size(gradient.sum(axis=1, keepdims=True) if self.tied else gradient)
 
     def _full_size(self, direction: Floats) -> Floats:
-        return np.sign(direction) if self.norm == "linf" else direction / _length(direction)
+        return np.sign(direction) if self.norm == "linf" else _unit_length(direction)
 
     def single_step(self) -> Floats:
         return self.budget * self.uphill(self.no_change(), self.advantage(self.no_change())[1])
@@ -103,20 +108,26 @@ class Search:
         return best
 
     def by_queries(self, queries: int, rng: np.random.Generator) -> Floats:
-        """Rounds of random changes of the full size, each round closer around the best so far."""
-        best, count = self.no_change(), len(self.windows)
-        best_lead, rows = np.full(count, -np.inf), np.arange(count)
-        tries = max(1, queries // QUERY_ROUNDS // self.windows.shape[1])
-        many = self.of_cases(rows.repeat(tries))
+        """Rounds of random changes of the full size. Their answers show the slope, and so where to look next."""
+        cases = np.arange(len(self.windows))
+        tries = max(2, queries // QUERY_ROUNDS // self.windows.shape[1] - 1)  # the round's last query is its step
+        many = self.of_cases(cases.repeat(tries))
         free: Any = many.free
         movable = free.any(axis=(1, 2))[:, None] if self.tied else free.any(axis=1)
+        best, heading = self.no_change(), self.no_change()
+        best_lead = np.full(len(cases), -np.inf)
         for turn in range(QUERY_ROUNDS):
-            draw, around = rng.standard_normal(movable.shape) * movable, best.repeat(tries, axis=0)
-            change = self.budget * self._full_size(around / _length(around) + draw / _length(draw) * 0.85**turn)
-            leads = many.advantage(change)[0].reshape(count, tries)
+            scatter = _unit_length(rng.standard_normal(movable.shape) * movable) * NARROWING**turn
+            changes = self.budget * self._full_size(_unit_length(heading).repeat(tries, axis=0) + scatter)
+            leads = many.advantage(changes)[0].reshape(len(cases), tries)
+            changes = changes.reshape(len(cases), tries, *best.shape[1:])
+            gains = np.nan_to_num(leads - leads[:, :1])  # exactly 0 where the answers are all the same
+            heading += _unit_length(np.einsum("ct,ct...->c...", gains - gains.mean(axis=1, keepdims=True), changes))
+            step = self.budget * self._full_size(heading)
             pick = leads.argmax(axis=1)
-            better = leads[rows, pick] > best_lead
-            best[better], best_lead[better] = change[rows * tries + pick][better], leads[rows, pick][better]
+            for change, lead in ((changes[cases, pick], leads[cases, pick]), (step, self.advantage(step)[0])):
+                better = lead > best_lead
+                best[better], best_lead[better] = change[better], lead[better]
         return best
 
 

@@ -13,7 +13,8 @@ from gridbench.streams import Flags, Floats, Ints
 
 RANDOM, AIMED = ("uniform", "normal"), ("gradient", "iterated", "query")
 ERROR_BOUNDS = (0.5, 1.0, 1.5, 2.0)
-ITERATIONS, QUERIES, CHUNK = 10, 160, 500
+ITERATIONS, QUERIES = 10, 640
+CHUNK_INPUTS = 5000  # attacked at once; a round of queries copies each 80 times
 
 
 def stability(before: Floats, after: Floats, alpha: float = 0.5, signed: bool = False) -> float:
@@ -107,6 +108,5 @@ class Probe:
             "iterated": lambda search: search.iterated(ITERATIONS),
             "query": lambda search: search.by_queries(QUERIES, rng),
         }[attack]
-        return np.concatenate(
-            [find(whole.of_cases(rows)) for rows in np.array_split(np.arange(shape[0]), 1 + shape[0] // CHUNK)]
-        )
+        chunks = np.array_split(np.arange(shape[0]), min(shape[0], 1 + self.windows.size // CHUNK_INPUTS))
+        return np.concatenate([find(whole.of_cases(rows)) for rows in chunks])

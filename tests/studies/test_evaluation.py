@@ -7,6 +7,7 @@ from gridbench.bench.datasets import dataset_for
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.models import files
 from gridbench.models.network import NetworkDetector
+from gridbench.models.robustness import Probe
 from gridbench.studies.evaluation import Evaluation
 
 
@@ -38,3 +39,11 @@ def test_masked_gradients_are_revealed():
     masked = Masked(plain.card, plain.weights())
     checks = Evaluation("m", masked, dataset_for(masked, [], ReadOptions(), 0), [2.0], 50, 0, 0.5, False).sanity()
     assert not any(checks[name] for name in ("The gradient is not zero", "Gradients do no less harm than queries"))
+
+
+def test_queries_alone_come_close_to_the_gradients_harm():
+    """They are all that a black box meets, so a weak search would pass it as robust."""
+    detector = files.load("ninebus-hardened")
+    probe = Probe(detector, dataset_for(detector, [], ReadOptions(), 0).examples.subset(slice(None, None, 900)))
+    iterated, query = (probe.under(attack, 0.75).misclassification for attack in ("iterated", "query"))
+    assert query >= iterated - 0.1 > 0.5

@@ -57,13 +57,13 @@ def evaluate(
     """Measure detectors' robustness, side by side."""
     from gridbench.bench.datasets import dataset_for
     from gridbench.models import files
-    from gridbench.studies import evaluation
+    from gridbench.studies import evaluation, evaluation_report
 
     detectors = {model: files.load(model) for model in models}
     datasets = {model: dataset_for(detector, data or [], reading, seed or 0) for model, detector in detectors.items()}
     folder, settings = report_folder(out, "evaluate"), (size or evaluation.SIZES, examples, seed or 0, alpha, signed)
     evaluations = [evaluation.Evaluation(model, detectors[model], datasets[model], *settings) for model in detectors]
-    show(evaluation.report(evaluations, folder).write(folder), as_json, print_findings)
+    show(evaluation_report.report(evaluations, folder).write(folder), as_json, print_findings)
 
 
 @app.command()

@@ -1,9 +1,7 @@
-"""`evaluate`: the robustness of one or several detectors, side by side."""
+"""What `evaluate` measures of one detector."""
 
-import csv
 import math
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,9 +12,6 @@ from gridbench.models.detector import Detector
 from gridbench.models.labelled import Dataset
 from gridbench.models.robustness import ERROR_BOUNDS, RANDOM, Outcome, Probe, interval, stable
 from gridbench.progress import track
-from gridbench.reports.findings import Findings
-from gridbench.reports.words import percent
-from gridbench.store.export import as_text
 
 SIZES = (0.01, 0.05, 0.1, 0.2, 0.5)
 LEAST_CLUSTERS = 20
@@ -122,101 +117,3 @@ class Evaluation:
             attack, size = cases[first] if broken else ("", "")
             rows.append([self.name, row, classes[label], "none" if size == 0 else attack, size])
         return rows
-
-
-def _with_interval(measures: dict[str, Any], name: str) -> str:
-    low, high = measures[f"{name}_95"]
-    return f"{percent(measures[name])} ({100 * low:.1f} to {100 * high:.1f})"
-
-
-def report(evaluations: Sequence[Evaluation], folder: Path) -> Findings:
-    findings = Findings(
-        f"Robustness of {', '.join(evaluation.name for evaluation in evaluations)}",
-        "Whole windows are perturbed, in each model's normalised unit. Random noise has the given deviation on each "
-        "of n inputs, so its length is about that times the root of n; an aimed change has the given length. "
-        "Errors are distances between class numbers. Bands are 95% intervals.",
-    )
-    results = findings.data["models"] = {evaluation.name: evaluation.result() for evaluation in evaluations}
-    sizes = evaluations[0].sizes
-    findings.table(
-        "Misclassification under the worst aimed attack on each example",
-        ["Model", "Examples", "Always the commonest class", "Clean", *(f"Size {size:g}" for size in sizes[1:])],
-        [
-            [n, r["examples"], *map(percent, (r["baseline_misclassification"], *r["worst_misclassification"]))]
-            for n, r in results.items()
-        ],
-    )
-    note = "The true worst case lies between the lines. Only gridbench's own nets have a certified bound."
-    with findings.plot("Accuracy: certified, and under the best attack found", note=note) as (one,):
-        for index, (name, result) in enumerate(results.items()):
-            one.plot(
-                sizes,
-                1 - np.array(result["worst_misclassification"]),
-                "o-",
-                color=f"C{index}",
-                label=f"{name}, attacked",
-            )
-            if result["certified_accuracy"]:
-                one.plot(sizes, result["certified_accuracy"], "o--", color=f"C{index}", label=f"{name}, certified")
-        one.set(xlabel="length of the change", ylim=(-0.03, 1.03))
-    rows = [
-        [name, most, *map(percent, ends)]
-        for name, r in results.items()
-        for most, ends in r["accuracy_with_losses"].items()
-    ]
-    findings.table("Accuracy with the worst channels deleted", ["Model", "Deleted", "Proved", "Not broken"], rows)
-    attacks = list(dict.fromkeys(attack for evaluation in evaluations for attack in evaluation.attacks))
-    for key, title in (
-        ("misclassification", "Misclassification"),
-        ("sop", "SOP"),
-        ("mean_error", "Mean error"),
-        ("rmse", "RMSE"),
-    ):
-        with findings.plot(title, len(attacks), sharey=True) as axes:
-            for one, attack in zip(axes, attacks, strict=True):
-                one.set(title=attack, xlabel="size")
-                for index, (name, result) in enumerate(results.items()):
-                    if series := result["attacks"].get(attack):
-                        one.plot(
-                            sizes,
-                            [m[key] for m in series],
-                            "o-",
-                            color=f"C{index}",
-                            label=name if one is axes[0] else None,
-                        )
-                        if f"{key}_95" in series[0]:
-                            one.fill_between(
-                                sizes, *np.array([m[f"{key}_95"] for m in series]).T, color=f"C{index}", alpha=0.15
-                            )
-                        if key == "misclassification":
-                            one.axhline(result["baseline_misclassification"], color=f"C{index}", linestyle=":")
-    middle = sizes[len(sizes) // 2]
-    with findings.plot(f"Errors at size {middle:g}", len(attacks), sharey=True) as axes:
-        for one, attack in zip(axes, attacks, strict=True):
-            one.set(title=attack, xlabel="error", yscale="log")
-            for evaluation in evaluations:
-                if outcome := evaluation.outcomes.get((attack, middle)):
-                    one.hist(np.nan_to_num(outcome.errors), np.arange(-0.125, outcome.classes, 0.25), histtype="step")
-    rows = [
-        [name, attack, _with_interval(m, "misclassification"), _with_interval(m, "sop"), m["mean_error"], m["rmse"]]
-        for name, result in results.items()
-        for attack, series in result["attacks"].items()
-        for m in [series[sizes.index(middle)]]
-    ]
-    findings.table(f"At size {middle:g}", ["Model", "Attack", "Misclassification", "SOP", "Mean error", "RMSE"], rows)
-    if checks := next((result["sanity"] for result in results.values() if result["sanity"]), None):
-        words = {True: "pass", False: "FAIL", None: "no gradients"}
-        rows = [[check, *(words[result["sanity"].get(check)] for result in results.values())] for check in checks]
-        findings.table(
-            "Checks for masked gradients",
-            ["Check", *results],
-            rows,
-            "After a failure, trust the worst attack only as a lower bound.",
-        )
-    with (folder / "examples.csv").open("w", newline="", encoding="utf-8") as file:
-        writer = csv.writer(file)
-        writer.writerow(["model", "example", "truth", "first_broken_by", "at_size"])
-        writer.writerows(
-            [as_text(cell) for cell in row] for evaluation in evaluations for row in evaluation.weakest_points()
-        )
-    return findings

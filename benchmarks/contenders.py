@@ -80,7 +80,8 @@ def script(batched, port, qos, url):
     def on_message(_client, _userdata, message):
         unit, day, clock, index, _, *values = message.payload[1:-1].decode().split()
         frequency, voltage, angle = map(float, values)
-        time_ns, label = second_of(day, clock) * 10**9 + int(index) * 10**8, -1
+        time_ns = second_of(day, clock) * 10**9 + int(index) * 10**8
+        label = -1
         (window := windows[unit]).append(frequency)
         if len(window) == window.maxlen:
             scaled = detector.network.scaled(torch.tensor(window, dtype=torch.float64).view(1, -1, 1))
@@ -94,8 +95,10 @@ def script(batched, port, qos, url):
             point = Point("samples").tag("stream", unit).field("frequency", frequency).field("voltage", voltage)
             influx.write([point.field("angle", angle).field("label", label).time(time_ns).to_line_protocol()])
 
-    client, flushed_s = paho.Client(paho.CallbackAPIVersion.VERSION2), time.monotonic()
-    client.on_message, client.on_subscribe = on_message, lambda *_: ready()
+    client = paho.Client(paho.CallbackAPIVersion.VERSION2)
+    flushed_s = time.monotonic()
+    client.on_message = on_message
+    client.on_subscribe = lambda *_: ready()
     client.connect("127.0.0.1", port)
     client.subscribe("fdr/+", qos)
     while lines or not stopping.is_set():

@@ -17,7 +17,8 @@ from gridbench.studies.study import Setup
 def compare(path, every=1):
     """For each budget: the rows, how many ours broke, on how many the two agree, and the seconds of each."""
     train, test, _ = load_splits(Setup(quick=False, seed=1, data=path))["random split"].split()
-    net, windows = baseline_net(train, seed=1), test.examples.windows()[test.examples.labels == 1][::every]
+    net = baseline_net(train, seed=1)
+    windows = test.examples.windows()[test.examples.labels == 1][::every]
     for most in BUDGETS:
         statuses, seconds = [], []
         for attack in (exact, by_clauses):

@@ -30,7 +30,8 @@ def dial_in(port, sensors):
 
 def publisher(port, qos):
     """Writes MQTT's packets itself: a client library would take the CPU that is being measured."""
-    link, sent = connect(port), 0
+    link = connect(port)
+    sent = 0
     link.sendall(b"\x10\x10\x00\x04MQTT\x04\x02\x00\x00\x00\x04load")
     link.recv(4)
 
@@ -50,8 +51,10 @@ def publisher(port, qos):
 
 def main(wire, port, sensors, seconds, qos):
     send = dial_in(port, sensors) if wire == "tcp" else publisher(port, qos)
-    rng, grid_hz = np.random.default_rng(0), 60.0
-    angles_rad, first_ns = rng.uniform(0, 6.28, sensors), (time.time_ns() // PERIOD_NS + 5) * PERIOD_NS
+    rng = np.random.default_rng(0)
+    grid_hz = 60.0
+    angles_rad = rng.uniform(0, 6.28, sensors)
+    first_ns = (time.time_ns() // PERIOD_NS + 5) * PERIOD_NS
     for stamp_ns in range(first_ns, first_ns + 10 * seconds * PERIOD_NS, PERIOD_NS):
         grid_hz += rng.normal(0, 3e-4) + 0.001 * (60 - grid_hz)
         frequencies_hz = grid_hz + rng.normal(0, 3e-4, sensors)

@@ -14,7 +14,9 @@ GRID = (np.arange(50)[:, None] + 0.5) / 50
 def covers(seed, binary, effort, drills=83):
     """Whether the interval of the overall mean holds it, and the share of the curve that its band holds."""
     rng = np.random.default_rng(seed)
-    centre, steepness, bump = rng.uniform(0.2, 0.8), rng.uniform(2, 12), rng.uniform(-1, 1)
+    centre = rng.uniform(0.2, 0.8)
+    steepness = rng.uniform(2, 12)
+    bump = rng.uniform(-1, 1)
 
     def truth(inputs):
         return expit(steepness * (inputs[:, 0] - centre) + bump * np.sin(7 * inputs[:, 0]))

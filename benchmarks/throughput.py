@@ -27,7 +27,9 @@ HERE = Path(__file__).parent
 sys.path.insert(0, str(HERE.parent / "tests"))
 from support import influxd, mosquitto  # noqa: E402
 
-CONTENDERS, TRIAL_S, HOLD_S = ("afternoon", "batched", "gridbench"), 10, 300
+CONTENDERS = ("afternoon", "batched", "gridbench")
+TRIAL_S = 10
+HOLD_S = 300
 
 
 def start(script, *arguments):
@@ -45,7 +47,8 @@ def trial(name, sensors, wire="mqtt", qos=0, seconds=TRIAL_S):
         with start("contenders.py", name, wire, port, qos, server.url, f"{folder}/run") as reader:
             assert reader.stdout.readline() == "ready\n"
             with start("load.py", wire, port, sensors, seconds, qos) as load:
-                sent, ended_s = int(load.stdout.readline()), time.monotonic()
+                sent = int(load.stdout.readline())
+                ended_s = time.monotonic()
             print(file=reader.stdin, flush=True)
             result = json.loads(reader.stdout.readline()) | {"finished_after_s": round(time.monotonic() - ended_s, 1)}
         series = influx.query("SELECT count(frequency) FROM samples")

@@ -57,14 +57,16 @@ class History:
         found = np.maximum(position - np.rint(ages_ns / period_ns).astype(np.int64), oldest)
         error_ns = np.abs(self.pace_at(stream, found) - wanted_ns)
         if (error_ns > period_ns // 100).any():  # not evenly spaced, so search
-            low, high = np.broadcast_to(oldest, found.shape), np.broadcast_to(position, found.shape)
+            low = np.broadcast_to(oldest, found.shape)
+            high = np.broadcast_to(position, found.shape)
             for _ in range(self._depth.bit_length()):
                 middle = (low + high + 1) // 2
                 early = self.pace_at(stream, middle) <= wanted_ns
                 low, high = np.where(early, middle, low), np.where(early, high, np.maximum(middle - 1, low))
             later = np.minimum(low + 1, position)
             low_ns, later_ns = (np.abs(self.pace_at(stream, side) - wanted_ns) for side in (low, later))
-            found, error_ns = np.where(later_ns < low_ns, later, low), np.minimum(low_ns, later_ns)
+            found = np.where(later_ns < low_ns, later, low)
+            error_ns = np.minimum(low_ns, later_ns)
         return stream, np.where(error_ns <= NEAR * period_ns, found % self._ring, self._ring)
 
 

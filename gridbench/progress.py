@@ -23,7 +23,8 @@ def track(items: Iterable[T], title: str, total: int | None = None) -> Iterator[
     total = len(items) if total is None and isinstance(items, Sized) else total
     terminal = sys.stderr.isatty()
     began_s = time.monotonic()
-    next_s, shown = began_s + (QUIET_FOR_S if terminal else LINE_EVERY_S / 2), False
+    next_s = began_s + (QUIET_FOR_S if terminal else LINE_EVERY_S / 2)
+    shown = False
     _depth += 1
     try:
         for done, item in enumerate(items):
@@ -34,7 +35,8 @@ def track(items: Iterable[T], title: str, total: int | None = None) -> Iterator[
                 print(
                     f"\r{text}\x1b[K" if terminal else text, end="" if terminal else "\n", file=sys.stderr, flush=True
                 )
-                next_s, shown = now_s + (BAR_EVERY_S if terminal else LINE_EVERY_S), True
+                next_s = now_s + (BAR_EVERY_S if terminal else LINE_EVERY_S)
+                shown = True
             yield item
     finally:
         _depth -= 1

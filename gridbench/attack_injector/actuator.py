@@ -74,8 +74,10 @@ class LiveWriter(Source):
                 while not writer.done and not self.stopping.wait(
                     min(0.1, max(0, writer.next_ns - clock.now_ns()) / SECOND_NS)
                 ):
+                    if not list(writer.due(clock.now_ns())):  # several that are overdue make one write
+                        continue
                     try:
-                        for write in writer.writes * bool(list(writer.due(clock.now_ns()))):
+                        for write in writer.writes:
                             client.write(*write)
                     except Refused as refusal:
                         raise LinkFailed("write_refused", f"{url}: {refusal}") from None

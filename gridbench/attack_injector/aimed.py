@@ -32,7 +32,8 @@ class Aimed(Attack):
         # Each window ahead, as it would be if the grid stood still and the attacker kept this change up.
         rows = np.arange(last + 1) + np.unique(np.rint(np.array(self.ahead) * last)).astype(int)[:, None]
         free = (rows >= last)[None, :, :, None] & view.targeted[:, None, None, columns]
-        unit, wanted = view.unit[columns], self.wanted(view.detector, clean)
+        unit = view.unit[columns]
+        wanted = self.wanted(view.detector, clean)
         search = Search(
             view.detector, seen[:, np.minimum(rows, last)], free, unit, self.budget, self.norm, wanted, True
         )

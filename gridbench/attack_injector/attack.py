@@ -55,7 +55,8 @@ class View:
         assert self.detector is not None
         card, history = self.detector.card, self._history
         at = history.locate(self.stream, self._position, card.ages_ns(self.group))
-        seen, columns = history.seen[at], card.columns_in(self.group)
+        seen = history.seen[at]
+        columns = card.columns_in(self.group)
         seen[:, -1] = self.values
         return history.clean[at][:, :, columns], seen[:, :, columns], columns
 

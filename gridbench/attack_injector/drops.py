@@ -55,10 +55,12 @@ class Silence(Attack):
 
     def propose(self, view: View) -> Proposal:
         assert view.detector is not None
-        silent, chosen = view.remembered("silent", view.values.shape[1:], False), view.remembered("chosen", (), False)
+        silent = view.remembered("silent", view.values.shape[1:], False)
+        chosen = view.remembered("chosen", (), False)
         if not chosen[view.stream].all():
             clean, seen, columns = view.windows()
-            probabilities, normal = view.detector.probabilities(clean), np.array(view.detector.card.classes) == NORMAL
+            probabilities = view.detector.probabilities(clean)
+            normal = np.array(view.detector.card.classes) == NORMAL
             wanted = other_classes(probabilities) if self.goal == "any" else np.tile(normal, (len(clean), 1))
             ready = ~wanted[np.arange(len(clean)), probabilities.argmax(axis=1)] & ~np.isnan(clean[:, 0]).all(axis=1)
             for row in np.flatnonzero(ready & ~chosen[view.stream]):

@@ -90,7 +90,10 @@ class MqttProxy(FrameProxy):
         else:
             self._parts.append(self._frame(raw, item, change))
         if is_last:
-            payload, lost, self._parts, self._lost = b"".join(self._parts), self._lost, [], False
+            payload = b"".join(self._parts)
+            lost = self._lost
+            self._parts = []
+            self._lost = False
             if payload.strip(b"\x00") or not lost:
                 self._publish(_onward_topic(topic, self._settings.topic, self._topic), payload)
 
@@ -110,7 +113,8 @@ def topic_conflict(pattern: str, template: str) -> str | None:
     wildcards = re.findall(r"[+#]", template)
     if wildcards != re.findall(r"[+#]", pattern)[: len(wildcards)]:
         return f"its wildcards must be those of the topic, {pattern}"
-    ours, theirs = pattern.split("/"), template.split("/")
+    ours = pattern.split("/")
+    theirs = template.split("/")
     for one, other in zip(ours, theirs, strict=False):
         if "#" in (one, other):
             break

@@ -19,7 +19,8 @@ class Noise(Attack):
     distribution: Literal["normal", "uniform"] = "normal"
 
     def propose(self, view: View) -> Floats:
-        shape, edge = view.values.shape, math.sqrt(3)
+        shape = view.values.shape
+        edge = math.sqrt(3)
         draw = (
             view.rng.standard_normal(shape) if self.distribution == "normal" else view.rng.uniform(-edge, edge, shape)
         )

@@ -65,7 +65,9 @@ class TimeShift(Attack):
     """Further seconds of error for each second."""
 
     def propose(self, view: View) -> Proposal:
-        shift_s, group, values = self.by_s + self.drift * view.elapsed_s, view.group, view.values.copy()
+        shift_s = self.by_s + self.drift * view.elapsed_s
+        group = view.group
+        values = view.values.copy()
         angles = [i for i, c in enumerate(group.channels) if c.unit == "rad" and c.name.endswith("angle")]
         nominal_hz: float | Floats = group.nominal_hz or 60.0
         if group.nominal_hz is None and "frequency" in group.channel_names:

@@ -107,7 +107,8 @@ def replay(
     stopping: threading.Event | None = None,
 ) -> Summary:
     """Play a run or a recording. A run keeps its own detectors and attacks unless others are given."""
-    path, options = Path(recorded), Document(reading or {}, "reading").parse(ReadOptions)
+    path = Path(recorded)
+    options = Document(reading or {}, "reading").parse(ReadOptions)
     tape = RunTape(path, as_attacked=drill is None) if path.is_dir() else FileTape(path, options, source)
     stage = tape.stage(detectors)
     script = _seeded(tape.drill(stage) if drill is None else parse_drill(_drill_document(drill), stage), seed)

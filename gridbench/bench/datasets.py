@@ -60,7 +60,8 @@ def _series(part: int, path: Path, options: ReadOptions) -> Iterator[Series]:
         for sensor in range(len(recording.sensors)):
             yield Series(part, group, recording.time_ns, recording.values[:, sensor], recording.labels)
         return
-    run, blocks = StoredRun(path), dict[Group, list[Block]]()
+    run = StoredRun(path)
+    blocks = dict[Group, list[Block]]()
     if run.rows_after((0, 0), "samples") > MAX_SAMPLES:
         raise BadInput(f"{path}: has more than the limit of {MAX_SAMPLES:,} samples")
     for record in run.records(kind="samples"):
@@ -100,7 +101,9 @@ def new_card(series: list[Series], name: str, channels: Sequence[str], window_s:
 
 def as_dataset(series: list[Series], card: Card) -> Dataset:
     """Windows at the card's rate, aligned by the rule of a live run: the nearest sample, if one is near."""
-    tick_ns, offset, refusal = round(1e9 / card.rate_hz), 0, None
+    tick_ns = round(1e9 / card.rate_hz)
+    offset = 0
+    refusal = None
     columns: list[tuple[Floats, Ints, Ints, Ints, Ints]] = []
     for one in series:
         try:
@@ -133,7 +136,8 @@ def as_dataset(series: list[Series], card: Card) -> Dataset:
 
 def dataset_for(detector: Detector, paths: Sequence[Path], options: ReadOptions, seed: int) -> Dataset:
     """Labelled windows that a detector can judge: from the given data, or else from unseen synthetic runs."""
-    card, rng = detector.card, np.random.default_rng([seed, UNSEEN])
+    card = detector.card
+    rng = np.random.default_rng([seed, UNSEEN])
     if detector.has_memory or detector.is_monitor:
         raise BadInput(f"{card.name} does not judge single windows of a plant; measure it with a drill or a campaign")
     if "table" in card.training:
@@ -145,11 +149,16 @@ def dataset_for(detector: Detector, paths: Sequence[Path], options: ReadOptions,
     if card.training.get("task") == "paper":
         return paper_data(rng, 6000).dataset()
     if card.channels.keys() <= NINEBUS_UNITS.keys():
-        runs, classes, channels = ninebus_runs(rng, 100, 60), NINEBUS_CLASSES, MAPS["ninebus"].channels()
+        runs = ninebus_runs(rng, 100, 60)
+        classes = NINEBUS_CLASSES
+        channels = MAPS["ninebus"].channels()
     elif list(card.channels) == ["frequency"] and LOAD_CHANGE in (*card.classes, *card.truth):
-        runs, classes, channels = outlet_runs(rng, 100, 60), (NORMAL, LOAD_CHANGE), (Channel("frequency", "Hz"),)
+        runs = outlet_runs(rng, 100, 60)
+        classes = (NORMAL, LOAD_CHANGE)
+        channels = (Channel("frequency", "Hz"),)
     else:
         raise BadInput(f"no plant here makes data for {card.name}; give labelled runs or files with --data")
-    group, pace_ns = Group("the plant", channels, RATE_HZ), np.arange(runs.labels.shape[1]) * (SECOND_NS // RATE_HZ)
+    group = Group("the plant", channels, RATE_HZ)
+    pace_ns = np.arange(runs.labels.shape[1]) * (SECOND_NS // RATE_HZ)
     truth = np.array(classes, dtype=object)[runs.labels]
     return as_dataset([Series(run, group, pace_ns, runs.values[run], truth[run]) for run in range(len(truth))], card)

@@ -68,7 +68,8 @@ def _source(bench: Bench, name: str, settings: LinkSettings, listen_s: float) ->
             streams[item.stream].append((arrival_ns, item))
     failures = [item for _, item in items if isinstance(item, LinkChange) and item.reason]
     rejected = Counter(item.reason for _, item in items if isinstance(item, Rejected) and item.reason)
-    problems, frames = [failure.detail for failure in failures], sum(map(len, streams.values()))
+    problems = [failure.detail for failure in failures]
+    frames = sum(map(len, streams.values()))
     if rejected.total() > 1 + frames / 20 or (rejected and not frames):  # one torn frame at the start is normal
         problems.append(f"frames were rejected: {counts(rejected)}")
     if not frames and not problems:

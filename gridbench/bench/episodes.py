@@ -34,7 +34,8 @@ class Episodes:
     """Follows one detector's attacked twin. An absent verdict is no alarm."""
 
     def __init__(self, detector: str, note: Callable[[Note], None] | None = None) -> None:
-        self._detector, self._note = detector, note or (lambda _: None)
+        self._detector = detector
+        self._note = note or (lambda _: None)
         self._events: dict[str, _Event] = {}
         self._alarms: dict[str, _Alarm] = {}
         self.events = self.identified = self.alarms = self.false_alarms = 0
@@ -76,11 +77,9 @@ class Episodes:
             self._alarms[stream] = _Alarm(seen, time_ns, time_ns)
             self._note(Note(time_ns, "alarm", stream, seen, self._detector))
         alarm = self._alarms[stream]
-        alarm.last_ns, alarm.true, alarm.labelled = (
-            time_ns,
-            alarm.true or bool(event),
-            alarm.labelled or truth != ABSENT,
-        )
+        alarm.last_ns = time_ns
+        alarm.true = alarm.true or bool(event)
+        alarm.labelled = alarm.labelled or truth != ABSENT
         if event and event.delay_s is None:
             delay_ms = round((time_ns - event.onset_ns) / 1e6)
             self.delays_ms[delay_ms] += 1

@@ -13,7 +13,8 @@ from gridbench.streams import Block, Verdicts, finite
 class Extremes:
     def __init__(self, watched: Sequence[tuple[str, str | None]], timeline: Timeline) -> None:
         """`watched` holds a channel pattern and a phase, or None for the whole run."""
-        self._timeline, self._selections = timeline, {pattern: Selection([pattern]) for pattern, _ in watched}
+        self._timeline = timeline
+        self._selections = {pattern: Selection([pattern]) for pattern, _ in watched}
         self._ranges = dict.fromkeys(watched, (np.nan, np.nan))
 
     def follow(self, rows: Block | Verdicts) -> None:

@@ -36,11 +36,16 @@ class Judge:
         touched: Flags = history.touched[at][:, :, columns].any(axis=(1, 2))
         windows = history.clean[at][:, :, columns]
         attacked = history.seen[at][:, :, columns] if self._sessions or touched.any() else windows
-        came, time_ns = ~np.isnan(attacked[:, -1]).all(axis=1), int(block.time_ns[rows[0]])
-        truth, strength = self._detector.card.own_labels(block.truth[rows]), np.full(len(rows), np.nan)
+        came = ~np.isnan(attacked[:, -1]).all(axis=1)
+        time_ns = int(block.time_ns[rows[0]])
+        truth = self._detector.card.own_labels(block.truth[rows])
+        strength = np.full(len(rows), np.nan)
         if self._detector.is_monitor:  # it sees only the attacked twin, and the plant's truth says nothing of it
             seen, strength = self._detector.assess(attacked)
-            clean, truth, touched, came = seen, np.full(len(rows), ABSENT, object), touched & False, came | True
+            clean = seen
+            truth = np.full(len(rows), ABSENT, object)
+            touched = touched & False
+            came = came | True
         elif self._sessions:
             pace_ns = block.pace_ns[rows]
             clean, seen = (
@@ -48,10 +53,12 @@ class Judge:
             )
         else:  # where nothing is touched the twins are equal, and one answer serves both
             answers = self._probabilities(np.concatenate([windows, attacked[touched & came]]), time_ns)
-            clean, seen = answers[: len(rows)], answers[: len(rows)].copy()
+            clean = answers[: len(rows)]
+            seen = answers[: len(rows)].copy()
             seen[touched & came] = answers[len(rows) :]
         seen[~came] = np.nan
-        (clean_label, clean_confidence), (seen_label, seen_confidence) = self._read(clean), self._read(seen)
+        clean_label, clean_confidence = self._read(clean)
+        seen_label, seen_confidence = self._read(seen)
         clean_truth, onset_ns = truth, block.onset_ns[rows]
         if self._detector.card.detects == "attacks":
             clean_truth = np.full(len(rows), NORMAL, object)
@@ -76,7 +83,8 @@ class Judge:
 
     def _attack_truth(self, clean: Floats, seen: Floats, stream: Ints, time_ns: Ints) -> tuple[Labels, Ints]:
         """For a detector of attacks: whether each sample is falsified, and since when that has been so."""
-        falsified, onset_ns = ((seen != clean) & ~np.isnan(clean)).any(axis=1), time_ns.copy()
+        falsified = ((seen != clean) & ~np.isnan(clean)).any(axis=1)
+        onset_ns = time_ns.copy()
         for row, key in enumerate(zip(stream.tolist(), falsified.tolist(), strict=True)):
             self._since_ns.pop((key[0], not key[1]), None)
             onset_ns[row] = self._since_ns.setdefault(key, time_ns[row])
@@ -113,7 +121,8 @@ class Judge:
             answers = self._detector.probabilities(windows)
             failure = "" if np.isfinite(answers).all() else "it returned NaN"
         except DetectorFailed as error:
-            answers, failure = np.full((len(windows), len(self._labels) - 1), np.nan), str(error)[:300]
+            answers = np.full((len(windows), len(self._labels) - 1), np.nan)
+            failure = str(error)[:300]
             for row in range(len(windows)):  # one bad window must not cost the others their verdicts
                 with contextlib.suppress(DetectorFailed):
                     answers[row] = self._detector.probabilities(windows[row : row + 1])[0]

@@ -35,7 +35,8 @@ def send_mark(folder: Path, mark: dict[str, Any]) -> None:
     if not is_live(folder):
         raise BadInput(f"{folder}: this is not a live run")
     request = folder / MAILBOX / f"{time.time_ns()}-{os.getpid()}.mark"
-    answer, deadline_s = request.with_suffix(".answer"), time.monotonic() + ANSWER_WITHIN_S
+    answer = request.with_suffix(".answer")
+    deadline_s = time.monotonic() + ANSWER_WITHIN_S
     layout.write_json(request, mark)
     while not answer.exists():
         if time.monotonic() > deadline_s:

@@ -52,7 +52,8 @@ class Pipeline:
         watches = {name: watch for name, watch in self._stage.watches.items() if watch.source == source}
         needs_s = [watch.detector.card.ages_ns(block.group)[0] / SECOND_NS for watch in watches.values()]
         needs_s += [part.step.lookback_s for part in self._timeline.parts if isinstance(part.step, Attack)]
-        history, judges = History(block.group, max([LEAST_HISTORY_S, *needs_s])), []
+        history = History(block.group, max([LEAST_HISTORY_S, *needs_s]))
+        judges = []
         for name, watch in watches.items():
             try:
                 judges.append(Judge(name, watch, history, self._note))

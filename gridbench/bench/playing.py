@@ -65,7 +65,8 @@ def check_virtual(bench: Bench, duration_s: float | None) -> float:
 def play_virtual(bench: Bench, plan: Plan) -> Summary:
     duration_ns = to_ns(check_virtual(bench, plan.duration_s))
     origin_ns = (time.time_ns() - duration_ns) // SECOND_NS * SECOND_NS  # so that it ends now
-    end_ns, clock = origin_ns + duration_ns, SetClock(origin_ns)
+    end_ns = origin_ns + duration_ns
+    clock = SetClock(origin_ns)
     inbox = Inbox(clock)
     links = bench.links(inbox, plan.drill.settings.seed)
     devices = [link.device for link in links.values() if link.device]

@@ -99,7 +99,8 @@ class Run:
         self._health_due_ns, self._commit_due_s, self._busy_s = origin_ns + SECOND_NS, 0.0, 0.0
         self._upkeep = Upkeep(self.journal.folder, plan.influxdb, plan.retention, plan.mode == "live", clock.now_ns)
         # The present moment, for people who watch. It is replaced whole, so any thread may read it.
-        self.status, self._status_due_ns = self._status(origin_ns), 0
+        self.status = self._status(origin_ns)
+        self._status_due_ns = 0
 
     def note(self, note: Note) -> None:
         self.journal.note(note)
@@ -133,12 +134,14 @@ class Run:
         if now_ns >= self._health_due_ns:
             self._record_health(now_ns)
         if self.plan.mode == "live" and now_ns >= self._status_due_ns:
-            self.status, self._status_due_ns = self._status(now_ns), now_ns + STATUS_EVERY_NS
+            self.status = self._status(now_ns)
+            self._status_due_ns = now_ns + STATUS_EVERY_NS
         self.commit_if_due()
 
     def commit_if_due(self) -> None:
         """A live run goes on judging while the disk is full, and the journal holds its rows back."""
-        receipts, failing = self.intake.receipts if self.intake else [], self.journal.error
+        receipts = self.intake.receipts if self.intake else []
+        failing = self.journal.error
         due_s = min(max(self._commit_due_s, self._busy_s + LULL_S), self._commit_due_s + WAIT_FOR_LULL_S)
         if time.monotonic() < due_s and (failing or not any(receipt.urgent for receipt in receipts)):
             return
@@ -167,7 +170,8 @@ class Run:
 
     def _troubles(self) -> list[str]:
         """What a watcher must not overlook."""
-        bench, troubles = self.health["bench"], [self.journal.error] if self.journal.error else []
+        bench = self.health["bench"]
+        troubles = [self.journal.error] if self.journal.error else []
         if bench.get("latency_p50_ms", 0) > OVERLOADED_MS:
             troubles.append(f"Overloaded: verdicts come {bench['latency_p50_ms'] / 1000:.1f} s late")
         if unsent := bench.get("discarded_unsent"):

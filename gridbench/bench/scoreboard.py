@@ -20,7 +20,8 @@ class Scoreboard:
         self._parts: dict[tuple[Part, str], Tally] = {}
 
     def add(self, verdicts: Verdicts) -> None:
-        name, counts = verdicts.detector, count(verdicts)
+        name = verdicts.detector
+        counts = count(verdicts)
         self._run[name].add(verdicts, counts)
         self._rolling[name].add(verdicts, counts)
         for span in self._timeline.spans:

@@ -76,7 +76,8 @@ class Tally:
         self.episodes.add(verdicts, since_ns)
 
     def scores(self) -> dict[str, Any]:
-        counts, episodes = Counts(*self._counts.tolist()), self.episodes
+        counts = Counts(*self._counts.tolist())
+        episodes = self.episodes
         detected = episodes.delays_ms.total()
         with_truth = {
             "events": episodes.events,

@@ -36,7 +36,8 @@ def taking_marks(run: Run, inbox: Inbox) -> Iterator[None]:
             with suppress(OSError):  # a full disk is the journal's to report
                 marks.take_marks(run.journal.folder, apply)
 
-    done, thread = threading.Event(), threading.Thread(target=look, name="marks", daemon=True)
+    done = threading.Event()
+    thread = threading.Thread(target=look, name="marks", daemon=True)
     thread.start()
     try:
         yield
@@ -54,7 +55,10 @@ def keep_raw(run: Run, source: str, services: ExitStack) -> None:
 
     def write(item: Reading | Rejected, _time_ns: int | None) -> None:
         nonlocal room
-        data = item.raw[1] + b"\n" * item.raw[2] if isinstance(item.raw, tuple) else item.raw or b""
+        data = item.raw or b""
+        if isinstance(data, tuple):  # part of an MQTT message; each message gets a line
+            _topic, part, is_last = data
+            data = part + b"\n" if is_last else part
         if room > 0:
             try:
                 room -= file.write(data)

@@ -89,7 +89,7 @@ class Stage:
         for pattern in attack.target or ("",):
             if not named((pattern,)):
                 hint = "; a device that is not emulated needs `actuators` in its map, and `writable: true`"
-                raise BadInput(unknown("actuator", pattern, self.actuators) + hint * (not self.actuators))
+                raise BadInput(unknown("actuator", pattern, self.actuators) + ("" if self.actuators else hint))
         held = [name for name in named(attack.target) if not holds or name in named(holds)]
         if len({self.actuators[name] for name in held}) != 1:
             raise BadInput("a step writes to the actuators of one source, which the attacker must hold")

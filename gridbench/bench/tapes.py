@@ -58,7 +58,9 @@ class Tape(ABC):
 
     def _watches_of(self, model: str, name: str = "", taken: Sequence[str] = ()) -> dict[str, Watch]:
         """The model on every source that it can serve."""
-        detector, sources, refusals = files.load(model), {}, []
+        detector = files.load(model)
+        sources = {}
+        refusals = []
         for group in self.groups:
             try:
                 sources[group.source] = detector.card.columns_in(group)
@@ -88,10 +90,12 @@ class Tape(ABC):
 class RunTape(Tape):
     def __init__(self, folder: Path, as_attacked: bool) -> None:
         super().__init__()
-        self._run, self._as_attacked = StoredRun(folder), as_attacked
+        self._run = StoredRun(folder)
+        self._as_attacked = as_attacked
         manifest = self._run.manifest
         self.name, self.origin_ns = manifest["name"], manifest["origin_ns"]
-        self.groups, self.duration_s = self._run.groups(), self._run.summary()["duration_s"]
+        self.groups = self._run.groups()
+        self.duration_s = self._run.summary()["duration_s"]
         if not self.groups:
             raise BadInput(f"{folder}: holds no samples")
 
@@ -136,7 +140,8 @@ class FileTape(Tape):
     def __init__(self, path: Path, options: ReadOptions, source: str | None) -> None:
         super().__init__()
         self._recording = recording = read_recording(path, options)
-        self.name, self.inbox = path.name.partition(".")[0], Inbox(self.clock)
+        self.name = path.name.partition(".")[0]
+        self.inbox = Inbox(self.clock)
         source = source or recording.source
         names = [source] if len(recording.sensors) == 1 else [f"{source}/{name}" for name in recording.sensors]
         try:
@@ -144,9 +149,11 @@ class FileTape(Tape):
         except ValueError as error:
             raise BadInput(f"{path}: {error}") from None
         self.groups = [Group(source, recording.channels, recording.rate_hz, options.nominal_hz, streams)]
-        first_ns, last_ns = int(recording.time_ns[0]), int(recording.time_ns[-1]) + self.groups[0].period_ns
+        first_ns = int(recording.time_ns[0])
+        last_ns = int(recording.time_ns[-1]) + self.groups[0].period_ns
         self._shift_ns = 0 if first_ns > DATED_FROM_NS else (time.time_ns() - last_ns) // SECOND_NS * SECOND_NS
-        self.origin_ns, self.duration_s = first_ns + self._shift_ns, (last_ns - first_ns) / SECOND_NS
+        self.origin_ns = first_ns + self._shift_ns
+        self.duration_s = (last_ns - first_ns) / SECOND_NS
 
     def _own_watches(self) -> dict[str, Watch]:
         """Every built-in detector that can read it."""
@@ -162,7 +169,8 @@ class FileTape(Tape):
     def _feed(self, run: Run) -> Iterator[int]:
         assert self.inbox is not None
         recording, (group,) = self._recording, self.groups
-        times_ns, since_ns = (recording.time_ns + self._shift_ns).tolist(), self.origin_ns
+        times_ns = (recording.time_ns + self._shift_ns).tolist()
+        since_ns = self.origin_ns
         step = max(1, min(MAX_RUN, BATCH_READINGS // len(group.streams)))
         for start in track(range(0, len(times_ns), step), "Replaying"):
             for row in range(start, min(start + step, len(times_ns))):

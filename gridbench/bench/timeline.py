@@ -119,10 +119,8 @@ class Timeline:
     def observe(self, block: Block) -> None:
         """Fire the conditions that begin to hold in this block."""
         for trigger in self._triggers:
-            step, rows = (
-                trigger.step,
-                zip(block.stream.tolist(), block.time_ns.tolist(), trigger.holds(block), strict=True),
-            )
+            step = trigger.step
+            rows = zip(block.stream.tolist(), block.time_ns.tolist(), trigger.holds(block), strict=True)
             for stream, time_ns, holds in rows:
                 key = block.group, stream
                 if holds and key not in trigger.held and trigger.left and time_ns >= trigger.armed_ns and step.when:
@@ -174,7 +172,8 @@ class Timeline:
         self._lap_end_ns = lap_ns + self._lap_ns if self._lap_ns else NEVER_NS
         self._triggers = []
         for part in self._scripted:
-            step, start_ns = part.step, lap_ns + to_ns(part.step.at_s)
+            step = part.step
+            start_ns = lap_ns + to_ns(part.step.at_s)
             if isinstance(step, Step) and step.when:
                 self._triggers.append(_Trigger(part, step, start_ns, step.repeat, Selection([step.when.channel or ""])))
                 continue

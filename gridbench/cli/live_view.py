@@ -67,7 +67,8 @@ class _Lines:
 
     def update(self, status: dict[str, Any]) -> None:
         log = _log(status)
-        lines, self._said = [line for line in log if line not in self._said], log
+        lines = [line for line in log if line not in self._said]
+        self._said = log
         parts = [
             f"{name}: {s['seen'] or 'no verdict'}, SOP {s['sop']:.2f}, wrong {percent(s['misclassification'])}"
             for name, s in status["detectors"].items()

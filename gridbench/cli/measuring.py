@@ -61,7 +61,8 @@ def evaluate(
 
     detectors = {model: files.load(model) for model in models}
     datasets = {model: dataset_for(detector, data or [], reading, seed or 0) for model, detector in detectors.items()}
-    folder, settings = report_folder(out, "evaluate"), (size or evaluation.SIZES, examples, seed or 0, alpha, signed)
+    folder = report_folder(out, "evaluate")
+    settings = (size or evaluation.SIZES, examples, seed or 0, alpha, signed)
     evaluations = [evaluation.Evaluation(model, detectors[model], datasets[model], *settings) for model in detectors]
     show(evaluation_report.report(evaluations, folder).write(folder), as_json, print_findings)
 
@@ -80,7 +81,8 @@ def study(
         raise BadInput(unknown("study", name, STUDIES))
     if data and not STUDIES[name]:
         raise BadInput(f"the study {name} makes its own data, and takes no --data")
-    folder, began_s = report_folder(out, name), time.monotonic()
+    folder = report_folder(out, name)
+    began_s = time.monotonic()
     findings = import_module(f"gridbench.studies.{name}").run(Setup(quick, 1 if seed is None else seed, data))
     findings.data |= {"quick": quick, "seconds": round(time.monotonic() - began_s)}
     if quick:

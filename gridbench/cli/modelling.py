@@ -60,7 +60,8 @@ def train(
     from gridbench.models.recipes import RECIPES
     from gridbench.store.layout import check_new_folder
 
-    seed, effort = 1 if seed is None else seed, QUICK_EFFORT if quick else 1.0
+    seed = 1 if seed is None else seed
+    effort = QUICK_EFFORT if quick else 1.0
     folder = check_new_folder(out or Path("models", Path(data[0]).name.partition(".")[0]))
     if data[0] in RECIPES and len(data) == 1:
         if defence or any(value is not None for value in (shape | vars(labelling)).values()):
@@ -77,9 +78,10 @@ def train(
         live = dataset.part_name == "run"
         choices = options(Choices, **shape, masked=live and shape["optimizer"] != "lm")
         learn, test, split = dataset.split()
-        gaps = [training.lost_frames(0.2, share=0.2)] * choices.masked
+        gaps = [training.lost_frames(0.2, share=0.2)] if choices.masked else []
         if defence:
-            attack, scaling = partial(deletion.exact, limit_s=ATTACK_LIMIT_S), defences.standardised(learn.examples)
+            attack = partial(deletion.exact, limit_s=ATTACK_LIMIT_S)
+            scaling = defences.standardised(learn.examples)
             against = defence.value, dataset.card, learn.examples, choices, losses, attack, seed
             net = recorded(
                 defences.defend(*against, scaling=scaling, effort=effort), defence=defence.value, losses=losses

@@ -141,6 +141,7 @@ def mark(
     """Label a live run."""
     from gridbench.bench.marks import find_live_run, send_mark
 
-    folder, settings = run or find_live_run(Path()), {"label": label, "source": source, "for_s": for_s}
+    folder = run or find_live_run(Path())
+    settings = {"label": label, "source": source, "for_s": for_s}
     send_mark(folder, settings)
     show({"run": str(folder)} | settings, as_json, lambda console, r: console.print(f"Marked {r['run']} as {label}."))

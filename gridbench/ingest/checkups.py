@@ -26,7 +26,8 @@ def find_fdr_baud(url: str, baud: int) -> Iterator[str]:
 
 
 def _hears_frames(url: str, baud: int) -> bool:
-    decoder, deadline_s = fdr.Decoder(), time.monotonic() + TRY_S
+    decoder = fdr.Decoder()
+    deadline_s = time.monotonic() + TRY_S
     with contextlib.suppress(LinkFailed), SerialPort(url, baud) as port:
         while time.monotonic() < deadline_s:
             if any(isinstance(piece, fdr.Frame) for piece in decoder.feed(port.read())):

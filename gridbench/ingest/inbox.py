@@ -84,5 +84,6 @@ class Inbox:
 
     def take_overflow(self) -> Counter[str]:
         with self._overflow_lock:
-            overflow, self._overflow = self._overflow, Counter()
+            overflow = self._overflow
+            self._overflow = Counter()
         return overflow

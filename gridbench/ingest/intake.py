@@ -134,7 +134,7 @@ class Intake:
         track.account.received += 1
         track.recent.append(fingerprint)
         track.pace_ns, jumped = self._paced(track, time_ns, device_ns) if track.time_ns else (device_ns, False)
-        if flag := reading.flag or "clock_jump" * jumped:
+        if flag := reading.flag or ("clock_jump" if jumped else ""):
             track.account.flagged[flag] += 1
         track.time_ns, track.device_ns = time_ns, device_ns
         label, onset_ns = self._truth(reading, time_ns)
@@ -154,7 +154,9 @@ class Intake:
     def _block(self, group: Group, rows: list[tuple[Any, ...]]) -> Block:
         *times, labels, flags, values = zip(*rows, strict=True)
         stream, time_ns, onset_ns, pace_ns, device_ns = np.array(times, dtype=np.int64)
-        clean, truth, flag = np.array(values, dtype=np.float64), np.array(labels, object), np.array(flags, object)
+        clean = np.array(values, dtype=np.float64)
+        truth = np.array(labels, object)
+        flag = np.array(flags, object)
         for column, channel in enumerate(group.channels):
             if channel.name == "frequency" and channel.unit == "Hz":
                 for row in np.flatnonzero(implausible(clean[:, column], group.nominal_hz)):

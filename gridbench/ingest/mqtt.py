@@ -64,8 +64,10 @@ class MqttSource(UnitSource):
         self.session_id: str | None = None  # with one, the broker keeps what the bench has not stored
 
     def session(self, url: str) -> None:
-        settings, began_s = self._settings, time.monotonic()
-        receipts, client_id = self.inbox.put if self.session_id else None, self.session_id or settings.client_id
+        settings = self._settings
+        began_s = time.monotonic()
+        receipts = self.inbox.put if self.session_id else None
+        client_id = self.session_id or settings.client_id
         if client_id and settings.qos and not self.session_id:  # under the bench's own ID it would wipe its session
             client_id += f"-{secrets.token_hex(3)}"
         try:

@@ -28,8 +28,6 @@ QUIET_S, IDLE_S = 0.005, 0.05
 WINDOW_MESSAGES = 20_000
 SESSION_EXPIRY_S = 7 * 86400
 
-topic_matches = paho.topic_matches_sub
-
 
 class Login(NamedTuple):
     prefix: str = ""
@@ -66,7 +64,8 @@ class _Client(paho.Client):
 
     def _sock_recv(self, bufsize: int) -> bytes:
         if not self.unread:
-            self.unread, self._position = super()._sock_recv(READ_BYTES), 0
+            self.unread = super()._sock_recv(READ_BYTES)
+            self._position = 0
         data = self.unread[self._position : self._position + bufsize]
         self._position += bufsize
         if self._position >= len(self.unread):
@@ -114,7 +113,10 @@ class Subscription:
         deliver: Callable[[Delivery], None],
         receipts: Callable[[Receipt], None] | None = None,
     ) -> None:
-        self._url, self._login, self._client_id, self._deliver = url, login, client_id or _new_id(), deliver
+        self._url = url
+        self._login = login
+        self._client_id = client_id or _new_id()
+        self._deliver = deliver
         self._acknowledgements = Acknowledgements(receipts) if receipts else None
         self._answers: list[Any] = []
         self._messages = 0
@@ -154,7 +156,8 @@ class Subscription:
 
     def _connected(self, protocol: paho.MQTTProtocolVersion, stopping: threading.Event) -> _Client | None:
         """None if the broker does not answer in this version."""
-        lasting, options = self._acknowledgements is not None, dict[str, Any]()
+        lasting = self._acknowledgements is not None
+        options = dict[str, Any]()
         if protocol == paho.MQTTv5:
             options = {"clean_start": False, "properties": Properties(PacketTypes.CONNECT)}
             options["properties"].ReceiveMaximum = WINDOW_MESSAGES
@@ -180,7 +183,8 @@ class Subscription:
         return None
 
     def _await(self, client: _Client, stopping: threading.Event) -> Any:
-        deadline_s, working = time.monotonic() + ANSWER_S, True
+        deadline_s = time.monotonic() + ANSWER_S
+        working = True
         while working and not self._answers and not stopping.is_set() and time.monotonic() < deadline_s:
             working = client.turn(IDLE_S)
         return self._answers.pop(0) if self._answers else None

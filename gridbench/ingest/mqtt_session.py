@@ -50,4 +50,6 @@ class Acknowledgements:
         urgent = not self._hurried and (closing or (quiet and self.owed >= LEAST_WINDOW))
         if urgent or (self._new and time.monotonic() - self._asked_s >= RECEIPT_EVERY_S):
             self._put(Receipt(partial(self._stored.append, self._new), urgent))
-            self._new, self._asked_s, self._hurried = [], time.monotonic(), urgent
+            self._new = []
+            self._asked_s = time.monotonic()
+            self._hurried = urgent

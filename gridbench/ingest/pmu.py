@@ -46,7 +46,9 @@ class PmuSource(Source):
             self._take(piece)
 
     def session(self, url: str) -> None:
-        self._decoder, self._configuration, self._stale = c37118.Decoder(), None, True
+        self._decoder = c37118.Decoder()
+        self._configuration = None
+        self._stale = True
         try:
             with _open(url, self._settings.timeout_s) as link:
                 self._converse(link, url)
@@ -59,7 +61,9 @@ class PmuSource(Source):
 
     def _converse(self, link: socket.socket, url: str) -> None:
         """Data off, configuration, data on. The header is never asked for, because many devices do not answer."""
-        listening, is_on, asked_s = url.startswith("listen"), False, -ASK_EVERY_S
+        listening = url.startswith("listen")
+        is_on = False
+        asked_s = -ASK_EVERY_S
         self._heard_s = time.monotonic()
 
         def send(code: Command) -> None:
@@ -101,7 +105,8 @@ class PmuSource(Source):
         elif isinstance(piece, Frame) and piece.kind == Kind.CFG2:
             try:
                 self._configuration = Configuration.decode(piece.body)
-                self._stale, self._heard_s = False, time.monotonic()
+                self._stale = False
+                self._heard_s = time.monotonic()
             except ValueError:
                 reason = "bad_configuration"
         elif isinstance(piece, Frame) and piece.kind == Kind.DATA and not (reason := self._take_data(piece)):
@@ -117,11 +122,14 @@ class PmuSource(Source):
             return "wrong_size"
         changing = any(measurement.status & CHANGING for measurement in measurements)
         self._stale |= self._changing and not changing
-        self._changing, self._heard_s = changing, time.monotonic()
-        device_ns, raw = configuration.time_ns(frame), frame.raw
+        self._changing = changing
+        self._heard_s = time.monotonic()
+        device_ns = configuration.time_ns(frame)
+        raw = frame.raw
         for name, pmu, measurement in zip(configuration.names, configuration.pmus, measurements, strict=True):
             truth = self.truth(name, device_ns) if self.truth else (ABSENT, 0.0)
-            group, values = self.group_for(pmu, configuration.rate_hz), pmu.values(measurement)
+            group = self.group_for(pmu, configuration.rate_hz)
+            values = pmu.values(measurement)
             self.inbox.put(
                 Reading(group, f"{self.name}/{name}", values, device_ns, *truth, doubt(frame, measurement), raw)
             )

@@ -33,7 +33,8 @@ def _cases(window: int, channels: int, most: int) -> Ints:
 class Certifier:
     def __init__(self, detector: Detector) -> None:
         self._detector = detector
-        self._layers, self._additive = layers_of(detector), layers_of(detector, for_losses=True)
+        self._layers = layers_of(detector)
+        self._additive = layers_of(detector, for_losses=True)
 
     def against_losses(self, windows: Floats, verdicts: Ints, most: int) -> Flags:
         """Exact: every set of sensors and every onset of each is tried."""
@@ -70,7 +71,8 @@ class Certifier:
             most = size * np.linalg.norm(weights, 1 if norm == "linf" else 2, axis=1)
             return -most, most
 
-        held, steps = [], np.eye(math.prod(windows.shape[1:])).reshape(-1, *windows.shape[1:]) * scale
+        held = []
+        steps = np.eye(math.prod(windows.shape[1:])).reshape(-1, *windows.shape[1:]) * scale
         for window, verdict in zip(windows[:, None], verdicts, strict=True):
             inputs = layers.inputs(np.concatenate([window, window + steps]))  # which are linear in what is present
             sums = inputs @ layers.from_inputs
@@ -83,7 +85,8 @@ class Certifier:
 def _holds_by_sums(layers: Layers, window: Floats, own: Flags, cases: Ints) -> bool:
     effects = layers.loss_effects(window)[0][::-1].cumsum(axis=0)[::-1]  # of a loss from each sample on
     effects = np.pad(effects.reshape(-1, effects.shape[2]), ((0, 1), (0, 0)))
-    sums, quick = layers.sums(window), effects.astype(np.float32)
+    sums = layers.sums(window)
+    quick = effects.astype(np.float32)
     for start in range(0, len(cases), CHUNK_CASES):
         chunk = cases[start : start + CHUNK_CASES]
         scores = layers.scores(sum((quick[column] for column in chunk.T), sums.astype(np.float32)))

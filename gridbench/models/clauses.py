@@ -17,7 +17,8 @@ def by_clauses(
     detector: NetworkDetector, windows: Floats, wanted: Flags, most: int, cap: int | None = None
 ) -> Deletions:
     """Stops at the first pattern that works. With fewer patterns than there are, a failure is undecided."""
-    layers, architecture = layers_of(detector, for_losses=True), detector.network.architecture
+    layers = layers_of(detector, for_losses=True)
+    architecture = detector.network.architecture
     if (
         layers is None
         or len(architecture.hidden) != 1
@@ -30,7 +31,8 @@ def by_clauses(
     status = np.full(len(windows), SAFE if cap is None or cap >= patterns else UNDECIDED)
     deleted = np.zeros((len(windows), windows.shape[2]), bool)
     for row in track(range(len(windows)), "The paper's attack"):
-        sums, effects = layers.sums(windows[row : row + 1]), layers.loss_effects(windows[row : row + 1])[0].sum(axis=0)
+        sums = layers.sums(windows[row : row + 1])
+        effects = layers.loss_effects(windows[row : row + 1])[0].sum(axis=0)
         if lead(layers.scores(sums), wanted[row])[0] > 0:
             status[row] = BROKEN
             continue
@@ -44,7 +46,8 @@ def by_clauses(
 
 def _best_within(layers: Layers, sums: Floats, effects: Floats, on: Floats, wanted: Flags, most: int) -> Flags | None:
     """With each unit held on or off the net is linear. None if no deletion gives that pattern."""
-    side, gain = 2 * on - 1, on * (layers.onward[0] @ np.where(wanted, 1.0, -1.0))
+    side = 2 * on - 1
+    gain = on * (layers.onward[0] @ np.where(wanted, 1.0, -1.0))
     constraints = [
         LinearConstraint((effects * side).T, lb=-side * (sums + layers.biases[0])),
         LinearConstraint(np.ones(len(effects)), ub=most),

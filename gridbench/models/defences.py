@@ -44,9 +44,11 @@ def defend(
         chances = np.r_[1.0, np.full(most, 2.0 / most)]
         losses = [worst_losses(most, share=0.5), training.lost_sensors(chances.tolist(), untouched_only=True)]
         return train_net(card, examples, choices.model_copy(update={"masked": True}), seed, losses, **fitting)
-    net, windows = train_net(card, examples, choices, seed, **fitting), examples.windows()
+    net = train_net(card, examples, choices, seed, **fitting)
+    windows = examples.windows()
     fitting = fitting | {"scaling": (net.weights()["centre"], net.weights()["scale"])}
-    abnormal, kept = examples.labels != card.classes.index(NORMAL), [] if defence == "oneshot" else [windows]
+    abnormal = examples.labels != card.classes.index(NORMAL)
+    kept = [] if defence == "oneshot" else [windows]
     for _ in track(range(1 if defence == "oneshot" else MINIMAX_ROUNDS), "Attacking and retraining"):
         attacked = windows.copy()
         attacked[abnormal] = attack(net, windows[abnormal], hiding(card, abnormal.sum()), most).applied(
@@ -68,13 +70,12 @@ def worst_losses(most: int, share: float) -> Perturbation:
 
     def perturb(network: Network, windows: Tensor, labels: Tensor) -> Tensor:
         count = round(share * len(windows))
-        attacked, budget = windows[:count], torch.randint(1, most + 1, (count, 1))
+        attacked = windows[:count]
+        budget = torch.randint(1, most + 1, (count, 1))
         for turn in range(most):
             inputs = network.inputs(attacked).requires_grad_()
-            scores, own = (
-                network.as_scores(network.outputs(inputs)),
-                torch.eye(network.classes, dtype=torch.bool)[labels[:count]],
-            )
+            scores = network.as_scores(network.outputs(inputs))
+            own = torch.eye(network.classes, dtype=torch.bool)[labels[:count]]
             (slope,) = torch.autograd.grad((scores.masked_fill(own, -torch.inf).amax(1) - scores[own]).sum(), inputs)
             by_value, by_mask = slope.unflatten(1, (2, *attacked.shape[1:])).unbind(1)
             gain = (by_mask - by_value * attacked).nan_to_num(-1e9).sum(1)

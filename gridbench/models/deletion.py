@@ -54,13 +54,12 @@ def greedy(detector: Detector, windows: Floats, wanted: Flags, most: int) -> Del
             np.flatnonzero(~broken), 1 + count * channels * windows[0].size // (10 * BATCH_NUMBERS)
         ):
             if len(rows):
-                tries, each = (
-                    (deleted[rows, None] | np.eye(channels, dtype=bool)).reshape(-1, channels),
-                    rows.repeat(channels),
-                )
+                tries = (deleted[rows, None] | np.eye(channels, dtype=bool)).reshape(-1, channels)
+                each = rows.repeat(channels)
                 leads = _lead_without(detector, windows[each], tries, wanted[each]).reshape(-1, channels)
                 leads[deleted[rows]] = -np.inf
-                deleted[rows, leads.argmax(axis=1)], broken[rows] = True, leads.max(axis=1) > 0
+                deleted[rows, leads.argmax(axis=1)] = True
+                broken[rows] = leads.max(axis=1) > 0
     return Deletions(np.where(broken, BROKEN, UNDECIDED), deleted & broken[:, None])
 
 
@@ -71,19 +70,23 @@ def subsets(channels: int, most: int) -> "itertools.chain[tuple[int, ...]]":
 def enumerated(detector: Detector, windows: Floats, wanted: Flags, most: int, limit_s: float = math.inf) -> Deletions:
     """Every deletion in turn, which is exact for any model. `limit_s` is for each example."""
     count, _, channels = windows.shape
-    status, deleted = np.full(count, UNDECIDED), np.zeros((count, channels), bool)
-    deadline_s, coming = time.monotonic() + limit_s * count, subsets(channels, most)
+    status = np.full(count, UNDECIDED)
+    deleted = np.zeros((count, channels), bool)
+    deadline_s = time.monotonic() + limit_s * count
+    coming = subsets(channels, most)
     while len(rows := np.flatnonzero(status == UNDECIDED)) and time.monotonic() < deadline_s:
         if not (batch := list(itertools.islice(coming, 1 + BATCH_NUMBERS // (len(rows) * windows[0].size)))):
             status[rows] = SAFE
             break
-        masks, each = np.array([np.isin(np.arange(channels), chosen) for chosen in batch]), rows.repeat(len(batch))
+        masks = np.array([np.isin(np.arange(channels), chosen) for chosen in batch])
+        each = rows.repeat(len(batch))
         works = (
             _lead_without(detector, windows[each], np.tile(masks, (len(rows), 1)), wanted[each]).reshape(len(rows), -1)
             > 0
         )
         hit = works.any(axis=1)
-        status[rows[hit]], deleted[rows[hit]] = BROKEN, masks[works[hit].argmax(axis=1)]
+        status[rows[hit]] = BROKEN
+        deleted[rows[hit]] = masks[works[hit].argmax(axis=1)]
     return Deletions(status, deleted)
 
 
@@ -92,7 +95,8 @@ def worst_from_now(detector: Detector, window: Floats, wanted: Flags, free: Flag
 
     The grid is taken to stand still. Where there are too many sets to try, they grow greedily.
     """
-    steady, columns = np.broadcast_to(window[-1], window.shape), np.flatnonzero(free)
+    steady = np.broadcast_to(window[-1], window.shape)
+    columns = np.flatnonzero(free)
     few = sum(math.comb(len(columns), size) for size in range(most + 1)) <= MAX_LIVE_SETS
     best = np.zeros(len(free), bool)
     for size in [most] if few else [1] * most:
@@ -110,7 +114,8 @@ def exact(detector: Detector, windows: Floats, wanted: Flags, most: int, limit_s
     if (layers := layers_of(detector, for_losses=True)) is None:
         return enumerated(detector, windows, wanted, most, limit_s)
     status, deleted = greedy(detector, windows, wanted, most)
-    rows, size = np.flatnonzero(status != BROKEN), windows.shape[2] * layers.from_inputs.shape[1]
+    rows = np.flatnonzero(status != BROKEN)
+    size = windows.shape[2] * layers.from_inputs.shape[1]
     # Small nets are searched many examples at a time, or the time would go to Python. Those then share their limit.
     together = max(1, BATCH_NUMBERS // (40 * size))
     for start in track(range(0, len(rows), together), "Exact attack"):
@@ -141,7 +146,8 @@ class _Tree:
 
     def search(self, most: int, deadline_s: float) -> Deletions:
         count, channels, width = self.effects.shape
-        status, found = np.full(count, SAFE), np.zeros((count, channels), bool)
+        status = np.full(count, SAFE)
+        found = np.zeros((count, channels), bool)
         stack = [(_Nodes(np.arange(count), self.sums, found.copy(), self.effects.any(axis=2)), most)] if most else []
         size = max(1, BATCH_NUMBERS // (channels * width))
         while stack and time.monotonic() < deadline_s:
@@ -162,7 +168,8 @@ class _Tree:
     def _children(self, nodes: _Nodes, left: int) -> _Nodes:
         """One more channel for each node, the most promising first. A child may add only less promising ones."""
         channels = nodes.free.shape[1]
-        order, hopeful = np.broadcast_to(np.arange(channels), nodes.free.shape), nodes.free
+        order = np.broadcast_to(np.arange(channels), nodes.free.shape)
+        hopeful = nodes.free
         if left > 1:  # for the last channel, trying each is cheaper than bounding
             base, gains = self._bound(nodes, left)
             order = np.argsort(np.where(nodes.free, -gains, np.inf), axis=1)
@@ -183,7 +190,8 @@ class _Tree:
             ordered = np.sort(weights, axis=1)
             return np.minimum(ordered[:, :left], 0).sum(axis=1), np.maximum(ordered[:, -left:], 0).sum(axis=1)
 
-        wanted, effects = self.wanted[nodes.example], self.effects[nodes.example] * nodes.free[:, :, None]
+        wanted = self.wanted[nodes.example]
+        effects = self.effects[nodes.example] * nodes.free[:, :, None]
         centre, slopes, slack = self.layers.score_bounds(nodes.sums, effects, reach)
         rival = np.where(wanted, -np.inf, centre).argmax(axis=1)[:, None, None]  # to win, a class must beat this one
         centre, slopes, slack = (

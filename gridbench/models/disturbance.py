@@ -66,7 +66,8 @@ class _Grid:
 
     def __init__(self, settings: DisturbanceSettings, period_s: float) -> None:
         self._settings, self._period_s = settings, period_s
-        self._span_s, self._tick_s = max(settings.span_s, period_s), max(0.1, period_s)
+        self._span_s = max(settings.span_s, period_s)
+        self._tick_s = max(0.1, period_s)
         self._sensors: defaultdict[int, _Sensor] = defaultdict(_Sensor)
         self._surprises: dict[int, tuple[float, float]] = {}
         self._unlearnt: deque[tuple[float, float]] = deque()

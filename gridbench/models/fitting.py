@@ -70,7 +70,8 @@ def train_net(
         network.fit_scaling(
             examples.windows(slice(None, None, 1 + len(examples) * card.window // (10 * SCALING_WINDOWS)))
         )
-    perturbations = [*[training.fixed_noise(choices.noise)] * (choices.noise > 0), *perturbations]
+    if choices.noise:
+        perturbations = [training.fixed_noise(choices.noise), *perturbations]
     steps = max(2, round(effort * choices.steps(len(examples))))
     if choices.optimizer == "lm":
         fit_levenberg(network, examples, steps, perturbations)

@@ -28,10 +28,12 @@ class Dataset:
         """The part to train on, the part to test on, and how they were chosen."""
         if (count := int(self.parts.max()) + 1) > 1:
             test = self.parts >= count - max(1, round(self.held_out * count))
-            train, how = ~test, f"by {self.part_name}, {self.held_out:.0%} held out"
+            train = ~test
+            how = f"by {self.part_name}, {self.held_out:.0%} held out"
         else:
             test = self.times >= np.quantile(self.times, 1 - self.held_out)
-            train, how = self._apart_from(test), f"in time, the last {self.held_out:.0%} held out"
+            train = self._apart_from(test)
+            how = f"in time, the last {self.held_out:.0%} held out"
         if absent := [name for index, name in enumerate(self.card.classes) if index not in self.examples.labels[train]]:
             raise BadInput(f"split {how}, the data to train on has no {', '.join(absent)}; record for longer")
         return self.subset(train), self.subset(test), how
@@ -47,5 +49,7 @@ class Dataset:
 
     def _apart_from(self, test: Flags) -> Flags:
         """Neighbouring windows overlap, so a window's length is left out on each side."""
-        first, last, window = self.times[test].min(), self.times[test].max(), self.examples.window
+        first = self.times[test].min()
+        last = self.times[test].max()
+        window = self.examples.window
         return (self.times <= first - window) | (self.times >= last + window)

@@ -30,8 +30,10 @@ class Layers:
         weights, biases = ([getattr(layer, name).numpy().T for layer in network.layers] for name in ("weight", "bias"))
         if network.architecture.regression:  # its scores are lines in its output
             ends = network.as_scores(torch.tensor([[0.0], [1.0]], dtype=torch.float64)).numpy()
-            weights[-1], biases[-1] = weights[-1] * (ends[1] - ends[0]), biases[-1] * (ends[1] - ends[0]) + ends[0]
-        inputs, direct = len(weights[0]), len(weights) if self._cascade else 1
+            weights[-1] = weights[-1] * (ends[1] - ends[0])
+            biases[-1] = biases[-1] * (ends[1] - ends[0]) + ends[0]
+        inputs = len(weights[0])
+        direct = len(weights) if self._cascade else 1
         self.from_inputs = np.concatenate([weight[:inputs] for weight in weights[:direct]], axis=1)
         self.onward = [weight[inputs * self._cascade :] for weight in weights[1:]]
         self.biases = biases
@@ -55,7 +57,8 @@ class Layers:
     def scores(self, sums: Floats) -> Floats:
         """In the precision of `sums`."""
         onward, biases = self._single if sums.dtype == np.float32 else (self.onward, self.biases)
-        signal, active = sums[:, self._own[0]] + biases[0], sums[:, :0]
+        signal = sums[:, self._own[0]] + biases[0]
+        active = sums[:, :0]
         for weight, bias, own in zip(onward, biases[1:], self._own[1:], strict=True):
             newest = _FUNCTIONS[self.activation](signal)
             active = np.concatenate([active, newest], axis=1) if self._cascade else newest
@@ -70,10 +73,12 @@ class Layers:
         count = effects.shape[1]
         # Along the second axis: the centre, the perturbed inputs, then the error terms.
         start = np.concatenate([sums[:, None], effects], axis=1)
-        signal, active = start[:, :, self._own[0]].copy(), start[:, :, :0]
+        signal = start[:, :, self._own[0]].copy()
+        active = start[:, :, :0]
         signal[:, 0] += self.biases[0]
         for weight, bias, own in zip(self.onward, self.biases[1:], self._own[1:], strict=True):
-            (low, high), error = reach(signal[:, 1 : 1 + count]), np.abs(signal[:, 1 + count :]).sum(axis=1)
+            low, high = reach(signal[:, 1 : 1 + count])
+            error = np.abs(signal[:, 1 + count :]).sum(axis=1)
             slope, under, over = self._line(signal[:, 0] + low - error, signal[:, 0] + high + error)
             loose = np.flatnonzero((over > under).any(axis=0))
             errors = (over - under)[:, None] / 2 * np.eye(slope.shape[1])[loose]
@@ -92,7 +97,8 @@ class Layers:
         if self.activation == "relu":
             slope = np.where(low >= 0, 1.0, np.maximum(high, 0) / np.maximum(high - low, 1e-300))
             return slope, np.zeros_like(low), -slope * np.minimum(low, 0)
-        function, slope = _FUNCTIONS[self.activation], np.minimum(*map(_SLOPES[self.activation], (low, high)))
+        function = _FUNCTIONS[self.activation]
+        slope = np.minimum(*map(_SLOPES[self.activation], (low, high)))
         return slope, function(low) - slope * low, function(high) - slope * high
 
 

@@ -50,7 +50,8 @@ def fit_levenberg(
     parameters = list(network.parameters())
     if (count := sum(parameter.numel() for parameter in parameters)) > MAX_PARAMETERS:
         raise BadInput(f"Levenberg-Marquardt takes at most {MAX_PARAMETERS:,} weights, and this net has {count:,}")
-    windows, labels = network.scaled(torch.from_numpy(examples.windows())).float(), torch.from_numpy(examples.labels)
+    windows = network.scaled(torch.from_numpy(examples.windows())).float()
+    labels = torch.from_numpy(examples.labels)
     for perturb in perturbations:
         windows = perturb(network, windows, labels)
     inputs = network.inputs(windows)
@@ -61,10 +62,12 @@ def fit_levenberg(
         with torch.no_grad():
             return responses(network, inputs) - targets
 
-    weights, damping = parameters_to_vector(parameters).detach(), 1.0
+    weights = parameters_to_vector(parameters).detach()
+    damping = 1.0
     errors = errors_at(weights)
     for _ in track(range(iterations), "Training"):
-        curvature, slope = torch.zeros(count, count, dtype=torch.float64), torch.zeros(count, dtype=torch.float64)
+        curvature = torch.zeros(count, count, dtype=torch.float64)
+        slope = torch.zeros(count, dtype=torch.float64)
         for part, part_errors in zip(inputs.split(CHUNK_ROWS), errors.split(CHUNK_ROWS), strict=True):
             rows = jacobian(network, part)
             curvature += rows.T @ rows

@@ -50,7 +50,8 @@ class Monitor(Detector):
             own = {key.removeprefix(f"{name}/"): array for key, array in weights.items() if key.startswith(f"{name}/")}
             return NetworkDetector(Card.model_validate(card.settings[name]), own)
 
-        self._nets, self._head = [part(name) for name in card.settings if name != "head"], part("head").network
+        self._nets = [part(name) for name in card.settings if name != "head"]
+        self._head = part("head").network
 
     def weights(self) -> Weights:
         return self._weights
@@ -69,7 +70,9 @@ class Monitor(Detector):
 def _attacked(values: Floats, nets: Sequence[NetworkDetector], rng: np.random.Generator) -> tuple[Floats, Any, Floats]:
     """Each run left clean, or attacked sample by sample as the injector would, on all channels or on some."""
     runs, samples, channels = values.shape
-    kind, seen, length = rng.integers(3, size=runs), values.copy(), nets[0].card.window
+    kind = rng.integers(3, size=runs)
+    seen = values.copy()
+    length = nets[0].card.window
     size = np.exp(rng.uniform(*np.log(np.array([(1, 1), NOISE_SIZES, GRADIENT_SIZES])[kind].T)))
     held = (rng.random((runs, channels)) < 0.7) | (rng.random((runs, 1)) < 0.7)
     seen += ((kind == 1) * size)[:, None, None] * held[:, None] * nets[0].scale * rng.standard_normal(values.shape)
@@ -101,10 +104,8 @@ def train_monitor(card: Card, nets: Sequence[NetworkDetector], values: Floats, s
 
     # Its five outputs are the three classes' scores, and the logarithms of the two sizes.
     torch.manual_seed(seed)
-    head, examples = (
-        Network(HEAD, 1, features.shape[1], 5),
-        Examples.from_windows(features[:, None], np.arange(len(features))),
-    )
+    head = Network(HEAD, 1, features.shape[1], 5)
+    examples = Examples.from_windows(features[:, None], np.arange(len(features)))
     head.fit_scaling(features[:, None], outliers=0.005)
     training.fit(head, examples, steps=steps, rng=rng, loss_of=loss_of)
     channels = {f"feature{index}": "" for index in range(features.shape[1])}

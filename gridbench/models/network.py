@@ -40,7 +40,8 @@ class Network(nn.Module):
         self.architecture = architecture
         self.register_buffer("centre", torch.zeros(channels))
         self.register_buffer("scale", torch.ones(channels))
-        self.classes, outputs = classes, 1 if architecture.regression else classes
+        self.classes = classes
+        outputs = 1 if architecture.regression else classes
         sizes = [window * channels * (2 if architecture.masked else 1), *architecture.hidden, outputs]
         widths = list(accumulate(sizes[:-1])) if architecture.cascade else sizes[:-1]
         self.layers = nn.ModuleList(map(nn.Linear, widths, sizes[1:]))
@@ -67,7 +68,8 @@ class Network(nn.Module):
         return torch.cat([filled.flatten(1), missing.flatten(1)], 1) if self.architecture.masked else filled.flatten(1)
 
     def outputs(self, inputs: Tensor) -> Tensor:
-        signal, activation = inputs, ACTIVATIONS[self.architecture.activation]
+        signal = inputs
+        activation = ACTIVATIONS[self.architecture.activation]
         *hidden, last = self.layers
         for layer in hidden:
             active = activation(layer(signal))

@@ -144,11 +144,13 @@ def _onnx(path: Path) -> Callable[[Any], Any]:
 
 def load_own(path: Path) -> Detector:
     document = Document.read(path)
-    settings, name = document.parse(OwnSettings), path.stem
+    settings = document.parse(OwnSettings)
+    name = path.stem
     detector: Detector
     with document.blame("onnx" if settings.onnx else "torch" if settings.torch else "callable"):
         if settings.onnx:
-            detector, code = OwnDetector(settings, name, "onnx", _onnx(settings.onnx)), settings.onnx
+            detector = OwnDetector(settings, name, "onnx", _onnx(settings.onnx))
+            code = settings.onnx
         else:
             thing, reference = load_object(str(settings.torch or settings.callable), document.folder)
             if not callable(thing):

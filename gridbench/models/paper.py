@@ -49,18 +49,18 @@ def paper_data(
     severity: float = 0.05,
 ) -> PaperData:
     """Each example is from a trajectory of its own."""
-    plant, faulted = NineBus(profile, rng, count, start_rad), count - round(normal_share * count)
+    plant = NineBus(profile, rng, count, start_rad)
+    faulted = count - round(normal_share * count)
     labels = rng.permutation(np.r_[np.zeros(count - faulted, int), 1 + np.arange(faulted) % 3])
     faults = [make_event("corridor_fault", corridor=corridor, severity=severity) for corridor in CORRIDORS]
     for trajectory in np.flatnonzero(labels).tolist():
         plant.schedule(faults[labels[trajectory] - 1], 0, trajectory)
-    first, windows, angles_rad = (
-        rng.integers(SAMPLES - WINDOW + 1, size=count),
-        np.zeros((count, WINDOW, 3)),
-        np.zeros((count, 3)),
-    )
+    first = rng.integers(SAMPLES - WINDOW + 1, size=count)
+    windows = np.zeros((count, WINDOW, 3))
+    angles_rad = np.zeros((count, 3))
     for sample in range(SAMPLES):
-        speeds, inside = plant.step().values[:, :3], np.flatnonzero((first <= sample) & (sample < first + WINDOW))
+        speeds = plant.step().values[:, :3]
+        inside = np.flatnonzero((first <= sample) & (sample < first + WINDOW))
         windows[inside, sample - first[inside]] = speeds[inside]
         angles_rad[first == sample] = plant.state[first == sample, :3]
     return PaperData(Examples.from_windows(windows, labels), angles_rad)

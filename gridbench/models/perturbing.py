@@ -57,7 +57,8 @@ class Search:
         scores = np.log(np.maximum(self.detector.probabilities(self.changed(change)), 1e-300))
         wanted = self.wanted.repeat(self.windows.shape[1], axis=0)
         unwanted = ~wanted if self.ignored is None else ~wanted & ~self.ignored.repeat(self.windows.shape[1], axis=0)
-        rows, weights = np.arange(len(scores)), np.zeros(scores.shape)
+        rows = np.arange(len(scores))
+        weights = np.zeros(scores.shape)
         weights[rows, np.where(wanted, scores, -np.inf).argmax(1)] = 1
         weights[rows, np.where(unwanted, scores, -np.inf).argmax(1)] = -1
         lead = (scores * weights).sum(1).reshape(self.windows.shape[:2])
@@ -104,7 +105,8 @@ class Search:
             length = self.budget * (1 - step / steps)
             change = clipped(change + length * self.uphill(change, weights), self.budget, self.norm)
             lead, weights = self.advantage(change)
-            best, best_lead = np.where((lead > best_lead)[:, None, None], change, best), np.maximum(lead, best_lead)
+            best = np.where((lead > best_lead)[:, None, None], change, best)
+            best_lead = np.maximum(lead, best_lead)
         return best
 
     def by_queries(self, queries: int, rng: np.random.Generator) -> Floats:
@@ -114,7 +116,8 @@ class Search:
         many = self.of_cases(cases.repeat(tries))
         free: Any = many.free
         movable = free.any(axis=(1, 2))[:, None] if self.tied else free.any(axis=1)
-        best, heading = self.no_change(), self.no_change()
+        best = self.no_change()
+        heading = self.no_change()
         best_lead = np.full(len(cases), -np.inf)
         for turn in range(QUERY_ROUNDS):
             scatter = _unit_length(rng.standard_normal(movable.shape) * movable) * NARROWING**turn

@@ -11,14 +11,18 @@ from gridbench.sim.ninebus_network import Complex
 from gridbench.sim.radio import ANTENNAS, CARRIERS, PILOTS, POINTS, TAPS, RadioFrame
 from gridbench.streams import Flags, Ints
 
-UNITS, RADIUS, RIDGE, DELAYS = 64, 0.5, 1e-4, range(0, 20, 2)
+UNITS = 64
+RADIUS = 0.5
+RIDGE = 1e-4
+DELAYS = range(0, 20, 2)
 _DELAY_PHASES = np.exp(-2j * np.pi * np.outer(np.arange(CARRIERS), np.arange(TAPS)) / CARRIERS)
 
 
 def _channel(frame: RadioFrame) -> Complex:
     """The LMMSE estimate from the pilots: by carrier, receiving antenna and sending antenna."""
     design = (frame.pilots[..., None] * _DELAY_PHASES[:, None]).reshape(-1, ANTENNAS * TAPS)
-    heard, prior = radio.spectrum(frame.received)[:PILOTS].reshape(-1, ANTENNAS), np.tile(radio.TAP_POWER, ANTENNAS)
+    heard = radio.spectrum(frame.received)[:PILOTS].reshape(-1, ANTENNAS)
+    prior = np.tile(radio.TAP_POWER, ANTENNAS)
     taps = np.linalg.solve(design.conj().T @ design + np.diag(frame.noise_power / prior), design.conj().T @ heard)
     return np.einsum("cl,slr->crs", _DELAY_PHASES, taps.reshape(ANTENNAS, TAPS, ANTENNAS))
 
@@ -32,7 +36,9 @@ def lmmse(frame: RadioFrame) -> Ints:
 
 def sphere_search(upper: list[list[complex]], rotated: list[complex]) -> list[int]:
     """The points that minimise |rotated - upper @ points|, depth first, nearest first, in a shrinking sphere."""
-    points, best, radius = POINTS.tolist(), [0] * len(rotated), float("inf")
+    points = POINTS.tolist()
+    best = [0] * len(rotated)
+    radius = float("inf")
 
     def descend(chosen: list[int], cost: float) -> None:
         nonlocal best, radius
@@ -61,19 +67,19 @@ def sphere(frame: RadioFrame) -> Ints:
 
 def echo_state(frame: RadioFrame, window: int) -> Ints:
     """Learns from the pilots alone to turn the received waveform back into the undistorted one."""
-    rng, length = np.random.default_rng(0), len(frame.received)
+    rng = np.random.default_rng(0)
+    length = len(frame.received)
     parts = np.pad(frame.received.view(np.float64), ((window - 1, max(DELAYS)), (0, 0)))
     inputs = np.lib.stride_tricks.sliding_window_view(parts / parts.std(), window, axis=0).reshape(
         -1, 2 * ANTENNAS * window
     )
-    states, within = (
-        inputs @ rng.uniform(-1, 1, (inputs.shape[1], UNITS)) * 0.1 / np.sqrt(window),
-        reservoir(rng, UNITS, RADIUS),
-    )
+    states = inputs @ rng.uniform(-1, 1, (inputs.shape[1], UNITS)) * 0.1 / np.sqrt(window)
+    within = reservoir(rng, UNITS, RADIUS)
     now = np.zeros(UNITS)
     for row in states:
         row[:] = now = np.tanh(row + within @ now)
-    features, wanted = np.hstack([states, inputs]), radio.waveform(frame.pilots)
+    features = np.hstack([states, inputs])
+    wanted = radio.waveform(frame.pilots)
     taught = features[: len(wanted)]
     targets = np.stack([np.pad(wanted, ((delay, 0), (0, 0)))[: len(wanted)] for delay in DELAYS]).view(np.float64)
     readouts = np.linalg.solve(taught.T @ taught + RIDGE * np.eye(taught.shape[1]), taught.T) @ targets

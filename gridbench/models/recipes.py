@@ -37,9 +37,11 @@ class Recipe:
     perturbations: Sequence[Perturbation] = ()
 
     def train(self, seed: int, effort: float = 1.0) -> Detector:
-        rng, card = np.random.default_rng(seed), self.card
+        rng = np.random.default_rng(seed)
+        card = self.card
         torch.manual_seed(seed)
-        count, steps = max(20, round(self.runs * effort)), max(20, round(self.steps * effort))
+        count = max(20, round(self.runs * effort))
+        steps = max(20, round(self.steps * effort))
         runs = self.make_runs(rng, count, RUN_S)
         network = Network(self.architecture, card.window, len(card.channels), len(card.classes))
         network.centre[:], network.scale[:] = map(torch.from_numpy, self.scaling(runs))
@@ -156,7 +158,8 @@ MONITOR = Card(
 
 def _monitor(seed: int, effort: float) -> Detector:
     """From the two shipped nets, and a small smooth one of its own."""
-    rng, nets = np.random.default_rng(seed), [files.load(name) for name in ("ninebus-plain", "ninebus-hardened")]
+    rng = np.random.default_rng(seed)
+    nets = [files.load(name) for name in ("ninebus-plain", "ninebus-hardened")]
     third = replace(_RECIPES[0], architecture=Architecture(hidden=(32, 32), activation="tanh")).train(
         seed + 1, 0.3 * effort
     )

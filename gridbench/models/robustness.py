@@ -11,7 +11,7 @@ from gridbench.models.perturbing import Search
 from gridbench.models.training import Examples
 from gridbench.streams import Flags, Floats, Ints
 
-RANDOM, AIMED = ("uniform", "normal"), ("gradient", "iterated", "query")
+RANDOM = ("uniform", "normal")
 ERROR_BOUNDS = (0.5, 1.0, 1.5, 2.0)
 ITERATIONS, QUERIES = 10, 640
 CHUNK_INPUTS = 5000  # attacked at once; a round of queries copies each 80 times
@@ -34,11 +34,13 @@ def stable(before: Floats, after: Floats, alpha: float = 0.5, signed: bool = Fal
 
 def interval(flags: Flags, clusters: Ints) -> tuple[float, float]:
     """95% for a share: Wilson's interval, with the sample size lowered where a cluster's examples go together."""
-    count, share = len(flags), float(np.mean(flags))
+    count = len(flags)
+    share = float(np.mean(flags))
     totals = np.bincount(clusters, flags - share)
     variance = (totals**2).sum() / count**2 * len(totals) / max(len(totals) - 1, 1)
     size = min(count, share * (1 - share) / variance) if variance > 0 else count
-    centre, spread = share + 1.92 / size, 1.96 * math.sqrt(share * (1 - share) / size + 0.96 / size**2)
+    centre = share + 1.92 / size
+    spread = 1.96 * math.sqrt(share * (1 - share) / size + 0.96 / size**2)
     return max(0.0, (centre - spread) / (1 + 3.84 / size)), min(1.0, (centre + spread) / (1 + 3.84 / size))
 
 
@@ -81,8 +83,12 @@ class Probe:
     """One detector on one set of examples."""
 
     def __init__(self, detector: Detector, examples: Examples, seed: int = 0) -> None:
-        self.detector, self.windows, self.labels, self._seed = detector, examples.windows(), examples.labels, seed
-        low, high = np.nanmin(self.windows, axis=(0, 1)), np.nanmax(self.windows, axis=(0, 1))
+        self.detector = detector
+        self.windows = examples.windows()
+        self.labels = examples.labels
+        self._seed = seed
+        low = np.nanmin(self.windows, axis=(0, 1))
+        high = np.nanmax(self.windows, axis=(0, 1))
         self.unit = np.where(high > low, (high - low) / 2, 1) if detector.scale is None else detector.scale
         self._before = detector.predictions(self.windows)
 
@@ -94,7 +100,8 @@ class Probe:
         return Outcome(self.labels, len(self.detector.card.classes), self._before, after)
 
     def change(self, attack: str, size: float) -> Floats:
-        rng, shape = np.random.default_rng(self._seed), self.windows.shape
+        rng = np.random.default_rng(self._seed)
+        shape = self.windows.shape
         if attack in RANDOM:
             return size * (
                 rng.standard_normal(shape) if attack == "normal" else rng.uniform(-1, 1, shape) * math.sqrt(3)

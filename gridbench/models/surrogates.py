@@ -26,7 +26,8 @@ class Effort(NamedTuple):
     kept: int  # of each chain
 
 
-FULL, ROUGH = Effort(2, 500, 1500, 250), Effort(1, 150, 200, 50)
+FULL = Effort(2, 500, 1500, 250)
+ROUGH = Effort(1, 150, 200, 50)
 
 
 class Surrogate(Protocol):
@@ -50,12 +51,14 @@ class Constant:
 
 
 def fit(inputs: Floats, outcomes: Floats, binary: bool, rng: np.random.Generator, effort: Effort = FULL) -> Surrogate:
-    count, draws = len(outcomes), effort.chains * effort.kept
+    count = len(outcomes)
+    draws = effort.chains * effort.kept
     if inputs.shape[1] and len(set(outcomes)) > 1:
         rows = np.sort(rng.permutation(count)[:MAX_POINTS])
         return (Classifier if binary else Regression)(inputs[rows], outcomes[rows], rng, effort)
     if binary:
-        hits, misses = 1 + round(outcomes.sum()), 1 + count - round(outcomes.sum())
+        hits = 1 + round(outcomes.sum())
+        misses = 1 + count - round(outcomes.sum())
         return Constant(f"Beta({hits}, {misses})", rng.beta(hits, misses, draws), np.zeros(draws))
     if count < 2:
         return Constant("too few drills", np.full(draws, np.nan), np.zeros(draws))
@@ -95,7 +98,8 @@ class _Process:
 
     def __init__(self, inputs: Floats, outcomes: Floats, rng: np.random.Generator, effort: Effort) -> None:
         self._inputs, self._outcomes, self._rng = inputs, outcomes, rng
-        self._gaps, self._eye = _squared_gaps(inputs, inputs), np.eye(len(inputs))
+        self._gaps = _squared_gaps(inputs, inputs)
+        self._eye = np.eye(len(inputs))
         self._kept: list[tuple[Floats, Floats, Floats]] = []
         for _ in range(effort.chains):
             self._start()
@@ -126,7 +130,9 @@ class _Process:
         return -self._rng.exponential() < gain
 
     def _latent(self, points: Floats) -> Floats:
-        cross, own, draws = _squared_gaps(self._inputs, points), _squared_gaps(points, points), []
+        cross = _squared_gaps(self._inputs, points)
+        own = _squared_gaps(points, points)
+        draws = []
         for logs, readings, variances in self._kept:
             lower = _factor(self._covariance(logs) + variances * self._eye)
             white = solve_triangular(lower, np.c_[readings, _kernel(cross, logs)], lower=True, check_finite=False)
@@ -161,15 +167,19 @@ class Classifier(_Process):
         return float(-np.logaddexp(0, (1 - 2 * self._outcomes) * f).sum())
 
     def _sweep(self) -> tuple[Floats, Floats, Floats]:
-        rng, logs, count = self._rng, self._logs, len(self._f)
+        rng = self._rng
+        logs = self._logs
+        count = len(self._f)
         variances = 1 / polya_gamma(self._f, rng)
-        readings, steps = (self._outcomes - 0.5) * variances, np.r_[0.4, np.full(len(logs) - 1, 0.6)]
+        readings = (self._outcomes - 0.5) * variances
+        steps = np.r_[0.4, np.full(len(logs) - 1, 0.6)]
         evidence = self._evidence(logs, readings, variances)
         for _ in range(2):
             proposed = logs + steps * rng.standard_normal(len(logs))
             if self._accepts((other := self._evidence(proposed, readings, variances)) - evidence):
                 logs, evidence = proposed, other
-        kept, covariance = (logs, readings, variances), self._covariance(logs)
+        kept = (logs, readings, variances)
+        covariance = self._covariance(logs)
         lower = _factor(covariance)
         prior = lower @ rng.standard_normal(count)
         gap = readings - prior - np.sqrt(variances) * rng.standard_normal(count)
@@ -195,7 +205,8 @@ class Regression(_Process):
     description = "Gaussian-process regression"
 
     def __init__(self, inputs: Floats, outcomes: Floats, rng: np.random.Generator, effort: Effort) -> None:
-        self._mean, self._spread = outcomes.mean(), outcomes.std()
+        self._mean = outcomes.mean()
+        self._spread = outcomes.std()
         super().__init__(inputs, (outcomes - self._mean) / self._spread, rng, effort)
         self.noise = self._spread * np.exp(self.parameters[:, :, -1].ravel())
 

@@ -66,7 +66,8 @@ def table_dataset(table: Table, card: Card, shuffled: bool = False, seed: int = 
             columns.append(np.array([codes.get(text, np.nan) for text in table.texts[name]]))
         else:
             columns.append(np.where(np.isinf(table.numbers[name]), 0, table.numbers[name]))
-    values, texts = np.stack(columns, axis=1), _label_texts(table, how["label"])
+    values = np.stack(columns, axis=1)
+    texts = _label_texts(table, how["label"])
     numbers = {name: index for index, name in enumerate((how["normal"], *card.classes[1:]))}
     if strangers := set(texts) - numbers.keys():
         raise BadInput(f"{table.path}: {unknown('label', strangers.pop(), numbers)}")

@@ -91,7 +91,8 @@ def fit(
     """A torch optimizer with a one-cycle rate."""
     loss_of = loss_of or (squared_error if network.architecture.regression else torch.nn.functional.cross_entropy)
     scaled = network.scaled(torch.from_numpy(examples.series)).float()
-    ends, labels = torch.from_numpy(examples.ends), torch.from_numpy(examples.labels)
+    ends = torch.from_numpy(examples.ends)
+    labels = torch.from_numpy(examples.labels)
     back = torch.arange(1 - examples.window, 1)
     optimizer = OPTIMIZERS[method](network.parameters(), rate)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
@@ -140,7 +141,8 @@ def lost_sensors(chances: Sequence[float], untouched_only: bool = False) -> Pert
         sensors = torch.rand(count, channels).argsort(1) < lost[:, None]
         if untouched_only:
             sensors &= ~windows.isnan().flatten(1).any(1, keepdim=True)
-        kind, edge = torch.rand(count, 1), torch.randint(length, (count, 1))
+        kind = torch.rand(count, 1)
+        edge = torch.randint(length, (count, 1))
         after = torch.arange(length) >= edge
         when = torch.where(kind < 0.5, True, torch.where(kind < 0.85, after, ~after))
         return windows.masked_fill(when[:, :, None] & sensors[:, None, :], torch.nan)

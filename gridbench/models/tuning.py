@@ -82,7 +82,8 @@ def read_space(path: Path) -> Space:
 
 def fit_candidate(card: Card, train: Examples, candidate: Candidate, seed: int) -> tuple[NetworkDetector, Any]:
     """The detector, and the columns that it reads. It learns nothing from any other example."""
-    columns, log = np.arange(len(card.channels)), candidate.scaling == "log"
+    columns = np.arange(len(card.channels))
+    log = candidate.scaling == "log"
     if log and "table" not in card.training:
         raise BadInput("`scaling: log` is for tables; a live stream has no such step")
     if candidate.features and candidate.features < len(columns):
@@ -106,7 +107,8 @@ class Tuner:
             raise BadInput(f"the grid has {size:,} points, and the limit is {MAX_GRID}; narrow it, or search at random")
 
     def run(self) -> tuple[NetworkDetector, dict[str, Any]]:
-        goal, began_s = self.goal, time.monotonic()
+        goal = self.goal
+        began_s = time.monotonic()
         storage = f"sqlite:///{self.storage}" if self.storage else None
         study = optuna.create_study(storage=storage, study_name="tune", direction="maximize", load_if_exists=True)
         for interrupted in study.get_trials(states=[TrialState.RUNNING]):
@@ -162,7 +164,8 @@ class Tuner:
 
     def _grid(self, study: optuna.Study, number: int) -> list[dict[str, Any]] | None:
         """The points that the method prescribes at this stage, or None if it samples."""
-        space, explore = self.space, max(1, self.goal.trials // 2)
+        space = self.space
+        explore = max(1, self.goal.trials // 2)
         if self.goal.method == "directed" and number >= explore:
             centre = max(_done(study)[:explore], key=lambda trial: trial.value or 0).params
             space = {name: [centre[name]] for name in space}

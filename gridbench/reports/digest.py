@@ -20,9 +20,12 @@ class Trace:
     """The lowest and highest value in each bin of time, so that no spike is averaged away."""
 
     def __init__(self, group: Group, duration_s: float) -> None:
-        self.group, self.bin_s = group, max(duration_s / TRACE_BINS, 1 / group.rate_hz)
+        self.group = group
+        self.bin_s = max(duration_s / TRACE_BINS, 1 / group.rate_hz)
         shape = TRACE_BINS + 1, len(group.channels)
-        self.filled, self.touched, self.lost = np.zeros(shape[0], bool), np.zeros(shape, bool), np.zeros(shape, bool)
+        self.filled = np.zeros(shape[0], bool)
+        self.touched = np.zeros(shape, bool)
+        self.lost = np.zeros(shape, bool)
         self.extremes = {twin: np.full((2, *shape), np.nan) for twin in ("clean", "seen")}
 
     def add(self, block: Block, at_s: Floats) -> None:
@@ -78,7 +81,8 @@ class Scores:
 
 class Digest:
     def __init__(self, run: StoredRun, duration_s: float) -> None:
-        self.origin_ns, self.duration_s = run.manifest["origin_ns"], max(duration_s, 0.1)
+        self.origin_ns = run.manifest["origin_ns"]
+        self.duration_s = max(duration_s, 0.1)
         self.traces: dict[str, Trace] = {}
         self.scores: dict[str, Scores] = {}
         self._notes: defaultdict[str, dict[object, Note]] = defaultdict(dict)

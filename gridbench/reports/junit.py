@@ -13,7 +13,8 @@ def write_junit(summary: dict[str, Any], path: Path) -> None:
         got = "it could not be computed" if result["value"] is None else f"got {number(result['value'])}"
         cases[f"{index}. {result['text']}"] = None if result["passed"] else got
     problems = [f"no data from {source}: {cause}" for source, cause in summary["dead_sources"].items()]
-    problems += ["it was interrupted"] * summary["interrupted"]
+    if summary["interrupted"]:
+        problems.append("it was interrupted")
     if problems or not cases:
         cases["the drill ran to its end"] = "; ".join(problems) or None
     counts = {"tests": str(len(cases)), "failures": str(sum(map(bool, cases.values()))), "errors": "0"}

@@ -16,7 +16,7 @@ from gridbench.reports.page import ATTACKED, CLEAN, EVENT, STABLE, as_svg, style
 from gridbench.settings import as_yaml
 from gridbench.store import layout
 from gridbench.store.reader import StoredRun
-from gridbench.streams import Flags, Note
+from gridbench.streams import ABSENT, Flags, Note
 
 CHANNELS_SHOWN, STREAMS_LISTED = 12, 100
 WIDTH_IN = 11.0
@@ -85,7 +85,8 @@ def _traces(stream: str, trace: Trace, digest: Digest) -> Figure:
     cells = figure.add_gridspec(down, across, hspace=0.5, wspace=0.22, **margins)
     events = _spans([note for note in digest.notes("event") if note.subject == stream], digest)
     for position, column in enumerate(shown):
-        axes, channel = figure.add_subplot(cells[position]), trace.group.channels[column]
+        axes = figure.add_subplot(cells[position])
+        channel = trace.group.channels[column]
         _shade(axes, events, EVENT, (0, 1), 0.25)
         _shade(axes, _runs_of(trace.touched[:, column], trace.bin_s), ATTACKED, (0, 1), 0.08)
         _shade(axes, _runs_of(trace.lost[:, column], trace.bin_s), ATTACKED, (0, 0.06), 0.9)
@@ -127,25 +128,19 @@ def _confusions(scores: Scores, classes: list[str]) -> list[dict[str, Any]]:
 def _matrix(title: str, counts: Counter[tuple[str, str]], classes: list[str]) -> dict[str, Any]:
     actual = {row for row, _ in counts}
     rows = [name for name in classes if name in actual] + sorted(actual - set(classes))
-    columns = classes + [""] * any(said == "" for _, said in counts)
+    columns = [*classes, ABSENT] if any(said == ABSENT for _, said in counts) else classes
     return {"title": title, "columns": columns, "rows": {row: [counts[row, said] for said in columns] for row in rows}}
 
 
 def _command(run: StoredRun) -> list[str]:
-    manifest, drill = run.manifest, str(run.folder / layout.DRILL)
+    manifest = run.manifest
+    drill = str(run.folder / layout.DRILL)
     if manifest["mode"] == "virtual":
         return ["gridbench", "drill", drill]
     if manifest["mode"] == "live":
         timed = ["--duration", f"{manifest['duration_s']:g}"] if manifest["duration_s"] else []
-        return [
-            "gridbench",
-            "run",
-            str(run.folder / layout.BENCH),
-            "--drill",
-            drill,
-            *timed,
-            *["--loop"] * manifest["loop"],
-        ]
+        looped = ["--loop"] if manifest["loop"] else []
+        return ["gridbench", "run", str(run.folder / layout.BENCH), "--drill", drill, *timed, *looped]
     given = manifest["replayed"]
     options = given["reading"] | {
         "detector": given["detectors"],

@@ -40,7 +40,8 @@ def find_mosquitto() -> str | None:
 @contextmanager
 def local_broker() -> Iterator[str]:
     """Yields the broker's URL."""
-    port, program = free_port(), find_mosquitto()
+    port = free_port()
+    program = find_mosquitto()
     with _mosquitto(program, port) if program and os.name == "posix" else _amqtt(port):
         _await_port(port)
         yield f"mqtt://{HOST}:{port}"

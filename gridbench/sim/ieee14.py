@@ -35,7 +35,8 @@ def readings_pu(load_pu: Floats) -> Floats:
 def estimate(readings: Floats, matrix: Floats = H, noise_pu: float | Floats = NOISE_PU) -> tuple[Floats, float, int]:
     """Weighted least squares on the readings that are present: the angles, the residual J, and its freedom."""
     present = ~np.isnan(readings)
-    weighted, target = (matrix.T / noise_pu).T[present], (readings / noise_pu)[present]
+    weighted = (matrix.T / noise_pu).T[present]
+    target = (readings / noise_pu)[present]
     angles_rad, _, rank, _ = np.linalg.lstsq(weighted, target)
     return (
         np.asarray(angles_rad, np.float64),
@@ -54,7 +55,9 @@ class Ieee14:
     """Loads follow a daily wave, a drift that they share, and one of their own each."""
 
     def __init__(self, rng: np.random.Generator) -> None:
-        self._rng, self._phase, self._index = rng, rng.uniform(0, math.tau), 0
+        self._rng = rng
+        self._phase = rng.uniform(0, math.tau)
+        self._index = 0
         self._spread = np.r_[0.03, np.full(BUSES, 0.02)]
         self._keep = np.exp(-1 / np.r_[60, np.full(BUSES, 30)])
         self._drift = self._spread * rng.standard_normal(1 + BUSES)

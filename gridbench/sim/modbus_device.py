@@ -63,7 +63,8 @@ class ModbusDevice(Device):
         while self._events:
             event, start_ns = self._events.popleft()
             self.plant.schedule(event, max(start_ns, self.origin_ns) - self.origin_ns)
-        sample, layout = self.plant.step(), self.map
+        sample = self.plant.step()
+        layout = self.map
         assert layout.sequence and layout.time and layout.truth and layout.truth.age
         image = layout.sequence.encode_raw((self.count + 1) % 2**32) | layout.time.encode_raw(self.stamp_ns // 1000)
         image |= OVERRUNS.encode_raw(self.overruns)

@@ -99,7 +99,8 @@ class NineBus:
         self._time_ns = end_ns
         if self._profile.live:
             self._move_loads()
-        label, since_ns = self._label.copy(), self._label_since_ns.copy()
+        label = self._label.copy()
+        since_ns = self._label_since_ns.copy()
         for index, state in brief.items():  # a fault that came and went between two samples is true of the second
             if label[index] == NORMAL:
                 label[index], since_ns[index] = state
@@ -108,7 +109,9 @@ class NineBus:
     def _equations(self) -> tuple[Floats, Floats, Floats]:
         """d(state)/dt = state @ linear + constant + electrical power @ per_power."""
         gain = np.diag(OMEGA_RAD_S / (2 * grid.INERTIA_S * self._profile.inertia))
-        linear, constant, per_power = np.zeros((9, 9)), np.zeros(9), np.zeros((3, 9))
+        linear = np.zeros((9, 9))
+        constant = np.zeros(9)
+        per_power = np.zeros((3, 9))
         linear[3:6, 0:3] = np.eye(3)
         linear[3:6, 3:6] = -self._profile.damping * np.eye(3)
         linear[6:9, 3:6], per_power[:, 3:6] = gain, -gain

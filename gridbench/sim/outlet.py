@@ -53,7 +53,8 @@ class SyntheticTrace:
         kick = self._rng.standard_normal(self._drive.shape)
         self._drive = self._keep * self._drive + np.sqrt(1 - self._keep**2) * kick
         self._swing += self._follow * (self._drive - self._swing)
-        ambient, noise = self._ambient, self._rng.standard_normal((2, self._outlets))
+        ambient = self._ambient
+        noise = self._rng.standard_normal((2, self._outlets))
         values = np.full((self._outlets, 3), np.nan)
         values[:, 0] = self._nominal_hz + ambient.slow_hz * self._swing[0] + ambient.fast_hz * self._swing[1]
         values[:, 0] += ambient.noise_hz * noise[0]

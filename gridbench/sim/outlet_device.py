@@ -16,7 +16,8 @@ class OutletDevice(Device):
 
     def __init__(self, outlets: Outlets, units: Sequence[int], rate_hz: float, speed: float = 1.0) -> None:
         super().__init__(rate_hz, speed)
-        self.outlets, self.units = outlets, list(units)
+        self.outlets = outlets
+        self.units = list(units)
         self._events: deque[tuple[Event, int]] = deque()
         self._truth: dict[int, tuple[str, float]] = {}
 

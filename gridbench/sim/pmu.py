@@ -64,7 +64,8 @@ class TcpPmuServer:
     def __init__(self, pmu: EmulatedPmu, host: str = "127.0.0.1", port: int = 0) -> None:
         self._pmu = pmu
         self._server = TcpServer(host, port, self._serve)
-        self.url, self.close = f"tcp://{self._server.address}", self._server.close
+        self.url = f"tcp://{self._server.address}"
+        self.close = self._server.close
 
     def _serve(self, client: socket.socket) -> None:
         decoder = c37118.Decoder()
@@ -78,7 +79,8 @@ class TcpPmuServer:
 
 class UdpPmuServer:
     def __init__(self, pmu: EmulatedPmu, host: str = "127.0.0.1", port: int = 0) -> None:
-        self._pmu, self._closing = pmu, threading.Event()
+        self._pmu = pmu
+        self._closing = threading.Event()
         self._socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
         try:
             self._socket.bind((host, port))

@@ -19,7 +19,7 @@ LOSS_KW, HEATER_KW, HEATER_LAG_S, SPRAY_LAG_S = 200.0, 1800.0, 10.0, 3.0
 LOOP_KG_PER_MPA = 550.0  # the primary loop's compressibility
 HOT_LEG_KJ_KG, COLD_LEG_KJ_KG = 1484.0, 1295.0
 SPRAY_KG_S = {"untuned": 42.0, "calibrated": 74.0}  # when fully open; the second is fitted to the paper's threshold
-STEP_NS, STEPS = SECOND_NS // 10, 10  # of Euler's method, in each sample
+STEP_NS = SECOND_NS // 10  # of Euler's method
 
 
 class Fit(NamedTuple):
@@ -35,8 +35,10 @@ class Fit(NamedTuple):
         return self.constant + excess * (self.linear + excess * self.square), self.linear + 2 * excess * self.square
 
 
-LIQUID_KG_M3, STEAM_KG_M3 = Fit(594.30, -18.659, -0.433), Fit(101.971, 10.797, 0.534)
-LIQUID_KJ_KG, STEAM_KJ_KG = Fit(1629.95, 39.683, 0.140), Fit(2596.13, -30.194, -1.425)
+LIQUID_KG_M3 = Fit(594.30, -18.659, -0.433)
+STEAM_KG_M3 = Fit(101.971, 10.797, 0.534)
+LIQUID_KJ_KG = Fit(1629.95, 39.683, 0.140)
+STEAM_KJ_KG = Fit(2596.13, -30.194, -1.425)
 
 
 class Register:
@@ -54,7 +56,8 @@ class Register:
         while self._writes and self._writes[0][0] < end_ns:
             at_ns, value = self._writes.pop(0)
             total += self._value * max(at_ns - reached_ns, 0)
-            reached_ns, self._value = max(at_ns, reached_ns), value
+            reached_ns = max(at_ns, reached_ns)
+            self._value = value
         return (total + self._value * (end_ns - reached_ns)) / (end_ns - start_ns)
 
 
@@ -95,16 +98,17 @@ class Pressurizer:
     def _advance(self, heater: float, spray: float) -> None:
         if self._stopped:
             return
-        step_s, pressure, liquid, steam = (
-            STEP_NS / SECOND_NS,
-            self.pressure_mpa,
-            self.liquid_m3,
-            VOLUME_M3 - self.liquid_m3,
-        )
-        (rho_l, rho_l_slope), (rho_g, rho_g_slope) = LIQUID_KG_M3.at(pressure), STEAM_KG_M3.at(pressure)
-        (h_l, h_l_slope), (h_g, h_g_slope) = LIQUID_KJ_KG.at(pressure), STEAM_KJ_KG.at(pressure)
+        step_s = STEP_NS / SECOND_NS
+        pressure = self.pressure_mpa
+        liquid = self.liquid_m3
+        steam = VOLUME_M3 - self.liquid_m3
+        rho_l, rho_l_slope = LIQUID_KG_M3.at(pressure)
+        rho_g, rho_g_slope = STEAM_KG_M3.at(pressure)
+        h_l, h_l_slope = LIQUID_KJ_KG.at(pressure)
+        h_g, h_g_slope = STEAM_KJ_KG.at(pressure)
         # The slopes of its mass and energy, by pressure and by liquid volume.
-        mass_p, mass_v = rho_l_slope * liquid + rho_g_slope * steam, rho_l - rho_g
+        mass_p = rho_l_slope * liquid + rho_g_slope * steam
+        mass_v = rho_l - rho_g
         energy_p = (rho_l_slope * h_l + rho_l * h_l_slope) * liquid + (rho_g_slope * h_g + rho_g * h_g_slope) * steam
         energy_p, energy_v = energy_p - 1000 * VOLUME_M3, rho_l * h_l - rho_g * h_g
         # The spray comes from the closed loop, so the surge is -spray - K dp/dt, and the mass changes by -K dp/dt.

@@ -51,7 +51,8 @@ def _complex_noise(rng: np.random.Generator, shape: tuple[int, ...]) -> Complex:
 def transmit(rng: np.random.Generator, snr_db: float, backoff_db: float, fading: bool = True) -> RadioFrame:
     """The SNR is the mean received power at an antenna over its noise. Without fading, each antenna hears its own."""
     sent = rng.integers(len(POINTS), size=(PILOTS + DATA, CARRIERS, ANTENNAS))
-    wave, power = waveform(POINTS[sent]), 2 * RAPP_SMOOTHNESS
+    wave = waveform(POINTS[sent])
+    power = 2 * RAPP_SMOOTHNESS
     heard = wave = wave / (1 + (np.abs(wave) / 10 ** (backoff_db / 20)) ** power) ** (1 / power)
     if fading:
         taps = _complex_noise(rng, (TAPS, ANTENNAS, ANTENNAS)) * np.sqrt(TAP_POWER)[:, None, None]

@@ -27,7 +27,8 @@ def random_events(
     """Faults with quiet time between them, at times off the sampling grid."""
     at_s = rng.uniform(1, 6)
     while at_s < duration_s:
-        for_s, line = rng.uniform(1, 8), str(rng.choice(LINES))
+        for_s = rng.uniform(1, 8)
+        line = str(rng.choice(LINES))
         if rng.random() >= network_share:
             corridor = str(rng.choice(CORRIDORS))
             yield make_event("corridor_fault", at=at_s, for_s=for_s, corridor=corridor, severity=severity)
@@ -55,7 +56,8 @@ def ninebus_runs(
         events = list(random_events(rng, duration_s, severity * harsher))
         if varied and rng.random() < 0.5:
             for bus in LOAD_BUSES:
-                at_s, size = rng.uniform(0, 0.7 * duration_s), rng.uniform(-0.12, 0.12)
+                at_s = rng.uniform(0, 0.7 * duration_s)
+                size = rng.uniform(-0.12, 0.12)
                 events.append(make_event("load_step", at=at_s, for_s=duration_s / 2, bus=bus, size=size))
         for event in events:
             plant.schedule(event, to_ns(event.at_s), run)

@@ -17,7 +17,10 @@ from gridbench.progress import track
 from gridbench.store.reader import SLICE_ROWS, START, StoredRun
 from gridbench.streams import Block, Verdicts
 
-_TIME, _TEXT, _NUMBER, _FLAG = pa.timestamp("ns", "UTC"), pa.string(), pa.float64(), pa.bool_()
+_TIME = pa.timestamp("ns", "UTC")
+_TEXT = pa.string()
+_NUMBER = pa.float64()
+_FLAG = pa.bool_()
 SCHEMAS = {
     "samples": {"time": _TIME, "stream": _TEXT, "channel": _TEXT, "clean": _NUMBER, "seen": _NUMBER},
     "verdicts": {"time": _TIME}
@@ -41,7 +44,8 @@ def export(run: StoredRun, to: Path, table: str) -> int:
     suffix = to.suffix.lower()
     if suffix not in (".csv", ".parquet"):
         raise BadInput(f"{to}: the name must end in .csv or .parquet")
-    partial, rows = to.with_name(f".{to.name}.partial"), 0
+    partial = to.with_name(f".{to.name}.partial")
+    rows = 0
     types = SCHEMAS[table]
     if suffix == ".csv":
         types = {name: _TEXT if kind == _TIME else kind for name, kind in types.items()}

@@ -22,7 +22,9 @@ class Forwarder:
     """Sending a record twice is harmless: each point has its own series and time, and overwrites itself."""
 
     def __init__(self, folder: Path, destination: Destination, again: bool = False) -> None:
-        self._run, self._destination, self._influx = StoredRun(folder), destination, Influx(destination)
+        self._run = StoredRun(folder)
+        self._destination = destination
+        self._influx = Influx(destination)
         self.cursor, self.refused = Progress() if again else self._run.progress(destination.key)
         self.sent = 0
         self.backlog = 0
@@ -66,7 +68,8 @@ class Forwarder:
                 left = sum(forwarder.backlog for forwarder in earlier)
                 self.backlog = left + self._run.rows_after(self.cursor)
                 for _ in self._batches():
-                    self.error, self.backlog = None, left + self._run.rows_after(self.cursor)
+                    self.error = None
+                    self.backlog = left + self._run.rows_after(self.cursor)
                     if self._stopping.is_set():
                         return
                 if earlier and not earlier[0]._catch_up():
@@ -111,7 +114,9 @@ class Forwarder:
     def _send(self, lines: list[str], cursor: Cursor) -> None:
         size = 2 * BATCH_LINES
         refused = sum(self._influx.write(lines[start : start + size]) for start in range(0, len(lines), size))
-        self.sent, self.refused, self.cursor = self.sent + len(lines) - refused, self.refused + refused, cursor
+        self.sent = self.sent + len(lines) - refused
+        self.refused = self.refused + refused
+        self.cursor = cursor
         with contextlib.suppress(OSError):  # without its cursor, a run is only sent again
             entry = {self._destination.key: {"cursor": cursor, "refused": self.refused}}
             layout.write_json(self._run.folder / layout.FORWARDED, self._run.forwarded() | entry)

@@ -28,7 +28,9 @@ class Journal:
     def __init__(
         self, folder: Path, manifest: dict[str, Any], ledger: Ledger, retention: Retention | None = None
     ) -> None:
-        self.folder, self._ledger, self._retention = layout.new_folder(folder), ledger, retention or Retention()
+        self.folder = layout.new_folder(folder)
+        self._ledger = ledger
+        self._retention = retention or Retention()
         (folder / layout.JOURNAL).mkdir()
         self.error: str | None = None
         self._group_ids: dict[Group, int] = {}
@@ -118,7 +120,10 @@ class Journal:
         database = sqlite3.connect(partial.replace(path), timeout=0.2)
         log_pages = min(1000, self._retention.segment_bytes // 2 // PAGE_BYTES)
         database.executescript(f"PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = {log_pages};")
-        self._database, self._segment, self._bytes, self._opened_s = database, self._segment + 1, 0, time.monotonic()
+        self._database = database
+        self._segment = self._segment + 1
+        self._bytes = 0
+        self._opened_s = time.monotonic()
         self._described = {}  # each segment describes its groups, so that others can be deleted
 
 

@@ -47,7 +47,8 @@ def new_folder(folder: Path) -> Path:
 
 def resumed_folder(folder: Path, settings: dict[str, Any]) -> Path:
     """A new folder for work that can be resumed, or the one that the same work left."""
-    marker, settings = folder / "settings.json", json.loads(json.dumps(settings))
+    marker = folder / "settings.json"
+    settings = json.loads(json.dumps(settings))
     if not marker.exists():
         write_json(new_folder(folder) / marker.name, settings)
     elif differing := [key for key, value in json.loads(marker.read_bytes()).items() if settings.get(key) != value]:
@@ -90,6 +91,7 @@ def unpack_rows(data: bytes, group: Group, detector: str | None) -> Block | Verd
         return Verdicts(group=group, detector=detector, **stored)
     stored["pace_ns"] += stored["device_ns"]
     stored["seen_device_ns"] += stored["device_ns"]
-    attacked, stored["seen"] = stored["seen"], stored["clean"].copy()
+    attacked = stored["seen"]
+    stored["seen"] = stored["clean"].copy()
     stored["seen"][stored["touched"]] = attacked
     return Block(group=group, **stored)

@@ -60,7 +60,8 @@ def _series(group: Group, run: str) -> list[str]:
 
 
 def _samples(block: Block, run: str) -> Iterator[str]:
-    series, names = _series(block.group, run), [_key(name) for name in block.group.channel_names]
+    series = _series(block.group, run)
+    names = [_key(name) for name in block.group.channel_names]
     whole = "".join(f"{name.replace('%', '%%')}=%r," for name in names)
     columns = block.stream, block.time_ns, block.device_ns, block.truth, block.flag, block.clean
     rows = zip(*(column.tolist() for column in (*columns, np.isnan(block.clean).any(axis=1))), strict=True)
@@ -75,7 +76,8 @@ def _samples(block: Block, run: str) -> Iterator[str]:
 
 def _attacked(block: Block, run: str) -> Iterator[str]:
     block = block.take(block.touched.any(axis=1))
-    series, names = _series(block.group, run), [_key(name) for name in block.group.channel_names]
+    series = _series(block.group, run)
+    names = [_key(name) for name in block.group.channel_names]
     lost = (block.touched & np.isnan(block.seen)).sum(axis=1)
     columns = block.stream, block.time_ns, block.seen_device_ns, lost, block.seen, block.touched & ~np.isnan(block.seen)
     for stream, time_ns, device_ns, count, values, sent in zip(*(column.tolist() for column in columns), strict=True):
@@ -84,7 +86,8 @@ def _attacked(block: Block, run: str) -> Iterator[str]:
 
 
 def _verdicts(verdicts: Verdicts, run: str) -> Iterator[str]:
-    series, start = _series(verdicts.group, run), f"verdicts,detector={_key(verdicts.detector)},"
+    series = _series(verdicts.group, run)
+    start = f"verdicts,detector={_key(verdicts.detector)},"
     columns = verdicts.stream, verdicts.time_ns, verdicts.seen_confidence
     proved = np.nan_to_num(verdicts.certified_losses), np.nan_to_num(verdicts.certified_change)
     states = verdicts.truth, verdicts.clean, verdicts.seen, verdicts.touched, *proved
@@ -98,7 +101,8 @@ def _verdicts(verdicts: Verdicts, run: str) -> Iterator[str]:
 
 
 def _monitored(verdicts: Verdicts, run: str) -> Iterator[str]:
-    series, start = _series(verdicts.group, run), f"monitor,detector={_key(verdicts.detector)},"
+    series = _series(verdicts.group, run)
+    start = f"monitor,detector={_key(verdicts.detector)},"
     columns = verdicts.stream, verdicts.time_ns, verdicts.seen, np.nan_to_num(verdicts.strength)
     for stream, time_ns, state, strength in zip(*(column.tolist() for column in columns), strict=True):
         yield f"{start}{series[stream]} state={_string(state)},strength={strength!r} {time_ns}"

@@ -107,7 +107,8 @@ class StoredRun:
         return list(self._groups.values())
 
     def rows_after(self, cursor: Cursor, kind: str = "%") -> int:
-        total, numbers = 0, self.segments()
+        total = 0
+        numbers = self.segments()
         for number in (number for number in numbers if number >= cursor[0]):
             if (rows := self._closed_rows.get((number, kind))) is None or number == cursor[0]:
                 with self._open(number) as database:

@@ -39,7 +39,9 @@ class Keeper:
     """Deletes whole segments, oldest first, from a live run and from the earlier live runs of its bench."""
 
     def __init__(self, folder: Path, retention: Retention, now_ns: Callable[[], int]) -> None:
-        self._run, self._retention, self._now_ns = StoredRun(folder), retention, now_ns
+        self._run = StoredRun(folder)
+        self._retention = retention
+        self._now_ns = now_ns
         bench_id = self._run.manifest["bench_id"]
         self._earlier = [run for run in runs_beside(self._run) if run.manifest.get("bench_id") == bench_id]
         self._closed: dict[Path, Segment] = {}

@@ -41,10 +41,8 @@ def load_splits(setup: Setup) -> dict[str, Dataset]:
         ).examples
         names = [f"{channel}[{sample}]" for sample in range(paper.WINDOW) for channel in paper.CARD.channels]
         card = Card(name="speeds", channels=dict.fromkeys(names, ""), window=1, rate_hz=10, classes=("normal", "fault"))
-        flat, rows = (
-            Examples.from_windows(examples.windows().reshape(-1, 1, len(names)), examples.labels.clip(0, 1)),
-            np.arange(len(examples)),
-        )
+        flat = Examples.from_windows(examples.windows().reshape(-1, 1, len(names)), examples.labels.clip(0, 1))
+        rows = np.arange(len(examples))
         return {"split by trajectory": Dataset(card, flat, rows, rows, "trajectory", held_out=0.2)}
     table = read_table(setup.data)
     if len((card := table_card(table, "marker")).classes) != 2:
@@ -64,12 +62,15 @@ def baseline_net(train: Dataset, seed: int, effort: float = 1.0) -> Any:
 
 def measure(detector: Detector, test: Examples, most: int, limit_s: float) -> dict[str, Any]:
     """The attacker hides abnormal rows, as in the paper. Undecided ones count as broken, except in `at_most`."""
-    windows, abnormal, rng = test.windows(), test.labels == 1, np.random.default_rng(0)
+    windows = test.windows()
+    abnormal = test.labels == 1
+    rng = np.random.default_rng(0)
     right = training.predictions(detector, test) == test.labels
     status = deletion.exact(detector, windows[abnormal], hiding(detector.card, abnormal.sum()), most, limit_s).status
     accident = rng.random(windows[:, 0].shape).argsort(axis=1)[:, None] < 3
     calm = detector.predictions(np.where(accident, np.nan, windows)[~abnormal]) == 0
-    safe, quiet = status == deletion.SAFE, right[~abnormal]
+    safe = status == deletion.SAFE
+    quiet = right[~abnormal]
     return {
         "clean": right.mean(),
         "attacked": (safe.sum() + quiet.sum()) / len(test),
@@ -124,20 +125,16 @@ def run(setup: Setup) -> Findings:
 
 def _one_split(findings: Findings, split: str, dataset: Dataset, setup: Setup) -> dict[str, dict[int, dict[str, Any]]]:
     train, test, _ = dataset.split()
-    effort, examples = (
-        setup.pick(1, 0.03),
-        test.examples.subset(slice(None, None, setup.pick(1, 1 + len(test.examples) // 60))),
-    )
+    effort = setup.pick(1, 0.03)
+    examples = test.examples.subset(slice(None, None, setup.pick(1, 1 + len(test.examples) // 60)))
     if len(set(examples.labels)) < 2:
         raise BadInput(f"{setup.data}: in the {split}, the rows held out are all of one class; give a longer file")
     fit = partial(
         defend, card=train.card, examples=train.examples, seed=setup.seed, scaling=standardised(train.examples)
     )
     small = partial(fit, choices=SMALL, attack=partial(deletion.exact, limit_s=0.02), loss_of=hinge, effort=effort)
-    baseline, aware = (
-        baseline_net(train, setup.seed, effort),
-        fit("mask-aware", choices=LARGE, most=4, attack=deletion.greedy, effort=5 * effort),
-    )
+    baseline = baseline_net(train, setup.seed, effort)
+    aware = fit("mask-aware", choices=LARGE, most=4, attack=deletion.greedy, effort=5 * effort)
     makers = {
         "undefended": lambda most: baseline,
         "one-shot": lambda most: small("oneshot", most=most),
@@ -172,7 +169,8 @@ def _one_split(findings: Findings, split: str, dataset: Dataset, setup: Setup) -
 
 
 def _both_attacks(findings: Findings, split: str, detector: Any, windows: Floats) -> None:
-    rows, wanted = [], hiding(detector.card, len(windows))
+    rows = []
+    wanted = hiding(detector.card, len(windows))
     for most in BUDGETS:
         for name, attack in (("the paper's programs", by_clauses), ("ours", deletion.exact)):
             began_s = time.perf_counter()

@@ -13,7 +13,7 @@ from gridbench.models.labelled import Dataset
 from gridbench.models.robustness import ERROR_BOUNDS, RANDOM, Outcome, Probe, interval, stable
 from gridbench.progress import track
 
-SIZES = (0.01, 0.05, 0.1, 0.2, 0.5)
+SIZES = (0.01, 0.05, 0.1, 0.2, 0.3, 0.5)
 LEAST_CLUSTERS = 20
 SLACK = 0.01
 LOSS_LIMIT_S = 0.05
@@ -35,7 +35,10 @@ class Evaluation:
         signed: bool,
     ) -> None:
         rows = np.sort(np.random.default_rng(seed).permutation(len(dataset.examples))[:count])
-        self.name, self.rows, self.sizes, self._shift = name, rows, [0.0, *sorted(set(sizes) - {0})], (alpha, signed)
+        self.name = name
+        self.rows = rows
+        self.sizes = [0.0, *sorted(set(sizes) - {0})]
+        self._shift = (alpha, signed)
         dataset = dataset.subset(rows)
         few_parts = dataset.parts.max() + 1 < LEAST_CLUSTERS
         self._clusters = np.arange(len(rows)) * LEAST_CLUSTERS // len(rows) if few_parts else dataset.parts
@@ -80,10 +83,13 @@ class Evaluation:
 
     def certified(self) -> list[float] | None:
         """The accuracy that no change of each length can lower."""
-        probe, right = self.probe, ~self.outcomes["normal", 0.0].wrong
+        probe = self.probe
+        right = ~self.outcomes["normal", 0.0].wrong
         if probe.detector.card.kind != "network":
             return None
-        certifier, rows, shares = Certifier(probe.detector), np.flatnonzero(right), []
+        certifier = Certifier(probe.detector)
+        rows = np.flatnonzero(right)
+        shares = []
         for size in track(self.sizes, "Certifying"):
             rows = rows[certifier.against_change(probe.windows[rows], probe.labels[rows], size, "l2")] if size else rows
             shares.append(len(rows) / len(right))
@@ -112,7 +118,8 @@ class Evaluation:
         """For each example, the smallest size at which an attack made it wrong, and that attack."""
         cases = sorted(self.outcomes, key=lambda case: case[1])
         wrong: Any = np.array([self.outcomes[case].wrong for case in cases])
-        classes, rows = self.probe.detector.card.classes, []
+        classes = self.probe.detector.card.classes
+        rows = []
         for row, label, first, broken in zip(self.rows, self.probe.labels, wrong.argmax(0), wrong.any(0), strict=True):
             attack, size = cases[first] if broken else ("", "")
             rows.append([self.name, row, classes[label], "none" if size == 0 else attack, size])

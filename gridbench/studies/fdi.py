@@ -27,9 +27,11 @@ UNSEEN_SEEDS = 1000  # added to the seed, so that the shipped detector has met n
 
 
 def _trial(scorer: type[Scorer], streams: list[Stream], setup: Setup, **settings: Any) -> dict[str, Any]:
-    (train, validation, test), began_s = streams, time.monotonic()
+    train, validation, test = streams
+    began_s = time.monotonic()
     detector = scorer.trained(train, validation, setup.seed, setup.pick(1, 0.02), **settings)
-    seconds, alarms = time.monotonic() - began_s, detector.alarms(test.values)
+    seconds = time.monotonic() - began_s
+    alarms = detector.alarms(test.values)
     held = {name: (test.meters >= low) & (test.meters <= high) for name, (low, high) in ACCESS.items()}
     by_access = {name: scores_of(alarms[rows], test.attacked[rows]) for name, rows in held.items() if rows.any()}
     return scores_of(alarms, test.attacked) | {"training_s": seconds, "by_access": by_access}
@@ -54,7 +56,8 @@ def run(setup: Setup) -> Findings:
     for name, scorer in track([(name, scorer) for name in attacks for scorer in SCORERS], "Detectors"):
         settings = {"project": False} if scorer is InnovationTest and attacks[name][0] == "unconstrained" else {}
         results[name][scorer.kind] = _trial(scorer, streams[name], setup, **settings)
-    findings.data["attacks"], kinds = results, list(results[TEN])
+    findings.data["attacks"] = results
+    kinds = list(results[TEN])
     never = {name: 1 - three[2].attacked.mean() for name, three in streams.items()}
     rows = [
         [name, _pair({"accuracy": never[name], "f1": 0}), *map(_pair, by_kind.values())]
@@ -106,7 +109,8 @@ def _claims(findings: Findings, results: dict[str, dict[str, Any]]) -> None:
         dfr["accuracy"] >= 0.946 and dfr["f1"] >= 0.78,
     )
     for unit, sizes in (("MW", (0.1, 1, 10)), ("per unit", (10, 100, 1000))):
-        if all(names := [f"hidden, {size:g} sigma" * (f"hidden, {size:g} sigma" in results) for size in sizes]):
+        names = [f"hidden, {size:g} sigma" for size in sizes]
+        if all(name in results for name in names):  # a quick run has fewer sizes
             mean = {key: np.mean([results[name]["dfr"][key] for name in names]) for key in ("accuracy", "f1")}
             findings.claim(
                 f"The same as a mean over the paper's sizes, read as {unit}",
@@ -129,7 +133,8 @@ def _claims(findings: Findings, results: dict[str, dict[str, Any]]) -> None:
 def _reservoir(
     findings: Findings, results: dict[str, dict[str, Any]], streams: dict[str, list[Stream]], setup: Setup
 ) -> None:
-    delays_ms, reservoir = setup.pick(DELAYS_MS, (10, 40)), DelayedFeedbackReservoir
+    delays_ms = setup.pick(DELAYS_MS, (10, 40))
+    reservoir = DelayedFeedbackReservoir
     by_delay = {
         ms: results[TEN]["dfr"] if ms == 40 else _trial(reservoir, streams[TEN], setup, delay_ms=ms)
         for ms in track(delays_ms, "Delays")
@@ -167,7 +172,9 @@ def _reservoir(
 
 
 def _shipped(findings: Findings, setup: Setup) -> None:
-    detector, rng, scores = files.load("ieee14-innovation"), np.random.default_rng(setup.seed + UNSEEN_SEEDS), {}
+    detector = files.load("ieee14-innovation")
+    rng = np.random.default_rng(setup.seed + UNSEEN_SEEDS)
+    scores = {}
     assert isinstance(detector, Scorer)
     for size in (0, 1, 3, 10):
         test = make_stream(rng, setup.pick(50_000, 5000), "hidden", [size * NOISE_PU])

@@ -31,18 +31,19 @@ CASES: list[tuple[str, float, dict[str, Any]]] = [
 
 
 def add_monitor(findings: Findings, setup: Setup) -> None:
-    rows, confusion, duration_s = [], {truth: Counter[str]() for truth in CLASSES}, setup.pick(60, 8)
+    rows = []
+    confusion = {truth: Counter[str]() for truth in CLASSES}
+    duration_s = setup.pick(60, 8)
     for number, (truth, size, attack) in enumerate(track(CASES, "Monitor")):
-        said, sizes = Counter[str](), []
+        said = Counter[str]()
+        sizes = []
         for turn, against in enumerate(("plain", "hardened")):
             seed = UNSEEN_SEEDS + setup.seed + 2 * number + turn
             events = random_events(np.random.default_rng(seed), duration_s)
             timeline = [e.written() for e in events if e.at_s + (e.for_s or 0) < duration_s]
-            drill = {
-                "seed": seed,
-                "duration": duration_s,
-                "timeline": timeline + [attack | {"against": against}] * bool(attack),
-            }
+            if attack:
+                timeline.append(attack | {"against": against})
+            drill = {"seed": seed, "duration": duration_s, "timeline": timeline}
             with tempfile.TemporaryDirectory() as scratch:
                 run_drill(drill, bench=BENCH, out=scratch, report=False)
                 verdicts = read_run(Path(scratch), "verdicts").query("detector == 'monitor'")

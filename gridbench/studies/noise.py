@@ -49,7 +49,7 @@ class Task:
                 "rate": 0.01,
             }
         )
-        noisy = [training.fixed_noise(noise, uniform=True)] * (noise > 0)
+        noisy = [training.fixed_noise(noise, uniform=True)] if noise else []
         nets = (train_net(self._card, self._train, choices, seed, noisy, effort=self._effort) for seed in self._seeds)
         return [Probe(detector, self._test) for detector in nets]
 
@@ -61,7 +61,8 @@ class Task:
 
 
 def run(setup: Setup) -> Findings:
-    rng, count = np.random.default_rng(setup.seed), setup.pick(paper.EXAMPLES, 1500)
+    rng = np.random.default_rng(setup.seed)
+    count = setup.pick(paper.EXAMPLES, 1500)
     train, test = (paper.paper_data(rng, count).examples for _ in range(2))
     seeds = range(setup.seed, setup.seed + setup.pick(3, 1))
     findings = Findings(
@@ -92,7 +93,8 @@ def run(setup: Setup) -> Findings:
 def _table_3_1(findings: Findings, train: Examples, test: Examples, setup: Setup) -> None:
     began_s = time.monotonic()
     probe = Probe(train_net(paper.CARD, train, paper.FFN, setup.seed, effort=setup.pick(1, 0.4)), test)
-    seconds, clean = time.monotonic() - began_s, probe.under("normal", 0)
+    seconds = time.monotonic() - began_s
+    clean = probe.under("normal", 0)
     findings.data["levenberg_marquardt"] = {
         "seconds": seconds,
         "misclassification": clean.misclassification,
@@ -138,7 +140,8 @@ def _table_3_1(findings: Findings, train: Examples, test: Examples, setup: Setup
 
 
 def _sweeps(findings: Findings, task: Task, prefix: str, setup: Setup) -> None:
-    depths, widths = setup.pick([*range(1, 11)], [1, 3, 9]), setup.pick([4, 8, 12, 16, 20], [4, 16, 20])
+    depths = setup.pick([*range(1, 11)], [1, 3, 9])
+    widths = setup.pick([4, 8, 12, 16, 20], [4, 16, 20])
     by_depth = {depth: task.curve("mean_error", depth=depth) for depth in track(depths, f"{prefix}Depths")}
     by_width = {width: task.curve("mean_error", width=width) for width in track(widths, f"{prefix}Widths")}
     findings.data[f"{prefix}sweeps".lower().replace(": ", " ").replace(" ", "_")] = {
@@ -153,7 +156,9 @@ def _sweeps(findings: Findings, task: Task, prefix: str, setup: Setup) -> None:
             wide.plot(SIZES, curve, "o-", label=f"{width} units")
         deep.set(xlabel="layers of 16", ylabel="mean error")
         wide.set(xlabel="uniform noise, on 3 layers")
-    one, three, best = by_depth[1][AT_005], by_depth[3][AT_005], min(curve[AT_005] for curve in by_depth.values())
+    one = by_depth[1][AT_005]
+    three = by_depth[3][AT_005]
+    best = min(curve[AT_005] for curve in by_depth.values())
     ours = f"mean error at 0.05: {one:.3f} with 1 layer, {three:.3f} with 3, {best:.3f} at best"
     findings.claim(
         f"{prefix}Gains level off at 3 layers", "3 layers", ours, one > three and one - three >= 0.75 * (one - best)
@@ -225,7 +230,8 @@ def _training_noise(findings: Findings, task: Task) -> None:
 
 def _outlet_examples(rng: np.random.Generator, count: int) -> Examples:
     """Synthetic, since the paper's data is not published: a compressor that runs 5 s and rests 10 s, in 60%."""
-    trace, labels = SyntheticTrace(rng, count, 10, 60.0, Ambient(), grids=count), (rng.random(count) < 0.6).astype(int)
+    trace = SyntheticTrace(rng, count, 10, 60.0, Ambient(), grids=count)
+    labels = (rng.random(count) < 0.6).astype(int)
     frequency_hz = np.stack([row[0][:, 0] for _ in range(OUTLET.window) if (row := trace.next())], axis=1)
     phase = (rng.integers(150, size=(count, 1)) + np.arange(OUTLET.window)) % 150
     frequency_hz += labels[:, None] * spike_hz(1500) * ((phase == 0).astype(int) - (phase == 50))

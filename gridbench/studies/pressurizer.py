@@ -100,7 +100,8 @@ def run(setup: Setup) -> Findings:
         "The paper's runs took at least 29 hours.",
     )
     for name, result in results.items():
-        heater, (low, high) = result["branches"][0], result["overall"]["interval_95"]
+        heater = result["branches"][0]
+        low, high = result["overall"]["interval_95"]
         findings.claim(
             f"The heater alone never crosses ({name})", "Beta(1, 84)", heater["surrogate"], heater["observed"] == 0
         )

@@ -10,7 +10,8 @@ AMPLIFIERS = {"nearly linear": 12, "distorting": 0}  # back-off in dB
 
 
 def run(setup: Setup) -> Findings:
-    snrs_db, frames = setup.pick(SNRS_DB, (5, 25)), setup.pick(20, 2)
+    snrs_db = setup.pick(SNRS_DB, (5, 25))
+    frames = setup.pick(20, 2)
     findings = Findings(
         "Reservoirs as radio receivers",
         f"Bit error rates over {frames} synthetic frames of 40,960 bits at each point. The chapter gives no numbers "

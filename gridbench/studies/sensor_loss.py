@@ -20,10 +20,15 @@ def add_live_bench(findings: Findings, setup: Setup) -> None:
     rng = np.random.default_rng([setup.seed, UNSEEN])
     examples = Examples.from_runs(ninebus_runs(rng, setup.pick(100, 10), 60), window=10)
     examples = examples.subset(rng.choice(len(examples), setup.pick(5000, 200), replace=False))
-    windows, labels, results = examples.windows(), examples.labels, {}
+    windows = examples.windows()
+    labels = examples.labels
+    results = {}
     for name in track(("ninebus-hardened", "ninebus-plain"), "Lost meters"):
-        detector, certifier = (model := files.load(name)), Certifier(model)
-        channels, verdicts, by_loss = list(detector.card.channels), detector.probabilities(windows).argmax(1), {}
+        detector = (model := files.load(name))
+        certifier = Certifier(model)
+        channels = list(detector.card.channels)
+        verdicts = detector.probabilities(windows).argmax(1)
+        by_loss = {}
         for lost in itertools.combinations_with_replacement(range(len(channels)), 2):
             without = np.where(np.isin(np.arange(len(channels)), lost), np.nan, windows)
             by_loss[" and ".join(dict.fromkeys(channels[column] for column in lost))] = np.mean(

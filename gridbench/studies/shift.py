@@ -59,13 +59,15 @@ def starts(rng: np.random.Generator, count: int) -> dict[str, Floats]:
 
 
 def run(setup: Setup) -> Findings:
-    rng, count = np.random.default_rng(setup.seed), setup.pick(20_000, 1500)
+    rng = np.random.default_rng(setup.seed)
+    count = setup.pick(20_000, 1500)
     findings = Findings(
         "Distribution shift",
         f"The experiments of Martinsen and others (2022), on {count:,} synthetic windows for each distribution, with "
         "Levenberg-Marquardt from one seed. Then shifts of the plant itself, which the paper did not try.",
     )
-    train, initial = paper.paper_data(rng, count, 0.25).examples, starts(rng, count)
+    train = paper.paper_data(rng, count, 0.25).examples
+    initial = starts(rng, count)
     tests = {name: paper.paper_data(rng, count, 0.25, angles) for name, angles in initial.items()}
     sizes = [(depth, width) for depth in setup.pick([*TABLE_4_1], [1, 4]) for width in setup.pick(WIDTHS, (2, 8))]
     nets = {

@@ -60,7 +60,9 @@ class Decoder:
         self._in_garbage = False
 
     def feed(self, data: bytes) -> list[Frame | Garbage | Padding]:
-        pending, pieces, start = self._pending + data, list[Frame | Garbage | Padding](), 0
+        pending = self._pending + data
+        pieces = list[Frame | Garbage | Padding]()
+        start = 0
         while True:
             at, size = self._next_frame(pending, start)
             if at > start:
@@ -69,7 +71,8 @@ class Decoder:
                 pieces.append(Padding(junk) if self._in_garbage else Garbage(reason, junk))
                 self._in_garbage = True
             if not size:
-                self._pending, self._searched = pending[at:], len(pending) - at
+                self._pending = pending[at:]
+                self._searched = len(pending) - at
                 return pieces
             raw, start, self._in_garbage, self._searched = pending[at : at + size], at + size, False, 0
             _, kind, _, idcode, second, fraction = _HEAD.unpack_from(raw)
@@ -84,7 +87,8 @@ class Decoder:
 
         A damaged size must not make us wait, so a whole frame further on wins over an unfinished one before it.
         """
-        unfinished, at = len(data), start - 1
+        unfinished = len(data)
+        at = start - 1
         while (at := data.find(SYNC, at + 1)) >= 0:
             if len(data) - at < 4:
                 return min(unfinished, at), 0

@@ -74,7 +74,8 @@ def _parse(raw: bytes, rate_hz: float) -> Frame | Garbage:
     if len(fields) != 8:
         return Garbage("field_count", raw)
     try:
-        unit, index = int(fields[0]), int(fields[3])
+        unit = int(fields[0])
+        index = int(fields[3])
         analog, frequency, voltage, angle = map(float, fields[4:])
     except ValueError:
         return Garbage("bad_number", raw)
@@ -94,7 +95,8 @@ def _parse(raw: bytes, rate_hz: float) -> Frame | Garbage:
 def _second(day: bytes, clock: bytes) -> int | None:
     if not (day.isdigit() and clock.isdigit() and len(day) <= 6 and len(clock) <= 6):
         return None
-    mmddyy, hhmmss = int(day), int(clock)
+    mmddyy = int(day)
+    hhmmss = int(clock)
     hours, minutes, seconds = hhmmss // 10000, hhmmss // 100 % 100, hhmmss % 100
     try:
         days = date(2000 + mmddyy % 100, mmddyy // 10000, mmddyy // 100 % 100).toordinal() - _EPOCH_DAY
@@ -110,7 +112,8 @@ def _stamp(time_ns: int, rate_hz: float) -> tuple[bytes, bytes, bytes]:
     second, part_ns = divmod(time_ns, SECOND_NS)
     index = round(part_ns * max(rate_hz, 1) / SECOND_NS)
     if index == 0 and rate_hz > 1:  # units count from 1, so a whole second is the last index of the one before
-        second, index = second - 1, round(rate_hz)
+        second = second - 1
+        index = round(rate_hz)
     day, clock = time.strftime("%m%d%y %H%M%S", time.gmtime(second)).split()
     return b"%d" % int(day), b"%d" % int(clock), b"%d" % index
 

@@ -47,7 +47,8 @@ def refusal(request: bytes) -> bytes:
 
 def values_of(reply: bytes, read: Read) -> Registers:
     """Empty for an exception, or for a reply of the wrong size."""
-    data, bits = reply[_VALUES_AT:], read.table in BIT_TABLES
+    data = reply[_VALUES_AT:]
+    bits = read.table in BIT_TABLES
     if reply[7] & 0x80 or len(data) != ((read.size + 7) // 8 if bits else 2 * read.size):
         return {}
     words = [data[n // 8] >> n % 8 & 1 for n in range(read.size)] if bits else struct.unpack(f">{read.size}H", data)

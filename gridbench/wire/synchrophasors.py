@@ -49,7 +49,8 @@ class Pmu:
     @cached_property
     def layout(self) -> struct.Struct:
         phasor = "ff" if self.form & FLOAT_PHASORS else "Hh" if self.form & POLAR else "hh"
-        frequency, analog = "ff" if self.form & FLOAT_FREQUENCY else "hh", "f" if self.form & FLOAT_ANALOGS else "h"
+        frequency = "ff" if self.form & FLOAT_FREQUENCY else "hh"
+        analog = "f" if self.form & FLOAT_ANALOGS else "h"
         return struct.Struct(
             f">H{phasor * len(self.phasors)}{frequency}{len(self.analogs)}{analog}{self.digital_words}H"
         )
@@ -79,7 +80,8 @@ class Pmu:
         phasors = list(map(self._phasor, self.phasors, numbers[0:count:2], numbers[1:count:2]))
         frequency, rocof, *rest = numbers[count:]
         if not self.form & FLOAT_FREQUENCY:
-            frequency, rocof = (1000 * self.nominal_hz + _present(frequency)) / 1000, _present(rocof) / 100
+            frequency = (1000 * self.nominal_hz + _present(frequency)) / 1000
+            rocof = _present(rocof) / 100
         analogs = [value if self.form & FLOAT_ANALOGS else _present(value) for value in rest[: len(self.analogs)]]
         return Measurement(status, frequency, rocof, phasors, analogs, rest[len(self.analogs) :])
 
@@ -87,7 +89,8 @@ class Pmu:
         if not self.form & FLOAT_PHASORS:
             if MISSING in (first, second):
                 return math.nan, math.nan
-            first, second = first * phasor.scale, second * (1e-4 if self.form & POLAR else phasor.scale)
+            first = first * phasor.scale
+            second = second * (1e-4 if self.form & POLAR else phasor.scale)
         return (first, second) if self.form & POLAR else (math.hypot(first, second), math.atan2(second, first))
 
     def values(self, measurement: Measurement) -> tuple[float, ...]:

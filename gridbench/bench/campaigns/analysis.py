@@ -26,7 +26,8 @@ def estimate(draws: Floats) -> dict[str, Any]:
 
 class BranchFit:
     def __init__(self, campaign: Campaign, index: int, rng: np.random.Generator, effort: Effort) -> None:
-        self.branch, (self.inputs, self.outcomes) = campaign.branches[index], campaign.data(index)
+        self.branch = campaign.branches[index]
+        self.inputs, self.outcomes = campaign.data(index)
         self.surrogate = surrogates.fit(self.inputs, self.outcomes, campaign.is_binary, rng, effort)
         size = self.inputs.shape[1]
         spread = qmc.Sobol(size, seed=rng).random(MEAN_POINTS) if size else np.zeros((1, 0))
@@ -45,13 +46,12 @@ class BranchFit:
 
     def held_out(self, binary: bool, rng: np.random.Generator) -> Floats:
         """Each quarter of the drills, judged by a fit on the rest: outcome, prediction, baseline, coverage."""
-        rows, fold = [np.zeros((0, 4))], rng.permutation(len(self.outcomes)) % 4
+        rows = [np.zeros((0, 4))]
+        fold = rng.permutation(len(self.outcomes)) % 4
         for test in (fold == index for index in range(4 * (len(fold) >= 4))):
             rest = surrogates.fit(self.inputs[~test], self.outcomes[~test], binary, rng, surrogates.ROUGH)
-            draws, outcomes = (
-                rest.draws(self.inputs[test][: surrogates.MAX_POINTS]),
-                self.outcomes[test][: surrogates.MAX_POINTS],
-            )
+            draws = rest.draws(self.inputs[test][: surrogates.MAX_POINTS])
+            outcomes = self.outcomes[test][: surrogates.MAX_POINTS]
             spread = np.sqrt(draws.var(axis=0) + np.mean(rest.noise**2))
             covered = np.abs(outcomes - draws.mean(axis=0)) <= 1.96 * spread + 1e-12
             rows.append(
@@ -64,9 +64,11 @@ def analyse(
     campaign: Campaign, findings: Findings, title: str = "", effort: Effort = surrogates.FULL
 ) -> dict[str, Any]:
     """Adds the campaign's tables and plots to the findings, and returns its numbers."""
-    rng, binary = np.random.default_rng(campaign.settings.seed), campaign.is_binary
+    rng = np.random.default_rng(campaign.settings.seed)
+    binary = campaign.is_binary
     fits = [BranchFit(campaign, index, rng, effort) for index in track(range(len(campaign.branches)), "Fitting")]
-    weights, shown = np.array([fit.branch.weight for fit in fits]), percent if binary else number
+    weights = np.array([fit.branch.weight for fit in fits])
+    shown = percent if binary else number
     statuses = [result["status"] for result in campaign.results.values()]
     result: dict[str, Any] = {status: statuses.count(status) for status in ("done", "crashed", "undefined")}
     result |= {
@@ -94,14 +96,11 @@ def analyse(
         return "{} ({} to {})".format(*map(shown, (entry["mean"], *entry["interval_95"]))) if entry else "-"
 
     what = "Probability" if binary else "Mean"
-    note = (
-        ""
-        if result["converged"]
-        else f"An R-hat is above {CONVERGED}: the chains disagree, so do not trust the interval. "
-    )
-    note += "Drills that crashed or had no outcome are left out, which biases the figure if they are not random." * (
-        result["done"] < len(statuses)
-    )
+    note = ""
+    if not result["converged"]:
+        note += f"An R-hat is above {CONVERGED}: the chains disagree, so do not trust the interval. "
+    if result["done"] < len(statuses):
+        note += "Drills that crashed or had no outcome are left out, which biases the figure if they are not random."
     rows = [[campaign.outcome, ranged(result["overall"]), result["done"], result["crashed"], result["undefined"]]]
     findings.table(f"{title}Overall", ["Outcome", f"{what} (95%)", "Drills", "Crashed", "No outcome"], rows, note)
     rows = [
@@ -148,7 +147,8 @@ def _tree(findings: Findings, fits: list[BranchFit], title: str, shown: Any) -> 
     with findings.plot(f"{title}The probability tree", height=max(2.2, 0.42 * len(fits))) as (axes,):
         box = {"boxstyle": "round", "facecolor": "#eef3f9", "edgecolor": "#b8c0ca"}
         for prefix in dict.fromkeys(path[:depth] for path in paths for depth in range(len(path) + 1)):
-            (height, weight, mean), words = node(prefix), "overall"
+            height, weight, mean = node(prefix)
+            words = "overall"
             if prefix:
                 parent_height, parent_weight, _ = node(prefix[:-1])
                 axes.plot([len(prefix) - 1, len(prefix)], [parent_height, height], color="#b8c0ca")
@@ -161,13 +161,12 @@ def _tree(findings: Findings, fits: list[BranchFit], title: str, shown: Any) -> 
 def _curves(findings: Findings, fits: list[BranchFit], title: str, what: str) -> None:
     if not (curves := [(fit, name) for fit in fits for name in fit.curves][:PLOTS]):
         return
-    across, note = (
-        min(4, len(curves)),
-        "Lines are posterior means over the other inputs, bands hold 95%, and dots are drills.",
-    )
+    across = min(4, len(curves))
+    note = "Lines are posterior means over the other inputs, bands hold 95%, and dots are drills."
     with findings.plot(f"{title}Curves", across, math.ceil(len(curves) / across), note, sharey=True) as axes:
         for one, (fit, name) in zip(axes, curves, strict=False):
-            value_at, draws = np.vectorize(fit.branch.inputs[name].at, otypes=[float]), fit.curves[name]
+            value_at = np.vectorize(fit.branch.inputs[name].at, otypes=[float])
+            draws = fit.curves[name]
             one.plot(
                 value_at(fit.inputs[:, fit.branch.numeric.index(name)]), fit.outcomes, ".", color="grey", alpha=0.5
             )
@@ -181,8 +180,10 @@ def _curves(findings: Findings, fits: list[BranchFit], title: str, what: str) ->
 
 
 def _importance(findings: Findings, fits: list[BranchFit], title: str) -> dict[str, float]:
-    weights, means = np.array([fit.branch.weight for fit in fits]), np.array([fit.mean.mean() for fit in fits])
-    overall, explained = weights @ means, dict[str, float]()
+    weights = np.array([fit.branch.weight for fit in fits])
+    means = np.array([fit.mean.mean() for fit in fits])
+    overall = weights @ means
+    explained = dict[str, float]()
     total = weights @ ((means - overall) ** 2 + [fit.variance for fit in fits])
     for choice in dict.fromkeys(name for fit in fits for name in fit.branch.labels):
         labels = np.array([fit.branch.labels.get(choice, "") for fit in fits])

@@ -44,12 +44,10 @@ class Point(NamedTuple):
 
 class Campaign:
     def __init__(self, document: Document, live: bool = False) -> None:
-        self.name, self.settings, self._document, self._live = (
-            short_name(document),
-            document.parse(CampaignSettings),
-            document,
-            live,
-        )
+        self.name = short_name(document)
+        self.settings = document.parse(CampaignSettings)
+        self._document = document
+        self._live = live
         self._template = Template(document, ("drill", "outcome"))
         self.branches = self._template.branches
         if self.settings.runs < 2 * len(self.branches):
@@ -59,10 +57,8 @@ class Campaign:
         self._measures = [self._check(branch, end) for branch in self.branches for end in (0.001, 0.999)]
         if len({measure.is_limited for measure in self._measures}) > 1:
             raise document.error(("outcome",), "needs `min` or `max` in every branch, or in none")
-        self.is_binary, self.outcome = (
-            self._measures[0].is_limited,
-            " or ".join(dict.fromkeys(m.describe() for m in self._measures)),
-        )
+        self.is_binary = self._measures[0].is_limited
+        self.outcome = " or ".join(dict.fromkeys(m.describe() for m in self._measures))
         self.points: list[Point] = []
         self.results: dict[int, dict[str, Any]] = {}
 
@@ -78,7 +74,8 @@ class Campaign:
 
     def run(self, folder: Path, workers: Workers, keep: bool = True) -> None:
         """Plays whatever the folder's record lacks."""
-        settings, rng = self.settings, np.random.default_rng(self.settings.seed)
+        settings = self.settings
+        rng = np.random.default_rng(self.settings.seed)
         resumed_folder(folder, settings.model_dump(mode="json", exclude={"about"}) | {"live": self._live})
         self._read_results(folder / RESULTS)
         adaptive = settings.design == "adaptive"
@@ -90,7 +87,8 @@ class Campaign:
 
     def data(self, branch: int) -> tuple[Floats, Floats]:
         """The numeric inputs, as quantiles, and the outcomes of the branch's drills that have one."""
-        inputs, numeric = list(self.branches[branch].inputs), self.branches[branch].numeric
+        inputs = list(self.branches[branch].inputs)
+        numeric = self.branches[branch].numeric
         numbers = [
             n
             for n, point in enumerate(self.points)
@@ -118,7 +116,8 @@ class Campaign:
         return [Point(branch, row) for branch, cube in enumerate(cubes) for row in cube]
 
     def _least_sure(self, count: int, rng: np.random.Generator) -> list[Point]:
-        candidates, doubts = list[Point](), list[float]()
+        candidates = list[Point]()
+        doubts = list[float]()
         for index, branch in enumerate(self.branches):
             cube = rng.random((CANDIDATES, len(branch.inputs)))
             surrogate = surrogates.fit(*self.data(index), self.is_binary, rng, surrogates.ROUGH)
@@ -135,8 +134,10 @@ class Campaign:
         jobs = {n: self._job(n, keep) for n in range(len(self.points)) if n not in self.results}
         with (folder / RESULTS).open("a", encoding="utf-8") as record:
             for played in track(workers.play(list(jobs.values())), "Drills", len(jobs)):
-                point, measure = self.points[played.number], Measure.model_validate(jobs[played.number].outcome)
-                branch, known = self.branches[point.branch], played.error is None and played.value is not None
+                point = self.points[played.number]
+                measure = Measure.model_validate(jobs[played.number].outcome)
+                branch = self.branches[point.branch]
+                known = played.error is None and played.value is not None
                 unpack(played, folder / "runs" / f"{played.number:05d}")
                 self.results[played.number] = result = {
                     "number": played.number,

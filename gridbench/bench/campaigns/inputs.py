@@ -145,8 +145,6 @@ class Template:
     def _filled(self, place: Place, values: Mapping[str, Any]) -> Any:
         if found := self._uncertain(place):
             return self._filled((*place, "choice", values[found[0]]), values) if found[1].choice else values[found[0]]
-        node, children = (
-            self._document.at(place),
-            {key: self._filled((*place, key), values) for key in self._children(place)},
-        )
+        node = self._document.at(place)
+        children = {key: self._filled((*place, key), values) for key in self._children(place)}
         return children if isinstance(node, dict) else list(children.values()) if isinstance(node, list) else node

@@ -39,7 +39,9 @@ class Played(NamedTuple):
 def play(job: Job) -> Played:
     measure = Measure.model_validate(job.outcome)
     with tempfile.TemporaryDirectory(prefix="gridbench-") as scratch, quietly():
-        folder, value, error = Path(scratch, "run"), None, None
+        folder = Path(scratch, "run")
+        value = None
+        error = None
         try:
             summary = run_drill(job.drill, live=job.live, out=folder, report=False, measures=[measure])
             value = measure.value_in(summary)
@@ -120,7 +122,8 @@ class DaskWorkers(Workers):
         except ImportError:
             raise BadInput("--scheduler needs the extra: in the checkout, run pip install '.[dask]'") from None
         try:
-            self._dask, self._client = distributed, distributed.Client(address, timeout=10, set_as_default=False)
+            self._dask = distributed
+            self._client = distributed.Client(address, timeout=10, set_as_default=False)
         except (OSError, ValueError) as error:
             raise ServiceFailed(f"cannot reach a Dask scheduler at {address}: {error}") from None
 

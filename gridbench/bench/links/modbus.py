@@ -98,7 +98,8 @@ class ModbusLink(Link):
         self.actuators = settings.register_map.actuators if settings.emulate or settings.writable else ()
         self.source = ModbusSource(name, inbox, settings, settings.register_map)
         if settings.emulate:
-            self.device, self.plant = settings.emulate.device(rng), settings.emulate.plant
+            self.device = settings.emulate.device(rng)
+            self.plant = settings.emulate.plant
         elif settings.writable and settings.register_map.commands is not None:
             self.plant = settings.map if settings.map in MAPS else "ninebus"
 
@@ -109,7 +110,8 @@ class ModbusLink(Link):
             self.proxy = self._loop = VirtualLoop(self.device, self.source.name, self._rng, self.closed_loop)
 
     def open(self, services: ExitStack) -> str:
-        settings, url = self._settings, str(self._settings.url)
+        settings = self._settings
+        url = str(self._settings.url)
         if self.device:
             server = ModbusServer(self.device)
             services.callback(server.close)

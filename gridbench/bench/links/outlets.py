@@ -63,15 +63,18 @@ class OutletEmulation(ReadOptions):
         return float(round(rate_hz)) if rate_hz >= 1 else 1 / round(1 / rate_hz)
 
     def device(self, rng: np.random.Generator, source_hz: float, nominal_hz: float | None = None) -> OutletDevice:
-        rate_hz, nominal_hz = self.wire_rate_hz(source_hz), self.nominal_hz or nominal_hz
+        rate_hz = self.wire_rate_hz(source_hz)
+        nominal_hz = self.nominal_hz or nominal_hz
         trace: RecordedTrace | SyntheticTrace
         if recording := self.played:
             present = recording.values[:, :, 0][np.isfinite(recording.values[:, :, 0])]
             nominal_hz = nominal_hz or (50.0 if len(present) and np.median(present) < 55 else 60.0)
-            trace, count = RecordedTrace(recording, self.loop), len(recording.sensors)
+            trace = RecordedTrace(recording, self.loop)
+            count = len(recording.sensors)
         else:
             nominal_hz = nominal_hz or 60.0
-            trace, count = SyntheticTrace(rng, self.units, rate_hz, nominal_hz, Ambient()), self.units
+            trace = SyntheticTrace(rng, self.units, rate_hz, nominal_hz, Ambient())
+            count = self.units
         outlets = Outlets(trace, rate_hz, nominal_hz)
         if cycle := self.switching:
             appliance = make_event("load_switch", watts=cycle.watts, for_s=cycle.run_s)

@@ -26,7 +26,8 @@ class Feed:
         self._run = run
         self._blocks: deque[tuple[int, Block]] = deque()
         self._scores: deque[tuple[float, dict[str, Any]]] = deque(maxlen=6 * SHOWN_S)
-        self._numbers, self._rows = count(1), 0
+        self._numbers = count(1)
+        self._rows = 0
         run.pipeline.outputs.append(self._keep)
 
     def _keep(self, rows: Block | Verdicts) -> None:
@@ -72,7 +73,8 @@ class Feed:
 
     def state(self, stream: str, after_block: int, after_s: float) -> dict[str, Any]:
         """The status, with the scores and one stream's samples that the browser does not have yet."""
-        status, blocks = self._run.status, [entry for entry in self._blocks.copy() if entry[0] > after_block]
+        status = self._run.status
+        blocks = [entry for entry in self._blocks.copy() if entry[0] > after_block]
         places = {
             group: group.streams.index(stream) for group in {b.group for _, b in blocks} if stream in group.streams
         }

@@ -45,7 +45,8 @@ class Operator:
         """End one attack, or all that are under way, and return their names."""
 
         def stop() -> list[str]:
-            now_ns, timeline = self._run.clock.now_ns(), self._run.timeline
+            now_ns = self._run.clock.now_ns()
+            timeline = self._run.timeline
             spans = [span for span in timeline.attacks_at(now_ns) if name in (None, span.part.name)]
             for span in spans:
                 timeline.stop(span, now_ns)

@@ -27,7 +27,8 @@ _POLICY = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' 
 
 
 def _files() -> dict[str, Path]:
-    static, plotly = Path(__file__).parent / "static", find_spec("plotly")
+    static = Path(__file__).parent / "static"
+    plotly = find_spec("plotly")
     assert plotly and plotly.origin
     charts = Path(plotly.origin).parent / "package_data" / "plotly.min.js"
     return {f"/{path.name}": path for path in (*static.iterdir(), charts)} | {"/": static / "index.html"}
@@ -54,7 +55,8 @@ class ConsoleServer(ThreadingHTTPServer):
 
     @contextlib.contextmanager
     def showing(self, run: Run, say: Callable[[str], None]) -> Iterator[None]:
-        self.feed, self.operator = Feed(run), Operator(run)
+        self.feed = Feed(run)
+        self.operator = Operator(run)
         threading.Thread(target=self.serve_forever, args=(0.05,), name="console", daemon=True).start()
         # A token from the environment is not printed, because a service's output becomes a log.
         say(f"Console: {self.url}" + ("" if os.environ.get(TOKEN) else f"#{self.token}"))
@@ -87,13 +89,15 @@ class _Handler(BaseHTTPRequestHandler):
         elif url.path == "/api/layout":
             self._answer(self.server.feed.layout)
         elif url.path == "/api/state":
-            feed, stream = self.server.feed, query.get("stream", "")
+            feed = self.server.feed
+            stream = query.get("stream", "")
             self._answer(lambda: feed.state(stream, int(query.get("block", 0)), float(query.get("after", -1))))
         else:
             self._refuse(HTTPStatus.NOT_FOUND, "no such page")
 
     def do_POST(self) -> None:
-        operator, length = self.server.operator, self.headers.get("Content-Length", "0")
+        operator = self.server.operator
+        length = self.headers.get("Content-Length", "0")
         actions: dict[str, Callable[[Any], dict[str, Any]]] = {
             "/api/start": lambda body: {"name": operator.start(body)},
             "/api/stop": lambda body: {"stopped": operator.stop(body.get("name"))},

@@ -139,7 +139,8 @@ def dashboard(
         if x + size["w"] > GRID_WIDTH:
             x, y, row_height = 0, y + row_height, 0
         placed.append(item | {"id": number, "gridPos": size | {"x": x, "y": y}})
-        x, row_height = x + size["w"], max(row_height, size["h"])
+        x = x + size["w"]
+        row_height = max(row_height, size["h"])
     siblings = {
         "type": "dashboards",
         "title": "gridbench",

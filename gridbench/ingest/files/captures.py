@@ -48,10 +48,12 @@ def _flows(path: Path, skipped: Counter[str]) -> Iterator[tuple[bytes, bytes]]:
 
 def _reassembled(segments: list[tuple[int, bytes]], skipped: Counter[str]) -> bytes:
     """Where two segments mostly claim the same place with different bytes, the first captured wins, as in Wireshark."""
-    stream, reached = bytearray(), -(2**31)
+    stream = bytearray()
+    reached = -(2**31)
     last_at = last_number = 0
     for start, number, data in sorted((start, number, data) for number, (start, data) in enumerate(segments)):
-        at, repeated = len(stream) - max(0, reached - start), min(max(0, reached - start), len(data))
+        at = len(stream) - max(0, reached - start)
+        repeated = min(max(0, reached - start), len(data))
         if stream[at : at + repeated] == data[:repeated]:
             data, start = data[repeated:], start + repeated
         elif 2 * repeated > len(data):
@@ -60,7 +62,9 @@ def _reassembled(segments: list[tuple[int, bytes]], skipped: Counter[str]) -> by
                 continue
             del stream[last_at:]
         if data:
-            last_at, last_number, reached = len(stream), number, start + len(data)
+            last_at = len(stream)
+            last_number = number
+            reached = start + len(data)
             stream += data
     return bytes(stream)
 
@@ -100,7 +104,8 @@ def read_capture(path: Path) -> Table:
     """One row for each data frame."""
     skipped: Counter[str] = Counter()
     rows: defaultdict[tuple[str, Pmu], dict[int, tuple[float, ...]]] = defaultdict(dict)
-    times_ns, rates_hz = list[int](), set()
+    times_ns = list[int]()
+    rates_hz = set()
     for configuration, frame in frames_in(path, skipped):
         if (measurements := configuration.measure(frame)) is None:
             skipped["wrong_size"] += 1

@@ -105,7 +105,8 @@ def _sensors(table: Table, options: ReadOptions, time_ns: Ints) -> tuple[list[st
     names = _chosen(table, options)
     values = np.full((len(table), len(names), len(fdr.CHANNELS)), np.nan)
     for sensor, name in enumerate(names):
-        column, unit = table.numbers[name], options.unit or table.units.get(name)
+        column = table.numbers[name]
+        unit = options.unit or table.units.get(name)
         if unit in ("rad", "deg"):  # its frequency is how fast it turns
             angle_rad = np.radians(column) if unit == "deg" else column
             turn_rad = (np.diff(angle_rad) + np.pi) % (2 * np.pi) - np.pi

@@ -112,9 +112,11 @@ def _add_time(table: Table, options: ReadOptions, named: bool) -> None:
             time_ns, how = times.from_numbers(table.numbers.pop(names[0]), unit)
         else:
             cells = [" ".join(parts) for parts in zip(*(table.texts.pop(name) for name in names), strict=True)]
-            time_ns, how = times.from_text(cells, options), "dates and times"
+            time_ns = times.from_text(cells, options)
+            how = "dates and times"
     except times.UnclearTime as error:
         raise table.error(error.row, str(error)) from None
     table.read_as.append(f"time from {' and '.join(map(repr, names))}, as {how}")
-    table.time_ns, table.rate_hz = time_ns, options.rate_hz or times.rate_of(np.sort(time_ns))
+    table.time_ns = time_ns
+    table.rate_hz = options.rate_hz or times.rate_of(np.sort(time_ns))
     table.sort_by_time()

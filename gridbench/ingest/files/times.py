@@ -87,7 +87,8 @@ def from_numbers(values: Floats, unit: str | None) -> tuple[Ints, str]:
     """The times, and in words how they were read."""
     if not np.isfinite(values).all():
         raise UnclearTime(int(np.argmin(np.isfinite(values))), "the time is missing")
-    first, step = float(values[0]), float(np.median(np.abs(np.diff(values)))) if len(values) > 1 else 1.0
+    first = float(values[0])
+    step = float(np.median(np.abs(np.diff(values)))) if len(values) > 1 else 1.0
     if unit is None and 30_000 < first < 80_000 and 0 < step < 1e-3:
         milliseconds = np.rint((values - EXCEL_EPOCH_DAYS) * 86_400_000).astype(np.int64)
         return milliseconds * 10**6, "spreadsheet days"

@@ -52,7 +52,8 @@ class EchoStateNetwork(Scorer):
 
     @staticmethod
     def _states(standard: Floats, state: State, inward: Floats, within: Floats) -> Floats:
-        states, now = standard @ inward, state.get("reservoir", np.zeros(UNITS))
+        states = standard @ inward
+        now = state.get("reservoir", np.zeros(UNITS))
         for row in states:
             row[:] = now = (1 - LEAK) * now + LEAK * np.tanh(row + within @ now)
         state["reservoir"] = now
@@ -63,7 +64,8 @@ class EchoStateNetwork(Scorer):
         inward = rng.uniform(-1, 1, (meters, UNITS)) * 0.5 / np.sqrt(meters)
         within = reservoir(rng, UNITS, RADIUS, DENSITY).astype(np.float32)
         states = self._states(self.standard(train.values, {}), {}, inward, within.astype(np.float64))
-        mean, spread = states.mean(axis=0), states.std(axis=0)
+        mean = states.mean(axis=0)
+        spread = states.std(axis=0)
         states = (states - mean) / spread
         outward = np.linalg.solve(states.T @ states + RIDGE * np.eye(2 * UNITS), states.T @ train.attacked) / spread
         return {"inward": inward, "within": within, "outward": outward, "offset": np.array([mean @ outward])}

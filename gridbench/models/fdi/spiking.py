@@ -48,7 +48,9 @@ class Neuron:
 
         `awake` is the step at which each last ended a rest, and `reset` its response then. Both are carried on.
         """
-        steps, fired, potential = np.arange(free.shape[1]), np.zeros(free.shape, bool), np.zeros(free.shape)
+        steps = np.arange(free.shape[1])
+        fired = np.zeros(free.shape, bool)
+        potential = np.zeros(free.shape)
         rows = np.arange(len(free))
         while len(rows := rows[awake[rows] < len(steps)]):
             waking = rows[awake[rows] >= 0]
@@ -58,7 +60,8 @@ class Neuron:
                 since >= 0
             )
             above = now >= self.threshold
-            first, fires = above.argmax(axis=1), above.any(axis=1)
+            first = above.argmax(axis=1)
+            fires = above.any(axis=1)
             potential[rows] += now * (steps <= np.where(fires, first, len(steps))[:, None])
             rows, first = rows[fires], first[fires]
             fired[rows, first], awake[rows] = True, first + self.rest_steps
@@ -77,12 +80,14 @@ class DelayedFeedbackReservoir(Mlp):
 
     def frame(self, steps: Ints, state: State) -> tuple[Flags, Floats]:
         """Every neuron's spikes and potential during one sample."""
-        meters, settings = len(steps), self.card.settings
+        meters = len(steps)
+        settings = self.card.settings
         delay = max(FRAME // 2, round(settings.get("delay_ms", 40) / LOOP_NEURON.step_ms))
         if "line" not in state:
             state |= {"line": np.zeros((meters, delay)), "filter": np.zeros((meters, 3))}
             state |= {"awake": np.zeros(meters, np.int64), "reset": np.zeros(meters)}
-        inputs, parts = INPUT_GAIN * (np.arange(FRAME) == steps[:, None]), []
+        inputs = INPUT_GAIN * (np.arange(FRAME) == steps[:, None])
+        parts = []
         for part in np.split(inputs, 1 if delay >= FRAME else 2, axis=1):  # what returns in a part left before it
             length = part.shape[1]
             free, state["filter"] = LOOP_NEURON.response(
@@ -94,11 +99,14 @@ class DelayedFeedbackReservoir(Mlp):
 
     def features(self, standard: Floats, state: State) -> Floats:
         """In frames, for each meter: the intervals before and after its first spike, and that spike's latency."""
-        features, meters = np.empty((len(standard), 3, standard.shape[1])), np.arange(standard.shape[1])
+        features = np.empty((len(standard), 3, standard.shape[1]))
+        meters = np.arange(standard.shape[1])
         last = state.get("last", np.full(standard.shape[1], -2.0 * FRAME))
         for row, steps in zip(features, track(spike_steps(standard), "Spiking"), strict=True):
             fired = self.frame(steps, state)[0]
-            count, first, newest = fired.sum(axis=1), fired.argmax(axis=1), FRAME - 1 - fired[:, ::-1].argmax(axis=1)
+            count = fired.sum(axis=1)
+            first = fired.argmax(axis=1)
+            newest = FRAME - 1 - fired[:, ::-1].argmax(axis=1)
             fired[meters, first] = False
             row[0] = np.where(count > 0, np.minimum((first - last) / FRAME, 2), 2)
             row[1] = np.where(count > 1, (fired.argmax(axis=1) - first) / FRAME, 1)
@@ -125,7 +133,8 @@ class PsdNetwork(Scorer):
         return OUTPUT_NEURON.fire(synapses @ _RESPONSES[steps], np.zeros(2, np.int64), np.zeros(2))[0]
 
     def learn(self, train: Stream, rng: np.random.Generator, effort: float) -> Weights:
-        steps, synapses = spike_steps(self.standard(train.values, {})), rng.uniform(6, 10, (2, train.values.shape[1]))
+        steps = spike_steps(self.standard(train.values, {}))
+        synapses = rng.uniform(6, 10, (2, train.values.shape[1]))
         wanted = np.eye(2)[:, :, None] * _WANTED
         for row in track(rng.integers(len(steps), size=round(effort * PRESENTATIONS)), "Training"):
             error = wanted[int(train.attacked[row])] - self._fired(synapses, steps[row])

@@ -42,7 +42,8 @@ class InnovationTest(Scorer):
     def learn(self, train: Stream, rng: np.random.Generator, effort: float) -> Weights:
         standard = self.standard(train.values, {})
         clean = np.convolve(train.attacked, np.ones(LAGS + 1))[: len(standard)] == 0
-        past, present = _lagged(standard, {})[clean], standard[clean]
+        past = _lagged(standard, {})[clean]
+        present = standard[clean]
         forecast = np.linalg.lstsq(past, present)[0]
         newest = slice(-present.shape[1] - 1, None)
         short_forecast = np.zeros_like(forecast)
@@ -61,7 +62,8 @@ class InnovationTest(Scorer):
         errors = (standard - _lagged(standard, state) @ self.w["forecasts"]) @ self.w["whiten"]
         surprises = np.log((errors**2).mean(axis=2) + 1e-12).T
         surprises[0] *= "average" in state  # the first sample has no past to forecast from
-        average, scores = float(state.get("average", 0)), np.empty(len(standard))
+        average = float(state.get("average", 0))
+        scores = np.empty(len(standard))
         for row, (surprise, short_surprise) in enumerate(surprises.tolist()):
             average += SMOOTHING * (surprise - average)
             scores[row] = average = min(average, short_surprise + HELD_WITHIN)

@@ -35,7 +35,8 @@ def _directions(rng: np.random.Generator, kind: str, samples: int) -> tuple[Floa
         held = rng.permutation(METERS) <= rng.integers(METERS)
         return rng.standard_normal((samples, METERS)) * held, int(held.sum())
     columns = ieee14.H[:, _region(rng)]
-    meters, size = int(columns.any(axis=1).sum()), columns.shape[1]
+    meters = int(columns.any(axis=1).sum())
+    size = columns.shape[1]
     draw = rng.standard_normal((1 if kind == "smooth" else samples, size))
     return math.sqrt(meters / size) * draw @ np.linalg.qr(columns)[0].T, meters
 
@@ -44,7 +45,8 @@ def make_stream(rng: np.random.Generator, samples: int, kind: str, sizes: Sequen
     """One episode in each block, with the sizes in turn: per unit, or for `load_shaped` shares of the load."""
     plant = ieee14.Ieee14(rng)
     values = np.concatenate([plant.step().values for _ in range(samples)])
-    attacked, meters = np.zeros(samples, bool), np.zeros(samples, np.int64)
+    attacked = np.zeros(samples, bool)
+    meters = np.zeros(samples, np.int64)
     for number, block in enumerate(range(0, samples - BLOCK + 1, BLOCK)):
         length = int(rng.integers(EPISODE[0], EPISODE[1] + 1))
         rows = block + rng.integers(BLOCK - length) + np.arange(length)

@@ -23,7 +23,7 @@ from gridbench.store.layout import resumed_folder
 from gridbench.streams import Floats
 
 RESULTS = "drills.jsonl"
-ADAPTIVE_BATCH, CANDIDATES = 8, 64
+ADAPTIVE_BATCH, CANDIDATES = 8, 256
 
 
 class CampaignSettings(Settings):

@@ -1,0 +1,35 @@
+"""A run and a model as format 1 stored them. Never remake these files: a new format gets a folder of its own."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from support import cli, cli_json
+
+import gridbench
+
+
+@pytest.fixture(autouse=True)
+def _stored_files():
+    shutil.copytree(Path(__file__).parent / "format-1", "old")
+
+
+def test_a_run_of_format_1_opens_whole():
+    samples = gridbench.read_run("old/run", "samples")
+    totals = samples.groupby("stream")[["clean", "seen"]].sum()
+    assert totals.to_numpy().ravel() == pytest.approx([121.5415, 120.776, 5413.4442, 5414.6942], abs=1e-4)
+    assert (len(samples), samples.seen.isna().sum(), str(samples.time[0])) == (420, 5, "2026-12-31 11:53:34+00:00")
+    verdicts = gridbench.read_run("old/run", "verdicts")
+    assert verdicts.seen.value_counts().to_dict() == {"normal": 11, "corridor_1-2": 10}
+    assert verdicts.certified_losses.sum() == 21
+    kinds = gridbench.read_run("old/run", "events").kind
+    assert sorted(kinds) == ["alarm", "attack", "attack", "command", "event"]
+    assert cli_json("inspect", "old/run")["passed"]
+    cli("report", "old/run")
+
+
+def test_a_model_of_format_1_gives_the_verdicts_that_it_gave():
+    summary = gridbench.replay("old/run", detectors=["old/model"], report=False)
+    verdicts = gridbench.read_run(summary["run"], "verdicts")
+    assert (verdicts.seen == verdicts.truth).sum() == len(verdicts) == 29
+    assert verdicts.seen_confidence.sum() == pytest.approx(28.374, abs=0.002)

@@ -1,6 +1,7 @@
 """What flows through the pipeline: blocks of samples, blocks of verdicts, and notes."""
 
 import math
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cache, cached_property
@@ -181,7 +182,7 @@ class Note:
 
 def as_label(text: str) -> str:
     """A true label as a person or a device wrote it. Letter case does not count, and there are many words for calm."""
-    label = text.casefold()
+    label = unicodedata.normalize("NFKC", text).casefold().rstrip(".\0")
     return NORMAL if label in NORMAL_WORDS else label
 
 

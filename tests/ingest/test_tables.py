@@ -176,6 +176,7 @@ def test_workbooks_and_parquet(name):
     ("cells", "labels"),
     [
         (["Normal", "FAULT", "n/a"], ["normal", "fault", ""]),
+        (["Normal.", "\uff46ault", "normal\0"], ["normal", "fault", "normal"]),
         (["0", "1", ""], ["normal", "1", ""]),
         (["0.0", "2.0", "1.0"], ["normal", "2", "1"]),
         (["Off", "on", "FALSE"], ["normal", "on", "normal"]),

@@ -8,7 +8,8 @@ import numpy as np
 
 from gridbench.models.deletion import lead
 from gridbench.models.detector import Detector, DetectorFailed
-from gridbench.models.layers import Layers, layers_of
+from gridbench.models.layers import Layers
+from gridbench.models.network import layers_of
 from gridbench.models.perturbing import Norm
 from gridbench.streams import Flags, Floats, Ints
 
@@ -84,7 +85,7 @@ class Certifier:
 
 def _holds_by_sums(layers: Layers, window: Floats, own: Flags, cases: Ints) -> bool:
     effects = layers.loss_effects(window)[0][::-1].cumsum(axis=0)[::-1]  # of a loss from each sample on
-    effects = np.pad(effects.reshape(-1, effects.shape[2]), ((0, 1), (0, 0)))
+    effects = np.concatenate([*effects, np.zeros((1, effects.shape[2]))])  # the last row is no loss
     sums = layers.sums(window)
     quick = effects.astype(np.float32)
     for start in range(0, len(cases), CHUNK_CASES):

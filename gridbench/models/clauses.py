@@ -7,8 +7,8 @@ from scipy.optimize import Bounds, LinearConstraint, milp
 
 from gridbench.errors import BadInput
 from gridbench.models.deletion import BROKEN, SAFE, UNDECIDED, Deletions, lead
-from gridbench.models.layers import Layers, layers_of
-from gridbench.models.network import NetworkDetector
+from gridbench.models.layers import Layers
+from gridbench.models.network import NetworkDetector, layers_of
 from gridbench.progress import track
 from gridbench.streams import Flags, Floats
 

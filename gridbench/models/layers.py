@@ -1,15 +1,17 @@
-"""One of our own nets as plain arrays, from its first layer's sums on: exact values, and sound linear bounds."""
+"""One of our own nets as plain arrays: its exact scores, quicker than torch on a few windows, and sound bounds."""
 
 from collections.abc import Callable
 from itertools import accumulate
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from scipy.special import expit
 
-from gridbench.models.network import NetworkDetector
 from gridbench.streams import Floats
+
+if TYPE_CHECKING:
+    from gridbench.models.network import Network
 
 # The lowest and highest of weights @ perturbation. The weights are cases by perturbed inputs by units.
 Reach = Callable[[Floats], tuple[Floats, Floats]]
@@ -24,8 +26,9 @@ _SLOPES: dict[str, Any] = {
 class Layers:
     """`sums` are what the inputs add to the layers that see them: the first, or in a cascade all, side by side."""
 
-    def __init__(self, detector: NetworkDetector) -> None:
-        self._network = network = detector.network
+    def __init__(self, network: "Network") -> None:
+        self._architecture = network.architecture
+        self._centre, self._scale = network.centre.numpy(), network.scale.numpy()
         self._cascade, self.activation = network.architecture.cascade, network.architecture.activation
         weights, biases = ([getattr(layer, name).numpy().T for layer in network.layers] for name in ("weight", "bias"))
         if network.architecture.regression:  # its scores are lines in its output
@@ -42,16 +45,25 @@ class Layers:
         self._single = [[array.astype(np.float32) for array in arrays] for arrays in (self.onward, biases)]
 
     def inputs(self, windows: Floats) -> Floats:
-        return self._network.inputs(self._network.scaled(torch.from_numpy(windows))).numpy()
+        """As `Network.inputs` makes them."""
+        scaled = (windows - self._centre) / self._scale
+        missing = np.isnan(scaled)
+        filled = np.where(missing, 0.0, scaled)
+        if self._architecture.relative:
+            present = ~missing
+            means = filled.sum(axis=1, keepdims=True) / np.maximum(present.sum(axis=1, keepdims=True), 1)
+            filled = (filled - means) * present
+        inputs = np.concatenate([filled, missing], axis=1) if self._architecture.masked else filled
+        return inputs.reshape(len(windows), len(self.from_inputs))
 
     def sums(self, windows: Floats) -> Floats:
         return self.inputs(windows) @ self.from_inputs
 
     def loss_effects(self, windows: Floats) -> Floats:
         """What losing each value would add to the sums: windows by samples by channels by sums."""
-        scaled = self._network.scaled(torch.from_numpy(windows)).numpy()
+        scaled = (windows - self._centre) / self._scale
         by_value = self.from_inputs.reshape(-1, *windows.shape[1:], self.from_inputs.shape[1])
-        effects = -np.nan_to_num(scaled)[..., None] * by_value[0]
+        effects = -np.where(np.isnan(scaled), 0.0, scaled)[..., None] * by_value[0]
         return effects + ~np.isnan(scaled)[..., None] * by_value[1] if len(by_value) > 1 else effects
 
     def scores(self, sums: Floats) -> Floats:
@@ -100,10 +112,3 @@ class Layers:
         function = _FUNCTIONS[self.activation]
         slope = np.minimum(*map(_SLOPES[self.activation], (low, high)))
         return slope, function(low) - slope * low, function(high) - slope * high
-
-
-def layers_of(detector: Any, for_losses: bool = False) -> Layers | None:
-    """None for any other model. In a net that subtracts the window's mean, losses do not simply add up."""
-    if not isinstance(detector, NetworkDetector) or (for_losses and detector.network.architecture.relative):
-        return None
-    return Layers(detector)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy.special import softmax
 
 from gridbench.models import training
 from gridbench.models.card import Card
@@ -24,19 +25,13 @@ HEAD = Architecture(hidden=(96, 64))
 def _features(nets: Sequence[NetworkDetector], windows: Floats) -> Floats:
     """Each net's scores on each of the last few windows: their level, and how much they jump."""
     length = nets[0].card.window
-    looks = torch.from_numpy(windows).unfold(1, length, 1).transpose(2, 3).flatten(0, 1)
-    with torch.inference_mode():
-        scores = torch.stack([net.network(net.network.scaled(looks)) for net in nets], 1).unflatten(
-            0, (len(windows), -1)
-        )
-        scores = (scores - scores.mean(3, keepdim=True)).flatten(2)
-        jumps = scores.diff(dim=1).abs()
-        parts = [
-            scores.mean(1).asinh(),
-            scores[:, -1].asinh(),
-            *((j + 0.01).log() for j in (jumps.mean(1), jumps.median(1).values)),
-        ]
-        return torch.cat(parts, 1).numpy()
+    looks = windows[:, np.arange(LOOKS)[:, None] + np.arange(length)].reshape(-1, length, windows.shape[2])
+    scores = np.stack([net.scores(looks) for net in nets], axis=1)
+    scores = (scores - scores.mean(axis=2, keepdims=True)).reshape(len(windows), LOOKS, -1)
+    jumps = np.sort(np.abs(np.diff(scores, axis=1)), axis=1)
+    levels = np.arcsinh([scores.mean(axis=1), scores[:, -1]])
+    unrest = np.log(np.array([jumps.mean(axis=1), jumps[:, (LOOKS - 2) // 2]]) + 0.01)  # the mean and the median
+    return np.concatenate([*levels, *unrest], axis=1)
 
 
 class Monitor(Detector):
@@ -51,17 +46,17 @@ class Monitor(Detector):
             return NetworkDetector(Card.model_validate(card.settings[name]), own)
 
         self._nets = [part(name) for name in card.settings if name != "head"]
-        self._head = part("head").network
+        self._head = part("head")
 
     def weights(self) -> Weights:
         return self._weights
 
     def assess(self, windows: Floats) -> tuple[Floats, Floats]:
         """Class probabilities, and the size of the noise or of the gradient step, in normalised units."""
-        outputs = self._head(self._head.scaled(torch.from_numpy(_features(self._nets, windows)[:, None])))
-        probabilities = outputs[:, :3].softmax(1).numpy()
+        outputs = self._head.scores(_features(self._nets, windows)[:, None])
+        probabilities = softmax(outputs[:, :3], axis=1)
         kind = probabilities.argmax(1)
-        return probabilities, np.where(kind == 0, 0, outputs[:, 2:].exp().numpy()[np.arange(len(kind)), kind])
+        return probabilities, np.where(kind == 0, 0, np.exp(outputs[np.arange(len(kind)), 2 + kind]))
 
     def probabilities(self, windows: Floats) -> Floats:
         return self.assess(windows)[0]

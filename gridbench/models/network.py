@@ -6,10 +6,12 @@ from typing import Literal
 import numpy as np
 import torch
 from pydantic import Field
+from scipy.special import softmax
 from torch import Tensor, nn
 
 from gridbench.models.card import Card
 from gridbench.models.detector import Detector, Weights
+from gridbench.models.layers import Layers
 from gridbench.settings import Settings
 from gridbench.streams import Floats
 
@@ -98,15 +100,18 @@ class NetworkDetector(Detector):
         network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()}, assign=True)
         # In double precision a verdict does not depend on how many windows share its batch.
         self.network = network.double().requires_grad_(False)
+        self.layers = Layers(self.network)
         self._weights = weights
         super().__init__(card, self.network.scale.numpy())
 
     def weights(self) -> Weights:
         return self._weights
 
+    def scores(self, windows: Floats) -> Floats:
+        return self.layers.scores(self.layers.sums(windows))
+
     def probabilities(self, windows: Floats) -> Floats:
-        with torch.inference_mode():
-            return self.network(self.network.scaled(torch.from_numpy(windows))).softmax(1).numpy()
+        return softmax(self.scores(windows), axis=1)
 
     @property
     def regresses(self) -> bool:
@@ -122,3 +127,10 @@ class NetworkDetector(Detector):
         inputs = torch.from_numpy(windows).requires_grad_()
         total = (self.network(self.network.scaled(inputs)) * torch.from_numpy(class_weights)).sum()
         return np.nan_to_num(torch.autograd.grad(total, inputs)[0].numpy())
+
+
+def layers_of(detector: Detector, for_losses: bool = False) -> Layers | None:
+    """None for any other model. In a net that subtracts the window's mean, losses do not simply add up."""
+    if not isinstance(detector, NetworkDetector) or (for_losses and detector.network.architecture.relative):
+        return None
+    return detector.layers

@@ -5,8 +5,9 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from gridbench.models import files, levenberg, paper
 from gridbench.models.fitting import Choices, train_net
-from gridbench.models.network import Network
+from gridbench.models.network import Architecture, Network
 from gridbench.models.robustness import Outcome, Probe, interval, stability
+from gridbench.models.training import finished
 
 
 @pytest.fixture(scope="module")
@@ -92,3 +93,18 @@ def test_intervals_are_wilsons_and_widen_for_clusters():
     flags, wilson = np.arange(400) < 40, binomtest(40, 400).proportion_ci(method="wilson")
     assert interval(flags, np.arange(400)) == pytest.approx((wilson.low, wilson.high), abs=1e-3)
     assert np.ptp(interval(flags, np.arange(400) // 20)) > 3 * (wilson.high - wilson.low)
+
+
+@pytest.mark.parametrize("activation", ["relu", "tanh", "sigmoid"])
+@pytest.mark.parametrize("form", ["plain", "cascade", "regression", "masked", "relative"])
+def test_a_detector_gives_the_scores_of_the_torch_net_that_was_trained(activation, form):
+    torch.manual_seed(0)
+    rng = np.random.default_rng(0)
+    settings = {} if form == "plain" else {form: True}
+    network = Network(Architecture(hidden=(7, 5), activation=activation, **settings), 10, 3, 4)
+    windows = rng.normal(2, 3, (20, 10, 3))
+    network.fit_scaling(windows)
+    windows[rng.random(windows.shape) < 0.2] = windows[0, :, 0] = np.nan
+    detector = finished(network, paper.CARD)
+    expected = detector.network(detector.network.scaled(torch.from_numpy(windows)))
+    assert detector.scores(windows) == pytest.approx(expected.numpy(), abs=1e-12)

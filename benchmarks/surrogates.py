@@ -7,7 +7,9 @@ import numpy as np
 from scipy.special import expit
 
 from gridbench.models import surrogates
+from gridbench.progress import track
 
+PROBLEMS = 500
 GRID = (np.arange(50)[:, None] + 0.5) / 50
 
 
@@ -31,9 +33,7 @@ def covers(seed, binary, effort, drills=83):
 if __name__ == "__main__":
     for binary in (True, False):
         overall, curve = np.mean(
-            [covers(seed, binary, surrogates.Effort(1, 200, 600, 200)) for seed in range(200)], axis=0
+            [covers(seed, binary, surrogates.FULL) for seed in track(range(PROBLEMS), "Fitting")], axis=0
         )
-        print(
-            f"{'classifier' if binary else 'regression'}, 200 problems: overall {overall:.1%}, curve {curve:.1%}",
-            flush=True,
-        )
+        name = "classifier" if binary else "regression"
+        print(f"{name}, {PROBLEMS} problems: overall {overall:.1%}, curve {curve:.1%}", flush=True)

@@ -16,6 +16,7 @@ from gridbench.errors import BadInput, unknown
 
 QUICK_EFFORT = 0.02
 ATTACK_LIMIT_S = 0.02
+STREAM_OUTLIERS = 0.005  # at each end; one glitch or bus fault must not set the scale of a whole channel
 Defence = StrEnum("Defence", ["oneshot", "minimax", "mask-aware"])
 
 shapes_a_net = option_group(
@@ -32,7 +33,11 @@ shapes_a_net = option_group(
     ),
     epochs=(float, "--epochs", "Passes over the data; for lm, iterations."),
     noise=(float, "--noise", "Train under normal noise of this size, in normalised units."),
-    relative=(bool, "--relative", "Ignore each channel's level in the window."),
+    relative=(
+        bool,
+        "--relative/--absolute",
+        "Ignore each channel's level in the window; the default for frequency alone.",
+    ),
 )
 
 
@@ -76,6 +81,9 @@ def train(
         dataset = labelling.dataset(data, reading, folder.resolve().name, seed)
         # A live stream has gaps, so its detector is told of them and trained on some.
         live = dataset.part_name == "run"
+        wanders = live and list(dataset.card.channels) == ["frequency"]
+        if shape["relative"] is None and wanders and dataset.card.window > 1:
+            shape["relative"] = True  # the whole grid moves its level far more than a local event does
         choices = options(Choices, **shape, masked=live and shape["optimizer"] != "lm")
         learn, test, split = dataset.split()
         gaps = [training.lost_frames(0.2, share=0.2)] if choices.masked else []
@@ -87,7 +95,8 @@ def train(
                 defences.defend(*against, scaling=scaling, effort=effort), defence=defence.value, losses=losses
             )
         else:
-            net = train_net(dataset.card, learn.examples, choices, seed, gaps, effort=effort)
+            outliers = STREAM_OUTLIERS if live else 0.0
+            net = train_net(dataset.card, learn.examples, choices, seed, gaps, effort=effort, outliers=outliers)
         detector = recorded(
             net,
             seed=seed,

@@ -59,17 +59,17 @@ def train_net(
     *,
     effort: float = 1.0,
     scaling: tuple[Any, Any] | None = None,
+    outliers: float = 0.0,
     loss_of: Callable[[Tensor, Tensor], Tensor] | None = None,
 ) -> NetworkDetector:
-    """Without `scaling`, a centre and a scale, each channel's range in these examples becomes -1 to 1."""
+    """Without `scaling`, a centre and a scale, each channel's range, less a share of `outliers`, becomes -1 to 1."""
     torch.manual_seed(seed)
     network = Network(choices.architecture(), card.window, len(card.channels), len(card.classes))
     if scaling:
         network.centre[:], network.scale[:] = map(torch.as_tensor, scaling)
     else:
-        network.fit_scaling(
-            examples.windows(slice(None, None, 1 + len(examples) * card.window // (10 * SCALING_WINDOWS)))
-        )
+        every = 1 + len(examples) * card.window // (10 * SCALING_WINDOWS)
+        network.fit_scaling(examples.windows(slice(None, None, every)), outliers)
     if choices.noise:
         perturbations = [training.fixed_noise(choices.noise), *perturbations]
     steps = max(2, round(effort * choices.steps(len(examples))))

@@ -63,6 +63,8 @@ def default_space(dataset: Dataset, goal: Goal) -> Space:
         space |= {"optimizer": ["adam", "rmsprop"], "batch": [512, 256, 1024], "activation": ["relu", "tanh"]}
     if "table" in dataset.card.training:
         space |= {"scaling": ["minmax", "log"], "features": [None, 25]}
+    elif dataset.part_name == "run":
+        space["relative"] = [False, True]
     return space | ({"noise": [goal.size, 0.0, 1.5 * goal.size]} if goal.size else {})
 
 

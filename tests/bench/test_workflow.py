@@ -11,6 +11,7 @@ from support import GRIDBENCH, ROOT, LiveBench, cli, cli_json, program, samples,
 from gridbench.bench.datasets import as_dataset, new_card, read_series
 from gridbench.errors import BadInput
 from gridbench.ingest.files.options import ReadOptions
+from gridbench.models import files
 from gridbench.sim.broker import free_port
 
 OUTLETS = {"sources": {"a": {"kind": "fdr", "emulate": {}}, "b": {"kind": "fdr", "emulate": {}}}}
@@ -78,3 +79,21 @@ def test_no_sample_is_both_trained_and_tested_on(play, runs):
     train, test, how = as_dataset(series, new_card(series, "mine", ["p1"], 1)).split()
     assert len(test.examples) > 10 and not set(train.examples.windows().ravel()) & set(test.examples.windows().ravel())
     assert ("by run" in how) == (runs > 1)
+
+
+def test_one_wild_reading_does_not_set_a_trained_nets_scale():
+    on = np.arange(2000) % 50 < 20
+    voltage = 120 - 2.5 * on + np.random.default_rng(0).normal(0, 0.1, len(on))
+    voltage[333] = 9999
+    rows = (f"{n / 10},60,{volts},{int(running)}" for n, (volts, running) in enumerate(zip(voltage, on, strict=True)))
+    Path("trace.csv").write_text("\n".join(["t,frequency,voltage,label", *rows]))
+    card = cli_json("train", "trace.csv", "--channel", "voltage", "--window", "0.2s", "--epochs", 50, "--out", "m")
+    assert files.load("m").scale == pytest.approx([1.5], abs=0.1)
+    assert card["training"]["held_out"]["misclassification"] == 0
+
+
+def test_a_compressor_is_learnt_from_frequency_alone(play):
+    bench = {"sources": {"outlet": {"kind": "fdr", "emulate": {"switching": {}}}}}
+    runs = [play(bench=bench, duration=120, seed=seed)["run"] for seed in range(2)]
+    held_out = cli_json("train", *runs, "--channel", "frequency", "--epochs", 400, "--out", "m")["training"]["held_out"]
+    assert held_out["misclassification"] < 0.02 < 0.1 < held_out["misclassification_always_normal"]

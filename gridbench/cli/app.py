@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import json
 import signal
 import sys
 import threading
@@ -13,6 +12,8 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 from rich.console import Console
+
+from gridbench.cli.json_output import print_json
 
 app = typer.Typer(
     help="Can this detector be trusted when its sensors lie? A hardware-in-the-loop testbed for power grids.",
@@ -56,7 +57,7 @@ def console(as_json: bool) -> Console:
 def show(result: dict[str, Any], as_json: bool, in_words: Callable[[Console, dict[str, Any]], None]) -> None:
     in_words(console(as_json), result)
     if as_json:
-        print(json.dumps(result, allow_nan=False), file=sys.__stdout__ if sys.stdout is sys.stderr else sys.stdout)
+        print_json(result)
 
 
 def options(model: type[S], **given: Any) -> S:

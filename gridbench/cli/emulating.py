@@ -1,7 +1,5 @@
 """`emulate`: one emulated device, for other people's tools."""
 
-import json
-import sys
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -9,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from gridbench.cli.app import Duration, Json, Seed, app, console, options, stop_on_signals
+from gridbench.cli.json_output import print_json
 from gridbench.cli.reading import reads_files
 
 if TYPE_CHECKING:
@@ -34,7 +33,7 @@ def serve(device: "Device", url: str, duration_s: float | None, as_json: bool) -
     with stop_on_signals() as stopping:
         console(as_json).print(f"Serving at {url}. Ctrl-C ends it.", soft_wrap=True)
         if as_json:
-            print(json.dumps({"url": url}), file=sys.__stdout__, flush=True)
+            print_json({"url": url})
         clock = WallClock()
         device.begin(clock.now_ns())
         end_ns = device.origin_ns + to_ns(duration_s) if duration_s else NEVER_NS

@@ -1,8 +1,6 @@
 """The entry point. Importing a command's module registers its commands."""
 
-import contextlib
 import io
-import json
 import os
 import sys
 from importlib import import_module
@@ -11,6 +9,7 @@ import typer
 
 from gridbench import __version__
 from gridbench.cli.app import app
+from gridbench.cli.json_output import print_json, reserve_stdout
 from gridbench.errors import BadInput, GridbenchError, ServiceFailed
 
 COMMAND_MODULES = ("running", "stored", "emulating", "modelling", "measuring", "setting_up")
@@ -39,14 +38,14 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot spell must not end a run
         sys.stdout.reconfigure(errors="backslashreplace")
     as_json = "--json" in sys.argv and not {"--help", "-h"} & set(sys.argv)
+    if as_json:
+        reserve_stdout()
     failure: GridbenchError
     try:
-        # With --json, nothing else may reach standard output, not even a print in a user's detector.
-        with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
-            app(prog_name="gridbench")
+        app(prog_name="gridbench")
     except SystemExit as ending:
         if as_json and ending.code == BadInput.exit_code:
-            print(json.dumps({"error": "wrong arguments; see --help"}))
+            print_json({"error": "wrong arguments; see --help"})
         raise
     except GridbenchError as error:
         failure = error
@@ -54,5 +53,5 @@ def main() -> None:
         failure = ServiceFailed(f"{error.filename or 'the system'}: {error.strerror or error}")
     print(f"gridbench: {failure}", file=sys.stderr)
     if as_json:
-        print(json.dumps({"error": str(failure)}))
+        print_json({"error": str(failure)})
     sys.exit(failure.exit_code)

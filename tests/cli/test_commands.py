@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 import serial
-from support import GRIDBENCH, ROOT, balanced, cli_json, until, write_yaml
+from support import GRIDBENCH, ROOT, balanced, cli, cli_json, until, write_yaml
 
 from gridbench.sim.broker import free_port
 from gridbench.wire import fdr
@@ -82,3 +82,19 @@ def test_the_demo_runs_from_a_wheel(tmp_path):
     installed = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
     assert cli_json("inspect", "load-change", env=installed)["model"].startswith(str(tmp_path))
     assert balanced(cli_json("demo", "--duration", 1.5, env=installed))
+
+
+def test_json_stands_alone_whatever_a_library_or_a_child_prints():
+    Path("loud.py").write_text(
+        "import os\nfrom gridbench import Attack\n"
+        "class Loud(Attack):\n"
+        "    def propose(self, view):\n"
+        "        print('from Python')\n"
+        "        os.write(1, b'as from C\\n')\n"
+        "        return view.values\n"
+    )
+    drill = {"bench": "pressurizer", "duration": 2, "timeline": [{"attack": "loud:Loud", "target": "reactor"}]}
+    done = cli("drill", write_yaml(Path("drill.yaml"), drill), "--json")
+    assert json.loads(done.stdout)["passed"] and "from Python" in done.stderr and "as from C" in done.stderr
+    campaign = {"drill": drill, "runs": 2, "outcome": {"channel": "reactor.pressure", "metric": "lowest"}}
+    assert cli_json("campaign", write_yaml(Path("campaign.yaml"), campaign), "--workers", 1)["done"] == 2

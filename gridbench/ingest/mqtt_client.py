@@ -22,6 +22,7 @@ from gridbench.settings import address_of
 
 SCHEMES = {"mqtt": 1883, "mqtts": 8883}
 ANSWER_S = 5.0
+LAST_ANSWER_S = 2.0  # once the bench is stopping; with no wait at all, a healthy broker would be called silent
 KEEPALIVE_S = 10
 READ_BYTES = 65_536
 QUIET_S, IDLE_S = 0.005, 0.05
@@ -183,10 +184,10 @@ class Subscription:
         return None
 
     def _await(self, client: _Client, stopping: threading.Event) -> Any:
-        deadline_s = time.monotonic() + ANSWER_S
-        working = True
-        while working and not self._answers and not stopping.is_set() and time.monotonic() < deadline_s:
-            working = client.turn(IDLE_S)
+        began_s = time.monotonic()
+        while not self._answers and client.turn(IDLE_S):
+            if time.monotonic() - began_s > (LAST_ANSWER_S if stopping.is_set() else ANSWER_S):
+                break
         return self._answers.pop(0) if self._answers else None
 
     def _no_answer(self) -> LinkFailed:

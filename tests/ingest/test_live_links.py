@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from fakes import Meter
+from fakes import Listener, Meter
 from support import GRID, LiveBench, balanced, mosquitto, program, samples, shared, until, write_yaml
 
 from gridbench.bench.api import run_drill
@@ -175,3 +175,18 @@ def test_a_restarted_device_is_not_read_until_its_counter_moves():
                 meter.registers = {0: counter, 1: value}
                 await_polls()
     assert samples("run").clean[:, 0].tolist() == [230, 231, 232]
+
+
+def test_a_stop_while_the_broker_is_answering_is_not_blamed_on_the_broker():
+    def refuse_slowly(link):
+        link.recv(1000)
+        bench.stopping.set()
+        time.sleep(0.3)
+        link.sendall(b"\x20\x02\x00\x05")  # CONNACK: not authorised
+
+    with Listener(refuse_slowly) as broker:
+        source = {"kind": "mqtt", "url": broker.url.replace("tcp", "mqtt"), "qos": 0}
+        bench = LiveBench({"sources": {"dev": source}}, "run")
+        with bench:
+            until(bench.stopping.is_set)
+    assert bench.summary["links"] == {"dev": {"credentials": 1}}

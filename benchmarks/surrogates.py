@@ -10,11 +10,15 @@ from gridbench.models import surrogates
 from gridbench.progress import track
 
 PROBLEMS = 500
+NOISE = 0.1  # of a real-valued outcome
 GRID = (np.arange(50)[:, None] + 0.5) / 50
 
 
 def covers(seed, binary, effort, drills=83):
-    """Whether the interval of the overall mean holds it, and the share of the curve that its band holds."""
+    """Whether the overall mean is in its interval, the share of the curve in its band, and the first for an oracle.
+
+    The oracle knows the true noise, so it shows what the luck of these draws allows.
+    """
     rng = np.random.default_rng(seed)
     centre = rng.uniform(0.2, 0.8)
     steepness = rng.uniform(2, 12)
@@ -24,16 +28,23 @@ def covers(seed, binary, effort, drills=83):
         return expit(steepness * (inputs[:, 0] - centre) + bump * np.sin(7 * inputs[:, 0]))
 
     inputs = (np.arange(drills)[:, None] + rng.random((drills, 1))) / drills
-    outcomes = 1.0 * (rng.random(drills) < truth(inputs)) if binary else truth(inputs) + rng.normal(0, 0.1, drills)
+    outcomes = 1.0 * (rng.random(drills) < truth(inputs)) if binary else truth(inputs) + rng.normal(0, NOISE, drills)
     draws = surrogates.fit(inputs, outcomes, binary, rng, effort).draws(GRID)
     (low, high), (lows, highs) = (np.percentile(part, [2.5, 97.5], axis=0) for part in (draws.mean(axis=1), draws))
-    return low <= truth(GRID).mean() <= high, np.mean((lows <= truth(GRID)) & (truth(GRID) <= highs))
+    variance = np.mean(truth(inputs) * (1 - truth(inputs))) if binary else NOISE**2
+    return (
+        low <= truth(GRID).mean() <= high,
+        np.mean((lows <= truth(GRID)) & (truth(GRID) <= highs)),
+        abs(outcomes.mean() - truth(GRID).mean()) <= 1.96 * np.sqrt(variance / drills),
+    )
 
 
 if __name__ == "__main__":
     for binary in (True, False):
-        overall, curve = np.mean(
+        overall, curve, oracle = np.mean(
             [covers(seed, binary, surrogates.FULL) for seed in track(range(PROBLEMS), "Fitting")], axis=0
         )
         name = "classifier" if binary else "regression"
-        print(f"{name}, {PROBLEMS} problems: overall {overall:.1%}, curve {curve:.1%}", flush=True)
+        print(
+            f"{name}, {PROBLEMS} problems: overall {overall:.1%} (oracle {oracle:.1%}), curve {curve:.1%}", flush=True
+        )

@@ -183,7 +183,7 @@ def test_the_example_has_a_branch_for_each_detector_and_set_of_sensors():
 
 @pytest.mark.parametrize("binary", [True, False])
 def test_intervals_cover_known_answers(binary):
-    overall, curve = np.mean(
+    overall, curve, _ = np.mean(
         [covers(seed, binary, surrogates.Effort(1, 100, 200, 100), drills=40) for seed in range(1000, 1030)], axis=0
     )
     assert overall >= 0.83 and 0.88 <= curve < 0.995

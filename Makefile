@@ -15,7 +15,7 @@ run: install
 	$(BIN)/gridbench demo
 
 test: install
-	$(BIN)/pytest -n 3
+	$(BIN)/pytest -n 4 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .

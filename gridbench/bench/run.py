@@ -209,7 +209,7 @@ class Run:
     def _remarks(self) -> list[str]:
         """What a reader of the figures must know."""
         unmet = [
-            f"The step {part.name} never happened: its condition never began to hold."
+            f"The condition of {part.name} never began to hold, so that step did not happen."
             for part in self.timeline.parts
             if isinstance(part.step, Step) and part.step.when and not part.occurred
         ]

@@ -190,4 +190,4 @@ def test_starter_files_run_and_their_schemas_catch_mistakes():
 def test_a_step_that_never_happened_is_pointed_out(play):
     never = {"when": {"channel": "grid.omega1", "above": 100}, "name": "ambush", **BIAS}
     summary = play(BIAS, never, duration=2)
-    assert summary["remarks"] == ["The step ambush never happened: its condition never began to hold."]
+    assert summary["remarks"] == ["The condition of ambush never began to hold, so that step did not happen."]

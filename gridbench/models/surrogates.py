@@ -1,12 +1,15 @@
 """Bayesian surrogates of a drill's outcome, after McKenzie, Tarman and Lamb (2020).
 
 Inputs are quantiles, stretched to 0..100 as in the paper. The Gaussian process has the kernel
-alpha^2 exp(-(x - x')' P^-1 (x - x') / 2), with half-Cauchy(0, 10) priors on alpha and on the diagonal of P.
+alpha^2 exp(-(x - x')' P^-1 (x - x') / 2). The paper puts half-Cauchy(0, 10) priors on alpha and on the diagonal of P.
+That expects lengths of about 3 in 100, so a classifier takes chance for detail and is too sure of its mean. Campaigns
+give the classifier a smoother prior, and the study keeps the paper's.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 from scipy.linalg import cho_solve, lapack, solve_triangular
@@ -15,8 +18,11 @@ from scipy.special import expit
 from gridbench.streams import Floats
 
 STRETCH, PRIOR_SCALE, JITTER = 100.0, 10.0, 1e-6
+SMOOTH_ALPHA, SMOOTH_LENGTH, SMOOTH_LOG_SPREAD = 2.5, 40.0, 0.7  # 95% of lengths lie between 10 and 160
 GAMMA_TERMS = 60
 MAX_POINTS = 300  # the cost of a sweep grows with the cube of this
+
+Prior = Literal["smooth", "paper"]
 
 
 class Effort(NamedTuple):
@@ -50,12 +56,26 @@ class Constant:
         return np.repeat(self.values[:, None], len(points), axis=1)
 
 
-def fit(inputs: Floats, outcomes: Floats, binary: bool, rng: np.random.Generator, effort: Effort = FULL) -> Surrogate:
+def interval_95(draws: Floats) -> Floats:
+    """Along the first axis. NumPy's usual quantiles of 500 draws would hold 94.6%, and these hold 95%."""
+    return np.quantile(draws, [0.025, 0.975], axis=0, method="weibull")
+
+
+def fit(
+    inputs: Floats,
+    outcomes: Floats,
+    binary: bool,
+    rng: np.random.Generator,
+    effort: Effort = FULL,
+    prior: Prior = "smooth",
+) -> Surrogate:
     count = len(outcomes)
     draws = effort.chains * effort.kept
     if inputs.shape[1] and len(set(outcomes)) > 1:
         rows = np.sort(rng.permutation(count)[:MAX_POINTS])
-        return (Classifier if binary else Regression)(inputs[rows], outcomes[rows], rng, effort)
+        if binary:
+            return Classifier(inputs[rows], outcomes[rows], rng, effort, LOG_PRIORS[prior])
+        return Regression(inputs[rows], outcomes[rows], rng, effort)
     if binary:
         hits = 1 + round(outcomes.sum())
         misses = 1 + count - round(outcomes.sum())
@@ -77,9 +97,18 @@ def _factor(matrix: Floats) -> Floats:
     return lower
 
 
-def _log_prior(logs: Floats) -> float:
-    """Half-Cauchy, on the scale of the logarithms."""
-    return float(np.sum(logs - np.logaddexp(0, 2 * (logs - math.log(PRIOR_SCALE)))))
+def _half_cauchy(logs: Floats, scale: float = PRIOR_SCALE) -> float:
+    """The logarithm of its density, on the scale of the logarithms."""
+    return float(np.sum(logs - np.logaddexp(0, 2 * (logs - math.log(scale)))))
+
+
+def _smooth(logs: Floats) -> float:
+    """Half-Cauchy for alpha, and log-normal for each length, which is the root of its entry in P."""
+    standard = (logs[1:] / 2 - math.log(SMOOTH_LENGTH)) / SMOOTH_LOG_SPREAD
+    return _half_cauchy(logs[:1], SMOOTH_ALPHA) - float(standard @ standard) / 2
+
+
+LOG_PRIORS: dict[Prior, Callable[[Floats], float]] = {"smooth": _smooth, "paper": _half_cauchy}
 
 
 def _squared_gaps(first: Floats, second: Floats) -> Floats:
@@ -88,7 +117,8 @@ def _squared_gaps(first: Floats, second: Floats) -> Floats:
 
 def _kernel(gaps: Floats, logs: Floats) -> Floats:
     """`logs` are those of alpha and of P's diagonal."""
-    return np.exp(2 * logs[0] - np.minimum(gaps @ np.exp(-logs[1 : 1 + gaps.shape[2]]), 200) / 2)
+    distances = np.einsum("ijk,k->ij", gaps, np.exp(-logs[1 : 1 + gaps.shape[2]]))
+    return np.exp(2 * logs[0] - np.minimum(distances, 200) / 2)
 
 
 class _Process:
@@ -96,8 +126,15 @@ class _Process:
 
     description: str
 
-    def __init__(self, inputs: Floats, outcomes: Floats, rng: np.random.Generator, effort: Effort) -> None:
-        self._inputs, self._outcomes, self._rng = inputs, outcomes, rng
+    def __init__(
+        self,
+        inputs: Floats,
+        outcomes: Floats,
+        rng: np.random.Generator,
+        effort: Effort,
+        log_prior: Callable[[Floats], float],
+    ) -> None:
+        self._inputs, self._outcomes, self._rng, self._log_prior = inputs, outcomes, rng, log_prior
         self._gaps = _squared_gaps(inputs, inputs)
         self._eye = np.eye(len(inputs))
         self._kept: list[tuple[Floats, Floats, Floats]] = []
@@ -124,7 +161,7 @@ class _Process:
             return -math.inf
         lower = _factor(self._covariance(logs) + variances * self._eye)
         white = solve_triangular(lower, readings, lower=True, check_finite=False)
-        return float(-white @ white / 2 - np.log(lower.diagonal()).sum()) + _log_prior(logs)
+        return float(-white @ white / 2 - np.log(lower.diagonal()).sum()) + self._log_prior(logs)
 
     def _accepts(self, gain: float) -> bool:
         return -self._rng.exponential() < gain
@@ -189,7 +226,7 @@ class Classifier(_Process):
         for steps in (np.eye(len(logs))[0], 0.3 * (1 - np.eye(len(logs))[0])):
             proposed = logs + steps * rng.standard_normal(len(logs))
             moved = f * math.exp(proposed[0] - logs[0]) if steps[0] else _factor(self._covariance(proposed)) @ white
-            gain = self._likelihood(moved) + _log_prior(proposed) - self._likelihood(f) - _log_prior(logs)
+            gain = self._likelihood(moved) + self._log_prior(proposed) - self._likelihood(f) - self._log_prior(logs)
             if np.abs(proposed).max() <= 25 and self._accepts(gain):
                 logs, f = proposed, moved
         self._logs, self._f = logs, f
@@ -200,14 +237,14 @@ class Classifier(_Process):
 
 
 class Regression(_Process):
-    """The standardised outcome is f plus normal noise, whose deviation has the same prior."""
+    """The standardised outcome is f plus normal noise, with the paper's prior on its deviation too."""
 
     description = "Gaussian-process regression"
 
     def __init__(self, inputs: Floats, outcomes: Floats, rng: np.random.Generator, effort: Effort) -> None:
         self._mean = outcomes.mean()
         self._spread = outcomes.std()
-        super().__init__(inputs, (outcomes - self._mean) / self._spread, rng, effort)
+        super().__init__(inputs, (outcomes - self._mean) / self._spread, rng, effort, _half_cauchy)
         self.noise = self._spread * np.exp(self.parameters[:, :, -1].ravel())
 
     def _start(self) -> None:

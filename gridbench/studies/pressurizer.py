@@ -64,9 +64,8 @@ def run(setup: Setup) -> Findings:
         for profile in SUCCESS:
             began_s = time.monotonic()
             campaign = _played(campaign_of(profile, setup.pick(250, 36), "lhs", setup.seed), workers)
-            result = analyse(
-                campaign, findings, f"{profile.capitalize()} plant: ", setup.pick(surrogates.FULL, surrogates.ROUGH)
-            )
+            effort = setup.pick(surrogates.FULL, surrogates.ROUGH)
+            result = analyse(campaign, findings, f"{profile.capitalize()} plant: ", effort, prior="paper")
             result["seconds"] = time.monotonic() - began_s
             inputs, crossed = campaign.data(1)
             result["lowest_crossing_spray"] = 100 * inputs[crossed > 0].min(initial=1)

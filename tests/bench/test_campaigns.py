@@ -195,3 +195,22 @@ def test_polya_gamma_draws_have_their_known_moments():
         1 / 24, rel=0.06
     )
     assert surrogates.r_hat(draws) > 1.05 and surrogates.r_hat(draws[0].reshape(2, -1)) < 1.01
+
+
+def test_what_never_happened_in_any_branch_may_be_impossible():
+    idle = {"attack": "drop", "target": {"name": "idle", "choice": ["reactor.level", "reactor.spray_flow"]}}
+    campaign = played(settings(idle, runs=8, duration=3))
+    assert analyse(campaign, Findings("", ""))["overall"]["interval_95"][0] == 0
+    assert analyse(campaign, Findings("", ""), prior="paper")["overall"]["interval_95"][0] > 0.01
+
+
+def test_the_default_prior_takes_less_chance_for_detail_than_the_papers():
+    rng = np.random.default_rng(0)
+    inputs, tosses = rng.random((60, 1)), 1.0 * (rng.random(60) < 0.5)
+    lengths = {
+        prior: np.median(
+            np.exp(surrogates.fit(inputs, tosses, True, rng, surrogates.ROUGH, prior).parameters[..., 1] / 2)
+        )
+        for prior in ("smooth", "paper")
+    }
+    assert lengths["paper"] < 10 < 20 < lengths["smooth"]

@@ -1,6 +1,7 @@
 """From a campaign's drills to probabilities with error bars, and their report."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from scipy.stats import qmc
 
 from gridbench.bench.campaigns.campaign import Campaign
 from gridbench.models import surrogates
-from gridbench.models.surrogates import Effort
+from gridbench.models.surrogates import Effort, Prior
 from gridbench.progress import track
 from gridbench.reports.findings import Findings
 from gridbench.reports.words import number, percent
@@ -20,19 +21,27 @@ PLOTS = 24
 _GRID = np.linspace(0.005, 0.995, CURVE_POINTS)
 
 
-def estimate(draws: Floats) -> dict[str, Any]:
-    return {"mean": draws.mean(), "interval_95": np.percentile(draws, [2.5, 97.5])}
+def estimate(fits: Sequence["BranchFit"], weights: Floats) -> dict[str, Any]:
+    """Of the weighted mean over these branches."""
+    low = surrogates.interval_95(weights @ [fit.lowest for fit in fits])[0]
+    high = surrogates.interval_95(weights @ [fit.highest for fit in fits])[1]
+    return {"mean": weights @ [fit.mean.mean() for fit in fits], "interval_95": [low, high]}
 
 
 class BranchFit:
-    def __init__(self, campaign: Campaign, index: int, rng: np.random.Generator, effort: Effort) -> None:
+    def __init__(self, campaign: Campaign, index: int, rng: np.random.Generator, effort: Effort, prior: Prior) -> None:
         self.branch = campaign.branches[index]
         self.inputs, self.outcomes = campaign.data(index)
-        self.surrogate = surrogates.fit(self.inputs, self.outcomes, campaign.is_binary, rng, effort)
+        self._prior = prior
+        self.surrogate = surrogates.fit(self.inputs, self.outcomes, campaign.is_binary, rng, effort, prior)
         size = self.inputs.shape[1]
         spread = qmc.Sobol(size, seed=rng).random(MEAN_POINTS) if size else np.zeros((1, 0))
         draws = self.surrogate.draws(spread)
-        self.mean = draws.mean(axis=1)
+        self.lowest = self.highest = self.mean = draws.mean(axis=1)
+        if campaign.is_binary and prior != "paper":
+            # What never happened may be impossible. A posterior leaves 0 out, and over many branches that adds up.
+            self.lowest = self.mean if self.outcomes.any() else np.zeros_like(self.mean)
+            self.highest = np.ones_like(self.mean) if self.outcomes.all() else self.mean
         # Judged on the prediction: where outcomes separate perfectly, alpha and P mix slowly and it does not matter.
         self.r_hat = surrogates.r_hat(self.mean.reshape(effort.chains, -1))
         self.r_hat_parameters = max(map(surrogates.r_hat, np.moveaxis(self.surrogate.parameters, 2, 0)), default=None)
@@ -49,7 +58,7 @@ class BranchFit:
         rows = [np.zeros((0, 4))]
         fold = rng.permutation(len(self.outcomes)) % 4
         for test in (fold == index for index in range(4 * (len(fold) >= 4))):
-            rest = surrogates.fit(self.inputs[~test], self.outcomes[~test], binary, rng, surrogates.ROUGH)
+            rest = surrogates.fit(self.inputs[~test], self.outcomes[~test], binary, rng, surrogates.ROUGH, self._prior)
             draws = rest.draws(self.inputs[test][: surrogates.MAX_POINTS])
             outcomes = self.outcomes[test][: surrogates.MAX_POINTS]
             spread = np.sqrt(draws.var(axis=0) + np.mean(rest.noise**2))
@@ -61,19 +70,19 @@ class BranchFit:
 
 
 def analyse(
-    campaign: Campaign, findings: Findings, title: str = "", effort: Effort = surrogates.FULL
+    campaign: Campaign, findings: Findings, title: str = "", effort: Effort = surrogates.FULL, prior: Prior = "smooth"
 ) -> dict[str, Any]:
     """Adds the campaign's tables and plots to the findings, and returns its numbers."""
     rng = np.random.default_rng(campaign.settings.seed)
     binary = campaign.is_binary
-    fits = [BranchFit(campaign, index, rng, effort) for index in track(range(len(campaign.branches)), "Fitting")]
+    fits = [BranchFit(campaign, index, rng, effort, prior) for index in track(range(len(campaign.branches)), "Fitting")]
     weights = np.array([fit.branch.weight for fit in fits])
     shown = percent if binary else number
     statuses = [result["status"] for result in campaign.results.values()]
     result: dict[str, Any] = {status: statuses.count(status) for status in ("done", "crashed", "undefined")}
     result |= {
         "outcome": campaign.outcome,
-        "overall": estimate(weights @ [fit.mean for fit in fits]) if result["done"] else None,
+        "overall": estimate(fits, weights) if result["done"] else None,
     }
     result["converged"] = all(fit.r_hat < CONVERGED for fit in fits)
     result["branches"] = [
@@ -88,7 +97,7 @@ def analyse(
             "r_hat": fit.r_hat,
             "r_hat_parameters": fit.r_hat_parameters,
         }
-        | estimate(fit.mean)
+        | estimate([fit], np.ones(1))
         for fit in fits
     ]
 
@@ -171,7 +180,7 @@ def _curves(findings: Findings, fits: list[BranchFit], title: str, what: str) ->
                 value_at(fit.inputs[:, fit.branch.numeric.index(name)]), fit.outcomes, ".", color="grey", alpha=0.5
             )
             one.plot(value_at(_GRID), draws.mean(axis=0))
-            one.fill_between(value_at(_GRID), *np.percentile(draws, [2.5, 97.5], axis=0), alpha=0.2)
+            one.fill_between(value_at(_GRID), *surrogates.interval_95(draws), alpha=0.2)
             one.set(
                 title=fit.branch.name.replace(", ", "\n"), xlabel=name, ylabel=what if one in axes[::across] else ""
             )

@@ -18,6 +18,7 @@ Labels = NDArray[np.object_]
 NORMAL = "normal"
 NORMAL_WORDS = (NORMAL, "natural", "benign", "0", "false", "off")
 ABSENT = ""  # no label is known, or no verdict came
+OUT_OF_ORDER = "out_of_order"  # the flag of a sample that a later one overtook
 MAX_STREAMS = 5000
 MAX_CHANNELS = 256
 RESERVED_CHANNELS = ("time", "run", "source", "stream", "truth", "flag", "device_ns", "lost")  # by InfluxDB's schema
@@ -49,10 +50,26 @@ class Group:
     nominal_hz: float | None = None
     streams: list[str] = field(default_factory=list)
     provisional: bool = False  # a stand-in, until the device has described itself
+    speed: float = 1.0  # an emulator may play its samples faster or slower than their stamps say
 
     @property
     def period_ns(self) -> int:
         return round(1e9 / self.rate_hz)
+
+    @property
+    def arrival_period_ns(self) -> int:
+        """The bench time from one sample to the next."""
+        return round(1e9 / self.rate_hz / self.speed)
+
+    @property
+    def patience_ns(self) -> int:
+        """A stream that has been quiet for longer than this is silent."""
+        return 1_000_000_000 + 2 * self.arrival_period_ns
+
+    def missing_in(self, step_ns: int) -> int:
+        """How many samples are missing between two whose stamps are this far apart."""
+        period_ns = self.period_ns
+        return round(step_ns / period_ns) - 1 if step_ns > 1.75 * period_ns else 0
 
     @cached_property
     def wires(self) -> list[tuple[Channel, Ints]]:
@@ -109,11 +126,29 @@ class Block(Rows):
     seen: Floats
     touched: Flags  # the values that an attack acted on
     flag: Labels  # a doubt about the sample, such as a clock without lock
+    attack: Labels  # the kind of the last attack that changed a value, if any did
+
+    @classmethod
+    def of_clean(cls, rows: Rows, pace_ns: Ints, device_ns: Ints, clean: Floats, flag: Labels) -> "Block":
+        """Samples that no attack has acted on yet."""
+        return cls(
+            rows.group,
+            rows.stream,
+            rows.time_ns,
+            rows.truth,
+            rows.onset_ns,
+            pace_ns=pace_ns,
+            device_ns=device_ns,
+            seen_device_ns=device_ns.copy(),
+            clean=clean,
+            seen=clean.copy(),
+            touched=np.zeros(clean.shape, bool),
+            flag=flag,
+            attack=np.full(len(clean), ABSENT, object),
+        )
 
     def untouched(self) -> "Block":
-        return replace(
-            self, seen=self.clean.copy(), seen_device_ns=self.device_ns.copy(), touched=np.zeros_like(self.touched)
-        )
+        return self.of_clean(self, self.pace_ns, self.device_ns, self.clean, self.flag)
 
     def ranks(self) -> Ints:
         """For each row, how many rows of its stream come before it."""
@@ -140,6 +175,34 @@ class Verdicts(Rows):
     strength: Floats  # a monitor's estimate of an attack's size
     certified_losses: Floats  # 1 if the attacked verdict is proved to survive the loss of more sensors, else 0
     certified_change: Floats  # the same, for any small change
+    latency_ms: Floats  # in a live run, from the sample's arrival until the verdict existed
+    # How many due verdicts the row stands for. It is more than 1 only in a very long gap. It is 0 for a sample on which
+    # none is due: such a row only shows an event to the scoring, and is not stored.
+    ticks: Ints
+
+    @classmethod
+    def absent(cls, rows: Rows, detector: str, truth: Labels, ticks: Ints) -> "Verdicts":
+        count = len(rows)
+        numbers = "clean_confidence", "seen_confidence", "strength", "certified_losses", "certified_change"
+        return cls(
+            rows.group,
+            rows.stream,
+            rows.time_ns,
+            truth,
+            rows.onset_ns,
+            detector,
+            clean_truth=truth,
+            clean=np.full(count, ABSENT, object),
+            seen=np.full(count, ABSENT, object),
+            touched=np.zeros(count, bool),
+            failed=np.zeros(count, bool),
+            latency_ms=np.full(count, np.nan),
+            ticks=ticks,
+            **dict(zip(numbers, np.full((len(numbers), count), np.nan), strict=True)),
+        )
+
+    def due(self) -> "Verdicts":
+        return self if self.ticks.all() else self.take(self.ticks > 0)
 
     @property
     def available(self) -> Flags:
@@ -167,13 +230,14 @@ class Note:
     """Something that happened. What lasts is noted when it starts, and again, under the same key, when it ends."""
 
     time_ns: int
-    kind: Literal["attack", "command", "event", "alarm", "link", "mark", "failure"]
+    kind: Literal["attack", "command", "event", "alarm", "link", "mark", "truth", "learning", "failure"]
     subject: str  # a stream, a source, or a step of the timeline
     text: str
     detector: str = ""
     end_ns: int | None = None
     outcome: str = ""
     delay_s: float | None = None
+    identified: bool | None = None  # of a true event that has ended
 
     @property
     def key(self) -> tuple[int, str, str, str]:

@@ -74,6 +74,11 @@ class Inbox:
         if not self._filled.is_set():
             self._filled.set()
 
+    def taken_until_ns(self) -> int:
+        """All that arrived before this has been taken."""
+        now_ns = self.clock.now_ns()
+        return self._items[0][0] if self._items else now_ns
+
     def wait(self, timeout_s: float) -> None:
         if not self._items:
             self._filled.wait(timeout_s)

@@ -2,8 +2,9 @@
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,11 @@ import numpy as np
 from gridbench.clock import SECOND_NS, to_ns
 from gridbench.ingest.inbox import Inbox, LinkChange, Mark, Reading, Receipt, Rejected
 from gridbench.ledger import Account, Ledger
-from gridbench.streams import MAX_STREAMS, NORMAL, Block, Group, Note, as_label, implausible
+from gridbench.streams import MAX_STREAMS, NORMAL, OUT_OF_ORDER, Block, Group, Note, Rows, as_label, implausible
 
 BATCH_ITEMS = 5000
 REMEMBERED_FRAMES = 64  # how far back a redelivered frame is recognised
+REMEMBERED_MARKS = 256  # a silent stream's ticks are labelled only once they are overdue
 JUMP_NS = 5 * SECOND_NS  # a device clock that gains this much on the bench's has jumped
 TIE_BREAK_NS = 1000  # frames that arrive together still get distinct bench times
 
@@ -30,11 +32,21 @@ class Track:
     pace_ns: int = 0
     device_ns: int = 0
     recent: deque[int] = field(default_factory=lambda: deque(maxlen=REMEMBERED_FRAMES))
+    owed_ns: deque[int] = field(default_factory=lambda: deque(maxlen=REMEMBERED_FRAMES))  # the missed frames' stamps
+
+    def take_overtaken(self, device_ns: int) -> bool:
+        """Whether this is a frame that was counted as missed when a later one came first. It then no longer is."""
+        for owed_ns in self.owed_ns:
+            if abs(device_ns - owed_ns) < self.group.period_ns / 2:
+                self.owed_ns.remove(owed_ns)
+                self.account.missed -= 1
+                return True
+        return False
 
     def silence_ns(self, now_ns: int) -> int:
         """How long the stream has been quiet, once that is longer than its rate explains; otherwise 0."""
         quiet_ns = now_ns - self.time_ns
-        return quiet_ns if quiet_ns > SECOND_NS + 2 * self.group.period_ns else 0
+        return quiet_ns if quiet_ns > self.group.patience_ns else 0
 
 
 class Intake:
@@ -45,7 +57,7 @@ class Intake:
         # By source. Each is given every item in order, with its bench time if it was accepted.
         self.taps: dict[str, list[Callable[[Reading | Rejected, int | None], None]]] = {}
         self.receipts: list[Receipt] = []  # for the next commit
-        self._marks: dict[str | None, tuple[int, Mark]] = {}
+        self._marks: dict[str | None, deque[tuple[int, Mark]]] = {}  # the last few for each target
 
     def drain(self) -> list[Block]:
         """One block for each group that has new readings."""
@@ -75,7 +87,7 @@ class Intake:
         """Count the frames that silent streams still owe, except from the sources that `ended` by design."""
         for track in self.tracks.values():
             if track.group.source not in ended:
-                track.account.missed += track.silence_ns(end_ns) // track.group.period_ns
+                track.account.missed += track.silence_ns(end_ns) // track.group.arrival_period_ns
 
     def _reject(self, name: str, reason: str, count: int = 1) -> None:
         account = self._ledger.streams[name]
@@ -92,20 +104,31 @@ class Intake:
 
     def _mark(self, mark: Mark, time_ns: int) -> None:
         mark = mark._replace(label=as_label(mark.label))
-        _, newest = max(self._marks.values(), key=lambda entry: entry[0], default=(0, None))
+        latest = (marks[-1] for marks in self._marks.values())
+        _, newest = max(latest, key=lambda entry: entry[0], default=(0, None))
         if mark != newest or mark.for_s:  # a state that is merely repeated keeps its onset
-            self._marks[mark.target] = time_ns, mark
+            self._marks.setdefault(mark.target, deque(maxlen=REMEMBERED_MARKS)).append((time_ns, mark))
             self._note(Note(time_ns, "mark", mark.target or "all", f"marked {mark.label or 'unknown'}"))
 
     def _truth(self, reading: Reading, time_ns: int) -> tuple[str, int]:
         """The label and its onset. The newest mark on a stream outranks what the stream itself says."""
-        targets = (None, reading.group.source, reading.stream) if self._marks else ()
-        if not (marks := [self._marks[target] for target in targets if target in self._marks]):
-            return reading.label, time_ns - to_ns(reading.label_age_s)
+        marked = self.marked(reading.group, reading.stream, time_ns) if self._marks else None
+        return marked or (reading.label, time_ns - to_ns(reading.label_age_s))
+
+    def marked(self, group: Group, stream: str, time_ns: int) -> tuple[str, int] | None:
+        """The label that marks give a stream at a recent time, and its onset."""
+        marks = [entry for target in (None, group.source, stream) for entry in self._marks_on(target, time_ns)]
+        if not marks:
+            return None
         since_ns, mark = max(marks, key=lambda entry: entry[0])
         if mark.for_s and time_ns >= since_ns + to_ns(mark.for_s):
             return NORMAL, since_ns + to_ns(mark.for_s)
-        return mark.label, min(since_ns, time_ns)
+        return mark.label, since_ns
+
+    def _marks_on(self, target: str | None, time_ns: int) -> Iterator[tuple[int, Mark]]:
+        """The newest mark that had been made by then, if any."""
+        made = (entry for entry in reversed(self._marks.get(target, ())) if entry[0] <= time_ns)
+        return islice(made, 1)
 
     def _track(self, reading: Reading) -> Track | None:
         if reading.stream not in self.tracks and len(self.tracks) >= MAX_STREAMS:
@@ -133,12 +156,18 @@ class Intake:
             return None
         track.account.received += 1
         track.recent.append(fingerprint)
-        track.pace_ns, jumped = self._paced(track, time_ns, device_ns) if track.time_ns else (device_ns, False)
-        if flag := reading.flag or ("clock_jump" if jumped else ""):
+        if device_ns < track.device_ns and track.take_overtaken(device_ns):
+            # Windows are cut from samples in order of pace, so it is put just behind the frame that overtook it.
+            pace_ns, flag = track.pace_ns + 1, OUT_OF_ORDER
+        else:
+            pace_ns, jumped = self._paced(track, time_ns, device_ns) if track.time_ns else (device_ns, False)
+            flag = reading.flag or ("clock_jump" if jumped else "")
+            track.pace_ns, track.device_ns = pace_ns, device_ns
+        if flag:
             track.account.flagged[flag] += 1
-        track.time_ns, track.device_ns = time_ns, device_ns
+        track.time_ns = time_ns
         label, onset_ns = self._truth(reading, time_ns)
-        return track.index, time_ns, onset_ns, track.pace_ns, device_ns, label, flag, reading.values
+        return track.index, time_ns, onset_ns, pace_ns, device_ns, label, flag, reading.values
 
     @staticmethod
     def _paced(track: Track, time_ns: int, device_ns: int) -> tuple[int, bool]:
@@ -146,9 +175,13 @@ class Intake:
         period_ns = track.group.period_ns
         step_ns, waited_ns = device_ns - track.device_ns, time_ns - track.time_ns
         if jumped := not 0 < step_ns <= waited_ns + max(JUMP_NS, 3 * period_ns):
-            step_ns = period_ns * max(1, round(waited_ns / period_ns))
-        if step_ns > 1.75 * period_ns:
-            track.account.missed += round(step_ns / period_ns) - 1
+            step_ns = period_ns * max(1, round(waited_ns / track.group.arrival_period_ns))
+        missed = track.group.missing_in(step_ns)
+        track.account.missed += missed
+        if jumped:
+            track.owed_ns.clear()
+        elif missed:
+            track.owed_ns.extend(device_ns - back * period_ns for back in range(min(missed, REMEMBERED_FRAMES), 0, -1))
         return track.pace_ns + step_ns, jumped
 
     def _block(self, group: Group, rows: list[tuple[Any, ...]]) -> Block:
@@ -162,5 +195,4 @@ class Intake:
                 for row in np.flatnonzero(implausible(clean[:, column], group.nominal_hz)):
                     clean[row, column], flag[row] = math.nan, "implausible"
                     self._ledger.streams[group.streams[stream[row]]].flagged["implausible"] += 1
-        twins = device_ns, device_ns.copy(), clean, clean.copy(), np.zeros(clean.shape, dtype=bool)
-        return Block(group, stream, time_ns, truth, onset_ns, pace_ns, *twins, flag)
+        return Block.of_clean(Rows(group, stream, time_ns, truth, onset_ns), pace_ns, device_ns, clean, flag)

@@ -64,3 +64,9 @@ def test_a_window_takes_the_nearest_samples(times_s, rate_hz, rows):
     position = history.append(block, block.ranks())
     window = history.clean[history.locate(block.stream[-1:], position[-1:], window_ages_ns(4, 10))][0, :, 0]
     assert [None if np.isnan(value) else round((value - 50) * 1000) for value in window] == rows
+
+
+def test_a_swapped_pair_of_frames_is_not_missed_and_moves_no_window():
+    block, accounts = take_in([0, 0.1, 0.3, 0.2, 0.4, 0.6], arrival_s=[0, 0.1, 0.3, 0.31, 0.4, 0.6])
+    assert (accounts["s/1"].missed, accounts["s/1"].flagged) == (1, {"out_of_order": 1})
+    assert ((block.pace_ns - block.pace_ns[0]) // 10**8).tolist() == [0, 1, 3, 3, 4, 6]

@@ -1,13 +1,23 @@
 """The recent past of a group's streams, both twins, and the one rule by which windows are cut from it."""
 
 import math
+from collections.abc import Collection
+from dataclasses import dataclass
 
 import numpy as np
 
-from gridbench.streams import Block, Group, Ints, grown
+from gridbench.streams import Block, Floats, Group, Ints, grown
 
 MAX_RUN = 64  # rows of one stream in one block
 NEAR = 0.75  # of the stream's period
+
+
+@dataclass
+class AttackInput:
+    """The attacked twin as it reaches one step of the timeline: after the steps above it, and before the rest."""
+
+    values: Floats
+    device_ns: Ints
 
 
 class History:
@@ -25,23 +35,45 @@ class History:
         self.clean = np.zeros((0, slots, channels))
         self.seen = np.zeros((0, slots, channels))
         self.touched = np.zeros((0, slots, channels), bool)
+        self.attack_inputs: dict[int, AttackInput] = {}  # by the step's place in the timeline
 
     def append(self, block: Block, ranks: Ints) -> Ints:
         """Remember a block, and return each row's position."""
-        if (streams := len(self.group.streams)) > len(self.count):
-            for name in ("count", "first_ns", "pace_ns", "device_ns", "touched", "clean", "seen"):
-                setattr(self, name, grown(getattr(self, name), streams, np.nan if name in ("clean", "seen") else 0))
+        if len(self.group.streams) > len(self.count):
+            self._grow(len(self.group.streams))
         position = self.count[block.stream] + ranks
         self.count += np.bincount(block.stream, minlength=len(self.count))
         self.first_ns[block.stream[position == 0]] = block.pace_ns[position == 0]
         at = block.stream, position % self._ring
         self.pace_ns[at], self.device_ns[at], self.clean[at] = block.pace_ns, block.device_ns, block.clean
         self.seen[at], self.touched[at] = block.seen, block.touched
+        for kept in self.attack_inputs.values():
+            kept.values[at], kept.device_ns[at] = block.seen, block.seen_device_ns
         return position
 
-    def record_attack(self, block: Block, rows: Ints, position: Ints) -> None:
+    def _grow(self, streams: int) -> None:
+        for name in ("count", "first_ns", "pace_ns", "device_ns", "touched"):
+            setattr(self, name, grown(getattr(self, name), streams, 0))
+        self.clean = grown(self.clean, streams, np.nan)
+        self.seen = grown(self.seen, streams, np.nan)
+        for kept in self.attack_inputs.values():
+            kept.values = grown(kept.values, streams, np.nan)
+            kept.device_ns = grown(kept.device_ns, streams, 0)
+
+    def keep_attack_inputs(self, places: Collection[int]) -> None:
+        """A step that is added during a run comes last, so its past input is the attacked twin."""
+        self.attack_inputs = {
+            place: self.attack_inputs.get(place) or AttackInput(self.seen.copy(), self.device_ns.copy())
+            for place in places
+        }
+
+    def record_attack(self, block: Block, rows: Ints, position: Ints, place: int) -> None:
+        """Remember these rows as the step at this place in the timeline has left them."""
         at = block.stream[rows], position[rows] % self._ring
         self.seen[at], self.touched[at] = block.seen[rows], block.touched[rows]
+        for later_place, kept in self.attack_inputs.items():
+            if later_place > place:
+                kept.values[at], kept.device_ns[at] = block.seen[rows], block.seen_device_ns[rows]
 
     def pace_at(self, stream: Ints, position: Ints) -> Ints:
         return self.pace_ns[stream, position % self._ring]

@@ -2,12 +2,29 @@
 
 import sys
 import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib import import_module, util
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from gridbench.errors import BadInput, unknown
+
+MAX_CAUSE_CHARS = 300
+
+
+@contextmanager
+def users_code(failure: Callable[[str], Exception]) -> Iterator[None]:
+    """Raise `failure` for whatever a user's code raises. That includes `sys.exit()`, which would end a run with 0."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise
+    except SystemExit as error:
+        raise failure(f"it called sys.exit({'' if error.code is None else repr(error.code)})") from error
+    except BaseException as error:
+        raise failure(f"{type(error).__name__}: {' '.join(str(error).split())[:MAX_CAUSE_CHARS]}") from error
 
 
 def load_object(reference: str, folder: Path) -> tuple[Any, str]:
@@ -16,10 +33,8 @@ def load_object(reference: str, folder: Path) -> tuple[Any, str]:
     if not module_name:
         raise BadInput(f"{reference!r} should look like module:name")
     file = folder / (module_name if module_name.endswith(".py") else module_name.replace(".", "/") + ".py")
-    try:
+    with users_code(lambda cause: BadInput(f"cannot import {module_name}: {cause}")):
         module = _from_file(file.resolve()) if file.is_file() else import_module(module_name)
-    except Exception as error:  # whatever the module does when it is imported
-        raise BadInput(f"cannot import {module_name}: {type(error).__name__}: {error}") from error
     if not hasattr(module, name):
         raise BadInput(f"{module_name}: {unknown('name', name, [key for key in vars(module) if key[0] != '_'])}")
     return getattr(module, name), f"{file.resolve()}:{name}" if file.is_file() else reference

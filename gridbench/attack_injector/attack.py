@@ -38,6 +38,7 @@ class View:
     detector: Detector | None
     _history: History
     _position: Ints
+    _place: int  # of the attack in the timeline
 
     def remembered(self, name: str, shape: tuple[int, ...], fill: float) -> Any:
         """An array in `memory` with a row for each stream of the group. Index it with `stream`."""
@@ -47,8 +48,21 @@ class View:
 
     def past(self, age_s: float) -> tuple[Floats, Ints]:
         """The clean values and device times that long ago. The values are NaN where there was no sample."""
-        at = self._history.locate(self.stream, self._position, np.array([max(0, to_ns(age_s))]))
+        at = self._locate(age_s)
         return self._history.clean[at][:, 0], self._history.device_ns[at][:, 0]
+
+    def received(self, age_s: float) -> tuple[Floats, Ints]:
+        """Like `past`, but as the earlier attacks of the timeline left them. What those dropped is clean."""
+        clean, device_ns = self.past(age_s)
+        kept = self._history.attack_inputs.get(self._place)
+        if kept is None:
+            return clean, device_ns
+        at = self._locate(age_s)
+        values = kept.values[at][:, 0]
+        return np.where(np.isnan(values), clean, values), kept.device_ns[at][:, 0]
+
+    def _locate(self, age_s: float) -> tuple[Ints, Ints]:
+        return self._history.locate(self.stream, self._position, np.array([max(0, to_ns(age_s))]))
 
     def windows(self) -> tuple[Floats, Floats, list[int]]:
         """The detector's clean window, the one it would see if this sample passed unchanged, and its columns."""
@@ -78,6 +92,11 @@ class Attack(Step):
     """The most that it may change one sample."""
     norm: Literal["linf", "l2"] = "linf"
     """Whether the budget holds for each channel, or for the length of the change over all channels."""
+
+    @property
+    def kind(self) -> str:
+        """Its name in a drill or, for a user's own attack, that of its class."""
+        return self.attack.rpartition(":")[2]
 
     @property
     def lookback_s(self) -> float:

@@ -3,19 +3,39 @@
 import numpy as np
 
 from gridbench.attack_injector.attack import Attack
+from gridbench.clock import NEVER_NS, SECOND_NS
 from gridbench.models.perturbing import clipped
-from gridbench.streams import Channel, Flags, Floats, Group
+from gridbench.streams import Channel, Flags, Floats, Group, Ints
 
 _SLACK = 1e-9  # so that a change of exactly the budget survives floating point
 
 
-def enforce(attack: Attack, before: Floats, proposed: Floats, acted: Flags, unit: Floats, group: Group) -> Floats:
+def allowed_losses(attack: Attack, wanted: Flags, rng: np.random.Generator) -> Flags:
+    """Where more values are to be dropped than the budget allows, chance picks among them."""
+    if attack.budget is None or wanted.sum(axis=1).max() <= attack.budget:
+        return wanted
+    return highest(wanted, rng.random(wanted.shape), int(attack.budget))
+
+
+def highest(candidates: Flags, priority: Floats, count: int) -> Flags:
+    """In each row, at most `count` of the candidates."""
+    rank = np.where(candidates, -priority, np.inf).argsort(axis=1).argsort(axis=1)
+    return candidates & (rank < count)
+
+
+def allowed_stamps(attack: Attack, before_ns: Ints, proposed_ns: Ints, targeted: Flags) -> Ints:
+    """All of a sample's channels share its stamp, so only an attack on all may move it: by its budget, in seconds."""
+    shift_ns = np.where(targeted.all(axis=1), proposed_ns - before_ns, 0)
+    if attack.budget is not None:
+        most_ns = round(min(attack.budget * SECOND_NS, NEVER_NS // 2))
+        shift_ns = np.clip(shift_ns, -most_ns, most_ns)
+    return before_ns + shift_ns
+
+
+def allowed_values(
+    attack: Attack, before: Floats, proposed: Floats, acted: Flags, unit: Floats, group: Group
+) -> Floats:
     """The values that are sent. What was missing stays missing."""
-    if attack.drops:
-        lost = acted & np.isnan(proposed) & ~np.isnan(before)
-        if attack.budget is not None:
-            lost &= lost.cumsum(axis=1) <= attack.budget
-        return np.where(lost, np.nan, before)
     change = np.where(acted & np.isfinite(proposed) & ~np.isnan(before), proposed - before, 0.0)
     if attack.budget is not None:
         change = clipped(np.clip(change / unit, -1e100, 1e100), attack.budget, attack.norm) * unit

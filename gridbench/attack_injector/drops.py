@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from gridbench.attack_injector.attack import Attack, Proposal, View
+from gridbench.attack_injector.budget import highest
 from gridbench.models.deletion import worst_from_now
 from gridbench.models.perturbing import other_classes
 from gridbench.settings import Duration, wrong
@@ -40,7 +41,13 @@ class Drop(Attack):
             was = state[view.stream]
             chance = np.where(np.isnan(was), chance, np.where(was == 1, 1 - recover, fail))
             state[view.stream] = draw < chance
-        return Proposal(np.full(view.values.shape, np.nan), acted=draw < chance)
+        acted = view.targeted & (draw < chance)
+        if self.burst_s and self.budget:
+            # A burst that is under way keeps its share of the budget until it ends.
+            dropping = view.remembered("dropping", acted.shape[1:], False)
+            priority = np.where(dropping[view.stream], 1, view.rng.random(acted.shape))
+            acted = dropping[view.stream] = highest(acted, priority, int(self.budget))
+        return Proposal(np.full(view.values.shape, np.nan), acted)
 
 
 class Silence(Attack):

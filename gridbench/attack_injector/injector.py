@@ -8,14 +8,27 @@ from typing import Any
 
 import numpy as np
 
+from gridbench.attack_injector import budget
 from gridbench.attack_injector.attack import Attack, Proposal, View
-from gridbench.attack_injector.budget import enforce
 from gridbench.attack_injector.targets import Selection
 from gridbench.clock import SECOND_NS
 from gridbench.errors import BadInput
 from gridbench.history import History
 from gridbench.models.detector import Detector, DetectorFailed
-from gridbench.streams import Block, Floats, Group, Ints
+from gridbench.plugins import users_code
+from gridbench.streams import Block, Flags, Floats, Group, Ints
+
+
+class AttackFailed(Exception):
+    pass
+
+
+@dataclass
+class Effect:
+    """What came of an attack, over all its occurrences."""
+
+    samples: int = 0  # those that it had the chance to change
+    failure: str = ""  # the cause of its first failure
 
 
 @dataclass(eq=False)
@@ -26,15 +39,18 @@ class Strike:
     start_ns: int
     end_ns: int
     selection: Selection
-    detector: Detector | None
     rng: np.random.Generator
+    detector: Detector | None = None
+    scale: Floats | None = None  # the normalised unit of each of that detector's channels
+    place: int = 0  # in the timeline
+    effect: Effect = field(default_factory=Effect)
     memory: defaultdict[Group, dict[Any, Any]] = field(default_factory=lambda: defaultdict(dict))
 
     def unit(self, group: Group) -> Floats:
         unit = np.ones(len(group.channels))
         if self.detector and (self.attack.unit == "model" or self.attack.needs != "nothing"):
             columns = self.detector.card.columns_in(group)
-            unit[columns] = self.detector.scale if self.attack.unit == "model" else 1
+            unit[columns] = self.scale if self.attack.unit == "model" else 1
         return unit
 
 
@@ -52,38 +68,74 @@ def inject(block: Block, position: Ints, ranks: Ints, history: History, strikes:
     for rank in np.unique(ranks[np.any([hit for _, hit, _, _ in active], axis=0)]):
         turn = np.flatnonzero(ranks == rank)
         for strike, hit, targeted, unit in active:
-            if len(rows := turn[hit[turn]]):
-                view = View(
-                    block.group,
-                    block.stream[rows],
-                    block.seen[rows],
-                    block.seen_device_ns[rows],
-                    targeted[rows],
-                    (block.time_ns[rows] - strike.start_ns) / SECOND_NS,
-                    unit.copy(),
-                    strike.rng,
-                    strike.memory[block.group],
-                    strike.detector,
-                    history,
-                    position[rows],
-                )
-                proposal = _proposal(strike.attack, view)
-                acted = targeted[rows] if proposal.acted is None else targeted[rows] & proposal.acted
-                block.seen[rows] = enforce(strike.attack, block.seen[rows], proposal.values, acted, unit, block.group)
-                block.touched[rows] |= acted
-                if proposal.device_ns is not None and strike.attack.budget != 0:
-                    block.seen_device_ns[rows] = proposal.device_ns
-        history.record_attack(block, turn, position)
+            rows = turn[hit[turn]]
+            if not len(rows):
+                continue
+            # The view gets copies, so that an attack cannot widen its own targets or units.
+            view = View(
+                block.group,
+                block.stream[rows],
+                block.seen[rows],
+                block.seen_device_ns[rows],
+                targeted[rows],
+                (block.time_ns[rows] - strike.start_ns) / SECOND_NS,
+                unit.copy(),
+                strike.rng,
+                strike.memory[block.group],
+                strike.detector,
+                history,
+                position[rows],
+                strike.place,
+            )
+            if proposal := _ask(strike, view):
+                _apply(strike, proposal, block, rows, targeted[rows], unit)
+                history.record_attack(block, rows, position, strike.place)
 
 
-def _proposal(attack: Attack, view: View) -> Proposal:
+def _ask(strike: Strike, view: View) -> Proposal | None:
+    """Where an attack fails, the sample passes as it is."""
     try:
-        answer = attack.propose(view)
-        proposal = answer if isinstance(answer, Proposal) else Proposal(answer)
-        if np.shape(proposal.values) != view.targeted.shape:
-            raise ValueError(f"it must return an array of shape {view.targeted.shape}")
-        return proposal._replace(values=np.asarray(proposal.values, dtype=np.float64))
-    except DetectorFailed:  # nothing to aim at; the failure itself is counted where the detector is judged
-        return Proposal(view.values)
-    except Exception as error:  # it may be a user's own code
-        raise BadInput(f"the attack {attack.attack} failed: {type(error).__name__}: {error}") from error
+        with users_code(AttackFailed):
+            return _checked_proposal(strike.attack, view)
+    except AttackFailed as failure:
+        # A detector may well raise on a window with holes, such as those of a run's first second.
+        excused = isinstance(failure.__cause__, DetectorFailed) and np.isnan(view.windows()[0]).any()
+        if not excused:
+            strike.effect.failure = strike.effect.failure or str(failure)
+        return None
+
+
+def _checked_proposal(attack: Attack, view: View) -> Proposal:
+    shape = view.targeted.shape
+    answer = attack.propose(view)
+    proposal = answer if isinstance(answer, Proposal) else Proposal(answer)
+    if np.shape(proposal.values) != shape:
+        raise ValueError(f"it must return an array of shape {shape}")
+    acted, device_ns = proposal.acted, proposal.device_ns
+    if acted is not None:
+        acted = np.broadcast_to(acted, shape).astype(bool)
+    if device_ns is not None:
+        device_ns = np.broadcast_to(device_ns, shape[:1]).astype(np.int64)
+    return Proposal(np.asarray(proposal.values, dtype=np.float64), acted, device_ns)
+
+
+def _apply(strike: Strike, proposal: Proposal, block: Block, rows: Ints, targeted: Flags, unit: Floats) -> None:
+    attack = strike.attack
+    before = block.seen[rows]
+    acted = targeted if proposal.acted is None else targeted & proposal.acted
+    if attack.drops:
+        lost = budget.allowed_losses(attack, acted & np.isnan(proposal.values) & ~np.isnan(before), strike.rng)
+        sent = np.where(lost, np.nan, before)
+        # A budget of 0 is a control: it touches what it would have dropped, and so has an SOP.
+        acted = acted if attack.budget == 0 else lost
+    else:
+        sent = budget.allowed_values(attack, before, proposal.values, acted, unit, block.group)
+    changed = ((sent != before) & ~np.isnan(before)).any(axis=1)
+    block.seen[rows] = sent
+    block.touched[rows] |= acted
+    block.attack[rows[changed]] = attack.kind
+    if proposal.device_ns is not None:
+        block.seen_device_ns[rows] = budget.allowed_stamps(
+            attack, block.seen_device_ns[rows], proposal.device_ns, targeted
+        )
+    strike.effect.samples += len(rows)

@@ -36,7 +36,7 @@ class Replay(Attack):
         played = view.remembered("played", (), 0)
         turn = played[view.stream]
         if (first_lap := turn < length).any():
-            tape[view.stream[first_lap], turn[first_lap]] = view.past(self.back_s)[0][first_lap]
+            tape[view.stream[first_lap], turn[first_lap]] = view.received(self.back_s)[0][first_lap]
         played[view.stream] += 1
         return tape[view.stream, turn % length]
 
@@ -51,9 +51,9 @@ class Delay(Attack):
         return self.by_s
 
     def propose(self, view: View) -> Proposal:
-        values, device_ns = view.past(self.by_s)
-        whole = view.targeted.all(axis=1) & ~np.isnan(values).all(axis=1)
-        return Proposal(values, device_ns=np.where(whole, device_ns, view.device_ns))
+        values, device_ns = view.received(self.by_s)
+        found = ~np.isnan(values).all(axis=1)
+        return Proposal(values, device_ns=np.where(found, device_ns, view.device_ns))
 
 
 class TimeShift(Attack):
@@ -65,13 +65,25 @@ class TimeShift(Attack):
     """Further seconds of error for each second."""
 
     def propose(self, view: View) -> Proposal:
+        channels = view.group.channels
+        angles = [i for i, channel in enumerate(channels) if channel.unit == "rad" and channel.name.endswith("angle")]
+        turning_rad_per_s = math.tau * _nominal_hz(view)
         shift_s = self.by_s + self.drift * view.elapsed_s
-        group = view.group
+        if self.budget is not None and angles:
+            # The clock is wrong by no more than the angles may show, so that stamps and angles agree.
+            norm = math.sqrt(len(angles)) if self.norm == "l2" else 1
+            most_s = self.budget * view.unit[angles].min() / norm / turning_rad_per_s
+            shift_s = np.clip(shift_s, -most_s, most_s)
         values = view.values.copy()
-        angles = [i for i, c in enumerate(group.channels) if c.unit == "rad" and c.name.endswith("angle")]
-        nominal_hz: float | Floats = group.nominal_hz or 60.0
-        if group.nominal_hz is None and "frequency" in group.channel_names:
-            nominal_hz = np.where(view.past(0)[0][:, group.channel_names.index("frequency")] < 55, 50.0, 60.0)
-        # A clock that is ahead samples the wave early, so the angle lags.
-        values[:, angles] = (values[:, angles] - (math.tau * nominal_hz * shift_s)[:, None]) % math.tau
+        values[:, angles] -= (turning_rad_per_s * shift_s)[:, None]  # a clock that is ahead samples the wave early
+        if self.budget is None:  # the injector would count a wrap as a change of a whole turn
+            values[:, angles] %= math.tau
         return Proposal(values, device_ns=view.device_ns + np.rint(shift_s * SECOND_NS).astype(np.int64))
+
+
+def _nominal_hz(view: View) -> float | Floats:
+    group = view.group
+    if group.nominal_hz is None and "frequency" in group.channel_names:
+        frequency_hz = view.past(0)[0][:, group.channel_names.index("frequency")]
+        return np.where(frequency_hz < 55, 50.0, 60.0)
+    return group.nominal_hz or 60.0

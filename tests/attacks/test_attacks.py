@@ -5,10 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import same, samples, verdicts
+from support import problems, same, samples, verdicts
 
 from benchmarks.drills import harm
-from gridbench.errors import BadInput
 from gridbench.models import files
 
 OUTLETS = {"sources": {"outlet": {"kind": "fdr", "emulate": {"units": 2}}}}
@@ -145,5 +144,49 @@ def test_an_own_attack_cannot_cheat_and_its_errors_are_named(play):
     step = {"attack": "mine:Greedy", "target": "grid.p1", "budget": 0.25}
     block = samples(play(step, duration=1)["run"])
     assert block.seen - block.clean == pytest.approx(np.tile(0.25 * (np.arange(11) == 5), (10, 1)), abs=1e-6)
-    with pytest.raises(BadInput, match="Greedy failed: ZeroDivisionError"):
-        play(step | {"fail": True})
+    failed = play(step | {"fail": True}, duration=1)
+    assert problems(failed) == {"attack": "The attack of step 1 failed: ZeroDivisionError: division by zero"}
+    block = samples(failed["run"])
+    assert not failed["passed"] and same(block.seen, block.clean) and not block.touched.any()
+
+
+@pytest.mark.parametrize("settings", [{}, {"probability": 0.7}, {"probability": 0.7, "burst": 1}, {"frames": True}])
+def test_a_drop_with_a_budget_touches_only_what_it_drops_and_favours_no_channel(play, settings):
+    bench = {"sources": {"outlet": {"kind": "fdr", "emulate": {"units": 30}}}}
+    step = {"attack": "drop", "target": "outlet", "budget": 1, **settings}
+    block = samples(play(step, bench=bench, duration=30)["run"])
+    lost = np.isnan(block.seen)
+    assert same(lost, block.touched) and lost.sum(axis=1).max() == 1
+    assert lost.sum(axis=0) / lost.sum() == pytest.approx(1 / 3, abs=0.05)
+    by_time = lost.reshape(300, 30, 3)
+    assert (by_time.sum() / (by_time[1:] & ~by_time[:-1]).sum() > 8) == ("burst" in settings)
+
+
+def test_a_spoofed_clock_keeps_to_its_budget_and_its_target(attacked):
+    block = attacked("time_shift", "outlet/732", by="2ms", budget=0.01)
+    assert (block.seen_device_ns - block.device_ns)[DURING] == pytest.approx(0.01 / (math.tau * 60) * 1e9, abs=1)
+    assert (block.seen - block.clean)[DURING, 2] == pytest.approx(-0.01, abs=1.1e-4)
+    block = attacked("time_shift", "outlet/732.frequency", by="2ms")
+    assert same(block.seen_device_ns, block.device_ns) and same(block.seen, block.clean)
+
+
+@pytest.mark.parametrize("late", [{"attack": "delay", "by": 0.5}, {"attack": "replay", "back": 0.5}])
+@pytest.mark.parametrize("bias_comes_first", [True, False])
+def test_sending_old_values_keeps_a_bias_once(play, late, bias_comes_first):
+    steps = [{"attack": "bias", "target": "grid.p1", "offset": 1}, {"at": 2, "for": 0.5, "target": "grid.p1", **late}]
+    block = samples(play(*(steps if bias_comes_first else steps[::-1]), duration=3)["run"])
+    assert block.seen[20:25, 5] == pytest.approx(block.clean[15:20, 5] + 1, abs=1e-6)
+
+
+def test_a_delay_keeps_an_earlier_shift_of_the_stamps(play):
+    steps = [{"attack": "time_shift", "target": "outlet", "by": 1}, {"attack": "delay", "target": "outlet", "by": 0.3}]
+    block = samples(play(*steps, bench=OUTLETS, duration=2)["run"])
+    assert set((block.seen_device_ns - block.device_ns)[10:]) == {700_000_000}
+
+
+@pytest.mark.parametrize("timing", [{"every": 1}, {"when": {"event": "corridor_fault"}}])
+def test_a_repeated_attack_does_not_stack_on_itself(play, timing):
+    faults = {**FAULT, "at": 0, "for": 0.5, "repeat": 3, "every": 1}
+    step = {"attack": "bias", "target": "grid.p1", "offset": 1, "budget": 0.1, "repeat": 3, **timing}
+    block = samples(play(faults, step, duration=4)["run"])
+    assert (block.seen - block.clean)[:, 5] == pytest.approx(0.1, abs=1e-6)

@@ -15,7 +15,7 @@ from gridbench.bench.timeline import Timeline
 from gridbench.clock import NEVER_NS
 from gridbench.models import files
 from gridbench.settings import Document
-from gridbench.streams import Block, Channel, Group
+from gridbench.streams import Block, Channel, Group, Rows
 
 SETTINGS = {
     "noise": {"scale": 1},
@@ -65,9 +65,7 @@ def through_pipeline(clean, attack, wire, cut=ROWS, **step):
     pipeline, out = Pipeline(stage, timeline, lambda _: None), []
     pipeline.outputs.append(out.append)
     time_ns, truth = np.arange(ROWS) * 10**8, np.full(ROWS, "", object)
-    block = Block(
-        group, np.zeros(ROWS, int), time_ns, truth, *[time_ns] * 4, clean, clean, np.zeros(clean.shape, bool), truth
-    )
+    block = Block.of_clean(Rows(group, np.zeros(ROWS, int), time_ns, truth, time_ns), time_ns, time_ns, clean, truth)
     for rows in (slice(0, cut), slice(cut, ROWS)):
         if len(part := block.take(rows).untouched()):
             pipeline.process(part)

@@ -1,0 +1,40 @@
+"""Plays an attack on recorded runs, through the injector that a live run uses."""
+
+import numpy as np
+
+from gridbench.attack_injector.attack import Attack
+from gridbench.attack_injector.injector import Strike, inject
+from gridbench.attack_injector.targets import Selection
+from gridbench.clock import NEVER_NS, to_ns
+from gridbench.errors import BadInput
+from gridbench.history import MAX_RUN, History
+from gridbench.models.detector import Detector
+from gridbench.streams import ABSENT, Block, Channel, Floats, Group, Rows
+
+SOURCE = "runs"  # in the attack's targets, as in runs.p1
+
+
+def attacked_runs(attack: Attack, detector: Detector, values: Floats, rng: np.random.Generator) -> Floats:
+    """The attacked twin of `values`, which are runs by samples by the detector's channels, at its rate."""
+    runs, samples, _ = values.shape
+    card = detector.card
+    channels = tuple(Channel(name, unit) for name, unit in card.channels.items())
+    group = Group(SOURCE, channels, card.rate_hz, streams=[f"{SOURCE}/{run}" for run in range(runs)])
+    history = History(group, max(attack.lookback_s, card.window / card.rate_hz))
+    start_ns = to_ns(attack.at_s)
+    end_ns = start_ns + to_ns(attack.for_s) if attack.for_s else NEVER_NS
+    selection = Selection(attack.target or [SOURCE])
+    strike = Strike(attack, start_ns, end_ns, selection, rng, detector, detector.scale)
+    seen = np.empty_like(values)
+    for first in range(0, samples, MAX_RUN):
+        run, sample = np.mgrid[:runs, first : min(first + MAX_RUN, samples)].reshape(2, -1)
+        time_ns = sample * group.period_ns
+        unlabelled = np.full(len(run), ABSENT, object)
+        rows = Rows(group, run, time_ns, unlabelled, time_ns)
+        block = Block.of_clean(rows, time_ns, time_ns, values[run, sample], unlabelled)
+        ranks = sample - first
+        inject(block, history.append(block, ranks), ranks, history, [strike])
+        seen[run, sample] = block.seen
+    if strike.effect.failure:
+        raise BadInput(f"the attack {attack.attack} failed: {strike.effect.failure}")
+    return seen

@@ -51,11 +51,13 @@ def real_recordings(folder, out, seeds=3):
     return {
         "recordings": len(paths),
         "alarms_with_no_switching": sum(scores["alarms"] for scores in quiet),
-        **{key: sum(scores[key] for scores in switched) for key in ("events", "detected", "false_alarms")},
+        **{
+            key: sum(scores[key] for scores in switched) for key in ("events", "detected", "identified", "false_alarms")
+        },
         "longest_delay_s": max(scores["delay_s"]["max"] for scores in switched),
         **{
             key: float(np.mean([scores[key] for scores in switched]))
-            for key in ("misclassification", "misclassification_always_normal")
+            for key in ("normal_time_in_alarm", "misclassification", "misclassification_always_normal")
         },
     }
 

@@ -1,6 +1,7 @@
 """Labelled windows from runs and recordings."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -104,8 +105,9 @@ def as_dataset(series: list[Series], card: Card) -> Dataset:
     tick_ns = round(1e9 / card.rate_hz)
     offset = 0
     refusal = None
-    columns: list[tuple[Floats, Ints, Ints, Ints, Ints]] = []
-    for one in series:
+    columns: list[tuple[Floats, Ints, Ints, Ints, Ints, Ints]] = []
+    first_samples = np.cumsum([0, *(len(one.values) for one in series)])
+    for one, first_sample in zip(series, first_samples, strict=False):
         try:
             values = one.values[:, card.columns_in(one.group)]
         except BadInput as error:
@@ -122,43 +124,63 @@ def as_dataset(series: list[Series], card: Card) -> Dataset:
         ends = np.flatnonzero(
             (labels >= 0) & ~np.isnan(values).all(axis=1) & (np.arange(len(values)) >= card.window - 1)
         )
-        columns.append((values, ends + offset, labels[ends], np.full(len(ends), one.part), ends))
+        samples = first_sample + nearest[ends]
+        columns.append((values, ends + offset, labels[ends], np.full(len(ends), one.part), ends, samples))
         offset += len(values)
     if not columns:
         raise BadInput(f"{card.name} cannot judge this data: {refusal}")
-    values, ends, labels, parts, times = map(np.concatenate, zip(*columns, strict=True))
+    values, ends, labels, parts, times, samples = map(np.concatenate, zip(*columns, strict=True))
     if len(ends) < 20:
         raise BadInput(
             f"only {len(ends)} whole windows have a label among {', '.join(card.classes)}; record for longer"
         )
-    return Dataset(card, Examples(values, ends, labels, card.window), np.unique(parts, return_inverse=True)[1], times)
+    parts = np.unique(parts, return_inverse=True)[1]
+    return Dataset(card, Examples(values, ends, labels, card.window), parts, times, samples)
 
 
-def dataset_for(detector: Detector, paths: Sequence[Path], options: ReadOptions, seed: int) -> Dataset:
-    """Labelled windows that a detector can judge: from the given data, or else from unseen synthetic runs."""
-    card = detector.card
+def datasets_for(
+    detectors: Sequence[Detector], paths: Sequence[Path], options: ReadOptions, seed: int
+) -> list[Dataset]:
+    """For each detector, the labelled windows that it can judge: of the given data, or of unseen synthetic runs."""
+    cards = [detector.card for detector in detectors]
     rng = np.random.default_rng([seed, UNSEEN])
-    if detector.has_memory or detector.is_monitor:
-        raise BadInput(f"{card.name} does not judge single windows of a plant; measure it with a drill or a campaign")
-    if "table" in card.training:
+    for detector in detectors:
+        if detector.has_memory or detector.card.detects == "attacks":
+            raise BadInput(
+                f"{detector.card.name} does not judge single windows of a plant; measure it with a drill or a campaign"
+            )
+    if of_tables := [card.name for card in cards if "table" in card.training]:
+        if len(of_tables) < len(cards):
+            raise BadInput(f"{of_tables[0]} was trained on a table, and not all the others were; evaluate it alone")
         if len(paths) != 1:
-            raise BadInput(f"{card.name} was trained on a table; give one with --data")
-        return table_dataset(read_table(paths[0], options), card)
-    if paths:
-        return as_dataset(read_series(paths, None, options), card)
-    if card.training.get("task") == "paper":
-        return paper_data(rng, 6000).dataset()
-    if card.channels.keys() <= NINEBUS_UNITS.keys():
+            raise BadInput(f"{of_tables[0]} was trained on a table; give one with --data")
+        table = read_table(paths[0], options)
+        return [table_dataset(table, card) for card in cards]
+    if not paths and all(card.training.get("task") == "paper" for card in cards):
+        whole = paper_data(rng, 6000).dataset()
+        return [_with_channels_of(card, whole) for card in cards]
+    series = read_series(paths, None, options) if paths else _synthetic_series(cards, rng)
+    return [as_dataset(series, card) for card in cards]
+
+
+def _with_channels_of(card: Card, dataset: Dataset) -> Dataset:
+    columns = [list(dataset.card.channels).index(channel) for channel in card.channels]
+    return replace(dataset, card=card, examples=replace(dataset.examples, series=dataset.examples.series[:, columns]))
+
+
+def _synthetic_series(cards: Sequence[Card], rng: np.random.Generator) -> list[Series]:
+    if all(card.channels.keys() <= NINEBUS_UNITS.keys() for card in cards):
         runs = ninebus_runs(rng, 100, 60)
         classes = NINEBUS_CLASSES
         channels = MAPS["ninebus"].channels()
-    elif list(card.channels) == ["frequency"] and LOAD_CHANGE in (*card.classes, *card.truth):
+    elif all(list(card.channels) == ["frequency"] and LOAD_CHANGE in (*card.classes, *card.truth) for card in cards):
         runs = outlet_runs(rng, 100, 60)
         classes = (NORMAL, LOAD_CHANGE)
         channels = (Channel("frequency", "Hz"),)
     else:
-        raise BadInput(f"no plant here makes data for {card.name}; give labelled runs or files with --data")
+        names = " and ".join(card.name for card in cards)
+        raise BadInput(f"no plant here makes data for {names}; give labelled runs or files with --data")
     group = Group("the plant", channels, RATE_HZ)
     pace_ns = np.arange(runs.labels.shape[1]) * (SECOND_NS // RATE_HZ)
     truth = np.array(classes, dtype=object)[runs.labels]
-    return as_dataset([Series(run, group, pace_ns, runs.values[run], truth[run]) for run in range(len(truth))], card)
+    return [Series(run, group, pace_ns, runs.values[run], truth[run]) for run in range(len(truth))]

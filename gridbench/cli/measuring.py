@@ -55,16 +55,19 @@ def evaluate(
     reading: Any = None,
 ) -> None:
     """Measure detectors' robustness, side by side."""
-    from gridbench.bench.datasets import dataset_for
     from gridbench.models import files
     from gridbench.studies import evaluation, evaluation_report
+    from gridbench.studies.comparison import compare
 
     detectors = {model: files.load(model) for model in models}
-    datasets = {model: dataset_for(detector, data or [], reading, seed or 0) for model, detector in detectors.items()}
+    terms = compare(detectors, data or [], reading, seed or 0)
     folder = report_folder(out, "evaluate")
     settings = (size or evaluation.SIZES, examples, seed or 0, alpha, signed)
-    evaluations = [evaluation.Evaluation(model, detectors[model], datasets[model], *settings) for model in detectors]
-    show(evaluation_report.report(evaluations, folder).write(folder), as_json, print_findings)
+    evaluations = [
+        evaluation.Evaluation(model, detector, terms.datasets[model], terms.unit_of(model), *settings)
+        for model, detector in detectors.items()
+    ]
+    show(evaluation_report.report(evaluations, terms.units, folder).write(folder), as_json, print_findings)
 
 
 @app.command()

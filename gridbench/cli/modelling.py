@@ -60,9 +60,9 @@ def train(
     reading: Any = None,
 ) -> None:
     """Make a detector."""
+    from gridbench.bench.recipes import RECIPES
     from gridbench.models import defences, deletion, files, training
     from gridbench.models.fitting import Choices, recorded, train_net
-    from gridbench.models.recipes import RECIPES
     from gridbench.store.layout import check_new_folder
 
     seed = 1 if seed is None else seed
@@ -90,7 +90,7 @@ def train(
         if defence:
             attack = partial(deletion.exact, limit_s=ATTACK_LIMIT_S)
             scaling = defences.standardised(learn.examples)
-            against = defence.value, dataset.card, learn.examples, choices, losses, attack, seed
+            against = defence.value, dataset.card, learn.examples, choices, losses, attack, seed, gaps
             net = recorded(
                 defences.defend(*against, scaling=scaling, effort=effort), defence=defence.value, losses=losses
             )

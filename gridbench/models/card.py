@@ -13,6 +13,7 @@ from gridbench.streams import ABSENT, MAX_CHANNELS, Group, Ints, Labels, as_labe
 
 FORMAT = 1
 MAX_WINDOW = 2000
+LOST, OTHER = "lost", "other"  # classes with a meaning of their own, for a detector of attacks
 SLOWEST = 0.9  # of the detector's rate
 
 
@@ -29,7 +30,7 @@ class Inputs(Settings):
     truth: dict[str, Name] = {}  # noqa: RUF012 (pydantic copies it)
     """For true labels that are not among the classes, or patterns for them: the class that is right."""
     detects: Literal["events", "attacks"] = "events"
-    """For `attacks`, the right verdict is its first alarm class while the newest sample is falsified, else normal."""
+    """For `attacks`, the right verdict is an alarm while the newest sample is falsified, and otherwise normal."""
     any_rate: bool = False
     """It judges every sample of a stream, however fast; `rate_hz` is then the least rate."""
 

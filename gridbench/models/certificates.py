@@ -63,9 +63,12 @@ class Certifier:
                 return False
         return True
 
-    def against_change(self, windows: Floats, verdicts: Ints, size: float, norm: Norm = "linf") -> Flags:
+    def against_change(
+        self, windows: Floats, verdicts: Ints, size: float, norm: Norm = "linf", unit: Floats | None = None
+    ) -> Flags:
         """Sound but not complete: a verdict without this certificate may still hold."""
-        layers, scale = self._layers, self._detector.scale
+        layers = self._layers
+        scale = self._detector.scale if unit is None else unit
         assert layers is not None and scale is not None
 
         def reach(weights: Floats) -> tuple[Floats, Floats]:

@@ -1,6 +1,6 @@
 """Training against deleted channels."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -37,14 +37,22 @@ def hiding(card: Card, count: int) -> Flags:
 
 
 def defend(
-    defence: str, card: Card, examples: Examples, choices: Choices, most: int, attack: Attack, seed: int, **fitting: Any
+    defence: str,
+    card: Card,
+    examples: Examples,
+    choices: Choices,
+    most: int,
+    attack: Attack,
+    seed: int,
+    gaps: Sequence[Perturbation] = (),
+    **fitting: Any,
 ) -> NetworkDetector:
     """`oneshot` retrains once on the attacked examples. `minimax` goes on, keeping every round's."""
     if defence == "mask-aware":
         chances = np.r_[1.0, np.full(most, 2.0 / most)]
         losses = [worst_losses(most, share=0.5), training.lost_sensors(chances.tolist(), untouched_only=True)]
-        return train_net(card, examples, choices.model_copy(update={"masked": True}), seed, losses, **fitting)
-    net = train_net(card, examples, choices, seed, **fitting)
+        return train_net(card, examples, choices.model_copy(update={"masked": True}), seed, [*losses, *gaps], **fitting)
+    net = train_net(card, examples, choices, seed, gaps, **fitting)
     windows = examples.windows()
     fitting = fitting | {"scaling": (net.weights()["centre"], net.weights()["scale"])}
     abnormal = examples.labels != card.classes.index(NORMAL)
@@ -60,6 +68,7 @@ def defend(
             Examples.from_windows(np.concatenate(kept), np.tile(examples.labels, len(kept))),
             choices,
             seed,
+            gaps,
             **fitting,
         )
     return net

@@ -4,21 +4,22 @@ from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
+from gridbench.errors import BadInput
 from gridbench.models.card import Card
 from gridbench.streams import Floats, Group, Ints
 
 Weights = dict[str, np.ndarray[Any, Any]]
 
 
-class DetectorFailed(Exception):
-    """A user's own detector raised."""
+class DetectorFailed(BadInput):
+    """A user's own detector raised. A run counts that and goes on; any other command ends with this message."""
 
 
 class Session(Protocol):
     """The state of a detector with memory, for one twin of one group."""
 
     def step(self, windows: Floats, stream: Ints, pace_ns: Ints) -> Floats:
-        """Class probabilities for the next windows, which come in time order."""
+        """Class probabilities for the next windows, which come in time order. NaN while it is still learning."""
 
 
 class Detector:
@@ -26,7 +27,7 @@ class Detector:
 
     differentiable: ClassVar[bool] = False
     has_memory: ClassVar[bool] = False  # it answers through `session`, not `probabilities`
-    is_monitor: ClassVar[bool] = False  # it judges the attack, not the plant, through `assess`
+    is_monitor: ClassVar[bool] = False  # it also estimates an attack's size
 
     def __init__(self, card: Card, scale: Floats | None) -> None:
         self.card = card
@@ -47,7 +48,8 @@ class Detector:
         return np.where(np.isfinite(probabilities).all(axis=1), probabilities.argmax(axis=1), np.nan)
 
     def assess(self, windows: Floats) -> tuple[Floats, Floats]:
-        raise NotImplementedError
+        """Class probabilities, and a monitor's estimate of the attack's size."""
+        return self.probabilities(windows), np.full(len(windows), np.nan)
 
     def session(self, group: Group) -> Session:
         raise NotImplementedError

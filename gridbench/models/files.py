@@ -91,6 +91,14 @@ def reference(model: str, folder: Path = Path()) -> str:
     return model if model in built_in_names() else str(locate(model, folder))
 
 
+def name_and_model(given: str) -> tuple[str, str]:
+    """From NAME=MODEL, or from MODEL alone with no name."""
+    if "=" not in given or Path(given).exists():
+        return "", given
+    name, _, model = given.partition("=")
+    return name, model
+
+
 def is_model(name: str) -> bool:
     path = Path(name)
     is_file = path.name in (CARD_FILE, WEIGHTS_FILE) or path.suffix.lower() in OWN_SUFFIXES

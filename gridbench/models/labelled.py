@@ -17,12 +17,15 @@ class Dataset:
     examples: Examples
     parts: Ints  # the run, file or block of rows that each window is from
     times: Ints  # each window's place in its part, in samples
+    samples: Ints  # each window's newest sample, numbered through all the data whatever the card
     part_name: str = "run"
     held_out: float = 0.25
 
     def subset(self, rows: Flags | Ints) -> "Dataset":
         parts = np.unique(self.parts[rows], return_inverse=True)[1]
-        return replace(self, examples=self.examples.subset(rows), parts=parts, times=self.times[rows])
+        return replace(
+            self, examples=self.examples.subset(rows), parts=parts, times=self.times[rows], samples=self.samples[rows]
+        )
 
     def split(self) -> tuple["Dataset", "Dataset", str]:
         """The part to train on, the part to test on, and how they were chosen."""

@@ -1,28 +1,33 @@
-"""Tells from several nets' scores, with no clean twin, whether a stream is clean, noisy or under a gradient attack."""
+"""A detector of attacks that needs no clean twin. It names the attack, and estimates its size.
+
+It looks at how several nets' scores move, as Martinsen and others (2022) propose, at how far the readings break the
+linear relations that honest readings keep, and at whether any loads on the 9-bus network could explain them.
+"""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-import torch
-from scipy.special import softmax
+from scipy.special import expit, logsumexp, softmax
 
-from gridbench.models import training
-from gridbench.models.card import Card
+from gridbench.models.card import LOST, OTHER, Card
 from gridbench.models.detector import Detector, Weights
-from gridbench.models.network import Architecture, Network, NetworkDetector
-from gridbench.models.perturbing import Search, other_classes
-from gridbench.models.training import Examples
-from gridbench.progress import track
+from gridbench.models.network import NetworkDetector
+from gridbench.sim.ninebus_network import implied_loads
 from gridbench.streams import NORMAL, Floats
 
-CLASSES = (NORMAL, "noise", "gradient")
+SIZED = ("noise", "gradient")  # the attacks whose size it estimates
+LEARNT = (NORMAL, *SIZED, OTHER)
+CLASSES = (*LEARNT, LOST)
 LOOKS = 10  # how many successive windows each net judges
-NOISE_SIZES, GRADIENT_SIZES = (0.02, 0.3), (0.05, 0.8)
-HEAD = Architecture(hidden=(96, 64))
+SPAN = 9 + LOOKS  # samples from which the features are made
+AGREEING = 3  # successive spans that must all show an attack; honest events upset one or two
+STACK = 3  # successive samples in one relation
+RECENT = 9  # the median over this many samples passes over an honest switching, which breaks a relation only briefly
+MISMATCH_NOISE = 0.01  # about what honest meters leave in an implied load
+SURE = 0.8  # an attack gets a name only with this share of the belief in some attack
 
 
-def _features(nets: Sequence[NetworkDetector], windows: Floats) -> Floats:
+def score_features(nets: Sequence[NetworkDetector], windows: Floats) -> Floats:
     """Each net's scores on each of the last few windows: their level, and how much they jump."""
     length = nets[0].card.window
     looks = windows[:, np.arange(LOOKS)[:, None] + np.arange(length)].reshape(-1, length, windows.shape[2])
@@ -34,81 +39,112 @@ def _features(nets: Sequence[NetworkDetector], windows: Floats) -> Floats:
     return np.concatenate([*levels, *unrest], axis=1)
 
 
+def stacks(values: Floats) -> Floats:
+    """Each sample beside the ones before it: runs by samples by STACK times channels."""
+    samples = values.shape[1] - STACK + 1
+    return np.concatenate([values[:, back : back + samples] for back in range(STACK)], axis=2)
+
+
+def reading_features(scaled: Floats, relations: Floats, offsets: Floats) -> Floats:
+    """From windows in normalised units. Each column of `relations` gives a residual whose honest spread is 1."""
+    residuals = stacks(scaled[:, -(RECENT + STACK - 1) :]) @ relations - offsets
+    steps = np.abs(np.diff(scaled[:, -(RECENT + 1) :], axis=1))
+    features = [
+        np.arcsinh(_median(residuals)),
+        np.arcsinh(_median(np.abs(residuals))),
+        np.arcsinh(_median(scaled[:, -RECENT:])),
+        np.log(_median(steps, default=0.01) + 1e-4),  # a frozen meter has none of its usual noise
+        np.isnan(scaled).any(axis=2).mean(axis=1, keepdims=True),
+    ]
+    return np.concatenate(features, axis=1)
+
+
+def network_features(windows: Floats) -> Floats:
+    """From windows of the 9-bus channels: the part of each implied load that no real load could have."""
+    _, angles, active, reactive = np.split(windows[:, -RECENT:], [3, 5, 8], axis=2)
+    with np.errstate(all="ignore"):  # readings may be missing, or wild
+        loads = implied_loads(np.pad(angles, ((0, 0), (0, 0), (1, 0))), active + 1j * reactive)
+    loads[~np.isfinite(loads)] = complex(np.nan, np.nan)
+    mismatch = _median(loads.imag) / MISMATCH_NOISE  # windows by networks by loads
+    scatter = _median(np.abs(loads.imag)) / MISMATCH_NOISE
+    sizes = _median(loads.real, default=1) - 1
+    best = np.arange(len(windows)), np.square(scatter).sum(axis=2).argmin(axis=1)
+    features = [mismatch.reshape(len(windows), -1), sizes[:, 0], mismatch[best], scatter[best], sizes[best]]
+    return np.arcsinh(np.concatenate(features, axis=1))
+
+
+def _median(values: Floats, default: float = 0.0) -> Floats:
+    """Over the samples that are present, or `default` where too few are for it to mean much."""
+    present = np.count_nonzero(~np.isnan(values), axis=1, keepdims=True)
+    middle = np.take_along_axis(np.sort(values, axis=1), np.maximum(present - 1, 0) // 2, axis=1)
+    return np.where(present >= STACK, middle, default)[:, 0]
+
+
+def alarm_odds(scores: Floats) -> Floats:
+    """From the learnt classes' scores: the logarithm of the odds that there is some attack."""
+    return logsumexp(scores[:, 1:], axis=1) - scores[:, 0]
+
+
 class Monitor(Detector):
+    """The first release's monitors have only the nets' scores to go by, and only the classes `noise` and `gradient`."""
+
     is_monitor = True
 
     def __init__(self, card: Card, weights: Weights) -> None:
-        super().__init__(card, None)
-        self._weights = weights
-
         def part(name: str) -> NetworkDetector:
             own = {key.removeprefix(f"{name}/"): array for key, array in weights.items() if key.startswith(f"{name}/")}
             return NetworkDetector(Card.model_validate(card.settings[name]), own)
 
+        self._weights = weights
         self._nets = [part(name) for name in card.settings if name != "head"]
         self._head = part("head")
+        super().__init__(card.model_copy(update={"detects": "attacks"}), self._nets[0].scale)
 
     def weights(self) -> Weights:
         return self._weights
 
     def assess(self, windows: Floats) -> tuple[Floats, Floats]:
         """Class probabilities, and the size of the noise or of the gradient step, in normalised units."""
-        outputs = self._head.scores(_features(self._nets, windows)[:, None])
-        probabilities = softmax(outputs[:, :3], axis=1)
-        kind = probabilities.argmax(1)
-        return probabilities, np.where(kind == 0, 0, np.exp(outputs[np.arange(len(kind)), 2 + kind]))
+        scores, log_sizes = self._outputs(windows[:, -SPAN:])
+        probabilities = self._decided(scores, windows) if OTHER in self.card.classes else softmax(scores, axis=1)
+        said = probabilities.argmax(axis=1)
+        is_sized = [said == self.card.classes.index(name) for name in SIZED]
+        return probabilities, np.select(is_sized, list(np.exp(np.minimum(log_sizes.T, 10))), 0.0)
 
     def probabilities(self, windows: Floats) -> Floats:
         return self.assess(windows)[0]
 
+    def _outputs(self, spans: Floats) -> tuple[Floats, Floats]:
+        outputs = self._head.scores(features(self._nets, self._weights, spans)[:, None])
+        return outputs[:, : -len(SIZED)], outputs[:, -len(SIZED) :]
 
-def _attacked(values: Floats, nets: Sequence[NetworkDetector], rng: np.random.Generator) -> tuple[Floats, Any, Floats]:
-    """Each run left clean, or attacked sample by sample as the injector would, on all channels or on some."""
-    runs, samples, channels = values.shape
-    kind = rng.integers(3, size=runs)
-    seen = values.copy()
-    length = nets[0].card.window
-    size = np.exp(rng.uniform(*np.log(np.array([(1, 1), NOISE_SIZES, GRADIENT_SIZES])[kind].T)))
-    held = (rng.random((runs, channels)) < 0.7) | (rng.random((runs, 1)) < 0.7)
-    seen += ((kind == 1) * size)[:, None, None] * held[:, None] * nets[0].scale * rng.standard_normal(values.shape)
-    target = rng.integers(len(nets), size=runs)
-    for now in track(range(length, samples + 1), "Attacking"):
-        for index, net in enumerate(nets):
-            if len(rows := np.flatnonzero((kind == 2) & (target == index))) and net.scale is not None:
-                free = (np.arange(length) == length - 1)[:, None] & held[rows, None, None]
-                wanted = other_classes(net.probabilities(values[rows, now - length : now]))
-                search = Search(
-                    net, seen[rows, None, now - length : now], free, net.scale, 1.0, "l2", wanted, tied=True
-                )
-                seen[rows, now - 1] += size[rows, None] * search.single_step()[:, 0] * net.scale
-    return seen, kind, size
+    def _lowest_odds(self, newest_odds: Floats, windows: Floats) -> Floats:
+        """Over the agreeing spans. The earlier ones are asked only where the newest would alarm."""
+        odds = newest_odds.copy()
+        rows = np.flatnonzero(odds > self._weights["threshold"])
+        if len(rows):
+            earlier = np.concatenate([windows[rows, first : first + SPAN] for first in range(AGREEING - 1)])
+            earlier_odds = alarm_odds(self._outputs(earlier)[0]).reshape(-1, len(rows))
+            odds[rows] = np.minimum(odds[rows], earlier_odds.min(axis=0))
+        return odds
+
+    def _decided(self, scores: Floats, windows: Floats) -> Floats:
+        """All of the belief in an attack goes to one name."""
+        belief = expit(self._lowest_odds(alarm_odds(scores), windows) - self._weights["threshold"])
+        kinds = softmax(scores[:, 1:], axis=1)
+        named = np.where(kinds.max(axis=1) >= SURE, 1 + kinds.argmax(axis=1), CLASSES.index(OTHER))
+        lost = np.isnan(windows[:, -1]).any(axis=1)
+        belief[lost], named[lost] = 1, CLASSES.index(LOST)
+        probabilities = np.zeros((len(windows), len(CLASSES)))
+        probabilities[:, 0] = 1 - belief
+        probabilities[np.arange(len(windows)), named] = belief
+        return probabilities
 
 
-def train_monitor(card: Card, nets: Sequence[NetworkDetector], values: Floats, seed: int, steps: int) -> Monitor:
-    rng = np.random.default_rng(seed)
-    seen, kind, size = _attacked(values, nets, rng)
-    ends = range(card.window + nets[0].card.window, seen.shape[1] + 1, 4)
-    features = np.concatenate([_features(nets, seen[:, end - card.window : end]) for end in track(ends, "Scoring")])
-    kinds, log_sizes = (torch.from_numpy(np.tile(column, len(ends))) for column in (kind, np.log(size)))
-
-    def loss_of(outputs: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
-        error = outputs[:, 2:].gather(1, kinds[rows, None])[:, 0] - log_sizes[rows].float()
-        return (
-            torch.nn.functional.cross_entropy(outputs[:, :3], kinds[rows]) + (error.square() * (kinds[rows] > 0)).mean()
-        )
-
-    # Its five outputs are the three classes' scores, and the logarithms of the two sizes.
-    torch.manual_seed(seed)
-    head = Network(HEAD, 1, features.shape[1], 5)
-    examples = Examples.from_windows(features[:, None], np.arange(len(features)))
-    head.fit_scaling(features[:, None], outliers=0.005)
-    training.fit(head, examples, steps=steps, rng=rng, loss_of=loss_of)
-    channels = {f"feature{index}": "" for index in range(features.shape[1])}
-    head_card = Card(
-        name="head", channels=channels, window=1, rate_hz=card.rate_hz, classes=(*CLASSES, "size1", "size2")
-    )
-    parts = {f"net{index}": net for index, net in enumerate(nets)} | {"head": training.finished(head, head_card)}
-    kept: Any = {"name", "channels", "window", "rate_hz", "classes", "settings"}
-    settings = {name: part.card.model_dump(mode="json", include=kept) for name, part in parts.items()}
-    weights = {f"{name}/{key}": array for name, part in parts.items() for key, array in part.weights().items()}
-    return Monitor(card.model_copy(update={"settings": settings}), weights)
+def features(nets: Sequence[NetworkDetector], weights: Weights, windows: Floats) -> Floats:
+    from_scores = score_features(nets, windows)
+    if "relations" not in weights:
+        return from_scores
+    scaled = (windows - nets[0].weights()["centre"]) / nets[0].scale
+    from_readings = reading_features(scaled, weights["relations"], weights["offsets"])
+    return np.concatenate([from_scores, from_readings, network_features(windows)], axis=1)

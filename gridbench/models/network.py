@@ -92,6 +92,7 @@ class Network(nn.Module):
 
 class NetworkDetector(Detector):
     differentiable = True
+    scale: Floats
 
     def __init__(self, card: Card, weights: Weights) -> None:
         architecture = Architecture.model_validate(card.settings)

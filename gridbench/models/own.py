@@ -12,7 +12,7 @@ from scipy.special import softmax
 from gridbench.errors import BadInput, unknown
 from gridbench.models.card import Card, Inputs
 from gridbench.models.detector import Detector, DetectorFailed
-from gridbench.plugins import load_object
+from gridbench.plugins import load_object, users_code
 from gridbench.settings import Document, File, Name, wrong
 from gridbench.streams import Floats
 
@@ -63,10 +63,8 @@ class OwnDetector(Detector):
         return windows.reshape(len(windows), -1) if self._settings.flatten else windows
 
     def probabilities(self, windows: Floats) -> Floats:
-        try:
+        with users_code(DetectorFailed):
             return self._as_probabilities(np.asarray(self._predict(self._inputs(windows))), len(windows))
-        except Exception as error:  # it is the user's own code
-            raise DetectorFailed(f"{type(error).__name__}: {error}") from error
 
     def _as_probabilities(self, answer: Any, count: int) -> Floats:
         classes = self.card.classes
@@ -93,15 +91,11 @@ class TorchDetector(OwnDetector):
         import torch
 
         torch.set_num_threads(1)
-        try:
+        with users_code(lambda cause: BadInput(f"cannot make the module: {cause}")):
             self._module = made if isinstance(made, torch.nn.Module) else made()
             if settings.weights:
                 self._module.load_state_dict(safetensors.torch.load(settings.weights.read_bytes()))
             self._module.eval().requires_grad_(False)
-        except Exception as error:
-            raise BadInput(
-                f"cannot make the module: {type(error).__name__}: {' '.join(str(error).split())[:300]}"
-            ) from error
         dtype = next((parameter.dtype for parameter in self._module.parameters()), torch.float32)
         self._tensor = lambda array: torch.tensor(array, dtype=dtype)
         super().__init__(settings, name, "torch", lambda inputs: self._module(self._tensor(inputs)).detach().numpy())
@@ -109,15 +103,13 @@ class TorchDetector(OwnDetector):
     def gradient(self, windows: Floats, class_weights: Floats) -> Floats:
         import torch
 
-        try:
+        with users_code(lambda cause: BadInput(f"{self.card.name} gives no gradient ({cause}); use `attack: query`")):
             inputs = self._tensor(self._inputs(windows)).requires_grad_()
             scores = self._module(inputs).reshape(len(windows), -1)
             if scores.shape[1] == 1:
                 scores = torch.cat([0 * scores if self._logits else 1 - scores, scores], dim=1)
             scores = scores if self._logits else scores.clamp(min=1e-30).log()
             (gradient,) = torch.autograd.grad((scores * self._tensor(class_weights)).nansum(), inputs)
-        except Exception as error:
-            raise BadInput(f"{self.card.name} gives no gradient ({error}); use `attack: query`") from error
         return np.nan_to_num(gradient.numpy().astype(np.float64)).reshape(windows.shape) * ~np.isnan(windows)
 
 

@@ -37,7 +37,7 @@ class PaperData:
 
     def dataset(self) -> Dataset:
         rows = np.arange(len(self.examples))
-        return Dataset(CARD, self.examples, rows, rows, "trajectory", held_out=0.5)
+        return Dataset(CARD, self.examples, rows, rows, rows, "trajectory", held_out=0.5)
 
 
 def paper_data(

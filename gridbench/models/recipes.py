@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from gridbench import __version__
-from gridbench.models import files, monitor, paper, training
+from gridbench.models import files, paper, training
 from gridbench.models.card import Card
 from gridbench.models.detector import Detector
 from gridbench.models.disturbance import DisturbanceDetector, DisturbanceSettings
@@ -129,7 +129,7 @@ DISTURBANCE = Card(
     "alarms only on what most of them see.",
     limits=(
         "It takes all the streams of a source to be on one grid.",
-        "It raises no alarm until it has heard 12 s, or eight samples of a slow stream.",
+        "It gives no verdict until it has heard 12 s, or eight samples of a slow stream.",
         "Its settings were chosen on the same public recordings on which its results are reported.",
     ),
     channels={"frequency": "Hz"},
@@ -140,33 +140,13 @@ DISTURBANCE = Card(
     truth={LOAD_CHANGE: NORMAL},
     settings=DisturbanceSettings().model_dump(),
 )
-MONITOR = Card(
-    name="ninebus-monitor",
-    kind="monitor",
-    about="Tells from three nets' scores, with no clean twin, whether the 9-bus stream is clean, randomly noisy or "
-    "under a gradient attack, and how strongly.",
-    limits=(
-        "It knows only noise and single gradient steps. Any other attack gets the nearest of its three answers.",
-        "It was not trained or tested against an attacker who knows of it.",
-    ),
-    channels=NINEBUS_UNITS,
-    window=9 + monitor.LOOKS,
-    rate_hz=RATE_HZ,
-    classes=monitor.CLASSES,
-)
 
 
-def _monitor(seed: int, effort: float) -> Detector:
-    """From the two shipped nets, and a small smooth one of its own."""
-    rng = np.random.default_rng(seed)
-    nets = [files.load(name) for name in ("ninebus-plain", "ninebus-hardened")]
-    third = replace(_RECIPES[0], architecture=Architecture(hidden=(32, 32), activation="tanh")).train(
-        seed + 1, 0.3 * effort
-    )
-    runs = ninebus_runs(rng, max(30, round(3000 * effort)), 20, varied=True)
-    card = MONITOR.model_copy(update={"training": {"seed": seed, "data": f"{len(runs.values)} synthetic runs of 20 s"}})
-    members = [net for net in (*nets, third) if isinstance(net, NetworkDetector)]
-    return monitor.train_monitor(card, members, runs.values, seed, max(20, round(12_000 * effort)))
+def monitor_nets(seed: int, effort: float) -> list[NetworkDetector]:
+    """The two shipped 9-bus nets, and a small smooth one of the monitor's own."""
+    shipped = [files.load(name) for name in ("ninebus-plain", "ninebus-hardened")]
+    smooth = replace(_RECIPES[0], architecture=Architecture(hidden=(32, 32), activation="tanh"))
+    return [net for net in (*shipped, smooth.train(seed + 1, 0.3 * effort)) if isinstance(net, NetworkDetector)]
 
 
 def _paper_ffn(seed: int, effort: float) -> Detector:
@@ -182,9 +162,8 @@ def _paper_ffn(seed: int, effort: float) -> Detector:
 RECIPES: dict[str, Callable[[int, float], Detector]] = {
     **{recipe.card.name: recipe.train for recipe in _RECIPES},
     DISTURBANCE.name: lambda _seed, _effort: DisturbanceDetector(DISTURBANCE, {}),
-    MONITOR.name: _monitor,
     paper.CARD.name: _paper_ffn,
     **{scorer.blank_card().name: partial(remake, scorer) for scorer in SCORERS},
 }
-CARDS = {card.name: card for card in (*(recipe.card for recipe in _RECIPES), DISTURBANCE, MONITOR, paper.CARD)}
+CARDS = {card.name: card for card in (*(recipe.card for recipe in _RECIPES), DISTURBANCE, paper.CARD)}
 CARDS |= {scorer.blank_card().name: scorer.blank_card() for scorer in SCORERS}

@@ -17,6 +17,12 @@ ITERATIONS, QUERIES = 10, 640
 CHUNK_INPUTS = 5000  # attacked at once; a round of queries copies each 80 times
 
 
+def half_range(values: Floats, outliers: float = 0.0) -> Floats:
+    """Of each channel, less a share of outliers at each end; 1 for a channel that never moves."""
+    low, high = np.nanquantile(values, [outliers, 1 - outliers], axis=0)
+    return np.where(high > low, (high - low) / 2, 1)
+
+
 def stability(before: Floats, after: Floats, alpha: float = 0.5, signed: bool = False) -> float:
     """The SOP: 1 minus the share of predictions that shift by at least alpha.
 
@@ -82,14 +88,14 @@ class Outcome:
 class Probe:
     """One detector on one set of examples."""
 
-    def __init__(self, detector: Detector, examples: Examples, seed: int = 0) -> None:
+    def __init__(self, detector: Detector, examples: Examples, seed: int = 0, unit: Floats | None = None) -> None:
+        """`unit` is each channel's size of 1 in an attack; without it, the detector's normalised unit."""
         self.detector = detector
         self.windows = examples.windows()
         self.labels = examples.labels
         self._seed = seed
-        low = np.nanmin(self.windows, axis=(0, 1))
-        high = np.nanmax(self.windows, axis=(0, 1))
-        self.unit = np.where(high > low, (high - low) / 2, 1) if detector.scale is None else detector.scale
+        unit = detector.scale if unit is None else unit
+        self.unit = half_range(examples.series) if unit is None else unit
         self._before = detector.predictions(self.windows)
 
     def under(self, attack: str, size: float) -> Outcome:

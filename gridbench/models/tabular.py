@@ -77,7 +77,7 @@ def table_dataset(table: Table, card: Card, shuffled: bool = False, seed: int = 
     rows = np.arange(len(table))
     count = len(table) if shuffled else min(blocks, len(table))
     parts = np.random.default_rng(seed).permutation(count)[rows * count // len(table)]
-    return Dataset(card, examples, parts, rows, "random row" if shuffled else "block of rows", held_out=0.2)
+    return Dataset(card, examples, parts, rows, rows, "random row" if shuffled else "block of rows", held_out=0.2)
 
 
 def without_duplicates(dataset: Dataset) -> Dataset:

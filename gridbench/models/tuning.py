@@ -20,7 +20,7 @@ from gridbench.models.card import Card
 from gridbench.models.fitting import Choices, recorded, train_net
 from gridbench.models.labelled import Dataset
 from gridbench.models.network import NetworkDetector
-from gridbench.models.robustness import Probe
+from gridbench.models.robustness import Probe, half_range
 from gridbench.models.tabular import logged, narrowed
 from gridbench.models.training import Examples
 from gridbench.progress import track
@@ -185,8 +185,12 @@ class Tuner:
     def _accuracy(self, detector: NetworkDetector, columns: Any, candidate: Candidate, test: Examples) -> float:
         if self.goal.size and self.goal.attack in ("gradient", "iterated"):
             test = test.subset(slice(None, None, 1 + len(test) // AIMED_EXAMPLES))
-        examples = narrowed(self.dataset.card, test, columns, candidate.scaling == "log")[1]
-        return 1 - Probe(detector, examples, self.goal.seed).under(self.goal.attack, self.goal.size).misclassification
+        card, log = self.dataset.card, candidate.scaling == "log"
+        # The unit comes from the data. With its own, the candidate with the smallest scale would meet the least attack.
+        train = narrowed(card, self._train.examples, columns, log)[1]
+        unit = half_range(train.series[train.ends])
+        probe = Probe(detector, narrowed(card, test, columns, log)[1], self.goal.seed, unit)
+        return 1 - probe.under(self.goal.attack, self.goal.size).misclassification
 
 
 def _done(study: optuna.Study) -> list[optuna.trial.FrozenTrial]:

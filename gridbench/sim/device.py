@@ -10,7 +10,7 @@ from gridbench.clock import SECOND_NS, Clock, WallClock
 
 class Device(ABC):
     def __init__(self, rate_hz: float, speed: float = 1.0) -> None:
-        self.rate_hz, self._speed = rate_hz, speed
+        self.rate_hz, self.speed = rate_hz, speed
         self.clock: Clock = WallClock()
         self.origin_ns = 0
         self.count = 0  # samples made so far
@@ -32,7 +32,7 @@ class Device(ABC):
 
     @property
     def due_ns(self) -> int:
-        return self.origin_ns + round(self.count * SECOND_NS / self.rate_hz / self._speed)
+        return self.origin_ns + round(self.count * SECOND_NS / self.rate_hz / self.speed)
 
     def tick(self) -> None:
         self.make_sample()

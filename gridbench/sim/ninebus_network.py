@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from gridbench.events import LOAD_BUSES
+from gridbench.events import LINES, LOAD_BUSES
 from gridbench.streams import Floats
 
 Complex = NDArray[np.complex128]
@@ -93,3 +93,35 @@ def reduced(networks: Complex, load_admittance_pu: Complex) -> Complex:
     loaded = networks.copy()
     loaded[:, LOAD_ROWS, LOAD_ROWS] += load_admittance_pu
     return np.diag(_MACHINE_ADMITTANCE) - _TO_MACHINES.T @ np.linalg.solve(loaded, _TO_MACHINES[None])
+
+
+def implied_loads(angle_rad: Floats, power_pu: Complex) -> Complex:
+    """The loads that would explain the machines' angles and powers, as multiples of their nominal admittances.
+
+    The last axis of both holds the machines. The result has one more axis before it: the intact network, and then each
+    line open. For honest readings and the true network, every multiple is a real number.
+    """
+    rest = equilibrium()
+    emf = rest.emf_pu * np.exp(1j * angle_rad)
+    # S = E I* - j x |I|^2 gives a quadratic in |I|^2. The smaller root is the one of ordinary operation.
+    half_sum = rest.emf_pu**2 / 2 - power_pu.imag * TRANSIENT_REACTANCE_PU
+    root = np.sqrt(np.maximum(half_sum**2 - np.abs(power_pu * TRANSIENT_REACTANCE_PU) ** 2, 0))
+    current_squared = (half_sum - root) / TRANSIENT_REACTANCE_PU**2
+    current = np.conj((power_pu + 1j * TRANSIENT_REACTANCE_PU * current_squared) / emf)
+    terminals = np.concatenate([emf - 1j * TRANSIENT_REACTANCE_PU * current, current], axis=-1)
+    at_loads = np.tensordot(terminals, _terminals_to_loads(), axes=(-1, -1))
+    voltage, drawn = at_loads[..., :3], at_loads[..., 3:]
+    return drawn / voltage / rest.load_admittance_pu
+
+
+@cache
+def _terminals_to_loads() -> Complex:
+    """For each network, the matrix from the machines' voltages and currents to those of the loads."""
+    unloaded_rows = np.setdiff1d(np.arange(BUSES), LOAD_ROWS)  # the machines' buses come first
+    matrices = []
+    for open_lines in (frozenset[str](), *(frozenset([line]) for line in LINES)):
+        admittance = bus_admittance(open_lines)
+        equations = np.vstack([np.eye(3, BUSES), admittance[unloaded_rows]])
+        voltages = np.linalg.solve(equations, np.eye(BUSES, 6))
+        matrices.append(np.vstack([voltages[LOAD_ROWS], -admittance[LOAD_ROWS] @ voltages]))
+    return np.array(matrices)

@@ -1,6 +1,6 @@
 """Continuous synthetic runs with random events, for training and testing detectors."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +13,7 @@ from gridbench.streams import Floats, Ints
 from gridbench.wire.maps import NINEBUS_CLASSES
 
 RATE_HZ = 10
+LOAD_STEP_EVERY_S, LARGEST_LOAD_STEP = 30, 0.3
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,55 @@ def ninebus_runs(
                 events.append(make_event("load_step", at=at_s, for_s=duration_s / 2, bus=bus, size=size))
         for event in events:
             plant.schedule(event, to_ns(event.at_s), run)
+    return _played(plant, duration_s)
+
+
+def busy_events(rng: np.random.Generator, duration_s: float) -> Iterator[Event]:
+    """The faults of `random_events`, with load steps among them."""
+    yield from random_events(rng, duration_s)
+    for at_s in rng.uniform(0, duration_s, rng.poisson(duration_s / LOAD_STEP_EVERY_S)):
+        size = rng.uniform(-LARGEST_LOAD_STEP, LARGEST_LOAD_STEP)
+        yield make_event("load_step", at=at_s, for_s=rng.uniform(2, 20), bus=int(rng.choice(LOAD_BUSES)), size=size)
+
+
+def harsh_events(rng: np.random.Generator, duration_s: float) -> Iterator[Event]:
+    """Events of every kind and of widely varied sizes, which may overlap."""
+    at_s = rng.uniform(0, 6)
+    while at_s < duration_s:
+        for_s = rng.uniform(0.2, 8)
+        line = str(rng.choice(LINES))
+        kind = rng.choice(["corridor_fault", "load_step", "line_trip", "bus_fault"], p=[0.3, 0.25, 0.15, 0.3])
+        if kind == "corridor_fault":
+            severity = 0.02 * 50 ** rng.random()
+            yield make_event(kind, at=at_s, for_s=for_s, corridor=str(rng.choice(CORRIDORS)), severity=severity)
+        elif kind == "load_step":
+            size = max(-0.9, rng.choice([-1, 1]) * 0.05 * 24 ** rng.random())
+            yield make_event(kind, at=at_s, for_s=2 * for_s, bus=int(rng.choice(LOAD_BUSES)), size=size)
+        elif kind == "line_trip":
+            yield make_event(kind, at=at_s, for_s=for_s, line=line)
+        elif rng.random() < 0.5:
+            yield make_event(kind, at=at_s, for_s=rng.uniform(2, 9) / 60, bus=int(rng.integers(1, 10)))
+        else:
+            bus = int(rng.choice(line.split("-")))
+            yield make_event(kind, at=at_s, for_s=rng.uniform(2, 7) / 60, bus=bus, trip=line)
+            yield make_event("reclose", at=at_s + for_s, line=line)
+        at_s += rng.uniform(0.5, 12)
+
+
+def ninebus_runs_of(
+    events: Callable[[np.random.Generator, float], Iterator[Event]],
+    rng: np.random.Generator,
+    runs: int,
+    duration_s: float,
+) -> Runs:
+    plant = NineBus(PROFILES["bench"], rng, runs)
+    for run in range(runs):
+        for event in events(rng, duration_s):
+            plant.schedule(event, to_ns(event.at_s), run)
+    return _played(plant, duration_s)
+
+
+def _played(plant: NineBus, duration_s: float) -> Runs:
     samples = [plant.step() for _ in range(round(duration_s * RATE_HZ))]
     names = np.stack([sample.label for sample in samples], axis=1)
     labels = sum(index * (names == name) for index, name in enumerate(NINEBUS_CLASSES))

@@ -43,7 +43,7 @@ def load_splits(setup: Setup) -> dict[str, Dataset]:
         card = Card(name="speeds", channels=dict.fromkeys(names, ""), window=1, rate_hz=10, classes=("normal", "fault"))
         flat = Examples.from_windows(examples.windows().reshape(-1, 1, len(names)), examples.labels.clip(0, 1))
         rows = np.arange(len(examples))
-        return {"split by trajectory": Dataset(card, flat, rows, rows, "trajectory", held_out=0.2)}
+        return {"split by trajectory": Dataset(card, flat, rows, rows, rows, "trajectory", held_out=0.2)}
     table = read_table(setup.data)
     if len((card := table_card(table, "marker")).classes) != 2:
         raise BadInput(f"{setup.data}: the study needs the binary edition, whose `marker` has two values")

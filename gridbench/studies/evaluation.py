@@ -12,6 +12,7 @@ from gridbench.models.detector import Detector
 from gridbench.models.labelled import Dataset
 from gridbench.models.robustness import ERROR_BOUNDS, RANDOM, Outcome, Probe, interval, stable
 from gridbench.progress import track
+from gridbench.streams import Floats
 
 SIZES = (0.01, 0.05, 0.1, 0.2, 0.3, 0.5)
 LEAST_CLUSTERS = 20
@@ -28,6 +29,7 @@ class Evaluation:
         name: str,
         detector: Detector,
         dataset: Dataset,
+        unit: Floats,
         sizes: Sequence[float],
         count: int,
         seed: int,
@@ -42,7 +44,7 @@ class Evaluation:
         dataset = dataset.subset(rows)
         few_parts = dataset.parts.max() + 1 < LEAST_CLUSTERS
         self._clusters = np.arange(len(rows)) * LEAST_CLUSTERS // len(rows) if few_parts else dataset.parts
-        self.probe = Probe(detector, dataset.examples, seed)
+        self.probe = Probe(detector, dataset.examples, seed, unit)
         self.attacks = [*RANDOM, *(("gradient", "iterated") if detector.differentiable else ()), "query"]
         cases = [(attack, size) for attack in self.attacks for size in self.sizes]
         self.outcomes = {case: self.probe.under(*case) for case in track(cases, f"Attacking {name}")}
@@ -91,7 +93,8 @@ class Evaluation:
         rows = np.flatnonzero(right)
         shares = []
         for size in track(self.sizes, "Certifying"):
-            rows = rows[certifier.against_change(probe.windows[rows], probe.labels[rows], size, "l2")] if size else rows
+            if size:
+                rows = rows[certifier.against_change(probe.windows[rows], probe.labels[rows], size, "l2", probe.unit)]
             shares.append(len(rows) / len(right))
         return shares
 
@@ -106,6 +109,7 @@ class Evaluation:
         return {
             "examples": len(self.rows),
             "sizes": self.sizes,
+            "unit": dict(zip(self.probe.detector.card.channels, self.probe.unit, strict=True)),
             "baseline_misclassification": self.baseline,
             "attacks": {a: [self.measures(self.outcomes[a, size]) for size in self.sizes] for a in self.attacks},
             "worst_misclassification": [self.worst(size).mean() for size in self.sizes],

@@ -10,6 +10,7 @@ import numpy as np
 from gridbench.reports.findings import Findings
 from gridbench.reports.words import percent
 from gridbench.store.export import as_text
+from gridbench.studies.comparison import ChannelUnit
 from gridbench.studies.evaluation import Evaluation
 
 MEASURES = {"misclassification": "Misclassification", "sop": "SOP", "mean_error": "Mean error", "rmse": "RMSE"}
@@ -17,16 +18,17 @@ MEASURES = {"misclassification": "Misclassification", "sop": "SOP", "mean_error"
 Results = dict[str, dict[str, Any]]  # by model
 
 
-def report(evaluations: Sequence[Evaluation], folder: Path) -> Findings:
+def report(evaluations: Sequence[Evaluation], units: dict[str, ChannelUnit], folder: Path) -> Findings:
     findings = Findings(
         f"Robustness of {', '.join(evaluation.name for evaluation in evaluations)}",
-        "Whole windows are perturbed, in each model's normalised unit. Random noise has the given deviation on each "
+        "All models meet the same windows, perturbed as a whole in one unit. Noise has the given deviation on each "
         "of n inputs, so its length is about that times the root of n; an aimed change has the given length. "
         "Errors are distances between class numbers. Bands are 95% intervals.",
     )
     results = findings.data["models"] = {evaluation.name: evaluation.result() for evaluation in evaluations}
     sizes = evaluations[0].sizes
     attacks = list(dict.fromkeys(attack for evaluation in evaluations for attack in evaluation.attacks))
+    _physical_sizes(findings, units, sizes[1:])
     _worst_case(findings, results, sizes)
     for measure in MEASURES:
         _against_size(findings, results, measure, attacks, sizes)
@@ -36,6 +38,14 @@ def report(evaluations: Sequence[Evaluation], folder: Path) -> Findings:
     _sanity(findings, results)
     _write_examples(evaluations, folder / "examples.csv")
     return findings
+
+
+def _physical_sizes(findings: Findings, units: dict[str, ChannelUnit], sizes: list[float]) -> None:
+    rows = [
+        [channel, one.origin, *(f"{size * one.size:.3g} {one.unit}".rstrip() for size in sizes)]
+        for channel, one in units.items()
+    ]
+    findings.table("The sizes in each channel's unit", ["Channel", "Taken from", *(f"Size {s:g}" for s in sizes)], rows)
 
 
 def _telling_size(results: Results, sizes: list[float]) -> float:

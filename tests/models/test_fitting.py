@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from support import GRID, cli, verdicts
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from gridbench.models import files, levenberg, paper
@@ -108,3 +109,15 @@ def test_a_detector_gives_the_scores_of_the_torch_net_that_was_trained(activatio
     detector = finished(network, paper.CARD)
     expected = detector.network(detector.network.scaled(torch.from_numpy(windows)))
     assert detector.scores(windows) == pytest.approx(expected.numpy(), abs=1e-12)
+
+
+@pytest.mark.parametrize("defence", ["oneshot", "minimax", "mask-aware"])
+def test_a_defence_keeps_the_training_on_gaps(play, defence):
+    faults = {"at": 2, "for": 3, "repeat": 10, "every": 6, "event": "corridor_fault", "corridor": "1-2"}
+    run = play(faults, duration=60)["run"]
+    channels = [word for name in ("p1", "q1", "q2") for word in ("--channel", name)]
+    cli("train", run, *channels, "--window", 0.5, "--epochs", 300, "--defence", defence, "--losses", 1, "--out", "net")
+    bench = {"sources": {"grid": GRID}, "detectors": {"net": {"model": "net", "source": "grid"}}}
+    lossy = {"attack": "drop", "target": "grid", "frames": True, "probability": 0.3}
+    said = verdicts(play(faults, lossy, bench=bench, duration=60)["run"], "net")
+    assert (said.seen != said.clean)[said.available].mean() < 0.03

@@ -4,8 +4,9 @@ import numpy as np
 import onnx
 import pytest
 import safetensors.numpy
-from support import shared, verdicts, write_yaml
+from support import GRID, shared, verdicts, write_yaml
 
+import gridbench
 from benchmarks.disturbances import alarms_s
 from gridbench.errors import BadInput
 
@@ -115,3 +116,49 @@ def test_a_class_matches_its_label_in_any_letter_case(play, bench):
     mine = bench(callable="mine:by_chance", classes=["normal", "Corridor_1-2"], truth={})
     scores = play(FAULT, bench=mine)["detectors"]["mine"]
     assert (scores["misclassification"], scores["identified"]) == (0, 1)
+
+
+def disturbance_on(frequencies_hz, period_s):
+    rows = [f"{row * period_s:.4f},{value:.4f}" for row, value in enumerate(frequencies_hz)]
+    Path("trace.csv").write_text("\n".join(["time,frequency", *rows]))
+    summary = gridbench.replay("trace.csv", detectors=["disturbance"], report=False)
+    return summary, verdicts(summary["run"], "disturbance").seen
+
+
+def test_disturbance_gives_no_verdict_while_it_learns():
+    early, said = disturbance_on([60] * 100 + [59.88] * 200, 0.1)
+    assert set(said[:120]) == {""} and set(said[130:]) == {"normal"}
+    assert "still learning" in early["remarks"][0] and early["passed"]
+    _, said = disturbance_on([60] * 200 + [59.88] * 100, 0.1)
+    assert set(said[130:200]) == {"normal"} and said[202] == "disturbance"
+
+
+@pytest.mark.parametrize(("digit_hz", "period_s"), [(0.1, 7), (0.05, 1), (0.01, 0.1)])
+@pytest.mark.parametrize(("digits", "alarms"), [(1, False), (3, True)])
+def test_disturbance_passes_over_a_meters_last_digit(digit_hz, period_s, digits, alarms):
+    samples = max(14, round(20 / period_s))
+    summary, _ = disturbance_on([50] * samples + [50 - digits * digit_hz] * 3 + [50] * samples, period_s)
+    assert bool(summary["detectors"]["disturbance"]["alarms"]) == alarms
+
+
+def test_an_own_detector_of_attacks_is_scored_on_naming_them(play):
+    Path("liar.py").write_text(
+        "import numpy as np\n"
+        "def predict(windows):\n"
+        "    p1 = windows[:, -1, 0]\n"
+        "    return np.select([np.isnan(p1), p1 > 5, p1 < -5], ['lost', 'bias', 'other'], 'normal')\n"
+    )
+    settings = {"callable": "liar:predict", "channels": {"p1": "pu"}, "window": 1, "rate_hz": 10, "detects": "attacks"}
+    write_yaml(Path("liar.yaml"), settings | {"classes": ["normal", "bias", "lost", "other"]})
+    bench = {"sources": {"grid": GRID}, "detectors": {"liar": {"model": "liar.yaml", "source": "grid"}}}
+    timeline = [
+        {"at": 1, "for": 1, "attack": "bias", "offset": 9},
+        {"at": 4, "for": 2, "attack": "drop", "probability": 0.7},  # on and off, and still one event
+        {"at": 8, "for": 1, "attack": "scale", "factor": -20},
+        {"at": 11, "for": 1, "attack": "scale", "factor": 20},  # which it takes for a bias
+    ]
+    fault = {"at": 14, "for": 1, "event": "corridor_fault", "corridor": "1-2"}
+    summary = play(*(step | {"target": "grid.p1"} for step in timeline), fault, bench=bench, duration=16)
+    scores = summary["detectors"]["liar"]
+    assert [scores[key] for key in ("events", "detected", "identified", "false_alarms")] == [4, 4, 3, 0]
+    assert (scores["misclassification"], scores["misclassification_clean"]) == (10 / 160, 0)

@@ -7,7 +7,7 @@ import pytest
 from support import program
 
 from gridbench.clock import to_ns
-from gridbench.events import make_event
+from gridbench.events import LINES, make_event
 from gridbench.ingest.modbus_client import ModbusClient, ModbusSettings
 from gridbench.sim import ninebus_network
 from gridbench.sim.modbus_server import ModbusServer
@@ -133,3 +133,15 @@ def test_before_its_first_sample_a_plant_serves_missing_values_not_zeros(plant):
         registers = {key: word for read in layout.reads(layout.all_points()) for key, word in client.read(read).items()}
     snapshot = layout.decode(registers)
     assert np.isnan(snapshot.values).all() and snapshot.label == ABSENT and layout.sequence.raw(registers) == 0
+
+
+@pytest.mark.parametrize("network", range(7))
+def test_readings_imply_the_true_loads_on_the_true_network_alone(network):
+    plant = NineBus(PROFILES["paper"], np.random.default_rng(0))
+    plant.schedule(make_event("load_step", bus=6, size=0.2), 0)
+    if network:
+        plant.schedule(make_event("line_trip", line=LINES[network - 1]), 0)
+    values = [plant.step() for _ in range(5)][-1].values[0]
+    loads = ninebus_network.implied_loads(np.r_[0, values[3:5]], values[5:8] + 1j * values[8:])
+    assert loads[network] == pytest.approx([1, 1.2, 1], abs=1e-6)
+    assert np.abs(np.delete(loads, network, axis=0).imag).max(axis=1).min() > 0.01

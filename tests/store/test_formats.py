@@ -1,5 +1,6 @@
 """A run and a model as format 1 stored them. Never remake these files: a new format gets a folder of its own."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -33,3 +34,19 @@ def test_a_model_of_format_1_gives_the_verdicts_that_it_gave():
     verdicts = gridbench.read_run(summary["run"], "verdicts")
     assert (verdicts.seen == verdicts.truth).sum() == len(verdicts) == 29
     assert verdicts.seen_confidence.sum() == pytest.approx(28.374, abs=0.002)
+
+
+def test_a_run_of_format_1_keeps_its_summary_and_replays_by_todays_rules():
+    stored = json.loads(Path("old/run/summary.json").read_text())
+    shown = cli_json("inspect", "old/run")
+    assert shown["detectors"] == stored["detectors"] and "problems" not in shown
+    assert "Passed." in cli("inspect", "old/run").stdout
+    again = gridbench.replay("old/run", report=False)
+    assert again["passed"] and again["streams"] == stored["streams"]
+
+
+def test_a_monitor_of_format_1_says_what_it_said():
+    summary = gridbench.replay("old/run", detectors=["old/monitor"], report=False)
+    verdicts = gridbench.read_run(summary["run"], "verdicts")
+    assert verdicts.seen.value_counts().to_dict() == {"noise": 8, "normal": 4}
+    assert verdicts.strength.sum() == pytest.approx(0.4415, abs=0.002)

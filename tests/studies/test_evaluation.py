@@ -1,13 +1,14 @@
 from pathlib import Path
 
 import pandas as pd
-from support import cli_json
+from support import cli_json, wrapped_hardened
 
-from gridbench.bench.datasets import dataset_for
+from gridbench.bench.datasets import datasets_for
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.models import files
 from gridbench.models.network import NetworkDetector
 from gridbench.models.robustness import Probe
+from gridbench.studies.comparison import compare
 from gridbench.studies.evaluation import Evaluation
 
 
@@ -37,13 +38,39 @@ def test_masked_gradients_are_revealed():
 
     plain = files.load("ninebus-plain")
     masked = Masked(plain.card, plain.weights())
-    checks = Evaluation("m", masked, dataset_for(masked, [], ReadOptions(), 0), [2.0], 50, 0, 0.5, False).sanity()
+    (dataset,) = datasets_for([masked], [], ReadOptions(), 0)
+    checks = Evaluation("m", masked, dataset, masked.scale, [2.0], 50, 0, 0.5, False).sanity()
     assert not any(checks[name] for name in ("The gradient is not zero", "Gradients do no less harm than queries"))
 
 
 def test_queries_alone_come_close_to_the_gradients_harm():
     """They are all that a black box meets, so a weak search would pass it as robust."""
     detector = files.load("ninebus-hardened")
-    probe = Probe(detector, dataset_for(detector, [], ReadOptions(), 0).examples.subset(slice(None, None, 900)))
+    probe = Probe(detector, datasets_for([detector], [], ReadOptions(), 0)[0].examples.subset(slice(None, None, 900)))
     iterated, query = (probe.under(attack, 0.75).misclassification for attack in ("iterated", "query"))
     assert query >= iterated - 0.1 > 0.5
+
+
+def test_the_same_weights_score_the_same_whatever_unit_their_file_gives():
+    tiny = dict.fromkeys(files.load("ninebus-hardened").card.channels, 1e-06)
+    models = [wrapped_hardened("bare"), "ninebus-hardened", wrapped_hardened("tiny", scale=tiny)]
+    together = cli_json("evaluate", *models, "--size", 0.5, "--examples", 40)
+    alone = cli_json("evaluate", models[0], "--size", 0.5, "--examples", 40)
+    results = [*together["models"].values(), *alone["models"].values()]
+    noise = [result["attacks"]["normal"][1]["misclassification"] for result in results]
+    queries = [result["attacks"]["query"][1]["misclassification"] for result in results]
+    assert len(set(noise)) == len(set(queries)) == 1 and noise[0] > 0.2
+    q2_pu = 0.5 * files.load("ninebus-hardened").scale[9]
+    assert ["q2", "ninebus-hardened", f"{q2_pu:.3g} pu"] in together["tables"][0]["rows"]
+
+
+def test_models_with_other_windows_and_classes_meet_the_same_samples(play):
+    faults = [
+        {"at": 3, "for": 2, "event": "corridor_fault", "corridor": "1-2"},
+        {"at": 8, "event": "line_trip", "line": "5-7"},
+    ]
+    run = Path(play(*faults)["run"])
+    detectors = {name: files.load(name) for name in (wrapped_hardened("long", window=25), "paper-ffn")}
+    long, short = compare(detectors, [run], ReadOptions(), 0).datasets.values()
+    assert long.samples.tolist() == short.samples.tolist() == list(range(24, 80))  # paper-ffn has no class for a trip
+    assert (long.examples.windows()[:, -10:, :3] == short.examples.windows()).all()

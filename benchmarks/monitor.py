@@ -1,0 +1,56 @@
+"""The attack monitor: its alarms in honest hours, the names that it gives, and an attacker who knows of it.
+
+python benchmarks/monitor.py
+"""
+
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+
+from gridbench.models.monitor import CLASSES
+from gridbench.sim.runs import harsh_events
+from gridbench.studies.monitoring import CASES, UNSEEN_SEEDS, Case, honest_timeline, played, said_under
+
+SEED = UNSEEN_SEEDS + 1000
+HOUR_S = 3600
+HUM = {"attack": f"{Path(__file__).parent.parent}/examples/drills/hum.py:Hum", "amplitude": 0.3}
+UNSEEN_KINDS = [  # it met nothing like these in training
+    Case("a hum of 0.3 at 1 Hz on p1", "other", HUM | {"frequency_hz": 1, "target": "grid.p1"}),
+    Case("a hum of 0.3 at 3 Hz on all", "other", HUM | {"frequency_hz": 3}),
+]
+
+
+def honest_hours():
+    for seed in range(SEED, SEED + 3):
+        timeline = honest_timeline(seed, HOUR_S)
+        alarms = played(timeline, seed, HOUR_S)[0]["detectors"]["monitor"]["alarms"]
+        print(f"honest hour, {dict(Counter(step['event'] for step in timeline))}: {alarms} alarms", flush=True)
+    harsh = [event.written() for event in harsh_events(np.random.default_rng(SEED), HOUR_S - 20)]
+    scores = played(harsh, SEED, HOUR_S)[0]["detectors"]["monitor"]
+    print(
+        f"harsh hour, {len(harsh)} events: {scores['alarms']} alarms, {scores['normal_time_in_alarm']:.2%} of the time"
+    )
+
+
+def names():
+    for number, case in enumerate([*CASES, *UNSEEN_KINDS]):
+        said = said_under(case, SEED + 2 * number, 120)
+        print(f"{case.title}:", ", ".join(f"{name} {said.share(name):.1%}" for name in CLASSES), flush=True)
+
+
+def aimed_at_the_monitor():
+    """The attacker fakes a fault, and then spends a second budget on hiding that from the monitor."""
+    fake = {"at": 3, "attack": "iterated", "against": "hardened", "goal": "fake", "budget": 0.6}
+    for budget in (0, 0.3):
+        hide = {"at": 3, "attack": "query", "against": "monitor", "goal": "hide", "budget": budget, "queries": 320}
+        summary, verdicts = played([fake, hide] if budget else [fake], SEED, 23)
+        fooled = summary["steps"][0]["detectors"]["hardened"]["misclassification"]
+        quiet = (verdicts[verdicts.truth != "normal"].seen == "normal").mean()
+        print(f"hiding with {budget}: the net is {fooled:.1%} wrong, the monitor {quiet:.1%} quiet", flush=True)
+
+
+if __name__ == "__main__":
+    honest_hours()
+    names()
+    aimed_at_the_monitor()

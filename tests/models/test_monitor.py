@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+from support import cli_json, verdicts
+
+from gridbench.models import files
+from gridbench.studies.monitoring import BENCH, CASES, honest_timeline, played, said_under
+
+SEED = 77_000  # neither trained nor calibrated on
+BY_TITLE = {case.title: case for case in CASES}
+
+
+def test_it_stays_quiet_through_an_unseen_honest_hour():
+    timeline = honest_timeline(SEED, 3600)
+    kinds = [step["event"] for step in timeline]
+    assert min(map(kinds.count, ("corridor_fault", "bus_fault", "line_trip", "load_step"))) >= 10
+    scores = played(timeline, SEED, 3600)[0]["detectors"]["monitor"]
+    assert scores["alarms"] == scores["false_alarms"] <= 2 and scores["availability"] == 1
+
+
+@pytest.mark.parametrize(
+    "title",
+    [
+        "noise of 0.05",
+        "noise of 0.2",
+        "gradient of 0.2",
+        "gradient of 0.6",
+        "two sensors dropped",
+        "a tenth of values dropped",
+    ],
+)
+def test_it_names_an_attack_nine_times_in_ten(title):
+    case = BY_TITLE[title]
+    assert said_under(case, SEED, 60).share(case.truth) >= 0.9
+
+
+@pytest.mark.parametrize("title", ["bias of 0.5 on q2", "p1 frozen", "speeds delayed by 1 s"])
+def test_it_says_other_rather_than_a_wrong_name(title):
+    said = said_under(BY_TITLE[title], SEED, 60)
+    assert said.share("other") > 0.5 and said.share("noise") + said.share("gradient") < 0.05
+
+
+def test_it_is_scored_on_the_attacks_and_a_blackout_is_lost_sensors(play):
+    timeline = [
+        {"at": 3, "for": 4, "attack": "noise", "against": "plain", "unit": "model", "scale": 0.1},
+        {"at": 10, "for": 3, "event": "corridor_fault", "corridor": "1-2"},
+        {"at": 16, "for": 3, "attack": "drop", "target": "grid"},
+    ]
+    summary = play(*timeline, bench=BENCH, duration=24)
+    scores = summary["detectors"]["monitor"]
+    assert [scores[key] for key in ("events", "identified", "false_alarms", "availability")] == [2, 2, 0, 1]
+    said = verdicts(summary["run"], "monitor")
+    assert (said.seen == "lost").sum() == 30
+    assert np.median(said.strength[said.seen == "noise"]) == pytest.approx(0.1, rel=0.3)
+
+
+def test_it_can_be_remade():
+    card = cli_json("train", "ninebus-monitor", "--quick", "--out", "mine")
+    assert card["detects"] == "attacks" and card["classes"] == list(files.load("ninebus-monitor").card.classes)

@@ -11,6 +11,7 @@ LineName = Literal["4-5", "4-6", "5-7", "6-9", "7-8", "8-9"]
 CORRIDORS: tuple[CorridorName, ...] = get_args(CorridorName)
 LINES: tuple[LineName, ...] = get_args(LineName)
 LOAD_BUSES = (5, 6, 8)
+NETWORK_FAULT = "network_fault"
 
 
 def _either_way(name: object) -> object:
@@ -29,7 +30,7 @@ class Condition(Settings):
     above: float | None = None
     below: float | None = None
     event: str | None = None
-    """A true label, a pattern for one, or the kind of event that causes it."""
+    """A kind of event, a true label, or a pattern for one."""
     after_s: Moment = Field(0.0, alias="after")
 
     @model_validator(mode="after")
@@ -54,6 +55,8 @@ class Step(Settings):
     """How many times it happens in all."""
     every_s: Duration | None = Field(None, alias="every")
     """From one start to the next. With `when`, the least such time."""
+    optional: bool = False
+    """The drill may pass even if this step never happens."""
 
     @model_validator(mode="after")
     def _repeatable(self) -> Self:
@@ -88,12 +91,29 @@ class Event(Step):
     source: str | None = None
     """Needed only if several sources could take this event."""
 
+    @property
+    def label(self) -> str | None:
+        """The true label that it causes, if any."""
+        return None
+
+    @property
+    def labelled_for_s(self) -> float | None:
+        """How long that label holds; with None, until another event ends it."""
+        return self.for_s
+
+    def ends(self, earlier: "Event") -> bool:
+        return False
+
 
 class CorridorFault(Event):
     """The admittance between two machines falls."""
 
     corridor: Corridor
     severity: float = Field(0.05, gt=0, le=1)
+
+    @property
+    def label(self) -> str:
+        return f"corridor_{self.corridor}"
 
 
 class BusFault(Event):
@@ -103,11 +123,23 @@ class BusFault(Event):
     trip: Line | None = None
     for_s: Duration = Field(5 / 60, alias="for")
 
+    @property
+    def label(self) -> str:
+        return NETWORK_FAULT
+
+    @property
+    def labelled_for_s(self) -> float | None:
+        return None if self.trip else self.for_s
+
 
 class LineTrip(Event):
     """A line opens."""
 
     line: Line
+
+    @property
+    def label(self) -> str:
+        return NETWORK_FAULT
 
 
 class Reclose(Event):
@@ -115,9 +147,17 @@ class Reclose(Event):
 
     line: Line
 
+    def ends(self, earlier: Event) -> bool:
+        if isinstance(earlier, BusFault):
+            return earlier.trip == self.line
+        return isinstance(earlier, LineTrip) and earlier.line == self.line
+
 
 class Clear(Event):
     """Every fault and commanded load step ends, and every line closes."""
+
+    def ends(self, earlier: Event) -> bool:
+        return True
 
 
 class LoadStep(Event):

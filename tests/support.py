@@ -16,6 +16,7 @@ import pytest
 import yaml
 
 from gridbench.bench.api import run_drill
+from gridbench.models import files
 from gridbench.sim.broker import free_port
 from gridbench.store.reader import StoredRun
 from gridbench.streams import Block
@@ -52,6 +53,22 @@ def cli_json(*arguments, **options):
 def write_yaml(path, data):
     path.write_text(yaml.safe_dump(data, sort_keys=False))
     return path
+
+
+def wrapped_hardened(name, body="return net.probabilities(windows[:, -10:])", **settings):
+    """A user's own detector with the card of ninebus-hardened, whose function can call that `net`."""
+    card = files.load("ninebus-hardened").card
+    Path(f"{name}.py").write_text(
+        "import sys, time\nimport numpy as np\nfrom gridbench.models import files\n"
+        "net, rng = files.load('ninebus-hardened'), np.random.default_rng(0)\n"
+        f"def predict(windows):\n    {body}\n"
+    )
+    described = {"channels": dict(card.channels), "window": 10, "rate_hz": 10, "classes": list(card.classes)}
+    return str(write_yaml(Path(f"{name}.yaml"), {"callable": f"{name}:predict", **described, **settings}))
+
+
+def problems(summary):
+    return {problem["kind"]: problem["text"] for problem in summary["problems"]}
 
 
 def until(condition, within_s=30):

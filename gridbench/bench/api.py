@@ -9,9 +9,11 @@ from typing import Any
 from gridbench.bench.bench_file import Bench, load_bench, parse_bench
 from gridbench.bench.drill_file import Drill, bench_of, parse_drill, read_drill
 from gridbench.bench.expectations import Measure
+from gridbench.bench.plan import Plan
 from gridbench.bench.playing import Companion, check_virtual, play_live, play_virtual
-from gridbench.bench.run import Plan, Summary
-from gridbench.bench.tapes import FileTape, RunTape
+from gridbench.bench.run import Summary
+from gridbench.bench.run_tape import RunTape
+from gridbench.bench.tapes import FileTape
 from gridbench.errors import BadInput
 from gridbench.events import Event
 from gridbench.ingest.files.options import ReadOptions
@@ -60,6 +62,7 @@ def run_drill(
     drill: Given | None,
     *,
     bench: Given | None = None,
+    detectors: Sequence[str] = (),
     live: bool = False,
     seed: int | None = None,
     duration_s: float | None = None,
@@ -71,9 +74,14 @@ def run_drill(
     companions: Sequence[Companion] = (),
     stopping: threading.Event | None = None,
 ) -> Summary:
-    """Play a drill, on `bench` if that is given and otherwise on the bench that the drill names."""
+    """Play a drill, on `bench` if that is given and otherwise on the bench that the drill names.
+
+    Each of `detectors`, written NAME=MODEL, puts another model in the place of one of the bench's.
+    """
     document = Document({}, "drill") if drill is None else _drill_document(drill)
     rig = bench_of(document) if bench is None else _bench(bench)
+    for given in detectors:
+        rig.swap_model(given)
     script = _seeded(parse_drill(document, rig.stage), seed)
     plan = Plan(
         mode="live" if live else "virtual",
@@ -87,6 +95,7 @@ def run_drill(
         retention=rig.retention if live else None,
         bench_id=rig.id if live else None,
         loop=loop,
+        is_recording=drill is None,
         measures=measures,
         stopping=stopping or threading.Event(),
     )
@@ -119,12 +128,14 @@ def replay(
         mode="replay",
         stage=stage,
         drill=script,
-        bench={"sources": {group.source: {} for group in stage.groups}, "detectors": stage.written()},
+        bench={"sources": {source: {} for source in tape.sources}, "detectors": stage.written()},
         name=f"replay-{tape.name}",
         duration_s=stage.recorded_s,
         influxdb=_destination(influxdb, None),
         out=None if out is None else Path(out),
-        replayed=given | {"detectors": list(detectors), "remarks": tape.remarks},
+        replayed=given | {"detectors": list(detectors), "remarks": tape.remarks} | tape.lineage(),
+        loop=tape.loop,
+        inherited=tape.inherited(stage),
         stopping=stopping or threading.Event(),
     )
     return _reported(tape.play(plan), report)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, PositiveFloat
 
 from gridbench.bench.links import SOURCES
 from gridbench.bench.links.link import Link, LinkSettings
@@ -33,6 +33,8 @@ class DetectorSettings(Settings):
     """A built-in name, or the path of a model."""
     source: str
     certify: Certify | None = None
+    scale: dict[str, PositiveFloat] = {}  # noqa: RUF012 (pydantic copies it)
+    """For some channels, the size of 1 in attacks with `unit: model`, in place of the model's own."""
 
 
 class BenchSettings(Settings):
@@ -59,6 +61,27 @@ class Bench:
             name: settings.link(name, inbox, np.random.default_rng([seed, zlib.crc32(name.encode())]))
             for name, settings in self.sources.items()
         }
+
+    def swap_model(self, given: str) -> None:
+        """From NAME=MODEL. Attacks keep the old model's unit, so that both models meet the same physical sizes."""
+        name, model = files.name_and_model(given)
+        watches = self.stage.watches
+        if not name and len(watches) == 1:
+            (name,) = watches
+        try:
+            if not name:
+                raise BadInput(f"say which detector it replaces, as NAME={model}: {' or '.join(watches) or 'none'}")
+            if name not in watches:
+                raise BadInput(unknown("detector", name, watches))
+            old, detector = watches[name], files.load(model)
+            self.stage.check_serves(detector, old.source)
+            if old.certify:
+                old.certify.check(detector)
+        except BadInput as error:
+            raise BadInput(f"--detector {given}: {error}") from None
+        sizes = {} if old.scale is None else dict(zip(old.detector.card.channels, old.scale.tolist(), strict=True))
+        scale = {channel: sizes[channel] for channel in detector.card.channels if channel in sizes}
+        watches[name] = Watch(detector, old.source, files.reference(model), old.certify, scale)
 
     def written(self) -> dict[str, Any]:
         sources = {name: source.written() for name, source in self.sources.items()}
@@ -106,15 +129,15 @@ def parse_bench(document: Document) -> Bench:
         with document.blame("detectors", name, "source"):
             if entry.source not in sources:
                 raise BadInput(unknown("source", entry.source, sources))
-            for group in stage.groups:
-                if group.source == entry.source and not group.provisional:
-                    detector.card.columns_in(group)
+            stage.check_serves(detector, entry.source)
+        for channel in entry.scale:
+            if channel not in detector.card.channels:
+                raise document.error(("detectors", name, "scale"), unknown("channel", channel, detector.card.channels))
         if entry.certify:
             with document.blame("detectors", name, "certify"):
                 entry.certify.check(detector)
-        stage.watches[name] = Watch(
-            detector, entry.source, files.reference(entry.model, document.folder), entry.certify
-        )
+        model = files.reference(entry.model, document.folder)
+        stage.watches[name] = Watch(detector, entry.source, model, entry.certify, entry.scale)
     labellers = {}
     for index in range(len(settings.labels or ())):
         labellers[f"labels {index + 1}"] = labeller = document.choose("kind", LABELLERS, "labels", index)

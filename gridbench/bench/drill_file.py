@@ -9,23 +9,23 @@ from pydantic import Field
 
 from gridbench.attack_injector import targets
 from gridbench.attack_injector.actuator import Actuator
-from gridbench.attack_injector.attack import Attack
+from gridbench.attack_injector.attack import MAX_LOOKBACK_S, Attack
 from gridbench.attack_injector.registry import ATTACKS
 from gridbench.bench.bench_file import Bench, find_file, load_bench, short_name
+from gridbench.bench.episodes import GRACE_S
 from gridbench.bench.expectations import Expectation
 from gridbench.bench.stage import Stage
 from gridbench.errors import BadInput, unknown
 from gridbench.events import EVENTS, Condition, Event, Step
 from gridbench.plugins import load_object
 from gridbench.settings import Document, Duration, Moment, Name, Patterns, Seed, Settings
+from gridbench.wire.maps import NINEBUS_CLASSES
 
 MAX_STEPS = 2000
-LABELS_OF_EVENTS = {
-    "corridor_fault": "corridor_*",
-    "bus_fault": "network_fault",
-    "line_trip": "network_fault",
-    "load_switch": "load_change",
-}
+MAX_GRACE_S = 60
+# The kinds of event that their true label gives away, so that a condition finds them whoever causes them.
+LABELS_OF_EVENTS = {"corridor_fault": "corridor_*", "load_switch": "load_change"}
+PLANT_LABELS = (*NINEBUS_CLASSES, "load_change")
 
 
 class Phase(Settings):
@@ -48,6 +48,8 @@ class DrillSettings(Settings):
     duration_s: Duration | None = Field(None, alias="duration")
     holds: Patterns = ()
     """The sensors that the attacker controls. No attack reaches beyond them."""
+    grace_s: Moment = Field(GRACE_S, alias="grace", le=MAX_GRACE_S)
+    """How long an alarm may outlast an event before it is false."""
     timeline: list[dict[str, Any]] | None = Field(None, max_length=MAX_STEPS)
     phases: tuple[Phase, ...] = Field((), max_length=MAX_STEPS)
     expect: tuple[Expectation, ...] = Field((), max_length=MAX_STEPS)
@@ -90,16 +92,25 @@ def parse_step(document: Document, stage: Stage, holds: tuple[str, ...], *place:
         with document.blame(*place):
             step = event.model_copy(update={"source": stage.source_for(event)})
     else:
-        attack = _parse_attack(document, *place)
-        for pattern in () if isinstance(attack, Actuator) else attack.target:
-            with document.blame(*place, "target"):
-                targets.check(pattern, stage.groups)
-        with document.blame(*place):
-            step = stage.aim(attack, holds)
+        try:
+            step = _aimed_attack(document, stage, holds, *place)
+        except SystemExit:
+            raise document.error(place, "the attack called sys.exit() while its settings were checked") from None
     if step.when:
         with document.blame(*place, "when"):
             _check_condition(step.when, stage)
     return step
+
+
+def _aimed_attack(document: Document, stage: Stage, holds: tuple[str, ...], *place: str | int) -> Attack:
+    attack = _parse_attack(document, *place)
+    for pattern in () if isinstance(attack, Actuator) else attack.target:
+        with document.blame(*place, "target"):
+            targets.check(pattern, stage.groups)
+    with document.blame(*place):
+        if attack.lookback_s > MAX_LOOKBACK_S:
+            raise BadInput(f"an attack can look back at most {MAX_LOOKBACK_S} s")
+        return stage.aim(attack, holds)
 
 
 def _parse_attack(document: Document, *place: str | int) -> Attack:
@@ -149,7 +160,11 @@ def _check_fits(part: Step | Phase, duration_s: float | None) -> None:
 def _check_condition(condition: Condition, stage: Stage) -> None:
     if condition.channel:
         targets.check(condition.channel, stage.groups)
-    elif condition.event not in LABELS_OF_EVENTS:
-        labels = {label for watch in stage.watches.values() for label in watch.detector.card.classes}
-        if labels and not any(fnmatchcase(label.casefold(), str(condition.event).casefold()) for label in labels):
-            raise BadInput(unknown("event", condition.event, [*LABELS_OF_EVENTS, *sorted(labels)]))
+        return
+    wanted = str(condition.event).casefold()
+    cards = [watch.detector.card for watch in stage.watches.values()]
+    if wanted in EVENTS or not cards:
+        return
+    labels = {*PLANT_LABELS, *(label for card in cards for label in (*card.classes, *card.truth))}
+    if not any(fnmatchcase(label.casefold(), wanted) for label in labels):
+        raise BadInput(unknown("event", condition.event, [*EVENTS, *sorted(labels)]))

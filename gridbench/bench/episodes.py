@@ -1,100 +1,232 @@
-"""True events and alarms, as unbroken episodes in each stream."""
+"""True events and alarms, as episodes in each stream. docs/scoring.md gives the rules."""
 
-from collections import Counter
+from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from gridbench.clock import SECOND_NS
-from gridbench.streams import ABSENT, NORMAL, Note, Verdicts
+from gridbench.streams import ABSENT, NORMAL, Flags, Note, Verdicts
 
 HOLD_OFF_NS = SECOND_NS  # an alarm ends once the detector has not alarmed for this long
+GRACE_S = 2.0  # after an event, which stays in a detector's window for a while
+# A detector flickers if it turned to an alarm this often in its last verdicts outside events.
+FLICKER_TURNS, FLICKER_VERDICTS = 3, 30
 
 
-@dataclass(slots=True)
-class _Event:
+@dataclass(eq=False)
+class TrueEvent:
     label: str
     onset_ns: int
-    last_ns: int
+    end_ns: int  # as far as is known
+    detectable: bool  # not by a detector that flickered as it began, whose turns come by chance
+    judged: bool = False  # a verdict has fallen due on it
     delay_s: float | None = None
     identified: bool = False
 
 
-@dataclass(slots=True)
-class _Alarm:
+@dataclass(eq=False)
+class Alarm:
     label: str
     start_ns: int
     last_ns: int
-    true: bool = False  # it overlaps a true event
+    false: bool = False  # some of it is in normal time
+    true: bool = False  # some of it is in an event
     labelled: bool = False
+
+    @property
+    def outcome(self) -> str:
+        if self.false:
+            return "false"
+        if self.true:
+            return "true"
+        return "late" if self.labelled else "unlabelled"
+
+
+class Row(NamedTuple):
+    time_ns: int
+    given_ns: int  # when the verdict existed
+    truth: str
+    onset_ns: int
+    seen: str
+    due: bool
+
+
+class Meaning(NamedTuple):
+    """What one row means for the events and the alarms."""
+
+    row: int
+    given_ns: int
+    event: TrueEvent | None
+    detects: bool  # it is an alarm, and the event has been detected
+    identifies: bool
+    alarm: Alarm | None
 
 
 class Episodes:
-    """Follows one detector's attacked twin. An absent verdict is no alarm."""
+    """Follows one detector's attacked twin. An absent verdict is no alarm, and no turn from one."""
 
-    def __init__(self, detector: str, note: Callable[[Note], None] | None = None) -> None:
-        self._detector = detector
-        self._note = note or (lambda _: None)
-        self._events: dict[str, _Event] = {}
-        self._alarms: dict[str, _Alarm] = {}
-        self.events = self.identified = self.alarms = self.false_alarms = 0
-        self.delays_ms: Counter[int] = Counter()  # one count for each detected event
+    def __init__(self, detector: str, note: Callable[[Note], None], grace_ns: int, pause_ns: int = 0) -> None:
+        """An event whose label comes back within `pause_ns` has not ended."""
+        self._rules = _Rules(detector, note, grace_ns, pause_ns)
+        self._busy: dict[str, _Stream] = {}  # the other streams have been quiet for a while
 
-    def add(self, verdicts: Verdicts, since_ns: int = 0) -> None:
-        eventful = ((verdicts.truth != NORMAL) & verdicts.labelled) | ((verdicts.seen != NORMAL) & verdicts.available)
-        if not (eventful.any() or self._events or self._alarms):
-            return
+    def follow(self, verdicts: Verdicts) -> tuple[list[Meaning], Flags]:
+        """The rows that are in an event or an alarm, and which of all rows are in normal time."""
+        in_normal_time = verdicts.truth == NORMAL
+        eventful = (verdicts.labelled & ~in_normal_time) | (verdicts.available & (verdicts.seen != NORMAL))
+        if not self._busy and not eventful.any():
+            return [], in_normal_time
         names = verdicts.group.streams
-        busy = {names[stream] for stream in verdicts.stream[eventful].tolist()}
-        onsets_ns = np.maximum(verdicts.onset_ns, since_ns)
-        columns = verdicts.stream, verdicts.time_ns, verdicts.truth, onsets_ns, verdicts.seen
-        for stream, time_ns, truth, onset_ns, seen in zip(*(column.tolist() for column in columns), strict=True):
-            if (name := names[stream]) in busy or name in self._events or name in self._alarms:
-                self._follow(name, time_ns, truth, onset_ns, seen)
+        given_ns = verdicts.time_ns + np.rint(np.nan_to_num(verdicts.latency_ms) * 1e6).astype(np.int64)
+        columns = verdicts.time_ns, given_ns, verdicts.truth, verdicts.onset_ns, verdicts.seen, verdicts.ticks > 0
+        rows = zip(verdicts.stream.tolist(), eventful.tolist(), *(column.tolist() for column in columns), strict=True)
+        meanings = []
+        for index, (number, is_eventful, *values) in enumerate(rows):
+            name = names[number]
+            if name not in self._busy:
+                if not is_eventful:
+                    continue
+                self._busy[name] = _Stream(name, self._rules)
+            stream, row = self._busy[name], Row(*values)
+            meaning = stream.follow(index, row)
+            in_normal_time[index] = stream.in_normal_time
+            if meaning.event or meaning.alarm:
+                meanings.append(meaning)
+            elif stream.is_quiet(row.time_ns):
+                del self._busy[name]
+        return meanings, in_normal_time
 
     def close(self) -> None:
-        for stream, event in list(self._events.items()):
-            self._end_event(stream, event.last_ns)
-        for stream in list(self._alarms):
-            self._end_alarm(stream)
+        for stream in self._busy.values():
+            stream.close()
+        self._busy.clear()
 
-    def _follow(self, stream: str, time_ns: int, truth: str, onset_ns: int, seen: str) -> None:
-        if stream in self._events and self._events[stream].label != truth:
-            self._end_event(stream, max(onset_ns, self._events[stream].last_ns))
-        if truth not in (NORMAL, ABSENT) and stream not in self._events:
-            self.events += 1
-            self._events[stream] = _Event(truth, onset_ns, time_ns)
-            self._note(Note(onset_ns, "event", stream, truth, self._detector))
-        if event := self._events.get(stream):
-            event.last_ns = time_ns
-        if seen in (NORMAL, ABSENT):
-            if stream in self._alarms and time_ns - self._alarms[stream].last_ns >= HOLD_OFF_NS:
-                self._end_alarm(stream)
+
+class _Rules(NamedTuple):
+    detector: str
+    note: Callable[[Note], None]
+    grace_ns: int
+    pause_ns: int
+
+
+@dataclass
+class _Stream:
+    name: str
+    rules: _Rules
+    events: list[TrueEvent] = field(default_factory=list)  # those that overlap now; the last one has the label
+    unjudged: TrueEvent | None = None  # it came and went between two verdicts, so the next one may detect it
+    alarm: Alarm | None = None
+    said: str = NORMAL
+    truth: str = NORMAL
+    grace_until_ns: int = 0
+    in_normal_time: bool = False
+    turns: deque[bool] = field(default_factory=lambda: deque(maxlen=FLICKER_VERDICTS))  # outside events
+
+    def follow(self, index: int, row: Row) -> Meaning:
+        event = self._follow_truth(row)
+        if row.due:
+            event = event or self.unjudged
+        self.in_normal_time = row.truth == NORMAL and event is None and row.time_ns >= self.grace_until_ns
+        alarms = row.seen not in (NORMAL, ABSENT)
+        if row.seen != ABSENT:
+            self._follow_verdict(row, event)
+        self._follow_alarm(row, alarms, event)
+        if row.due:
+            self._end_unjudged()
+            if event:
+                event.judged = True
+        detects = alarms and event is not None and event.delay_s is not None
+        identifies = event is not None and event.identified and row.seen == event.label
+        return Meaning(index, row.given_ns, event, detects, identifies, self.alarm if alarms else None)
+
+    def is_quiet(self, time_ns: int) -> bool:
+        """Nothing that it remembers can matter any more."""
+        under_way = self.events or self.unjudged or self.alarm or self.said != NORMAL
+        return not under_way and not any(self.turns) and time_ns >= self.grace_until_ns
+
+    def close(self) -> None:
+        self._end_events(kept=0)
+        self._end_unjudged()
+        self._end_alarm()
+
+    def _follow_truth(self, row: Row) -> TrueEvent | None:
+        """The event that this row is in."""
+        was_event = self.truth not in (NORMAL, ABSENT)
+        if was_event and row.truth != self.truth:
+            ended = self.events[-1]
+            ended.end_ns = min(max(row.onset_ns, ended.end_ns), row.time_ns)
+            self.grace_until_ns = ended.end_ns + self.rules.grace_ns
+        self.truth = row.truth
+        if row.truth in (NORMAL, ABSENT):
+            if self.events and row.time_ns >= self.events[-1].end_ns + self.rules.pause_ns:
+                self._end_events(kept=0)
+            return None
+        labels = [event.label for event in self.events]
+        if row.truth in labels:  # the events that had covered it are over
+            self._end_events(kept=labels.index(row.truth) + 1)
+        else:
+            flickers = sum(self.turns) >= FLICKER_TURNS
+            self.events.append(TrueEvent(row.truth, row.onset_ns, row.time_ns, detectable=not flickers))
+            self._note_event(self.events[-1], ended=False)
+        self.events[-1].end_ns = row.time_ns
+        return self.events[-1]
+
+    def _follow_verdict(self, row: Row, event: TrueEvent | None) -> None:
+        before, self.said = self.said, row.seen
+        turns = row.seen not in (before, NORMAL)
+        if event is None:
+            if row.truth == NORMAL:
+                self.turns.append(turns)
+        elif turns and event.detectable:
+            is_right = row.seen == event.label
+            event.identified = event.identified or is_right
+            if event.delay_s is None and (before == NORMAL or is_right):
+                event.delay_s = round((row.given_ns - event.onset_ns) / SECOND_NS, 3)
+
+    def _follow_alarm(self, row: Row, alarms: bool, event: TrueEvent | None) -> None:
+        if not alarms:
+            if self.alarm and row.due and row.time_ns - self.alarm.last_ns >= HOLD_OFF_NS:
+                self._end_alarm()
             return
-        if stream not in self._alarms:
-            self.alarms += 1
-            self._alarms[stream] = _Alarm(seen, time_ns, time_ns)
-            self._note(Note(time_ns, "alarm", stream, seen, self._detector))
-        alarm = self._alarms[stream]
-        alarm.last_ns = time_ns
-        alarm.true = alarm.true or bool(event)
-        alarm.labelled = alarm.labelled or truth != ABSENT
-        if event and event.delay_s is None:
-            delay_ms = round((time_ns - event.onset_ns) / 1e6)
-            self.delays_ms[delay_ms] += 1
-            event.delay_s = delay_ms / 1000
-        if event and seen == truth and not event.identified:
-            event.identified = True
-            self.identified += 1
+        if self.alarm is None:
+            self.alarm = Alarm(row.seen, row.time_ns, row.time_ns)
+            self.rules.note(Note(row.time_ns, "alarm", self.name, row.seen, self.rules.detector))
+        alarm = self.alarm
+        alarm.last_ns = row.time_ns
+        alarm.false = alarm.false or self.in_normal_time
+        alarm.true = alarm.true or event is not None
+        alarm.labelled = alarm.labelled or row.truth != ABSENT
 
-    def _end_event(self, stream: str, end_ns: int) -> None:
-        event = self._events.pop(stream)
-        outcome = "missed" if event.delay_s is None else "detected"
-        self._note(Note(event.onset_ns, "event", stream, event.label, self._detector, end_ns, outcome, event.delay_s))
+    def _end_events(self, kept: int) -> None:
+        while len(self.events) > kept:
+            event = self.events.pop()
+            if event.judged:
+                self._note_event(event, ended=True)
+            else:
+                self._end_unjudged()
+                self.unjudged = event
 
-    def _end_alarm(self, stream: str) -> None:
-        alarm = self._alarms.pop(stream)
-        outcome = "true" if alarm.true else "false" if alarm.labelled else "unlabelled"
-        self.false_alarms += outcome == "false"
-        self._note(Note(alarm.start_ns, "alarm", stream, alarm.label, self._detector, alarm.last_ns, outcome))
+    def _end_unjudged(self) -> None:
+        if self.unjudged:
+            self._note_event(self.unjudged, ended=True)
+            self.unjudged = None
+
+    def _note_event(self, event: TrueEvent, ended: bool) -> None:
+        note = Note(event.onset_ns, "event", self.name, event.label, self.rules.detector)
+        if ended:
+            outcome = "missed" if event.delay_s is None else "detected"
+            note = replace(
+                note, end_ns=event.end_ns, outcome=outcome, delay_s=event.delay_s, identified=event.identified
+            )
+        self.rules.note(note)
+
+    def _end_alarm(self) -> None:
+        if alarm := self.alarm:
+            detector = self.rules.detector
+            self.rules.note(
+                Note(alarm.start_ns, "alarm", self.name, alarm.label, detector, alarm.last_ns, alarm.outcome)
+            )
+            self.alarm = None

@@ -6,130 +6,151 @@ from typing import Any
 
 import numpy as np
 
+from gridbench.bench.attack_truth import attack_truths
+from gridbench.bench.gaps import Gaps
 from gridbench.bench.stage import Watch
 from gridbench.history import History
+from gridbench.models.card import LOST
 from gridbench.models.detector import DetectorFailed
-from gridbench.streams import ABSENT, NORMAL, Block, Flags, Floats, Ints, Labels, Note, Verdicts
+from gridbench.streams import ABSENT, NORMAL, OUT_OF_ORDER, Block, Flags, Floats, Ints, Labels, Note, Verdicts
 
 
 class Judge:
     def __init__(self, name: str, watch: Watch, history: History, note: Callable[[Note], None]) -> None:
-        detector, self._certify = watch.detector, watch.certify
-        self._name, self._detector, self._history, self._note = name, detector, history, note
-        card = detector.card
-        self._columns = card.columns_in(history.group)
-        self._ages_ns = card.ages_ns(history.group)
+        detector = watch.detector
+        card, group = detector.card, history.group
+        self.name = name
+        self.columns = card.columns_in(group)
+        self._detector, self._certify, self._history, self._note = detector, watch.certify, history, note
+        self._ages_ns = card.ages_ns(group)
+        self._tick_ns = 1e9 / card.rate_for(group)
+        self._skips_samples = group.period_ns < 0.9 * self._tick_ns  # the stream is faster than the detector
+        self._names_losses = card.detects == "attacks" and LOST in card.classes
         self._labels = np.array([*card.classes, ABSENT], dtype=object)
         self._failure = ""
-        self._since_ns: dict[tuple[int, bool], int] = {}
+        self._learning = False
         if watch.certify:
             from gridbench.models.certificates import Certifier  # it loads torch
 
             self._certifier: Any = Certifier(detector)
-        self._sessions = [detector.session(history.group) for _ in range(2)] if detector.has_memory else []
+        self._sessions = [detector.session(group) for _ in range(2)] if detector.has_memory else []
 
-    def verdicts(self, block: Block, position: Ints) -> Verdicts | None:
-        if not len(rows := np.flatnonzero(self._due(block, position))):
-            return None
-        history, stream, columns = self._history, block.stream[rows], self._columns
+    def on_samples(self, block: Block, position: Ints) -> Verdicts:
+        """A row for each sample, whether or not a verdict is due on it."""
+        card = self._detector.card
+        due = self._due(block, position)
+        verdicts = Verdicts.absent(block, self.name, card.own_labels(block.truth), due.astype(np.int64))
+        if card.detects == "attacks":
+            verdicts.clean_truth, verdicts.truth = attack_truths(card, block, self.columns)
+            verdicts.onset_ns = block.time_ns
+        rows = np.flatnonzero(due & self._has_something_to_judge(block.clean[:, self.columns]))
+        if len(rows):
+            self._judge(verdicts, rows, block, position)
+        return verdicts
+
+    def on_gaps(self, gaps: Gaps) -> Verdicts:
+        """The verdicts that were due, and are absent."""
+        card, period_ns = self._detector.card, gaps.group.period_ns
+        first_ns = gaps.elapsed_ns - (gaps.samples - 1) * period_ns
+        if self._skips_samples:  # only those of the detector's ticks in which no sample came at all
+            first_tick = np.maximum(self._tick_of(first_ns), self._tick_of(gaps.heard_ns) + 1)
+            ticks = np.maximum(self._tick_of(gaps.elapsed_ns + period_ns) - first_tick, 0)
+        else:
+            ticks = gaps.samples
+        ticks = np.where(self._has_whole_window(gaps.elapsed_ns), ticks, 0)
+        truth = np.full(len(gaps), NORMAL, object) if card.detects == "attacks" else card.own_labels(gaps.truth)
+        verdicts = Verdicts.absent(gaps, self.name, truth, ticks)
+        if card.detects == "attacks":
+            verdicts.onset_ns = gaps.time_ns
+        return verdicts
+
+    def _judge(self, verdicts: Verdicts, rows: Ints, block: Block, position: Ints) -> None:
+        """Fill in these rows of the verdicts."""
+        history, stream = self._history, block.stream[rows]
         at = history.locate(stream, position[rows], self._ages_ns)
-        touched: Flags = history.touched[at][:, :, columns].any(axis=(1, 2))
-        windows = history.clean[at][:, :, columns]
-        attacked = history.seen[at][:, :, columns] if self._sessions or touched.any() else windows
-        came = ~np.isnan(attacked[:, -1]).all(axis=1)
+        touched: Flags = history.touched[at][:, :, self.columns].any(axis=(1, 2))
+        windows = history.clean[at][:, :, self.columns]
+        attacked = history.seen[at][:, :, self.columns] if touched.any() else windows
+        came = self._has_something_to_judge(attacked[:, -1])
         time_ns = int(block.time_ns[rows[0]])
-        truth = self._detector.card.own_labels(block.truth[rows])
-        strength = np.full(len(rows), np.nan)
-        if self._detector.is_monitor:  # it sees only the attacked twin, and the plant's truth says nothing of it
-            seen, strength = self._detector.assess(attacked)
-            clean = seen
-            truth = np.full(len(rows), ABSENT, object)
-            touched = touched & False
-            came = came | True
-        elif self._sessions:
-            pace_ns = block.pace_ns[rows]
-            clean, seen = (
-                s.step(twin, stream, pace_ns) for s, twin in zip(self._sessions, (windows, attacked), strict=True)
-            )
+        if self._sessions:
+            clean_session, seen_session = self._sessions
+            clean = clean_session.step(windows, stream, block.pace_ns[rows])
+            seen = seen_session.step(attacked, stream, block.pace_ns[rows])
+            self._note_learning(clean, time_ns)
         else:  # where nothing is touched the twins are equal, and one answer serves both
-            answers = self._probabilities(np.concatenate([windows, attacked[touched & came]]), time_ns)
-            clean = answers[: len(rows)]
-            seen = answers[: len(rows)].copy()
-            seen[touched & came] = answers[len(rows) :]
+            differs = touched & came
+            answers, strengths = self._assess(np.concatenate([windows, attacked[differs]]), time_ns)
+            answer_to_attacked = np.arange(len(rows))
+            answer_to_attacked[differs] = np.arange(len(rows), len(answers))
+            clean, seen = answers[: len(rows)], answers[answer_to_attacked]
+            verdicts.strength[rows] = strengths[answer_to_attacked].round(4)
+            verdicts.failed[rows] = ~np.isfinite(clean + seen).all(axis=1)
         seen[~came] = np.nan
-        clean_label, clean_confidence = self._read(clean)
-        seen_label, seen_confidence = self._read(seen)
-        clean_truth, onset_ns = truth, block.onset_ns[rows]
-        if self._detector.card.detects == "attacks":
-            clean_truth = np.full(len(rows), NORMAL, object)
-            truth, onset_ns = self._attack_truth(windows[:, -1], attacked[:, -1], stream, block.time_ns[rows])
-        return Verdicts(
-            block.group,
-            stream,
-            block.time_ns[rows],
-            truth,
-            onset_ns,
-            self._name,
-            clean_truth,
-            clean_label,
-            seen_label,
-            clean_confidence,
-            seen_confidence,
-            touched | (clean_label != seen_label),  # a state can carry an attack beyond its windows
-            failed=np.isnan(clean_confidence) | (np.isnan(seen_confidence) & came),
-            strength=strength.round(4),
-            **self._certificates(attacked, seen),
-        )
+        verdicts.clean[rows], verdicts.clean_confidence[rows] = self._read(clean)
+        verdicts.seen[rows], verdicts.seen_confidence[rows] = self._read(seen)
+        # A state can carry an attack beyond its windows.
+        verdicts.touched[rows] = touched | (verdicts.clean[rows] != verdicts.seen[rows])
+        if self._certify:
+            self._add_certificates(verdicts, rows, attacked, seen)
 
-    def _attack_truth(self, clean: Floats, seen: Floats, stream: Ints, time_ns: Ints) -> tuple[Labels, Ints]:
-        """For a detector of attacks: whether each sample is falsified, and since when that has been so."""
-        falsified = ((seen != clean) & ~np.isnan(clean)).any(axis=1)
-        onset_ns = time_ns.copy()
-        for row, key in enumerate(zip(stream.tolist(), falsified.tolist(), strict=True)):
-            self._since_ns.pop((key[0], not key[1]), None)
-            onset_ns[row] = self._since_ns.setdefault(key, time_ns[row])
-        alarm = next(name for name in self._detector.card.classes if name != NORMAL)
-        return np.where(falsified, alarm, NORMAL).astype(object), onset_ns
+    def _add_certificates(self, verdicts: Verdicts, rows: Ints, windows: Floats, probabilities: Floats) -> None:
+        """Of the attacked twin, which is all that a real detector has."""
+        assert self._certify is not None
+        came = np.isfinite(probabilities).all(axis=1)
+        said = probabilities[came].argmax(axis=1)
+        if losses := self._certify.losses:
+            verdicts.certified_losses[rows[came]] = self._certifier.against_losses(windows[came], said, losses)
+        if change := self._certify.change:
+            verdicts.certified_change[rows[came]] = self._certifier.against_change(windows[came], said, change)
 
-    def _certificates(self, windows: Floats, probabilities: Floats) -> dict[str, Floats]:
-        """Of the attacked twin, which is all that a real detector has. An absent verdict has none."""
-        proved = {name: np.full(len(windows), np.nan) for name in ("certified_losses", "certified_change")}
-        if certify := self._certify:
-            came = np.isfinite(probabilities).all(axis=1)
-            for column, prove, size in (
-                (proved["certified_losses"], self._certifier.against_losses, certify.losses),
-                (proved["certified_change"], self._certifier.against_change, certify.change),
-            ):
-                if size:
-                    column[:] = 0
-                    column[came] = prove(windows[came], probabilities[came].argmax(axis=1), size)
-        return proved
+    def deny_certificates(self, verdicts: Verdicts) -> None:
+        """An absent verdict has none."""
+        if self._certify and self._certify.losses:
+            verdicts.certified_losses[~verdicts.available] = 0
+        if self._certify and self._certify.change:
+            verdicts.certified_change[~verdicts.available] = 0
+
+    def _has_something_to_judge(self, newest: Floats) -> Flags:
+        return ~np.isnan(newest).all(axis=1) | self._names_losses
+
+    def _has_whole_window(self, elapsed_ns: Ints) -> Flags:
+        return elapsed_ns + self._history.group.period_ns // 2 >= self._ages_ns[0]
+
+    def _tick_of(self, elapsed_ns: Ints) -> Ints:
+        return ((elapsed_ns + self._history.group.period_ns / 4) // self._tick_ns).astype(np.int64)
 
     def _due(self, block: Block, position: Ints) -> Flags:
-        """A verdict is due on each clean sample that has something to judge, once a whole window has passed."""
-        history, period_ns = self._history, block.group.period_ns
-        since_ns = block.pace_ns - history.first_ns[block.stream]
-        due = (since_ns + period_ns // 2 >= self._ages_ns[0]) & ~np.isnan(block.clean[:, self._columns]).all(axis=1)
-        tick_ns = 1e9 / self._detector.card.rate_for(block.group)
-        if period_ns < 0.9 * tick_ns:  # a faster stream: only the first sample in each of the detector's ticks
-            before_ns = history.pace_at(block.stream, position - 1) - history.first_ns[block.stream]
-            due &= (position == 0) | ((since_ns + period_ns / 4) // tick_ns > (before_ns + period_ns / 4) // tick_ns)
+        """A verdict is due on the first sample in each of the detector's ticks, once a whole window has passed."""
+        first_ns = self._history.first_ns[block.stream]
+        elapsed_ns = block.pace_ns - first_ns
+        due = self._has_whole_window(elapsed_ns) & (block.flag != OUT_OF_ORDER)
+        if self._skips_samples:
+            before_ns = self._history.pace_at(block.stream, position - 1) - first_ns
+            due &= (position == 0) | (self._tick_of(elapsed_ns) > self._tick_of(before_ns))
         return due
 
-    def _probabilities(self, windows: Floats, time_ns: int) -> Floats:
+    def _assess(self, windows: Floats, time_ns: int) -> tuple[Floats, Floats]:
         try:
-            answers = self._detector.probabilities(windows)
+            answers, strengths = self._detector.assess(windows)
             failure = "" if np.isfinite(answers).all() else "it returned NaN"
         except DetectorFailed as error:
             answers = np.full((len(windows), len(self._labels) - 1), np.nan)
-            failure = str(error)[:300]
+            strengths = np.full(len(windows), np.nan)
+            failure = str(error)
             for row in range(len(windows)):  # one bad window must not cost the others their verdicts
                 with contextlib.suppress(DetectorFailed):
                     answers[row] = self._detector.probabilities(windows[row : row + 1])[0]
         if failure and not self._failure:
-            self._note(Note(time_ns, "failure", self._history.group.source, failure, self._name))
+            self._note(Note(time_ns, "failure", self._history.group.source, failure, self.name))
         self._failure = failure
-        return answers
+        return answers, strengths
+
+    def _note_learning(self, probabilities: Floats, time_ns: int) -> None:
+        if not self._learning and np.isnan(probabilities).any():
+            self._learning = True
+            text = "it gives no verdict while it is still learning, and so misses any event in that time"
+            self._note(Note(time_ns, "learning", self._history.group.source, text, self.name))
 
     def _read(self, probabilities: Floats) -> tuple[Labels, Floats]:
         valid = np.isfinite(probabilities).all(axis=1)

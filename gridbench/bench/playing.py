@@ -9,7 +9,8 @@ from gridbench.attack_injector.actuator import Actuator
 from gridbench.attack_injector.attack import Attack
 from gridbench.bench.bench_file import Bench
 from gridbench.bench.links.link import Link
-from gridbench.bench.run import Plan, Run, Summary
+from gridbench.bench.plan import Plan
+from gridbench.bench.run import Run, Summary
 from gridbench.bench.side_files import keep_raw, taking_marks
 from gridbench.clock import NEVER_NS, SECOND_NS, SetClock, WallClock, to_ns
 from gridbench.errors import BadInput
@@ -44,6 +45,8 @@ def _connect_timeline(run: Run, links: dict[str, Link]) -> None:
     for link in links.values():
         if link.device:
             link.device.begin(run.origin_ns)
+        run.expect_streams(link.source.groups)
+    run.pipeline.gaps.truths.append(lambda group, _stream, time_ns: links[group.source].truth_at(time_ns))
     run.timeline.command = lambda event, start_ns: links[str(event.source)].command(event, start_ns)
     run.timeline.actuate = lambda attack, *rest: links[run.plan.stage.actuators[attack.target[0]]].actuate(
         attack, *rest
@@ -52,6 +55,12 @@ def _connect_timeline(run: Run, links: dict[str, Link]) -> None:
 
 def _ended(links: dict[str, Link]) -> set[str]:
     return {name for name, link in links.items() if link.device and link.device.ended}
+
+
+def _note_ends(run: Run, links: dict[str, Link]) -> None:
+    for name, link in links.items():
+        if link.device and link.device.ended:
+            run.recording_ended(name, link.device.due_ns)
 
 
 def check_virtual(bench: Bench, duration_s: float | None) -> float:
@@ -95,6 +104,7 @@ def play_virtual(bench: Bench, plan: Plan) -> Summary:
             while len(inbox):
                 run.drain()
             clock.time_ns = until_ns
+            _note_ends(run, links)
             run.tick()
         return run.finish(clock.time_ns, interrupted=clock.time_ns < end_ns)
 
@@ -148,7 +158,7 @@ def play_live(bench: Bench, plan: Plan, companions: Sequence[Companion] = ()) ->
 def _keep_up(run: Run, links: dict[str, Link], inbox: Inbox) -> tuple[int, bool]:
     """Run until the time is up, a stop is asked for, or nothing more can come. Returns the end, and if it was early."""
     plan, clock = run.plan, run.clock
-    end_ns = run.origin_ns + to_ns(plan.duration_s) if plan.duration_s else NEVER_NS
+    end_ns = run.end_ns
     devices = {name: link.device for name, link in links.items() if link.device}
     run.overruns = lambda: {name: device.overruns for name, device in devices.items()}
     _connect_timeline(run, links)
@@ -157,6 +167,7 @@ def _keep_up(run: Run, links: dict[str, Link], inbox: Inbox) -> tuple[int, bool]
         run.timeline.advance(min(clock.now_ns() + COMMAND_AHEAD_NS, end_ns))
         inbox.wait(0.02)
         run.drain()
+        _note_ends(run, links)
         run.tick()
 
     pacers = [Pacer(device, clock, end_ns) for device in devices.values()]
@@ -164,7 +175,7 @@ def _keep_up(run: Run, links: dict[str, Link], inbox: Inbox) -> tuple[int, bool]
         while clock.now_ns() < end_ns and not plan.stopping.is_set() and len(_ended(links)) < len(links):
             turn()
     finally:
-        stopped_ns = min(clock.now_ns(), end_ns)
+        run.end_ns = stopped_ns = min(clock.now_ns(), end_ns)
         for pacer in pacers:
             pacer.stop()
     last_ns = clock.now_ns() + to_ns(LAST_FRAMES_S if devices else 0)

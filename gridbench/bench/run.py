@@ -3,64 +3,43 @@
 import platform
 import re
 import secrets
-import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
+
+import numpy as np
 
 from gridbench.attack_injector.proxy import Proxy
-from gridbench.bench.drill_file import Drill
-from gridbench.bench.expectations import Measure
 from gridbench.bench.extremes import Extremes
 from gridbench.bench.health import Latency, SourceHealth
 from gridbench.bench.pipeline import Pipeline
-from gridbench.bench.stage import Stage
+from gridbench.bench.plan import Plan
+from gridbench.bench.problems import Review
 from gridbench.bench.timeline import Timeline
 from gridbench.bench.upkeep import Upkeep
-from gridbench.clock import SECOND_NS, Clock, iso
+from gridbench.clock import NEVER_NS, SECOND_NS, Clock, iso, to_ns
 from gridbench.errors import ServiceFailed
-from gridbench.events import Step
 from gridbench.ingest.inbox import Inbox
 from gridbench.ingest.intake import Intake
 from gridbench.ledger import Ledger
-from gridbench.store.destination import Destination
 from gridbench.store.journal import Journal
-from gridbench.store.retention import Retention
-from gridbench.streams import Block, Note, Verdicts
+from gridbench.streams import Floats, Group, Note, Verdicts
 
 COMMIT_EVERY_S, RETRY_COMMIT_S = 0.15, 1.0
 LULL_S, WAIT_FOR_LULL_S = 0.03, 0.1  # sensors send in bursts, and a commit between them delays no verdict
 STATUS_EVERY_NS = SECOND_NS // 5
+SILENCE_EVERY_NS = SECOND_NS // 10
 RECENT_NOTES = 60
 OVERLOADED_MS = 1000
 RECORDED_VERSIONS = ("gridbench", "numpy", "torch", "pymodbus", "pyserial", "paho-mqtt")
 
+ENDED = "ended"  # the outcome of the note that a recording is over
+
 Summary = dict[str, Any]
-
-
-@dataclass
-class Plan:
-    """All that decides a run."""
-
-    mode: Literal["live", "virtual", "replay"]
-    stage: Stage
-    drill: Drill
-    bench: dict[str, Any]  # as written
-    name: str
-    duration_s: float | None
-    influxdb: Destination | None = None
-    retention: Retention | None = None
-    bench_id: str | None = None
-    out: Path | None = None
-    loop: bool = False
-    measures: Sequence[Measure] = ()  # wanted of the summary, besides what the drill expects
-    replayed: dict[str, Any] | None = None  # what a replay was given
-    stopping: threading.Event = field(default_factory=threading.Event)
 
 
 @cache
@@ -77,14 +56,18 @@ class Run:
         self.journal = Journal(plan.out or Path("runs", self.id), self._manifest(), self.ledger, plan.retention)
         self.journal.keep_settings(plan.bench if plan.mode != "replay" else None, plan.drill.written())
         self.notes: deque[Note] = deque(maxlen=RECENT_NOTES)
-        self._failures: dict[tuple[str, str], str] = {}
+        self._remarked: dict[tuple[str, str, str], Note] = {}  # the first of each kind, detector and subject
+        self._ended_ns: dict[str, int] = {}
+        self.end_ns = origin_ns + to_ns(plan.duration_s) if plan.duration_s else NEVER_NS
         self.intake = Intake(inbox, self.ledger, self.note) if inbox is not None else None
         self.timeline = Timeline(plan.drill, plan.stage, origin_ns, self.note, plan.loop)
         self.pipeline = Pipeline(plan.stage, self.timeline, self.note)
         self.pipeline.outputs.append(self.journal.add)
-        wanted = (*plan.measures, *plan.drill.settings.expect)
+        if self.intake:
+            self.pipeline.gaps.truths.append(self.intake.marked)
+        self._silence_due_ns = 0
         self._extremes = Extremes(
-            [(measure.channel, measure.phase) for measure in wanted if measure.channel], self.timeline
+            [(measure.channel, measure.phase) for measure in plan.asked if measure.channel], self.timeline
         )
         self.pipeline.outputs.append(self._extremes.follow)
         self.overruns: Callable[[], dict[str, int]] = dict
@@ -92,7 +75,7 @@ class Run:
         self._proxies: list[Proxy] = []
         self._latency = Latency()
         if plan.mode == "live":
-            self.pipeline.outputs.append(self._time_verdicts)
+            self.pipeline.latency_ms = self._time_verdicts
         sources = list(plan.bench["sources"])
         self._source_health = SourceHealth(sources, self.ledger, self.intake, origin_ns)
         self.health: dict[str, Any] = {"bench": {}, "sources": self._source_health.read(origin_ns)}
@@ -105,10 +88,21 @@ class Run:
     def note(self, note: Note) -> None:
         self.journal.note(note)
         self.notes.append(note)
-        if note.kind == "failure":
-            self._failures.setdefault(
-                (note.detector, note.subject), f"{note.detector or 'the bench'} on {note.subject}: {note.text}"
-            )
+        if note.kind in ("failure", "learning"):
+            self._remarked.setdefault((note.kind, note.detector, note.subject), note)
+
+    def expect_streams(self, groups: list[Group]) -> None:
+        named = set(self.plan.named_streams)
+        for group in groups:
+            for stream in group.streams:
+                if stream in named:
+                    self.pipeline.gaps.expect(group, stream, self.origin_ns)
+
+    def recording_ended(self, source: str, time_ns: int) -> None:
+        if source not in self._ended_ns:
+            self._ended_ns[source] = time_ns
+            self.pipeline.gaps.end(source)
+            self.note(Note(time_ns, "link", source, "its recording has ended", outcome=ENDED))
 
     def attach(self, source: str, proxy: Proxy) -> None:
         assert self.intake is not None
@@ -131,6 +125,10 @@ class Run:
             self.calls.popleft()()
         now_ns = self.clock.now_ns()
         self.timeline.settle(now_ns)
+        if now_ns >= self._silence_due_ns:
+            processed_ns = now_ns if self._inbox is None else self._inbox.taken_until_ns()
+            self.pipeline.score_silence(min(processed_ns, self.end_ns))
+            self._silence_due_ns = now_ns + SILENCE_EVERY_NS
         if now_ns >= self._health_due_ns:
             self._record_health(now_ns)
         if self.plan.mode == "live" and now_ns >= self._status_due_ns:
@@ -180,6 +178,7 @@ class Run:
 
     def finish(self, end_ns: int, interrupted: bool) -> Summary:
         self.timeline.settle(end_ns, closing=True)
+        self.pipeline.score_silence(end_ns, closing=True)
         self.pipeline.scoreboard.close()
         self._record_health(end_ns)
         self.journal.commit(self._state)
@@ -187,17 +186,13 @@ class Run:
         summary |= self._state(end_ns) | self.pipeline.scoreboard.part_scores() | {"interrupted": interrupted}
         summary["extremes"] = self._extremes.summary()
         summary["expectations"] = [expectation.judge(summary) for expectation in self.plan.drill.settings.expect]
-        heard = {source for source, health in self.health["sources"].items() if health["streams"]}
-        waited = not interrupted or end_ns - self.origin_ns > 2 * SECOND_NS
-        summary["dead_sources"] = {
-            source: health["error"] or "no valid frame came"
-            for source, health in self.health["sources"].items()
-            if source not in heard and waited
-        }
-        # A drill that was cut short has not shown what it set out to.
-        held = all(result["passed"] and not interrupted for result in summary["expectations"])
-        summary["passed"] = held and not summary["dead_sources"]
-        summary["remarks"] = self._remarks()
+        summary["dead_sources"] = self._dead_sources(end_ns, interrupted)
+        review = self._review(summary, end_ns)
+        summary["problems"] = [problem._asdict() for problem in review.problems()]
+        summary["passed"] = review.passed()
+        summary["remarks"] = [*self._remarks(), *review.remarks()]
+        if self.plan.inherited.transfers:
+            summary["transfer"] = self.plan.inherited.transfers
         if self.plan.mode == "live":
             summary |= {"latency_ms": self._latency.summary(), "overruns": self.overruns()}
         brief = {key: summary[key] for key in ("name", "mode", "passed", "duration_s", "detectors")}
@@ -206,14 +201,26 @@ class Run:
         self.journal.close(summary)
         return summary | self._upkeep.finish()
 
+    def _dead_sources(self, end_ns: int, interrupted: bool) -> dict[str, str]:
+        if self.plan.mode == "replay":
+            return self.plan.inherited.summary.get("dead_sources", {})
+        if interrupted and end_ns - self.origin_ns <= 2 * SECOND_NS:  # they had no time to connect
+            return {}
+        return {
+            source: health["error"] or "no valid frame came"
+            for source, health in self.health["sources"].items()
+            if not health["streams"]
+        }
+
+    def _review(self, summary: Summary, end_ns: int) -> Review:
+        outages = {name: found.longest for name, found in self.pipeline.outages.items() if found.longest}
+        failures = {note.detector: note.text for note in reversed(self._remarked.values()) if note.kind == "failure"}
+        return Review(self.plan, summary, self.timeline, end_ns, outages, self._ended_ns, failures)
+
     def _remarks(self) -> list[str]:
         """What a reader of the figures must know."""
-        unmet = [
-            f"The condition of {part.name} never began to hold, so that step did not happen."
-            for part in self.timeline.parts
-            if isinstance(part.step, Step) and part.step.when and not part.occurred
-        ]
-        return [*(self.plan.replayed["remarks"] if self.plan.replayed else ()), *self._failures.values(), *unmet]
+        noted = [f"{note.detector or 'the bench'} on {note.subject}: {note.text}" for note in self._remarked.values()]
+        return [*(self.plan.replayed["remarks"] if self.plan.replayed else ()), *noted]
 
     def abandon(self) -> None:
         """After a failure: keep what can be kept. The run stays readable, marked unfinished."""
@@ -238,9 +245,12 @@ class Run:
         self.journal.add_document("health", now_ns, self.health)
         self._health_due_ns = now_ns + SECOND_NS
 
-    def _time_verdicts(self, rows: Block | Verdicts) -> None:
-        if isinstance(rows, Verdicts):
-            self._latency.add(self.clock.now_ns() - rows.time_ns)
+    def _time_verdicts(self, verdicts: Verdicts) -> Floats:
+        waited_ns = np.maximum(self.clock.now_ns() - verdicts.time_ns, 0)
+        if verdicts.ticks.any():
+            self._latency.add(waited_ns[verdicts.ticks > 0])
+        waited_ms = waited_ns / 1e6
+        return np.where(waited_ms < 100, waited_ms.round(1), waited_ms.round())
 
     def _manifest(self) -> dict[str, Any]:
         plan = self.plan
@@ -257,6 +267,8 @@ class Run:
             "forwarded_to": plan.influxdb.key if plan.influxdb else None,
             "duration_s": plan.duration_s,
             "loop": plan.loop,
+            "named_streams": plan.named_streams,
+            "monitors": [name for name, watch in plan.stage.watches.items() if watch.detector.is_monitor],
             "replayed": plan.replayed,
             "drill": plan.drill.written(),
             "models": {

@@ -1,32 +1,39 @@
 """Scores of one detector: over a run, over a part of one, and rolling."""
 
+import math
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 import numpy as np
 
-from gridbench.bench.episodes import Episodes
+from gridbench.bench.episodes import Alarm, Meaning, TrueEvent
 from gridbench.clock import SECOND_NS
-from gridbench.streams import NORMAL, Group, Ints, Note, Verdicts, finite, share
+from gridbench.streams import NORMAL, Flags, Floats, Group, Ints, Verdicts, finite, share
 
 ROLLING_NS = 3 * SECOND_NS
 METRICS = (
     "sop", "misclassification", "misclassification_clean", "misclassification_always_normal", "availability",
     "events", "detected", "identified", "missed_events", "delay_s.median", "delay_s.max",
-    "alarms", "false_alarms", "false_alarms_per_hour", "windows", "touched", "failures",
-    "certified_losses", "certified_change",
+    "alarms", "false_alarms", "false_alarms_per_hour", "normal_time_in_alarm", "windows", "touched", "failures",
+    "latency_ms.p50", "latency_ms.p99", "latency_ms.max", "certified_losses", "certified_change",
 )  # fmt: skip
 
 
 class Counts(NamedTuple):
+    """Of verdicts that were due."""
+
     windows: int = 0
     available: int = 0
     touched: int = 0
     changed: int = 0
     changed_touched: int = 0
     labelled: int = 0
+    labelled_available: int = 0
     abnormal: int = 0
+    normal_available: int = 0
+    normal_alarmed: int = 0
     wrong: int = 0
     wrong_clean: int = 0
     failures: int = 0
@@ -36,15 +43,29 @@ class Counts(NamedTuple):
     certified_change: int = 0
 
 
-def count(verdicts: Verdicts) -> Ints:
-    """The fields of Counts, as an array that can be added up."""
-    changed, labelled, touched = verdicts.changed, verdicts.labelled, verdicts.touched
-    abnormal = labelled & (verdicts.truth != NORMAL)
-    flags = [verdicts.available, touched, changed, changed & touched, labelled, abnormal]
-    flags += [verdicts.wrong, verdicts.wrong_clean, verdicts.failed]
-    flags += [verdicts.certified_losses >= 0, verdicts.certified_losses == 1]
-    flags += [verdicts.certified_change >= 0, verdicts.certified_change == 1]
-    return np.array([len(verdicts), *map(np.count_nonzero, flags)])
+def count_rows(verdicts: Verdicts, in_normal_time: Flags) -> Ints:
+    """What each row adds to the fields of Counts: fields by rows."""
+    available, changed, labelled = verdicts.available, verdicts.changed, verdicts.labelled
+    flags = {
+        "windows": np.ones(len(verdicts), bool),
+        "available": available,
+        "touched": verdicts.touched,
+        "changed": changed,
+        "changed_touched": changed & verdicts.touched,
+        "labelled": labelled,
+        "labelled_available": labelled & available,
+        "abnormal": labelled & (verdicts.truth != NORMAL),
+        "normal_available": in_normal_time & available,
+        "normal_alarmed": in_normal_time & available & (verdicts.seen != NORMAL),
+        "wrong": verdicts.wrong,
+        "wrong_clean": verdicts.wrong_clean,
+        "failures": verdicts.failed,
+        "asked_losses": verdicts.certified_losses >= 0,
+        "certified_losses": verdicts.certified_losses == 1,
+        "asked_change": verdicts.certified_change >= 0,
+        "certified_change": verdicts.certified_change == 1,
+    }
+    return np.where([flags[name] for name in Counts._fields], verdicts.ticks, 0)
 
 
 def _shares(counts: Counts) -> dict[str, float | None]:
@@ -52,61 +73,103 @@ def _shares(counts: Counts) -> dict[str, float | None]:
         "misclassification": share(counts.wrong, counts.labelled),
         "misclassification_clean": share(counts.wrong_clean, counts.labelled),
         "availability": share(counts.available, counts.windows),
+        "normal_time_in_alarm": share(counts.normal_alarmed, counts.normal_available),
         "certified_losses": share(counts.certified_losses, counts.asked_losses),
         "certified_change": share(counts.certified_change, counts.asked_change),
     }
 
 
-class Tally:
-    def __init__(
-        self, detector: str, rate_for: Callable[[Group], float], note: Callable[[Note], None] | None = None
-    ) -> None:
-        self._rate_for, self._labelled_ns = rate_for, 0
-        self._counts = np.array(Counts())
-        self.episodes = Episodes(detector, note)
-        self._since_ns = 0
+class Distinct:
+    """Counts each episode once, and keeps none alive."""
 
-    def add(self, verdicts: Verdicts, counts: Ints, since_ns: int = 0) -> None:
-        """A new `since_ns` starts a new stretch: episodes do not run on from the one before."""
-        if since_ns != self._since_ns:
-            self.episodes.close()
-            self._since_ns = since_ns
+    def __init__(self) -> None:
+        self.count = 0
+        self._counted: WeakSet[TrueEvent | Alarm] = WeakSet()
+
+    def add(self, episode: TrueEvent | Alarm) -> bool:
+        """Whether it is new."""
+        if episode in self._counted:
+            return False
+        self._counted.add(episode)
+        self.count += 1
+        return True
+
+
+class Tally:
+    """Over the run, or over the rows of one step or phase."""
+
+    def __init__(self, rate_for: Callable[[Group], float]) -> None:
+        self._rate_for = rate_for
+        self._counts = np.array(Counts())
+        self._watched_s = 0.0  # labelled time in which verdicts came
+        self._events, self._detected, self._identified = Distinct(), Distinct(), Distinct()
+        self._alarms, self._false_alarms = Distinct(), Distinct()
+        self._delays_ms: Counter[float] = Counter()  # one count for each detected event
+        self._latencies_ms: Counter[float] = Counter()
+
+    def add_counts(self, group: Group, counts: Ints, latency_ms: Floats) -> None:
         self._counts += counts
-        self._labelled_ns += int(Counts(*counts).labelled) * round(SECOND_NS / self._rate_for(verdicts.group))
-        self.episodes.add(verdicts, since_ns)
+        self._watched_s += Counts(*counts.tolist()).labelled_available / self._rate_for(group)
+        self._latencies_ms.update(latency_ms[~np.isnan(latency_ms)].tolist())
+
+    def add_meaning(self, meaning: Meaning, in_normal_time: bool, since_ns: int = 0) -> None:
+        """For an event that began before the step or phase did, the delay runs from `since_ns`."""
+        if event := meaning.event:
+            self._events.add(event)
+            if meaning.detects and self._detected.add(event):
+                self._delays_ms[round((meaning.given_ns - max(event.onset_ns, since_ns)) / 1e6)] += 1
+            if meaning.identifies:
+                self._identified.add(event)
+        if meaning.alarm:
+            self._alarms.add(meaning.alarm)
+            if in_normal_time:
+                self._false_alarms.add(meaning.alarm)
 
     def scores(self) -> dict[str, Any]:
+        """A detector that gave no verdict has not shown that it is quiet, so those figures are then unknown."""
         counts = Counts(*self._counts.tolist())
-        episodes = self.episodes
-        detected = episodes.delays_ms.total()
-        with_truth = {
-            "events": episodes.events,
-            "detected": detected,
-            "identified": episodes.identified,
-            "missed_events": episodes.events - detected,
-            "false_alarms": episodes.false_alarms,
-        }
+        events, detected = self._events.count, self._detected.count
+        has_truth = counts.labelled or events
         return {
             "sop": share(counts.touched - counts.changed_touched, counts.touched),
             **_shares(counts),
             "misclassification_always_normal": share(counts.abnormal, counts.labelled),
-            **(with_truth if counts.labelled else dict.fromkeys(with_truth)),
-            "false_alarms_per_hour": share(episodes.false_alarms * 3600 * SECOND_NS, self._labelled_ns),
-            "delay_s": _delays(episodes.delays_ms),
-            "alarms": episodes.alarms if counts.windows else None,
+            "events": events if has_truth else None,
+            "detected": detected if has_truth else None,
+            "identified": self._identified.count if has_truth else None,
+            "missed_events": events - detected if events or counts.labelled_available else None,
+            "false_alarms": self._false_alarms.count if counts.labelled_available else None,
+            "false_alarms_per_hour": share(self._false_alarms.count * 3600, round(self._watched_s, 6)),
+            "delay_s": _delays(self._delays_ms),
+            "latency_ms": _latencies(self._latencies_ms),
+            "alarms": self._alarms.count if counts.available else None,
             "windows": counts.windows,
             "touched": counts.touched,
             "failures": counts.failures,
         }
 
 
-def _delays(delays_ms: Counter[int]) -> dict[str, float | None]:
-    if not delays_ms:
+def _ranked(counts: Counter[float], ranks: Iterable[int]) -> list[float]:
+    """The values that stand at these places, from 1, when all are put in order."""
+    values = sorted(counts)
+    reached = np.cumsum([counts[value] for value in values])
+    return [values[index] for index in np.searchsorted(reached, list(ranks))]
+
+
+def _delays(delays_ms: Counter[float]) -> dict[str, float | None]:
+    total = delays_ms.total()
+    if not total:
         return {"median": None, "max": None}
-    values = sorted(delays_ms)
-    reached = np.cumsum([delays_ms[value] for value in values])
-    middle = np.searchsorted(reached, [(reached[-1] + 1) // 2, reached[-1] // 2 + 1])
-    return {"median": (values[middle[0]] + values[middle[1]]) / 2000, "max": values[-1] / 1000}
+    low, high, longest = _ranked(delays_ms, [(total + 1) // 2, total // 2 + 1, total])
+    return {"median": (low + high) / 2000, "max": longest / 1000}
+
+
+def _latencies(latencies_ms: Counter[float]) -> dict[str, float | None]:
+    shares = {"p50": 0.5, "p99": 0.99, "max": 1.0}
+    total = latencies_ms.total()
+    if not total:
+        return dict.fromkeys(shares)
+    return dict(zip(shares, _ranked(latencies_ms, (math.ceil(part * total) for part in shares.values())), strict=True))
 
 
 class Rolling:
@@ -119,12 +182,13 @@ class Rolling:
         self.latest: dict[str, str | None] = {"truth": None, "clean": None, "seen": None}
 
     def add(self, verdicts: Verdicts, counts: Ints) -> None:
-        time_ns = int(verdicts.time_ns[-1])
+        newest = np.flatnonzero(verdicts.ticks)[-1]
+        time_ns = int(verdicts.time_ns[newest])
         self._recent.append((time_ns, counts))
         self._counts += counts
         self._forget(time_ns)
-        self.latest = {name: getattr(verdicts, name)[-1] or None for name in self.latest}
-        self.strength = finite(verdicts.strength[-1])
+        self.latest = {name: getattr(verdicts, name)[newest] or None for name in self.latest}
+        self.strength = finite(verdicts.strength[newest])
 
     def scores(self, now_ns: int) -> dict[str, Any]:
         self._forget(now_ns)

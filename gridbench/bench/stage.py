@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from gridbench.attack_injector import targets
 from gridbench.attack_injector.actuator import Actuator
 from gridbench.attack_injector.attack import Attack
@@ -10,7 +12,7 @@ from gridbench.errors import BadInput, unknown
 from gridbench.events import Event
 from gridbench.models.certify import Certify
 from gridbench.models.detector import Detector
-from gridbench.streams import Group
+from gridbench.streams import Floats, Group
 
 
 @dataclass(frozen=True)
@@ -19,11 +21,22 @@ class Watch:
     source: str
     model: str  # its built-in name or its path
     certify: Certify | None = None
+    given_scale: dict[str, float] = field(default_factory=dict)  # for some channels, in place of the model's own
+
+    @property
+    def scale(self) -> Floats | None:
+        """Each channel's size of 1 in an attack with `unit: model`."""
+        channels, own = self.detector.card.channels, self.detector.scale
+        sizes = ({} if own is None else dict(zip(channels, own, strict=True))) | self.given_scale
+        return np.array([sizes[name] for name in channels]) if sizes.keys() >= channels.keys() else None
 
     def written(self) -> dict[str, Any]:
-        return {"model": self.model, "source": self.source} | (
-            {"certify": self.certify.written()} if self.certify else {}
-        )
+        written: dict[str, Any] = {"model": self.model, "source": self.source}
+        if self.certify:
+            written["certify"] = self.certify.written()
+        if self.given_scale:
+            written["scale"] = self.given_scale
+        return written
 
 
 @dataclass
@@ -36,6 +49,11 @@ class Stage:
 
     def written(self) -> dict[str, dict[str, Any]]:
         return {name: watch.written() for name, watch in self.watches.items()}
+
+    def check_serves(self, detector: Detector, source: str) -> None:
+        for group in self.groups:
+            if group.source == source and not group.provisional:
+                detector.card.columns_in(group)
 
     def check_source_or_stream(self, name: str) -> None:
         known = {name: None for group in self.groups for name in (group.source, *group.streams)}
@@ -96,9 +114,8 @@ class Stage:
         return tuple(held)
 
     def _only_detector_on(self, sources: set[str]) -> str:
-        names = [
-            name for name, watch in self.watches.items() if watch.source in sources and not watch.detector.is_monitor
-        ]
+        watching = [name for name, watch in self.watches.items() if watch.source in sources]
+        names = [name for name in watching if self.watches[name].detector.card.detects == "events"] or watching
         if len(names) != 1:
             raise BadInput(f"say which detector it is `against`: {' or '.join(names) or 'none watches this target'}")
         return names[0]
@@ -110,9 +127,9 @@ class Stage:
             raise BadInput(f"{name} watches {watch.source}, but the target is in {', '.join(sorted(strangers))}")
         if not any(channel in detector.card.channels for _, channel in reach):
             raise BadInput(f"{name} reads none of the targeted channels")
-        if attack.needs != "nothing" and (detector.has_memory or detector.is_monitor):
-            raise BadInput(f"{name} keeps a state or is a monitor, so no attack can be aimed at it")
+        if attack.needs != "nothing" and detector.has_memory:
+            raise BadInput(f"{name} keeps a state, so no attack can be aimed at it")
         if attack.needs == "gradients" and not detector.differentiable:
             raise BadInput(f"{name} has no gradients; use `attack: query`, which needs none")
-        if attack.unit == "model" and detector.scale is None:
+        if attack.unit == "model" and watch.scale is None:
             raise BadInput(f"{name} has no normalised unit; give `unit: channel`")

@@ -4,12 +4,12 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
-import numpy as np
-
-from gridbench.bench.drill_file import Drill, DrillSettings
+from gridbench.bench.drill_file import Drill
+from gridbench.bench.plan import Inherited, Plan
 from gridbench.bench.playing import kept_on_failure
-from gridbench.bench.run import Plan, Run, Summary
+from gridbench.bench.run import Run, Summary
 from gridbench.bench.stage import Stage, Watch
 from gridbench.clock import SECOND_NS, SetClock, to_ns
 from gridbench.errors import BadInput
@@ -18,11 +18,9 @@ from gridbench.ingest.files.options import ReadOptions
 from gridbench.ingest.files.recordings import read_recording
 from gridbench.ingest.inbox import Inbox, Reading
 from gridbench.models import files
-from gridbench.models.certify import Certify
 from gridbench.progress import track
 from gridbench.settings import check_name
-from gridbench.store.reader import StoredRun
-from gridbench.streams import Block, Group
+from gridbench.streams import Group
 
 DATED_FROM_NS = 10**17  # earlier times only count from the recording's start
 BATCH_READINGS = 20_000
@@ -30,12 +28,14 @@ BATCH_READINGS = 20_000
 
 class Tape(ABC):
     name: str
+    sources: list[str]
     groups: list[Group]
     origin_ns: int
     duration_s: float
 
     def __init__(self) -> None:
         self.remarks: list[str] = []
+        self.loop = False
         self.clock = SetClock()
         self.inbox: Inbox | None = None
 
@@ -49,10 +49,17 @@ class Tape(ABC):
     def drill(self, stage: Stage) -> Drill:
         return Drill()
 
+    def inherited(self, stage: Stage) -> Inherited:
+        return Inherited()
+
+    def lineage(self) -> dict[str, Any]:
+        """What a replay of this replay will need, for the manifest."""
+        return {}
+
     def stage(self, detectors: Sequence[str]) -> Stage:
         watches: dict[str, Watch] = {} if detectors else self._own_watches()
         for given in detectors:
-            name, _, model = given.partition("=") if "=" in given and not Path(given).exists() else ("", "", given)
+            name, model = files.name_and_model(given)
             watches |= self._watches_of(model, name, taken=list(watches))
         return Stage(self.groups, watches, recorded_s=self.duration_s)
 
@@ -87,55 +94,6 @@ class Tape(ABC):
             return run.finish(self.origin_ns + to_ns(self.duration_s), interrupted=False)
 
 
-class RunTape(Tape):
-    def __init__(self, folder: Path, as_attacked: bool) -> None:
-        super().__init__()
-        self._run = StoredRun(folder)
-        self._as_attacked = as_attacked
-        manifest = self._run.manifest
-        self.name, self.origin_ns = manifest["name"], manifest["origin_ns"]
-        self.groups = self._run.groups()
-        self.duration_s = self._run.summary()["duration_s"]
-        if not self.groups:
-            raise BadInput(f"{folder}: holds no samples")
-
-    def _own_watches(self) -> dict[str, Watch]:
-        manifest, watches = self._run.manifest, {}
-        for name, entry in manifest["bench"]["detectors"].items():
-            certify = Certify(**entry["certify"]) if "certify" in entry else None
-            watches[name] = Watch(files.load(entry["model"]), entry["source"], entry["model"], certify)
-            if watches[name].detector.sha256 != manifest["models"][name]["sha256"]:
-                self.remarks.append(f"The model of {name} has changed since the run, so its verdicts may differ.")
-        return watches
-
-    def drill(self, stage: Stage) -> Drill:
-        """The run's own phases, and its expectations of the detectors that are still there."""
-        settings = DrillSettings.model_validate(self._run.manifest["drill"])
-        expect = tuple(entry for entry in settings.expect if entry.detector in (None, *stage.watches))
-        return Drill(self.name, settings.model_copy(update={"expect": expect}))
-
-    def _feed(self, run: Run) -> Iterator[int]:
-        if self._as_attacked:
-            run.timeline.add_recorded(self._run.notes(kinds=("attack", "command")))
-        step_ns = min(group.period_ns for group in self.groups) * (1 if run.timeline.has_conditions else MAX_RUN // 2)
-        for blocks in track(self._run.slices("samples"), "Replaying"):
-            pieces = [piece for block in blocks for piece in self._in_steps(block, step_ns)]
-            pieces.sort(key=lambda piece: piece[0])
-            for index, (until_ns, block) in enumerate(pieces):
-                run.timeline.advance(until_ns)
-                for stream in block.stream_names():
-                    run.ledger.streams[stream].received += 1
-                run.pipeline.process(block if self._as_attacked else block.untouched())
-                if index + 1 == len(pieces) or pieces[index + 1][0] > until_ns:
-                    yield int(block.time_ns.max())
-
-    def _in_steps(self, block: Block, step_ns: int) -> Iterator[tuple[int, Block]]:
-        step = (block.time_ns - self.origin_ns) // step_ns
-        order = np.argsort(step, kind="stable")
-        for rows in np.split(order, np.flatnonzero(np.diff(step[order])) + 1):
-            yield self.origin_ns + (int(step[rows[0]]) + 1) * step_ns, block.take(rows)
-
-
 class FileTape(Tape):
     def __init__(self, path: Path, options: ReadOptions, source: str | None) -> None:
         super().__init__()
@@ -149,6 +107,7 @@ class FileTape(Tape):
         except ValueError as error:
             raise BadInput(f"{path}: {error}") from None
         self.groups = [Group(source, recording.channels, recording.rate_hz, options.nominal_hz, streams)]
+        self.sources = [source]
         first_ns = int(recording.time_ns[0])
         last_ns = int(recording.time_ns[-1]) + self.groups[0].period_ns
         self._shift_ns = 0 if first_ns > DATED_FROM_NS else (time.time_ns() - last_ns) // SECOND_NS * SECOND_NS

@@ -30,7 +30,7 @@ def finish(summary: dict[str, Any], as_json: bool, junit: Path | None) -> None:
     if junit:
         write_junit(summary, junit)
     show(summary, as_json, print_summary)
-    if not summary["passed"]:
+    if summary["passed"] is False:
         raise typer.Exit(ServiceFailed.exit_code if summary["dead_sources"] else 1)
 
 
@@ -95,14 +95,18 @@ def run(
 def drill(
     drill: Annotated[str, typer.Argument(help="A drill file.")],
     live: Annotated[bool, typer.Option("--live", help="In real time over real wires, not in virtual time.")] = False,
+    detector: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=MODEL", help="Swap a detector's model, and aim attacks anew. May be repeated."),
+    ] = None,
     seed: Seed = None,
     out: Out = None,
     influxdb: Influx = None,
     junit: Junit = None,
     as_json: Json = False,
 ) -> None:
-    """A scripted drill with a verdict. Exits with 1 if an expectation fails."""
-    _play(drill, as_json, junit, live=live, seed=seed, out=out, influxdb=influxdb)
+    """A scripted drill with a verdict. Exits with 1 if it fails."""
+    _play(drill, as_json, junit, live=live, detectors=detector or (), seed=seed, out=out, influxdb=influxdb)
 
 
 @app.command()

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from gridbench.reports.words import counts, number, percent
+from gridbench.reports.words import counts, events_found, number, percent, problems_in, remarks_in
 
 MOST_STREAMS = 12
 
@@ -39,36 +39,42 @@ def streams_table(streams: Mapping[str, Any]) -> Table:
     return table(["Stream", "Received", "Stored", "Missed", "Rejected", "Flagged"], rows)
 
 
-def detectors_table(detectors: Mapping[str, Any]) -> Table:
-    headings = [
-        "Detector",
-        "SOP",
-        "Wrong\nattacked",
-        "Wrong\nclean",
-        "Always\nnormal",
-        "Events\nfound",
-        "Median\ndelay",
-    ]
+def windows_table(detectors: Mapping[str, Any]) -> Table:
     rows = [
         (
             name,
             sop(s["sop"]),
             *(percent(s[f"misclassification{which}"]) for which in ("", "_clean", "_always_normal")),
-            "-" if s["events"] is None else f"{s['detected']} of {s['events']}",
-            number(s["delay_s"]["median"], " s"),
-            number(s["alarms"]),
-            number(s["false_alarms"]),
+            percent(s["availability"]),
         )
         for name, s in detectors.items()
     ]
-    return table([*headings, "Alarms", "False\nalarms"], rows)
+    return table(["Detector", "SOP", "Wrong\nattacked", "Wrong\nclean", "Always\nnormal", "Available"], rows)
+
+
+def events_table(detectors: Mapping[str, Any]) -> Table:
+    headings = ["Events\ndetected", "Events\nidentified", "Median\ndelay", "Alarms", "False\nalarms"]
+    rows = [
+        (
+            name,
+            events_found(s, "detected"),
+            events_found(s, "identified"),
+            number(s["delay_s"]["median"], " s"),
+            number(s["alarms"]),
+            number(s["false_alarms"]),
+            percent(s.get("normal_time_in_alarm")),
+        )
+        for name, s in detectors.items()
+    ]
+    return table(["Detector", *headings, "Normal time\nin alarm"], rows)
 
 
 def print_summary(console: Console, summary: dict[str, Any]) -> None:
     console.print()
     console.print(streams_table(summary["streams"]), "")
     if summary["detectors"]:
-        console.print(detectors_table(summary["detectors"]), "")
+        console.print(windows_table(summary["detectors"]), "")
+        console.print(events_table(summary["detectors"]), "")
     attacks = [
         (step["name"], name, sop(s["sop"]), percent(s["misclassification"]), percent(s["misclassification_clean"]))
         for step in summary.get("steps", [])
@@ -84,10 +90,8 @@ def print_summary(console: Console, summary: dict[str, Any]) -> None:
 def _remarks(summary: dict[str, Any]) -> Iterable[tuple[str, str]]:
     for source, failures in summary["links"].items():
         yield f"Link failures of {source}: {counts(failures)}", "yellow"
-    for source, cause in summary.get("dead_sources", {}).items():
-        yield f"No data from {source}: {cause}", "red"
     for name, scores in summary["detectors"].items():
-        if scores["failures"]:
+        if scores["failures"] and not any(text.startswith(f"{name} failed") for text in problems_in(summary)):
             yield f"{name} failed on {scores['failures']} windows", "red"
         proved = {kind: scores.get(f"certified_{kind}") for kind in ("losses", "change")}
         if shares := [f"{percent(share)} against {kind}" for kind, share in proved.items() if share is not None]:
@@ -112,15 +116,16 @@ def _remarks(summary: dict[str, Any]) -> Iterable[tuple[str, str]]:
             f"{'pass' if result['passed'] else 'FAIL'}  {result['text']} ({got})",
             "green" if result["passed"] else "red",
         )
-    for remark in summary.get("remarks", []):
+    for problem in problems_in(summary):
+        yield f"FAIL  {problem}", "red"
+    for remark in remarks_in(summary):
         yield remark, "yellow"
     if summary.get("unfinished"):
         yield "This run is still going, or was killed. The figures are those of its last commit.", "yellow"
-    if summary.get("expectations"):
-        verdict = (
-            "Passed" if summary["passed"] else "Failed: it was interrupted" if summary["interrupted"] else "Failed"
-        )
-        yield f"{verdict}.", "bold green" if summary["passed"] else "bold red"
+    if summary["passed"] is False:
+        yield "Failed.", "bold red"
+    elif summary["passed"] and summary.get("expectations"):
+        yield "Passed.", "bold green"
     yield f"{summary['duration_s']:g} s stored in {summary['run']}", ""
     if "report" in summary:
         yield f"Report: {summary['report']}", ""

@@ -9,7 +9,7 @@ import numpy as np
 from gridbench.clock import SECOND_NS
 from gridbench.progress import track
 from gridbench.store.reader import StoredRun
-from gridbench.streams import Block, Flags, Floats, Group, Note, Verdicts
+from gridbench.streams import Block, Flags, Floats, Group, Ints, Labels, Note, Verdicts
 
 TRACE_BINS, SCORE_BINS = 900, 240
 STREAMS_SHOWN = 2  # of each group: its first ones, and as many of those that were attacked
@@ -62,11 +62,15 @@ class Scores:
             verdicts.wrong_clean,
             verdicts.touched,
         )
-        self.counts += [np.bincount(bins, weights, SCORE_BINS + 1) for weights in flags]
+        self.counts += [np.bincount(bins, weights * verdicts.ticks, SCORE_BINS + 1) for weights in flags]
         known = verdicts.labelled
         for twin, truth in (("clean", verdicts.clean_truth), ("seen", verdicts.truth)):
-            self.confusion[twin].update(zip(truth[known], getattr(verdicts, twin)[known], strict=True))
-        self.confusion["twins"].update(zip(verdicts.clean, verdicts.seen, strict=True))
+            self._count(twin, truth[known], getattr(verdicts, twin)[known], verdicts.ticks[known])
+        self._count("twins", verdicts.clean, verdicts.seen, verdicts.ticks)
+
+    def _count(self, matrix: str, actual: Labels, said: Labels, ticks: Ints) -> None:
+        for (row, column, each), rows in Counter(zip(actual, said, ticks.tolist(), strict=True)).items():
+            self.confusion[matrix][row, column] += each * rows
 
     @property
     def touched(self) -> Flags:

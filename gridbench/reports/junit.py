@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from gridbench.reports.words import number
+from gridbench.reports.words import number, problems_in
 
 
 def write_junit(summary: dict[str, Any], path: Path) -> None:
@@ -12,11 +12,9 @@ def write_junit(summary: dict[str, Any], path: Path) -> None:
     for index, result in enumerate(summary["expectations"], start=1):
         got = "it could not be computed" if result["value"] is None else f"got {number(result['value'])}"
         cases[f"{index}. {result['text']}"] = None if result["passed"] else got
-    problems = [f"no data from {source}: {cause}" for source, cause in summary["dead_sources"].items()]
-    if summary["interrupted"]:
-        problems.append("it was interrupted")
+    problems = problems_in(summary)
     if problems or not cases:
-        cases["the drill ran to its end"] = "; ".join(problems) or None
+        cases["the drill ran to its end"] = " ".join(problems) or None
     counts = {"tests": str(len(cases)), "failures": str(sum(map(bool, cases.values()))), "errors": "0"}
     root = ElementTree.Element("testsuites")
     suite = ElementTree.SubElement(root, "testsuite", counts, name=summary["name"], time=str(summary["duration_s"]))
@@ -24,5 +22,7 @@ def write_junit(summary: dict[str, Any], path: Path) -> None:
         case = ElementTree.SubElement(suite, "testcase", classname=summary["name"], name=name)
         if failure:
             ElementTree.SubElement(case, "failure", message=failure)
+        elif summary["passed"] is None:
+            ElementTree.SubElement(case, "skipped", message=" ".join(summary["remarks"]) or "it was stopped early")
     path.parent.mkdir(parents=True, exist_ok=True)
     ElementTree.ElementTree(root).write(path, encoding="utf-8", xml_declaration=True)

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from gridbench.ingest.files.options import flag_of
 from gridbench.reports.digest import NOTES_KEPT, Digest, Scores, Trace
 from gridbench.reports.page import ATTACKED, CLEAN, EVENT, STABLE, as_svg, styled, write_page
+from gridbench.reports.words import problems_in, remarks_in
 from gridbench.settings import as_yaml
 from gridbench.store import layout
 from gridbench.store.reader import StoredRun
@@ -28,9 +29,6 @@ def write_report(run: StoredRun) -> Path:
         "steps": [],
         "phases": [],
         "expectations": [],
-        "dead_sources": {},
-        "interrupted": False,
-        "remarks": [],
     }
     summary = defaults | run.summary()
     digest = Digest(run, summary["duration_s"])
@@ -46,6 +44,8 @@ def write_report(run: StoredRun) -> Path:
         "run.html",
         manifest=manifest,
         summary=summary,
+        problems=problems_in(summary),
+        remarks=remarks_in(summary),
         digest=digest,
         traces=traces,
         curves=curves,

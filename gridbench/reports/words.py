@@ -16,6 +16,25 @@ def counts(by_reason: Mapping[str, int]) -> str:
     return ", ".join(f"{count:,} {reason}" for reason, count in by_reason.items()) or "0"
 
 
+def events_found(scores: Mapping[str, Any], which: str) -> str:
+    """How many of the events were `detected`, or `identified`."""
+    return "-" if scores["events"] is None else f"{scores[which]} of {scores['events']}"
+
+
+def problems_in(summary: Mapping[str, Any]) -> list[str]:
+    """Why a run failed, its expectations aside."""
+    if "problems" in summary:
+        return [problem["text"] for problem in summary["problems"]]
+    # A summary of format 1 is kept as it was written.
+    texts = [f"No data from {source}: {cause}" for source, cause in summary.get("dead_sources", {}).items()]
+    return texts + (["The run was interrupted before its end."] if summary.get("interrupted") else [])
+
+
+def remarks_in(summary: Mapping[str, Any]) -> list[str]:
+    problems = problems_in(summary)
+    return [remark for remark in summary.get("remarks", ()) if remark not in problems]
+
+
 def log_entries(notes: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
     """A live run's notes as an event log."""
     entries = []
@@ -37,6 +56,6 @@ def _note_in_words(note: Mapping[str, Any]) -> str | None:
             return f"{note['detector']} alarms on {note['subject']}: {note['text']}"
         case "event" if note["outcome"] == "missed":
             return f"{note['detector']} missed {note['text']} on {note['subject']}"
-        case "link" | "mark" | "failure":
+        case "link" | "mark" | "learning" | "failure":
             return f"{note['detector'] or note['subject']}: {note['text']}"
     return None

@@ -26,10 +26,11 @@ SCHEMAS = {
     "verdicts": {"time": _TIME}
     | dict.fromkeys(["stream", "detector", "truth", "clean", "seen"], _TEXT)
     | {"clean_confidence": _NUMBER, "seen_confidence": _NUMBER, "touched": _FLAG}
-    | dict.fromkeys(["strength", "certified_losses", "certified_change"], _NUMBER),
+    | dict.fromkeys(["strength", "certified_losses", "certified_change", "latency_ms"], _NUMBER)
+    | {"ticks": pa.int64()},
     "events": {"time": _TIME, "end": _TIME}
     | dict.fromkeys(["kind", "subject", "detector", "text", "outcome"], _TEXT)
-    | {"delay_s": _NUMBER},
+    | {"delay_s": _NUMBER, "identified": _FLAG},
 }
 _FORMULA = re.compile(r"[=+\-@\t\r]")
 

@@ -101,7 +101,7 @@ class Forwarder:
         lines: list[str] = []
         cursor = self.cursor
         for record in self._run.records(self.cursor):
-            lines += points.lines(record, self._run.manifest["id"])
+            lines += points.lines(record, self._run.manifest["id"], self._run.manifest.get("monitors", ()))
             cursor = record.cursor
             if len(lines) >= BATCH_LINES:
                 self._send(lines, cursor)

@@ -10,9 +10,10 @@ import numpy as np
 
 from gridbench.errors import BadInput
 from gridbench.store import columns
-from gridbench.streams import Block, Channel, Group, Rows, Verdicts
+from gridbench.streams import ABSENT, Block, Channel, Group, Rows, Verdicts
 
-FORMAT = 1
+FORMAT = 2
+READABLE_FORMATS = (1, 2)
 MANIFEST, SUMMARY, JOURNAL = "run.json", "summary.json", "journal"
 FORWARDED, DISCARDED = "forwarded.json", "discarded.json"
 BENCH, DRILL, REPORT = "bench.yaml", "drill.yaml", "report.html"
@@ -87,8 +88,12 @@ def pack_rows(rows: Rows) -> bytes:
 def unpack_rows(data: bytes, group: Group, detector: str | None) -> Block | Verdicts:
     stored = columns.unpack(data)
     stored["onset_ns"] = stored["time_ns"] - stored["onset_ns"]
+    count = len(stored["time_ns"])
     if detector is not None:
+        stored.setdefault("latency_ms", np.full(count, np.nan))  # format 1 has neither
+        stored.setdefault("ticks", np.ones(count, np.int64))
         return Verdicts(group=group, detector=detector, **stored)
+    stored.setdefault("attack", np.full(count, ABSENT, object))  # nor this
     stored["pace_ns"] += stored["device_ns"]
     stored["seen_device_ns"] += stored["device_ns"]
     attacked = stored["seen"]

@@ -1,7 +1,7 @@
 """Journal records as InfluxDB line protocol. docs/storage.md gives the schema."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -36,12 +36,12 @@ def _line(measurement: str, tags: Mapping[str, str], fields: Mapping[str, Any], 
     return f"{measurement}{head} {','.join(f'{_key(name)}={_field(value)}' for name, value in known.items())} {time_ns}"
 
 
-def lines(record: Record, run: str) -> list[str]:
+def lines(record: Record, run: str, monitors: Container[str] = ()) -> list[str]:
     content = record.content
     match record.kind:
         case "samples":
             return [*_samples(content, run), *_attacked(content, run)]
-        case "verdicts" if not np.isnan(content.strength).all():
+        case "verdicts" if content.detector in monitors or not np.isnan(content.strength).all():
             return list(_monitored(content, run))
         case "verdicts":
             return list(_verdicts(content, run))
@@ -103,9 +103,11 @@ def _verdicts(verdicts: Verdicts, run: str) -> Iterator[str]:
 def _monitored(verdicts: Verdicts, run: str) -> Iterator[str]:
     series = _series(verdicts.group, run)
     start = f"monitor,detector={_key(verdicts.detector)},"
-    columns = verdicts.stream, verdicts.time_ns, verdicts.seen, np.nan_to_num(verdicts.strength)
-    for stream, time_ns, state, strength in zip(*(column.tolist() for column in columns), strict=True):
-        yield f"{start}{series[stream]} state={_string(state)},strength={strength!r} {time_ns}"
+    columns = verdicts.stream, verdicts.time_ns, verdicts.seen, verdicts.strength, verdicts.truth, verdicts.wrong
+    for stream, time_ns, state, strength, truth, wrong in zip(*(column.tolist() for column in columns), strict=True):
+        fields = f"state={_string(state or 'none')},strength={np.nan_to_num(strength).item()!r}"
+        scored = f",truth={_string(truth)},wrong={int(wrong)}i" if truth else ""
+        yield f"{start}{series[stream]} {fields}{scored} {time_ns}"
 
 
 def _verdict_fields(one: Verdicts) -> str:
@@ -122,6 +124,7 @@ def _note(note: Note, run: str) -> str:
     tags = {"run": run, "kind": note.kind, "subject": note.subject, "detector": note.detector}
     end_ms = (note.end_ns or note.time_ns) // 10**6
     fields = {"text": note.text, "end_ms": end_ms, "outcome": note.outcome or None, "delay_s": note.delay_s}
+    fields["identified"] = note.identified
     return _line("events", tags, fields, note.time_ns)
 
 
@@ -141,4 +144,5 @@ def _summary(summary: dict[str, Any], run: str, time_ns: int) -> Iterator[str]:
     for detector, scores in (summary["detectors"] or {"": {}}).items():
         numbers = {name: value for name, value in scores.items() if not isinstance(value, dict)}
         delays = {f"delay_{name}_s": value for name, value in scores.get("delay_s", {}).items()}
-        yield _line("runs", {"run": run, "detector": detector}, about | numbers | delays, time_ns)
+        latencies = {f"latency_{name}_ms": value for name, value in scores.get("latency_ms", {}).items()}
+        yield _line("runs", {"run": run, "detector": detector}, about | numbers | delays | latencies, time_ns)

@@ -51,9 +51,11 @@ class StoredRun:
         if not is_run(folder):
             raise BadInput(f"{folder}: not a run, which is a folder with {layout.MANIFEST} in it")
         self.manifest = self._json(layout.MANIFEST)
-        if self.manifest.get("format") != layout.FORMAT:
+        if self.manifest.get("format") not in layout.READABLE_FORMATS:
             found = self.manifest.get("format")
-            raise BadInput(f"{folder}: has format {found}, and this gridbench reads {layout.FORMAT}; upgrade gridbench")
+            raise BadInput(
+                f"{folder}: has format {found}, and this gridbench reads up to {layout.FORMAT}; upgrade gridbench"
+            )
         self._groups: dict[int, Group] = {}
         self._closed_rows: dict[tuple[int, str], int] = {}
 

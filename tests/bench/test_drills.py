@@ -8,6 +8,8 @@ import jsonschema
 import numpy as np
 import pytest
 import yaml
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from support import ROOT, cli, cli_json, same, samples, verdicts, write_yaml
 
 import gridbench
@@ -187,7 +189,64 @@ def test_starter_files_run_and_their_schemas_catch_mistakes():
             jsonschema.validate(yaml.safe_load(text.replace(*typo)), schema)
 
 
-def test_a_step_that_never_happened_is_pointed_out(play):
-    never = {"when": {"channel": "grid.omega1", "above": 100}, "name": "ambush", **BIAS}
-    summary = play(BIAS, never, duration=2)
-    assert summary["remarks"] == ["The condition of ambush never began to hold, so that step did not happen."]
+@pytest.mark.parametrize(
+    ("kind", "expected_s"), [("load_step", [1]), ("line_trip", [2]), ("reclose", [3]), ("Bus_Fault", [4])]
+)
+def test_a_condition_tells_the_kinds_of_event_apart(play, kind, expected_s):
+    events = [
+        {"at": 1, "event": "load_step", "bus": 5, "size": 0.1},
+        {"at": 2, "event": "line_trip", "line": "5-7"},
+        {"at": 3, "event": "reclose", "line": "5-7"},
+        {"at": 4, "event": "bus_fault", "bus": 7},
+    ]
+    ambush = {"when": {"event": kind}, "for": 0.1, "repeat": 5, **BIAS}
+    summary = play(*events, ambush, duration=5)
+    assert touched_s(summary) == expected_s
+    assert touched_s(gridbench.replay(summary["run"], drill={"timeline": [ambush]}, report=False)) == expected_s
+
+
+@pytest.mark.parametrize("kind", ["fdr", "pmu"])
+@pytest.mark.parametrize("speed", [0.5, 1, 2])
+def test_an_emulators_speed_does_not_move_events(play, kind, speed):
+    bench = {"sources": {"outlet": {"kind": kind, "emulate": {"speed": speed}}}}
+    bench["detectors"] = {"load": {"model": "load-change", "source": "outlet"}}
+    summary = play({"at": 9, "for": 5, "event": "load_switch", "watts": 3000}, bench=bench, duration=20)
+    block = samples(summary["run"])
+    onsets_s = (np.unique(block.onset_ns[block.truth == "load_change"] // 10**6) - block.time_ns[0] // 10**6) / 1000
+    assert set(onsets_s.round(2)) == {9, 14} and summary["detectors"]["load"]["availability"] == 1
+
+
+EVENTS = st.sampled_from([FAULT, FAULT | {"corridor": "2-3"}, {"event": "line_trip", "line": "4-5"}])
+ATTACKS = st.sampled_from(
+    [
+        {"attack": "bias", "offset": 1},
+        {"attack": "noise", "scale": 1},
+        {"attack": "delay", "by": 0.4},
+        {"attack": "replay", "back": 0.7},
+        {"attack": "ramp", "slope": -1},
+    ]
+)
+TIMINGS = st.fixed_dictionaries(
+    {"at": st.sampled_from([0, 0.55, 2]), "repeat": st.integers(2, 4)},
+    optional={"for": st.sampled_from([0.2, 0.6]), "when": st.just({"event": "corridor_*"})},
+).flatmap(lambda timing: st.sampled_from([0.6, 1]).map(lambda every_s: timing | {"every": every_s}))
+
+
+@settings(max_examples=25)
+@given(
+    st.lists(st.tuples(EVENTS, TIMINGS), min_size=1, max_size=3),
+    st.lists(st.tuples(ATTACKS, TIMINGS, st.sampled_from([0.003, 0.1])), min_size=1, max_size=3),
+)
+def test_no_timeline_exceeds_a_budget_and_no_step_counts_more_than_its_run(events, attacks):
+    channels = ["p1", "q2", "p3"]  # one for each attack, so that each budget can be seen alone
+    timeline = [event | timing for event, timing in events]
+    for (attack, timing, budget), channel in zip(attacks, channels, strict=False):
+        timeline.append(attack | timing | {"budget": budget, "target": f"grid.{channel}"})
+    summary = gridbench.run_drill({"bench": "ninebus", "duration": 7, "timeline": timeline}, report=False)
+    block = samples(summary["run"])
+    change = dict(zip(block.group.channel_names, np.abs(block.seen - block.clean).max(axis=0), strict=True))
+    assert all(change[channel] <= budget * (1 + 1e-8) for (*_, budget), channel in zip(attacks, channels, strict=False))
+    for step in summary["steps"]:
+        for name, scores in step["detectors"].items():
+            for count in ("windows", "touched", "events", "detected", "identified", "alarms", "false_alarms"):
+                assert (scores[count] or 0) <= summary["detectors"][name][count]

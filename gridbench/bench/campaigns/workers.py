@@ -45,7 +45,7 @@ def play(job: Job) -> Played:
         try:
             summary = run_drill(job.drill, live=job.live, out=folder, report=False, measures=[measure])
             value = measure.value_in(summary)
-            error = "; ".join(f"no data from {name}: {why}" for name, why in summary["dead_sources"].items()) or None
+            error = " ".join(problem["text"] for problem in summary["problems"]) or None
         except Exception as failure:  # reported as a crash, and the campaign goes on
             error = f"{type(failure).__name__}: {failure}"
         kept = job.keep and folder.exists()

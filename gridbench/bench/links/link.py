@@ -36,6 +36,10 @@ class Link(ABC):
     def resume(self, bench_id: str, services: ExitStack) -> None:  # noqa: B027 (optional)
         """Take up where this bench's last run left off, if the wire keeps what was missed."""
 
+    def truth_at(self, time_ns: int) -> tuple[str, int] | None:
+        """The true label at a recent bench time and its onset, if an emulator knows them while its link is silent."""
+        return None
+
     def expect_events(self) -> None:  # noqa: B027 (optional)
         """The drill will command events."""
 

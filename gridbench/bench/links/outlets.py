@@ -87,8 +87,11 @@ class OutletLink(Link):
 
     def emulate(self, device: OutletDevice, group: Group) -> None:
         self.device, self.plant = device, "outlet"
-        group.rate_hz = device.rate_hz
+        group.rate_hz, group.speed = device.rate_hz, device.speed
         group.streams += [f"{group.source}/{unit}" for unit in device.units]
+
+    def truth_at(self, time_ns: int) -> tuple[str, int] | None:
+        return self.device.truth_at(time_ns) if self.device else None
 
     def expect_events(self) -> None:
         assert self.device is not None

@@ -61,7 +61,7 @@ class Feed:
                     "source": watch.source,
                     "channels": list(watch.detector.card.channels),
                     "certify": watch.written().get("certify", {}),
-                    "scaled": watch.detector.scale is not None,
+                    "scaled": watch.scale is not None,
                     "differentiable": watch.detector.differentiable,
                     "ninebus": NINEBUS_CLASSES[1] in watch.detector.card.classes,
                 }

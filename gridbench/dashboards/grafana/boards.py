@@ -93,7 +93,14 @@ def live_robustness() -> Json:
             "Monitor: is the stream under attack?",
             monitor('last("state")'),
             mappings=mapping(
-                {"normal": ("clean", "dark-green"), "noise": ("noise", "yellow"), "gradient": ("gradient", "red")}
+                {
+                    "normal": ("clean", "dark-green"),
+                    "noise": ("noise", "yellow"),
+                    "gradient": ("gradient", "red"),
+                    "lost": ("lost sensors", "orange"),
+                    "other": ("other", "purple"),
+                    "none": ("no verdict", "text"),
+                }
             ),
         )
         | {"gridPos": {"w": 12, "h": 8}},
@@ -107,7 +114,10 @@ def live_robustness() -> Json:
         )
         | each_second,
         lines("Availability", _verdicts('mean("available")', over_time=True), **SHARE) | each_second,
-        table("Event log", f'SELECT "kind", "subject", "detector", "text", "outcome" FROM "events" {where("run")}'),
+        table(
+            "Event log",
+            f'SELECT "kind", "subject", "detector", "text", "outcome", "identified" FROM "events" {where("run")}',
+        ),
     ]
     variables = [_run(), _tag("stream", "verdicts"), _tag("detector", "verdicts")]
     return dashboard(LIVE_UID, "Live robustness", panels, variables, _annotations())
@@ -207,7 +217,9 @@ def drills() -> Json:
         *scores,
         "events",
         "detected",
+        "identified",
         "false_alarms",
+        "normal_time_in_alarm",
         "from_ms",
         "to_ms",
     )
@@ -218,7 +230,7 @@ def drills() -> Json:
         override("^run$", links=[{"title": "Open this run", "url": f"/d/{LIVE_UID}?{own_range}"}], custom__width=320),
         override("^passed$", mappings=mapping({"1": ("pass", "green"), "0": ("fail", "red")}), **coloured),
         override("^sop$", thresholds=HIGH_IS_GOOD, **SHARE, **coloured),
-        override("^misclassification", thresholds=LOW_IS_GOOD, **SHARE, **coloured),
+        override("^misclassification|^normal_time", thresholds=LOW_IS_GOOD, **SHARE, **coloured),
         override("_ms$", unit="none", decimals=0),
     ]
     panels = [

@@ -3,12 +3,14 @@
 import { COLOURS } from "./charts.js";
 import { byId, label, make, percent } from "./dom.js";
 
+const MONITOR_WORDS = { normal: "clean", lost: "lost sensors", other: "some other attack" };
 const grade = (sop) => (sop == null ? "dim" : sop >= 0.95 ? "good" : sop >= 0.8 ? "warn" : "bad");
 
 export function showHeader(state, monitors) {
   const findings = monitors.map((name) => state.detectors[name]).filter(({ seen }) => seen);
-  const words = findings.map(({ seen, strength }) => (seen === "normal" ? "clean" : `${seen}, size ${strength.toFixed(2)}`));
-  const className = findings.every(({ seen }) => seen === "normal") ? "good" : "bad";
+  const words = findings.map(({ seen, strength }) => MONITOR_WORDS[seen] ?? `${seen}, size ${strength.toFixed(2)}`);
+  const quiet = findings.length ? "good" : "dim";
+  const className = findings.every(({ seen }) => seen === "normal") ? quiet : "bad";
   Object.assign(byId("monitor"), { hidden: !monitors.length, className, textContent: `Monitor: ${words.join("; ") || "–"}` });
   const attacks = Object.values(state.attacks);
   byId("attacks").textContent = attacks.length ? `Under attack: ${attacks.join("; ")}` : "No attack";

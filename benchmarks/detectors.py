@@ -12,8 +12,8 @@ import numpy as np
 
 from gridbench.bench.api import run_drill
 from gridbench.ingest.files.recordings import read_recording
-from gridbench.sim.outlet import spike_hz
-from gridbench.sim.runs import random_events
+from gridbench.sim.plants.ninebus.scenarios import random_events
+from gridbench.sim.plants.outlet.dynamics import spike_hz
 
 UNSEEN_SEED = 2027
 

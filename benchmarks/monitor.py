@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from gridbench.models.monitor import CLASSES
-from gridbench.sim.runs import harsh_events
+from gridbench.sim.plants.ninebus.scenarios import harsh_events
 from gridbench.studies.monitoring import CASES, UNSEEN_SEEDS, Case, honest_timeline, played, said_under
 
 SEED = UNSEEN_SEEDS + 1000

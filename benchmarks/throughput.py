@@ -18,7 +18,7 @@ import urllib.parse
 import urllib.request
 from pathlib import Path
 
-from gridbench.sim.broker import free_port
+from gridbench.sim.servers.mqtt_broker import free_port
 from gridbench.store.destination import Destination
 from gridbench.store.influx import Influx
 from gridbench.streams import MAX_STREAMS

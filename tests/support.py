@@ -17,7 +17,7 @@ import yaml
 
 from gridbench.bench.api import run_drill
 from gridbench.models import files
-from gridbench.sim.broker import free_port
+from gridbench.sim.servers.mqtt_broker import free_port
 from gridbench.store.reader import StoredRun
 from gridbench.streams import Block
 

@@ -9,8 +9,8 @@ from pydantic import Field, model_validator
 
 from gridbench.attack_injector.attack import Attack
 from gridbench.clock import SECOND_NS, to_ns
+from gridbench.ingest.clients.modbus_client import ModbusClient, ModbusSettings, Refused
 from gridbench.ingest.inbox import Inbox
-from gridbench.ingest.modbus_client import ModbusClient, ModbusSettings, Refused
 from gridbench.ingest.source import LinkFailed, Source
 from gridbench.settings import Duration, wrong
 

@@ -7,10 +7,10 @@ import numpy as np
 from pydantic import Field
 
 from gridbench.clock import to_ns
-from gridbench.events import Step
 from gridbench.history import History
 from gridbench.models.detector import Detector
 from gridbench.settings import Patterns
+from gridbench.steps import Step
 from gridbench.streams import Flags, Floats, Group, Ints, grown
 
 MAX_LOOKBACK_S = 600

@@ -9,7 +9,7 @@ from pydantic import Field
 from gridbench.attack_injector.attack import Attack, View
 from gridbench.models.detector import Detector
 from gridbench.settings import Duration
-from gridbench.sim import ieee14
+from gridbench.sim.plants.ieee14 import dynamics as ieee14
 from gridbench.streams import Flags, Floats, Group
 from gridbench.wire.maps import IEEE14_UNITS
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gridbench.attack_injector.proxy import Proxy
-from gridbench.ingest.fdr import UnitSource
 from gridbench.ingest.inbox import Reading, Rejected
-from gridbench.ingest.mqtt import MqttSettings
+from gridbench.ingest.sources.fdr import UnitSource
+from gridbench.ingest.sources.mqtt import MqttSettings
 from gridbench.streams import Block, Verdicts
 from gridbench.wire import fdr, payloads
 

@@ -11,10 +11,10 @@ import numpy as np
 
 from gridbench.attack_injector.proxy import Proxy
 from gridbench.clock import SECOND_NS
+from gridbench.ingest.clients.modbus_client import ModbusSettings
 from gridbench.ingest.inbox import LinkChange
-from gridbench.ingest.modbus import ModbusSource
-from gridbench.ingest.modbus_client import ModbusSettings
-from gridbench.sim.ports import TcpServer, receive
+from gridbench.ingest.sources.modbus import ModbusSource
+from gridbench.sim.servers.ports import TcpServer, receive
 from gridbench.streams import Block, Verdicts
 from gridbench.wire import modbus_tcp
 from gridbench.wire.registers import Read, Registers

@@ -3,12 +3,12 @@
 import contextlib
 import queue
 
-from gridbench.ingest import listener
+from gridbench.ingest.clients import listener
+from gridbench.ingest.clients.serial_port import SerialPort
 from gridbench.ingest.inbox import LinkChange
-from gridbench.ingest.serial_port import SerialPort
 from gridbench.ingest.source import LinkFailed, Source
 from gridbench.settings import address_of
-from gridbench.sim.ports import Port, TcpPort
+from gridbench.sim.servers.ports import Port, TcpPort
 
 MAX_WAITING = 10_000
 

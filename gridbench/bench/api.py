@@ -15,9 +15,9 @@ from gridbench.bench.run import Summary
 from gridbench.bench.run_tape import RunTape
 from gridbench.bench.tapes import FileTape
 from gridbench.errors import BadInput
-from gridbench.events import Event
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.settings import Document
+from gridbench.steps import Event
 from gridbench.store.destination import Destination
 from gridbench.store.reader import StoredRun
 

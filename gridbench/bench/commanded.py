@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from gridbench.clock import NEVER_NS, to_ns
-from gridbench.events import Event
+from gridbench.steps import Event
 from gridbench.streams import NORMAL
 
 

@@ -12,7 +12,7 @@ from gridbench.errors import BadInput, unknown
 from gridbench.history import NEAR
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.ingest.files.recordings import read_recording
-from gridbench.ingest.files.tables import read_table
+from gridbench.ingest.files.table_reader import read_table
 from gridbench.models.card import Card
 from gridbench.models.detector import Detector
 from gridbench.models.labelled import Dataset
@@ -20,8 +20,8 @@ from gridbench.models.paper import paper_data
 from gridbench.models.tabular import table_dataset
 from gridbench.models.training import Examples
 from gridbench.settings import Document
-from gridbench.sim.outlet import LOAD_CHANGE
-from gridbench.sim.runs import RATE_HZ, ninebus_runs, outlet_runs
+from gridbench.sim.plants.ninebus.scenarios import RATE_HZ, ninebus_runs, outlet_runs
+from gridbench.sim.plants.outlet.dynamics import LOAD_CHANGE
 from gridbench.store.reader import StoredRun
 from gridbench.streams import ABSENT, NORMAL, Block, Channel, Floats, Group, Ints, Labels
 from gridbench.wire.maps import MAPS, NINEBUS_CLASSES, NINEBUS_UNITS

@@ -14,12 +14,12 @@ from gridbench.bench.bench_file import Bench
 from gridbench.bench.links.link import LinkSettings
 from gridbench.clock import NEVER_NS, SECOND_NS, WallClock
 from gridbench.errors import BadInput, ServiceFailed
+from gridbench.ingest.clients.modbus_client import ModbusClient, Refused
 from gridbench.ingest.inbox import Inbox, LinkChange, Reading, Rejected
 from gridbench.ingest.labels import CoilSettings, LabelSettings
-from gridbench.ingest.modbus_client import ModbusClient, Refused
 from gridbench.ingest.source import LinkFailed
 from gridbench.reports.words import counts
-from gridbench.sim.device import Pacer
+from gridbench.sim.devices.device import Pacer
 from gridbench.store.destination import Destination
 from gridbench.streams import implausible
 from gridbench.wire.registers import Read

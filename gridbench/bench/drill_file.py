@@ -16,9 +16,9 @@ from gridbench.bench.episodes import GRACE_S
 from gridbench.bench.expectations import Expectation
 from gridbench.bench.stage import Stage
 from gridbench.errors import BadInput, unknown
-from gridbench.events import EVENTS, Condition, Event, Step
 from gridbench.plugins import load_object
 from gridbench.settings import Document, Duration, Moment, Name, Patterns, Seed, Settings
+from gridbench.steps import EVENTS, Condition, Event, Step
 from gridbench.wire.maps import NINEBUS_CLASSES
 
 MAX_STEPS = 2000

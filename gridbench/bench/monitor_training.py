@@ -19,8 +19,8 @@ from gridbench.models.network import Architecture, Network, NetworkDetector
 from gridbench.models.recipes import monitor_nets
 from gridbench.models.training import Examples
 from gridbench.progress import track
-from gridbench.sim.ninebus import METER_NOISE
-from gridbench.sim.runs import RATE_HZ, busy_events, harsh_events, ninebus_runs_of
+from gridbench.sim.plants.ninebus.dynamics import METER_NOISE
+from gridbench.sim.plants.ninebus.scenarios import RATE_HZ, busy_events, harsh_events, ninebus_runs_of
 from gridbench.streams import Floats, Ints
 from gridbench.wire.maps import NINEBUS_UNITS
 

@@ -14,10 +14,10 @@ from gridbench.bench.run import Run, Summary
 from gridbench.bench.side_files import keep_raw, taking_marks
 from gridbench.clock import NEVER_NS, SECOND_NS, SetClock, WallClock, to_ns
 from gridbench.errors import BadInput
-from gridbench.events import Event
 from gridbench.ingest.inbox import Inbox
 from gridbench.progress import track
-from gridbench.sim.device import Pacer
+from gridbench.sim.devices.device import Pacer
+from gridbench.steps import Event
 
 GRID_NS = SECOND_NS // 10  # runs begin on the devices' sampling grid
 COMMAND_AHEAD_NS = SECOND_NS // 2

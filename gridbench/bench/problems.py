@@ -10,7 +10,7 @@ from gridbench.bench.outages import Outage
 from gridbench.bench.plan import Plan
 from gridbench.bench.timeline import Part, Timeline
 from gridbench.clock import SECOND_NS
-from gridbench.events import Event, Step
+from gridbench.steps import Event, Step
 
 LOST_BY_THE_BENCH = {"overload": "it was overloaded", "disk_full": "its disk was full"}
 OF_THE_TIMELINE = ("cut_short", "step", "attack")  # a replay cannot find these again in the data

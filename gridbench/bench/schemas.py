@@ -10,8 +10,8 @@ from gridbench.attack_injector.registry import ATTACKS
 from gridbench.bench.bench_file import BenchSettings
 from gridbench.bench.drill_file import DrillSettings
 from gridbench.bench.links import SOURCES
-from gridbench.events import EVENTS
 from gridbench.ingest.labels import LABELLERS
+from gridbench.steps import EVENTS
 
 Schema = dict[str, Any]
 

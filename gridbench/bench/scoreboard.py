@@ -10,7 +10,7 @@ from gridbench.bench.scoring import Rolling, Tally, count_rows
 from gridbench.bench.stage import Watch
 from gridbench.bench.timeline import Part, Timeline
 from gridbench.clock import NEVER_NS, SECOND_NS
-from gridbench.events import Event, Step
+from gridbench.steps import Event, Step
 from gridbench.streams import Ints, Note, Verdicts
 
 

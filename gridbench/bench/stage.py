@@ -9,9 +9,9 @@ from gridbench.attack_injector import targets
 from gridbench.attack_injector.actuator import Actuator
 from gridbench.attack_injector.attack import Attack
 from gridbench.errors import BadInput, unknown
-from gridbench.events import Event
 from gridbench.models.certify import Certify
 from gridbench.models.detector import Detector
+from gridbench.steps import Event
 from gridbench.streams import Floats, Group
 
 

@@ -17,7 +17,7 @@ from gridbench.bench.commanded import CommandedTruth
 from gridbench.bench.drill_file import LABELS_OF_EVENTS, Drill, Phase
 from gridbench.bench.stage import Stage
 from gridbench.clock import NEVER_NS, SECOND_NS, to_ns
-from gridbench.events import EVENTS, Event, Step
+from gridbench.steps import EVENTS, Event, Step
 from gridbench.streams import Block, Flags, Group, Note
 
 EVENT_SCORED_FOR_NS = 2 * SECOND_NS  # at least, because some events last less than one sample

@@ -26,7 +26,7 @@ class Labelling:
         import numpy as np
 
         from gridbench.bench import datasets
-        from gridbench.ingest.files.tables import read_table
+        from gridbench.ingest.files.table_reader import read_table
         from gridbench.models import paper, tabular
 
         if data == ["paper"]:

@@ -11,7 +11,7 @@ from gridbench.cli.json_output import print_json
 from gridbench.cli.reading import reads_files
 
 if TYPE_CHECKING:
-    from gridbench.sim.device import Device
+    from gridbench.sim.devices.device import Device
 
 emulate = typer.Typer(help="One emulated device, for other people's tools.", no_args_is_help=True)
 app.add_typer(emulate, name="emulate")
@@ -28,7 +28,7 @@ Switching = Annotated[float | None, typer.Option(metavar="WATTS", help="Switch a
 def serve(device: "Device", url: str, duration_s: float | None, as_json: bool) -> None:
     """Say where the device is, at once, then run it."""
     from gridbench.clock import NEVER_NS, WallClock, to_ns
-    from gridbench.sim.device import Pacer
+    from gridbench.sim.devices.device import Pacer
 
     with stop_on_signals() as stopping:
         console(as_json).print(f"Serving at {url}. Ctrl-C ends it.", soft_wrap=True)
@@ -50,9 +50,9 @@ def serve_plant(
     import numpy as np
 
     from gridbench.ingest.inbox import Inbox
-    from gridbench.sim.modbus_server import ModbusServer
-    from gridbench.sim.plants import PlantEmulation
-    from gridbench.sim.plc import Plc
+    from gridbench.sim.devices.modbus_plc import Plc
+    from gridbench.sim.plants.registry import PlantEmulation
+    from gridbench.sim.servers.modbus import ModbusServer
 
     device = options(PlantEmulation, plant=plant, profile=profile).device(np.random.default_rng(seed or 0))
     with closing(ModbusServer(device, *address)) as server, ExitStack() as stack:
@@ -110,9 +110,9 @@ def fdr(
     from gridbench.bench.links.fdr import send_frames
     from gridbench.bench.links.mqtt import MqttLinkSettings, send_messages
     from gridbench.errors import ServiceFailed
-    from gridbench.ingest.mqtt_client import Publisher
-    from gridbench.sim.modbus_server import ModbusServer, Relay
-    from gridbench.sim.ports import TcpPort, local_port
+    from gridbench.ingest.clients.mqtt_client import Publisher
+    from gridbench.sim.servers.modbus import ModbusServer, Relay
+    from gridbench.sim.servers.ports import TcpPort, local_port
 
     device = outlet_device(reading, seed, 10, switching, recording=recording, loop=loop, unit_id=unit_id, units=units)
     with ExitStack() as services:
@@ -152,7 +152,7 @@ def pmu(
 ) -> None:
     """An IEEE C37.118 PMU, at 30 frames a second unless --rate or the recording says otherwise."""
     from gridbench.bench.links.pmu import RATE_HZ
-    from gridbench.sim.pmu import EmulatedPmu, TcpPmuServer, UdpPmuServer
+    from gridbench.sim.devices.pmu import EmulatedPmu, TcpPmuServer, UdpPmuServer
 
     device = outlet_device(
         reading, seed, RATE_HZ, switching, recording=recording, loop=loop, unit_id=idcode, units=units

@@ -6,8 +6,8 @@ import time
 from collections.abc import Iterator
 from typing import get_args
 
-from gridbench.ingest.modbus_client import ModbusClient, ModbusSettings, Refused
-from gridbench.ingest.serial_port import SerialPort
+from gridbench.ingest.clients.modbus_client import ModbusClient, ModbusSettings, Refused
+from gridbench.ingest.clients.serial_port import SerialPort
 from gridbench.ingest.source import LinkFailed
 from gridbench.wire import fdr
 from gridbench.wire.registers import BIT_TABLES, Order, Point, Read, RegisterMap

@@ -5,12 +5,12 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from gridbench.ingest import modbus_client, mqtt_client, serial_port
+from gridbench.ingest.clients import modbus_client, mqtt_client, serial_port
+from gridbench.ingest.clients.modbus_client import ModbusClient, ModbusSettings, Refused
+from gridbench.ingest.clients.mqtt_client import Delivery, Subscription
 from gridbench.ingest.inbox import Inbox, Mark
-from gridbench.ingest.modbus_client import ModbusClient, ModbusSettings, Refused
-from gridbench.ingest.mqtt import BrokerSettings, Topic
-from gridbench.ingest.mqtt_client import Delivery, Subscription
 from gridbench.ingest.source import LinkFailed, Source
+from gridbench.ingest.sources.mqtt import BrokerSettings, Topic
 from gridbench.settings import Duration, Name, Settings, check_name, split_url, wrong
 from gridbench.streams import ABSENT, NORMAL
 

@@ -12,7 +12,7 @@ from scipy.special import expit, logsumexp, softmax
 from gridbench.models.card import LOST, OTHER, Card
 from gridbench.models.detector import Detector, Weights
 from gridbench.models.network import NetworkDetector
-from gridbench.sim.ninebus_network import implied_loads
+from gridbench.sim.plants.ninebus.network import implied_loads
 from gridbench.streams import NORMAL, Floats
 
 SIZED = ("noise", "gradient")  # the attacks whose size it estimates

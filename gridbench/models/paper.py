@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gridbench.events import CORRIDORS, make_event
 from gridbench.models.card import Card
 from gridbench.models.fitting import Choices
 from gridbench.models.labelled import Dataset
 from gridbench.models.training import Examples
-from gridbench.sim.ninebus import PROFILES, NineBus, Profile
+from gridbench.sim.plants.ninebus.dynamics import PROFILES, NineBus, Profile
+from gridbench.steps import CORRIDORS, make_event
 from gridbench.streams import Floats
 from gridbench.wire.maps import NINEBUS_CLASSES
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from gridbench.models.fdi.readouts import reservoir
 from gridbench.sim import radio
-from gridbench.sim.ninebus_network import Complex
+from gridbench.sim.plants.ninebus.network import Complex
 from gridbench.sim.radio import ANTENNAS, CARRIERS, PILOTS, POINTS, TAPS, RadioFrame
 from gridbench.streams import Flags, Ints
 

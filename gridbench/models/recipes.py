@@ -16,8 +16,8 @@ from gridbench.models.fdi.recipes import SCORERS, remake
 from gridbench.models.fitting import recorded, train_net
 from gridbench.models.network import Architecture, Network, NetworkDetector
 from gridbench.models.training import Examples, Perturbation
-from gridbench.sim.outlet import LOAD_CHANGE
-from gridbench.sim.runs import RATE_HZ, Runs, ninebus_runs, outlet_runs
+from gridbench.sim.plants.ninebus.scenarios import RATE_HZ, Runs, ninebus_runs, outlet_runs
+from gridbench.sim.plants.outlet.dynamics import LOAD_CHANGE
 from gridbench.streams import NORMAL, Floats
 from gridbench.wire.maps import NINEBUS_CLASSES, NINEBUS_UNITS
 

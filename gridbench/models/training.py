@@ -13,7 +13,7 @@ from gridbench.models.card import Card
 from gridbench.models.detector import Detector
 from gridbench.models.network import Network, NetworkDetector
 from gridbench.progress import track
-from gridbench.sim.runs import Runs
+from gridbench.sim.plants.ninebus.scenarios import Runs
 from gridbench.streams import Floats, Ints
 
 # Changes a batch of scaled windows before the net learns from it. It may look at the net and the labels.

@@ -4,9 +4,9 @@ from collections import deque
 from collections.abc import Sequence
 
 from gridbench.clock import to_ns
-from gridbench.events import Event
-from gridbench.sim.device import Device
-from gridbench.sim.outlet import Outlets
+from gridbench.sim.devices.device import Device
+from gridbench.sim.plants.outlet.dynamics import Outlets
+from gridbench.steps import Event
 from gridbench.streams import ABSENT
 
 TRUTH_SAMPLES = 5000  # how long the truth of a sample waits for its frame

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gridbench.sim.ninebus_network import Complex
+from gridbench.sim.plants.ninebus.network import Complex
 from gridbench.streams import Flags, Ints
 
 ANTENNAS, CARRIERS, PREFIX, TAPS = 2, 512, 32, 8

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gridbench.errors import BadInput
-from gridbench.ingest.files.tables import read_table
+from gridbench.ingest.files.table_reader import read_table
 from gridbench.models import deletion, paper, training
 from gridbench.models.card import Card
 from gridbench.models.clauses import by_clauses

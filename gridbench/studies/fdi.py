@@ -14,7 +14,7 @@ from gridbench.models.fdi.streams import Stream, make_stream, scores_of
 from gridbench.progress import track
 from gridbench.reports.findings import Findings
 from gridbench.reports.words import percent
-from gridbench.sim.ieee14 import NOISE_PU
+from gridbench.sim.plants.ieee14.dynamics import NOISE_PU
 from gridbench.studies.study import Setup
 
 SIGMAS = (0.1, 1, 3, 10, 100, 1000)

@@ -14,7 +14,7 @@ from gridbench.models.monitor import CLASSES, SIZED
 from gridbench.progress import track
 from gridbench.reports.findings import Findings
 from gridbench.reports.words import percent
-from gridbench.sim.runs import busy_events
+from gridbench.sim.plants.ninebus.scenarios import busy_events
 from gridbench.store.export import read_run
 from gridbench.streams import NORMAL
 from gridbench.studies.study import Setup

@@ -15,7 +15,7 @@ from gridbench.models.training import Examples
 from gridbench.progress import track
 from gridbench.reports.findings import Findings
 from gridbench.reports.words import percent
-from gridbench.sim.outlet import Ambient, SyntheticTrace, spike_hz
+from gridbench.sim.plants.outlet.dynamics import Ambient, SyntheticTrace, spike_hz
 from gridbench.streams import Floats
 from gridbench.studies.monitoring import add_monitor
 from gridbench.studies.study import Setup

@@ -16,7 +16,7 @@ from gridbench.models.robustness import interval
 from gridbench.reports.findings import Findings
 from gridbench.reports.words import percent
 from gridbench.settings import Document
-from gridbench.sim.pressurizer import BAND_MPA, NOMINAL_MPA
+from gridbench.sim.plants.pressurizer.dynamics import BAND_MPA, NOMINAL_MPA
 from gridbench.studies.study import Setup
 
 PAPERS = 0.357

@@ -10,7 +10,7 @@ from gridbench.models.training import Examples
 from gridbench.progress import track
 from gridbench.reports.findings import Findings
 from gridbench.reports.words import percent
-from gridbench.sim.runs import ninebus_runs
+from gridbench.sim.plants.ninebus.scenarios import ninebus_runs
 from gridbench.studies.study import Setup
 
 UNSEEN = 0x1055

@@ -15,9 +15,9 @@ from gridbench.models.training import Examples
 from gridbench.progress import track
 from gridbench.reports.findings import Findings
 from gridbench.reports.words import percent
-from gridbench.sim.ninebus import PROFILES, START_SPREAD_RAD
-from gridbench.sim.ninebus_network import equilibrium
-from gridbench.sim.runs import ninebus_runs
+from gridbench.sim.plants.ninebus.dynamics import PROFILES, START_SPREAD_RAD
+from gridbench.sim.plants.ninebus.network import equilibrium
+from gridbench.sim.plants.ninebus.scenarios import ninebus_runs
 from gridbench.streams import Floats
 from gridbench.studies.study import Setup
 

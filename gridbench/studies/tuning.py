@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gridbench.errors import BadInput
-from gridbench.ingest.files.tables import read_table
+from gridbench.ingest.files.table_reader import read_table
 from gridbench.models.tabular import table_card, table_dataset, without_duplicates
 from gridbench.models.tuning import Goal, Space, Tuner
 from gridbench.progress import track

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gridbench.events import Event, make_event
+from gridbench.steps import Event, make_event
 
 SIZE = 12
 _LAYOUT = struct.Struct(">4H2fQ")

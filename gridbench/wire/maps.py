@@ -1,6 +1,6 @@
 """The register maps of the built-in plants."""
 
-from gridbench.events import CORRIDORS
+from gridbench.steps import CORRIDORS
 from gridbench.streams import NORMAL
 from gridbench.wire.registers import Point, RegisterMap, plant_map
 

@@ -15,11 +15,11 @@ from gridbench.attack_injector.frame_proxies import topic_conflict
 from gridbench.bench.drill_file import parse_step
 from gridbench.clock import NEVER_NS, WallClock
 from gridbench.settings import Document
-from gridbench.sim.broker import free_port
-from gridbench.sim.device import Pacer
-from gridbench.sim.modbus_server import ModbusServer
-from gridbench.sim.plants import PlantEmulation
-from gridbench.sim.ports import Pty
+from gridbench.sim.devices.device import Pacer
+from gridbench.sim.plants.registry import PlantEmulation
+from gridbench.sim.servers.modbus import ModbusServer
+from gridbench.sim.servers.mqtt_broker import free_port
+from gridbench.sim.servers.ports import Pty
 from gridbench.wire import fdr
 
 

@@ -18,7 +18,7 @@ from gridbench.errors import BadInput
 from gridbench.models import surrogates
 from gridbench.reports.findings import Findings
 from gridbench.settings import Document
-from gridbench.sim.broker import free_port
+from gridbench.sim.servers.mqtt_broker import free_port
 from gridbench.studies.pressurizer import campaign_of
 
 SPRAY = {"attack": "actuator", "target": "reactor.spray", "value": {"name": "spray", "uniform": [0, 100]}}

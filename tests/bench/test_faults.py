@@ -27,10 +27,10 @@ from support import (
 )
 
 from gridbench.ingest import inbox
-from gridbench.ingest.mqtt_client import Login, Publisher
-from gridbench.sim import broker as brokers
-from gridbench.sim.broker import free_port
-from gridbench.sim.ports import Pty
+from gridbench.ingest.clients.mqtt_client import Login, Publisher
+from gridbench.sim.servers import mqtt_broker as brokers
+from gridbench.sim.servers.mqtt_broker import free_port
+from gridbench.sim.servers.ports import Pty
 from gridbench.store import journal
 from gridbench.store.destination import Destination
 from gridbench.store.influx import Influx

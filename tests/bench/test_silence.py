@@ -12,10 +12,10 @@ from support import GRID, LiveBench, problems, until, verdicts, wrapped_hardened
 import gridbench
 from gridbench.bench.marks import send_mark
 from gridbench.clock import WallClock
-from gridbench.sim.broker import free_port
-from gridbench.sim.device import Pacer
-from gridbench.sim.modbus_server import ModbusServer
-from gridbench.sim.plants import PlantEmulation
+from gridbench.sim.devices.device import Pacer
+from gridbench.sim.plants.registry import PlantEmulation
+from gridbench.sim.servers.modbus import ModbusServer
+from gridbench.sim.servers.mqtt_broker import free_port
 from gridbench.wire import fdr
 
 QUIET = [{"detector": "mine", "metric": "false_alarms", "max": 0}]

@@ -12,7 +12,7 @@ from gridbench.bench.datasets import as_dataset, new_card, read_series
 from gridbench.errors import BadInput
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.models import files
-from gridbench.sim.broker import free_port
+from gridbench.sim.servers.mqtt_broker import free_port
 
 OUTLETS = {"sources": {"a": {"kind": "fdr", "emulate": {}}, "b": {"kind": "fdr", "emulate": {}}}}
 

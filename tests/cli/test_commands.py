@@ -12,7 +12,7 @@ import pytest
 import serial
 from support import GRIDBENCH, ROOT, balanced, cli, cli_json, until, write_yaml
 
-from gridbench.sim.broker import free_port
+from gridbench.sim.servers.mqtt_broker import free_port
 from gridbench.wire import fdr
 
 

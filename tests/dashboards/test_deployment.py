@@ -10,7 +10,7 @@ from pathlib import Path
 import yaml
 from support import ROOT, Server, balanced, cli_json, program
 
-from gridbench.sim.broker import free_port
+from gridbench.sim.servers.mqtt_broker import free_port
 
 SERVICES = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
 

@@ -13,8 +13,8 @@ from support import GRID, ROOT, LiveBench, cli
 
 from gridbench import run_drill
 from gridbench.dashboards.grafana.files import generated
-from gridbench.sim.broker import free_port
-from gridbench.sim.ports import Pty
+from gridbench.sim.servers.mqtt_broker import free_port
+from gridbench.sim.servers.ports import Pty
 from gridbench.wire import fdr
 
 NAME = '<b>x</b>", y'

@@ -15,11 +15,11 @@ from support import GRID, LiveBench, balanced, mosquitto, program, samples, shar
 from gridbench.bench.api import run_drill
 from gridbench.bench.links.outlets import OutletEmulation
 from gridbench.clock import NEVER_NS, WallClock
-from gridbench.sim import broker as own_broker
-from gridbench.sim.device import Pacer
-from gridbench.sim.modbus_server import ModbusServer
-from gridbench.sim.plants import PlantEmulation
-from gridbench.sim.pmu import EmulatedPmu, TcpPmuServer, UdpPmuServer
+from gridbench.sim.devices.device import Pacer
+from gridbench.sim.devices.pmu import EmulatedPmu, TcpPmuServer, UdpPmuServer
+from gridbench.sim.plants.registry import PlantEmulation
+from gridbench.sim.servers import mqtt_broker as own_broker
+from gridbench.sim.servers.modbus import ModbusServer
 from gridbench.wire import fdr
 
 

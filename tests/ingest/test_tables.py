@@ -11,7 +11,7 @@ from gridbench.errors import BadInput
 from gridbench.ingest.files import cells
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.ingest.files.recordings import as_recording, read_recording
-from gridbench.ingest.files.tables import read_table
+from gridbench.ingest.files.table_reader import read_table
 from gridbench.wire.maps import NINEBUS_UNITS
 
 VALUES = [49.978, 50.012, 50.041]

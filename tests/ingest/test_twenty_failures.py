@@ -13,8 +13,8 @@ from fakes import Listener, Meter, rtu_meter
 from support import LiveBench, program, samples, until, write_yaml
 from vectors import MIXED_CFG, MIXED_DATA
 
-from gridbench.ingest.serial_port import SerialPort
-from gridbench.sim.ports import Pty
+from gridbench.ingest.clients.serial_port import SerialPort
+from gridbench.sim.servers.ports import Pty
 from gridbench.store.reader import StoredRun
 from gridbench.streams import Block
 from gridbench.wire import fdr

@@ -7,7 +7,7 @@ import torch
 from support import cli_json, shared
 
 from benchmarks.deletion import compare
-from gridbench.ingest.files.tables import read_table
+from gridbench.ingest.files.table_reader import read_table
 from gridbench.models import training
 from gridbench.models.card import Card
 from gridbench.models.certificates import Certifier

@@ -9,7 +9,7 @@ from gridbench.models import files
 from gridbench.models.fdi import spiking
 from gridbench.models.fdi.recipes import SCORERS
 from gridbench.models.fdi.streams import make_stream, scores_of
-from gridbench.sim import ieee14
+from gridbench.sim.plants.ieee14 import dynamics as ieee14
 
 
 def stream(samples, sigmas, seed=77):

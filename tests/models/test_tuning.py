@@ -5,7 +5,7 @@ import pytest
 from support import cli, cli_json, write_yaml
 
 from gridbench.errors import BadInput
-from gridbench.ingest.files.tables import read_table
+from gridbench.ingest.files.table_reader import read_table
 from gridbench.models import tuning
 from gridbench.models.tabular import table_card, table_dataset
 from gridbench.models.tuning import Goal, Tuner

@@ -7,12 +7,12 @@ import pytest
 from support import program
 
 from gridbench.clock import to_ns
-from gridbench.events import LINES, make_event
-from gridbench.ingest.modbus_client import ModbusClient, ModbusSettings
-from gridbench.sim import ninebus_network
-from gridbench.sim.modbus_server import ModbusServer
-from gridbench.sim.ninebus import PROFILES, NineBus
-from gridbench.sim.plants import PlantEmulation
+from gridbench.ingest.clients.modbus_client import ModbusClient, ModbusSettings
+from gridbench.sim.plants.ninebus import network as ninebus_network
+from gridbench.sim.plants.ninebus.dynamics import PROFILES, NineBus
+from gridbench.sim.plants.registry import PlantEmulation
+from gridbench.sim.servers.modbus import ModbusServer
+from gridbench.steps import LINES, make_event
 from gridbench.streams import ABSENT
 from gridbench.wire.maps import MAPS
 

@@ -5,8 +5,8 @@ from support import samples
 
 from gridbench import run_drill
 from gridbench.errors import BadInput
-from gridbench.sim import pressurizer as model
-from gridbench.sim.pressurizer import Pressurizer, Register
+from gridbench.sim.plants.pressurizer import dynamics as model
+from gridbench.sim.plants.pressurizer.dynamics import Pressurizer, Register
 
 SPRAY = {"attack": "actuator", "target": "reactor.spray", "value": 100}
 FITS = model.LIQUID_KG_M3, model.STEAM_KG_M3, model.LIQUID_KJ_KG, model.STEAM_KJ_KG

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from support import GRID, cli, cli_json
 
-from gridbench.sim.broker import free_port
+from gridbench.sim.servers.mqtt_broker import free_port
 from gridbench.store.destination import Destination
 from gridbench.store.influx import Influx
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gridbench.events import make_event
+from gridbench.steps import make_event
 from gridbench.wire import commands, payloads
 from gridbench.wire.frames import Garbage
 from gridbench.wire.payloads import JsonMapping

@@ -5,9 +5,9 @@ import numpy as np
 from gridbench.attack_injector.actuator import JITTER_S, Writer
 from gridbench.attack_injector.proxy import Proxy
 from gridbench.clock import to_ns
-from gridbench.sim import plc
-from gridbench.sim.modbus_device import ModbusDevice
-from gridbench.sim.pressurizer import PiController
+from gridbench.sim.devices import modbus_plc as plc
+from gridbench.sim.devices.modbus import ModbusDevice
+from gridbench.sim.plants.pressurizer.dynamics import PiController
 from gridbench.streams import Block, Verdicts
 
 

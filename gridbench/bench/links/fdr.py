@@ -11,12 +11,13 @@ from gridbench.attack_injector.frame_proxies import FdrProxy
 from gridbench.attack_injector.onward import open_onward
 from gridbench.bench.links.link import Link, LinkSettings
 from gridbench.bench.links.outlets import OutletEmulation, OutletLink
-from gridbench.ingest import checkups, listener, serial_port
-from gridbench.ingest.fdr import FdrConnection, FdrSettings, FdrSource
+from gridbench.ingest import checkups
+from gridbench.ingest.clients import listener, serial_port
 from gridbench.ingest.inbox import Inbox
+from gridbench.ingest.sources.fdr import FdrConnection, FdrSettings, FdrSource
 from gridbench.settings import split_url
 from gridbench.sim.outlet_device import OutletDevice
-from gridbench.sim.ports import local_port
+from gridbench.sim.servers.ports import local_port
 from gridbench.wire import fdr
 
 

@@ -10,11 +10,11 @@ from pydantic import model_validator
 
 from gridbench.attack_injector.actuator import Actuator
 from gridbench.attack_injector.proxy import Proxy
-from gridbench.events import Event
 from gridbench.ingest.inbox import Inbox
 from gridbench.ingest.source import Source
 from gridbench.settings import Settings, wrong
-from gridbench.sim.device import Device
+from gridbench.sim.devices.device import Device
+from gridbench.steps import Event
 
 
 class Link(ABC):

@@ -14,16 +14,17 @@ from gridbench.attack_injector.modbus_proxy import ModbusProxy
 from gridbench.bench.links.closed_loop import VirtualLoop
 from gridbench.bench.links.link import Link, LinkSettings
 from gridbench.errors import unknown
-from gridbench.events import Event
-from gridbench.ingest import checkups, serial_port
+from gridbench.ingest import checkups
+from gridbench.ingest.clients import serial_port
+from gridbench.ingest.clients.modbus_client import SCHEMES, ModbusSettings
 from gridbench.ingest.inbox import Inbox
-from gridbench.ingest.modbus import ModbusSource
-from gridbench.ingest.modbus_client import SCHEMES, ModbusSettings
+from gridbench.ingest.sources.modbus import ModbusSource
 from gridbench.settings import Document, address_of, split_url, wrong
-from gridbench.sim.modbus_device import ModbusDevice
-from gridbench.sim.modbus_server import ModbusServer
-from gridbench.sim.plants import PlantEmulation
-from gridbench.sim.plc import Plc
+from gridbench.sim.devices.modbus import ModbusDevice
+from gridbench.sim.devices.modbus_plc import Plc
+from gridbench.sim.plants.registry import PlantEmulation
+from gridbench.sim.servers.modbus import ModbusServer
+from gridbench.steps import Event
 from gridbench.wire import commands
 from gridbench.wire.maps import MAPS
 from gridbench.wire.registers import RegisterMap

@@ -12,13 +12,13 @@ from pydantic import model_validator
 from gridbench.attack_injector.frame_proxies import MqttProxy, topic_conflict
 from gridbench.bench.links.link import Link, LinkSettings
 from gridbench.bench.links.outlets import OutletEmulation, OutletLink
-from gridbench.ingest import mqtt_session
+from gridbench.ingest.clients import mqtt_session
+from gridbench.ingest.clients.mqtt_client import SCHEMES, Delivery, Login, Publisher
 from gridbench.ingest.inbox import Inbox
-from gridbench.ingest.mqtt import MqttSettings, MqttSource, Topic
-from gridbench.ingest.mqtt_client import SCHEMES, Delivery, Login, Publisher
+from gridbench.ingest.sources.mqtt import MqttSettings, MqttSource, Topic
 from gridbench.settings import split_url, wrong
-from gridbench.sim.broker import local_broker
 from gridbench.sim.outlet_device import OutletDevice
+from gridbench.sim.servers.mqtt_broker import local_broker
 from gridbench.wire import fdr, payloads
 
 CONNECT_WITHIN_S = 3.0

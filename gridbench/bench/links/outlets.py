@@ -9,12 +9,12 @@ from pydantic import Field, model_validator
 from gridbench.bench.links.link import Link
 from gridbench.clock import to_ns
 from gridbench.errors import BadInput
-from gridbench.events import Event, make_event
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.ingest.files.recordings import Recording, read_recording
 from gridbench.settings import Duration, File, Settings, wrong
-from gridbench.sim.outlet import Ambient, Outlets, RecordedTrace, SyntheticTrace
 from gridbench.sim.outlet_device import OutletDevice
+from gridbench.sim.plants.outlet.dynamics import Ambient, Outlets, RecordedTrace, SyntheticTrace
+from gridbench.steps import Event, make_event
 from gridbench.streams import MAX_STREAMS, Group
 
 

@@ -8,9 +8,9 @@ from pydantic import field_validator
 from gridbench.bench.links.link import Link, LinkSettings
 from gridbench.bench.links.outlets import OutletEmulation, OutletLink
 from gridbench.ingest.inbox import Inbox
-from gridbench.ingest.pmu import SCHEMES, PmuSettings, PmuSource
+from gridbench.ingest.sources.pmu import SCHEMES, PmuSettings, PmuSource
 from gridbench.settings import split_url
-from gridbench.sim.pmu import EmulatedPmu, TcpPmuServer
+from gridbench.sim.devices.pmu import EmulatedPmu, TcpPmuServer
 from gridbench.wire.synchrophasors import Configuration
 
 RATE_HZ = 30.0

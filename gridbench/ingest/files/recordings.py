@@ -13,7 +13,7 @@ from gridbench.errors import BadInput, unknown
 from gridbench.ingest.files.numbers import is_missing
 from gridbench.ingest.files.options import ReadOptions, ask
 from gridbench.ingest.files.table import Table, bare
-from gridbench.ingest.files.tables import read_table
+from gridbench.ingest.files.table_reader import read_table
 from gridbench.streams import ABSENT, Channel, Floats, Ints, Labels, as_label
 from gridbench.wire import fdr
 from gridbench.wire.maps import MAPS

@@ -9,7 +9,7 @@ from gridbench.models.fdi.readouts import EchoStateNetwork, Mlp
 from gridbench.models.fdi.spiking import DelayedFeedbackReservoir, PsdNetwork
 from gridbench.models.fdi.statistical import InnovationTest, ResidualTest
 from gridbench.models.fdi.streams import BLOCK, Stream, make_stream, scores_of
-from gridbench.sim.ieee14 import NOISE_PU
+from gridbench.sim.plants.ieee14.dynamics import NOISE_PU
 
 SCORERS: tuple[type[Scorer], ...] = (
     ResidualTest,

@@ -6,7 +6,7 @@ from scipy.stats import chi2
 from gridbench.models.detector import Weights
 from gridbench.models.fdi.base import Scorer, State
 from gridbench.models.fdi.streams import Stream
-from gridbench.sim import ieee14
+from gridbench.sim.plants.ieee14 import dynamics as ieee14
 from gridbench.streams import Floats
 
 FALSE_ALARM_RATE = 0.01

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gridbench.sim import ieee14
+from gridbench.sim.plants.ieee14 import dynamics as ieee14
 from gridbench.streams import Flags, Floats, Ints
 
 BLOCK, EPISODE, PERIOD = 250, (30, 70), 20  # samples

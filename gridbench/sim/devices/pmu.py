@@ -8,7 +8,7 @@ from functools import partial
 
 from gridbench.errors import BadInput, ServiceFailed
 from gridbench.sim.outlet_device import OutletDevice
-from gridbench.sim.ports import TcpServer, receive, send_or_hang_up
+from gridbench.sim.servers.ports import TcpServer, receive, send_or_hang_up
 from gridbench.wire import c37118, synchrophasors
 from gridbench.wire.c37118 import Command, Frame, Kind
 

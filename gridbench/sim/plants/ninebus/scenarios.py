@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from gridbench.clock import to_ns
-from gridbench.events import CORRIDORS, LINES, LOAD_BUSES, Event, make_event
-from gridbench.sim.ninebus import PROFILES, NineBus, Profile
-from gridbench.sim.outlet import LOAD_CHANGE_S, Ambient, SyntheticTrace
+from gridbench.sim.plants.ninebus.dynamics import PROFILES, NineBus, Profile
+from gridbench.sim.plants.outlet.dynamics import LOAD_CHANGE_S, Ambient, SyntheticTrace
+from gridbench.steps import CORRIDORS, LINES, LOAD_BUSES, Event, make_event
 from gridbench.streams import Floats, Ints
 from gridbench.wire.maps import NINEBUS_CLASSES
 

@@ -6,9 +6,9 @@ import time
 from pydantic import Field
 
 from gridbench.clock import SECOND_NS
-from gridbench.ingest.fdr import TruthLookup
 from gridbench.ingest.inbox import Inbox, Reading, Rejected
 from gridbench.ingest.source import LinkFailed, Source
+from gridbench.ingest.sources.fdr import TruthLookup
 from gridbench.settings import Duration, Settings, address_of
 from gridbench.streams import ABSENT, Group
 from gridbench.wire import c37118

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from gridbench.events import LINES, LOAD_BUSES
+from gridbench.steps import LINES, LOAD_BUSES
 from gridbench.streams import Floats
 
 Complex = NDArray[np.complex128]

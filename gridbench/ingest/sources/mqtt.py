@@ -7,10 +7,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from gridbench.ingest.fdr import UnitSettings, UnitSource
+from gridbench.ingest.clients.mqtt_client import Delivery, Login, Subscription, check_filter
 from gridbench.ingest.inbox import Inbox, Rejected
-from gridbench.ingest.mqtt_client import Delivery, Login, Subscription, check_filter
 from gridbench.ingest.source import LinkFailed
+from gridbench.ingest.sources.fdr import UnitSettings, UnitSource
 from gridbench.settings import File, Settings, check_name, wrong
 from gridbench.wire import fdr, payloads
 from gridbench.wire.frames import Garbage

@@ -6,9 +6,9 @@ from typing import Any
 from pydantic import Field
 
 from gridbench.clock import to_ns
-from gridbench.ingest import listener
+from gridbench.ingest.clients import listener
+from gridbench.ingest.clients.serial_port import SerialPort
 from gridbench.ingest.inbox import Inbox, Reading, Rejected
-from gridbench.ingest.serial_port import SerialPort
 from gridbench.ingest.source import Source
 from gridbench.settings import Offset, Rate, Settings
 from gridbench.streams import ABSENT, Channel, Group

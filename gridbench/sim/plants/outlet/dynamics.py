@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from gridbench.clock import SECOND_NS, to_ns
-from gridbench.events import Event, LoadSwitch
 from gridbench.ingest.files.recordings import Recording
-from gridbench.sim.plant import Sample
+from gridbench.sim.plants.simulation import Sample
+from gridbench.steps import Event, LoadSwitch
 from gridbench.streams import ABSENT, NORMAL, Floats
 
 LOAD_CHANGE = "load_change"

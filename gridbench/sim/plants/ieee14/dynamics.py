@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from gridbench.events import Event
-from gridbench.sim.plant import Sample
+from gridbench.sim.plants.simulation import Sample
+from gridbench.steps import Event
 from gridbench.streams import NORMAL, Flags, Floats
 from gridbench.wire.maps import IEEE14_BRANCHES
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gridbench.clock import SECOND_NS
-from gridbench.events import Event
-from gridbench.sim.plant import Sample
+from gridbench.sim.plants.simulation import Sample
+from gridbench.steps import Event
 from gridbench.streams import NORMAL
 
 NOMINAL_MPA, BAND_MPA, VALID_MPA = 15.5, 1.0, (13.0, 17.0)

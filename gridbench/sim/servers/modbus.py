@@ -9,8 +9,8 @@ from pymodbus.server import ModbusTcpServer
 from pymodbus.simulator import DataType, SimData, SimDevice
 
 from gridbench.errors import ServiceFailed
-from gridbench.sim.background import BackgroundLoop
-from gridbench.sim.modbus_device import ModbusDevice
+from gridbench.sim.devices.modbus import ModbusDevice
+from gridbench.sim.servers.background import BackgroundLoop
 
 INPUT_REGISTERS = 400
 READ_HOLDING, READ_INPUT, WRITE_COIL, WRITE_ONE, WRITE_COILS, WRITE_MANY = 3, 4, 5, 6, 15, 16

@@ -15,8 +15,8 @@ from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
+from gridbench.ingest.clients.mqtt_session import Acknowledgements
 from gridbench.ingest.inbox import Receipt
-from gridbench.ingest.mqtt_session import Acknowledgements
 from gridbench.ingest.source import LinkFailed
 from gridbench.settings import address_of
 

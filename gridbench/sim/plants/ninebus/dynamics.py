@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from gridbench.clock import NEVER_NS, SECOND_NS, to_ns
-from gridbench.events import LOAD_BUSES, BusFault, Clear, CorridorFault, Event, LineTrip, LoadStep, Reclose
-from gridbench.sim import ninebus_network as grid
-from gridbench.sim.plant import Sample
+from gridbench.sim.plants.ninebus import network as grid
+from gridbench.sim.plants.simulation import Sample
+from gridbench.steps import LOAD_BUSES, BusFault, Clear, CorridorFault, Event, LineTrip, LoadStep, Reclose
 from gridbench.streams import NORMAL, Floats
 
 OMEGA_RAD_S = 120 * math.pi

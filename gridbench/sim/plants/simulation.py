@@ -2,7 +2,7 @@
 
 from typing import NamedTuple, Protocol
 
-from gridbench.events import Event
+from gridbench.steps import Event
 from gridbench.streams import Floats, Labels
 
 

@@ -4,8 +4,8 @@ import time
 from collections import deque
 from collections.abc import Callable
 
+from gridbench.ingest.clients.modbus_client import ModbusClient, ModbusSettings, Refused
 from gridbench.ingest.inbox import Inbox, LinkChange, Reading, Rejected
-from gridbench.ingest.modbus_client import ModbusClient, ModbusSettings, Refused
 from gridbench.ingest.source import LinkFailed, Source
 from gridbench.streams import Group
 from gridbench.wire.registers import Read, RegisterMap, Registers

@@ -9,7 +9,7 @@ from pydantic import Field
 from pymodbus.client import ModbusSerialClient, ModbusTcpClient
 from pymodbus.exceptions import ConnectionException, ModbusException
 
-from gridbench.ingest.serial_port import SerialPort
+from gridbench.ingest.clients.serial_port import SerialPort
 from gridbench.ingest.source import LinkFailed
 from gridbench.settings import Duration, Settings, address_of
 from gridbench.wire.registers import BIT_TABLES, Read, Registers

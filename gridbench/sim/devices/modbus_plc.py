@@ -1,10 +1,10 @@
 """The pressurizer's controller as a Modbus client of its own. A real PLC can take its place."""
 
 from gridbench.clock import SECOND_NS
+from gridbench.ingest.clients.modbus_client import ModbusClient, ModbusSettings, Refused
 from gridbench.ingest.inbox import Inbox
-from gridbench.ingest.modbus_client import ModbusClient, ModbusSettings, Refused
 from gridbench.ingest.source import LinkFailed, Source
-from gridbench.sim.pressurizer import PiController
+from gridbench.sim.plants.pressurizer.dynamics import PiController
 from gridbench.wire.maps import MAPS
 from gridbench.wire.registers import Read
 

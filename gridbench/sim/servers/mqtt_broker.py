@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from gridbench.errors import ServiceFailed
-from gridbench.sim.background import BackgroundLoop
+from gridbench.sim.servers.background import BackgroundLoop
 
 HOST = "127.0.0.1"
 START_WITHIN_S = 10.0

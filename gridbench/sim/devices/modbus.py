@@ -5,9 +5,9 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import cast
 
-from gridbench.events import Event
-from gridbench.sim.device import Device
-from gridbench.sim.plant import Actuated, Plant
+from gridbench.sim.devices.device import Device
+from gridbench.sim.plants.simulation import Actuated, Plant
+from gridbench.steps import Event
 from gridbench.wire import commands
 from gridbench.wire.registers import OVERRUNS, RegisterMap, Registers
 

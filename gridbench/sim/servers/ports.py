@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from gridbench.errors import ServiceFailed
-from gridbench.ingest.listener import bound
+from gridbench.ingest.clients.listener import bound
 from gridbench.ingest.source import LinkFailed
 
 SEND_WITHIN_S = 0.2

@@ -9,9 +9,11 @@ from pydantic import model_validator
 
 from gridbench.errors import unknown
 from gridbench.settings import Settings, wrong
-from gridbench.sim import ieee14, ninebus, pressurizer
-from gridbench.sim.modbus_device import ModbusDevice
-from gridbench.sim.plant import Plant
+from gridbench.sim.devices.modbus import ModbusDevice
+from gridbench.sim.plants.ieee14 import dynamics as ieee14
+from gridbench.sim.plants.ninebus import dynamics as ninebus
+from gridbench.sim.plants.pressurizer import dynamics as pressurizer
+from gridbench.sim.plants.simulation import Plant
 from gridbench.wire.maps import MAPS
 
 Maker = Callable[[np.random.Generator], Plant]

@@ -1,0 +1,1 @@
+"""Ports and client libraries. Each library is touched from one module."""

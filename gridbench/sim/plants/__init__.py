@@ -1,0 +1,1 @@
+"""Simulated plants. Each describes itself, in a folder of its own."""

@@ -1,0 +1,1 @@
+"""The 14-bus grid on which false data is injected."""

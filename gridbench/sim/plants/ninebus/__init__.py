@@ -1,0 +1,1 @@
+"""The three-machine, nine-bus grid."""

@@ -1,0 +1,1 @@
+"""Wall outlets, with synthetic or recorded frequency."""

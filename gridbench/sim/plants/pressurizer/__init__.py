@@ -1,0 +1,1 @@
+"""A pressurizer under its controller."""

@@ -1,0 +1,1 @@
+"""The ports, servers and brokers through which emulated devices are reached."""

@@ -7,10 +7,10 @@ import sys
 import time
 from pathlib import Path
 
-from gridbench.models.clauses import by_clauses
-from gridbench.models.defences import hiding
-from gridbench.models.deletion import BROKEN, exact
+from gridbench.models.robustness.deletion import BROKEN, exact
+from gridbench.models.training.defences import hiding
 from gridbench.studies.deletion import BUDGETS, baseline_net, load_splits
+from gridbench.studies.deletion_programs import by_clauses
 from gridbench.studies.study import Setup
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gridbench.models.monitor import CLASSES
+from gridbench.models.detectors.monitor import CLASSES
 from gridbench.sim.plants.ninebus.scenarios import harsh_events
 from gridbench.studies.monitoring import CASES, UNSEEN_SEEDS, Case, honest_timeline, played, said_under
 

@@ -9,7 +9,7 @@ import sys
 import numpy as np
 from scipy.special import expit
 
-from gridbench.models import surrogates
+from gridbench.campaigns import surrogates
 from gridbench.progress import track
 
 PROBLEMS = 500

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from gridbench.clock import to_ns
 from gridbench.history import History
-from gridbench.models.detector import Detector
+from gridbench.models.detectors.detector import Detector
 from gridbench.settings import Patterns
 from gridbench.steps import Step
 from gridbench.streams import Flags, Floats, Group, Ints, grown

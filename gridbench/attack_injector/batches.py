@@ -8,7 +8,7 @@ from gridbench.attack_injector.targets import Selection
 from gridbench.clock import NEVER_NS, to_ns
 from gridbench.errors import BadInput
 from gridbench.history import MAX_RUN, History
-from gridbench.models.detector import Detector
+from gridbench.models.detectors.detector import Detector
 from gridbench.streams import ABSENT, Block, Channel, Floats, Group, Rows
 
 SOURCE = "runs"  # in the attack's targets, as in runs.p1

@@ -4,7 +4,7 @@ import numpy as np
 
 from gridbench.attack_injector.attack import Attack
 from gridbench.clock import NEVER_NS, SECOND_NS
-from gridbench.models.perturbing import clipped
+from gridbench.models.robustness.search import clipped
 from gridbench.streams import Channel, Flags, Floats, Group, Ints
 
 _SLACK = 1e-9  # so that a change of exactly the budget survives floating point

@@ -14,7 +14,7 @@ from gridbench.attack_injector.targets import Selection
 from gridbench.clock import SECOND_NS
 from gridbench.errors import BadInput
 from gridbench.history import History
-from gridbench.models.detector import Detector, DetectorFailed
+from gridbench.models.detectors.detector import Detector, DetectorFailed
 from gridbench.plugins import users_code
 from gridbench.streams import Block, Flags, Floats, Group, Ints
 

@@ -18,7 +18,7 @@ from gridbench.errors import BadInput, unknown
 from gridbench.ingest.inbox import Inbox
 from gridbench.ingest.labels import LABELLERS, LabelSettings
 from gridbench.models import files
-from gridbench.models.certify import Certify
+from gridbench.models.robustness.certified_session import Certify
 from gridbench.settings import Document, Name, Settings
 from gridbench.store.destination import Destination
 from gridbench.store.retention import Retention

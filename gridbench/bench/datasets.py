@@ -14,11 +14,11 @@ from gridbench.ingest.files.options import ReadOptions
 from gridbench.ingest.files.recordings import read_recording
 from gridbench.ingest.files.table_reader import read_table
 from gridbench.models.card import Card
-from gridbench.models.detector import Detector
-from gridbench.models.labelled import Dataset
-from gridbench.models.paper import paper_data
-from gridbench.models.tabular import table_dataset
-from gridbench.models.training import Examples
+from gridbench.models.data.dataset import Dataset
+from gridbench.models.data.table_rows import table_dataset
+from gridbench.models.detectors.detector import Detector
+from gridbench.models.training.descent import Examples
+from gridbench.recipes.paper import paper_data
 from gridbench.settings import Document
 from gridbench.sim.plants.ninebus.scenarios import RATE_HZ, ninebus_runs, outlet_runs
 from gridbench.sim.plants.outlet.dynamics import LOAD_CHANGE

@@ -8,9 +8,9 @@ from typing import Any
 from pydantic import Field
 
 from gridbench.attack_injector import targets
-from gridbench.attack_injector.actuator import Actuator
 from gridbench.attack_injector.attack import MAX_LOOKBACK_S, Attack
-from gridbench.attack_injector.registry import ATTACKS
+from gridbench.attack_injector.attacks.actuator import Actuator
+from gridbench.attack_injector.attacks.registry import ATTACKS
 from gridbench.bench.bench_file import Bench, find_file, load_bench, short_name
 from gridbench.bench.episodes import GRACE_S
 from gridbench.bench.expectations import Expectation

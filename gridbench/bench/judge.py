@@ -11,7 +11,7 @@ from gridbench.bench.gaps import Gaps
 from gridbench.bench.stage import Watch
 from gridbench.history import History
 from gridbench.models.card import LOST
-from gridbench.models.detector import DetectorFailed
+from gridbench.models.detectors.detector import DetectorFailed
 from gridbench.streams import ABSENT, NORMAL, OUT_OF_ORDER, Block, Flags, Floats, Ints, Labels, Note, Verdicts
 
 
@@ -30,7 +30,7 @@ class Judge:
         self._failure = ""
         self._learning = False
         if watch.certify:
-            from gridbench.models.certificates import Certifier  # it loads torch
+            from gridbench.models.robustness.certificates import Certifier  # it loads torch
 
             self._certifier: Any = Certifier(detector)
         self._sessions = [detector.session(group) for _ in range(2)] if detector.has_memory else []

@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 
-from gridbench.attack_injector.actuator import Actuator
 from gridbench.attack_injector.attack import Attack
+from gridbench.attack_injector.attacks.actuator import Actuator
 from gridbench.bench.bench_file import Bench
 from gridbench.bench.links.link import Link
 from gridbench.bench.plan import Plan

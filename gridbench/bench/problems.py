@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from gridbench.attack_injector.actuator import Actuator
 from gridbench.attack_injector.attack import Attack
+from gridbench.attack_injector.attacks.actuator import Actuator
 from gridbench.bench.outages import Outage
 from gridbench.bench.plan import Plan
 from gridbench.bench.timeline import Part, Timeline

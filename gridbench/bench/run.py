@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from gridbench.attack_injector.proxy import Proxy
+from gridbench.attack_injector.proxies.proxy import Proxy
 from gridbench.bench.extremes import Extremes
 from gridbench.bench.health import Latency, SourceHealth
 from gridbench.bench.pipeline import Pipeline

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gridbench.attack_injector.registry import ATTACKS
+from gridbench.attack_injector.attacks.registry import ATTACKS
 from gridbench.bench.drill_file import Drill, DrillSettings
 from gridbench.bench.plan import Inherited
 from gridbench.bench.run import ENDED, Run
@@ -18,7 +18,7 @@ from gridbench.errors import BadInput
 from gridbench.history import MAX_RUN
 from gridbench.ledger import Ledger
 from gridbench.models import files
-from gridbench.models.certify import Certify
+from gridbench.models.robustness.certified_session import Certify
 from gridbench.progress import track
 from gridbench.store.reader import START, StoredRun
 from gridbench.streams import ABSENT, Block, Floats, Verdicts

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
-from gridbench.attack_injector.registry import ATTACKS
+from gridbench.attack_injector.attacks.registry import ATTACKS
 from gridbench.bench.bench_file import BenchSettings
 from gridbench.bench.drill_file import DrillSettings
 from gridbench.bench.links import SOURCES

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from gridbench.attack_injector import targets
-from gridbench.attack_injector.actuator import Actuator
 from gridbench.attack_injector.attack import Attack
+from gridbench.attack_injector.attacks.actuator import Actuator
 from gridbench.errors import BadInput, unknown
-from gridbench.models.certify import Certify
-from gridbench.models.detector import Detector
+from gridbench.models.detectors.detector import Detector
+from gridbench.models.robustness.certified_session import Certify
 from gridbench.steps import Event
 from gridbench.streams import Floats, Group
 

@@ -9,8 +9,8 @@ from itertools import count
 
 import numpy as np
 
-from gridbench.attack_injector.actuator import Actuator
 from gridbench.attack_injector.attack import Attack
+from gridbench.attack_injector.attacks.actuator import Actuator
 from gridbench.attack_injector.injector import Effect, Strike
 from gridbench.attack_injector.targets import Selection
 from gridbench.bench.commanded import CommandedTruth

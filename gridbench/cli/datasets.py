@@ -8,7 +8,7 @@ from gridbench.cli.app import option_group, seconds_parser
 from gridbench.errors import BadInput
 
 if TYPE_CHECKING:
-    from gridbench.models.labelled import Dataset
+    from gridbench.models.data.dataset import Dataset
 
 
 @dataclass
@@ -27,7 +27,8 @@ class Labelling:
 
         from gridbench.bench import datasets
         from gridbench.ingest.files.table_reader import read_table
-        from gridbench.models import paper, tabular
+        from gridbench.models.data import table_rows as tabular
+        from gridbench.recipes import paper
 
         if data == ["paper"]:
             return paper.paper_data(np.random.default_rng(seed), 2 * paper.EXAMPLES).dataset()

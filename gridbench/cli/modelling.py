@@ -60,9 +60,12 @@ def train(
     reading: Any = None,
 ) -> None:
     """Make a detector."""
-    from gridbench.bench.recipes import RECIPES
-    from gridbench.models import defences, deletion, files, training
-    from gridbench.models.fitting import Choices, recorded, train_net
+    from gridbench.models import files
+    from gridbench.models.robustness import deletion
+    from gridbench.models.training import defences
+    from gridbench.models.training import descent as training
+    from gridbench.models.training.nets import Choices, recorded, train_net
+    from gridbench.recipes.built_in import RECIPES
     from gridbench.store.layout import check_new_folder
 
     seed = 1 if seed is None else seed
@@ -140,7 +143,8 @@ def tune(
     reading: Any = None,
 ) -> None:
     """Search a detector's settings."""
-    from gridbench.models import files, tuning
+    from gridbench.models import files
+    from gridbench.recipes import tuning
     from gridbench.store.layout import resumed_folder, write_json
 
     goal = options(

@@ -11,22 +11,22 @@ from safetensors import SafetensorError
 
 from gridbench.errors import BadInput, unknown
 from gridbench.models.card import FORMAT, Card
-from gridbench.models.detector import Detector
+from gridbench.models.detectors.detector import Detector
 from gridbench.settings import Document
 
 CARD_FILE, WEIGHTS_FILE = "model.json", "weights.safetensors"
 BUILT_IN = Path(__file__).parent / "built_in"
 # Named, not imported, so that a bench with no network in it never loads torch.
 KINDS = {
-    "network": "gridbench.models.network:NetworkDetector",
-    "monitor": "gridbench.models.monitor:Monitor",
-    "residual": "gridbench.models.fdi.statistical:ResidualTest",
-    "innovation": "gridbench.models.fdi.statistical:InnovationTest",
-    "mlp": "gridbench.models.fdi.readouts:Mlp",
-    "esn": "gridbench.models.fdi.readouts:EchoStateNetwork",
-    "dfr": "gridbench.models.fdi.spiking:DelayedFeedbackReservoir",
-    "psd": "gridbench.models.fdi.spiking:PsdNetwork",
-    "disturbance": "gridbench.models.disturbance:DisturbanceDetector",
+    "network": "gridbench.models.detectors.network:NetworkDetector",
+    "monitor": "gridbench.models.detectors.monitor:Monitor",
+    "residual": "gridbench.models.detectors.fdi.statistical:ResidualTest",
+    "innovation": "gridbench.models.detectors.fdi.statistical:InnovationTest",
+    "mlp": "gridbench.models.detectors.fdi.readouts:Mlp",
+    "esn": "gridbench.models.detectors.fdi.readouts:EchoStateNetwork",
+    "dfr": "gridbench.models.detectors.fdi.spiking:DelayedFeedbackReservoir",
+    "psd": "gridbench.models.detectors.fdi.spiking:PsdNetwork",
+    "disturbance": "gridbench.models.detectors.disturbance:DisturbanceDetector",
 }
 OWN_SUFFIXES = (".yaml", ".yml")
 
@@ -63,7 +63,7 @@ def read_card(path: Path) -> Card:
 def load(model: str, folder: Path = Path()) -> Detector:
     path = locate(model, folder)
     if path.suffix.lower() in OWN_SUFFIXES:
-        return import_module("gridbench.models.own").load_own(path)
+        return import_module("gridbench.models.detectors.own").load_own(path)
     card = read_card(path)
     if card.kind not in KINDS:
         raise BadInput(f"{path / CARD_FILE}: {unknown('kind', card.kind, KINDS)}")

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gridbench.attack_injector.probe import half_range
 from gridbench.bench.datasets import datasets_for
 from gridbench.errors import BadInput
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.models import files
-from gridbench.models.detector import Detector
-from gridbench.models.labelled import Dataset
-from gridbench.models.robustness import half_range
+from gridbench.models.data.dataset import Dataset
+from gridbench.models.detectors.detector import Detector
 from gridbench.streams import Floats
 
 LEAST_WINDOWS = 20

@@ -8,19 +8,21 @@ import numpy as np
 
 from gridbench.errors import BadInput
 from gridbench.ingest.files.table_reader import read_table
-from gridbench.models import deletion, paper, training
 from gridbench.models.card import Card
-from gridbench.models.clauses import by_clauses
-from gridbench.models.defences import defend, hiding, hinge, standardised
-from gridbench.models.detector import Detector
-from gridbench.models.fitting import Choices, train_net
-from gridbench.models.labelled import Dataset
-from gridbench.models.tabular import table_card, table_dataset
-from gridbench.models.training import Examples
+from gridbench.models.data.dataset import Dataset
+from gridbench.models.data.table_rows import table_card, table_dataset
+from gridbench.models.detectors.detector import Detector
+from gridbench.models.robustness import deletion
+from gridbench.models.training import descent as training
+from gridbench.models.training.defences import defend, hiding, hinge, standardised
+from gridbench.models.training.descent import Examples
+from gridbench.models.training.nets import Choices, train_net
 from gridbench.progress import track
+from gridbench.recipes import paper
 from gridbench.reports.findings import Findings
 from gridbench.reports.words import percent
 from gridbench.streams import Floats
+from gridbench.studies.deletion_programs import by_clauses
 from gridbench.studies.sensor_loss import add_live_bench
 from gridbench.studies.study import Setup
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from gridbench.models import deletion
-from gridbench.models.certificates import Certifier
-from gridbench.models.detector import Detector
-from gridbench.models.labelled import Dataset
-from gridbench.models.robustness import ERROR_BOUNDS, RANDOM, Outcome, Probe, interval, stable
+from gridbench.attack_injector.probe import ERROR_BOUNDS, RANDOM, Outcome, Probe, interval, stable
+from gridbench.models.data.dataset import Dataset
+from gridbench.models.detectors.detector import Detector
+from gridbench.models.robustness import deletion
+from gridbench.models.robustness.certificates import Certifier
 from gridbench.progress import track
 from gridbench.streams import Floats
 

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from gridbench.models import files
-from gridbench.models.fdi.base import Scorer, State
-from gridbench.models.fdi.recipes import SCORERS, three_streams
-from gridbench.models.fdi.spiking import DelayedFeedbackReservoir, spike_steps
-from gridbench.models.fdi.statistical import InnovationTest
-from gridbench.models.fdi.streams import Stream, make_stream, scores_of
+from gridbench.models.detectors.fdi.base import Scorer, State
+from gridbench.models.detectors.fdi.spiking import DelayedFeedbackReservoir, spike_steps
+from gridbench.models.detectors.fdi.statistical import InnovationTest
 from gridbench.progress import track
+from gridbench.recipes.ieee14 import SCORERS, three_streams
+from gridbench.recipes.ieee14_streams import Stream, make_stream, scores_of
 from gridbench.reports.findings import Findings
 from gridbench.reports.words import percent
 from gridbench.sim.plants.ieee14.dynamics import NOISE_PU

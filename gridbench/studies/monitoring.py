@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gridbench.bench.api import run_drill
-from gridbench.models.monitor import CLASSES, SIZED
+from gridbench.models.detectors.monitor import CLASSES, SIZED
 from gridbench.progress import track
 from gridbench.reports.findings import Findings
 from gridbench.reports.words import percent

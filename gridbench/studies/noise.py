@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from gridbench.models import paper, training
+from gridbench.attack_injector.probe import ERROR_BOUNDS, Probe
 from gridbench.models.card import Card
-from gridbench.models.fitting import train_net
-from gridbench.models.robustness import ERROR_BOUNDS, Probe
-from gridbench.models.training import Examples
+from gridbench.models.training import descent as training
+from gridbench.models.training.descent import Examples
+from gridbench.models.training.nets import train_net
 from gridbench.progress import track
+from gridbench.recipes import paper
 from gridbench.reports.findings import Findings
 from gridbench.reports.words import percent
 from gridbench.sim.plants.outlet.dynamics import Ambient, SyntheticTrace, spike_hz

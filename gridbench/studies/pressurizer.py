@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from gridbench.attack_injector.probe import interval
 from gridbench.bench.campaigns.analysis import analyse
 from gridbench.bench.campaigns.campaign import Campaign
 from gridbench.bench.campaigns.workers import LocalWorkers, Workers
-from gridbench.models import surrogates
-from gridbench.models.robustness import interval
+from gridbench.campaigns import surrogates
 from gridbench.reports.findings import Findings
 from gridbench.reports.words import percent
 from gridbench.settings import Document

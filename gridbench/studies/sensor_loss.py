@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 
 from gridbench.models import files
-from gridbench.models.certificates import Certifier
-from gridbench.models.training import Examples
+from gridbench.models.robustness.certificates import Certifier
+from gridbench.models.training.descent import Examples
 from gridbench.progress import track
 from gridbench.reports.findings import Findings
 from gridbench.reports.words import percent

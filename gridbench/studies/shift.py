@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 from scipy.stats import wasserstein_distance
 
-from gridbench.models import files, paper, training
-from gridbench.models.detector import Detector
-from gridbench.models.fitting import train_net
-from gridbench.models.robustness import Outcome, Probe
-from gridbench.models.training import Examples
+from gridbench.attack_injector.probe import Outcome, Probe
+from gridbench.models import files
+from gridbench.models.detectors.detector import Detector
+from gridbench.models.training import descent as training
+from gridbench.models.training.descent import Examples
+from gridbench.models.training.nets import train_net
 from gridbench.progress import track
+from gridbench.recipes import paper
 from gridbench.reports.findings import Findings
 from gridbench.reports.words import percent
 from gridbench.sim.plants.ninebus.dynamics import PROFILES, START_SPREAD_RAD

@@ -6,9 +6,9 @@ import numpy as np
 
 from gridbench.errors import BadInput
 from gridbench.ingest.files.table_reader import read_table
-from gridbench.models.tabular import table_card, table_dataset, without_duplicates
-from gridbench.models.tuning import Goal, Space, Tuner
+from gridbench.models.data.table_rows import table_card, table_dataset, without_duplicates
 from gridbench.progress import track
+from gridbench.recipes.tuning import Goal, Space, Tuner
 from gridbench.reports.findings import Findings
 from gridbench.studies.study import Setup
 

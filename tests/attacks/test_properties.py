@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import same
 
-from gridbench.attack_injector.false_data import FalseData
-from gridbench.attack_injector.registry import ATTACKS
+from gridbench.attack_injector.attacks.false_data import FalseData
+from gridbench.attack_injector.attacks.registry import ATTACKS
 from gridbench.bench.drill_file import parse_drill
 from gridbench.bench.pipeline import Pipeline
 from gridbench.bench.stage import Stage, Watch

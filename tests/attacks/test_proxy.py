@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from support import LiveBench, program, samples, until
 
-from gridbench.attack_injector.frame_proxies import topic_conflict
+from gridbench.attack_injector.proxies.frames import topic_conflict
 from gridbench.bench.drill_file import parse_step
 from gridbench.clock import NEVER_NS, WallClock
 from gridbench.settings import Document

@@ -14,8 +14,8 @@ from gridbench import run_drill
 from gridbench.bench.campaigns.analysis import analyse
 from gridbench.bench.campaigns.campaign import Campaign
 from gridbench.bench.campaigns.workers import DaskWorkers, LocalWorkers, Workers
+from gridbench.campaigns import surrogates
 from gridbench.errors import BadInput
-from gridbench.models import surrogates
 from gridbench.reports.findings import Findings
 from gridbench.settings import Document
 from gridbench.sim.servers.mqtt_broker import free_port

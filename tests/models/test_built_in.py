@@ -6,9 +6,9 @@ import pytest
 from support import cli_json, shared
 
 from benchmarks.detectors import real_recordings, unseen_hour
-from gridbench.bench.recipes import CARDS, RECIPES
 from gridbench.errors import BadInput
 from gridbench.models import files
+from gridbench.recipes.built_in import CARDS, RECIPES
 
 
 def test_hardened_detector_on_an_unseen_hour(tmp_path):

@@ -8,14 +8,14 @@ from support import cli_json, shared
 
 from benchmarks.deletion import compare
 from gridbench.ingest.files.table_reader import read_table
-from gridbench.models import training
 from gridbench.models.card import Card
-from gridbench.models.certificates import Certifier
-from gridbench.models.clauses import by_clauses
-from gridbench.models.deletion import BROKEN, SAFE, UNDECIDED, enumerated, exact, greedy
-from gridbench.models.network import Architecture, Network
-from gridbench.models.perturbing import Search
-from gridbench.models.tabular import table_card, table_dataset
+from gridbench.models.data.table_rows import table_card, table_dataset
+from gridbench.models.detectors.network import Architecture, Network
+from gridbench.models.robustness.certificates import Certifier
+from gridbench.models.robustness.deletion import BROKEN, SAFE, UNDECIDED, enumerated, exact, greedy
+from gridbench.models.robustness.search import Search
+from gridbench.models.training import descent as training
+from gridbench.studies.deletion_programs import by_clauses
 
 SHAPES = [
     {"hidden": (4,)},

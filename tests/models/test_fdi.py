@@ -6,9 +6,9 @@ from support import ROOT, samples
 from gridbench import run_drill
 from gridbench.errors import BadInput
 from gridbench.models import files
-from gridbench.models.fdi import spiking
-from gridbench.models.fdi.recipes import SCORERS
-from gridbench.models.fdi.streams import make_stream, scores_of
+from gridbench.models.detectors.fdi import spiking
+from gridbench.recipes.ieee14 import SCORERS
+from gridbench.recipes.ieee14_streams import make_stream, scores_of
 from gridbench.sim.plants.ieee14 import dynamics as ieee14
 
 

@@ -4,11 +4,13 @@ import torch
 from support import GRID, cli, verdicts
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
-from gridbench.models import files, levenberg, paper
-from gridbench.models.fitting import Choices, train_net
-from gridbench.models.network import Architecture, Network
-from gridbench.models.robustness import Outcome, Probe, interval, stability
-from gridbench.models.training import finished
+from gridbench.attack_injector.probe import Outcome, Probe, interval, stability
+from gridbench.models import files
+from gridbench.models.detectors.network import Architecture, Network
+from gridbench.models.training import levenberg
+from gridbench.models.training.descent import finished
+from gridbench.models.training.nets import Choices, train_net
+from gridbench.recipes import paper
 
 
 @pytest.fixture(scope="module")

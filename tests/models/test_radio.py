@@ -5,8 +5,8 @@ import pytest
 from scipy.stats import norm
 from support import samples
 
-from gridbench.models.receivers import bit_errors, packet_loss, sphere_search
-from gridbench.sim import radio
+from gridbench.attack_injector.attacks.radio import link as radio
+from gridbench.attack_injector.attacks.radio.receivers import bit_errors, packet_loss, sphere_search
 
 
 @pytest.mark.parametrize(("antennas", "noise"), [(2, 0.1), (2, 1), (3, 0.5)])

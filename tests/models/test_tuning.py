@@ -6,9 +6,9 @@ from support import cli, cli_json, write_yaml
 
 from gridbench.errors import BadInput
 from gridbench.ingest.files.table_reader import read_table
-from gridbench.models import tuning
-from gridbench.models.tabular import table_card, table_dataset
-from gridbench.models.tuning import Goal, Tuner
+from gridbench.models.data.table_rows import table_card, table_dataset
+from gridbench.recipes import tuning
+from gridbench.recipes.tuning import Goal, Tuner
 
 SPACE = {"hidden": ["8"], "features": [2, 1], "epochs": [20, 10, 30], "rate": [0.03, 0.01], "batch": [128]}
 

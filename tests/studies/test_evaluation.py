@@ -3,11 +3,11 @@ from pathlib import Path
 import pandas as pd
 from support import cli_json, wrapped_hardened
 
+from gridbench.attack_injector.probe import Probe
 from gridbench.bench.datasets import datasets_for
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.models import files
-from gridbench.models.network import NetworkDetector
-from gridbench.models.robustness import Probe
+from gridbench.models.detectors.network import NetworkDetector
 from gridbench.studies.comparison import compare
 from gridbench.studies.evaluation import Evaluation
 

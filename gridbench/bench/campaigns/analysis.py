@@ -8,8 +8,8 @@ import numpy as np
 from scipy.stats import qmc
 
 from gridbench.bench.campaigns.campaign import Campaign
-from gridbench.models import surrogates
-from gridbench.models.surrogates import Effort, Prior
+from gridbench.campaigns import surrogates
+from gridbench.campaigns.surrogates import Effort, Prior
 from gridbench.progress import track
 from gridbench.reports.findings import Findings
 from gridbench.reports.words import number, percent

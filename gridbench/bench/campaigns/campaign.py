@@ -15,8 +15,8 @@ from gridbench.bench.bench_file import short_name
 from gridbench.bench.campaigns.inputs import Branch, Template
 from gridbench.bench.campaigns.workers import Job, Workers, unpack
 from gridbench.bench.expectations import Measure
+from gridbench.campaigns import surrogates
 from gridbench.errors import BadInput
-from gridbench.models import surrogates
 from gridbench.progress import track
 from gridbench.settings import Document, Seed, Settings
 from gridbench.store.layout import resumed_folder

@@ -7,8 +7,8 @@ from typing import ClassVar
 import numpy as np
 from pydantic import field_validator
 
-from gridbench.attack_injector.frame_proxies import FdrProxy
-from gridbench.attack_injector.onward import open_onward
+from gridbench.attack_injector.proxies.frames import FdrProxy
+from gridbench.attack_injector.proxies.onward import open_onward
 from gridbench.bench.links.link import Link, LinkSettings
 from gridbench.bench.links.outlets import OutletEmulation, OutletLink
 from gridbench.ingest import checkups

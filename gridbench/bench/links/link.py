@@ -8,8 +8,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from pydantic import model_validator
 
-from gridbench.attack_injector.actuator import Actuator
-from gridbench.attack_injector.proxy import Proxy
+from gridbench.attack_injector.attacks.actuator import Actuator
+from gridbench.attack_injector.proxies.proxy import Proxy
 from gridbench.ingest.inbox import Inbox
 from gridbench.ingest.source import Source
 from gridbench.settings import Settings, wrong

@@ -9,9 +9,9 @@ from typing import ClassVar, Self
 import numpy as np
 from pydantic import ValidationInfo, field_validator, model_validator
 
-from gridbench.attack_injector.actuator import Actuator, LiveWriter, Writer
-from gridbench.attack_injector.modbus_proxy import ModbusProxy
-from gridbench.bench.links.closed_loop import VirtualLoop
+from gridbench.attack_injector.attacks.actuator import Actuator, LiveWriter, Writer
+from gridbench.attack_injector.proxies.control_loop import VirtualLoop
+from gridbench.attack_injector.proxies.modbus import ModbusProxy
 from gridbench.bench.links.link import Link, LinkSettings
 from gridbench.errors import unknown
 from gridbench.ingest import checkups

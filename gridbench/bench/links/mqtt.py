@@ -9,7 +9,7 @@ from typing import ClassVar, Self
 import numpy as np
 from pydantic import model_validator
 
-from gridbench.attack_injector.frame_proxies import MqttProxy, topic_conflict
+from gridbench.attack_injector.proxies.frames import MqttProxy, topic_conflict
 from gridbench.bench.links.link import Link, LinkSettings
 from gridbench.bench.links.outlets import OutletEmulation, OutletLink
 from gridbench.ingest.clients import mqtt_session

@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from gridbench.attack_injector.attack import Attack
-from gridbench.attack_injector.registry import ATTACKS
+from gridbench.attack_injector.attacks.registry import ATTACKS
 from gridbench.bench.drill_file import MAX_STEPS, parse_step
 from gridbench.bench.pipeline import LEAST_HISTORY_S
 from gridbench.bench.run import Run

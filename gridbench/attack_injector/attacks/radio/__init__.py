@@ -1,0 +1,1 @@
+"""Telemetry over a jammed wireless link."""

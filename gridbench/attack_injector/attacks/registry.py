@@ -1,0 +1,27 @@
+"""The attacks that a drill can name."""
+
+from gridbench.attack_injector.attack import Attack
+from gridbench.attack_injector.attacks import actuator, aimed, drops, false_data, signals, timing
+from gridbench.attack_injector.attacks.radio import jamming as radio
+
+ATTACKS: dict[str, type[Attack]] = {
+    "noise": signals.Noise,
+    "bias": signals.Bias,
+    "scale": signals.Scale,
+    "ramp": signals.Ramp,
+    "spike": signals.Spike,
+    "freeze": timing.Freeze,
+    "replay": timing.Replay,
+    "delay": timing.Delay,
+    "time_shift": timing.TimeShift,
+    "drop": drops.Drop,
+    "silence": drops.Silence,
+    "radio": radio.Radio,
+    "gradient": aimed.Gradient,
+    "iterated": aimed.Iterated,
+    "query": aimed.Query,
+    "hidden": false_data.Hidden,
+    "unconstrained": false_data.Unconstrained,
+    "load_shaped": false_data.LoadShaped,
+    "actuator": actuator.Actuator,
+}

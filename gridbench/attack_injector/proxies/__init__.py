@@ -1,0 +1,1 @@
+"""Proxies, which pass the attacked twin on to other consumers."""

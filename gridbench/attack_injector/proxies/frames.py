@@ -1,0 +1,126 @@
+"""Proxies for devices that push their frames: FDRs, and MQTT from topic to topic."""
+
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gridbench.attack_injector.proxies.proxy import Proxy
+from gridbench.ingest.inbox import Reading, Rejected
+from gridbench.ingest.sources.fdr import UnitSource
+from gridbench.ingest.sources.mqtt import MqttSettings
+from gridbench.streams import Block, Verdicts
+from gridbench.wire import fdr, payloads
+
+
+class Change(NamedTuple):
+    values: dict[int, float]  # by channel
+    shift_ns: int
+    dropped: bool
+
+
+class FrameProxy(Proxy):
+    def __init__(self, source: UnitSource) -> None:
+        self._source = source
+        self._items: list[tuple[Reading | Rejected, int | None]] = []
+        self._changes: dict[tuple[str, int | None], Change] = {}
+        self._under_attack: set[str] = set()
+
+    def tap(self, item: Reading | Rejected, time_ns: int | None) -> None:
+        self._items.append((item, time_ns))
+
+    def follow(self, rows: Block | Verdicts) -> None:
+        if not isinstance(rows, Block) or rows.group is not self._source.group:
+            return
+        for row in np.flatnonzero(rows.touched.any(axis=1)):
+            clean, seen = rows.clean[row], rows.seen[row]
+            values = {int(c): float(seen[c]) for c in np.flatnonzero((seen != clean) & ~np.isnan(clean))}
+            shift_ns = int(rows.seen_device_ns[row] - rows.device_ns[row])
+            if values or shift_ns:
+                key = rows.group.streams[rows.stream[row]], int(rows.time_ns[row])
+                self._changes[key] = Change(values, shift_ns, bool(np.isnan(seen).all()))
+
+    def flush(self) -> None:
+        for item, time_ns in self._items:
+            change = None
+            if isinstance(item, Reading) and time_ns is not None:
+                change = self._changes.get((item.stream, time_ns))
+                (self._under_attack.add if change else self._under_attack.discard)(item.stream)
+            elif isinstance(item, Reading) and item.stream in self._under_attack:
+                change = Change({}, 0, dropped=True)  # a repeated frame would give the true values away
+            self._pass_on(item, change)
+        self._items.clear()
+        self._changes.clear()
+
+    def _pass_on(self, item: Any, change: Change | None) -> None:
+        raise NotImplementedError
+
+    def _frame(self, raw: bytes, item: Any, change: Change | None) -> bytes:
+        if change is None or change.dropped:
+            return b"" if change else raw
+        stamp_ns = item.device_ns - self._source.offset_ns + change.shift_ns if change.shift_ns else None
+        return fdr.rewrite(raw, change.values, stamp_ns, self._source.group.rate_hz)
+
+
+class FdrProxy(FrameProxy):
+    def __init__(self, source: UnitSource, write: Callable[[bytes], None]) -> None:
+        super().__init__(source)
+        self._write = write
+
+    def _pass_on(self, item: Any, change: Change | None) -> None:
+        if data := self._frame(item.raw, item, change):
+            self._write(data)
+
+
+class MqttProxy(FrameProxy):
+    def __init__(
+        self, source: UnitSource, settings: MqttSettings, topic: str, publish: Callable[[str, bytes], None]
+    ) -> None:
+        super().__init__(source)
+        self._settings, self._topic, self._publish = settings, topic, publish
+        self._parts: list[bytes] = []  # of the message in hand, which may hold several frames
+        self._lost = False
+
+    def _pass_on(self, item: Any, change: Change | None) -> None:
+        topic, raw, is_last = item.raw
+        self._lost |= bool(change and change.dropped)
+        if change and not change.dropped and self._settings.payload == "json":
+            self._parts.append(payloads.rewrite(raw, self._settings.mapping, change.values, change.shift_ns))
+        else:
+            self._parts.append(self._frame(raw, item, change))
+        if is_last:
+            payload = b"".join(self._parts)
+            lost = self._lost
+            self._parts = []
+            self._lost = False
+            if payload.strip(b"\x00") or not lost:
+                self._publish(_onward_topic(topic, self._settings.topic, self._topic), payload)
+
+
+def _onward_topic(topic: str, pattern: str, template: str) -> str:
+    levels = topic.split("/")
+    matched = (
+        "/".join(levels[index:] if wildcard == "#" else levels[index : index + 1])
+        for index, wildcard in enumerate(pattern.split("/"))
+        if wildcard in ("+", "#")
+    )
+    return re.sub(r"[+#]", lambda _: next(matched), template)
+
+
+def topic_conflict(pattern: str, template: str) -> str | None:
+    """Why messages read by `pattern` cannot be sent on to `template`, if they cannot."""
+    wildcards = re.findall(r"[+#]", template)
+    if wildcards != re.findall(r"[+#]", pattern)[: len(wildcards)]:
+        return f"its wildcards must be those of the topic, {pattern}"
+    ours = pattern.split("/")
+    theirs = template.split("/")
+    for one, other in zip(ours, theirs, strict=False):
+        if "#" in (one, other):
+            break
+        if one != other and "+" not in (one, other):
+            return None
+    else:
+        if len(ours) != len(theirs) and max(ours, theirs, key=len)[min(len(ours), len(theirs))] != "#":
+            return None
+    return f"the bench would read its own messages again, because it subscribes to {pattern}"

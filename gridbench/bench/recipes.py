@@ -1,7 +1,0 @@
-"""All the built-in detectors' recipes. The monitor's stands apart from the rest, because it plays attacks."""
-
-from gridbench.bench import monitor_training
-from gridbench.models import recipes
-
-RECIPES = recipes.RECIPES | {monitor_training.CARD.name: monitor_training.train_monitor}
-CARDS = recipes.CARDS | {monitor_training.CARD.name: monitor_training.CARD}

@@ -1,0 +1,58 @@
+"""Labelled windows, and the ways to split them that do not leak."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gridbench.errors import BadInput
+from gridbench.models.card import Card
+from gridbench.models.training.descent import Examples
+from gridbench.streams import Flags, Ints
+
+
+@dataclass(frozen=True)
+class Dataset:
+    card: Card
+    examples: Examples
+    parts: Ints  # the run, file or block of rows that each window is from
+    times: Ints  # each window's place in its part, in samples
+    samples: Ints  # each window's newest sample, numbered through all the data whatever the card
+    part_name: str = "run"
+    held_out: float = 0.25
+
+    def subset(self, rows: Flags | Ints) -> "Dataset":
+        parts = np.unique(self.parts[rows], return_inverse=True)[1]
+        return replace(
+            self, examples=self.examples.subset(rows), parts=parts, times=self.times[rows], samples=self.samples[rows]
+        )
+
+    def split(self) -> tuple["Dataset", "Dataset", str]:
+        """The part to train on, the part to test on, and how they were chosen."""
+        if (count := int(self.parts.max()) + 1) > 1:
+            test = self.parts >= count - max(1, round(self.held_out * count))
+            train = ~test
+            how = f"by {self.part_name}, {self.held_out:.0%} held out"
+        else:
+            test = self.times >= np.quantile(self.times, 1 - self.held_out)
+            train = self._apart_from(test)
+            how = f"in time, the last {self.held_out:.0%} held out"
+        if absent := [name for index, name in enumerate(self.card.classes) if index not in self.examples.labels[train]]:
+            raise BadInput(f"split {how}, the data to train on has no {', '.join(absent)}; record for longer")
+        return self.subset(train), self.subset(test), how
+
+    def folds(self, count: int) -> Iterator[tuple[Examples, Examples]]:
+        by_part = self.parts.max() + 1 >= count
+        fold = self.parts % count if by_part else self.times * count // (self.times.max() + 1)
+        for index in range(count):
+            test = fold == index
+            if not test.any() or not (train := ~test if by_part else self._apart_from(test)).any():
+                raise BadInput(f"there is too little data for {count} folds")
+            yield self.examples.subset(train), self.examples.subset(test)
+
+    def _apart_from(self, test: Flags) -> Flags:
+        """Neighbouring windows overlap, so a window's length is left out on each side."""
+        first = self.times[test].min()
+        last = self.times[test].max()
+        window = self.examples.window
+        return (self.times <= first - window) | (self.times >= last + window)

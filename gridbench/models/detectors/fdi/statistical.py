@@ -1,0 +1,71 @@
+"""The two statistical tests: on the state estimator's residual, and on the error of a forecast."""
+
+import numpy as np
+from scipy.stats import chi2
+
+from gridbench.models.detectors.detector import Weights
+from gridbench.models.detectors.fdi.base import Scorer, State
+from gridbench.recipes.ieee14_streams import Stream
+from gridbench.sim.plants.ieee14 import dynamics as ieee14
+from gridbench.streams import Floats
+
+FALSE_ALARM_RATE = 0.01
+LAGS, SMOOTHING, HELD_WITHIN = 3, 0.25, 0.65  # the last two are calibrated on a synthetic stream of their own
+
+
+class ResidualTest(Scorer):
+    kind = "residual"
+    about = "The chi-squared test on the weighted least-squares residual, which no attack of the form Hc changes."
+
+    def learn(self, train: Stream, rng: np.random.Generator, effort: float) -> Weights:
+        return {}
+
+    def choose_threshold(self, validation: Stream) -> float:
+        return 0.0
+
+    def scores(self, values: Floats, state: State) -> Floats:
+        """J, less its limit for as many meters as are present."""
+        residual, freedom = np.array([ieee14.estimate(row)[1:] for row in values]).T
+        return np.where(freedom > 0, residual - chi2.isf(FALSE_ALARM_RATE, np.maximum(freedom, 1)), -1)
+
+
+def _lagged(standard: Floats, state: State) -> Floats:
+    rows = np.vstack([state.get("past", standard[[0] * LAGS]), standard])
+    state["past"] = rows[-LAGS:]
+    return np.hstack([*(rows[lag : lag + len(standard)] for lag in range(LAGS)), np.ones((len(standard), 1))])
+
+
+class InnovationTest(Scorer):
+    kind = "innovation"
+    about = "It forecasts each sample from the three before, and watches the part of the error that could be hidden."
+
+    def learn(self, train: Stream, rng: np.random.Generator, effort: float) -> Weights:
+        standard = self.standard(train.values, {})
+        clean = np.convolve(train.attacked, np.ones(LAGS + 1))[: len(standard)] == 0
+        past = _lagged(standard, {})[clean]
+        present = standard[clean]
+        forecast = np.linalg.lstsq(past, present)[0]
+        newest = slice(-present.shape[1] - 1, None)
+        short_forecast = np.zeros_like(forecast)
+        short_forecast[newest] = np.linalg.lstsq(past[:, newest], present)[0]
+        values, vectors = np.linalg.eigh(np.cov((present - past @ forecast) * self.w["spread"], rowvar=False))
+        whiten = self.w["spread"][:, None] * vectors / np.sqrt(values) @ vectors.T
+        project = np.linalg.qr(ieee14.H)[0] if self.card.settings.get("project", True) else np.eye(len(whiten))
+        return {"forecasts": np.array([forecast, short_forecast]), "whiten": whiten @ project}
+
+    def score(self, standard: Floats, state: State) -> Floats:
+        """The log of the forecast's error, smoothed.
+
+        A strong attack stays in the forecast's past, and in the average, after it has ended. So the average is also
+        held close above the error of a forecast from one sample, which recovers at once.
+        """
+        errors = (standard - _lagged(standard, state) @ self.w["forecasts"]) @ self.w["whiten"]
+        surprises = np.log((errors**2).mean(axis=2) + 1e-12).T
+        surprises[0] *= "average" in state  # the first sample has no past to forecast from
+        average = float(state.get("average", 0))
+        scores = np.empty(len(standard))
+        for row, (surprise, short_surprise) in enumerate(surprises.tolist()):
+            average += SMOOTHING * (surprise - average)
+            scores[row] = average = min(average, short_surprise + HELD_WITHIN)
+        state["average"] = np.array(average)
+        return scores

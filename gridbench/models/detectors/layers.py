@@ -1,0 +1,114 @@
+"""One of our own nets as plain arrays: its exact scores, quicker than torch on a few windows, and sound bounds."""
+
+from collections.abc import Callable
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from scipy.special import expit
+
+from gridbench.streams import Floats
+
+if TYPE_CHECKING:
+    from gridbench.models.detectors.network import Network
+
+# The lowest and highest of weights @ perturbation. The weights are cases by perturbed inputs by units.
+Reach = Callable[[Floats], tuple[Floats, Floats]]
+
+_FUNCTIONS: dict[str, Any] = {"relu": lambda sums: np.maximum(sums, 0), "tanh": np.tanh, "sigmoid": expit}
+_SLOPES: dict[str, Any] = {
+    "tanh": lambda sums: 1 - np.tanh(sums) ** 2,
+    "sigmoid": lambda sums: expit(sums) * expit(-sums),
+}
+
+
+class Layers:
+    """`sums` are what the inputs add to the layers that see them: the first, or in a cascade all, side by side."""
+
+    def __init__(self, network: "Network") -> None:
+        self._architecture = network.architecture
+        self._centre, self._scale = network.centre.numpy(), network.scale.numpy()
+        self._cascade, self.activation = network.architecture.cascade, network.architecture.activation
+        weights, biases = ([getattr(layer, name).numpy().T for layer in network.layers] for name in ("weight", "bias"))
+        if network.architecture.regression:  # its scores are lines in its output
+            ends = network.as_scores(torch.tensor([[0.0], [1.0]], dtype=torch.float64)).numpy()
+            weights[-1] = weights[-1] * (ends[1] - ends[0])
+            biases[-1] = biases[-1] * (ends[1] - ends[0]) + ends[0]
+        inputs = len(weights[0])
+        direct = len(weights) if self._cascade else 1
+        self.from_inputs = np.concatenate([weight[:inputs] for weight in weights[:direct]], axis=1)
+        self.onward = [weight[inputs * self._cascade :] for weight in weights[1:]]
+        self.biases = biases
+        edges = [0, *accumulate(len(bias) for bias in biases[:direct])]
+        self._own = [slice(*edges[index : index + 2]) if index < direct else None for index in range(len(biases))]
+        self._single = [[array.astype(np.float32) for array in arrays] for arrays in (self.onward, biases)]
+
+    def inputs(self, windows: Floats) -> Floats:
+        """As `Network.inputs` makes them."""
+        scaled = (windows - self._centre) / self._scale
+        missing = np.isnan(scaled)
+        filled = np.where(missing, 0.0, scaled)
+        if self._architecture.relative:
+            present = ~missing
+            means = filled.sum(axis=1, keepdims=True) / np.maximum(present.sum(axis=1, keepdims=True), 1)
+            filled = (filled - means) * present
+        inputs = np.concatenate([filled, missing], axis=1) if self._architecture.masked else filled
+        return inputs.reshape(len(windows), len(self.from_inputs))
+
+    def sums(self, windows: Floats) -> Floats:
+        return self.inputs(windows) @ self.from_inputs
+
+    def loss_effects(self, windows: Floats) -> Floats:
+        """What losing each value would add to the sums: windows by samples by channels by sums."""
+        scaled = (windows - self._centre) / self._scale
+        by_value = self.from_inputs.reshape(-1, *windows.shape[1:], self.from_inputs.shape[1])
+        effects = -np.where(np.isnan(scaled), 0.0, scaled)[..., None] * by_value[0]
+        return effects + ~np.isnan(scaled)[..., None] * by_value[1] if len(by_value) > 1 else effects
+
+    def scores(self, sums: Floats) -> Floats:
+        """In the precision of `sums`."""
+        onward, biases = self._single if sums.dtype == np.float32 else (self.onward, self.biases)
+        signal = sums[:, self._own[0]] + biases[0]
+        active = sums[:, :0]
+        for weight, bias, own in zip(onward, biases[1:], self._own[1:], strict=True):
+            newest = _FUNCTIONS[self.activation](signal)
+            active = np.concatenate([active, newest], axis=1) if self._cascade else newest
+            signal = active @ weight + (bias if own is None else bias + sums[:, own])
+        return signal
+
+    def score_bounds(self, sums: Floats, effects: Floats, reach: Reach) -> tuple[Floats, Floats, Floats]:
+        """Scores = centre + perturbation @ slopes + error @ slack, for some error with every entry within 1.
+
+        Each unit is replaced by a line with an error term of its own (a zonotope), so the bounds hold for certain.
+        """
+        count = effects.shape[1]
+        # Along the second axis: the centre, the perturbed inputs, then the error terms.
+        start = np.concatenate([sums[:, None], effects], axis=1)
+        signal = start[:, :, self._own[0]].copy()
+        active = start[:, :, :0]
+        signal[:, 0] += self.biases[0]
+        for weight, bias, own in zip(self.onward, self.biases[1:], self._own[1:], strict=True):
+            low, high = reach(signal[:, 1 : 1 + count])
+            error = np.abs(signal[:, 1 + count :]).sum(axis=1)
+            slope, under, over = self._line(signal[:, 0] + low - error, signal[:, 0] + high + error)
+            loose = np.flatnonzero((over > under).any(axis=0))
+            errors = (over - under)[:, None] / 2 * np.eye(slope.shape[1])[loose]
+            newest = np.concatenate([signal * slope[:, None], errors], axis=1)
+            newest[:, 0] += (over + under) / 2
+            if self._cascade:
+                newest = np.concatenate([np.pad(active, ((0, 0), (0, len(loose)), (0, 0))), newest], axis=2)
+            active, signal = newest, newest @ weight
+            signal[:, 0] += bias
+            if own is not None:
+                signal[:, : 1 + count] += start[:, :, own]
+        return signal[:, 0], signal[:, 1 : 1 + count], signal[:, 1 + count :]
+
+    def _line(self, low: Floats, high: Floats) -> tuple[Floats, Floats, Floats]:
+        """A slope, and the least and the most that the activation differs from that line between low and high."""
+        if self.activation == "relu":
+            slope = np.where(low >= 0, 1.0, np.maximum(high, 0) / np.maximum(high - low, 1e-300))
+            return slope, np.zeros_like(low), -slope * np.minimum(low, 0)
+        function = _FUNCTIONS[self.activation]
+        slope = np.minimum(*map(_SLOPES[self.activation], (low, high)))
+        return slope, function(low) - slope * low, function(high) - slope * high

@@ -1,0 +1,1 @@
+"""Searches for what misleads a detector, and proofs that nothing does."""

@@ -1,0 +1,37 @@
+"""Which certificates a bench file asks of a detector."""
+
+import math
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from gridbench.errors import BadInput
+from gridbench.models.detectors.detector import Detector
+from gridbench.settings import Settings
+
+MAX_CASES = 200_000  # for one window
+
+
+class Certify(Settings):
+    losses: int | None = Field(None, ge=1, le=8)
+    """Prove that the verdict holds if this many more sensors are lost, each from any sample of the window on."""
+    change: float | None = Field(None, gt=0)
+    """Prove that it holds if every input changes by up to this much, in normalised units."""
+
+    @model_validator(mode="after")
+    def _asks(self) -> Self:
+        if self.losses is None and self.change is None:
+            raise ValueError("give `losses`, `change` or both")
+        return self
+
+    def check(self, detector: Detector) -> None:
+        card = detector.card
+        if detector.has_memory or detector.is_monitor:
+            raise BadInput(f"{card.name} keeps a state or is a monitor, so its verdicts cannot be certified")
+        if self.change and card.kind != "network":
+            raise BadInput("`change` needs one of gridbench's own nets, whose weights it can bound")
+        cases = sum(math.comb(len(card.channels), k) * card.window**k for k in range((self.losses or 0) + 1))
+        if cases > MAX_CASES:
+            raise BadInput(
+                f"{self.losses} losses make {cases:,} cases for each verdict, and the limit is {MAX_CASES:,}"
+            )

@@ -10,7 +10,7 @@ import numpy as np
 
 from gridbench.models.detectors.monitor import CLASSES
 from gridbench.sim.plants.ninebus.scenarios import harsh_events
-from gridbench.studies.monitoring import CASES, UNSEEN_SEEDS, Case, honest_timeline, played, said_under
+from gridbench.studies.noise_monitor import CASES, UNSEEN_SEEDS, Case, honest_timeline, played, said_under
 
 SEED = UNSEEN_SEEDS + 1000
 HOUR_S = 3600

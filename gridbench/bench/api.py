@@ -6,14 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from gridbench.bench.bench_file import Bench, load_bench, parse_bench
-from gridbench.bench.drill_file import Drill, bench_of, parse_drill, read_drill
-from gridbench.bench.expectations import Measure
-from gridbench.bench.plan import Plan
-from gridbench.bench.playing import Companion, check_virtual, play_live, play_virtual
-from gridbench.bench.run import Summary
-from gridbench.bench.run_tape import RunTape
-from gridbench.bench.tapes import FileTape
+from gridbench.bench.files.bench_file import Bench, load_bench, parse_bench
+from gridbench.bench.files.drill_file import Drill, bench_of, parse_drill, read_drill
+from gridbench.bench.files.expectations import Measure
+from gridbench.bench.running.clocks import Companion, check_virtual, play_live, play_virtual
+from gridbench.bench.running.plan import Plan
+from gridbench.bench.running.replay import FileTape
+from gridbench.bench.running.run import Summary
+from gridbench.bench.running.run_replay import RunTape
 from gridbench.errors import BadInput
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.settings import Document

@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from gridbench.bench.bench_file import Bench
-from gridbench.bench.links.link import LinkSettings
+from gridbench.bench.files.bench_file import Bench
 from gridbench.clock import NEVER_NS, SECOND_NS, WallClock
 from gridbench.errors import BadInput, ServiceFailed
 from gridbench.ingest.clients.modbus_client import ModbusClient, Refused
 from gridbench.ingest.inbox import Inbox, LinkChange, Reading, Rejected
-from gridbench.ingest.labels import CoilSettings, LabelSettings
 from gridbench.ingest.source import LinkFailed
+from gridbench.links.labels import CoilSettings, LabelSettings
+from gridbench.links.link import LinkSettings
 from gridbench.reports.words import counts
 from gridbench.sim.devices.device import Pacer
 from gridbench.store.destination import Destination

@@ -13,7 +13,7 @@ from typing import Annotated, Any, TypeVar
 import typer
 from rich.console import Console
 
-from gridbench.cli.json_output import print_json
+from gridbench.cli.output.json_output import print_json
 
 app = typer.Typer(
     help="Can this detector be trusted when its sensors lie? A hardware-in-the-loop testbed for power grids.",

@@ -9,13 +9,13 @@ import typer
 
 from gridbench import __version__
 from gridbench.cli.app import app
-from gridbench.cli.json_output import print_json, reserve_stdout
+from gridbench.cli.output.json_output import print_json, reserve_stdout
 from gridbench.errors import BadInput, GridbenchError, ServiceFailed
 
-COMMAND_MODULES = ("running", "stored", "emulating", "modelling", "measuring", "setting_up")
+COMMAND_MODULES = ("running", "stored", "emulating", "training", "measuring", "setting_up")
 
 for module in COMMAND_MODULES:
-    import_module(f"gridbench.cli.{module}")
+    import_module(f"gridbench.cli.commands.{module}")
 
 
 def _version(asked: bool) -> None:

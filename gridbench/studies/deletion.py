@@ -22,8 +22,8 @@ from gridbench.recipes import paper
 from gridbench.reports.findings import Findings
 from gridbench.reports.words import percent
 from gridbench.streams import Floats
+from gridbench.studies.deletion_live import add_live_bench
 from gridbench.studies.deletion_programs import by_clauses
-from gridbench.studies.sensor_loss import add_live_bench
 from gridbench.studies.study import Setup
 
 BUDGETS = (1, 3, 6)

@@ -18,7 +18,7 @@ from gridbench.reports.findings import Findings
 from gridbench.reports.words import percent
 from gridbench.sim.plants.outlet.dynamics import Ambient, SyntheticTrace, spike_hz
 from gridbench.streams import Floats
-from gridbench.studies.monitoring import add_monitor
+from gridbench.studies.noise_monitor import add_monitor
 from gridbench.studies.study import Setup
 
 SIZES = (0.0, 0.01, 0.02, 0.03, 0.04, 0.05, 0.06, 0.08, 0.1)

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from gridbench.attack_injector.probe import interval
-from gridbench.bench.campaigns.analysis import analyse
-from gridbench.bench.campaigns.campaign import Campaign
-from gridbench.bench.campaigns.workers import LocalWorkers, Workers
 from gridbench.campaigns import surrogates
+from gridbench.campaigns.analysis import analyse
+from gridbench.campaigns.campaign import Campaign
+from gridbench.campaigns.workers import LocalWorkers, Workers
 from gridbench.reports.findings import Findings
 from gridbench.reports.words import percent
 from gridbench.settings import Document

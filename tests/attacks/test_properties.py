@@ -8,10 +8,10 @@ from support import same
 
 from gridbench.attack_injector.attacks.false_data import FalseData
 from gridbench.attack_injector.attacks.registry import ATTACKS
-from gridbench.bench.drill_file import parse_drill
-from gridbench.bench.pipeline import Pipeline
-from gridbench.bench.stage import Stage, Watch
-from gridbench.bench.timeline import Timeline
+from gridbench.bench.files.drill_file import parse_drill
+from gridbench.bench.files.equipment import Stage, Watch
+from gridbench.bench.pipeline.pipeline import Pipeline
+from gridbench.bench.pipeline.timeline import Timeline
 from gridbench.clock import NEVER_NS
 from gridbench.models import files
 from gridbench.settings import Document

@@ -12,7 +12,7 @@ import pytest
 from support import LiveBench, program, samples, until
 
 from gridbench.attack_injector.proxies.frames import topic_conflict
-from gridbench.bench.drill_file import parse_step
+from gridbench.bench.files.drill_file import parse_step
 from gridbench.clock import NEVER_NS, WallClock
 from gridbench.settings import Document
 from gridbench.sim.devices.device import Pacer

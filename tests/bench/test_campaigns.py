@@ -11,10 +11,10 @@ from support import GRIDBENCH, ROOT, Server, cli_json, until, write_yaml
 
 from benchmarks.surrogates import covers
 from gridbench import run_drill
-from gridbench.bench.campaigns.analysis import analyse
-from gridbench.bench.campaigns.campaign import Campaign
-from gridbench.bench.campaigns.workers import DaskWorkers, LocalWorkers, Workers
 from gridbench.campaigns import surrogates
+from gridbench.campaigns.analysis import analyse
+from gridbench.campaigns.campaign import Campaign
+from gridbench.campaigns.workers import DaskWorkers, LocalWorkers, Workers
 from gridbench.errors import BadInput
 from gridbench.reports.findings import Findings
 from gridbench.settings import Document

@@ -6,8 +6,8 @@ import pytest
 from fakes import Meter, SerialDevice, rtu_meter
 from support import cli, mosquitto, write_yaml
 
-from gridbench.bench.bench_file import parse_bench
 from gridbench.bench.doctor import examine
+from gridbench.bench.files.bench_file import parse_bench
 from gridbench.settings import Document
 from gridbench.wire import fdr
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from support import ROOT, cli, cli_json, same, samples, verdicts, write_yaml
 
 import gridbench
-from gridbench.bench import schemas
+from gridbench.bench.files import schemas
 from gridbench.errors import BadInput
 
 FAULT = {"event": "corridor_fault", "corridor": "1-2"}

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from support import verdicts
 
-from gridbench.bench.drill_file import Drill
-from gridbench.bench.scoreboard import Scoreboard
-from gridbench.bench.stage import Stage, Watch
-from gridbench.bench.timeline import Timeline
+from gridbench.bench.files.drill_file import Drill
+from gridbench.bench.files.equipment import Stage, Watch
+from gridbench.bench.pipeline.timeline import Timeline
 from gridbench.models import files
+from gridbench.scoring.scoreboard import Scoreboard
 from gridbench.streams import Channel, Group, Rows, Verdicts
 
 NAMES = {".": "normal", "a": "a", "b": "b", "c": "c", "?": ""}

@@ -10,7 +10,7 @@ import pytest
 from support import GRID, LiveBench, problems, until, verdicts, wrapped_hardened, write_yaml
 
 import gridbench
-from gridbench.bench.marks import send_mark
+from gridbench.bench.running.marks import send_mark
 from gridbench.clock import WallClock
 from gridbench.sim.devices.device import Pacer
 from gridbench.sim.plants.registry import PlantEmulation

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from support import GRIDBENCH, ROOT, LiveBench, cli, cli_json, program, samples, until
 
-from gridbench.bench.datasets import as_dataset, new_card, read_series
 from gridbench.errors import BadInput
+from gridbench.evaluation.data import as_dataset, new_card, read_series
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.models import files
 from gridbench.sim.servers.mqtt_broker import free_port

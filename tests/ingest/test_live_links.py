@@ -13,10 +13,10 @@ from fakes import Listener, Meter
 from support import GRID, LiveBench, balanced, mosquitto, program, samples, shared, until, write_yaml
 
 from gridbench.bench.api import run_drill
-from gridbench.bench.links.outlets import OutletEmulation
 from gridbench.clock import NEVER_NS, WallClock
 from gridbench.sim.devices.device import Pacer
 from gridbench.sim.devices.pmu import EmulatedPmu, TcpPmuServer, UdpPmuServer
+from gridbench.sim.plants.outlet.description import OutletEmulation
 from gridbench.sim.plants.registry import PlantEmulation
 from gridbench.sim.servers import mqtt_broker as own_broker
 from gridbench.sim.servers.modbus import ModbusServer

@@ -3,7 +3,7 @@ import pytest
 from support import cli_json, verdicts
 
 from gridbench.models import files
-from gridbench.studies.monitoring import BENCH, CASES, honest_timeline, played, said_under
+from gridbench.studies.noise_monitor import BENCH, CASES, honest_timeline, played, said_under
 
 SEED = 77_000  # neither trained nor calibrated on
 BY_TITLE = {case.title: case for case in CASES}

@@ -4,12 +4,12 @@ import pandas as pd
 from support import cli_json, wrapped_hardened
 
 from gridbench.attack_injector.probe import Probe
-from gridbench.bench.datasets import datasets_for
+from gridbench.evaluation.comparison import compare
+from gridbench.evaluation.data import datasets_for
+from gridbench.evaluation.measures import Evaluation
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.models import files
 from gridbench.models.detectors.network import NetworkDetector
-from gridbench.studies.comparison import compare
-from gridbench.studies.evaluation import Evaluation
 
 
 def test_two_models_side_by_side(page):

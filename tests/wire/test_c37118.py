@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 from support import program, shared
 from vectors import ANNEX_CFG, ANNEX_COMMAND, ANNEX_DATA, MIXED_CFG, MIXED_DATA
 
-from gridbench.bench.links.outlets import OutletEmulation
 from gridbench.ingest.files.captures import frames_in
 from gridbench.ingest.files.table_reader import read_table
 from gridbench.sim.devices.pmu import EmulatedPmu
+from gridbench.sim.plants.outlet.description import OutletEmulation
 from gridbench.wire import c37118
 from gridbench.wire.c37118 import Command, Frame
 from gridbench.wire.synchrophasors import Configuration

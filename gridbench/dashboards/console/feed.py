@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gridbench.bench.run import Run
+from gridbench.bench.running.run import Run
 from gridbench.clock import SECOND_NS
 from gridbench.reports.words import log_entries
 from gridbench.streams import Block, Floats, Verdicts, finite

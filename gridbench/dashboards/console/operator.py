@@ -7,10 +7,10 @@ from typing import Any
 
 from gridbench.attack_injector.attack import Attack
 from gridbench.attack_injector.attacks.registry import ATTACKS
-from gridbench.bench.drill_file import MAX_STEPS, parse_step
-from gridbench.bench.pipeline import LEAST_HISTORY_S
-from gridbench.bench.run import Run
-from gridbench.bench.timeline import Span
+from gridbench.bench.files.drill_file import MAX_STEPS, parse_step
+from gridbench.bench.pipeline.pipeline import LEAST_HISTORY_S
+from gridbench.bench.pipeline.timeline import Span
+from gridbench.bench.running.run import Run
 from gridbench.clock import NEVER_NS, SECOND_NS
 from gridbench.errors import BadInput, unknown
 from gridbench.settings import Document, as_yaml

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
-from gridbench.bench.run import Run
+from gridbench.bench.running.run import Run
 from gridbench.dashboards.console.feed import Feed
 from gridbench.dashboards.console.operator import Operator
 from gridbench.errors import BadInput, ServiceFailed

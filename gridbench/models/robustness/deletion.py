@@ -109,9 +109,7 @@ def worst_from_now(detector: Detector, window: Floats, wanted: Flags, free: Flag
 
 def exact(detector: Detector, windows: Floats, wanted: Flags, most: int, limit_s: float = math.inf) -> Deletions:
     """Branch and bound on our own nets, of any depth; enumeration on other models. `limit_s` is for each example."""
-    from gridbench.models.detectors.network import (
-        layers_of,  # it loads torch, which a live attack on another model never needs
-    )
+    from gridbench.models.detectors.network import layers_of
 
     if (layers := layers_of(detector, for_losses=True)) is None:
         return enumerated(detector, windows, wanted, most, limit_s)

@@ -1,1 +1,0 @@
-"""Many drills over uncertain inputs."""

@@ -1,0 +1,149 @@
+"""Bench files: the sources, the detectors, and where the data goes."""
+
+import hashlib
+import platform
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import Field, PositiveFloat
+
+from gridbench.bench.files.equipment import Stage, Watch
+from gridbench.clock import SetClock
+from gridbench.errors import BadInput, unknown
+from gridbench.ingest.inbox import Inbox
+from gridbench.links.labels import LABELLERS, LabelSettings
+from gridbench.links.link import Link, LinkSettings
+from gridbench.links.registry import SOURCES
+from gridbench.models import files
+from gridbench.models.robustness.certified_session import Certify
+from gridbench.settings import Document, Name, Settings
+from gridbench.store.destination import Destination
+from gridbench.store.retention import Retention
+from gridbench.streams import RESERVED_CHANNELS
+
+BUILT_IN = Path(__file__).parent / "built_in"
+MAX_SOURCES, MAX_DETECTORS = 100, 32
+
+
+class DetectorSettings(Settings):
+    model: str
+    """A built-in name, or the path of a model."""
+    source: str
+    certify: Certify | None = None
+    scale: dict[str, PositiveFloat] = {}  # noqa: RUF012 (pydantic copies it)
+    """For some channels, the size of 1 in attacks with `unit: model`, in place of the model's own."""
+
+
+class BenchSettings(Settings):
+    sources: dict[Name, dict[str, Any]] = Field(min_length=1, max_length=MAX_SOURCES)
+    detectors: dict[Name, DetectorSettings] | None = Field(None, max_length=MAX_DETECTORS)
+    labels: list[dict[str, Any]] | None = Field(None, max_length=MAX_SOURCES)
+    influxdb: Destination | None = None
+    retention: Retention | None = None
+
+
+@dataclass
+class Bench:
+    name: str
+    sources: dict[str, LinkSettings]
+    labellers: dict[str, LabelSettings]
+    stage: Stage
+    influxdb: Destination | None
+    retention: Retention | None
+    id: str  # the same in each run of this file on this machine
+
+    def links(self, inbox: Inbox, seed: int) -> dict[str, Link]:
+        # Seeded by name, so that adding a source leaves the others' data as it was.
+        return {
+            name: settings.link(name, inbox, np.random.default_rng([seed, zlib.crc32(name.encode())]))
+            for name, settings in self.sources.items()
+        }
+
+    def swap_model(self, given: str) -> None:
+        """From NAME=MODEL. Attacks keep the old model's unit, so that both models meet the same physical sizes."""
+        name, model = files.name_and_model(given)
+        watches = self.stage.watches
+        if not name and len(watches) == 1:
+            (name,) = watches
+        try:
+            if not name:
+                raise BadInput(f"say which detector it replaces, as NAME={model}: {' or '.join(watches) or 'none'}")
+            if name not in watches:
+                raise BadInput(unknown("detector", name, watches))
+            old, detector = watches[name], files.load(model)
+            self.stage.check_serves(detector, old.source)
+            if old.certify:
+                old.certify.check(detector)
+        except BadInput as error:
+            raise BadInput(f"--detector {given}: {error}") from None
+        sizes = {} if old.scale is None else dict(zip(old.detector.card.channels, old.scale.tolist(), strict=True))
+        scale = {channel: sizes[channel] for channel in detector.card.channels if channel in sizes}
+        watches[name] = Watch(detector, old.source, files.reference(model), old.certify, scale)
+
+    def written(self) -> dict[str, Any]:
+        sources = {name: source.written() for name, source in self.sources.items()}
+        written: dict[str, Any] = {"sources": sources, "detectors": self.stage.written()}
+        written |= {"labels": [entry.written() for entry in self.labellers.values()]} if self.labellers else {}
+        written |= {"retention": self.retention.written()} if self.retention else {}
+        return written | ({"influxdb": self.influxdb.written()} if self.influxdb else {})
+
+
+def find_file(name: str | Path, kind: str, folder: Path = Path()) -> Path:
+    """A built-in bench or drill, or a path from `folder`."""
+    built_in = {path.name.removesuffix(f".{kind}.yaml"): path for path in sorted(BUILT_IN.glob(f"*.{kind}.yaml"))}
+    path = built_in.get(str(name), folder / Path(name).expanduser())
+    if not path.is_file():
+        raise BadInput(f"there is no file {path}, and {unknown(f'built-in {kind}', name, built_in)}")
+    return path
+
+
+def short_name(document: Document) -> str:
+    return Path(document.name).name.partition(".")[0] or "run"
+
+
+def load_bench(name: str | Path, folder: Path = Path()) -> Bench:
+    return parse_bench(Document.read(find_file(name, "bench", folder)))
+
+
+def parse_bench(document: Document) -> Bench:
+    settings = document.parse(BenchSettings)
+    keys = {str(key): key for key in document.data["sources"]}
+    sources = {name: document.choose("kind", SOURCES, "sources", keys[name]) for name in settings.sources}
+    stage = Stage([], {})
+    for name, source in sources.items():
+        with document.blame("sources", name):
+            link = source.link(name, Inbox(SetClock()), np.random.default_rng(0))
+            for group in link.source.groups:
+                if taken := set(group.channel_names) & set(RESERVED_CHANNELS):
+                    raise BadInput(f"a channel cannot be named {taken.pop()!r}, which InfluxDB's schema uses")
+        stage.groups += link.source.groups
+        stage.actuators |= {f"{name}.{actuator}": name for actuator in link.actuators}
+        if link.plant:
+            stage.plants[name] = link.plant
+    for name, entry in (settings.detectors or {}).items():
+        with document.blame("detectors", name, "model"):
+            detector = files.load(entry.model, document.folder)
+        with document.blame("detectors", name, "source"):
+            if entry.source not in sources:
+                raise BadInput(unknown("source", entry.source, sources))
+            stage.check_serves(detector, entry.source)
+        for channel in entry.scale:
+            if channel not in detector.card.channels:
+                raise document.error(("detectors", name, "scale"), unknown("channel", channel, detector.card.channels))
+        if entry.certify:
+            with document.blame("detectors", name, "certify"):
+                entry.certify.check(detector)
+        model = files.reference(entry.model, document.folder)
+        stage.watches[name] = Watch(detector, entry.source, model, entry.certify, entry.scale)
+    labellers = {}
+    for index in range(len(settings.labels or ())):
+        labellers[f"labels {index + 1}"] = labeller = document.choose("kind", LABELLERS, "labels", index)
+        with document.blame("labels", index, "source"):
+            if labeller.source is not None:
+                stage.check_source_or_stream(labeller.source)
+    place = f"{platform.node()} {document.folder.resolve() / Path(document.name).name}"
+    bench_id = hashlib.sha256(place.encode()).hexdigest()[:12]
+    return Bench(short_name(document), sources, labellers, stage, settings.influxdb, settings.retention, bench_id)

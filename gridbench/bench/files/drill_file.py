@@ -1,0 +1,170 @@
+"""Drill files: what happens when, and what is expected of the detectors."""
+
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from gridbench.attack_injector import targets
+from gridbench.attack_injector.attack import MAX_LOOKBACK_S, Attack
+from gridbench.attack_injector.attacks.actuator import Actuator
+from gridbench.attack_injector.attacks.registry import ATTACKS
+from gridbench.bench.files.bench_file import Bench, find_file, load_bench, short_name
+from gridbench.bench.files.equipment import Stage
+from gridbench.bench.files.expectations import Expectation
+from gridbench.errors import BadInput, unknown
+from gridbench.plugins import load_object
+from gridbench.scoring.episodes import GRACE_S
+from gridbench.settings import Document, Duration, Moment, Name, Patterns, Seed, Settings
+from gridbench.steps import EVENTS, Condition, Event, Step
+from gridbench.wire.maps import NINEBUS_CLASSES
+
+MAX_STEPS = 2000
+MAX_GRACE_S = 60
+# The kinds of event that their true label gives away, so that a condition finds them whoever causes them.
+LABELS_OF_EVENTS = {"corridor_fault": "corridor_*", "load_switch": "load_change"}
+PLANT_LABELS = (*NINEBUS_CLASSES, "load_change")
+
+
+class Phase(Settings):
+    """A named stretch of the drill with its own scores."""
+
+    name: Name
+    at_s: Moment = Field(0.0, alias="at")
+    for_s: Duration | None = Field(None, alias="for")
+
+    def describe(self) -> str:
+        return self.name
+
+
+class DrillSettings(Settings):
+    bench: str | None = None
+    """A built-in name, or a path from this file."""
+    about: str = ""
+    """What the drill shows. Its report begins with this."""
+    seed: Seed = 0
+    duration_s: Duration | None = Field(None, alias="duration")
+    holds: Patterns = ()
+    """The sensors that the attacker controls. No attack reaches beyond them."""
+    grace_s: Moment = Field(GRACE_S, alias="grace", le=MAX_GRACE_S)
+    """How long an alarm may outlast an event before it is false."""
+    timeline: list[dict[str, Any]] | None = Field(None, max_length=MAX_STEPS)
+    phases: tuple[Phase, ...] = Field((), max_length=MAX_STEPS)
+    expect: tuple[Expectation, ...] = Field((), max_length=MAX_STEPS)
+
+
+@dataclass
+class Drill:
+    name: str = "run"
+    settings: DrillSettings = field(default_factory=DrillSettings)
+    steps: list[Step] = field(default_factory=list)
+
+    def written(self) -> dict[str, Any]:
+        return self.settings.written() | {"timeline": [step.written() for step in self.steps]}
+
+
+def read_drill(name: str | Path) -> Document:
+    return Document.read(find_file(name, "drill"))
+
+
+def bench_of(document: Document) -> Bench:
+    """The bench that a drill names."""
+    name = document.parse(DrillSettings).bench
+    with document.blame("bench"):
+        if name is None:
+            raise BadInput("say which bench the drill runs on: a built-in name such as demo, or a path")
+        path = find_file(name, "bench", document.folder)
+    return load_bench(path)
+
+
+def parse_step(document: Document, stage: Stage, holds: tuple[str, ...], *place: str | int) -> Step:
+    """One step, checked against the stage."""
+    entry = document.at(place)
+    if ("attack" in entry) == ("event" in entry):
+        stray = [key for key in entry if key not in ("at", "for", "name", "target")] or ["?"]
+        hint = "not both" if "attack" in entry else unknown("setting", stray[0], ["attack", "event"])
+        raise document.error(place, f"a step needs either `attack` or `event`; {hint}")
+    step: Step
+    if "event" in entry:
+        event: Event = document.choose("event", EVENTS, *place)
+        with document.blame(*place):
+            step = event.model_copy(update={"source": stage.source_for(event)})
+    else:
+        try:
+            step = _aimed_attack(document, stage, holds, *place)
+        except SystemExit:
+            raise document.error(place, "the attack called sys.exit() while its settings were checked") from None
+    if step.when:
+        with document.blame(*place, "when"):
+            _check_condition(step.when, stage)
+    return step
+
+
+def _aimed_attack(document: Document, stage: Stage, holds: tuple[str, ...], *place: str | int) -> Attack:
+    attack = _parse_attack(document, *place)
+    for pattern in () if isinstance(attack, Actuator) else attack.target:
+        with document.blame(*place, "target"):
+            targets.check(pattern, stage.groups)
+    with document.blame(*place):
+        if attack.lookback_s > MAX_LOOKBACK_S:
+            raise BadInput(f"an attack can look back at most {MAX_LOOKBACK_S} s")
+        return stage.aim(attack, holds)
+
+
+def _parse_attack(document: Document, *place: str | int) -> Attack:
+    name = str(document.at(place)["attack"])
+    if ":" not in name:
+        return document.choose("attack", ATTACKS, *place)
+    with document.blame(*place, "attack"):
+        kind, reference = load_object(name, document.folder)
+        if not (isinstance(kind, type) and issubclass(kind, Attack)):
+            raise BadInput(f"{name} must be a subclass of gridbench.Attack")
+    return document.parse(kind, *place).model_copy(update={"attack": reference})
+
+
+def parse_drill(document: Document, stage: Stage) -> Drill:
+    settings = document.parse(DrillSettings)
+    for pattern in settings.holds:
+        with document.blame("holds"):
+            if not any(fnmatchcase(actuator, pattern) for actuator in stage.actuators):
+                targets.check(pattern, stage.groups)
+    steps = [parse_step(document, stage, settings.holds, "timeline", i) for i in range(len(settings.timeline or ()))]
+    names: list[str] = []
+    parts: list[tuple[str, int, Step | Phase]] = [("timeline", index, step) for index, step in enumerate(steps)]
+    for key, index, part in parts + [("phases", index, phase) for index, phase in enumerate(settings.phases)]:
+        with document.blame(key, index):
+            _check_fits(part, settings.duration_s)
+            if stage.recorded_s is not None and part.at_s >= stage.recorded_s:
+                raise BadInput(f"it starts at {part.at_s:g} s, past the recording's end at {stage.recorded_s:g} s")
+            if part.name in names:
+                raise BadInput(f"the name {part.name!r} is already taken")
+            names += [part.name] if part.name else []
+    for index, expectation in enumerate(settings.expect):
+        with document.blame("expect", index):
+            expectation.check(stage, names)
+    return Drill(short_name(document), settings, steps)
+
+
+def _check_fits(part: Step | Phase, duration_s: float | None) -> None:
+    start_s = part.at_s
+    if isinstance(part, Step) and not part.when:
+        start_s += (part.repeat - 1) * (part.every_s or 0)
+    if duration_s is not None and start_s >= duration_s:
+        raise BadInput(f"it starts at {start_s:g} s, past the drill's end at {duration_s:g} s")
+    if duration_s is not None and (end_s := round(start_s + (part.for_s or 0), 9)) > duration_s:
+        raise BadInput(f"it ends at {end_s:g} s, past the drill's end at {duration_s:g} s")
+
+
+def _check_condition(condition: Condition, stage: Stage) -> None:
+    if condition.channel:
+        targets.check(condition.channel, stage.groups)
+        return
+    wanted = str(condition.event).casefold()
+    cards = [watch.detector.card for watch in stage.watches.values()]
+    if wanted in EVENTS or not cards:
+        return
+    labels = {*PLANT_LABELS, *(label for card in cards for label in (*card.classes, *card.truth))}
+    if not any(fnmatchcase(label.casefold(), wanted) for label in labels):
+        raise BadInput(unknown("event", condition.event, [*EVENTS, *sorted(labels)]))

@@ -1,0 +1,48 @@
+"""JSON Schemas of bench and drill files, so that editors can complete and check them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic.json_schema import models_json_schema
+
+from gridbench.attack_injector.attacks.registry import ATTACKS
+from gridbench.bench.files.bench_file import BenchSettings
+from gridbench.bench.files.drill_file import DrillSettings
+from gridbench.links.labels import LABELLERS
+from gridbench.links.registry import SOURCES
+from gridbench.steps import EVENTS
+
+Schema = dict[str, Any]
+
+
+def _schema(
+    root: type[BaseModel], tables: list[tuple[str, Mapping[str, type[BaseModel]]]]
+) -> tuple[Schema, list[Schema]]:
+    """The root's schema, and one choice for each registered kind, told apart by the key of its table."""
+    kinds = [(key, name, model) for key, table in tables for name, model in table.items()]
+    references, shared = models_json_schema([(model, "validation") for model in (root, *(kind[2] for kind in kinds))])
+    choices = [
+        {"allOf": [references[model, "validation"], {"properties": {key: {"const": name}}}]}
+        for key, name, model in kinds
+    ]
+    head = {"$schema": "https://json-schema.org/draft/2020-12/schema"} | shared["$defs"].pop(root.__name__)
+    return head | shared, choices
+
+
+def bench_schema() -> Schema:
+    schema, choices = _schema(BenchSettings, [("kind", SOURCES), ("kind", LABELLERS)])
+    schema["properties"]["sources"]["additionalProperties"] = {"anyOf": choices[: len(SOURCES)]}
+    schema["properties"]["labels"] = {"type": "array", "items": {"anyOf": choices[len(SOURCES) :]}}
+    return schema
+
+
+def drill_schema() -> Schema:
+    schema, choices = _schema(DrillSettings, [("attack", ATTACKS), ("event", EVENTS)])
+    own_attack = {
+        "type": "object",
+        "required": ["attack"],
+        "properties": {"attack": {"type": "string", "pattern": ":"}},
+    }
+    schema["properties"]["timeline"] = {"type": "array", "items": {"anyOf": [*choices, own_attack]}}
+    return schema

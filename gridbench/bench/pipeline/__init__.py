@@ -1,0 +1,1 @@
+"""The one path from samples to verdicts, under any clock."""

@@ -1,0 +1,1 @@
+"""A run, and the three clocks that can drive it."""

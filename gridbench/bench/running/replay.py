@@ -1,0 +1,144 @@
+"""Recorded time: an earlier run or a recording, played through the pipeline."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from gridbench.bench.files.drill_file import Drill
+from gridbench.bench.files.equipment import Stage, Watch
+from gridbench.bench.running.clocks import kept_on_failure
+from gridbench.bench.running.plan import Inherited, Plan
+from gridbench.bench.running.run import Run, Summary
+from gridbench.clock import SECOND_NS, SetClock, to_ns
+from gridbench.errors import BadInput
+from gridbench.history import MAX_RUN
+from gridbench.ingest.files.options import ReadOptions
+from gridbench.ingest.files.recordings import read_recording
+from gridbench.ingest.inbox import Inbox, Reading
+from gridbench.models import files
+from gridbench.progress import track
+from gridbench.settings import check_name
+from gridbench.streams import Group
+
+DATED_FROM_NS = 10**17  # earlier times only count from the recording's start
+BATCH_READINGS = 20_000
+
+
+class Tape(ABC):
+    name: str
+    sources: list[str]
+    groups: list[Group]
+    origin_ns: int
+    duration_s: float
+
+    def __init__(self) -> None:
+        self.remarks: list[str] = []
+        self.loop = False
+        self.clock = SetClock()
+        self.inbox: Inbox | None = None
+
+    @abstractmethod
+    def _own_watches(self) -> dict[str, Watch]: ...
+
+    @abstractmethod
+    def _feed(self, run: Run) -> Iterator[int]:
+        """Send the next stretch through the pipeline, and yield the time reached."""
+
+    def drill(self, stage: Stage) -> Drill:
+        return Drill()
+
+    def inherited(self, stage: Stage) -> Inherited:
+        return Inherited()
+
+    def lineage(self) -> dict[str, Any]:
+        """What a replay of this replay will need, for the manifest."""
+        return {}
+
+    def stage(self, detectors: Sequence[str]) -> Stage:
+        watches: dict[str, Watch] = {} if detectors else self._own_watches()
+        for given in detectors:
+            name, model = files.name_and_model(given)
+            watches |= self._watches_of(model, name, taken=list(watches))
+        return Stage(self.groups, watches, recorded_s=self.duration_s)
+
+    def _watches_of(self, model: str, name: str = "", taken: Sequence[str] = ()) -> dict[str, Watch]:
+        """The model on every source that it can serve."""
+        detector = files.load(model)
+        sources = {}
+        refusals = []
+        for group in self.groups:
+            try:
+                sources[group.source] = detector.card.columns_in(group)
+            except BadInput as refusal:
+                refusals.append(str(refusal))
+        if not sources:
+            raise BadInput(f"{model} cannot judge {self.name}: {'; '.join(refusals)}")
+        if (name := name or detector.card.name) in taken:
+            raise BadInput(f"two detectors are named {name}; name each, as in --detector NAME={model}")
+        return {
+            name if len(sources) == 1 else f"{name}/{source}": Watch(detector, source, files.reference(model))
+            for source in sources
+        }
+
+    def play(self, plan: Plan) -> Summary:
+        self.clock.time_ns = self.origin_ns
+        run = Run(plan, self.clock, self.origin_ns, self.inbox)
+        with kept_on_failure(run):
+            for reached_ns in self._feed(run):
+                self.clock.time_ns = reached_ns
+                run.tick()
+                if plan.stopping.is_set():
+                    return run.finish(reached_ns, interrupted=True)
+            return run.finish(self.origin_ns + to_ns(self.duration_s), interrupted=False)
+
+
+class FileTape(Tape):
+    def __init__(self, path: Path, options: ReadOptions, source: str | None) -> None:
+        super().__init__()
+        self._recording = recording = read_recording(path, options)
+        self.name = path.name.partition(".")[0]
+        self.inbox = Inbox(self.clock)
+        source = source or recording.source
+        names = [source] if len(recording.sensors) == 1 else [f"{source}/{name}" for name in recording.sensors]
+        try:
+            streams = [check_name(name) for name in names]
+        except ValueError as error:
+            raise BadInput(f"{path}: {error}") from None
+        self.groups = [Group(source, recording.channels, recording.rate_hz, options.nominal_hz, streams)]
+        self.sources = [source]
+        first_ns = int(recording.time_ns[0])
+        last_ns = int(recording.time_ns[-1]) + self.groups[0].period_ns
+        self._shift_ns = 0 if first_ns > DATED_FROM_NS else (time.time_ns() - last_ns) // SECOND_NS * SECOND_NS
+        self.origin_ns = first_ns + self._shift_ns
+        self.duration_s = (last_ns - first_ns) / SECOND_NS
+
+    def _own_watches(self) -> dict[str, Watch]:
+        """Every built-in detector that can read it."""
+        watches: dict[str, Watch] = {}
+        for name in files.built_in_names():
+            try:
+                files.read_card(files.locate(name)).columns_in(self.groups[0])
+            except BadInput:
+                continue
+            watches |= self._watches_of(name)
+        return watches
+
+    def _feed(self, run: Run) -> Iterator[int]:
+        assert self.inbox is not None
+        recording, (group,) = self._recording, self.groups
+        times_ns = (recording.time_ns + self._shift_ns).tolist()
+        since_ns = self.origin_ns
+        step = max(1, min(MAX_RUN, BATCH_READINGS // len(group.streams)))
+        for start in track(range(0, len(times_ns), step), "Replaying"):
+            for row in range(start, min(start + step, len(times_ns))):
+                self.clock.time_ns, label = times_ns[row], recording.labels[row]
+                since_ns = times_ns[row] if row and label != recording.labels[row - 1] else since_ns
+                age_s = (times_ns[row] - since_ns) / SECOND_NS
+                for stream, values in zip(group.streams, recording.values[row].tolist(), strict=True):
+                    self.inbox.put(Reading(group, stream, tuple(values), times_ns[row], label, age_s))
+            run.timeline.advance(self.clock.time_ns + group.period_ns)
+            while len(self.inbox):
+                run.drain()
+            yield self.clock.time_ns

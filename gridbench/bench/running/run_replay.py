@@ -1,0 +1,227 @@
+"""An earlier run, played through the pipeline again. It keeps all that went wrong in it."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gridbench.attack_injector.attacks.registry import ATTACKS
+from gridbench.bench.files.drill_file import Drill, DrillSettings
+from gridbench.bench.files.equipment import Stage, Watch
+from gridbench.bench.pipeline.timeline import Recorded, Timeline
+from gridbench.bench.running.plan import Inherited
+from gridbench.bench.running.replay import Tape
+from gridbench.bench.running.run import ENDED, Run
+from gridbench.clock import SECOND_NS, to_ns
+from gridbench.errors import BadInput
+from gridbench.history import MAX_RUN
+from gridbench.ledger import Ledger
+from gridbench.models import files
+from gridbench.models.robustness.certified_session import Certify
+from gridbench.progress import track
+from gridbench.store.reader import START, StoredRun
+from gridbench.streams import ABSENT, Block, Floats, Verdicts
+
+LOOK_AHEAD_NS = 60 * SECOND_NS  # how far out of time order a journal's verdicts are sought
+
+
+class RunTape(Tape):
+    def __init__(self, folder: Path, as_attacked: bool) -> None:
+        super().__init__()
+        self._run = StoredRun(folder)
+        self._as_attacked = as_attacked
+        self._manifest = manifest = self._run.manifest
+        self._summary = self._run.summary()
+        self.name, self.origin_ns = manifest["name"], manifest["origin_ns"]
+        self.sources = list(manifest["bench"]["sources"])
+        self.groups = self._run.groups()
+        self.duration_s = self._summary["duration_s"]
+        self.loop = as_attacked and manifest["loop"]
+        if not self._run.rows_after(START, "samples"):
+            raise BadInput(f"{folder}: holds no samples")
+
+    def _own_watches(self) -> dict[str, Watch]:
+        watches = {}
+        for name, entry in self._manifest["bench"]["detectors"].items():
+            certify = Certify(**entry["certify"]) if "certify" in entry else None
+            detector = files.load(entry["model"])
+            watches[name] = Watch(detector, entry["source"], entry["model"], certify, entry.get("scale", {}))
+            if not self._is_unchanged(name, watches[name]):
+                self.remarks.append(f"The model of {name} has changed since the run, so its verdicts may differ.")
+        return watches
+
+    def drill(self, stage: Stage) -> Drill:
+        """The run's own phases, and its expectations of the detectors that are still there."""
+        settings = DrillSettings.model_validate(self._manifest["drill"])
+        expect = tuple(entry for entry in settings.expect if entry.detector in (None, *stage.watches))
+        return Drill(self.name, settings.model_copy(update={"expect": expect}))
+
+    def inherited(self, stage: Stage) -> Inherited:
+        is_whole = not self._run.discarded()
+        named_streams = self._manifest.get("named_streams", []) if is_whole else []
+        if not self._as_attacked:
+            return Inherited(named_streams=named_streams)
+        unjudged = len(self._manifest["drill"].get("expect", ())) - len(self.drill(stage).settings.expect)
+        attacked = self.lineage()["attacked"]
+        transfers = [name for name, watch in stage.watches.items() if _is_transfer(name, watch, attacked)]
+        return Inherited(self._summary, named_streams, transfers, unjudged)
+
+    def lineage(self) -> dict[str, Any]:
+        """The detectors that were there when the attacks were made, and whether one was aimed at each."""
+        if not self._as_attacked:
+            return {}
+        earlier = self._manifest["replayed"] or {}
+        if "attacked" in earlier:
+            return {"attacked": earlier["attacked"]}
+        texts = {note.text for note in self._run.notes(kinds=("attack",))}
+        return {
+            "attacked": {
+                name: self._manifest["models"][name]
+                | {"source": entry["source"], "aimed_at": any(_is_aimed_at(name, text) for text in texts)}
+                for name, entry in self._manifest["bench"]["detectors"].items()
+            }
+        }
+
+    def _is_unchanged(self, name: str, watch: Watch) -> bool:
+        return watch.detector.sha256 == self._manifest["models"].get(name, {}).get("sha256")
+
+    def _feed(self, run: Run) -> Iterator[int]:
+        self._prepare(run)
+        step_ns = min(group.period_ns for group in self.groups) * (1 if run.timeline.has_conditions else MAX_RUN // 2)
+        reached_ns = None if self._run.discarded() else self.origin_ns
+        for blocks in track(self._run.slices("samples"), "Replaying"):
+            pieces = [piece for block in blocks for piece in self._in_steps(block, step_ns)]
+            pieces.sort(key=lambda piece: piece[0])
+            for index, (until_ns, block) in enumerate(pieces):
+                yield from _through_silence(run, reached_ns or until_ns, until_ns - step_ns, step_ns)
+                reached_ns = until_ns
+                run.timeline.advance(until_ns)
+                for stream in block.stream_names():
+                    run.ledger.streams[stream].received += 1
+                run.pipeline.process(self._as_played(block, run.timeline))
+                if index + 1 == len(pieces) or pieces[index + 1][0] > until_ns:
+                    yield int(block.time_ns.max())
+        end_ns = self.origin_ns + to_ns(self.duration_s)
+        yield from _through_silence(run, reached_ns or end_ns, end_ns, step_ns)
+        run.timeline.advance(end_ns)
+
+    def _prepare(self, run: Run) -> None:
+        _copy_losses(self._summary, run.ledger)
+        run.expect_streams(self.groups)
+        if self._as_attacked:
+            run.timeline.add_recorded(self._run.notes(kinds=("attack", "command")))
+        else:
+            run.timeline.expect_recorded(self._run.notes(kinds=("command",)))
+        truths = {
+            (note.subject, note.time_ns): (note.text, note.time_ns - to_ns(note.delay_s or 0))
+            for note in self._run.notes(kinds=("truth",))
+        }
+        run.pipeline.gaps.truths.append(lambda _group, stream, time_ns: truths.get((stream, time_ns)))
+        for source, time_ns in self._ended_recordings().items():
+            run.recording_ended(source, time_ns)
+        timed = [name for name, scores in self._summary["detectors"].items() if _was_timed(scores)]
+        unchanged = {name for name, watch in run.plan.stage.watches.items() if self._is_unchanged(name, watch)}
+        if unchanged.intersection(timed):
+            run.pipeline.latency_ms = _RecordedLatency(self._run, unchanged.intersection(timed))
+        if timed and (untimed := run.plan.stage.watches.keys() - unchanged):
+            self.remarks.append(f"The delays of {', '.join(sorted(untimed))} leave out the time taken to answer.")
+
+    def _ended_recordings(self) -> dict[str, int]:
+        if self._manifest["format"] > 1:
+            return {note.subject: note.time_ns for note in self._run.notes(kinds=("link",)) if note.outcome == ENDED}
+        # Format 1 does not say. But a source that fell silent, and by its ledger missed nothing, had ended.
+        accounts = self._summary["streams"]
+        lossy = {g.source for g in self.groups if any(accounts.get(name, {}).get("missed") for name in g.streams)}
+        recorded = (
+            source
+            for source, entry in self._manifest["bench"]["sources"].items()
+            if "recording" in entry.get("emulate", {}) and source not in lossy
+        )
+        return dict.fromkeys(recorded, self.origin_ns + to_ns(self.duration_s))
+
+    def _as_played(self, block: Block, timeline: Timeline) -> Block:
+        if not self._as_attacked:
+            return block.untouched()
+        if self._manifest["format"] == 1:  # its samples do not name their attack, but its notes do
+            unnamed = (block.attack == ABSENT) & block.touched.any(axis=1)
+            for span in timeline.spans:
+                if isinstance(span.part.step, Recorded) and span.part.is_attack:
+                    during = (block.time_ns >= span.start_ns) & (block.time_ns < span.end_ns)
+                    block.attack[unnamed & during] = span.part.step.kind
+        return block
+
+    def _in_steps(self, block: Block, step_ns: int) -> Iterator[tuple[int, Block]]:
+        step = (block.time_ns - self.origin_ns) // step_ns
+        order = np.argsort(step, kind="stable")
+        for rows in np.split(order, np.flatnonzero(np.diff(step[order])) + 1):
+            yield self.origin_ns + (int(step[rows[0]]) + 1) * step_ns, block.take(rows)
+
+
+def _through_silence(run: Run, from_ns: int, end_ns: int, step_ns: int) -> Iterator[int]:
+    for until_ns in range(from_ns + step_ns, end_ns + 1, step_ns):
+        run.timeline.advance(until_ns)
+        yield until_ns
+
+
+def _copy_losses(summary: dict[str, Any], ledger: Ledger) -> None:
+    """The journal holds only what was stored. What was missed, rejected or doubted is in the summary."""
+    for name, stored in summary["streams"].items():
+        account = ledger.streams[name]
+        account.missed = stored["missed"]
+        account.rejected.update(stored["rejected"])
+        account.flagged.update(stored.get("flagged", {}))
+        account.received = account.rejected.total()
+    for source, failures in summary["links"].items():
+        ledger.links[source].update(failures)
+
+
+def _is_aimed_at(detector: str, text: str) -> bool:
+    """From an attack's note. A user's own attack is taken to be aimed if it names a detector."""
+    kind = ATTACKS.get(text.partition(" ")[0])
+    return f" against={detector} " in f"{text} " and (kind is None or kind.needs != "nothing")
+
+
+def _is_transfer(name: str, watch: Watch, attacked: dict[str, Any]) -> bool:
+    """Whether this detector meets attacks that were made for another model, and did not meet them in the run."""
+    earlier = attacked.get(name)
+    if earlier and not earlier["aimed_at"] and earlier["model"] == watch.model:
+        return False
+    targets = [one["sha256"] for one in attacked.values() if one["aimed_at"] and one["source"] == watch.source]
+    if earlier and earlier["aimed_at"]:
+        targets = [earlier["sha256"]]
+    return any(sha256 != watch.detector.sha256 for sha256 in targets)
+
+
+def _was_timed(scores: dict[str, Any]) -> bool:
+    return scores.get("latency_ms", {}).get("max") is not None
+
+
+class _RecordedLatency:
+    """How long each verdict took when it was first given, so that a late detector is late in a replay too."""
+
+    def __init__(self, run: StoredRun, detectors: set[str]) -> None:
+        self._records = (record for record in run.records(kind="verdicts") if record.content.detector in detectors)
+        self._waiting: dict[str, dict[tuple[str, int], float]] = {name: {} for name in detectors}
+        self._read_until_ns = 0
+
+    def __call__(self, verdicts: Verdicts) -> Floats:
+        waiting = self._waiting.get(verdicts.detector)
+        if waiting is None:
+            return np.full(len(verdicts), np.nan)
+        keys = list(zip(verdicts.stream_names().tolist(), verdicts.time_ns.tolist(), strict=True))
+        for key, available in zip(keys, verdicts.available.tolist(), strict=True):
+            while available and key not in waiting and self._read_until_ns < key[1] + LOOK_AHEAD_NS:
+                if not self._read_record():
+                    break
+        return np.array([waiting.pop(key, np.nan) for key in keys])
+
+    def _read_record(self) -> bool:
+        record = next(self._records, None)
+        if record is None:
+            return False
+        stored = record.content.take(record.content.available)
+        keys = zip(stored.stream_names().tolist(), stored.time_ns.tolist(), strict=True)
+        self._waiting[stored.detector].update(zip(keys, stored.latency_ms.tolist(), strict=True))
+        self._read_until_ns = record.first_ns
+        return True

@@ -1,0 +1,1 @@
+"""The commands. Importing a module here registers its own."""

@@ -1,0 +1,129 @@
+"""Commands that end in a report of findings."""
+
+import time
+from contextlib import closing
+from importlib import import_module
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+
+from gridbench.cli.app import Json, Out, Quick, Seed, app, show
+from gridbench.cli.options.reading import reads_files
+from gridbench.cli.output.summary import table
+from gridbench.errors import BadInput, unknown
+from gridbench.reports.words import number
+from gridbench.studies.study import STUDIES, Setup
+
+
+def print_findings(console: Console, result: dict[str, Any]) -> None:
+    for part in result["tables"]:
+        rows = [[cell if isinstance(cell, str) else number(cell) for cell in row] for row in part["rows"]]
+        console.print(f"\n{part['title']}", style="bold")
+        console.print(table(part["headings"], rows))
+    if result["claims"]:
+        rows = [[c["claim"], c["paper"], c["ours"], "holds" if c["holds"] else "does not"] for c in result["claims"]]
+        console.print("\n", table(["Claim", "The paper", "Measured here", "Verdict"], rows, 4))
+    console.print(f"\nReport: {result['report']}", soft_wrap=True)
+
+
+def report_folder(out: Path | None, name: str) -> Path:
+    from gridbench.store.layout import new_folder
+
+    return new_folder(out or Path("reports", f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{name}"))
+
+
+@app.command()
+@reads_files
+def evaluate(
+    models: Annotated[list[str], typer.Argument(help="One or several models.")],
+    data: Annotated[
+        list[Path] | None, typer.Option(help="A labelled run or file; unseen synthetic runs by default.")
+    ] = None,
+    size: Annotated[list[float] | None, typer.Option(min=0, max=100, help="An attack size. May be repeated.")] = None,
+    examples: Annotated[int, typer.Option(min=20, help="At most this many windows.")] = 2000,
+    alpha: Annotated[
+        float, typer.Option(min=-100, max=100, help="The shift of a prediction that counts against SOP.")
+    ] = 0.5,
+    signed: Annotated[
+        bool, typer.Option("--signed", help="Count only shifts in the direction of alpha's sign.")
+    ] = False,
+    seed: Seed = None,
+    out: Out = None,
+    as_json: Json = False,
+    reading: Any = None,
+) -> None:
+    """Measure detectors' robustness, side by side."""
+    from gridbench.evaluation import measures as evaluation
+    from gridbench.evaluation import report as evaluation_report
+    from gridbench.evaluation.comparison import compare
+    from gridbench.models import files
+
+    detectors = {model: files.load(model) for model in models}
+    terms = compare(detectors, data or [], reading, seed or 0)
+    folder = report_folder(out, "evaluate")
+    settings = (size or evaluation.SIZES, examples, seed or 0, alpha, signed)
+    evaluations = [
+        evaluation.Evaluation(model, detector, terms.datasets[model], terms.unit_of(model), *settings)
+        for model, detector in detectors.items()
+    ]
+    show(evaluation_report.report(evaluations, terms.units, folder).write(folder), as_json, print_findings)
+
+
+@app.command()
+def study(
+    name: Annotated[str, typer.Argument(help=f"One of {', '.join(STUDIES)}.")],
+    quick: Quick = False,
+    data: Annotated[Path | None, typer.Option(metavar="FILE", help="The public data set, where one is read.")] = None,
+    seed: Seed = None,
+    out: Out = None,
+    as_json: Json = False,
+) -> None:
+    """Repeat a paper's experiments, with its figures beside ours."""
+    if name not in STUDIES:
+        raise BadInput(unknown("study", name, STUDIES))
+    if data and not STUDIES[name]:
+        raise BadInput(f"the study {name} makes its own data, and takes no --data")
+    folder = report_folder(out, name)
+    began_s = time.monotonic()
+    findings = import_module(f"gridbench.studies.{name}").run(Setup(quick, 1 if seed is None else seed, data))
+    findings.data |= {"quick": quick, "seconds": round(time.monotonic() - began_s)}
+    if quick:
+        findings.about += " This was a quick run, on a fraction of the work: its figures and verdicts mean little."
+    show(findings.write(folder), as_json, print_findings)
+
+
+@app.command()
+def campaign(
+    file: Annotated[Path, typer.Argument(help="A campaign file.")],
+    workers: Annotated[
+        int | None, typer.Option(min=1, max=512, help="Local processes; one for each core by default.")
+    ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Play the drills on this Dask cluster.")
+    ] = None,
+    live: Annotated[bool, typer.Option("--live", help="Play them one by one, in real time.")] = False,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The folder to make. The same command resumes in it.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Many drills over uncertain inputs, ending in a probability with error bars."""
+    from gridbench.campaigns import analysis
+    from gridbench.campaigns.campaign import Campaign
+    from gridbench.campaigns.workers import DaskWorkers, LocalWorkers, Workers
+    from gridbench.reports.findings import Findings
+    from gridbench.settings import Document
+
+    if live + bool(scheduler) + bool(workers) > 1:
+        raise BadInput("give only one of --workers, --scheduler and --live")
+    plan = Campaign(Document.read(file), live)
+    folder = out or Path("reports", f"campaign-{plan.name}")
+    with closing(Workers() if live else DaskWorkers(scheduler) if scheduler else LocalWorkers(workers)) as pool:
+        plan.run(folder, pool)
+    findings = Findings(f"Campaign: {plan.name}", plan.settings.about)
+    findings.data = analysis.analyse(plan, findings)
+    show(findings.write(folder), as_json, print_findings)
+    if findings.data["crashed"] or not findings.data["done"]:
+        raise typer.Exit(1)

@@ -1,0 +1,151 @@
+"""Commands that make a run."""
+
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from gridbench.cli.app import Duration, Json, Out, Seed, app, console, seconds_option, show, stop_on_signals
+from gridbench.cli.options.reading import reads_files
+from gridbench.cli.output.summary import print_summary
+from gridbench.errors import ServiceFailed
+from gridbench.reports.junit import write_junit
+
+DEMO_S = 60.0
+
+Influx = Annotated[str | None, typer.Option(metavar="URL", help="Also send the run to this InfluxDB.")]
+Junit = Annotated[
+    Path | None, typer.Option(metavar="FILE", dir_okay=False, help="Also write the expectations as JUnit XML.")
+]
+
+Address = Annotated[
+    str, typer.Option("--console", metavar="HOST:PORT", help="Where the console listens (port 0 is any), or off.")
+]
+CONSOLE = "127.0.0.1:0"
+
+
+def finish(summary: dict[str, Any], as_json: bool, junit: Path | None) -> None:
+    if junit:
+        write_junit(summary, junit)
+    show(summary, as_json, print_summary)
+    if summary["passed"] is False:
+        raise typer.Exit(ServiceFailed.exit_code if summary["dead_sources"] else 1)
+
+
+def _play(drill: str | None, as_json: bool, junit: Path | None = None, address: str = "off", **settings: Any) -> None:
+    with stop_on_signals() as stopping:
+        from gridbench.bench.api import run_drill
+        from gridbench.cli.output.live_view import live_view
+        from gridbench.dashboards.console.server import ConsoleServer
+
+        companions: list[Any] = [partial(live_view, console(as_json))]
+        with ExitStack() as stack:
+            if address != "off":
+                web = stack.enter_context(ConsoleServer(address))
+                companions.insert(0, partial(web.showing, say=partial(console(as_json).print, soft_wrap=True)))
+            summary = run_drill(drill, companions=companions, stopping=stopping, **settings)
+    finish(summary, as_json, junit)
+
+
+@app.command()
+def demo(
+    duration: Duration = None,
+    out: Out = None,
+    influxdb: Influx = None,
+    address: Address = CONSOLE,
+    as_json: Json = False,
+) -> None:
+    """The live demo bench under a drill, 60 s by default."""
+    _play(
+        "demo", as_json, None, address, live=True, duration_s=duration or DEMO_S, loop=True, out=out, influxdb=influxdb
+    )
+
+
+@app.command()
+def run(
+    bench: Annotated[str, typer.Argument(help="A bench file, or a built-in name such as demo.")],
+    drill: Annotated[str | None, typer.Option(help="A drill to play on it.")] = None,
+    duration: Duration = None,
+    loop: Annotated[bool, typer.Option("--loop", help="Repeat the drill for as long as the run lasts.")] = False,
+    seed: Seed = None,
+    out: Out = None,
+    influxdb: Influx = None,
+    address: Address = CONSOLE,
+    as_json: Json = False,
+) -> None:
+    """A live bench, until Ctrl-C or the end of its drill."""
+    _play(
+        drill,
+        as_json,
+        None,
+        address,
+        bench=bench,
+        live=True,
+        duration_s=duration,
+        loop=loop,
+        seed=seed,
+        out=out,
+        influxdb=influxdb,
+    )
+
+
+@app.command()
+def drill(
+    drill: Annotated[str, typer.Argument(help="A drill file.")],
+    live: Annotated[bool, typer.Option("--live", help="In real time over real wires, not in virtual time.")] = False,
+    detector: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=MODEL", help="Swap a detector's model, and aim attacks anew. May be repeated."),
+    ] = None,
+    seed: Seed = None,
+    out: Out = None,
+    influxdb: Influx = None,
+    junit: Junit = None,
+    as_json: Json = False,
+) -> None:
+    """A scripted drill with a verdict. Exits with 1 if it fails."""
+    _play(drill, as_json, junit, live=live, detectors=detector or (), seed=seed, out=out, influxdb=influxdb)
+
+
+@app.command()
+@reads_files
+def replay(
+    recorded: Annotated[Path, typer.Argument(metavar="RUN_OR_FILE", help="A run's folder, or a recording.")],
+    detector: Annotated[
+        list[str] | None, typer.Option(metavar="MODEL", help="A model to use instead, or NAME=MODEL. May be repeated.")
+    ] = None,
+    drill: Annotated[str | None, typer.Option(help="Attack the clean twin with this drill instead.")] = None,
+    source: Annotated[str | None, typer.Option(help="A file's name in targets; outlet or grid by default.")] = None,
+    seed: Seed = None,
+    out: Out = None,
+    influxdb: Influx = None,
+    junit: Junit = None,
+    as_json: Json = False,
+    reading: Any = None,
+) -> None:
+    """Recorded data through the pipeline."""
+    with stop_on_signals() as stopping:
+        from gridbench.bench import api
+
+        choices: dict[str, Any] = {"detectors": detector or (), "drill": drill, "source": source, "reading": reading}
+        summary = api.replay(recorded, **choices, seed=seed, out=out, influxdb=influxdb, stopping=stopping)
+    finish(summary, as_json, junit)
+
+
+@app.command()
+def mark(
+    label: Annotated[str, typer.Argument(help="What is true from now on, such as compressor, or normal.")],
+    run: Annotated[Path | None, typer.Option(help="The run's folder, if it is not the only live one here.")] = None,
+    source: Annotated[str | None, typer.Option(help="One source or stream; all by default.")] = None,
+    for_s: Annotated[float | None, seconds_option("--for", help="Return to normal after this long.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Label a live run."""
+    from gridbench.bench.running.marks import find_live_run, send_mark
+
+    folder = run or find_live_run(Path())
+    settings = {"label": label, "source": source, "for_s": for_s}
+    send_mark(folder, settings)
+    show({"run": str(folder)} | settings, as_json, lambda console, r: console.print(f"Marked {r['run']} as {label}."))

@@ -1,0 +1,132 @@
+"""Commands on what is stored: runs, models and recordings."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+
+from gridbench.cli.app import Json, app, options, show
+from gridbench.cli.options.reading import reads_files
+from gridbench.cli.output.summary import print_summary, table
+from gridbench.errors import BadInput, ServiceFailed
+
+RunFolder = Annotated[Path, typer.Argument(help="A run's folder.")]
+
+
+class Table(StrEnum):
+    samples = "samples"
+    verdicts = "verdicts"
+    events = "events"
+
+
+def _print_channels(console: Console, result: dict[str, Any]) -> None:
+    def shown(value: float | None) -> str:
+        return "-" if value is None else f"{value:.7g}"
+
+    rate = f" at {result['rate_hz']:g} a second" if result["rate_hz"] else ""
+    console.print(f"{result['rows']:,} rows{rate}\n")
+    rows = [
+        (name, c["unit"] or "", shown(c["min"]), shown(c["mean"]), shown(c["max"]), c["missing"])
+        for name, c in result["channels"].items()
+    ]
+    console.print(table(["Channel", "Unit", "Min", "Mean", "Max", "Missing"], rows, 2))
+
+
+def _print_file(console: Console, result: dict[str, Any]) -> None:
+    _print_channels(console, result)
+    for name, values in result["text_columns"].items():
+        console.print(f"Text column {name}: {', '.join(f'{text} ({n})' for text, n in list(values.items())[:5])}")
+    console.print(f"\nRead as: {'; '.join(result['read_as'])}.")
+    console.print(f"As a recording: {result['recording']}", soft_wrap=True)
+
+
+def _print_run(console: Console, result: dict[str, Any]) -> None:
+    console.print(f"Run {result['id']}: {result['mode']}, from {result['started']}, seed {result['seed']}")
+    _print_channels(console, result)
+    print_summary(console, result)
+
+
+def print_model(console: Console, card: dict[str, Any]) -> None:
+    console.print(f"{card['name']}: {card['about']}", style="bold")
+    channels = ", ".join(f"{name} ({unit})" if unit else name for name, unit in card["channels"].items())
+    console.print(f"Reads {card['window']} samples at {card['rate_hz']:g} Hz of {channels}.")
+    console.print(f"Says {', '.join(card['classes'])}.")
+    for name, value in (card["settings"] | card["training"]).items():
+        shown = ", ".join(f"{key} {part}" for key, part in value.items()) if isinstance(value, dict) else value
+        console.print(f"  {name}: {shown}"[:300])
+    for limit in card["limits"]:
+        console.print(f"Limit: {limit}")
+    console.print(f"Stored in {card['model']}", soft_wrap=True)
+
+
+@app.command()
+@reads_files
+def inspect(
+    path: Annotated[str, typer.Argument(help="A recording, a table, a run, a model or a built-in model's name.")],
+    as_json: Json = False,
+    reading: Any = None,
+) -> None:
+    """What a recording, table, run or model holds, and how it was read."""
+    from gridbench.models import files
+    from gridbench.store.reader import StoredRun, is_run
+    from gridbench.store.statistics import channel_statistics
+
+    if is_run(Path(path)):
+        run = StoredRun(Path(path))
+        show({"kind": "run"} | run.manifest | run.summary() | channel_statistics(run), as_json, _print_run)
+    elif files.is_model(path):
+        show(files.describe(path), as_json, print_model)
+    elif Path(path).is_dir():
+        raise BadInput(f"{path}: this folder is neither a run nor a model")
+    else:
+        from gridbench.ingest.files.recordings import describe_file
+
+        show(describe_file(Path(path), reading), as_json, _print_file)
+
+
+@app.command()
+def export(
+    run: RunFolder,
+    to: Annotated[Path, typer.Option(metavar="FILE", help="A .csv or .parquet file.")],
+    table: Table = Table.samples,
+    as_json: Json = False,
+) -> None:
+    """A run's samples, verdicts or events, as CSV or Parquet."""
+    from gridbench.store import export
+    from gridbench.store.reader import StoredRun
+
+    result = {"file": str(to), "table": table.value, "rows": export.export(StoredRun(run), to, table.value)}
+    show(result, as_json, lambda console, r: console.print(f"Wrote {r['rows']:,} rows of {r['table']} to {r['file']}"))
+
+
+@app.command()
+def sync(
+    run: RunFolder,
+    url: Annotated[str, typer.Option(help="InfluxDB's address, such as http://127.0.0.1:8086.")],
+    database: Annotated[str, typer.Option(metavar="NAME")] = "gridbench",
+    again: Annotated[bool, typer.Option("--again", help="Also send what this server has had before.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Send a run to InfluxDB, from where the last attempt stopped."""
+    from gridbench.store.destination import Destination
+    from gridbench.store.forwarder import Forwarder
+
+    forwarder = Forwarder(run, options(Destination, url=url, database=database), again)
+    forwarder.sync()
+    result = {"run": str(run)} | forwarder.summary()
+    refused = f"; {result['refused']:,} were refused ({result['error'] or 'earlier'})" if result["refused"] else ""
+    show(result, as_json, lambda console, r: console.print(f"Sent {r['sent']:,} points to {r['url']}{refused}"))
+    if refused:
+        raise typer.Exit(ServiceFailed.exit_code)
+
+
+@app.command()
+def report(run: RunFolder, as_json: Json = False) -> None:
+    """Write a run's HTML report again, or that of a run which was killed."""
+    from gridbench.reports.run_report import write_report
+    from gridbench.store.reader import StoredRun
+
+    result = {"report": str(write_report(StoredRun(run)))}
+    show(result, as_json, lambda console, r: console.print(f"Report: {r['report']}", soft_wrap=True))

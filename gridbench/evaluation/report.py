@@ -1,0 +1,144 @@
+"""The report of `evaluate`: one or several evaluations, side by side."""
+
+import csv
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gridbench.evaluation.comparison import ChannelUnit
+from gridbench.evaluation.measures import Evaluation
+from gridbench.reports.findings import Findings
+from gridbench.reports.words import percent
+from gridbench.store.export import as_text
+
+MEASURES = {"misclassification": "Misclassification", "sop": "SOP", "mean_error": "Mean error", "rmse": "RMSE"}
+
+Results = dict[str, dict[str, Any]]  # by model
+
+
+def report(evaluations: Sequence[Evaluation], units: dict[str, ChannelUnit], folder: Path) -> Findings:
+    findings = Findings(
+        f"Robustness of {', '.join(evaluation.name for evaluation in evaluations)}",
+        "All models meet the same windows, perturbed as a whole in one unit. Noise has the given deviation on each "
+        "of n inputs, so its length is about that times the root of n; an aimed change has the given length. "
+        "Errors are distances between class numbers. Bands are 95% intervals.",
+    )
+    results = findings.data["models"] = {evaluation.name: evaluation.result() for evaluation in evaluations}
+    sizes = evaluations[0].sizes
+    attacks = list(dict.fromkeys(attack for evaluation in evaluations for attack in evaluation.attacks))
+    _physical_sizes(findings, units, sizes[1:])
+    _worst_case(findings, results, sizes)
+    for measure in MEASURES:
+        _against_size(findings, results, measure, attacks, sizes)
+    size = _telling_size(results, sizes)
+    _errors_at(findings, evaluations, attacks, size)
+    _table_at(findings, results, size)
+    _sanity(findings, results)
+    _write_examples(evaluations, folder / "examples.csv")
+    return findings
+
+
+def _physical_sizes(findings: Findings, units: dict[str, ChannelUnit], sizes: list[float]) -> None:
+    rows = [
+        [channel, one.origin, *(f"{size * one.size:.3g} {one.unit}".rstrip() for size in sizes)]
+        for channel, one in units.items()
+    ]
+    findings.table("The sizes in each channel's unit", ["Channel", "Taken from", *(f"Size {s:g}" for s in sizes)], rows)
+
+
+def _telling_size(results: Results, sizes: list[float]) -> float:
+    """The smallest at which an aimed attack adds a point to some model's misclassification; else the largest."""
+    worst = np.array([result["worst_misclassification"] for result in results.values()])
+    harmful = np.flatnonzero((worst - worst[:, :1] >= 0.01).any(axis=0))
+    return sizes[harmful[0] if len(harmful) else -1]
+
+
+def _worst_case(findings: Findings, results: Results, sizes: list[float]) -> None:
+    findings.table(
+        "Misclassification under the worst aimed attack on each example",
+        ["Model", "Examples", "Always the commonest class", "Clean", *(f"Size {size:g}" for size in sizes[1:])],
+        [
+            [name, r["examples"], *map(percent, (r["baseline_misclassification"], *r["worst_misclassification"]))]
+            for name, r in results.items()
+        ],
+    )
+    note = "The true worst case lies between the lines. Only gridbench's own nets have a certified bound."
+    with findings.plot("Accuracy: certified, and under the best attack found", note=note) as (axes,):
+        for index, (name, result) in enumerate(results.items()):
+            accuracy = 1 - np.array(result["worst_misclassification"])
+            axes.plot(sizes, accuracy, "o-", color=f"C{index}", label=f"{name}, attacked")
+            if result["certified_accuracy"]:
+                axes.plot(sizes, result["certified_accuracy"], "o--", color=f"C{index}", label=f"{name}, certified")
+        axes.set(xlabel="length of the change", ylim=(-0.03, 1.03))
+    rows = [
+        [name, most, *map(percent, ends)]
+        for name, result in results.items()
+        for most, ends in result["accuracy_with_losses"].items()
+    ]
+    if rows:
+        findings.table("Accuracy with the worst channels deleted", ["Model", "Deleted", "Proved", "Not broken"], rows)
+
+
+def _against_size(findings: Findings, results: Results, measure: str, attacks: list[str], sizes: list[float]) -> None:
+    has_baseline = measure == "misclassification"
+    note = "Dotted: always the commonest class." if has_baseline else ""
+    with findings.plot(MEASURES[measure], len(attacks), note=note, sharey=True) as axes:
+        for one, attack in zip(axes, attacks, strict=True):
+            one.set(title=attack, xlabel="size")
+            for index, (name, result) in enumerate(results.items()):
+                if not (series := result["attacks"].get(attack)):
+                    continue
+                colour = f"C{index}"
+                label = name if one is axes[0] else None
+                one.plot(sizes, [point[measure] for point in series], "o-", color=colour, label=label)
+                if f"{measure}_95" in series[0]:
+                    lows, highs = zip(*(point[f"{measure}_95"] for point in series), strict=True)
+                    one.fill_between(sizes, lows, highs, color=colour, alpha=0.15)
+                if has_baseline:
+                    one.axhline(result["baseline_misclassification"], color=colour, linestyle=":")
+
+
+def _errors_at(findings: Findings, evaluations: Sequence[Evaluation], attacks: list[str], size: float) -> None:
+    with findings.plot(f"Errors at size {size:g}", len(attacks), sharey=True) as axes:
+        axes[0].set_ylabel("examples")
+        for one, attack in zip(axes, attacks, strict=True):
+            one.set(title=attack, xlabel="error", yscale="log")
+            for index, evaluation in enumerate(evaluations):
+                if outcome := evaluation.outcomes.get((attack, size)):
+                    errors = outcome.errors[np.isfinite(outcome.errors)]
+                    label = evaluation.name if one is axes[0] else None
+                    bins = np.arange(-0.125, outcome.classes, 0.25)
+                    one.hist(errors, bins, histtype="step", color=f"C{index}", label=label)
+
+
+def _with_interval(point: dict[str, Any], measure: str) -> str:
+    low, high = point[f"{measure}_95"]
+    return f"{percent(point[measure])} ({100 * low:.1f} to {100 * high:.1f})"
+
+
+def _table_at(findings: Findings, results: Results, size: float) -> None:
+    rows = []
+    for name, result in results.items():
+        for attack, series in result["attacks"].items():
+            point = series[result["sizes"].index(size)]
+            shares = (_with_interval(point, measure) for measure in ("misclassification", "sop"))
+            rows.append([name, attack, *shares, point["mean_error"], point["rmse"]])
+    findings.table(f"At size {size:g}", ["Model", "Attack", *MEASURES.values()], rows)
+
+
+def _sanity(findings: Findings, results: Results) -> None:
+    if checks := next((result["sanity"] for result in results.values() if result["sanity"]), None):
+        words = {True: "pass", False: "FAIL", None: "no gradients"}
+        rows = [[check, *(words[result["sanity"].get(check)] for result in results.values())] for check in checks]
+        note = "After a failure, trust the worst attack only as a lower bound."
+        findings.table("Checks for masked gradients", ["Check", *results], rows, note)
+
+
+def _write_examples(evaluations: Sequence[Evaluation], path: Path) -> None:
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file)
+        writer.writerow(["model", "example", "truth", "first_broken_by", "at_size"])
+        for evaluation in evaluations:
+            writer.writerows(map(as_text, row) for row in evaluation.weakest_points())

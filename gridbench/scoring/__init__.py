@@ -1,0 +1,1 @@
+"""From verdicts to scores, and the summary of a run."""

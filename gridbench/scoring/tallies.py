@@ -1,0 +1,201 @@
+"""Scores of one detector: over a run, over a part of one, and rolling."""
+
+import math
+from collections import Counter, deque
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+from weakref import WeakSet
+
+import numpy as np
+
+from gridbench.clock import SECOND_NS
+from gridbench.scoring.episodes import Alarm, Meaning, TrueEvent
+from gridbench.streams import NORMAL, Flags, Floats, Group, Ints, Verdicts, finite, share
+
+ROLLING_NS = 3 * SECOND_NS
+METRICS = (
+    "sop", "misclassification", "misclassification_clean", "misclassification_always_normal", "availability",
+    "events", "detected", "identified", "missed_events", "delay_s.median", "delay_s.max",
+    "alarms", "false_alarms", "false_alarms_per_hour", "normal_time_in_alarm", "windows", "touched", "failures",
+    "latency_ms.p50", "latency_ms.p99", "latency_ms.max", "certified_losses", "certified_change",
+)  # fmt: skip
+
+
+class Counts(NamedTuple):
+    """Of verdicts that were due."""
+
+    windows: int = 0
+    available: int = 0
+    touched: int = 0
+    changed: int = 0
+    changed_touched: int = 0
+    labelled: int = 0
+    labelled_available: int = 0
+    abnormal: int = 0
+    normal_available: int = 0
+    normal_alarmed: int = 0
+    wrong: int = 0
+    wrong_clean: int = 0
+    failures: int = 0
+    asked_losses: int = 0
+    certified_losses: int = 0
+    asked_change: int = 0
+    certified_change: int = 0
+
+
+def count_rows(verdicts: Verdicts, in_normal_time: Flags) -> Ints:
+    """What each row adds to the fields of Counts: fields by rows."""
+    available, changed, labelled = verdicts.available, verdicts.changed, verdicts.labelled
+    flags = {
+        "windows": np.ones(len(verdicts), bool),
+        "available": available,
+        "touched": verdicts.touched,
+        "changed": changed,
+        "changed_touched": changed & verdicts.touched,
+        "labelled": labelled,
+        "labelled_available": labelled & available,
+        "abnormal": labelled & (verdicts.truth != NORMAL),
+        "normal_available": in_normal_time & available,
+        "normal_alarmed": in_normal_time & available & (verdicts.seen != NORMAL),
+        "wrong": verdicts.wrong,
+        "wrong_clean": verdicts.wrong_clean,
+        "failures": verdicts.failed,
+        "asked_losses": verdicts.certified_losses >= 0,
+        "certified_losses": verdicts.certified_losses == 1,
+        "asked_change": verdicts.certified_change >= 0,
+        "certified_change": verdicts.certified_change == 1,
+    }
+    return np.where([flags[name] for name in Counts._fields], verdicts.ticks, 0)
+
+
+def _shares(counts: Counts) -> dict[str, float | None]:
+    return {
+        "misclassification": share(counts.wrong, counts.labelled),
+        "misclassification_clean": share(counts.wrong_clean, counts.labelled),
+        "availability": share(counts.available, counts.windows),
+        "normal_time_in_alarm": share(counts.normal_alarmed, counts.normal_available),
+        "certified_losses": share(counts.certified_losses, counts.asked_losses),
+        "certified_change": share(counts.certified_change, counts.asked_change),
+    }
+
+
+class Distinct:
+    """Counts each episode once, and keeps none alive."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._counted: WeakSet[TrueEvent | Alarm] = WeakSet()
+
+    def add(self, episode: TrueEvent | Alarm) -> bool:
+        """Whether it is new."""
+        if episode in self._counted:
+            return False
+        self._counted.add(episode)
+        self.count += 1
+        return True
+
+
+class Tally:
+    """Over the run, or over the rows of one step or phase."""
+
+    def __init__(self, rate_for: Callable[[Group], float]) -> None:
+        self._rate_for = rate_for
+        self._counts = np.array(Counts())
+        self._watched_s = 0.0  # labelled time in which verdicts came
+        self._events, self._detected, self._identified = Distinct(), Distinct(), Distinct()
+        self._alarms, self._false_alarms = Distinct(), Distinct()
+        self._delays_ms: Counter[float] = Counter()  # one count for each detected event
+        self._latencies_ms: Counter[float] = Counter()
+
+    def add_counts(self, group: Group, counts: Ints, latency_ms: Floats) -> None:
+        self._counts += counts
+        self._watched_s += Counts(*counts.tolist()).labelled_available / self._rate_for(group)
+        self._latencies_ms.update(latency_ms[~np.isnan(latency_ms)].tolist())
+
+    def add_meaning(self, meaning: Meaning, in_normal_time: bool, since_ns: int = 0) -> None:
+        """For an event that began before the step or phase did, the delay runs from `since_ns`."""
+        if event := meaning.event:
+            self._events.add(event)
+            if meaning.detects and self._detected.add(event):
+                self._delays_ms[round((meaning.given_ns - max(event.onset_ns, since_ns)) / 1e6)] += 1
+            if meaning.identifies:
+                self._identified.add(event)
+        if meaning.alarm:
+            self._alarms.add(meaning.alarm)
+            if in_normal_time:
+                self._false_alarms.add(meaning.alarm)
+
+    def scores(self) -> dict[str, Any]:
+        """A detector that gave no verdict has not shown that it is quiet, so those figures are then unknown."""
+        counts = Counts(*self._counts.tolist())
+        events, detected = self._events.count, self._detected.count
+        has_truth = counts.labelled or events
+        return {
+            "sop": share(counts.touched - counts.changed_touched, counts.touched),
+            **_shares(counts),
+            "misclassification_always_normal": share(counts.abnormal, counts.labelled),
+            "events": events if has_truth else None,
+            "detected": detected if has_truth else None,
+            "identified": self._identified.count if has_truth else None,
+            "missed_events": events - detected if events or counts.labelled_available else None,
+            "false_alarms": self._false_alarms.count if counts.labelled_available else None,
+            "false_alarms_per_hour": share(self._false_alarms.count * 3600, round(self._watched_s, 6)),
+            "delay_s": _delays(self._delays_ms),
+            "latency_ms": _latencies(self._latencies_ms),
+            "alarms": self._alarms.count if counts.available else None,
+            "windows": counts.windows,
+            "touched": counts.touched,
+            "failures": counts.failures,
+        }
+
+
+def _ranked(counts: Counter[float], ranks: Iterable[int]) -> list[float]:
+    """The values that stand at these places, from 1, when all are put in order."""
+    values = sorted(counts)
+    reached = np.cumsum([counts[value] for value in values])
+    return [values[index] for index in np.searchsorted(reached, list(ranks))]
+
+
+def _delays(delays_ms: Counter[float]) -> dict[str, float | None]:
+    total = delays_ms.total()
+    if not total:
+        return {"median": None, "max": None}
+    low, high, longest = _ranked(delays_ms, [(total + 1) // 2, total // 2 + 1, total])
+    return {"median": (low + high) / 2000, "max": longest / 1000}
+
+
+def _latencies(latencies_ms: Counter[float]) -> dict[str, float | None]:
+    shares = {"p50": 0.5, "p99": 0.99, "max": 1.0}
+    total = latencies_ms.total()
+    if not total:
+        return dict.fromkeys(shares)
+    return dict(zip(shares, _ranked(latencies_ms, (math.ceil(part * total) for part in shares.values())), strict=True))
+
+
+class Rolling:
+    """The last few seconds, attacked or not, so that it recovers when an attack ends."""
+
+    def __init__(self) -> None:
+        self._recent: deque[tuple[int, Ints]] = deque()
+        self._counts = np.array(Counts())
+        self.strength: float | None = None
+        self.latest: dict[str, str | None] = {"truth": None, "clean": None, "seen": None}
+
+    def add(self, verdicts: Verdicts, counts: Ints) -> None:
+        newest = np.flatnonzero(verdicts.ticks)[-1]
+        time_ns = int(verdicts.time_ns[newest])
+        self._recent.append((time_ns, counts))
+        self._counts += counts
+        self._forget(time_ns)
+        self.latest = {name: getattr(verdicts, name)[newest] or None for name in self.latest}
+        self.strength = finite(verdicts.strength[newest])
+
+    def scores(self, now_ns: int) -> dict[str, Any]:
+        self._forget(now_ns)
+        counts = Counts(*self._counts.tolist())
+        latest = (self.latest if counts.windows else dict.fromkeys(self.latest)) | {"strength": self.strength}
+        return {"sop": share(counts.windows - counts.changed, counts.windows), **_shares(counts), **latest}
+
+    def _forget(self, now_ns: int) -> None:
+        while self._recent and self._recent[0][0] <= now_ns - ROLLING_NS:
+            self._counts -= self._recent.popleft()[1]

@@ -20,6 +20,7 @@ import torch
 from influxdb_client import Point
 
 from gridbench.bench.api import run_drill
+from gridbench.bench.running.run import Observer
 from gridbench.models import files
 from gridbench.store.destination import Destination
 from gridbench.store.influx import Influx
@@ -35,6 +36,21 @@ def ready():
     print("ready", flush=True)
 
 
+class Stopwatch(Observer):
+    def follow(self, rows):
+        if isinstance(rows, Block):
+            self._sent_ns = rows.device_ns
+        else:
+            np.add.at(waited_ms, np.clip((time.time_ns() - self._sent_ns) // 10**6, 0, len(waited_ms) - 1), 1)
+
+    @contextmanager
+    def watching(self, run):
+        while not any("subscribed" in note.text or "listening" in note.text for note in run.notes):
+            run.drain()
+        ready()
+        yield
+
+
 def gridbench(wire, port, qos, url, folder):
     """With noise on every sensor, so that both twins are judged and stored."""
     source = {"kind": "fdr", "url": f"listen://127.0.0.1:{port}"}
@@ -42,23 +58,7 @@ def gridbench(wire, port, qos, url, folder):
         source = {"kind": "mqtt", "url": f"mqtt://127.0.0.1:{port}", "qos": qos}
     bench = {"sources": {"fdr": source}, "detectors": {"load": {"model": MODEL, "source": "fdr"}}}
     noise = {"at": 0, "for": "1h", "attack": "noise", "target": "fdr*.frequency", "scale": 0.05}
-    newest = []
-
-    def time_verdicts(rows):
-        if isinstance(rows, Block):
-            newest[:] = [rows.device_ns]
-        else:
-            np.add.at(waited_ms, np.clip((time.time_ns() - newest[0]) // 10**6, 0, len(waited_ms) - 1), 1)
-
-    @contextmanager
-    def watch(run):
-        run.pipeline.outputs.append(time_verdicts)
-        while not any("subscribed" in note.text or "listening" in note.text for note in run.notes):
-            run.drain()
-        ready()
-        yield
-
-    options = {"live": True, "loop": True, "report": False, "companions": [watch], "stopping": stopping}
+    options = {"live": True, "loop": True, "report": False, "observers": [Stopwatch()], "stopping": stopping}
     summary = run_drill({"duration": "1h", "timeline": [noise]}, bench=bench, influxdb=url, out=folder, **options)
     return {
         "frames": sum(account["stored"] for account in summary["streams"].values()),

@@ -9,20 +9,8 @@ import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
-
-from gridbench import run_drill
 from gridbench.settings import write_yaml
-
-ATTACKS = {"noise": {"scale": 1000}, "gradient": {}, "query": {}, "iterated": {}}
-
-
-def faults(first_s, every_s, repeat):
-    return [
-        {"at": first_s + n * every_s, "for": every_s / 2, "event": "corridor_fault", "corridor": corridor}
-        | ({"repeat": repeat, "every": 3 * every_s} if repeat > 1 else {})
-        for n, corridor in enumerate(("1-2", "2-3", "3-1"))
-    ]
+from tests.measures import ATTACKS, faults, harm
 
 
 def hour_s(folder):
@@ -37,14 +25,6 @@ def hour_s(folder):
         [sys.executable, "-m", "gridbench", "drill", "hour.yaml"], cwd=folder, check=True, capture_output=True
     )
     return time.monotonic() - began_s
-
-
-def harm(attack, budget, norm, against, folder, seeds=(1, 2, 3), every_s=10):
-    """Mean misclassification. The noise is far larger than the budget, which then sets its size."""
-    step = {"attack": attack, "against": against, "unit": "model", "budget": budget, "norm": norm, **ATTACKS[attack]}
-    drill = {"bench": "ninebus", "duration": 3 * every_s + 1, "timeline": [*faults(3, every_s, 1), step]}
-    runs = (run_drill(drill, seed=seed, out=tempfile.mkdtemp(dir=folder), report=False) for seed in seeds)
-    return float(np.mean([summary["detectors"][against]["misclassification"] for summary in runs]))
 
 
 if __name__ == "__main__":

@@ -22,11 +22,9 @@ from gridbench.sim.servers.mqtt_broker import free_port
 from gridbench.store.destination import Destination
 from gridbench.store.influx import Influx
 from gridbench.streams import MAX_STREAMS
+from tests.support import influxd, mosquitto
 
 HERE = Path(__file__).parent
-sys.path.insert(0, str(HERE.parent / "tests"))
-from support import influxd, mosquitto  # noqa: E402
-
 CONTENDERS = ("afternoon", "batched", "gridbench")
 TRIAL_S = 10
 HOLD_S = 300

@@ -1,9 +1,12 @@
 """A hardware-in-the-loop testbed: can a power-grid detector be trusted when its sensors lie?"""
 
+import logging
 from importlib import import_module
 from typing import Any
 
 __version__ = "0.1.0"
+
+logging.getLogger(__name__).addHandler(logging.NullHandler())
 
 # The public API (docs/python.md). Each name is imported when first used, so that the command starts quickly.
 _API = {
@@ -13,6 +16,8 @@ _API = {
     "Attack": "attack_injector.attack",
     "Proposal": "attack_injector.attack",
     "View": "attack_injector.attack",
+    "Plant": "sim.plants.own",
+    "Event": "steps",
     "BadInput": "errors",
     "ServiceFailed": "errors",
 }

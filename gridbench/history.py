@@ -1,15 +1,15 @@
-"""The recent past of a group's streams, both twins, and the one rule by which windows are cut from it."""
+"""The recent past of a group's streams, both twins."""
 
-import math
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from gridbench.streams import Block, Floats, Group, Ints, grown
+from gridbench.windows import NOT_FOUND, nearest_samples, search_depth
 
 MAX_RUN = 64  # rows of one stream in one block
-NEAR = 0.75  # of the stream's period
 
 
 @dataclass
@@ -25,7 +25,7 @@ class History:
 
     def __init__(self, group: Group, span_s: float) -> None:
         self.group = group
-        self._depth = math.ceil(1.25 * span_s * group.rate_hz) + 4
+        self._depth = search_depth(span_s, group.rate_hz)
         self._ring = self._depth + MAX_RUN
         slots, channels = self._ring + 1, len(group.channels)  # the extra slot stays empty, for what is not found
         self.count = np.zeros(0, np.int64)
@@ -79,28 +79,8 @@ class History:
         return self.pace_ns[stream, position % self._ring]
 
     def locate(self, stream: Ints, position: Ints, ages_ns: Ints) -> tuple[Ints, Ints]:
-        """An index into the buffers: for each row and age, the sample nearest to that long before the row.
-
-        It is never a later sample than the row, and it is the empty slot if none is within NEAR of a period.
-        """
-        stream, position, period_ns = stream[:, None], position[:, None], self.group.period_ns
-        wanted_ns = self.pace_at(stream, position) - ages_ns
-        oldest = np.maximum(position - self._depth, 0)
-        found = np.maximum(position - np.rint(ages_ns / period_ns).astype(np.int64), oldest)
-        error_ns = np.abs(self.pace_at(stream, found) - wanted_ns)
-        if (error_ns > period_ns // 100).any():  # not evenly spaced, so search
-            low = np.broadcast_to(oldest, found.shape)
-            high = np.broadcast_to(position, found.shape)
-            for _ in range(self._depth.bit_length()):
-                middle = (low + high + 1) // 2
-                early = self.pace_at(stream, middle) <= wanted_ns
-                low, high = np.where(early, middle, low), np.where(early, high, np.maximum(middle - 1, low))
-            later = np.minimum(low + 1, position)
-            low_ns, later_ns = (np.abs(self.pace_at(stream, side) - wanted_ns) for side in (low, later))
-            found = np.where(later_ns < low_ns, later, low)
-            error_ns = np.minimum(low_ns, later_ns)
-        return stream, np.where(error_ns <= NEAR * period_ns, found % self._ring, self._ring)
-
-
-def window_ages_ns(window: int, rate_hz: float) -> Ints:
-    return np.rint(np.arange(window - 1, -1, -1) * (1e9 / rate_hz)).astype(np.int64)
+        """An index into the buffers: for each row and age, the nearest sample, or the empty slot if none is near."""
+        stream, newest = stream[:, None], position[:, None]
+        oldest = np.maximum(newest - self._depth, 0)
+        found = nearest_samples(partial(self.pace_at, stream), newest, oldest, ages_ns, self.group.period_ns)
+        return stream, np.where(found == NOT_FOUND, self._ring, found % self._ring)

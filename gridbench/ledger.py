@@ -2,7 +2,10 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from typing import Any
+
+from pydantic import Field
+
+from gridbench.records import JsonRecord
 
 
 @dataclass(slots=True)
@@ -13,9 +16,23 @@ class Account:
     rejected: Counter[str] = field(default_factory=Counter)
     flagged: Counter[str] = field(default_factory=Counter)  # stored, with a doubt
 
-    def summary(self) -> dict[str, Any]:
-        counts = {"received": self.received, "stored": self.stored, "rejected": dict(self.rejected)}
-        return counts | {"missed": self.missed} | ({"flagged": dict(self.flagged)} if self.flagged else {})
+    def summary(self) -> "StreamCounts":
+        counts = StreamCounts(received=self.received, stored=self.stored, rejected=self.rejected, missed=self.missed)
+        if self.flagged:
+            counts.flagged = dict(self.flagged)
+        return counts
+
+
+class StreamCounts(JsonRecord):
+    received: int
+    stored: int
+    rejected: dict[str, int]
+    missed: int
+    flagged: dict[str, int] = Field(default_factory=dict)
+
+    @property
+    def is_troubled(self) -> bool:
+        return bool(self.rejected or self.missed)
 
 
 class Ledger:
@@ -23,8 +40,8 @@ class Ledger:
         self.streams: defaultdict[str, Account] = defaultdict(Account)
         self.links: defaultdict[str, Counter[str]] = defaultdict(Counter)  # each source's failures, by reason
 
-    def summary(self) -> dict[str, Any]:
-        return {
-            "streams": {name: self.streams[name].summary() for name in sorted(self.streams)},
-            "links": {source: dict(failures) for source, failures in sorted(self.links.items())},
-        }
+    def stream_counts(self) -> dict[str, StreamCounts]:
+        return {name: self.streams[name].summary() for name in sorted(self.streams)}
+
+    def link_failures(self) -> dict[str, dict[str, int]]:
+        return {source: dict(failures) for source, failures in sorted(self.links.items())}

@@ -1,5 +1,6 @@
 """Users' own code, named as `module:name` or `path/to/file.py:name`."""
 
+import logging
 import sys
 import zlib
 from collections.abc import Callable, Iterator
@@ -13,6 +14,8 @@ from gridbench.errors import BadInput, unknown
 
 MAX_CAUSE_CHARS = 300
 
+log = logging.getLogger(__name__)
+
 
 @contextmanager
 def users_code(failure: Callable[[str], Exception]) -> Iterator[None]:
@@ -24,6 +27,7 @@ def users_code(failure: Callable[[str], Exception]) -> Iterator[None]:
     except SystemExit as error:
         raise failure(f"it called sys.exit({'' if error.code is None else repr(error.code)})") from error
     except BaseException as error:
+        log.debug("A user's code raised", exc_info=True)
         raise failure(f"{type(error).__name__}: {' '.join(str(error).split())[:MAX_CAUSE_CHARS]}") from error
 
 

@@ -9,39 +9,49 @@ from typing import TypeVar
 T = TypeVar("T")
 
 LINE_EVERY_S, BAR_EVERY_S, QUIET_FOR_S = 10.0, 0.2, 1.0
-BAR_CELLS = 24
 
 _depth = 0
 
 
 def track(items: Iterable[T], title: str, total: int | None = None) -> Iterator[T]:
     """Yield the items. Quick work shows nothing, and work inside tracked work leaves the showing to that."""
-    global _depth
     if _depth:
         yield from items
         return
-    total = len(items) if total is None and isinstance(items, Sized) else total
-    terminal = sys.stderr.isatty()
-    began_s = time.monotonic()
-    next_s = began_s + (QUIET_FOR_S if terminal else LINE_EVERY_S / 2)
-    shown = False
-    _depth += 1
+    if total is None and isinstance(items, Sized):
+        total = len(items)
+    with quietly():
+        yield from _with_bar(items, title, total) if sys.stderr.isatty() else _with_lines(items, title, total)
+
+
+def _with_bar(items: Iterable[T], title: str, total: int | None) -> Iterator[T]:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    bar = Progress(console=Console(stderr=True), auto_refresh=False, transient=True, redirect_stdout=False)
+    task = bar.add_task(title, total=total)
+    due_s = time.monotonic() + QUIET_FOR_S
     try:
         for done, item in enumerate(items):
-            if (now_s := time.monotonic()) >= next_s:
-                filled = BAR_CELLS * done // total if total else 0
-                bar = f"[{'#' * filled:<{BAR_CELLS}}] " if terminal and total else ""
-                text = f"{title}: {bar}{f'{done / total:.0%}' if total else done} after {now_s - began_s:.0f} s"
-                print(
-                    f"\r{text}\x1b[K" if terminal else text, end="" if terminal else "\n", file=sys.stderr, flush=True
-                )
-                next_s = now_s + (BAR_EVERY_S if terminal else LINE_EVERY_S)
-                shown = True
+            if time.monotonic() >= due_s:
+                bar.start()
+                bar.update(task, completed=done, refresh=True)
+                due_s = time.monotonic() + BAR_EVERY_S
             yield item
     finally:
-        _depth -= 1
-        if shown and terminal:
-            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+        bar.stop()
+
+
+def _with_lines(items: Iterable[T], title: str, total: int | None) -> Iterator[T]:
+    began_s = time.monotonic()
+    due_s = began_s + LINE_EVERY_S / 2
+    for done, item in enumerate(items):
+        now_s = time.monotonic()
+        if now_s >= due_s:
+            reached = f"{done / total:.0%}" if total else done
+            print(f"{title}: {reached} after {now_s - began_s:.0f} s", file=sys.stderr, flush=True)
+            due_s = now_s + LINE_EVERY_S
+        yield item
 
 
 @contextmanager

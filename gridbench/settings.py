@@ -190,23 +190,24 @@ class Document:
             value = value[key]
         return value
 
-    def parse(self, model: type[S], *place: str | int) -> S:
+    def parse(self, model: type[S], *place: str | int, **context: Any) -> S:
+        """`context` goes to the model's validators."""
         try:
-            return model.model_validate(self.at(place), context={"folder": self.folder})
+            return model.model_validate(self.at(place), context={"folder": self.folder, **context})
         except ValidationError as failure:
             error = failure.errors()[0]
             key = (error["ctx"]["key"],) if error["type"] == "setting" else ()
             inner = tuple(part for part in error["loc"] if part != "[key]")
             raise self.error((*place, *inner, *key), _in_words(error)) from None
 
-    def choose(self, key: str, kinds: Mapping[str, type[S]], *place: str | int) -> S:
+    def choose(self, key: str, kinds: Mapping[str, type[S]], *place: str | int, **context: Any) -> S:
         """Parse a mapping whose `key` says which of `kinds` it is."""
         value = self.at(place)
         if key not in value:
             raise self.error(place, f"needs `{key}`, one of {', '.join(kinds)}")
         if str(value[key]) not in kinds:
             raise self.error((*place, key), unknown(key, value[key], kinds))
-        return self.parse(kinds[value[key]], *place)
+        return self.parse(kinds[value[key]], *place, **context)
 
 
 def _in_words(error: ErrorDetails) -> str:

@@ -1,26 +1,10 @@
 """Steps of a drill's timeline, and those among them that happen to a plant."""
 
-from typing import Annotated, Any, ClassVar, Literal, Self, get_args
+from typing import Any, ClassVar, NamedTuple, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from gridbench.settings import Duration, Moment, Name, Settings, wrong
-
-CorridorName = Literal["1-2", "2-3", "3-1"]
-LineName = Literal["4-5", "4-6", "5-7", "6-9", "7-8", "8-9"]
-CORRIDORS: tuple[CorridorName, ...] = get_args(CorridorName)
-LINES: tuple[LineName, ...] = get_args(LineName)
-LOAD_BUSES = (5, 6, 8)
-NETWORK_FAULT = "network_fault"
-
-
-def _either_way(name: object) -> object:
-    swapped = "-".join(reversed(str(name).split("-")))
-    return swapped if swapped in CORRIDORS + LINES else str(name)
-
-
-Corridor = Annotated[CorridorName, BeforeValidator(_either_way)]
-Line = Annotated[LineName, BeforeValidator(_either_way)]
 
 
 class Condition(Settings):
@@ -83,10 +67,20 @@ def _short(value: Any) -> str:
     return f"{value:g}" if isinstance(value, float) else str(value)
 
 
-class Event(Step):
-    """Something that really happens to a plant, as opposed to its sensors."""
+class Command(NamedTuple):
+    """How an event travels in a command block: its code, and the names of the settings that each register carries."""
 
-    plant: ClassVar[str] = "ninebus"
+    code: int
+    bus: str = ""
+    line: str = ""
+    size: str = ""
+
+
+class Event(Step):
+    """Something that really happens to a plant, as opposed to its sensors. Each plant defines its own kinds."""
+
+    as_command: ClassVar[Command | None] = None
+    label_pattern: ClassVar[str | None] = None  # of the true labels that give this kind away, whoever causes it
     event: str
     source: str | None = None
     """Needed only if several sources could take this event."""
@@ -103,93 +97,3 @@ class Event(Step):
 
     def ends(self, earlier: "Event") -> bool:
         return False
-
-
-class CorridorFault(Event):
-    """The admittance between two machines falls."""
-
-    corridor: Corridor
-    severity: float = Field(0.05, gt=0, le=1)
-
-    @property
-    def label(self) -> str:
-        return f"corridor_{self.corridor}"
-
-
-class BusFault(Event):
-    """A solid three-phase fault. When it clears, the line named in `trip` opens."""
-
-    bus: int = Field(ge=1, le=9)
-    trip: Line | None = None
-    for_s: Duration = Field(5 / 60, alias="for")
-
-    @property
-    def label(self) -> str:
-        return NETWORK_FAULT
-
-    @property
-    def labelled_for_s(self) -> float | None:
-        return None if self.trip else self.for_s
-
-
-class LineTrip(Event):
-    """A line opens."""
-
-    line: Line
-
-    @property
-    def label(self) -> str:
-        return NETWORK_FAULT
-
-
-class Reclose(Event):
-    """An open line closes."""
-
-    line: Line
-
-    def ends(self, earlier: Event) -> bool:
-        if isinstance(earlier, BusFault):
-            return earlier.trip == self.line
-        return isinstance(earlier, LineTrip) and earlier.line == self.line
-
-
-class Clear(Event):
-    """Every fault and commanded load step ends, and every line closes."""
-
-    def ends(self, earlier: Event) -> bool:
-        return True
-
-
-class LoadStep(Event):
-    """A load changes by a share of its nominal size."""
-
-    bus: int
-    size: float = Field(ge=-0.9, le=2)
-
-    @model_validator(mode="after")
-    def _has_load(self) -> Self:
-        if self.bus not in LOAD_BUSES:
-            raise wrong("bus", f"bus {self.bus} has no load; the loads are at buses 5, 6 and 8")
-        return self
-
-
-class LoadSwitch(Event):
-    """An appliance at an emulated FDR's outlet switches on, and off again after `for`."""
-
-    plant: ClassVar[str] = "outlet"
-    watts: float = Field(1500, gt=0, le=10_000)
-
-
-EVENTS: dict[str, type[Event]] = {
-    "corridor_fault": CorridorFault,
-    "bus_fault": BusFault,
-    "line_trip": LineTrip,
-    "reclose": Reclose,
-    "clear": Clear,
-    "load_step": LoadStep,
-    "load_switch": LoadSwitch,
-}
-
-
-def make_event(kind: str, **settings: Any) -> Event:
-    return EVENTS[kind].model_validate({"event": kind, **settings})

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
+Complex = NDArray[np.complex128]
 Ints = NDArray[np.int64]
 Flags = NDArray[np.bool_] | Any  # Any, because NumPy types its reductions as scalars too
 Labels = NDArray[np.object_]
@@ -76,6 +77,11 @@ class Group:
         """Each kind of rounding among the channels, with the columns that have it."""
         kinds = [replace(channel, name="", unit="") for channel in self.channels]
         return [(kind, np.flatnonzero([other == kind for other in kinds])) for kind in dict.fromkeys(kinds)]
+
+    @cached_property
+    def frequency_columns(self) -> list[int]:
+        """Those that hold the grid's frequency, and so can be checked for sense."""
+        return [index for index, one in enumerate(self.channels) if (one.name, one.unit) == ("frequency", "Hz")]
 
     @property
     def channel_names(self) -> list[str]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -16,7 +17,12 @@ import pytest
 import yaml
 
 from gridbench.bench.api import run_drill
+from gridbench.bench.running.run import Observer
+from gridbench.clock import NEVER_NS, WallClock
 from gridbench.models import files
+from gridbench.sim.devices.device import Device, Pacer
+from gridbench.sim.plants.description import Emulation
+from gridbench.sim.plants.registry import PLANTS
 from gridbench.sim.servers.mqtt_broker import free_port
 from gridbench.store.reader import StoredRun
 from gridbench.streams import Block
@@ -48,6 +54,12 @@ def cli(*arguments, code=0, **options):
 
 def cli_json(*arguments, **options):
     return json.loads(cli(*arguments, "--json", **options).stdout)
+
+
+def mbpoll(port, *arguments):
+    command = [program("mbpoll"), "-1", "-0", "-B", "-o", "0.5", "-p", str(port), *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True)
+    return None if done.returncode else [float(value) for value in re.findall(r"\]:\s+(\S+)", done.stdout)]
 
 
 def write_yaml(path, data):
@@ -157,17 +169,34 @@ def same(first, second):
     return np.array_equal(first, second, equal_nan=np.asarray(first).dtype != object)
 
 
-class LiveBench:
+@contextmanager
+def emulated(emulation=None, rate_hz=None):
+    """An emulated device that runs in real time. Its pacer is `device.pacer`."""
+    device, clock = device_of(emulation, rate_hz), WallClock()
+    device.begin(clock.now_ns())
+    device.pacer = Pacer(device, clock, NEVER_NS)
+    try:
+        yield device
+    finally:
+        device.pacer.stop()
+
+
+def device_of(emulation=None, rate_hz=None):
+    settings = Emulation.chosen(emulation or {}, {"plants": PLANTS}, PLANTS["ninebus"])
+    return Device(settings, np.random.default_rng(0), rate_hz)
+
+
+class LiveBench(Observer):
     """A live run in a thread, for tests that play the hardware."""
 
-    def __init__(self, bench, out, drill=None, companions=(), **options):
+    def __init__(self, bench, out, drill=None, observers=(), **options):
         self.stopping, self.run, self.summary, self.error = threading.Event(), None, None, None
         options |= {"bench": bench, "live": True, "out": out, "stopping": self.stopping, "report": False}
-        options["companions"] = [self._hold, *companions]
+        options["observers"] = [self, *observers]
         self._thread = threading.Thread(target=self._play, args=(drill, options), daemon=True)
 
     @contextmanager
-    def _hold(self, run):
+    def watching(self, run):
         self.run = run
         yield
 

@@ -68,11 +68,21 @@ class View:
         """The detector's clean window, the one it would see if this sample passed unchanged, and its columns."""
         assert self.detector is not None
         card, history = self.detector.card, self._history
-        at = history.locate(self.stream, self._position, card.ages_ns(self.group))
+        at = history.locate(self.stream, self._position, card.window_rule(self.group).ages_ns)
         seen = history.seen[at]
         columns = card.columns_in(self.group)
         seen[:, -1] = self.values
         return history.clean[at][:, :, columns], seen[:, :, columns], columns
+
+
+class WindowBatch(NamedTuple):
+    """Recorded windows, each of which an attack may change as a whole, knowing its true class."""
+
+    detector: Detector
+    windows: Floats
+    labels: Ints
+    unit: Floats
+    rng: np.random.Generator
 
 
 class Attack(Step):
@@ -108,4 +118,8 @@ class Attack(Step):
 
     def propose(self, view: View) -> Floats | Proposal:
         """The values to send in place of `view.values`."""
+        raise NotImplementedError
+
+    def change_of(self, batch: WindowBatch) -> Floats:
+        """What it adds to whole windows, in the batch's unit. Only the attacks that `evaluate` uses have this."""
         raise NotImplementedError

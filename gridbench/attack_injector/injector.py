@@ -14,7 +14,8 @@ from gridbench.attack_injector.targets import Selection
 from gridbench.clock import SECOND_NS
 from gridbench.errors import BadInput
 from gridbench.history import History
-from gridbench.models.detectors.detector import Detector, DetectorFailed
+from gridbench.models.detectors.detector import Detector
+from gridbench.models.detectors.sessions import DetectorFailed
 from gridbench.plugins import users_code
 from gridbench.streams import Block, Flags, Floats, Group, Ints
 
@@ -32,7 +33,7 @@ class Effect:
 
 
 @dataclass(eq=False)
-class Strike:
+class ActiveAttack:
     """One occurrence of an attack."""
 
     attack: Attack
@@ -54,20 +55,20 @@ class Strike:
         return unit
 
 
-def inject(block: Block, position: Ints, ranks: Ints, history: History, strikes: Sequence[Strike]) -> None:
+def inject(block: Block, position: Ints, ranks: Ints, history: History, attacks: Sequence[ActiveAttack]) -> None:
     """Change the block's attacked twin in place. Attacks on one sample act in the order given."""
-    active = []
-    for strike in strikes:
-        targeted = strike.selection.mask(block.group)[block.stream]
-        hit = (block.time_ns >= strike.start_ns) & (block.time_ns < strike.end_ns) & targeted.any(axis=1)
+    under_way = []
+    for active in attacks:
+        targeted = active.selection.mask(block.group)[block.stream]
+        hit = (block.time_ns >= active.start_ns) & (block.time_ns < active.end_ns) & targeted.any(axis=1)
         if hit.any():
             with contextlib.suppress(BadInput):  # its detector refuses this stream, and the run says so
-                active.append((strike, hit, targeted, strike.unit(block.group)))
-    if not active:
+                under_way.append((active, hit, targeted, active.unit(block.group)))
+    if not under_way:
         return
-    for rank in np.unique(ranks[np.any([hit for _, hit, _, _ in active], axis=0)]):
+    for rank in np.unique(ranks[np.any([hit for _, hit, _, _ in under_way], axis=0)]):
         turn = np.flatnonzero(ranks == rank)
-        for strike, hit, targeted, unit in active:
+        for active, hit, targeted, unit in under_way:
             rows = turn[hit[turn]]
             if not len(rows):
                 continue
@@ -78,30 +79,30 @@ def inject(block: Block, position: Ints, ranks: Ints, history: History, strikes:
                 block.seen[rows],
                 block.seen_device_ns[rows],
                 targeted[rows],
-                (block.time_ns[rows] - strike.start_ns) / SECOND_NS,
+                (block.time_ns[rows] - active.start_ns) / SECOND_NS,
                 unit.copy(),
-                strike.rng,
-                strike.memory[block.group],
-                strike.detector,
+                active.rng,
+                active.memory[block.group],
+                active.detector,
                 history,
                 position[rows],
-                strike.place,
+                active.place,
             )
-            if proposal := _ask(strike, view):
-                _apply(strike, proposal, block, rows, targeted[rows], unit)
-                history.record_attack(block, rows, position, strike.place)
+            if proposal := _ask(active, view):
+                _apply(active, proposal, block, rows, targeted[rows], unit)
+                history.record_attack(block, rows, position, active.place)
 
 
-def _ask(strike: Strike, view: View) -> Proposal | None:
+def _ask(active: ActiveAttack, view: View) -> Proposal | None:
     """Where an attack fails, the sample passes as it is."""
     try:
         with users_code(AttackFailed):
-            return _checked_proposal(strike.attack, view)
+            return _checked_proposal(active.attack, view)
     except AttackFailed as failure:
         # A detector may well raise on a window with holes, such as those of a run's first second.
         excused = isinstance(failure.__cause__, DetectorFailed) and np.isnan(view.windows()[0]).any()
         if not excused:
-            strike.effect.failure = strike.effect.failure or str(failure)
+            active.effect.failure = active.effect.failure or str(failure)
         return None
 
 
@@ -119,12 +120,12 @@ def _checked_proposal(attack: Attack, view: View) -> Proposal:
     return Proposal(np.asarray(proposal.values, dtype=np.float64), acted, device_ns)
 
 
-def _apply(strike: Strike, proposal: Proposal, block: Block, rows: Ints, targeted: Flags, unit: Floats) -> None:
-    attack = strike.attack
+def _apply(active: ActiveAttack, proposal: Proposal, block: Block, rows: Ints, targeted: Flags, unit: Floats) -> None:
+    attack = active.attack
     before = block.seen[rows]
     acted = targeted if proposal.acted is None else targeted & proposal.acted
     if attack.drops:
-        lost = budget.allowed_losses(attack, acted & np.isnan(proposal.values) & ~np.isnan(before), strike.rng)
+        lost = budget.allowed_losses(attack, acted & np.isnan(proposal.values) & ~np.isnan(before), active.rng)
         sent = np.where(lost, np.nan, before)
         # A budget of 0 is a control: it touches what it would have dropped, and so has an SOP.
         acted = acted if attack.budget == 0 else lost
@@ -138,4 +139,4 @@ def _apply(strike: Strike, proposal: Proposal, block: Block, rows: Ints, targete
         block.seen_device_ns[rows] = budget.allowed_stamps(
             attack, block.seen_device_ns[rows], proposal.device_ns, targeted
         )
-    strike.effect.samples += len(rows)
+    active.effect.samples += len(rows)

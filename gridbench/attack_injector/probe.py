@@ -1,26 +1,17 @@
 """A detector's errors and stability when whole windows are perturbed. Sizes are in normalised units."""
 
-import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
+from gridbench.attack_injector.attack import WindowBatch
+from gridbench.attack_injector.attacks.registry import ATTACKS
+from gridbench.models.data.examples import Examples, half_range
 from gridbench.models.detectors.detector import Detector
-from gridbench.models.robustness.search import Search
-from gridbench.models.training.descent import Examples
 from gridbench.streams import Flags, Floats, Ints
 
 RANDOM = ("uniform", "normal")
 ERROR_BOUNDS = (0.5, 1.0, 1.5, 2.0)
-ITERATIONS, QUERIES = 10, 640
-CHUNK_INPUTS = 5000  # attacked at once; a round of queries copies each 80 times
-
-
-def half_range(values: Floats, outliers: float = 0.0) -> Floats:
-    """Of each channel, less a share of outliers at each end; 1 for a channel that never moves."""
-    low, high = np.nanquantile(values, [outliers, 1 - outliers], axis=0)
-    return np.where(high > low, (high - low) / 2, 1)
 
 
 def stability(before: Floats, after: Floats, alpha: float = 0.5, signed: bool = False) -> float:
@@ -36,18 +27,6 @@ def stable(before: Floats, after: Floats, alpha: float = 0.5, signed: bool = Fal
     if not signed:
         return np.abs(shift) < abs(alpha)
     return shift < alpha if alpha >= 0 else shift > alpha
-
-
-def interval(flags: Flags, clusters: Ints) -> tuple[float, float]:
-    """95% for a share: Wilson's interval, with the sample size lowered where a cluster's examples go together."""
-    count = len(flags)
-    share = float(np.mean(flags))
-    totals = np.bincount(clusters, flags - share)
-    variance = (totals**2).sum() / count**2 * len(totals) / max(len(totals) - 1, 1)
-    size = min(count, share * (1 - share) / variance) if variance > 0 else count
-    centre = share + 1.92 / size
-    spread = 1.96 * math.sqrt(share * (1 - share) / size + 0.96 / size**2)
-    return max(0.0, (centre - spread) / (1 + 3.84 / size)), min(1.0, (centre + spread) / (1 + 3.84 / size))
 
 
 @dataclass(frozen=True)
@@ -100,26 +79,16 @@ class Probe:
 
     def under(self, attack: str, size: float) -> Outcome:
         """Random noise has the deviation `size` on each input. An aimed change has the length `size`."""
-        after = (
-            self.detector.predictions(self.windows + self.change(attack, size) * self.unit) if size else self._before
-        )
+        after = self._before
+        if size:
+            after = self.detector.predictions(self.windows + self.change(attack, size) * self.unit)
         return Outcome(self.labels, len(self.detector.card.classes), self._before, after)
 
     def change(self, attack: str, size: float) -> Floats:
-        rng = np.random.default_rng(self._seed)
-        shape = self.windows.shape
+        """`attack` is one of a drill's aimed attacks, or the distribution of its noise."""
         if attack in RANDOM:
-            return size * (
-                rng.standard_normal(shape) if attack == "normal" else rng.uniform(-1, 1, shape) * math.sqrt(3)
-            )
-        wanted = np.arange(len(self.detector.card.classes)) != self.labels[:, None]
-        whole = Search(
-            self.detector, self.windows[:, None], ~np.isnan(self.windows[:, None]), self.unit, size, "l2", wanted
-        )
-        find: Any = {
-            "gradient": Search.gradient_step,
-            "iterated": lambda search: search.iterated(ITERATIONS),
-            "query": lambda search: search.by_queries(QUERIES, rng),
-        }[attack]
-        chunks = np.array_split(np.arange(shape[0]), min(shape[0], 1 + self.windows.size // CHUNK_INPUTS))
-        return np.concatenate([find(whole.of_cases(rows)) for rows in chunks])
+            settings = {"attack": "noise", "distribution": attack, "scale": size}
+        else:
+            settings = {"attack": attack, "budget": size}
+        batch = WindowBatch(self.detector, self.windows, self.labels, self.unit, np.random.default_rng(self._seed))
+        return ATTACKS[str(settings["attack"])].model_validate(settings).change_of(batch)

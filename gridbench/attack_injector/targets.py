@@ -1,4 +1,4 @@
-"""Patterns that name channels: `grid.p1`, `grid.omega*`, `outlet/732.frequency`, or a whole source or stream."""
+"""Patterns that name channels: `grid.p1`, `grid.omega*`, `campus/732.frequency`, or a whole source or stream."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,37 +1,57 @@
 """The functions behind the commands, for use from Python. Each returns the run's summary."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec
 
-from gridbench.bench.files.bench_file import Bench, load_bench, parse_bench
-from gridbench.bench.files.drill_file import Drill, bench_of, parse_drill, read_drill
+from gridbench.bench.files.bench_file import Bench, find_file, parse_bench
+from gridbench.bench.files.drill_file import Drill, bench_of, parse_drill
 from gridbench.bench.files.expectations import Measure
-from gridbench.bench.running.clocks import Companion, check_virtual, play_live, play_virtual
+from gridbench.bench.running.clocks import check_virtual, play_live, play_virtual
 from gridbench.bench.running.plan import Plan
-from gridbench.bench.running.replay import FileTape
-from gridbench.bench.running.run import Summary
-from gridbench.bench.running.run_replay import RunTape
+from gridbench.bench.running.replay import FilePlayback
+from gridbench.bench.running.run import Observer
+from gridbench.bench.running.run_replay import RunPlayback
 from gridbench.errors import BadInput
 from gridbench.ingest.files.options import ReadOptions
-from gridbench.settings import Document
+from gridbench.scoring.summary import Summary
+from gridbench.settings import Document, Duration, Name, Seed, Settings
 from gridbench.steps import Event
 from gridbench.store.destination import Destination
+from gridbench.store.manifest import Replayed
 from gridbench.store.reader import StoredRun
 
+P = ParamSpec("P")
 Given = str | Path | Mapping[str, Any] | Document  # a built-in name, a path, or what the file would hold
 
 
-def _bench(given: Given) -> Bench:
-    given = Document(dict(given), "bench") if isinstance(given, Mapping) else given
-    return parse_bench(given) if isinstance(given, Document) else load_bench(given)
+class _Arguments(Settings):
+    """Checked as they would be in a file."""
+
+    detectors: list[str]
+    seed: Seed | None
+    out: Path | None
+    influxdb: str | None
+    duration_s: Duration | None = None
+    source: Name | None = None
+    recorded: Path = Path()
 
 
-def _drill_document(given: Given) -> Document:
-    given = Document(dict(given), "drill") if isinstance(given, Mapping) else given
-    return given if isinstance(given, Document) else read_drill(given)
+def _checked(**arguments: Any) -> _Arguments:
+    return Document(arguments, "the arguments").parse(_Arguments)
+
+
+def _document(given: Given, kind: str) -> Document:
+    if isinstance(given, Document):
+        return given
+    if isinstance(given, Mapping):
+        return Document(dict(given), kind)
+    if not isinstance(given, str | Path):
+        raise BadInput(f"a {kind} is a built-in name, a path or a dictionary, not {type(given).__name__}")
+    return Document.read(find_file(given, kind))
 
 
 def _seeded(drill: Drill, seed: int | None) -> Drill:
@@ -47,18 +67,17 @@ def _destination(url: str | None, bench: Destination | None) -> Destination | No
 def check_drill(document: Document, live: bool) -> tuple[Bench, list[str]]:
     """Refuse a drill that could not be played to an end. Returns its bench, and the names of its steps and phases."""
     bench = bench_of(document)
-    drill = parse_drill(document, bench.stage)
+    drill = parse_drill(document, bench.equipment)
     with document.blame():
         if drill.settings.duration_s is None:
             raise BadInput("the drill needs a `duration`")
         if not live:
             check_virtual(bench, drill.settings.duration_s)
-    return bench, [
-        name for name in (*(step.name for step in drill.steps), *(p.name for p in drill.settings.phases)) if name
-    ]
+    names = [step.name for step in drill.steps if step.name]
+    return bench, names + [phase.name for phase in drill.settings.phases]
 
 
-def run_drill(
+def play_drill(
     drill: Given | None,
     *,
     bench: Given | None = None,
@@ -71,38 +90,39 @@ def run_drill(
     influxdb: str | None = None,
     report: bool = True,
     measures: Sequence[Measure] = (),
-    companions: Sequence[Companion] = (),
+    observers: Sequence[Observer] = (),
     stopping: threading.Event | None = None,
 ) -> Summary:
     """Play a drill, on `bench` if that is given and otherwise on the bench that the drill names.
 
     Each of `detectors`, written NAME=MODEL, puts another model in the place of one of the bench's.
     """
-    document = Document({}, "drill") if drill is None else _drill_document(drill)
-    rig = bench_of(document) if bench is None else _bench(bench)
-    for given in detectors:
-        rig.swap_model(given)
-    script = _seeded(parse_drill(document, rig.stage), seed)
+    given = _checked(detectors=detectors, seed=seed, out=out, influxdb=influxdb, duration_s=duration_s)
+    document = _document({} if drill is None else drill, "drill")
+    loaded = bench_of(document) if bench is None else parse_bench(_document(bench, "bench"))
+    for swap in given.detectors:
+        loaded.swap_model(swap)
+    script = _seeded(parse_drill(document, loaded.equipment), given.seed)
     plan = Plan(
         mode="live" if live else "virtual",
-        stage=rig.stage,
+        equipment=loaded.equipment,
         drill=script,
-        bench=rig.written(),
-        name=rig.name if drill is None else script.name,
-        duration_s=duration_s or (None if loop else script.settings.duration_s),
-        influxdb=_destination(influxdb, rig.influxdb),
-        out=None if out is None else Path(out),
-        retention=rig.retention if live else None,
-        bench_id=rig.id if live else None,
-        loop=loop,
+        bench=loaded.written(),
+        name=loaded.name if drill is None else script.name,
+        duration_s=given.duration_s or (None if loop else script.settings.duration_s),
+        influxdb=_destination(given.influxdb, loaded.influxdb),
+        out=given.out,
+        retention=loaded.retention if live else None,
+        bench_id=loaded.id if live else None,
+        loop=bool(loop),
         is_recording=drill is None,
         measures=measures,
         stopping=stopping or threading.Event(),
     )
-    return _reported(play_live(rig, plan, companions) if live else play_virtual(rig, plan), report)
+    return _reported(play_live(loaded, plan, observers) if live else play_virtual(loaded, plan), report)
 
 
-def replay(
+def play_recorded(
     recorded: str | Path,
     *,
     detectors: Sequence[str] = (),
@@ -116,34 +136,60 @@ def replay(
     stopping: threading.Event | None = None,
 ) -> Summary:
     """Play a run or a recording. A run keeps its own detectors and attacks unless others are given."""
-    path = Path(recorded)
+    given = _checked(recorded=recorded, detectors=detectors, seed=seed, out=out, influxdb=influxdb, source=source)
+    path = given.recorded
     options = Document(reading or {}, "reading").parse(ReadOptions)
-    tape = RunTape(path, as_attacked=drill is None) if path.is_dir() else FileTape(path, options, source)
-    stage = tape.stage(detectors)
-    script = _seeded(tape.drill(stage) if drill is None else parse_drill(_drill_document(drill), stage), seed)
+    playback = (
+        RunPlayback(path, as_attacked=drill is None) if path.is_dir() else FilePlayback(path, options, given.source)
+    )
+    equipment = playback.equipment(given.detectors)
+    script = playback.drill(equipment) if drill is None else parse_drill(_document(drill, "drill"), equipment)
     if any(isinstance(step, Event) for step in script.steps):
-        tape.remarks.append("Recorded data takes no events: those of the drill only mark stretches to score.")
-    given = {"path": str(path.resolve()), "source": source, "reading": options.written(), "drill": drill is not None}
+        playback.remarks.append("Recorded data takes no events: those of the drill only mark stretches to score.")
+    replayed = Replayed(
+        path=str(path.resolve()),
+        source=given.source,
+        reading=options.written(),
+        drill=drill is not None,
+        detectors=given.detectors,
+        remarks=playback.remarks,
+    )
+    attacked = playback.attacked_models()
+    if attacked is not None:
+        replayed.attacked = attacked
     plan = Plan(
         mode="replay",
-        stage=stage,
-        drill=script,
-        bench={"sources": {source: {} for source in tape.sources}, "detectors": stage.written()},
-        name=f"replay-{tape.name}",
-        duration_s=stage.recorded_s,
-        influxdb=_destination(influxdb, None),
-        out=None if out is None else Path(out),
-        replayed=given | {"detectors": list(detectors), "remarks": tape.remarks} | tape.lineage(),
-        loop=tape.loop,
-        inherited=tape.inherited(stage),
+        equipment=equipment,
+        drill=_seeded(script, given.seed),
+        bench={"sources": {name: {} for name in playback.sources}, "detectors": equipment.written()},
+        name=f"replay-{playback.name}",
+        duration_s=equipment.recorded_s,
+        influxdb=_destination(given.influxdb, None),
+        out=given.out,
+        replayed=replayed,
+        loop=playback.loop,
+        inherited=playback.inherited(equipment),
         stopping=stopping or threading.Event(),
     )
-    return _reported(tape.play(plan), report)
+    return _reported(playback.play(plan), report)
 
 
 def _reported(summary: Summary, wanted: bool) -> Summary:
-    if not wanted:
-        return summary
-    from gridbench.reports.run_report import write_report  # a slow import, kept out of the start of a live run
+    if wanted:
+        from gridbench.reports.run_report import write_report  # a slow import, kept out of the start of a live run
 
-    return summary | {"report": str(write_report(StoredRun(Path(summary["run"]))))}
+        summary.report = str(write_report(StoredRun(Path(summary.run))))
+    return summary
+
+
+def _giving_json(play: Callable[P, Summary]) -> Callable[P, dict[str, Any]]:
+    @wraps(play, assigned=("__doc__",))
+    def played(*arguments: P.args, **options: P.kwargs) -> dict[str, Any]:
+        return play(*arguments, **options).as_json()
+
+    return played
+
+
+# The public forms, which return what `--json` prints.
+run_drill = _giving_json(play_drill)
+replay = _giving_json(play_recorded)

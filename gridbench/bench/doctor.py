@@ -13,19 +13,15 @@ import numpy as np
 from gridbench.bench.files.bench_file import Bench
 from gridbench.clock import NEVER_NS, SECOND_NS, WallClock
 from gridbench.errors import BadInput, ServiceFailed
-from gridbench.ingest.clients.modbus_client import ModbusClient, Refused
 from gridbench.ingest.inbox import Inbox, LinkChange, Reading, Rejected
-from gridbench.ingest.source import LinkFailed
-from gridbench.links.labels import CoilSettings, LabelSettings
+from gridbench.links.labels import LabelSettings
 from gridbench.links.link import LinkSettings
 from gridbench.reports.words import counts
 from gridbench.sim.devices.device import Pacer
 from gridbench.store.destination import Destination
 from gridbench.streams import implausible
-from gridbench.wire.registers import Read
 
 CLOCK_WITHIN_S = 2.0
-FNET_LAG_S = 11
 
 Report = dict[str, Any]
 
@@ -33,7 +29,7 @@ Report = dict[str, Any]
 def examine(bench: Bench, listen_s: float) -> Report:
     with ThreadPoolExecutor(16) as pool:
         work = {name: pool.submit(_source, bench, name, source, listen_s) for name, source in bench.sources.items()}
-        work |= {name: pool.submit(_labeller, name, entry) for name, entry in bench.labellers.items()}
+        work |= {name: pool.submit(_labeller, entry) for name, entry in bench.labellers.items()}
         if bench.influxdb:
             work["InfluxDB"] = pool.submit(_influxdb, bench.influxdb)
     links = {name: result.result() for name, result in work.items()}
@@ -47,8 +43,7 @@ def _report(found: str, problems: list[str]) -> Report:
 def _listen(name: str, settings: LinkSettings, listen_s: float) -> list[tuple[int, Any]]:
     clock = WallClock()
     inbox = Inbox(clock)
-    # Neither a proxy nor the bench's own client ID: a bench that is running must not be disturbed.
-    link = settings.model_copy(update={"proxy": None, "client_id": None}).link(name, inbox, np.random.default_rng(0))
+    link = settings.for_doctor().link(name, inbox, np.random.default_rng(0))
     with ExitStack() as services:
         link.source.start(link.open(services))
         services.callback(link.source.stop)
@@ -77,59 +72,47 @@ def _source(bench: Bench, name: str, settings: LinkSettings, listen_s: float) ->
     if settings.url and all(failure.reason in ("refused", "no_answer") for failure in failures):
         problems += settings.check_up(working=bool(frames))
     for stream, readings in list(streams.items())[:20]:
-        problems += [f"{stream}: {problem}" for problem in _stream_problems(readings, settings.emulate is None)]
+        problems += [f"{stream}: {problem}" for problem in _stream_problems(readings, settings)]
     for group in {readings[0][1].group for readings in streams.values()}:
-        for detector, watch in bench.stage.watches.items():
+        for detector, installed in bench.equipment.detectors.items():
             try:
-                if watch.source == name:
-                    watch.detector.card.columns_in(group)
+                if installed.source == name:
+                    installed.detector.card.columns_in(group)
             except BadInput as refusal:
                 problems.append(f"the detector {detector} cannot serve it: {refusal}")
     return _report(f"{frames} frames from {', '.join(list(streams)[:5]) or 'no stream'}", problems)
 
 
-def _stream_problems(readings: list[tuple[int, Reading]], is_hardware: bool) -> Iterator[str]:
-    group = readings[0][1].group
+def _stream_problems(readings: list[tuple[int, Reading]], settings: LinkSettings) -> Iterator[str]:
+    group, is_hardware = readings[0][1].group, settings.emulate is None
     stamped = [(arrival_ns, r.device_ns) for arrival_ns, r in readings if r.device_ns is not None]
     if stamped and is_hardware:
         lag_s = statistics.median(arrival_ns - device_ns for arrival_ns, device_ns in stamped) / SECOND_NS
         if abs(lag_s) > CLOCK_WITHIN_S:
             side = "behind" if lag_s > 0 else "ahead of"
-            yield f"its clock is {abs(lag_s):,.1f} s {side} this computer's; {_cause(lag_s)}"
-    if len(readings) >= 5 and (span_s := (readings[-1][0] - readings[0][0]) / SECOND_NS) > 1 and is_hardware:
+            advice = settings.explain_lag(lag_s) or _cause(lag_s)
+            yield f"its clock is {abs(lag_s):,.1f} s {side} this computer's; {advice}"
+    span_s = (readings[-1][0] - readings[0][0]) / SECOND_NS
+    if len(readings) >= 5 and span_s > 1 and is_hardware:
         rate_hz = (len(readings) - 1) / span_s
         if not 0.7 < rate_hz / group.rate_hz < 1.4:
             yield f"it sends {rate_hz:.3g} frames a second, not {group.rate_hz:g}; check `rate_hz`"
     for flag in {reading.flag for _, reading in readings} - {""}:
         yield f"the device flags its readings as {flag}"
-    if "frequency" in group.channel_names:
-        frequency_hz = np.array([r.values[group.channel_names.index("frequency")] for _, r in readings])
+    for column in group.frequency_columns:
+        frequency_hz = np.array([reading.values[column] for _, reading in readings])
         if implausible(frequency_hz, group.nominal_hz).mean() > 0.5:
             yield f"a frequency of {frequency_hz[-1]:.6g} Hz is impossible; check its format, scale and `nominal_hz`"
 
 
 def _cause(lag_s: float) -> str:
-    if abs(lag_s - FNET_LAG_S) < 1:
-        return f"F-NET units do that, so add `time_offset: {FNET_LAG_S}s`"
     if abs(lag_s) < 15 * 3600 and round(lag_s / 1800) and abs(lag_s - 1800 * round(lag_s / 1800)) < 15:
         return f"that looks like a time zone, so set it to UTC or add `time_offset: {round(lag_s)}s`"
     return "check its GPS lock and this computer's clock, or add a `time_offset`"
 
 
-def _labeller(name: str, settings: LabelSettings) -> Report:
-    if isinstance(settings, CoilSettings):
-        try:
-            with ModbusClient(settings.url, settings) as client:
-                client.read(Read("coil", settings.address, 1))
-        except (LinkFailed, Refused) as failure:
-            return _report("no coil", [str(failure)])
-        return _report(f"coil {settings.address} can be read; it was not switched", [])
-    source = settings.labeller(name, inbox := Inbox(WallClock()))
-    source.start(settings.url)
-    inbox.wait(6)
-    source.stop()
-    failures = [item.detail for _, item in inbox.take(100) if isinstance(item, LinkChange) and item.reason]
-    return _report("not subscribed" if failures else "subscribed", failures)
+def _labeller(settings: LabelSettings) -> Report:
+    return _report(*settings.check_up())
 
 
 def _influxdb(destination: Destination) -> Report:

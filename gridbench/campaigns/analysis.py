@@ -57,7 +57,7 @@ class BranchFit:
         """Each quarter of the drills, judged by a fit on the rest: outcome, prediction, baseline, coverage."""
         rows = [np.zeros((0, 4))]
         fold = rng.permutation(len(self.outcomes)) % 4
-        for test in (fold == index for index in range(4 * (len(fold) >= 4))):
+        for test in (fold == index for index in range(4 if len(fold) >= 4 else 0)):
             rest = surrogates.fit(self.inputs[~test], self.outcomes[~test], binary, rng, surrogates.ROUGH, self._prior)
             draws = rest.draws(self.inputs[test][: surrogates.MAX_POINTS])
             outcomes = self.outcomes[test][: surrogates.MAX_POINTS]
@@ -78,7 +78,7 @@ def analyse(
     fits = [BranchFit(campaign, index, rng, effort, prior) for index in track(range(len(campaign.branches)), "Fitting")]
     weights = np.array([fit.branch.weight for fit in fits])
     shown = percent if binary else number
-    statuses = [result["status"] for result in campaign.results.values()]
+    statuses = [result.status for result in campaign.results.values()]
     result: dict[str, Any] = {status: statuses.count(status) for status in ("done", "crashed", "undefined")}
     result |= {
         "outcome": campaign.outcome,
@@ -127,7 +127,8 @@ def analyse(
     findings.table(
         f"{title}Branches", ["Branch", "Weight", "Drills", "Observed", f"{what} (95%)", "Surrogate", "R-hat"], rows
     )
-    if crashed := [[n, r["error"][:200]] for n, r in sorted(campaign.results.items()) if r["status"] == "crashed"]:
+    crashed = [[index, drill.error[:200]] for index, drill in sorted(campaign.results.items()) if drill.error]
+    if crashed:
         findings.table(f"{title}Drills that crashed", ["Drill", "Why"], crashed[:20])
     if result["done"]:
         _tree(findings, fits, title, shown)

@@ -1,8 +1,6 @@
 """A campaign file, its design, and its record. Each drill follows from the seed and the results before it."""
 
 import json
-from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -15,12 +13,13 @@ from gridbench.bench.files.bench_file import short_name
 from gridbench.bench.files.expectations import Measure
 from gridbench.campaigns import surrogates
 from gridbench.campaigns.inputs import Branch, Template
-from gridbench.campaigns.workers import Job, Workers, unpack
+from gridbench.campaigns.workers import Job, Played, Workers, unpack
 from gridbench.errors import BadInput
 from gridbench.progress import track
+from gridbench.records import JsonRecord
 from gridbench.settings import Document, Seed, Settings
 from gridbench.store.layout import resumed_folder
-from gridbench.streams import Floats
+from gridbench.streams import Floats, Ints
 
 RESULTS = "drills.jsonl"
 ADAPTIVE_BATCH, CANDIDATES = 8, 256
@@ -42,6 +41,18 @@ class Point(NamedTuple):
     quantiles: Floats
 
 
+class DrillResult(JsonRecord):
+    """One line of the campaign's record."""
+
+    number: int
+    seed: int
+    inputs: dict[str, Any]
+    status: Literal["done", "crashed", "undefined"]
+    value: int | float | None = None
+    outcome: bool | int | float | None = None
+    error: str | None = None
+
+
 class Campaign:
     def __init__(self, document: Document, live: bool = False) -> None:
         self.name = short_name(document)
@@ -60,7 +71,7 @@ class Campaign:
         self.is_binary = self._measures[0].is_limited
         self.outcome = " or ".join(dict.fromkeys(m.describe() for m in self._measures))
         self.points: list[Point] = []
-        self.results: dict[int, dict[str, Any]] = {}
+        self.results: dict[int, DrillResult] = {}
 
     def _check(self, branch: Branch, quantile: float) -> Measure:
         """Both ends of every input, so that a mistake is refused before anything starts."""
@@ -69,7 +80,7 @@ class Campaign:
         bench, phases = check_drill(drill, self._live)
         measure = outcome.parse(Measure)
         with outcome.blame():
-            measure.check(bench.stage, phases)
+            measure.check(bench.equipment, phases)
         return measure
 
     def run(self, folder: Path, workers: Workers, keep: bool = True) -> None:
@@ -87,86 +98,93 @@ class Campaign:
 
     def data(self, branch: int) -> tuple[Floats, Floats]:
         """The numeric inputs, as quantiles, and the outcomes of the branch's drills that have one."""
-        inputs = list(self.branches[branch].inputs)
-        numeric = self.branches[branch].numeric
-        numbers = [
-            n
-            for n, point in enumerate(self.points)
-            if point.branch == branch and self.results[n]["outcome"] is not None
+        played = [
+            (point.quantiles, self.results[number].outcome)
+            for number, point in enumerate(self.points)
+            if point.branch == branch and self.results[number].outcome is not None
         ]
-        quantiles = np.array([self.points[n].quantiles for n in numbers]).reshape(len(numbers), len(inputs))
-        return quantiles[:, [inputs.index(name) for name in numeric]], np.array(
-            [self.results[n]["outcome"] for n in numbers], float
-        )
+        shape = len(played), len(self.branches[branch].inputs)
+        quantiles = np.array([quantiles for quantiles, _ in played]).reshape(shape)
+        outcomes = np.array([outcome for _, outcome in played], float)
+        return quantiles[:, self.branches[branch].numeric_columns], outcomes
 
     def _design(self, runs: int, rng: np.random.Generator) -> list[Point]:
         weights = np.array([branch.weight for branch in self.branches])
         if self.settings.design == "random":
-            return [
-                Point(b, rng.random(len(self.branches[b].inputs)))
-                for b in rng.choice(len(weights), runs, p=weights).tolist()
-            ]
-        counts = np.full(len(weights), 2)
-        for _ in range(runs - counts.sum()):  # in proportion to the weights
-            counts[len(counts) - 1 - (weights * runs - counts)[::-1].round(9).argmax()] += 1
-        cubes = (
-            qmc.LatinHypercube(len(branch.inputs), seed=rng).random(n)
-            for branch, n in zip(self.branches, counts, strict=True)
-        )
-        return [Point(branch, row) for branch, cube in enumerate(cubes) for row in cube]
+            drawn = rng.choice(len(weights), runs, p=weights).tolist()
+            return [Point(index, rng.random(len(self.branches[index].inputs))) for index in drawn]
+        points = []
+        for index, count in enumerate(_shared_out(runs, weights)):
+            cube = qmc.LatinHypercube(len(self.branches[index].inputs), seed=rng).random(count)
+            points += [Point(index, row) for row in cube]
+        return points
 
     def _least_sure(self, count: int, rng: np.random.Generator) -> list[Point]:
-        candidates = list[Point]()
-        doubts = list[float]()
+        candidates: list[Point] = []
+        doubts: list[float] = []
         for index, branch in enumerate(self.branches):
             cube = rng.random((CANDIDATES, len(branch.inputs)))
             surrogate = surrogates.fit(*self.data(index), self.is_binary, rng, surrogates.ROUGH)
-            draws = surrogate.draws(cube[:, [list(branch.inputs).index(name) for name in branch.numeric]])
-            # A chance is in doubt where the draws disagree on the likelier outcome.
-            doubt = (draws > 0.5).std(axis=0) * draws.std(axis=0) if self.is_binary else draws.std(axis=0)
+            draws = surrogate.draws(cube[:, branch.numeric_columns])
+            doubt = draws.std(axis=0)
+            if self.is_binary:  # a chance is in doubt where the draws disagree on the likelier outcome
+                doubt *= (draws > 0.5).std(axis=0)
             candidates += [Point(index, row) for row in cube]
             doubts += (branch.weight * np.nan_to_num(doubt, nan=1)).tolist()
         # At random, mostly among the least sure, or a whole batch would land on one spot.
         chances = (np.array(doubts) / (max(doubts) or 1)) ** 4 + 1e-12
-        return [candidates[i] for i in rng.choice(len(candidates), count, replace=False, p=chances / chances.sum())]
+        chosen = rng.choice(len(candidates), count, replace=False, p=chances / chances.sum())
+        return [candidates[index] for index in chosen]
 
     def _play(self, folder: Path, workers: Workers, keep: bool) -> None:
-        jobs = {n: self._job(n, keep) for n in range(len(self.points)) if n not in self.results}
+        jobs = {number: self._job(number, keep) for number in range(len(self.points)) if number not in self.results}
         with (folder / RESULTS).open("a", encoding="utf-8") as record:
             for played in track(workers.play(list(jobs.values())), "Drills", len(jobs)):
-                point = self.points[played.number]
-                measure = Measure.model_validate(jobs[played.number].outcome)
-                branch = self.branches[point.branch]
-                known = played.error is None and played.value is not None
                 unpack(played, folder / "runs" / f"{played.number:05d}")
-                self.results[played.number] = result = {
-                    "number": played.number,
-                    "seed": jobs[played.number].drill.data["seed"],
-                    "inputs": branch.labels | branch.values(point.quantiles),
-                    "status": "done" if known else "crashed" if played.error else "undefined",
-                    "value": played.value if known else None,
-                    "outcome": None if not known else measure.holds(played.value) if self.is_binary else played.value,
-                    "error": played.error,
-                }
-                record.write(json.dumps(result) + "\n")
+                result = self.results[played.number] = self._result(jobs[played.number], played)
+                record.write(json.dumps(result.model_dump()) + "\n")
                 record.flush()
 
     def _job(self, number: int, keep: bool) -> Job:
         point = self.points[number]
         filled = self._template.fill(self.branches[point.branch], point.quantiles)
         seed = int(np.random.default_rng([self.settings.seed, number]).integers(2**31))
-        return Job(
-            number, self._document.part("drill", filled["drill"] | {"seed": seed}), filled["outcome"], keep, self._live
-        )
+        drill = self._document.part("drill", filled["drill"] | {"seed": seed})
+        return Job(number, drill, filled["outcome"], keep, self._live)
+
+    def _result(self, job: Job, played: Played) -> DrillResult:
+        point = self.points[job.number]
+        branch = self.branches[point.branch]
+        inputs = branch.labels | branch.values(point.quantiles)
+        result = DrillResult(number=job.number, seed=job.drill.data["seed"], inputs=inputs, status="done")
+        if played.error:
+            result.status, result.error = "crashed", played.error
+        elif played.value is None:
+            result.status = "undefined"
+        else:
+            result.value = played.value
+            result.outcome = Measure.model_validate(job.outcome).holds(played.value) if self.is_binary else played.value
+        return result
 
     def _read_results(self, path: Path) -> None:
-        lines: Sequence[bytes] = []
-        with suppress(FileNotFoundError), path.open("r+b") as file:
-            whole = file.read().rpartition(b"\n")[0]  # a kill may have torn the last line
-            file.truncate(len(whole) + bool(whole))
-            lines = whole.splitlines()
-        for number, line in enumerate(lines, start=1):
+        if not path.exists():
+            return
+        with path.open("r+b") as file:
+            data = file.read()
+            whole_bytes = data.rfind(b"\n") + 1  # a kill may have torn the last line
+            file.truncate(whole_bytes)
+        for number, line in enumerate(data[:whole_bytes].splitlines(), start=1):
             try:
-                self.results[json.loads(line)["number"]] = json.loads(line)
-            except (ValueError, KeyError, TypeError):
+                result = DrillResult.model_validate_json(line)
+            except ValueError:
                 raise BadInput(f"{path}, line {number}: damaged; remove the line to play that drill again") from None
+            self.results[result.number] = result
+
+
+def _shared_out(runs: int, weights: Floats) -> Ints:
+    """Two runs for each branch, and the rest in proportion to the weights. A tie goes to the later branch."""
+    counts = np.full(len(weights), 2)
+    for _ in range(runs - counts.sum()):
+        shortfall = (weights * runs - counts).round(9)
+        counts[np.flatnonzero(shortfall == shortfall.max())[-1]] += 1
+    return counts

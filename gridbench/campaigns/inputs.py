@@ -3,8 +3,8 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Annotated, Any, Self
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import Field, model_validator
 from scipy.special import ndtri
@@ -13,6 +13,12 @@ from gridbench.settings import Document, Name, Offset, Place, Settings, wrong
 
 MAX_BRANCHES, MAX_INPUTS = 64, 20
 _KINDS = ("uniform", "loguniform", "normal", "integer", "choice")
+
+
+class Option(NamedTuple):
+    key: Any  # where it stands in `choice`
+    name: str
+    chance: float
 
 
 class Uncertain(Settings):
@@ -32,8 +38,9 @@ class Uncertain(Settings):
     def _valid(self) -> Self:
         if sum(getattr(self, kind) is not None for kind in _KINDS) != 1:
             raise ValueError(f"give one of {', '.join(_KINDS)}")
-        for kind in ("uniform", "loguniform", "integer"):
-            if (ends := getattr(self, kind)) and not (0 if kind == "loguniform" else -math.inf) < ends[0] < ends[1]:
+        for kind, floor in (("uniform", -math.inf), ("loguniform", 0), ("integer", -math.inf)):
+            ends = getattr(self, kind)
+            if ends and not floor < ends[0] < ends[1]:
                 raise wrong(kind, "needs its lower end first, and for loguniform one above 0")
         if self.normal and self.normal[1] <= 0:
             raise wrong("normal", "needs a mean and a standard deviation above 0")
@@ -41,32 +48,34 @@ class Uncertain(Settings):
             raise wrong("weights", "needs one weight for each option of `choice`")
         return self
 
-    def options(self) -> list[tuple[Any, str, float]]:
-        """Each option's key, its name and its probability."""
-        choice = self.choice or []
-        names = (
-            {key: str(key) for key in choice}
-            if isinstance(choice, dict)
-            else {i: str(o)[:40] for i, o in enumerate(choice)}
-        )
+    def options(self) -> list[Option]:
+        if isinstance(self.choice, dict):
+            names = {key: str(key) for key in self.choice}
+        else:
+            names = {index: str(option)[:40] for index, option in enumerate(self.choice or ())}
         weights = self.weights or [1.0] * len(names)
-        return [(key, name, weight / sum(weights)) for (key, name), weight in zip(names.items(), weights, strict=True)]
+        return [Option(key, names[key], weight / sum(weights)) for key, weight in zip(names, weights, strict=True)]
 
     def at(self, quantile: float) -> Any:
         """The value, or for a choice the option's key, below which that share of the probability lies."""
         if self.uniform:
-            return self.uniform[0] + quantile * (self.uniform[1] - self.uniform[0])
+            low, high = self.uniform
+            return low + quantile * (high - low)
         if self.loguniform:
-            return self.loguniform[0] * (self.loguniform[1] / self.loguniform[0]) ** quantile
+            low, high = self.loguniform
+            return low * (high / low) ** quantile
         if self.normal:
-            return self.normal[0] + self.normal[1] * float(ndtri(min(max(quantile, 1e-9), 1 - 1e-9)))
+            mean, deviation = self.normal
+            return mean + deviation * float(ndtri(min(max(quantile, 1e-9), 1 - 1e-9)))
         if self.integer:
-            return min(self.integer[0] + int(quantile * (self.integer[1] - self.integer[0] + 1)), self.integer[1])
-        options = self.options()
-        reached = itertools.accumulate(share for _, _, share in options)
-        return next(
-            (key for (key, _, _), total in zip(options, reached, strict=True) if quantile < total), options[-1][0]
-        )
+            first, last = self.integer
+            return min(first + int(quantile * (last - first + 1)), last)
+        reached = 0.0
+        for option in self.options():
+            reached += option.chance
+            if quantile < reached:
+                break
+        return option.key
 
 
 @dataclass(frozen=True)
@@ -83,6 +92,10 @@ class Branch:
     @property
     def numeric(self) -> list[str]:
         return [name for name, uncertain in self.inputs.items() if uncertain.choice is None]
+
+    @property
+    def numeric_columns(self) -> list[int]:
+        return [list(self.inputs).index(name) for name in self.numeric]
 
     def values(self, quantiles: Any) -> dict[str, Any]:
         return {
@@ -112,39 +125,52 @@ class Template:
 
     def _children(self, place: Place) -> list[Any]:
         node = self._document.at(place)
-        return list(node) if isinstance(node, dict) else list(range(len(node))) if isinstance(node, list) else []
+        if isinstance(node, dict):
+            return list(node)
+        return list(range(len(node))) if isinstance(node, list) else []
 
-    def _found(self, place: Place, picks: Mapping[str, Any]) -> Iterator[tuple[str, Uncertain]]:
-        if (found := self._uncertain(place)) is None:
+    def _open_inputs(self, place: Place, picks: Mapping[str, Any]) -> Iterator[tuple[str, Uncertain]]:
+        """The inputs at or under a place that are still to be drawn, once these choices are made."""
+        found = self._uncertain(place)
+        if found is None:
             for child in self._children(place):
-                yield from self._found((*place, child), picks)
+                yield from self._open_inputs((*place, child), picks)
             return
         name, uncertain = found
-        keys = [key for key, _, _ in uncertain.options()]
-        if name not in picks:
-            yield found
-        elif picks[name] not in keys:
-            raise self._document.error(place, f"every choice named {name} needs the same options")
-        for key in [picks[name]] if name in picks else [] if uncertain.branch else keys:
-            yield from self._found((*place, "choice", key), picks)
+        keys = [option.key for option in uncertain.options()]
+        if name in picks:
+            if picks[name] not in keys:
+                raise self._document.error(place, f"every choice named {name} needs the same options")
+            keys = [picks[name]]
+        else:
+            yield name, uncertain
+            if uncertain.branch:  # what lies under it counts only once it is picked
+                return
+        for key in keys:
+            yield from self._open_inputs((*place, "choice", key), picks)
 
     def _branches(self, branch: Branch) -> Iterator[Branch]:
-        inputs = dict(reversed([found for key in self._keys for found in self._found((key,), branch.picks)]))
-        inputs = dict(reversed(inputs.items()))
+        found = [named for key in self._keys for named in self._open_inputs((key,), branch.picks)]
+        # An input that stands in several places is defined by the first, and is drawn in the order of the last.
+        definitions = dict(reversed(found))
+        inputs = dict(reversed(definitions.items()))
         if len(inputs) > MAX_INPUTS:
             raise self._document.error((), f"a branch may have at most {MAX_INPUTS} inputs")
         name = next((name for name, uncertain in inputs.items() if uncertain.choice and uncertain.branch), None)
         if name is None:
-            yield Branch(branch.picks, branch.labels, branch.weight, inputs)
+            yield replace(branch, inputs=inputs)
             return
-        for key, label, share in inputs[name].options():
-            yield from self._branches(
-                Branch(branch.picks | {name: key}, branch.labels | {name: label}, branch.weight * share, {})
-            )
+        for option in inputs[name].options():
+            picks, labels = branch.picks | {name: option.key}, branch.labels | {name: option.name}
+            yield from self._branches(Branch(picks, labels, branch.weight * option.chance, {}))
 
     def _filled(self, place: Place, values: Mapping[str, Any]) -> Any:
         if found := self._uncertain(place):
-            return self._filled((*place, "choice", values[found[0]]), values) if found[1].choice else values[found[0]]
+            name, uncertain = found
+            return self._filled((*place, "choice", values[name]), values) if uncertain.choice else values[name]
         node = self._document.at(place)
-        children = {key: self._filled((*place, key), values) for key in self._children(place)}
-        return children if isinstance(node, dict) else list(children.values()) if isinstance(node, list) else node
+        if isinstance(node, dict):
+            return {key: self._filled((*place, key), values) for key in node}
+        if isinstance(node, list):
+            return [self._filled((*place, index), values) for index in range(len(node))]
+        return node

@@ -1,6 +1,7 @@
 """Plays a campaign's drills: on local cores, on a Dask cluster, or one by one."""
 
 import io
+import logging
 import multiprocessing
 import os
 import shutil
@@ -14,11 +15,13 @@ from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gridbench.bench.api import run_drill
+from gridbench.bench.api import play_drill
 from gridbench.bench.files.expectations import Measure
 from gridbench.errors import BadInput, ServiceFailed
 from gridbench.progress import quietly
 from gridbench.settings import Document
+
+log = logging.getLogger(__name__)
 
 
 class Job(NamedTuple):
@@ -43,18 +46,16 @@ def play(job: Job) -> Played:
         value = None
         error = None
         try:
-            summary = run_drill(job.drill, live=job.live, out=folder, report=False, measures=[measure])
+            summary = play_drill(job.drill, live=job.live, out=folder, report=False, measures=[measure])
             value = measure.value_in(summary)
-            error = " ".join(problem["text"] for problem in summary["problems"]) or None
+            error = " ".join(problem.text for problem in summary.findings("problem")) or None
         except Exception as failure:  # reported as a crash, and the campaign goes on
+            log.debug("Drill %d crashed", job.number, exc_info=True)
             error = f"{type(failure).__name__}: {failure}"
-        kept = job.keep and folder.exists()
-        return Played(
-            job.number,
-            value,
-            error,
-            Path(shutil.make_archive(f"{folder}", "zip", folder)).read_bytes() if kept else b"",
-        )
+        zipped = b""
+        if job.keep and folder.exists():
+            zipped = Path(shutil.make_archive(str(folder), "zip", folder)).read_bytes()
+        return Played(job.number, value, error, zipped)
 
 
 def unpack(played: Played, folder: Path) -> None:

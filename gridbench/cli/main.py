@@ -1,6 +1,7 @@
 """The entry point. Importing a command's module registers its commands."""
 
 import io
+import logging
 import os
 import sys
 from importlib import import_module
@@ -10,6 +11,7 @@ import typer
 from gridbench import __version__
 from gridbench.cli.app import app
 from gridbench.cli.output.json_output import print_json, reserve_stdout
+from gridbench.cli.output.log import start_log
 from gridbench.errors import BadInput, GridbenchError, ServiceFailed
 
 COMMAND_MODULES = ("running", "stored", "emulating", "training", "measuring", "setting_up")
@@ -27,6 +29,7 @@ def _version(asked: bool) -> None:
 @app.callback()
 def _root(
     _: bool = typer.Option(False, "--version", callback=_version, is_eager=True, help="Show the version."),
+    _verbose: bool = typer.Option(False, "--verbose", help="Log what happens, with tracebacks, on standard error."),
 ) -> None:
     pass
 
@@ -40,9 +43,10 @@ def main() -> None:
     as_json = "--json" in sys.argv and not {"--help", "-h"} & set(sys.argv)
     if as_json:
         reserve_stdout()
+    start_log(verbose="--verbose" in sys.argv)
     failure: GridbenchError
     try:
-        app(prog_name="gridbench")
+        app([word for word in sys.argv[1:] if word != "--verbose"], prog_name="gridbench")  # it may stand anywhere
     except SystemExit as ending:
         if as_json and ending.code == BadInput.exit_code:
             print_json({"error": "wrong arguments; see --help"})
@@ -51,6 +55,7 @@ def main() -> None:
         failure = error
     except OSError as error:
         failure = ServiceFailed(f"{error.filename or 'the system'}: {error.strerror or error}")
+    logging.getLogger(__name__).debug("The command failed", exc_info=failure)
     print(f"gridbench: {failure}", file=sys.stderr)
     if as_json:
         print_json({"error": str(failure)})

@@ -8,18 +8,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gridbench.attack_injector.probe import half_range
 from gridbench.errors import BadInput
 from gridbench.evaluation.data import datasets_for
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.models import files
 from gridbench.models.data.dataset import Dataset
+from gridbench.models.data.examples import half_range
+from gridbench.models.data.recorded import LEAST_WINDOWS
 from gridbench.models.detectors.detector import Detector
+from gridbench.sim.plants.registry import PLANTS
 from gridbench.streams import Floats
 
-LEAST_WINDOWS = 20
 OUTLIERS = 0.005  # at each end of a channel's range
-REFERENCE_MODELS = ("ninebus-plain", "load-change")  # their units serve for a model that has none
 
 
 class ChannelUnit(NamedTuple):
@@ -67,7 +67,7 @@ def _units(detectors: Mapping[str, Detector], datasets: Mapping[str, Dataset]) -
 
     for name, detector in detectors.items():
         offer(name, detector.card.channels, detector.scale)
-    for name in REFERENCE_MODELS:
+    for name in filter(None, (plant.reference_model for plant in PLANTS.values())):
         reference = files.load(name)
         offer(name, reference.card.channels, reference.scale)
     for dataset in datasets.values():

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from gridbench.attack_injector.probe import ERROR_BOUNDS, RANDOM, Outcome, Probe, interval, stable
+from gridbench.attack_injector.probe import ERROR_BOUNDS, RANDOM, Outcome, Probe, stable
 from gridbench.models.data.dataset import Dataset
 from gridbench.models.detectors.detector import Detector
 from gridbench.models.robustness import deletion
 from gridbench.models.robustness.certificates import Certifier
 from gridbench.progress import track
+from gridbench.scoring.intervals import interval
 from gridbench.streams import Floats
 
 SIZES = (0.01, 0.05, 0.1, 0.2, 0.3, 0.5)

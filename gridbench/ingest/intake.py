@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
@@ -20,9 +20,12 @@ REMEMBERED_MARKS = 256  # a silent stream's ticks are labelled only once they ar
 JUMP_NS = 5 * SECOND_NS  # a device clock that gains this much on the bench's has jumped
 TIE_BREAK_NS = 1000  # frames that arrive together still get distinct bench times
 
+# Is given every item of a source in order, with its bench time if it was accepted.
+Tap = Callable[[Reading | Rejected, int | None], None]
+
 
 @dataclass(slots=True)
-class Track:
+class StreamState:
     """What the intake remembers of one stream."""
 
     group: Group
@@ -50,12 +53,18 @@ class Track:
 
 
 class Intake:
-    def __init__(self, inbox: Inbox, ledger: Ledger, note: Callable[[Note], None]) -> None:
+    def __init__(
+        self,
+        inbox: Inbox,
+        ledger: Ledger,
+        note: Callable[[Note], None],
+        taps: Mapping[str, Sequence[Tap]] | None = None,
+    ) -> None:
+        """`taps` are by source."""
         self._inbox, self._ledger, self._note = inbox, ledger, note
-        self.tracks: dict[str, Track] = {}
+        self.streams: dict[str, StreamState] = {}
         self.link_errors: dict[str, str] = {}  # the sources that are down now, and why
-        # By source. Each is given every item in order, with its bench time if it was accepted.
-        self.taps: dict[str, list[Callable[[Reading | Rejected, int | None], None]]] = {}
+        self._taps = taps or {}
         self.receipts: list[Receipt] = []  # for the next commit
         self._marks: dict[str | None, deque[tuple[int, Mark]]] = {}  # the last few for each target
 
@@ -66,7 +75,7 @@ class Intake:
             if isinstance(item, Reading):
                 if row := self._accept(item, arrival_ns):
                     rows[item.group].append(row)
-                for tap in self.taps.get(item.group.source, ()):
+                for tap in self._taps.get(item.group.source, ()):
                     tap(item, row[1] if row else None)
             elif isinstance(item, LinkChange):
                 self._link_changed(item, arrival_ns)
@@ -77,7 +86,7 @@ class Intake:
             else:
                 if item.reason:
                     self._reject(item.source, item.reason)
-                for tap in self.taps.get(item.source, ()):
+                for tap in self._taps.get(item.source, ()):
                     tap(item, None)
         for source, count in self._inbox.take_overflow().items():
             self._reject(source, "overload", count)
@@ -85,9 +94,9 @@ class Intake:
 
     def finish(self, end_ns: int, ended: set[str]) -> None:
         """Count the frames that silent streams still owe, except from the sources that `ended` by design."""
-        for track in self.tracks.values():
-            if track.group.source not in ended:
-                track.account.missed += track.silence_ns(end_ns) // track.group.arrival_period_ns
+        for stream in self.streams.values():
+            if stream.group.source not in ended:
+                stream.account.missed += stream.silence_ns(end_ns) // stream.group.arrival_period_ns
 
     def _reject(self, name: str, reason: str, count: int = 1) -> None:
         account = self._ledger.streams[name]
@@ -130,59 +139,59 @@ class Intake:
         made = (entry for entry in reversed(self._marks.get(target, ())) if entry[0] <= time_ns)
         return islice(made, 1)
 
-    def _track(self, reading: Reading) -> Track | None:
-        if reading.stream not in self.tracks and len(self.tracks) >= MAX_STREAMS:
+    def _state_of(self, reading: Reading) -> StreamState | None:
+        if reading.stream not in self.streams and len(self.streams) >= MAX_STREAMS:
             return None
         streams = reading.group.streams
         if reading.stream not in streams:
             streams.append(reading.stream)
-        track = Track(reading.group, streams.index(reading.stream), self._ledger.streams[reading.stream])
-        if earlier := self.tracks.get(reading.stream):  # the device changed its channels
-            track.time_ns, track.pace_ns, track.device_ns = earlier.time_ns, earlier.pace_ns, earlier.device_ns
-        self.tracks[reading.stream] = track
-        return track
+        stream = StreamState(reading.group, streams.index(reading.stream), self._ledger.streams[reading.stream])
+        if earlier := self.streams.get(reading.stream):  # the device changed its channels
+            stream.time_ns, stream.pace_ns, stream.device_ns = earlier.time_ns, earlier.pace_ns, earlier.device_ns
+        self.streams[reading.stream] = stream
+        return stream
 
     def _accept(self, reading: Reading, arrival_ns: int) -> tuple[Any, ...] | None:
-        track = self.tracks.get(reading.stream)
-        if (track is None or track.group is not reading.group) and (track := self._track(reading)) is None:
+        stream = self.streams.get(reading.stream)
+        if (stream is None or stream.group is not reading.group) and (stream := self._state_of(reading)) is None:
             self._reject(reading.group.source, "too_many_streams")
             return None
-        time_ns = max(arrival_ns, track.time_ns + TIE_BREAK_NS)
+        time_ns = max(arrival_ns, stream.time_ns + TIE_BREAK_NS)
         device_ns = time_ns if reading.device_ns is None else reading.device_ns
         # NaN is left out because it equals nothing, not even itself.
         fingerprint = hash((device_ns, *[value for value in reading.values if value == value]))
-        if device_ns <= track.device_ns and fingerprint in track.recent:
+        if device_ns <= stream.device_ns and fingerprint in stream.recent:
             self._reject(reading.stream, "duplicate")
             return None
-        track.account.received += 1
-        track.recent.append(fingerprint)
-        if device_ns < track.device_ns and track.take_overtaken(device_ns):
+        stream.account.received += 1
+        stream.recent.append(fingerprint)
+        if device_ns < stream.device_ns and stream.take_overtaken(device_ns):
             # Windows are cut from samples in order of pace, so it is put just behind the frame that overtook it.
-            pace_ns, flag = track.pace_ns + 1, OUT_OF_ORDER
+            pace_ns, flag = stream.pace_ns + 1, OUT_OF_ORDER
         else:
-            pace_ns, jumped = self._paced(track, time_ns, device_ns) if track.time_ns else (device_ns, False)
+            pace_ns, jumped = self._paced(stream, time_ns, device_ns) if stream.time_ns else (device_ns, False)
             flag = reading.flag or ("clock_jump" if jumped else "")
-            track.pace_ns, track.device_ns = pace_ns, device_ns
+            stream.pace_ns, stream.device_ns = pace_ns, device_ns
         if flag:
-            track.account.flagged[flag] += 1
-        track.time_ns = time_ns
+            stream.account.flagged[flag] += 1
+        stream.time_ns = time_ns
         label, onset_ns = self._truth(reading, time_ns)
-        return track.index, time_ns, onset_ns, pace_ns, device_ns, label, flag, reading.values
+        return stream.index, time_ns, onset_ns, pace_ns, device_ns, label, flag, reading.values
 
     @staticmethod
-    def _paced(track: Track, time_ns: int, device_ns: int) -> tuple[int, bool]:
+    def _paced(stream: StreamState, time_ns: int, device_ns: int) -> tuple[int, bool]:
         """Follow the device's clock while it is believable, and the bench's across its jumps."""
-        period_ns = track.group.period_ns
-        step_ns, waited_ns = device_ns - track.device_ns, time_ns - track.time_ns
+        period_ns = stream.group.period_ns
+        step_ns, waited_ns = device_ns - stream.device_ns, time_ns - stream.time_ns
         if jumped := not 0 < step_ns <= waited_ns + max(JUMP_NS, 3 * period_ns):
-            step_ns = period_ns * max(1, round(waited_ns / track.group.arrival_period_ns))
-        missed = track.group.missing_in(step_ns)
-        track.account.missed += missed
+            step_ns = period_ns * max(1, round(waited_ns / stream.group.arrival_period_ns))
+        missed = stream.group.missing_in(step_ns)
+        stream.account.missed += missed
         if jumped:
-            track.owed_ns.clear()
+            stream.owed_ns.clear()
         elif missed:
-            track.owed_ns.extend(device_ns - back * period_ns for back in range(min(missed, REMEMBERED_FRAMES), 0, -1))
-        return track.pace_ns + step_ns, jumped
+            stream.owed_ns.extend(device_ns - back * period_ns for back in range(min(missed, REMEMBERED_FRAMES), 0, -1))
+        return stream.pace_ns + step_ns, jumped
 
     def _block(self, group: Group, rows: list[tuple[Any, ...]]) -> Block:
         *times, labels, flags, values = zip(*rows, strict=True)
@@ -190,9 +199,8 @@ class Intake:
         clean = np.array(values, dtype=np.float64)
         truth = np.array(labels, object)
         flag = np.array(flags, object)
-        for column, channel in enumerate(group.channels):
-            if channel.name == "frequency" and channel.unit == "Hz":
-                for row in np.flatnonzero(implausible(clean[:, column], group.nominal_hz)):
-                    clean[row, column], flag[row] = math.nan, "implausible"
-                    self._ledger.streams[group.streams[stream[row]]].flagged["implausible"] += 1
+        for column in group.frequency_columns:
+            for row in np.flatnonzero(implausible(clean[:, column], group.nominal_hz)):
+                clean[row, column], flag[row] = math.nan, "implausible"
+                self._ledger.streams[group.streams[stream[row]]].flagged["implausible"] += 1
         return Block.of_clean(Rows(group, stream, time_ns, truth, onset_ns), pace_ns, device_ns, clean, flag)

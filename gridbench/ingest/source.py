@@ -1,12 +1,19 @@
 """What all sources share: a thread that keeps one link up, and reports each time it fails."""
 
+import logging
 import threading
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 from gridbench.ingest.inbox import Inbox, LinkChange
 from gridbench.streams import Group
 
 FIRST_RETRY_S, LAST_RETRY_S = 0.1, 2.0
+
+# An emulator's word on the sample with a given stamp: its true label, and that label's age in seconds.
+StampedTruth = Callable[[int], tuple[str, float]]
+
+log = logging.getLogger(__name__)
 
 
 class LinkFailed(Exception):
@@ -61,6 +68,7 @@ class Source(ABC):
             except LinkFailed as failure:
                 self.report(failure)
             except Exception as error:  # a thread that died would look like a quiet sensor
+                log.debug("The source %s failed", self.name, exc_info=True)
                 self.report(LinkFailed("error", f"{url}: {type(error).__name__}: {error}"))
             self.up.clear()
             lasted = self.inbox.clock.now_ns() - began_ns > 5e9

@@ -1,29 +1,39 @@
 """`kind: fdr`"""
 
-from collections.abc import Callable, Iterable
+import contextlib
+import time
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
-from typing import ClassVar
+from dataclasses import replace
+from typing import ClassVar, Self
 
 import numpy as np
 from pydantic import field_validator
 
 from gridbench.attack_injector.proxies.frames import FdrProxy
 from gridbench.attack_injector.proxies.onward import open_onward
+from gridbench.errors import BadInput
 from gridbench.ingest.clients import listener, serial_port
+from gridbench.ingest.clients.serial_port import USUAL_BAUDS, SerialPort
 from gridbench.ingest.inbox import Inbox
+from gridbench.ingest.source import LinkFailed
 from gridbench.ingest.sources.fdr import FdrConnection, FdrSettings, FdrSource
-from gridbench.links.link import Link, LinkSettings
-from gridbench.links.modbus import checkups
+from gridbench.links.link import LOOPBACK, Link, LinkSettings
 from gridbench.settings import split_url
-from gridbench.sim.outlet_device import OutletDevice
-from gridbench.sim.plants.outlet.description import OutletEmulation, OutletLink
-from gridbench.sim.servers.ports import local_port
+from gridbench.sim.devices.device import Device
+from gridbench.sim.plants.simulation import Sample
+from gridbench.sim.servers.ports import TcpPort, local_port
+from gridbench.streams import Channel, Group
 from gridbench.wire import fdr
+
+FNET_LAG_S = 11
+TRY_S = 0.5
 
 
 class FdrLinkSettings(LinkSettings, FdrSettings):
     if_silent: ClassVar[str] = "check its power and cable, and where it is set to dial"
-    emulate: OutletEmulation | None = None
+    native_channels = fdr.CHANNEL_NAMES
+    library = "pyserial"
     proxy: str | None = None
     """Where the attacked frames go on to: listen://HOST:PORT, a serial port, or socket://HOST:PORT."""
 
@@ -36,43 +46,90 @@ class FdrLinkSettings(LinkSettings, FdrSettings):
             serial_port.check_url(url)
         return url
 
-    def check_up(self, working: bool) -> Iterable[str]:
-        return () if working or "://" in str(self.url) else checkups.find_fdr_baud(str(self.url), self.baud)
-
-    def link(self, name: str, inbox: Inbox, rng: np.random.Generator) -> Link:
+    def link(self, name: str, inbox: Inbox, rng: np.random.Generator) -> "FdrLink":
         return FdrLink(name, inbox, rng, self)
 
+    def for_doctor(self) -> Self:
+        return self.model_copy(update={"proxy": None})
 
-def send_frames(device: OutletDevice, write: Callable[[bytes], None], offset_ns: int = 0) -> None:
-    """Have a device speak F-NET, with its stamps `offset_ns` behind true time."""
-    device.send = lambda stamp_ns, readings: write(
-        b"".join(fdr.encode(unit, stamp_ns - offset_ns, values, device.rate_hz) for unit, values in readings)
-    )
+    def check_up(self, working: bool) -> Iterable[str]:
+        return () if working or "://" in str(self.url) else _find_baud(str(self.url), self.baud)
+
+    def explain_lag(self, lag_s: float) -> str | None:
+        return explain_fnet_lag(lag_s)
 
 
-class FdrLink(OutletLink):
+class FdrLink(Link):
     source: FdrSource
 
     def __init__(self, name: str, inbox: Inbox, rng: np.random.Generator, settings: FdrLinkSettings) -> None:
         self._settings = settings
-        self.source = FdrSource(name, inbox, settings)
-        if settings.emulate:
-            device = settings.emulate.device(rng, settings.rate_hz, settings.nominal_hz)
-            self.emulate(device, self.source.group)
-            self.source.truth = device.truth
+        device = Device(settings.emulate, rng, settings.rate_hz, settings.nominal_hz) if settings.emulate else None
+        if device:
+            group = device.group(name, in_frames(device.channels), settings.nominal_hz)
+        else:
+            group = Group(name, fdr.CHANNELS, settings.rate_hz, settings.nominal_hz)
+        super().__init__(FdrSource(inbox, settings, group, device.truth_of if device else None), device, rng)
 
     def wire_directly(self) -> None:
-        assert self.device is not None
-        send_frames(self.device, FdrConnection(self.source).feed, self.source.offset_ns)
+        self._send_by(FdrConnection(self.source).feed)
+        self.close_control_loop()
 
     def open(self, services: ExitStack) -> str:
         if self._settings.proxy:
             onward = open_onward(self._settings.proxy, self._settings.baud, self.source)
             services.callback(onward.close)
-            self.proxy = FdrProxy(self.source, onward.write)
-        if self.device is None:
-            return str(self._settings.url)
-        port = local_port()
-        services.callback(port.close)
-        send_frames(self.device, port.write, self.source.offset_ns)
-        return port.url
+            self.proxies.append(FdrProxy(self.source, onward.write))
+        return self.serve(services) if self.device else str(self._settings.url)
+
+    def serve(self, services: ExitStack, host: str = LOOPBACK, port: int | None = None) -> str:
+        """Put the emulated device on a TCP port, or without one on a pty. Returns its URL."""
+        line = local_port() if port is None else TcpPort(host, port)
+        services.callback(line.close)
+        self._send_by(line.write)
+        self.close_control_loop()
+        return line.url
+
+    def _send_by(self, write: Callable[[bytes], None]) -> None:
+        device = self.device
+        assert device is not None
+
+        def send(stamp_ns: int, sample: Sample) -> None:
+            own_ns = stamp_ns - self.source.offset_ns
+            readings = zip(device.units, sample.values.tolist(), strict=True)
+            write(b"".join(fdr.encode(unit, own_ns, values, device.rate_hz) for unit, values in readings))
+
+        device.send = send
+
+
+def in_frames(channels: tuple[Channel, ...]) -> tuple[Channel, ...]:
+    """A plant's channels, as F-NET frames carry them."""
+    if len(channels) > len(fdr.CHANNELS):
+        example = ", ".join(channel.name for channel in channels[:3])
+        raise BadInput(
+            f"an F-NET frame has room for three channels, and this plant has {len(channels)}; "
+            f"choose among them, as in `emulate: {{channels: [{example}]}}`"
+        )
+    return tuple(replace(fdr.CHANNELS[0], name=channel.name, unit=channel.unit) for channel in channels)
+
+
+def explain_fnet_lag(lag_s: float) -> str | None:
+    return f"F-NET units do that, so add `time_offset: {FNET_LAG_S}s`" if abs(lag_s - FNET_LAG_S) < 1 else None
+
+
+def _find_baud(url: str, baud: int) -> Iterator[str]:
+    for other in USUAL_BAUDS:
+        if other != baud and _hears_frames(url, other):
+            yield f"it sends valid frames at {other} baud; set `baud: {other}`"
+            return
+    yield "no other usual baud rate gives F-NET frames; `keep_raw: true` saves what it sends"
+
+
+def _hears_frames(url: str, baud: int) -> bool:
+    decoder = fdr.Decoder()
+    deadline_s = time.monotonic() + TRY_S
+    with contextlib.suppress(LinkFailed), SerialPort(url, baud) as port:
+        while time.monotonic() < deadline_s:
+            if any(isinstance(piece, fdr.Frame) for piece in decoder.feed(port.read())):
+                return True
+    return False

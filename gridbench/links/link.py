@@ -1,29 +1,44 @@
 """What every kind of link does."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import ExitStack
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from pydantic import model_validator
+from pydantic import SerializeAsAny, ValidationInfo, field_validator, model_validator
 
-from gridbench.attack_injector.attacks.actuator import Actuator
+from gridbench.attack_injector.attacks.actuator import Writer
+from gridbench.attack_injector.proxies.control_loop import Actuate, ControlLoop
 from gridbench.attack_injector.proxies.proxy import Proxy
-from gridbench.ingest.inbox import Inbox
+from gridbench.ingest.inbox import Inbox, Reading, Rejected
 from gridbench.ingest.source import Source
 from gridbench.settings import Settings, wrong
 from gridbench.sim.devices.device import Device
+from gridbench.sim.plants.description import Emulation, PlantDescription, plant_with_channels
+from gridbench.sim.plants.registry import PLANTS
 from gridbench.steps import Event
+
+LOOPBACK = "127.0.0.1"
 
 
 class Link(ABC):
-    source: Source
-    device: Device | None = None
-    plant: str | None = None  # the kind of plant whose events it can cause
-    proxy: Proxy | None = None  # set by `open` or `wire_directly`
-    actuators: Collection[str] = ()  # those that the bench may write to
-    closed_loop = False  # its readings reach a controller
+    """Joins a source to hardware, or to an emulated device."""
+
+    def __init__(self, source: Source, device: Device | None, rng: np.random.Generator) -> None:
+        self.source, self.device, self._rng = source, device, rng
+        self.proxies: list[Proxy] = []  # known once the link is wired or opened
+        self._control_loop: ControlLoop | None = None
+
+    @property
+    def plant(self) -> PlantDescription | None:
+        """The plant whose events it can cause."""
+        return self.device.plant if self.device else None
+
+    @property
+    def actuators(self) -> Collection[str]:
+        """Those that the bench may write to."""
+        return self.device.plant.actuators if self.device else ()
 
     @abstractmethod
     def wire_directly(self) -> None:
@@ -36,42 +51,68 @@ class Link(ABC):
     def resume(self, bench_id: str, services: ExitStack) -> None:  # noqa: B027 (optional)
         """Take up where this bench's last run left off, if the wire keeps what was missed."""
 
-    def truth_at(self, time_ns: int) -> tuple[str, int] | None:
-        """The true label at a recent bench time and its onset, if an emulator knows them while its link is silent."""
-        return None
+    def raw_bytes(self, item: Reading | Rejected) -> bytes:
+        """What `keep_raw` saves of it."""
+        return item.raw or b""
 
-    def expect_events(self) -> None:  # noqa: B027 (optional)
-        """The drill will command events."""
-
-    def actuate(self, attack: Actuator, start_ns: int, end_ns: Callable[[], int], rng: np.random.Generator) -> None:
-        raise NotImplementedError
-
-    @abstractmethod
     def command(self, event: Event, start_ns: int) -> None:
         """Cause an event at a bench time."""
+        assert self.device is not None
+        self.device.schedule(event, start_ns)
+
+    def actuate(self, writer: Writer) -> None:
+        assert self._control_loop is not None
+        self._control_loop.writers.append(writer)
+
+    def close_control_loop(self, actuate: Actuate | None = None) -> None:
+        """Run the emulated plant's controller and attackers inside the bench, if it has actuators."""
+        if self.device and self.actuators:
+            group = self.source.groups[0]
+            self._control_loop = ControlLoop(self.device, group, self._rng, actuate or self.device.actuate)
+            self.proxies.append(self._control_loop)
 
 
 class LinkSettings(Settings):
     if_silent: ClassVar[str] = "is the device on?"
-    kind: str
+    emulates_at_a_url: ClassVar[bool] = False  # `url` and `emulate` may be given together
+    native_channels: ClassVar[Sequence[str]] = ()  # a plant that has these is the one that it emulates by default
+    library: ClassVar[str | None] = None  # its version is recorded with each run
+
+    kind: str = ""
     url: str | None = None
-    emulate: Any = None
+    emulate: SerializeAsAny[Emulation] | None = None
+    """An emulated device in place of the hardware, with its `plant` and that plant's settings."""
     keep_raw: bool = False
     """Save the source's bytes as they came, in the run's folder."""
+
+    @field_validator("emulate", mode="plain", json_schema_input_type=Emulation | None)
+    @classmethod
+    def _of_a_known_plant(cls, data: Any, info: ValidationInfo) -> Emulation | None:
+        if data is None:
+            return None
+        context = {"plants": PLANTS, **(info.context or {})}
+        default = plant_with_channels(PLANTS, cls.native_channels) or next(iter(PLANTS.values()))
+        return Emulation.chosen(data, context, default)
 
     @model_validator(mode="after")
     def _has_one_end(self) -> Self:
         if self.url is None and self.emulate is None:
             raise ValueError("needs `url` for hardware, or `emulate` for an emulator")
-        if self.url is not None and self.emulate is not None and self.kind != "mqtt":
+        if self.url is not None and self.emulate is not None and not self.emulates_at_a_url:
             raise wrong("url", "give either `url` or `emulate`, not both")
-        if self.keep_raw and self.kind == "modbus":
-            raise wrong("keep_raw", "a Modbus device is polled, and sends no stream of bytes")
+        return self
+
+    def link(self, name: str, inbox: Inbox, rng: np.random.Generator) -> Link:
+        raise NotImplementedError
+
+    def for_doctor(self) -> Self:
+        """Settings with which `doctor` disturbs no bench that is running."""
         return self
 
     def check_up(self, working: bool) -> Iterable[str]:
         """For `doctor`: what further tries on the hardware show to be wrong."""
         return ()
 
-    def link(self, name: str, inbox: Inbox, rng: np.random.Generator) -> Link:
-        raise NotImplementedError
+    def explain_lag(self, lag_s: float) -> str | None:
+        """For `doctor`: what to do about a device whose clock is this far behind, if that is known of its kind."""
+        return None

@@ -7,48 +7,51 @@ from pydantic import field_validator
 
 from gridbench.ingest.inbox import Inbox
 from gridbench.ingest.sources.pmu import SCHEMES, PmuSettings, PmuSource
-from gridbench.links.link import Link, LinkSettings
+from gridbench.links.link import LOOPBACK, Link, LinkSettings
 from gridbench.settings import split_url
-from gridbench.sim.devices.pmu import EmulatedPmu, TcpPmuServer
-from gridbench.sim.plants.outlet.description import OutletEmulation, OutletLink
-from gridbench.wire.synchrophasors import Configuration
+from gridbench.sim.devices.device import Device
+from gridbench.sim.devices.pmu import EmulatedPmu
+from gridbench.sim.servers.pmu import TcpPmuServer, UdpPmuServer
 
 RATE_HZ = 30.0
 
 
 class PmuLinkSettings(LinkSettings, PmuSettings):
-    emulate: OutletEmulation | None = None
+    native_channels = ("frequency", "voltage", "angle")
 
     @field_validator("url")
     @classmethod
     def _can_open(cls, url: str | None) -> str | None:
         return url and split_url(url, SCHEMES).geturl()
 
-    def link(self, name: str, inbox: Inbox, rng: np.random.Generator) -> Link:
+    def link(self, name: str, inbox: Inbox, rng: np.random.Generator) -> "PmuLink":
         return PmuLink(name, inbox, rng, self)
 
 
-class PmuLink(OutletLink):
+class PmuLink(Link):
     source: PmuSource
 
     def __init__(self, name: str, inbox: Inbox, rng: np.random.Generator, settings: PmuLinkSettings) -> None:
         self._url = settings.url
-        self.source = PmuSource(name, inbox, settings)
-        if settings.emulate:
-            device = settings.emulate.device(rng, RATE_HZ)
-            self._pmu = EmulatedPmu(device, settings.idcode)
-            first = Configuration.decode(self._pmu.configuration()[14:-2]).pmus[0]
-            self.source.groups = [self.source.group_for(first, device.rate_hz)]
-            self.emulate(device, self.source.groups[0])
-            self.source.truth = device.truth
+        if settings.emulate is None:
+            super().__init__(PmuSource(name, inbox, settings, None, None), None, rng)
+            return
+        device = Device(settings.emulate, rng, RATE_HZ)
+        self._pmu = EmulatedPmu(device, settings.idcode)
+        group = device.group(name, self._pmu.channels, self._pmu.nominal_hz)
+        super().__init__(PmuSource(name, inbox, settings, group, device.truth_of), device, rng)
 
     def wire_directly(self) -> None:
         self.source.receive(self._pmu.configuration())
         self._pmu.listeners[None] = self.source.receive
+        self.close_control_loop()
 
     def open(self, services: ExitStack) -> str:
-        if self.device is None:
-            return str(self._url)
-        server = TcpPmuServer(self._pmu)
+        return self.serve(services) if self.device else str(self._url)
+
+    def serve(self, services: ExitStack, host: str = LOOPBACK, port: int = 0, udp: bool = False) -> str:
+        """Put the emulated device on a port, and return its URL."""
+        server = UdpPmuServer(self._pmu, host, port) if udp else TcpPmuServer(self._pmu, host, port)
         services.callback(server.close)
+        self.close_control_loop()
         return server.url

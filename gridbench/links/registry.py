@@ -1,12 +1,18 @@
-"""The kinds of source that a bench file can name. A link joins a source to hardware or to its emulator."""
+"""The kinds of source, and of label, that a bench file can name."""
 
-from gridbench.links import fdr, mqtt, pmu
+from gridbench.links.fdr import FdrLinkSettings
+from gridbench.links.labels import LabelSettings
 from gridbench.links.link import LinkSettings
-from gridbench.links.modbus import link as modbus
+from gridbench.links.modbus.labels import CoilSettings
+from gridbench.links.modbus.link import ModbusLinkSettings
+from gridbench.links.mqtt.labels import TopicSettings
+from gridbench.links.mqtt.link import MqttLinkSettings
+from gridbench.links.pmu import PmuLinkSettings
 
 SOURCES: dict[str, type[LinkSettings]] = {
-    "modbus": modbus.ModbusLinkSettings,
-    "fdr": fdr.FdrLinkSettings,
-    "mqtt": mqtt.MqttLinkSettings,
-    "pmu": pmu.PmuLinkSettings,
+    "modbus": ModbusLinkSettings,
+    "fdr": FdrLinkSettings,
+    "mqtt": MqttLinkSettings,
+    "pmu": PmuLinkSettings,
 }
+LABELLERS: dict[str, type[LabelSettings]] = {"mqtt": TopicSettings, "coil": CoilSettings}

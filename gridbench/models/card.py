@@ -6,10 +6,11 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from gridbench.clock import SECOND_NS
 from gridbench.errors import BadInput, unknown
-from gridbench.history import window_ages_ns
 from gridbench.settings import Name, Rate, Settings, wrong
-from gridbench.streams import ABSENT, MAX_CHANNELS, Group, Ints, Labels, as_label
+from gridbench.streams import ABSENT, MAX_CHANNELS, Group, Labels, as_label
+from gridbench.windows import WindowRule
 
 FORMAT = 1
 MAX_WINDOW = 2000
@@ -46,9 +47,9 @@ class Inputs(Settings):
         """Verdicts a second, on each of a group's streams."""
         return group.rate_hz if self.any_rate else min(self.rate_hz, group.rate_hz)
 
-    def ages_ns(self, group: Group) -> Ints:
-        """How long before the newest sample each sample of a window lies."""
-        return window_ages_ns(self.window, group.rate_hz if self.any_rate else self.rate_hz)
+    def window_rule(self, group: Group) -> WindowRule:
+        spacing_ns = SECOND_NS / (group.rate_hz if self.any_rate else self.rate_hz)
+        return WindowRule(self.window, spacing_ns, SECOND_NS / self.rate_for(group), group.period_ns)
 
     def own_labels(self, truth: Labels) -> Labels:
         """True labels in the terms of this detector's classes."""

@@ -16,7 +16,7 @@ from gridbench.settings import Document
 
 CARD_FILE, WEIGHTS_FILE = "model.json", "weights.safetensors"
 BUILT_IN = Path(__file__).parent / "built_in"
-# Named, not imported, so that a bench with no network in it never loads torch.
+# Named, not imported, so that a run loads only the libraries that its own detectors need.
 KINDS = {
     "network": "gridbench.models.detectors.network:NetworkDetector",
     "monitor": "gridbench.models.detectors.monitor:Monitor",

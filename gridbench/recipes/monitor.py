@@ -12,19 +12,21 @@ from gridbench.attack_injector.attack import Attack
 from gridbench.attack_injector.attacks.registry import ATTACKS
 from gridbench.attack_injector.batches import SOURCE, attacked_runs
 from gridbench.models.card import Card
+from gridbench.models.data.examples import Examples
 from gridbench.models.detectors import monitor
 from gridbench.models.detectors.detector import Weights
 from gridbench.models.detectors.monitor import LEARNT, SIZED, SPAN, Monitor
-from gridbench.models.detectors.network import Architecture, Network, NetworkDetector
-from gridbench.models.training import descent as training
-from gridbench.models.training.descent import Examples
+from gridbench.models.detectors.network import NetworkDetector
+from gridbench.models.training.nets import Choices, range_scaling, train_net
 from gridbench.progress import track
 from gridbench.recipes.simulated import monitor_nets
+from gridbench.sim.plants.ninebus.description import NINEBUS
 from gridbench.sim.plants.ninebus.dynamics import METER_NOISE
-from gridbench.sim.plants.ninebus.scenarios import RATE_HZ, busy_events, harsh_events, ninebus_runs_of
-from gridbench.streams import Floats, Ints
-from gridbench.wire.maps import NINEBUS_UNITS
+from gridbench.sim.plants.ninebus.events import NETWORK_FAULT
+from gridbench.sim.plants.ninebus.scenarios import busy_events, harsh_events, ninebus_runs_of
+from gridbench.streams import Floats, Group, Ints, Labels
 
+RATE_HZ = round(NINEBUS.rate_hz)
 CARD = Card(
     name="ninebus-monitor",
     kind="monitor",
@@ -35,13 +37,13 @@ CARD = Card(
         "It cannot see a replay or a delay of all channels, nor any other lie that an honest grid could have told.",
         "It knows gradient attacks on the built-in nets. One on another net, or on few channels, may be `other`.",
     ),
-    channels=NINEBUS_UNITS,
+    channels=NINEBUS.units,
     window=SPAN + monitor.AGREEING - 1,
     rate_hz=RATE_HZ,
     classes=monitor.CLASSES,
     detects="attacks",
 )
-HEAD = Architecture(hidden=(256, 128))
+HEAD = Choices(hidden=(256, 128))
 HONEST_RUNS, RUN_S, ATTACKS_PLAYED, RUNS_IN_EACH, STEPS = 6000, 40, 1800, 8, 30_000
 ATTACK_AT_S, ATTACKED_RUN_S = 2, 7
 CALIBRATION_RUNS, ALARMS_PER_HOUR = 2000, 0.2
@@ -51,7 +53,7 @@ CHUNK_WINDOWS = 5000
 
 
 @dataclass
-class Labelled:
+class FeatureRows:
     features: Floats
     classes: Ints  # indices into LEARNT
     sizes: Floats  # of a noise or a gradient step, and otherwise 1
@@ -63,7 +65,7 @@ def train_monitor(seed: int, effort: float = 1.0) -> Monitor:
     runs = max(30, round(HONEST_RUNS * effort))
     everyday = ninebus_runs_of(busy_events, rng, runs // 2, RUN_S)
     harsh = ninebus_runs_of(harsh_events, rng, runs // 2, RUN_S)
-    weights = _relations(nets[0], everyday.values, everyday.labels, harsh.values)
+    weights = _relations(nets[0], everyday.values, everyday.truth, harsh.values)
     honest = np.concatenate([everyday.values, harsh.values])
     parts = [_honest_examples(nets, weights, honest, rng)]
     for _ in track(range(max(20, round(ATTACKS_PLAYED * effort))), "Attacking"):
@@ -76,10 +78,10 @@ def train_monitor(seed: int, effort: float = 1.0) -> Monitor:
     return _assembled(nets, head, weights, record)
 
 
-def _relations(net: NetworkDetector, everyday: Floats, labels: Ints, harsh: Floats) -> Weights:
+def _relations(net: NetworkDetector, everyday: Floats, truth: Labels, harsh: Floats) -> Weights:
     """Those that hold whatever the network does, such as the swing equation, and those of the intact network."""
     centre = net.weights()["centre"]
-    intact = np.cumsum(labels == net.card.classes.index("network_fault"), axis=1)[:, monitor.STACK - 1 :] == 0
+    intact = np.cumsum(truth == NETWORK_FAULT, axis=1)[:, monitor.STACK - 1 :] == 0
     always = monitor.stacks((harsh - centre) / net.scale)
     usually = monitor.stacks((everyday - centre) / net.scale)[intact]
     found = [_whitening(always.reshape(-1, always.shape[2])), _whitening(usually)]
@@ -131,20 +133,21 @@ def _whole_samples(values: Floats, first: int, share: float, rng: np.random.Gene
 
 def _honest_examples(
     nets: Sequence[NetworkDetector], weights: Weights, honest: Floats, rng: np.random.Generator
-) -> Labelled:
+) -> FeatureRows:
     values = _with_holes(honest, rng)
     run, end = _whole_samples(values, SPAN - 1, 0.3, rng)
-    return Labelled(_features(nets, weights, values, run, end), np.zeros(len(run), np.int64), np.ones(len(run)))
+    return FeatureRows(_features(nets, weights, values, run, end), np.zeros(len(run), np.int64), np.ones(len(run)))
 
 
 def _attacked_examples(
     nets: Sequence[NetworkDetector], weights: Weights, honest: Floats, rng: np.random.Generator
-) -> Labelled | None:
+) -> FeatureRows | None:
     samples = ATTACKED_RUN_S * RATE_HZ
     first = rng.integers(honest.shape[1] - samples, size=(RUNS_IN_EACH, 1))
     clean = honest[rng.integers(len(honest), size=(RUNS_IN_EACH, 1)), first + np.arange(samples)]
     name, size, attack = _random_attack(rng)
-    seen = attacked_runs(attack, nets[int(rng.integers(len(nets)))], clean, rng)
+    runs = Group(SOURCE, NINEBUS.channels, RATE_HZ)
+    seen = attacked_runs(attack, runs, clean, rng, nets[int(rng.integers(len(nets)))])
     values = _with_holes(seen, rng)
     # In its first samples an attack looks like an honest switching.
     run, end = _whole_samples(values, ATTACK_AT_S * RATE_HZ + monitor.STACK, 0.5, rng)
@@ -156,7 +159,7 @@ def _attacked_examples(
     if not len(run):
         return None
     features = _features(nets, weights, values, run, end)
-    return Labelled(features, np.full(len(run), LEARNT.index(name)), np.full(len(run), size))
+    return FeatureRows(features, np.full(len(run), LEARNT.index(name)), np.full(len(run), size))
 
 
 def _random_attack(rng: np.random.Generator) -> tuple[str, float, Attack]:
@@ -166,11 +169,11 @@ def _random_attack(rng: np.random.Generator) -> tuple[str, float, Attack]:
         return float(np.exp(rng.uniform(np.log(low), np.log(high))))
 
     def some_channels(most: int) -> list[str]:
-        return [f"{SOURCE}.{name}" for name in rng.permutation(list(NINEBUS_UNITS))[: rng.integers(1, most + 1)]]
+        return [f"{SOURCE}.{name}" for name in rng.permutation(list(NINEBUS.units))[: rng.integers(1, most + 1)]]
 
     name = str(rng.choice(LEARNT[1:], p=[0.2, 0.35, 0.45]))
     sign = float(rng.choice([-1, 1]))
-    channels = len(NINEBUS_UNITS)
+    channels = len(NINEBUS.units)
     size = 1.0
     settings: dict[str, Any]
     if name == "noise":
@@ -205,7 +208,7 @@ def _random_attack(rng: np.random.Generator) -> tuple[str, float, Attack]:
     return name, size, ATTACKS[settings["attack"]].model_validate(settings | {"at": ATTACK_AT_S, "unit": "model"})
 
 
-def _trained_head(parts: list[Labelled], seed: int, steps: int, rng: np.random.Generator) -> NetworkDetector:
+def _trained_head(parts: list[FeatureRows], seed: int, steps: int, rng: np.random.Generator) -> NetworkDetector:
     """Its outputs are the learnt classes' scores, and then the logarithms of the sizes."""
     features = np.concatenate([part.features for part in parts])
     classes = torch.from_numpy(np.concatenate([part.classes for part in parts]))
@@ -217,14 +220,12 @@ def _trained_head(parts: list[Labelled], seed: int, steps: int, rng: np.random.G
         errors = (estimates - log_sizes[rows, None]) * is_sized[rows]
         return torch.nn.functional.cross_entropy(scores, classes[rows]) + 0.2 * errors.square().sum(dim=1).mean()
 
-    torch.manual_seed(seed)
-    head = Network(HEAD, 1, features.shape[1], len(LEARNT) + len(SIZED))
-    head.fit_scaling(features[:: 1 + len(features) // 100_000, None], outliers=0.005)
-    examples = Examples.from_windows(features[:, None], np.arange(len(features)))
-    training.fit(head, examples, steps=steps, rng=rng, loss_of=loss_of)
     channels = {f"feature{index}": "" for index in range(features.shape[1])}
     outputs = (*LEARNT, *(f"size of {name}" for name in SIZED))
-    return training.finished(head, Card(name="head", channels=channels, window=1, rate_hz=RATE_HZ, classes=outputs))
+    card = Card(name="head", channels=channels, window=1, rate_hz=RATE_HZ, classes=outputs)
+    examples = Examples.from_windows(features[:, None], np.arange(len(features)))  # the loss looks each row up
+    scaling = range_scaling(features[:: 1 + len(features) // 100_000, None], outliers=0.005)
+    return train_net(card, examples, HEAD, seed, steps=steps, scaling=scaling, loss_of=loss_of, rng=rng)
 
 
 def _threshold(nets: Sequence[NetworkDetector], weights: Weights, head: NetworkDetector, honest: Floats) -> float:

@@ -6,12 +6,13 @@ import numpy as np
 
 from gridbench.models.card import Card
 from gridbench.models.data.dataset import Dataset
-from gridbench.models.training.descent import Examples
-from gridbench.models.training.nets import Choices
+from gridbench.models.data.examples import Examples, held_out_scores
+from gridbench.models.detectors.detector import Detector
+from gridbench.models.training.nets import Choices, recorded, train_net
+from gridbench.sim.plants.ninebus.description import NINEBUS
 from gridbench.sim.plants.ninebus.dynamics import PROFILES, NineBus, Profile
-from gridbench.steps import CORRIDORS, make_event
+from gridbench.sim.plants.ninebus.events import CORRIDORS, make_event
 from gridbench.streams import Floats
-from gridbench.wire.maps import NINEBUS_CLASSES
 
 EXAMPLES, WINDOW, SAMPLES = 18_000, 10, 51
 CARD = Card(
@@ -24,7 +25,7 @@ CARD = Card(
     channels=dict.fromkeys(["omega1", "omega2", "omega3"], "rad/s"),
     window=WINDOW,
     rate_hz=10,
-    classes=NINEBUS_CLASSES[:4],
+    classes=NINEBUS.labels[:4],
     training={"task": "paper"},
 )
 FFN = Choices(net="ffn", hidden=(16, 16, 16), activation="tanh", optimizer="lm")
@@ -64,3 +65,10 @@ def paper_data(
         windows[inside, sample - first[inside]] = speeds[inside]
         angles_rad[first == sample] = plant.state[first == sample, :3]
     return PaperData(Examples.from_windows(windows, labels), angles_rad)
+
+
+def remake(seed: int, effort: float) -> Detector:
+    rng = np.random.default_rng(seed)
+    train, test = (paper_data(rng, max(300, round(EXAMPLES * effort))).examples for _ in range(2))
+    net = train_net(CARD, train, FFN, seed)
+    return recorded(net, seed=seed, data=f"{len(train)} synthetic windows", held_out=held_out_scores(net, test))

@@ -14,14 +14,13 @@ from pydantic import Field
 from sklearn.feature_selection import chi2
 from sklearn.preprocessing import minmax_scale
 
-from gridbench.attack_injector.probe import Probe, half_range
+from gridbench.attack_injector.probe import Probe
 from gridbench.errors import BadInput
 from gridbench.models.card import Card
 from gridbench.models.data.dataset import Dataset
+from gridbench.models.data.examples import Examples, half_range, held_out_scores
 from gridbench.models.data.table_rows import logged, narrowed
 from gridbench.models.detectors.network import NetworkDetector
-from gridbench.models.training import descent as training
-from gridbench.models.training.descent import Examples
 from gridbench.models.training.nets import Choices, recorded, train_net
 from gridbench.progress import track
 from gridbench.settings import Document, Duration, Seed, Settings
@@ -63,7 +62,7 @@ def default_space(dataset: Dataset, goal: Goal) -> Space:
         space |= {"optimizer": ["adam", "rmsprop"], "batch": [512, 256, 1024], "activation": ["relu", "tanh"]}
     if "table" in dataset.card.training:
         space |= {"scaling": ["minmax", "log"], "features": [None, 25]}
-    elif dataset.part_name == "run":
+    elif dataset.is_stream:
         space["relative"] = [False, True]
     return space | ({"noise": [goal.size, 0.0, 1.5 * goal.size]} if goal.size else {})
 
@@ -124,9 +123,7 @@ class Tuner:
         best = Candidate(**study.best_params)
         detector, columns = fit_candidate(self.dataset.card, self._train.examples, best, goal.seed)
         test = self._test.examples
-        scores = training.held_out_scores(
-            detector, narrowed(self.dataset.card, test, columns, best.scaling == "log")[1]
-        )
+        scores = held_out_scores(detector, narrowed(self.dataset.card, test, columns, best.scaling == "log")[1])
         result = {
             "method": goal.method,
             "best": study.best_params,
@@ -147,9 +144,11 @@ class Tuner:
         seed = (goal.seed + 7919 * number) % 2**32
         bayesian = optuna.samplers.TPESampler(seed=seed, n_startup_trials=min(8, goal.trials // 2))
         study.sampler = bayesian if goal.method == "bayesian" else optuna.samplers.RandomSampler(seed)
-        if (grid := self._grid(study, number)) is not None:
+        grid = self._grid(study, number)
+        if grid is not None:
             tried = [trial.params for trial in _done(study)]
-            if (point := next((point for point in grid if point not in tried), None)) is None:
+            point = next((point for point in grid if point not in tried), None)
+            if point is None:
                 return False
             study.enqueue_trial(point)
         trial = study.ask()

@@ -85,7 +85,7 @@ class Scores:
 
 class Digest:
     def __init__(self, run: StoredRun, duration_s: float) -> None:
-        self.origin_ns = run.manifest["origin_ns"]
+        self.origin_ns = run.manifest.origin_ns
         self.duration_s = max(duration_s, 0.1)
         self.traces: dict[str, Trace] = {}
         self.scores: dict[str, Scores] = {}

@@ -1,28 +1,27 @@
 """A drill's expectations as JUnit XML, for CI."""
 
 from pathlib import Path
-from typing import Any
 from xml.etree import ElementTree
 
-from gridbench.reports.words import number, problems_in
+from gridbench.reports.words import measured
+from gridbench.scoring.summary import Summary
 
 
-def write_junit(summary: dict[str, Any], path: Path) -> None:
+def write_junit(summary: Summary, path: Path) -> None:
     cases: dict[str, str | None] = {}
-    for index, result in enumerate(summary["expectations"], start=1):
-        got = "it could not be computed" if result["value"] is None else f"got {number(result['value'])}"
-        cases[f"{index}. {result['text']}"] = None if result["passed"] else got
-    problems = problems_in(summary)
+    for index, expectation in enumerate(summary.findings("expectation"), start=1):
+        cases[f"{index}. {expectation.text}"] = measured(expectation) if expectation.failed else None
+    problems = [problem.text for problem in summary.findings("problem")]
     if problems or not cases:
         cases["the drill ran to its end"] = " ".join(problems) or None
     counts = {"tests": str(len(cases)), "failures": str(sum(map(bool, cases.values()))), "errors": "0"}
     root = ElementTree.Element("testsuites")
-    suite = ElementTree.SubElement(root, "testsuite", counts, name=summary["name"], time=str(summary["duration_s"]))
+    suite = ElementTree.SubElement(root, "testsuite", counts, name=summary.name, time=str(summary.duration_s))
     for name, failure in cases.items():
-        case = ElementTree.SubElement(suite, "testcase", classname=summary["name"], name=name)
+        case = ElementTree.SubElement(suite, "testcase", classname=summary.name, name=name)
         if failure:
             ElementTree.SubElement(case, "failure", message=failure)
-        elif summary["passed"] is None:
-            ElementTree.SubElement(case, "skipped", message=" ".join(summary["remarks"]) or "it was stopped early")
+        elif summary.passed is None:
+            ElementTree.SubElement(case, "skipped", message=" ".join(summary.remarks) or "it was stopped early")
     path.parent.mkdir(parents=True, exist_ok=True)
     ElementTree.ElementTree(root).write(path, encoding="utf-8", xml_declaration=True)

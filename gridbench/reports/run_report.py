@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from gridbench.ingest.files.options import flag_of
 from gridbench.reports.digest import NOTES_KEPT, Digest, Scores, Trace
 from gridbench.reports.page import ATTACKED, CLEAN, EVENT, STABLE, as_svg, styled, write_page
-from gridbench.reports.words import problems_in, remarks_in
+from gridbench.scoring.summary import Summary
 from gridbench.settings import as_yaml
 from gridbench.store import layout
 from gridbench.store.reader import StoredRun
@@ -25,35 +25,25 @@ WIDTH_IN = 11.0
 
 def write_report(run: StoredRun) -> Path:
     manifest = run.manifest
-    defaults: dict[str, Any] = {
-        "steps": [],
-        "phases": [],
-        "expectations": [],
-    }
-    summary = defaults | run.summary()
-    digest = Digest(run, summary["duration_s"])
+    summary = Summary.of_run(run)
+    digest = Digest(run, summary.duration_s)
     with styled():
         traces = {name: as_svg(_traces(name, trace, digest)) for name, trace in sorted(digest.traces.items())}
         curves = {name: as_svg(_scores(name, scores, digest)) for name, scores in digest.scores.items()}
-    confusions = {
-        name: _confusions(scores, manifest["models"][name]["classes"]) for name, scores in digest.scores.items()
-    }
-    troubled_first = sorted(summary["streams"].items(), key=lambda item: not (item[1]["rejected"] or item[1]["missed"]))
+    confusions = {name: _confusions(scores, manifest.models[name].classes) for name, scores in digest.scores.items()}
     return write_page(
         run.folder / layout.REPORT,
         "run.html",
         manifest=manifest,
         summary=summary,
-        problems=problems_in(summary),
-        remarks=remarks_in(summary),
         digest=digest,
         traces=traces,
         curves=curves,
         confusions=confusions,
-        streams=troubled_first[:STREAMS_LISTED],
+        streams=summary.streams_troubled_first()[:STREAMS_LISTED],
         notes_kept=NOTES_KEPT,
         command=shlex.join(_command(run)),
-        settings=as_yaml({key: manifest[key] for key in ("bench", "drill")}),
+        settings=as_yaml({"bench": manifest.bench, "drill": manifest.drill}),
     )
 
 
@@ -135,19 +125,20 @@ def _matrix(title: str, counts: Counter[tuple[str, str]], classes: list[str]) ->
 def _command(run: StoredRun) -> list[str]:
     manifest = run.manifest
     drill = str(run.folder / layout.DRILL)
-    if manifest["mode"] == "virtual":
+    if manifest.mode == "virtual":
         return ["gridbench", "drill", drill]
-    if manifest["mode"] == "live":
-        timed = ["--duration", f"{manifest['duration_s']:g}"] if manifest["duration_s"] else []
-        looped = ["--loop"] if manifest["loop"] else []
+    if manifest.mode == "live":
+        timed = ["--duration", f"{manifest.duration_s:g}"] if manifest.duration_s else []
+        looped = ["--loop"] if manifest.loop else []
         return ["gridbench", "run", str(run.folder / layout.BENCH), "--drill", drill, *timed, *looped]
-    given = manifest["replayed"]
-    options = given["reading"] | {
-        "detector": given["detectors"],
-        "source": given["source"],
-        "drill": given["drill"] and drill,
+    given = manifest.replayed
+    assert given is not None
+    options = given.reading | {
+        "detector": given.detectors,
+        "source": given.source,
+        "drill": given.drill and drill,
     }
-    command = ["gridbench", "replay", given["path"]]
+    command = ["gridbench", "replay", given.path]
     for name, values in options.items():
         for value in filter(None, values if isinstance(values, list) else [values]):
             command += [flag_of(name), str(value)]

@@ -54,7 +54,7 @@ class Row(NamedTuple):
     due: bool
 
 
-class Meaning(NamedTuple):
+class RowOutcome(NamedTuple):
     """What one row means for the events and the alarms."""
 
     row: int
@@ -73,7 +73,7 @@ class Episodes:
         self._rules = _Rules(detector, note, grace_ns, pause_ns)
         self._busy: dict[str, _Stream] = {}  # the other streams have been quiet for a while
 
-    def follow(self, verdicts: Verdicts) -> tuple[list[Meaning], Flags]:
+    def follow(self, verdicts: Verdicts) -> tuple[list[RowOutcome], Flags]:
         """The rows that are in an event or an alarm, and which of all rows are in normal time."""
         in_normal_time = verdicts.truth == NORMAL
         eventful = (verdicts.labelled & ~in_normal_time) | (verdicts.available & (verdicts.seen != NORMAL))
@@ -83,7 +83,7 @@ class Episodes:
         given_ns = verdicts.time_ns + np.rint(np.nan_to_num(verdicts.latency_ms) * 1e6).astype(np.int64)
         columns = verdicts.time_ns, given_ns, verdicts.truth, verdicts.onset_ns, verdicts.seen, verdicts.ticks > 0
         rows = zip(verdicts.stream.tolist(), eventful.tolist(), *(column.tolist() for column in columns), strict=True)
-        meanings = []
+        outcomes = []
         for index, (number, is_eventful, *values) in enumerate(rows):
             name = names[number]
             if name not in self._busy:
@@ -91,13 +91,13 @@ class Episodes:
                     continue
                 self._busy[name] = _Stream(name, self._rules)
             stream, row = self._busy[name], Row(*values)
-            meaning = stream.follow(index, row)
+            outcome = stream.follow(index, row)
             in_normal_time[index] = stream.in_normal_time
-            if meaning.event or meaning.alarm:
-                meanings.append(meaning)
+            if outcome.event or outcome.alarm:
+                outcomes.append(outcome)
             elif stream.is_quiet(row.time_ns):
                 del self._busy[name]
-        return meanings, in_normal_time
+        return outcomes, in_normal_time
 
     def close(self) -> None:
         for stream in self._busy.values():
@@ -125,7 +125,7 @@ class _Stream:
     in_normal_time: bool = False
     turns: deque[bool] = field(default_factory=lambda: deque(maxlen=FLICKER_VERDICTS))  # outside events
 
-    def follow(self, index: int, row: Row) -> Meaning:
+    def follow(self, index: int, row: Row) -> RowOutcome:
         event = self._follow_truth(row)
         if row.due:
             event = event or self.unjudged
@@ -140,7 +140,7 @@ class _Stream:
                 event.judged = True
         detects = alarms and event is not None and event.delay_s is not None
         identifies = event is not None and event.identified and row.seen == event.label
-        return Meaning(index, row.given_ns, event, detects, identifies, self.alarm if alarms else None)
+        return RowOutcome(index, row.given_ns, event, detects, identifies, self.alarm if alarms else None)
 
     def is_quiet(self, time_ns: int) -> bool:
         """Nothing that it remembers can matter any more."""

@@ -3,13 +3,14 @@
 import math
 from collections import Counter, deque
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from weakref import WeakSet
 
 import numpy as np
 
 from gridbench.clock import SECOND_NS
-from gridbench.scoring.episodes import Alarm, Meaning, TrueEvent
+from gridbench.scoring.episodes import Alarm, RowOutcome, TrueEvent
+from gridbench.scoring.summary import Delays, Latencies, RollingScores, Scores
 from gridbench.streams import NORMAL, Flags, Floats, Group, Ints, Verdicts, finite, share
 
 ROLLING_NS = 3 * SECOND_NS
@@ -112,41 +113,41 @@ class Tally:
         self._watched_s += Counts(*counts.tolist()).labelled_available / self._rate_for(group)
         self._latencies_ms.update(latency_ms[~np.isnan(latency_ms)].tolist())
 
-    def add_meaning(self, meaning: Meaning, in_normal_time: bool, since_ns: int = 0) -> None:
+    def add_outcome(self, outcome: RowOutcome, in_normal_time: bool, since_ns: int = 0) -> None:
         """For an event that began before the step or phase did, the delay runs from `since_ns`."""
-        if event := meaning.event:
+        if event := outcome.event:
             self._events.add(event)
-            if meaning.detects and self._detected.add(event):
-                self._delays_ms[round((meaning.given_ns - max(event.onset_ns, since_ns)) / 1e6)] += 1
-            if meaning.identifies:
+            if outcome.detects and self._detected.add(event):
+                self._delays_ms[round((outcome.given_ns - max(event.onset_ns, since_ns)) / 1e6)] += 1
+            if outcome.identifies:
                 self._identified.add(event)
-        if meaning.alarm:
-            self._alarms.add(meaning.alarm)
+        if outcome.alarm:
+            self._alarms.add(outcome.alarm)
             if in_normal_time:
-                self._false_alarms.add(meaning.alarm)
+                self._false_alarms.add(outcome.alarm)
 
-    def scores(self) -> dict[str, Any]:
+    def scores(self) -> Scores:
         """A detector that gave no verdict has not shown that it is quiet, so those figures are then unknown."""
         counts = Counts(*self._counts.tolist())
         events, detected = self._events.count, self._detected.count
         has_truth = counts.labelled or events
-        return {
-            "sop": share(counts.touched - counts.changed_touched, counts.touched),
+        return Scores(
+            sop=share(counts.touched - counts.changed_touched, counts.touched),
             **_shares(counts),
-            "misclassification_always_normal": share(counts.abnormal, counts.labelled),
-            "events": events if has_truth else None,
-            "detected": detected if has_truth else None,
-            "identified": self._identified.count if has_truth else None,
-            "missed_events": events - detected if events or counts.labelled_available else None,
-            "false_alarms": self._false_alarms.count if counts.labelled_available else None,
-            "false_alarms_per_hour": share(self._false_alarms.count * 3600, round(self._watched_s, 6)),
-            "delay_s": _delays(self._delays_ms),
-            "latency_ms": _latencies(self._latencies_ms),
-            "alarms": self._alarms.count if counts.available else None,
-            "windows": counts.windows,
-            "touched": counts.touched,
-            "failures": counts.failures,
-        }
+            misclassification_always_normal=share(counts.abnormal, counts.labelled),
+            events=events if has_truth else None,
+            detected=detected if has_truth else None,
+            identified=self._identified.count if has_truth else None,
+            missed_events=events - detected if events or counts.labelled_available else None,
+            false_alarms=self._false_alarms.count if counts.labelled_available else None,
+            false_alarms_per_hour=share(self._false_alarms.count * 3600, round(self._watched_s, 6)),
+            delay_s=_delays(self._delays_ms),
+            latency_ms=percentiles(self._latencies_ms),
+            alarms=self._alarms.count if counts.available else None,
+            windows=counts.windows,
+            touched=counts.touched,
+            failures=counts.failures,
+        )
 
 
 def _ranked(counts: Counter[float], ranks: Iterable[int]) -> list[float]:
@@ -156,20 +157,20 @@ def _ranked(counts: Counter[float], ranks: Iterable[int]) -> list[float]:
     return [values[index] for index in np.searchsorted(reached, list(ranks))]
 
 
-def _delays(delays_ms: Counter[float]) -> dict[str, float | None]:
+def _delays(delays_ms: Counter[float]) -> Delays:
     total = delays_ms.total()
     if not total:
-        return {"median": None, "max": None}
+        return Delays(median=None, max=None)
     low, high, longest = _ranked(delays_ms, [(total + 1) // 2, total // 2 + 1, total])
-    return {"median": (low + high) / 2000, "max": longest / 1000}
+    return Delays(median=(low + high) / 2000, max=longest / 1000)
 
 
-def _latencies(latencies_ms: Counter[float]) -> dict[str, float | None]:
-    shares = {"p50": 0.5, "p99": 0.99, "max": 1.0}
+def percentiles(latencies_ms: Counter[float]) -> Latencies:
     total = latencies_ms.total()
     if not total:
-        return dict.fromkeys(shares)
-    return dict(zip(shares, _ranked(latencies_ms, (math.ceil(part * total) for part in shares.values())), strict=True))
+        return Latencies(p50=None, p99=None, max=None)
+    median, high, longest = _ranked(latencies_ms, (math.ceil(part * total) for part in (0.5, 0.99, 1)))
+    return Latencies(p50=median, p99=high, max=longest)
 
 
 class Rolling:
@@ -190,11 +191,12 @@ class Rolling:
         self.latest = {name: getattr(verdicts, name)[newest] or None for name in self.latest}
         self.strength = finite(verdicts.strength[newest])
 
-    def scores(self, now_ns: int) -> dict[str, Any]:
+    def scores(self, now_ns: int) -> RollingScores:
         self._forget(now_ns)
         counts = Counts(*self._counts.tolist())
-        latest = (self.latest if counts.windows else dict.fromkeys(self.latest)) | {"strength": self.strength}
-        return {"sop": share(counts.windows - counts.changed, counts.windows), **_shares(counts), **latest}
+        latest = self.latest if counts.windows else dict.fromkeys(self.latest)
+        sop = share(counts.windows - counts.changed, counts.windows)
+        return RollingScores(sop=sop, **_shares(counts), **latest, strength=self.strength)
 
     def _forget(self, now_ns: int) -> None:
         while self._recent and self._recent[0][0] <= now_ns - ROLLING_NS:

@@ -117,7 +117,9 @@ def _verdicts(verdicts: Verdicts) -> dict[str, Any]:
 
 def read_run(folder: str | Path, table: str = "samples") -> Any:
     """One of a run's tables as a pandas DataFrame."""
-    if table not in SCHEMAS:
+    if not isinstance(folder, str | Path):
+        raise BadInput(f"a run is the path of its folder, not {type(folder).__name__}")
+    if table not in list(SCHEMAS):
         raise BadInput(unknown("table", table, SCHEMAS))
     schema = pa.schema(SCHEMAS[table])
     parts = [

@@ -1,21 +1,24 @@
 """Feeds InfluxDB from the journal. A stored cursor says how far it got, so an outage loses nothing."""
 
 import contextlib
+import logging
 import threading
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 from gridbench.errors import BadInput, GridbenchError
 from gridbench.progress import track
 from gridbench.store import layout, points
 from gridbench.store.destination import Destination
+from gridbench.store.health import Forwarded
 from gridbench.store.influx import Influx
 from gridbench.store.reader import Cursor, Progress, StoredRun, runs_beside
 
 BATCH_LINES, TURN_BATCHES = 5000, 4
 IDLE_S, RETRY_S = 0.25, 2.0
+
+log = logging.getLogger(__name__)
 
 
 class Forwarder:
@@ -50,20 +53,21 @@ class Forwarder:
         except GridbenchError as error:
             self.error = str(error)
 
-    def summary(self) -> dict[str, Any]:
-        return {
-            "url": self._destination.url,
-            "database": self._destination.database,
-            "sent": self.sent,
-            "refused": self.refused,
-            "backlog": self._run.rows_after(self.cursor),
-            "error": self.error or (self._influx.last_refusal[:300] if self.refused else None) or None,
-        }
+    def summary(self) -> Forwarded:
+        refusal = self._influx.last_refusal[:300] if self.refused else None
+        return Forwarded(
+            url=self._destination.url,
+            database=self._destination.database,
+            sent=self.sent,
+            refused=self.refused,
+            backlog=self._run.rows_after(self.cursor),
+            error=self.error or refusal or None,
+        )
 
     def _follow(self, with_earlier_runs: bool) -> None:
         """This run comes first. Whenever it is up to date, an earlier one gets a turn."""
         earlier = self._left_unsent() if with_earlier_runs else []
-        while not self._stopping.wait(RETRY_S if self.error else 0 if earlier else IDLE_S):
+        while not self._stopping.wait(self._pause_s(has_more=bool(earlier))):
             try:
                 left = sum(forwarder.backlog for forwarder in earlier)
                 self.backlog = left + self._run.rows_after(self.cursor)
@@ -75,12 +79,18 @@ class Forwarder:
                 if earlier and not earlier[0]._catch_up():
                     earlier.pop(0)
             except GridbenchError as error:
+                log.debug("Forwarding failed: %s", error)
                 self.error = str(error)
+
+    def _pause_s(self, has_more: bool) -> float:
+        if self.error:
+            return RETRY_S
+        return 0 if has_more else IDLE_S
 
     def _left_unsent(self) -> list["Forwarder"]:
         found = []
         for run in runs_beside(self._run):
-            if run.manifest.get("forwarded_to") == self._destination.key:
+            if run.manifest.forwarded_to == self._destination.key:
                 with contextlib.suppress(BadInput):
                     if backlog := run.rows_after(run.progress(self._destination.key).cursor):
                         found.append(Forwarder(run.folder, self._destination))
@@ -101,7 +111,7 @@ class Forwarder:
         lines: list[str] = []
         cursor = self.cursor
         for record in self._run.records(self.cursor):
-            lines += points.lines(record, self._run.manifest["id"], self._run.manifest.get("monitors", ()))
+            lines += points.lines(record, self._run.manifest.id, self._run.manifest.monitors)
             cursor = record.cursor
             if len(lines) >= BATCH_LINES:
                 self._send(lines, cursor)

@@ -16,6 +16,7 @@ from gridbench.errors import ServiceFailed
 from gridbench.ledger import Ledger
 from gridbench.settings import write_yaml
 from gridbench.store import layout
+from gridbench.store.manifest import Manifest
 from gridbench.store.retention import Retention
 from gridbench.streams import Block, Group, Note, Verdicts
 
@@ -25,9 +26,7 @@ PAGE_BYTES = 4096
 
 
 class Journal:
-    def __init__(
-        self, folder: Path, manifest: dict[str, Any], ledger: Ledger, retention: Retention | None = None
-    ) -> None:
+    def __init__(self, folder: Path, manifest: Manifest, ledger: Ledger, retention: Retention | None = None) -> None:
         self.folder = layout.new_folder(folder)
         self._ledger = ledger
         self._retention = retention or Retention()
@@ -41,7 +40,7 @@ class Journal:
         self._opened_s = 0.0
         self._described: dict[Group, int] = {}
         self._open_segment()
-        layout.write_json(folder / layout.MANIFEST, {"format": layout.FORMAT} | manifest)
+        layout.write_json(folder / layout.MANIFEST, manifest.as_json())
 
     def keep_settings(self, bench: dict[str, Any] | None, drill: dict[str, Any]) -> None:
         """Files that repeat the run."""

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gridbench.store.health import Health
 from gridbench.store.reader import Record
 from gridbench.streams import Block, Group, Note, Verdicts
 
@@ -48,7 +49,7 @@ def lines(record: Record, run: str, monitors: Container[str] = ()) -> list[str]:
         case "note":
             return [_note(content, run)]
         case "health":
-            return list(_health(content, run, record.first_ns))
+            return list(_health(Health.model_validate(content), run, record.first_ns))
         case "summary":
             return list(_summary(content, run, record.first_ns))
     return []
@@ -128,12 +129,12 @@ def _note(note: Note, run: str) -> str:
     return _line("events", tags, fields, note.time_ns)
 
 
-def _health(health: dict[str, Any], run: str, time_ns: int) -> Iterator[str]:
-    yield _line("bench", {"run": run}, health["bench"], time_ns)
-    for source, counts in health["sources"].items():
+def _health(health: Health, run: str, time_ns: int) -> Iterator[str]:
+    yield _line("bench", {"run": run}, health.bench.as_json(), time_ns)
+    for source, counts in health.sources.items():
         tags = {"run": run, "source": source}
-        yield _line("health", tags, counts | {"rejected": sum(counts["rejected"].values())}, time_ns)
-        for reason, count in counts["rejected"].items():
+        yield _line("health", tags, counts.as_json() | {"rejected": sum(counts.rejected.values())}, time_ns)
+        for reason, count in counts.rejected.items():
             yield _line("rejects", tags | {"reason": reason}, {"count": count}, time_ns)
 
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from gridbench.clock import NEVER_NS
 from gridbench.errors import BadInput
 from gridbench.store import layout
+from gridbench.store.manifest import Manifest
 from gridbench.streams import Group, Note
 
 Cursor = tuple[int, int]  # a segment's number, and the last record of it that has been read
@@ -50,12 +51,13 @@ class StoredRun:
         self.folder = folder
         if not is_run(folder):
             raise BadInput(f"{folder}: not a run, which is a folder with {layout.MANIFEST} in it")
-        self.manifest = self._json(layout.MANIFEST)
-        if self.manifest.get("format") not in layout.READABLE_FORMATS:
-            found = self.manifest.get("format")
+        manifest = self._json(layout.MANIFEST)
+        found = manifest.get("format")
+        if found not in layout.READABLE_FORMATS:
             raise BadInput(
                 f"{folder}: has format {found}, and this gridbench reads up to {layout.FORMAT}; upgrade gridbench"
             )
+        self.manifest = Manifest.from_json(manifest, folder / layout.MANIFEST)
         self._groups: dict[int, Group] = {}
         self._closed_rows: dict[tuple[int, str], int] = {}
 
@@ -63,7 +65,7 @@ class StoredRun:
     def finished(self) -> bool:
         return (self.folder / layout.SUMMARY).exists()
 
-    def summary(self) -> dict[str, Any]:
+    def summary_json(self) -> dict[str, Any]:
         """The closing summary or, for a run that has none, the state at its last commit."""
         about = {"run": str(self.folder)} | ({"discarded": self.discarded()} if self.discarded() else {})
         if self.finished:
@@ -112,7 +114,8 @@ class StoredRun:
         total = 0
         numbers = self.segments()
         for number in (number for number in numbers if number >= cursor[0]):
-            if (rows := self._closed_rows.get((number, kind))) is None or number == cursor[0]:
+            rows = self._closed_rows.get((number, kind))
+            if rows is None or number == cursor[0]:
                 with self._open(number) as database:
                     query = "SELECT total(rows) FROM records WHERE id > ? AND kind LIKE ?"
                     rows = int(database.execute(query, (_after(cursor, number), kind)).fetchone()[0])
@@ -150,7 +153,8 @@ class StoredRun:
         for record in self.records(kind=kind):
             rows = record.content
             waiting.setdefault((rows.group, getattr(rows, "detector", "")), []).append(rows)
-            if (count := count + record.rows) >= SLICE_ROWS:
+            count += record.rows
+            if count >= SLICE_ROWS:
                 yield _cut(waiting, self._earliest_after(record.cursor, kind))
                 count = 0
         yield _cut(waiting, NEVER_NS)

@@ -35,15 +35,15 @@ class Retention(Settings):
         return self.keep_s / SEGMENTS_KEPT if self.keep_s else float("inf")
 
 
-class Keeper:
+class Trimmer:
     """Deletes whole segments, oldest first, from a live run and from the earlier live runs of its bench."""
 
     def __init__(self, folder: Path, retention: Retention, now_ns: Callable[[], int]) -> None:
         self._run = StoredRun(folder)
         self._retention = retention
         self._now_ns = now_ns
-        bench_id = self._run.manifest["bench_id"]
-        self._earlier = [run for run in runs_beside(self._run) if run.manifest.get("bench_id") == bench_id]
+        bench_id = self._run.manifest.bench_id
+        self._earlier = [run for run in runs_beside(self._run) if run.manifest.bench_id == bench_id]
         self._closed: dict[Path, Segment] = {}
         self.discarded: Counter[str] = Counter(rows=0, unsent_rows=0)
 
@@ -72,7 +72,7 @@ class Keeper:
 
     def _discard(self, run: StoredRun, segment: Segment) -> None:
         counts = Counter(rows=segment.rows, unsent_rows=0)
-        if key := run.manifest.get("forwarded_to"):
+        if key := run.manifest.forwarded_to:
             number, record = run.progress(key).cursor
             if number <= segment.number:
                 counts["unsent_rows"] = run.segment(segment.number, record if number == segment.number else 0).rows

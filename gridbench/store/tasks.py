@@ -3,10 +3,11 @@
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from gridbench.store.destination import Destination
-from gridbench.store.retention import Keeper, Retention
+from gridbench.store.health import Backlog, Discarded, Forwarded
+from gridbench.store.retention import Retention, Trimmer
 
 if TYPE_CHECKING:
     from gridbench.store.forwarder import Forwarder
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 TRIM_EVERY_S = 0.5
 
 
-class Upkeep:
+class StorageTasks:
     def __init__(
         self,
         folder: Path,
@@ -29,29 +30,25 @@ class Upkeep:
 
             self._forwarder = forwarder.Forwarder(folder, influxdb)
             self._forwarder.start(with_earlier_runs=live)
-        self._keeper = Keeper(folder, retention, now_ns) if retention and live else None
+        self._trimmer = Trimmer(folder, retention, now_ns) if retention and live else None
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._trim, name="retention", daemon=True)
         self._thread.start()
 
-    def health(self) -> dict[str, int]:
-        discarded = self._keeper.discarded if self._keeper else {"rows": 0, "unsent_rows": 0}
-        backlog = self._forwarder.backlog if self._forwarder else 0
-        return {"backlog": backlog, "discarded": discarded["rows"], "discarded_unsent": discarded["unsent_rows"]}
+    def discarded(self) -> Discarded | None:
+        return Discarded(**self._trimmer.discarded) if self._trimmer else None
 
-    def influxdb(self) -> dict[str, Any] | None:
-        return {"backlog": self._forwarder.backlog, "error": self._forwarder.error} if self._forwarder else None
+    def backlog(self) -> Backlog | None:
+        return Backlog(backlog=self._forwarder.backlog, error=self._forwarder.error) if self._forwarder else None
 
-    def finish(self) -> dict[str, Any]:
-        """Returns its part of the run's summary."""
+    def finish(self) -> Forwarded | None:
         self._stopping.set()
         self._thread.join()
-        summary: dict[str, Any] = {"discarded": dict(self._keeper.discarded)} if self._keeper else {}
-        if self._forwarder:
-            self._forwarder.finish()
-            summary["influxdb"] = self._forwarder.summary()
-        return summary
+        if self._forwarder is None:
+            return None
+        self._forwarder.finish()
+        return self._forwarder.summary()
 
     def _trim(self) -> None:
-        while self._keeper and not self._stopping.wait(TRIM_EVERY_S):
-            self._keeper.trim()
+        while self._trimmer and not self._stopping.wait(TRIM_EVERY_S):
+            self._trimmer.trim()

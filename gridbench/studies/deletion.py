@@ -10,12 +10,11 @@ from gridbench.errors import BadInput
 from gridbench.ingest.files.table_reader import read_table
 from gridbench.models.card import Card
 from gridbench.models.data.dataset import Dataset
+from gridbench.models.data.examples import Examples, predictions
 from gridbench.models.data.table_rows import table_card, table_dataset
 from gridbench.models.detectors.detector import Detector
 from gridbench.models.robustness import deletion
-from gridbench.models.training import descent as training
 from gridbench.models.training.defences import defend, hiding, hinge, standardised
-from gridbench.models.training.descent import Examples
 from gridbench.models.training.nets import Choices, train_net
 from gridbench.progress import track
 from gridbench.recipes import paper
@@ -67,7 +66,7 @@ def measure(detector: Detector, test: Examples, most: int, limit_s: float) -> di
     windows = test.windows()
     abnormal = test.labels == 1
     rng = np.random.default_rng(0)
-    right = training.predictions(detector, test) == test.labels
+    right = predictions(detector, test) == test.labels
     status = deletion.exact(detector, windows[abnormal], hiding(detector.card, abnormal.sum()), most, limit_s).status
     accident = rng.random(windows[:, 0].shape).argsort(axis=1)[:, None] < 3
     calm = detector.predictions(np.where(accident, np.nan, windows)[~abnormal]) == 0

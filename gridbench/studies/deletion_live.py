@@ -5,9 +5,10 @@ import itertools
 import numpy as np
 
 from gridbench.models import files
+from gridbench.models.data.recorded import of_simulated_runs
 from gridbench.models.robustness.certificates import Certifier
-from gridbench.models.training.descent import Examples
 from gridbench.progress import track
+from gridbench.recipes.built_in import CARDS
 from gridbench.reports.findings import Findings
 from gridbench.reports.words import percent
 from gridbench.sim.plants.ninebus.scenarios import ninebus_runs
@@ -18,14 +19,14 @@ UNSEEN = 0x1055
 
 def add_live_bench(findings: Findings, setup: Setup) -> None:
     rng = np.random.default_rng([setup.seed, UNSEEN])
-    examples = Examples.from_runs(ninebus_runs(rng, setup.pick(100, 10), 60), window=10)
+    examples = of_simulated_runs(ninebus_runs(rng, setup.pick(100, 10), 60), CARDS["ninebus-plain"]).examples
     examples = examples.subset(rng.choice(len(examples), setup.pick(5000, 200), replace=False))
     windows = examples.windows()
     labels = examples.labels
     results = {}
     for name in track(("ninebus-hardened", "ninebus-plain"), "Lost meters"):
-        detector = (model := files.load(name))
-        certifier = Certifier(model)
+        detector = files.load(name)
+        certifier = Certifier(detector)
         channels = list(detector.card.channels)
         verdicts = detector.probabilities(windows).argmax(1)
         by_loss = {}

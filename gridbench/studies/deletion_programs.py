@@ -18,7 +18,7 @@ def by_clauses(
 ) -> Deletions:
     """Stops at the first pattern that works. With fewer patterns than there are, a failure is undecided."""
     layers = layers_of(detector, for_losses=True)
-    architecture = detector.network.architecture
+    architecture = detector.architecture
     if (
         layers is None
         or len(architecture.hidden) != 1

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from gridbench.models import files
-from gridbench.models.detectors.fdi.base import Scorer, State
+from gridbench.models.detectors.fdi.base import Scorer, State, is_attacked
 from gridbench.models.detectors.fdi.spiking import DelayedFeedbackReservoir, spike_steps
 from gridbench.models.detectors.fdi.statistical import InnovationTest
+from gridbench.models.training.scorers import train_scorer
 from gridbench.progress import track
-from gridbench.recipes.ieee14 import SCORERS, three_streams
-from gridbench.recipes.ieee14_streams import Stream, make_stream, scores_of
+from gridbench.recipes.ieee14 import SCORERS, card_of, three_streams
+from gridbench.recipes.ieee14_streams import AttackedStream, make_stream, scores_of
 from gridbench.reports.findings import Findings
 from gridbench.reports.words import percent
 from gridbench.sim.plants.ieee14.dynamics import NOISE_PU
@@ -26,15 +27,17 @@ TEN = "hidden, 10 sigma"
 UNSEEN_SEEDS = 1000  # added to the seed, so that the shipped detector has met none of these streams
 
 
-def _trial(scorer: type[Scorer], streams: list[Stream], setup: Setup, **settings: Any) -> dict[str, Any]:
+def _trial(scorer: type[Scorer], streams: list[AttackedStream], setup: Setup, **settings: Any) -> dict[str, Any]:
     train, validation, test = streams
     began_s = time.monotonic()
-    detector = scorer.trained(train, validation, setup.seed, setup.pick(1, 0.02), **settings)
+    detector = train_scorer(
+        scorer, card_of(scorer, **settings), train.recording, validation.recording, setup.seed, setup.pick(1, 0.02)
+    )
     seconds = time.monotonic() - began_s
-    alarms = detector.alarms(test.values)
+    alarms, attacked = detector.alarms(test.recording.values[0]), is_attacked(test.recording)
     held = {name: (test.meters >= low) & (test.meters <= high) for name, (low, high) in ACCESS.items()}
-    by_access = {name: scores_of(alarms[rows], test.attacked[rows]) for name, rows in held.items() if rows.any()}
-    return scores_of(alarms, test.attacked) | {"training_s": seconds, "by_access": by_access}
+    by_access = {name: scores_of(alarms[rows], attacked[rows]) for name, rows in held.items() if rows.any()}
+    return scores_of(alarms, attacked) | {"training_s": seconds, "by_access": by_access}
 
 
 def _pair(scores: dict[str, Any]) -> str:
@@ -58,7 +61,7 @@ def run(setup: Setup) -> Findings:
         results[name][scorer.kind] = _trial(scorer, streams[name], setup, **settings)
     findings.data["attacks"] = results
     kinds = list(results[TEN])
-    never = {name: 1 - three[2].attacked.mean() for name, three in streams.items()}
+    never = {name: 1 - is_attacked(three[2].recording).mean() for name, three in streams.items()}
     rows = [
         [name, _pair({"accuracy": never[name], "f1": 0}), *map(_pair, by_kind.values())]
         for name, by_kind in results.items()
@@ -131,7 +134,7 @@ def _claims(findings: Findings, results: dict[str, dict[str, Any]]) -> None:
 
 
 def _reservoir(
-    findings: Findings, results: dict[str, dict[str, Any]], streams: dict[str, list[Stream]], setup: Setup
+    findings: Findings, results: dict[str, dict[str, Any]], streams: dict[str, list[AttackedStream]], setup: Setup
 ) -> None:
     delays_ms = setup.pick(DELAYS_MS, (10, 40))
     reservoir = DelayedFeedbackReservoir
@@ -160,12 +163,12 @@ def _reservoir(
         f"{_pair(with_loop)}, and {_pair(cut[TEN])} with it cut",
         with_loop["f1"] > cut[TEN]["f1"],
     )
-    values = streams[TEN][2].values[:30]
+    values = streams[TEN][2].recording.values[0, :30]
     steps = spike_steps((values - values.mean(axis=0)) / values.std(axis=0))
     with findings.plot("Phase portraits of one neuron", len(delays_ms), sharey=True) as axes:
         for one, ms in zip(axes, delays_ms, strict=True):
             state: State = {}
-            loop = reservoir(reservoir.blank_card(delay_ms=ms), {"spread": np.ones(1)})
+            loop = reservoir(card_of(reservoir, delay_ms=ms), {"spread": np.ones(1)})
             potential = np.concatenate([loop.frame(row, state)[1][2] for row in steps])
             one.plot(potential[: -10 * ms : 2], potential[10 * ms :: 2], ".", markersize=1)
             one.set(title=f"{ms} ms", xlabel="potential, one delay earlier")
@@ -177,8 +180,8 @@ def _shipped(findings: Findings, setup: Setup) -> None:
     scores = {}
     assert isinstance(detector, Scorer)
     for size in (0, 1, 3, 10):
-        test = make_stream(rng, setup.pick(50_000, 5000), "hidden", [size * NOISE_PU])
-        scores[size] = scores_of(detector.alarms(test.values), test.attacked & (size > 0))
+        test = make_stream(rng, setup.pick(50_000, 5000), "hidden", [size * NOISE_PU]).recording
+        scores[size] = scores_of(detector.alarms(test.values[0]), is_attacked(test) & (size > 0))
     findings.data["default"] = scores
     rows = [
         [f"{size} sigma" if size else "none", percent(s["accuracy"]), percent(s["f1"] if size else None)]

@@ -9,9 +9,9 @@ import numpy as np
 
 from gridbench.attack_injector.probe import ERROR_BOUNDS, Probe
 from gridbench.models.card import Card
-from gridbench.models.training import descent as training
-from gridbench.models.training.descent import Examples
+from gridbench.models.data.examples import Examples
 from gridbench.models.training.nets import train_net
+from gridbench.models.training.perturbations import fixed_noise
 from gridbench.progress import track
 from gridbench.recipes import paper
 from gridbench.reports.findings import Findings
@@ -29,7 +29,7 @@ TABLE_3_1 = {
     "normal": (0.7998, 0.9268, 0.9743, 1),
     "gradient": (0.6785, 0.8339, 0.9967, 1),
 }
-OUTLET = Card(name="outlet", channels={"frequency": "Hz"}, window=120, rate_hz=10, classes=("normal", "compressor"))
+COMPRESSOR = Card(name="outlet", channels={"frequency": "Hz"}, window=120, rate_hz=10, classes=("normal", "compressor"))
 
 
 class Task:
@@ -42,7 +42,7 @@ class Task:
     def _train_probes(self, net: str, depth: int, width: int, noise: float) -> list[Probe]:
         choices = paper.FFN.model_copy(
             update={
-                "relative": self._card is OUTLET,
+                "relative": self._card is COMPRESSOR,
                 "net": net,
                 "hidden": (width,) * depth,
                 "optimizer": "adam",
@@ -50,7 +50,7 @@ class Task:
                 "rate": 0.01,
             }
         )
-        noisy = [training.fixed_noise(noise, uniform=True)] if noise else []
+        noisy = [fixed_noise(noise, uniform=True)] if noise else []
         nets = (train_net(self._card, self._train, choices, seed, noisy, effort=self._effort) for seed in self._seeds)
         return [Probe(detector, self._test) for detector in nets]
 
@@ -80,7 +80,7 @@ def run(setup: Setup) -> Findings:
     _stability(findings, task)
     _training_noise(findings, task)
     train, test = (_outlet_examples(rng, setup.pick(2750, 500)) for _ in range(2))
-    outlet = Task(OUTLET, train, test, seeds, setup.pick(0.5, 0.02))
+    outlet = Task(COMPRESSOR, train, test, seeds, setup.pick(0.5, 0.02))
     _sweeps(findings, outlet, "Load change: ", setup)
     clean, noisy = outlet.curve("mean_error")[[0, AT_005]]
     wrong = outlet.curve("misclassification")[0]
@@ -233,7 +233,7 @@ def _outlet_examples(rng: np.random.Generator, count: int) -> Examples:
     """Synthetic, since the paper's data is not published: a compressor that runs 5 s and rests 10 s, in 60%."""
     trace = SyntheticTrace(rng, count, 10, 60.0, Ambient(), grids=count)
     labels = (rng.random(count) < 0.6).astype(int)
-    frequency_hz = np.stack([row[0][:, 0] for _ in range(OUTLET.window) if (row := trace.next())], axis=1)
-    phase = (rng.integers(150, size=(count, 1)) + np.arange(OUTLET.window)) % 150
+    frequency_hz = np.stack([row[0][:, 0] for _ in range(COMPRESSOR.window) if (row := trace.next())], axis=1)
+    phase = (rng.integers(150, size=(count, 1)) + np.arange(COMPRESSOR.window)) % 150
     frequency_hz += labels[:, None] * spike_hz(1500) * ((phase == 0).astype(int) - (phase == 50))
     return Examples.from_windows(frequency_hz[:, :, None], labels)

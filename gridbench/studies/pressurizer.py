@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from gridbench.attack_injector.probe import interval
 from gridbench.campaigns import surrogates
 from gridbench.campaigns.analysis import analyse
 from gridbench.campaigns.campaign import Campaign
 from gridbench.campaigns.workers import LocalWorkers, Workers
 from gridbench.reports.findings import Findings
 from gridbench.reports.words import percent
+from gridbench.scoring.intervals import interval
 from gridbench.settings import Document
 from gridbench.sim.plants.pressurizer.dynamics import BAND_MPA, NOMINAL_MPA
 from gridbench.studies.study import Setup
@@ -72,7 +72,7 @@ def run(setup: Setup) -> Findings:
             direct = _played(
                 campaign_of(profile, setup.pick(2000, 30), "random", setup.seed + 1), workers
             ).results.values()
-            crossed = np.array([drill["outcome"] for drill in direct if drill["status"] == "done"])
+            crossed = np.array([drill.outcome for drill in direct if drill.status == "done"])
             result["direct"] = {
                 "runs": len(crossed),
                 "mean": crossed.mean(),

@@ -9,9 +9,9 @@ from scipy.stats import wasserstein_distance
 
 from gridbench.attack_injector.probe import Outcome, Probe
 from gridbench.models import files
+from gridbench.models.data.examples import Examples, held_out_scores
+from gridbench.models.data.recorded import of_simulated_runs
 from gridbench.models.detectors.detector import Detector
-from gridbench.models.training import descent as training
-from gridbench.models.training.descent import Examples
 from gridbench.models.training.nets import train_net
 from gridbench.progress import track
 from gridbench.recipes import paper
@@ -216,9 +216,8 @@ def _harder_shifts(findings: Findings, paper_net: Detector, rng: np.random.Gener
             rng, setup.pick(100, 10), setup.pick(40, 15), replace(PROFILES["bench"], **changes), severity
         )
         for name, detector in live.items():
-            wrong[kind][name][factor] = training.held_out_scores(detector, Examples.from_runs(runs, 10))[
-                "misclassification"
-            ]
+            examples = of_simulated_runs(runs, detector.card).examples
+            wrong[kind][name][factor] = held_out_scores(detector, examples)["misclassification"]
     findings.data["shifts"] = wrong
     note = "Each detector on its own task: isolated `paper` windows, or continuous `bench` runs. The dotted line is 5%."
     with findings.plot("Shifts that hurt", len(SHIFTS), note=note, sharey=True) as axes:

@@ -1,49 +1,67 @@
 """Events as holding registers.
 
-offset   0      1     2      3       4-5      6-7        8-11
-         code   bus   line   spare   size     duration   start
-         u16    u16   u16    u16     float32  float32 s  u64 us since 1970; 0 is now
+offset   0      1     2      3         4-5      6-7        8-11
+         code   bus   line   far end   size     duration   start
+         u16    u16   u16    u16       float32  float32 s  u64 us since 1970; 0 is now
 
-A line or corridor is its two ends as digits: 57 is line 5-7. A 0 leaves a setting at its default.
+A line is its two ends, in registers 2 and 3. Where both ends are single digits, register 2 alone may hold them: 57 is
+line 5-7. A 0 leaves a setting at its default.
 """
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from gridbench.steps import Event, make_event
+from gridbench.steps import Event
 
 SIZE = 12
 _LAYOUT = struct.Struct(">4H2fQ")
 _WORDS = struct.Struct(f">{SIZE}H")
-# For each code: the event, and which of its settings travel in the bus, line and size registers.
-_CODES: dict[int, tuple[str, str, str, str]] = {
-    1: ("corridor_fault", "", "corridor", "severity"),
-    2: ("bus_fault", "bus", "trip", ""),
-    3: ("line_trip", "", "line", ""),
-    4: ("reclose", "", "line", ""),
-    5: ("load_step", "bus", "", "size"),
-    6: ("clear", "", "", ""),
-}
 
 
 def encode(event: Event, start_ns: int) -> list[int]:
-    code = next(code for code, entry in _CODES.items() if entry[0] == event.event)
-    bus, line, size = (getattr(event, name, None) or 0 for name in _CODES[code][1:])
-    ends = int(str(line).replace("-", ""))
-    return list(_WORDS.unpack(_LAYOUT.pack(code, bus, ends, 0, size, event.for_s or 0, start_ns // 1000)))
+    command = event.as_command
+    assert command is not None
+    bus = getattr(event, command.bus, None) or 0
+    size = getattr(event, command.size, None) or 0
+    ends = _encode_line(getattr(event, command.line, None))
+    return list(_WORDS.unpack(_LAYOUT.pack(command.code, bus, *ends, size, event.for_s or 0, start_ns // 1000)))
 
 
-def decode(words: Sequence[int]) -> tuple[Event, int]:
-    """The event and its start. Raises ValueError if the registers hold no valid event."""
-    code, bus, ends, _, size, duration_s, start_us = _LAYOUT.unpack(_WORDS.pack(*words))
-    if code not in _CODES:
-        raise ValueError(f"no event has the code {code}")
-    kind, *names = _CODES[code]
-    values = (bus, "-".join(str(ends)) if ends else 0, _as_typed(size), _as_typed(duration_s))
-    settings = {name: value for name, value in zip([*names, "for"], values, strict=True) if name and value}
-    return make_event(kind, **({"size": 0} if "size" in names else {}) | settings), start_us * 1000
+def decode(words: Sequence[int], kinds: Mapping[str, type[Event]]) -> tuple[Event, int]:
+    """One of these kinds of event, and its start. Raises ValueError if the registers hold none that is valid."""
+    code, bus, line, far_end, size, duration_s, start_us = _LAYOUT.unpack(_WORDS.pack(*words))
+    for name, kind in kinds.items():
+        command = kind.as_command
+        if command is None or command.code != code:
+            continue
+        carried = {
+            command.bus: bus,
+            command.line: _decode_line(line, far_end),
+            command.size: _as_typed(size),
+            "for_s": _as_typed(duration_s),
+        }
+        settings = {
+            key: value for key, value in carried.items() if key and (value or kind.model_fields[key].is_required())
+        }
+        return kind.model_validate({"event": name, **settings}), start_us * 1000
+    raise ValueError(f"no event has the code {code}")
+
+
+def _encode_line(line: str | None) -> tuple[int, int]:
+    if line is None:
+        return 0, 0
+    near_end, far_end = map(int, line.split("-"))
+    if near_end < 10 and far_end < 10:
+        return 10 * near_end + far_end, 0
+    return near_end, far_end
+
+
+def _decode_line(line: int, far_end: int) -> str:
+    if far_end:
+        return f"{line}-{far_end}"
+    return "-".join(str(line)) if line else ""
 
 
 def _as_typed(single: float) -> float:

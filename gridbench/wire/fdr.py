@@ -6,7 +6,7 @@
 import math
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import date
 from functools import lru_cache
 from typing import NamedTuple
@@ -21,6 +21,7 @@ CHANNELS = tuple(
     Channel(name, unit, step=1e-4, limits=(-1e9, 1e9))
     for name, unit in (("frequency", "Hz"), ("voltage", "V"), ("angle", "rad"))
 )
+CHANNEL_NAMES = [channel.name for channel in CHANNELS]
 
 _CONTROL = bytes([*range(32), 127])
 _PIECE = re.compile(rb"\x01[^\x00\x01]*\x00?|[^\x01]+")
@@ -39,8 +40,10 @@ class Frame(NamedTuple):
 class Decoder:
     """Cuts a byte stream into frames. Every byte comes out again, in order, in some piece's `raw`."""
 
-    def __init__(self, rate_hz: float = 10.0) -> None:
+    def __init__(self, rate_hz: float = 10.0, wraps_angle: bool = True) -> None:
+        """Without `wraps_angle`, the third number is left as it is, for a device that sends no angle there."""
         self._rate_hz = rate_hz
+        self._wraps_angle = wraps_angle
         self._pending = b""
         self._in_garbage = False
 
@@ -66,10 +69,12 @@ class Decoder:
         self._in_garbage = len(piece) > MAX_FRAME_BYTES
         if self._in_garbage:
             return Garbage("too_long", piece)
-        return _parse(piece, self._rate_hz) if piece[-1:] == END else Garbage("torn", piece)
+        if piece[-1:] != END:
+            return Garbage("torn", piece)
+        return _parse(piece, self._rate_hz, self._wraps_angle)
 
 
-def _parse(raw: bytes, rate_hz: float) -> Frame | Garbage:
+def _parse(raw: bytes, rate_hz: float, wraps_angle: bool) -> Frame | Garbage:
     fields = raw.translate(None, _CONTROL).split()
     if len(fields) != 8:
         return Garbage("field_count", raw)
@@ -85,7 +90,7 @@ def _parse(raw: bytes, rate_hz: float) -> Frame | Garbage:
     if second is None or not 0 <= index <= max(rate_hz, 1):
         return Garbage("bad_time", raw)
     satellites = int(analog) if index == 3 and second % 60 == 0 and 0 <= analog <= 64 else None
-    if not 0 <= angle <= _ANGLE_TURN:
+    if wraps_angle and not 0 <= angle <= _ANGLE_TURN:
         angle = round(angle % math.tau, 4)
     time_ns = second * SECOND_NS + round(index * SECOND_NS / max(rate_hz, 1))
     return Frame(unit, time_ns, (frequency, voltage, angle), satellites, raw)
@@ -122,9 +127,10 @@ def _number(value: float) -> bytes:
     return b"NaN" if math.isnan(value) else b"%.4f" % value
 
 
-def encode(unit: int, time_ns: int, values: tuple[float, ...], rate_hz: float = 10.0) -> bytes:
+def encode(unit: int, time_ns: int, values: Sequence[float], rate_hz: float = 10.0) -> bytes:
+    """With fewer than three values, the rest are sent as missing."""
     day, clock, index = _stamp(time_ns, rate_hz)
-    frequency, voltage, angle = map(_number, values)
+    frequency, voltage, angle, *_ = map(_number, [*values, math.nan, math.nan])
     gps_slots = {b"1": b"0.0000", b"2": b"0.0000", b"3": b"8.0000"}  # latitude, longitude, satellites
     analog = gps_slots.get(index, frequency) if int(clock) % 100 == 0 else frequency
     return b"\x01%d %6s %6s %2s %s %s %s %s\x00" % (unit, day, clock, index, analog, frequency, voltage, angle)

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
@@ -71,8 +71,11 @@ def decode(payload: bytes, mapping: JsonMapping) -> Message | Garbage:
         return Garbage(reason, payload)
 
 
-def encode(unit: int, time_ns: int, values: tuple[float, ...]) -> bytes:
-    readings = {c.name: _json_number(round(value, 4)) for c, value in zip(fdr.CHANNELS, values, strict=True)}
+def encode(unit: int, time_ns: int, values: Sequence[float], channels: Sequence[Channel] = fdr.CHANNELS) -> bytes:
+    readings = {}
+    for channel, value in zip(channels, values, strict=True):
+        decimals = round(-math.log10(channel.step)) if channel.step else None
+        readings[channel.name] = _json_number(value if decimals is None else round(value, decimals))
     return json.dumps({"unit": unit, "time": iso(time_ns), **readings}).encode()
 
 

@@ -2,7 +2,7 @@
 
 import math
 import struct
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Literal, NamedTuple, Self
 
@@ -153,8 +153,9 @@ class RegisterMap(Settings):
         if any(point.table != "holding" for point in self.actuators.values()):
             raise wrong("actuators", "an actuator needs `table: holding`")
         owners: dict[tuple[Table, int], str] = {}
-        for name, point in self.points.items():
-            for table, address in point.keys:
+        truth = {"the truth": self.truth, "the truth's age": self.truth.age} if self.truth else {}
+        for name, point in (self.points | truth).items():
+            for table, address in point.keys if point else ():
                 if owners.setdefault((table, address), name) != name:
                     raise wrong("points", f"{owners[table, address]} and {name} share {table} register {address}")
         return self
@@ -189,23 +190,3 @@ class RegisterMap(Settings):
             if self.truth.age and 0 <= (age := self.truth.age.decode(registers)) < 1e9:
                 age_s = age
         return Snapshot(values, time_ns, label, age_s)
-
-
-OVERRUNS = Point(address=6, type="uint32")
-
-
-def plant_map(units: Mapping[str, str], classes: tuple[str, ...], rate_hz: float, double: bool = False) -> RegisterMap:
-    """The layout that every built-in plant serves. Values in double precision lie from register 200 on."""
-    return RegisterMap(
-        rate_hz=rate_hz,
-        sequence=Point(address=0, type="uint32"),
-        time=Point(address=2, type="uint64", scale=1e-6),
-        points={
-            name: Point(address=200 + 4 * index, type="float64", unit=unit)
-            if double
-            else Point(address=10 + 2 * index, type="float32", unit=unit)
-            for index, (name, unit) in enumerate(units.items())
-        },
-        truth=Truth(address=100, classes=classes, age=Point(address=101, type="uint32", scale=1e-3)),
-        commands=0,
-    )

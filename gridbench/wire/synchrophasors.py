@@ -182,36 +182,29 @@ def _decode_pmu(body: bytes, offset: int) -> tuple[Pmu, int]:
 
 
 def encode_configuration(
-    idcode: int, units: Sequence[int], nominal_hz: float, rate_hz: float, kind: Kind = Kind.CFG2
+    idcode: int, units: Sequence[int], analogs: Sequence[str], nominal_hz: float, rate_hz: float, kind: Kind = Kind.CFG2
 ) -> bytes:
-    """What the emulator sends: for each unit, one polar voltage phasor, all in floats."""
+    """What the emulator sends: for each unit, one polar voltage phasor and these analog values, all in floats."""
     form = POLAR | FLOAT_PHASORS | FLOAT_ANALOGS | FLOAT_FREQUENCY
-    blocks = (
-        struct.pack(
-            ">16s5H16sIHH",
-            f"gridbench {unit}".encode().ljust(16),
-            unit,
-            form,
-            1,
-            0,
-            0,
-            b"VA".ljust(16),
-            1,
-            nominal_hz == 50,
-            0,
-        )
-        for unit in units
-    )
+    names = b"".join(map(_padded, ["VA", *analogs]))
+    scales = struct.pack(">I", 1) * (1 + len(analogs))
+    ending = struct.pack(">HH", nominal_hz == 50, 0)
+    body = struct.pack(">IH", TIME_BASE, len(units))
+    for unit in units:
+        body += _padded(f"gridbench {unit}") + struct.pack(">5H", unit, form, 1, len(analogs), 0)
+        body += names + scales + ending
     rate = round(rate_hz) if rate_hz >= 1 else -round(1 / rate_hz)
-    return c37118.encode(
-        kind, idcode, struct.pack(">IH", TIME_BASE, len(units)) + b"".join(blocks) + struct.pack(">h", rate)
-    )
+    return c37118.encode(kind, idcode, body + struct.pack(">h", rate))
 
 
-def encode_data(idcode: int, time_ns: int, readings: Sequence[tuple[float, float, float, float]]) -> bytes:
-    """Each reading is in the order of MAIN_CHANNELS."""
-    body = b"".join(
-        struct.pack(">H4f", 0, voltage, math.remainder(angle, math.tau), frequency, rocof)
-        for frequency, rocof, voltage, angle in readings
-    )
-    return c37118.encode(Kind.DATA, idcode, body, *divmod((time_ns + 500) // 1000, TIME_BASE))
+def _padded(name: str) -> bytes:
+    return name.encode("ascii", "replace")[:16].ljust(16)
+
+
+def encode_data(idcode: int, time_ns: int, readings: Sequence[Sequence[float]]) -> bytes:
+    """Each reading is in the order of MAIN_CHANNELS, with any analog values after those."""
+    blocks = []
+    for frequency, rocof, voltage, angle, *analogs in readings:
+        numbers = voltage, math.remainder(angle, math.tau), frequency, rocof, *analogs
+        blocks.append(struct.pack(f">H{len(numbers)}f", 0, *numbers))
+    return c37118.encode(Kind.DATA, idcode, b"".join(blocks), *divmod((time_ns + 500) // 1000, TIME_BASE))

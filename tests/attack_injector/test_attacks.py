@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from measures import harm
 from support import problems, same, samples, verdicts
 
-from benchmarks.drills import harm
 from gridbench.models import files
 
 OUTLETS = {"sources": {"outlet": {"kind": "fdr", "emulate": {"units": 2}}}}

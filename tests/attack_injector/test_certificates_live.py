@@ -11,7 +11,7 @@ from support import GRID, samples, verdicts
 from gridbench import run_drill
 from gridbench.errors import BadInput
 from gridbench.models import files
-from gridbench.wire.maps import NINEBUS_UNITS
+from gridbench.sim.plants.ninebus.description import NINEBUS
 
 FAULT = {"at": 1.5, "for": 1.5, "event": "corridor_fault", "corridor": "2-3"}
 CHANGE = 0.1
@@ -44,7 +44,7 @@ def drop(channel, at_s):
 
 
 LOSSES = st.one_of(
-    st.lists(st.builds(drop, st.sampled_from(list(NINEBUS_UNITS)[::-1]), ONSETS), min_size=1, max_size=2),
+    st.lists(st.builds(drop, st.sampled_from(list(NINEBUS.units)[::-1]), ONSETS), min_size=1, max_size=2),
     st.builds(
         lambda at_s, goal: [{"at": at_s, "attack": "silence", "against": "d", "budget": 2, "goal": goal}],
         ONSETS,

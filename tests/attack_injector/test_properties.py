@@ -9,7 +9,7 @@ from support import same
 from gridbench.attack_injector.attacks.false_data import FalseData
 from gridbench.attack_injector.attacks.registry import ATTACKS
 from gridbench.bench.files.drill_file import parse_drill
-from gridbench.bench.files.equipment import Stage, Watch
+from gridbench.bench.files.equipment import Equipment, InstalledDetector
 from gridbench.bench.pipeline.pipeline import Pipeline
 from gridbench.bench.pipeline.timeline import Timeline
 from gridbench.clock import NEVER_NS
@@ -58,12 +58,12 @@ def readings(attack, seed, wire):
 def through_pipeline(clean, attack, wire, cut=ROWS, **step):
     channels = tuple(Channel(name, unit, **wire) for name, unit in detector_for(attack).card.channels.items())
     group = Group("grid", channels, 10, streams=["grid"])
-    stage = Stage([group], {"fault": Watch(detector_for(attack), "grid", "")})
+    equipment = Equipment([group], {"fault": InstalledDetector(detector_for(attack), "grid", "")})
     step = {"at": 0.5, "attack": attack, "against": "fault", **SETTINGS[attack], **step}
-    timeline = Timeline(parse_drill(Document({"timeline": [step]}, "drill"), stage), stage, 0, lambda _: None)
+    timeline = Timeline(parse_drill(Document({"timeline": [step]}, "drill"), equipment), equipment, 0, lambda _: None)
     timeline.advance(NEVER_NS)
-    pipeline, out = Pipeline(stage, timeline, lambda _: None), []
-    pipeline.outputs.append(out.append)
+    out = []
+    pipeline = Pipeline(equipment, timeline, lambda _: None, [out.append])
     time_ns, truth = np.arange(ROWS) * 10**8, np.full(ROWS, "", object)
     block = Block.of_clean(Rows(group, np.zeros(ROWS, int), time_ns, truth, time_ns), time_ns, time_ns, clean, truth)
     for rows in (slice(0, cut), slice(cut, ROWS)):
@@ -115,4 +115,4 @@ def test_no_attack_reads_the_future_or_feels_the_size_of_a_block(attack, seed, n
 @given(st.integers(0, 999), st.sampled_from(WIRES))
 def test_a_zero_budget_gives_an_sop_of_one(attack, seed, wire):
     block, scores = through_pipeline(readings(attack, seed, wire), attack, wire, budget=0)
-    assert scores["sop"] == 1 and same(block.seen, block.clean) and same(block.seen_device_ns, block.device_ns)
+    assert scores.sop == 1 and same(block.seen, block.clean) and same(block.seen_device_ns, block.device_ns)

@@ -1,7 +1,6 @@
 """Other people's clients, behind the wire proxy."""
 
 import json
-import re
 import socket
 import struct
 import subprocess
@@ -9,14 +8,12 @@ from contextlib import ExitStack
 
 import numpy as np
 import pytest
-from support import LiveBench, program, samples, until
+from support import LiveBench, emulated, mbpoll, program, samples, until
 
 from gridbench.attack_injector.proxies.frames import topic_conflict
 from gridbench.bench.files.drill_file import parse_step
-from gridbench.clock import NEVER_NS, WallClock
 from gridbench.settings import Document
-from gridbench.sim.devices.device import Pacer
-from gridbench.sim.plants.registry import PlantEmulation
+from gridbench.sim.devices.modbus import RegisterBank
 from gridbench.sim.servers.modbus import ModbusServer
 from gridbench.sim.servers.mqtt_broker import free_port
 from gridbench.sim.servers.ports import Pty
@@ -26,7 +23,7 @@ from gridbench.wire import fdr
 def start(bench, **step):
     """Start an attack now, and return what stops it."""
     run, spans = bench.run, []
-    attack = parse_step(Document(step, "step"), run.plan.stage, ())
+    attack = parse_step(Document(step, "step"), run.plan.equipment, ())
     run.calls.append(lambda: spans.append(run.timeline.add(attack, run.clock.now_ns())))
     until(lambda: spans)
 
@@ -37,17 +34,9 @@ def start(bench, **step):
     return stop
 
 
-def mbpoll(port, *arguments):
-    command = [program("mbpoll"), "-1", "-0", "-B", "-o", "0.5", "-p", str(port), *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True)
-    return None if done.returncode else [float(value) for value in re.findall(r"\]:\s+(\S+)", done.stdout)]
-
-
 def test_mbpoll_sees_false_values_and_then_true_ones():
-    device, clock, port = PlantEmulation(profile="textbook").device(np.random.default_rng(0)), WallClock(), free_port()
-    server = ModbusServer(device)
-    device.begin(clock.now_ns())
-    pacer = Pacer(device, clock, NEVER_NS)
+    stack, port = ExitStack(), free_port()
+    server = ModbusServer(RegisterBank(stack.enter_context(emulated({"profile": "textbook"}))))
     source = {"kind": "modbus", "map": "ninebus", "url": server.url, "proxy": f"tcp://127.0.0.1:{port}"}
 
     def powers():
@@ -59,9 +48,8 @@ def test_mbpoll_sees_false_values_and_then_true_ones():
             return link.recv(300)
 
     true = pytest.approx([0.7164, 1.63, 0.85], abs=1e-4)
-    with ExitStack() as stack, LiveBench({"sources": {"grid": source}}, "run") as bench:
+    with stack, LiveBench({"sources": {"grid": source}}, "run") as bench:
         stack.callback(server.close)
-        stack.callback(pacer.stop)
         until(lambda: bench.received("grid"))
         assert powers() == true
         stop = start(bench, attack="bias", target="grid.p2", offset=0.5)
@@ -114,7 +102,7 @@ def test_fdr_bytes_pass_as_they_are_unless_targeted(dials):
     with LiveBench({"sources": {"outlet": source}}, "run") as bench:
         client = collector.accept()[0] if collector else socket.create_connection(("127.0.0.1", port))
         client.settimeout(20)
-        until(lambda: bench.came_up("outlet") and bench.run.health["bench"])
+        until(lambda: bench.came_up("outlet") and bench.run.status.elapsed_s > 1)
 
         def passes(sent, expected):
             line.write(sent)

@@ -250,3 +250,20 @@ def test_no_timeline_exceeds_a_budget_and_no_step_counts_more_than_its_run(event
         for name, scores in step["detectors"].items():
             for count in ("windows", "touched", "events", "detected", "identified", "alarms", "false_alarms"):
                 assert (scores[count] or 0) <= summary["detectors"][name][count]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ({"seed": -1}, "seed: should be greater than or equal to 0"),
+        ({"duration_s": 0}, "duration_s: a duration must be longer than 0 s"),
+        ({"detectors": "fault=ninebus-plain"}, "detectors: should be a valid list"),
+        ({"out": 7}, "out: "),
+        ({"bench": 7}, "a bench is a built-in name, a path or a dictionary, not int"),
+        ({"influxdb": "localhost"}, "http://HOST:PORT"),
+    ],
+)
+def test_a_bad_argument_is_bad_input(arguments, cause):
+    with pytest.raises(BadInput, match=cause):
+        gridbench.run_drill("demo", **arguments)
+    assert not Path("runs").exists()

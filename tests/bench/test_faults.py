@@ -141,7 +141,7 @@ def test_a_restarted_bench_has_lost_no_mqtt_message(broker):
     stored = [set(numbers(f"run{index}")) for index in range(4)]
     assert set.union(*stored) == set(range(len(sender.sent_s)))
     assert not stored[2] & stored[3]  # only a kill makes the broker repeat what was stored
-    assert all(balanced(StoredRun(Path(f"run{index}")).summary()) for index in range(4))
+    assert all(balanced(StoredRun(Path(f"run{index}")).summary_json()) for index in range(4))
 
 
 def test_doctor_and_a_drill_leave_the_benchs_session_alone(broker):
@@ -195,18 +195,15 @@ def test_two_runs_of_one_bench_each_get_every_message(broker):
     assert not one.summary["links"] and not two.summary["links"]
 
 
-def test_after_a_minute_without_influxdb_it_holds_each_sample_once(influx):
+def test_after_an_outage_of_influxdb_it_holds_each_sample_once(influx):
     with dialled_in(influxdb={"url": influx.url}) as (bench, link):
         with Sender(link.sendall, 0.02) as sender:
             until(lambda: Path("run/forwarded.json").exists() and bench.received("dev/7") > 100)
             influx.stop()
-            time.sleep(60)
-            assert (
-                bench.run.status["influxdb"]["backlog"] > 1000
-                and "cannot reach" in bench.run.status["influxdb"]["error"]
-            )
+            until(lambda: bench.run.status.influxdb.backlog > 300)  # several retries
+            assert "cannot reach" in bench.run.status.influxdb.error
             influx.start()
-            until(lambda: not bench.run.status["influxdb"]["error"])
+            until(lambda: not bench.run.status.influxdb.error)
         until(lambda: bench.received("dev/7") == len(sender.sent_s))
     assert [row["voltage"] for row in influx.rows("SELECT voltage FROM samples")] == list(range(len(sender.sent_s)))
 
@@ -230,7 +227,7 @@ def test_a_restarted_bench_forwards_what_earlier_runs_left(influx):
         until(lambda: bench.received("dev/7") == 30_000)
     influx.start()
     with dialled_in("runs/second", influxdb={"url": influx.url}) as (bench, link):
-        until(lambda: Path("runs/first/forwarded.json").exists() and not bench.run.status["influxdb"]["backlog"])
+        until(lambda: Path("runs/first/forwarded.json").exists() and not bench.run.status.influxdb.backlog)
         until(lambda: [row["count"] for row in influx.rows("SELECT count(voltage) FROM samples")] == [30_000])
     assert cli_json("sync", "runs/first", "--url", influx.url)["sent"] == 0
 
@@ -295,9 +292,9 @@ def test_what_a_full_disk_leaves_no_room_to_hold_is_counted(monkeypatch):
     with dialled_in() as (bench, link):
         bench.run.calls.append(lambda: bench.run.journal._database.execute("PRAGMA query_only = ON"))
         with Sender(link.sendall) as sender:
-            until(lambda: bench.run.status["troubles"] and bench.run.ledger.streams["dev/7"].rejected)
+            until(lambda: bench.run.status.troubles and bench.run.ledger.streams["dev/7"].rejected)
             bench.run.calls.append(lambda: bench.run.journal._database.execute("PRAGMA query_only = OFF"))
-            until(lambda: not bench.run.status["troubles"])
+            until(lambda: not bench.run.status.troubles)
         until(lambda: bench.received("dev/7") == len(sender.sent_s))
     assert len(numbers("run")) + bench.summary["streams"]["dev/7"]["rejected"]["disk_full"] == len(sender.sent_s)
 
@@ -321,7 +318,7 @@ def test_a_quota_holds_across_runs_and_counts_what_influxdb_never_got():
                 until(lambda: bench.run.ledger.streams["dev/7"].stored == start + 10_000)  # noqa: B023
             if run is runs[1]:
                 until(lambda: sum(file.stat().st_size for file in Path("runs").glob("*/journal/*.sqlite")) < 1e6)
-                until(lambda: "InfluxDB never received" in str(bench.run.status["troubles"]))
+                until(lambda: "InfluxDB never received" in str(bench.run.status.troubles))
     first = StoredRun(runs[0])
     kept = first.rows_after((0, 0), "samples")
     assert (
@@ -334,7 +331,7 @@ def test_a_quota_holds_across_runs_and_counts_what_influxdb_never_got():
 def test_old_data_goes_and_other_benches_runs_stay(play):
     other = Path(play(duration=2)["run"])
     with dialled_in(other.parent / "run", retention={"keep": "2s"}) as (bench, link), Sender(link.sendall) as sender:
-        until(lambda: bench.run.health["bench"].get("discarded", 0) > 100)
+        until(lambda: bench.run.health.bench.discarded > 100)
     stored = numbers(other.parent / "run")
     assert stored[0] > 0 and stored == list(range(stored[0], stored[-1] + 1)) and stored[-1] < len(sender.sent_s)
     assert len(samples(other)) == 20 and not bench.summary["discarded"]["unsent_rows"]

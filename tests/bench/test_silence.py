@@ -5,15 +5,12 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-import numpy as np
 import pytest
-from support import GRID, LiveBench, problems, until, verdicts, wrapped_hardened, write_yaml
+from support import GRID, LiveBench, emulated, problems, until, verdicts, wrapped_hardened, write_yaml
 
 import gridbench
 from gridbench.bench.running.marks import send_mark
-from gridbench.clock import WallClock
-from gridbench.sim.devices.device import Pacer
-from gridbench.sim.plants.registry import PlantEmulation
+from gridbench.sim.devices.modbus import RegisterBank
 from gridbench.sim.servers.modbus import ModbusServer
 from gridbench.sim.servers.mqtt_broker import free_port
 from gridbench.wire import fdr
@@ -107,7 +104,7 @@ def test_a_sensor_that_goes_silent_misses_the_event_that_is_marked_and_so_does_t
             send(range(10))
             time.sleep(0.5)
             send_mark(Path("run"), {"label": "dip", "for_s": 0.5})
-            until(lambda: live.run.status["detectors"]["mine"]["availability"] == 0)  # while it is still silent
+            until(lambda: live.run.status.detectors["mine"].availability == 0)  # while it is still silent
             resumed = int((time.time_ns() - live.run.origin_ns) / 1e8) + 20
             send(range(resumed, resumed + 10))
         until(lambda: live.received("outlet/7") == 20)
@@ -122,17 +119,14 @@ def test_a_sensor_that_goes_silent_misses_the_event_that_is_marked_and_so_does_t
 
 
 def test_a_fault_that_is_commanded_while_the_plant_is_silent_is_missed():
-    device, clock = PlantEmulation().device(np.random.default_rng(0)), WallClock()
-    device.begin(clock.now_ns())
-    with closing(ModbusServer(device)) as server:
-        pacer = Pacer(device, clock, 2**62)
+    with emulated() as device, closing(ModbusServer(RegisterBank(device))) as server:
         bench = {"sources": {"grid": {"kind": "modbus", "map": "ninebus", "url": server.url, "writable": True}}}
         bench["detectors"] = {"mine": {"model": "ninebus-hardened", "source": "grid"}}
         fault = {"at": 5, "for": 1}
         drill = {"duration": 8, "timeline": [fault | {"event": "corridor_fault", "corridor": "1-2"}], "expect": QUIET}
         with LiveBench(bench, "run", drill) as live:
             until(lambda: live.received("grid") > 15)
-            pacer.stop()
+            device.pacer.stop()
             until(lambda: live.summary)
     scores = live.summary["detectors"]["mine"]
     assert (scores["events"], scores["missed_events"]) == (1, 1) and scores["availability"] < 0.6

@@ -9,10 +9,11 @@ import pytest
 from support import GRIDBENCH, ROOT, LiveBench, cli, cli_json, program, samples, until
 
 from gridbench.errors import BadInput
-from gridbench.evaluation.data import as_dataset, new_card, read_series
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.models import files
+from gridbench.models.data.recorded import as_dataset, new_card
 from gridbench.sim.servers.mqtt_broker import free_port
+from gridbench.store.recordings import read_labelled
 
 OUTLETS = {"sources": {"a": {"kind": "fdr", "emulate": {}}, "b": {"kind": "fdr", "emulate": {}}}}
 
@@ -75,7 +76,7 @@ def test_a_coil_is_switched_only_if_it_is_marked_writable(play):
 @pytest.mark.parametrize("runs", [1, 3])
 def test_no_sample_is_both_trained_and_tested_on(play, runs):
     fault = {"at": 1, "for": 1, "repeat": 4, "every": 2, "event": "corridor_fault", "corridor": "1-2"}
-    series = read_series([Path(play(fault, seed=seed)["run"]) for seed in range(runs)], None, ReadOptions())
+    series = read_labelled([Path(play(fault, seed=seed)["run"]) for seed in range(runs)], None, ReadOptions())
     train, test, how = as_dataset(series, new_card(series, "mine", ["p1"], 1)).split()
     assert len(test.examples) > 10 and not set(train.examples.windows().ravel()) & set(test.examples.windows().ravel())
     assert ("by run" in how) == (runs > 1)

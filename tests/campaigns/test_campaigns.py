@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+from measures import covers
 from support import GRIDBENCH, ROOT, Server, cli_json, until, write_yaml
 
-from benchmarks.surrogates import covers
 from gridbench import run_drill
 from gridbench.campaigns import surrogates
 from gridbench.campaigns.analysis import analyse

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 import serial
-from support import GRIDBENCH, ROOT, balanced, cli, cli_json, until, write_yaml
+from support import GRIDBENCH, ROOT, balanced, cli, cli_json, until, wrapped_hardened, write_yaml
 
 from gridbench.sim.servers.mqtt_broker import free_port
 from gridbench.wire import fdr
@@ -98,3 +98,10 @@ def test_json_stands_alone_whatever_a_library_or_a_child_prints():
     assert json.loads(done.stdout)["passed"] and "from Python" in done.stderr and "as from C" in done.stderr
     campaign = {"drill": drill, "runs": 2, "outcome": {"channel": "reactor.pressure", "metric": "lowest"}}
     assert cli_json("campaign", write_yaml(Path("campaign.yaml"), campaign), "--workers", 1)["done"] == 2
+
+
+def test_verbose_shows_where_a_users_code_failed():
+    drill = write_yaml(Path("drill.yaml"), {"bench": "ninebus", "duration": 2})
+    command = [*GRIDBENCH, "drill", drill, "--detector", f"fault={wrapped_hardened('mine', '1 / 0')}"]
+    quiet, verbose = (subprocess.run(command + more, capture_output=True, text=True) for more in ([], ["--verbose"]))
+    assert "Traceback" not in quiet.stderr and 'mine.py", line 6, in predict' in verbose.stderr

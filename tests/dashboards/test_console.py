@@ -2,7 +2,6 @@ import http.client
 import json
 import socket
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 
 from support import GRID, LiveBench, until
@@ -24,8 +23,8 @@ BENCH = {
 def console():
     said = []
     with (
-        ConsoleServer("0") as server,
-        LiveBench(BENCH, "run", companions=[partial(server.showing, say=said.append)]) as bench,
+        ConsoleServer("0", said.append) as server,
+        LiveBench(BENCH, "run", observers=[server]) as bench,
     ):
         bench.server, bench.address = server, until(lambda: said)[0].split()[1]
         yield bench
@@ -47,8 +46,8 @@ def test_an_operator_attacks_from_the_console_and_saves_the_drill(page):
         until(lambda: "probability=0.5" in (text := page.inner_text("#attacks")) and ";" not in text)
         page.click("#stop")
         until(lambda: sop("plain") == 1)
-        page.click("#switch")
-        page.click("#inject")
+        page.click("button:text-is('Switch a load')")
+        page.click("button:text-is('Inject')")
         until(lambda: page.inner_text("#grid-said") == page.inner_text("#grid-true") == "corridor 1-2")
         assert page.locator("#grid .on").count() == 2 and page.locator(".chart .scatterlayer path").count() >= 5
         assert page.locator("b:text-is('x')").count() == 0 and page.inner_text("#problem") == ""
@@ -78,7 +77,7 @@ def test_controls_need_the_token_and_the_own_origin_and_a_stalled_browser_stalls
         assert status(path="/api/state", Host=f"other.example:{port}") == 403
         assert status(path="/../server.py") == 404
         assert status(drop | {"attack": "os:system"}, **token) == status([1], **token) == 400
-        assert not bench.run.timeline.parts
+        assert not bench.run.timeline.entries
         stalled = [socket.create_connection((host, port)) for _ in range(4)]
         for link in stalled:
             link.sendall(f"GET /plotly.min.js HTTP/1.1\r\nHost: {host}\r\n\r\n".encode() * 5)

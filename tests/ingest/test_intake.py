@@ -2,12 +2,13 @@ import numpy as np
 import pytest
 
 from gridbench.clock import SetClock
-from gridbench.history import History, window_ages_ns
-from gridbench.ingest import inbox
+from gridbench.history import History
+from gridbench.ingest import inbox, intake
 from gridbench.ingest.inbox import Inbox, Reading
 from gridbench.ingest.intake import Intake
 from gridbench.ledger import Ledger
 from gridbench.streams import Channel, Group
+from gridbench.windows import window_ages_ns
 
 START_S = 1_700_000_000
 
@@ -62,7 +63,7 @@ def test_a_window_takes_the_nearest_samples(times_s, rate_hz, rows):
     block, _ = take_in(times_s, rate_hz=rate_hz)
     history = History(block.group, 1)
     position = history.append(block, block.ranks())
-    window = history.clean[history.locate(block.stream[-1:], position[-1:], window_ages_ns(4, 10))][0, :, 0]
+    window = history.clean[history.locate(block.stream[-1:], position[-1:], window_ages_ns(4, 10**8))][0, :, 0]
     assert [None if np.isnan(value) else round((value - 50) * 1000) for value in window] == rows
 
 
@@ -70,3 +71,14 @@ def test_a_swapped_pair_of_frames_is_not_missed_and_moves_no_window():
     block, accounts = take_in([0, 0.1, 0.3, 0.2, 0.4, 0.6], arrival_s=[0, 0.1, 0.3, 0.31, 0.4, 0.6])
     assert (accounts["s/1"].missed, accounts["s/1"].flagged) == (1, {"out_of_order": 1})
     assert ((block.pace_ns - block.pace_ns[0]) // 10**8).tolist() == [0, 1, 3, 3, 4, 6]
+
+
+def test_only_a_frame_with_the_same_stamp_and_values_is_a_duplicate():
+    block, accounts = take_in([0, 0.1, 0, 0.1, 0.2], values=[50.0, 50.1, 50.0, 50.3, 50.0], arrival_s=[0, 1, 2, 3, 4])
+    assert (block.clean[:, 0].tolist(), accounts["s/1"].rejected) == ([50.0, 50.1, 50.3, 50.0], {"duplicate": 1})
+
+
+def test_streams_past_the_limit_are_counted(play, monkeypatch):
+    monkeypatch.setattr(intake, "MAX_STREAMS", 2)
+    streams = play(bench={"sources": {"net": {"kind": "fdr", "emulate": {"units": 3}}}}, duration=1)["streams"]
+    assert (list(streams), streams["net"]["rejected"]) == (["net", "net/732", "net/733"], {"too_many_streams": 10})

@@ -12,7 +12,9 @@ from gridbench.ingest.files import cells
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.ingest.files.recordings import as_recording, read_recording
 from gridbench.ingest.files.table_reader import read_table
-from gridbench.wire.maps import NINEBUS_UNITS
+from gridbench.sim.plants.description import groups_of
+from gridbench.sim.plants.ninebus.description import NINEBUS
+from gridbench.sim.plants.registry import PLANTS
 
 VALUES = [49.978, 50.012, 50.041]
 START_NS = 1_724_081_162 * 10**9  # 2024-08-19 15:26:02
@@ -25,7 +27,7 @@ def text(header="time,frequency", time="2024-08-19 15:26:0{}", between=",", deci
 
 def read(content, name="trace.csv", **options):
     Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return read_recording(Path(name), ReadOptions(**options))
+    return read_recording(Path(name), ReadOptions(**options), groups_of(PLANTS))
 
 
 @pytest.mark.parametrize(
@@ -57,8 +59,8 @@ def read(content, name="trace.csv", **options):
 )
 def test_a_file_as_people_save_it_reads_like_a_clean_one(content):
     recording = read(content)
-    assert recording.values[:, 0, 0].tolist() == VALUES
-    assert (recording.time_ns.tolist(), recording.rate_hz) == ([START_NS + n * 10**9 for n in range(3)], 1)
+    assert recording.values[0, :, 0].tolist() == VALUES
+    assert (recording.time_ns.tolist(), recording.group.rate_hz) == ([START_NS + n * 10**9 for n in range(3)], 1)
 
 
 @pytest.mark.parametrize(
@@ -76,7 +78,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(content):
 def test_what_is_ambiguous_is_asked_for(content, message, option):
     with pytest.raises(BadInput, match=message):
         read(content)
-    assert read(content, **option).values[:, 0, 0] == pytest.approx(VALUES)
+    assert read(content, **option).values[0, :, 0] == pytest.approx(VALUES)
 
 
 @pytest.mark.parametrize(
@@ -98,12 +100,12 @@ def test_a_bad_cell_is_refused_with_its_line(content, message):
 
 @pytest.mark.parametrize("row", range(3))
 def test_a_missing_value_is_nan_and_keeps_its_row(row):
-    values = read(text().replace(str(VALUES[row]), "n/a")).values[:, 0, 0]
+    values = read(text().replace(str(VALUES[row]), "n/a")).values[0, :, 0]
     assert np.isnan(values).tolist() == [n == row for n in range(3)]
 
 
 def test_gzip_and_its_limit(monkeypatch):
-    assert read(gzip.compress(text().encode()), "trace.csv.gz").values[:, 0, 0].tolist() == VALUES
+    assert read(gzip.compress(text().encode()), "trace.csv.gz").values[0, :, 0].tolist() == VALUES
     monkeypatch.setattr(cells, "MAX_BYTES", 1000)
     with pytest.raises(BadInput, match="larger than the limit"):
         read(gzip.compress(b"1\n" * 10_000), "trace.csv.gz")
@@ -122,7 +124,7 @@ def test_inspect():
 @pytest.mark.parametrize(
     ("name", "rows", "column", "low", "high", "needs"),
     [
-        ("multi_sensor_60hz_line_and_gen_trip.csv", 601, "system_median", 59.9532, None, {"rate_hz": 10}),
+        ("multi_sensor_60hz_line_and_gen_trip.csv", 601, "system_median", 59.9532, 59.9907, {"rate_hz": 10}),
         (
             "multi_sensor_60hz_angles.csv",
             601,
@@ -139,15 +141,13 @@ def test_inspect():
         ("europe_50hz_1s_full_day.csv.gz", 86400, "Hz", 49.9296, 50.0785, {}),
         ("enf_50hz_1s_short.csv", 517, "frequency", 49.978, 50.041, {}),
         ("gb_50hz_1min_dtm_f.csv", 12960, "f", 49.701, 50.265, {}),
-        ("fdr_10hz/fdr_20210917_135800.csv", 1199, "frequency", None, None, {}),
+        ("fdr_10hz/fdr_20210917_135800.csv", 1199, "frequency", 59.9773, 60.0267, {}),
     ],
 )
 def test_public_recordings_need_options_only_for_what_they_do_not_say(name, rows, column, low, high, needs):
     table = read_table(shared(f"frequency/{name}"), ReadOptions(**needs))
     channel = table.summary()["channels"][column]
-    assert (len(table), channel["min"], channel["max"]) == pytest.approx(
-        (rows, low or channel["min"], high or channel["max"]), abs=5e-4
-    )
+    assert (len(table), channel["min"], channel["max"]) == pytest.approx((rows, low, high), abs=5e-4)
     assert np.nanmedian(as_recording(table, ReadOptions(**needs)).values[:, :, 0]) in (
         pytest.approx(f, abs=0.2) for f in (50, 60)
     )
@@ -166,7 +166,7 @@ def test_workbooks_and_parquet(name):
     else:
         frame.to_parquet(name)
     recording = read_recording(Path(name))
-    assert (recording.values[:, 0, 0].tolist(), recording.time_ns[0], recording.rate_hz) == (VALUES, START_NS, 1)
+    assert (recording.values[0, :, 0].tolist(), recording.time_ns[0], recording.group.rate_hz) == (VALUES, START_NS, 1)
     for suffix in ("xlsx", "parquet", "pcap"):
         with pytest.raises(BadInput, match=f"junk.{suffix}: not a"):
             read(text(), f"junk.{suffix}")
@@ -185,18 +185,18 @@ def test_workbooks_and_parquet(name):
 def test_labels_as_people_write_them(cells, labels):
     rows = [f"{second},{value},{cell}" for second, (value, cell) in enumerate(zip(VALUES, cells, strict=True))]
     recording = read("\n".join(["t,bus 7,Label", *rows]), unit="Hz")
-    assert (recording.sensors, recording.labels.tolist()) == (["bus 7"], labels)
+    assert (recording.group.streams, recording.truth[0].tolist()) == (["bus 7"], labels)
 
 
 def grid_file(**titles):
-    header = ",".join(["t", *(titles.get(name, name) for name in NINEBUS_UNITS)])
-    return "\n".join([header, *(f"{tick / 10}" + ",90" * len(NINEBUS_UNITS) for tick in range(3))])
+    header = ",".join(["t", *(titles.get(name, name) for name in NINEBUS.units)])
+    return "\n".join([header, *(f"{tick / 10}" + ",90" * len(NINEBUS.units) for tick in range(3))])
 
 
 def test_a_plants_columns_keep_the_units_that_their_titles_give():
     recording = read(grid_file(delta2="Delta2 (deg)", p1="P1 [MW]", p2="p2 (kW)", q1="q1 (p.u.)"))
-    units = {channel.name: channel.unit for channel in recording.channels}
-    assert units == NINEBUS_UNITS | {"p1": "MW", "p2": "kW"}
+    units = {channel.name: channel.unit for channel in recording.group.channels}
+    assert units == NINEBUS.units | {"p1": "MW", "p2": "kW"}
     assert recording.values[0, 0, 3:6] == pytest.approx([np.pi / 2, 90, 90])
     with pytest.raises(BadInput, match="it needs p1 in pu, but grid gives MW"):
         gridbench.replay("trace.csv", detectors=["ninebus-plain"])
@@ -205,4 +205,4 @@ def test_a_plants_columns_keep_the_units_that_their_titles_give():
 @pytest.mark.parametrize(("title", "unit", "value"), [("V", "V", 1.02), ("V (kV)", "V", 1020), ("V (pu)", "pu", 1.02)])
 def test_a_voltage_keeps_its_size(title, unit, value):
     recording = read(text(f"time,frequency,{title}", end=",1.02\n").replace(",1.02", "", 1))
-    assert (recording.channels[1].unit, recording.values[0, 0, 1]) == (unit, pytest.approx(value))
+    assert (recording.group.channels[1].unit, recording.values[0, 0, 1]) == (unit, pytest.approx(value))

@@ -4,23 +4,24 @@ import socket
 import subprocess
 import threading
 import time
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from fakes import Listener, Meter
-from support import GRID, LiveBench, balanced, mosquitto, program, samples, shared, until, write_yaml
+from support import GRID, LiveBench, balanced, emulated, mosquitto, program, samples, shared, until, write_yaml
 
 from gridbench.bench.api import run_drill
-from gridbench.clock import NEVER_NS, WallClock
-from gridbench.sim.devices.device import Pacer
-from gridbench.sim.devices.pmu import EmulatedPmu, TcpPmuServer, UdpPmuServer
-from gridbench.sim.plants.outlet.description import OutletEmulation
-from gridbench.sim.plants.registry import PlantEmulation
+from gridbench.sim.devices.modbus import RegisterBank
+from gridbench.sim.devices.pmu import EmulatedPmu
 from gridbench.sim.servers import mqtt_broker as own_broker
 from gridbench.sim.servers.modbus import ModbusServer
+from gridbench.sim.servers.pmu import TcpPmuServer, UdpPmuServer
 from gridbench.wire import fdr
+
+TLS = "certfile cert.pem\nkeyfile key.pem\n"
 
 
 @pytest.mark.parametrize("wire", ["pty", "fdr", "json"])
@@ -47,18 +48,16 @@ def test_a_real_recording_reaches_influxdb_whole(wire, influx, request):
 
 
 def test_a_modbus_server_that_dies_and_returns():
-    device, clock = PlantEmulation().device(np.random.default_rng(0)), WallClock()
-    server = ModbusServer(device)
-    device.begin(clock.now_ns())
-    pacer = Pacer(device, clock, NEVER_NS)
-    with LiveBench({"sources": {"grid": {"kind": "modbus", "map": "ninebus", "url": server.url}}}, "run") as bench:
-        until(lambda: bench.received("grid") > 3)
-        server.close()
-        until(lambda: "unreachable" in bench.failures("grid"))
-        time.sleep(0.3)
-        before, server = bench.received("grid"), ModbusServer(device, port=server.port)
-        until(lambda: bench.received("grid") > before + 3)
-    pacer.stop()
+    with emulated() as device:
+        bank = RegisterBank(device)
+        server = ModbusServer(bank)
+        with LiveBench({"sources": {"grid": {"kind": "modbus", "map": "ninebus", "url": server.url}}}, "run") as bench:
+            until(lambda: bench.received("grid") > 3)
+            server.close()
+            until(lambda: "unreachable" in bench.failures("grid"))
+            time.sleep(0.3)
+            before, server = bench.received("grid"), ModbusServer(bank, port=server.port)
+            until(lambda: bench.received("grid") > before + 3)
     server.close()
     assert bench.summary["streams"]["grid"]["missed"] >= 2
     assert bench.summary["passed"]
@@ -103,30 +102,42 @@ def test_many_fdrs_dial_in_to_one_port():
 
 @pytest.mark.parametrize("serve", [TcpPmuServer, UdpPmuServer])
 def test_a_pmu_at_30_hz_is_judged_at_the_detectors_rate_and_refused_by_another(serve):
-    device, clock = OutletEmulation(nominal_hz=50).device(np.random.default_rng(0), 30), WallClock()
-    server = serve(EmulatedPmu(device, idcode=4))
-    device.begin(clock.now_ns())
-    pacer = Pacer(device, clock, NEVER_NS)
     detectors = {"load": {"model": "load-change", "source": "pmu"}, "grid": {"model": "ninebus-plain", "source": "pmu"}}
     drill = {"timeline": [{"attack": "bias", "target": "pmu/732.frequency", "offset": 1}]}
-    sources = {"pmu": {"kind": "pmu", "url": server.url, "idcode": 4}}
-    with LiveBench({"sources": sources, "detectors": detectors}, "run", drill) as bench:
-        until(lambda: bench.received("pmu/732") > 90)
-    pacer.stop()
-    server.close()
+    with (
+        emulated({"plant": "outlet", "nominal_hz": 50}, 30) as device,
+        closing(serve(EmulatedPmu(device, 4))) as server,
+    ):
+        sources = {"pmu": {"kind": "pmu", "url": server.url, "idcode": 4}}
+        with LiveBench({"sources": sources, "detectors": detectors}, "run", drill) as bench:
+            until(lambda: bench.received("pmu/732") > 90)
     block, scores = samples("run"), bench.summary["detectors"]
     assert block.clean[:, 0] == pytest.approx(50, abs=0.1) and block.seen[-1, 0] == pytest.approx(51, abs=0.1)
     assert scores["load"]["windows"] == pytest.approx(len(block) / 3 - 19, abs=1.5) and scores["grid"]["windows"] == 0
     assert "grid on pmu: refuses this stream: it needs omega1" in bench.summary["remarks"][0]
 
 
-def test_mqtt_with_tls_a_login_and_other_peoples_json(tmp_path, monkeypatch):
+def make_certificate():
     make = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out cert.pem -subj /CN=test"
     subprocess.run([program("openssl"), *make.split(), "-addext", "subjectAltName=IP:127.0.0.1"], check=True)
+
+
+def test_a_broker_that_wants_a_client_certificate(tmp_path):
+    make_certificate()
+    with mosquitto(tmp_path, f"{TLS}cafile cert.pem\nrequire_certificate true\nallow_anonymous true") as broker:
+        without = {"kind": "mqtt", "url": broker.url.replace("mqtt", "mqtts"), "ca_file": "cert.pem"}
+        sources = {"without": without, "with": without | {"cert_file": "cert.pem", "key_file": "key.pem"}}
+        with LiveBench({"sources": sources}, "run") as bench:
+            until(lambda: bench.came_up("with") and bench.failures("without"))
+    assert list(bench.summary["links"]) == ["without"] and not bench.came_up("without")
+
+
+def test_mqtt_with_tls_a_login_and_other_peoples_json(tmp_path, monkeypatch):
+    make_certificate()
     subprocess.run([program("mosquitto_passwd"), "-c", "-b", "passwords", "lab", "hush"], check=True)
     for name, value in {"GRIDBENCH_MQTT_USER": "lab", "GRIDBENCH_MQTT_PASSWORD": "hush", "WRONG_USER": "lab"}.items():
         monkeypatch.setenv(name, value)
-    with mosquitto(tmp_path, "certfile cert.pem\nkeyfile key.pem\npassword_file passwords") as broker:
+    with mosquitto(tmp_path, f"{TLS}password_file passwords") as broker:
         mapping = {
             "stream": "meta.id",
             "time": "ts",

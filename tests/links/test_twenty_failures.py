@@ -1,6 +1,7 @@
 """Twenty ways in which lab links fail, each over a real pty or socket."""
 
 import itertools
+import socket
 import subprocess
 import time
 from binascii import crc_hqx
@@ -14,6 +15,7 @@ from support import LiveBench, program, samples, until, write_yaml
 from vectors import MIXED_CFG, MIXED_DATA
 
 from gridbench.ingest.clients.serial_port import SerialPort
+from gridbench.sim.servers.mqtt_broker import free_port
 from gridbench.sim.servers.ports import Pty
 from gridbench.store.reader import StoredRun
 from gridbench.streams import Block
@@ -138,8 +140,7 @@ def test_08_a_port_is_never_shared():
         until(lambda: bench.failures("dev"))
     line.close()
     assert (
-        bench.summary["links"] == {"dev": {"in_use": 1}}
-        and "another program" in bench.run.health["sources"]["dev"]["error"]
+        bench.summary["links"] == {"dev": {"in_use": 1}} and "another program" in bench.run.health.sources["dev"].error
     )
 
 
@@ -174,7 +175,7 @@ def test_11_after_a_broker_restart_it_subscribes_again_and_silence_shows(broker)
         broker.start()
         until(lambda: bench.came_up("dev") == 2)
         publish(broker, '{"frequency": 60.02}')
-        until(lambda: (health := bench.run.health["sources"]["dev"])["streams"] and health["silent"])
+        until(lambda: (health := bench.run.health.sources["dev"]).streams and health.silent)
     assert samples("run").clean[:, 0].tolist() == [60.02] and bench.summary["links"]["dev"]["disconnected"] == 1
 
 
@@ -281,3 +282,20 @@ def test_20_an_invalid_block_is_missing_and_the_others_are_kept():
     (first, second), bench, _ = from_pmu([data(0), data(1, at14=b"\x80\x00" + bytes(16))], 2)
     assert np.isnan(first.clean[1]).all() and second.clean[1, 0] == 49.95
     assert bench.summary["streams"]["dev/1"]["flagged"] == {"invalid": 1}
+
+
+def test_a_frame_with_a_wrong_checksum_costs_only_itself():
+    damaged = data(1)[:20] + b"\x55" + data(1)[21:]
+    (first, _), bench, _ = from_pmu([data(0), damaged, data(2)], 2)
+    assert len(first) == 2 and bench.summary["streams"]["dev"]["rejected"] == {"bad_crc": 1}
+
+
+def test_a_pmu_that_sends_unasked_over_udp():
+    port = free_port()
+    with bench_of(kind="pmu", url=f"listen+udp://127.0.0.1:{port}", idcode=7) as bench:
+        with socket.socket(type=socket.SOCK_DGRAM) as pmu:
+            until(lambda: pmu.sendto(MIXED_CFG, ("127.0.0.1", port)) and bench.came_up("dev"))
+            for index in range(3):
+                pmu.sendto(data(index), ("127.0.0.1", port))
+        until(lambda: bench.received("dev/2") == 3)
+    assert bench.summary["streams"]["dev/1"]["stored"] == 3 and not bench.summary["links"]

@@ -4,17 +4,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from measures import both_deletion_attacks
 from support import cli_json, shared
 
-from benchmarks.deletion import compare
 from gridbench.ingest.files.table_reader import read_table
 from gridbench.models.card import Card
 from gridbench.models.data.table_rows import table_card, table_dataset
-from gridbench.models.detectors.network import Architecture, Network
+from gridbench.models.detectors.architecture import Architecture
+from gridbench.models.detectors.torch_network import Network
 from gridbench.models.robustness.certificates import Certifier
 from gridbench.models.robustness.deletion import BROKEN, SAFE, UNDECIDED, enumerated, exact, greedy
 from gridbench.models.robustness.search import Search
-from gridbench.models.training import descent as training
+from gridbench.models.training.nets import finished
 from gridbench.studies.deletion_programs import by_clauses
 
 SHAPES = [
@@ -38,7 +39,7 @@ def random_case(seed, shape, classes=2, window=1, channels=8, count=30):
         rate_hz=1,
         classes=["normal", "x", "y"][:classes],
     )
-    detector, windows = training.finished(network, card), rng.standard_normal((count, window, channels))
+    detector, windows = finished(network, card), rng.standard_normal((count, window, channels))
     windows[::5, 0, 0] = np.nan
     verdicts = detector.probabilities(windows).argmax(1)
     return detector, windows, verdicts, np.arange(classes) != verdicts[:, None]
@@ -100,7 +101,9 @@ def test_a_limit_gives_undecided_and_never_safe():
 
 
 def test_both_attacks_agree_on_real_rows():
-    for _, rows, broken, agreed, *_ in compare(shared("msu_ornl/binary_data1_52_features.csv.gz"), every=100):
+    for _, rows, broken, agreed, *_ in both_deletion_attacks(
+        shared("msu_ornl/binary_data1_52_features.csv.gz"), every=100
+    ):
         assert agreed == rows >= broken > 0
 
 

@@ -7,13 +7,14 @@ from gridbench import run_drill
 from gridbench.errors import BadInput
 from gridbench.models import files
 from gridbench.models.detectors.fdi import spiking
-from gridbench.recipes.ieee14 import SCORERS
-from gridbench.recipes.ieee14_streams import make_stream, scores_of
+from gridbench.recipes import ieee14_streams as streams
+from gridbench.recipes.ieee14 import SCORERS, card_of
 from gridbench.sim.plants.ieee14 import dynamics as ieee14
+from gridbench.sim.plants.ieee14.description import MEASUREMENT_MODEL
 
 
 def stream(samples, sigmas, seed=77):
-    return make_stream(np.random.default_rng(seed), samples, "hidden", [sigmas * ieee14.NOISE_PU])
+    return streams.make_stream(np.random.default_rng(seed), samples, "hidden", [sigmas * ieee14.NOISE_PU]).recording
 
 
 @pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
@@ -22,7 +23,7 @@ def test_the_power_flow_agrees_with_pypower():
     injection = np.bincount(result["gen"][:, 0].astype(int) - 1, result["gen"][:, 1], 14) - result["bus"][:, 2]
     readings = ieee14.readings_pu(ieee14.LOAD_PU)
     assert solved and readings == pytest.approx(np.r_[injection, result["branch"][:, 13]] / 100, abs=1e-8, rel=0)
-    assert ieee14.estimate(readings)[0] == pytest.approx(np.radians(result["bus"][1:, 8]), abs=1e-8, rel=0)
+    assert MEASUREMENT_MODEL.estimate(readings)[0] == pytest.approx(np.radians(result["bus"][1:, 8]), abs=1e-8, rel=0)
 
 
 @pytest.mark.parametrize(
@@ -38,7 +39,7 @@ def test_the_power_flow_agrees_with_pypower():
 def test_a_hidden_attack_moves_the_estimate_and_not_the_residual(play, attack, hidden):
     block = samples(play(attack | {"size": 0.1}, bench="ieee14", duration=4)["run"])
     (clean, before, _), (seen, after, _) = (
-        zip(*map(ieee14.estimate, twin), strict=True) for twin in (block.clean, block.seen)
+        zip(*map(MEASUREMENT_MODEL.estimate, twin), strict=True) for twin in (block.clean, block.seen)
     )
     assert np.abs(np.subtract(seen, clean)).max() > 1e-3
     assert (np.abs(np.subtract(after, before)).max() < 1e-9) == hidden
@@ -58,7 +59,7 @@ def test_meters_that_allow_no_hidden_attack_are_refused(play, attack, target):
 
 @pytest.mark.parametrize("lost", [[], [3, 20, 21]])
 def test_the_residual_tests_false_alarm_rate_is_its_nominal_one(lost):
-    values = stream(10_000, 0).values
+    values = stream(10_000, 0).values[0]
     values[:, lost] = np.nan
     assert files.load("ieee14-residual").alarms(values).mean() == pytest.approx(0.01, abs=0.003)
 
@@ -66,23 +67,23 @@ def test_the_residual_tests_false_alarm_rate_is_its_nominal_one(lost):
 @pytest.mark.parametrize(("sigmas", "f1"), [(10, 0.95), (3, 0.9), (1, 0.7)])
 def test_the_default_detector(sigmas, f1):
     test = stream(30_000, sigmas)
-    assert scores_of(files.load("ieee14-innovation").alarms(test.values), test.attacked)["f1"] >= f1
+    assert streams.tested(files.load("ieee14-innovation"), test)["f1"] >= f1
 
 
 def test_the_spiking_reservoir_reaches_the_papers_figures():
     test = stream(20_000, 10)  # a stream of 5,000 has so few episodes that its accuracy varies by a point
-    scores = scores_of(files.load("ieee14-dfr").alarms(test.values), test.attacked)
+    scores = streams.tested(files.load("ieee14-dfr"), test)
     assert scores["accuracy"] >= 0.946 and scores["f1"] >= 0.78
 
 
 @pytest.mark.parametrize("scorer", SCORERS)
 def test_sample_by_sample_equals_a_batch_and_streams_keep_their_own_state(scorer):
-    detector, values = files.load(scorer.blank_card().name), stream(250, 10).values.reshape(125, 2, 1, 34)
+    detector, values = files.load(card_of(scorer).name), stream(250, 10).values.reshape(125, 2, 1, 34)
     values[5, 0, 0, 3] = np.nan
-    session, both = detector.session(None), np.arange(2)
+    session, both = detector.new_memory(None), np.arange(2)
     one_by_one = np.array([session.step(pair, both, both) for pair in values])
     for which in both:
-        batch = detector.session(None).step(values[:, which], np.zeros(125, int), np.zeros(125, int))
+        batch = detector.new_memory(None).step(values[:, which], np.zeros(125, int), np.zeros(125, int))
         assert one_by_one[:, which] == pytest.approx(batch, abs=1e-9) and np.ptp(batch[:, 1]) > 0
 
 
@@ -90,7 +91,7 @@ def test_sample_by_sample_equals_a_batch_and_streams_keep_their_own_state(scorer
 def test_the_reservoir_fires_as_a_neuron_stepped_through_time_does(delay_ms):
     steps = spiking.spike_steps(np.random.default_rng(0).normal(0, 1.5, (12, 1)))
     loop, state = spiking.DelayedFeedbackReservoir, {}
-    detector = loop(loop.blank_card(delay_ms=delay_ms), {"spread": np.ones(1)})
+    detector = loop(card_of(loop, delay_ms=delay_ms), {"spread": np.ones(1)})
     ours = np.flatnonzero(np.concatenate([detector.frame(row, state)[0][0] for row in steps]))
     inputs, spikes, potential, keep = steps[:, 0] + 200 * np.arange(12), [], 0.0, np.exp(-0.01)
     for now in range(1, 2400):

@@ -4,10 +4,10 @@ import numpy as np
 import onnx
 import pytest
 import safetensors.numpy
+from measures import alarms_s
 from support import GRID, shared, verdicts, write_yaml
 
 import gridbench
-from benchmarks.disturbances import alarms_s
 from gridbench.errors import BadInput
 
 CARD = {"channels": {"q2": "pu"}, "window": 2, "rate_hz": 10, "classes": ["normal", "fault"], "truth": {"*": "fault"}}

@@ -4,13 +4,14 @@ import torch
 from support import GRID, cli, verdicts
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
-from gridbench.attack_injector.probe import Outcome, Probe, interval, stability
+from gridbench.attack_injector.probe import Outcome, Probe, stability
 from gridbench.models import files
-from gridbench.models.detectors.network import Architecture, Network
+from gridbench.models.detectors.architecture import Architecture
+from gridbench.models.detectors.torch_network import Network
 from gridbench.models.training import levenberg
-from gridbench.models.training.descent import finished
-from gridbench.models.training.nets import Choices, train_net
+from gridbench.models.training.nets import Choices, finished, range_scaling, train_net
 from gridbench.recipes import paper
+from gridbench.scoring.intervals import interval
 
 
 @pytest.fixture(scope="module")
@@ -106,7 +107,7 @@ def test_a_detector_gives_the_scores_of_the_torch_net_that_was_trained(activatio
     settings = {} if form == "plain" else {form: True}
     network = Network(Architecture(hidden=(7, 5), activation=activation, **settings), 10, 3, 4)
     windows = rng.normal(2, 3, (20, 10, 3))
-    network.fit_scaling(windows)
+    network.centre[:], network.scale[:] = map(torch.from_numpy, range_scaling(windows))
     windows[rng.random(windows.shape) < 0.2] = windows[0, :, 0] = np.nan
     detector = finished(network, paper.CARD)
     expected = detector.network(detector.network.scaled(torch.from_numpy(windows)))

@@ -3,9 +3,9 @@ import shutil
 
 import numpy as np
 import pytest
+from measures import real_recordings, unseen_hour
 from support import cli_json, shared
 
-from benchmarks.detectors import real_recordings, unseen_hour
 from gridbench.errors import BadInput
 from gridbench.models import files
 from gridbench.recipes.built_in import CARDS, RECIPES

@@ -7,15 +7,12 @@ import numpy as np
 import pytest
 from support import verdicts
 
-from gridbench.bench.files.drill_file import Drill
-from gridbench.bench.files.equipment import Stage, Watch
-from gridbench.bench.pipeline.timeline import Timeline
 from gridbench.models import files
 from gridbench.scoring.scoreboard import Scoreboard
 from gridbench.streams import Channel, Group, Rows, Verdicts
 
 NAMES = {".": "normal", "a": "a", "b": "b", "c": "c", "?": ""}
-WATCHES = {"d": Watch(files.load("load-change"), "s", "")}  # for its rate of 10 Hz
+CARDS = {"d": files.load("load-change").card}  # for its rate of 10 Hz
 
 
 def rows(truth, clean, seen, touched=None):
@@ -31,7 +28,7 @@ def rows(truth, clean, seen, touched=None):
 
 
 def scoreboard():
-    return Scoreboard(WATCHES, Timeline(Drill(), Stage([], WATCHES), 0, print), lambda _: None)
+    return Scoreboard(CARDS, 2 * 10**9, lambda _: None)
 
 
 def scores(*texts, chunk=1000):
@@ -39,7 +36,7 @@ def scores(*texts, chunk=1000):
     for start in range(0, len(whole), chunk):
         board.add(whole.take(slice(start, start + chunk)))
     board.close()
-    return board.run_scores()["d"]
+    return board.run_scores()["d"].as_json()
 
 
 def test_quiet_time_does_not_dilute_sop_and_errors_are_told_apart():
@@ -162,7 +159,7 @@ def test_rolling_sop_recovers():
     seen = []
     for row in range(50):
         board.add(one := whole.take(slice(row, row + 1)))
-        seen.append(board.rolling(int(one.time_ns[0]))["d"]["sop"])
+        seen.append(board.rolling(int(one.time_ns[0]))["d"].sop)
     assert (seen[14], seen[29], seen[49]) == (0, 0.5, 1)
 
 

@@ -1,20 +1,19 @@
-import re
-import subprocess
 from contextlib import closing
+from functools import partial
 
 import numpy as np
 import pytest
-from support import program
+from support import device_of, mbpoll
 
 from gridbench.clock import to_ns
 from gridbench.ingest.clients.modbus_client import ModbusClient, ModbusSettings
+from gridbench.sim.devices.modbus import RegisterBank, register_map_of
 from gridbench.sim.plants.ninebus import network as ninebus_network
 from gridbench.sim.plants.ninebus.dynamics import PROFILES, NineBus
-from gridbench.sim.plants.registry import PlantEmulation
+from gridbench.sim.plants.ninebus.events import LINES, make_event
+from gridbench.sim.plants.registry import PLANTS
 from gridbench.sim.servers.modbus import ModbusServer
-from gridbench.steps import LINES, make_event
 from gridbench.streams import ABSENT
-from gridbench.wire.maps import MAPS
 
 # From ANDES 2.0.0: seconds after a five-cycle fault at bus 7, cleared by opening 5-7, and two angles in degrees.
 ANDES = {0.447: (85.63, 59.40), 0.5: (84.15, 58.88), 1.0: (3.94, 3.81), 1.5: (84.79, 59.60), 2.0: (9.26, 6.25)}
@@ -102,32 +101,24 @@ def test_governors_share_a_load_step_by_rating():
 
 
 def test_mbpoll_reads_the_map_and_commands_a_fault():
-    device = PlantEmulation(profile="textbook").device(np.random.default_rng(0))
-    server = ModbusServer(device)
-
-    def mbpoll(*arguments):
-        command = [program("mbpoll"), "-1", "-0", "-B", "-p", str(server.port), *map(str, arguments)]
-        done = subprocess.run(command, capture_output=True, text=True)
-        return done.returncode or [float(value) for value in re.findall(r"\]:\s+(\S+)", done.stdout)]
-
-    try:
+    device = device_of({"profile": "textbook"})
+    with closing(ModbusServer(RegisterBank(device))) as server:
+        poll = partial(mbpoll, server.port)
         device.tick()
-        assert mbpoll("-t", "3:int", "-r", 0, "127.0.0.1") == [1]
-        values = mbpoll("-t", "3:float", "-r", 10, "-c", 11, "127.0.0.1")
+        assert poll("-t", "3:int", "-r", 0, "127.0.0.1") == [1]
+        values = poll("-t", "3:float", "-r", 10, "-c", 11, "127.0.0.1")
         assert values == pytest.approx([0, 0, 0, 0.3047, 0.1901, 0.7164, 1.63, 0.85, 0.2705, 0.0665, -0.1086], abs=1e-4)
-        assert mbpoll("-t", "4", "-r", 0, "127.0.0.1", 1, 0, 99) == 1  # no such corridor
-        assert mbpoll("-t", "4", "-r", 0, "127.0.0.1", 1, 0, 23) == []
+        assert poll("-t", "4", "-r", 0, "127.0.0.1", 1, 0, 99) is None  # no such corridor
+        assert poll("-t", "4", "-r", 0, "127.0.0.1", 1, 0, 23) == []
         device.tick()
-        assert MAPS["ninebus"].truth.classes[int(mbpoll("-t", "3", "-r", 100, "127.0.0.1")[0])] == "corridor_2-3"
-    finally:
-        server.close()
+        assert poll("-t", "3", "-r", 100, "127.0.0.1") == [2]  # corridor 2-3
 
 
-@pytest.mark.parametrize("plant", MAPS)
+@pytest.mark.parametrize("plant", PLANTS)
 def test_before_its_first_sample_a_plant_serves_missing_values_not_zeros(plant):
-    layout = MAPS[plant]
+    layout = register_map_of(PLANTS[plant])
     with (
-        closing(ModbusServer(PlantEmulation(plant=plant).device(np.random.default_rng(0)))) as server,
+        closing(ModbusServer(RegisterBank(device_of({"plant": plant})))) as server,
         ModbusClient(server.url, ModbusSettings()) as client,
     ):
         registers = {key: word for read in layout.reads(layout.all_points()) for key, word in client.read(read).items()}

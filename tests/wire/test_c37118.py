@@ -10,13 +10,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import program, shared
+from support import device_of, program, shared
 from vectors import ANNEX_CFG, ANNEX_COMMAND, ANNEX_DATA, MIXED_CFG, MIXED_DATA
 
 from gridbench.ingest.files.captures import frames_in
 from gridbench.ingest.files.table_reader import read_table
 from gridbench.sim.devices.pmu import EmulatedPmu
-from gridbench.sim.plants.outlet.description import OutletEmulation
 from gridbench.wire import c37118
 from gridbench.wire.c37118 import Command, Frame
 from gridbench.wire.synchrophasors import Configuration
@@ -110,7 +109,7 @@ def test_vectors():
 
 
 def test_tshark_accepts_the_emulators_frames():
-    device, sent = OutletEmulation(units=2, nominal_hz=50).device(np.random.default_rng(0), 50), []
+    device, sent = device_of({"plant": "outlet", "units": 2, "nominal_hz": 50}, 50), []
     pmu = EmulatedPmu(device, idcode=9)
     device.begin(1_700_000_000 * 10**9)
     for command in c37118.Decoder().feed(

@@ -5,7 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gridbench.steps import make_event
+from gridbench.sim.plants.ninebus.description import NINEBUS
+from gridbench.sim.plants.ninebus.events import make_event
+from gridbench.steps import Command, Event
 from gridbench.wire import commands, payloads
 from gridbench.wire.frames import Garbage
 from gridbench.wire.payloads import JsonMapping
@@ -45,7 +47,8 @@ def test_reads_merge_only_neighbours_and_never_split_a_value():
     ],
 )
 def test_commands_round_trip(event):
-    assert commands.decode(commands.encode(event, 1_700_000_000_123_456_000)) == (event, 1_700_000_000_123_456_000)
+    start_ns = 1_700_000_000_123_456_000
+    assert commands.decode(commands.encode(event, start_ns), NINEBUS.events) == (event, start_ns)
 
 
 @pytest.mark.parametrize("stamp", ["2023-11-14T23:13:20.5+01:00", "2023-11-14T22:13:20.5", 1700000000.5, 1700000000500])
@@ -76,3 +79,13 @@ def test_damaged_json_never_raises(position, damage):
     good = payloads.encode(732, 1_700_000_000 * 10**9, (60.0, 120.0, 1.0))
     result = payloads.decode(good[:position] + damage + good[position + 1 :], JsonMapping())
     assert isinstance(result, payloads.Message | Garbage)
+
+
+@pytest.mark.parametrize("line", ["16-17", "1-39", "161-7", "5-7"])
+def test_a_line_between_any_two_buses_can_be_said(line):
+    class Open(Event):
+        as_command = Command(3, line="line")
+        line: str
+
+    event = Open(event="open", line=line)
+    assert commands.decode(commands.encode(event, 0), {"open": Open}) == (event, 0)

@@ -5,11 +5,13 @@ from typing import ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-from gridbench.attack_injector.attack import Attack, View
+from gridbench.attack_injector.attack import Attack, View, WindowBatch
 from gridbench.errors import unknown
 from gridbench.models.detectors.detector import Detector
 from gridbench.models.robustness.search import Search, other_classes
 from gridbench.streams import NORMAL, Flags, Floats, Group
+
+CHUNK_INPUTS = 5000  # of recorded windows, attacked at once; a round of queries copies each 80 times
 
 
 class Aimed(Attack):
@@ -22,7 +24,7 @@ class Aimed(Attack):
     def wanted(self, detector: Detector, clean: Floats) -> Flags:
         return other_classes(detector.probabilities(clean))
 
-    def find(self, search: Search, view: View) -> Floats:
+    def find(self, search: Search, rng: np.random.Generator) -> Floats:
         raise NotImplementedError
 
     def propose(self, view: View) -> Floats:
@@ -38,14 +40,21 @@ class Aimed(Attack):
             view.detector, seen[:, np.minimum(rows, last)], free, unit, self.budget, self.norm, wanted, True
         )
         values = view.values.copy()
-        values[:, columns] += self.find(search, view)[:, 0] * unit
+        values[:, columns] += self.find(search, view.rng)[:, 0] * unit
         return values
+
+    def change_of(self, batch: WindowBatch) -> Floats:
+        windows = batch.windows[:, None]
+        wrong = np.arange(len(batch.detector.card.classes)) != batch.labels[:, None]
+        whole = Search(batch.detector, windows, ~np.isnan(windows), batch.unit, self.budget, self.norm, wrong)
+        chunks = np.array_split(np.arange(len(windows)), min(len(windows), 1 + windows.size // CHUNK_INPUTS))
+        return np.concatenate([self.find(whole.of_cases(rows), batch.rng) for rows in chunks])
 
 
 class Gradient(Aimed):
     """One step along the gradient, away from the clean twin's verdict."""
 
-    def find(self, search: Search, view: View) -> Floats:
+    def find(self, search: Search, rng: np.random.Generator) -> Floats:
         return search.gradient_step()
 
 
@@ -69,7 +78,10 @@ class Goal(Aimed):
         if self.goal == "any":
             return super().wanted(detector, clean)
         classes = np.array(detector.card.classes)
-        wanted = classes == self.label if self.label else (classes == NORMAL) == (self.goal == "hide")
+        if self.label:
+            wanted = classes == self.label
+        else:
+            wanted = classes == NORMAL if self.goal == "hide" else classes != NORMAL
         return np.tile(wanted, (len(clean), 1))
 
 
@@ -78,7 +90,7 @@ class Iterated(Goal):
 
     steps: int = Field(10, ge=1, le=1000)
 
-    def find(self, search: Search, view: View) -> Floats:
+    def find(self, search: Search, rng: np.random.Generator) -> Floats:
         return search.iterated(self.steps)
 
 
@@ -89,5 +101,5 @@ class Query(Goal):
     queries: int = Field(640, ge=32, le=10_000)
     """For each sample."""
 
-    def find(self, search: Search, view: View) -> Floats:
-        return search.by_queries(self.queries, view.rng)
+    def find(self, search: Search, rng: np.random.Generator) -> Floats:
+        return search.by_queries(self.queries, rng)

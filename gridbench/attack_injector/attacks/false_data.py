@@ -1,6 +1,7 @@
-"""False-data injection on the 14-bus meters."""
+"""False-data injection on a grid whose readings are linear in its state."""
 
 import math
+from collections.abc import Iterator
 from typing import Literal
 
 import numpy as np
@@ -9,9 +10,10 @@ from pydantic import Field
 from gridbench.attack_injector.attack import Attack, View
 from gridbench.models.detectors.detector import Detector
 from gridbench.settings import Duration
-from gridbench.sim.plants.ieee14 import dynamics as ieee14
+from gridbench.sim.plants.description import plant_with_channels
+from gridbench.sim.plants.measurement_model import MeasurementModel
+from gridbench.sim.plants.registry import PLANTS
 from gridbench.streams import Flags, Floats, Group
-from gridbench.wire.maps import IEEE14_UNITS
 
 
 class FalseData(Attack):
@@ -34,10 +36,18 @@ class Unconstrained(FalseData):
         return view.values + self.wave(view) * view.rng.standard_normal(view.values.shape)
 
 
-def _held(reach: list[tuple[Group, str]]) -> Flags:
-    if any(group.channel_names != list(IEEE14_UNITS) for group, _ in reach):
-        raise ValueError("this attack needs the grid's model, so it is for the meters of the `ieee14` map")
-    return np.isin(list(IEEE14_UNITS), [channel for _, channel in reach])
+def _model_of(group: Group) -> MeasurementModel:
+    plant = plant_with_channels(PLANTS, group.channel_names)
+    if plant is None or plant.measurement_model is None:
+        able = " or ".join(f"`{name}`" for name, plant in PLANTS.items() if plant.measurement_model)
+        raise ValueError(f"this attack needs the grid's model, so it is for the meters of the {able} map")
+    return plant.measurement_model
+
+
+def _held(reach: list[tuple[Group, str]]) -> Iterator[tuple[Group, Flags]]:
+    """Each group that the attack reaches, and which of its meters."""
+    for group in dict.fromkeys(group for group, _ in reach):
+        yield group, np.isin(group.channel_names, [channel for other, channel in reach if other is group])
 
 
 class Hidden(FalseData):
@@ -47,15 +57,18 @@ class Hidden(FalseData):
     """A new direction for each sample, one direction throughout, or one constant change with no cosine."""
 
     def check(self, detector: Detector | None, reach: list[tuple[Group, str]]) -> None:
-        if not ieee14.hidden_directions(_held(reach)).size:
-            raise ValueError(
-                "these meters allow no hidden attack: every change of the state shows on another meter. "
-                "The smallest set that does is inj7, inj8 and flow7-8"
-            )
+        for group, held in _held(reach):
+            model = _model_of(group)
+            if not model.hidden_directions(held).size:
+                *first, last = model.smallest_hidden_set
+                raise ValueError(
+                    "these meters allow no hidden attack: every change of the state shows on another meter. "
+                    f"The smallest set that does is {', '.join(first)} and {last}"
+                )
 
     def propose(self, view: View) -> Floats:
         if "basis" not in view.memory:
-            basis = ieee14.hidden_directions(view.targeted[0])
+            basis = _model_of(view.group).hidden_directions(view.targeted[0])
             view.memory["basis"] = basis * math.sqrt(basis.any(axis=1).sum() / basis.shape[1])
         draw = view.rng.standard_normal((len(view.values), view.memory["basis"].shape[1]))
         draw = draw if self.form == "dynamic" else view.memory.setdefault("draw", draw[:1])
@@ -66,10 +79,12 @@ class LoadShaped(FalseData):
     """As if all loads moved together by the share `size`. It is hidden, and each sample alone looks plausible."""
 
     def check(self, detector: Detector | None, reach: list[tuple[Group, str]]) -> None:
-        needed = np.abs(ieee14.readings_pu(ieee14.LOAD_PU)) > 1e-9
-        if lacking := np.array(list(IEEE14_UNITS))[needed & ~_held(reach)].tolist():
-            raise ValueError(f"these meters allow no hidden attack of this shape: it also needs {', '.join(lacking)}")
+        for group, held in _held(reach):
+            needed = np.abs(_model_of(group).nominal_pu) > 1e-9
+            lacking = ", ".join(np.array(group.channel_names)[needed & ~held])
+            if lacking:
+                raise ValueError(f"these meters allow no hidden attack of this shape: it also needs {lacking}")
 
     def propose(self, view: View) -> Floats:
         draw = view.rng.standard_normal((len(view.values), 1))
-        return view.values + self.wave(view) * draw * ieee14.readings_pu(ieee14.LOAD_PU)
+        return view.values + self.wave(view) * draw * _model_of(view.group).nominal_pu

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 from pydantic import Field
 
-from gridbench.attack_injector.attack import Attack, Proposal, View
+from gridbench.attack_injector.attack import Attack, Proposal, View, WindowBatch
 from gridbench.settings import Duration
 from gridbench.streams import Floats
 
@@ -19,12 +19,14 @@ class Noise(Attack):
     distribution: Literal["normal", "uniform"] = "normal"
 
     def propose(self, view: View) -> Floats:
-        shape = view.values.shape
+        return view.values + self.scale * view.unit * self._draw(view.rng, view.values.shape)
+
+    def change_of(self, batch: WindowBatch) -> Floats:
+        return self.scale * self._draw(batch.rng, batch.windows.shape)
+
+    def _draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Floats:
         edge = math.sqrt(3)
-        draw = (
-            view.rng.standard_normal(shape) if self.distribution == "normal" else view.rng.uniform(-edge, edge, shape)
-        )
-        return view.values + self.scale * view.unit * draw
+        return rng.standard_normal(shape) if self.distribution == "normal" else rng.uniform(-edge, edge, shape)
 
 
 class Bias(Attack):

@@ -10,16 +10,19 @@ from typing import Any
 import numpy as np
 from pydantic import Field, PositiveFloat
 
-from gridbench.bench.files.equipment import Stage, Watch
+from gridbench.bench.files.equipment import Equipment, InstalledDetector
 from gridbench.clock import SetClock
 from gridbench.errors import BadInput, unknown
 from gridbench.ingest.inbox import Inbox
-from gridbench.links.labels import LABELLERS, LabelSettings
+from gridbench.links.labels import LabelSettings
 from gridbench.links.link import Link, LinkSettings
-from gridbench.links.registry import SOURCES
+from gridbench.links.registry import LABELLERS, SOURCES
 from gridbench.models import files
 from gridbench.models.robustness.certified_session import Certify
 from gridbench.settings import Document, Name, Settings
+from gridbench.sim.plants.description import Plants
+from gridbench.sim.plants.own import load_plant
+from gridbench.sim.plants.registry import PLANTS
 from gridbench.store.destination import Destination
 from gridbench.store.retention import Retention
 from gridbench.streams import RESERVED_CHANNELS
@@ -37,7 +40,14 @@ class DetectorSettings(Settings):
     """For some channels, the size of 1 in attacks with `unit: model`, in place of the model's own."""
 
 
+class PlantSettings(Settings):
+    python: str
+    """module:Class, for a subclass of gridbench.Plant."""
+
+
 class BenchSettings(Settings):
+    plants: dict[Name, PlantSettings] | None = Field(None, max_length=MAX_SOURCES)
+    """Plants of your own, which a source can then emulate."""
     sources: dict[Name, dict[str, Any]] = Field(min_length=1, max_length=MAX_SOURCES)
     detectors: dict[Name, DetectorSettings] | None = Field(None, max_length=MAX_DETECTORS)
     labels: list[dict[str, Any]] | None = Field(None, max_length=MAX_SOURCES)
@@ -48,9 +58,10 @@ class BenchSettings(Settings):
 @dataclass
 class Bench:
     name: str
+    own_plants: dict[str, PlantSettings]
     sources: dict[str, LinkSettings]
     labellers: dict[str, LabelSettings]
-    stage: Stage
+    equipment: Equipment
     influxdb: Destination | None
     retention: Retention | None
     id: str  # the same in each run of this file on this machine
@@ -65,30 +76,36 @@ class Bench:
     def swap_model(self, given: str) -> None:
         """From NAME=MODEL. Attacks keep the old model's unit, so that both models meet the same physical sizes."""
         name, model = files.name_and_model(given)
-        watches = self.stage.watches
-        if not name and len(watches) == 1:
-            (name,) = watches
+        detectors = self.equipment.detectors
+        if not name and len(detectors) == 1:
+            (name,) = detectors
         try:
             if not name:
-                raise BadInput(f"say which detector it replaces, as NAME={model}: {' or '.join(watches) or 'none'}")
-            if name not in watches:
-                raise BadInput(unknown("detector", name, watches))
-            old, detector = watches[name], files.load(model)
-            self.stage.check_serves(detector, old.source)
+                raise BadInput(f"say which detector it replaces, as NAME={model}: {' or '.join(detectors) or 'none'}")
+            if name not in detectors:
+                raise BadInput(unknown("detector", name, detectors))
+            old, detector = detectors[name], files.load(model)
+            self.equipment.check_serves(detector, old.source)
             if old.certify:
                 old.certify.check(detector)
         except BadInput as error:
             raise BadInput(f"--detector {given}: {error}") from None
         sizes = {} if old.scale is None else dict(zip(old.detector.card.channels, old.scale.tolist(), strict=True))
         scale = {channel: sizes[channel] for channel in detector.card.channels if channel in sizes}
-        watches[name] = Watch(detector, old.source, files.reference(model), old.certify, scale)
+        detectors[name] = InstalledDetector(detector, old.source, files.reference(model), old.certify, scale)
 
     def written(self) -> dict[str, Any]:
         sources = {name: source.written() for name, source in self.sources.items()}
-        written: dict[str, Any] = {"sources": sources, "detectors": self.stage.written()}
-        written |= {"labels": [entry.written() for entry in self.labellers.values()]} if self.labellers else {}
-        written |= {"retention": self.retention.written()} if self.retention else {}
-        return written | ({"influxdb": self.influxdb.written()} if self.influxdb else {})
+        written: dict[str, Any] = {"sources": sources, "detectors": self.equipment.written()}
+        if self.own_plants:
+            written["plants"] = {name: plant.written() for name, plant in self.own_plants.items()}
+        if self.labellers:
+            written["labels"] = [entry.written() for entry in self.labellers.values()]
+        if self.retention:
+            written["retention"] = self.retention.written()
+        if self.influxdb:
+            written["influxdb"] = self.influxdb.written()
+        return written
 
 
 def find_file(name: str | Path, kind: str, folder: Path = Path()) -> Path:
@@ -110,40 +127,73 @@ def load_bench(name: str | Path, folder: Path = Path()) -> Bench:
 
 def parse_bench(document: Document) -> Bench:
     settings = document.parse(BenchSettings)
+    known_plants, own_plants = load_plants(document, settings.plants or {})
     keys = {str(key): key for key in document.data["sources"]}
-    sources = {name: document.choose("kind", SOURCES, "sources", keys[name]) for name in settings.sources}
-    stage = Stage([], {})
+    sources = {
+        name: document.choose("kind", SOURCES, "sources", keys[name], plants=known_plants) for name in settings.sources
+    }
+    equipment = Equipment([], {}, known_plants=known_plants)
     for name, source in sources.items():
         with document.blame("sources", name):
-            link = source.link(name, Inbox(SetClock()), np.random.default_rng(0))
-            for group in link.source.groups:
-                if taken := set(group.channel_names) & set(RESERVED_CHANNELS):
-                    raise BadInput(f"a channel cannot be named {taken.pop()!r}, which InfluxDB's schema uses")
-        stage.groups += link.source.groups
-        stage.actuators |= {f"{name}.{actuator}": name for actuator in link.actuators}
-        if link.plant:
-            stage.plants[name] = link.plant
+            _add_source(equipment, name, source)
     for name, entry in (settings.detectors or {}).items():
-        with document.blame("detectors", name, "model"):
-            detector = files.load(entry.model, document.folder)
-        with document.blame("detectors", name, "source"):
-            if entry.source not in sources:
-                raise BadInput(unknown("source", entry.source, sources))
-            stage.check_serves(detector, entry.source)
-        for channel in entry.scale:
-            if channel not in detector.card.channels:
-                raise document.error(("detectors", name, "scale"), unknown("channel", channel, detector.card.channels))
-        if entry.certify:
-            with document.blame("detectors", name, "certify"):
-                entry.certify.check(detector)
-        model = files.reference(entry.model, document.folder)
-        stage.watches[name] = Watch(detector, entry.source, model, entry.certify, entry.scale)
+        equipment.detectors[name] = _installed(document, name, entry, equipment)
     labellers = {}
     for index in range(len(settings.labels or ())):
         labellers[f"labels {index + 1}"] = labeller = document.choose("kind", LABELLERS, "labels", index)
         with document.blame("labels", index, "source"):
             if labeller.source is not None:
-                stage.check_source_or_stream(labeller.source)
+                equipment.check_source_or_stream(labeller.source)
     place = f"{platform.node()} {document.folder.resolve() / Path(document.name).name}"
-    bench_id = hashlib.sha256(place.encode()).hexdigest()[:12]
-    return Bench(short_name(document), sources, labellers, stage, settings.influxdb, settings.retention, bench_id)
+    return Bench(
+        name=short_name(document),
+        own_plants=own_plants,
+        sources=sources,
+        labellers=labellers,
+        equipment=equipment,
+        influxdb=settings.influxdb,
+        retention=settings.retention,
+        id=hashlib.sha256(place.encode()).hexdigest()[:12],
+    )
+
+
+def load_plants(document: Document, given: dict[str, PlantSettings]) -> tuple[Plants, dict[str, PlantSettings]]:
+    """The built-in plants with the given ones, and settings for the latter that hold from any folder."""
+    plants = dict(PLANTS)
+    settings = {}
+    for name, entry in given.items():
+        with document.blame("plants", name):
+            if name in PLANTS:
+                raise BadInput("a built-in plant has this name; choose another")
+            plants[name], reference = load_plant(name, entry.python, document.folder)
+        settings[name] = PlantSettings(python=reference)
+    return plants, settings
+
+
+def _add_source(equipment: Equipment, name: str, settings: LinkSettings) -> None:
+    link = settings.link(name, Inbox(SetClock()), np.random.default_rng(0))
+    for group in link.source.groups:
+        if taken := set(group.channel_names) & set(RESERVED_CHANNELS):
+            raise BadInput(f"a channel cannot be named {taken.pop()!r}, which InfluxDB's schema uses")
+    equipment.groups += link.source.groups
+    equipment.actuators |= {f"{name}.{actuator}": name for actuator in link.actuators}
+    if link.plant:
+        equipment.plants[name] = link.plant
+
+
+def _installed(document: Document, name: str, entry: DetectorSettings, equipment: Equipment) -> InstalledDetector:
+    with document.blame("detectors", name, "model"):
+        detector = files.load(entry.model, document.folder)
+    with document.blame("detectors", name, "source"):
+        sources = dict.fromkeys(group.source for group in equipment.groups)
+        if entry.source not in sources:
+            raise BadInput(unknown("source", entry.source, sources))
+        equipment.check_serves(detector, entry.source)
+    for channel in entry.scale:
+        if channel not in detector.card.channels:
+            raise document.error(("detectors", name, "scale"), unknown("channel", channel, detector.card.channels))
+    if entry.certify:
+        with document.blame("detectors", name, "certify"):
+            entry.certify.check(detector)
+    model = files.reference(entry.model, document.folder)
+    return InstalledDetector(detector, entry.source, model, entry.certify, entry.scale)

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from pathlib import Path
 from typing import Any
 
 from pydantic import Field
@@ -12,20 +11,16 @@ from gridbench.attack_injector.attack import MAX_LOOKBACK_S, Attack
 from gridbench.attack_injector.attacks.actuator import Actuator
 from gridbench.attack_injector.attacks.registry import ATTACKS
 from gridbench.bench.files.bench_file import Bench, find_file, load_bench, short_name
-from gridbench.bench.files.equipment import Stage
+from gridbench.bench.files.equipment import Equipment
 from gridbench.bench.files.expectations import Expectation
 from gridbench.errors import BadInput, unknown
 from gridbench.plugins import load_object
 from gridbench.scoring.episodes import GRACE_S
 from gridbench.settings import Document, Duration, Moment, Name, Patterns, Seed, Settings
-from gridbench.steps import EVENTS, Condition, Event, Step
-from gridbench.wire.maps import NINEBUS_CLASSES
+from gridbench.steps import Condition, Event, Step
 
 MAX_STEPS = 2000
 MAX_GRACE_S = 60
-# The kinds of event that their true label gives away, so that a condition finds them whoever causes them.
-LABELS_OF_EVENTS = {"corridor_fault": "corridor_*", "load_switch": "load_change"}
-PLANT_LABELS = (*NINEBUS_CLASSES, "load_change")
 
 
 class Phase(Settings):
@@ -65,10 +60,6 @@ class Drill:
         return self.settings.written() | {"timeline": [step.written() for step in self.steps]}
 
 
-def read_drill(name: str | Path) -> Document:
-    return Document.read(find_file(name, "drill"))
-
-
 def bench_of(document: Document) -> Bench:
     """The bench that a drill names."""
     name = document.parse(DrillSettings).bench
@@ -79,8 +70,8 @@ def bench_of(document: Document) -> Bench:
     return load_bench(path)
 
 
-def parse_step(document: Document, stage: Stage, holds: tuple[str, ...], *place: str | int) -> Step:
-    """One step, checked against the stage."""
+def parse_step(document: Document, equipment: Equipment, holds: tuple[str, ...], *place: str | int) -> Step:
+    """One step, checked against the equipment."""
     entry = document.at(place)
     if ("attack" in entry) == ("event" in entry):
         stray = [key for key in entry if key not in ("at", "for", "name", "target")] or ["?"]
@@ -88,29 +79,38 @@ def parse_step(document: Document, stage: Stage, holds: tuple[str, ...], *place:
         raise document.error(place, f"a step needs either `attack` or `event`; {hint}")
     step: Step
     if "event" in entry:
-        event: Event = document.choose("event", EVENTS, *place)
-        with document.blame(*place):
-            step = event.model_copy(update={"source": stage.source_for(event)})
+        step = _parse_event(document, equipment, *place)
     else:
         try:
-            step = _aimed_attack(document, stage, holds, *place)
+            step = _aimed_attack(document, equipment, holds, *place)
         except SystemExit:
             raise document.error(place, "the attack called sys.exit() while its settings were checked") from None
     if step.when:
         with document.blame(*place, "when"):
-            _check_condition(step.when, stage)
+            _check_condition(step.when, equipment)
     return step
 
 
-def _aimed_attack(document: Document, stage: Stage, holds: tuple[str, ...], *place: str | int) -> Attack:
+def _parse_event(document: Document, equipment: Equipment, *place: str | int) -> Event:
+    entry = document.at(place)
+    name, kinds = str(entry["event"]), equipment.event_kinds
+    if name not in kinds:
+        raise document.error((*place, "event"), unknown("event", name, kinds))
+    with document.blame(*place):
+        source = equipment.source_for(name, None if entry.get("source") is None else str(entry["source"]))
+    kind = equipment.plants[source].events[name] if source in equipment.plants else kinds[name]
+    return document.parse(kind, *place).model_copy(update={"source": source})
+
+
+def _aimed_attack(document: Document, equipment: Equipment, holds: tuple[str, ...], *place: str | int) -> Attack:
     attack = _parse_attack(document, *place)
     for pattern in () if isinstance(attack, Actuator) else attack.target:
         with document.blame(*place, "target"):
-            targets.check(pattern, stage.groups)
+            targets.check(pattern, equipment.groups)
     with document.blame(*place):
         if attack.lookback_s > MAX_LOOKBACK_S:
             raise BadInput(f"an attack can look back at most {MAX_LOOKBACK_S} s")
-        return stage.aim(attack, holds)
+        return equipment.aim(attack, holds)
 
 
 def _parse_attack(document: Document, *place: str | int) -> Attack:
@@ -124,26 +124,28 @@ def _parse_attack(document: Document, *place: str | int) -> Attack:
     return document.parse(kind, *place).model_copy(update={"attack": reference})
 
 
-def parse_drill(document: Document, stage: Stage) -> Drill:
+def parse_drill(document: Document, equipment: Equipment) -> Drill:
     settings = document.parse(DrillSettings)
     for pattern in settings.holds:
         with document.blame("holds"):
-            if not any(fnmatchcase(actuator, pattern) for actuator in stage.actuators):
-                targets.check(pattern, stage.groups)
-    steps = [parse_step(document, stage, settings.holds, "timeline", i) for i in range(len(settings.timeline or ()))]
+            if not any(fnmatchcase(actuator, pattern) for actuator in equipment.actuators):
+                targets.check(pattern, equipment.groups)
+    steps = [
+        parse_step(document, equipment, settings.holds, "timeline", i) for i in range(len(settings.timeline or ()))
+    ]
     names: list[str] = []
     parts: list[tuple[str, int, Step | Phase]] = [("timeline", index, step) for index, step in enumerate(steps)]
     for key, index, part in parts + [("phases", index, phase) for index, phase in enumerate(settings.phases)]:
         with document.blame(key, index):
             _check_fits(part, settings.duration_s)
-            if stage.recorded_s is not None and part.at_s >= stage.recorded_s:
-                raise BadInput(f"it starts at {part.at_s:g} s, past the recording's end at {stage.recorded_s:g} s")
+            if equipment.recorded_s is not None and part.at_s >= equipment.recorded_s:
+                raise BadInput(f"it starts at {part.at_s:g} s, past the recording's end at {equipment.recorded_s:g} s")
             if part.name in names:
                 raise BadInput(f"the name {part.name!r} is already taken")
             names += [part.name] if part.name else []
     for index, expectation in enumerate(settings.expect):
         with document.blame("expect", index):
-            expectation.check(stage, names)
+            expectation.check(equipment, names)
     return Drill(short_name(document), settings, steps)
 
 
@@ -157,14 +159,15 @@ def _check_fits(part: Step | Phase, duration_s: float | None) -> None:
         raise BadInput(f"it ends at {end_s:g} s, past the drill's end at {duration_s:g} s")
 
 
-def _check_condition(condition: Condition, stage: Stage) -> None:
+def _check_condition(condition: Condition, equipment: Equipment) -> None:
     if condition.channel:
-        targets.check(condition.channel, stage.groups)
+        targets.check(condition.channel, equipment.groups)
         return
     wanted = str(condition.event).casefold()
-    cards = [watch.detector.card for watch in stage.watches.values()]
-    if wanted in EVENTS or not cards:
+    cards = [installed.detector.card for installed in equipment.detectors.values()]
+    if wanted in equipment.event_kinds or not cards:
         return
-    labels = {*PLANT_LABELS, *(label for card in cards for label in (*card.classes, *card.truth))}
+    labels = {label for plant in equipment.known_plants.values() for label in plant.labels}
+    labels |= {label for card in cards for label in (*card.classes, *card.truth)}
     if not any(fnmatchcase(label.casefold(), wanted) for label in labels):
-        raise BadInput(unknown("event", condition.event, [*EVENTS, *sorted(labels)]))
+        raise BadInput(unknown("event", condition.event, [*equipment.event_kinds, *sorted(labels)]))

@@ -10,13 +10,18 @@ from gridbench.attack_injector.attack import Attack
 from gridbench.attack_injector.attacks.actuator import Actuator
 from gridbench.errors import BadInput, unknown
 from gridbench.models.detectors.detector import Detector
-from gridbench.models.robustness.certified_session import Certify
+from gridbench.models.detectors.sessions import Session
+from gridbench.models.robustness.certified_session import CertifiedSession, Certify
+from gridbench.sim.plants.description import PlantDescription, Plants
+from gridbench.sim.plants.registry import PLANTS
 from gridbench.steps import Event
 from gridbench.streams import Floats, Group
 
 
 @dataclass(frozen=True)
-class Watch:
+class InstalledDetector:
+    """A detector on one source."""
+
     detector: Detector
     source: str
     model: str  # its built-in name or its path
@@ -30,6 +35,10 @@ class Watch:
         sizes = ({} if own is None else dict(zip(channels, own, strict=True))) | self.given_scale
         return np.array([sizes[name] for name in channels]) if sizes.keys() >= channels.keys() else None
 
+    def session(self, group: Group) -> Session:
+        session = self.detector.session(group)
+        return CertifiedSession(session, self.detector, self.certify) if self.certify else session
+
     def written(self) -> dict[str, Any]:
         written: dict[str, Any] = {"model": self.model, "source": self.source}
         if self.certify:
@@ -40,15 +49,16 @@ class Watch:
 
 
 @dataclass
-class Stage:
+class Equipment:
     groups: list[Group]
-    watches: dict[str, Watch]
-    plants: dict[str, str] = field(default_factory=dict)  # for each source that takes events, its kind of plant
+    detectors: dict[str, InstalledDetector]
+    plants: dict[str, PlantDescription] = field(default_factory=dict)  # of each source that takes events
+    known_plants: Plants = field(default_factory=lambda: PLANTS)  # the built-in ones, and the bench's own
     actuators: dict[str, str] = field(default_factory=dict)  # those that may be written to, with their sources
     recorded_s: float | None = None  # the length of recorded data, to which no event can be added
 
     def written(self) -> dict[str, dict[str, Any]]:
-        return {name: watch.written() for name, watch in self.watches.items()}
+        return {name: installed.written() for name, installed in self.detectors.items()}
 
     def check_serves(self, detector: Detector, source: str) -> None:
         for group in self.groups:
@@ -61,28 +71,38 @@ class Stage:
         if name not in known and not name.startswith(unnamed):
             raise BadInput(unknown("source or stream", name, known))
 
-    def source_for(self, event: Event) -> str | None:
+    @property
+    def event_kinds(self) -> dict[str, type[Event]]:
+        """Of every known plant. Where two share a name, that of a plant on the bench."""
+        plants = [*self.known_plants.values(), *self.plants.values()]
+        return {name: kind for plant in plants for name, kind in plant.events.items()}
+
+    def source_for(self, kind: str, named: str | None) -> str | None:
+        """The source whose plant takes an event of this kind."""
         if self.recorded_s is not None:
-            return event.source
-        able = [source for source, plant in self.plants.items() if plant == event.plant]
-        if event.source in able or (event.source is None and len(able) == 1):
-            return event.source or able[0]
-        if event.source is None and able:
+            return named
+        able = [source for source, plant in self.plants.items() if kind in plant.events]
+        if named in able or (named is None and len(able) == 1):
+            return named or able[0]
+        if named is None and able:
             raise BadInput(f"say which `source` it happens to: {' or '.join(able)}")
-        if event.source and event.source not in (sources := {group.source for group in self.groups}):
-            raise BadInput(unknown("source", event.source, sorted(sources)))
+        sources = {group.source for group in self.groups}
+        if named and named not in sources:
+            raise BadInput(unknown("source", named, sorted(sources)))
+        refusal = f"{named} cannot" if named else "no source can"
+        plants = " or ".join(name for name, plant in self.known_plants.items() if kind in plant.events)
         raise BadInput(
-            f"{event.source or 'no source'} {'cannot' if event.source else 'can'} take a {event.event}: that needs an "
-            f"emulated {event.plant}, or a Modbus device with a command block that is marked `writable: true`"
+            f"{refusal} take a {kind}: that needs an emulated {plants}, "
+            "or a device with a command block that is marked `writable: true`"
         )
 
     def aim(self, attack: Attack, holds: tuple[str, ...] = ()) -> Attack:
         """The attack with its target and its detector spelt out. Raises BadInput if it cannot work here."""
         if isinstance(attack, Actuator):
             return attack.model_copy(update={"target": self._actuators_of(attack, holds)})
-        if attack.against is not None and attack.against not in self.watches:
-            raise BadInput(unknown("detector", attack.against, self.watches))
-        target = attack.target or ((self.watches[attack.against].source,) if attack.against else ())
+        if attack.against is not None and attack.against not in self.detectors:
+            raise BadInput(unknown("detector", attack.against, self.detectors))
+        target = attack.target or ((self.detectors[attack.against].source,) if attack.against else ())
         if not target:
             raise BadInput("needs a `target`, such as grid.p1")
         for pattern in target:
@@ -94,7 +114,7 @@ class Stage:
             against = against or self._only_detector_on({group.source for group, _ in reach})
             self._check_detector(attack, against, reach)
         try:
-            attack.check(self.watches[against].detector if against else None, reach)
+            attack.check(self.detectors[against].detector if against else None, reach)
         except ValueError as error:
             raise BadInput(str(error)) from None
         return attack.model_copy(update={"target": target, "against": against})
@@ -114,22 +134,22 @@ class Stage:
         return tuple(held)
 
     def _only_detector_on(self, sources: set[str]) -> str:
-        watching = [name for name, watch in self.watches.items() if watch.source in sources]
-        names = [name for name in watching if self.watches[name].detector.card.detects == "events"] or watching
+        watching = [name for name, installed in self.detectors.items() if installed.source in sources]
+        names = [name for name in watching if self.detectors[name].detector.card.detects == "events"] or watching
         if len(names) != 1:
             raise BadInput(f"say which detector it is `against`: {' or '.join(names) or 'none watches this target'}")
         return names[0]
 
     def _check_detector(self, attack: Attack, name: str, reach: list[tuple[Group, str]]) -> None:
-        watch = self.watches[name]
-        detector = watch.detector
-        if strangers := {group.source for group, _ in reach} - {watch.source}:
-            raise BadInput(f"{name} watches {watch.source}, but the target is in {', '.join(sorted(strangers))}")
+        installed = self.detectors[name]
+        detector = installed.detector
+        if strangers := {group.source for group, _ in reach} - {installed.source}:
+            raise BadInput(f"{name} watches {installed.source}, but the target is in {', '.join(sorted(strangers))}")
         if not any(channel in detector.card.channels for _, channel in reach):
             raise BadInput(f"{name} reads none of the targeted channels")
         if attack.needs != "nothing" and detector.has_memory:
             raise BadInput(f"{name} keeps a state, so no attack can be aimed at it")
         if attack.needs == "gradients" and not detector.differentiable:
             raise BadInput(f"{name} has no gradients; use `attack: query`, which needs none")
-        if attack.unit == "model" and watch.scale is None:
+        if attack.unit == "model" and installed.scale is None:
             raise BadInput(f"{name} has no normalised unit; give `unit: channel`")

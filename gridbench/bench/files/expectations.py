@@ -1,18 +1,17 @@
 """What a drill expects, and whether it held."""
 
-from typing import Any, Self
+from typing import Self
 
 from pydantic import Field, model_validator
 
 from gridbench.attack_injector import targets
-from gridbench.bench.files.equipment import Stage
+from gridbench.bench.files.equipment import Equipment
 from gridbench.errors import BadInput, unknown
+from gridbench.scoring.summary import ExpectationResult, Summary
 from gridbench.scoring.tallies import METRICS
 from gridbench.settings import Settings, wrong
 
 STREAM_METRICS = ("received", "stored", "rejected", "missed")
-
-
 CHANNEL_METRICS = ("lowest", "highest", "deviation")
 
 
@@ -36,7 +35,11 @@ class Measure(Settings):
     def _complete(self) -> Self:
         if sum(bool(subject) for subject in (self.detector, self.stream, self.channel)) != 1:
             raise ValueError("name one of `detector`, `stream` and `channel`")
-        metrics = STREAM_METRICS if self.stream else CHANNEL_METRICS if self.channel else METRICS
+        metrics: tuple[str, ...] = METRICS
+        if self.stream:
+            metrics = STREAM_METRICS
+        elif self.channel:
+            metrics = CHANNEL_METRICS
         if self.metric not in metrics:
             raise wrong("metric", unknown("metric", self.metric, metrics))
         if (self.metric == "deviation") != (self.nominal is not None):
@@ -51,15 +54,15 @@ class Measure(Settings):
     def is_limited(self) -> bool:
         return self.min is not None or self.max is not None
 
-    def check(self, stage: Stage, phases: list[str]) -> None:
-        if self.detector and self.detector not in stage.watches:
-            raise BadInput(unknown("detector", self.detector, stage.watches))
+    def check(self, equipment: Equipment, phases: list[str]) -> None:
+        if self.detector and self.detector not in equipment.detectors:
+            raise BadInput(unknown("detector", self.detector, equipment.detectors))
         if self.phase and self.phase not in phases:
             raise BadInput(unknown("phase or named step", self.phase, phases))
         if self.channel:
-            targets.check(self.channel, stage.groups)
+            targets.check(self.channel, equipment.groups)
         if self.stream:
-            stage.check_source_or_stream(self.stream)
+            equipment.check_source_or_stream(self.stream)
 
     def describe(self) -> str:
         limits = [
@@ -68,23 +71,33 @@ class Measure(Settings):
         during = f" during {self.phase}" if self.phase else ""
         return f"{self.detector or self.stream or self.channel}: {self.metric} {' and '.join(limits)}".rstrip() + during
 
-    def value_in(self, summary: dict[str, Any]) -> float | None:
+    def value_in(self, summary: Summary) -> float | None:
         if self.stream:
-            own = (a for name, a in summary["streams"].items() if f"{name}/".startswith(f"{self.stream}/"))
-            counts = [sum(a["rejected"].values()) if self.metric == "rejected" else a[self.metric] for a in own]
-            return sum(counts) if counts else None
+            return self._count_in(summary)
         if self.channel:
-            found = next(e for e in summary["extremes"] if (e["channel"], e["phase"]) == (self.channel, self.phase))
-            if self.nominal is None or found["lowest"] is None:
-                return found.get(self.metric)
-            return max(found["highest"] - self.nominal, self.nominal - found["lowest"])
-        scopes = [scope for scope in summary["steps"] + summary["phases"] if scope["name"] == self.phase]
-        if self.phase and not scopes:
+            return self._extreme_in(summary)
+        if self.phase is None:
+            return summary.detectors[str(self.detector)].metric(self.metric)
+        for step in summary.steps + summary.phases:
+            if step.name == self.phase:
+                return step.detectors[str(self.detector)].metric(self.metric)
+        return None
+
+    def _count_in(self, summary: Summary) -> int | None:
+        own = [counts for name, counts in summary.streams.items() if f"{name}/".startswith(f"{self.stream}/")]
+        if not own:
             return None
-        value = (scopes[0] if self.phase else summary)["detectors"][self.detector]
-        for key in self.metric.split("."):
-            value = value[key]
-        return value
+        if self.metric == "rejected":
+            return sum(sum(counts.rejected.values()) for counts in own)
+        return sum(getattr(counts, self.metric) for counts in own)
+
+    def _extreme_in(self, summary: Summary) -> float | None:
+        found = next(one for one in summary.extremes if (one.channel, one.phase) == (self.channel, self.phase))
+        if found.lowest is None or found.highest is None:
+            return None
+        if self.nominal is not None:
+            return max(found.highest - self.nominal, self.nominal - found.lowest)
+        return found.lowest if self.metric == "lowest" else found.highest
 
     def holds(self, value: float | None) -> bool:
         """What could not be computed does not."""
@@ -98,6 +111,6 @@ class Expectation(Measure):
             raise ValueError("needs `min`, `max` or both")
         return self
 
-    def judge(self, summary: dict[str, Any]) -> dict[str, Any]:
+    def judge(self, summary: Summary) -> ExpectationResult:
         value = self.value_in(summary)
-        return self.written() | {"text": self.describe(), "value": value, "passed": self.holds(value)}
+        return ExpectationResult(**self.written(), text=self.describe(), value=value, passed=self.holds(value))

@@ -9,9 +9,9 @@ from pydantic.json_schema import models_json_schema
 from gridbench.attack_injector.attacks.registry import ATTACKS
 from gridbench.bench.files.bench_file import BenchSettings
 from gridbench.bench.files.drill_file import DrillSettings
-from gridbench.links.labels import LABELLERS
-from gridbench.links.registry import SOURCES
-from gridbench.steps import EVENTS
+from gridbench.links.registry import LABELLERS, SOURCES
+from gridbench.sim.plants.description import Emulation
+from gridbench.sim.plants.registry import PLANTS
 
 Schema = dict[str, Any]
 
@@ -32,17 +32,23 @@ def _schema(
 
 def bench_schema() -> Schema:
     schema, choices = _schema(BenchSettings, [("kind", SOURCES), ("kind", LABELLERS)])
+    emulations: list[Any] = [(plant.emulation, "validation") for plant in PLANTS.values()]
+    references, shared = models_json_schema([*emulations, (Emulation, "validation")])
+    schema["$defs"] |= shared["$defs"]
+    schema["$defs"]["Emulation"] = {"anyOf": [shared["$defs"]["Emulation"], *map(references.__getitem__, emulations)]}
     schema["properties"]["sources"]["additionalProperties"] = {"anyOf": choices[: len(SOURCES)]}
     schema["properties"]["labels"] = {"type": "array", "items": {"anyOf": choices[len(SOURCES) :]}}
     return schema
 
 
 def drill_schema() -> Schema:
-    schema, choices = _schema(DrillSettings, [("attack", ATTACKS), ("event", EVENTS)])
+    events = {name: kind for plant in PLANTS.values() for name, kind in plant.events.items()}
+    schema, choices = _schema(DrillSettings, [("attack", ATTACKS), ("event", events)])
+    own_event = {"type": "object", "required": ["event"], "properties": {"event": {"not": {"enum": list(events)}}}}
     own_attack = {
         "type": "object",
         "required": ["attack"],
         "properties": {"attack": {"type": "string", "pattern": ":"}},
     }
-    schema["properties"]["timeline"] = {"type": "array", "items": {"anyOf": [*choices, own_attack]}}
+    schema["properties"]["timeline"] = {"type": "array", "items": {"anyOf": [*choices, own_attack, own_event]}}
     return schema

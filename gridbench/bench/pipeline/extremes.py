@@ -1,12 +1,12 @@
 """The lowest and highest clean value of the channels that a drill has expectations of."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from gridbench.attack_injector.targets import Selection
 from gridbench.bench.pipeline.timeline import Timeline
+from gridbench.scoring.summary import ChannelRange
 from gridbench.streams import Block, Verdicts, finite
 
 
@@ -18,15 +18,18 @@ class Extremes:
         self._ranges = dict.fromkeys(watched, (np.nan, np.nan))
 
     def follow(self, rows: Block | Verdicts) -> None:
-        for (pattern, phase), (low, high) in self._ranges.items() if isinstance(rows, Block) else ():
+        if not isinstance(rows, Block):
+            return
+        for (pattern, phase), (low, high) in self._ranges.items():
             inside = np.full(len(rows), phase is None)
-            for span in self._timeline.spans:
-                inside |= (span.part.name == phase) & (rows.time_ns >= span.start_ns) & (rows.time_ns < span.end_ns)
+            for occurrence in self._timeline.occurrences:
+                if occurrence.entry.name == phase:
+                    inside |= (rows.time_ns >= occurrence.start_ns) & (rows.time_ns < occurrence.end_ns)
             values = rows.clean[self._selections[pattern].mask(rows.group)[rows.stream] & inside[:, None]]
             self._ranges[pattern, phase] = np.fmin.reduce(values, initial=low), np.fmax.reduce(values, initial=high)
 
-    def summary(self) -> list[dict[str, Any]]:
+    def summary(self) -> list[ChannelRange]:
         return [
-            {"channel": pattern, "phase": phase, "lowest": finite(low), "highest": finite(high)}
+            ChannelRange(channel=pattern, phase=phase, lowest=finite(low), highest=finite(high))
             for (pattern, phase), (low, high) in self._ranges.items()
         ]

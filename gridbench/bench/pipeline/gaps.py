@@ -1,7 +1,7 @@
 """Finds the samples that never came, because verdicts fall due on a stream's ticks whether or not a sample did."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -57,11 +57,11 @@ class _Last:
 class GapFinder:
     """It goes by bench times and pace alone, so a replay finds the gaps that its run found."""
 
-    def __init__(self, note: Callable[[Note], None], commanded: TruthLookup) -> None:
-        self._note, self._commanded = note, commanded
+    def __init__(self, note: Callable[[Note], None], truths: Sequence[TruthLookup], commanded: TruthLookup) -> None:
+        """Of the `truths`, the first that knows is believed."""
+        self._note, self._truths, self._commanded = note, truths, commanded
         self._last: dict[str, _Last] = {}
         self._ended: set[str] = set()
-        self.truths: list[TruthLookup] = []  # the first that knows is believed
 
     def expect(self, group: Group, stream: str, origin_ns: int) -> None:
         """A stream that the bench names is due from the start. Any other is due from its first sample."""
@@ -154,7 +154,7 @@ class GapFinder:
         """The last label holds, unless another is known to have begun since. A replay learns that from the note."""
         name = last.group.streams[last.stream]
         never_heard = last.first_pace_ns is None
-        lookups = self.truths
+        lookups = self._truths
         if never_heard or last.truth != ABSENT:  # an unlabelled stream must not have events in its gaps alone
             lookups = [*lookups, self._commanded]
         answers = (lookup(last.group, name, time_ns) for lookup in lookups)

@@ -2,7 +2,7 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from itertools import count
@@ -10,14 +10,17 @@ from itertools import count
 import numpy as np
 
 from gridbench.attack_injector.attack import Attack
-from gridbench.attack_injector.attacks.actuator import Actuator
-from gridbench.attack_injector.injector import Effect, Strike
+from gridbench.attack_injector.attacks.actuator import Actuator, Writer
+from gridbench.attack_injector.injector import ActiveAttack, Effect
 from gridbench.attack_injector.targets import Selection
-from gridbench.bench.files.drill_file import LABELS_OF_EVENTS, Drill, Phase
-from gridbench.bench.files.equipment import Stage
+from gridbench.bench.files.drill_file import Drill, Phase
+from gridbench.bench.files.equipment import Equipment
 from gridbench.bench.pipeline.commanded import CommandedTruth
 from gridbench.clock import NEVER_NS, SECOND_NS, to_ns
-from gridbench.steps import EVENTS, Event, Step
+from gridbench.links.link import Link
+from gridbench.scoring.scoreboard import Interval
+from gridbench.scoring.summary import Scores, StepScores
+from gridbench.steps import Event, Step
 from gridbench.streams import Block, Flags, Group, Note
 
 EVENT_SCORED_FOR_NS = 2 * SECOND_NS  # at least, because some events last less than one sample
@@ -39,7 +42,7 @@ class Recorded(Step):
 
 
 @dataclass(eq=False)
-class Part:
+class Entry:
     """A step or a phase, with all its occurrences."""
 
     step: Step | Phase
@@ -54,31 +57,45 @@ class Part:
     def is_attack(self) -> bool:
         return isinstance(self.step, Attack) or (isinstance(self.step, Recorded) and self.step.is_attack)
 
+    def scored(self, origin_ns: int, detectors: dict[str, Scores]) -> StepScores:
+        return StepScores(
+            name=self.name,
+            text=self.step.describe(),
+            attack=self.is_attack,
+            source=self.step.source if isinstance(self.step, Event) else None,
+            at_s=None if self.first_ns is None else round((self.first_ns - origin_ns) / SECOND_NS, 3),
+            for_s=self.step.for_s,
+            occurred=self.occurred,
+            detectors=detectors,
+        )
+
 
 @dataclass(eq=False)
-class Span:
-    part: Part
+class Occurrence:
+    entry: Entry
     start_ns: int
     end_ns: int
-    strike: Strike | None = None
+    active_attack: ActiveAttack | None = None
     note: Note | None = None  # as last written
 
 
 @dataclass(eq=False)
 class _Trigger:
-    part: Part
+    entry: Entry
     step: Step
     armed_ns: int
     left: int
     selection: Selection
+    event_kind: type[Event] | None  # if its condition names one
     held: set[tuple[Group, int]] = field(default_factory=set)  # the streams in which the condition holds now
 
     @property
     def awaited_kind(self) -> str | None:
         """The kind of event that it waits for, if that has no true label of its own to be seen by."""
         assert self.step.when is not None
-        kind = (self.step.when.event or "").casefold()
-        return kind if kind in EVENTS and kind not in LABELS_OF_EVENTS else None
+        if self.event_kind is None or self.event_kind.label_pattern:
+            return None
+        return str(self.step.when.event).casefold()
 
     def fire(self, time_ns: int) -> int | None:
         """The start of the step's next occurrence, unless it is too early for one or none is left."""
@@ -95,7 +112,7 @@ class _Trigger:
         when = self.step.when
         assert when is not None
         if when.event:
-            pattern = LABELS_OF_EVENTS.get(when.event.casefold(), when.event.casefold())
+            pattern = (self.event_kind and self.event_kind.label_pattern) or when.event.casefold()
             return np.array([fnmatchcase(label, pattern) for label in block.truth.tolist()])
         above = block.clean > (np.inf if when.above is None else when.above)
         below = block.clean < (-np.inf if when.below is None else when.below)
@@ -104,22 +121,28 @@ class _Trigger:
 
 class Timeline:
     def __init__(
-        self, drill: Drill, stage: Stage, origin_ns: int, note: Callable[[Note], None], loop: bool = False
+        self,
+        drill: Drill,
+        equipment: Equipment,
+        origin_ns: int,
+        note: Callable[[Note], None],
+        loop: bool = False,
+        links: Mapping[str, Link] | None = None,
     ) -> None:
-        self._settings, self._stage, self._note, self.origin_ns = drill.settings, stage, note, origin_ns
-        self.command: Callable[[Event, int], None] = lambda *_: None
-        self.actuate: Callable[[Actuator, int, Callable[[], int], np.random.Generator], None] = lambda *_: None
+        """Events and actuator attacks reach their plants through `links`. Recorded data has none."""
+        self._settings, self._equipment, self._note, self.origin_ns = drill.settings, equipment, note, origin_ns
+        self._links = links or {}
         self.grace_ns = to_ns(drill.settings.grace_s)
-        self.parts: list[Part] = []
-        self.spans: list[Span] = []
+        self.entries: list[Entry] = []
+        self.occurrences: list[Occurrence] = []
         self._order = count()
-        self._coming: list[tuple[int, int, Part, int | None]] = []
+        self._coming: list[tuple[int, int, Entry, int | None]] = []
         self._triggers: list[_Trigger] = []
         self._recorded_events: list[tuple[int, str]] = []  # latest first
         self._commanded: defaultdict[str | None, CommandedTruth] = defaultdict(CommandedTruth)
-        self.scripted = [*map(self._part, drill.steps), *map(self._part, drill.settings.phases)]
-        attacks = [part for part in self.scripted if isinstance(part.step, Attack)]
-        self._scripted_lookbacks = {part.index for part in attacks[1:] if _looks_back(part)}
+        self.scripted = [*map(self._entry, drill.steps), *map(self._entry, drill.settings.phases)]
+        attacks = [entry for entry in self.scripted if isinstance(entry.step, Attack)]
+        self._scripted_lookbacks = {entry.index for entry in attacks[1:] if _looks_back(entry)}
         self._lap_ns = to_ns(drill.settings.duration_s) if loop and drill.settings.duration_s else 0
         self._lap_end_ns = NEVER_NS
         self._begin_lap(origin_ns)
@@ -128,20 +151,29 @@ class Timeline:
     def has_conditions(self) -> bool:
         return bool(self._triggers)
 
-    def strikes(self) -> list[Strike]:
-        return [span.strike for span in self.spans if span.strike]
+    def active_attacks(self) -> list[ActiveAttack]:
+        return [occurrence.active_attack for occurrence in self.occurrences if occurrence.active_attack]
+
+    def intervals(self) -> Iterator[Interval]:
+        return (Interval(one.entry, one.start_ns, one.end_ns) for one in self.occurrences)
 
     def lookbacks(self) -> set[int]:
         """The places of the attacks that look back and come after another, whose changes they must carry on."""
-        added = {span.part.index for span in self.spans if span.part.index >= len(self.scripted)}
-        return self._scripted_lookbacks | {index for index in added if _looks_back(self.parts[index])}
+        added = {
+            occurrence.entry.index for occurrence in self.occurrences if occurrence.entry.index >= len(self.scripted)
+        }
+        return self._scripted_lookbacks | {index for index in added if _looks_back(self.entries[index])}
 
     def commanded_truth(self, group: Group, _stream: str, time_ns: int) -> tuple[str, int] | None:
         commanded = self._commanded.get(group.source)
         return commanded.at(time_ns, group.arrival_period_ns) if commanded else None
 
-    def attacks_at(self, now_ns: int) -> list[Span]:
-        return [span for span in self.spans if span.part.is_attack and span.start_ns <= now_ns < span.end_ns]
+    def attacks_at(self, now_ns: int) -> list[Occurrence]:
+        return [
+            occurrence
+            for occurrence in self.occurrences
+            if occurrence.entry.is_attack and occurrence.start_ns <= now_ns < occurrence.end_ns
+        ]
 
     def advance(self, until_ns: int) -> None:
         """Begin all that starts before `until_ns`. Plants are told ahead, so that events keep their exact times."""
@@ -149,9 +181,9 @@ class Timeline:
             self._announce(*self._recorded_events.pop())
         while self._coming or self._lap_end_ns < until_ns:
             if self._coming and self._coming[0][0] < until_ns:
-                start_ns, _, part, end_ns = heapq.heappop(self._coming)
-                span = self._occur(part, start_ns)
-                span.end_ns = end_ns or span.end_ns
+                start_ns, _, entry, end_ns = heapq.heappop(self._coming)
+                occurrence = self._occur(entry, start_ns)
+                occurrence.end_ns = end_ns or occurrence.end_ns
             elif self._lap_end_ns < until_ns:
                 self._begin_lap(self._lap_end_ns)
             else:
@@ -171,102 +203,108 @@ class Timeline:
                     trigger.held.add(key)
                     start_ns = trigger.fire(time_ns)
                     if start_ns is not None:
-                        self._occur(trigger.part, start_ns)
+                        self._occur(trigger.entry, start_ns)
 
     def _announce(self, time_ns: int, kind: str) -> None:
         """Fire the conditions that wait for this kind of event."""
         for trigger in self._triggers:
             start_ns = trigger.fire(time_ns) if trigger.awaited_kind == kind else None
             if start_ns is not None:
-                heapq.heappush(self._coming, (start_ns, next(self._order), trigger.part, None))
+                heapq.heappush(self._coming, (start_ns, next(self._order), trigger.entry, None))
 
-    def add(self, step: Step, now_ns: int) -> Span:
+    def add(self, step: Step, now_ns: int) -> Occurrence:
         """A step that the drill does not have, starting now."""
-        return self._occur(self._part(step), now_ns)
+        return self._occur(self._entry(step), now_ns)
 
     def add_recorded(self, notes: Iterable[Note]) -> None:
         """The steps of an earlier run, so that a replay scores the same stretches."""
-        parts: dict[str, Part] = {}
+        entries: dict[str, Entry] = {}
         for note in notes:
-            if note.subject not in parts:
-                parts[note.subject] = self._part(
+            if note.subject not in entries:
+                entries[note.subject] = self._entry(
                     Recorded(name=note.subject, text=note.text, is_attack=note.kind == "attack")
                 )
-            heapq.heappush(self._coming, (note.time_ns, next(self._order), parts[note.subject], note.end_ns))
+            heapq.heappush(self._coming, (note.time_ns, next(self._order), entries[note.subject], note.end_ns))
 
     def expect_recorded(self, commands: Iterable[Note]) -> None:
         """The events of an earlier run, for the conditions of another drill that is played on it."""
         self._recorded_events = sorted(((note.time_ns, note.text.partition(" ")[0]) for note in commands), reverse=True)
 
-    def stop(self, span: Span, now_ns: int) -> None:
-        span.end_ns = max(min(span.end_ns, now_ns), span.start_ns)
-        if span.strike:
-            span.strike.end_ns = span.end_ns
+    def stop(self, occurrence: Occurrence, now_ns: int) -> None:
+        occurrence.end_ns = max(min(occurrence.end_ns, now_ns), occurrence.start_ns)
+        if occurrence.active_attack:
+            occurrence.active_attack.end_ns = occurrence.end_ns
 
     def settle(self, now_ns: int, closing: bool = False) -> None:
         """Note what has begun and ended."""
-        for span in self.spans:
-            part = span.part
-            if isinstance(part.step, Step) and span.start_ns <= now_ns and span.note is None:
-                note = Note(span.start_ns, "attack", part.name, part.step.describe())
-                span.note = note if part.is_attack else replace(note, kind="command", end_ns=span.end_ns)
-                self._note(span.note)
-            if span.note and span.note.end_ns is None and (closing or span.end_ns <= now_ns):
-                span.note = replace(span.note, end_ns=min(span.end_ns, now_ns))
-                self._note(span.note)
+        for occurrence in self.occurrences:
+            entry = occurrence.entry
+            if isinstance(entry.step, Step) and occurrence.start_ns <= now_ns and occurrence.note is None:
+                note = Note(occurrence.start_ns, "attack", entry.name, entry.step.describe())
+                occurrence.note = note if entry.is_attack else replace(note, kind="command", end_ns=occurrence.end_ns)
+                self._note(occurrence.note)
+            if occurrence.note and occurrence.note.end_ns is None and (closing or occurrence.end_ns <= now_ns):
+                occurrence.note = replace(occurrence.note, end_ns=min(occurrence.end_ns, now_ns))
+                self._note(occurrence.note)
 
     def forget(self, scored_until_ns: int) -> None:
         """Drop what no sample or tick can still fall into."""
         before_ns = scored_until_ns - KEPT_FOR_NS
-        self.spans = [span for span in self.spans if span.end_ns > before_ns]
+        self.occurrences = [occurrence for occurrence in self.occurrences if occurrence.end_ns > before_ns]
         for commanded in self._commanded.values():
             commanded.forget(before_ns)
 
-    def _part(self, step: Step | Phase) -> Part:
+    def _entry(self, step: Step | Phase) -> Entry:
         selection = Selection(step.target, self._settings.holds) if isinstance(step, Attack) else None
-        number = sum(isinstance(part.step, Step) for part in self.parts) + 1
-        self.parts.append(Part(step, step.name or f"step {number}", len(self.parts), selection))
-        return self.parts[-1]
+        number = sum(isinstance(entry.step, Step) for entry in self.entries) + 1
+        self.entries.append(Entry(step, step.name or f"step {number}", len(self.entries), selection))
+        return self.entries[-1]
 
     def _begin_lap(self, lap_ns: int) -> None:
         self._lap_end_ns = lap_ns + self._lap_ns if self._lap_ns else NEVER_NS
         self._triggers = []
-        for part in self.scripted:
-            step = part.step
-            start_ns = lap_ns + to_ns(part.step.at_s)
+        for entry in self.scripted:
+            step = entry.step
+            start_ns = lap_ns + to_ns(entry.step.at_s)
             if isinstance(step, Step) and step.when:
-                self._triggers.append(_Trigger(part, step, start_ns, step.repeat, Selection([step.when.channel or ""])))
+                selection = Selection([step.when.channel or ""])
+                kind = self._equipment.event_kinds.get((step.when.event or "").casefold())
+                self._triggers.append(_Trigger(entry, step, start_ns, step.repeat, selection, kind))
                 continue
             repeat, every_s = (step.repeat, step.every_s or 0) if isinstance(step, Step) else (1, 0)
             for turn in range(repeat):
-                heapq.heappush(self._coming, (start_ns + to_ns(turn * every_s), next(self._order), part, None))
+                heapq.heappush(self._coming, (start_ns + to_ns(turn * every_s), next(self._order), entry, None))
 
-    def _occur(self, part: Part, start_ns: int) -> Span:
-        step = part.step
-        open_end_ns = self._lap_end_ns if part in self.scripted else NEVER_NS
-        span = Span(part, start_ns, start_ns + to_ns(step.for_s) if step.for_s else open_end_ns)
-        rng = np.random.default_rng([self._settings.seed, part.index, part.occurred])
+    def _occur(self, entry: Entry, start_ns: int) -> Occurrence:
+        step = entry.step
+        open_end_ns = self._lap_end_ns if entry in self.scripted else NEVER_NS
+        occurrence = Occurrence(entry, start_ns, start_ns + to_ns(step.for_s) if step.for_s else open_end_ns)
+        rng = np.random.default_rng([self._settings.seed, entry.index, entry.occurred])
         if isinstance(step, Attack):  # two occurrences at once would add up to more than its budget
-            for earlier in self.spans:
-                if earlier.part is part:
+            for earlier in self.occurrences:
+                if earlier.entry is entry:
                     self.stop(earlier, start_ns)
         if isinstance(step, Event):
-            self.command(step, start_ns)
+            if step.source is not None and step.source in self._links:
+                self._links[step.source].command(step, start_ns)
             self._commanded[step.source].add(step, start_ns)
             self._announce(start_ns, step.event)
-            span.end_ns = start_ns + max(to_ns(step.for_s or 0), EVENT_SCORED_FOR_NS)
+            occurrence.end_ns = start_ns + max(to_ns(step.for_s or 0), EVENT_SCORED_FOR_NS)
         elif isinstance(step, Actuator):
-            self.actuate(step, start_ns, lambda: span.end_ns, rng)
-        elif isinstance(step, Attack) and part.selection:
-            span.strike = Strike(step, start_ns, span.end_ns, part.selection, rng, place=part.index, effect=part.effect)
+            link = self._links[self._equipment.actuators[step.target[0]]]
+            link.actuate(Writer(step, start_ns, lambda: occurrence.end_ns, rng))
+        elif isinstance(step, Attack) and entry.selection:
+            occurrence.active_attack = ActiveAttack(
+                step, start_ns, occurrence.end_ns, entry.selection, rng, place=entry.index, effect=entry.effect
+            )
             if step.against:
-                watch = self._stage.watches[step.against]
-                span.strike.detector, span.strike.scale = watch.detector, watch.scale
-        part.occurred += 1
-        part.first_ns = start_ns if part.first_ns is None else part.first_ns
-        self.spans = sorted([*self.spans, span], key=lambda span: span.part.index)
-        return span
+                installed = self._equipment.detectors[step.against]
+                occurrence.active_attack.detector, occurrence.active_attack.scale = installed.detector, installed.scale
+        entry.occurred += 1
+        entry.first_ns = start_ns if entry.first_ns is None else entry.first_ns
+        self.occurrences = sorted([*self.occurrences, occurrence], key=lambda occurrence: occurrence.entry.index)
+        return occurrence
 
 
-def _looks_back(part: Part) -> bool:
-    return isinstance(part.step, Attack) and part.step.lookback_s > 0
+def _looks_back(entry: Entry) -> bool:
+    return isinstance(entry.step, Attack) and entry.step.lookback_s > 0

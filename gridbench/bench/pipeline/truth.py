@@ -1,27 +1,51 @@
-"""The right verdicts for a detector of attacks."""
+"""The right verdicts for a detector, by what it detects."""
 
 from fnmatch import fnmatchcase
 
 import numpy as np
 
 from gridbench.models.card import LOST, OTHER, Card
-from gridbench.streams import NORMAL, Block, Labels
+from gridbench.streams import NORMAL, Block, Rows, Verdicts
 
 FAMILIES = {"iterated": "gradient", "query": "gradient", "unconstrained": "noise"}
 
 
-def attack_truths(card: Card, block: Block, columns: list[int]) -> tuple[Labels, Labels]:
-    """For the clean twin and for the attacked one."""
-    clean, seen = block.clean[:, columns], block.seen[:, columns]
-    clean_truth = np.full(len(block), NORMAL, object)
-    truth = clean_truth.copy()
-    falsified = ((seen != clean) & ~np.isnan(clean)).any(axis=1)
-    for kind in set(block.attack[falsified]):
-        truth[falsified & (block.attack == kind)] = class_of(card, kind)
-    if LOST in card.classes:  # whoever lost them
-        clean_truth[np.isnan(clean).any(axis=1)] = LOST
-        truth[np.isnan(seen).any(axis=1)] = LOST
-    return clean_truth, truth
+class EventTruth:
+    """A detector of events should say what is true of the plant, on both twins."""
+
+    judges_empty_samples = False
+
+    def __init__(self, card: Card, columns: list[int]) -> None:
+        self._card, self._columns = card, columns
+
+    def label(self, verdicts: Verdicts, rows: Rows) -> None:
+        """Give the verdicts on these samples, or on these gaps, their truth."""
+        verdicts.clean_truth = verdicts.truth = self._card.own_labels(rows.truth)
+
+
+class AttackTruth(EventTruth):
+    """A detector of attacks should alarm while the newest sample is falsified."""
+
+    def __init__(self, card: Card, columns: list[int]) -> None:
+        super().__init__(card, columns)
+        self.judges_empty_samples = LOST in card.classes
+
+    def label(self, verdicts: Verdicts, rows: Rows) -> None:
+        verdicts.onset_ns = rows.time_ns
+        verdicts.clean_truth = np.full(len(rows), NORMAL, object)
+        verdicts.truth = verdicts.clean_truth.copy()
+        if not isinstance(rows, Block):
+            return
+        clean, seen = rows.clean[:, self._columns], rows.seen[:, self._columns]
+        falsified = ((seen != clean) & ~np.isnan(clean)).any(axis=1)
+        for kind in set(rows.attack[falsified]):
+            verdicts.truth[falsified & (rows.attack == kind)] = class_of(self._card, kind)
+        if LOST in self._card.classes:  # whoever lost them
+            verdicts.clean_truth[np.isnan(clean).any(axis=1)] = LOST
+            verdicts.truth[np.isnan(seen).any(axis=1)] = LOST
+
+
+TRUTHS: dict[str, type[EventTruth]] = {"events": EventTruth, "attacks": AttackTruth}
 
 
 def class_of(card: Card, kind: str) -> str:

@@ -2,31 +2,31 @@
 
 import gc
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 
 from gridbench.attack_injector.attack import Attack
 from gridbench.attack_injector.attacks.actuator import Actuator
 from gridbench.bench.files.bench_file import Bench
+from gridbench.bench.running.marks import taking_marks
 from gridbench.bench.running.plan import Plan
-from gridbench.bench.running.run import Run, Summary
-from gridbench.bench.running.side_files import keep_raw, taking_marks
+from gridbench.bench.running.run import Observer, Run, RunInputs
 from gridbench.clock import NEVER_NS, SECOND_NS, SetClock, WallClock, to_ns
 from gridbench.errors import BadInput
 from gridbench.ingest.inbox import Inbox
 from gridbench.links.link import Link
 from gridbench.progress import track
-from gridbench.sim.devices.device import Pacer
+from gridbench.scoring.summary import Summary
+from gridbench.sim.devices.device import Device, Pacer
 from gridbench.steps import Event
+from gridbench.streams import Group
 
 GRID_NS = SECOND_NS // 10  # runs begin on the devices' sampling grid
 COMMAND_AHEAD_NS = SECOND_NS // 2
 CONNECT_WITHIN_S, STOP_WITHIN_S = 3.0, 8.0
 LAST_FRAMES_S = 0.25  # the wait for what emulators have sent and the bench has not yet read
 VIRTUAL_STEP = 50  # samples of the fastest device
-
-# Entered when a live run begins and left when it ends: the terminal view, the console.
-Companion = Callable[[Run], AbstractContextManager[object]]
+VIRTUAL_BACKLOG = 50_000  # readings; well below what the inbox holds
 
 
 @contextmanager
@@ -38,19 +38,24 @@ def kept_on_failure(run: Run) -> Iterator[None]:
         raise
 
 
-def _connect_timeline(run: Run, links: dict[str, Link]) -> None:
-    for step in run.plan.drill.steps:
-        if isinstance(step, Event):
-            links[str(step.source)].expect_events()
-    for link in links.values():
-        if link.device:
-            link.device.begin(run.origin_ns)
-        run.expect_streams(link.source.groups)
-    run.pipeline.gaps.truths.append(lambda group, _stream, time_ns: links[group.source].truth_at(time_ns))
-    run.timeline.command = lambda event, start_ns: links[str(event.source)].command(event, start_ns)
-    run.timeline.actuate = lambda attack, *rest: links[run.plan.stage.actuators[attack.target[0]]].actuate(
-        attack, *rest
-    )
+def _begin(plan: Plan, links: dict[str, Link], inbox: Inbox, origin_ns: int, keep_raw: Sequence[str] = ()) -> RunInputs:
+    """Ready the emulators for a run that begins at `origin_ns`."""
+    devices = _devices(links)
+    for device in devices.values():
+        device.begin(origin_ns)
+    for step in plan.drill.steps:
+        if isinstance(step, Event) and step.source in devices:
+            devices[step.source].simulation.expect_events()
+
+    def emulated_truth(group: Group, _stream: str, time_ns: int) -> tuple[str, int] | None:
+        return devices[group.source].truth_at(time_ns) if group.source in devices else None
+
+    groups = [group for link in links.values() for group in link.source.groups]
+    return RunInputs(groups, inbox, links, [emulated_truth], keep_raw=keep_raw)
+
+
+def _devices(links: dict[str, Link]) -> dict[str, Device]:
+    return {name: link.device for name, link in links.items() if link.device}
 
 
 def _ended(links: dict[str, Link]) -> set[str]:
@@ -78,17 +83,14 @@ def play_virtual(bench: Bench, plan: Plan) -> Summary:
     clock = SetClock(origin_ns)
     inbox = Inbox(clock)
     links = bench.links(inbox, plan.drill.settings.seed)
-    devices = [link.device for link in links.values() if link.device]
-    run = Run(plan, clock, origin_ns, inbox)
+    devices = _devices(links).values()
+    for link in links.values():
+        link.wire_directly()
+    run = Run(plan, clock, origin_ns, _begin(plan, links, inbox, origin_ns))
     with kept_on_failure(run):
-        _connect_timeline(run, links)
-        for name, link in links.items():
-            link.wire_directly()
-            if link.proxy:
-                run.attach(name, link.proxy)
         # Where what is observed can move a plant, no plant may run ahead of the pipeline.
         falsifies = any(isinstance(step, Attack) and not isinstance(step, Actuator) for step in plan.drill.steps)
-        in_step = run.timeline.has_conditions or (falsifies and any(link.closed_loop for link in links.values()))
+        in_step = run.timeline.has_conditions or (falsifies and any(device.is_controlled for device in devices))
         step_ns = min(round(SECOND_NS / device.rate_hz) for device in devices) * (1 if in_step else VIRTUAL_STEP)
         for start_ns in track(range(origin_ns, end_ns, step_ns), "Drill"):
             if plan.stopping.is_set():
@@ -99,7 +101,7 @@ def play_virtual(bench: Bench, plan: Plan) -> Summary:
                 while not device.ended and device.due_ns < until_ns:
                     clock.time_ns = device.due_ns
                     device.tick()
-                    if len(inbox) > 50_000:
+                    if len(inbox) > VIRTUAL_BACKLOG:
                         run.drain()
             while len(inbox):
                 run.drain()
@@ -109,7 +111,7 @@ def play_virtual(bench: Bench, plan: Plan) -> Summary:
         return run.finish(clock.time_ns, interrupted=clock.time_ns < end_ns)
 
 
-def play_live(bench: Bench, plan: Plan, companions: Sequence[Companion] = ()) -> Summary:
+def play_live(bench: Bench, plan: Plan, observers: Sequence[Observer] = ()) -> Summary:
     clock = WallClock()
     inbox = Inbox(clock)
     links = bench.links(inbox, plan.drill.settings.seed)
@@ -126,20 +128,18 @@ def play_live(bench: Bench, plan: Plan, companions: Sequence[Companion] = ()) ->
         for link in links.values():
             if link.device:  # its first frame must find the source listening
                 link.source.up.wait(max(0.0, deadline_s - time.monotonic()))
-        run = Run(plan, clock, (clock.now_ns() // GRID_NS + 3) * GRID_NS, inbox)
+        origin_ns = (clock.now_ns() // GRID_NS + 3) * GRID_NS
+        keep_raw = [name for name, source in bench.sources.items() if source.keep_raw]
+        run = Run(plan, clock, origin_ns, _begin(plan, links, inbox, origin_ns, keep_raw), observers)
         with kept_on_failure(run):
-            for name, link in links.items():
-                if link.proxy:
-                    run.attach(name, link.proxy)
-                if bench.sources[name].keep_raw:
-                    keep_raw(run, name, services)
-            with ExitStack() as company:
-                company.enter_context(taking_marks(run, inbox))
+            with ExitStack() as during_the_run:
+                during_the_run.enter_context(taking_marks(run.journal.folder, plan.equipment, inbox))
                 for name, settings in bench.labellers.items():
-                    (labeller := settings.labeller(name, inbox)).start(settings.url)
-                    company.callback(labeller.stop)
-                for companion in companions:
-                    company.enter_context(companion(run))
+                    labeller = settings.labeller(name, inbox)
+                    labeller.start(settings.url)
+                    during_the_run.callback(labeller.stop)
+                for observer in observers:
+                    during_the_run.enter_context(observer.watching(run))
                 end_ns, interrupted = _keep_up(run, links, inbox)
             for link in links.values():
                 link.source.stopping.set()
@@ -159,9 +159,7 @@ def _keep_up(run: Run, links: dict[str, Link], inbox: Inbox) -> tuple[int, bool]
     """Run until the time is up, a stop is asked for, or nothing more can come. Returns the end, and if it was early."""
     plan, clock = run.plan, run.clock
     end_ns = run.end_ns
-    devices = {name: link.device for name, link in links.items() if link.device}
-    run.overruns = lambda: {name: device.overruns for name, device in devices.items()}
-    _connect_timeline(run, links)
+    devices = _devices(links)
 
     def turn() -> None:
         run.timeline.advance(min(clock.now_ns() + COMMAND_AHEAD_NS, end_ns))
@@ -174,6 +172,8 @@ def _keep_up(run: Run, links: dict[str, Link], inbox: Inbox) -> tuple[int, bool]
     try:
         while clock.now_ns() < end_ns and not plan.stopping.is_set() and len(_ended(links)) < len(links):
             turn()
+            for pacer in pacers:
+                pacer.check()
     finally:
         run.end_ns = stopped_ns = min(clock.now_ns(), end_ns)
         for pacer in pacers:

@@ -1,75 +1,102 @@
 """How the bench itself is doing: rates, gaps, rejects and latency."""
 
 from collections import Counter
-from typing import Any
 
 import numpy as np
 
-from gridbench.clock import SECOND_NS
+from gridbench.clock import SECOND_NS, Clock
 from gridbench.ingest.intake import Intake
 from gridbench.ledger import Ledger
-from gridbench.streams import Ints
+from gridbench.reports.words import LogEntry
+from gridbench.scoring.summary import Latencies, RollingScores
+from gridbench.scoring.tallies import percentiles
+from gridbench.store.health import Backlog, Health, SourceHealth
+from gridbench.streams import Floats, Ints, Verdicts
 
 LATENCY_BINS = 100_000  # of 0.1 ms
+CONNECT_WITHIN_NS = 2 * SECOND_NS  # a source that has given nothing for longer counts as silent
 
 
-class Latency:
+class Status(Health):
+    """The present moment of a live run, for people who watch."""
+
+    elapsed_s: float
+    duration_s: float | None
+    detectors: dict[str, RollingScores]
+    attacks: dict[str, str]  # those under way, each in words
+    log: list[LogEntry]
+    influxdb: Backlog | None
+    troubles: list[str]  # what a watcher must not overlook
+
+
+class LatencyMeter:
     """From a frame's arrival to its verdict."""
 
-    def __init__(self) -> None:
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
         self._all = np.zeros(LATENCY_BINS, np.int64)
         self._recent: list[Ints] = []
 
-    def add(self, waited_ns: Ints) -> None:
-        self._recent.append(waited_ns)
+    def time_verdicts(self, verdicts: Verdicts) -> Floats:
+        waited_ns = np.maximum(self._clock.now_ns() - verdicts.time_ns, 0)
+        if verdicts.ticks.any():
+            self._recent.append(waited_ns[verdicts.ticks > 0])
+        waited_ms = waited_ns / 1e6
+        return np.where(waited_ms < 100, waited_ms.round(1), waited_ms.round())
 
-    def take_recent(self) -> dict[str, float]:
+    def take_recent(self) -> tuple[float, float] | None:
+        """The median and the 99th percentile since the last call."""
         if not self._recent:
-            return {}
-        waited_ms = np.maximum(np.concatenate(self._recent), 0) / 1e6
+            return None
+        waited_ms = np.concatenate(self._recent) / 1e6
         self._recent = []
         np.add.at(self._all, np.minimum(waited_ms * 10, LATENCY_BINS - 1).astype(np.int64), 1)
         median, high = np.percentile(waited_ms, [50, 99]).round(2).tolist()
-        return {"latency_p50_ms": median, "latency_p99_ms": high}
+        return median, high
 
-    def summary(self) -> dict[str, float] | None:
+    def summary(self) -> Latencies | None:
         self.take_recent()
-        if not (reached := np.cumsum(self._all))[-1]:
-            return None
-        shares = {"p50": 0.5, "p99": 0.99, "max": 1.0}
-        return {name: (int(np.searchsorted(reached, share * reached[-1])) + 1) / 10 for name, share in shares.items()}
+        bins = np.flatnonzero(self._all).tolist()
+        return percentiles(Counter({(index + 1) / 10: self._all[index] for index in bins})) if bins else None
 
 
-class SourceHealth:
+class SourceMeter:
     def __init__(self, sources: list[str], ledger: Ledger, intake: Intake | None, origin_ns: int) -> None:
         self._sources, self._ledger, self._intake = sources, ledger, intake
         self._origin_ns = self._last_ns = origin_ns
         self._last_received: Counter[str] = Counter()
 
-    def read(self, now_ns: int) -> dict[str, dict[str, Any]]:
+    def read(self, now_ns: int) -> dict[str, SourceHealth]:
         """Each source's totals, and its rate since the last reading."""
-        health: dict[str, dict[str, Any]] = {
-            source: {"streams": 0, "silent": 0, "received": 0, "missed": 0, "rejected": Counter()}
-            for source in self._sources
-        }
-        tracks = self._intake.tracks if self._intake else {}
-        for name, account in self._ledger.streams.items():
-            track = tracks.get(name)
-            source = track.group.source if track else max((s for s in health if name.startswith(s)), key=len)
-            entry = health[source]
-            entry["streams"] += account.received > account.rejected.total()
-            entry["silent"] += bool(track and track.silence_ns(now_ns))
-            entry["received"] += account.received
-            entry["missed"] += account.missed
-            if account.rejected:
-                entry["rejected"].update(account.rejected)
-        seconds = max(now_ns - self._last_ns, 1) / SECOND_NS
-        for source, entry in health.items():
-            if not entry["streams"] and now_ns - self._origin_ns > 2 * SECOND_NS:
-                entry["silent"] = 1
-            entry["rate_hz"] = round((entry["received"] - self._last_received[source]) / seconds, 2)
-            entry["link_failures"] = self._ledger.links.get(source, Counter()).total()
-            entry["error"] = self._intake.link_errors.get(source) if self._intake else None
-            self._last_received[source] = entry["received"]
+        names: dict[str, list[str]] = {source: [] for source in self._sources}
+        for name in self._ledger.streams:
+            names[self._source_of(name)].append(name)
+        health = {source: self._health_of(source, own, now_ns) for source, own in names.items()}
         self._last_ns = now_ns
         return health
+
+    def _source_of(self, name: str) -> str:
+        if self._intake and name in self._intake.streams:
+            return self._intake.streams[name].group.source
+        return max((source for source in self._sources if name.startswith(source)), key=len)
+
+    def _health_of(self, source: str, names: list[str], now_ns: int) -> SourceHealth:
+        accounts = [self._ledger.streams[name] for name in names]
+        states = self._intake.streams if self._intake else {}
+        streams = sum(account.received > account.rejected.total() for account in accounts)
+        silent = sum(states[name].silence_ns(now_ns) > 0 for name in names if name in states)
+        if not streams and now_ns - self._origin_ns > CONNECT_WITHIN_NS:
+            silent = 1
+        received = sum(account.received for account in accounts)
+        rate_hz = (received - self._last_received[source]) * SECOND_NS / max(now_ns - self._last_ns, 1)
+        self._last_received[source] = received
+        return SourceHealth(
+            streams=streams,
+            silent=silent,
+            received=received,
+            missed=sum(account.missed for account in accounts),
+            rejected=sum((account.rejected for account in accounts if account.rejected), Counter[str]()),
+            rate_hz=round(rate_hz, 2),
+            link_failures=self._ledger.links.get(source, Counter()).total(),
+            error=self._intake.link_errors.get(source) if self._intake else None,
+        )

@@ -2,17 +2,24 @@
 
 import json
 import os
+import shutil
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from gridbench.bench.files.equipment import Equipment
 from gridbench.errors import BadInput, ServiceFailed
+from gridbench.ingest.inbox import Inbox, Mark
+from gridbench.settings import Document, Duration, Name, Settings
 from gridbench.store import layout
 
 MAILBOX = "marks"  # exists only while the run is live
 ANSWER_WITHIN_S = 3.0
 FRESH_S = 5.0
+LOOK_EVERY_S = 0.05
 
 
 def is_live(folder: Path) -> bool:
@@ -50,7 +57,8 @@ def send_mark(folder: Path, mark: dict[str, Any]) -> None:
 
 
 def take_marks(folder: Path, apply: Callable[[Any], None]) -> None:
-    (mailbox := folder / MAILBOX).mkdir(exist_ok=True)
+    mailbox = folder / MAILBOX
+    mailbox.mkdir(exist_ok=True)
     mailbox.touch()
     for request in sorted(mailbox.glob("[!.]*.mark")):
         try:
@@ -60,3 +68,33 @@ def take_marks(folder: Path, apply: Callable[[Any], None]) -> None:
             refusal = str(error)
         request.unlink(missing_ok=True)
         layout.write_json(request.with_suffix(".answer"), refusal)
+
+
+class MarkSettings(Settings):
+    label: Name
+    source: str | None = None
+    for_s: Duration | None = None
+
+
+@contextmanager
+def taking_marks(folder: Path, equipment: Equipment, inbox: Inbox) -> Iterator[None]:
+    def apply(data: Any) -> None:
+        mark = Document(data, "mark").parse(MarkSettings)
+        if mark.source is not None:
+            equipment.check_source_or_stream(mark.source)
+        inbox.put(Mark(mark.source, mark.label, mark.for_s))
+
+    def look() -> None:
+        while not done.wait(LOOK_EVERY_S):
+            with suppress(OSError):  # a full disk is the journal's to report
+                take_marks(folder, apply)
+
+    done = threading.Event()
+    thread = threading.Thread(target=look, name="marks", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+        shutil.rmtree(folder / MAILBOX, ignore_errors=True)

@@ -1,15 +1,23 @@
 """All that decides a run."""
 
+import platform
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
+from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from gridbench.bench.files.drill_file import Drill
-from gridbench.bench.files.equipment import Stage
+from gridbench.bench.files.equipment import Equipment
 from gridbench.bench.files.expectations import Measure
+from gridbench.clock import iso
+from gridbench.links.registry import SOURCES
+from gridbench.scoring.summary import Summary
+from gridbench.store import layout
 from gridbench.store.destination import Destination
+from gridbench.store.manifest import Manifest, Mode, ModelUsed, Replayed
 from gridbench.store.retention import Retention
 
 
@@ -17,7 +25,7 @@ from gridbench.store.retention import Retention
 class Inherited:
     """What a replay must know of the run that it plays again."""
 
-    summary: dict[str, Any] = field(default_factory=dict)  # that run's, if its own drill is judged again
+    summary: Summary | None = None  # that run's, if its own drill is judged again
     named_streams: list[str] = field(default_factory=list)
     transfers: list[str] = field(default_factory=list)  # the detectors that meet attacks aimed at another model
     unjudged: int = 0  # its expectations of detectors that the replay does not have
@@ -25,8 +33,8 @@ class Inherited:
 
 @dataclass
 class Plan:
-    mode: Literal["live", "virtual", "replay"]
-    stage: Stage
+    mode: Mode
+    equipment: Equipment
     drill: Drill
     bench: dict[str, Any]  # as written
     name: str
@@ -38,7 +46,7 @@ class Plan:
     loop: bool = False
     is_recording: bool = False  # a bench that runs with no drill
     measures: Sequence[Measure] = ()  # wanted of the summary, besides what the drill expects
-    replayed: dict[str, Any] | None = None  # what a replay was given
+    replayed: Replayed | None = None
     inherited: Inherited = field(default_factory=Inherited)
     stopping: threading.Event = field(default_factory=threading.Event)
 
@@ -51,4 +59,36 @@ class Plan:
         """The streams that are due from the start."""
         if self.mode == "replay":
             return self.inherited.named_streams
-        return [stream for group in self.stage.groups for stream in group.streams]
+        return [stream for group in self.equipment.groups for stream in group.streams]
+
+    def manifest(self, run_id: str, origin_ns: int) -> Manifest:
+        detectors = self.equipment.detectors
+        return Manifest(
+            format=layout.FORMAT,
+            id=run_id,
+            name=self.name,
+            mode=self.mode,
+            started=iso(origin_ns),
+            origin_ns=origin_ns,
+            seed=self.drill.settings.seed,
+            versions=_versions(),
+            bench=self.bench,
+            bench_id=self.bench_id,
+            forwarded_to=self.influxdb.key if self.influxdb else None,
+            duration_s=self.duration_s,
+            loop=self.loop,
+            named_streams=self.named_streams,
+            monitors=[name for name, installed in detectors.items() if installed.detector.is_monitor],
+            replayed=self.replayed,
+            drill=self.drill.written(),
+            models={
+                name: ModelUsed(model=one.model, sha256=one.detector.sha256, classes=list(one.detector.card.classes))
+                for name, one in detectors.items()
+            },
+        )
+
+
+@cache
+def _versions() -> dict[str, str]:
+    libraries = ["gridbench", "numpy", "torch", *filter(None, (kind.library for kind in SOURCES.values()))]
+    return {"python": platform.python_version()} | {name: version(name) for name in libraries}

@@ -3,14 +3,14 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from gridbench.bench.files.drill_file import Drill
-from gridbench.bench.files.equipment import Stage, Watch
+from gridbench.bench.files.equipment import Equipment, InstalledDetector
 from gridbench.bench.running.clocks import kept_on_failure
 from gridbench.bench.running.plan import Inherited, Plan
-from gridbench.bench.running.run import Run, Summary
+from gridbench.bench.running.run import Run, RunInputs
 from gridbench.clock import SECOND_NS, SetClock, to_ns
 from gridbench.errors import BadInput
 from gridbench.history import MAX_RUN
@@ -19,14 +19,18 @@ from gridbench.ingest.files.recordings import read_recording
 from gridbench.ingest.inbox import Inbox, Reading
 from gridbench.models import files
 from gridbench.progress import track
+from gridbench.scoring.summary import Summary
 from gridbench.settings import check_name
+from gridbench.sim.plants.description import Plants, groups_of
+from gridbench.sim.plants.registry import PLANTS
+from gridbench.store.manifest import AttackedModel
 from gridbench.streams import Group
 
 DATED_FROM_NS = 10**17  # earlier times only count from the recording's start
 BATCH_READINGS = 20_000
 
 
-class Tape(ABC):
+class Playback(ABC):
     name: str
     sources: list[str]
     groups: list[Group]
@@ -40,30 +44,36 @@ class Tape(ABC):
         self.inbox: Inbox | None = None
 
     @abstractmethod
-    def _own_watches(self) -> dict[str, Watch]: ...
+    def _own_detectors(self) -> dict[str, InstalledDetector]: ...
 
     @abstractmethod
     def _feed(self, run: Run) -> Iterator[int]:
         """Send the next stretch through the pipeline, and yield the time reached."""
 
-    def drill(self, stage: Stage) -> Drill:
+    def drill(self, equipment: Equipment) -> Drill:
         return Drill()
 
-    def inherited(self, stage: Stage) -> Inherited:
+    def inherited(self, equipment: Equipment) -> Inherited:
         return Inherited()
 
-    def lineage(self) -> dict[str, Any]:
-        """What a replay of this replay will need, for the manifest."""
-        return {}
+    def attacked_models(self) -> dict[str, AttackedModel] | None:
+        """The detectors that were there when its attacks were made, which a replay of this replay will need."""
+        return None
 
-    def stage(self, detectors: Sequence[str]) -> Stage:
-        watches: dict[str, Watch] = {} if detectors else self._own_watches()
+    def known_plants(self) -> Plants:
+        return PLANTS
+
+    def _inputs(self, plan: Plan) -> RunInputs:
+        return RunInputs(self.groups, self.inbox)
+
+    def equipment(self, detectors: Sequence[str]) -> Equipment:
+        installed: dict[str, InstalledDetector] = {} if detectors else self._own_detectors()
         for given in detectors:
             name, model = files.name_and_model(given)
-            watches |= self._watches_of(model, name, taken=list(watches))
-        return Stage(self.groups, watches, recorded_s=self.duration_s)
+            installed |= self._installed(model, name, taken=list(installed))
+        return Equipment(self.groups, installed, known_plants=self.known_plants(), recorded_s=self.duration_s)
 
-    def _watches_of(self, model: str, name: str = "", taken: Sequence[str] = ()) -> dict[str, Watch]:
+    def _installed(self, model: str, name: str = "", taken: Sequence[str] = ()) -> dict[str, InstalledDetector]:
         """The model on every source that it can serve."""
         detector = files.load(model)
         sources = {}
@@ -78,13 +88,15 @@ class Tape(ABC):
         if (name := name or detector.card.name) in taken:
             raise BadInput(f"two detectors are named {name}; name each, as in --detector NAME={model}")
         return {
-            name if len(sources) == 1 else f"{name}/{source}": Watch(detector, source, files.reference(model))
+            name if len(sources) == 1 else f"{name}/{source}": InstalledDetector(
+                detector, source, files.reference(model)
+            )
             for source in sources
         }
 
     def play(self, plan: Plan) -> Summary:
         self.clock.time_ns = self.origin_ns
-        run = Run(plan, self.clock, self.origin_ns, self.inbox)
+        run = Run(plan, self.clock, self.origin_ns, self._inputs(plan))
         with kept_on_failure(run):
             for reached_ns in self._feed(run):
                 self.clock.time_ns = reached_ns
@@ -94,19 +106,19 @@ class Tape(ABC):
             return run.finish(self.origin_ns + to_ns(self.duration_s), interrupted=False)
 
 
-class FileTape(Tape):
+class FilePlayback(Playback):
     def __init__(self, path: Path, options: ReadOptions, source: str | None) -> None:
         super().__init__()
-        self._recording = recording = read_recording(path, options)
+        self._recording = recording = read_recording(path, options, groups_of(PLANTS))
         self.name = path.name.partition(".")[0]
         self.inbox = Inbox(self.clock)
-        source = source or recording.source
-        names = [source] if len(recording.sensors) == 1 else [f"{source}/{name}" for name in recording.sensors]
+        source, sensors = source or recording.group.source, recording.group.streams
+        names = [source] if len(sensors) == 1 else [f"{source}/{name}" for name in sensors]
         try:
             streams = [check_name(name) for name in names]
         except ValueError as error:
             raise BadInput(f"{path}: {error}") from None
-        self.groups = [Group(source, recording.channels, recording.rate_hz, options.nominal_hz, streams)]
+        self.groups = [replace(recording.group, source=source, streams=streams)]
         self.sources = [source]
         first_ns = int(recording.time_ns[0])
         last_ns = int(recording.time_ns[-1]) + self.groups[0].period_ns
@@ -114,29 +126,29 @@ class FileTape(Tape):
         self.origin_ns = first_ns + self._shift_ns
         self.duration_s = (last_ns - first_ns) / SECOND_NS
 
-    def _own_watches(self) -> dict[str, Watch]:
+    def _own_detectors(self) -> dict[str, InstalledDetector]:
         """Every built-in detector that can read it."""
-        watches: dict[str, Watch] = {}
+        installed: dict[str, InstalledDetector] = {}
         for name in files.built_in_names():
             try:
                 files.read_card(files.locate(name)).columns_in(self.groups[0])
             except BadInput:
                 continue
-            watches |= self._watches_of(name)
-        return watches
+            installed |= self._installed(name)
+        return installed
 
     def _feed(self, run: Run) -> Iterator[int]:
         assert self.inbox is not None
         recording, (group,) = self._recording, self.groups
         times_ns = (recording.time_ns + self._shift_ns).tolist()
-        since_ns = self.origin_ns
+        labels, since_ns = recording.truth[0], self.origin_ns
         step = max(1, min(MAX_RUN, BATCH_READINGS // len(group.streams)))
         for start in track(range(0, len(times_ns), step), "Replaying"):
             for row in range(start, min(start + step, len(times_ns))):
-                self.clock.time_ns, label = times_ns[row], recording.labels[row]
-                since_ns = times_ns[row] if row and label != recording.labels[row - 1] else since_ns
+                self.clock.time_ns, label = times_ns[row], labels[row]
+                since_ns = times_ns[row] if row and label != labels[row - 1] else since_ns
                 age_s = (times_ns[row] - since_ns) / SECOND_NS
-                for stream, values in zip(group.streams, recording.values[row].tolist(), strict=True):
+                for stream, values in zip(group.streams, recording.values[:, row].tolist(), strict=True):
                     self.inbox.put(Reading(group, stream, tuple(values), times_ns[row], label, age_s))
             run.timeline.advance(self.clock.time_ns + group.period_ns)
             while len(self.inbox):

@@ -2,25 +2,18 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
 
 from gridbench.attack_injector.attack import Attack
 from gridbench.attack_injector.attacks.actuator import Actuator
-from gridbench.bench.pipeline.timeline import Part, Timeline
+from gridbench.bench.pipeline.timeline import Entry, Timeline
 from gridbench.bench.running.plan import Plan
 from gridbench.clock import SECOND_NS
 from gridbench.scoring.outages import Outage
+from gridbench.scoring.summary import Problem, ProblemKind, Summary
 from gridbench.steps import Event, Step
 
 LOST_BY_THE_BENCH = {"overload": "it was overloaded", "disk_full": "its disk was full"}
 OF_THE_TIMELINE = ("cut_short", "step", "attack")  # a replay cannot find these again in the data
-
-
-class Problem(NamedTuple):
-    kind: Literal[
-        "interrupted", "cut_short", "dead_source", "lost_frames", "step", "attack", "detector", "outage", "transfer"
-    ]
-    text: str
 
 
 @dataclass
@@ -28,7 +21,7 @@ class Review:
     """Goes over a run that has ended."""
 
     plan: Plan
-    summary: dict[str, Any]
+    summary: Summary
     timeline: Timeline
     end_ns: int
     outages: dict[str, Outage]  # each detector's longest
@@ -37,15 +30,15 @@ class Review:
 
     def problems(self) -> list[Problem]:
         found = [*self._of_the_run(), *self._of_the_original_run(), *self._of_steps(), *self._of_detectors()]
-        return list(dict.fromkeys(found))
+        return list({(problem.kind, problem.text): problem for problem in found}.values())
 
     def passed(self) -> bool | None:
         """None if nothing failed, but nothing was shown either."""
         summary, inherited = self.summary, self.plan.inherited
-        if summary["problems"] or not all(result["passed"] for result in summary["expectations"]):
+        if summary.problems or not all(result.passed for result in summary.expectations):
             return False
-        judges_a_detector = any("detector" in result for result in summary["expectations"])
-        if summary["interrupted"] or ((inherited.transfers or inherited.unjudged) and not judges_a_detector):
+        judges_a_detector = any(result.detector for result in summary.expectations)
+        if summary.interrupted or ((inherited.transfers or inherited.unjudged) and not judges_a_detector):
             return None
         return True
 
@@ -56,77 +49,80 @@ class Review:
         if inherited.unjudged:
             remarks.append(f"{inherited.unjudged} of the run's expectations are of other detectors, and not judged.")
         remarks += [self._outage(name) for name in self.outages]
-        return remarks + [text for part in self.timeline.scripted if (text := self._did_not_happen(part))]
+        return remarks + [text for entry in self.timeline.scripted if (text := self._did_not_happen(entry))]
 
     def _of_the_run(self) -> Iterator[Problem]:
         plan, summary = self.plan, self.summary
         is_open_ended = plan.is_recording or (plan.loop and not plan.asked)
-        if summary["interrupted"] and not is_open_ended:
-            yield Problem("interrupted", "The run was interrupted before its end.")
+        if summary.interrupted and not is_open_ended:
+            yield _problem("interrupted", "The run was interrupted before its end.")
         if plan.asked and self._is_shortened:
             drill_s = plan.drill.settings.duration_s
-            yield Problem("cut_short", f"Only {plan.duration_s:g} s of the drill's {drill_s:g} s were played.")
-        for source, cause in summary["dead_sources"].items():
-            yield Problem("dead_source", f"No data from {source}: {cause}")
+            yield _problem("cut_short", f"Only {plan.duration_s:g} s of the drill's {drill_s:g} s were played.")
+        for source, cause in summary.dead_sources.items():
+            yield _problem("dead_source", f"No data from {source}: {cause}")
         for reason, cause in LOST_BY_THE_BENCH.items():
-            if lost := sum(account["rejected"].get(reason, 0) for account in summary["streams"].values()):
-                yield Problem("lost_frames", f"The bench dropped {lost:,} frames, because {cause}.")
-        for source, failures in summary["links"].items():
+            if lost := sum(account.rejected.get(reason, 0) for account in summary.streams.values()):
+                yield _problem("lost_frames", f"The bench dropped {lost:,} frames, because {cause}.")
+        for source, failures in summary.links.items():
             if plan.drill.steps and failures.get("write_refused"):
-                yield Problem("step", f"A write to {source} was refused, so a step did not happen.")
+                yield _problem("step", f"A write to {source} was refused, so a step did not happen.")
 
     def _of_the_original_run(self) -> Iterator[Problem]:
-        original, settings = self.plan.inherited.summary, self.plan.drill.settings
-        stored = [Problem(**problem) for problem in original.get("problems", ())]
-        yield from (problem for problem in stored if problem.kind in (*OF_THE_TIMELINE, "interrupted"))
-        if "problems" not in original:  # it was killed, or is of format 1
-            if (original.get("interrupted") or original.get("unfinished")) and settings.expect:
-                yield Problem("interrupted", "The run that is replayed was interrupted before its end.")
-            for step in original.get("steps", ()):
-                if not step["occurred"] and settings.expect:
-                    yield Problem("step", f"In the run that is replayed, {step['name']} did not happen.")
-        if original.get("discarded", {}).get("rows") and settings.expect:
-            yield Problem("cut_short", "Retention has deleted part of the run that is replayed.")
+        original = self.plan.inherited.summary
+        if original is None:
+            return
+        yield from (problem for problem in original.problems or () if problem.kind in (*OF_THE_TIMELINE, "interrupted"))
+        if not self.plan.drill.settings.expect:
+            return
+        if original.problems is None:  # it was killed, or is of format 1
+            if original.interrupted or original.unfinished:
+                yield _problem("interrupted", "The run that is replayed was interrupted before its end.")
+            for step in original.steps:
+                if not step.occurred:
+                    yield _problem("step", f"In the run that is replayed, {step.name} did not happen.")
+        if original.discarded and original.discarded.rows:
+            yield _problem("cut_short", "Retention has deleted part of the run that is replayed.")
 
     def _of_steps(self) -> Iterator[Problem]:
         # Whoever only watches a drill may stop it at any point.
         may_stop_early = not self.plan.asked and (self.plan.loop or self._is_shortened)
-        for part in self.timeline.parts:
-            if part.effect.failure:
-                yield Problem("attack", f"The attack of {part.name} failed: {part.effect.failure}")
-        if self.summary["interrupted"] or may_stop_early:
+        for entry in self.timeline.entries:
+            if entry.effect.failure:
+                yield _problem("attack", f"The attack of {entry.name} failed: {entry.effect.failure}")
+        if self.summary.interrupted or may_stop_early:
             return
-        for part in self.timeline.scripted:
-            if isinstance(part.step, Step) and not part.step.optional and (text := self._did_not_happen(part, True)):
-                yield Problem("step", text)
+        for entry in self.timeline.scripted:
+            if isinstance(entry.step, Step) and not entry.step.optional and (text := self._did_not_happen(entry, True)):
+                yield _problem("step", text)
 
-    def _did_not_happen(self, part: Part, even_if_unreached: bool = False) -> str | None:
-        step = part.step
-        if not isinstance(step, Step) or part.effect.failure:
+    def _did_not_happen(self, entry: Entry, even_if_unreached: bool = False) -> str | None:
+        step = entry.step
+        if not isinstance(step, Step) or entry.effect.failure:
             return None
-        if step.when and not part.occurred:
-            return f"The condition of {part.name} never began to hold, so that step did not happen."
-        if part.first_ns is None or part.first_ns >= self.end_ns:
-            return f"The run ended before {part.name} began." if even_if_unreached or step.when else None
-        if isinstance(step, Event) and part.first_ns >= self.ended_ns.get(str(step.source), self.end_ns):
-            return f"The recording of {step.source} ended before {part.name} began."
-        if isinstance(step, Attack) and not isinstance(step, Actuator) and not part.effect.samples:
-            return f"No sample of its target came during {part.name}, so that attack did not happen."
+        if step.when and not entry.occurred:
+            return f"The condition of {entry.name} never began to hold, so that step did not happen."
+        if entry.first_ns is None or entry.first_ns >= self.end_ns:
+            return f"The run ended before {entry.name} began." if even_if_unreached or step.when else None
+        if isinstance(step, Event) and entry.first_ns >= self.ended_ns.get(str(step.source), self.end_ns):
+            return f"The recording of {step.source} ended before {entry.name} began."
+        if isinstance(step, Attack) and not isinstance(step, Actuator) and not entry.effect.samples:
+            return f"No sample of its target came during {entry.name}, so that attack did not happen."
         return None
 
     def _of_detectors(self) -> Iterator[Problem]:
-        for name, scores in self.summary["detectors"].items():
-            if scores["failures"] and not self._is_asked(name, "failures"):
-                share = f"{scores['failures']:,} of {scores['windows']:,} windows"
-                yield Problem("detector", f"{name} failed on {share}: {self.failures.get(name, 'it gave no answer')}")
-            elif name in self.failures and not scores["windows"]:
-                yield Problem("detector", f"{name} gave no verdict: it {self.failures[name]}")
+        for name, scores in self.summary.detectors.items():
+            if scores.failures and not self._is_asked(name, "failures"):
+                share = f"{scores.failures:,} of {scores.windows:,} windows"
+                yield _problem("detector", f"{name} failed on {share}: {self.failures.get(name, 'it gave no answer')}")
+            elif name in self.failures and not scores.windows:
+                yield _problem("detector", f"{name} gave no verdict: it {self.failures[name]}")
             if not any(measure.detector == name for measure in self.plan.asked):
                 continue
             if name in self.plan.inherited.transfers:
-                yield Problem("transfer", _transfer(name))
+                yield _problem("transfer", _transfer(name))
             if name in self.outages and not self._allows_outage(name):
-                yield Problem("outage", self._outage(name))
+                yield _problem("outage", self._outage(name))
 
     @property
     def _is_shortened(self) -> bool:
@@ -141,7 +137,7 @@ class Review:
         )
 
     def _allows_outage(self, detector: str) -> bool:
-        owners = self.plan.stage.watches[detector].source, self.outages[detector].stream
+        owners = self.plan.equipment.detectors[detector].source, self.outages[detector].stream
         return self._is_asked(detector, "availability") or any(self._is_asked(owner, "missed") for owner in owners)
 
     def _outage(self, detector: str) -> str:
@@ -151,6 +147,10 @@ class Review:
             f"{detector} had no data from {outage.stream} for {outage.lasted_s:,.1f} s, from {start_s:,.1f} s on, "
             "so events and alarms in that time may be unknown."
         )
+
+
+def _problem(kind: ProblemKind, text: str) -> Problem:
+    return Problem(kind=kind, text=text)
 
 
 def _transfer(detector: str) -> str:

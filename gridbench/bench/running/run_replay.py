@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from gridbench.attack_injector.attacks.registry import ATTACKS
+from gridbench.bench.files.bench_file import PlantSettings, load_plants
 from gridbench.bench.files.drill_file import Drill, DrillSettings
-from gridbench.bench.files.equipment import Stage, Watch
+from gridbench.bench.files.equipment import Equipment, InstalledDetector
 from gridbench.bench.pipeline.timeline import Recorded, Timeline
-from gridbench.bench.running.plan import Inherited
-from gridbench.bench.running.replay import Tape
-from gridbench.bench.running.run import ENDED, Run
+from gridbench.bench.running.plan import Inherited, Plan
+from gridbench.bench.running.replay import Playback
+from gridbench.bench.running.run import ENDED, Run, RunInputs
 from gridbench.clock import SECOND_NS, to_ns
 from gridbench.errors import BadInput
 from gridbench.history import MAX_RUN
@@ -20,71 +20,102 @@ from gridbench.ledger import Ledger
 from gridbench.models import files
 from gridbench.models.robustness.certified_session import Certify
 from gridbench.progress import track
+from gridbench.scoring.summary import Summary
+from gridbench.settings import Document
+from gridbench.sim.plants.description import Plants
+from gridbench.sim.plants.registry import PLANTS
+from gridbench.store.manifest import AttackedModel
 from gridbench.store.reader import START, StoredRun
 from gridbench.streams import ABSENT, Block, Floats, Verdicts
 
 LOOK_AHEAD_NS = 60 * SECOND_NS  # how far out of time order a journal's verdicts are sought
 
 
-class RunTape(Tape):
+class RunPlayback(Playback):
     def __init__(self, folder: Path, as_attacked: bool) -> None:
         super().__init__()
         self._run = StoredRun(folder)
         self._as_attacked = as_attacked
         self._manifest = manifest = self._run.manifest
-        self._summary = self._run.summary()
-        self.name, self.origin_ns = manifest["name"], manifest["origin_ns"]
-        self.sources = list(manifest["bench"]["sources"])
+        self._summary = Summary.of_run(self._run)
+        self.name, self.origin_ns = manifest.name, manifest.origin_ns
+        self.sources = list(manifest.bench["sources"])
         self.groups = self._run.groups()
-        self.duration_s = self._summary["duration_s"]
-        self.loop = as_attacked and manifest["loop"]
+        self.duration_s = self._summary.duration_s
+        self.loop = as_attacked and manifest.loop
         if not self._run.rows_after(START, "samples"):
             raise BadInput(f"{folder}: holds no samples")
 
-    def _own_watches(self) -> dict[str, Watch]:
-        watches = {}
-        for name, entry in self._manifest["bench"]["detectors"].items():
+    def _own_detectors(self) -> dict[str, InstalledDetector]:
+        detectors = {}
+        for name, entry in self._manifest.bench["detectors"].items():
             certify = Certify(**entry["certify"]) if "certify" in entry else None
             detector = files.load(entry["model"])
-            watches[name] = Watch(detector, entry["source"], entry["model"], certify, entry.get("scale", {}))
-            if not self._is_unchanged(name, watches[name]):
+            detectors[name] = InstalledDetector(
+                detector, entry["source"], entry["model"], certify, entry.get("scale", {})
+            )
+            if not self._is_unchanged(name, detectors[name]):
                 self.remarks.append(f"The model of {name} has changed since the run, so its verdicts may differ.")
-        return watches
+        return detectors
 
-    def drill(self, stage: Stage) -> Drill:
+    def drill(self, equipment: Equipment) -> Drill:
         """The run's own phases, and its expectations of the detectors that are still there."""
-        settings = DrillSettings.model_validate(self._manifest["drill"])
-        expect = tuple(entry for entry in settings.expect if entry.detector in (None, *stage.watches))
+        settings = DrillSettings.model_validate(self._manifest.drill)
+        expect = tuple(entry for entry in settings.expect if entry.detector in (None, *equipment.detectors))
         return Drill(self.name, settings.model_copy(update={"expect": expect}))
 
-    def inherited(self, stage: Stage) -> Inherited:
+    def inherited(self, equipment: Equipment) -> Inherited:
         is_whole = not self._run.discarded()
-        named_streams = self._manifest.get("named_streams", []) if is_whole else []
+        named_streams = self._manifest.named_streams if is_whole else []
         if not self._as_attacked:
             return Inherited(named_streams=named_streams)
-        unjudged = len(self._manifest["drill"].get("expect", ())) - len(self.drill(stage).settings.expect)
-        attacked = self.lineage()["attacked"]
-        transfers = [name for name, watch in stage.watches.items() if _is_transfer(name, watch, attacked)]
+        unjudged = len(self._manifest.drill.get("expect", ())) - len(self.drill(equipment).settings.expect)
+        attacked = self.attacked_models() or {}
+        transfers = [name for name, installed in equipment.detectors.items() if _is_transfer(name, installed, attacked)]
         return Inherited(self._summary, named_streams, transfers, unjudged)
 
-    def lineage(self) -> dict[str, Any]:
-        """The detectors that were there when the attacks were made, and whether one was aimed at each."""
+    def attacked_models(self) -> dict[str, AttackedModel] | None:
         if not self._as_attacked:
-            return {}
-        earlier = self._manifest["replayed"] or {}
-        if "attacked" in earlier:
-            return {"attacked": earlier["attacked"]}
+            return None
+        manifest = self._manifest
+        if manifest.replayed and manifest.replayed.attacked is not None:
+            return manifest.replayed.attacked
         texts = {note.text for note in self._run.notes(kinds=("attack",))}
         return {
-            "attacked": {
-                name: self._manifest["models"][name]
-                | {"source": entry["source"], "aimed_at": any(_is_aimed_at(name, text) for text in texts)}
-                for name, entry in self._manifest["bench"]["detectors"].items()
-            }
+            name: AttackedModel(
+                **dict(manifest.models[name]),
+                source=entry["source"],
+                aimed_at=any(_is_aimed_at(name, text) for text in texts),
+            )
+            for name, entry in manifest.bench["detectors"].items()
         }
 
-    def _is_unchanged(self, name: str, watch: Watch) -> bool:
-        return watch.detector.sha256 == self._manifest["models"].get(name, {}).get("sha256")
+    def known_plants(self) -> Plants:
+        if self._as_attacked:  # no drill is read, so the code of the run's own plants is not needed
+            return PLANTS
+        given = {name: PlantSettings(**entry) for name, entry in self._manifest.bench.get("plants", {}).items()}
+        return load_plants(Document({}, str(self._run.folder)), given)[0]
+
+    def _is_unchanged(self, name: str, installed: InstalledDetector) -> bool:
+        earlier = self._manifest.models.get(name)
+        return earlier is not None and earlier.sha256 == installed.detector.sha256
+
+    def _inputs(self, plan: Plan) -> RunInputs:
+        truths = {
+            (note.subject, note.time_ns): (note.text, note.time_ns - to_ns(note.delay_s or 0))
+            for note in self._run.notes(kinds=("truth",))
+        }
+        timed = {name for name, scores in self._summary.detectors.items() if scores.latency_ms.max is not None}
+        detectors = plan.equipment.detectors
+        unchanged = {name for name, installed in detectors.items() if self._is_unchanged(name, installed)}
+        untimed = ", ".join(sorted(detectors.keys() - unchanged))
+        if timed and untimed and plan.replayed:
+            plan.replayed.remarks.append(f"The delays of {untimed} leave out the time taken to answer.")
+        return RunInputs(
+            self.groups,
+            truths=[lambda _group, stream, time_ns: truths.get((stream, time_ns))],
+            latency_ms=_RecordedLatency(self._run, unchanged & timed) if unchanged & timed else None,
+        )
 
     def _feed(self, run: Run) -> Iterator[int]:
         self._prepare(run)
@@ -108,34 +139,22 @@ class RunTape(Tape):
 
     def _prepare(self, run: Run) -> None:
         _copy_losses(self._summary, run.ledger)
-        run.expect_streams(self.groups)
         if self._as_attacked:
             run.timeline.add_recorded(self._run.notes(kinds=("attack", "command")))
         else:
             run.timeline.expect_recorded(self._run.notes(kinds=("command",)))
-        truths = {
-            (note.subject, note.time_ns): (note.text, note.time_ns - to_ns(note.delay_s or 0))
-            for note in self._run.notes(kinds=("truth",))
-        }
-        run.pipeline.gaps.truths.append(lambda _group, stream, time_ns: truths.get((stream, time_ns)))
         for source, time_ns in self._ended_recordings().items():
             run.recording_ended(source, time_ns)
-        timed = [name for name, scores in self._summary["detectors"].items() if _was_timed(scores)]
-        unchanged = {name for name, watch in run.plan.stage.watches.items() if self._is_unchanged(name, watch)}
-        if unchanged.intersection(timed):
-            run.pipeline.latency_ms = _RecordedLatency(self._run, unchanged.intersection(timed))
-        if timed and (untimed := run.plan.stage.watches.keys() - unchanged):
-            self.remarks.append(f"The delays of {', '.join(sorted(untimed))} leave out the time taken to answer.")
 
     def _ended_recordings(self) -> dict[str, int]:
-        if self._manifest["format"] > 1:
+        if self._manifest.format > 1:
             return {note.subject: note.time_ns for note in self._run.notes(kinds=("link",)) if note.outcome == ENDED}
         # Format 1 does not say. But a source that fell silent, and by its ledger missed nothing, had ended.
-        accounts = self._summary["streams"]
-        lossy = {g.source for g in self.groups if any(accounts.get(name, {}).get("missed") for name in g.streams)}
+        missing = {name for name, counts in self._summary.streams.items() if counts.missed}
+        lossy = {group.source for group in self.groups if missing.intersection(group.streams)}
         recorded = (
             source
-            for source, entry in self._manifest["bench"]["sources"].items()
+            for source, entry in self._manifest.bench["sources"].items()
             if "recording" in entry.get("emulate", {}) and source not in lossy
         )
         return dict.fromkeys(recorded, self.origin_ns + to_ns(self.duration_s))
@@ -143,12 +162,12 @@ class RunTape(Tape):
     def _as_played(self, block: Block, timeline: Timeline) -> Block:
         if not self._as_attacked:
             return block.untouched()
-        if self._manifest["format"] == 1:  # its samples do not name their attack, but its notes do
+        if self._manifest.format == 1:  # its samples do not name their attack, but its notes do
             unnamed = (block.attack == ABSENT) & block.touched.any(axis=1)
-            for span in timeline.spans:
-                if isinstance(span.part.step, Recorded) and span.part.is_attack:
-                    during = (block.time_ns >= span.start_ns) & (block.time_ns < span.end_ns)
-                    block.attack[unnamed & during] = span.part.step.kind
+            for occurrence in timeline.occurrences:
+                if isinstance(occurrence.entry.step, Recorded) and occurrence.entry.is_attack:
+                    during = (block.time_ns >= occurrence.start_ns) & (block.time_ns < occurrence.end_ns)
+                    block.attack[unnamed & during] = occurrence.entry.step.kind
         return block
 
     def _in_steps(self, block: Block, step_ns: int) -> Iterator[tuple[int, Block]]:
@@ -164,15 +183,15 @@ def _through_silence(run: Run, from_ns: int, end_ns: int, step_ns: int) -> Itera
         yield until_ns
 
 
-def _copy_losses(summary: dict[str, Any], ledger: Ledger) -> None:
+def _copy_losses(summary: Summary, ledger: Ledger) -> None:
     """The journal holds only what was stored. What was missed, rejected or doubted is in the summary."""
-    for name, stored in summary["streams"].items():
+    for name, stored in summary.streams.items():
         account = ledger.streams[name]
-        account.missed = stored["missed"]
-        account.rejected.update(stored["rejected"])
-        account.flagged.update(stored.get("flagged", {}))
+        account.missed = stored.missed
+        account.rejected.update(stored.rejected)
+        account.flagged.update(stored.flagged)
         account.received = account.rejected.total()
-    for source, failures in summary["links"].items():
+    for source, failures in summary.links.items():
         ledger.links[source].update(failures)
 
 
@@ -182,19 +201,15 @@ def _is_aimed_at(detector: str, text: str) -> bool:
     return f" against={detector} " in f"{text} " and (kind is None or kind.needs != "nothing")
 
 
-def _is_transfer(name: str, watch: Watch, attacked: dict[str, Any]) -> bool:
+def _is_transfer(name: str, installed: InstalledDetector, attacked: dict[str, AttackedModel]) -> bool:
     """Whether this detector meets attacks that were made for another model, and did not meet them in the run."""
     earlier = attacked.get(name)
-    if earlier and not earlier["aimed_at"] and earlier["model"] == watch.model:
+    if earlier and not earlier.aimed_at and earlier.model == installed.model:
         return False
-    targets = [one["sha256"] for one in attacked.values() if one["aimed_at"] and one["source"] == watch.source]
-    if earlier and earlier["aimed_at"]:
-        targets = [earlier["sha256"]]
-    return any(sha256 != watch.detector.sha256 for sha256 in targets)
-
-
-def _was_timed(scores: dict[str, Any]) -> bool:
-    return scores.get("latency_ms", {}).get("max") is not None
+    targets = [one.sha256 for one in attacked.values() if one.aimed_at and one.source == installed.source]
+    if earlier and earlier.aimed_at:
+        targets = [earlier.sha256]
+    return any(sha256 != installed.detector.sha256 for sha256 in targets)
 
 
 class _RecordedLatency:

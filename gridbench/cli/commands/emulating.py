@@ -1,96 +1,122 @@
 """`emulate`: one emulated device, for other people's tools."""
 
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
-from gridbench.cli.app import Duration, Json, Seed, app, console, options, stop_on_signals
+from gridbench.cli.app import app, console, stop_on_signals
+from gridbench.cli.options.common import Duration, Json, Seed
 from gridbench.cli.options.reading import reads_files
 from gridbench.cli.output.json_output import print_json
+from gridbench.errors import BadInput
 
 if TYPE_CHECKING:
-    from gridbench.sim.devices.device import Device
-
-emulate = typer.Typer(help="One emulated device, for other people's tools.", no_args_is_help=True)
-app.add_typer(emulate, name="emulate")
-
-RELAY_WATTS = 1500.0
+    from gridbench.links.link import Link, LinkSettings
 
 Host = Annotated[str, typer.Option(help="The address to listen on.")]
 Port = Annotated[int, typer.Option(min=0, max=65535, help="The TCP port; 0 takes a free one.")]
-Recording = Annotated[Path | None, typer.Option(help="Play this file in place of a synthetic trace.")]
-Loop = Annotated[bool, typer.Option("--loop", help="Start the recording again when it ends.")]
-Switching = Annotated[float | None, typer.Option(metavar="WATTS", help="Switch a load: on for 5 s, off for 10 s.")]
+PlantName = Annotated[str | None, typer.Option(help="Serve this plant, or your own as module:Class.")]
+Channels = Annotated[list[str] | None, typer.Option(help="Send only this channel of the plant. May be repeated.")]
+Played = Annotated[Path | None, typer.Option(help="Play this file in place of a synthetic trace.")]
+Loop = Annotated[bool | None, typer.Option("--loop", help="Start the recording again when it ends.")]
+Watts = Annotated[float | None, typer.Option(metavar="WATTS", help="Switch a load: on for 5 s, off for 10 s.")]
 
 
-def serve(device: "Device", url: str, duration_s: float | None, as_json: bool) -> None:
+class _WithPlants(TyperGroup):
+    """Each plant is a command too. They are looked up only when asked for, so that the other commands start quickly."""
+
+    def list_commands(self, ctx: Any) -> list[str]:
+        from gridbench.sim.plants.registry import PLANTS
+
+        return [*super().list_commands(ctx), *PLANTS]
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        from gridbench.sim.plants.registry import PLANTS
+
+        if cmd_name in PLANTS:
+            return _plant_command(cmd_name, PLANTS[cmd_name].about)
+        if ":" in cmd_name:
+            return _plant_command(cmd_name, "Your own plant")
+        return super().get_command(ctx, cmd_name)
+
+
+emulate = typer.Typer(cls=_WithPlants, help="One emulated device, for other people's tools.", no_args_is_help=True)
+app.add_typer(emulate, name="emulate")
+
+
+def _plant_command(name: str, about: str) -> Any:
+    holder = typer.Typer(add_completion=False)
+
+    @holder.command(name, help=f"{about}, behind a Modbus TCP server.")
+    def serve_plant(
+        profile: Annotated[str | None, typer.Option(help="One of the plant's profiles.")] = None,
+        controller: Annotated[bool | None, typer.Option(help="Whether to run the plant's controller too.")] = None,
+        host: Host = "127.0.0.1",
+        port: Port = 5020,
+        seed: Seed = None,
+        duration: Duration = None,
+        as_json: Json = False,
+    ) -> None:
+        from gridbench.links.modbus.link import ModbusLinkSettings
+
+        link = _link(ModbusLinkSettings, seed, {"plant": name, "profile": profile, "controller": controller})
+        with ExitStack() as services:
+            _run(link, link.serve(services, host, port), duration, as_json)
+
+    return typer.main.get_command(holder)
+
+
+def _link(kind: "type[LinkSettings]", seed: int | None, emulation: dict[str, Any], **settings: Any) -> Any:
+    """The link that a bench file with these settings would have. Only its device is used."""
+    import numpy as np
+
+    from gridbench.clock import WallClock
+    from gridbench.ingest.inbox import Inbox
+    from gridbench.settings import Document
+    from gridbench.sim.plants.own import load_plant
+    from gridbench.sim.plants.registry import PLANTS
+
+    given = {name: value for name, value in emulation.items() if value is not None}
+    plants = dict(PLANTS)
+    if ":" in given.get("plant", ""):
+        plants[given["plant"]], _ = load_plant(given["plant"].rpartition(":")[2], given["plant"], Path())
+    source = {name: value for name, value in settings.items() if value is not None} | {"emulate": given}
+    parsed = Document(source, "options").parse(kind, plants=plants)
+    return parsed.link("emulator", Inbox(WallClock()), np.random.default_rng(seed or 0))
+
+
+def _run(link: "Link", url: str, duration_s: float | None, as_json: bool) -> None:
     """Say where the device is, at once, then run it."""
-    from gridbench.clock import NEVER_NS, WallClock, to_ns
+    from gridbench.clock import NEVER_NS, to_ns
     from gridbench.sim.devices.device import Pacer
 
+    device, clock = link.device, link.source.inbox.clock
+    assert device is not None
     with stop_on_signals() as stopping:
         console(as_json).print(f"Serving at {url}. Ctrl-C ends it.", soft_wrap=True)
         if as_json:
             print_json({"url": url})
-        clock = WallClock()
         device.begin(clock.now_ns())
         end_ns = device.origin_ns + to_ns(duration_s) if duration_s else NEVER_NS
         pacer = Pacer(device, clock, end_ns)
         while not stopping.wait(0.05) and not device.ended and clock.now_ns() < end_ns:
-            pass
+            pacer.check()
         pacer.stop()
-    console(as_json).print(f"{device.count - device.ended:,} samples, {device.overruns} of them late.")
-
-
-def serve_plant(
-    plant: str, profile: str | None, address: tuple[str, int], seed: int | None, *rest: Any, controller: bool = False
-) -> None:
-    import numpy as np
-
-    from gridbench.ingest.inbox import Inbox
-    from gridbench.sim.devices.modbus_plc import Plc
-    from gridbench.sim.plants.registry import PlantEmulation
-    from gridbench.sim.servers.modbus import ModbusServer
-
-    device = options(PlantEmulation, plant=plant, profile=profile).device(np.random.default_rng(seed or 0))
-    with closing(ModbusServer(device, *address)) as server, ExitStack() as stack:
-        if controller:
-            (plc := Plc("controller", Inbox(device.clock))).start(server.url)
-            stack.callback(plc.stop)
-        serve(device, server.url, *rest)
-
-
-@emulate.command()
-def ninebus(
-    profile: Annotated[str, typer.Option(help="bench, paper or textbook.")] = "bench",
-    host: Host = "127.0.0.1",
-    port: Port = 5020,
-    seed: Seed = None,
-    duration: Duration = None,
-    as_json: Json = False,
-) -> None:
-    """The 9-bus grid behind a Modbus TCP server."""
-    serve_plant("ninebus", profile, (host, port), seed, duration, as_json)
-
-
-def outlet_device(reading: Any, seed: int | None, rate_hz: float, watts: float | None, **settings: Any) -> Any:
-    import numpy as np
-
-    from gridbench.sim.plants.outlet.description import OutletEmulation
-
-    switching = {"watts": watts} if watts else None
-    emulation = options(OutletEmulation, **reading.written(), **settings, switching=switching)
-    return emulation.device(np.random.default_rng(seed or 0), rate_hz)
+    samples = device.count - 1 if device.ended else device.count
+    console(as_json).print(f"{samples:,} samples, {device.overruns} of them late.")
 
 
 @emulate.command()
 @reads_files
 def fdr(
-    recording: Recording = None,
-    loop: Loop = False,
-    switching: Switching = None,
+    recording: Played = None,
+    loop: Loop = None,
+    switching: Watts = None,
+    plant: PlantName = None,
+    channel: Channels = None,
     unit_id: Annotated[int, typer.Option(help="The first unit's ID.")] = 732,
     units: Annotated[int | None, typer.Option(help="How many units, for a synthetic trace.")] = None,
     relay_port: Annotated[
@@ -99,47 +125,42 @@ def fdr(
     port: Annotated[int | None, typer.Option(min=0, max=65535, help="Serve on this TCP port, not on a pty.")] = None,
     host: Host = "127.0.0.1",
     broker: Annotated[str | None, typer.Option(metavar="URL", help="Publish to this MQTT broker instead.")] = None,
-    topic: Annotated[str, typer.Option(help="The unit's ID takes the place of +.")] = "fdr/+",
-    payload: Annotated[str, typer.Option(help="fdr or json.")] = "fdr",
+    topic: Annotated[str | None, typer.Option(help="The unit's ID takes the place of +; fdr/+ by default.")] = None,
+    payload: Annotated[str | None, typer.Option(help="fdr or json.")] = None,
     seed: Seed = None,
     duration: Duration = None,
     as_json: Json = False,
     reading: Any = None,
 ) -> None:
     """An FDR that writes F-NET frames to a pty, a TCP port or a broker."""
-    from gridbench.errors import ServiceFailed
-    from gridbench.ingest.clients.mqtt_client import Publisher
-    from gridbench.links.fdr import send_frames
-    from gridbench.links.mqtt import MqttLinkSettings, send_messages
+    from gridbench.links.fdr import FdrLinkSettings
+    from gridbench.links.mqtt.link import MqttLinkSettings
     from gridbench.sim.servers.modbus import ModbusServer, Relay
-    from gridbench.sim.servers.ports import TcpPort, local_port
 
-    device = outlet_device(reading, seed, 10, switching, recording=recording, loop=loop, unit_id=unit_id, units=units)
+    emulation = _emulation(reading, switching, recording=recording, loop=loop, plant=plant, channels=channel)
+    emulation |= {"unit_id": unit_id, "units": units}
     with ExitStack() as services:
-        if relay_port:
-            relay = Relay(lambda on: device.outlets.switch(RELAY_WATTS if on else -RELAY_WATTS))
-            services.callback(ModbusServer(relay, host, relay_port).close)
         if broker:
-            settings = options(MqttLinkSettings, kind="mqtt", url=broker, topic=topic, payload=payload)
-            publisher = Publisher(broker, settings.login())
-            services.callback(publisher.close)
-            if not publisher.up.wait(5):
-                raise ServiceFailed(f"{broker}: no MQTT broker accepts the connection and the login")
-            send_messages(device, publisher.publish, topic, payload)
-            serve(device, broker, duration, as_json)
+            link = _link(MqttLinkSettings, seed, emulation, url=broker, topic=topic, payload=payload)
+            url = link.serve(services)
         else:
-            line = local_port() if port is None else TcpPort(host, port)
-            services.callback(line.close)
-            send_frames(device, line.write)
-            serve(device, line.url, duration, as_json)
+            link = _link(FdrLinkSettings, seed, emulation)
+            url = link.serve(services, host, port)
+        if relay_port:
+            if not link.plant.has_relay:
+                raise BadInput(f"--relay-port: {link.plant.name} has no load for a relay to switch")
+            services.callback(ModbusServer(Relay(link.device.simulation.switch_relay), host, relay_port).close)
+        _run(link, url, duration, as_json)
 
 
 @emulate.command()
 @reads_files
 def pmu(
-    recording: Recording = None,
-    loop: Loop = False,
-    switching: Switching = None,
+    recording: Played = None,
+    loop: Loop = None,
+    switching: Watts = None,
+    plant: PlantName = None,
+    channel: Channels = None,
     idcode: Annotated[int, typer.Option(min=1, max=65534, help="The stream's ID code, and its first PMU's.")] = 1,
     units: Annotated[int | None, typer.Option(help="How many PMU blocks, for a synthetic trace.")] = None,
     udp: Annotated[bool, typer.Option("--udp", help="Take commands and send data over UDP.")] = False,
@@ -150,34 +171,14 @@ def pmu(
     as_json: Json = False,
     reading: Any = None,
 ) -> None:
-    """An IEEE C37.118 PMU, at 30 frames a second unless --rate or the recording says otherwise."""
-    from gridbench.links.pmu import RATE_HZ
-    from gridbench.sim.devices.pmu import EmulatedPmu, TcpPmuServer, UdpPmuServer
+    """An IEEE C37.118 PMU, at 30 frames a second unless --rate, the recording or the plant says otherwise."""
+    from gridbench.links.pmu import PmuLinkSettings
 
-    device = outlet_device(
-        reading, seed, RATE_HZ, switching, recording=recording, loop=loop, unit_id=idcode, units=units
-    )
-    server = (UdpPmuServer if udp else TcpPmuServer)(EmulatedPmu(device, idcode), host, port)
-    with closing(server):
-        serve(device, server.url, duration, as_json)
+    emulation = _emulation(reading, switching, recording=recording, loop=loop, plant=plant, channels=channel)
+    link = _link(PmuLinkSettings, seed, emulation | {"unit_id": idcode, "units": units}, idcode=idcode)
+    with ExitStack() as services:
+        _run(link, link.serve(services, host, port, udp), duration, as_json)
 
 
-@emulate.command()
-def ieee14(
-    host: Host = "127.0.0.1", port: Port = 5020, seed: Seed = None, duration: Duration = None, as_json: Json = False
-) -> None:
-    """The 14-bus grid's 34 meters behind a Modbus TCP server."""
-    serve_plant("ieee14", None, (host, port), seed, duration, as_json)
-
-
-@emulate.command()
-def pressurizer(
-    profile: Annotated[str, typer.Option(help="untuned or calibrated.")] = "untuned",
-    controller: Annotated[bool, typer.Option(help="Also run its PI controller, as a Modbus client.")] = True,
-    host: Host = "127.0.0.1",
-    port: Port = 5020,
-    duration: Duration = None,
-    as_json: Json = False,
-) -> None:
-    """A hypothetical pressurizer behind a Modbus TCP server."""
-    serve_plant("pressurizer", profile, (host, port), None, duration, as_json, controller=controller)
+def _emulation(reading: Any, watts: float | None, **settings: Any) -> dict[str, Any]:
+    return reading.written() | settings | {"switching": {"watts": watts} if watts else None}

@@ -9,15 +9,17 @@ from typing import Annotated, Any
 import typer
 from rich.console import Console
 
-from gridbench.cli.app import Json, Out, Quick, Seed, app, show
+from gridbench.cli.app import app, show
+from gridbench.cli.options.common import Json, Out, Quick, Seed
 from gridbench.cli.options.reading import reads_files
-from gridbench.cli.output.summary import table
+from gridbench.cli.output.tables import table
 from gridbench.errors import BadInput, unknown
-from gridbench.reports.words import number
 from gridbench.studies.study import STUDIES, Setup
 
 
 def print_findings(console: Console, result: dict[str, Any]) -> None:
+    from gridbench.reports.words import number
+
     for part in result["tables"]:
         rows = [[cell if isinstance(cell, str) else number(cell) for cell in row] for row in part["rows"]]
         console.print(f"\n{part['title']}", style="bold")
@@ -116,11 +118,18 @@ def campaign(
     from gridbench.reports.findings import Findings
     from gridbench.settings import Document
 
-    if live + bool(scheduler) + bool(workers) > 1:
+    if len([option for option in (live, scheduler, workers) if option]) > 1:
         raise BadInput("give only one of --workers, --scheduler and --live")
     plan = Campaign(Document.read(file), live)
     folder = out or Path("reports", f"campaign-{plan.name}")
-    with closing(Workers() if live else DaskWorkers(scheduler) if scheduler else LocalWorkers(workers)) as pool:
+    pool: Workers
+    if live:
+        pool = Workers()
+    elif scheduler:
+        pool = DaskWorkers(scheduler)
+    else:
+        pool = LocalWorkers(workers)
+    with closing(pool):
         plan.run(folder, pool)
     findings = Findings(f"Campaign: {plan.name}", plan.settings.about)
     findings.data = analysis.analyse(plan, findings)

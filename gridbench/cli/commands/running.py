@@ -3,15 +3,19 @@
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from gridbench.cli.app import Duration, Json, Out, Seed, app, console, seconds_option, show, stop_on_signals
+from gridbench.cli.app import app, console, show, stop_on_signals
+from gridbench.cli.options.common import Duration, Json, Out, Seed, seconds_option
 from gridbench.cli.options.reading import reads_files
-from gridbench.cli.output.summary import print_summary
+from gridbench.cli.output.json_output import print_json
 from gridbench.errors import ServiceFailed
-from gridbench.reports.junit import write_junit
+
+if TYPE_CHECKING:
+    from gridbench.bench.running.run import Observer
+    from gridbench.scoring.summary import Summary
 
 DEMO_S = 60.0
 
@@ -26,26 +30,30 @@ Address = Annotated[
 CONSOLE = "127.0.0.1:0"
 
 
-def finish(summary: dict[str, Any], as_json: bool, junit: Path | None) -> None:
+def finish(summary: "Summary", as_json: bool, junit: Path | None) -> None:
+    from gridbench.cli.output.summary import print_summary
+    from gridbench.reports.junit import write_junit
+
     if junit:
         write_junit(summary, junit)
-    show(summary, as_json, print_summary)
-    if summary["passed"] is False:
-        raise typer.Exit(ServiceFailed.exit_code if summary["dead_sources"] else 1)
+    print_summary(console(as_json), summary)
+    if as_json:
+        print_json(summary.as_json())
+    if summary.passed is False:
+        raise typer.Exit(ServiceFailed.exit_code if summary.dead_sources else 1)
 
 
 def _play(drill: str | None, as_json: bool, junit: Path | None = None, address: str = "off", **settings: Any) -> None:
-    with stop_on_signals() as stopping:
-        from gridbench.bench.api import run_drill
-        from gridbench.cli.output.live_view import live_view
+    with stop_on_signals() as stopping, ExitStack() as stack:
+        from gridbench.bench.api import play_drill
+        from gridbench.cli.output.live_view import LiveView
         from gridbench.dashboards.console.server import ConsoleServer
 
-        companions: list[Any] = [partial(live_view, console(as_json))]
-        with ExitStack() as stack:
-            if address != "off":
-                web = stack.enter_context(ConsoleServer(address))
-                companions.insert(0, partial(web.showing, say=partial(console(as_json).print, soft_wrap=True)))
-            summary = run_drill(drill, companions=companions, stopping=stopping, **settings)
+        observers: list[Observer] = [LiveView(console(as_json))]
+        if address != "off":
+            say = partial(console(as_json).print, soft_wrap=True)
+            observers.insert(0, stack.enter_context(ConsoleServer(address, say)))
+        summary = play_drill(drill, observers=observers, stopping=stopping, **settings)
     finish(summary, as_json, junit)
 
 
@@ -117,7 +125,9 @@ def replay(
         list[str] | None, typer.Option(metavar="MODEL", help="A model to use instead, or NAME=MODEL. May be repeated.")
     ] = None,
     drill: Annotated[str | None, typer.Option(help="Attack the clean twin with this drill instead.")] = None,
-    source: Annotated[str | None, typer.Option(help="A file's name in targets; outlet or grid by default.")] = None,
+    source: Annotated[
+        str | None, typer.Option(help="The name of a file's source, as a drill's targets give it.")
+    ] = None,
     seed: Seed = None,
     out: Out = None,
     influxdb: Influx = None,
@@ -130,7 +140,7 @@ def replay(
         from gridbench.bench import api
 
         choices: dict[str, Any] = {"detectors": detector or (), "drill": drill, "source": source, "reading": reading}
-        summary = api.replay(recorded, **choices, seed=seed, out=out, influxdb=influxdb, stopping=stopping)
+        summary = api.play_recorded(recorded, **choices, seed=seed, out=out, influxdb=influxdb, stopping=stopping)
     finish(summary, as_json, junit)
 
 

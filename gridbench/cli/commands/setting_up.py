@@ -8,7 +8,9 @@ from typing import Annotated, Any
 import typer
 from rich.console import Console
 
-from gridbench.cli.app import Json, app, options, seconds_option, show
+from gridbench.cli.app import app, show
+from gridbench.cli.options.common import Json, seconds_option
+from gridbench.cli.options.groups import options
 from gridbench.errors import BadInput, ServiceFailed
 
 

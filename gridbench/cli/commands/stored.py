@@ -7,9 +7,11 @@ from typing import Annotated, Any
 import typer
 from rich.console import Console
 
-from gridbench.cli.app import Json, app, options, show
+from gridbench.cli.app import app, show
+from gridbench.cli.options.common import Json
+from gridbench.cli.options.groups import options
 from gridbench.cli.options.reading import reads_files
-from gridbench.cli.output.summary import print_summary, table
+from gridbench.cli.output.tables import table
 from gridbench.errors import BadInput, ServiceFailed
 
 RunFolder = Annotated[Path, typer.Argument(help="A run's folder.")]
@@ -43,9 +45,12 @@ def _print_file(console: Console, result: dict[str, Any]) -> None:
 
 
 def _print_run(console: Console, result: dict[str, Any]) -> None:
+    from gridbench.cli.output.summary import print_summary
+    from gridbench.scoring.summary import Summary
+
     console.print(f"Run {result['id']}: {result['mode']}, from {result['started']}, seed {result['seed']}")
     _print_channels(console, result)
-    print_summary(console, result)
+    print_summary(console, Summary.from_json(result, result["run"]))
 
 
 def print_model(console: Console, card: dict[str, Any]) -> None:
@@ -75,15 +80,19 @@ def inspect(
 
     if is_run(Path(path)):
         run = StoredRun(Path(path))
-        show({"kind": "run"} | run.manifest | run.summary() | channel_statistics(run), as_json, _print_run)
+        show(
+            {"kind": "run"} | run.manifest.as_json() | run.summary_json() | channel_statistics(run), as_json, _print_run
+        )
     elif files.is_model(path):
         show(files.describe(path), as_json, print_model)
     elif Path(path).is_dir():
         raise BadInput(f"{path}: this folder is neither a run nor a model")
     else:
         from gridbench.ingest.files.recordings import describe_file
+        from gridbench.sim.plants.description import groups_of
+        from gridbench.sim.plants.registry import PLANTS
 
-        show(describe_file(Path(path), reading), as_json, _print_file)
+        show(describe_file(Path(path), reading, groups_of(PLANTS)), as_json, _print_file)
 
 
 @app.command()
@@ -115,7 +124,7 @@ def sync(
 
     forwarder = Forwarder(run, options(Destination, url=url, database=database), again)
     forwarder.sync()
-    result = {"run": str(run)} | forwarder.summary()
+    result = {"run": str(run)} | forwarder.summary().as_json()
     refused = f"; {result['refused']:,} were refused ({result['error'] or 'earlier'})" if result["refused"] else ""
     show(result, as_json, lambda console, r: console.print(f"Sent {r['sent']:,} points to {r['url']}{refused}"))
     if refused:

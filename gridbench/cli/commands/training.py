@@ -1,22 +1,21 @@
 """Commands that make detectors."""
 
 from enum import StrEnum
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from rich.console import Console
 
-from gridbench.cli.app import Json, Out, Quick, Seed, app, option_group, options, seconds_option, show
+from gridbench.cli.app import app, show
 from gridbench.cli.commands.stored import print_model
-from gridbench.cli.options.labelling import takes_labels
+from gridbench.cli.options.common import Json, Out, Quick, Seed, seconds_option
+from gridbench.cli.options.groups import option_group, options
+from gridbench.cli.options.labelling import Labelling, takes_labels
 from gridbench.cli.options.reading import reads_files
 from gridbench.errors import BadInput, unknown
 
 QUICK_EFFORT = 0.02
-ATTACK_LIMIT_S = 0.02
-STREAM_OUTLIERS = 0.005  # at each end; one glitch or bus fault must not set the scale of a whole channel
 Defence = StrEnum("Defence", ["oneshot", "minimax", "mask-aware"])
 
 shapes_a_net = option_group(
@@ -61,18 +60,16 @@ def train(
 ) -> None:
     """Make a detector."""
     from gridbench.models import files
-    from gridbench.models.robustness import deletion
-    from gridbench.models.training import defences
-    from gridbench.models.training import descent as training
-    from gridbench.models.training.nets import Choices, recorded, train_net
     from gridbench.recipes.built_in import RECIPES
+    from gridbench.recipes.from_data import choices_for, train_on
     from gridbench.store.layout import check_new_folder
 
     seed = 1 if seed is None else seed
     effort = QUICK_EFFORT if quick else 1.0
-    folder = check_new_folder(out or Path("models", Path(data[0]).name.partition(".")[0]))
-    if data[0] in RECIPES and len(data) == 1:
-        if defence or any(value is not None for value in (shape | vars(labelling)).values()):
+    folder = check_new_folder(out or Path("models", _stem(data[0])))
+    shape = {name: value for name, value in shape.items() if value is not None}
+    if len(data) == 1 and data[0] in RECIPES:
+        if defence or shape or labelling != Labelling():
             raise BadInput(
                 f"{data[0]} is remade as it was shipped, and takes only --seed; to vary a net, train on a run"
             )
@@ -82,42 +79,21 @@ def train(
             if name != "paper" and not Path(name).exists():
                 raise BadInput(f"there is no file {name}, and {unknown('built-in detector', name, RECIPES)}")
         dataset = labelling.dataset(data, reading, folder.resolve().name, seed)
-        # A live stream has gaps, so its detector is told of them and trained on some.
-        live = dataset.part_name == "run"
-        wanders = live and list(dataset.card.channels) == ["frequency"]
-        if shape["relative"] is None and wanders and dataset.card.window > 1:
-            shape["relative"] = True  # the whole grid moves its level far more than a local event does
-        choices = options(Choices, **shape, masked=live and shape["optimizer"] != "lm")
-        learn, test, split = dataset.split()
-        gaps = [training.lost_frames(0.2, share=0.2)] if choices.masked else []
-        if defence:
-            attack = partial(deletion.exact, limit_s=ATTACK_LIMIT_S)
-            scaling = defences.standardised(learn.examples)
-            against = defence.value, dataset.card, learn.examples, choices, losses, attack, seed, gaps
-            net = recorded(
-                defences.defend(*against, scaling=scaling, effort=effort), defence=defence.value, losses=losses
-            )
-        else:
-            outliers = STREAM_OUTLIERS if live else 0.0
-            net = train_net(dataset.card, learn.examples, choices, seed, gaps, effort=effort, outliers=outliers)
-        detector = recorded(
-            net,
-            seed=seed,
-            choices=choices.written(),
-            split=split,
-            held_out=training.held_out_scores(net, test.examples),
-        )
+        detector = train_on(dataset, choices_for(dataset, shape), defence and defence.value, losses, seed, effort)
     files.save(detector, folder)
     show(files.describe(str(folder.resolve())), as_json, print_model)
+
+
+def _stem(path: str) -> str:
+    return Path(path).name.partition(".")[0]
 
 
 def _print_search(console: Console, result: dict[str, Any]) -> None:
     console.print(f"{len(result['trials'])} trials of {result['method']} search in {result['seconds']:g} s. The best:")
     console.print("  " + ", ".join(f"{name} {value}" for name, value in result["best"].items()), soft_wrap=True)
     attacked = result["test_accuracy_under_attack"]
-    console.print(
-        f"Test accuracy {result['test_accuracy']:.2%}" + (f", and {attacked:.2%} under the attack" if attacked else "")
-    )
+    under_attack = "" if attacked is None else f", and {attacked:.2%} under the attack"
+    console.print(f"Test accuracy {result['test_accuracy']:.2%}{under_attack}")
     console.print(f"Always the commonest class: {result['majority_accuracy']:.2%}. Split {result['split']}.")
     console.print(f"The model is in {result['model']}", soft_wrap=True)
 
@@ -150,17 +126,14 @@ def tune(
     goal = options(
         tuning.Goal, method=method, trials=trials, limit_s=limit, folds=folds, attack=attack, size=size, seed=seed
     )
-    folder = out or Path("models", f"{Path(data[0]).name.partition('.')[0]}-tuned")
+    folder = out or Path("models", f"{_stem(data[0])}-tuned")
     dataset = labelling.dataset(data, reading, folder.resolve().name, goal.seed)
     values = tuning.read_space(space) if space else tuning.default_space(dataset, goal)
     tuner = tuning.Tuner(dataset, goal, values, folder.resolve() / "trials.sqlite")
-    fixed = goal.model_dump(exclude={"trials", "limit_s"}) | {
-        "data": data,
-        "examples": len(dataset.examples),
-        "space": values,
-    }
-    resumed_folder(folder, fixed | vars(labelling))
+    search = goal.model_dump(exclude={"trials", "limit_s"}) | {"space": values}
+    resumed_folder(folder, search | {"data": data, "examples": len(dataset.examples)} | vars(labelling))
     detector, result = tuner.run()
     files.save(detector, folder)
-    write_json(folder / "result.json", result := result | {"model": str(folder)})
+    result["model"] = str(folder)
+    write_json(folder / "result.json", result)
     show(result, as_json, _print_search)

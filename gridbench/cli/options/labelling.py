@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gridbench.cli.app import option_group, seconds_parser
+from gridbench.cli.options.common import seconds_parser
+from gridbench.cli.options.groups import option_group
 from gridbench.errors import BadInput
 
 if TYPE_CHECKING:
@@ -25,10 +26,11 @@ class Labelling:
         """For a new detector: runs, recordings, a table with --label, or `paper`."""
         import numpy as np
 
-        from gridbench.evaluation import data as datasets
         from gridbench.ingest.files.table_reader import read_table
-        from gridbench.models.data import table_rows as tabular
+        from gridbench.models.data.recorded import as_dataset, new_card
+        from gridbench.models.data.table_rows import table_card, table_dataset
         from gridbench.recipes import paper
+        from gridbench.store.recordings import read_labelled
 
         if data == ["paper"]:
             return paper.paper_data(np.random.default_rng(seed), 2 * paper.EXAMPLES).dataset()
@@ -36,13 +38,12 @@ class Labelling:
             if len(data) > 1:
                 raise BadInput("--label takes one table")
             table = read_table(Path(data[0]), reading)
-            card = tabular.table_card(table, self.label, self.drop or (), self.normal)
-            return tabular.table_dataset(table, card, bool(self.shuffle), seed)
-        series = datasets.read_series([Path(path) for path in data], self.source, reading)
-        card = datasets.new_card(series, name, self.channel or (), self.window or 2.0)
-        return datasets.as_dataset(
-            series, card.model_copy(update={"about": "Trained on a lab's own labels.", "training": {"data": data}})
-        )
+            card = table_card(table, self.label, self.drop or (), self.normal)
+            return table_dataset(table, card, bool(self.shuffle), seed)
+        parts = read_labelled([Path(path) for path in data], self.source, reading)
+        card = new_card(parts, name, self.channel or (), self.window or 2.0)
+        origin = {"about": "Trained on a lab's own labels.", "training": {"data": data}}
+        return as_dataset(parts, card.model_copy(update=origin))
 
 
 takes_labels = option_group(

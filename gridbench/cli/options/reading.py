@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gridbench.cli.app import option_group, options
+from gridbench.cli.options.groups import option_group, options
 
 
 def _read_options(**given: Any) -> Any:

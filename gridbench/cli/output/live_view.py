@@ -1,60 +1,60 @@
 """A live run in the terminal: a table that redraws, or plain lines where there is no terminal."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
-from gridbench.bench.running.run import Run
-from gridbench.cli.output.summary import sop, table
-from gridbench.reports.words import counts, log_entries, number, percent
+from gridbench.bench.running.health import Status
+from gridbench.bench.running.run import Observer, Run
+from gridbench.cli.output.tables import sop, table
+from gridbench.reports.words import counts, number, percent
 
 REFRESH_S, LINE_EVERY_S = 0.25, 2.0
 SHOWN_NOTES = 6
 
 
-def _log(status: dict[str, Any]) -> list[str]:
-    return [f"{entry['at_s']:6.1f} s  {entry['text']}" for entry in log_entries(status["notes"])]
+def _log(status: Status) -> list[str]:
+    return [f"{entry.at_s:6.1f} s  {entry.text}" for entry in status.log]
 
 
-def _screen(status: dict[str, Any]) -> Group:
-    of = f" of {status['duration_s']:g}" if status["duration_s"] else ""
+def _screen(status: Status) -> Group:
+    of = f" of {status.duration_s:g}" if status.duration_s else ""
     detectors = [
         (
             name,
-            s["truth"] or "-",
-            s["clean"] or "-",
-            Text(s["seen"] or "-", "" if s["seen"] == s["clean"] else "bold red"),
-            sop(s["sop"]),
-            percent(s["misclassification"]),
-            percent(s["misclassification_clean"]),
+            s.truth or "-",
+            s.clean or "-",
+            Text(s.seen or "-", "" if s.seen == s.clean else "bold red"),
+            sop(s.sop),
+            percent(s.misclassification),
+            percent(s.misclassification_clean),
         )
-        for name, s in status["detectors"].items()
+        for name, s in status.detectors.items()
     ]
     sources = [
         (
             name,
-            Text(s["error"] or ("silent" if s["silent"] else "up"), "red" if s["error"] or s["silent"] else "green"),
-            s["streams"],
-            f"{s['rate_hz']:.0f}",
-            s["missed"],
-            counts(s["rejected"]),
+            Text(s.error or ("silent" if s.silent else "up"), "red" if s.error or s.silent else "green"),
+            s.streams,
+            f"{s.rate_hz:.0f}",
+            s.missed,
+            counts(s.rejected),
         )
-        for name, s in status["sources"].items()
+        for name, s in status.sources.items()
     ]
-    influx = status["influxdb"]
+    influx = status.influxdb
     return Group(
-        Text(f"{status['elapsed_s']:.0f}{of} s. Ctrl-C ends the run.\n", "bold"),
+        Text(f"{status.elapsed_s:.0f}{of} s. Ctrl-C ends the run.\n", "bold"),
         table(["Detector", "Truth", "Clean twin", "Attacked", "SOP", "Wrong", "Clean"], detectors, 4),
         Text(),
         table(["Source", "Link", "Streams", "Frames/s", "Missed", "Rejected"], sources, 2),
-        Text(f"InfluxDB: {influx['error'] or 'up'}; {influx['backlog']:,} rows waiting\n" if influx else ""),
-        *(Text(trouble, "bold red") for trouble in status["troubles"]),
-        Text(f"Attack: {'; '.join(status['attacks'].values()) or 'none'}\n", "bold red" if status["attacks"] else ""),
+        Text(f"InfluxDB: {influx.error or 'up'}; {influx.backlog:,} rows waiting\n" if influx else ""),
+        *(Text(trouble, "bold red") for trouble in status.troubles),
+        Text(f"Attack: {'; '.join(status.attacks.values()) or 'none'}\n", "bold red" if status.attacks else ""),
         *(Text(line, "dim", no_wrap=True, overflow="ellipsis") for line in _log(status)[-SHOWN_NOTES:]),
     )
 
@@ -65,45 +65,48 @@ class _Lines:
         self._said: list[str] = []
         self._next_s = 0.0
 
-    def update(self, status: dict[str, Any]) -> None:
+    def update(self, status: Status) -> None:
         log = _log(status)
         lines = [line for line in log if line not in self._said]
         self._said = log
         parts = [
-            f"{name}: {s['seen'] or 'no verdict'}, SOP {s['sop']:.2f}, wrong {percent(s['misclassification'])}"
-            for name, s in status["detectors"].items()
-            if s["sop"] is not None
+            f"{name}: {s.seen or 'no verdict'}, SOP {s.sop:.2f}, wrong {percent(s.misclassification)}"
+            for name, s in status.detectors.items()
+            if s.sop is not None
         ]
-        if not status["detectors"] and status["bench"]:
-            parts = [f"{name}: {number(s['received'])} frames" for name, s in status["sources"].items()]
-        if parts and status["elapsed_s"] >= self._next_s:
-            self._next_s = status["elapsed_s"] + LINE_EVERY_S
-            lines.append(f"{status['elapsed_s']:6.1f} s  {' | '.join(parts)}")
+        if not status.detectors and status.elapsed_s >= 1:
+            parts = [f"{name}: {number(s.received)} frames" for name, s in status.sources.items()]
+        if parts and status.elapsed_s >= self._next_s:
+            self._next_s = status.elapsed_s + LINE_EVERY_S
+            lines.append(f"{status.elapsed_s:6.1f} s  {' | '.join(parts)}")
         for line in lines:
             self._console.print(line, soft_wrap=True)
 
 
-@contextmanager
-def live_view(console: Console, run: Run) -> Iterator[None]:
+class LiveView(Observer):
     """Draws in its own thread, so that a stalled terminal never holds up the pipeline."""
-    done = threading.Event()
 
-    def follow(update: Callable[[dict[str, Any]], None]) -> None:
-        while not done.wait(REFRESH_S):
-            update(run.status)
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self._done = threading.Event()
 
-    def draw() -> None:
-        if console.is_terminal:
-            with Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False) as live:
-                follow(lambda status: live.update(_screen(status), refresh=True))
+    @contextmanager
+    def watching(self, run: Run) -> Iterator[None]:
+        self._console.print(f"Recording to {run.journal.folder}", soft_wrap=True)
+        thread = threading.Thread(target=self._draw, args=(run,), name="view", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            self._done.set()
+            thread.join(timeout=2)
+
+    def _draw(self, run: Run) -> None:
+        if self._console.is_terminal:
+            with Live(console=self._console, auto_refresh=False, transient=True, redirect_stdout=False) as live:
+                while not self._done.wait(REFRESH_S):
+                    live.update(_screen(run.status), refresh=True)
         else:
-            follow(_Lines(console).update)
-
-    console.print(f"Recording to {run.journal.folder}", soft_wrap=True)
-    thread = threading.Thread(target=draw, name="view", daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        done.set()
-        thread.join(timeout=2)
+            lines = _Lines(self._console)
+            while not self._done.wait(REFRESH_S):
+                lines.update(run.status)

@@ -8,13 +8,13 @@ from typing import Any
 from gridbench.attack_injector.attack import Attack
 from gridbench.attack_injector.attacks.registry import ATTACKS
 from gridbench.bench.files.drill_file import MAX_STEPS, parse_step
-from gridbench.bench.pipeline.pipeline import LEAST_HISTORY_S
-from gridbench.bench.pipeline.timeline import Span
+from gridbench.bench.pipeline.timeline import Occurrence
 from gridbench.bench.running.run import Run
 from gridbench.clock import NEVER_NS, SECOND_NS
 from gridbench.errors import BadInput, unknown
 from gridbench.settings import Document, as_yaml
 from gridbench.store import layout
+from gridbench.windows import LEAST_HISTORY_S
 
 DRILL_FILE = "operator.yaml"
 ANSWER_WITHIN_S = 10
@@ -23,7 +23,7 @@ ANSWER_WITHIN_S = 10
 class Operator:
     def __init__(self, run: Run) -> None:
         self._run = run
-        self.spans: list[Span] = []
+        self.occurrences: list[Occurrence] = []
 
     def start(self, settings: Any) -> str:
         """Begin an event or an attack now, and return its name."""
@@ -31,15 +31,15 @@ class Operator:
             raise BadInput("send one step, without `at`, `when`, `repeat` or `name`")
         if "attack" in settings and str(settings["attack"]) not in ATTACKS:  # a browser must not make us import code
             raise BadInput(unknown("attack", settings["attack"], ATTACKS))
-        if len(self.spans) >= MAX_STEPS:
+        if len(self.occurrences) >= MAX_STEPS:
             raise BadInput(f"a run takes at most {MAX_STEPS} steps from the console")
         run = self._run
-        step = parse_step(Document(settings, "step"), run.plan.stage, run.plan.drill.settings.holds)
+        step = parse_step(Document(settings, "step"), run.plan.equipment, run.plan.drill.settings.holds)
         if isinstance(step, Attack) and step.lookback_s > LEAST_HISTORY_S:
             raise BadInput(f"from the console, an attack can look back at most {LEAST_HISTORY_S:g} s")
-        span = self._in_pipeline(lambda: run.timeline.add(step, max(run.clock.now_ns(), run.origin_ns)))
-        self.spans.append(span)
-        return span.part.name
+        occurrence = self._in_pipeline(lambda: run.timeline.add(step, max(run.clock.now_ns(), run.origin_ns)))
+        self.occurrences.append(occurrence)
+        return occurrence.entry.name
 
     def stop(self, name: str | None) -> list[str]:
         """End one attack, or all that are under way, and return their names."""
@@ -47,10 +47,12 @@ class Operator:
         def stop() -> list[str]:
             now_ns = self._run.clock.now_ns()
             timeline = self._run.timeline
-            spans = [span for span in timeline.attacks_at(now_ns) if name in (None, span.part.name)]
-            for span in spans:
-                timeline.stop(span, now_ns)
-            return [span.part.name for span in spans]
+            occurrences = [
+                occurrence for occurrence in timeline.attacks_at(now_ns) if name in (None, occurrence.entry.name)
+            ]
+            for occurrence in occurrences:
+                timeline.stop(occurrence, now_ns)
+            return [occurrence.entry.name for occurrence in occurrences]
 
         return self._in_pipeline(stop)
 
@@ -58,10 +60,10 @@ class Operator:
         """Write the drill into the run's folder, and return its text."""
         run, steps = self._run, []
         duration_s = max(0, run.clock.now_ns() - run.origin_ns) / SECOND_NS
-        for span in list(self.spans):
-            step = {"at": round((span.start_ns - run.origin_ns) / SECOND_NS, 3)} | span.part.step.written()
-            if span.part.is_attack and span.end_ns < NEVER_NS:
-                step["for"] = max(0.001, round((span.end_ns - span.start_ns) / SECOND_NS, 3))
+        for occurrence in list(self.occurrences):
+            step = {"at": round((occurrence.start_ns - run.origin_ns) / SECOND_NS, 3)} | occurrence.entry.step.written()
+            if occurrence.entry.is_attack and occurrence.end_ns < NEVER_NS:
+                step["for"] = max(0.001, round((occurrence.end_ns - occurrence.start_ns) / SECOND_NS, 3))
             duration_s = max(duration_s, step["at"] + step.get("for", 0))
             steps.append(step)
         bench = str((run.journal.folder / layout.BENCH).resolve())

@@ -3,8 +3,10 @@
 import contextlib
 import ipaddress
 import json
+import logging
 import os
 import secrets
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from http import HTTPStatus
@@ -14,16 +16,19 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
-from gridbench.bench.running.run import Run
+from gridbench.bench.running.run import Observer, Run
 from gridbench.dashboards.console.feed import Feed
 from gridbench.dashboards.console.operator import Operator
 from gridbench.errors import BadInput, ServiceFailed
 from gridbench.settings import address_of
+from gridbench.streams import Block, Verdicts
 
 TOKEN = "GRIDBENCH_CONSOLE_TOKEN"
 MAX_BODY_BYTES = 65_536
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 _POLICY = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; frame-ancestors 'none'"
+
+log = logging.getLogger(__name__)
 
 
 def _files() -> dict[str, Path]:
@@ -34,16 +39,19 @@ def _files() -> dict[str, Path]:
     return {f"/{path.name}": path for path in (*static.iterdir(), charts)} | {"/": static / "index.html"}
 
 
-class ConsoleServer(ThreadingHTTPServer):
+class ConsoleServer(ThreadingHTTPServer, Observer):
     """Binds at once, so that a port in use is found before a run begins."""
 
     block_on_close = False
-    feed: Feed
+    run: Run
     operator: Operator
 
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, say: Callable[[str], None]) -> None:
+        self._say = say
+        self.feed = Feed()
+        with_host = f"127.0.0.1:{address}" if address.isdigit() else address
         try:
-            self.host, port = address_of(f"http://{'127.0.0.1:' * address.isdigit()}{address}", {"http": None})
+            self.host, port = address_of(f"http://{with_host}", {"http": None})
             super().__init__((self.host, port), _Handler)
         except ValueError:
             raise BadInput(f"--console: {address!r} should be HOST:PORT, a port, or off") from None
@@ -53,22 +61,27 @@ class ConsoleServer(ThreadingHTTPServer):
         self.url = f"http://{self.host.replace('0.0.0.0', '127.0.0.1')}:{self.server_address[1]}/"
         self.files = _files()
 
+    def follow(self, rows: Block | Verdicts) -> None:
+        self.feed.keep(rows, self.run.status)
+
     @contextlib.contextmanager
-    def showing(self, run: Run, say: Callable[[str], None]) -> Iterator[None]:
-        self.feed = Feed(run)
+    def watching(self, run: Run) -> Iterator[None]:
+        self.run = run
         self.operator = Operator(run)
         threading.Thread(target=self.serve_forever, args=(0.05,), name="console", daemon=True).start()
         # A token from the environment is not printed, because a service's output becomes a log.
-        say(f"Console: {self.url}" + ("" if os.environ.get(TOKEN) else f"#{self.token}"))
+        self._say(f"Console: {self.url}" + ("" if os.environ.get(TOKEN) else f"#{self.token}"))
         try:
             yield
         finally:
             self.shutdown()
-            if self.operator.spans:
+            if self.operator.occurrences:
                 self.operator.save()
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        """A browser that goes away in mid-reply is no news."""
+        failure = sys.exception()
+        has_left = isinstance(failure, ConnectionError | TimeoutError)  # a browser that goes away is no news
+        log.log(logging.DEBUG if has_left else logging.ERROR, "The console failed: %r", failure, exc_info=True)
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -77,9 +90,10 @@ class _Handler(BaseHTTPRequestHandler):
     timeout = 10
 
     def log_message(self, format: str, *args: Any) -> None:
-        pass
+        log.debug("%r", format % args)
 
     def do_GET(self) -> None:
+        feed, run = self.server.feed, self.server.run
         url = urlsplit(self.path)
         query = {name: values[0] for name, values in parse_qs(url.query).items()}
         if not self._is_own_origin():
@@ -87,11 +101,10 @@ class _Handler(BaseHTTPRequestHandler):
         elif file := self.server.files.get(url.path):
             self._send(HTTPStatus.OK, file.read_bytes(), _TYPES[file.suffix])
         elif url.path == "/api/layout":
-            self._answer(self.server.feed.layout)
+            self._answer(lambda: feed.layout(run))
         elif url.path == "/api/state":
-            feed = self.server.feed
             stream = query.get("stream", "")
-            self._answer(lambda: feed.state(stream, int(query.get("block", 0)), float(query.get("after", -1))))
+            self._answer(lambda: feed.state(run, stream, int(query.get("block", 0)), float(query.get("after", -1))))
         else:
             self._refuse(HTTPStatus.NOT_FOUND, "no such page")
 

@@ -1,5 +1,8 @@
 """The four dashboards. docs/storage.md gives the schema that they read."""
 
+from itertools import cycle
+from typing import Any
+
 from gridbench.dashboards.grafana.parts import (
     ATTACKED,
     Json,
@@ -16,7 +19,9 @@ from gridbench.dashboards.grafana.parts import (
     variable,
     where,
 )
-from gridbench.wire.maps import NINEBUS_CLASSES
+from gridbench.sim.plants.description import Chart, PlantDescription
+from gridbench.sim.plants.registry import PLANTS
+from gridbench.streams import NORMAL
 
 LIVE_UID = "gridbench-live"
 HIGH_IS_GOOD = thresholds("red", (0.8, "yellow"), (0.95, "green"))
@@ -24,6 +29,8 @@ LOW_IS_GOOD = thresholds("green", (0.02, "yellow"), (0.1, "red"))
 NONE_IS_GOOD = thresholds("green", (1, "red"))
 SHARE: Json = {"unit": "percentunit", "min": 0, "max": 1, "decimals": 1}
 SOP = '1 - mean("changed")'
+EVENT_COLOURS = ("orange", "purple", "blue", "red", "light-red", "dark-red", "yellow")
+UNITS: dict[str, Json] = {"Hz": {"unit": "hertz", "decimals": 3}, "rad": {"unit": "radian"}, "V": {"unit": "volt"}}
 EACH_STEP = "GROUP BY time($__interval)"
 
 
@@ -57,8 +64,8 @@ def live_robustness() -> Json:
             f'SELECT {select} FROM "monitor" {where("run", "stream")} {EACH_STEP}, "stream" fill(none)', "$tag_stream"
         )
 
-    colours = dict(zip(NINEBUS_CLASSES, ("dark-green", "orange", "purple", "blue", "red"), strict=True))
-    colours |= {"load_change": "yellow", "none": "text"}
+    events = [label for plant in PLANTS.values() for label in plant.labels if label != NORMAL]
+    colours = {NORMAL: "dark-green", **dict(zip(events, cycle(EVENT_COLOURS))), "none": "text"}
     each_second = {"interval": "1s"}
     panels = [
         stat(
@@ -124,7 +131,7 @@ def live_robustness() -> Json:
 
 
 def sensors() -> Json:
-    def twins(title: str, unit: str, select: str, **settings: int) -> Json:
+    def twins(title: str, select: str, **settings: Any) -> Json:
         queries = (
             target(
                 f'SELECT {select} FROM "{measurement}" {where("run", "stream")} {EACH_STEP}, "stream" fill(none)',
@@ -138,20 +145,17 @@ def sensors() -> Json:
             custom__drawStyle="points",
             custom__pointSize=3,
         )
-        return lines(title, *queries, unit=unit, overrides=[dots], **settings)
+        return lines(title, *queries, overrides=[dots], **settings)
 
-    def means(*channels: str) -> str:
-        return ", ".join(f'mean("{name}") AS "{name}"' for name in channels)
+    def charted(plant: PlantDescription, chart: Chart) -> Json:
+        means = ", ".join(f'mean("{name}") AS "{name}"' for name in chart.channels)
+        unit = plant.units[chart.channels[0]]
+        return twins(chart.title, means, **UNITS.get(unit, {"unit": f"suffix: {unit}"}))
 
     lost = f'SELECT max("lost") FROM "attacked" {where("run", "stream")} {EACH_STEP}, "stream" fill(0)'
     panels = [
-        twins("Frequency", "hertz", means("frequency"), decimals=3),
-        twins("Machine speeds", "suffix: rad/s", means("omega1", "omega2", "omega3")),
-        twins("Active power", "suffix: pu", means("p1", "p2", "p3")),
-        twins("Reactive power", "suffix: pu", means("q1", "q2", "q3")),
-        twins("Machine angles", "radian", means("delta2", "delta3")),
-        twins("Voltage", "volt", means("voltage")),
-        twins("Any channel", "none", "mean(/^${channel:regex}$/)"),
+        *(charted(plant, chart) for plant in PLANTS.values() for chart in plant.charts),
+        twins("Any channel", "mean(/^${channel:regex}$/)", unit="none"),
         lines("Values dropped from each sample", target(lost, "$tag_stream"), unit="none", min=0),
     ]
     channel = variable("channel", 'SHOW FIELD KEYS FROM "samples"', many=False) | {

@@ -9,6 +9,7 @@ import serial
 from gridbench.ingest.source import LinkFailed
 
 POLL_S = 0.05
+USUAL_BAUDS = (57600, 115200, 38400, 19200, 9600, 4800)
 _CAUSES = {
     errno.ENOENT: ("not_found", "no such port; is it plugged in? A name under /dev/serial/by-id survives a replug"),
     errno.EACCES: ("permission", "permission denied; add your user to the port's group (often dialout)"),

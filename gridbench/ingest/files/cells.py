@@ -15,8 +15,11 @@ from gridbench.ingest.files.options import ReadOptions
 
 MAX_BYTES = 256 * 2**20
 MAX_COLUMNS = 5000
-SAMPLE_LINES = 300
+SAMPLE_LINES, SAMPLE_CHARS = 300, 500_000
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
+# Spaces and commas also occur inside dates and numbers, so they win only where nothing else splits the lines.
+_WEAK_EVIDENCE = {" ": 0.5, ",": 1}
+STRONG_EVIDENCE = 2
 
 Row = tuple[int, list[str]]  # its line number, and its cells
 
@@ -33,13 +36,19 @@ def is_value(cell: str) -> bool:
 
 def read_bytes(path: Path) -> bytes:
     try:
-        if path.stat().st_size <= MAX_BYTES:
-            with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-                if len(data := file.read(MAX_BYTES + 1)) <= MAX_BYTES:
-                    return data
+        if path.stat().st_size > MAX_BYTES:
+            raise too_large(path)
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
     except (OSError, EOFError, zlib.error) as error:
         raise BadInput(f"{path}: {getattr(error, 'strerror', None) or error}") from None
-    raise BadInput(f"{path}: larger than the limit of {MAX_BYTES // 2**20} MiB, unpacked; split it")
+    if len(data) > MAX_BYTES:
+        raise too_large(path)
+    return data
+
+
+def too_large(path: Path) -> BadInput:
+    return BadInput(f"{path}: larger than the limit of {MAX_BYTES // 2**20} MiB, unpacked; split it")
 
 
 def read_cells(path: Path, options: ReadOptions) -> Cells:
@@ -69,26 +78,33 @@ def filled(path: Path, rows: list[Row]) -> list[Row]:
 
 def _separator(text: str, options: ReadOptions) -> str:
     """The one under which most lines hold nothing but values, in a steady number of cells."""
-    lines = [line for line in text[:500_000].splitlines()[:SAMPLE_LINES] if line.strip()]
+    lines = [line.strip() for line in text[:SAMPLE_CHARS].splitlines()[:SAMPLE_LINES] if line.strip()]
+    has_quotes = '"' in text
+    fits = {mark: _fit(lines, mark) for mark in _SEPARATORS if mark != options.decimal or has_quotes}
+    best = max(fits, key=fits.__getitem__)
+    splits_a_date = best == " " and ":" in text and all(map(is_value, lines[-5:]))
+    if fits[best].evidence and not splits_a_date:
+        return best
+    return ";" if options.decimal == "," else ","  # there is one column, so take a separator that is not in it
 
-    def fit(separator: str) -> tuple[float, float]:
-        try:
-            rows = list(csv.reader(map(str.strip, lines), delimiter=separator, skipinitialspace=True))
-        except csv.Error:
-            return 0, 0
-        width, count = Counter(map(len, rows)).most_common(1)[0] if rows else (0, 0)
-        if width < 2:
-            return 0, 0
-        cells = [cell.strip() for row in rows[-20:] for cell in row]
-        values = sum(map(is_value, cells)) / max(1, len(cells))
-        # Spaces and commas also occur inside dates and numbers, so they win only where nothing else splits the lines.
-        return (0.5 if separator == " " else 1 if separator == "," else 2) * (values > 0) * (
-            count > len(rows) / 2
-        ), values
 
-    candidates = [mark for mark in _SEPARATORS if mark != options.decimal or '"' in text]
-    best = max(candidates, key=fit)
-    one_column = not fit(best)[0] or (
-        best == " " and all(is_value(line.strip()) for line in lines[-5:]) and ":" in text
-    )
-    return ";" if one_column and options.decimal == "," else "," if one_column else best
+class _Fit(NamedTuple):
+    evidence: float = 0
+    share_of_values: float = 0
+
+
+def _fit(lines: list[str], separator: str) -> _Fit:
+    try:
+        rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
+    except csv.Error:
+        return _Fit()
+    if not rows:
+        return _Fit()
+    ((usual_width, rows_of_that_width),) = Counter(map(len, rows)).most_common(1)
+    if usual_width < 2:
+        return _Fit()
+    cells = [cell.strip() for row in rows[-20:] for cell in row]
+    share_of_values = sum(map(is_value, cells)) / max(1, len(cells))
+    if not share_of_values or rows_of_that_width <= len(rows) / 2:
+        return _Fit(0, share_of_values)
+    return _Fit(_WEAK_EVIDENCE.get(separator, STRONG_EVIDENCE), share_of_values)

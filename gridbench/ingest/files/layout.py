@@ -24,7 +24,9 @@ class Layout(NamedTuple):
 
 
 def _kind(cell: str) -> str:
-    return "time" if times.is_date(cell) or times.is_clock(cell) else "number" if numbers.is_number(cell) else ""
+    if times.is_date(cell) or times.is_clock(cell):
+        return "time"
+    return "number" if numbers.is_number(cell) else ""
 
 
 def _is_comment(row: list[str]) -> bool:

@@ -1,7 +1,8 @@
 """A table as streams: which columns are which sensor's frequency, voltage and angle."""
 
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -14,55 +15,44 @@ from gridbench.ingest.files.numbers import is_missing
 from gridbench.ingest.files.options import ReadOptions, ask
 from gridbench.ingest.files.table import Table, bare
 from gridbench.ingest.files.table_reader import read_table
-from gridbench.streams import ABSENT, Channel, Floats, Ints, Labels, as_label
+from gridbench.recording import Recording
+from gridbench.streams import ABSENT, Channel, Floats, Group, Ints, Labels, as_label
 from gridbench.wire import fdr
-from gridbench.wire.maps import MAPS
 
 _FREQUENCY = re.compile(r"(.*[. _])?(f|hz|\w*freq\w*)([. _].*)?")
 _VOLTAGE = re.compile(r"v|u|volts?|voltage(mag)?")
 _ANGLE = re.compile(r"(voltage|phase)?[ _]?ang(le)?|phase")
 _LABEL = ("label", "truth", "class")
+SENSORS_NAMED = 6
 
 
-@dataclass
-class Recording:
-    """Sensors that share channels and sample times."""
-
-    path: Path
-    sensors: list[str]
-    channels: tuple[Channel, ...]
-    values: Floats  # samples by sensors by channels
-    time_ns: Ints
-    rate_hz: float
-    labels: Labels
-
-    @property
-    def source(self) -> str:
-        return "outlet" if self.channels[0].name == "frequency" else "grid"
-
-
-def read_recording(path: Path, options: ReadOptions | None = None) -> Recording:
+def read_recording(path: Path, options: ReadOptions | None = None, known: Sequence[Group] = ()) -> Recording:
+    """A table that has all the channels of one of the `known` groups is a stream of that group."""
     options = options or ReadOptions()
-    return as_recording(read_table(path, options), options)
+    return as_recording(read_table(path, options), options, known)
 
 
-def describe_file(path: Path, options: ReadOptions) -> dict[str, Any]:
+def describe_file(path: Path, options: ReadOptions, known: Sequence[Group]) -> dict[str, Any]:
     """The table as it stands in the file, and how it would be played, or what that still needs."""
     table = read_table(path, options)
     try:
-        sensors = as_recording(table, options).sensors
-        played = (
-            f"{len(sensors)} sensor{'s' * (len(sensors) > 1)} ({', '.join(sensors[:6])}{', ...' * (len(sensors) > 6)})"
-        )
+        played = _in_words(as_recording(table, options, known).group.streams)
     except BadInput as error:
         played = str(error).removeprefix(f"{path}: ")
     return {"kind": "table", "file": str(path)} | table.summary() | {"recording": played}
 
 
-def as_recording(table: Table, options: ReadOptions) -> Recording:
+def _in_words(sensors: list[str]) -> str:
+    noun = "sensor" if len(sensors) == 1 else "sensors"
+    shown = sensors if len(sensors) <= SENSORS_NAMED else [*sensors[:SENSORS_NAMED], "..."]
+    return f"{len(sensors)} {noun} ({', '.join(shown)})"
+
+
+def as_recording(table: Table, options: ReadOptions, known: Sequence[Group] = ()) -> Recording:
     if {"stream", "channel"} <= table.texts.keys():
         raise BadInput(f"{table.path}: this is the export of a run; give the run's folder instead")
-    if (rate_hz := table.rate_hz) is None:
+    rate_hz = table.rate_hz
+    if rate_hz is None:
         cause = "has no time column" if table.time_ns is None else "has too few times to show a rate"
         raise BadInput(f"{table.path}: {cause}; {ask('rate_hz', '10')}")
     time_ns = table.time_ns
@@ -73,23 +63,26 @@ def as_recording(table: Table, options: ReadOptions) -> Recording:
     table = replace(table, numbers={name: values for name, values in table.numbers.items() if name != label_column})
     if not table.numbers:
         raise BadInput(f"{table.path}: holds labels, and no readings")
-    sensors, channels, values = _plant(table) or _sensors(table, options, time_ns)
+    sensors, channels, values = _plant(table, known) or _sensors(table, options, time_ns)
     values[np.isinf(values)] = np.nan
-    return Recording(table.path, sensors, channels, values, time_ns, rate_hz, labels)
+    names = [channel.name for channel in channels]
+    source = next((group.source for group in known if group.channel_names == names), "recording")
+    group = Group(source, channels, rate_hz, options.nominal_hz, sensors)
+    return Recording(group, time_ns, values.swapaxes(0, 1), np.broadcast_to(labels, (len(sensors), len(labels))))
 
 
 def _labels(cells: list[str]) -> Labels:
     return np.array([ABSENT if is_missing(cell) else as_label(cell) for cell in cells], object)
 
 
-def _plant(table: Table) -> tuple[list[str], tuple[Channel, ...], Floats] | None:
-    """A table that has all the channels of a built-in plant is one stream of that plant."""
+def _plant(table: Table, known: Sequence[Group]) -> tuple[list[str], tuple[Channel, ...], Floats] | None:
     titles = {bare(title): title for title in table.numbers}
-    for plant, register_map in MAPS.items():
-        if register_map.points.keys() <= titles.keys():
-            read = [_plant_column(table, titles[name], point.unit) for name, point in register_map.points.items()]
+    for group in known:
+        is_frequency = group.channel_names == fdr.CHANNEL_NAMES  # which files hold in many other forms
+        if not is_frequency and titles.keys() >= set(group.channel_names):
+            read = [_plant_column(table, titles[channel.name], channel.unit) for channel in group.channels]
             channels, columns = zip(*read, strict=True)
-            return [plant], channels, np.stack(columns, axis=1)[:, None]
+            return list(group.streams), channels, np.stack(columns, axis=1)[:, None]
     return None
 
 
@@ -162,4 +155,6 @@ def _chosen(table: Table, options: ReadOptions) -> list[str]:
     names = [name for name in names if bare(name) != "firstfreq"]
     by_name = [name for name in names if _FREQUENCY.fullmatch(bare(name)) or table.units.get(name) in ("Hz", "mHz")]
     by_value = [name for name in names if _on_grid(table.numbers[name])]
-    return [name for name in by_name if name in by_value] or by_name or (names if options.unit else by_value) or names
+    if by_name:
+        return [name for name in by_name if name in by_value] or by_name
+    return by_value if by_value and not options.unit else names

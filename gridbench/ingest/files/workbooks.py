@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from gridbench.errors import BadInput, unknown
-from gridbench.ingest.files.cells import MAX_BYTES, Cells, filled, is_value
+from gridbench.ingest.files.cells import MAX_BYTES, Cells, filled, is_value, too_large
 from gridbench.ingest.files.options import ReadOptions, ask
 
 MAX_CELLS = 30_000_000
@@ -24,7 +24,7 @@ def read_excel(path: Path, options: ReadOptions) -> Cells:
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(part.file_size for part in archive.infolist()) > MAX_BYTES:
-                raise BadInput(f"{path}: larger than the limit of {MAX_BYTES // 2**20} MiB, unpacked; split it")
+                raise too_large(path)
         book = openpyxl.load_workbook(path, read_only=True, data_only=True)
         sheets = {}
         for sheet in book.worksheets:

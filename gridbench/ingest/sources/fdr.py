@@ -1,6 +1,5 @@
 """FDRs on a serial port, behind any pyserial URL, or dialling in over TCP."""
 
-from collections.abc import Callable
 from typing import Any
 
 from pydantic import Field
@@ -9,13 +8,11 @@ from gridbench.clock import to_ns
 from gridbench.ingest.clients import listener
 from gridbench.ingest.clients.serial_port import SerialPort
 from gridbench.ingest.inbox import Inbox, Reading, Rejected
-from gridbench.ingest.source import Source
+from gridbench.ingest.source import Source, StampedTruth
 from gridbench.settings import Offset, Rate, Settings
-from gridbench.streams import ABSENT, Channel, Group
+from gridbench.streams import ABSENT, Group
 from gridbench.wire import fdr
 from gridbench.wire.frames import Garbage, Padding
-
-TruthLookup = Callable[[str, int], tuple[str, float]]  # (unit, device time) to (label, its age in seconds)
 
 
 class UnitSettings(Settings):
@@ -35,16 +32,23 @@ class FdrSettings(UnitSettings):
 class UnitSource(Source):
     """A source whose streams are units that name themselves in each frame."""
 
-    def __init__(self, name: str, inbox: Inbox, settings: UnitSettings, channels: tuple[Channel, ...]) -> None:
-        super().__init__(name, inbox)
-        self.group = Group(name, channels, settings.rate_hz, settings.nominal_hz)
+    def __init__(self, inbox: Inbox, settings: UnitSettings, group: Group, truth: StampedTruth | None) -> None:
+        super().__init__(group.source, inbox)
+        self.group = group
         self.groups = [self.group]
         self.offset_ns = to_ns(settings.time_offset_s)
-        self.truth: TruthLookup | None = None
+        self._truth = truth
+
+    def decoder(self) -> fdr.Decoder:
+        return fdr.Decoder(self.group.rate_hz, wraps_angle=self.group.channel_names == fdr.CHANNEL_NAMES)
+
+    def put_frame(self, frame: fdr.Frame, raw: Any) -> None:
+        flag = "gps_unlocked" if frame.satellites == 0 else ""
+        self.put(str(frame.unit), frame.time_ns, frame.values[: len(self.group.channels)], raw, flag)
 
     def put(self, unit: str, time_ns: int | None, values: tuple[float, ...], raw: Any, flag: str = "") -> None:
         device_ns = None if time_ns is None else time_ns + self.offset_ns
-        label, age_s = self.truth(unit, device_ns) if self.truth and device_ns else (ABSENT, 0.0)
+        label, age_s = self._truth(device_ns) if self._truth and device_ns else (ABSENT, 0.0)
         self.inbox.put(Reading(self.group, f"{self.name}/{unit}", values, device_ns, label, age_s, flag, raw))
 
 
@@ -53,7 +57,7 @@ class FdrConnection:
 
     def __init__(self, source: UnitSource) -> None:
         self._source = source
-        self._decoder = fdr.Decoder(source.group.rate_hz)
+        self._decoder = source.decoder()
 
     def feed(self, data: bytes) -> None:
         for piece in self._decoder.feed(data):
@@ -66,15 +70,14 @@ class FdrConnection:
     def _deliver(self, piece: fdr.Frame | Garbage | Padding) -> None:
         source = self._source
         if isinstance(piece, fdr.Frame):
-            flag = "gps_unlocked" if piece.satellites == 0 else ""
-            source.put(str(piece.unit), piece.time_ns, piece.values, piece.raw, flag)
+            source.put_frame(piece, piece.raw)
         else:
             source.inbox.put(Rejected(source.name, piece.reason if isinstance(piece, Garbage) else "", piece.raw))
 
 
 class FdrSource(UnitSource):
-    def __init__(self, name: str, inbox: Inbox, settings: FdrSettings) -> None:
-        super().__init__(name, inbox, settings, fdr.CHANNELS)
+    def __init__(self, inbox: Inbox, settings: FdrSettings, group: Group, truth: StampedTruth | None) -> None:
+        super().__init__(inbox, settings, group, truth)
         self._baud = settings.baud
 
     def session(self, url: str) -> None:

@@ -4,6 +4,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 
+from gridbench.clock import SECOND_NS
 from gridbench.ingest.clients.modbus_client import ModbusClient, ModbusSettings, Refused
 from gridbench.ingest.inbox import Inbox, LinkChange, Reading, Rejected
 from gridbench.ingest.source import LinkFailed, Source
@@ -17,10 +18,14 @@ Write = Callable[[ModbusClient], None]
 
 
 class ModbusSource(Source):
-    def __init__(self, name: str, inbox: Inbox, settings: ModbusSettings, register_map: RegisterMap) -> None:
+    def __init__(
+        self, name: str, inbox: Inbox, settings: ModbusSettings, register_map: RegisterMap, speed: float = 1.0
+    ) -> None:
         super().__init__(name, inbox)
         self.map, self._settings = register_map, settings
-        self.group = Group(name, register_map.channels(), register_map.rate_hz, register_map.nominal_hz, [name])
+        self.group = Group(
+            name, register_map.channels(), register_map.rate_hz, register_map.nominal_hz, [name], speed=speed
+        )
         self.groups = [self.group]
         self.lag_ns = 0  # how far the device's clock is behind the bench's, link delay included
         self._reads = register_map.reads(register_map.all_points())
@@ -41,7 +46,7 @@ class ModbusSource(Source):
         )
 
     def session(self, url: str) -> None:
-        interval_s = 1 / self.map.rate_hz
+        interval_s = self.group.arrival_period_ns / SECOND_NS
         if self.map.sequence:
             interval_s = min(interval_s / POLLS_PER_SAMPLE, 0.02)
         self._stale.add(0)  # what a device shows until its first sample, and it may have restarted

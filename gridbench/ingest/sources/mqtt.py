@@ -9,9 +9,10 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from gridbench.ingest.clients.mqtt_client import Delivery, Login, Subscription, check_filter
 from gridbench.ingest.inbox import Inbox, Rejected
-from gridbench.ingest.source import LinkFailed
+from gridbench.ingest.source import LinkFailed, StampedTruth
 from gridbench.ingest.sources.fdr import UnitSettings, UnitSource
 from gridbench.settings import File, Settings, check_name, wrong
+from gridbench.streams import Group
 from gridbench.wire import fdr, payloads
 from gridbench.wire.frames import Garbage
 from gridbench.wire.payloads import MAX_PAYLOAD_BYTES, JsonMapping
@@ -56,9 +57,10 @@ class MqttSettings(UnitSettings, BrokerSettings):
 
 
 class MqttSource(UnitSource):
-    def __init__(self, name: str, inbox: Inbox, settings: MqttSettings, login: Login) -> None:
-        channels = settings.mapping.stream_channels() if settings.payload == "json" else fdr.CHANNELS
-        super().__init__(name, inbox, settings, channels)
+    def __init__(
+        self, inbox: Inbox, settings: MqttSettings, group: Group, truth: StampedTruth | None, login: Login
+    ) -> None:
+        super().__init__(inbox, settings, group, truth)
         self._settings, self._login = settings, login
         self._quick_drops = 0
         self.session_id: str | None = None  # with one, the broker keeps what the bench has not stored
@@ -105,13 +107,12 @@ class MqttSource(UnitSource):
             self.put(unit, message.time_ns, message.values, (topic, payload, True))
 
     def _receive_frames(self, topic: str, payload: bytes) -> None:
-        decoder = fdr.Decoder(self.group.rate_hz)
+        decoder = self.decoder()
         pieces = [*decoder.feed(payload), *decoder.finish()] or [Garbage("empty", b"")]
         for piece in pieces:
             raw = (topic, piece.raw, piece is pieces[-1])
             if isinstance(piece, fdr.Frame):
-                flag = "gps_unlocked" if piece.satellites == 0 else ""
-                self.put(str(piece.unit), piece.time_ns, piece.values, raw, flag)
+                self.put_frame(piece, raw)
             else:
                 self.inbox.put(Rejected(self.name, piece.reason if isinstance(piece, Garbage) else "", raw))
 

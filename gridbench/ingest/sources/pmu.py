@@ -7,8 +7,7 @@ from pydantic import Field
 
 from gridbench.clock import SECOND_NS
 from gridbench.ingest.inbox import Inbox, Reading, Rejected
-from gridbench.ingest.source import LinkFailed, Source
-from gridbench.ingest.sources.fdr import TruthLookup
+from gridbench.ingest.source import LinkFailed, Source, StampedTruth
 from gridbench.settings import Duration, Settings, address_of
 from gridbench.streams import ABSENT, Group
 from gridbench.wire import c37118
@@ -27,12 +26,15 @@ class PmuSettings(Settings):
 
 
 class PmuSource(Source):
-    def __init__(self, name: str, inbox: Inbox, settings: PmuSettings) -> None:
+    def __init__(
+        self, name: str, inbox: Inbox, settings: PmuSettings, group: Group | None, truth: StampedTruth | None
+    ) -> None:
+        """An emulator's `group` is known in advance. Other devices describe themselves once they are connected."""
         super().__init__(name, inbox)
         self._settings = settings
-        # Its real channels and rate come only with its configuration.
-        self.groups = [Group(name, MAIN_CHANNELS, 1000.0, provisional=True)]
-        self.truth: TruthLookup | None = None
+        self.groups = [group or Group(name, MAIN_CHANNELS, 1000.0, provisional=True)]
+        self._given_group = group
+        self._truth = truth
         self._known: dict[tuple[object, ...], Group] = {}
         self._decoder = c37118.Decoder()
         self._configuration: Configuration | None = None
@@ -127,8 +129,8 @@ class PmuSource(Source):
         device_ns = configuration.time_ns(frame)
         raw = frame.raw
         for name, pmu, measurement in zip(configuration.names, configuration.pmus, measurements, strict=True):
-            truth = self.truth(name, device_ns) if self.truth else (ABSENT, 0.0)
-            group = self.group_for(pmu, configuration.rate_hz)
+            truth = self._truth(device_ns) if self._truth else (ABSENT, 0.0)
+            group = self._given_group or self._group_for(pmu, configuration.rate_hz)
             values = pmu.values(measurement)
             self.inbox.put(
                 Reading(group, f"{self.name}/{name}", values, device_ns, *truth, doubt(frame, measurement), raw)
@@ -136,7 +138,7 @@ class PmuSource(Source):
             raw = b""  # the frame's bytes go with its first block alone
         return ""
 
-    def group_for(self, pmu: Pmu, rate_hz: float) -> Group:
+    def _group_for(self, pmu: Pmu, rate_hz: float) -> Group:
         if (key := (pmu.channels, pmu.nominal_hz, rate_hz)) not in self._known:
             self._known[key] = Group(self.name, pmu.channels, rate_hz, pmu.nominal_hz)
         return self._known[key]

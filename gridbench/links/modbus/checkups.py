@@ -1,45 +1,24 @@
-"""Further tries on a link that does not work, to find the setting that would. They only read."""
+"""Further tries on a device that does not work, to find the setting that would. They only read."""
 
 import contextlib
 import math
-import time
 from collections.abc import Iterator
 from typing import get_args
 
 from gridbench.ingest.clients.modbus_client import ModbusClient, ModbusSettings, Refused
-from gridbench.ingest.clients.serial_port import SerialPort
+from gridbench.ingest.clients.serial_port import USUAL_BAUDS
 from gridbench.ingest.source import LinkFailed
-from gridbench.wire import fdr
 from gridbench.wire.registers import BIT_TABLES, Order, Point, Read, RegisterMap
 
-BAUDS = (57600, 115200, 38400, 19200, 9600, 4800)
-TRY_S = 0.5
+TRY_S = 0.25
 _USUAL = {"Hz": (40.0, 72.0), "V": (1.0, 1e6), "rad": (-7.0, 7.0), "pu": (-100.0, 100.0)}
-
-
-def find_fdr_baud(url: str, baud: int) -> Iterator[str]:
-    for other in BAUDS:
-        if other != baud and _hears_frames(url, other):
-            yield f"it sends valid frames at {other} baud; set `baud: {other}`"
-            return
-    yield "no other usual baud rate gives F-NET frames; `keep_raw: true` saves what it sends"
-
-
-def _hears_frames(url: str, baud: int) -> bool:
-    decoder = fdr.Decoder()
-    deadline_s = time.monotonic() + TRY_S
-    with contextlib.suppress(LinkFailed), SerialPort(url, baud) as port:
-        while time.monotonic() < deadline_s:
-            if any(isinstance(piece, fdr.Frame) for piece in decoder.feed(port.read())):
-                return True
-    return False
 
 
 def find_modbus_baud(url: str, settings: ModbusSettings, register_map: RegisterMap) -> Iterator[str]:
     point = next(iter(register_map.points.values()))
-    for baud in BAUDS:
+    for baud in USUAL_BAUDS:
         try:
-            with ModbusClient(url, settings.model_copy(update={"baud": baud, "timeout_s": TRY_S / 2})) as client:
+            with ModbusClient(url, settings.model_copy(update={"baud": baud, "timeout_s": TRY_S})) as client:
                 _read(client, point)
         except LinkFailed:
             continue

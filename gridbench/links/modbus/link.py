@@ -1,7 +1,8 @@
-"""`kind: modbus`"""
+"""Readings from a Modbus device, and the writes that move its plant."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import ClassVar, Self
@@ -9,41 +10,46 @@ from typing import ClassVar, Self
 import numpy as np
 from pydantic import ValidationInfo, field_validator, model_validator
 
-from gridbench.attack_injector.attacks.actuator import Actuator, LiveWriter, Writer
-from gridbench.attack_injector.proxies.control_loop import VirtualLoop
+from gridbench.attack_injector.attacks.actuator import Writer
 from gridbench.attack_injector.proxies.modbus import ModbusProxy
 from gridbench.errors import unknown
 from gridbench.ingest.clients import serial_port
 from gridbench.ingest.clients.modbus_client import SCHEMES, ModbusSettings
 from gridbench.ingest.inbox import Inbox
 from gridbench.ingest.sources.modbus import ModbusSource
-from gridbench.links.link import Link, LinkSettings
+from gridbench.links.link import LOOPBACK, Link, LinkSettings
 from gridbench.links.modbus import checkups
+from gridbench.links.modbus.attacker import LiveWriter
 from gridbench.settings import Document, address_of, split_url, wrong
-from gridbench.sim.devices.modbus import ModbusDevice
+from gridbench.sim.devices.device import Device
+from gridbench.sim.devices.modbus import RegisterBank, register_map_of
 from gridbench.sim.devices.modbus_plc import Plc
-from gridbench.sim.plants.registry import PlantEmulation
+from gridbench.sim.plants.description import PlantDescription, Plants
+from gridbench.sim.plants.registry import PLANTS
 from gridbench.sim.servers.modbus import ModbusServer
 from gridbench.steps import Event
 from gridbench.wire import commands
-from gridbench.wire.maps import MAPS
 from gridbench.wire.registers import RegisterMap
+
+PROXY_SCHEMES = {"tcp": None, "listen": None}
 
 
 class ModbusLinkSettings(LinkSettings, ModbusSettings):
     if_silent: ClassVar[str] = "its `sequence` counter does not move"
-    emulate: PlantEmulation | None = None
+    library = "pymodbus"
     map: str | None = None
-    """A built-in register map, or a YAML file that holds one."""
+    """The name of a plant, for its register map, or a YAML file that holds one."""
     writable: bool = False
     """Allows the bench to write to a device that it does not emulate."""
     proxy: str | None = None
     """tcp://HOST:PORT, at which other clients get the device with its attacked values."""
 
+    _plants: Plants
+
     @field_validator("proxy")
     @classmethod
     def _can_listen(cls, url: str | None) -> str | None:
-        return url and split_url(url, {"tcp": None, "listen": None}).geturl()
+        return url and split_url(url, PROXY_SCHEMES).geturl()
 
     @field_validator("url")
     @classmethod
@@ -57,92 +63,128 @@ class ModbusLinkSettings(LinkSettings, ModbusSettings):
     @field_validator("map")
     @classmethod
     def _found(cls, name: str | None, info: ValidationInfo) -> str | None:
-        if name is None or name in MAPS:
+        plants = (info.context or {}).get("plants", PLANTS)
+        if name is None or name in plants:
             return name
         path = Path((info.context or {}).get("folder", "."), Path(name).expanduser())
         if not path.is_file():
-            raise ValueError(f"there is no file {path}, and {unknown('built-in map', name, MAPS)}")
+            raise ValueError(f"there is no file {path}, and {unknown('built-in map', name, plants)}")
         return str(path.resolve())
 
     @model_validator(mode="after")
-    def _has_map(self) -> Self:
-        if self.emulate and self.map not in (None, self.emulate.plant):
-            raise wrong("map", f"the emulated plant serves the map `{self.emulate.plant}`")
+    def _has_map(self, info: ValidationInfo) -> Self:
+        self._plants = (info.context or {}).get("plants", PLANTS)
+        if self.emulate and self.map not in (None, self.emulate.description.name):
+            raise wrong("map", f"the emulated plant serves the map `{self.emulate.description.name}`")
         if self.proxy and self.url and not self.url.startswith("tcp://"):
             raise wrong("proxy", "the proxy is for Modbus TCP, not RTU")
+        if self.keep_raw:
+            raise wrong("keep_raw", "a Modbus device is polled, and sends no stream of bytes")
         if not self.emulate and not self.map:
-            raise ValueError(f"needs `map`: a YAML register map, or one of {', '.join(MAPS)}")
+            raise ValueError(f"needs `map`: a YAML register map, or one of {', '.join(self._plants)}")
         return self
 
     @cached_property
-    def register_map(self) -> RegisterMap:
-        name = self.emulate.plant if self.emulate else str(self.map)
-        return MAPS[name] if name in MAPS else Document.read(Path(name)).parse(RegisterMap)
+    def hardware_map(self) -> RegisterMap:
+        name = str(self.map)
+        if name in self._plants:
+            return register_map_of(self._plants[name])
+        return Document.read(Path(name)).parse(RegisterMap)
+
+    @property
+    def hardware_plant(self) -> PlantDescription | None:
+        """The plant whose events the device takes. With a map from a file, they are those of the first plant."""
+        if not self.writable or self.hardware_map.commands is None:
+            return None
+        plant = self._plants.get(str(self.map), next(iter(PLANTS.values())))
+        return replace(plant, events={name: kind for name, kind in plant.events.items() if kind.as_command})
+
+    def link(self, name: str, inbox: Inbox, rng: np.random.Generator) -> "ModbusLink":
+        return ModbusLink(name, inbox, rng, self)
+
+    def for_doctor(self) -> Self:
+        return self.model_copy(update={"proxy": None})
 
     def check_up(self, working: bool) -> Iterator[str]:
         url = str(self.url)
         if not working and "://" not in url:
-            yield from checkups.find_modbus_baud(url, self, self.register_map)
-        yield from checkups.check_register_map(url, self, self.register_map)
-
-    def link(self, name: str, inbox: Inbox, rng: np.random.Generator) -> Link:
-        return ModbusLink(name, inbox, rng, self)
+            yield from checkups.find_modbus_baud(url, self, self.hardware_map)
+        yield from checkups.check_register_map(url, self, self.hardware_map)
 
 
 class ModbusLink(Link):
     source: ModbusSource
-    device: ModbusDevice | None = None
 
     def __init__(self, name: str, inbox: Inbox, rng: np.random.Generator, settings: ModbusLinkSettings) -> None:
-        self._settings, self._rng, self._direct = settings, rng, False
-        self.closed_loop = bool(settings.emulate and settings.emulate.controlled)
-        self.actuators = settings.register_map.actuators if settings.emulate or settings.writable else ()
-        self.source = ModbusSource(name, inbox, settings, settings.register_map)
-        if settings.emulate:
-            self.device = settings.emulate.device(rng)
-            self.plant = settings.emulate.plant
-        elif settings.writable and settings.register_map.commands is not None:
-            self.plant = settings.map if settings.map in MAPS else "ninebus"
+        self._settings = settings
+        device = Device(settings.emulate, rng) if settings.emulate else None
+        self._bank = RegisterBank(device) if device else None
+        self._live: tuple[str, ExitStack] | None = None  # the device's URL, and what is to end with the run
+        layout = self._bank.map if self._bank else settings.hardware_map
+        super().__init__(ModbusSource(name, inbox, settings, layout, device.speed if device else 1.0), device, rng)
+
+    @property
+    def plant(self) -> PlantDescription | None:
+        return super().plant or self._settings.hardware_plant
+
+    @property
+    def actuators(self) -> Collection[str]:
+        return self.source.map.actuators if self.device or self._settings.writable else ()
 
     def wire_directly(self) -> None:
-        assert self.device is not None
-        self.device.send, self._direct = self.source.receive, True
-        if self.actuators:
-            self.proxy = self._loop = VirtualLoop(self.device, self.source.name, self._rng, self.closed_loop)
+        bank = self._bank
+        assert bank is not None
+        bank.on_sample = self.source.receive
+        self.close_control_loop(lambda name, value, at_ns: bank.write(*bank.map.actuators[name].as_write(value), at_ns))
 
     def open(self, services: ExitStack) -> str:
         settings = self._settings
-        url = str(self._settings.url)
-        if self.device:
-            server = ModbusServer(self.device)
-            services.callback(server.close)
-            url = server.url
-        if settings.proxy or self.closed_loop:
-            listen = address_of(settings.proxy, {"tcp": None, "listen": None}) if settings.proxy else ("127.0.0.1", 0)
+        url = self._start_server(services, LOOPBACK, 0) if self.device else str(settings.url)
+        if settings.proxy or (self.device and self.device.is_controlled):
+            listen = address_of(settings.proxy, PROXY_SCHEMES) if settings.proxy else (LOOPBACK, 0)
             writable = settings.writable or self.device is not None
-            self.proxy = ModbusProxy(self.source, settings, listen, address_of(url, SCHEMES), writable)
-            services.callback(self.proxy.close)
-            if self.closed_loop:  # behind the proxy, so that falsified readings reach it
-                (plc := Plc(f"{self.source.name} controller", self.source.inbox)).start(self.proxy.url)
-                services.callback(plc.stop)
-        self._url, self._services = url, services
+            proxy = ModbusProxy(self.source, settings, listen, address_of(url, SCHEMES), writable)
+            services.callback(proxy.close)
+            self.proxies.append(proxy)
+            self._start_controller(services, proxy.url)  # behind the proxy, so that falsified readings reach it
+        self._live = url, services
         return url
 
-    def actuate(self, attack: Actuator, start_ns: int, end_ns: Callable[[], int], rng: np.random.Generator) -> None:
-        points = [self.source.map.actuators[target.rpartition(".")[2]] for target in attack.target]
-        writer = Writer(attack, [point.as_write(attack.value) for point in points], start_ns, end_ns, rng)
-        if self._direct:
-            self._loop.writers.append(writer)
-        else:
-            (client := LiveWriter(f"{self.source.name} attacker", self.source.inbox, self._settings, writer)).start(
-                self._url
-            )
-            self._services.callback(client.stop)
+    def serve(self, services: ExitStack, host: str, port: int) -> str:
+        """Put the emulated device on a port, for other tools, and return its URL."""
+        url = self._start_server(services, host, port)
+        self._start_controller(services, url)
+        return url
 
     def command(self, event: Event, start_ns: int) -> None:
+        if event.as_command is None:  # no registers can say it, and only an emulated plant takes it
+            super().command(event, start_ns)
+            return
         address = self.source.map.commands or 0
         words = commands.encode(event, start_ns if self.device else start_ns - self.source.lag_ns)
-        if self._direct and self.device:
-            self.device.write(address, words)
+        if self._bank and not self._live:
+            self._bank.write(address, words)
         else:
             self.source.write(lambda client: client.write(address, words))
+
+    def actuate(self, writer: Writer) -> None:
+        if self._live is None:
+            super().actuate(writer)
+            return
+        url, services = self._live
+        client = LiveWriter(f"{self.source.name} attacker", self.source.inbox, self._settings, self.source.map, writer)
+        client.start(url)
+        services.callback(client.stop)
+
+    def _start_server(self, services: ExitStack, host: str, port: int) -> str:
+        assert self._bank is not None
+        server = ModbusServer(self._bank, host, port)
+        services.callback(server.close)
+        return server.url
+
+    def _start_controller(self, services: ExitStack, url: str) -> None:
+        device = self.device
+        if device and device.is_controlled and device.plant.controller:
+            plc = Plc(f"{self.source.name} controller", self.source.inbox, device.plant.controller(), self.source.map)
+            plc.start(url)
+            services.callback(plc.stop)

@@ -7,7 +7,7 @@ import numpy as np
 
 from gridbench.errors import BadInput
 from gridbench.models.card import Card
-from gridbench.models.training.descent import Examples
+from gridbench.models.data.examples import Examples
 from gridbench.streams import Flags, Ints
 
 
@@ -21,6 +21,11 @@ class Dataset:
     part_name: str = "run"
     held_out: float = 0.25
 
+    @property
+    def is_stream(self) -> bool:
+        """Whether its windows are cut from continuous streams, as opposed to separate rows or trajectories."""
+        return self.part_name == "run"
+
     def subset(self, rows: Flags | Ints) -> "Dataset":
         parts = np.unique(self.parts[rows], return_inverse=True)[1]
         return replace(
@@ -29,7 +34,8 @@ class Dataset:
 
     def split(self) -> tuple["Dataset", "Dataset", str]:
         """The part to train on, the part to test on, and how they were chosen."""
-        if (count := int(self.parts.max()) + 1) > 1:
+        count = int(self.parts.max()) + 1
+        if count > 1:
             test = self.parts >= count - max(1, round(self.held_out * count))
             train = ~test
             how = f"by {self.part_name}, {self.held_out:.0%} held out"
@@ -46,8 +52,12 @@ class Dataset:
         fold = self.parts % count if by_part else self.times * count // (self.times.max() + 1)
         for index in range(count):
             test = fold == index
-            if not test.any() or not (train := ~test if by_part else self._apart_from(test)).any():
-                raise BadInput(f"there is too little data for {count} folds")
+            too_little = BadInput(f"there is too little data for {count} folds")
+            if not test.any():
+                raise too_little
+            train = ~test if by_part else self._apart_from(test)
+            if not train.any():
+                raise too_little
             yield self.examples.subset(train), self.examples.subset(test)
 
     def _apart_from(self, test: Flags) -> Flags:

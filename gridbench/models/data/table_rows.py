@@ -10,7 +10,7 @@ from gridbench.errors import BadInput, unknown
 from gridbench.ingest.files.table import Table
 from gridbench.models.card import Card
 from gridbench.models.data.dataset import Dataset
-from gridbench.models.training.descent import Examples
+from gridbench.models.data.examples import Examples
 from gridbench.settings import Document
 from gridbench.streams import NORMAL, NORMAL_WORDS, Floats, Labels
 
@@ -66,7 +66,7 @@ def table_dataset(table: Table, card: Card, shuffled: bool = False, seed: int = 
             columns.append(np.array([codes.get(text, np.nan) for text in table.texts[name]]))
         else:
             columns.append(np.where(np.isinf(table.numbers[name]), 0, table.numbers[name]))
-    values = np.stack(columns, axis=1)
+    values = np.stack(columns, axis=1, dtype=np.float64)
     texts = _label_texts(table, how["label"])
     numbers = {name: index for index, name in enumerate((how["normal"], *card.classes[1:]))}
     if strangers := set(texts) - numbers.keys():

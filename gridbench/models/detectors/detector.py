@@ -1,32 +1,21 @@
 """What the bench needs of a detector."""
 
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar
 
 import numpy as np
 
-from gridbench.errors import BadInput
 from gridbench.models.card import Card
-from gridbench.streams import Floats, Group, Ints
+from gridbench.models.detectors.sessions import Memory, Session, StatefulSession, StatelessSession
+from gridbench.streams import Floats, Group
 
 Weights = dict[str, np.ndarray[Any, Any]]
-
-
-class DetectorFailed(BadInput):
-    """A user's own detector raised. A run counts that and goes on; any other command ends with this message."""
-
-
-class Session(Protocol):
-    """The state of a detector with memory, for one twin of one group."""
-
-    def step(self, windows: Floats, stream: Ints, pace_ns: Ints) -> Floats:
-        """Class probabilities for the next windows, which come in time order. NaN while it is still learning."""
 
 
 class Detector:
     """Windows are arrays of windows by samples by channels: oldest sample first, channel units, NaN where missing."""
 
     differentiable: ClassVar[bool] = False
-    has_memory: ClassVar[bool] = False  # it answers through `session`, not `probabilities`
+    has_memory: ClassVar[bool] = False  # it cannot judge a window alone, and so has no `probabilities`
     is_monitor: ClassVar[bool] = False  # it also estimates an attack's size
 
     def __init__(self, card: Card, scale: Floats | None) -> None:
@@ -52,7 +41,7 @@ class Detector:
         return self.probabilities(windows), np.full(len(windows), np.nan)
 
     def session(self, group: Group) -> Session:
-        raise NotImplementedError
+        return StatelessSession(self.assess, len(self.card.classes))
 
     def gradient(self, windows: Floats, class_weights: Floats) -> Floats:
         """The gradient of each window's weighted sum of class scores, in channel units."""
@@ -60,3 +49,13 @@ class Detector:
 
     def weights(self) -> Weights:
         raise NotImplementedError
+
+
+class StatefulDetector(Detector):
+    has_memory = True
+
+    def new_memory(self, group: Group) -> Memory:
+        raise NotImplementedError
+
+    def session(self, group: Group) -> Session:
+        return StatefulSession(self.new_memory(group), self.new_memory(group))

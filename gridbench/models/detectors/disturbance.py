@@ -8,7 +8,8 @@ from pydantic import Field
 
 from gridbench.clock import SECOND_NS
 from gridbench.models.card import Card
-from gridbench.models.detectors.detector import Detector, Session, Weights
+from gridbench.models.detectors.detector import StatefulDetector, Weights
+from gridbench.models.detectors.sessions import Memory
 from gridbench.settings import Settings
 from gridbench.streams import Floats, Group, Ints
 
@@ -24,14 +25,12 @@ class DisturbanceSettings(Settings):
     hold_s: float = Field(5.0, ge=0)
 
 
-class DisturbanceDetector(Detector):
-    has_memory = True
-
+class DisturbanceDetector(StatefulDetector):
     def __init__(self, card: Card, _weights: Weights) -> None:
         super().__init__(card, scale=np.array([0.01]))
         self._settings = DisturbanceSettings.model_validate(card.settings)
 
-    def session(self, group: Group) -> Session:
+    def new_memory(self, group: Group) -> Memory:
         frequency = group.channels[self.card.columns_in(group)[0]]
         return _Grid(self._settings, 1 / group.rate_hz, frequency.step)
 

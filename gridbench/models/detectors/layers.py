@@ -1,17 +1,15 @@
-"""One of our own nets as plain arrays: its exact scores, quicker than torch on a few windows, and sound bounds."""
+"""One of our own nets as plain arrays: the scores that its verdicts come from, and sound bounds on them."""
 
 from collections.abc import Callable
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
-import torch
 from scipy.special import expit
 
+from gridbench.models.detectors.architecture import SCORE_GAIN, Architecture
+from gridbench.models.detectors.detector import Weights
 from gridbench.streams import Floats
-
-if TYPE_CHECKING:
-    from gridbench.models.detectors.network import Network
 
 # The lowest and highest of weights @ perturbation. The weights are cases by perturbed inputs by units.
 Reach = Callable[[Floats], tuple[Floats, Floats]]
@@ -26,19 +24,25 @@ _SLOPES: dict[str, Any] = {
 class Layers:
     """`sums` are what the inputs add to the layers that see them: the first, or in a cascade all, side by side."""
 
-    def __init__(self, network: "Network") -> None:
-        self._architecture = network.architecture
-        self._centre, self._scale = network.centre.numpy(), network.scale.numpy()
-        self._cascade, self.activation = network.architecture.cascade, network.architecture.activation
-        weights, biases = ([getattr(layer, name).numpy().T for layer in network.layers] for name in ("weight", "bias"))
-        if network.architecture.regression:  # its scores are lines in its output
-            ends = network.as_scores(torch.tensor([[0.0], [1.0]], dtype=torch.float64)).numpy()
-            weights[-1] = weights[-1] * (ends[1] - ends[0])
-            biases[-1] = biases[-1] * (ends[1] - ends[0]) + ends[0]
+    def __init__(self, architecture: Architecture, stored: Weights, window: int, channels: int, classes: int) -> None:
+        """Raises ValueError if the stored arrays are not those of such a net."""
+        sizes = architecture.layer_sizes(window, channels, classes)
+        _check_shapes(stored, sizes, channels)
+        # In double precision a verdict does not depend on how many windows share its batch.
+        arrays = {name: array.astype(np.float64) for name, array in stored.items()}
+        self._architecture = architecture
+        self._centre, self.scale = arrays["centre"], arrays["scale"]
+        self._cascade, self.activation = architecture.cascade, architecture.activation
+        weights = [arrays[f"layers.{index}.weight"].T for index in range(len(sizes))]
+        biases = [arrays[f"layers.{index}.bias"] for index in range(len(sizes))]
+        if architecture.regression:  # its scores are lines in its output, of which the nearest class's is the highest
+            numbers = np.arange(classes)
+            weights[-1] = weights[-1] * (2 * SCORE_GAIN * numbers)
+            biases[-1] = biases[-1] * (2 * SCORE_GAIN * numbers) - SCORE_GAIN * numbers**2
         inputs = len(weights[0])
-        direct = len(weights) if self._cascade else 1
+        direct = len(weights) if self._cascade else 1  # the layers that see the inputs
         self.from_inputs = np.concatenate([weight[:inputs] for weight in weights[:direct]], axis=1)
-        self.onward = [weight[inputs * self._cascade :] for weight in weights[1:]]
+        self.onward = [weight[inputs:] if self._cascade else weight for weight in weights[1:]]
         self.biases = biases
         edges = [0, *accumulate(len(bias) for bias in biases[:direct])]
         self._own = [slice(*edges[index : index + 2]) if index < direct else None for index in range(len(biases))]
@@ -46,7 +50,7 @@ class Layers:
 
     def inputs(self, windows: Floats) -> Floats:
         """As `Network.inputs` makes them."""
-        scaled = (windows - self._centre) / self._scale
+        scaled = (windows - self._centre) / self.scale
         missing = np.isnan(scaled)
         filled = np.where(missing, 0.0, scaled)
         if self._architecture.relative:
@@ -61,7 +65,7 @@ class Layers:
 
     def loss_effects(self, windows: Floats) -> Floats:
         """What losing each value would add to the sums: windows by samples by channels by sums."""
-        scaled = (windows - self._centre) / self._scale
+        scaled = (windows - self._centre) / self.scale
         by_value = self.from_inputs.reshape(-1, *windows.shape[1:], self.from_inputs.shape[1])
         effects = -np.where(np.isnan(scaled), 0.0, scaled)[..., None] * by_value[0]
         return effects + ~np.isnan(scaled)[..., None] * by_value[1] if len(by_value) > 1 else effects
@@ -112,3 +116,14 @@ class Layers:
         function = _FUNCTIONS[self.activation]
         slope = np.minimum(*map(_SLOPES[self.activation], (low, high)))
         return slope, function(low) - slope * low, function(high) - slope * high
+
+
+def _check_shapes(stored: Weights, sizes: list[tuple[int, int]], channels: int) -> None:
+    shapes: dict[str, tuple[int, ...]] = {"centre": (channels,), "scale": (channels,)}
+    for index, (inputs, outputs) in enumerate(sizes):
+        shapes[f"layers.{index}.weight"] = outputs, inputs
+        shapes[f"layers.{index}.bias"] = (outputs,)
+    for name in sorted(shapes.keys() | stored.keys()):
+        found = stored[name].shape if name in stored else None
+        if found != shapes.get(name):
+            raise ValueError(f"{name} has the shape {found}, not {shapes.get(name)}")

@@ -1,7 +1,7 @@
 """A detector of attacks that needs no clean twin. It names the attack, and estimates its size.
 
 It looks at how several nets' scores move, as Martinsen and others (2022) propose, at how far the readings break the
-linear relations that honest readings keep, and at whether any loads on the 9-bus network could explain them.
+linear relations that honest readings keep, and at whether any loads on the plant's network could explain them.
 """
 
 from collections.abc import Sequence
@@ -12,7 +12,8 @@ from scipy.special import expit, logsumexp, softmax
 from gridbench.models.card import LOST, OTHER, Card
 from gridbench.models.detectors.detector import Detector, Weights
 from gridbench.models.detectors.network import NetworkDetector
-from gridbench.sim.plants.ninebus.network import implied_loads
+from gridbench.sim.plants.description import PlantDescription, plant_with_channels
+from gridbench.sim.plants.registry import PLANTS
 from gridbench.streams import NORMAL, Floats
 
 SIZED = ("noise", "gradient")  # the attacks whose size it estimates
@@ -59,11 +60,11 @@ def reading_features(scaled: Floats, relations: Floats, offsets: Floats) -> Floa
     return np.concatenate(features, axis=1)
 
 
-def network_features(windows: Floats) -> Floats:
-    """From windows of the 9-bus channels: the part of each implied load that no real load could have."""
-    _, angles, active, reactive = np.split(windows[:, -RECENT:], [3, 5, 8], axis=2)
+def network_features(plant: PlantDescription, windows: Floats) -> Floats:
+    """The part of each implied load that no real load could have."""
+    assert plant.implied_loads is not None
     with np.errstate(all="ignore"):  # readings may be missing, or wild
-        loads = implied_loads(np.pad(angles, ((0, 0), (0, 0), (1, 0))), active + 1j * reactive)
+        loads = plant.implied_loads(windows[:, -RECENT:])
     loads[~np.isfinite(loads)] = complex(np.nan, np.nan)
     mismatch = _median(loads.imag) / MISMATCH_NOISE  # windows by networks by loads
     scatter = _median(np.abs(loads.imag)) / MISMATCH_NOISE
@@ -147,4 +148,6 @@ def features(nets: Sequence[NetworkDetector], weights: Weights, windows: Floats)
         return from_scores
     scaled = (windows - nets[0].weights()["centre"]) / nets[0].scale
     from_readings = reading_features(scaled, weights["relations"], weights["offsets"])
-    return np.concatenate([from_scores, from_readings, network_features(windows)], axis=1)
+    plant = plant_with_channels(PLANTS, nets[0].card.channels)
+    assert plant is not None
+    return np.concatenate([from_scores, from_readings, network_features(plant, windows)], axis=1)

@@ -11,7 +11,8 @@ from scipy.special import softmax
 
 from gridbench.errors import BadInput, unknown
 from gridbench.models.card import Card, Inputs
-from gridbench.models.detectors.detector import Detector, DetectorFailed
+from gridbench.models.detectors.detector import Detector
+from gridbench.models.detectors.sessions import DetectorFailed
 from gridbench.plugins import load_object, users_code
 from gridbench.settings import Document, File, Name, wrong
 from gridbench.streams import Floats
@@ -90,7 +91,6 @@ class TorchDetector(OwnDetector):
         import safetensors.torch
         import torch
 
-        torch.set_num_threads(1)
         with users_code(lambda cause: BadInput(f"cannot make the module: {cause}")):
             self._module = made if isinstance(made, torch.nn.Module) else made()
             if settings.weights:
@@ -139,7 +139,7 @@ def load_own(path: Path) -> Detector:
     settings = document.parse(OwnSettings)
     name = path.stem
     detector: Detector
-    with document.blame("onnx" if settings.onnx else "torch" if settings.torch else "callable"):
+    with document.blame(next(key for key in ("onnx", "torch", "callable") if getattr(settings, key))):
         if settings.onnx:
             detector = OwnDetector(settings, name, "onnx", _onnx(settings.onnx))
             code = settings.onnx

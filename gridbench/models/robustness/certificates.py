@@ -6,9 +6,10 @@ from functools import cache
 
 import numpy as np
 
-from gridbench.models.detectors.detector import Detector, DetectorFailed
+from gridbench.models.detectors.detector import Detector
 from gridbench.models.detectors.layers import Layers
 from gridbench.models.detectors.network import layers_of
+from gridbench.models.detectors.sessions import DetectorFailed
 from gridbench.models.robustness.deletion import lead
 from gridbench.models.robustness.search import Norm
 from gridbench.streams import Flags, Floats, Ints

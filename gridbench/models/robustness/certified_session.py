@@ -1,12 +1,15 @@
-"""Which certificates a bench file asks of a detector."""
+"""The certificates that a bench file asks of a detector, and the session that gives them."""
 
 import math
 from typing import Self
 
+import numpy as np
 from pydantic import Field, model_validator
 
 from gridbench.errors import BadInput
 from gridbench.models.detectors.detector import Detector
+from gridbench.models.detectors.sessions import Answers, Certificates, Session, Windows
+from gridbench.models.robustness.certificates import Certifier
 from gridbench.settings import Settings
 
 MAX_CASES = 200_000  # for one window
@@ -35,3 +38,23 @@ class Certify(Settings):
             raise BadInput(
                 f"{self.losses} losses make {cases:,} cases for each verdict, and the limit is {MAX_CASES:,}"
             )
+
+
+class CertifiedSession(Session):
+    """Adds certificates to another session's answers, for the attacked twin: that is all that a real detector has."""
+
+    def __init__(self, inner: Session, detector: Detector, asked: Certify) -> None:
+        self._inner, self._certifier, self._asked = inner, Certifier(detector), asked
+        self.unproved = Certificates(0.0 if asked.losses else np.nan, 0.0 if asked.change else np.nan)
+
+    def judge(self, windows: Windows) -> Answers:
+        answers = self._inner.judge(windows)
+        given = np.isfinite(answers.seen).all(axis=1)
+        seen, verdicts = windows.seen[given], answers.seen[given].argmax(axis=1)
+        losses, change = (np.full(len(answers.seen), default) for default in self.unproved)
+        if self._asked.losses:
+            losses[given] = self._certifier.against_losses(seen, verdicts, self._asked.losses)
+        if self._asked.change:
+            change[given] = self._certifier.against_change(seen, verdicts, self._asked.change)
+        answers.certificates = Certificates(losses, change)
+        return answers

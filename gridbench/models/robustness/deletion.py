@@ -4,16 +4,16 @@ import itertools
 import math
 import time
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from gridbench.models.detectors.detector import Detector, DetectorFailed
+from gridbench.models.detectors.detector import Detector
+from gridbench.models.detectors.layers import Layers
+from gridbench.models.detectors.network import layers_of
+from gridbench.models.detectors.sessions import DetectorFailed
 from gridbench.progress import track
 from gridbench.streams import Flags, Floats, Ints
-
-if TYPE_CHECKING:
-    from gridbench.models.detectors.layers import Layers
 
 SAFE, BROKEN, UNDECIDED = 0, 1, 2
 BATCH_NUMBERS = 400_000  # in the arrays of one step of the search
@@ -109,9 +109,8 @@ def worst_from_now(detector: Detector, window: Floats, wanted: Flags, free: Flag
 
 def exact(detector: Detector, windows: Floats, wanted: Flags, most: int, limit_s: float = math.inf) -> Deletions:
     """Branch and bound on our own nets, of any depth; enumeration on other models. `limit_s` is for each example."""
-    from gridbench.models.detectors.network import layers_of
-
-    if (layers := layers_of(detector, for_losses=True)) is None:
+    layers = layers_of(detector, for_losses=True)
+    if layers is None:
         return enumerated(detector, windows, wanted, most, limit_s)
     status, deleted = greedy(detector, windows, wanted, most)
     rows = np.flatnonzero(status != BROKEN)
@@ -139,7 +138,7 @@ class _Nodes(NamedTuple):
 
 @dataclass
 class _Tree:
-    layers: "Layers"
+    layers: Layers
     sums: Floats
     effects: Floats  # examples by channels by sums
     wanted: Flags
@@ -152,7 +151,8 @@ class _Tree:
         size = max(1, BATCH_NUMBERS // (channels * width))
         while stack and time.monotonic() < deadline_s:
             nodes, left = stack.pop()
-            if not len((nodes := nodes.take(status[nodes.example] == SAFE)).example):
+            nodes = nodes.take(status[nodes.example] == SAFE)
+            if not len(nodes.example):
                 continue
             children = self._children(nodes, left)
             works = lead(self.layers.scores(children.sums), self.wanted[children.example]) > 0

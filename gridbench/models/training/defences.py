@@ -8,16 +8,17 @@ import torch
 from torch import Tensor
 
 from gridbench.models.card import Card
+from gridbench.models.data.examples import Examples
 from gridbench.models.detectors.detector import Detector
-from gridbench.models.detectors.network import Network, NetworkDetector
+from gridbench.models.detectors.network import NetworkDetector
+from gridbench.models.detectors.torch_network import Network
 from gridbench.models.robustness.deletion import Deletions
-from gridbench.models.training import descent as training
-from gridbench.models.training.descent import Examples, Perturbation
 from gridbench.models.training.nets import Choices, train_net
+from gridbench.models.training.perturbations import Perturbation, lost_sensors
 from gridbench.progress import track
 from gridbench.streams import NORMAL, Flags, Floats
 
-Attack = Callable[[Detector, Floats, Flags, int], Deletions]
+DeletionAttack = Callable[[Detector, Floats, Flags, int], Deletions]
 MINIMAX_ROUNDS = 6
 
 
@@ -42,7 +43,7 @@ def defend(
     examples: Examples,
     choices: Choices,
     most: int,
-    attack: Attack,
+    attack: DeletionAttack,
     seed: int,
     gaps: Sequence[Perturbation] = (),
     **fitting: Any,
@@ -50,7 +51,7 @@ def defend(
     """`oneshot` retrains once on the attacked examples. `minimax` goes on, keeping every round's."""
     if defence == "mask-aware":
         chances = np.r_[1.0, np.full(most, 2.0 / most)]
-        losses = [worst_losses(most, share=0.5), training.lost_sensors(chances.tolist(), untouched_only=True)]
+        losses = [worst_losses(most, share=0.5), lost_sensors(chances.tolist(), untouched_only=True)]
         return train_net(card, examples, choices.model_copy(update={"masked": True}), seed, [*losses, *gaps], **fitting)
     net = train_net(card, examples, choices, seed, gaps, **fitting)
     windows = examples.windows()

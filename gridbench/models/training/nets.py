@@ -10,13 +10,17 @@ from pydantic import BeforeValidator, Field
 from torch import Tensor
 
 from gridbench.models.card import Card
-from gridbench.models.detectors.network import Architecture, Network, NetworkDetector
-from gridbench.models.training import descent as training
-from gridbench.models.training.descent import Examples, Perturbation
+from gridbench.models.data.examples import Examples
+from gridbench.models.detectors.architecture import Architecture
+from gridbench.models.detectors.network import NetworkDetector
+from gridbench.models.detectors.torch_network import Network
+from gridbench.models.training import descent
 from gridbench.models.training.levenberg import fit_levenberg
+from gridbench.models.training.perturbations import Perturbation, fixed_noise
 from gridbench.settings import Settings
+from gridbench.streams import Floats
 
-SCALING_WINDOWS = 200_000
+SCALING_SAMPLES = 2_000_000  # about the most that are looked at to find a range
 
 
 def _widths(given: Any) -> Any:
@@ -58,34 +62,51 @@ def train_net(
     perturbations: Sequence[Perturbation] = (),
     *,
     effort: float = 1.0,
+    steps: int | None = None,
     scaling: tuple[Any, Any] | None = None,
     outliers: float = 0.0,
     loss_of: Callable[[Tensor, Tensor], Tensor] | None = None,
+    rng: np.random.Generator | None = None,
 ) -> NetworkDetector:
-    """Without `scaling`, a centre and a scale, each channel's range, less a share of `outliers`, becomes -1 to 1."""
+    """Every net is trained here. `scaling` is a centre and a scale; without it, `range_scaling` finds them."""
     torch.manual_seed(seed)
     network = Network(choices.architecture(), card.window, len(card.channels), len(card.classes))
-    if scaling:
-        network.centre[:], network.scale[:] = map(torch.as_tensor, scaling)
-    else:
-        every = 1 + len(examples) * card.window // (10 * SCALING_WINDOWS)
-        network.fit_scaling(examples.windows(slice(None, None, every)), outliers)
+    if scaling is None:
+        every = 1 + len(examples) * card.window // SCALING_SAMPLES
+        scaling = range_scaling(examples.windows(slice(None, None, every)), choices.relative, outliers)
+    network.centre[:], network.scale[:] = map(torch.as_tensor, scaling)
     if choices.noise:
-        perturbations = [training.fixed_noise(choices.noise), *perturbations]
-    steps = max(2, round(effort * choices.steps(len(examples))))
+        perturbations = [fixed_noise(choices.noise), *perturbations]
+    steps = steps or max(2, round(effort * choices.steps(len(examples))))
     if choices.optimizer == "lm":
         fit_levenberg(network, examples, steps, perturbations)
     else:
-        settings: dict[str, Any] = {
-            "batch": choices.batch,
-            "rate": choices.rate,
-            "method": choices.optimizer,
-            "loss_of": loss_of,
-        }
-        training.fit(
-            network, examples, steps=steps, rng=np.random.default_rng(seed), perturbations=perturbations, **settings
+        descent.fit(
+            network,
+            examples,
+            steps=steps,
+            rng=rng or np.random.default_rng(seed),
+            perturbations=perturbations,
+            batch=choices.batch,
+            rate=choices.rate,
+            method=choices.optimizer,
+            loss_of=loss_of,
         )
-    return training.finished(network, card)
+    return finished(network, card)
+
+
+def range_scaling(windows: Floats, relative: bool = False, outliers: float = 0.0) -> tuple[Floats, Floats]:
+    """The centre and the scale that map each channel's range, less a share of outliers at each end, to -1 and 1."""
+    if relative:
+        means = np.ma.masked_invalid(windows).mean(axis=1, keepdims=True).filled(0)
+        windows = windows - means + np.nanmean(windows, axis=(0, 1))
+    low, high = np.nanquantile(windows, [outliers, 1 - outliers], axis=(0, 1))
+    return np.nan_to_num((low + high) / 2), np.where(high > low, (high - low) / 2, 1)
+
+
+def finished(network: Network, card: Card) -> NetworkDetector:
+    weights = {name: tensor.detach().numpy().copy() for name, tensor in network.state_dict().items()}
+    return NetworkDetector(card.model_copy(update={"settings": network.architecture.model_dump(mode="json")}), weights)
 
 
 def recorded(detector: NetworkDetector, **record: Any) -> NetworkDetector:

@@ -1,38 +1,68 @@
-"""A plant behind a register map."""
+"""Any plant behind Modbus registers. docs/plants.md gives the layout."""
 
 import math
-from collections import deque
 from collections.abc import Callable, Sequence
-from typing import cast
+from dataclasses import replace
+from typing import Literal
 
+from gridbench.errors import BadInput
 from gridbench.sim.devices.device import Device
-from gridbench.sim.plants.simulation import Actuated, Plant
-from gridbench.steps import Event
+from gridbench.sim.plants.description import PlantDescription
+from gridbench.sim.plants.simulation import Sample
+from gridbench.streams import ABSENT
 from gridbench.wire import commands
-from gridbench.wire.registers import OVERRUNS, RegisterMap, Registers
+from gridbench.wire.registers import Point, RegisterMap, Registers, Truth
 
 NO_TRUTH = 0xFFFF
+SEQUENCE = Point(address=0, type="uint32")
+TIME = Point(address=2, type="uint64", scale=1e-6)
+OVERRUNS = Point(address=6, type="uint32")
+TRUTH_ADDRESS, TRUTH_AGE = 100, Point(address=101, type="uint32", scale=1e-3)
+FIRST_CHANNEL, FIRST_PAST_TRUTH, FIRST_ACTUATOR = 10, 200, 20
 
 
-def _blank(layout: RegisterMap) -> Registers:
-    """What is served before the first sample. A client would take zeros for readings of a healthy plant."""
-    assert layout.truth
-    image = layout.truth.encode_raw(NO_TRUTH)
-    for point in layout.points.values():
-        image |= point.encode_raw(math.nan)
-    return image
+def register_map_of(plant: PlantDescription) -> RegisterMap:
+    """Its channels lie before the truth's registers if they all fit there, and otherwise after them."""
+    kind: Literal["float32", "float64"] = "float64" if plant.needs_double_precision else "float32"
+    size = Point(address=0, type=kind).size
+    fits = FIRST_CHANNEL + size * len(plant.channels) <= TRUTH_ADDRESS
+    first = FIRST_CHANNEL if fits else FIRST_PAST_TRUTH
+    points = {
+        channel.name: Point(address=first + size * index, type=kind, unit=channel.unit)
+        for index, channel in enumerate(plant.channels)
+    }
+    actuators = {
+        name: Point(address=FIRST_ACTUATOR + index, table="holding", scale=0.01, unit="%")
+        for index, name in enumerate(plant.actuators)
+    }
+    takes_commands = any(kind.as_command for kind in plant.events.values())
+    return RegisterMap(
+        rate_hz=plant.rate_hz,
+        sequence=SEQUENCE,
+        time=TIME,
+        points=points,
+        truth=Truth(address=TRUTH_ADDRESS, classes=plant.labels, age=TRUTH_AGE),
+        commands=0 if takes_commands else None,
+        actuators=actuators,
+    )
 
 
-class ModbusDevice(Device):
-    def __init__(self, plant: Plant, register_map: RegisterMap, kind: str) -> None:
-        super().__init__(register_map.rate_hz)
-        self.plant, self.map, self._kind = plant, register_map, kind
-        self.image = _blank(register_map)  # replaced whole, so that a read is never torn
-        self.before_sample: Callable[[], None] = lambda: None
-        self._actuators = {point.address: (name, point) for name, point in register_map.actuators.items()}
+class RegisterBank:
+    """The registers of one emulated device."""
+
+    def __init__(self, device: Device) -> None:
+        if len(device.units) > 1:
+            raise BadInput(f"a Modbus device serves one unit, and this emulator has {len(device.units)}")
+        self.device = device
+        self._labels = tuple(dict.fromkeys(device.plant.labels + device.simulation.further_labels))
+        served = replace(device.plant, channels=device.channels, rate_hz=device.rate_hz, labels=self._labels)
+        self.map = register_map_of(served)
+        # Until the first sample. A client would take zeros for readings of a healthy plant.
+        self.inputs = self._readings([math.nan] * len(device.channels), ABSENT)
+        self.on_sample: Callable[[Registers], None] = lambda _inputs: None
+        self._actuators = {point.address: (name, point) for name, point in self.map.actuators.items()}
         self._holding = [0] * max([commands.SIZE, *(address + 1 for address in self._actuators)])
-        self._events: deque[tuple[Event, int]] = deque()
-        self._settings: deque[tuple[str, float, int]] = deque()
+        device.send = self._take_sample
 
     def holding(self) -> list[int]:
         return self._holding
@@ -44,33 +74,26 @@ class ModbusDevice(Device):
         if len(holding) != len(self._holding):
             raise ValueError("the write runs past the last register")
         if address == 0:
-            event, start_ns = commands.decode(holding[: commands.SIZE])
-            if event.plant != self._kind:
-                raise ValueError(f"this plant has no {event.event}")
-            self._events.append((event, start_ns))
+            self.device.schedule(*commands.decode(holding[: commands.SIZE], self.device.plant.events))
             holding[: commands.SIZE] = [0] * commands.SIZE  # so that one command's settings never leak into the next
         for place, word in enumerate(words, start=address):
             if place in self._actuators:
                 name, point = self._actuators[place]
-                self._settings.append((name, word * point.scale, self.clock.now_ns() if at_ns is None else at_ns))
+                self.device.actuate(name, word * point.scale, at_ns)
         self._holding = holding
 
-    def make_sample(self) -> None:
-        self.before_sample()
-        while self._settings:
-            name, value, at_ns = self._settings.popleft()
-            cast(Actuated, self.plant).actuate(name, value, at_ns - self.origin_ns if self.origin_ns else 0)
-        while self._events:
-            event, start_ns = self._events.popleft()
-            self.plant.schedule(event, max(start_ns, self.origin_ns) - self.origin_ns)
-        sample = self.plant.step()
-        layout = self.map
-        assert layout.sequence and layout.time and layout.truth and layout.truth.age
-        image = layout.sequence.encode_raw((self.count + 1) % 2**32) | layout.time.encode_raw(self.stamp_ns // 1000)
-        image |= OVERRUNS.encode_raw(self.overruns)
-        image |= layout.truth.encode_raw(layout.truth.classes.index(sample.label[0]))
-        image |= layout.truth.age.encode(sample.label_age_s[0]) or {}
-        for point, value in zip(layout.points.values(), sample.values[0].tolist(), strict=True):
-            image |= point.encode_raw(value)
-        self.image = image
-        self.send(image)
+    def _take_sample(self, stamp_ns: int, sample: Sample) -> None:
+        inputs = self._readings(sample.values[0].tolist(), sample.label[0])
+        inputs |= SEQUENCE.encode_raw((self.device.count + 1) % 2**32)
+        inputs |= TIME.encode_raw(stamp_ns // 1000)
+        inputs |= OVERRUNS.encode_raw(self.device.overruns)
+        inputs |= TRUTH_AGE.encode(sample.label_age_s[0]) or {}
+        self.inputs = inputs  # replaced whole, so that a read is never torn
+        self.on_sample(inputs)
+
+    def _readings(self, values: Sequence[float], label: str) -> Registers:
+        assert self.map.truth
+        inputs = self.map.truth.encode_raw(NO_TRUTH if label == ABSENT else self._labels.index(label))
+        for point, value in zip(self.map.points.values(), values, strict=True):
+            inputs |= point.encode_raw(value)
+        return inputs

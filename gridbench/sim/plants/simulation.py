@@ -1,5 +1,7 @@
-"""What an emulated device needs of a plant."""
+"""What an emulated device needs of a plant as it runs."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 
 from gridbench.steps import Event
@@ -14,14 +16,34 @@ class Sample(NamedTuple):
     label_age_s: Floats
 
 
-class Plant(Protocol):
-    def step(self) -> Sample:
-        """The next sample. The first is at time 0."""
+class Simulation(ABC):
+    units = 1  # how many instruments read it, each with a row of its own in a sample
+    speed = 1.0  # how many times as fast as real time it is played
+    nominal_hz: float | None = None
+    # Where the settings change what the plant's description says:
+    rate_hz: float | None = None
+    further_labels: tuple[str, ...] = ()
+
+    @abstractmethod
+    def step(self) -> Sample | None:
+        """The next sample, or None once a recording has ended. The first is at time 0."""
 
     def schedule(self, event: Event, at_ns: int) -> None:
-        """Make an event happen at a plant time, or at once if that has passed."""
+        """Make one of the plant's events happen at a plant time, or at once if that has passed."""
+        raise NotImplementedError
 
-
-class Actuated(Protocol):
     def actuate(self, name: str, value: float, at_ns: int) -> None:
-        """Set an actuator at a plant time."""
+        """Set one of the plant's actuators at a plant time."""
+        raise NotImplementedError
+
+    def switch_relay(self, on: bool) -> None:
+        """Switch the load behind an emulated relay, at the next sample. Only a plant that `has_relay` has one."""
+        raise NotImplementedError
+
+    def expect_events(self) -> None:  # noqa: B027 (optional)
+        """A drill is going to cause events."""
+
+
+class Controller(Protocol):
+    def settings(self, readings: Mapping[str, float], elapsed_s: float) -> dict[str, float]:
+        """What to write to the actuators, by name."""

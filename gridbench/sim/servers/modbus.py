@@ -9,10 +9,10 @@ from pymodbus.server import ModbusTcpServer
 from pymodbus.simulator import DataType, SimData, SimDevice
 
 from gridbench.errors import ServiceFailed
-from gridbench.sim.devices.modbus import ModbusDevice
+from gridbench.sim.devices.modbus import RegisterBank
 from gridbench.sim.servers.background import BackgroundLoop
 
-INPUT_REGISTERS = 400
+LEAST_INPUT_REGISTERS = 400
 READ_HOLDING, READ_INPUT, WRITE_COIL, WRITE_ONE, WRITE_COILS, WRITE_MANY = 3, 4, 5, 6, 15, 16
 
 logging.getLogger("pymodbus").setLevel(logging.CRITICAL)
@@ -34,8 +34,10 @@ class Relay:
 
 
 class ModbusServer:
-    def __init__(self, device: ModbusDevice | Relay, host: str = "127.0.0.1", port: int = 0) -> None:
+    def __init__(self, device: RegisterBank | Relay, host: str = "127.0.0.1", port: int = 0) -> None:
         self._device = device
+        channels_end = 0 if isinstance(device, Relay) else 1 + max(address for _, address in device.inputs)
+        self._input_registers = max(LEAST_INPUT_REGISTERS, channels_end)
         self._loop = BackgroundLoop("modbus server")
         try:
             self.port = self._loop.run(self._start(host, port))
@@ -52,7 +54,7 @@ class ModbusServer:
         coils, discrete = ([SimData(0, values=[False] * 16, datatype=DataType.BITS)] for _ in range(2))
         holding, inputs = (
             [SimData(0, count=count, datatype=DataType.REGISTERS)]
-            for count in (len(self._device.holding()), INPUT_REGISTERS)
+            for count in (len(self._device.holding()), self._input_registers)
         )
         unit = SimDevice(1, simdata=(coils, discrete, holding, inputs), action=self._serve)
         self._server = ModbusTcpServer(unit, address=(host, port))
@@ -67,8 +69,8 @@ class ModbusServer:
             if function in (WRITE_COIL, WRITE_COILS) and written is not None:
                 self._device.switch(address, bool(written[0]))
         elif function == READ_INPUT:
-            image = self._device.image
-            for offset in range(address, min(address + count, INPUT_REGISTERS)):
+            image = self._device.inputs
+            for offset in range(address, min(address + count, self._input_registers)):
                 registers[offset] = image.get(("input", offset), 0)
         elif function == READ_HOLDING:
             holding = self._device.holding()

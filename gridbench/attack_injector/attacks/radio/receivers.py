@@ -8,8 +8,7 @@ import numpy as np
 from gridbench.attack_injector.attacks.radio import link as radio
 from gridbench.attack_injector.attacks.radio.link import ANTENNAS, CARRIERS, PILOTS, POINTS, TAPS, RadioFrame
 from gridbench.models.detectors.fdi.readouts import reservoir
-from gridbench.sim.plants.ninebus.network import Complex
-from gridbench.streams import Flags, Ints
+from gridbench.streams import Complex, Flags, Ints
 
 UNITS = 64
 RADIUS = 0.5

@@ -25,14 +25,13 @@ async function post(action, body = {}) {
 }
 
 // Actions run one after another, so that a quick hand cannot leave an attack behind.
-function on(id, event, action) {
-  byId(id).addEventListener(event, (happening) => {
+function on(element, event, action) {
+  element.addEventListener(event, (happening) => {
     happening.preventDefault();
     queue = queue.then(action).then(() => "", (error) => error.message).then((text) => (byId("problem").textContent = text));
   });
 }
 
-const sourcesOf = (plant) => Object.keys(layout.plants).filter((source) => layout.plants[source] === plant);
 const detector = () => layout.detectors.find(({ name }) => name === byId("against").value);
 
 function attackSettings() {
@@ -66,11 +65,16 @@ function chooseKind() {
   showSize();
 }
 
-function plantEvent() {
-  const choice = byId("fault").value;
-  if (choice === "bus") return { event: "bus_fault", bus: 7, trip: "5-7" };
-  if (choice === "load") return { event: "load_step", bus: 5, size: 0.08, for: 20 };
-  return { event: "corridor_fault", corridor: choice, for: 6 };
+// One row for a plant: a menu of its sources if it has several, and each button with a menu of its choices if it has several.
+function plantRow({ sources, buttons }) {
+  const menu = (names, ariaLabel) => make("select", { ariaLabel, hidden: names.length < 2 }, ...names.map((name) => new Option(name)));
+  const source = menu(sources, "Source");
+  const parts = buttons.flatMap(({ button, choices }) => {
+    const choice = menu(Object.keys(choices), "Event"), element = make("button", {}, button);
+    on(element, "click", () => post("start", { ...choices[choice.value], source: sources[source.selectedIndex] }));
+    return [choice, element];
+  });
+  return make("div", { className: "row" }, source, ...parts);
 }
 
 async function saveDrill() {
@@ -87,14 +91,11 @@ function keepToken(text) {
 export function setUpControls() {
   keepToken(token);
   history.replaceState(null, "", location.pathname); // off the screen, which may be on a wall
-  on("unlock", "submit", () => keepToken(byId("token").value.trim()));
-  on("inject", "click", () => post("start", { ...plantEvent(), source: sourcesOf("ninebus")[0] }));
-  on("clear", "click", () => post("start", { event: "clear", source: sourcesOf("ninebus")[0] }));
-  on("switch", "click", () => post("start", { event: "load_switch", source: byId("outlet").value, for: 5 }));
-  on("start", "click", startAttack);
-  on("size", "change", () => running && startAttack());
-  on("stop", "click", () => post("stop").then(() => (running = null)));
-  on("save", "click", saveDrill);
+  on(byId("unlock"), "submit", () => keepToken(byId("token").value.trim()));
+  on(byId("start"), "click", startAttack);
+  on(byId("size"), "change", () => running && startAttack());
+  on(byId("stop"), "click", () => post("stop").then(() => (running = null)));
+  on(byId("save"), "click", saveDrill);
   byId("kind").addEventListener("change", chooseKind);
   byId("against").addEventListener("change", showSize);
   byId("size").addEventListener("input", showSize);
@@ -104,18 +105,17 @@ export function setUpControls() {
 export function aimControls(newLayout, newStream) {
   const changed = stream?.name !== newStream?.name;
   [layout, stream] = [newLayout, newStream];
-  byId("fault-row").hidden = !sourcesOf("ninebus").length;
-  byId("load-row").hidden = !sourcesOf("outlet").length;
-  byId("plant-controls").hidden = byId("fault-row").hidden && byId("load-row").hidden;
-  offer(byId("outlet"), sourcesOf("outlet").map((source) => [source, source]));
+  if (byId("plant-controls").hidden && layout.controls.length) {
+    byId("plant-controls").append(make("h2", {}, "Plant"), ...layout.controls.map(plantRow));
+    byId("plant-controls").hidden = false;
+  }
   if (!changed || !stream) return;
   byId("attack-on").textContent = `on ${stream.name}`;
   const watching = layout.detectors.filter(({ source }) => source === stream.source);
   offer(byId("against"), watching.map(({ name }) => [name, `against ${name}`]));
-  const names = Object.keys(stream.channels), first = names.includes("q2") ? ["q1", "q2"] : names.slice(0, 1);
-  byId("channels").replaceChildren(...names.map((name) => {
+  byId("channels").replaceChildren(...Object.keys(stream.channels).map((name) => {
     const chip = make("button", { onclick: () => (chip.ariaPressed = String(chip.ariaPressed !== "true")) }, name);
-    chip.ariaPressed = String(first.includes(name));
+    chip.ariaPressed = String(stream.attacked_first.includes(name));
     return chip;
   }));
   chooseKind();

@@ -5,8 +5,7 @@ import { aimControls, setUpControls } from "./controls.js";
 import { byId, make, offer } from "./dom.js";
 import { showDetectors, showGrid, showHeader, showHealth, showLog } from "./panels.js";
 
-const POLL_MS = 250, TRACES = 3;
-const FIRST_CHANNELS = ["omega1", "p1", "q2"];
+const POLL_MS = 250;
 
 let layout, stream, streamCount;
 let samples = [], scores = [], block = 0, elapsed_s = 0;
@@ -22,9 +21,7 @@ function chooseStream() {
   aimControls(layout, chosen);
   if (!chosen || chosen.name === stream?.name) return;
   [stream, samples, block] = [chosen, [], 0];
-  const names = Object.keys(stream.channels);
-  const shown = FIRST_CHANNELS.every((name) => names.includes(name)) ? FIRST_CHANNELS : names.slice(0, TRACES);
-  byId("traces").replaceChildren(...shown.map((first) => {
+  byId("traces").replaceChildren(...stream.shown_first.map((first) => {
     const select = make("select", { ariaLabel: "Channel" });
     offer(select, Object.entries(stream.channels).map(([name, unit]) => [name, unit ? `${name}, ${unit}` : name]));
     select.value = first;
@@ -36,7 +33,7 @@ async function readLayout() {
   layout = await get("layout");
   byId("run").textContent = layout.name;
   document.title = `${layout.name} · gridbench`;
-  const onGrid = layout.detectors.filter(({ ninebus }) => ninebus);
+  const onGrid = layout.detectors.filter(({ diagram }) => diagram);
   byId("grid").hidden = !onGrid.length;
   offer(byId("grid-detector"), onGrid.map(({ name }) => [name, name]));
   offer(byId("stream"), layout.streams.map(({ name }) => [name, name]));
@@ -71,7 +68,7 @@ async function update() {
   streamCount = count;
   showHeader(state, layout.monitors);
   showDetectors(layout.detectors, state);
-  showGrid(state);
+  showGrid(layout, state);
   showHealth(state);
   showLog(state);
   drawCharts();

@@ -40,12 +40,17 @@ export function showDetectors(detectors, state) {
   }));
 }
 
-export function showGrid(state) {
-  const now = state.detectors[byId("grid-detector").value];
-  if (!now) return;
-  for (const [layer, name] of [["corridors", now.truth], ["detected", now.seen]]) {
+export function showGrid(layout, state) {
+  const detector = layout.detectors.find(({ name }) => name === byId("grid-detector").value);
+  if (!detector) return;
+  const now = state.detectors[detector.name], diagram = byId("diagram");
+  if (diagram.dataset.plant !== detector.diagram) {
+    diagram.dataset.plant = detector.diagram;
+    diagram.innerHTML = layout.diagrams[detector.diagram]; // gridbench's own markup, never a user's
+  }
+  for (const [layer, name] of [["true-events", now.truth], ["detected", now.seen]]) {
     for (const path of document.querySelectorAll(`.${layer} path`)) {
-      path.classList.toggle("on", name === path.dataset.label || name === "network_fault");
+      path.classList.toggle("on", path.dataset.labels.split(" ").includes(name));
     }
   }
   byId("grid-true").textContent = label(now.truth);

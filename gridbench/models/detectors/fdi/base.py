@@ -1,70 +1,67 @@
 """What these detectors share: a score for each sample, a state for each stream, and a threshold."""
 
-from typing import Any, ClassVar, Self
+from functools import cached_property
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy.special import expit
 
+from gridbench.errors import BadInput
 from gridbench.models.card import Card
-from gridbench.models.detectors.detector import Detector, Session, Weights
-from gridbench.recipes.ieee14_streams import Stream
-from gridbench.streams import NORMAL, Flags, Floats, Group, Ints
-from gridbench.wire.maps import IEEE14_UNITS
+from gridbench.models.detectors.detector import StatefulDetector, Weights
+from gridbench.models.detectors.sessions import Memory
+from gridbench.recording import Recording
+from gridbench.sim.plants.description import plant_with_channels
+from gridbench.sim.plants.measurement_model import MeasurementModel
+from gridbench.sim.plants.registry import PLANTS
+from gridbench.streams import Flags, Floats, Group, Ints
+
+FALSE_DATA = "false_data"
 
 State = dict[str, Any]  # empty at a stream's start
 
 
-class Scorer(Detector):
-    has_memory = True
+def is_attacked(recording: Recording) -> Flags:
+    return recording.truth[0] == FALSE_DATA
+
+
+class Scorer(StatefulDetector):
     kind: ClassVar[str]
     about: ClassVar[str]
 
     def __init__(self, card: Card, weights: Weights) -> None:
         super().__init__(card, weights["spread"])
-        self.w = {name: array.astype(np.float64) for name, array in weights.items()}
+        self.arrays = {name: array.astype(np.float64) for name, array in weights.items()}
         self._stored = weights
 
-    @classmethod
-    def blank_card(cls, **settings: Any) -> Card:
-        return Card(
-            name=f"ieee14-{cls.kind}",
-            kind=cls.kind,
-            about=f"Finds false data in the 14-bus meters. {cls.about}",
-            limits=("It knows only the synthetic 14-bus plant, and no attacker who adapts to it.",),
-            channels=IEEE14_UNITS,
-            window=1,
-            rate_hz=10,
-            classes=(NORMAL, "false_data"),
-            detects="attacks",
-            settings=settings,
-        )
+    @cached_property
+    def measurement_model(self) -> MeasurementModel:
+        plant = plant_with_channels(PLANTS, self.card.channels)
+        if plant is None or plant.measurement_model is None:
+            raise BadInput(f"{self.card.name}: its channels are not those of a grid whose model gridbench has")
+        return plant.measurement_model
 
-    @classmethod
-    def trained(cls, train: Stream, validation: Stream, seed: int, effort: float = 1.0, **settings: Any) -> Self:
-        clean = train.values[~train.attacked]
-        shared = {"centre": clean.mean(axis=0), "spread": clean.std(axis=0), "threshold": np.zeros(1)}
-        card = cls.blank_card(**settings)
-        weights = shared | cls(card, shared).learn(train, np.random.default_rng(seed), effort)
-        return cls(card, weights | {"threshold": np.array([cls(card, weights).choose_threshold(validation)])})
-
-    def learn(self, train: Stream, rng: np.random.Generator, effort: float) -> Weights:
+    def learn(self, train: Recording, rng: np.random.Generator, effort: float) -> Weights:
+        """Its own weights, from one labelled stream."""
         raise NotImplementedError
 
     def score(self, standard: Floats, state: State) -> Floats:
         """One score for each standardised sample, higher for false data. It carries `state` on."""
         raise NotImplementedError
 
-    def choose_threshold(self, validation: Stream) -> float:
+    def choose_threshold(self, validation: Recording) -> float:
         """The one with the best accuracy."""
-        scores = self.scores(validation.values, {})
+        scores = self.scores(validation.values[0], {})
         order = np.argsort(-scores)
-        right = np.r_[0, np.cumsum(np.where(validation.attacked[order], 1, -1))]
+        right = np.r_[0, np.cumsum(np.where(is_attacked(validation)[order], 1, -1))]
         edges = np.r_[scores.max() + 1, scores[order], scores.min() - 1]
         return float(edges[right.argmax() : right.argmax() + 2].mean())
 
     def standard(self, values: Floats, state: State) -> Floats:
         """A missing reading repeats the last one."""
-        rows = np.vstack([state.get("held", np.zeros(values.shape[1])), (values - self.w["centre"]) / self.w["spread"]])
+        rows = np.vstack(
+            [state.get("held", np.zeros(values.shape[1])), (values - self.arrays["centre"]) / self.arrays["spread"]]
+        )
         rows = np.take_along_axis(rows, np.maximum.accumulate(~np.isnan(rows) * np.arange(len(rows))[:, None]), axis=0)
         state["held"] = rows[-1]
         return rows[1:]
@@ -73,12 +70,12 @@ class Scorer(Detector):
         return self.score(self.standard(values, state), state)
 
     def alarms(self, values: Floats) -> Flags:
-        return self.scores(values, {}) > self.w["threshold"]
+        return self.scores(values, {}) > self.arrays["threshold"]
 
     def weights(self) -> Weights:
         return self._stored
 
-    def session(self, group: Group) -> Session:
+    def new_memory(self, group: Group) -> Memory:
         return _Streams(self)
 
 
@@ -91,5 +88,5 @@ class _Streams:
         excess = np.zeros(len(windows))
         for one in np.unique(stream).tolist():
             excess[stream == one] = self._scorer.scores(windows[stream == one, -1], self._states.setdefault(one, {}))
-        excess -= self._scorer.w["threshold"]
+        excess -= self._scorer.arrays["threshold"]
         return np.stack([expit(-excess), expit(excess)], axis=1)

@@ -1,14 +1,17 @@
 """The two detectors of continuous values: an MLP on single samples, and an echo state network."""
 
+from functools import cached_property
+
 import numpy as np
 
-from gridbench.models.card import Card
+from gridbench.models.detectors.architecture import Architecture
 from gridbench.models.detectors.detector import Weights
-from gridbench.models.detectors.fdi.base import Scorer, State
-from gridbench.recipes.ieee14_streams import Stream
-from gridbench.streams import NORMAL, Floats
+from gridbench.models.detectors.fdi.base import Scorer, State, is_attacked
+from gridbench.models.detectors.layers import Layers
+from gridbench.recording import Recording
+from gridbench.streams import Floats
 
-READOUT = "readout/"
+READOUT, HIDDEN = "readout/", (64, 32)
 UNITS, DENSITY, RADIUS, LEAK, RIDGE = 200, 0.1, 0.9, 0.5, 10.0
 
 
@@ -25,25 +28,14 @@ class Mlp(Scorer):
     def features(self, standard: Floats, state: State) -> Floats:
         return standard
 
-    def learn(self, train: Stream, rng: np.random.Generator, effort: float) -> Weights:
-        from gridbench.models.training.defences import standardised
-        from gridbench.models.training.descent import Examples
-        from gridbench.models.training.nets import Choices, train_net
-
-        features = self.features(self.standard(train.values, {}), {})
-        examples = Examples.from_windows(features[:, None], train.attacked.astype(np.int64))
-        names = {f"feature{index}": "" for index in range(features.shape[1])}
-        card = Card(name="readout", channels=names, window=1, rate_hz=10, classes=(NORMAL, "false_data"))
-        choices = Choices(hidden=(64, 32), batch=250, epochs=25, noise=self.training_noise)
-        net = train_net(card, examples, choices, int(rng.integers(2**31)), scaling=standardised(examples))
-        return {READOUT + name: array for name, array in net.weights().items()}
+    @cached_property
+    def _readout(self) -> Layers:
+        own = {name.removeprefix(READOUT): array for name, array in self.arrays.items() if name.startswith(READOUT)}
+        return Layers(Architecture(hidden=HIDDEN), own, window=1, channels=len(own["centre"]), classes=2)
 
     def score(self, standard: Floats, state: State) -> Floats:
-        signal = (self.features(standard, state) - self.w[f"{READOUT}centre"]) / self.w[f"{READOUT}scale"]
-        for layer in range(3):
-            signal = np.maximum(signal, 0) if layer else signal
-            signal = signal @ self.w[f"{READOUT}layers.{layer}.weight"].T + self.w[f"{READOUT}layers.{layer}.bias"]
-        return signal[:, 1] - signal[:, 0]
+        scores = self._readout.scores(self._readout.sums(self.features(standard, state)[:, None]))
+        return scores[:, 1] - scores[:, 0]
 
 
 class EchoStateNetwork(Scorer):
@@ -59,16 +51,19 @@ class EchoStateNetwork(Scorer):
         state["reservoir"] = now
         return np.hstack([states, states**2])
 
-    def learn(self, train: Stream, rng: np.random.Generator, effort: float) -> Weights:
-        meters = train.values.shape[1]
+    def learn(self, train: Recording, rng: np.random.Generator, effort: float) -> Weights:
+        meters = len(self.card.channels)
         inward = rng.uniform(-1, 1, (meters, UNITS)) * 0.5 / np.sqrt(meters)
         within = reservoir(rng, UNITS, RADIUS, DENSITY).astype(np.float32)
-        states = self._states(self.standard(train.values, {}), {}, inward, within.astype(np.float64))
+        states = self._states(self.standard(train.values[0], {}), {}, inward, within.astype(np.float64))
         mean = states.mean(axis=0)
         spread = states.std(axis=0)
         states = (states - mean) / spread
-        outward = np.linalg.solve(states.T @ states + RIDGE * np.eye(2 * UNITS), states.T @ train.attacked) / spread
+        outward = np.linalg.solve(states.T @ states + RIDGE * np.eye(2 * UNITS), states.T @ is_attacked(train)) / spread
         return {"inward": inward, "within": within, "outward": outward, "offset": np.array([mean @ outward])}
 
     def score(self, standard: Floats, state: State) -> Floats:
-        return self._states(standard, state, self.w["inward"], self.w["within"]) @ self.w["outward"] - self.w["offset"]
+        return (
+            self._states(standard, state, self.arrays["inward"], self.arrays["within"]) @ self.arrays["outward"]
+            - self.arrays["offset"]
+        )

@@ -11,10 +11,10 @@ import numpy as np
 from scipy.signal import lfilter
 
 from gridbench.models.detectors.detector import Weights
-from gridbench.models.detectors.fdi.base import Scorer, State
+from gridbench.models.detectors.fdi.base import Scorer, State, is_attacked
 from gridbench.models.detectors.fdi.readouts import Mlp
 from gridbench.progress import track
-from gridbench.recipes.ieee14_streams import Stream
+from gridbench.recording import Recording
 from gridbench.streams import Flags, Floats, Ints
 
 FRAME = 200  # steps, for each sample
@@ -132,17 +132,20 @@ class PsdNetwork(Scorer):
     def _fired(synapses: Floats, steps: Ints) -> Flags:
         return OUTPUT_NEURON.fire(synapses @ _RESPONSES[steps], np.zeros(2, np.int64), np.zeros(2))[0]
 
-    def learn(self, train: Stream, rng: np.random.Generator, effort: float) -> Weights:
-        steps = spike_steps(self.standard(train.values, {}))
-        synapses = rng.uniform(6, 10, (2, train.values.shape[1]))
+    def learn(self, train: Recording, rng: np.random.Generator, effort: float) -> Weights:
+        steps = spike_steps(self.standard(train.values[0], {}))
+        synapses = rng.uniform(6, 10, (2, len(self.card.channels)))
+        attacked = is_attacked(train)
         wanted = np.eye(2)[:, :, None] * _WANTED
         for row in track(rng.integers(len(steps), size=round(effort * PRESENTATIONS)), "Training"):
-            error = wanted[int(train.attacked[row])] - self._fired(synapses, steps[row])
+            error = wanted[int(attacked[row])] - self._fired(synapses, steps[row])
             synapses += LEARNING_RATE * error @ _KERNELS[steps[row]].T
         return {"synapses": synapses}
 
     def score(self, standard: Floats, state: State) -> Floats:
         """The difference of the two outputs' squared van Rossum distances from the set spikes."""
-        errors = np.array([self._fired(self.w["synapses"], steps) for steps in spike_steps(standard)]) - 1.0 * _WANTED
+        errors = (
+            np.array([self._fired(self.arrays["synapses"], steps) for steps in spike_steps(standard)]) - 1.0 * _WANTED
+        )
         distances = (lfilter([1], [1, -math.exp(-1 / DISTANCE_MS)], errors) ** 2).sum(axis=2) / DISTANCE_MS
         return distances[:, 0] - distances[:, 1]

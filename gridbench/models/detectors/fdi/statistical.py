@@ -4,9 +4,8 @@ import numpy as np
 from scipy.stats import chi2
 
 from gridbench.models.detectors.detector import Weights
-from gridbench.models.detectors.fdi.base import Scorer, State
-from gridbench.recipes.ieee14_streams import Stream
-from gridbench.sim.plants.ieee14 import dynamics as ieee14
+from gridbench.models.detectors.fdi.base import Scorer, State, is_attacked
+from gridbench.recording import Recording
 from gridbench.streams import Floats
 
 FALSE_ALARM_RATE = 0.01
@@ -17,15 +16,15 @@ class ResidualTest(Scorer):
     kind = "residual"
     about = "The chi-squared test on the weighted least-squares residual, which no attack of the form Hc changes."
 
-    def learn(self, train: Stream, rng: np.random.Generator, effort: float) -> Weights:
+    def learn(self, train: Recording, rng: np.random.Generator, effort: float) -> Weights:
         return {}
 
-    def choose_threshold(self, validation: Stream) -> float:
+    def choose_threshold(self, validation: Recording) -> float:
         return 0.0
 
     def scores(self, values: Floats, state: State) -> Floats:
         """J, less its limit for as many meters as are present."""
-        residual, freedom = np.array([ieee14.estimate(row)[1:] for row in values]).T
+        residual, freedom = np.array([self.measurement_model.estimate(row)[1:] for row in values]).T
         return np.where(freedom > 0, residual - chi2.isf(FALSE_ALARM_RATE, np.maximum(freedom, 1)), -1)
 
 
@@ -39,18 +38,20 @@ class InnovationTest(Scorer):
     kind = "innovation"
     about = "It forecasts each sample from the three before, and watches the part of the error that could be hidden."
 
-    def learn(self, train: Stream, rng: np.random.Generator, effort: float) -> Weights:
-        standard = self.standard(train.values, {})
-        clean = np.convolve(train.attacked, np.ones(LAGS + 1))[: len(standard)] == 0
+    def learn(self, train: Recording, rng: np.random.Generator, effort: float) -> Weights:
+        standard = self.standard(train.values[0], {})
+        clean = np.convolve(is_attacked(train), np.ones(LAGS + 1))[: len(standard)] == 0
         past = _lagged(standard, {})[clean]
         present = standard[clean]
         forecast = np.linalg.lstsq(past, present)[0]
         newest = slice(-present.shape[1] - 1, None)
         short_forecast = np.zeros_like(forecast)
         short_forecast[newest] = np.linalg.lstsq(past[:, newest], present)[0]
-        values, vectors = np.linalg.eigh(np.cov((present - past @ forecast) * self.w["spread"], rowvar=False))
-        whiten = self.w["spread"][:, None] * vectors / np.sqrt(values) @ vectors.T
-        project = np.linalg.qr(ieee14.H)[0] if self.card.settings.get("project", True) else np.eye(len(whiten))
+        values, vectors = np.linalg.eigh(np.cov((present - past @ forecast) * self.arrays["spread"], rowvar=False))
+        whiten = self.arrays["spread"][:, None] * vectors / np.sqrt(values) @ vectors.T
+        project = np.eye(len(whiten))
+        if self.card.settings.get("project", True):
+            project = np.linalg.qr(self.measurement_model.matrix)[0]
         return {"forecasts": np.array([forecast, short_forecast]), "whiten": whiten @ project}
 
     def score(self, standard: Floats, state: State) -> Floats:
@@ -59,9 +60,10 @@ class InnovationTest(Scorer):
         A strong attack stays in the forecast's past, and in the average, after it has ended. So the average is also
         held close above the error of a forecast from one sample, which recovers at once.
         """
-        errors = (standard - _lagged(standard, state) @ self.w["forecasts"]) @ self.w["whiten"]
+        errors = (standard - _lagged(standard, state) @ self.arrays["forecasts"]) @ self.arrays["whiten"]
         surprises = np.log((errors**2).mean(axis=2) + 1e-12).T
-        surprises[0] *= "average" in state  # the first sample has no past to forecast from
+        if "average" not in state:  # the first sample has no past to forecast from
+            surprises[0] = 0
         average = float(state.get("average", 0))
         scores = np.empty(len(standard))
         for row, (surprise, short_surprise) in enumerate(surprises.tolist()):

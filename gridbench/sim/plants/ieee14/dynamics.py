@@ -1,18 +1,20 @@
-"""The IEEE 14-bus grid as a DC power flow on 100 MVA: its 34 meters, its moving loads, and its state estimator."""
+"""The IEEE 14-bus grid as a DC power flow on 100 MVA: its 34 meters and its moving loads."""
 
 import math
 
 import numpy as np
 
-from gridbench.sim.plants.simulation import Sample
-from gridbench.steps import Event
-from gridbench.streams import NORMAL, Flags, Floats
-from gridbench.wire.maps import IEEE14_BRANCHES
+from gridbench.sim.plants.simulation import Sample, Simulation
+from gridbench.streams import NORMAL, Floats
 
 BUSES = 14
 NOISE_PU = 0.01
 DAY_SAMPLES = 1440  # one sample is a minute of the grid's time
-# In the order of IEEE14_BRANCHES. A transformer's is multiplied by its tap ratio.
+BRANCHES = (
+    (1, 2), (1, 5), (2, 3), (2, 4), (2, 5), (3, 4), (4, 5), (4, 7), (4, 9), (5, 6),
+    (6, 11), (6, 12), (6, 13), (7, 8), (7, 9), (9, 10), (9, 14), (10, 11), (12, 13), (13, 14),
+)  # fmt: skip
+# In the order of BRANCHES. A transformer's is multiplied by its tap ratio.
 REACTANCE_PU = np.array([
     0.05917, 0.22304, 0.19797, 0.17632, 0.17388, 0.17103, 0.04211, 0.20912 * 0.978, 0.55618 * 0.969, 0.25202 * 0.932,
     0.1989, 0.25581, 0.13027, 0.17615, 0.11001, 0.0845, 0.27038, 0.19207, 0.19988, 0.34802,
@@ -20,7 +22,7 @@ REACTANCE_PU = np.array([
 LOAD_PU = np.array([0, 21.7, 94.2, 47.8, 7.6, 11.2, 0, 0, 29.5, 9.0, 3.5, 6.1, 13.5, 14.9]) / 100
 BUS_2_SHARE = 40 / 259  # of the total load; bus 1 supplies the rest
 
-INCIDENCE = np.array([np.eye(BUSES)[first - 1] - np.eye(BUSES)[second - 1] for first, second in IEEE14_BRANCHES])
+INCIDENCE = np.array([np.eye(BUSES)[first - 1] - np.eye(BUSES)[second - 1] for first, second in BRANCHES])
 _FLOWS = INCIDENCE / REACTANCE_PU[:, None]
 H = np.vstack([INCIDENCE.T @ _FLOWS, _FLOWS])[:, 1:]  # readings = H @ the angles of buses 2 to 14
 _ANGLES = np.linalg.inv(H[1:BUSES])
@@ -32,26 +34,7 @@ def readings_pu(load_pu: Floats) -> Floats:
     return H @ (_ANGLES @ injection[1:])
 
 
-def estimate(readings: Floats, matrix: Floats = H, noise_pu: float | Floats = NOISE_PU) -> tuple[Floats, float, int]:
-    """Weighted least squares on the readings that are present: the angles, the residual J, and its freedom."""
-    present = ~np.isnan(readings)
-    weighted = (matrix.T / noise_pu).T[present]
-    target = (readings / noise_pu)[present]
-    angles_rad, _, rank, _ = np.linalg.lstsq(weighted, target)
-    return (
-        np.asarray(angles_rad, np.float64),
-        float(np.sum((target - weighted @ angles_rad) ** 2)),
-        int(present.sum() - rank),
-    )
-
-
-def hidden_directions(held: Flags) -> Floats:
-    """An orthonormal basis of the changes Hc that leave every meter outside `held` alone. It may have no columns."""
-    _, values, vectors = np.linalg.svd(H * ~held[:, None])
-    return np.linalg.qr(H @ vectors[values < 1e-9].T)[0] * held[:, None]
-
-
-class Ieee14:
+class Ieee14(Simulation):
     """Loads follow a daily wave, a drift that they share, and one of their own each."""
 
     def __init__(self, rng: np.random.Generator) -> None:
@@ -62,14 +45,10 @@ class Ieee14:
         self._keep = np.exp(-1 / np.r_[60, np.full(BUSES, 30)])
         self._drift = self._spread * rng.standard_normal(1 + BUSES)
 
-    def schedule(self, event: Event, at_ns: int) -> None:
-        raise ValueError("the 14-bus plant takes no events")
-
     def step(self) -> Sample:
         kick = self._spread * np.sqrt(1 - self._keep**2) * self._rng.standard_normal(1 + BUSES)
         self._drift, self._index = self._keep * self._drift + kick, self._index + 1
         wave = 0.15 * math.sin(math.tau * self._index / DAY_SAMPLES + self._phase)
-        values = readings_pu(LOAD_PU * (1 + wave + self._drift[0] + self._drift[1:])) + self._rng.normal(
-            0, NOISE_PU, len(H)
-        )
+        load_pu = LOAD_PU * (1 + wave + self._drift[0] + self._drift[1:])
+        values = readings_pu(load_pu) + self._rng.normal(0, NOISE_PU, len(H))
         return Sample(values[None], np.array([NORMAL], dtype=object), np.zeros(1))

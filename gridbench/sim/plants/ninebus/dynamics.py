@@ -7,17 +7,33 @@ import numpy as np
 
 from gridbench.clock import NEVER_NS, SECOND_NS, to_ns
 from gridbench.sim.plants.ninebus import network as grid
-from gridbench.sim.plants.simulation import Sample
-from gridbench.steps import LOAD_BUSES, BusFault, Clear, CorridorFault, Event, LineTrip, LoadStep, Reclose
-from gridbench.streams import NORMAL, Floats
+from gridbench.sim.plants.ninebus.events import (
+    LOAD_BUSES,
+    NETWORK_FAULT,
+    BusFault,
+    Clear,
+    CorridorFault,
+    LineTrip,
+    LoadStep,
+    Reclose,
+)
+from gridbench.sim.plants.simulation import Sample, Simulation
+from gridbench.steps import Event
+from gridbench.streams import NORMAL, Channel, Floats
 
 OMEGA_RAD_S = 120 * math.pi
-PERIOD_NS = SECOND_NS // 10
+RATE_HZ = 10.0
+PERIOD_NS = round(SECOND_NS / RATE_HZ)
 SUBSTEPS = 4  # of fourth-order Runge-Kutta in each sample
 DROOP, GOVERNOR_LAG_S = 0.05, 2.0
 WANDER, WANDER_S = 0.01, 20.0
 LOAD_STEP, LOAD_STEP_EVERY_S = 0.10, 20.0
 START_SPREAD_RAD = 0.05
+CHANNELS = (
+    *(Channel(f"omega{machine}", "rad/s") for machine in (1, 2, 3)),
+    *(Channel(f"delta{machine}", "rad") for machine in (2, 3)),
+    *(Channel(f"{power}{machine}", "pu") for power in "pq" for machine in (1, 2, 3)),
+)
 METER_NOISE = np.repeat([0.005, 0.0005, 0.001], [3, 2, 6])
 
 
@@ -46,7 +62,7 @@ class _Condition:
     end_ns: int
 
 
-class NineBus:
+class NineBus(Simulation):
     def __init__(
         self, profile: Profile, rng: np.random.Generator, trajectories: int = 1, start_rad: Floats | None = None
     ) -> None:
@@ -180,11 +196,11 @@ class NineBus:
             if isinstance(event, CorridorFault):
                 first, second = (int(machine) - 1 for machine in event.corridor.split("-"))
                 self._corridors[trajectory, [first, second], [second, first]] *= 1 - event.severity
-                label = f"corridor_{event.corridor}"
+                label = event.label
             elif isinstance(event, LoadStep):
                 self._commanded[trajectory, LOAD_BUSES.index(event.bus)] += event.size
         if open_lines or faulted_buses:
-            label = "network_fault"
+            label = NETWORK_FAULT
         if label != self._label[trajectory]:
             self._label[trajectory], self._label_since_ns[trajectory] = label, now_ns
 

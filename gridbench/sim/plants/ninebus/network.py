@@ -4,12 +4,9 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-from numpy.typing import NDArray
 
-from gridbench.steps import LINES, LOAD_BUSES
-from gridbench.streams import Floats
-
-Complex = NDArray[np.complex128]
+from gridbench.sim.plants.ninebus.events import LINES, LOAD_BUSES
+from gridbench.streams import Complex, Floats
 
 BUSES = 9
 BRANCHES_PU = {  # resistance, reactance, total charging

@@ -1,25 +1,17 @@
 """Continuous synthetic runs with random events, for training and testing detectors."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
 from gridbench.clock import to_ns
-from gridbench.sim.plants.ninebus.dynamics import PROFILES, NineBus, Profile
-from gridbench.sim.plants.outlet.dynamics import LOAD_CHANGE_S, Ambient, SyntheticTrace
-from gridbench.steps import CORRIDORS, LINES, LOAD_BUSES, Event, make_event
-from gridbench.streams import Floats, Ints
-from gridbench.wire.maps import NINEBUS_CLASSES
+from gridbench.recording import Recording
+from gridbench.sim.plants.ninebus.dynamics import CHANNELS, PROFILES, RATE_HZ, NineBus, Profile
+from gridbench.sim.plants.ninebus.events import CORRIDORS, LINES, LOAD_BUSES, make_event
+from gridbench.steps import Event
+from gridbench.streams import Group
 
-RATE_HZ = 10
 LOAD_STEP_EVERY_S, LARGEST_LOAD_STEP = 30, 0.3
-
-
-@dataclass(frozen=True)
-class Runs:
-    values: Floats  # runs by samples by channels
-    labels: Ints  # runs by samples; an index into the classes, or -1 where unknown
 
 
 def random_events(
@@ -49,20 +41,19 @@ def ninebus_runs(
     profile: Profile = PROFILES["bench"],
     severity: float = 0.05,
     varied: bool = False,
-) -> Runs:
+) -> Recording:
     """With `varied`, some runs have harsher faults and further load steps than the profile's own."""
-    plant = NineBus(profile, rng, runs)
-    for run in range(runs):
+
+    def events(rng: np.random.Generator, duration_s: float) -> Iterator[Event]:
         harsher = rng.uniform(1, 3) if varied and rng.random() < 0.15 else 1
-        events = list(random_events(rng, duration_s, severity * harsher))
+        yield from random_events(rng, duration_s, severity * harsher)
         if varied and rng.random() < 0.5:
             for bus in LOAD_BUSES:
                 at_s = rng.uniform(0, 0.7 * duration_s)
                 size = rng.uniform(-0.12, 0.12)
-                events.append(make_event("load_step", at=at_s, for_s=duration_s / 2, bus=bus, size=size))
-        for event in events:
-            plant.schedule(event, to_ns(event.at_s), run)
-    return _played(plant, duration_s)
+                yield make_event("load_step", at=at_s, for_s=duration_s / 2, bus=bus, size=size)
+
+    return ninebus_runs_of(events, rng, runs, duration_s, profile)
 
 
 def busy_events(rng: np.random.Generator, duration_s: float) -> Iterator[Event]:
@@ -102,37 +93,14 @@ def ninebus_runs_of(
     rng: np.random.Generator,
     runs: int,
     duration_s: float,
-) -> Runs:
-    plant = NineBus(PROFILES["bench"], rng, runs)
+    profile: Profile = PROFILES["bench"],
+) -> Recording:
+    """One stream for each run."""
+    plant = NineBus(profile, rng, runs)
     for run in range(runs):
         for event in events(rng, duration_s):
             plant.schedule(event, to_ns(event.at_s), run)
-    return _played(plant, duration_s)
-
-
-def _played(plant: NineBus, duration_s: float) -> Runs:
     samples = [plant.step() for _ in range(round(duration_s * RATE_HZ))]
-    names = np.stack([sample.label for sample in samples], axis=1)
-    labels = sum(index * (names == name) for index, name in enumerate(NINEBUS_CLASSES))
-    return Runs(np.stack([sample.values for sample in samples], axis=1), np.asarray(labels))
-
-
-def outlet_runs(rng: np.random.Generator, runs: int, duration_s: float) -> Runs:
-    """Frequency on grids from calm to restless. Spikes of 9 mHz or more are switchings; smaller ones are glitches."""
-    samples = round(duration_s * RATE_HZ)
-    ambient = Ambient(rng.uniform(0.003, 0.025, runs), rng.uniform(0, 0.012, runs), rng.uniform(0.0001, 0.0009, runs))
-    trace = SyntheticTrace(rng, runs, RATE_HZ, 60.0, ambient, grids=runs)
-    frequency_hz = np.stack([row[0][:, 0] for _ in range(samples) if (row := trace.next())], axis=1)
-    shape = frequency_hz.shape
-
-    def impulses(every_s: float, sizes_hz: Floats) -> Floats:
-        return (rng.random(shape) < 1 / (every_s * RATE_HZ)) * rng.choice([-1, 1], shape) * sizes_hz
-
-    small = rng.random(shape) < 0.6
-    switchings = impulses(5, np.where(small, rng.uniform(0.009, 0.014, shape), 0.014 * 8 ** rng.random(shape)))
-    frequency_hz += np.where(switchings != 0, switchings, impulses(6, rng.uniform(0, 0.006, shape)))
-    frequency_hz += np.cumsum(impulses(15, rng.uniform(0, 0.005, shape)), axis=1)
-    count = np.cumsum(switchings != 0, axis=1)
-    held = round(LOAD_CHANGE_S * RATE_HZ)
-    labels = count - np.pad(count, ((0, 0), (held, 0)))[:, :-held] > 0
-    return Runs(frequency_hz[:, :, None], labels.astype(np.int64))
+    values = np.stack([sample.values for sample in samples], axis=1)
+    truth = np.stack([sample.label for sample in samples], axis=1)
+    return Recording.evenly_spaced(Group("the plant", CHANNELS, RATE_HZ), values, truth)

@@ -1,7 +1,7 @@
-"""Emulated outlets, which FDR, MQTT and PMU links share."""
+"""The outlets' description, and their settings."""
 
 from functools import cached_property
-from typing import Literal, Self
+from typing import Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -9,13 +9,21 @@ from pydantic import Field, model_validator
 from gridbench.clock import to_ns
 from gridbench.errors import BadInput
 from gridbench.ingest.files.options import ReadOptions
-from gridbench.ingest.files.recordings import Recording, read_recording
-from gridbench.links.link import Link
+from gridbench.ingest.files.recordings import read_recording
+from gridbench.recording import Recording
 from gridbench.settings import Duration, File, Settings, wrong
-from gridbench.sim.outlet_device import OutletDevice
-from gridbench.sim.plants.outlet.dynamics import Ambient, Outlets, RecordedTrace, SyntheticTrace
-from gridbench.steps import Event, make_event
-from gridbench.streams import MAX_STREAMS, Group
+from gridbench.sim.plants.description import Chart, Control, Emulation, PlantDescription, groups_of
+from gridbench.sim.plants.outlet.dynamics import (
+    LOAD_CHANGE,
+    Ambient,
+    LoadSwitch,
+    Outlets,
+    RecordedTrace,
+    SyntheticTrace,
+)
+from gridbench.sim.plants.outlet.scenarios import RATE_HZ, outlet_runs
+from gridbench.streams import MAX_STREAMS, NORMAL
+from gridbench.wire import fdr
 
 
 class Switching(Settings):
@@ -26,13 +34,10 @@ class Switching(Settings):
     rest_s: Duration = Field(10.0, alias="rest")
 
 
-class OutletEmulation(ReadOptions):
-    plant: Literal["outlet"] = "outlet"
+class OutletEmulation(Emulation, ReadOptions):
     recording: File | None = None
     """Played in place of the synthetic ambient trace. Each frequency column is one unit."""
     loop: bool = False
-    unit_id: int = Field(732, ge=0, le=65535)
-    """The first unit's ID. Further ones count up from it."""
     units: int = Field(1, ge=1, le=MAX_STREAMS)
     switching: Switching | None = None
     speed: float = Field(1.0, gt=0, le=100)
@@ -50,53 +55,55 @@ class OutletEmulation(ReadOptions):
     def played(self) -> Recording | None:
         if self.recording is None:
             return None
-        recording = read_recording(self.recording, self)
-        if recording.channels[0].name != "frequency":
+        recording = read_recording(self.recording, self, groups_of(self._plants))
+        if recording.group.channel_names != fdr.CHANNEL_NAMES:
             raise BadInput(f"{self.recording}: holds no frequency; play it with `gridbench replay`")
-        if recording.channels[1].unit != "V":
+        if recording.group.channels[1].unit != "V":
             raise BadInput(f"{self.recording}: its voltage is in pu, and a device sends volts; use `gridbench replay`")
         return recording
 
-    def wire_rate_hz(self, source_hz: float) -> float:
-        """A frame's stamp can say a whole number of samples a second, or of seconds a sample."""
-        rate_hz = self.played.rate_hz if self.played else self.rate_hz or source_hz
-        return float(round(rate_hz)) if rate_hz >= 1 else 1 / round(1 / rate_hz)
-
-    def device(self, rng: np.random.Generator, source_hz: float, nominal_hz: float | None = None) -> OutletDevice:
-        rate_hz = self.wire_rate_hz(source_hz)
+    def simulate(self, rng: np.random.Generator, rate_hz: float | None, nominal_hz: float | None) -> Outlets:
         nominal_hz = self.nominal_hz or nominal_hz
         trace: RecordedTrace | SyntheticTrace
-        if recording := self.played:
-            present = recording.values[:, :, 0][np.isfinite(recording.values[:, :, 0])]
-            nominal_hz = nominal_hz or (50.0 if len(present) and np.median(present) < 55 else 60.0)
-            trace = RecordedTrace(recording, self.loop)
-            count = len(recording.sensors)
+        if self.played:
+            rate_hz = _as_stamped(self.played.group.rate_hz)
+            nominal_hz = nominal_hz or _nominal_hz_of(self.played)
+            trace = RecordedTrace(self.played, self.loop)
         else:
+            rate_hz = _as_stamped(self.rate_hz or rate_hz or RATE_HZ)
             nominal_hz = nominal_hz or 60.0
             trace = SyntheticTrace(rng, self.units, rate_hz, nominal_hz, Ambient())
-            count = self.units
-        outlets = Outlets(trace, rate_hz, nominal_hz)
-        if cycle := self.switching:
-            appliance = make_event("load_switch", watts=cycle.watts, for_s=cycle.run_s)
-            outlets.schedule(appliance, to_ns(cycle.rest_s), every_s=cycle.run_s + cycle.rest_s)
-        return OutletDevice(outlets, range(self.unit_id, self.unit_id + count), rate_hz, self.speed)
+        outlets = Outlets(trace, rate_hz, nominal_hz, self.speed)
+        if self.switching:
+            run_s, rest_s = self.switching.run_s, self.switching.rest_s
+            appliance = LoadSwitch(event="load_switch", watts=self.switching.watts, for_s=run_s)
+            outlets.schedule(appliance, to_ns(rest_s), every_s=run_s + rest_s)
+        return outlets
 
 
-class OutletLink(Link):
-    device: OutletDevice | None = None
+def _as_stamped(rate_hz: float) -> float:
+    """A frame's stamp can say a whole number of samples a second, or of seconds a sample."""
+    return float(round(rate_hz)) if rate_hz >= 1 else 1 / round(1 / rate_hz)
 
-    def emulate(self, device: OutletDevice, group: Group) -> None:
-        self.device, self.plant = device, "outlet"
-        group.rate_hz, group.speed = device.rate_hz, device.speed
-        group.streams += [f"{group.source}/{unit}" for unit in device.units]
 
-    def truth_at(self, time_ns: int) -> tuple[str, int] | None:
-        return self.device.truth_at(time_ns) if self.device else None
+def _nominal_hz_of(recording: Recording) -> float:
+    frequency_hz = recording.values[:, :, 0]
+    present = frequency_hz[np.isfinite(frequency_hz)]
+    return 50.0 if len(present) and np.median(present) < 55 else 60.0
 
-    def expect_events(self) -> None:
-        assert self.device is not None
-        self.device.outlets.has_switching = True
 
-    def command(self, event: Event, start_ns: int) -> None:
-        assert self.device is not None
-        self.device.schedule(event, start_ns)
+OUTLET = DESCRIPTION = PlantDescription(
+    name="outlet",
+    about="A wall outlet",
+    emulation=OutletEmulation,
+    channels=fdr.CHANNELS,
+    rate_hz=RATE_HZ,
+    labels=(NORMAL, LOAD_CHANGE),
+    events={"load_switch": LoadSwitch},
+    has_relay=True,
+    source_name="outlet",
+    labelled_runs=outlet_runs,
+    reference_model="load-change",
+    charts=(Chart("Frequency", ("frequency",)), Chart("Voltage", ("voltage",))),
+    controls=(Control("Switch a load", {"1.5 kW, 5 s": {"event": "load_switch", "for": 5}}),),
+)

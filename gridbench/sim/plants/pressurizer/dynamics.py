@@ -4,13 +4,13 @@ It does not suit fast insurges, and has no relief valves, reactor trip or level 
 """
 
 import bisect
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from gridbench.clock import SECOND_NS
-from gridbench.sim.plants.simulation import Sample
-from gridbench.steps import Event
+from gridbench.sim.plants.simulation import Sample, Simulation
 from gridbench.streams import NORMAL
 
 NOMINAL_MPA, BAND_MPA, VALID_MPA = 15.5, 1.0, (13.0, 17.0)
@@ -19,6 +19,7 @@ LOSS_KW, HEATER_KW, HEATER_LAG_S, SPRAY_LAG_S = 200.0, 1800.0, 10.0, 3.0
 LOOP_KG_PER_MPA = 550.0  # the primary loop's compressibility
 HOT_LEG_KJ_KG, COLD_LEG_KJ_KG = 1484.0, 1295.0
 SPRAY_KG_S = {"untuned": 42.0, "calibrated": 74.0}  # when fully open; the second is fitted to the paper's threshold
+OUT_OF_BAND, OUTSIDE_MODEL = "out_of_band", "outside_model"
 STEP_NS = SECOND_NS // 10  # of Euler's method
 
 
@@ -61,8 +62,8 @@ class Register:
         return (total + self._value * (end_ns - reached_ns)) / (end_ns - start_ns)
 
 
-class Pressurizer:
-    def __init__(self, full_spray_kg_s: float, _rng: np.random.Generator | None = None) -> None:
+class Pressurizer(Simulation):
+    def __init__(self, full_spray_kg_s: float) -> None:
         self._full_spray_kg_s = full_spray_kg_s
         self.pressure_mpa, self.liquid_m3 = NOMINAL_MPA, START_LEVEL * VOLUME_M3
         self.heater_kw, self.spray_kg_s = LOSS_KW, 0.0
@@ -71,18 +72,16 @@ class Pressurizer:
         self._time_ns = -SECOND_NS
         self._label, self._since_ns = NORMAL, 0
 
-    def schedule(self, event: Event, at_ns: int) -> None:
-        raise ValueError("the pressurizer takes no events")
-
     def actuate(self, name: str, value: float, at_ns: int) -> None:
         self._registers[name].write(at_ns, value)
 
     def step(self) -> Sample:
-        for start_ns in range(self._time_ns, self._time_ns + SECOND_NS, STEP_NS) if self._time_ns >= 0 else ():
-            self._advance(*(register.mean(start_ns, start_ns + STEP_NS) / 100 for register in self._registers.values()))
+        for start_ns in range(max(self._time_ns, 0), self._time_ns + SECOND_NS, STEP_NS):
+            heater, spray = (register.mean(start_ns, start_ns + STEP_NS) for register in self._registers.values())
+            self._advance(heater / 100, spray / 100)
         self._time_ns += SECOND_NS
-        label = "out_of_band" if abs(self.pressure_mpa - NOMINAL_MPA) > BAND_MPA else NORMAL
-        label = "outside_model" if self._stopped else label
+        label = OUT_OF_BAND if abs(self.pressure_mpa - NOMINAL_MPA) > BAND_MPA else NORMAL
+        label = OUTSIDE_MODEL if self._stopped else label
         if label != self._label:
             self._label, self._since_ns = label, self._time_ns
         values = [[self.pressure_mpa, self.liquid_m3 / VOLUME_M3, self.heater_kw, self.spray_kg_s]]
@@ -136,12 +135,15 @@ class PiController:
     def __init__(self) -> None:
         self._integral_mpa_s, self._backup = 0.0, False
 
-    def settings(self, pressure_mpa: float, elapsed_s: float) -> dict[str, float]:
+    def settings(self, readings: Mapping[str, float], elapsed_s: float) -> dict[str, float]:
         """Heater and spray, from 0 to 100. With no reading it writes nothing."""
-        if np.isnan(pressure_mpa):
+        error_mpa = readings.get("pressure", np.nan) - NOMINAL_MPA
+        if np.isnan(error_mpa):
             return {}
-        self._integral_mpa_s += (error_mpa := pressure_mpa - NOMINAL_MPA) * elapsed_s
+        self._integral_mpa_s += error_mpa * elapsed_s
         signal_mpa = error_mpa + self._integral_mpa_s / self.RESET_S
         self._backup = signal_mpa < (-0.117 if self._backup else -0.172)
-        heater_kw = 400 * min(max(0.5 - signal_mpa / 0.207, 0), 1) + 1400 * self._backup
+        heater_kw = 400 * min(max(0.5 - signal_mpa / 0.207, 0), 1)
+        if self._backup:
+            heater_kw += 1400
         return {"heater": 100 * heater_kw / HEATER_KW, "spray": 100 * min(max((signal_mpa - 0.172) / 0.345, 0), 1)}

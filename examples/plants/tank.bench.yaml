@@ -1,0 +1,4 @@
+plants:
+  tank: {python: "tank:Tank"}
+sources:
+  plc: {kind: modbus, emulate: {plant: tank}}

@@ -1,0 +1,28 @@
+"""The options that most commands have."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+
+def seconds_parser(text: str) -> float:
+    from gridbench.settings import parse_seconds
+
+    try:
+        if (seconds := parse_seconds(text)) <= 0:
+            raise ValueError("a duration must be longer than 0 s")
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
+    return seconds
+
+
+def seconds_option(*names: str, help: str) -> Any:
+    return typer.Option(*names, parser=seconds_parser, metavar="S", help=help)
+
+
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object; all else goes to standard error.")]
+Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The folder to make. It must be new or empty.")]
+Seed = Annotated[int | None, typer.Option(min=0, max=2**63 - 1, help="The seed of all that is random.")]
+Quick = Annotated[bool, typer.Option("--quick", help="A small fraction of the work, to try things out.")]
+Duration = Annotated[float | None, seconds_option(help="How long: seconds, or such as 90s, 5min or 2h.")]

@@ -1,0 +1,69 @@
+"""Labels from a coil that the bench itself switches."""
+
+import itertools
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from gridbench.ingest.clients import modbus_client, serial_port
+from gridbench.ingest.clients.modbus_client import ModbusClient, ModbusSettings, Refused
+from gridbench.ingest.inbox import Inbox, Mark
+from gridbench.ingest.source import LinkFailed, Source
+from gridbench.links.labels import LabelSettings
+from gridbench.settings import Duration, split_url, wrong
+from gridbench.streams import ABSENT, NORMAL
+from gridbench.wire.registers import Read
+
+
+class CoilSettings(LabelSettings, ModbusSettings):
+    address: int = Field(0, ge=0, le=65535)
+    run_s: Duration = Field(5.0, alias="run")
+    rest_s: Duration = Field(10.0, alias="rest")
+    writable: bool = False
+
+    @model_validator(mode="after")
+    def _may_switch(self) -> Self:
+        if self.url.startswith("tcp://"):
+            split_url(self.url, modbus_client.SCHEMES)
+        else:
+            serial_port.check_url(self.url)
+        if not self.writable:
+            raise wrong("writable", "the bench will switch this coil, so say `writable: true`")
+        return self
+
+    def labeller(self, name: str, inbox: Inbox) -> Source:
+        return CoilSwitch(name, inbox, self)
+
+    def check_up(self) -> tuple[str, list[str]]:
+        try:
+            with ModbusClient(self.url, self) as client:
+                client.read(Read("coil", self.address, 1))
+        except (LinkFailed, Refused) as failure:
+            return "no coil", [str(failure)]
+        return f"coil {self.address} can be read; it was not switched", []
+
+
+class CoilSwitch(Source):
+    """Rests and runs in turn. A state is the truth only once the device has confirmed it, and the coil is left off."""
+
+    def __init__(self, name: str, inbox: Inbox, settings: CoilSettings) -> None:
+        super().__init__(name, inbox)
+        self._settings = settings
+
+    def session(self, url: str) -> None:
+        settings = self._settings
+        with ModbusClient(url, settings) as client:
+            try:
+                for on in itertools.cycle([False, True]):
+                    client.switch(settings.address, on)
+                    self.inbox.put(Mark(settings.source, settings.label if on else NORMAL))
+                    if not self.up.is_set():
+                        self.came_up(f"switching coil {settings.address} at {url}")
+                    if self.stopping.wait(settings.run_s if on else settings.rest_s):
+                        break
+                client.switch(settings.address, False)
+            except (Refused, LinkFailed) as failure:
+                self.inbox.put(Mark(settings.source, ABSENT))
+                raise LinkFailed(
+                    getattr(failure, "reason", "refused"), f"the coil may still be on: {failure}"
+                ) from None

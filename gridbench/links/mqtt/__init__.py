@@ -1,0 +1,1 @@
+"""`kind: mqtt`, as a source of readings and of labels."""

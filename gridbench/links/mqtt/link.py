@@ -1,0 +1,147 @@
+"""Readings through an MQTT broker."""
+
+import hashlib
+import re
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import ClassVar, Self
+
+import numpy as np
+from pydantic import model_validator
+
+from gridbench.attack_injector.proxies.frames import MqttProxy, topic_conflict
+from gridbench.errors import ServiceFailed
+from gridbench.ingest.clients import mqtt_session
+from gridbench.ingest.clients.mqtt_client import SCHEMES, Delivery, Login, Publisher
+from gridbench.ingest.inbox import Inbox, Reading, Rejected
+from gridbench.ingest.sources.mqtt import MqttSettings, MqttSource, Topic
+from gridbench.links.fdr import explain_fnet_lag, in_frames
+from gridbench.links.link import Link, LinkSettings
+from gridbench.settings import split_url, wrong
+from gridbench.sim.devices.device import Device
+from gridbench.sim.plants.simulation import Sample
+from gridbench.sim.servers.mqtt_broker import local_broker
+from gridbench.streams import Group
+from gridbench.wire import fdr, payloads
+from gridbench.wire.payloads import JsonChannel, JsonMapping
+
+CONNECT_WITHIN_S = 5.0
+
+
+class MqttLinkSettings(LinkSettings, MqttSettings):
+    if_silent: ClassVar[str] = "check `topic`, and that this user may read it"
+    emulates_at_a_url = True  # it then publishes to that broker; otherwise the bench starts its own
+    native_channels = fdr.CHANNEL_NAMES
+    library = "paho-mqtt"
+    proxy: Topic | None = None
+    """The topic that the attacked messages go on to. Its wildcards take what those of `topic` matched."""
+
+    @model_validator(mode="after")
+    def _can_connect(self) -> Self:
+        try:
+            if self.url:
+                split_url(self.url, SCHEMES)
+        except ValueError as error:
+            raise wrong("url", str(error)) from None
+        if self.proxy and (cause := topic_conflict(self.topic, self.proxy)):
+            raise wrong("proxy", cause)
+        if self.emulate and "mapping" in self.model_fields_set:
+            raise wrong("mapping", "the emulator sends gridbench's own JSON, which needs no mapping")
+        return self
+
+    def link(self, name: str, inbox: Inbox, rng: np.random.Generator) -> "MqttLink":
+        return MqttLink(name, inbox, rng, self._for_its_plant())
+
+    def for_doctor(self) -> Self:
+        return self.model_copy(update={"proxy": None, "client_id": None})
+
+    def explain_lag(self, lag_s: float) -> str | None:
+        return explain_fnet_lag(lag_s)
+
+    def _for_its_plant(self) -> Self:
+        """An emulated plant with other channels than an FDR's is sent as JSON, unless the settings say otherwise."""
+        channels = self.emulate.sent_channels if self.emulate else fdr.CHANNELS
+        if channels == fdr.CHANNELS:
+            return self
+        paths = {channel.name: JsonChannel(path=channel.name, unit=channel.unit) for channel in channels}
+        payload = self.payload if "payload" in self.model_fields_set else "json"
+        return self.model_copy(update={"payload": payload, "mapping": JsonMapping(channels=paths)})
+
+
+class MqttLink(Link):
+    source: MqttSource
+
+    def __init__(self, name: str, inbox: Inbox, rng: np.random.Generator, settings: MqttLinkSettings) -> None:
+        self._settings = settings
+        self._login = settings.login() if settings.url else Login()
+        device = Device(settings.emulate, rng, settings.rate_hz, settings.nominal_hz) if settings.emulate else None
+        if settings.payload == "json":
+            channels = settings.mapping.stream_channels()
+        else:
+            channels = in_frames(device.channels) if device else fdr.CHANNELS
+        if device:
+            group = device.group(name, channels, settings.nominal_hz)
+        else:
+            group = Group(name, channels, settings.rate_hz, settings.nominal_hz)
+        source = MqttSource(inbox, settings, group, device.truth_of if device else None, self._login)
+        super().__init__(source, device, rng)
+
+    def wire_directly(self) -> None:
+        self._send_by(lambda topic, payload: self.source.receive(Delivery(topic, payload, retained=False)))
+
+    def raw_bytes(self, item: Reading | Rejected) -> bytes:
+        """Each message gets a line. It may come in several parts."""
+        _topic, part, is_last = item.raw
+        return part + b"\n" if is_last else part
+
+    def resume(self, bench_id: str, services: ExitStack) -> None:
+        settings = self._settings
+        if settings.qos and not settings.emulate:
+            # A session keeps its subscriptions, so another topic needs another ID.
+            digest = hashlib.sha256(f"{bench_id} {self.source.name} {settings.url} {settings.topic}".encode())
+            client_id = settings.client_id or f"gridbench-{digest.hexdigest()[:12]}"
+            if mqtt_session.claim(f"{client_id} {settings.url}", services):
+                self.source.session_id = client_id
+
+    def open(self, services: ExitStack) -> str:
+        # A broker for each source, so that two emulators with the same topic do not read each other.
+        url = self._settings.url or services.enter_context(local_broker())
+        if self.device or self._settings.proxy:
+            publisher = self._publisher(url, services)
+            if self.device:
+                self._send_by(publisher.publish)
+            if self._settings.proxy:
+                self.proxies.append(MqttProxy(self.source, self._settings, self._settings.proxy, publisher.publish))
+        return url
+
+    def serve(self, services: ExitStack) -> str:
+        """Have the emulated device publish to the broker at `url`, for other tools."""
+        url = str(self._settings.url)
+        publisher = self._publisher(url, services)
+        if not publisher.up.is_set():
+            raise ServiceFailed(f"{url}: no MQTT broker accepts the connection and the login")
+        self._send_by(publisher.publish)
+        return url
+
+    def _publisher(self, url: str, services: ExitStack) -> Publisher:
+        publisher = Publisher(url, self._login)
+        services.callback(publisher.close)
+        publisher.up.wait(CONNECT_WITHIN_S)
+        return publisher
+
+    def _send_by(self, publish: Callable[[str, bytes], None]) -> None:
+        """One message for each unit, whose ID fills the topic's wildcards."""
+        device = self.device
+        assert device is not None
+        topics = [re.sub(r"[+#]", str(unit), self._settings.topic) for unit in device.units]
+
+        def send(stamp_ns: int, sample: Sample) -> None:
+            own_ns = stamp_ns - self.source.offset_ns
+            for topic, unit, values in zip(topics, device.units, sample.values.tolist(), strict=True):
+                if self._settings.payload == "json":
+                    publish(topic, payloads.encode(unit, own_ns, values, device.channels))
+                else:
+                    publish(topic, fdr.encode(unit, own_ns, values, device.rate_hz))
+
+        device.send = send
+        self.close_control_loop()

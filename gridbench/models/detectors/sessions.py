@@ -1,0 +1,120 @@
+"""A session gives one detector's answers on one group of streams, for as long as a run lasts."""
+
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Protocol
+
+import numpy as np
+
+from gridbench.errors import BadInput
+from gridbench.streams import Flags, Floats, Ints
+
+LEARNING = "it gives no verdict while it is still learning, and so misses any event in that time"
+
+
+class DetectorFailed(BadInput):
+    """A user's own detector raised. A run counts that and goes on; any other command ends with this message."""
+
+
+class Windows(NamedTuple):
+    """Both twins of the windows that are due, in time order."""
+
+    clean: Floats
+    seen: Floats
+    touched: Flags  # an attack acted on something in the window
+    arrived: Flags  # the attacked twin has a newest sample to judge
+    stream: Ints
+    pace_ns: Ints
+
+
+class Remark(NamedTuple):
+    kind: Literal["failure", "learning"]
+    text: str
+
+
+class Certificates(NamedTuple):
+    """Each is 1 where the attacked verdict is proved to hold, 0 where it is not, and NaN if no proof was asked for."""
+
+    losses: Floats | float = np.nan
+    change: Floats | float = np.nan
+
+
+@dataclass
+class Answers:
+    clean: Floats  # class probabilities; NaN where there is no answer
+    seen: Floats
+    strength: Floats | float = np.nan  # a monitor's estimate of the attack's size
+    failed: Flags = False
+    certificates: Certificates = Certificates()  # noqa: RUF009 (it is a tuple)
+    remark: Remark | None = None  # news for the run's log
+
+
+class Session(ABC):
+    unproved = Certificates()  # those of a verdict that is absent
+
+    @abstractmethod
+    def judge(self, windows: Windows) -> Answers: ...
+
+
+class StatelessSession(Session):
+    """For a detector that judges each window alone. Where nothing is touched, one answer serves both twins."""
+
+    def __init__(self, assess: Callable[[Floats], tuple[Floats, Floats]], classes: int) -> None:
+        self._assess, self._classes = assess, classes
+        self._is_failing = False
+
+    def judge(self, windows: Windows) -> Answers:
+        count = len(windows.clean)
+        differs = windows.touched & windows.arrived
+        probabilities, strengths, failure = self._ask(np.concatenate([windows.clean, windows.seen[differs]]))
+        of_attacked = np.arange(count)
+        of_attacked[differs] = np.arange(count, len(probabilities))
+        clean, seen = probabilities[:count], probabilities[of_attacked]
+        failed = ~np.isfinite(clean + seen).all(axis=1)
+        seen[~windows.arrived] = np.nan
+        remark = Remark("failure", failure) if failure and not self._is_failing else None
+        self._is_failing = bool(failure)
+        return Answers(clean, seen, strengths[of_attacked], failed, remark=remark)
+
+    def _ask(self, windows: Floats) -> tuple[Floats, Floats, str]:
+        """The probabilities, the strengths, and the cause of any failure."""
+        try:
+            probabilities, strengths = self._assess(windows)
+        except DetectorFailed as error:
+            return self._ask_one_by_one(windows), np.full(len(windows), np.nan), str(error)
+        return probabilities, strengths, "" if np.isfinite(probabilities).all() else "it returned NaN"
+
+    def _ask_one_by_one(self, windows: Floats) -> Floats:
+        """One bad window must not cost the others their verdicts."""
+        probabilities = np.full((len(windows), self._classes), np.nan)
+        for row in range(len(windows)):
+            with contextlib.suppress(DetectorFailed):
+                probabilities[row] = self._assess(windows[row : row + 1])[0][0]
+        return probabilities
+
+
+class Memory(Protocol):
+    """What a detector remembers of one twin of one group."""
+
+    def step(self, windows: Floats, stream: Ints, pace_ns: Ints) -> Floats:
+        """Class probabilities for the next windows, which come in time order. NaN while it is still learning."""
+
+
+class StatefulSession(Session):
+    """Each twin has a memory of its own."""
+
+    def __init__(self, clean: Memory, seen: Memory) -> None:
+        self._clean, self._seen = clean, seen
+        self._has_remarked = False
+
+    def judge(self, windows: Windows) -> Answers:
+        clean = self._clean.step(windows.clean, windows.stream, windows.pace_ns)
+        seen = self._seen.step(windows.seen, windows.stream, windows.pace_ns)
+        seen[~windows.arrived] = np.nan
+        answers = Answers(clean, seen)
+        if not self._has_remarked and np.isnan(clean).any():
+            self._has_remarked = True
+            answers.remark = Remark("learning", LEARNING)
+        return answers

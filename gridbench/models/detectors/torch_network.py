@@ -1,0 +1,70 @@
+"""One of gridbench's own nets in torch, which trains and differentiates it. `layers` gives the same scores."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gridbench.models.card import Card
+from gridbench.models.detectors.architecture import SCORE_GAIN, Architecture
+from gridbench.models.detectors.detector import Weights
+from gridbench.streams import Floats
+
+ACTIVATIONS = {"relu": torch.relu, "tanh": torch.tanh, "sigmoid": torch.sigmoid}
+
+
+class Network(nn.Module):
+    centre: Tensor
+    scale: Tensor
+
+    def __init__(self, architecture: Architecture, window: int, channels: int, classes: int) -> None:
+        super().__init__()
+        self.architecture = architecture
+        self.register_buffer("centre", torch.zeros(channels))
+        self.register_buffer("scale", torch.ones(channels))
+        self.classes = classes
+        self.layers = nn.ModuleList(nn.Linear(*size) for size in architecture.layer_sizes(window, channels, classes))
+
+    @classmethod
+    def of_weights(cls, architecture: Architecture, card: Card, weights: Weights) -> "Network":
+        """In double precision, like the net that gives the verdicts."""
+        with torch.device("meta"):  # so that no random weights are drawn
+            network = cls(architecture, card.window, len(card.channels), len(card.classes))
+        network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()}, assign=True)
+        return network.double().requires_grad_(False)
+
+    def gradient(self, windows: Floats, class_weights: Floats) -> Floats:
+        inputs = torch.from_numpy(windows).requires_grad_()
+        total = (self(self.scaled(inputs)) * torch.from_numpy(class_weights)).sum()
+        return np.nan_to_num(torch.autograd.grad(total, inputs)[0].numpy())
+
+    def scaled(self, windows: Tensor) -> Tensor:
+        return (windows - self.centre) / self.scale
+
+    def inputs(self, scaled: Tensor) -> Tensor:
+        """A missing value becomes 0 after scaling, the middle of its training range."""
+        missing = scaled.isnan()
+        filled = scaled.nan_to_num(0.0)
+        if self.architecture.relative:
+            present = ~missing
+            filled = (filled - filled.sum(1, keepdim=True) / present.sum(1, keepdim=True).clamp(min=1)) * present
+        return torch.cat([filled.flatten(1), missing.flatten(1)], 1) if self.architecture.masked else filled.flatten(1)
+
+    def outputs(self, inputs: Tensor) -> Tensor:
+        signal = inputs
+        activation = ACTIVATIONS[self.architecture.activation]
+        *hidden, last = self.layers
+        for layer in hidden:
+            active = activation(layer(signal))
+            signal = torch.cat([signal, active], 1) if self.architecture.cascade else active
+        return last(signal)
+
+    def as_scores(self, outputs: Tensor) -> Tensor:
+        """For a regression, lines in the output, of which the nearest class's is the highest."""
+        if not self.architecture.regression:
+            return outputs
+        numbers = torch.arange(self.classes, dtype=outputs.dtype)
+        return SCORE_GAIN * numbers * (2 * outputs - numbers)
+
+    def forward(self, scaled: Tensor) -> Tensor:
+        """Class scores from scaled windows."""
+        return self.as_scores(self.outputs(self.inputs(scaled)))

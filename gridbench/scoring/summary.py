@@ -1,0 +1,166 @@
+"""The result of a run. docs/scoring.md says what each figure means; None is one that cannot be known."""
+
+from operator import attrgetter
+from typing import Literal, NamedTuple
+
+from pydantic import Field
+
+from gridbench.ledger import StreamCounts
+from gridbench.records import JsonRecord
+from gridbench.store import layout
+from gridbench.store.health import Discarded, Forwarded
+from gridbench.store.reader import StoredRun
+
+ProblemKind = Literal[
+    "interrupted", "cut_short", "dead_source", "lost_frames", "step", "attack", "detector", "outage", "transfer"
+]
+
+
+class Delays(JsonRecord):
+    median: float | None
+    max: float | None
+
+
+class Latencies(JsonRecord):
+    p50: float | None = None
+    p99: float | None = None
+    max: float | None = None
+
+
+class Shares(JsonRecord):
+    sop: float | None
+    misclassification: float | None
+    misclassification_clean: float | None
+    availability: float | None
+    normal_time_in_alarm: float | None = None
+    certified_losses: float | None = None
+    certified_change: float | None = None
+
+
+class RollingScores(Shares):
+    """Over the last few seconds, with the newest verdict."""
+
+    truth: str | None
+    clean: str | None
+    seen: str | None
+    strength: float | None
+
+
+class Scores(Shares):
+    misclassification_always_normal: float | None
+    events: int | None
+    detected: int | None
+    identified: int | None
+    missed_events: int | None
+    false_alarms: int | None
+    false_alarms_per_hour: float | None
+    delay_s: Delays
+    latency_ms: Latencies = Field(default_factory=Latencies)
+    alarms: int | None
+    windows: int
+    touched: int
+    failures: int
+
+    def metric(self, name: str) -> float | None:
+        """By its name in an expectation, such as delay_s.max."""
+        return attrgetter(name)(self)
+
+
+class StepScores(JsonRecord):
+    """Of a step or a phase."""
+
+    name: str
+    text: str
+    attack: bool
+    source: str | None = None
+    at_s: float | None
+    for_s: float | None
+    occurred: int
+    detectors: dict[str, Scores]
+
+
+class ChannelRange(JsonRecord):
+    channel: str
+    phase: str | None
+    lowest: float | None
+    highest: float | None
+
+
+class ExpectationResult(JsonRecord):
+    """It also holds the expectation's own settings."""
+
+    detector: str | None = None
+    text: str
+    value: int | float | None
+    passed: bool
+
+
+class Problem(JsonRecord):
+    kind: ProblemKind
+    text: str
+
+
+class Finding(NamedTuple):
+    """One thing that bears on a run's verdict."""
+
+    kind: Literal["expectation", "problem", "remark"]
+    text: str
+    failed: bool
+    value: float | None = None  # what was measured for an expectation
+
+
+class RunState(JsonRecord):
+    """What the journal holds of a run with each commit."""
+
+    mode: str = ""
+    seed: int = 0
+    duration_s: float
+    streams: dict[str, StreamCounts]
+    links: dict[str, dict[str, int]]  # each source's failures, by reason
+    detectors: dict[str, Scores]
+
+
+class Summary(RunState):
+    run: str  # its folder
+    passed: bool | None
+    name: str = ""
+    steps: list[StepScores] = Field(default_factory=list)
+    phases: list[StepScores] = Field(default_factory=list)
+    interrupted: bool = False
+    unfinished: bool = False  # it is still going, or was killed
+    extremes: list[ChannelRange] = Field(default_factory=list)
+    expectations: list[ExpectationResult] = Field(default_factory=list)
+    dead_sources: dict[str, str] = Field(default_factory=dict)
+    problems: list[Problem] | None = None  # None where the run is unfinished, or of format 1
+    remarks: list[str] = Field(default_factory=list)
+    transfer: list[str] = Field(default_factory=list)
+    latency_ms: Latencies | None = None
+    overruns: dict[str, int] = Field(default_factory=dict)
+    discarded: Discarded | None = None
+    influxdb: Forwarded | None = None
+    report: str | None = None
+
+    @classmethod
+    def of_run(cls, run: StoredRun) -> "Summary":
+        return cls.from_json(run.summary_json(), run.folder / layout.SUMMARY)
+
+    def findings(self, *kinds: str) -> list[Finding]:
+        """The expectations, then what else failed the run, then what a reader must know. `kinds` keeps only those."""
+        problems = self._problem_texts()
+        findings = [
+            *(Finding("expectation", one.text, not one.passed, one.value) for one in self.expectations),
+            *(Finding("problem", text, failed=True) for text in problems),
+            *(Finding("remark", text, failed=False) for text in self.remarks if text not in problems),
+        ]
+        return [finding for finding in findings if not kinds or finding.kind in kinds]
+
+    def streams_troubled_first(self) -> list[tuple[str, StreamCounts]]:
+        return sorted(self.streams.items(), key=lambda item: not item[1].is_troubled)
+
+    def _problem_texts(self) -> list[str]:
+        if self.problems is not None:
+            return [problem.text for problem in self.problems]
+        texts = [f"No data from {source}: {cause}" for source, cause in self.dead_sources.items()]
+        if self.interrupted:
+            texts.append("The run was interrupted before its end.")
+        return texts

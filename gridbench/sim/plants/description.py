@@ -1,0 +1,133 @@
+"""What a plant says of itself. Everything outside a plant's own folder reads this, and knows nothing else of it."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from pydantic import Field, ValidationInfo, model_validator
+
+from gridbench.errors import unknown
+from gridbench.recording import Recording
+from gridbench.settings import Patterns, Settings, wrong
+from gridbench.sim.plants.measurement_model import MeasurementModel
+from gridbench.sim.plants.simulation import Controller, Simulation
+from gridbench.steps import Event
+from gridbench.streams import NORMAL, Channel, Complex, Floats, Group
+
+
+class Chart(NamedTuple):
+    """Channels of one unit that belong on one pair of axes."""
+
+    title: str
+    channels: tuple[str, ...]
+
+
+class Control(NamedTuple):
+    """A button of the console. Each choice is a step of a drill, under the words that a menu shows for it."""
+
+    button: str
+    choices: Mapping[str, Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
+class PlantDescription:
+    name: str
+    about: str
+    emulation: "type[Emulation]"  # its settings under `emulate:`, which also start it
+    channels: tuple[Channel, ...]
+    rate_hz: float
+    labels: tuple[str, ...] = (NORMAL,)
+    events: Mapping[str, type[Event]] = field(default_factory=dict)
+    actuators: tuple[str, ...] = ()  # each is set in percent
+    controller: Callable[[], Controller] | None = None
+    has_relay: bool = False
+    needs_double_precision: bool = False
+    source_name: str = "grid"  # of a file that holds its channels
+
+    # For attacks and detectors:
+    measurement_model: MeasurementModel | None = None
+    implied_loads: Callable[[Floats], Complex] | None = None  # for each network that it may have, and each load
+    labelled_runs: Callable[[np.random.Generator, int, float], Recording] | None = None  # a count, and a length in s
+    reference_model: str | None = None  # the built-in detector whose normalised units suit it
+
+    # For screens:
+    charts: tuple[Chart, ...] = ()
+    controls: tuple[Control, ...] = ()
+    diagram_svg: str = ""
+    shown_first: tuple[str, ...] = ()
+    attacked_first: tuple[str, ...] = ()
+
+    @property
+    def units(self) -> dict[str, str]:
+        return {channel.name: channel.unit for channel in self.channels}
+
+    def group(self) -> Group:
+        return Group(self.source_name, self.channels, self.rate_hz, streams=[self.name])
+
+
+Plants = Mapping[str, PlantDescription]
+
+
+def channels_of(units: Mapping[str, str]) -> tuple[Channel, ...]:
+    return tuple(Channel(name, unit) for name, unit in units.items())
+
+
+def plant_with_channels(plants: Plants, channels: Iterable[str]) -> PlantDescription | None:
+    names = list(channels)
+    return next((plant for plant in plants.values() if list(plant.units) == names), None)
+
+
+def groups_of(plants: Plants) -> list[Group]:
+    """By which a file of a plant's channels is known."""
+    return [plant.group() for plant in plants.values()]
+
+
+class Emulation(Settings):
+    """The settings under `emulate:`. Each plant adds its own."""
+
+    plant: str | None = None
+    channels: Patterns = ()
+    """The plant's channels that this device sends; all of them by default."""
+    unit_id: int = Field(732, ge=0, le=65535)
+    """The ID with which the device signs its frames. Further units count up from it."""
+
+    _description: PlantDescription
+    _plants: Plants
+
+    @model_validator(mode="after")
+    def _of_its_plant(self, info: ValidationInfo) -> Self:
+        context = info.context or {}
+        if "plant" in context:
+            self._description, self._plants = context["plant"], context["plants"]
+        for name in self.channels:
+            if name not in self._description.units:
+                raise wrong("channels", unknown("channel", name, self._description.units))
+        return self
+
+    @classmethod
+    def chosen(cls, data: Any, context: Mapping[str, Any], default: PlantDescription) -> "Emulation":
+        """The settings of the plant that `data` names among the context's `plants`."""
+        name = data.get("plant") if isinstance(data, dict) else None
+        if name is not None and str(name) not in context["plants"]:
+            raise wrong("plant", unknown("plant", name, context["plants"]))
+        plant = default if name is None else context["plants"][str(name)]
+        return plant.emulation.model_validate(data, context={**context, "plant": plant})
+
+    @property
+    def description(self) -> PlantDescription:
+        return self._description
+
+    @property
+    def sent_channels(self) -> tuple[Channel, ...]:
+        by_name = {channel.name: channel for channel in self.description.channels}
+        return tuple(by_name[name] for name in dict.fromkeys(self.channels or by_name))
+
+    @property
+    def is_controlled(self) -> bool:
+        """Whether the bench also runs the plant's controller."""
+        return False
+
+    def simulate(self, rng: np.random.Generator, rate_hz: float | None, nominal_hz: float | None) -> Simulation:
+        """The rate and the grid's frequency are those that the device expects. Most plants have their own."""
+        raise NotImplementedError

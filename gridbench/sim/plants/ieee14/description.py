@@ -1,0 +1,33 @@
+"""The 14-bus grid's description."""
+
+from typing import Literal
+
+import numpy as np
+
+from gridbench.sim.plants.description import Emulation, PlantDescription
+from gridbench.sim.plants.ieee14.dynamics import BRANCHES, BUSES, LOAD_PU, NOISE_PU, H, Ieee14, readings_pu
+from gridbench.sim.plants.measurement_model import MeasurementModel
+from gridbench.streams import Channel
+
+
+class Ieee14Emulation(Emulation):
+    profile: Literal["day"] = "day"
+
+    def simulate(self, rng: np.random.Generator, rate_hz: float | None, nominal_hz: float | None) -> Ieee14:
+        return Ieee14(rng)
+
+
+MEASUREMENT_MODEL = MeasurementModel(H, NOISE_PU, readings_pu(LOAD_PU), ("inj7", "inj8", "flow7-8"))
+
+IEEE14 = DESCRIPTION = PlantDescription(
+    name="ieee14",
+    about="The 14-bus grid's 34 meters",
+    emulation=Ieee14Emulation,
+    channels=(
+        *(Channel(f"inj{bus}", "pu") for bus in range(1, BUSES + 1)),
+        *(Channel(f"flow{first}-{second}", "pu") for first, second in BRANCHES),
+    ),
+    rate_hz=10.0,
+    needs_double_precision=True,  # or the wire's rounding would give a hidden attack away
+    measurement_model=MEASUREMENT_MODEL,
+)

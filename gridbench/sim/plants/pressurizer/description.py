@@ -1,0 +1,34 @@
+"""The pressurizer's description."""
+
+from typing import Literal
+
+import numpy as np
+
+from gridbench.sim.plants.description import Emulation, PlantDescription, channels_of
+from gridbench.sim.plants.pressurizer.dynamics import OUT_OF_BAND, OUTSIDE_MODEL, SPRAY_KG_S, PiController, Pressurizer
+from gridbench.streams import NORMAL
+
+
+class PressurizerEmulation(Emulation):
+    profile: Literal["untuned", "calibrated"] = "untuned"
+    controller: bool = True
+    """Whether the bench also runs its controller, or leaves that to a real PLC."""
+
+    @property
+    def is_controlled(self) -> bool:
+        return self.controller
+
+    def simulate(self, rng: np.random.Generator, rate_hz: float | None, nominal_hz: float | None) -> Pressurizer:
+        return Pressurizer(SPRAY_KG_S[self.profile])
+
+
+DESCRIPTION = PlantDescription(
+    name="pressurizer",
+    about="A hypothetical pressurizer",
+    emulation=PressurizerEmulation,
+    channels=channels_of({"pressure": "MPa", "level": "", "heater_power": "kW", "spray_flow": "kg/s"}),
+    rate_hz=1.0,
+    labels=(NORMAL, OUT_OF_BAND, OUTSIDE_MODEL),
+    actuators=("heater", "spray"),
+    controller=PiController,
+)

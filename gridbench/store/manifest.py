@@ -1,0 +1,55 @@
+"""What a run was made with. It is written once, as the run begins."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from gridbench.records import JsonRecord
+
+Mode = Literal["live", "virtual", "replay"]
+
+
+class ModelUsed(JsonRecord):
+    model: str  # its built-in name or its path
+    sha256: str
+    classes: list[str]
+
+
+class AttackedModel(ModelUsed):
+    """A detector that was there when a run's attacks were made."""
+
+    source: str
+    aimed_at: bool
+
+
+class Replayed(JsonRecord):
+    """What a replay was given."""
+
+    path: str
+    source: str | None
+    reading: dict[str, Any]
+    drill: bool
+    detectors: list[str]
+    remarks: list[str] = Field(default_factory=list)
+    attacked: dict[str, AttackedModel] | None = None
+
+
+class Manifest(JsonRecord):
+    format: int
+    id: str
+    name: str
+    mode: Mode
+    started: str
+    origin_ns: int
+    seed: int
+    versions: dict[str, str]
+    bench: dict[str, Any]  # as a bench file would hold it
+    bench_id: str | None = None
+    forwarded_to: str | None = None
+    duration_s: float | None
+    loop: bool
+    named_streams: list[str] = Field(default_factory=list)  # those that are due from the start
+    monitors: list[str] = Field(default_factory=list)
+    replayed: Replayed | None
+    drill: dict[str, Any]  # as a drill file would hold it
+    models: dict[str, ModelUsed]

@@ -1,0 +1,60 @@
+"""Labelled recordings, from runs and from files."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from gridbench.errors import BadInput, unknown
+from gridbench.ingest.files.options import ReadOptions
+from gridbench.ingest.files.recordings import read_recording
+from gridbench.recording import Recording
+from gridbench.sim.plants.description import groups_of
+from gridbench.sim.plants.registry import PLANTS
+from gridbench.store.reader import START, StoredRun
+from gridbench.streams import ABSENT, OUT_OF_ORDER, Block, Group, implausible
+
+MAX_SAMPLES = 20_000_000
+
+
+def read_labelled(paths: Sequence[Path], source: str | None, options: ReadOptions) -> list[list[Recording]]:
+    """For each run or file, its streams that have labels."""
+    parts = [_of_run(path) if path.is_dir() else [_of_file(path, options)] for path in paths]
+    parts = [[recording for recording in part if (recording.truth != ABSENT).any()] for part in parts]
+    sources = sorted({recording.group.source for part in parts for recording in part})
+    if not sources:
+        raise BadInput(
+            f"{paths[0]}: has no labels; use `gridbench mark`, `labels:` in the bench, or a column named label"
+        )
+    if source is not None and source not in sources:
+        raise BadInput(unknown("labelled source", source, sources))
+    return [[recording for recording in part if source in (None, recording.group.source)] for part in parts]
+
+
+def _of_file(path: Path, options: ReadOptions) -> Recording:
+    """As in a replay, a frequency that no grid has is missing."""
+    recording = read_recording(path, options, groups_of(PLANTS))
+    for column in recording.group.frequency_columns:
+        frequency_hz = recording.values[:, :, column]
+        frequency_hz[implausible(frequency_hz, recording.group.nominal_hz)] = np.nan
+    return recording
+
+
+def _of_run(folder: Path) -> list[Recording]:
+    """The clean twin of each stream, at its own pace."""
+    run = StoredRun(folder)
+    if run.rows_after(START, "samples") > MAX_SAMPLES:
+        raise BadInput(f"{folder}: has more than the limit of {MAX_SAMPLES:,} samples")
+    blocks: dict[Group, list[Block]] = {}
+    for record in run.records(kind="samples"):
+        blocks.setdefault(record.content.group, []).append(record.content)
+    recordings = []
+    for group, pieces in blocks.items():
+        block = Block.joined(pieces)
+        truth = np.where(block.flag == OUT_OF_ORDER, ABSENT, block.truth)  # no verdict is due on such a frame
+        order = np.argsort(block.stream, kind="stable")
+        for rows in np.split(order, np.flatnonzero(np.diff(block.stream[order])) + 1):
+            own = replace(group, streams=[group.streams[block.stream[rows[0]]]])
+            recordings.append(Recording(own, block.pace_ns[rows], block.clean[None, rows], truth[None, rows]))
+    return recordings

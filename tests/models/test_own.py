@@ -1,3 +1,4 @@
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -107,9 +108,8 @@ def test_disturbance_needs_most_sensors_to_agree(play, target, alarms):
     bench = {"sources": {"net": {"kind": "fdr", "emulate": {"units": 5}}}}
     bench["detectors"] = {"wide": {"model": "disturbance", "source": "net"}}
     summary = play({"at": 30, "attack": "bias", "target": target, "offset": -0.2}, bench=bench, duration=34)
-    assert summary["detectors"]["wide"]["alarms"] == alarms and set(verdicts(summary["run"], "wide").clean) == {
-        "normal"
-    }
+    assert summary["detectors"]["wide"]["alarms"] == alarms
+    assert [said for said, _ in groupby(verdicts(summary["run"], "wide").clean)] == ["", "normal"]  # it learns first
 
 
 def test_a_class_matches_its_label_in_any_letter_case(play, bench):

@@ -123,12 +123,12 @@ def test_attacks_combine_in_order_and_stay_with_what_the_attacker_holds(play):
     assert block.seen == pytest.approx(expected, rel=1e-6)
 
 
-@pytest.mark.parametrize(("against", "norm", "budgets"), [("plain", "l2", (0.1, 0.3)), ("fault", "linf", (0.1, 0.2))])
+@pytest.mark.parametrize(("against", "norm", "budgets"), [("plain", "l2", (0.1, 0.45)), ("fault", "linf", (0.1, 0.2))])
 def test_stronger_attacks_and_larger_budgets_do_no_less_harm(tmp_path, against, norm, budgets):
     attacks = "noise", "gradient", "iterated"
     table = np.array([[harm(a, budget, norm, against, tmp_path, (1, 2), 6) for a in attacks] for budget in budgets])
     assert (np.diff(table, axis=0) >= -0.01).all() and (np.diff(table, axis=1) >= -0.01).all()
-    assert table[-1, -1] > table[-1, 0] + 0.1
+    assert table[-1, -1] > table[-1, 0] + 0.2
 
 
 def test_an_own_attack_cannot_cheat_and_its_errors_are_named(play):

@@ -80,7 +80,7 @@ def test_adaptive_drills_gather_at_the_threshold():
     campaign = played(settings(runs=48, design="adaptive"))
     inputs, crossed = campaign.data(0)
     distances = np.abs(inputs[:, 0] - inputs[crossed > 0].min())
-    assert np.sum(distances[24:] < 0.04) >= 2 * np.sum(distances[:24] < 0.04) > 0
+    assert np.median(distances[24:]) < np.median(distances[:24]) / 2
 
 
 def test_a_real_valued_outcome_gets_a_regression():
@@ -194,7 +194,9 @@ def test_polya_gamma_draws_have_their_known_moments():
     assert draws.mean(axis=1) == pytest.approx([0.25, np.tanh(2) / 8], rel=0.02) and draws[0].var() == pytest.approx(
         1 / 24, rel=0.06
     )
-    assert surrogates.r_hat(draws) > 1.05 and surrogates.r_hat(draws[0].reshape(2, -1)) < 1.01
+    # By those moments, the four half-chains' means have a variance of 0.0056, against 0.024 within them.
+    assert surrogates.r_hat(draws) == pytest.approx(np.sqrt(1 + 0.0056 / 0.024), abs=0.01)
+    assert surrogates.r_hat(draws[0].reshape(2, -1)) < 1.01
 
 
 def test_what_never_happened_in_any_branch_may_be_impossible():

@@ -18,7 +18,7 @@ def test_two_models_side_by_side(page):
     )
     for scores in result["models"].values():
         attacks = scores["attacks"]
-        assert attacks["normal"][0]["sop"] == 1 and attacks["iterated"][2]["misclassification"] > 0.3
+        assert attacks["normal"][0]["sop"] == 1 and attacks["iterated"][2]["misclassification"] > 0.5
         low, high = attacks["iterated"][1]["misclassification_95"]
         assert low <= attacks["iterated"][1]["misclassification"] <= min(high, scores["worst_misclassification"][1])
     assert all(result["models"]["ninebus-plain"]["sanity"].values())

@@ -35,7 +35,8 @@ def test_mass_and_energy_are_conserved(heater, spray):
         plant.step()
     gained_kg, gained_kj = content() - before
     assert gained_kg == pytest.approx(plant.inflow_kg, rel=2e-3) and abs(plant.inflow_kg) > 5
-    assert gained_kj == pytest.approx(plant.inflow_kj, rel=2e-3, abs=2e-6 * before[1])  # in and out can nearly cancel
+    # What flows in and out can nearly cancel, so the error is also held against all the energy in the vessel.
+    assert gained_kj == pytest.approx(plant.inflow_kj, rel=2e-3, abs=2e-6 * before[1])
 
 
 def test_the_last_write_holds():

@@ -41,10 +41,11 @@ def test_tuning():
 def test_deletion():
     result = study("deletion")
     nets, live = result["splits"]["split by trajectory"], result["live"]["ninebus-hardened"]
+    # The quick data has 50 rows to test on, and a net may keep them all. test_deletion.py breaks one on real rows.
     assert any(s["attacked"] < s["clean"] for net in nets.values() for s in net.values())
     assert all(s["attacked"] <= s["attacked_at_most"] <= s["clean"] for net in nets.values() for s in net.values())
     assert live["worst"]["1"] <= 0.02 and live["certified"]["2"] >= 0.8
-    # The quick study has only 200 windows, so its share is uncertain by about five points.
+    # The full study gives 10.1%. On these 200 windows, three standard errors above that is 17%.
     assert live["worst"]["2"] <= 0.17 and result["live"]["ninebus-plain"]["worst"]["2"] > 0.9
     assert len(live["lost"]) == 11 + 55
 

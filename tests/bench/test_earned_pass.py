@@ -190,3 +190,7 @@ def test_a_swapped_model_is_aimed_at_anew_with_the_same_physical_budget():
 def test_a_wrong_swap_is_refused(given, cause):
     with pytest.raises(BadInput, match=f"--detector {given}: .*{cause}"):
         gridbench.run_drill(GATE, detectors=[given])
+
+
+def test_missing_nothing_where_nothing_happened_is_said_to_show_nothing(play):
+    assert "No event happened that could be missed" in play(duration=2, expect=GATE["expect"][:1])["remarks"][0]

@@ -116,6 +116,9 @@ def test_a_map_whose_point_lies_on_its_truth_is_refused(play):
         ("Kiln(Plant)", "Kiln", "must be a subclass of gridbench.Plant"),
         ('"gas"', '"gas flow"', "'gas flow' must be a letter followed by"),
         ('("normal", ', '("calm", ', "one must be `normal`"),
+        ('"Door_Open"', '"off"', "'off' is another word for `normal`"),
+        ("width: float = 1", "width: float = 1; every: int = 2", "has a field 'every', which every step has"),
+        ("900 - 40 * width", "1j", "a reading is complex"),
         ("return readings,", "return readings[:1],", "failed at 0 s: .*a list of 2 readings"),
         ('"door_open" if', '"dor_open" if', "failed at 5 s: .*did you mean 'door_open'"),
         ("900 - 40 * width", "1 / (width - 0.5)", "failed at 5 s: ZeroDivisionError"),
@@ -124,6 +127,30 @@ def test_a_map_whose_point_lies_on_its_truth_is_refused(play):
 def test_a_wrong_plant_is_named(play, old, new, cause):
     with pytest.raises(BadInput, match=cause):
         play(DOORS | {"repeat": 2}, bench=bench_of(KILN.replace(old, new)), duration=30)
+
+
+def test_a_delay_runs_from_the_event_and_not_from_the_next_sample(play):
+    block = samples(play({"at": 1.1, "event": "open_door"}, bench=bench_of(), duration=2)["run"])
+    assert set(block.onset_ns[block.truth == "door_open"] - block.time_ns[0]) == {1_100_000_000}
+
+
+def test_a_list_in_the_class_carries_nothing_into_the_next_drill(play):
+    code = KILN.replace("rate_hz = 4", "rate_hz = 4; past = []").replace(
+        "900 -", "len(self.past.extend([0]) or self.past) -"
+    )
+    first, second = (samples(play(bench=bench_of(code), duration=2)["run"]).clean for _ in range(2))
+    assert first.tolist() == second.tolist()
+
+
+def test_a_plant_that_fails_leaves_the_samples_before_that(play):
+    with pytest.raises(BadInput, match="failed at 5 s"):
+        play(DOORS | {"repeat": 2}, bench=bench_of(KILN.replace("900 - 40 * width", "1 / (width - 0.5)")), duration=30)
+    assert len(samples("run0")) == 20
+
+
+def test_a_pmu_does_not_wrap_an_angle_in_degrees(play):
+    with pytest.raises(BadInput, match="sends `angle` in rad"):
+        play(bench=bench_of(KILN.replace('"gas": "m3/h"', '"angle": "deg"'), "pmu"))
 
 
 def test_the_manuals_example(monkeypatch):

@@ -126,7 +126,9 @@ class Equipment:
 
         for pattern in attack.target or ("",):
             if not named((pattern,)):
-                hint = "; a device that is not emulated needs `actuators` in its map, and `writable: true`"
+                hint = (
+                    "; that needs a plant with actuators, or a device with `actuators` in its map and `writable: true`"
+                )
                 raise BadInput(unknown("actuator", pattern, self.actuators) + ("" if self.actuators else hint))
         held = [name for name in named(attack.target) if not holds or name in named(holds)]
         if len({self.actuators[name] for name in held}) != 1:

@@ -100,11 +100,14 @@ def play_virtual(bench: Bench, plan: Plan) -> Summary:
             for device in devices:
                 while not device.ended and device.due_ns < until_ns:
                     clock.time_ns = device.due_ns
-                    device.tick()
+                    try:
+                        device.tick()
+                    except BadInput:  # a user's plant has failed, and the run keeps the samples before that
+                        run.drain_all()
+                        raise
                     if len(inbox) > VIRTUAL_BACKLOG:
                         run.drain()
-            while len(inbox):
-                run.drain()
+            run.drain_all()
             clock.time_ns = until_ns
             _note_ends(run, links)
             run.tick()
@@ -148,8 +151,7 @@ def play_live(bench: Bench, plan: Plan, observers: Sequence[Observer] = ()) -> S
                 inbox.wait(0.01)
                 run.drain()
                 run.commit_if_due()  # a source may be waiting for its receipts
-            while len(inbox):
-                run.drain()
+            run.drain_all()
             assert run.intake is not None
             run.intake.finish(end_ns, _ended(links))
             return run.finish(end_ns, interrupted)

@@ -151,6 +151,5 @@ class FilePlayback(Playback):
                 for stream, values in zip(group.streams, recording.values[:, row].tolist(), strict=True):
                     self.inbox.put(Reading(group, stream, tuple(values), times_ns[row], label, age_s))
             run.timeline.advance(self.clock.time_ns + group.period_ns)
-            while len(self.inbox):
-                run.drain()
+            run.drain_all()
             yield self.clock.time_ns

@@ -49,7 +49,14 @@ class Review:
         if inherited.unjudged:
             remarks.append(f"{inherited.unjudged} of the run's expectations are of other detectors, and not judged.")
         remarks += [self._outage(name) for name in self.outages]
+        remarks += self._vacuous()
         return remarks + [text for entry in self.timeline.scripted if (text := self._did_not_happen(entry))]
+
+    def _vacuous(self) -> Iterator[str]:
+        for expectation in self.plan.drill.settings.expect:
+            events = expectation.model_copy(update={"metric": "events"})
+            if expectation.metric == "missed_events" and events.value_in(self.summary) == 0:
+                yield f"No event happened that could be missed, so this shows nothing: {expectation.describe()}."
 
     def _of_the_run(self) -> Iterator[Problem]:
         plan, summary = self.plan, self.summary

@@ -144,6 +144,10 @@ class Run:
         for proxy in self._proxies:
             proxy.flush()
 
+    def drain_all(self) -> None:
+        while self._inbox:
+            self.drain()
+
     def tick(self) -> None:
         """Housekeeping between blocks."""
         while self.calls:

@@ -43,7 +43,11 @@ class _WithPlants(TyperGroup):
         return super().get_command(ctx, cmd_name)
 
 
-emulate = typer.Typer(cls=_WithPlants, help="One emulated device, for other people's tools.", no_args_is_help=True)
+emulate = typer.Typer(
+    cls=_WithPlants,
+    help="One emulated device, for other people's tools. Name your own plant as module:Class.",
+    no_args_is_help=True,
+)
 app.add_typer(emulate, name="emulate")
 
 

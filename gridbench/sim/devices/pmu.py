@@ -28,6 +28,10 @@ class EmulatedPmu:
             raise BadInput(f"a PMU stream holds at most {MAX_UNITS} units")
         self._device, self._idcode = device, idcode
         units = {channel.name: channel.unit for channel in (*MAIN_CHANNELS, *device.channels)}
+        if units["angle"] != "rad":
+            raise BadInput(
+                f"a PMU sends `angle` in rad, and this plant has it in {units['angle']!r}; rename the channel"
+            )
         self.channels = channels_of(units)
         self.nominal_hz = 50.0 if device.simulation.nominal_hz == 50 else 60.0
         self.listeners: dict[Hashable, Send] = {}  # those that have turned the data on

@@ -1,7 +1,11 @@
 """Plants of the user's own, written in Python."""
 
+import inspect
 import re
+import reprlib
+from collections import deque
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -20,6 +24,7 @@ from gridbench.streams import MAX_CHANNELS, NORMAL, RESERVED_CHANNELS, as_label
 
 CHANNEL_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]*")  # what every protocol, and a target, can carry
 MENU_EVENT_S = 5
+STEP_SETTINGS = {word for name, field in Event.model_fields.items() for word in (name, field.alias or name)}
 
 
 class Plant:
@@ -56,8 +61,14 @@ class _Declared(Settings):
         whole = self.rate_hz if self.rate_hz >= 1 else 1 / self.rate_hz
         if abs(whole - round(whole)) > 1e-6:
             raise wrong("rate_hz", "must be a whole number of samples a second, or of seconds a sample")
-        if NORMAL not in map(as_label, self.labels):
+        if NORMAL not in map(str.casefold, self.labels):
             raise wrong("labels", "one must be `normal`")
+        for label in self.labels:
+            if as_label(label) == NORMAL != label.casefold():
+                raise wrong("labels", f"{label!r} is another word for `normal`; give that state another name")
+        for name, kind in self.events.items():
+            for key in STEP_SETTINGS.intersection(inspect.get_annotations(kind) if kind is not Event else ()):
+                raise wrong("events", f"{name} has a field {key!r}, which every step has; choose another name")
         if any(name != name.casefold() for name in self.events):
             raise wrong("events", "their names must be in lower case")
         return self
@@ -99,6 +110,13 @@ def _controls(events: Mapping[str, type[Event]]) -> tuple[Control, ...]:
     return (Control("Inject", choices),) if choices else ()
 
 
+def _started(plant_class: type[Plant], rng: np.random.Generator) -> Plant:
+    """With its own copy of any list or array in the class, which would carry one drill's state into the next."""
+    state = inspect.getmembers(plant_class, lambda value: isinstance(value, list | dict | set | deque | np.ndarray))
+    copies = {name: deepcopy(value) for name, value in state if not name.startswith("__")}
+    return type(plant_class.__name__, (plant_class,), copies)(rng)
+
+
 @dataclass
 class _Scheduled:
     event: Event
@@ -110,7 +128,7 @@ class _OwnSimulation(Simulation):
     def __init__(self, description: PlantDescription, plant_class: type[Plant], rng: np.random.Generator) -> None:
         self._description = description
         with users_code(lambda cause: BadInput(f"the plant {description.name} cannot start: {cause}")):
-            self._plant = plant_class(rng)
+            self._plant = _started(plant_class, rng)
         self._scheduled: list[_Scheduled] = []
         self._count = 0
         self._label, self._label_since_ns = NORMAL, 0
@@ -123,6 +141,7 @@ class _OwnSimulation(Simulation):
         now_ns = self._time_ns(self._count)
         self._count += 1
         events = [one.event for one in self._scheduled if one.start_ns <= now_ns]
+        starts_ns = [one.start_ns for one in self._scheduled]
         # Only now, so that an event which is shorter than a period still holds for one sample.
         self._scheduled = [
             one for one in self._scheduled if one.start_ns > now_ns or one.end_ns > self._time_ns(self._count)
@@ -130,7 +149,9 @@ class _OwnSimulation(Simulation):
         with users_code(lambda cause: BadInput(f"the plant {name} failed at {now_ns / SECOND_NS:g} s: {cause}")):
             values, label = self._checked(self._plant.step(events))
         if label != self._label:
-            self._label, self._label_since_ns = label, now_ns
+            # If an event began since the last sample, the label dates from then, and so does a detector's delay.
+            causes_ns = (at_ns for at_ns in starts_ns if self._time_ns(self._count - 2) < at_ns <= now_ns)
+            self._label, self._label_since_ns = label, min(causes_ns, default=now_ns)
         age_s = (now_ns - self._label_since_ns) / SECOND_NS
         return Sample(values[None], np.array([label], object), np.array([age_s]))
 
@@ -141,7 +162,10 @@ class _OwnSimulation(Simulation):
         channels, labels = self._description.channels, self._description.labels
         is_pair = isinstance(answer, tuple) and len(answer) == 2
         if not is_pair or np.shape(answer[0]) != (len(channels),):
-            raise ValueError(f"`step` must return a list of {len(channels)} readings, and a label")
+            wanted = f"a list of {len(channels)} readings, and a label"
+            raise ValueError(f"`step` must return {wanted}, not {reprlib.repr(answer)}")
+        if np.iscomplexobj(answer[0]):
+            raise ValueError("a reading is complex; give its magnitude and its angle a channel each")
         values, label = np.array(answer[0], np.float64), as_label(str(answer[1]))
         if label not in labels:
             raise ValueError(unknown("label", label, labels))

@@ -23,11 +23,15 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+bench: export OMP_NUM_THREADS = 1
 bench: install
 	$(BIN)/python benchmarks/throughput.py compare
 	$(BIN)/python benchmarks/throughput.py hold
 	$(BIN)/python benchmarks/long_runs.py
 	$(BIN)/python benchmarks/drills.py
+	$(BIN)/python benchmarks/stopping.py
+	$(BIN)/python benchmarks/bad_files.py
+	$(BIN)/python benchmarks/chaos.py
 
 dashboards: install
 	$(BIN)/python -m gridbench.dashboards.grafana.files .

@@ -38,7 +38,9 @@ services:
       INFLUXDB_WRITE_USER_PASSWORD: ${INFLUX_BENCH_PASSWORD:?run make up}
       INFLUXDB_READ_USER: grafana
       INFLUXDB_READ_USER_PASSWORD: ${INFLUX_GRAFANA_PASSWORD:?run make up}
-    volumes: ["influxdb:/var/lib/influxdb"]
+    volumes:
+      - ./deploy/influxdb-retention.iql:/docker-entrypoint-initdb.d/retention.iql:ro
+      - influxdb:/var/lib/influxdb
     ports: ["127.0.0.1:8086:8086"]
     healthcheck:
       # Not localhost: on the first start, a temporary server answers there before the users exist.
@@ -73,7 +75,7 @@ services:
     restart: unless-stopped
     hostname: gridbench  # a new container is then still the same bench, for its quota and its MQTT sessions
     init: true
-    stop_grace_period: 60s
+    stop_grace_period: 30s
     command: [run, /etc/gridbench/bench.yaml, --drill, demo, --loop, --console, "0.0.0.0:8050"]
     environment:
       GRIDBENCH_INFLUX_USER: gridbench

@@ -24,7 +24,7 @@ from gridbench.bench.running.run import Observer
 from gridbench.models import files
 from gridbench.store.destination import Destination
 from gridbench.store.influx import Influx
-from gridbench.streams import Block
+from gridbench.streams import Verdicts
 
 MODEL = "load-change"
 stopping, waited_ms, began = threading.Event(), np.zeros(60_000, np.int64), {}  # a histogram, from sending to verdict
@@ -38,10 +38,9 @@ def ready():
 
 class Stopwatch(Observer):
     def follow(self, rows):
-        if isinstance(rows, Block):
-            self._sent_ns = rows.device_ns
-        else:
-            np.add.at(waited_ms, np.clip((time.time_ns() - self._sent_ns) // 10**6, 0, len(waited_ms) - 1), 1)
+        if isinstance(rows, Verdicts):
+            waited_ns = np.where(rows.skipped, 10**12, time.time_ns() - rows.device_ns)[rows.device_ns > 0]
+            np.add.at(waited_ms, np.clip(waited_ns // 10**6, 0, len(waited_ms) - 1), 1)
 
     @contextmanager
     def watching(self, run):

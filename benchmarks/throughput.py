@@ -9,20 +9,15 @@ sent, and the reader has written everything within three seconds of the last fra
 
 import json
 import os
-import secrets
 import subprocess
 import sys
 import tempfile
 import time
-import urllib.parse
-import urllib.request
 from pathlib import Path
 
 from gridbench.sim.servers.mqtt_broker import free_port
-from gridbench.store.destination import Destination
-from gridbench.store.influx import Influx
 from gridbench.streams import MAX_STREAMS
-from tests.support import influxd, mosquitto
+from tests.support import influxd_with_login, mosquitto
 
 HERE = Path(__file__).parent
 CONTENDERS = ("afternoon", "batched", "gridbench")
@@ -36,11 +31,12 @@ def start(script, *arguments):
 
 
 def trial(name, sensors, wire="mqtt", qos=0, seconds=TRIAL_S):
-    with tempfile.TemporaryDirectory() as folder, mosquitto(Path(folder)) as broker, influxd(Path(folder)) as server:
-        os.environ.update(GRIDBENCH_INFLUX_USER="bench", GRIDBENCH_INFLUX_PASSWORD=(password := secrets.token_hex(8)))
-        statement = f"CREATE USER bench WITH PASSWORD '{password}' WITH ALL PRIVILEGES"
-        urllib.request.urlopen(f"{server.url}/query", urllib.parse.urlencode({"q": statement}).encode()).close()
-        (influx := Influx(Destination(url=server.url))).query("CREATE DATABASE gridbench")
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        mosquitto(Path(folder)) as broker,
+        influxd_with_login(Path(folder)) as server,
+    ):
+        server.query("CREATE DATABASE gridbench")
         port = broker.port if wire == "mqtt" else free_port()
         with start("contenders.py", name, wire, port, qos, server.url, f"{folder}/run") as reader:
             assert reader.stdout.readline() == "ready\n"
@@ -49,7 +45,7 @@ def trial(name, sensors, wire="mqtt", qos=0, seconds=TRIAL_S):
                 ended_s = time.monotonic()
             print(file=reader.stdin, flush=True)
             result = json.loads(reader.stdout.readline()) | {"finished_after_s": round(time.monotonic() - ended_s, 1)}
-        series = influx.query("SELECT count(frequency) FROM samples")
+        series = server.query("SELECT count(frequency) FROM samples")
     result |= {"sent": sent, "in_influxdb": series[0]["values"][0][1] if series else 0}
     prompt = (result["p99_from_sending_ms"] or 1e9) <= 1000 and result["finished_after_s"] <= 3
     result["sustained"] = prompt and result["in_influxdb"] == sent

@@ -25,13 +25,14 @@ from pydantic_core import ErrorDetails, PydanticCustomError
 from gridbench.errors import BadInput, unknown
 
 MAX_FILE_BYTES = 1_000_000
-MAX_VALUES = 200_000
+MAX_VALUES, MAX_TEXT_CHARS, MAX_LEVELS = 200_000, 2_000_000, 20  # once aliases are expanded
 MAX_NAME_CHARS = 100
 MAX_DURATION_S = 10 * 365 * 86400
 
 Place = tuple[str | int, ...]
 
 _SECONDS_IN = {"": 1.0, "us": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
+_SPECIAL_SPACE = re.compile("[\u00a0\u2000-\u200a\u202f\u205f\u3000]")
 _DURATION = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*([a-z]*)")
 
 
@@ -58,8 +59,14 @@ def _positive(seconds: float) -> float:
     return seconds
 
 
+def plain_spaces(text: str) -> str:
+    """Text that is pasted from a document may hold no-break and other special spaces, which look like any other."""
+    return text if text.isascii() else _SPECIAL_SPACE.sub(" ", text).strip(" ")
+
+
 def check_name(name: str) -> str:
     """Names become InfluxDB tags, which cannot hold backslashes or line ends."""
+    name = plain_spaces(name)
     if not 0 < len(name) <= MAX_NAME_CHARS or not name.isprintable() or "\\" in name or name != name.strip():
         raise ValueError(
             f"{name[:40]!r} cannot be a name: use 1 to {MAX_NAME_CHARS} printable characters, "
@@ -73,6 +80,8 @@ def split_url(url: str, schemes: Mapping[str, int | None]) -> SplitResult:
     parts = urlsplit(url)
     if "@" in url:
         raise ValueError("a URL must not hold a user or password; secrets come from the environment")
+    if "?" in url or "#" in url:
+        raise ValueError("a URL must not hold a query or a fragment; secrets come from the environment")
     if parts.scheme not in schemes or not parts.hostname:
         raise ValueError(f"{url!r} should look like {' or '.join(f'{scheme}://HOST:PORT' for scheme in schemes)}")
     if parts.port is None:
@@ -98,11 +107,12 @@ def _listed(value: object) -> object:
 Offset = Annotated[float, BeforeValidator(parse_seconds), WithJsonSchema({"type": ["string", "number"]})]
 Moment = Annotated[Offset, AfterValidator(_not_negative)]
 Duration = Annotated[Offset, AfterValidator(_positive)]
+Reference = Annotated[str, AfterValidator(plain_spaces)]  # to a name
 Name = Annotated[str, AfterValidator(check_name)]
 File = Annotated[Path, AfterValidator(_beside_file)]
-Rate = Annotated[float, Field(gt=0, le=1000)]
+Rate = Annotated[float, Field(ge=1e-5, le=1000)]  # from about one a day
 Seed = Annotated[int, Field(ge=0, lt=2**63)]
-Patterns = Annotated[tuple[str, ...], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
+Patterns = Annotated[tuple[Reference, ...], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
 
 
 class Settings(BaseModel):
@@ -226,21 +236,28 @@ def _in_words(error: ErrorDetails) -> str:
 def _lines_of(root: yaml.Node | None, name: str) -> dict[Place, int]:
     lines: dict[Place, int] = {(): 1}
     pending: list[tuple[Place, yaml.Node | None]] = [((), root)]
+    chars = 0
     while pending:
         place, node = pending.pop()
         children: list[tuple[str | int, yaml.Node, yaml.Node]] = []
         if isinstance(node, yaml.MappingNode):
-            children = [(str(key.value), key, value) for key, value in node.value]
+            for key, _ in node.value:
+                if not isinstance(key, yaml.ScalarNode):
+                    raise BadInput(f"{name}, line {node.start_mark.line + 1}: a key must be plain text")
+            children = [(key.value, key, value) for key, value in node.value]
         elif isinstance(node, yaml.SequenceNode):
             children = [(index, item, item) for index, item in enumerate(node.value)]
+        elif isinstance(node, yaml.ScalarNode):
+            chars += len(node.value) + len(str(place[-1:]))
         for key, start, value in children:
             line = start.start_mark.line + 1
             if (*place, key) in lines:  # YAML itself would keep the last one in silence
                 raise BadInput(f"{name}, line {line}: {key!r} is already given on line {lines[*place, key]}")
             lines[*place, key] = line
             pending.append(((*place, key), value))
-        if len(lines) > MAX_VALUES or len(place) > 20:
-            raise BadInput(f"{name}: its aliases expand to more than {MAX_VALUES:,} values or 20 levels")
+        if len(lines) > MAX_VALUES or len(place) > MAX_LEVELS or chars > MAX_TEXT_CHARS:
+            limits = f"{MAX_VALUES:,} values, {MAX_TEXT_CHARS:,} characters or {MAX_LEVELS} levels"
+            raise BadInput(f"{name}: it or its aliases expand to more than {limits}")
     return lines
 
 

@@ -4,13 +4,13 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
-from gridbench.settings import Duration, Moment, Name, Settings, wrong
+from gridbench.settings import Duration, Moment, Name, Reference, Settings, wrong
 
 
 class Condition(Settings):
     """Judged on the clean twin: a channel crosses a value, or a true event begins."""
 
-    channel: str | None = None
+    channel: Reference | None = None
     above: float | None = None
     below: float | None = None
     event: str | None = None
@@ -82,7 +82,7 @@ class Event(Step):
     as_command: ClassVar[Command | None] = None
     label_pattern: ClassVar[str | None] = None  # of the true labels that give this kind away, whoever causes it
     event: str
-    source: str | None = None
+    source: Reference | None = None
     """Needed only if several sources could take this event."""
 
     @property

@@ -22,6 +22,7 @@ ABSENT = ""  # no label is known, or no verdict came
 OUT_OF_ORDER = "out_of_order"  # the flag of a sample that a later one overtook
 MAX_STREAMS = 5000
 MAX_CHANNELS = 256
+LARGEST_READING = 1e30  # no sensor means more, and sums of more overflow
 RESERVED_CHANNELS = ("time", "run", "source", "stream", "truth", "flag", "device_ns", "lost")  # by InfluxDB's schema
 
 
@@ -31,7 +32,7 @@ class Channel:
     unit: str = ""
     step: float = 0.0  # the wire's resolution, where it carries whole counts or fixed decimals
     single: bool = False  # the wire carries 32-bit floats
-    limits: tuple[float, float] = (-1e30, 1e30)  # what the wire can carry
+    limits: tuple[float, float] = (-LARGEST_READING, LARGEST_READING)  # what the wire can carry
 
     def rounded(self, values: Floats) -> Floats:
         """The nearest values that the wire can carry."""
@@ -82,6 +83,12 @@ class Group:
     def frequency_columns(self) -> list[int]:
         """Those that hold the grid's frequency, and so can be checked for sense."""
         return [index for index, one in enumerate(self.channels) if (one.name, one.unit) == ("frequency", "Hz")]
+
+    def impossible(self, values: Floats) -> Flags:
+        """The readings that no sensor means. The last axis is the channels."""
+        impossible = np.abs(values) > LARGEST_READING
+        impossible[..., self.frequency_columns] |= implausible(values[..., self.frequency_columns], self.nominal_hz)
+        return impossible
 
     @property
     def channel_names(self) -> list[str]:
@@ -177,6 +184,8 @@ class Verdicts(Rows):
     seen_confidence: Floats
     touched: Flags  # an attack acted on something in the window
     failed: Flags  # the detector raised or returned NaN, on either twin
+    skipped: Flags  # the detector had no time for it
+    device_ns: Ints  # of the window's newest sample; 0 if that never came
     # NaN where they do not apply:
     strength: Floats  # a monitor's estimate of an attack's size
     certified_losses: Floats  # 1 if the attacked verdict is proved to survive the loss of more sensors, else 0
@@ -202,6 +211,8 @@ class Verdicts(Rows):
             seen=np.full(count, ABSENT, object),
             touched=np.zeros(count, bool),
             failed=np.zeros(count, bool),
+            skipped=np.zeros(count, bool),
+            device_ns=rows.device_ns if isinstance(rows, Block) else np.zeros(count, np.int64),
             latency_ms=np.full(count, np.nan),
             ticks=ticks,
             **dict(zip(numbers, np.full((len(numbers), count), np.nan), strict=True)),
@@ -236,7 +247,9 @@ class Note:
     """Something that happened. What lasts is noted when it starts, and again, under the same key, when it ends."""
 
     time_ns: int
-    kind: Literal["attack", "command", "event", "alarm", "link", "mark", "truth", "learning", "failure"]
+    kind: Literal[
+        "attack", "command", "event", "alarm", "link", "mark", "truth", "learning", "failure", "slow", "clock"
+    ]
     subject: str  # a stream, a source, or a step of the timeline
     text: str
     detector: str = ""
@@ -244,6 +257,7 @@ class Note:
     outcome: str = ""
     delay_s: float | None = None
     identified: bool | None = None  # of a true event that has ended
+    device_ns: int | None = None  # of the sample with which an alarm or a true event began
 
     @property
     def key(self) -> tuple[int, str, str, str]:

@@ -4,17 +4,12 @@ for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ.setdefault(name, "1")
 
 import itertools  # noqa: E402
-import secrets  # noqa: E402
-import urllib.parse  # noqa: E402
-import urllib.request  # noqa: E402
 
 import pytest  # noqa: E402
 from hypothesis import HealthCheck, settings  # noqa: E402
-from support import influxd, mosquitto, program  # noqa: E402
+from support import influxd_with_login, mosquitto, program  # noqa: E402
 
 from gridbench.bench.api import run_drill  # noqa: E402
-from gridbench.store.destination import Destination  # noqa: E402
-from gridbench.store.influx import Influx  # noqa: E402
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=60, database=None, suppress_health_check=list(HealthCheck)
@@ -48,18 +43,7 @@ def broker(tmp_path):
 @pytest.fixture
 def influx(tmp_path, monkeypatch):
     """A real InfluxDB with authentication on, and its login in the environment."""
-    with influxd(tmp_path) as server:
-        server.password = secrets.token_hex(8)
-        statement = f"CREATE USER tester WITH PASSWORD '{server.password}' WITH ALL PRIVILEGES"
-        urllib.request.urlopen(f"{server.url}/query", urllib.parse.urlencode({"q": statement}).encode()).close()
-        monkeypatch.setenv("GRIDBENCH_INFLUX_USER", "tester")
-        monkeypatch.setenv("GRIDBENCH_INFLUX_PASSWORD", server.password)
-        server.query = Influx(Destination(url=server.url)).query
-        server.rows = lambda statement: [
-            dict(zip(series["columns"], row, strict=True)) | series.get("tags", {})
-            for series in server.query(statement)
-            for row in series["values"]
-        ]
+    with influxd_with_login(tmp_path, monkeypatch.setenv) as server:
         yield server
 
 

@@ -45,6 +45,40 @@ class Listener(Threaded):
             self.serve(link)
 
 
+class Relay(Listener):
+    """Passes TCP on to a port. It can cut its connections, or let one or both directions fall silent."""
+
+    def __init__(self, to_port):
+        super().__init__()
+        self.to_port, self.refusing, self._links, self._deaf = to_port, False, set(), set()
+
+    def serve(self, near):
+        if self.refusing:
+            return
+        with socket.create_connection(("127.0.0.1", self.to_port)) as far:
+            far.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            other = {near: far, far: near}
+            self._links.add((near, far))
+            try:
+                while not self.closing.is_set():
+                    for link in select.select(list(other), [], [], 0.05)[0]:
+                        if not (data := link.recv(65536)):
+                            return
+                        if link not in self._deaf:
+                            other[link].sendall(data)
+            finally:
+                self._links.discard((near, far))
+
+    def cut(self):
+        for near, _ in list(self._links):
+            with contextlib.suppress(OSError):
+                near.shutdown(socket.SHUT_RDWR)
+
+    def go_deaf(self, to_server_too=True):
+        """What the present clients send is lost, with no word to either end."""
+        self._deaf |= {link for pair in list(self._links) for link in pair[: 1 + to_server_too]}
+
+
 def modbus_reply(registers, request, limit=125):
     function, address, count = struct.unpack(">BHH", request[:5])
     if count > limit or any(address + n not in registers for n in range(count)):
@@ -86,7 +120,7 @@ class SerialDevice(Threaded):
         os.close(self._near)
 
 
-def rtu_meter(registers, baud=19200, delays_s=None):
+def rtu_meter(registers, baud=19200, delays_s=None, alter=lambda reply: reply):
     def act(line):
         if len(request := line.read()) == 8 and line.is_read_at(baud):
             reply, crc = request[:1] + modbus_reply(registers, request[1:]), 0xFFFF
@@ -95,6 +129,6 @@ def rtu_meter(registers, baud=19200, delays_s=None):
                 for _ in range(8):
                     crc = crc >> 1 ^ 0xA001 * (crc & 1)
             time.sleep(delays_s.pop(0) if delays_s else 0)
-            os.write(line.fd, reply + crc.to_bytes(2, "little"))
+            os.write(line.fd, alter(reply + crc.to_bytes(2, "little")))
 
     return SerialDevice(act)

@@ -3,12 +3,15 @@
 import json
 import os
 import re
+import secrets
 import shutil
 import socket
 import subprocess
 import sys
 import threading
 import time
+import urllib.parse
+import urllib.request
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -24,6 +27,8 @@ from gridbench.sim.devices.device import Device, Pacer
 from gridbench.sim.plants.description import Emulation
 from gridbench.sim.plants.registry import PLANTS
 from gridbench.sim.servers.mqtt_broker import free_port
+from gridbench.store.destination import Destination
+from gridbench.store.influx import Influx
 from gridbench.store.reader import StoredRun
 from gridbench.streams import Block
 
@@ -147,6 +152,23 @@ def influxd(folder):
     server = Server([program("influxd"), "-config", conf], port)
     server.url = f"http://127.0.0.1:{port}"
     return server
+
+
+@contextmanager
+def influxd_with_login(folder, setenv=os.environ.__setitem__):
+    with influxd(folder) as server:
+        server.password = secrets.token_hex(8)
+        statement = f"CREATE USER tester WITH PASSWORD '{server.password}' WITH ALL PRIVILEGES"
+        urllib.request.urlopen(f"{server.url}/query", urllib.parse.urlencode({"q": statement}).encode()).close()
+        setenv("GRIDBENCH_INFLUX_USER", "tester")
+        setenv("GRIDBENCH_INFLUX_PASSWORD", server.password)
+        server.query = Influx(Destination(url=server.url)).query
+        server.rows = lambda statement: [
+            dict(zip(series["columns"], row, strict=True)) | series.get("tags", {})
+            for series in server.query(statement)
+            for row in series["values"]
+        ]
+        yield server
 
 
 def samples(folder, source=None):

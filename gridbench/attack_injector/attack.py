@@ -9,7 +9,7 @@ from pydantic import Field
 from gridbench.clock import to_ns
 from gridbench.history import History
 from gridbench.models.detectors.detector import Detector
-from gridbench.settings import Patterns
+from gridbench.settings import Patterns, Reference
 from gridbench.steps import Step
 from gridbench.streams import Flags, Floats, Group, Ints, grown
 
@@ -94,7 +94,7 @@ class Attack(Step):
     attack: str
     target: Patterns = ()
     """Channels, streams or sources, as names or patterns. With `against`, that detector's source by default."""
-    against: str | None = None
+    against: Reference | None = None
     """The detector that it is aimed at, or whose normalised unit it uses."""
     unit: Literal["channel", "model"] = "channel"
     """The unit of its sizes and its budget: each channel's own, or the detector's normalised one."""

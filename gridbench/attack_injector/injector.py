@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -44,6 +44,7 @@ class ActiveAttack:
     detector: Detector | None = None
     scale: Floats | None = None  # the normalised unit of each of that detector's channels
     place: int = 0  # in the timeline
+    is_given_up: bool = False  # it was too slow, and is not asked again
     effect: Effect = field(default_factory=Effect)
     memory: defaultdict[Group, dict[Any, Any]] = field(default_factory=lambda: defaultdict(dict))
 
@@ -55,7 +56,27 @@ class ActiveAttack:
         return unit
 
 
-def inject(block: Block, position: Ints, ranks: Ints, history: History, attacks: Sequence[ActiveAttack]) -> None:
+def ask_attack(active: ActiveAttack, view: View) -> Proposal | None:
+    """Where an attack fails, the sample passes as it is."""
+    try:
+        with users_code(AttackFailed):
+            return _checked_proposal(active.attack, view)
+    except AttackFailed as failure:
+        # A detector may well raise on a window with holes, such as those of a run's first second.
+        excused = isinstance(failure.__cause__, DetectorFailed) and np.isnan(view.windows()[0]).any()
+        if not excused:
+            active.effect.failure = active.effect.failure or str(failure)
+        return None
+
+
+def inject(
+    block: Block,
+    position: Ints,
+    ranks: Ints,
+    history: History,
+    attacks: Sequence[ActiveAttack],
+    ask: Callable[[ActiveAttack, View], Proposal | None] = ask_attack,
+) -> None:
     """Change the block's attacked twin in place. Attacks on one sample act in the order given."""
     under_way = []
     for active in attacks:
@@ -88,22 +109,9 @@ def inject(block: Block, position: Ints, ranks: Ints, history: History, attacks:
                 position[rows],
                 active.place,
             )
-            if proposal := _ask(active, view):
+            if proposal := ask(active, view):
                 _apply(active, proposal, block, rows, targeted[rows], unit)
                 history.record_attack(block, rows, position, active.place)
-
-
-def _ask(active: ActiveAttack, view: View) -> Proposal | None:
-    """Where an attack fails, the sample passes as it is."""
-    try:
-        with users_code(AttackFailed):
-            return _checked_proposal(active.attack, view)
-    except AttackFailed as failure:
-        # A detector may well raise on a window with holes, such as those of a run's first second.
-        excused = isinstance(failure.__cause__, DetectorFailed) and np.isnan(view.windows()[0]).any()
-        if not excused:
-            active.effect.failure = active.effect.failure or str(failure)
-        return None
 
 
 def _checked_proposal(attack: Attack, view: View) -> Proposal:

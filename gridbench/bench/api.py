@@ -1,5 +1,6 @@
 """The functions behind the commands, for use from Python. Each returns the run's summary."""
 
+import shlex
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -20,9 +21,12 @@ from gridbench.ingest.files.options import ReadOptions
 from gridbench.scoring.summary import Summary
 from gridbench.settings import Document, Duration, Name, Seed, Settings
 from gridbench.steps import Event
+from gridbench.stopping import REPORT_UNTIL_S, Stop
 from gridbench.store.destination import Destination
 from gridbench.store.manifest import Replayed
 from gridbench.store.reader import StoredRun
+
+SHORTEST_LAP_S = 0.1
 
 P = ParamSpec("P")
 Given = str | Path | Mapping[str, Any] | Document  # a built-in name, a path, or what the file would hold
@@ -64,8 +68,8 @@ def _destination(url: str | None, bench: Destination | None) -> Destination | No
     return Document((bench.written() if bench else {}) | {"url": url}, "--influxdb").parse(Destination)
 
 
-def check_drill(document: Document, live: bool) -> tuple[Bench, list[str]]:
-    """Refuse a drill that could not be played to an end. Returns its bench, and the names of its steps and phases."""
+def check_drill(document: Document, live: bool) -> tuple[Bench, Drill]:
+    """Refuse a drill that could not be played to an end."""
     bench = bench_of(document)
     drill = parse_drill(document, bench.equipment)
     with document.blame():
@@ -73,8 +77,7 @@ def check_drill(document: Document, live: bool) -> tuple[Bench, list[str]]:
             raise BadInput("the drill needs a `duration`")
         if not live:
             check_virtual(bench, drill.settings.duration_s)
-    names = [step.name for step in drill.steps if step.name]
-    return bench, names + [phase.name for phase in drill.settings.phases]
+    return bench, drill
 
 
 def play_drill(
@@ -103,6 +106,8 @@ def play_drill(
     for swap in given.detectors:
         loaded.swap_model(swap)
     script = _seeded(parse_drill(document, loaded.equipment), given.seed)
+    if loop and (script.settings.duration_s or SHORTEST_LAP_S) < SHORTEST_LAP_S:
+        raise document.error(("duration",), f"a drill that is looped must last at least {SHORTEST_LAP_S:g} s")
     plan = Plan(
         mode="live" if live else "virtual",
         equipment=loaded.equipment,
@@ -117,9 +122,9 @@ def play_drill(
         loop=bool(loop),
         is_recording=drill is None,
         measures=measures,
-        stopping=stopping or threading.Event(),
+        stop=Stop(stopping),
     )
-    return _reported(play_live(loaded, plan, observers) if live else play_virtual(loaded, plan), report)
+    return _reported(play_live(loaded, plan, observers) if live else play_virtual(loaded, plan), report, plan.stop)
 
 
 def play_recorded(
@@ -169,16 +174,21 @@ def play_recorded(
         replayed=replayed,
         loop=playback.loop,
         inherited=playback.inherited(equipment),
-        stopping=stopping or threading.Event(),
+        stop=Stop(stopping),
     )
-    return _reported(playback.play(plan), report)
+    return _reported(playback.play(plan), report, plan.stop)
 
 
-def _reported(summary: Summary, wanted: bool) -> Summary:
+def _reported(summary: Summary, wanted: bool, stop: Stop) -> Summary:
     if wanted:
         from gridbench.reports.run_report import write_report  # a slow import, kept out of the start of a live run
 
-        summary.report = str(write_report(StoredRun(Path(summary.run))))
+        path = write_report(StoredRun(Path(summary.run)), lambda: stop.is_past(REPORT_UNTIL_S))
+        if path:
+            summary.report = str(path)
+        else:
+            command = shlex.join(["gridbench", "report", summary.run])
+            summary.remarks.append(f"There was no time for the report after the stop. To write it: {command}")
     return summary
 
 

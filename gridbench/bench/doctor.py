@@ -119,8 +119,6 @@ def _influxdb(destination: Destination) -> Report:
     from gridbench.store.influx import Influx
 
     try:
-        names = [row[0] for series in Influx(destination).query("SHOW DATABASES") for row in series.get("values", [])]
+        return _report(Influx(destination).check_up(), [])
     except ServiceFailed as failure:
-        return _report("no database", [str(failure)])
-    state = "exists" if destination.database in names else "does not exist yet; on 1.x, the first run creates it"
-    return _report(f"the database {destination.database} {state}", [])
+        return _report("no database to write to", [str(failure)])

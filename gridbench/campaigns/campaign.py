@@ -18,6 +18,7 @@ from gridbench.errors import BadInput
 from gridbench.progress import track
 from gridbench.records import JsonRecord
 from gridbench.settings import Document, Seed, Settings
+from gridbench.store.fingerprints import fingerprint
 from gridbench.store.layout import resumed_folder
 from gridbench.streams import Floats, Ints
 
@@ -65,6 +66,7 @@ class Campaign:
             raise document.error(
                 ("runs",), f"{len(self.branches)} branches need at least {2 * len(self.branches)} runs"
             )
+        self._depends_on: dict[str, set[str]] = {"bench": set(), "model": set(), "attack": set()}
         self._measures = [self._check(branch, end) for branch in self.branches for end in (0.001, 0.999)]
         if len({measure.is_limited for measure in self._measures}) > 1:
             raise document.error(("outcome",), "needs `min` or `max` in every branch, or in none")
@@ -77,17 +79,21 @@ class Campaign:
         """Both ends of every input, so that a mistake is refused before anything starts."""
         filled = self._template.fill(branch, [quantile] * len(branch.inputs))
         drill, outcome = (self._document.part(key, filled[key]) for key in ("drill", "outcome"))
-        bench, phases = check_drill(drill, self._live)
+        bench, script = check_drill(drill, self._live)
+        self._depends_on["bench"].add(fingerprint(bench.written() | {"influxdb": None, "retention": None}))
+        self._depends_on["model"] |= {one.detector.sha256 for one in bench.equipment.detectors.values()}
+        self._depends_on["attack"] |= {fingerprint(step.written().get("attack")) for step in script.steps}
         measure = outcome.parse(Measure)
         with outcome.blame():
-            measure.check(bench.equipment, phases)
+            measure.check(bench.equipment, script.names)
         return measure
 
     def run(self, folder: Path, workers: Workers, keep: bool = True) -> None:
         """Plays whatever the folder's record lacks."""
         settings = self.settings
         rng = np.random.default_rng(self.settings.seed)
-        resumed_folder(folder, settings.model_dump(mode="json", exclude={"about"}) | {"live": self._live})
+        depends_on = {name: sorted(digests) for name, digests in self._depends_on.items()}
+        resumed_folder(folder, settings.model_dump(mode="json", exclude={"about"}) | {"live": self._live} | depends_on)
         self._read_results(folder / RESULTS)
         adaptive = settings.design == "adaptive"
         self.points = self._design(max(settings.runs // 2, 2 * len(self.branches)) if adaptive else settings.runs, rng)

@@ -8,9 +8,11 @@ from contextlib import contextmanager
 from typing import Any
 
 import typer
-from rich.console import Console
+from rich.console import Console, ConsoleOptions, RenderableType
+from rich.segment import Segment
 
 from gridbench.cli.output.json_output import print_json
+from gridbench.printable import printable
 
 app = typer.Typer(
     help="Can this detector be trusted when its sensors lie? A hardware-in-the-loop testbed for power grids.",
@@ -21,10 +23,16 @@ app = typer.Typer(
 )
 
 
+class _SafeConsole(Console):
+    def render(self, renderable: RenderableType, options: ConsoleOptions | None = None) -> Iterator[Segment]:
+        for segment in super().render(renderable, options):
+            yield segment if segment.control else segment._replace(text=printable(segment.text))
+
+
 def console(as_json: bool) -> Console:
     """Where words go. Users' text is never read as markup."""
     terminal = (sys.stderr if as_json else sys.stdout).isatty()
-    return Console(stderr=as_json, markup=False, highlight=False, emoji=False, width=None if terminal else 150)
+    return _SafeConsole(stderr=as_json, markup=False, highlight=False, emoji=False, width=None if terminal else 150)
 
 
 def show(result: dict[str, Any], as_json: bool, in_words: Callable[[Console, dict[str, Any]], None]) -> None:

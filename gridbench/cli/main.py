@@ -13,6 +13,7 @@ from gridbench.cli.app import app
 from gridbench.cli.output.json_output import print_json, reserve_stdout
 from gridbench.cli.output.log import start_log
 from gridbench.errors import BadInput, GridbenchError, ServiceFailed
+from gridbench.printable import printable
 
 COMMAND_MODULES = ("running", "stored", "emulating", "training", "measuring", "setting_up")
 
@@ -56,7 +57,7 @@ def main() -> None:
     except OSError as error:
         failure = ServiceFailed(f"{error.filename or 'the system'}: {error.strerror or error}")
     logging.getLogger(__name__).debug("The command failed", exc_info=failure)
-    print(f"gridbench: {failure}", file=sys.stderr)
+    print(f"gridbench: {printable(str(failure))}", file=sys.stderr)
     if as_json:
         print_json({"error": str(failure)})
     sys.exit(failure.exit_code)

@@ -1,14 +1,16 @@
 """The hand-over from the sources' threads to the pipeline's."""
 
 import threading
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from gridbench.clock import Clock
 from gridbench.streams import ABSENT, Group
 
 MAX_WAITING = 200_000
+DUPLICATE = "duplicate"  # as a reading's flag: its source has had it before
 
 
 class Reading(NamedTuple):
@@ -49,6 +51,15 @@ class Receipt(NamedTuple):
     urgent: bool  # the sender may send no more until then
 
 
+@dataclass
+class Overflow:
+    """The frames of one stream, or the bytes of one source, for which there was no room."""
+
+    source: str
+    count: int = 0
+    last_ns: int = 0
+
+
 Item = Reading | Rejected | LinkChange | Mark | Receipt
 
 
@@ -58,7 +69,7 @@ class Inbox:
     def __init__(self, clock: Clock) -> None:
         self.clock = clock
         self._items: deque[tuple[int, Item]] = deque()
-        self._overflow: Counter[str] = Counter()
+        self._overflow: dict[str, Overflow] = {}
         self._overflow_lock = threading.Lock()
         self._filled = threading.Event()
 
@@ -67,12 +78,24 @@ class Inbox:
 
     def put(self, item: Item) -> None:
         if len(self._items) >= MAX_WAITING and isinstance(item, Reading | Rejected):
-            with self._overflow_lock:
-                self._overflow[item.source if isinstance(item, Rejected) else item.group.source] += 1
+            self._count_overflow(item)
             return
         self._items.append((self.clock.now_ns(), item))
         if not self._filled.is_set():
             self._filled.set()
+
+    def _count_overflow(self, item: Reading | Rejected) -> None:
+        if isinstance(item, Rejected) and not item.reason:
+            return
+        source, name = (item.source, item.source) if isinstance(item, Rejected) else (item.group.source, item.stream)
+        with self._overflow_lock:
+            overflow = self._overflow.setdefault(name, Overflow(source))
+            overflow.count += 1
+            overflow.last_ns = self.clock.now_ns()
+
+    def wake(self) -> None:
+        """End a wait, although nothing has come."""
+        self._filled.set()
 
     def taken_until_ns(self) -> int:
         """All that arrived before this has been taken."""
@@ -87,8 +110,8 @@ class Inbox:
         self._filled.clear()
         return [self._items.popleft() for _ in range(min(most, len(self._items)))]
 
-    def take_overflow(self) -> Counter[str]:
+    def take_overflow(self) -> dict[str, Overflow]:
         with self._overflow_lock:
             overflow = self._overflow
-            self._overflow = Counter()
+            self._overflow = {}
         return overflow

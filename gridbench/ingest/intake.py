@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from gridbench.clock import SECOND_NS, to_ns
-from gridbench.ingest.inbox import Inbox, LinkChange, Mark, Reading, Receipt, Rejected
+from gridbench.ingest.inbox import DUPLICATE, Inbox, LinkChange, Mark, Overflow, Reading, Receipt, Rejected
 from gridbench.ledger import Account, Ledger
-from gridbench.streams import MAX_STREAMS, NORMAL, OUT_OF_ORDER, Block, Group, Note, Rows, as_label, implausible
+from gridbench.streams import MAX_STREAMS, NORMAL, OUT_OF_ORDER, Block, Group, Note, Rows, as_label
 
 BATCH_ITEMS = 5000
 REMEMBERED_FRAMES = 64  # how far back a redelivered frame is recognised
@@ -65,13 +65,16 @@ class Intake:
         self.streams: dict[str, StreamState] = {}
         self.link_errors: dict[str, str] = {}  # the sources that are down now, and why
         self._taps = taps or {}
+        self._overflow: dict[str, Overflow] = {}  # by stream, until the gap that it makes has been seen
         self.receipts: list[Receipt] = []  # for the next commit
         self._marks: dict[str | None, deque[tuple[int, Mark]]] = {}  # the last few for each target
 
     def drain(self) -> list[Block]:
         """One block for each group that has new readings."""
         rows: defaultdict[Group, list[tuple[Any, ...]]] = defaultdict(list)
-        for arrival_ns, item in self._inbox.take(BATCH_ITEMS):
+        items = self._inbox.take(BATCH_ITEMS)
+        self._count_overflow()
+        for arrival_ns, item in items:
             if isinstance(item, Reading):
                 if row := self._accept(item, arrival_ns):
                     rows[item.group].append(row)
@@ -88,15 +91,26 @@ class Intake:
                     self._reject(item.source, item.reason)
                 for tap in self._taps.get(item.source, ()):
                     tap(item, None)
-        for source, count in self._inbox.take_overflow().items():
-            self._reject(source, "overload", count)
         return [self._block(group, group_rows) for group, group_rows in rows.items()]
 
     def finish(self, end_ns: int, ended: set[str]) -> None:
         """Count the frames that silent streams still owe, except from the sources that `ended` by design."""
-        for stream in self.streams.values():
+        for name, stream in self.streams.items():
             if stream.group.source not in ended:
-                stream.account.missed += stream.silence_ns(end_ns) // stream.group.arrival_period_ns
+                owed = stream.silence_ns(end_ns) // stream.group.arrival_period_ns
+                stream.account.missed += max(0, owed - self._dropped_of(name))
+
+    def _count_overflow(self) -> None:
+        for name, overflow in self._inbox.take_overflow().items():
+            has_room = name in self._ledger.streams or len(self._ledger.streams) < MAX_STREAMS
+            self._reject(name if has_room else overflow.source, "overload", overflow.count)
+            if has_room:
+                overflow.count += self._dropped_of(name)
+                self._overflow[name] = overflow
+
+    def _dropped_of(self, stream: str) -> int:
+        """Frames that came and that the bench dropped. The gap that they leave is not the sensor's doing."""
+        return self._overflow[stream].count if stream in self._overflow else 0
 
     def _reject(self, name: str, reason: str, count: int = 1) -> None:
         account = self._ledger.streams[name]
@@ -160,8 +174,8 @@ class Intake:
         device_ns = time_ns if reading.device_ns is None else reading.device_ns
         # NaN is left out because it equals nothing, not even itself.
         fingerprint = hash((device_ns, *[value for value in reading.values if value == value]))
-        if device_ns <= stream.device_ns and fingerprint in stream.recent:
-            self._reject(reading.stream, "duplicate")
+        if reading.flag == DUPLICATE or (device_ns <= stream.device_ns and fingerprint in stream.recent):
+            self._reject(reading.stream, DUPLICATE)
             return None
         stream.account.received += 1
         stream.recent.append(fingerprint)
@@ -169,7 +183,12 @@ class Intake:
             # Windows are cut from samples in order of pace, so it is put just behind the frame that overtook it.
             pace_ns, flag = stream.pace_ns + 1, OUT_OF_ORDER
         else:
-            pace_ns, jumped = self._paced(stream, time_ns, device_ns) if stream.time_ns else (device_ns, False)
+            overflow = self._overflow.get(reading.stream)
+            pace_ns, jumped = (
+                self._paced(stream, time_ns, device_ns, overflow) if stream.time_ns else (device_ns, False)
+            )
+            if overflow and arrival_ns > overflow.last_ns:
+                del self._overflow[reading.stream]
             flag = reading.flag or ("clock_jump" if jumped else "")
             stream.pace_ns, stream.device_ns = pace_ns, device_ns
         if flag:
@@ -179,13 +198,18 @@ class Intake:
         return stream.index, time_ns, onset_ns, pace_ns, device_ns, label, flag, reading.values
 
     @staticmethod
-    def _paced(stream: StreamState, time_ns: int, device_ns: int) -> tuple[int, bool]:
+    def _paced(stream: StreamState, time_ns: int, device_ns: int, overflow: Overflow | None) -> tuple[int, bool]:
         """Follow the device's clock while it is believable, and the bench's across its jumps."""
         period_ns = stream.group.period_ns
         step_ns, waited_ns = device_ns - stream.device_ns, time_ns - stream.time_ns
-        if jumped := not 0 < step_ns <= waited_ns + max(JUMP_NS, 3 * period_ns):
+        dropped = overflow.count if overflow else 0
+        jumped = not 0 < step_ns <= waited_ns + dropped * period_ns + max(JUMP_NS, 3 * period_ns)
+        if jumped:
             step_ns = period_ns * max(1, round(waited_ns / stream.group.arrival_period_ns))
         missed = stream.group.missing_in(step_ns)
+        if overflow:
+            overflow.count = max(0, dropped - missed)
+            missed = max(0, missed - dropped)
         stream.account.missed += missed
         if jumped:
             stream.owed_ns.clear()
@@ -199,8 +223,9 @@ class Intake:
         clean = np.array(values, dtype=np.float64)
         truth = np.array(labels, object)
         flag = np.array(flags, object)
-        for column in group.frequency_columns:
-            for row in np.flatnonzero(implausible(clean[:, column], group.nominal_hz)):
-                clean[row, column], flag[row] = math.nan, "implausible"
-                self._ledger.streams[group.streams[stream[row]]].flagged["implausible"] += 1
+        impossible = group.impossible(clean)
+        clean[impossible] = math.nan
+        for row in np.flatnonzero(impossible.any(axis=1)):
+            flag[row] = "implausible"
+            self._ledger.streams[group.streams[stream[row]]].flagged["implausible"] += 1
         return Block.of_clean(Rows(group, stream, time_ns, truth, onset_ns), pace_ns, device_ns, clean, flag)

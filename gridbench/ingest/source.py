@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
@@ -9,6 +10,10 @@ from gridbench.ingest.inbox import Inbox, LinkChange
 from gridbench.streams import Group
 
 FIRST_RETRY_S, LAST_RETRY_S = 0.1, 2.0
+READ_REST_WITHIN_S, FINISH_WITHIN_S = 2.0, 3.0  # from the stop
+IN_FLIGHT_S = 0.005  # for a sender that was held back by a full buffer
+BACKLOG_BYTES = 4000  # one read of so much is no mere new frame
+UNREAD = "unread"
 
 # An emulator's word on the sample with a given stamp: its true label, and that label's age in seconds.
 StampedTruth = Callable[[int], tuple[str, float]]
@@ -30,6 +35,7 @@ class Source(ABC):
         self.stopping = threading.Event()
         self._thread: threading.Thread | None = None
         self._failure: str | None = None
+        self._asked_s = 0.0  # when it was asked to stop
 
     @abstractmethod
     def session(self, url: str) -> None:
@@ -43,10 +49,29 @@ class Source(ABC):
     def running(self) -> bool:
         return bool(self._thread and self._thread.is_alive())
 
+    @property
+    def is_finishing(self) -> bool:
+        """It was asked to stop, and is still worth waiting for."""
+        return self.running and time.monotonic() < self._asked_s + FINISH_WITHIN_S
+
+    def ask_to_stop(self) -> None:
+        if not self.stopping.is_set():
+            self._asked_s = time.monotonic()
+            self.stopping.set()
+
     def stop(self) -> None:
-        self.stopping.set()
+        self.ask_to_stop()
         if self._thread:
-            self._thread.join(timeout=5)
+            self._thread.join(timeout=max(0, self._asked_s + FINISH_WITHIN_S - time.monotonic()))
+
+    def read_the_rest(self, read: Callable[[], int], sender_keeps_it: bool = False) -> None:
+        """After the stop, take what had been sent before it. `read` does not wait, and returns how many bytes came."""
+        while count := read():
+            if time.monotonic() > self._asked_s + READ_REST_WITHIN_S:
+                if count >= BACKLOG_BYTES and not sender_keeps_it:
+                    self.report(LinkFailed(UNREAD, "more had been sent than could be read before the run stopped"))
+                return
+            time.sleep(IN_FLIGHT_S)
 
     def came_up(self, detail: str) -> None:
         self._failure = None

@@ -90,7 +90,7 @@ class FdrLink(Link):
         self.close_control_loop()
         return line.url
 
-    def _send_by(self, write: Callable[[bytes], None]) -> None:
+    def _send_by(self, write: Callable[[bytes], object]) -> None:
         device = self.device
         assert device is not None
 

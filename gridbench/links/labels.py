@@ -2,13 +2,13 @@
 
 from gridbench.ingest.inbox import Inbox
 from gridbench.ingest.source import Source
-from gridbench.settings import Name, Settings
+from gridbench.settings import Name, Reference, Settings
 
 
 class LabelSettings(Settings):
     kind: str
     url: str
-    source: str | None = None
+    source: Reference | None = None
     """The source or stream that it labels. Without it, all of them."""
     label: Name = "load"
     """What is true while the thing is on."""

@@ -1,6 +1,7 @@
 """`kind: pmu`"""
 
 from contextlib import ExitStack
+from typing import Self
 
 import numpy as np
 from pydantic import field_validator
@@ -23,6 +24,9 @@ class PmuLinkSettings(LinkSettings, PmuSettings):
     @classmethod
     def _can_open(cls, url: str | None) -> str | None:
         return url and split_url(url, SCHEMES).geturl()
+
+    def for_doctor(self) -> Self:
+        return self.without_data_off()
 
     def link(self, name: str, inbox: Inbox, rng: np.random.Generator) -> "PmuLink":
         return PmuLink(name, inbox, rng, self)

@@ -14,6 +14,7 @@ from gridbench.windows import WindowRule
 
 FORMAT = 1
 MAX_WINDOW = 2000
+MAX_SPANNED_SAMPLES = 100_000  # of a stream that is faster than the detector
 LOST, OTHER = "lost", "other"  # classes with a meaning of their own, for a detector of attacks
 SLOWEST = 0.9  # of the detector's rate
 
@@ -70,6 +71,12 @@ class Inputs(Settings):
                 raise BadInput(f"it needs {name} in {unit}, but {group.source} gives {units[name] or 'no unit'}")
         if group.rate_hz < SLOWEST * self.rate_hz:
             raise BadInput(f"it needs {self.rate_hz:g} samples a second, but {group.source} has {group.rate_hz:g}")
+        span_s = self.window_rule(group).span_ns / SECOND_NS
+        if span_s * group.rate_hz > MAX_SPANNED_SAMPLES and not group.provisional:
+            raise BadInput(
+                f"its window spans {span_s:,.0f} s, which is more than the limit of {MAX_SPANNED_SAMPLES:,} samples "
+                f"of {group.source}; check its `rate_hz`"
+            )
         return [group.channel_names.index(name) for name in self.channels]
 
 

@@ -12,9 +12,10 @@ from safetensors import SafetensorError
 from gridbench.errors import BadInput, unknown
 from gridbench.models.card import FORMAT, Card
 from gridbench.models.detectors.detector import Detector
-from gridbench.settings import Document
+from gridbench.settings import MAX_LEVELS, Document
 
 CARD_FILE, WEIGHTS_FILE = "model.json", "weights.safetensors"
+MAX_CARD_BYTES = 16 * 2**20
 BUILT_IN = Path(__file__).parent / "built_in"
 # Named, not imported, so that a run loads only the libraries that its own detectors need.
 KINDS = {
@@ -48,16 +49,29 @@ def locate(model: str, folder: Path = Path()) -> Path:
 def read_card(path: Path) -> Card:
     file = path / CARD_FILE
     try:
+        if file.stat().st_size > MAX_CARD_BYTES:
+            raise BadInput(f"{file}: larger than the limit of {MAX_CARD_BYTES // 2**20} MiB")
         data = json.loads(file.read_bytes())
+        _check_levels(data)
     except OSError:
         raise BadInput(
             f"{path}: not a model, which is a folder with {CARD_FILE}, or a YAML file for your own"
         ) from None
+    except RecursionError:
+        raise BadInput(f"{file}: nested deeper than the limit of {MAX_LEVELS} levels") from None
     except ValueError as error:
         raise BadInput(f"{file}: not valid JSON: {error}") from None
     if isinstance(data, dict) and data.get("format", FORMAT) != FORMAT:
         raise BadInput(f"{file}: has format {data['format']}, and this gridbench reads {FORMAT}; upgrade gridbench")
     return Document(data, str(file)).parse(Card)
+
+
+def _check_levels(value: Any, left: int = MAX_LEVELS) -> None:
+    if isinstance(value, dict | list):
+        if not left:
+            raise RecursionError
+        for part in value.values() if isinstance(value, dict) else value:
+            _check_levels(part, left - 1)
 
 
 def load(model: str, folder: Path = Path()) -> Detector:

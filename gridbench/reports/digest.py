@@ -1,6 +1,7 @@
 """A run boiled down to what its report shows, in one pass and in bounded memory."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,8 +9,8 @@ import numpy as np
 
 from gridbench.clock import SECOND_NS
 from gridbench.progress import track
-from gridbench.store.reader import StoredRun
-from gridbench.streams import Block, Flags, Floats, Group, Ints, Labels, Note, Verdicts
+from gridbench.store.reader import Record, StoredRun
+from gridbench.streams import LARGEST_READING, Block, Flags, Floats, Group, Ints, Labels, Note, Verdicts
 
 TRACE_BINS, SCORE_BINS = 900, 240
 STREAMS_SHOWN = 2  # of each group: its first ones, and as many of those that were attacked
@@ -34,8 +35,9 @@ class Trace:
         np.logical_or.at(self.touched, bins, block.touched)
         np.logical_or.at(self.lost, bins, block.touched & np.isnan(block.seen))
         for twin, (low, high) in self.extremes.items():
-            np.fmin.at(low, bins, getattr(block, twin))
-            np.fmax.at(high, bins, getattr(block, twin))
+            values = np.clip(getattr(block, twin), -LARGEST_READING, LARGEST_READING)  # format 1 can hold more
+            np.fmin.at(low, bins, values)
+            np.fmax.at(high, bins, values)
 
     def line(self, twin: str, column: int) -> tuple[Floats, Floats]:
         # One empty bin is jitter and is bridged. More are a gap, and stay as NaN.
@@ -84,14 +86,14 @@ class Scores:
 
 
 class Digest:
-    def __init__(self, run: StoredRun, duration_s: float) -> None:
+    def __init__(self, run: StoredRun, duration_s: float, records: Iterable[Record]) -> None:
         self.origin_ns = run.manifest.origin_ns
         self.duration_s = max(duration_s, 0.1)
         self.traces: dict[str, Trace] = {}
         self.scores: dict[str, Scores] = {}
         self._notes: defaultdict[str, dict[object, Note]] = defaultdict(dict)
         self._shown: defaultdict[Group, set[int]] = defaultdict(lambda: set(range(STREAMS_SHOWN)))
-        for record in track(run.records(), "Writing the report"):
+        for record in track(records, "Writing the report"):
             if isinstance(record.content, Block):
                 self._add_samples(record.content)
             elif isinstance(record.content, Verdicts):

@@ -3,6 +3,7 @@
 from pathlib import Path
 from xml.etree import ElementTree
 
+from gridbench.printable import printable
 from gridbench.reports.words import measured
 from gridbench.scoring.summary import Summary
 
@@ -24,4 +25,6 @@ def write_junit(summary: Summary, path: Path) -> None:
         elif summary.passed is None:
             ElementTree.SubElement(case, "skipped", message=" ".join(summary.remarks) or "it was stopped early")
     path.parent.mkdir(parents=True, exist_ok=True)
+    for element in root.iter():
+        element.attrib = {key: printable(value) for key, value in element.attrib.items()}
     ElementTree.ElementTree(root).write(path, encoding="utf-8", xml_declaration=True)

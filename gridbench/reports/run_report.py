@@ -3,8 +3,10 @@
 import math
 import shlex
 from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from itertools import takewhile
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -22,14 +24,24 @@ from gridbench.streams import ABSENT, Flags, Note
 CHANNELS_SHOWN, STREAMS_LISTED = 12, 100
 WIDTH_IN = 11.0
 
+T = TypeVar("T")
 
-def write_report(run: StoredRun) -> Path:
+
+def write_report(run: StoredRun, out_of_time: Callable[[], bool] = lambda: False) -> Path | None:
+    """None if the time ran out first."""
+
+    def in_time(items: Iterable[T]) -> Iterator[T]:
+        return takewhile(lambda _: not out_of_time(), items)
+
     manifest = run.manifest
     summary = Summary.of_run(run)
-    digest = Digest(run, summary.duration_s)
+    digest = Digest(run, summary.duration_s, in_time(run.records()))
     with styled():
-        traces = {name: as_svg(_traces(name, trace, digest)) for name, trace in sorted(digest.traces.items())}
-        curves = {name: as_svg(_scores(name, scores, digest)) for name, scores in digest.scores.items()}
+        traces = {name: as_svg(_traces(name, trace, digest)) for name, trace in in_time(sorted(digest.traces.items()))}
+        curves = {name: as_svg(_scores(name, scores, digest)) for name, scores in in_time(digest.scores.items())}
+    if out_of_time():
+        return None
+    summary.remarks += run.damage
     confusions = {name: _confusions(scores, manifest.models[name].classes) for name, scores in digest.scores.items()}
     return write_page(
         run.folder / layout.REPORT,

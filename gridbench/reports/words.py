@@ -55,6 +55,6 @@ def _note_in_words(note: Note) -> str | None:
             return f"{note.detector} alarms on {note.subject}: {note.text}"
         case "event" if note.outcome == "missed":
             return f"{note.detector} missed {note.text} on {note.subject}"
-        case "link" | "mark" | "learning" | "failure":
+        case "link" | "mark" | "learning" | "failure" | "slow" | "clock":
             return f"{note.detector or note.subject}: {note.text}"
     return None

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gridbench.clock import SECOND_NS
-from gridbench.streams import ABSENT, NORMAL, Flags, Note, Verdicts
+from gridbench.streams import ABSENT, NORMAL, Flags, Ints, Note, Verdicts
 
 HOLD_OFF_NS = SECOND_NS  # an alarm ends once the detector has not alarmed for this long
 GRACE_S = 2.0  # after an event, which stays in a detector's window for a while
@@ -22,6 +22,7 @@ class TrueEvent:
     onset_ns: int
     end_ns: int  # as far as is known
     detectable: bool  # not by a detector that flickered as it began, whose turns come by chance
+    device_ns: int | None
     judged: bool = False  # a verdict has fallen due on it
     delay_s: float | None = None
     identified: bool = False
@@ -29,8 +30,7 @@ class TrueEvent:
 
 @dataclass(eq=False)
 class Alarm:
-    label: str
-    start_ns: int
+    note: Note  # of its start
     last_ns: int
     false: bool = False  # some of it is in normal time
     true: bool = False  # some of it is in an event
@@ -47,6 +47,8 @@ class Alarm:
 
 class Row(NamedTuple):
     time_ns: int
+    elapsed_ns: int  # at the stream's own pace
+    device_ns: int
     given_ns: int  # when the verdict existed
     truth: str
     onset_ns: int
@@ -73,7 +75,7 @@ class Episodes:
         self._rules = _Rules(detector, note, grace_ns, pause_ns)
         self._busy: dict[str, _Stream] = {}  # the other streams have been quiet for a while
 
-    def follow(self, verdicts: Verdicts) -> tuple[list[RowOutcome], Flags]:
+    def follow(self, verdicts: Verdicts, elapsed_ns: Ints) -> tuple[list[RowOutcome], Flags]:
         """The rows that are in an event or an alarm, and which of all rows are in normal time."""
         in_normal_time = verdicts.truth == NORMAL
         eventful = (verdicts.labelled & ~in_normal_time) | (verdicts.available & (verdicts.seen != NORMAL))
@@ -81,7 +83,8 @@ class Episodes:
             return [], in_normal_time
         names = verdicts.group.streams
         given_ns = verdicts.time_ns + np.rint(np.nan_to_num(verdicts.latency_ms) * 1e6).astype(np.int64)
-        columns = verdicts.time_ns, given_ns, verdicts.truth, verdicts.onset_ns, verdicts.seen, verdicts.ticks > 0
+        times_ns = verdicts.time_ns, elapsed_ns, verdicts.device_ns, given_ns
+        columns = *times_ns, verdicts.truth, verdicts.onset_ns, verdicts.seen, verdicts.ticks > 0
         rows = zip(verdicts.stream.tolist(), eventful.tolist(), *(column.tolist() for column in columns), strict=True)
         outcomes = []
         for index, (number, is_eventful, *values) in enumerate(rows):
@@ -89,13 +92,13 @@ class Episodes:
             if name not in self._busy:
                 if not is_eventful:
                     continue
-                self._busy[name] = _Stream(name, self._rules)
+                self._busy[name] = _Stream(name, self._rules, Row(*values))
             stream, row = self._busy[name], Row(*values)
             outcome = stream.follow(index, row)
             in_normal_time[index] = stream.in_normal_time
             if outcome.event or outcome.alarm:
                 outcomes.append(outcome)
-            elif stream.is_quiet(row.time_ns):
+            elif stream.is_quiet():
                 del self._busy[name]
         return outcomes, in_normal_time
 
@@ -114,22 +117,30 @@ class _Rules(NamedTuple):
 
 @dataclass
 class _Stream:
+    """It keeps its own time, because a backlog of many minutes can arrive within a second."""
+
     name: str
     rules: _Rules
+    last_row: Row
+    own_ns: int = 0
     events: list[TrueEvent] = field(default_factory=list)  # those that overlap now; the last one has the label
     unjudged: TrueEvent | None = None  # it came and went between two verdicts, so the next one may detect it
     alarm: Alarm | None = None
     said: str = NORMAL
     truth: str = NORMAL
-    grace_until_ns: int = 0
+    ended_ns: int | None = None  # in its own time, when the last event ended
+    alarmed_ns: int = 0  # likewise, the last verdict that was an alarm
     in_normal_time: bool = False
     turns: deque[bool] = field(default_factory=lambda: deque(maxlen=FLICKER_VERDICTS))  # outside events
 
     def follow(self, index: int, row: Row) -> RowOutcome:
-        event = self._follow_truth(row)
+        step_ns = max(row.elapsed_ns - self.last_row.elapsed_ns, 0)
+        self.own_ns += step_ns
+        self.last_row = row
+        event = self._follow_truth(row, step_ns)
         if row.due:
             event = event or self.unjudged
-        self.in_normal_time = row.truth == NORMAL and event is None and row.time_ns >= self.grace_until_ns
+        self.in_normal_time = row.truth == NORMAL and event is None and self._is_past_the_end(self.rules.grace_ns)
         alarms = row.seen not in (NORMAL, ABSENT)
         if row.seen != ABSENT:
             self._follow_verdict(row, event)
@@ -142,26 +153,29 @@ class _Stream:
         identifies = event is not None and event.identified and row.seen == event.label
         return RowOutcome(index, row.given_ns, event, detects, identifies, self.alarm if alarms else None)
 
-    def is_quiet(self, time_ns: int) -> bool:
+    def is_quiet(self) -> bool:
         """Nothing that it remembers can matter any more."""
         under_way = self.events or self.unjudged or self.alarm or self.said != NORMAL
-        return not under_way and not any(self.turns) and time_ns >= self.grace_until_ns
+        return not under_way and not any(self.turns) and self._is_past_the_end(self.rules.grace_ns)
+
+    def _is_past_the_end(self, by_ns: int) -> bool:
+        return self.ended_ns is None or self.own_ns >= self.ended_ns + by_ns
 
     def close(self) -> None:
         self._end_events(kept=0)
         self._end_unjudged()
         self._end_alarm()
 
-    def _follow_truth(self, row: Row) -> TrueEvent | None:
+    def _follow_truth(self, row: Row, step_ns: int) -> TrueEvent | None:
         """The event that this row is in."""
         was_event = self.truth not in (NORMAL, ABSENT)
         if was_event and row.truth != self.truth:
             ended = self.events[-1]
             ended.end_ns = min(max(row.onset_ns, ended.end_ns), row.time_ns)
-            self.grace_until_ns = ended.end_ns + self.rules.grace_ns
+            self.ended_ns = self.own_ns - min(row.time_ns - ended.end_ns, step_ns)
         self.truth = row.truth
         if row.truth in (NORMAL, ABSENT):
-            if self.events and row.time_ns >= self.events[-1].end_ns + self.rules.pause_ns:
+            if self.events and self._is_past_the_end(self.rules.pause_ns):
                 self._end_events(kept=0)
             return None
         labels = [event.label for event in self.events]
@@ -169,7 +183,7 @@ class _Stream:
             self._end_events(kept=labels.index(row.truth) + 1)
         else:
             flickers = sum(self.turns) >= FLICKER_TURNS
-            self.events.append(TrueEvent(row.truth, row.onset_ns, row.time_ns, detectable=not flickers))
+            self.events.append(TrueEvent(row.truth, row.onset_ns, row.time_ns, not flickers, row.device_ns or None))
             self._note_event(self.events[-1], ended=False)
         self.events[-1].end_ns = row.time_ns
         return self.events[-1]
@@ -188,14 +202,15 @@ class _Stream:
 
     def _follow_alarm(self, row: Row, alarms: bool, event: TrueEvent | None) -> None:
         if not alarms:
-            if self.alarm and row.due and row.time_ns - self.alarm.last_ns >= HOLD_OFF_NS:
+            if self.alarm and row.due and self.own_ns - self.alarmed_ns >= HOLD_OFF_NS:
                 self._end_alarm()
             return
         if self.alarm is None:
-            self.alarm = Alarm(row.seen, row.time_ns, row.time_ns)
-            self.rules.note(Note(row.time_ns, "alarm", self.name, row.seen, self.rules.detector))
+            note = Note(row.time_ns, "alarm", self.name, row.seen, self.rules.detector, device_ns=row.device_ns or None)
+            self.alarm = Alarm(note, row.time_ns)
+            self.rules.note(note)
         alarm = self.alarm
-        alarm.last_ns = row.time_ns
+        alarm.last_ns, self.alarmed_ns = row.time_ns, self.own_ns
         alarm.false = alarm.false or self.in_normal_time
         alarm.true = alarm.true or event is not None
         alarm.labelled = alarm.labelled or row.truth != ABSENT
@@ -215,7 +230,7 @@ class _Stream:
             self.unjudged = None
 
     def _note_event(self, event: TrueEvent, ended: bool) -> None:
-        note = Note(event.onset_ns, "event", self.name, event.label, self.rules.detector)
+        note = Note(event.onset_ns, "event", self.name, event.label, self.rules.detector, device_ns=event.device_ns)
         if ended:
             outcome = "missed" if event.delay_s is None else "detected"
             note = replace(
@@ -224,9 +239,6 @@ class _Stream:
         self.rules.note(note)
 
     def _end_alarm(self) -> None:
-        if alarm := self.alarm:
-            detector = self.rules.detector
-            self.rules.note(
-                Note(alarm.start_ns, "alarm", self.name, alarm.label, detector, alarm.last_ns, alarm.outcome)
-            )
+        if self.alarm:
+            self.rules.note(replace(self.alarm.note, end_ns=self.alarm.last_ns, outcome=self.alarm.outcome))
             self.alarm = None

@@ -35,9 +35,10 @@ class Scoreboard:
         self._rolling = {name: Rolling() for name in cards}
         self._steps: dict[tuple[Hashable, str], Tally] = {}
 
-    def add(self, verdicts: Verdicts, intervals: Iterable[Interval] = ()) -> None:
+    def add(self, verdicts: Verdicts, elapsed_ns: Ints, intervals: Iterable[Interval] = ()) -> None:
+        """`elapsed_ns` is each row's time at its stream's own pace."""
         name, group = verdicts.detector, verdicts.group
-        outcomes, in_normal_time = self._episodes[name].follow(verdicts)
+        outcomes, in_normal_time = self._episodes[name].follow(verdicts, elapsed_ns)
         counts = count_rows(verdicts, in_normal_time)
         total = counts.sum(axis=1)
         if verdicts.ticks.any():

@@ -60,6 +60,7 @@ class Scores(Shares):
     windows: int
     touched: int
     failures: int
+    skipped: int = 0
 
     def metric(self, name: str) -> float | None:
         """By its name in an expectation, such as delay_s.max."""

@@ -18,7 +18,7 @@ METRICS = (
     "sop", "misclassification", "misclassification_clean", "misclassification_always_normal", "availability",
     "events", "detected", "identified", "missed_events", "delay_s.median", "delay_s.max",
     "alarms", "false_alarms", "false_alarms_per_hour", "normal_time_in_alarm", "windows", "touched", "failures",
-    "latency_ms.p50", "latency_ms.p99", "latency_ms.max", "certified_losses", "certified_change",
+    "skipped", "latency_ms.p50", "latency_ms.p99", "latency_ms.max", "certified_losses", "certified_change",
 )  # fmt: skip
 
 
@@ -38,6 +38,7 @@ class Counts(NamedTuple):
     wrong: int = 0
     wrong_clean: int = 0
     failures: int = 0
+    skipped: int = 0
     asked_losses: int = 0
     certified_losses: int = 0
     asked_change: int = 0
@@ -61,6 +62,7 @@ def count_rows(verdicts: Verdicts, in_normal_time: Flags) -> Ints:
         "wrong": verdicts.wrong,
         "wrong_clean": verdicts.wrong_clean,
         "failures": verdicts.failed,
+        "skipped": verdicts.skipped,
         "asked_losses": verdicts.certified_losses >= 0,
         "certified_losses": verdicts.certified_losses == 1,
         "asked_change": verdicts.certified_change >= 0,
@@ -147,6 +149,7 @@ class Tally:
             windows=counts.windows,
             touched=counts.touched,
             failures=counts.failures,
+            skipped=counts.skipped,
         )
 
 

@@ -13,8 +13,7 @@ class Destination(Settings):
     @field_validator("url")
     @classmethod
     def _plain_url(cls, url: str) -> str:
-        if split_url(url, {"http": 80, "https": 443}).query:
-            raise ValueError("the URL must not hold a query; secrets come from the environment")
+        split_url(url, {"http": 80, "https": 443})
         return url.rstrip("/")
 
     @property

@@ -15,22 +15,24 @@ import pyarrow.parquet
 from gridbench.errors import BadInput, unknown
 from gridbench.progress import track
 from gridbench.store.reader import SLICE_ROWS, START, StoredRun
-from gridbench.streams import Block, Verdicts
+from gridbench.store.stamps import ClockSteps
+from gridbench.streams import Block, Note, Verdicts
 
 _TIME = pa.timestamp("ns", "UTC")
 _TEXT = pa.string()
 _NUMBER = pa.float64()
 _FLAG = pa.bool_()
 SCHEMAS = {
-    "samples": {"time": _TIME, "stream": _TEXT, "channel": _TEXT, "clean": _NUMBER, "seen": _NUMBER},
+    "samples": {"time": _TIME, "stream": _TEXT, "channel": _TEXT, "clean": _NUMBER, "seen": _NUMBER}
+    | {"device_time": _TIME, "seen_device_time": _TIME},
     "verdicts": {"time": _TIME}
     | dict.fromkeys(["stream", "detector", "truth", "clean", "seen"], _TEXT)
     | {"clean_confidence": _NUMBER, "seen_confidence": _NUMBER, "touched": _FLAG}
     | dict.fromkeys(["strength", "certified_losses", "certified_change", "latency_ms"], _NUMBER)
-    | {"ticks": pa.int64()},
+    | {"ticks": pa.int64(), "skipped": _FLAG, "device_time": _TIME},
     "events": {"time": _TIME, "end": _TIME}
     | dict.fromkeys(["kind", "subject", "detector", "text", "outcome"], _TEXT)
-    | {"delay_s": _NUMBER, "identified": _FLAG},
+    | {"delay_s": _NUMBER, "identified": _FLAG, "device_time": _TIME},
 }
 _FORMULA = re.compile(r"[=+\-@\t\r]")
 
@@ -40,11 +42,16 @@ def as_text(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
-def export(run: StoredRun, to: Path, table: str) -> int:
+def export(run: StoredRun, to: Path, table: str, overwrite: bool = False) -> int:
     """Returns the number of rows. The file appears only once it is whole."""
     suffix = to.suffix.lower()
     if suffix not in (".csv", ".parquet"):
         raise BadInput(f"{to}: the name must end in .csv or .parquet")
+    if to.exists() and not overwrite:
+        raise BadInput(f"{to} exists already; choose another name, or add --force to replace it")
+    csv_unit = None
+    if suffix == ".csv":  # after a step of the clock, only the nanoseconds tell a repeated hour from the first
+        csv_unit = "ns" if run.clock_steps().steps else "us"
     partial = to.with_name(f".{to.name}.partial")
     rows = 0
     types = SCHEMAS[table]
@@ -62,7 +69,7 @@ def export(run: StoredRun, to: Path, table: str) -> int:
                 writer = pyarrow.parquet.ParquetWriter(file, schema)
             with writer:
                 for columns in _chunks(run, table):
-                    arrays = [_array(columns[name], kind, suffix == ".csv") for name, kind in SCHEMAS[table].items()]
+                    arrays = [_array(columns[name], kind, csv_unit) for name, kind in SCHEMAS[table].items()]
                     writer.write_table(pa.table(arrays, schema=schema))
                     rows += len(arrays[0])
         partial.replace(to)
@@ -73,22 +80,23 @@ def export(run: StoredRun, to: Path, table: str) -> int:
     return rows
 
 
-def _array(values: Any, kind: Any, for_csv: bool) -> Any:
+def _array(values: Any, kind: Any, csv_unit: Any = None) -> Any:
+    """With a unit for its times, it is for a CSV file."""
     if kind == _TEXT:
-        shown = {text: (as_text(text) if for_csv else text) or None for text in set(values)}
+        shown = {text: (as_text(text) if csv_unit else text) or None for text in set(values)}
         return pa.array([shown[text] for text in values], _TEXT)
-    array = pa.array(values, pa.int64() if kind == _TIME else kind, from_pandas=True)
     if kind != _TIME:
-        return array
-    if not for_csv:
-        return array.cast(kind)
-    moments = array.fill_null(0).to_numpy().astype("datetime64[ns]")
-    return pa.array(np.datetime_as_string(moments, "us", "UTC"), _TEXT, mask=array.is_null().to_numpy(False))
+        return pa.array(values, kind, from_pandas=True)
+    time_ns = np.asarray(values, np.int64)
+    if csv_unit:
+        return pa.array(np.datetime_as_string(time_ns.astype("datetime64[ns]"), csv_unit, "UTC"), _TEXT, time_ns == 0)
+    return pa.array(time_ns, mask=time_ns == 0).cast(kind)
 
 
 def _chunks(run: StoredRun, table: str) -> Iterator[dict[str, Any]]:
+    steps = run.clock_steps()
     if table == "events":
-        notes = (asdict(note) | {"time": note.time_ns, "end": note.end_ns} for note in run.notes())
+        notes = (_note(note, steps) for note in run.notes())
         while some := list(islice(notes, SLICE_ROWS)):
             yield {name: [note[name] for note in some] for name in SCHEMAS[table]}
         return
@@ -96,6 +104,7 @@ def _chunks(run: StoredRun, table: str) -> Iterator[dict[str, Any]]:
         if parts := [_samples(part) if isinstance(part, Block) else _verdicts(part) for part in rows]:
             columns = {name: np.concatenate([part[name] for part in parts]) for name in SCHEMAS[table]}
             order = np.argsort(columns["time"], kind="stable")
+            columns["time"] = steps.stamps(columns["time"])
             yield {name: column[order] for name, column in columns.items()}
 
 
@@ -107,12 +116,20 @@ def _samples(block: Block) -> dict[str, Any]:
         "channel": np.tile(channels, len(block)),
         "clean": block.clean.ravel(),
         "seen": block.seen.ravel(),
+        "device_time": np.repeat(block.device_ns, len(channels)),
+        "seen_device_time": np.repeat(block.seen_device_ns, len(channels)),
     }
 
 
 def _verdicts(verdicts: Verdicts) -> dict[str, Any]:
     detector = np.full(len(verdicts), verdicts.detector, dtype=object)
-    return verdicts.columns() | {"time": verdicts.time_ns, "stream": verdicts.stream_names(), "detector": detector}
+    times = {"time": verdicts.time_ns, "device_time": verdicts.device_ns}
+    return verdicts.columns() | times | {"stream": verdicts.stream_names(), "detector": detector}
+
+
+def _note(note: Note, steps: ClockSteps) -> dict[str, Any]:
+    end_ns = steps.stamp(note.end_ns) if note.end_ns else 0
+    return asdict(note) | {"time": steps.stamp(note.time_ns), "end": end_ns, "device_time": note.device_ns or 0}
 
 
 def read_run(folder: str | Path, table: str = "samples") -> Any:
@@ -123,7 +140,7 @@ def read_run(folder: str | Path, table: str = "samples") -> Any:
         raise BadInput(unknown("table", table, SCHEMAS))
     schema = pa.schema(SCHEMAS[table])
     parts = [
-        pa.table([_array(columns[name], kind, False) for name, kind in SCHEMAS[table].items()], schema=schema)
+        pa.table([_array(columns[name], kind) for name, kind in SCHEMAS[table].items()], schema=schema)
         for columns in _chunks(StoredRun(Path(folder)), table)
     ]
     return pa.concat_tables([schema.empty_table(), *parts]).to_pandas()

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from gridbench.store import layout, points
 from gridbench.store.destination import Destination
 from gridbench.store.health import Forwarded
 from gridbench.store.influx import Influx
-from gridbench.store.reader import Cursor, Progress, StoredRun, runs_beside
+from gridbench.store.reader import Progress, Record, StoredRun, runs_beside
 
 BATCH_LINES, TURN_BATCHES = 5000, 4
 IDLE_S, RETRY_S = 0.25, 2.0
@@ -25,7 +25,7 @@ class Forwarder:
     """Sending a record twice is harmless: each point has its own series and time, and overwrites itself."""
 
     def __init__(self, folder: Path, destination: Destination, again: bool = False) -> None:
-        self._run = StoredRun(folder)
+        self._run = StoredRun(folder, past_damage=True)
         self._destination = destination
         self._influx = Influx(destination)
         self.cursor, self.refused = Progress() if again else self._run.progress(destination.key)
@@ -33,6 +33,11 @@ class Forwarder:
         self.backlog = 0
         self.error: str | None = None
         self._stopping = threading.Event()
+        self._is_given_up = False
+
+    @property
+    def damage(self) -> list[str]:
+        return self._run.damage
 
     def sync(self) -> None:
         """Send all that is waiting, showing progress. Raises ServiceFailed if the server cannot take it."""
@@ -43,14 +48,21 @@ class Forwarder:
         self._thread = threading.Thread(target=self._follow, args=(with_earlier_runs,), name="forwarder", daemon=True)
         self._thread.start()
 
-    def finish(self) -> None:
+    def finish(self, out_of_time: Callable[[], bool]) -> None:
         """Stop following, and make one last try at what is left."""
         self._stopping.set()
+        last_try = threading.Thread(target=self._try_once_more, name="forwarder", daemon=True)
+        last_try.start()
+        while last_try.is_alive() and not out_of_time():
+            last_try.join(IDLE_S / 5)
+        self._is_given_up = True
+
+    def _try_once_more(self) -> None:
         self._thread.join()
         try:
             self.sync()
             self.error = None
-        except GridbenchError as error:
+        except (GridbenchError, OSError) as error:
             self.error = str(error)
 
     def summary(self) -> Forwarded:
@@ -78,7 +90,7 @@ class Forwarder:
                         return
                 if earlier and not earlier[0]._catch_up():
                     earlier.pop(0)
-            except GridbenchError as error:
+            except (GridbenchError, OSError) as error:
                 log.debug("Forwarding failed: %s", error)
                 self.error = str(error)
 
@@ -108,20 +120,25 @@ class Forwarder:
         return self.backlog
 
     def _batches(self) -> Iterator[None]:
-        lines: list[str] = []
-        cursor = self.cursor
+        records: list[Record] = []
+        rows = 0
         for record in self._run.records(self.cursor):
-            lines += points.lines(record, self._run.manifest.id, self._run.manifest.monitors)
-            cursor = record.cursor
-            if len(lines) >= BATCH_LINES:
-                self._send(lines, cursor)
-                lines = []
+            if self._is_given_up:
+                return
+            records.append(record)
+            rows += record.rows
+            if rows >= BATCH_LINES:
+                self._send(records)
+                records, rows = [], 0
                 yield
-        if cursor != self.cursor:
-            self._send(lines, cursor)
+        if records:
+            self._send(records)
             yield
 
-    def _send(self, lines: list[str], cursor: Cursor) -> None:
+    def _send(self, records: list[Record]) -> None:
+        manifest, steps = self._run.manifest, self._run.clock_steps()  # which are written before the records after them
+        lines = [line for record in records for line in points.lines(record, manifest.id, manifest.monitors, steps)]
+        cursor = records[-1].cursor
         size = 2 * BATCH_LINES
         refused = sum(self._influx.write(lines[start : start + size]) for start in range(0, len(lines), size))
         self.sent = self.sent + len(lines) - refused

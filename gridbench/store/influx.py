@@ -15,7 +15,9 @@ from gridbench.errors import ServiceFailed
 from gridbench.store.destination import Destination
 
 TIMEOUT_MS = 10_000
-_REFUSED_LINES = (400, 413, 422)
+TOO_LARGE = 413
+# How InfluxDB 1.x, 2.x and 3.x say that the lines themselves are wrong. Any other refusal is an outage.
+_BAD_LINES = re.compile(r"partial write|unable to parse|parsing failed|field type conflict|invalid column type")
 
 
 class Influx:
@@ -39,15 +41,45 @@ class Influx:
                 self._create_database()
                 self._post("/write", "\n".join(lines).encode())
         except ApiException as error:
-            if error.status not in _REFUSED_LINES:
+            if error.status == TOO_LARGE and len(lines) > 1:
+                return self._write_halves(lines)
+            if error.status not in (400, 422) or not _BAD_LINES.search(_message(error)):
                 raise self._failure(error) from None
             self.last_refusal = _message(error)
             if dropped := re.search(r"partial write.*dropped=([1-9]\d*)", self.last_refusal, re.DOTALL):
                 return int(dropped[1])  # the rest was stored
             # Newer servers store nothing of such a batch, so find the lines that they object to.
-            half = len(lines) // 2
-            return self.write(lines[:half]) + self.write(lines[half:]) if half else 1
+            return self._write_halves(lines) if len(lines) > 1 else 1
         return 0
+
+    def _write_halves(self, lines: Sequence[str]) -> int:
+        half = len(lines) // 2
+        return self.write(lines[:half]) + self.write(lines[half:])
+
+    def check_up(self) -> str:
+        """For `doctor`: the state of the database. Raises ServiceFailed if a run could not write to it."""
+        name = self._destination.database
+        try:
+            self._post("/write")  # of no lines
+        except ApiException as error:
+            if error.status == 404:
+                return self._check_may_create()
+            if error.status != 400 or "requires points" not in _message(
+                error
+            ):  # 2.x wants some, once all else is right
+                raise self._failure(error) from None
+        return f"the database {name} exists, and may be written to"
+
+    def _check_may_create(self) -> str:
+        name = self._destination.database
+        self.query("SHOW DATABASES")  # which names a wrong login as that
+        try:
+            self.query("SHOW USERS")  # like creating a database, this needs an administrator of 1.x
+        except ServiceFailed:
+            raise ServiceFailed(
+                f"there is no database {name}, and this user may not create it; create it first"
+            ) from None
+        return f"the database {name} does not exist yet, and the first run will create it"
 
     def query(self, statement: str) -> list[dict[str, Any]]:
         try:
@@ -65,7 +97,7 @@ class Influx:
         try:
             self.query(f'CREATE DATABASE "{name}"')
         except ServiceFailed as error:
-            raise ServiceFailed(f"there is no database {name}; on 2.x or 3.x create it yourself ({error})") from None
+            raise ServiceFailed(f"there is no database {name}; create it first ({error})") from None
 
     def _post(self, path: str, body: bytes = b"", **parameters: str) -> bytes:
         try:
@@ -86,7 +118,11 @@ class Influx:
             raise ServiceFailed(f"cannot reach InfluxDB at {self._destination.url}: {cause}") from None
 
     def _failure(self, error: ApiException) -> ServiceFailed:
-        if error.status in (401, 403):
+        if error.status == 403:
+            return ServiceFailed(
+                f"InfluxDB at {self._destination.url} does not allow this user: {_message(error)[:200]}"
+            )
+        if error.status == 401:
             return ServiceFailed(
                 f"InfluxDB at {self._destination.url} refused the login; set GRIDBENCH_INFLUX_USER and "
                 "GRIDBENCH_INFLUX_PASSWORD (1.x), or GRIDBENCH_INFLUX_TOKEN (2.x and 3.x)"

@@ -18,6 +18,7 @@ from gridbench.settings import write_yaml
 from gridbench.store import layout
 from gridbench.store.manifest import Manifest
 from gridbench.store.retention import Retention
+from gridbench.store.stamps import ClockSteps
 from gridbench.streams import Block, Group, Note, Verdicts
 
 MAX_HELD_BYTES = 64 * 2**20  # of packed records, while the disk takes none
@@ -47,6 +48,11 @@ class Journal:
         if bench is not None:
             write_yaml(self.folder / layout.BENCH, bench)
         write_yaml(self.folder / layout.DRILL, drill | ({"bench": layout.BENCH} if bench else {}))
+
+    def keep_clock_steps(self, steps: ClockSteps) -> None:
+        if steps.steps:
+            with contextlib.suppress(OSError):  # a full disk is the next commit's to report
+                layout.write_json(self.folder / layout.CLOCK, {"steps": steps.steps})
 
     def add(self, rows: Block | Verdicts) -> None:
         self._rows[rows.group, rows.detector if isinstance(rows, Verdicts) else None].append(rows)

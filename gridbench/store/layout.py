@@ -15,7 +15,7 @@ from gridbench.streams import ABSENT, Block, Channel, Group, Rows, Verdicts
 FORMAT = 2
 READABLE_FORMATS = (1, 2)
 MANIFEST, SUMMARY, JOURNAL = "run.json", "summary.json", "journal"
-FORWARDED, DISCARDED = "forwarded.json", "discarded.json"
+FORWARDED, DISCARDED, CLOCK = "forwarded.json", "discarded.json", "clock.json"
 BENCH, DRILL, REPORT = "bench.yaml", "drill.yaml", "report.html"
 SCHEMA = """
 CREATE TABLE groups (id INTEGER PRIMARY KEY, json TEXT NOT NULL);
@@ -90,7 +90,9 @@ def unpack_rows(data: bytes, group: Group, detector: str | None) -> Block | Verd
     stored["onset_ns"] = stored["time_ns"] - stored["onset_ns"]
     count = len(stored["time_ns"])
     if detector is not None:
-        stored.setdefault("latency_ms", np.full(count, np.nan))  # format 1 has neither
+        stored.setdefault("latency_ms", np.full(count, np.nan))  # format 1 has none of these
+        stored.setdefault("skipped", np.zeros(count, bool))
+        stored.setdefault("device_ns", np.zeros(count, np.int64))
         stored.setdefault("ticks", np.ones(count, np.int64))
         return Verdicts(group=group, detector=detector, **stored)
     stored.setdefault("attack", np.full(count, ABSENT, object))  # nor this

@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Container, Iterator, Mapping
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
+from gridbench.clock import to_ns
 from gridbench.store.health import Health
 from gridbench.store.reader import Record
-from gridbench.streams import Block, Group, Note, Verdicts
+from gridbench.store.stamps import ClockSteps
+from gridbench.streams import Block, Group, Note, Rows, Verdicts
 
 _KEY = str.maketrans({",": r"\,", "=": r"\=", " ": r"\ "})
 _STRING = str.maketrans({'"': r"\"", "\\": "\\\\", "\n": " ", "\r": " "})
@@ -37,8 +40,11 @@ def _line(measurement: str, tags: Mapping[str, str], fields: Mapping[str, Any], 
     return f"{measurement}{head} {','.join(f'{_key(name)}={_field(value)}' for name, value in known.items())} {time_ns}"
 
 
-def lines(record: Record, run: str, monitors: Container[str] = ()) -> list[str]:
-    content = record.content
+def lines(record: Record, run: str, monitors: Container[str], steps: ClockSteps) -> list[str]:
+    content: Any = record.content
+    first_ns = steps.stamp(record.first_ns)
+    if isinstance(content, Rows):
+        content = replace(content, time_ns=steps.stamps(content.time_ns))
     match record.kind:
         case "samples":
             return [*_samples(content, run), *_attacked(content, run)]
@@ -47,11 +53,12 @@ def lines(record: Record, run: str, monitors: Container[str] = ()) -> list[str]:
         case "verdicts":
             return list(_verdicts(content, run))
         case "note":
-            return [_note(content, run)]
+            return [_note(content, run, steps)]
         case "health":
-            return list(_health(Health.model_validate(content), run, record.first_ns))
+            return list(_health(Health.model_validate(content), run, first_ns))
         case "summary":
-            return list(_summary(content, run, record.first_ns))
+            end_ns = steps.stamp(record.first_ns + to_ns(content["duration_s"]))
+            return list(_summary(content, run, first_ns, end_ns))
     return []
 
 
@@ -121,12 +128,12 @@ def _verdict_fields(one: Verdicts) -> str:
     return ",".join(f"{name}={_field(value)}" for name, value in fields.items())
 
 
-def _note(note: Note, run: str) -> str:
+def _note(note: Note, run: str, steps: ClockSteps) -> str:
     tags = {"run": run, "kind": note.kind, "subject": note.subject, "detector": note.detector}
-    end_ms = (note.end_ns or note.time_ns) // 10**6
+    end_ms = steps.stamp(note.end_ns or note.time_ns) // 10**6
     fields = {"text": note.text, "end_ms": end_ms, "outcome": note.outcome or None, "delay_s": note.delay_s}
     fields["identified"] = note.identified
-    return _line("events", tags, fields, note.time_ns)
+    return _line("events", tags, fields, steps.stamp(note.time_ns))
 
 
 def _health(health: Health, run: str, time_ns: int) -> Iterator[str]:
@@ -138,10 +145,9 @@ def _health(health: Health, run: str, time_ns: int) -> Iterator[str]:
             yield _line("rejects", tags | {"reason": reason}, {"count": count}, time_ns)
 
 
-def _summary(summary: dict[str, Any], run: str, time_ns: int) -> Iterator[str]:
-    from_ms = time_ns // 10**6
+def _summary(summary: dict[str, Any], run: str, time_ns: int, end_ns: int) -> Iterator[str]:
     about = {name: summary[name] for name in ("name", "mode", "passed")}
-    about |= {"from_ms": from_ms, "to_ms": from_ms + round(1000 * summary["duration_s"])}
+    about |= {"from_ms": time_ns // 10**6, "to_ms": end_ns // 10**6}
     for detector, scores in (summary["detectors"] or {"": {}}).items():
         numbers = {name: value for name, value in scores.items() if not isinstance(value, dict)}
         delays = {f"delay_{name}_s": value for name, value in scores.get("delay_s", {}).items()}

@@ -2,9 +2,11 @@
 
 import contextlib
 import json
+import re
 import sqlite3
 import zlib
 from collections.abc import Container, Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,12 +14,16 @@ from gridbench.clock import NEVER_NS
 from gridbench.errors import BadInput
 from gridbench.store import layout
 from gridbench.store.manifest import Manifest
+from gridbench.store.stamps import ClockSteps
 from gridbench.streams import Group, Note
 
 Cursor = tuple[int, int]  # a segment's number, and the last record of it that has been read
 START: Cursor = (0, 0)
 PAGE_RECORDS = 200
 SLICE_ROWS = 20_000
+MOST_DAMAGE_NAMED = 20
+_SEGMENT = re.compile(r"(\d{6}|[1-9]\d{6,})\.sqlite")
+_DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 
 
 class Record(NamedTuple):
@@ -42,13 +48,20 @@ class Progress(NamedTuple):
     refused: int = 0
 
 
+class Damaged(BadInput):
+    """Part of a journal is missing or cannot be understood, as opposed to out of reach for the moment."""
+
+
 def is_run(path: Path) -> bool:
     return (path / layout.MANIFEST).is_file()
 
 
 class StoredRun:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, past_damage: bool = False) -> None:
+        """With `past_damage`, what is intact is still read, and the rest is named in `damage`."""
         self.folder = folder
+        self.damage: list[str] = []
+        self._past_damage = past_damage
         if not is_run(folder):
             raise BadInput(f"{folder}: not a run, which is a folder with {layout.MANIFEST} in it")
         manifest = self._json(layout.MANIFEST)
@@ -72,7 +85,7 @@ class StoredRun:
             return self._json(layout.SUMMARY) | about
         state: dict[str, Any] = {"streams": {}, "links": {}, "detectors": {}, "duration_s": 0.0}
         for number in reversed(self.segments()):
-            with self._open(number) as database:
+            with self._noting_damage(), self._open(number) as database:
                 if row := database.execute("SELECT json FROM state").fetchone():
                     state = json.loads(row[0])
                     break
@@ -80,7 +93,16 @@ class StoredRun:
 
     def discarded(self) -> dict[str, int]:
         """How many rows a quota or an age limit has deleted."""
-        return self._json(layout.DISCARDED) if (self.folder / layout.DISCARDED).exists() else {}
+        return {name: count for name, count in self._json_if_any(layout.DISCARDED).items() if name != "last_segment"}
+
+    def last_discarded_segment(self) -> int:
+        discarded = self._json_if_any(layout.DISCARDED)
+        if discarded and "last_segment" not in discarded:  # format 1 does not say
+            return min(self.segments(), default=NEVER_NS) - 1
+        return discarded.get("last_segment", 0)
+
+    def clock_steps(self) -> ClockSteps:
+        return ClockSteps(self._json_if_any(layout.CLOCK).get("steps", ()))
 
     def forwarded(self) -> dict[str, Any]:
         try:
@@ -102,11 +124,12 @@ class StoredRun:
         )
 
     def segments(self) -> list[int]:
-        return sorted(int(path.stem) for path in (self.folder / layout.JOURNAL).glob("[0-9]*.sqlite"))
+        paths = (self.folder / layout.JOURNAL).glob("*.sqlite")
+        return sorted(int(path.stem) for path in paths if _SEGMENT.fullmatch(path.name))
 
     def groups(self) -> list[Group]:
         for number in self.segments():
-            with self._open(number) as database:
+            with self._noting_damage(), self._open(number) as database:
                 self._read_groups(database)
         return list(self._groups.values())
 
@@ -116,7 +139,8 @@ class StoredRun:
         for number in (number for number in numbers if number >= cursor[0]):
             rows = self._closed_rows.get((number, kind))
             if rows is None or number == cursor[0]:
-                with self._open(number) as database:
+                rows = 0
+                with self._noting_damage(), self._open(number) as database:
                     query = "SELECT total(rows) FROM records WHERE id > ? AND kind LIKE ?"
                     rows = int(database.execute(query, (_after(cursor, number), kind)).fetchone()[0])
                 if cursor[0] < number < numbers[-1]:  # a long outage asks again and again
@@ -126,14 +150,48 @@ class StoredRun:
 
     def records(self, cursor: Cursor = START, kind: str = "%") -> Iterator[Record]:
         """In the order written. No file stays open between records, so a slow reader never holds up the writer."""
+        self.check_segments()
         for number in self.segments():
-            while number >= cursor[0]:
-                query = "WHERE id > ? AND kind LIKE ? ORDER BY id LIMIT ?"
-                if not (page := self._page(number, query, _after(cursor, number), kind, PAGE_RECORDS)):
-                    break
-                for row in page:
-                    cursor = number, row[0]
+            if number >= cursor[0]:
+                with self._noting_damage():
+                    yield from self._records_of(number, _after(cursor, number), kind)
+
+    def _records_of(self, number: int, after: int, kind: str) -> Iterator[Record]:
+        while page := self._page(number, "WHERE id > ? AND kind LIKE ? ORDER BY id LIMIT ?", after, kind, PAGE_RECORDS):
+            for row in page:
+                with self._noting_damage():
                     yield self._record(number, row)
+            after = page[-1][0]
+
+    def check_segments(self) -> None:
+        """None may be missing but those that retention has deleted. A finished run's last one holds its summary."""
+        is_finished, numbers = self.finished, self.segments()
+        last_discarded = self.last_discarded_segment()
+        for before, number in pairwise([0, *numbers]):
+            first_missing = max(before, last_discarded) + 1
+            if first_missing < number:
+                more = f", as are the {number - first_missing - 1:,} after it" if first_missing + 1 < number else ""
+                self._note_damage(Damaged(f"{layout.segment_path(self.folder, first_missing)} is missing{more}"))
+        last = max(numbers, default=0)
+        with self._noting_damage():
+            if is_finished and (numbers or not last_discarded) and not self._holds_summary(last):
+                raise Damaged(f"{layout.segment_path(self.folder, last + 1)} is missing, with the end of the run")
+
+    def _holds_summary(self, number: int) -> bool:
+        return number > 0 and bool(self._page(number, "WHERE kind = 'summary' ORDER BY id DESC LIMIT 1"))
+
+    @contextlib.contextmanager
+    def _noting_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except Damaged as damage:
+            self._note_damage(damage)
+
+    def _note_damage(self, damage: Damaged) -> None:
+        if not self._past_damage:
+            raise damage
+        if str(damage) not in self.damage and len(self.damage) < MOST_DAMAGE_NAMED:
+            self.damage.append(str(damage))
 
     def notes(self, kinds: Container[str] | None = None) -> Iterator[Note]:
         """The last word on each, in time order. They are sorted in a temporary file, since months can hold many."""
@@ -160,13 +218,13 @@ class StoredRun:
         yield _cut(waiting, NEVER_NS)
 
     def _earliest_after(self, cursor: Cursor, kind: str) -> int:
-        """Commits are in time order, so the next few hundred records hold the earliest row that is still to come."""
+        """Of the rows that are still to come. A slow detector's are seconds late, so two segments hold it."""
         earliest_ns = NEVER_NS
         for number in [number for number in self.segments() if number >= cursor[0]][:2]:
-            with self._open(number) as database:
-                query = "SELECT first_ns FROM records WHERE id > ? AND kind = ? ORDER BY id LIMIT ?"
-                rows = database.execute(query, (_after(cursor, number), kind, PAGE_RECORDS)).fetchall()
-                earliest_ns = min([earliest_ns, *(row[0] for row in rows)])
+            with self._noting_damage(), self._open(number) as database:
+                query = "SELECT min(first_ns) FROM records WHERE id > ? AND kind = ?"
+                (first_ns,) = database.execute(query, (_after(cursor, number), kind)).fetchone()
+                earliest_ns = min(earliest_ns, first_ns or NEVER_NS)
         return earliest_ns
 
     def _page(self, number: int, query: str, *arguments: Any) -> list[Any]:
@@ -183,9 +241,9 @@ class StoredRun:
             content = (
                 json.loads(data) if group_id is None else layout.unpack_rows(data, self._groups[group_id], detector)
             )
-        except (zlib.error, ValueError, KeyError) as error:
+        except (zlib.error, ValueError, KeyError, TypeError) as error:
             path = layout.segment_path(self.folder, number)
-            raise BadInput(f"{path}: record {record_id} is damaged ({error})") from None
+            raise Damaged(f"{path}: record {record_id} is damaged ({error})") from None
         return Record((number, record_id), kind, first_ns, rows, Note(**content) if kind == "note" else content)
 
     def _read_groups(self, database: sqlite3.Connection) -> None:
@@ -201,7 +259,11 @@ class StoredRun:
             with contextlib.closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as database:
                 yield database
         except sqlite3.Error as error:
-            raise BadInput(f"{path}: cannot be read: {error}") from None
+            is_damage = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF in _DAMAGE_CODES
+            raise (Damaged if is_damage else BadInput)(f"{path}: cannot be read: {error}") from None
+
+    def _json_if_any(self, name: str) -> dict[str, Any]:
+        return self._json(name) if (self.folder / name).exists() else {}
 
     def _json(self, name: str) -> dict[str, Any]:
         try:

@@ -13,7 +13,7 @@ from gridbench.recording import Recording
 from gridbench.sim.plants.description import groups_of
 from gridbench.sim.plants.registry import PLANTS
 from gridbench.store.reader import START, StoredRun
-from gridbench.streams import ABSENT, OUT_OF_ORDER, Block, Group, implausible
+from gridbench.streams import ABSENT, OUT_OF_ORDER, Block, Group
 
 MAX_SAMPLES = 20_000_000
 
@@ -33,11 +33,9 @@ def read_labelled(paths: Sequence[Path], source: str | None, options: ReadOption
 
 
 def _of_file(path: Path, options: ReadOptions) -> Recording:
-    """As in a replay, a frequency that no grid has is missing."""
+    """As in a replay, a reading that no sensor means is missing."""
     recording = read_recording(path, options, groups_of(PLANTS))
-    for column in recording.group.frequency_columns:
-        frequency_hz = recording.values[:, :, column]
-        frequency_hz[implausible(frequency_hz, recording.group.nominal_hz)] = np.nan
+    recording.values[recording.group.impossible(recording.values)] = np.nan
     return recording
 
 

@@ -1,8 +1,9 @@
 """Keeps a bench's journals within a size and an age, and counts what that costs."""
 
 import contextlib
+import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -38,10 +39,9 @@ class Retention(Settings):
 class Trimmer:
     """Deletes whole segments, oldest first, from a live run and from the earlier live runs of its bench."""
 
-    def __init__(self, folder: Path, retention: Retention, now_ns: Callable[[], int]) -> None:
+    def __init__(self, folder: Path, retention: Retention) -> None:
         self._run = StoredRun(folder)
         self._retention = retention
-        self._now_ns = now_ns
         bench_id = self._run.manifest.bench_id
         self._earlier = [run for run in runs_beside(self._run) if run.manifest.bench_id == bench_id]
         self._closed: dict[Path, Segment] = {}
@@ -49,11 +49,11 @@ class Trimmer:
 
     def trim(self) -> None:
         quota_bytes, keep_s = self._retention.quota_bytes, self._retention.keep_s
-        segments = sorted(self._deletable(), key=lambda entry: entry[1].last_ns)
+        segments = sorted(self._deletable(), key=lambda entry: _by_the_hosts_clock(*entry))
         # The open segment and its write-ahead log are given room in advance.
         used_bytes = sum(segment.bytes for _, segment in segments) + 2 * self._retention.segment_bytes
         for run, segment in segments:
-            too_old = keep_s and segment.last_ns < self._now_ns() - to_ns(keep_s)
+            too_old = keep_s and _age_ns(run, segment) > to_ns(keep_s)
             if too_old or (quota_bytes and used_bytes > quota_bytes):
                 with contextlib.suppress(BadInput, OSError):
                     self._discard(run, segment)
@@ -66,7 +66,7 @@ class Trimmer:
                 path = layout.segment_path(run.folder, number)
                 with contextlib.suppress(BadInput, OSError):  # what cannot be counted is not deleted
                     segment = self._closed.get(path) or run.segment(number)
-                    if number < numbers[-1] or run.finished or segment.last_ns < self._now_ns() - IN_USE_NS:
+                    if number < numbers[-1] or run.finished or _age_ns(run, segment) > IN_USE_NS:
                         self._closed[path] = segment
                         yield run, segment
 
@@ -77,9 +77,19 @@ class Trimmer:
             if number <= segment.number:
                 counts["unsent_rows"] = run.segment(segment.number, record if number == segment.number else 0).rows
         total: dict[str, Any] = {name: run.discarded().get(name, 0) + count for name, count in counts.items()}
+        total["last_segment"] = max(segment.number, run.last_discarded_segment())
         layout.write_json(run.folder / layout.DISCARDED, total)  # first, so that no loss goes uncounted
         path = layout.segment_path(run.folder, segment.number)
         for file in path.parent.glob(f"{path.name}*"):
             file.unlink()
         del self._closed[path]
         self.discarded.update(counts)
+
+
+def _by_the_hosts_clock(run: StoredRun, segment: Segment) -> int:
+    """Its end. A run that began before the clock was set is not decades old."""
+    return segment.last_ns + run.clock_steps().offset_ns
+
+
+def _age_ns(run: StoredRun, segment: Segment) -> int:
+    return time.time_ns() - _by_the_hosts_clock(run, segment)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from gridbench.errors import BadInput
 from gridbench.store.destination import Destination
 from gridbench.store.health import Backlog, Discarded, Forwarded
 from gridbench.store.retention import Retention, Trimmer
@@ -22,7 +23,6 @@ class StorageTasks:
         influxdb: Destination | None,
         retention: Retention | None,
         live: bool,
-        now_ns: Callable[[], int],
     ) -> None:
         self._forwarder: Forwarder | None = None
         if influxdb:
@@ -30,7 +30,8 @@ class StorageTasks:
 
             self._forwarder = forwarder.Forwarder(folder, influxdb)
             self._forwarder.start(with_earlier_runs=live)
-        self._trimmer = Trimmer(folder, retention, now_ns) if retention and live else None
+        self._trimmer = Trimmer(folder, retention) if retention and live else None
+        self.error: str | None = None  # of retention
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._trim, name="retention", daemon=True)
         self._thread.start()
@@ -41,14 +42,18 @@ class StorageTasks:
     def backlog(self) -> Backlog | None:
         return Backlog(backlog=self._forwarder.backlog, error=self._forwarder.error) if self._forwarder else None
 
-    def finish(self) -> Forwarded | None:
+    def finish(self, out_of_time: Callable[[], bool]) -> Forwarded | None:
         self._stopping.set()
-        self._thread.join()
+        self._thread.join(timeout=1)
         if self._forwarder is None:
             return None
-        self._forwarder.finish()
+        self._forwarder.finish(out_of_time)
         return self._forwarder.summary()
 
     def _trim(self) -> None:
         while self._trimmer and not self._stopping.wait(TRIM_EVERY_S):
-            self._trimmer.trim()
+            try:
+                self._trimmer.trim()
+                self.error = None
+            except (BadInput, OSError) as error:  # such as no free file descriptor, which may pass
+                self.error = f"Retention cannot delete old data now: {error}"

@@ -41,6 +41,10 @@ class Frame(NamedTuple):
     body: bytes
     raw: bytes
 
+    @property
+    def is_of_2005(self) -> bool:
+        return self.raw[1] & 15 == 1
+
 
 def encode(kind: Kind, idcode: int, body: bytes, second: int = 0, fraction: int = 0, quality: int = 0) -> bytes:
     frame = _HEAD.pack(SYNC, kind << 4 | 1, LEAST_BYTES + len(body), idcode, second, quality << 24 | fraction) + body

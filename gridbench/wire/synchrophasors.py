@@ -15,7 +15,8 @@ from gridbench.wire.c37118 import Frame, Kind
 
 POLAR, FLOAT_PHASORS, FLOAT_ANALOGS, FLOAT_FREQUENCY = 1, 2, 4, 8
 UNUSABLE, DEVICE_ERROR, UNLOCKED, CHANGING = 0x8000, 0x4000, 0x2000, 0x0400  # bits of STAT
-CLOCK_CODE_OVER_1_MS = 8
+UNLOCKED_FOR = 0x0030  # 0 if for less than 10 s
+CLOCK_CODE = 0x0F  # of a frame's time quality; 0 is locked
 MISSING = -0x8000
 TIME_BASE = 1_000_000
 MAIN_CHANNELS = (Channel("frequency", "Hz"), Channel("rocof", "Hz/s"), Channel("voltage", "V"), Channel("angle", "rad"))
@@ -117,7 +118,7 @@ def _present(count: float) -> float:
 def doubt(frame: Frame, measurement: Measurement) -> str:
     if measurement.status & (UNUSABLE | DEVICE_ERROR):
         return "invalid" if measurement.status & UNUSABLE else "device_error"
-    if measurement.status & UNLOCKED or frame.quality & 15 >= CLOCK_CODE_OVER_1_MS:
+    if measurement.status & (UNLOCKED | UNLOCKED_FOR) or frame.quality & CLOCK_CODE:
         return "gps_unlocked"
     return ""
 

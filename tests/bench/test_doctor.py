@@ -83,3 +83,16 @@ def test_the_command():
     sources = {"good": {"kind": "pmu", "emulate": {}}, "gone": {"kind": "fdr", "url": "no-such-port"}}
     said = cli("doctor", write_yaml(Path("bench.yaml"), {"sources": sources}), "--listen", 2, code=3).stdout
     assert "ok    good" in said and "FAIL  gone" in said and "is it plugged in?" in said
+
+
+def test_it_promises_only_what_the_user_may_do_in_influxdb(influx, monkeypatch):
+    def found(database):
+        return problems({"kind": "fdr", "emulate": {}}, influxdb={"url": influx.url, "database": database})
+
+    assert not found("new")
+    for statement in ("CREATE USER lab WITH PASSWORD 'hush'", "CREATE DATABASE ours", "CREATE DATABASE theirs"):
+        influx.query(statement)
+    influx.query("GRANT WRITE ON ours TO lab")
+    monkeypatch.setenv("GRIDBENCH_INFLUX_USER", "lab")
+    monkeypatch.setenv("GRIDBENCH_INFLUX_PASSWORD", "hush")
+    assert not found("ours") and "may not create it" in found("new") and "does not allow this user" in found("theirs")

@@ -1,17 +1,15 @@
 """Things break around a live bench. Each test judges by what its own sender counted."""
 
-import json
 import resource
 import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import pytest
-from fakes import Threaded
+from senders import FIRST_NS, Sender, dialled_in, frame, numbers, publishing, running, stop
 from support import (
     GRID,
     GRIDBENCH,
@@ -27,7 +25,6 @@ from support import (
 )
 
 from gridbench.ingest import inbox
-from gridbench.ingest.clients.mqtt_client import Login, Publisher
 from gridbench.sim.servers import mqtt_broker as brokers
 from gridbench.sim.servers.mqtt_broker import free_port
 from gridbench.sim.servers.ports import Pty
@@ -36,70 +33,6 @@ from gridbench.store.destination import Destination
 from gridbench.store.influx import Influx
 from gridbench.store.reader import StoredRun
 from gridbench.wire import fdr
-
-FIRST_NS = 1_800_000_000 * 10**9
-
-
-def frame(number, unit=7):
-    """Its voltage is its number."""
-    return fdr.encode(unit, FIRST_NS + number * 10**8, (60.0, float(number), number * 2.399963 % 6.28))
-
-
-def numbers(run, source="dev"):
-    return samples(run, source).clean[:, 1].astype(int).tolist()
-
-
-class Sender(Threaded):
-    def __init__(self, write, every_s=0.01):
-        self._write, self._every_s, self.sent_s = write, every_s, []
-
-    def run(self):
-        while not self.closing.wait(self._every_s):
-            try:
-                self._write(frame(len(self.sent_s)))
-            except OSError:
-                return
-            self.sent_s.append(time.time())
-
-    def wait_for(self, more):
-        goal = len(self.sent_s) + more
-        until(lambda: len(self.sent_s) >= goal, 120)
-
-
-@contextmanager
-def running(bench, out):
-    """A bench in a process of its own, once all its links are up."""
-    command = [*GRIDBENCH, "run", write_yaml(Path("lab.yaml"), bench), "--out", out, "--json"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
-        try:
-            until(lambda: Path(out, "run.json").exists(), 60)
-            until(lambda: len({note.subject for note in StoredRun(Path(out)).notes(["link"])}) == len(bench["sources"]))
-            yield process
-        finally:
-            process.kill()
-
-
-def stop(process):
-    process.terminate()
-    return json.loads(process.communicate(timeout=60)[0])
-
-
-@contextmanager
-def dialled_in(out="run", **settings):
-    source = {"kind": "fdr", "url": f"listen://127.0.0.1:{(port := free_port())}"}
-    with LiveBench({"sources": {"dev": source}, **settings}, out) as bench:
-        until(lambda: bench.came_up("dev"))
-        with socket.create_connection(("127.0.0.1", port)) as link:
-            yield bench, link
-
-
-@contextmanager
-def publishing(url, every_s=0.005):
-    publisher = Publisher(url, Login())
-    assert publisher.up.wait(10)
-    with Sender(lambda data: publisher.publish("fdr/7", data), every_s) as sender:
-        yield sender
-    publisher.close()
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -247,20 +180,6 @@ def test_a_modbus_restart_leaves_a_counted_gap():
     assert account["missed"] > 0 and bench.summary["links"]["grid"]
 
 
-@pytest.mark.parametrize("step_s", [-3600, 86400])
-def test_a_step_of_the_hosts_clock_moves_nothing(monkeypatch, step_s):
-    now_s, now_ns = time.time, time.time_ns
-    with dialled_in() as (bench, link):
-        with Sender(link.sendall) as sender:
-            sender.wait_for(30)
-            monkeypatch.setattr(time, "time", lambda: now_s() + step_s)
-            monkeypatch.setattr(time, "time_ns", lambda: now_ns() + step_s * 10**9)
-            sender.wait_for(30)
-        until(lambda: bench.received("dev/7") == len(sender.sent_s))
-    steps_ns = np.diff(samples("run").time_ns)
-    assert numbers("run") == list(range(len(sender.sent_s))) and steps_ns.min() > 0 and steps_ns.max() < 60e9
-
-
 @pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
 @pytest.mark.parametrize("freed", [True, False])
 def test_a_full_disk_stops_nothing_and_hides_nothing(freed):
@@ -299,12 +218,15 @@ def test_what_a_full_disk_leaves_no_room_to_hold_is_counted(monkeypatch):
     assert len(numbers("run")) + bench.summary["streams"]["dev/7"]["rejected"]["disk_full"] == len(sender.sent_s)
 
 
-def test_overload_is_counted(monkeypatch):
+def test_overload_is_counted_and_not_blamed_on_the_sensor(monkeypatch):
     monkeypatch.setattr(inbox, "MAX_WAITING", 100)
     with dialled_in() as (bench, link):
         link.sendall(b"".join(map(frame, range(20_000))))
-        until(lambda: bench.received("dev/7") + bench.received("dev") == 20_000)
-    assert len(numbers("run")) + bench.summary["streams"]["dev"]["rejected"]["overload"] == 20_000
+        until(lambda: bench.received("dev/7") == 20_000 and not bench.run.health.bench.waiting)
+        link.sendall(frame(20_003))
+    account = bench.summary["streams"]["dev/7"]
+    assert len(numbers("run")) + account["rejected"]["overload"] == 20_001 and account["rejected"]["overload"] > 0
+    assert account["missed"] == 3 and "flagged" not in account
 
 
 def test_a_quota_holds_across_runs_and_counts_what_influxdb_never_got():

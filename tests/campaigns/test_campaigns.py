@@ -8,7 +8,7 @@ import numpy as np
 import psutil
 import pytest
 from measures import covers
-from support import GRIDBENCH, ROOT, Server, cli_json, until, write_yaml
+from support import GRIDBENCH, ROOT, Server, cli_json, until, wrapped_hardened, write_yaml
 
 from gridbench import run_drill
 from gridbench.campaigns import surrogates
@@ -216,3 +216,20 @@ def test_the_default_prior_takes_less_chance_for_detail_than_the_papers():
         for prior in ("smooth", "paper")
     }
     assert lengths["paper"] < 10 < 20 < lengths["smooth"]
+
+
+@pytest.mark.parametrize("changed", ["bench", "model"])
+def test_a_campaign_is_not_resumed_with_another_bench_or_model(changed):
+    def set_up(profile="bench", body="return net.probabilities(windows)"):
+        detectors = {"mine": {"model": wrapped_hardened("mine", body), "source": "grid"}}
+        sources = {"grid": {"kind": "modbus", "emulate": {"profile": profile}}}
+        write_yaml(Path("lab.yaml"), {"sources": sources, "detectors": detectors})
+
+    campaign = {"drill": {"bench": "lab.yaml", "duration": 2}, "runs": 2}
+    campaign["outcome"] = {"detector": "mine", "metric": "alarms"}
+    for _ in range(2):
+        set_up()
+        played(campaign)
+    set_up(**({"profile": "paper"} if changed == "bench" else {"body": "return np.zeros(len(windows), int)"}))
+    with pytest.raises(BadInput, match=f"holds work with another .*{changed}"):
+        played(campaign)

@@ -33,7 +33,7 @@ def test_compose_accepts_the_file_only_with_secrets_and_every_mount_exists():
     mounts = [
         mount["source"] for service in services.values() for mount in service["volumes"] if mount["type"] == "bind"
     ]
-    assert len(mounts) == 4 and all(Path(mount).exists() for mount in mounts)
+    assert len(mounts) == 5 and all(Path(mount).exists() for mount in mounts)
     for service in services.values():
         assert {port["host_ip"] for port in service["ports"]} == {"127.0.0.1"}
         assert service["healthcheck"] and service["restart"] and ("build" in service or service["image"][-1].isdigit())
@@ -66,3 +66,9 @@ def test_the_bench_and_the_broker_of_compose_run(influx, tmp_path):
     assert login.keys() <= SERVICES["bench"]["environment"].keys() and anonymous.returncode
     assert balanced(summary) and summary["streams"]["campus/1009"]["stored"] == 20
     assert influx.rows("SELECT count(frequency) FROM samples")[0]["count"] == 40
+
+
+def test_the_database_of_compose_keeps_a_month(influx):
+    influx.query("CREATE DATABASE gridbench")
+    influx.query((ROOT / "deploy/influxdb-retention.iql").read_text())
+    assert influx.rows("SHOW RETENTION POLICIES")[0]["duration"] == "720h0m0s"

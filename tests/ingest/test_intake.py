@@ -46,7 +46,7 @@ def test_an_impossible_frequency_is_missing_not_a_reading():
 def test_overload_is_counted(monkeypatch):
     monkeypatch.setattr(inbox, "MAX_WAITING", 2)
     block, accounts = take_in([0, 0.1, 0.2, 0.3, 0.4])
-    assert (len(block), accounts["s"].rejected) == (2, {"overload": 3})
+    assert (len(block), accounts["s/1"].rejected) == (2, {"overload": 3})
 
 
 @pytest.mark.parametrize(

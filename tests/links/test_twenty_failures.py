@@ -3,6 +3,7 @@
 import itertools
 import socket
 import subprocess
+import threading
 import time
 from binascii import crc_hqx
 from contextlib import contextmanager
@@ -14,7 +15,11 @@ from fakes import Listener, Meter, rtu_meter
 from support import LiveBench, program, samples, until, write_yaml
 from vectors import MIXED_CFG, MIXED_DATA
 
+import gridbench
+from gridbench.bench.doctor import examine
+from gridbench.bench.files.bench_file import parse_bench
 from gridbench.ingest.clients.serial_port import SerialPort
+from gridbench.settings import Document
 from gridbench.sim.servers.mqtt_broker import free_port
 from gridbench.sim.servers.ports import Pty
 from gridbench.store.reader import StoredRun
@@ -205,7 +210,8 @@ def edited(raw, **changes):
 
 
 def data(index, **changes):
-    return edited(MIXED_DATA, at6=(1_700_000_000 + 5 * index).to_bytes(4), **changes)
+    """From a locked clock, unless the changes say otherwise."""
+    return edited(MIXED_DATA, **{"at6": (1_700_000_000 + 5 * index).to_bytes(4), "at10": b"\0"} | changes)
 
 
 def from_pmu(chunks, count, before=b"", idcode=7):
@@ -251,7 +257,7 @@ def test_16_float_frequency_is_absolute_and_integer_frequency_a_deviation():
 
 
 def test_17_a_wild_clock_moves_no_window_and_lock_travels_with_the_sample():
-    wild = [edited(MIXED_DATA, at6=second.to_bytes(4)) for second in (3, 2_100_000_000)]
+    wild = [data(0, at6=second.to_bytes(4)) for second in (3, 2_100_000_000)]
     (first, second), _, _ = from_pmu([data(0), *wild, data(3), data(4)], 5)
     assert np.diff(first.pace_ns).tolist() == [5 * 10**9] * 4 and first.device_ns[1] == 3_500_000_000
     assert first.flag.tolist() == ["", *["clock_jump"] * 3, ""] and set(second.flag) == {"gps_unlocked"}
@@ -299,3 +305,47 @@ def test_a_pmu_that_sends_unasked_over_udp():
                 pmu.sendto(data(index), ("127.0.0.1", port))
         until(lambda: bench.received("dev/2") == 3)
     assert bench.summary["streams"]["dev/1"]["stored"] == 3 and not bench.summary["links"]
+
+
+def test_every_time_quality_but_locked_is_flagged():
+    (first, _), _, _ = from_pmu([data(code, at10=bytes([code])) for code in range(16)], 16)
+    assert first.flag.tolist() == ["", *["gps_unlocked"] * 15]
+
+
+@pytest.mark.parametrize(("bits", "changed_at"), [([0, 0, 4, 4, 4], 2), ([0, 4, 4, 0, 0], 3)], ids=["2005", "2011"])
+def test_no_frame_is_read_by_the_scale_from_before_a_change(bits, changed_at):
+    """The second PMU doubles its scale and halves its counts, so it reads 400 V throughout."""
+    doubled, sent = edited(MIXED_CFG, at112=(2000).to_bytes(4)), []
+
+    def serve(link):
+        def stream():
+            for index, bit in enumerate(bits):
+                sent.append(index)
+                counts = 20_000 if index >= changed_at else 40_000
+                link.sendall(data(index, at14=bytes([bit]), at34=counts.to_bytes(2)))
+                time.sleep(0.3)
+
+        while command := link.recv(18):
+            if command[15] == 5:
+                link.sendall(doubled if len(sent) > changed_at else MIXED_CFG)
+            elif command[15] == 2:
+                threading.Thread(target=stream, daemon=True).start()
+
+    with Listener(serve) as pmu, bench_of(kind="pmu", url=pmu.url, idcode=7) as bench:
+        until(lambda: bench.received("dev/2") == 5)
+    volts = gridbench.read_run("run").query("stream == 'dev/2' and channel == 'voltage'").clean
+    assert volts.tolist() == pytest.approx([400] * 5)
+
+
+def test_doctor_never_turns_a_pmus_data_off():
+    commands = []
+
+    def serve(link):
+        while command := link.recv(18):
+            commands.append(command[15])
+            link.sendall({5: MIXED_CFG, 2: data(0)}.get(command[15], b""))
+
+    with Listener(serve) as pmu:
+        bench = {"sources": {"dev": {"kind": "pmu", "url": pmu.url, "idcode": 7}}}
+        examine(parse_bench(Document(bench, "bench")), 0.5)
+    assert commands == [5, 2]

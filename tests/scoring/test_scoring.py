@@ -34,7 +34,7 @@ def scoreboard():
 def scores(*texts, chunk=1000):
     board, whole = scoreboard(), rows(*texts)
     for start in range(0, len(whole), chunk):
-        board.add(whole.take(slice(start, start + chunk)))
+        board.add(part := whole.take(slice(start, start + chunk)), part.time_ns)
     board.close()
     return board.run_scores()["d"].as_json()
 
@@ -158,7 +158,7 @@ def test_rolling_sop_recovers():
     board, whole = scoreboard(), rows("." * 50, "." * 50, "a" * 15 + "." * 35)
     seen = []
     for row in range(50):
-        board.add(one := whole.take(slice(row, row + 1)))
+        board.add(one := whole.take(slice(row, row + 1)), one.time_ns)
         seen.append(board.rolling(int(one.time_ns[0]))["d"].sop)
     assert (seen[14], seen[29], seen[49]) == (0, 0.5, 1)
 

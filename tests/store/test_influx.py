@@ -48,6 +48,7 @@ def test_a_server_that_stores_nothing_of_a_bad_batch(status, monkeypatch):
             stored.extend([] if "bad" in lines else lines)
             self.send_response(status if "bad" in lines else 204)
             self.end_headers()
+            self.wfile.write(b'{"error": "parsing failed for write_lp endpoint"}' if "bad" in lines else b"")
 
     monkeypatch.setenv("GRIDBENCH_INFLUX_TOKEN", "token")
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
@@ -55,3 +56,33 @@ def test_a_server_that_stores_nothing_of_a_bad_batch(status, monkeypatch):
         refused = Influx(Destination(url=f"http://127.0.0.1:{server.server_port}")).write(["a", "b", "bad", "c", "d"])
         server.shutdown()
     assert (refused, stored, logins) == (1, ["a", "b", "c", "d"], {"Basic Z3JpZGJlbmNoOnRva2Vu"})
+
+
+@pytest.mark.parametrize(
+    ("status", "body"),
+    [
+        (400, b"<html>The plain HTTP request was sent to HTTPS port</html>"),
+        (422, b'{"error": "Adding a new database would exceed limit of 5 databases"}'),
+        (413, b""),
+    ],
+)
+def test_a_refusal_that_is_not_of_the_lines_is_an_outage(play, status, body):
+    stored, refusing = [], [True]
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            lines = self.rfile.read(int(self.headers["Content-Length"])).decode().split("\n")
+            stored.extend([] if refusing else lines)
+            self.send_response(status if refusing else 204)
+            self.end_headers()
+            self.wfile.write(body if refusing else b"")
+
+    run = play(duration=2)["run"]
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        command = "sync", run, "--url", f"http://127.0.0.1:{server.server_port}"
+        assert f"answered {status}" in cli(*command, code=3).stderr
+        refusing.clear()
+        assert cli_json(*command)["refused"] == 0
+        server.shutdown()
+    assert sum(line.startswith("samples,") for line in stored) == 20

@@ -1,5 +1,7 @@
 import json
+import shutil
 import sqlite3
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -8,8 +10,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
-from support import GRID, cli, cli_json, same, samples
+from senders import Sender, dialled_in
+from support import GRID, cli, cli_json, same, samples, until
 
+import gridbench
 from gridbench.errors import BadInput
 from gridbench.store import columns, reader, retention
 from gridbench.store.export import export
@@ -41,7 +45,7 @@ def test_export_holds_every_sample_in_time_order_across_segments(play, monkeypat
     assert len(run.segments()) > 2
     assert export(run, Path(f"out.{suffix}"), "samples") == 100 * (11 + 3 + 3)
     table = pd.read_csv("out.csv", engine="pyarrow") if suffix == "csv" else pd.read_parquet("out.parquet")
-    assert list(table) == ["time", "stream", "channel", "clean", "seen"]
+    assert list(table) == ["time", "stream", "channel", "clean", "seen", "device_time", "seen_device_time"]
     assert pd.to_datetime(table.time).is_monotonic_increasing
     grid, block = table[table.stream == "grid"], samples(run.folder, "grid")
     assert same(grid.clean, block.clean.ravel()) and same(grid.seen, block.seen.ravel())
@@ -82,3 +86,67 @@ def test_damage_and_newer_formats_are_named(play):
     (folder / "run.json").write_text(json.dumps({"format": 99}))
     with pytest.raises(BadInput, match="upgrade gridbench"):
         StoredRun(folder)
+
+
+@pytest.fixture
+def segmented(play, monkeypatch):
+    """A run, its segments, and how many values each holds."""
+    monkeypatch.setattr(retention, "SEGMENT_BYTES", 5000)
+    monkeypatch.setattr("gridbench.bench.running.run.COMMIT_EVERY_S", 0)
+    monkeypatch.setattr("gridbench.bench.running.run.LULL_S", 0)
+    run = StoredRun(Path(play(duration=30)["run"]))
+    values = Counter()
+    for record in run.records(kind="samples"):
+        values[record.cursor[0]] += 11 * record.rows
+    return run.folder, sorted((run.folder / "journal").iterdir()), values
+
+
+@pytest.mark.parametrize("which", [0, 1, -1])
+@pytest.mark.parametrize("harm", ["missing", "emptied", "overwritten"])
+def test_a_lost_segment_is_named_and_the_others_are_exported(segmented, which, harm):
+    folder, paths, values = segmented
+    path = paths[which]
+    path.unlink()
+    if harm != "missing":
+        path.write_bytes(b"" if harm == "emptied" else b"x" * 8192)
+    result = cli_json("export", folder, "--to", "out.csv", code=3)
+    assert result["rows"] == len(pd.read_csv("out.csv")) == 3300 - values[int(path.stem)]
+    assert len(result["damage"]) == 1 and path.name in result["damage"][0]
+    for whole_or_nothing in (gridbench.read_run, gridbench.replay):
+        with pytest.raises(BadInput, match=path.name):
+            whole_or_nothing(folder)
+
+
+def test_every_command_that_reads_a_damaged_run_says_so(segmented, influx):
+    folder, paths, values = segmented
+    paths[1].write_bytes(b"x" * 8192)
+    for command in (["inspect"], ["report"], ["sync", "--url", influx.url]):
+        assert "Left out: " in cli(*command, folder, code=3).stderr
+    assert paths[1].name in (folder / "report.html").read_text()
+    assert 11 * influx.rows("SELECT count(p1) FROM samples")[0]["count"] == 3300 - values[2]
+
+
+def test_a_stray_copy_of_a_segment_is_passed_over(segmented):
+    folder, paths, _ = segmented
+    shutil.copy(paths[1], paths[1].with_name("000002 (copy).sqlite"))
+    assert cli_json("export", folder, "--to", "out.csv")["rows"] == 3300
+
+
+def test_export_replaces_a_file_only_when_told_to(play):
+    run = play(duration=1)["run"]
+    Path("mine.csv").write_text("a week's work")
+    assert "add --force" in cli("export", run, "--to", "mine.csv", code=2).stderr
+    assert Path("mine.csv").read_text() == "a week's work"
+    assert cli_json("export", run, "--to", "mine.csv", "--force")["rows"] == len(pd.read_csv("mine.csv"))
+
+
+def test_retention_outlives_a_want_of_file_descriptors(monkeypatch):
+    def refuse(_self):
+        raise OSError(24, "Too many open files")
+
+    with dialled_in(retention={"keep": "1s"}) as (bench, link), Sender(link.sendall):
+        with monkeypatch.context() as patch:
+            patch.setattr(StoredRun, "segments", refuse)
+            until(lambda: "Too many open files" in str(bench.run.status.troubles))
+            before = bench.run.health.bench.discarded
+        until(lambda: bench.run.health.bench.discarded > before and not bench.run.status.troubles)

@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from gridbench.attack_injector.attack import Attack
+from gridbench.attack_injector.injector import Effect
 from gridbench.clock import to_ns
 from gridbench.settings import Duration, wrong
 
@@ -37,6 +38,7 @@ class Writer:
     start_ns: int
     end_ns: Callable[[], int]  # which an operator may bring forward
     rng: np.random.Generator
+    effect: Effect
     next_ns: int = field(init=False)
 
     def __post_init__(self) -> None:

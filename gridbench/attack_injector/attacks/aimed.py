@@ -21,6 +21,10 @@ class Aimed(Attack):
     budget: float = Field(ge=0)
     norm: Literal["linf", "l2"] = "l2"
 
+    def check(self, detector: Detector | None, reach: list[tuple[Group, str]]) -> None:
+        if detector and self.needs == "gradients":
+            detector.prepare_gradients()
+
     def wanted(self, detector: Detector, clean: Floats) -> Flags:
         return other_classes(detector.probabilities(clean))
 
@@ -68,6 +72,7 @@ class Goal(Aimed):
 
     def check(self, detector: Detector | None, reach: list[tuple[Group, str]]) -> None:
         assert detector is not None
+        super().check(detector, reach)
         alarms = [name for name in detector.card.classes if name != NORMAL]
         if self.label is not None and self.goal != "fake":
             raise ValueError("`label` goes with `goal: fake`")

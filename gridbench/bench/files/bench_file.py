@@ -19,7 +19,7 @@ from gridbench.links.link import Link, LinkSettings
 from gridbench.links.registry import LABELLERS, SOURCES
 from gridbench.models import files
 from gridbench.models.robustness.certified_session import Certify
-from gridbench.settings import Document, Name, Settings
+from gridbench.settings import Document, Name, Reference, Settings, plain_spaces
 from gridbench.sim.plants.description import Plants
 from gridbench.sim.plants.own import load_plant
 from gridbench.sim.plants.registry import PLANTS
@@ -34,7 +34,7 @@ MAX_SOURCES, MAX_DETECTORS = 100, 32
 class DetectorSettings(Settings):
     model: str
     """A built-in name, or the path of a model."""
-    source: str
+    source: Reference
     certify: Certify | None = None
     scale: dict[str, PositiveFloat] = {}  # noqa: RUF012 (pydantic copies it)
     """For some channels, the size of 1 in attacks with `unit: model`, in place of the model's own."""
@@ -128,7 +128,7 @@ def load_bench(name: str | Path, folder: Path = Path()) -> Bench:
 def parse_bench(document: Document) -> Bench:
     settings = document.parse(BenchSettings)
     known_plants, own_plants = load_plants(document, settings.plants or {})
-    keys = {str(key): key for key in document.data["sources"]}
+    keys = {plain_spaces(str(key)): key for key in document.data["sources"]}
     sources = {
         name: document.choose("kind", SOURCES, "sources", keys[name], plants=known_plants) for name in settings.sources
     }

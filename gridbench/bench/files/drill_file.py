@@ -13,14 +13,17 @@ from gridbench.attack_injector.attacks.registry import ATTACKS
 from gridbench.bench.files.bench_file import Bench, find_file, load_bench, short_name
 from gridbench.bench.files.equipment import Equipment
 from gridbench.bench.files.expectations import Expectation
+from gridbench.clock import SECOND_NS
 from gridbench.errors import BadInput, unknown
 from gridbench.plugins import load_object
 from gridbench.scoring.episodes import GRACE_S
-from gridbench.settings import Document, Duration, Moment, Name, Patterns, Seed, Settings
+from gridbench.settings import Document, Duration, Moment, Name, Patterns, Seed, Settings, plain_spaces
 from gridbench.steps import Condition, Event, Step
 
 MAX_STEPS = 2000
 MAX_GRACE_S = 60
+FEW_REPEATS = 100  # up to this many may come faster than the samples
+MAX_OCCURRENCES = 100_000
 
 
 class Phase(Settings):
@@ -45,6 +48,8 @@ class DrillSettings(Settings):
     """The sensors that the attacker controls. No attack reaches beyond them."""
     grace_s: Moment = Field(GRACE_S, alias="grace", le=MAX_GRACE_S)
     """How long an alarm may outlast an event before it is false."""
+    timeout_s: Duration | None = Field(None, alias="timeout")
+    """The longest that one call of your own detector or attack may take: 30 s by default, and 10 s in a live run."""
     timeline: list[dict[str, Any]] | None = Field(None, max_length=MAX_STEPS)
     phases: tuple[Phase, ...] = Field((), max_length=MAX_STEPS)
     expect: tuple[Expectation, ...] = Field((), max_length=MAX_STEPS)
@@ -55,6 +60,11 @@ class Drill:
     name: str = "run"
     settings: DrillSettings = field(default_factory=DrillSettings)
     steps: list[Step] = field(default_factory=list)
+
+    @property
+    def names(self) -> list[str]:
+        """Of its named steps and its phases."""
+        return [step.name for step in self.steps if step.name] + [phase.name for phase in self.settings.phases]
 
     def written(self) -> dict[str, Any]:
         return self.settings.written() | {"timeline": [step.written() for step in self.steps]}
@@ -85,6 +95,9 @@ def parse_step(document: Document, equipment: Equipment, holds: tuple[str, ...],
             step = _aimed_attack(document, equipment, holds, *place)
         except SystemExit:
             raise document.error(place, "the attack called sys.exit() while its settings were checked") from None
+    period_s = min((group.arrival_period_ns for group in equipment.groups), default=0) / SECOND_NS
+    if step.every_s and step.every_s < period_s and step.repeat > FEW_REPEATS and not step.when:
+        raise document.error((*place, "every"), f"it cannot repeat faster than the samples come, every {period_s:g} s")
     if step.when:
         with document.blame(*place, "when"):
             _check_condition(step.when, equipment)
@@ -97,7 +110,7 @@ def _parse_event(document: Document, equipment: Equipment, *place: str | int) ->
     if name not in kinds:
         raise document.error((*place, "event"), unknown("event", name, kinds))
     with document.blame(*place):
-        source = equipment.source_for(name, None if entry.get("source") is None else str(entry["source"]))
+        source = equipment.source_for(name, None if entry.get("source") is None else plain_spaces(str(entry["source"])))
     kind = equipment.plants[source].events[name] if source in equipment.plants else kinds[name]
     return document.parse(kind, *place).model_copy(update={"source": source})
 
@@ -133,6 +146,8 @@ def parse_drill(document: Document, equipment: Equipment) -> Drill:
     steps = [
         parse_step(document, equipment, settings.holds, "timeline", i) for i in range(len(settings.timeline or ()))
     ]
+    if sum(step.repeat for step in steps) > MAX_OCCURRENCES:
+        raise document.error(("timeline",), f"its steps happen more than the limit of {MAX_OCCURRENCES:,} times in all")
     names: list[str] = []
     parts: list[tuple[str, int, Step | Phase]] = [("timeline", index, step) for index, step in enumerate(steps)]
     for key, index, part in parts + [("phases", index, phase) for index, phase in enumerate(settings.phases)]:

@@ -9,7 +9,7 @@ from gridbench.bench.files.equipment import Equipment
 from gridbench.errors import BadInput, unknown
 from gridbench.scoring.summary import ExpectationResult, Summary
 from gridbench.scoring.tallies import METRICS
-from gridbench.settings import Settings, wrong
+from gridbench.settings import Reference, Settings, wrong
 
 STREAM_METRICS = ("received", "stored", "rejected", "missed")
 CHANNEL_METRICS = ("lowest", "highest", "deviation")
@@ -18,15 +18,15 @@ CHANNEL_METRICS = ("lowest", "highest", "deviation")
 class Measure(Settings):
     """One figure of a run, and perhaps limits for it."""
 
-    detector: str | None = None
-    stream: str | None = None
+    detector: Reference | None = None
+    stream: Reference | None = None
     """A stream or a source, for the ledger's counts, in place of `detector`."""
-    channel: str | None = None
+    channel: Reference | None = None
     """For the extremes of a channel on the clean twin, in place of `detector`."""
     metric: str
     nominal: float | None = Field(None, alias="from")
     """What a channel's deviation is taken from."""
-    phase: str | None = None
+    phase: Reference | None = None
     """A phase or a named step. Without it, the whole drill."""
     min: float | None = None
     max: float | None = None

@@ -1,6 +1,7 @@
 """Cuts the windows that are due from one group's history, and turns one detector's answers into verdicts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,73 +13,119 @@ from gridbench.models.detectors.sessions import Answers, Windows
 from gridbench.streams import ABSENT, OUT_OF_ORDER, Block, Flags, Floats, Ints, Labels, Note, Rows, Verdicts
 
 
+@dataclass
+class Task:
+    """A row for each of some samples and gaps. The verdicts are absent until the detector has answered."""
+
+    verdicts: Verdicts
+    elapsed_ns: Ints  # from the stream's first sample, at its own pace
+    empty: Flags  # the row has none of the detector's channels
+    asked: Ints  # the row that each of the windows is for
+    windows: Windows | None  # None once there is nothing to ask
+
+    def skip(self, skipped: Flags = True) -> None:
+        """Give up some of the windows, or all."""
+        skipped = np.broadcast_to(skipped, self.asked.shape)
+        self.verdicts.skipped[self.asked[skipped]] = True
+        self.asked = self.asked[~skipped]
+        self.windows = self.windows.take(~skipped) if self.windows and len(self.asked) else None
+
+    @classmethod
+    def joined(cls, tasks: Sequence["Task"]) -> "Task":
+        if len(tasks) == 1:
+            return tasks[0]
+        firsts = np.cumsum([0, *(len(task.verdicts) for task in tasks[:-1])])
+        windows = [task.windows for task in tasks if task.windows]
+        return cls(
+            Verdicts.joined([task.verdicts for task in tasks]),
+            np.concatenate([task.elapsed_ns for task in tasks]),
+            np.concatenate([task.empty for task in tasks]),
+            np.concatenate([first + task.asked for first, task in zip(firsts, tasks, strict=True)]),
+            Windows.joined(windows) if windows else None,
+        )
+
+    def take(self, rows: Ints) -> "Task":
+        """These rows, in this order. They must include all that are asked."""
+        places = np.zeros(len(self.verdicts), np.int64)
+        places[rows] = np.arange(len(rows))
+        return Task(self.verdicts.take(rows), self.elapsed_ns[rows], self.empty[rows], places[self.asked], self.windows)
+
+
 class Judge:
     def __init__(self, name: str, installed: InstalledDetector, history: History, note: Callable[[Note], None]) -> None:
         """Raises BadInput if the detector cannot serve the group."""
-        card, group = installed.detector.card, history.group
-        self.name = name
-        self.columns = card.columns_in(group)
+        card, self.group = installed.detector.card, history.group
+        self.name, self.detector = name, installed.detector
+        self.rule = card.window_rule(self.group)
+        self._columns = card.columns_in(self.group)
         self._history, self._note = history, note
-        self._rule = card.window_rule(group)
-        self._ages_ns = self._rule.ages_ns
-        self._truth = TRUTHS[card.detects](card, self.columns)
-        self._session = installed.session(group)
+        self._ages_ns = self.rule.ages_ns
+        self._truth = TRUTHS[card.detects](card, self._columns)
+        self.session = installed.session(self.group)
         self._labels = np.array([*card.classes, ABSENT], dtype=object)
 
-    def on_samples(self, block: Block, position: Ints) -> Verdicts:
-        """A row for each sample, whether or not a verdict is due on it."""
-        due = self._due(block, position)
-        verdicts = self._absent(block, due.astype(np.int64))
-        rows = np.flatnonzero(due & self._has_something_to_judge(block.clean[:, self.columns]))
-        if len(rows):
-            windows = self._windows(block.stream[rows], position[rows], block.pace_ns[rows])
-            self._fill_in(verdicts, rows, windows, self._session.judge(windows))
-        return verdicts
+    def task_for(self, block: Block, position: Ints, gaps: Gaps | None) -> Task:
+        """For these samples and the gaps before them, in time order."""
+        task = self._task_for_samples(block, position)
+        in_order = block.flag != OUT_OF_ORDER  # a late frame's tick is over, and its label is out of order too
+        if not in_order.all():
+            task = task.take(np.flatnonzero(in_order))
+        if gaps:
+            task = Task.joined([self.task_for_gaps(gaps), task])
+            task = task.take(np.argsort(task.verdicts.time_ns, kind="stable"))
+        return task
 
-    def on_gaps(self, gaps: Gaps) -> Verdicts:
+    def task_for_gaps(self, gaps: Gaps) -> Task:
         """The verdicts that were due, and are absent."""
-        rule = self._rule
+        rule = self.rule
         ticks = gaps.samples
         if rule.skips_samples:  # only those of the detector's ticks in which no sample came at all
             first_ns = gaps.elapsed_ns - (gaps.samples - 1) * rule.period_ns
             first_tick = np.maximum(rule.tick_of(first_ns), rule.tick_of(gaps.heard_ns) + 1)
             ticks = np.maximum(rule.tick_of(gaps.elapsed_ns + rule.period_ns) - first_tick, 0)
-        return self._absent(gaps, np.where(rule.has_whole_window(gaps.elapsed_ns), ticks, 0))
+        verdicts = self._absent(gaps, np.where(rule.has_whole_window(gaps.elapsed_ns), ticks, 0))
+        return Task(verdicts, gaps.elapsed_ns, np.ones(len(gaps), bool), np.zeros(0, np.int64), None)
 
-    def _due(self, block: Block, position: Ints) -> Flags:
-        first_ns = self._history.first_ns[block.stream]
-        previous_ns = self._history.pace_at(block.stream, position - 1)
-        due = self._rule.is_due(block.pace_ns - first_ns, previous_ns - first_ns, is_first=position == 0)
-        return due & (block.flag != OUT_OF_ORDER)
-
-    def _absent(self, rows: Rows, ticks: Ints) -> Verdicts:
-        verdicts = Verdicts.absent(rows, self.name, rows.truth, ticks)
-        verdicts.certified_losses[:], verdicts.certified_change[:] = self._session.unproved
-        self._truth.label(verdicts, rows)
-        return verdicts
-
-    def _has_something_to_judge(self, newest: Floats) -> Flags:
-        return ~np.isnan(newest).all(axis=1) | self._truth.judges_empty_samples
-
-    def _windows(self, stream: Ints, position: Ints, pace_ns: Ints) -> Windows:
-        history = self._history
-        at = history.locate(stream, position, self._ages_ns)
-        touched: Flags = history.touched[at][:, :, self.columns].any(axis=(1, 2))
-        clean = history.clean[at][:, :, self.columns]
-        seen = history.seen[at][:, :, self.columns] if touched.any() else clean
-        return Windows(clean, seen, touched, self._has_something_to_judge(seen[:, -1]), stream, pace_ns)
-
-    def _fill_in(self, verdicts: Verdicts, rows: Ints, windows: Windows, answers: Answers) -> None:
+    def fill_in(self, task: Task, answers: Answers) -> None:
+        verdicts, rows = task.verdicts, task.asked
         verdicts.clean[rows], verdicts.clean_confidence[rows] = self._likeliest(answers.clean)
         verdicts.seen[rows], verdicts.seen_confidence[rows] = self._likeliest(answers.seen)
         # A memory can carry an attack beyond its windows.
-        verdicts.touched[rows] = windows.touched | (verdicts.clean[rows] != verdicts.seen[rows])
+        verdicts.touched[rows] |= verdicts.clean[rows] != verdicts.seen[rows]
         verdicts.strength[rows] = np.round(answers.strength, 4)
         verdicts.failed[rows] = answers.failed
         verdicts.certified_losses[rows], verdicts.certified_change[rows] = answers.certificates
         if answers.remark:
-            time_ns, source = int(verdicts.time_ns[rows[0]]), self._history.group.source
-            self._note(Note(time_ns, answers.remark.kind, source, answers.remark.text, self.name))
+            time_ns = int(verdicts.time_ns[rows[0]])
+            self._note(Note(time_ns, answers.remark.kind, self.group.source, answers.remark.text, self.name))
+
+    def _task_for_samples(self, block: Block, position: Ints) -> Task:
+        first_ns = self._history.first_ns[block.stream]
+        elapsed_ns = block.pace_ns - first_ns
+        previous_ns = self._history.pace_at(block.stream, position - 1) - first_ns
+        due = self.rule.is_due(elapsed_ns, previous_ns, is_first=position == 0) & (block.flag != OUT_OF_ORDER)
+        empty = np.isnan(block.clean[:, self._columns]).all(axis=1)
+        rows = np.flatnonzero(due & (~empty | self._truth.judges_empty_samples))
+        task = Task(self._absent(block, due.astype(np.int64)), elapsed_ns, empty, rows, None)
+        if len(rows):
+            task.windows = self._windows(block.stream[rows], position[rows], block.pace_ns[rows])
+            task.verdicts.touched[rows] = task.windows.touched
+        return task
+
+    def _absent(self, rows: Rows, ticks: Ints) -> Verdicts:
+        verdicts = Verdicts.absent(rows, self.name, rows.truth, ticks)
+        verdicts.certified_losses[:], verdicts.certified_change[:] = self.session.unproved
+        self._truth.label(verdicts, rows)
+        return verdicts
+
+    def _windows(self, stream: Ints, position: Ints, pace_ns: Ints) -> Windows:
+        history = self._history
+        at = history.locate(stream, position, self._ages_ns)
+        touched: Flags = history.touched[at][:, :, self._columns].any(axis=(1, 2))
+        clean = history.clean[at][:, :, self._columns]
+        seen = history.seen[at][:, :, self._columns] if touched.any() else clean
+        arrived = ~np.isnan(seen[:, -1]).all(axis=1) | self._truth.judges_empty_samples
+        return Windows(clean, seen, touched, arrived, stream, pace_ns)
 
     def _likeliest(self, probabilities: Floats) -> tuple[Labels, Floats]:
         valid = np.isfinite(probabilities).all(axis=1)

@@ -1,33 +1,47 @@
 """The one path from a block of samples to scores and the journal, under any clock."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
-
-import numpy as np
 
 from gridbench.attack_injector.attack import Attack
 from gridbench.attack_injector.injector import inject
 from gridbench.bench.files.equipment import Equipment
-from gridbench.bench.pipeline.gaps import GapFinder, Gaps, TruthLookup
-from gridbench.bench.pipeline.judge import Judge
+from gridbench.bench.pipeline.attack_calls import AttackCalls
+from gridbench.bench.pipeline.gaps import GapFinder, TruthLookup
+from gridbench.bench.pipeline.judge import Judge, Task
+from gridbench.bench.pipeline.judge_queue import JudgeQueue
 from gridbench.bench.pipeline.timeline import Timeline
+from gridbench.bench.pipeline.workers import Patience
 from gridbench.clock import SECOND_NS
 from gridbench.errors import BadInput
 from gridbench.history import MAX_RUN, History
 from gridbench.scoring.outages import Outages
 from gridbench.scoring.scoreboard import Scoreboard
-from gridbench.streams import OUT_OF_ORDER, Block, Flags, Floats, Group, Ints, Note, Verdicts
+from gridbench.streams import Block, Floats, Group, Ints, Note, Verdicts
 from gridbench.windows import LEAST_HISTORY_S
 
 Output = Callable[[Block | Verdicts], None]
-Latency = Callable[[Verdicts], Floats]  # in ms, of verdicts that have just been given
+
+
+class Timing:
+    """How promptly the detectors answer. In virtual time they take none."""
+
+    def latency_ms(self, verdicts: Verdicts) -> Floats:
+        """Of verdicts that have just been given."""
+        return verdicts.latency_ms
+
+    def skip_as_recorded(self, task: Task) -> None:
+        """In a replay, give up the windows that the run had no time for."""
+
+    def wake(self) -> None:
+        """Is called from a detector's thread when it has answered."""
 
 
 class _Judged(NamedTuple):
     """One group's recent past, and the detectors that read it."""
 
     history: History
-    judges: list[Judge]
+    queues: list[JudgeQueue]
 
 
 class Pipeline:
@@ -38,10 +52,12 @@ class Pipeline:
         note: Callable[[Note], None],
         outputs: Sequence[Output],
         truths: Sequence[TruthLookup] = (),
-        latency_ms: Latency | None = None,
+        timing: Timing | None = None,
+        patience: Patience | None = None,
     ) -> None:
         self._equipment, self._timeline, self._note = equipment, timeline, note
-        self._outputs, self._latency_ms = outputs, latency_ms
+        self._outputs, self._timing, self._patience = outputs, timing or Timing(), patience or Patience()
+        self._attack_calls = AttackCalls(self._patience)
         cards = {name: installed.detector.card for name, installed in equipment.detectors.items()}
         self.scoreboard = Scoreboard(cards, timeline.grace_ns, note)
         self.gaps = GapFinder(note, truths, timeline.commanded_truth)
@@ -61,40 +77,51 @@ class Pipeline:
     def score_silence(self, now_ns: int, closing: bool = False) -> None:
         """Score the verdicts that silent streams owe. All that arrived before `now_ns` must have been processed."""
         for gaps in self.gaps.overdue(now_ns, closing):
-            for judge in self._judged(gaps.group, now_ns).judges:
-                self._score(judge, judge.on_gaps(gaps), np.ones(len(gaps), bool))
-        self._timeline.forget(min(now_ns, self.gaps.settled_until_ns(now_ns)))
+            for queue in self._judged(gaps.group, now_ns).queues:
+                queue.add(queue.judge.task_for_gaps(gaps))
+        self.score_answers(closing)
+        unscored_ns = (queue.oldest_ns for queue in self._queues())
+        self._timeline.forget(min(now_ns, self.gaps.settled_until_ns(now_ns), *unscored_ns))
+
+    def score_answers(self, closing: bool = False) -> None:
+        """Score what the detectors have answered since the last block."""
+        for queue in self._queues():
+            self._score_finished(queue, closing)
+
+    def troubles(self) -> list[str]:
+        return list(dict.fromkeys(filter(None, (queue.trouble for queue in self._queues()))))
+
+    def close(self) -> None:
+        self._attack_calls.close()
+        for queue in self._queues():
+            queue.close()
 
     def _process(self, block: Block, ranks: Ints) -> None:
-        history, judges = self._judged(block.group, int(block.time_ns[0]))
+        history, queues = self._judged(block.group, int(block.time_ns[0]))
         gaps = self.gaps.before(block)
         self._timeline.observe(block)
         history.keep_attack_inputs(self._timeline.lookbacks())
         position = history.append(block, ranks)
-        inject(block, position, ranks, history, self._timeline.active_attacks())
+        self._attack_calls.begin_block()
+        inject(block, position, ranks, history, self._timeline.active_attacks(), self._attack_calls.ask)
         self._emit(block)
-        for judge in judges:
-            self._judge(judge, block, position, gaps)
+        for queue in queues:
+            task = queue.judge.task_for(block, position, gaps)
+            self._timing.skip_as_recorded(task)
+            queue.add(task)
+            self._score_finished(queue)
 
-    def _judge(self, judge: Judge, block: Block, position: Ints, gaps: Gaps | None) -> None:
-        verdicts = judge.on_samples(block, position)
-        if self._latency_ms:
-            verdicts.latency_ms = np.where(verdicts.available, self._latency_ms(verdicts), np.nan)
-        empty: Flags = np.isnan(block.clean[:, judge.columns]).all(axis=1)
-        in_order = block.flag != OUT_OF_ORDER  # a late frame's tick is over, and its label is out of order too
-        if gaps or not in_order.all():
-            missing = [judge.on_gaps(gaps)] if gaps else []
-            verdicts = Verdicts.joined([*missing, verdicts.take(in_order)])
-            empty = np.r_[np.ones(len(gaps or ()), bool), empty[in_order]]
-            order = np.argsort(verdicts.time_ns, kind="stable")
-            verdicts, empty = verdicts.take(order), empty[order]
-        self._score(judge, verdicts, empty)
+    def _score_finished(self, queue: JudgeQueue, closing: bool = False) -> None:
+        for task in queue.take_finished(closing):
+            verdicts = task.verdicts
+            verdicts.latency_ms = self._timing.latency_ms(verdicts)
+            self.outages[verdicts.detector].follow(verdicts, task.empty)
+            self.scoreboard.add(verdicts, task.elapsed_ns, self._timeline.intervals())
+            if verdicts.ticks.any():
+                self._emit(verdicts.due())
 
-    def _score(self, judge: Judge, verdicts: Verdicts, empty: Flags) -> None:
-        self.outages[judge.name].follow(verdicts, empty)
-        self.scoreboard.add(verdicts, self._timeline.intervals())
-        if verdicts.ticks.any():
-            self._emit(verdicts.due())
+    def _queues(self) -> Iterator[JudgeQueue]:
+        return (queue for judged in self._groups.values() for queue in judged.queues)
 
     def _emit(self, rows: Block | Verdicts) -> None:
         for output in self._outputs:
@@ -110,10 +137,12 @@ class Pipeline:
         needs_s = [installed.detector.card.window_rule(group).span_ns / SECOND_NS for installed in own.values()]
         needs_s += [entry.step.lookback_s for entry in self._timeline.entries if isinstance(entry.step, Attack)]
         history = History(group, max([LEAST_HISTORY_S, *needs_s]))
-        judges = []
+        queues = []
         for name, installed in own.items():
             try:
-                judges.append(Judge(name, installed, history, self._note))
+                judge = Judge(name, installed, history, self._note)
             except BadInput as error:  # a device that describes itself only once it is connected
                 self._note(Note(time_ns, "failure", group.source, f"refuses this stream: {error}", name))
-        return _Judged(history, judges)
+            else:
+                queues.append(JudgeQueue(judge, self._patience, self._note, self._timing.wake))
+        return _Judged(history, queues)

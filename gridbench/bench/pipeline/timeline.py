@@ -1,5 +1,6 @@
 """Turns a drill's steps into occurrences: by time, by condition, or by an operator's hand."""
 
+import bisect
 import heapq
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -17,6 +18,7 @@ from gridbench.bench.files.drill_file import Drill, Phase
 from gridbench.bench.files.equipment import Equipment
 from gridbench.bench.pipeline.commanded import CommandedTruth
 from gridbench.clock import NEVER_NS, SECOND_NS, to_ns
+from gridbench.ingest.writes import UNCONFIRMED, PendingWrite
 from gridbench.links.link import Link
 from gridbench.scoring.scoreboard import Interval
 from gridbench.scoring.summary import Scores, StepScores
@@ -24,6 +26,7 @@ from gridbench.steps import Event, Step
 from gridbench.streams import Block, Flags, Group, Note
 
 EVENT_SCORED_FOR_NS = 2 * SECOND_NS  # at least, because some events last less than one sample
+TROUBLES_SHOWN = 3
 KEPT_FOR_NS = 2 * SECOND_NS  # after its end, for samples that are still on their way
 
 
@@ -52,6 +55,8 @@ class Entry:
     occurred: int = 0
     first_ns: int | None = None
     effect: Effect = field(default_factory=Effect)
+    unsent: str = ""  # the first of its commands that did not reach their device, in words
+    latest: "Occurrence | None" = None
 
     @property
     def is_attack(self) -> bool:
@@ -77,6 +82,7 @@ class Occurrence:
     end_ns: int
     active_attack: ActiveAttack | None = None
     note: Note | None = None  # as last written
+    sending: PendingWrite | None = None  # its command, until the device has confirmed it
 
 
 @dataclass(eq=False)
@@ -237,9 +243,12 @@ class Timeline:
 
     def settle(self, now_ns: int, closing: bool = False) -> None:
         """Note what has begun and ended."""
+        for occurrence in [one for one in self.occurrences if one.sending]:
+            self._follow_command(occurrence, now_ns, closing)
         for occurrence in self.occurrences:
             entry = occurrence.entry
-            if isinstance(entry.step, Step) and occurrence.start_ns <= now_ns and occurrence.note is None:
+            has_begun = occurrence.start_ns <= now_ns and not occurrence.sending
+            if isinstance(entry.step, Step) and has_begun and occurrence.note is None:
                 note = Note(occurrence.start_ns, "attack", entry.name, entry.step.describe())
                 occurrence.note = note if entry.is_attack else replace(note, kind="command", end_ns=occurrence.end_ns)
                 self._note(occurrence.note)
@@ -247,10 +256,38 @@ class Timeline:
                 occurrence.note = replace(occurrence.note, end_ns=min(occurrence.end_ns, now_ns))
                 self._note(occurrence.note)
 
+    def _follow_command(self, occurrence: Occurrence, now_ns: int, closing: bool) -> None:
+        """An event on hardware has happened only once the device has confirmed its command."""
+        entry, sending = occurrence.entry, occurrence.sending
+        assert sending is not None and isinstance(entry.step, Event)
+        if closing or now_ns > sending.by_ns:
+            sending.withdraw()
+        if sending.is_confirmed:
+            occurrence.sending = None
+            self._event_happens(entry.step, occurrence.start_ns)
+        elif sending.failure or closing:
+            self.occurrences.remove(occurrence)
+            entry.occurred -= 1
+            if occurrence.start_ns <= now_ns or not closing:
+                self._not_sent(entry, str(entry.step.source), occurrence.start_ns, sending.failure or UNCONFIRMED)
+
+    def _not_sent(self, entry: Entry, source: str, time_ns: int, cause: str) -> None:
+        text = f"The command of {entry.name} to {source} failed: {cause}."
+        entry.unsent = entry.unsent or text
+        self._note(Note(time_ns, "link", source, text, outcome="not_sent"))
+
+    def troubles(self) -> list[str]:
+        failed = [
+            f"The attack of {one.name} failed: {one.effect.failure}" for one in self.entries if one.effect.failure
+        ]
+        return [*failed, *(entry.unsent for entry in self.entries if entry.unsent)][-TROUBLES_SHOWN:]
+
     def forget(self, scored_until_ns: int) -> None:
         """Drop what no sample or tick can still fall into."""
         before_ns = scored_until_ns - KEPT_FOR_NS
-        self.occurrences = [occurrence for occurrence in self.occurrences if occurrence.end_ns > before_ns]
+        self.occurrences = [
+            occurrence for occurrence in self.occurrences if occurrence.end_ns > before_ns or occurrence.sending
+        ]
         for commanded in self._commanded.values():
             commanded.forget(before_ns)
 
@@ -277,22 +314,20 @@ class Timeline:
 
     def _occur(self, entry: Entry, start_ns: int) -> Occurrence:
         step = entry.step
-        open_end_ns = self._lap_end_ns if entry in self.scripted else NEVER_NS
+        open_end_ns = self._lap_end_ns if entry.index < len(self.scripted) else NEVER_NS
         occurrence = Occurrence(entry, start_ns, start_ns + to_ns(step.for_s) if step.for_s else open_end_ns)
         rng = np.random.default_rng([self._settings.seed, entry.index, entry.occurred])
-        if isinstance(step, Attack):  # two occurrences at once would add up to more than its budget
-            for earlier in self.occurrences:
-                if earlier.entry is entry:
-                    self.stop(earlier, start_ns)
+        if isinstance(step, Attack) and entry.latest:  # two at once would add up to more than its budget
+            self.stop(entry.latest, start_ns)
         if isinstance(step, Event):
             if step.source is not None and step.source in self._links:
-                self._links[step.source].command(step, start_ns)
-            self._commanded[step.source].add(step, start_ns)
-            self._announce(start_ns, step.event)
+                occurrence.sending = self._links[step.source].command(step, start_ns)
+            if occurrence.sending is None:
+                self._event_happens(step, start_ns)
             occurrence.end_ns = start_ns + max(to_ns(step.for_s or 0), EVENT_SCORED_FOR_NS)
         elif isinstance(step, Actuator):
             link = self._links[self._equipment.actuators[step.target[0]]]
-            link.actuate(Writer(step, start_ns, lambda: occurrence.end_ns, rng))
+            link.actuate(Writer(step, start_ns, lambda: occurrence.end_ns, rng, entry.effect))
         elif isinstance(step, Attack) and entry.selection:
             occurrence.active_attack = ActiveAttack(
                 step, start_ns, occurrence.end_ns, entry.selection, rng, place=entry.index, effect=entry.effect
@@ -302,8 +337,13 @@ class Timeline:
                 occurrence.active_attack.detector, occurrence.active_attack.scale = installed.detector, installed.scale
         entry.occurred += 1
         entry.first_ns = start_ns if entry.first_ns is None else entry.first_ns
-        self.occurrences = sorted([*self.occurrences, occurrence], key=lambda occurrence: occurrence.entry.index)
+        entry.latest = occurrence
+        bisect.insort(self.occurrences, occurrence, key=lambda one: one.entry.index)
         return occurrence
+
+    def _event_happens(self, event: Event, start_ns: int) -> None:
+        self._commanded[event.source].add(event, start_ns)
+        self._announce(start_ns, event.event)
 
 
 def _looks_back(entry: Entry) -> bool:

@@ -1,6 +1,7 @@
 """Drives a run by the wall clock or by a virtual one."""
 
 import gc
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -23,9 +24,11 @@ from gridbench.streams import Group
 
 GRID_NS = SECOND_NS // 10  # runs begin on the devices' sampling grid
 COMMAND_AHEAD_NS = SECOND_NS // 2
-CONNECT_WITHIN_S, STOP_WITHIN_S = 3.0, 8.0
+CONNECT_WITHIN_S = 3.0
+SWITCH_THREADS_S = 0.0005  # Python's 5 ms would let one busy detector starve the sources
 LAST_FRAMES_S = 0.25  # the wait for what emulators have sent and the bench has not yet read
 VIRTUAL_STEP = 50  # samples of the fastest device
+VIRTUAL_FRAMES = 20_000  # in one step at most, so that a stop is soon noticed
 VIRTUAL_BACKLOG = 50_000  # readings; well below what the inbox holds
 
 
@@ -91,9 +94,11 @@ def play_virtual(bench: Bench, plan: Plan) -> Summary:
         # Where what is observed can move a plant, no plant may run ahead of the pipeline.
         falsifies = any(isinstance(step, Attack) and not isinstance(step, Actuator) for step in plan.drill.steps)
         in_step = run.timeline.has_conditions or (falsifies and any(device.is_controlled for device in devices))
-        step_ns = min(round(SECOND_NS / device.rate_hz) for device in devices) * (1 if in_step else VIRTUAL_STEP)
+        units = sum(len(device.units) for device in devices)
+        samples = 1 if in_step else max(1, min(VIRTUAL_STEP, VIRTUAL_FRAMES // units))
+        step_ns = samples * min(round(SECOND_NS / device.rate_hz) for device in devices)
         for start_ns in track(range(origin_ns, end_ns, step_ns), "Drill"):
-            if plan.stopping.is_set():
+            if plan.stop.is_asked:
                 break
             until_ns = min(start_ns + step_ns, end_ns)
             run.timeline.advance(until_ns)
@@ -122,6 +127,8 @@ def play_live(bench: Bench, plan: Plan, observers: Sequence[Observer] = ()) -> S
         # A full collection would walk all of torch's objects, and hold every verdict up for a tenth of a second.
         gc.freeze()
         services.callback(gc.unfreeze)
+        services.callback(sys.setswitchinterval, sys.getswitchinterval())
+        sys.setswitchinterval(SWITCH_THREADS_S)
         for link in links.values():
             if plan.loop or not plan.drill.steps:  # old messages would spoil a timeline that is played once
                 link.resume(bench.id, services)
@@ -135,19 +142,21 @@ def play_live(bench: Bench, plan: Plan, observers: Sequence[Observer] = ()) -> S
         keep_raw = [name for name, source in bench.sources.items() if source.keep_raw]
         run = Run(plan, clock, origin_ns, _begin(plan, links, inbox, origin_ns, keep_raw), observers)
         with kept_on_failure(run):
+            sources = [link.source for link in links.values()]
             with ExitStack() as during_the_run:
                 during_the_run.enter_context(taking_marks(run.journal.folder, plan.equipment, inbox))
                 for name, settings in bench.labellers.items():
-                    labeller = settings.labeller(name, inbox)
-                    labeller.start(settings.url)
-                    during_the_run.callback(labeller.stop)
+                    sources.append(settings.labeller(name, inbox))
+                    sources[-1].start(settings.url)
+                    services.callback(sources[-1].stop)
                 for observer in observers:
                     during_the_run.enter_context(observer.watching(run))
                 end_ns, interrupted = _keep_up(run, links, inbox)
-            for link in links.values():
-                link.source.stopping.set()
-            deadline_s = time.monotonic() + STOP_WITHIN_S
-            while any(link.source.running for link in links.values()) and time.monotonic() < deadline_s:
+                for link in links.values():
+                    link.ask_to_stop()
+                for source in sources:
+                    source.ask_to_stop()
+            while any(source.is_finishing for source in sources):
                 inbox.wait(0.01)
                 run.drain()
                 run.commit_if_due()  # a source may be waiting for its receipts
@@ -172,7 +181,7 @@ def _keep_up(run: Run, links: dict[str, Link], inbox: Inbox) -> tuple[int, bool]
 
     pacers = [Pacer(device, clock, end_ns) for device in devices.values()]
     try:
-        while clock.now_ns() < end_ns and not plan.stopping.is_set() and len(_ended(links)) < len(links):
+        while clock.now_ns() < end_ns and not plan.stop.is_asked and len(_ended(links)) < len(links):
             turn()
             for pacer in pacers:
                 pacer.check()
@@ -183,4 +192,4 @@ def _keep_up(run: Run, links: dict[str, Link], inbox: Inbox) -> tuple[int, bool]
     last_ns = clock.now_ns() + to_ns(LAST_FRAMES_S if devices else 0)
     while clock.now_ns() < last_ns:
         turn()
-    return stopped_ns, plan.stopping.is_set() and stopped_ns < end_ns < NEVER_NS
+    return stopped_ns, plan.stop.is_asked and stopped_ns < end_ns < NEVER_NS

@@ -4,16 +4,17 @@ from collections import Counter
 
 import numpy as np
 
+from gridbench.bench.pipeline.pipeline import Timing
 from gridbench.clock import SECOND_NS, Clock
+from gridbench.ingest.inbox import Inbox
 from gridbench.ingest.intake import Intake
 from gridbench.ledger import Ledger
 from gridbench.reports.words import LogEntry
 from gridbench.scoring.summary import Latencies, RollingScores
 from gridbench.scoring.tallies import percentiles
 from gridbench.store.health import Backlog, Health, SourceHealth
-from gridbench.streams import Floats, Ints, Verdicts
+from gridbench.streams import Floats, Verdicts
 
-LATENCY_BINS = 100_000  # of 0.1 ms
 CONNECT_WITHIN_NS = 2 * SECOND_NS  # a source that has given nothing for longer counts as silent
 
 
@@ -29,35 +30,37 @@ class Status(Health):
     troubles: list[str]  # what a watcher must not overlook
 
 
-class LatencyMeter:
+class LatencyMeter(Timing):
     """From a frame's arrival to its verdict."""
 
-    def __init__(self, clock: Clock) -> None:
-        self._clock = clock
-        self._all = np.zeros(LATENCY_BINS, np.int64)
-        self._recent: list[Ints] = []
+    def __init__(self, clock: Clock, inbox: Inbox | None) -> None:
+        self._clock, self._inbox = clock, inbox
+        self._all_ms: Counter[float] = Counter()
+        self._recent_ms: list[Floats] = []
 
-    def time_verdicts(self, verdicts: Verdicts) -> Floats:
-        waited_ns = np.maximum(self._clock.now_ns() - verdicts.time_ns, 0)
-        if verdicts.ticks.any():
-            self._recent.append(waited_ns[verdicts.ticks > 0])
-        waited_ms = waited_ns / 1e6
-        return np.where(waited_ms < 100, waited_ms.round(1), waited_ms.round())
+    def latency_ms(self, verdicts: Verdicts) -> Floats:
+        waited_ms = np.maximum(self._clock.now_ns() - verdicts.time_ns, 0) / 1e6
+        waited_ms = np.where(waited_ms < 100, waited_ms.round(1), waited_ms.round())
+        self._recent_ms.append(waited_ms[verdicts.available])
+        return np.where(verdicts.available, waited_ms, np.nan)
+
+    def wake(self) -> None:
+        if self._inbox is not None:
+            self._inbox.wake()
 
     def take_recent(self) -> tuple[float, float] | None:
         """The median and the 99th percentile since the last call."""
-        if not self._recent:
+        waited_ms = np.concatenate([[], *self._recent_ms])
+        self._recent_ms = []
+        if not len(waited_ms):
             return None
-        waited_ms = np.concatenate(self._recent) / 1e6
-        self._recent = []
-        np.add.at(self._all, np.minimum(waited_ms * 10, LATENCY_BINS - 1).astype(np.int64), 1)
+        self._all_ms.update(waited_ms.tolist())
         median, high = np.percentile(waited_ms, [50, 99]).round(2).tolist()
         return median, high
 
     def summary(self) -> Latencies | None:
         self.take_recent()
-        bins = np.flatnonzero(self._all).tolist()
-        return percentiles(Counter({(index + 1) / 10: self._all[index] for index in bins})) if bins else None
+        return percentiles(self._all_ms) if self._all_ms else None
 
 
 class SourceMeter:

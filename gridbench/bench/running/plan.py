@@ -1,7 +1,6 @@
 """All that decides a run."""
 
 import platform
-import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -15,6 +14,7 @@ from gridbench.bench.files.expectations import Measure
 from gridbench.clock import iso
 from gridbench.links.registry import SOURCES
 from gridbench.scoring.summary import Summary
+from gridbench.stopping import Stop
 from gridbench.store import layout
 from gridbench.store.destination import Destination
 from gridbench.store.manifest import Manifest, Mode, ModelUsed, Replayed
@@ -48,7 +48,7 @@ class Plan:
     measures: Sequence[Measure] = ()  # wanted of the summary, besides what the drill expects
     replayed: Replayed | None = None
     inherited: Inherited = field(default_factory=Inherited)
-    stopping: threading.Event = field(default_factory=threading.Event)
+    stop: Stop = field(default_factory=Stop)
 
     @property
     def asked(self) -> list[Measure]:

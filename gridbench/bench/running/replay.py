@@ -101,7 +101,7 @@ class Playback(ABC):
             for reached_ns in self._feed(run):
                 self.clock.time_ns = reached_ns
                 run.tick()
-                if plan.stopping.is_set():
+                if plan.stop.is_asked:
                     return run.finish(reached_ns, interrupted=True)
             return run.finish(self.origin_ns + to_ns(self.duration_s), interrupted=False)
 

@@ -8,6 +8,7 @@ from gridbench.attack_injector.attacks.actuator import Actuator
 from gridbench.bench.pipeline.timeline import Entry, Timeline
 from gridbench.bench.running.plan import Plan
 from gridbench.clock import SECOND_NS
+from gridbench.ingest.source import UNREAD
 from gridbench.scoring.outages import Outage
 from gridbench.scoring.summary import Problem, ProblemKind, Summary
 from gridbench.steps import Event, Step
@@ -72,8 +73,8 @@ class Review:
             if lost := sum(account.rejected.get(reason, 0) for account in summary.streams.values()):
                 yield _problem("lost_frames", f"The bench dropped {lost:,} frames, because {cause}.")
         for source, failures in summary.links.items():
-            if plan.drill.steps and failures.get("write_refused"):
-                yield _problem("step", f"A write to {source} was refused, so a step did not happen.")
+            if failures.get(UNREAD):
+                yield _problem("lost_frames", f"{source} had sent more than the bench could read before it stopped.")
 
     def _of_the_original_run(self) -> Iterator[Problem]:
         original = self.plan.inherited.summary
@@ -97,6 +98,8 @@ class Review:
         for entry in self.timeline.entries:
             if entry.effect.failure:
                 yield _problem("attack", f"The attack of {entry.name} failed: {entry.effect.failure}")
+            if entry.unsent and isinstance(entry.step, Step) and not entry.step.optional:
+                yield _problem("step", entry.unsent)
         if self.summary.interrupted or may_stop_early:
             return
         for entry in self.timeline.scripted:
@@ -107,6 +110,8 @@ class Review:
         step = entry.step
         if not isinstance(step, Step) or entry.effect.failure:
             return None
+        if entry.unsent:
+            return entry.unsent
         if step.when and not entry.occurred:
             return f"The condition of {entry.name} never began to hold, so that step did not happen."
         if entry.first_ns is None or entry.first_ns >= self.end_ns:
@@ -124,6 +129,8 @@ class Review:
                 yield _problem("detector", f"{name} failed on {share}: {self.failures.get(name, 'it gave no answer')}")
             elif name in self.failures and not scores.windows:
                 yield _problem("detector", f"{name} gave no verdict: it {self.failures[name]}")
+            if scores.skipped and not (self._is_asked(name, "skipped") or self._is_asked(name, "availability")):
+                yield _problem("detector", f"{name} had no time for {scores.skipped:,} of {scores.windows:,} windows.")
             if not any(measure.detector == name for measure in self.plan.asked):
                 continue
             if name in self.plan.inherited.transfers:

@@ -12,8 +12,9 @@ from pathlib import Path
 
 from gridbench.bench.pipeline.extremes import Extremes
 from gridbench.bench.pipeline.gaps import TruthLookup
-from gridbench.bench.pipeline.pipeline import Latency, Pipeline
+from gridbench.bench.pipeline.pipeline import Pipeline, Timing
 from gridbench.bench.pipeline.timeline import Timeline
+from gridbench.bench.pipeline.workers import Patience
 from gridbench.bench.running.health import CONNECT_WITHIN_NS, LatencyMeter, SourceMeter, Status
 from gridbench.bench.running.plan import Plan
 from gridbench.bench.running.raw_file import RawFile
@@ -27,8 +28,10 @@ from gridbench.links.link import Link
 from gridbench.reports.words import log_entries
 from gridbench.scoring.summary import RunState, Summary
 from gridbench.steps import Step
+from gridbench.stopping import FORWARDING_UNTIL_S
 from gridbench.store.health import BenchHealth, Discarded, Forwarded, Health
 from gridbench.store.journal import Journal
+from gridbench.store.stamps import ClockSteps
 from gridbench.store.tasks import StorageTasks
 from gridbench.streams import Block, Group, Note, Verdicts
 
@@ -52,7 +55,8 @@ class RunInputs:
     inbox: Inbox | None = None  # None where blocks go straight into the pipeline
     links: Mapping[str, Link] = field(default_factory=dict)
     truths: Sequence[TruthLookup] = ()  # for the time in which a stream is silent
-    latency_ms: Latency | None = None  # as it was recorded; a live run measures its own
+    timing: Timing = field(default_factory=Timing)  # as it was recorded; a live run measures its own
+    clock_steps: ClockSteps = field(default_factory=ClockSteps)
     keep_raw: Sequence[str] = ()  # sources
 
 
@@ -86,13 +90,15 @@ class Run:
         self._ended_ns: dict[str, int] = {}
         self._proxies = [proxy for link in inputs.links.values() for proxy in link.proxies]
         self._raw_files = {name: RawFile(folder, inputs.links[name], clock, self.note) for name in inputs.keep_raw}
-        self._latency = LatencyMeter(clock)
+        self._latency = LatencyMeter(clock, inputs.inbox)
+        self._clock_steps = inputs.clock_steps
+        self.journal.keep_clock_steps(inputs.clock_steps)
         self.intake = None if inputs.inbox is None else Intake(inputs.inbox, self.ledger, self.note, self._taps())
         self.timeline = Timeline(plan.drill, plan.equipment, origin_ns, self.note, plan.loop, inputs.links)
         self._extremes = Extremes([(one.channel, one.phase) for one in plan.asked if one.channel], self.timeline)
         self.pipeline = self._make_pipeline(inputs, observers)
         self._sources = SourceMeter(list(plan.bench["sources"]), self.ledger, self.intake, origin_ns)
-        self._storage = StorageTasks(folder, plan.influxdb, plan.retention, plan.mode == "live", clock.now_ns)
+        self._storage = StorageTasks(folder, plan.influxdb, plan.retention, plan.mode == "live")
         self.health = Health(bench=BenchHealth(), sources=self._sources.read(origin_ns))
         self.status = self._status(origin_ns)  # replaced whole, so any thread may read it
         self._health_due_ns = origin_ns + SECOND_NS
@@ -113,8 +119,10 @@ class Run:
             *(observer.follow for observer in observers),
         ]
         truths = [self.intake.marked, *inputs.truths] if self.intake else inputs.truths
-        latency_ms = self._latency.time_verdicts if self.plan.mode == "live" else inputs.latency_ms
-        pipeline = Pipeline(self.plan.equipment, self.timeline, self.note, outputs, truths, latency_ms)
+        live = self.plan.mode == "live"
+        timing = self._latency if live else inputs.timing
+        patience = Patience(live, self.plan.drill.settings.timeout_s, self.plan.stop)
+        pipeline = Pipeline(self.plan.equipment, self.timeline, self.note, outputs, truths, timing, patience)
         named = set(self.plan.named_streams)
         for group in inputs.groups:
             for stream in group.streams:
@@ -126,7 +134,7 @@ class Run:
         log.debug("%s", note)
         self.journal.note(note)
         self.notes.append(note)
-        if note.kind in ("failure", "learning"):
+        if note.kind in ("failure", "learning", "slow", "clock"):
             self._remarked.setdefault((note.kind, note.detector, note.subject), note)
 
     def recording_ended(self, source: str, time_ns: int) -> None:
@@ -141,6 +149,7 @@ class Run:
         for block in self.intake.drain():
             self.pipeline.process(block)
             self._busy_s = time.monotonic()
+        self.pipeline.score_answers()
         for proxy in self._proxies:
             proxy.flush()
 
@@ -153,6 +162,8 @@ class Run:
         while self.calls:
             self.calls.popleft()()
         now_ns = self.clock.now_ns()
+        if self.plan.mode == "live":
+            self._follow_host_clock()
         self.timeline.settle(now_ns)
         if now_ns >= self._silence_due_ns:
             processed_ns = now_ns if self._inbox is None else self._inbox.taken_until_ns()
@@ -164,6 +175,13 @@ class Run:
             self.status = self._status(now_ns)
             self._status_due_ns = now_ns + STATUS_EVERY_NS
         self.commit_if_due()
+
+    def _follow_host_clock(self) -> None:
+        step_ns = self._clock_steps.follow_host(self.clock)
+        if step_ns:
+            self.journal.keep_clock_steps(self._clock_steps)
+            text = f"it stepped by {step_ns / SECOND_NS:+,.1f} s; stamps in InfluxDB and in exports follow it"
+            self.note(Note(self.clock.now_ns(), "clock", "the host's clock", text))
 
     def commit_if_due(self) -> None:
         """A live run goes on judging while the disk is full, and the journal holds its rows back."""
@@ -210,9 +228,10 @@ class Run:
             self._close_the_rest()
 
     def _close_the_rest(self) -> Forwarded | None:
+        self.pipeline.close()
         for file in self._raw_files.values():
             file.close()
-        return self._storage.finish()
+        return self._storage.finish(lambda: self.plan.stop.is_past(FORWARDING_UNTIL_S))
 
     def _commit(self, now_ns: int | None = None) -> None:
         self.journal.commit(lambda: self._state(now_ns or self.clock.now_ns()).as_json())
@@ -303,7 +322,8 @@ class Run:
 
     def _troubles(self) -> list[str]:
         bench = self.health.bench
-        troubles = [self.journal.error] if self.journal.error else []
+        troubles = [error for error in (self.journal.error, self._storage.error) if error]
+        troubles += [*self.pipeline.troubles(), *self.timeline.troubles()]
         if bench.latency_p50_ms and bench.latency_p50_ms > OVERLOADED_MS:
             troubles.append(f"Overloaded: verdicts come {bench.latency_p50_ms / 1000:.1f} s late")
         if bench.discarded_unsent:

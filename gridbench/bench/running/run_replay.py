@@ -9,6 +9,8 @@ from gridbench.attack_injector.attacks.registry import ATTACKS
 from gridbench.bench.files.bench_file import PlantSettings, load_plants
 from gridbench.bench.files.drill_file import Drill, DrillSettings
 from gridbench.bench.files.equipment import Equipment, InstalledDetector
+from gridbench.bench.pipeline.judge import Task
+from gridbench.bench.pipeline.pipeline import Timing
 from gridbench.bench.pipeline.timeline import Recorded, Timeline
 from gridbench.bench.running.plan import Inherited, Plan
 from gridbench.bench.running.replay import Playback
@@ -35,6 +37,7 @@ class RunPlayback(Playback):
     def __init__(self, folder: Path, as_attacked: bool) -> None:
         super().__init__()
         self._run = StoredRun(folder)
+        self._run.check_segments()
         self._as_attacked = as_attacked
         self._manifest = manifest = self._run.manifest
         self._summary = Summary.of_run(self._run)
@@ -105,7 +108,7 @@ class RunPlayback(Playback):
             (note.subject, note.time_ns): (note.text, note.time_ns - to_ns(note.delay_s or 0))
             for note in self._run.notes(kinds=("truth",))
         }
-        timed = {name for name, scores in self._summary.detectors.items() if scores.latency_ms.max is not None}
+        timed = {name for name, one in self._summary.detectors.items() if one.latency_ms.max is not None or one.skipped}
         detectors = plan.equipment.detectors
         unchanged = {name for name, installed in detectors.items() if self._is_unchanged(name, installed)}
         untimed = ", ".join(sorted(detectors.keys() - unchanged))
@@ -114,7 +117,8 @@ class RunPlayback(Playback):
         return RunInputs(
             self.groups,
             truths=[lambda _group, stream, time_ns: truths.get((stream, time_ns))],
-            latency_ms=_RecordedLatency(self._run, unchanged & timed) if unchanged & timed else None,
+            timing=_RecordedTiming(self._run, unchanged & timed),
+            clock_steps=self._run.clock_steps(),
         )
 
     def _feed(self, run: Run) -> Iterator[int]:
@@ -212,31 +216,41 @@ def _is_transfer(name: str, installed: InstalledDetector, attacked: dict[str, At
     return any(sha256 != installed.detector.sha256 for sha256 in targets)
 
 
-class _RecordedLatency:
+class _RecordedTiming(Timing):
     """How long each verdict took when it was first given, so that a late detector is late in a replay too."""
 
     def __init__(self, run: StoredRun, detectors: set[str]) -> None:
         self._records = (record for record in run.records(kind="verdicts") if record.content.detector in detectors)
-        self._waiting: dict[str, dict[tuple[str, int], float]] = {name: {} for name in detectors}
+        # By stream and time. A skipped window's latency is infinite.
+        self._latencies_ms: dict[str, dict[tuple[str, int], float]] = {name: {} for name in detectors}
         self._read_until_ns = 0
 
-    def __call__(self, verdicts: Verdicts) -> Floats:
-        waiting = self._waiting.get(verdicts.detector)
-        if waiting is None:
-            return np.full(len(verdicts), np.nan)
-        keys = list(zip(verdicts.stream_names().tolist(), verdicts.time_ns.tolist(), strict=True))
-        for key, available in zip(keys, verdicts.available.tolist(), strict=True):
-            while available and key not in waiting and self._read_until_ns < key[1] + LOOK_AHEAD_NS:
-                if not self._read_record():
-                    break
-        return np.array([waiting.pop(key, np.nan) for key in keys])
+    def skip_as_recorded(self, task: Task) -> None:
+        known = self._latencies_ms.get(task.verdicts.detector)
+        if known is None or not task.windows:
+            return
+        keys = _keys(task.verdicts.take(task.asked))
+        for key in keys:
+            while key not in known and self._read_until_ns < key[1] + LOOK_AHEAD_NS and self._read_record():
+                pass
+        task.skip(np.isinf([known.get(key, 0) for key in keys]))
+
+    def latency_ms(self, verdicts: Verdicts) -> Floats:
+        known = self._latencies_ms.get(verdicts.detector)
+        if known is None:
+            return verdicts.latency_ms
+        return np.where(verdicts.available, [known.pop(key, np.nan) for key in _keys(verdicts)], np.nan)
 
     def _read_record(self) -> bool:
         record = next(self._records, None)
         if record is None:
             return False
-        stored = record.content.take(record.content.available)
-        keys = zip(stored.stream_names().tolist(), stored.time_ns.tolist(), strict=True)
-        self._waiting[stored.detector].update(zip(keys, stored.latency_ms.tolist(), strict=True))
+        stored = record.content.take(record.content.available | record.content.skipped)
+        latencies_ms = np.where(stored.skipped, np.inf, stored.latency_ms).tolist()
+        self._latencies_ms[stored.detector].update(zip(_keys(stored), latencies_ms, strict=True))
         self._read_until_ns = record.first_ns
         return True
+
+
+def _keys(verdicts: Verdicts) -> list[tuple[str, int]]:
+    return list(zip(verdicts.stream_names().tolist(), verdicts.time_ns.tolist(), strict=True))

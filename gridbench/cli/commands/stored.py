@@ -1,5 +1,6 @@
 """Commands on what is stored: runs, models and recordings."""
 
+from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -7,7 +8,7 @@ from typing import Annotated, Any
 import typer
 from rich.console import Console
 
-from gridbench.cli.app import app, show
+from gridbench.cli.app import app, console, show
 from gridbench.cli.options.common import Json
 from gridbench.cli.options.groups import options
 from gridbench.cli.options.reading import reads_files
@@ -53,6 +54,17 @@ def _print_run(console: Console, result: dict[str, Any]) -> None:
     print_summary(console, Summary.from_json(result, result["run"]))
 
 
+def _show_with_damage(
+    result: dict[str, Any], damage: list[str], as_json: bool, in_words: Callable[[Console, dict[str, Any]], None]
+) -> None:
+    """The result is of what is intact, which must not pass for the whole run."""
+    show(result | ({"damage": damage} if damage else {}), as_json, in_words)
+    for text in damage:
+        console(as_json=True).print(f"Left out: {text}", style="red", soft_wrap=True)
+    if damage:
+        raise typer.Exit(ServiceFailed.exit_code)
+
+
 def print_model(console: Console, card: dict[str, Any]) -> None:
     console.print(f"{card['name']}: {card['about']}", style="bold")
     channels = ", ".join(f"{name} ({unit})" if unit else name for name, unit in card["channels"].items())
@@ -79,10 +91,9 @@ def inspect(
     from gridbench.store.statistics import channel_statistics
 
     if is_run(Path(path)):
-        run = StoredRun(Path(path))
-        show(
-            {"kind": "run"} | run.manifest.as_json() | run.summary_json() | channel_statistics(run), as_json, _print_run
-        )
+        run = StoredRun(Path(path), past_damage=True)
+        result = {"kind": "run"} | run.manifest.as_json() | run.summary_json() | channel_statistics(run)
+        _show_with_damage(result, run.damage, as_json, _print_run)
     elif files.is_model(path):
         show(files.describe(path), as_json, print_model)
     elif Path(path).is_dir():
@@ -100,14 +111,18 @@ def export(
     run: RunFolder,
     to: Annotated[Path, typer.Option(metavar="FILE", help="A .csv or .parquet file.")],
     table: Table = Table.samples,
+    force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
     as_json: Json = False,
 ) -> None:
     """A run's samples, verdicts or events, as CSV or Parquet."""
     from gridbench.store import export
     from gridbench.store.reader import StoredRun
 
-    result = {"file": str(to), "table": table.value, "rows": export.export(StoredRun(run), to, table.value)}
-    show(result, as_json, lambda console, r: console.print(f"Wrote {r['rows']:,} rows of {r['table']} to {r['file']}"))
+    stored = StoredRun(run, past_damage=True)
+    rows = export.export(stored, to, table.value, force)
+    words = f"Wrote {rows:,} rows of {table.value} to {to}"
+    result = {"file": str(to), "table": table.value, "rows": rows}
+    _show_with_damage(result, stored.damage, as_json, lambda console, _: console.print(words))
 
 
 @app.command()
@@ -126,7 +141,8 @@ def sync(
     forwarder.sync()
     result = {"run": str(run)} | forwarder.summary().as_json()
     refused = f"; {result['refused']:,} were refused ({result['error'] or 'earlier'})" if result["refused"] else ""
-    show(result, as_json, lambda console, r: console.print(f"Sent {r['sent']:,} points to {r['url']}{refused}"))
+    words = f"Sent {result['sent']:,} points to {result['url']}{refused}"
+    _show_with_damage(result, forwarder.damage, as_json, lambda console, _: console.print(words))
     if refused:
         raise typer.Exit(ServiceFailed.exit_code)
 
@@ -137,5 +153,7 @@ def report(run: RunFolder, as_json: Json = False) -> None:
     from gridbench.reports.run_report import write_report
     from gridbench.store.reader import StoredRun
 
-    result = {"report": str(write_report(StoredRun(run)))}
-    show(result, as_json, lambda console, r: console.print(f"Report: {r['report']}", soft_wrap=True))
+    stored = StoredRun(run, past_damage=True)
+    path = write_report(stored)
+    words = f"Report: {path}"
+    _show_with_damage({"report": str(path)}, stored.damage, as_json, lambda out, _: out.print(words, soft_wrap=True))

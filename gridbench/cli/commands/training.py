@@ -131,7 +131,12 @@ def tune(
     values = tuning.read_space(space) if space else tuning.default_space(dataset, goal)
     tuner = tuning.Tuner(dataset, goal, values, folder.resolve() / "trials.sqlite")
     search = goal.model_dump(exclude={"trials", "limit_s"}) | {"space": values}
-    resumed_folder(folder, search | {"data": data, "examples": len(dataset.examples)} | vars(labelling))
+    resumed_folder(
+        folder,
+        search
+        | {"data": data, "examples": len(dataset.examples), "readings": dataset.examples.digest()}
+        | vars(labelling),
+    )
     detector, result = tuner.run()
     files.save(detector, folder)
     result["model"] = str(folder)

@@ -99,7 +99,7 @@ class LiveView(Observer):
             yield
         finally:
             self._done.set()
-            thread.join(timeout=2)
+            thread.join(timeout=0.5)
 
     def _draw(self, run: Run) -> None:
         if self._console.is_terminal:

@@ -84,6 +84,8 @@ def _of_the_bench(summary: Summary) -> Iterator[Line]:
     for name, scores in summary.detectors.items():
         if scores.failures and not any(problem.text.startswith(f"{name} failed") for problem in problems):
             yield f"{name} failed on {scores.failures} windows", "red"
+        if scores.skipped and not any(problem.text.startswith(f"{name} had no time") for problem in problems):
+            yield f"{name} had no time for {scores.skipped:,} windows", "red"
         proved = {"losses": scores.certified_losses, "change": scores.certified_change}
         shares = [f"{percent(share)} against {kind}" for kind, share in proved.items() if share is not None]
         if shares:

@@ -1,6 +1,7 @@
 """What an operator does from the console, and the drill that would do the same."""
 
 import math
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
@@ -38,8 +39,17 @@ class Operator:
         if isinstance(step, Attack) and step.lookback_s > LEAST_HISTORY_S:
             raise BadInput(f"from the console, an attack can look back at most {LEAST_HISTORY_S:g} s")
         occurrence = self._in_pipeline(lambda: run.timeline.add(step, max(run.clock.now_ns(), run.origin_ns)))
+        self._await_device(occurrence)
         self.occurrences.append(occurrence)
         return occurrence.entry.name
+
+    @staticmethod
+    def _await_device(occurrence: Occurrence) -> None:
+        deadline_s = time.monotonic() + ANSWER_WITHIN_S
+        while occurrence.sending and not occurrence.entry.unsent and time.monotonic() < deadline_s:
+            time.sleep(0.01)
+        if occurrence.entry.unsent:
+            raise BadInput(occurrence.entry.unsent)
 
     def stop(self, name: str | None) -> list[str]:
         """End one attack, or all that are under way, and return their names."""

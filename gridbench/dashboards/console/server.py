@@ -21,10 +21,12 @@ from gridbench.dashboards.console.feed import Feed
 from gridbench.dashboards.console.operator import Operator
 from gridbench.errors import BadInput, ServiceFailed
 from gridbench.settings import address_of
+from gridbench.sim.servers.ports import hang_up
 from gridbench.streams import Block, Verdicts
 
 TOKEN = "GRIDBENCH_CONSOLE_TOKEN"
 MAX_BODY_BYTES = 65_536
+MAX_CONNECTIONS = 64
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 _POLICY = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; frame-ancestors 'none'"
 
@@ -43,12 +45,14 @@ class ConsoleServer(ThreadingHTTPServer, Observer):
     """Binds at once, so that a port in use is found before a run begins."""
 
     block_on_close = False
+    request_queue_size = 128
     run: Run
     operator: Operator
 
     def __init__(self, address: str, say: Callable[[str], None]) -> None:
         self._say = say
         self.feed = Feed()
+        self._connections: dict[Any, None] = {}  # oldest first
         with_host = f"127.0.0.1:{address}" if address.isdigit() else address
         try:
             self.host, port = address_of(f"http://{with_host}", {"http": None})
@@ -77,6 +81,18 @@ class ConsoleServer(ThreadingHTTPServer, Observer):
             self.shutdown()
             if self.operator.occurrences:
                 self.operator.save()
+
+    def process_request(self, request: Any, client_address: Any) -> None:
+        """Each connection has a thread. A request takes moments, so when there are too many, the oldest is idle."""
+        for oldest in list(self._connections)[: -MAX_CONNECTIONS + 1]:
+            self._connections.pop(oldest, None)
+            hang_up(oldest)
+        self._connections[request] = None
+        super().process_request(request, client_address)
+
+    def shutdown_request(self, request: Any) -> None:
+        self._connections.pop(request, None)
+        super().shutdown_request(request)
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         failure = sys.exception()

@@ -17,7 +17,7 @@ from paho.mqtt.properties import Properties
 
 from gridbench.ingest.clients.mqtt_session import Acknowledgements
 from gridbench.ingest.inbox import Receipt
-from gridbench.ingest.source import LinkFailed
+from gridbench.ingest.source import LinkFailed, Source
 from gridbench.settings import address_of
 
 SCHEMES = {"mqtt": 1883, "mqtts": 8883}
@@ -47,6 +47,8 @@ class Delivery(NamedTuple):
     topic: str
     payload: bytes
     retained: bool
+    packet_id: int = 0
+    is_resent: bool = False  # the broker says that it has sent this before
 
 
 def check_filter(topic: str) -> str:
@@ -61,11 +63,13 @@ class _Client(paho.Client):
     """Reads ahead. Left alone, paho makes three system calls for each message, and lets go of Python's lock in each."""
 
     unread = b""
+    bytes_read = 0
     _position = 0
 
     def _sock_recv(self, bufsize: int) -> bytes:
         if not self.unread:
             self.unread = super()._sock_recv(READ_BYTES)
+            self.bytes_read += len(self.unread)
             self._position = 0
         data = self.unread[self._position : self._position + bufsize]
         self._position += bufsize
@@ -122,30 +126,39 @@ class Subscription:
         self._answers: list[Any] = []
         self._messages = 0
 
-    def run(self, topics: Sequence[str], qos: int, stopping: threading.Event, ready: Callable[[], None]) -> None:
+    def run(self, topics: Sequence[str], qos: int, source: Source, ready: Callable[[], None]) -> None:
+        """Until `source` is asked to stop."""
+        stopping = source.stopping
         # Only MQTT 5 lets a client ask for many unacknowledged messages at once.
         client = self._acknowledgements and self._connected(paho.MQTTv5, stopping)
         if (client := client or self._connected(paho.MQTTv311, stopping)) is None:
             raise self._no_answer()
         try:
-            client.subscribe([(topic, qos) for topic in topics])
+            # At QoS 2, paho takes a message over from the broker before it is stored, so a kill would lose it.
+            client.subscribe([(topic, min(qos, 1)) for topic in topics])
             if (codes := self._await(client, stopping)) is None:
                 raise self._no_answer()
             if any(code.is_failure for code in codes):
                 raise LinkFailed("subscription", f"{self._url} refused the subscription to {', '.join(topics)}")
             ready()
-            self._read(client, stopping)
+            self._read(client, source)
         finally:
             client.disconnect()
 
-    def _read(self, client: _Client, stopping: threading.Event) -> None:
+    def _read(self, client: _Client, source: Source) -> None:
+        def read_waiting() -> int:
+            before = client.bytes_read
+            client.turn(0)
+            return client.bytes_read - before
+
         owing = self._acknowledgements
-        while not stopping.is_set():
+        while not source.stopping.is_set():
             before = self._messages
             if not client.turn(QUIET_S if owing and owing.owed else IDLE_S):
                 raise LinkFailed("disconnected", f"{self._url}: the broker closed the connection")
             if owing:
                 owing.settle(client.ack, quiet=self._messages == before)
+        source.read_the_rest(read_waiting, sender_keeps_it=owing is not None)
         deadline_s = time.monotonic() + ANSWER_S / 2
         while owing and owing.owed and time.monotonic() < deadline_s:  # or the next run would get them too
             owing.settle(client.ack, quiet=True, closing=True)
@@ -195,7 +208,7 @@ class Subscription:
 
     def _on_message(self, _client: paho.Client, _userdata: Any, message: paho.MQTTMessage) -> None:
         self._messages += 1
-        self._deliver(Delivery(message.topic, bytes(message.payload), message.retain))
+        self._deliver(Delivery(message.topic, bytes(message.payload), message.retain, message.mid, message.dup))
         if self._acknowledgements and message.qos:
             self._acknowledgements.owe(message.mid, message.qos)
 
@@ -218,6 +231,8 @@ class Publisher:
 
     def close(self) -> None:
         if self._last is not None and self._last.rc == paho.MQTT_ERR_SUCCESS:
-            self._last.wait_for_publish(timeout=1)
+            self._last.wait_for_publish(timeout=0.5)
         self._client.disconnect()
-        self._client.loop_stop()
+        stopper = threading.Thread(target=self._client.loop_stop, daemon=True)  # it may be in a long attempt to connect
+        stopper.start()
+        stopper.join(timeout=0.5)

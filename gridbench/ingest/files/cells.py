@@ -14,7 +14,9 @@ from gridbench.ingest.files import numbers, times
 from gridbench.ingest.files.options import ReadOptions
 
 MAX_BYTES = 256 * 2**20
-MAX_COLUMNS = 5000
+MAX_COLUMNS, MAX_ROWS, MAX_CELL_CHARS = 5000, 10_000_000, 10_000
+# A small packed file must not stand for minutes of work. Real ones unpack to 5 or 20 times their size.
+MAX_PACKING, ALWAYS_UNPACKED_BYTES = 100, 2**21
 SAMPLE_LINES, SAMPLE_CHARS = 300, 500_000
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
 # Spaces and commas also occur inside dates and numbers, so they win only where nothing else splits the lines.
@@ -39,12 +41,27 @@ def read_bytes(path: Path) -> bytes:
         if path.stat().st_size > MAX_BYTES:
             raise too_large(path)
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
+            data = file.read(most_unpacked_bytes(path) + 1)
     except (OSError, EOFError, zlib.error) as error:
         raise BadInput(f"{path}: {getattr(error, 'strerror', None) or error}") from None
-    if len(data) > MAX_BYTES:
-        raise too_large(path)
+    check_unpacked(path, len(data))
     return data
+
+
+def most_unpacked_bytes(path: Path) -> int:
+    return min(MAX_BYTES, max(ALWAYS_UNPACKED_BYTES, MAX_PACKING * path.stat().st_size))
+
+
+def check_unpacked(path: Path, size_bytes: int) -> None:
+    if size_bytes > MAX_BYTES:
+        raise too_large(path)
+    if size_bytes > most_unpacked_bytes(path):
+        raise BadInput(f"{path}: unpacks to more than the limit of {MAX_PACKING} times its size; save it as plain CSV")
+
+
+def check_rows(path: Path, count: int) -> None:
+    if count > MAX_ROWS:
+        raise BadInput(f"{path}: more than the limit of {MAX_ROWS:,} rows; split it")
 
 
 def too_large(path: Path) -> BadInput:
@@ -53,6 +70,7 @@ def too_large(path: Path) -> BadInput:
 
 def read_cells(path: Path, options: ReadOptions) -> Cells:
     data = read_bytes(path)
+    check_rows(path, max(data.count(b"\n"), data.count(b"\r")))
     try:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
@@ -63,7 +81,7 @@ def read_cells(path: Path, options: ReadOptions) -> Cells:
         text = re.sub(r"(?m)^ +| +(?=\r?$)", "", text)
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
     try:
-        rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+        rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader if row]
     except csv.Error as error:
         raise BadInput(f"{path}, line {reader.line_num}: {error}; is a quote left open?") from None
     return Cells(filled(path, rows), separator, f"text, separated by {_SEPARATORS[separator]}")

@@ -63,7 +63,8 @@ def as_recording(table: Table, options: ReadOptions, known: Sequence[Group] = ()
     table = replace(table, numbers={name: values for name, values in table.numbers.items() if name != label_column})
     if not table.numbers:
         raise BadInput(f"{table.path}: holds labels, and no readings")
-    sensors, channels, values = _plant(table, known) or _sensors(table, options, time_ns)
+    with np.errstate(over="ignore", invalid="ignore"):
+        sensors, channels, values = _plant(table, known) or _sensors(table, options, time_ns)
     values[np.isinf(values)] = np.nan
     names = [channel.name for channel in channels]
     source = next((group.source for group in known if group.channel_names == names), "recording")

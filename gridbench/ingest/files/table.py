@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gridbench.errors import BadInput, unknown
-from gridbench.streams import Floats, Ints, Labels, finite
+from gridbench.streams import LARGEST_READING, Floats, Ints, Labels, finite
 
 UNIT_IN_NAME = re.compile(r"(.*?)\s*(?:[(\[]([^()\[\]]*)[)\]]|_(m?hz|rad|deg|ms|us|ns|s))", re.IGNORECASE)
 
@@ -20,6 +20,7 @@ class Table:
     lines: Ints  # each row's line in the file
     numbers: dict[str, Floats] = field(default_factory=dict)
     texts: dict[str, Labels] = field(default_factory=dict)
+    moments: dict[str, Any] = field(default_factory=dict)  # the columns that a typed file says are times
     units: dict[str, str] = field(default_factory=dict)
     time_ns: Ints | None = None
     rate_hz: float | None = None
@@ -33,7 +34,7 @@ class Table:
 
     def find(self, wanted: str) -> str:
         """A column's name, whatever its letter case."""
-        names = [*self.numbers, *self.texts]
+        names = [*self.numbers, *self.texts, *self.moments]
         for name in [name for name in names if name == wanted] + names:
             if wanted.casefold() in (name.casefold(), bare(name)):
                 return name
@@ -46,6 +47,8 @@ class Table:
 
     def as_text(self, name: str) -> list[str]:
         """A column's cells, also where they are numbers."""
+        if name in self.moments:
+            raise BadInput(f"{self.path}: the column {name!r} holds times")
         return list(self.texts[name]) if name in self.texts else [f"{value:g}" for value in self.numbers[name]]
 
     def sort_by_time(self) -> None:
@@ -65,7 +68,7 @@ class Table:
 
 
 def describe(values: Floats) -> dict[str, Any]:
-    present = values[np.isfinite(values)]
+    present = values[np.abs(values) <= LARGEST_READING]
     low, mean, high = (present.min(), present.mean(), present.max()) if len(present) else (np.nan,) * 3
     return {"min": finite(low), "mean": finite(mean), "max": finite(high), "missing": len(values) - len(present)}
 

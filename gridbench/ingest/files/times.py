@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -81,6 +82,12 @@ def _parsed(text: pd.Series, cells: Sequence[str]) -> Ints:
     if len(unread):
         raise UnclearTime(int(unread[0]), f"{cells[unread[0]]!r} is not a date or a time")
     return np.asarray(moments.dt.as_unit("ns").astype("int64"), dtype=np.int64)
+
+
+def from_moments(moments: Any) -> Ints:
+    if np.isnat(moments).any():
+        raise UnclearTime(int(np.isnat(moments).argmax()), "the time is missing")
+    return moments.astype(np.int64)
 
 
 def from_numbers(values: Floats, unit: str | None) -> tuple[Ints, str]:

@@ -1,4 +1,4 @@
-"""Excel and Parquet files as text cells, so that every table is understood in one way."""
+"""Excel workbooks as text cells, because people lay them out as freely as they do text."""
 
 import zipfile
 from datetime import datetime, time
@@ -6,16 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from gridbench.errors import BadInput, unknown
-from gridbench.ingest.files.cells import MAX_BYTES, Cells, filled, is_value, too_large
+from gridbench.ingest.files.cells import MAX_CELL_CHARS, MAX_COLUMNS, Cells, Row, check_unpacked, is_value
 from gridbench.ingest.files.options import ReadOptions, ask
 
-MAX_CELLS = 30_000_000
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, datetime | time):
-        return value.isoformat()
-    return "" if value is None else str(int(value) if isinstance(value, bool) else value).strip()
+EXCEL_ROWS = 1_048_576
+# Empty cells take no room in the file, so a few far-flung ones could stand for billions.
+LEAST_CELL_BYTES, ALWAYS_READ_CELLS = 5, 1_500_000
 
 
 def read_excel(path: Path, options: ReadOptions) -> Cells:
@@ -23,15 +19,14 @@ def read_excel(path: Path, options: ReadOptions) -> Cells:
 
     try:
         with zipfile.ZipFile(path) as archive:
-            if sum(part.file_size for part in archive.infolist()) > MAX_BYTES:
-                raise too_large(path)
+            unpacked_bytes = sum(part.file_size for part in archive.infolist())
+        check_unpacked(path, unpacked_bytes)
+        reader = _SheetReader(path, ALWAYS_READ_CELLS + unpacked_bytes // LEAST_CELL_BYTES)
         book = openpyxl.load_workbook(path, read_only=True, data_only=True)
-        sheets = {}
-        for sheet in book.worksheets:
-            if options.sheet is None or options.sheet.casefold() == sheet.title.casefold():
-                sheet.reset_dimensions()  # the stated ones are often wrong
-                rows = enumerate(sheet.iter_rows(values_only=True), start=1)
-                sheets[sheet.title] = filled(path, [(line, list(map(_text, row))) for line, row in rows])
+        wanted = [
+            sheet for sheet in book.worksheets if (options.sheet or sheet.title).casefold() == sheet.title.casefold()
+        ]
+        sheets = {sheet.title: reader.rows_of(sheet) for sheet in wanted}
         book.close()
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror or error}") from None
@@ -44,21 +39,41 @@ def read_excel(path: Path, options: ReadOptions) -> Cells:
         raise BadInput(f"{path}: the sheets {', '.join(with_data)} all hold data; {ask('sheet', with_data[0])}")
     name = (with_data or list(sheets))[0]
     width = max((len(row) for _, row in sheets[name]), default=0)
+    reader.count(sum(width - len(row) for _, row in sheets[name]), name)
     return Cells([(line, row + [""] * (width - len(row))) for line, row in sheets[name]], "", f"Excel, sheet {name!r}")
 
 
-def read_parquet(path: Path, _options: ReadOptions) -> Cells:
-    import pyarrow.parquet
+class _SheetReader:
+    def __init__(self, path: Path, most_cells: int) -> None:
+        self._path, self._cells_left = path, most_cells
 
-    try:
-        file = pyarrow.parquet.ParquetFile(path)
-        if file.metadata.num_rows * file.metadata.num_columns > MAX_CELLS:
-            raise BadInput(f"{path}: more than the limit of {MAX_CELLS:,} cells; split it")
-        table = file.read()
-    except (OSError, pyarrow.ArrowException) as error:
-        raise BadInput(f"{path}: not a Parquet file that can be read: {error}") from None
-    names = ["" if name.startswith("__index_level_") else name for name in table.column_names]
-    rows = zip(*(map(_text, column.to_pylist()) for column in table.columns), strict=True)
-    return Cells(
-        filled(path, [(0, names), *((line, list(row)) for line, row in enumerate(rows, start=1))]), "", "Parquet"
-    )
+    def rows_of(self, sheet: Any) -> list[Row]:
+        sheet.reset_dimensions()  # the stated ones are often wrong
+        rows = []
+        for line, values in enumerate(sheet.iter_rows(values_only=True), start=1):
+            if line > EXCEL_ROWS:
+                raise BadInput(f"{self._path}, sheet {sheet.title!r}: has a row past Excel's last, {EXCEL_ROWS:,}")
+            self.count(len(values) or 1, sheet.title)
+            row = list(map(_text, values))
+            if any(row):
+                self._check(row, f"{self._path}, sheet {sheet.title!r}, line {line}")
+                rows.append((line, row[:MAX_COLUMNS]))
+        return rows
+
+    def count(self, cells: int, sheet: str) -> None:
+        self._cells_left -= cells
+        if self._cells_left < 0:
+            raise BadInput(f"{self._path}, sheet {sheet!r}: nearly all its cells are empty; delete the far-flung ones")
+
+    @staticmethod
+    def _check(row: list[str], place: str) -> None:
+        if any(row[MAX_COLUMNS:]):
+            raise BadInput(f"{place}: more than the limit of {MAX_COLUMNS:,} columns")
+        if max(map(len, row)) > MAX_CELL_CHARS:
+            raise BadInput(f"{place}: a cell is longer than the limit of {MAX_CELL_CHARS:,} characters")
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, datetime | time):
+        return value.isoformat()
+    return "" if value is None else str(int(value) if isinstance(value, bool) else value).strip()

@@ -1,18 +1,21 @@
 """FDRs on a serial port, behind any pyserial URL, or dialling in over TCP."""
 
+import time
 from typing import Any
 
 from pydantic import Field
 
-from gridbench.clock import to_ns
+from gridbench.clock import SECOND_NS, to_ns
 from gridbench.ingest.clients import listener
 from gridbench.ingest.clients.serial_port import SerialPort
 from gridbench.ingest.inbox import Inbox, Reading, Rejected
-from gridbench.ingest.source import Source, StampedTruth
+from gridbench.ingest.source import LinkFailed, Source, StampedTruth
 from gridbench.settings import Offset, Rate, Settings
 from gridbench.streams import ABSENT, Group
 from gridbench.wire import fdr
 from gridbench.wire.frames import Garbage, Padding
+
+REDIAL_AFTER_S = 5.0  # and three periods of silence
 
 
 class UnitSettings(Settings):
@@ -38,12 +41,17 @@ class UnitSource(Source):
         self.groups = [self.group]
         self.offset_ns = to_ns(settings.time_offset_s)
         self._truth = truth
+        self._unlocked: set[int] = set()  # the units whose last report, sent once a minute, was of no satellite
 
     def decoder(self) -> fdr.Decoder:
         return fdr.Decoder(self.group.rate_hz, wraps_angle=self.group.channel_names == fdr.CHANNEL_NAMES)
 
     def put_frame(self, frame: fdr.Frame, raw: Any) -> None:
-        flag = "gps_unlocked" if frame.satellites == 0 else ""
+        if frame.satellites == 0:
+            self._unlocked.add(frame.unit)
+        elif frame.satellites:
+            self._unlocked.discard(frame.unit)
+        flag = "gps_unlocked" if frame.unit in self._unlocked else ""
         self.put(str(frame.unit), frame.time_ns, frame.values[: len(self.group.channels)], raw, flag)
 
     def put(self, unit: str, time_ns: int | None, values: tuple[float, ...], raw: Any, flag: str = "") -> None:
@@ -59,36 +67,55 @@ class FdrConnection:
         self._source = source
         self._decoder = source.decoder()
 
-    def feed(self, data: bytes) -> None:
-        for piece in self._decoder.feed(data):
-            self._deliver(piece)
+    def feed(self, data: bytes) -> bool:
+        """Whether it completed a valid frame."""
+        were_frames = [self._deliver(piece) for piece in self._decoder.feed(data)]
+        return any(were_frames)
 
     def finish(self) -> None:
         for piece in self._decoder.finish():
             self._deliver(piece)
 
-    def _deliver(self, piece: fdr.Frame | Garbage | Padding) -> None:
+    def _deliver(self, piece: fdr.Frame | Garbage | Padding) -> bool:
         source = self._source
         if isinstance(piece, fdr.Frame):
             source.put_frame(piece, piece.raw)
         else:
             source.inbox.put(Rejected(source.name, piece.reason if isinstance(piece, Garbage) else "", piece.raw))
+        return isinstance(piece, fdr.Frame)
 
 
 class FdrSource(UnitSource):
     def __init__(self, inbox: Inbox, settings: FdrSettings, group: Group, truth: StampedTruth | None) -> None:
         super().__init__(inbox, settings, group, truth)
         self._baud = settings.baud
+        self._period_s = group.arrival_period_ns / SECOND_NS
+        self._was_silent = False
 
     def session(self, url: str) -> None:
         if url.startswith("listen://"):
-            listener.listen(self, url, lambda: FdrConnection(self))
+            listener.listen(self, url, lambda: FdrConnection(self), self._period_s)
             return
         connection = FdrConnection(self)
         with SerialPort(url, self._baud) as port:
-            self.came_up(f"reading {url}")
             try:
-                while not self.stopping.is_set():
-                    connection.feed(port.read())
+                self._read(port, connection, url)
             finally:
                 connection.finish()
+
+    def _read(self, port: SerialPort, connection: FdrConnection, url: str) -> None:
+        def read(wait: bool = False) -> int:
+            data = port.read(wait)
+            connection.feed(data)
+            return len(data)
+
+        heard_s = time.monotonic()
+        while not self.stopping.is_set():
+            if not self.up.is_set() and not self._was_silent:  # one silence is one outage, however often it is dialled
+                self.came_up(f"reading {url}")
+            if read(wait=True):
+                heard_s, self._was_silent = time.monotonic(), False
+            elif port.is_remote and time.monotonic() - heard_s > REDIAL_AFTER_S + 3 * self._period_s:
+                self._was_silent = True  # a peer that has lost its power or its cable never closes the connection
+                raise LinkFailed("no_data", f"{url}: it is connected but sends nothing, so it is dialled again")
+        self.read_the_rest(read)

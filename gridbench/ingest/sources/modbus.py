@@ -1,20 +1,22 @@
 """Polls a Modbus device through its register map."""
 
+import contextlib
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Sequence
 
 from gridbench.clock import SECOND_NS
-from gridbench.ingest.clients.modbus_client import ModbusClient, ModbusSettings, Refused
+from gridbench.ingest.clients.modbus_client import Garbled, ModbusClient, ModbusSettings, Refused
 from gridbench.ingest.inbox import Inbox, LinkChange, Reading, Rejected
 from gridbench.ingest.source import LinkFailed, Source
+from gridbench.ingest.writes import UNCONFIRMED, PendingWrite
 from gridbench.streams import Group
 from gridbench.wire.registers import Read, RegisterMap, Registers
 
 POLLS_PER_SAMPLE = 8  # of the sequence counter alone
 TORN_RETRIES = 3
-
-Write = Callable[[ModbusClient], None]
+GARBLED_RETRIES = 3
+LOOK_FOR_WRITES_S = 0.02
 
 
 class ModbusSource(Source):
@@ -30,12 +32,14 @@ class ModbusSource(Source):
         self.lag_ns = 0  # how far the device's clock is behind the bench's, link delay included
         self._reads = register_map.reads(register_map.all_points())
         self._refused: set[Read] = set()
-        self._writes: deque[Write] = deque()
+        self._writes: deque[PendingWrite] = deque()
         self._stale: set[float | None] = set()  # the counter's values that mean no new sample
 
-    def write(self, write: Write) -> None:
+    def write(self, address: int, words: Sequence[int], by_ns: int) -> PendingWrite:
         """Queue a write for the polling thread, which owns the connection."""
-        self._writes.append(write)
+        pending = PendingWrite(address, words, by_ns)
+        self._writes.append(pending)
+        return pending
 
     def receive(self, registers: Registers) -> None:
         snapshot = self.map.decode(registers)
@@ -52,10 +56,12 @@ class ModbusSource(Source):
         self._stale.add(0)  # what a device shows until its first sample, and it may have restarted
         with ModbusClient(url, self._settings) as client:
             due_s = time.monotonic()
-            while not self.stopping.wait(max(0.0, due_s - time.monotonic())):
+            while not self.stopping.wait(min(LOOK_FOR_WRITES_S, max(0.0, due_s - time.monotonic()))):
                 self._send_writes(client)
+                if time.monotonic() < due_s:
+                    continue
                 try:
-                    self._poll(client)
+                    self._poll_again_if_garbled(client)
                 except Refused as refusal:
                     raise LinkFailed("refused", f"{url}: {refusal}") from None
                 if not self.up.is_set():
@@ -63,11 +69,32 @@ class ModbusSource(Source):
                 due_s = max(due_s + interval_s, time.monotonic())
 
     def _send_writes(self, client: ModbusClient) -> None:
+        if self._writes:  # first make sure that it answers, or a command could wait in a dead link and arrive late
+            with contextlib.suppress(Refused):
+                client.read(self._reads[0])
         while self._writes:
+            write = self._writes.popleft()
+            if not write.claim(self.inbox.clock.now_ns()):
+                continue
             try:
-                self._writes.popleft()(client)
+                client.write(write.address, write.words)
+                write.is_confirmed = True
             except Refused as refusal:
+                write.failure = f"the device refused it ({refusal})"
                 self.inbox.put(LinkChange(self.name, "write_refused", str(refusal)))
+                self.inbox.put(LinkChange(self.name, "", "the link is still up"))
+            except LinkFailed:
+                write.failure = UNCONFIRMED
+                raise
+
+    def _poll_again_if_garbled(self, client: ModbusClient) -> None:
+        for _ in range(GARBLED_RETRIES):
+            try:
+                self._poll(client)
+                return
+            except Garbled:
+                self.inbox.put(Rejected(self.name, "bad_crc"))
+        self._poll(client)
 
     def _read_sequence(self, client: ModbusClient) -> float | None:
         counter = self.map.sequence

@@ -2,13 +2,14 @@
 
 import secrets
 import time
+from collections import OrderedDict
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from gridbench.ingest.clients.mqtt_client import Delivery, Login, Subscription, check_filter
-from gridbench.ingest.inbox import Inbox, Rejected
+from gridbench.ingest.inbox import DUPLICATE, Inbox, Rejected
 from gridbench.ingest.source import LinkFailed, StampedTruth
 from gridbench.ingest.sources.fdr import UnitSettings, UnitSource
 from gridbench.settings import File, Settings, check_name, wrong
@@ -18,6 +19,7 @@ from gridbench.wire.frames import Garbage
 from gridbench.wire.payloads import MAX_PAYLOAD_BYTES, JsonMapping
 
 EVICTED_WITHIN_S = 10.0
+REMEMBERED_READINGS = 65_536  # MQTT can have no more messages unacknowledged
 
 Topic = Annotated[str, AfterValidator(check_filter)]
 
@@ -63,6 +65,7 @@ class MqttSource(UnitSource):
         super().__init__(inbox, settings, group, truth)
         self._settings, self._login = settings, login
         self._quick_drops = 0
+        self._had: OrderedDict[int, None] = OrderedDict()  # the fingerprints of the latest readings
         self.session_id: str | None = None  # with one, the broker keeps what the bench has not stored
 
     def session(self, url: str) -> None:
@@ -74,7 +77,7 @@ class MqttSource(UnitSource):
             client_id += f"-{secrets.token_hex(3)}"
         try:
             Subscription(url, self._login, client_id, self.receive, receipts).run(
-                [settings.topic], settings.qos, self.stopping, lambda: self.came_up(f"subscribed at {url}")
+                [settings.topic], settings.qos, self, lambda: self.came_up(f"subscribed at {url}")
             )
         except LinkFailed as failure:
             quick = failure.reason == "disconnected" and time.monotonic() - began_s < EVICTED_WITHIN_S
@@ -90,11 +93,12 @@ class MqttSource(UnitSource):
         elif len(payload) > MAX_PAYLOAD_BYTES:
             self._reject("too_long", topic, payload)
         elif self._settings.payload == "json":
-            self._receive_json(topic, payload)
+            self._receive_json(delivery)
         else:
             self._receive_frames(topic, payload)
 
-    def _receive_json(self, topic: str, payload: bytes) -> None:
+    def _receive_json(self, delivery: Delivery) -> None:
+        topic, payload = delivery.topic, delivery.payload
         message = payloads.decode(payload, self._settings.mapping)
         if isinstance(message, Garbage):
             self._reject(message.reason, topic, payload)
@@ -103,15 +107,30 @@ class MqttSource(UnitSource):
             unit = message.unit or check_name(topic.rpartition("/")[2])
         except ValueError:
             self._reject("bad_name", topic, payload)
+            return
+        if message.time_ns is None:  # two readings may then be alike, and only the broker can tell
+            is_repeat = self._has_had(topic, payload, delivery.packet_id) and delivery.is_resent
         else:
-            self.put(unit, message.time_ns, message.values, (topic, payload, True))
+            is_repeat = self._has_had(topic, payload)
+        self.put(unit, message.time_ns, message.values, (topic, payload, True), DUPLICATE if is_repeat else "")
+
+    def _has_had(self, *reading: object) -> bool:
+        fingerprint = hash(reading)
+        has_had = fingerprint in self._had
+        self._had[fingerprint] = None
+        self._had.move_to_end(fingerprint)
+        if len(self._had) > REMEMBERED_READINGS:
+            self._had.popitem(last=False)
+        return has_had
 
     def _receive_frames(self, topic: str, payload: bytes) -> None:
         decoder = self.decoder()
         pieces = [*decoder.feed(payload), *decoder.finish()] or [Garbage("empty", b"")]
         for piece in pieces:
             raw = (topic, piece.raw, piece is pieces[-1])
-            if isinstance(piece, fdr.Frame):
+            if isinstance(piece, fdr.Frame) and self._has_had(topic, piece.raw):
+                self.put(str(piece.unit), piece.time_ns, piece.values, raw, DUPLICATE)
+            elif isinstance(piece, fdr.Frame):
                 self.put_frame(piece, raw)
             else:
                 self.inbox.put(Rejected(self.name, piece.reason if isinstance(piece, Garbage) else "", raw))

@@ -1,7 +1,12 @@
 """IEEE C37.118 PMUs and concentrators, over TCP or UDP."""
 
+import contextlib
+import math
 import socket
 import time
+from collections import deque
+from itertools import islice
+from typing import Self
 
 from pydantic import Field
 
@@ -13,16 +18,25 @@ from gridbench.streams import ABSENT, Group
 from gridbench.wire import c37118
 from gridbench.wire.c37118 import Command, Frame, Kind
 from gridbench.wire.frames import Garbage, Padding
-from gridbench.wire.synchrophasors import CHANGING, MAIN_CHANNELS, Configuration, Pmu, doubt
+from gridbench.wire.synchrophasors import CHANGING, MAIN_CHANNELS, Configuration, Measurement, Pmu, doubt
 
 SCHEMES = {"tcp": 4712, "udp": 4713, "listen+udp": 4713}
 ASK_EVERY_S = 1.0
+DATAGRAMS_AT_ONCE = 16
+HOLD_FOR_S = 1.5  # frames that wait for a new configuration
 
 
 class PmuSettings(Settings):
     idcode: int = Field(1, ge=0, le=65535)
     """The stream's ID code. A PMU ignores commands that carry another."""
     timeout_s: Duration = Field(3.0, alias="timeout")
+
+    _turns_data_off: bool = True  # on some devices, that silences the stream for every client
+
+    def without_data_off(self) -> Self:
+        copy = self.model_copy()
+        copy._turns_data_off = False
+        return copy
 
 
 class PmuSource(Source):
@@ -39,7 +53,10 @@ class PmuSource(Source):
         self._decoder = c37118.Decoder()
         self._configuration: Configuration | None = None
         self._stale = True  # the configuration must be asked for
-        self._changing = False
+        self._is_changing: bool | None = None  # the last frame's word
+        self._can_ask = True
+        self._asked_s = 0.0
+        self._held: deque[tuple[float, Frame]] | None = None  # since the configuration may have changed
         self._heard_s = 0.0
         self._other_idcode: int | None = None
 
@@ -51,6 +68,7 @@ class PmuSource(Source):
         self._decoder = c37118.Decoder()
         self._configuration = None
         self._stale = True
+        self._is_changing = self._held = None
         try:
             with _open(url, self._settings.timeout_s) as link:
                 self._converse(link, url)
@@ -60,39 +78,50 @@ class PmuSource(Source):
         finally:
             for piece in self._decoder.finish():
                 self._take(piece)
+            self._reject_held(math.inf)
 
     def _converse(self, link: socket.socket, url: str) -> None:
         """Data off, configuration, data on. The header is never asked for, because many devices do not answer."""
-        listening = url.startswith("listen")
+        self._can_ask = not url.startswith("listen")
         is_on = False
-        asked_s = -ASK_EVERY_S
+        self._asked_s = -math.inf
         self._heard_s = time.monotonic()
 
         def send(code: Command) -> None:
-            if not listening:
+            if self._can_ask and (code != Command.DATA_OFF or self._settings._turns_data_off):
                 link.sendall(c37118.command(self._settings.idcode, code, self.inbox.clock.now_ns() // SECOND_NS))
+
+        def read() -> int:
+            try:
+                data = link.recv(65536)
+            except (TimeoutError, BlockingIOError):
+                return 0
+            if not data and link.type == socket.SOCK_STREAM and not self.stopping.is_set():
+                raise LinkFailed("disconnected", f"{url}: the PMU closed the connection")
+            self.receive(data)
+            return len(data)
 
         send(Command.DATA_OFF)
         link.settimeout(0.05)
         while not self.stopping.is_set():
             now_s = time.monotonic()
-            if self._stale and now_s - asked_s >= ASK_EVERY_S:
+            if (self._stale or self._is_changing) and now_s - self._asked_s >= ASK_EVERY_S:
                 send(Command.SEND_CFG2)
-                asked_s = now_s
+                self._asked_s = now_s
             if self._configuration and not is_on:
                 send(Command.DATA_ON)
                 is_on = True
                 self.came_up(f"reading {len(self._configuration.pmus)} PMU blocks at {url}")
+            self._reject_held(now_s - HOLD_FOR_S)
             period_s = 1 / self._configuration.rate_hz if self._configuration else 0
-            if not listening and now_s - self._heard_s > self._settings.timeout_s + 2 * period_s:
+            read()
+            if self._can_ask and now_s - self._heard_s > self._settings.timeout_s + 2 * period_s:
                 raise self._silence(url)
-            try:
-                if not (data := link.recv(65536)) and link.type == socket.SOCK_STREAM:
-                    raise LinkFailed("disconnected", f"{url}: the PMU closed the connection")
-                self.receive(data)
-            except TimeoutError:
-                continue
-        send(Command.DATA_OFF)
+        link.setblocking(False)
+        with contextlib.suppress(OSError):
+            self.read_the_rest(lambda: sum(islice(iter(read, 0), DATAGRAMS_AT_ONCE)))
+            if link.type == socket.SOCK_DGRAM:  # over TCP, closing says it to this client's stream alone
+                send(Command.DATA_OFF)
 
     def _silence(self, url: str) -> LinkFailed:
         if self._configuration:
@@ -101,30 +130,63 @@ class PmuSource(Source):
         return LinkFailed("no_answer", f"{url}: no configuration came; is its `idcode` {self._settings.idcode}{hint}?")
 
     def _take(self, piece: Frame | Garbage | Padding) -> None:
-        reason = piece.reason if isinstance(piece, Garbage) else ""
-        if isinstance(piece, Frame) and piece.idcode != self._settings.idcode:
-            reason, self._other_idcode = "other_idcode", piece.idcode
-        elif isinstance(piece, Frame) and piece.kind == Kind.CFG2:
-            try:
-                self._configuration = Configuration.decode(piece.body)
-                self._stale = False
-                self._heard_s = time.monotonic()
-            except ValueError:
-                reason = "bad_configuration"
-        elif isinstance(piece, Frame) and piece.kind == Kind.DATA and not (reason := self._take_data(piece)):
-            return
-        self.inbox.put(Rejected(self.name, reason, piece.raw))
+        if not isinstance(piece, Frame):
+            self._reject(piece.reason if isinstance(piece, Garbage) else "", piece.raw)
+        elif piece.idcode != self._settings.idcode:
+            self._other_idcode = piece.idcode
+            self._reject("other_idcode", piece.raw)
+        elif piece.kind == Kind.CFG2:
+            self._take_configuration(piece)
+        elif piece.kind == Kind.DATA:
+            self._take_data(piece)
+        else:
+            self._reject("", piece.raw)
 
-    def _take_data(self, frame: Frame) -> str:
-        """Returns why the frame was rejected, if it was."""
-        if (configuration := self._configuration) is None:
-            return "no_configuration"
-        if (measurements := configuration.measure(frame)) is None:
+    def _reject(self, reason: str, raw: bytes) -> None:
+        self.inbox.put(Rejected(self.name, reason, raw))
+
+    def _reject_held(self, before_s: float) -> None:
+        while self._held and self._held[0][0] < before_s:
+            self._reject("no_configuration", self._held.popleft()[1].raw)
+
+    def _take_configuration(self, frame: Frame) -> None:
+        try:
+            self._configuration = Configuration.decode(frame.body)
+        except ValueError:
+            self._reject("bad_configuration", frame.raw)
+            return
+        self._stale = False
+        self._heard_s = time.monotonic()
+        self._reject("", frame.raw)
+        held, self._held = self._held or (), None
+        for _, waiting in held:
+            self._take_data(waiting)
+
+    def _has_changed(self, frame: Frame, measurements: list[Measurement]) -> bool:
+        """By the 2005 standard, STAT's bit 10 rises with a change. By that of 2011, it falls with one."""
+        was_changing = self._is_changing
+        self._is_changing = any(measurement.status & CHANGING for measurement in measurements)
+        if was_changing in (None, self._is_changing):
+            return False
+        return self._can_ask or self._is_changing == frame.is_of_2005  # where asking is possible, neither is trusted
+
+    def _take_data(self, frame: Frame) -> None:
+        configuration = self._configuration
+        if configuration is None:
+            self._reject("no_configuration", frame.raw)
+            return
+        measurements = configuration.measure(frame)
+        if self._held is None and measurements is not None and self._has_changed(frame, measurements):
+            self._held, self._stale, self._asked_s = deque(), True, -math.inf
+        if self._held is not None:
+            self._held.append((time.monotonic(), frame))
+        elif measurements is None:
             self._stale = True
-            return "wrong_size"
-        changing = any(measurement.status & CHANGING for measurement in measurements)
-        self._stale |= self._changing and not changing
-        self._changing = changing
+            self._reject("wrong_size", frame.raw)
+        else:
+            self._put_readings(configuration, frame, measurements)
+
+    def _put_readings(self, configuration: Configuration, frame: Frame, measurements: list[Measurement]) -> None:
         self._heard_s = time.monotonic()
         device_ns = configuration.time_ns(frame)
         raw = frame.raw
@@ -136,7 +198,6 @@ class PmuSource(Source):
                 Reading(group, f"{self.name}/{name}", values, device_ns, *truth, doubt(frame, measurement), raw)
             )
             raw = b""  # the frame's bytes go with its first block alone
-        return ""
 
     def _group_for(self, pmu: Pmu, rate_hz: float) -> Group:
         if (key := (pmu.channels, pmu.nominal_hz, rate_hz)) not in self._known:

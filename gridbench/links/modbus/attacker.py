@@ -5,6 +5,7 @@ from gridbench.clock import SECOND_NS
 from gridbench.ingest.clients.modbus_client import ModbusClient, ModbusSettings, Refused
 from gridbench.ingest.inbox import Inbox
 from gridbench.ingest.source import LinkFailed, Source
+from gridbench.ingest.writes import LATE_NS
 from gridbench.wire.registers import RegisterMap
 
 LOOK_EVERY_S = 0.1  # an operator may end the attack early
@@ -23,7 +24,12 @@ class LiveWriter(Source):
                     self._keep_writing(client)
                 except Refused as refusal:
                     raise LinkFailed("write_refused", f"{url}: {refusal}") from None
-        self.stopping.set()
+        self.ask_to_stop()
+
+    def report(self, failure: LinkFailed) -> None:
+        effect = self._writer.effect
+        effect.failure = effect.failure or f"a write did not reach the actuator: {failure}"
+        super().report(failure)
 
     def _keep_writing(self, client: ModbusClient) -> None:
         writer, clock = self._writer, self.inbox.clock
@@ -31,6 +37,8 @@ class LiveWriter(Source):
             until_next_s = max(0, writer.next_ns - clock.now_ns()) / SECOND_NS
             if self.stopping.wait(min(LOOK_EVERY_S, until_next_s)):
                 return
-            if list(writer.due(clock.now_ns())):  # several that are overdue make one write
+            now_ns = clock.now_ns()
+            # Several that are overdue make one write, and none is made long after the attack's end.
+            if list(writer.due(now_ns)) and now_ns - LATE_NS < writer.end_ns():
                 for write in self._writes:
                     client.write(*write)

@@ -12,11 +12,14 @@ from pydantic import ValidationInfo, field_validator, model_validator
 
 from gridbench.attack_injector.attacks.actuator import Writer
 from gridbench.attack_injector.proxies.modbus import ModbusProxy
+from gridbench.clock import NEVER_NS
 from gridbench.errors import unknown
 from gridbench.ingest.clients import serial_port
 from gridbench.ingest.clients.modbus_client import SCHEMES, ModbusSettings
 from gridbench.ingest.inbox import Inbox
+from gridbench.ingest.source import Source
 from gridbench.ingest.sources.modbus import ModbusSource
+from gridbench.ingest.writes import LATE_NS, PendingWrite
 from gridbench.links.link import LOOPBACK, Link, LinkSettings
 from gridbench.links.modbus import checkups
 from gridbench.links.modbus.attacker import LiveWriter
@@ -119,7 +122,8 @@ class ModbusLink(Link):
         self._settings = settings
         device = Device(settings.emulate, rng) if settings.emulate else None
         self._bank = RegisterBank(device) if device else None
-        self._live: tuple[str, ExitStack] | None = None  # the device's URL, and what is to end with the run
+        self._live: str | None = None  # the device's URL, in a live run
+        self._clients: list[Source] = []  # its controller and its attackers
         layout = self._bank.map if self._bank else settings.hardware_map
         super().__init__(ModbusSource(name, inbox, settings, layout, device.speed if device else 1.0), device, rng)
 
@@ -146,35 +150,48 @@ class ModbusLink(Link):
             proxy = ModbusProxy(self.source, settings, listen, address_of(url, SCHEMES), writable)
             services.callback(proxy.close)
             self.proxies.append(proxy)
-            self._start_controller(services, proxy.url)  # behind the proxy, so that falsified readings reach it
-        self._live = url, services
+            self._start_controller(proxy.url)  # behind the proxy, so that falsified readings reach it
+        self._live = url
+        services.callback(self._stop_clients)
         return url
 
     def serve(self, services: ExitStack, host: str, port: int) -> str:
         """Put the emulated device on a port, for other tools, and return its URL."""
         url = self._start_server(services, host, port)
-        self._start_controller(services, url)
+        self._start_controller(url)
+        services.callback(self._stop_clients)
         return url
 
-    def command(self, event: Event, start_ns: int) -> None:
+    def ask_to_stop(self) -> None:
+        for client in (self.source, *self._clients):
+            client.ask_to_stop()
+
+    def command(self, event: Event, start_ns: int) -> PendingWrite | None:
         if event.as_command is None:  # no registers can say it, and only an emulated plant takes it
-            super().command(event, start_ns)
-            return
+            return super().command(event, start_ns)
         address = self.source.map.commands or 0
-        words = commands.encode(event, start_ns if self.device else start_ns - self.source.lag_ns)
-        if self._bank and not self._live:
-            self._bank.write(address, words)
+        if self._bank is None:
+            return self.source.write(address, commands.encode(event, start_ns - self.source.lag_ns), start_ns + LATE_NS)
+        if self._live:
+            self.source.write(address, commands.encode(event, start_ns), NEVER_NS)
         else:
-            self.source.write(lambda client: client.write(address, words))
+            self._bank.write(address, commands.encode(event, start_ns))
+        return None
 
     def actuate(self, writer: Writer) -> None:
         if self._live is None:
             super().actuate(writer)
             return
-        url, services = self._live
         client = LiveWriter(f"{self.source.name} attacker", self.source.inbox, self._settings, self.source.map, writer)
+        self._start_client(client, self._live)
+
+    def _start_client(self, client: Source, url: str) -> None:
+        self._clients = [*(other for other in self._clients if other.running), client]
         client.start(url)
-        services.callback(client.stop)
+
+    def _stop_clients(self) -> None:
+        for client in self._clients:
+            client.stop()
 
     def _start_server(self, services: ExitStack, host: str, port: int) -> str:
         assert self._bank is not None
@@ -182,9 +199,8 @@ class ModbusLink(Link):
         services.callback(server.close)
         return server.url
 
-    def _start_controller(self, services: ExitStack, url: str) -> None:
+    def _start_controller(self, url: str) -> None:
         device = self.device
         if device and device.is_controlled and device.plant.controller:
             plc = Plc(f"{self.source.name} controller", self.source.inbox, device.plant.controller(), self.source.map)
-            plc.start(url)
-            services.callback(plc.stop)
+            self._start_client(plc, url)

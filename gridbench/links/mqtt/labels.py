@@ -48,7 +48,7 @@ class TopicLabels(Source):
     def session(self, url: str) -> None:
         try:
             Subscription(url, self._settings.login(), None, self._receive).run(
-                [self._settings.topic], 1, self.stopping, lambda: self.came_up(f"taking labels from {url}")
+                [self._settings.topic], 1, self, lambda: self.came_up(f"taking labels from {url}")
             )
         finally:
             if self.up.is_set() and not self.stopping.is_set():  # a change could now pass unseen

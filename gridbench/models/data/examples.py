@@ -1,5 +1,6 @@
 """Labelled windows, and a detector's scores on them."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -51,6 +52,9 @@ class Examples:
 
     def __len__(self) -> int:
         return len(self.ends)
+
+    def digest(self) -> str:
+        return hashlib.sha256(self.series.tobytes() + self.labels.tobytes()).hexdigest()
 
     def subset(self, rows: Any) -> "Examples":
         of_windows = "labels", "ends", "oldest", "spacing_ns", "period_ns"

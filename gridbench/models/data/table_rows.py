@@ -12,7 +12,7 @@ from gridbench.models.card import Card
 from gridbench.models.data.dataset import Dataset
 from gridbench.models.data.examples import Examples
 from gridbench.settings import Document
-from gridbench.streams import NORMAL, NORMAL_WORDS, Floats, Labels
+from gridbench.streams import LARGEST_READING, NORMAL, NORMAL_WORDS, Floats, Labels
 
 BLOCKS = 100
 GIVEAWAY_VALUES = 50
@@ -65,7 +65,7 @@ def table_dataset(table: Table, card: Card, shuffled: bool = False, seed: int = 
             codes = {text: code for code, text in enumerate(how["codes"].get(name, ()))}
             columns.append(np.array([codes.get(text, np.nan) for text in table.texts[name]]))
         else:
-            columns.append(np.where(np.isinf(table.numbers[name]), 0, table.numbers[name]))
+            columns.append(np.where(np.abs(table.numbers[name]) > LARGEST_READING, 0, table.numbers[name]))
     values = np.stack(columns, axis=1, dtype=np.float64)
     texts = _label_texts(table, how["label"])
     numbers = {name: index for index, name in enumerate((how["normal"], *card.classes[1:]))}

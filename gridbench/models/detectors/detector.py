@@ -16,6 +16,7 @@ class Detector:
 
     differentiable: ClassVar[bool] = False
     has_memory: ClassVar[bool] = False  # it cannot judge a window alone, and so has no `probabilities`
+    is_users_own: ClassVar[bool] = False  # so it may hang
     is_monitor: ClassVar[bool] = False  # it also estimates an attack's size
 
     def __init__(self, card: Card, scale: Floats | None) -> None:
@@ -42,6 +43,9 @@ class Detector:
 
     def session(self, group: Group) -> Session:
         return StatelessSession(self.assess, len(self.card.classes))
+
+    def prepare_gradients(self) -> None:
+        """Load what `gradient` needs, so that a live run does not wait for that."""
 
     def gradient(self, windows: Floats, class_weights: Floats) -> Floats:
         """The gradient of each window's weighted sum of class scores, in channel units."""

@@ -3,6 +3,7 @@
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+import numpy as np
 from scipy.special import softmax
 
 from gridbench.models.card import Card
@@ -48,6 +49,10 @@ class NetworkDetector(Detector):
         if not self.regresses:
             return super().predictions(windows)
         return (self.scores(windows)[:, 1] / SCORE_GAIN + 1) / 2  # class 1's score is a line in the output
+
+    def prepare_gradients(self) -> None:
+        card = self.card
+        self.gradient(np.zeros((1, card.window, len(card.channels))), np.ones((1, len(card.classes))))
 
     def gradient(self, windows: Floats, class_weights: Floats) -> Floats:
         return self.network.gradient(windows, class_weights)

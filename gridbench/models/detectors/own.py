@@ -1,6 +1,7 @@
 """Detectors of the user's own: a Python callable, a torch module or an ONNX file, described by a small YAML file."""
 
 import hashlib
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -49,11 +50,16 @@ class OwnSettings(Inputs):
 
 
 class OwnDetector(Detector):
+    is_users_own = True
+
     def __init__(self, settings: OwnSettings, name: str, kind: str, predict: Callable[[Any], Any]) -> None:
         shared = {key: getattr(settings, key) for key in Inputs.model_fields}
         scale = np.array([settings.scale[channel] for channel in settings.channels]) if settings.scale else None
         super().__init__(Card(name=settings.name or name, about=settings.about, kind=kind, **shared), scale)
         self._settings, self._predict = settings, predict
+        self._turn = (
+            threading.Lock()
+        )  # judges and attacks call from several threads, which a user's code need not expect
         self._logits = (settings.output or ("probabilities" if kind == "callable" else "logits")) == "logits"
 
     def _inputs(self, windows: Floats) -> Floats:
@@ -64,7 +70,7 @@ class OwnDetector(Detector):
         return windows.reshape(len(windows), -1) if self._settings.flatten else windows
 
     def probabilities(self, windows: Floats) -> Floats:
-        with users_code(DetectorFailed):
+        with self._turn, users_code(DetectorFailed):
             return self._as_probabilities(np.asarray(self._predict(self._inputs(windows))), len(windows))
 
     def _as_probabilities(self, answer: Any, count: int) -> Floats:
@@ -103,7 +109,10 @@ class TorchDetector(OwnDetector):
     def gradient(self, windows: Floats, class_weights: Floats) -> Floats:
         import torch
 
-        with users_code(lambda cause: BadInput(f"{self.card.name} gives no gradient ({cause}); use `attack: query`")):
+        def refusal(cause: str) -> BadInput:
+            return BadInput(f"{self.card.name} gives no gradient ({cause}); use `attack: query`")
+
+        with self._turn, users_code(refusal):
             inputs = self._tensor(self._inputs(windows)).requires_grad_()
             scores = self._module(inputs).reshape(len(windows), -1)
             if scores.shape[1] == 1:

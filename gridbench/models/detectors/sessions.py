@@ -1,8 +1,8 @@
 """A session gives one detector's answers on one group of streams, for as long as a run lasts."""
 
-import contextlib
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
 
@@ -11,6 +11,7 @@ import numpy as np
 from gridbench.errors import BadInput
 from gridbench.streams import Flags, Floats, Ints
 
+RETRIES_FAIL_FOR_S = 0.5  # in all, for one batch of windows
 LEARNING = "it gives no verdict while it is still learning, and so misses any event in that time"
 
 
@@ -27,6 +28,13 @@ class Windows(NamedTuple):
     arrived: Flags  # the attacked twin has a newest sample to judge
     stream: Ints
     pace_ns: Ints
+
+    def take(self, rows: Flags | Ints) -> "Windows":
+        return Windows._make(column[rows] for column in self)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Windows"]) -> "Windows":
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 class Remark(NamedTuple):
@@ -80,18 +88,25 @@ class StatelessSession(Session):
 
     def _ask(self, windows: Floats) -> tuple[Floats, Floats, str]:
         """The probabilities, the strengths, and the cause of any failure."""
+        began_s = time.monotonic()
         try:
             probabilities, strengths = self._assess(windows)
         except DetectorFailed as error:
-            return self._ask_one_by_one(windows), np.full(len(windows), np.nan), str(error)
+            patience_s = RETRIES_FAIL_FOR_S - (time.monotonic() - began_s) if len(windows) > 1 else 0
+            return self._ask_one_by_one(windows, patience_s), np.full(len(windows), np.nan), str(error)
         return probabilities, strengths, "" if np.isfinite(probabilities).all() else "it returned NaN"
 
-    def _ask_one_by_one(self, windows: Floats) -> Floats:
-        """One bad window must not cost the others their verdicts."""
+    def _ask_one_by_one(self, windows: Floats, patience_s: float) -> Floats:
+        """One bad window must not cost the others their verdicts. But a detector that is slow to fail is left."""
         probabilities = np.full((len(windows), self._classes), np.nan)
         for row in range(len(windows)):
-            with contextlib.suppress(DetectorFailed):
+            if patience_s <= 0:
+                break
+            began_s = time.monotonic()
+            try:
                 probabilities[row] = self._assess(windows[row : row + 1])[0][0]
+            except DetectorFailed:
+                patience_s -= time.monotonic() - began_s
         return probabilities
 
 

@@ -135,7 +135,7 @@ class Pacer:
 
     def stop(self) -> None:
         self._stopping.set()
-        self._thread.join(timeout=5)
+        self._thread.join(timeout=1)
 
     def _run(self) -> None:
         device = self._device

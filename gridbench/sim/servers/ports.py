@@ -13,6 +13,7 @@ from gridbench.ingest.clients.listener import bound
 from gridbench.ingest.source import LinkFailed
 
 SEND_WITHIN_S = 0.2
+MAX_CLIENTS = 64
 
 
 class Port(Protocol):
@@ -46,7 +47,10 @@ class Pty:
 class TcpServer:
     """Runs `serve` in a thread for each client."""
 
-    def __init__(self, host: str, port: int, serve: Callable[[socket.socket], None]) -> None:
+    def __init__(self, host: str, port: int, serve: Callable[[socket.socket], None], clients_ask: bool = True) -> None:
+        """Where clients speak first, one that has not yet done so makes room for a new one."""
+        self._clients_ask = clients_ask
+        self._mute: dict[socket.socket, None] = {}  # oldest first
         try:
             self._server = bound(host, port)
         except LinkFailed as failure:
@@ -70,17 +74,36 @@ class TcpServer:
         while not self._closing.is_set():
             with contextlib.suppress(OSError):
                 client, _ = self._server.accept()
+                if len(self.clients) >= MAX_CLIENTS and not self._make_room():
+                    client.close()
+                    continue
+                client.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
                 client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 client.settimeout(SEND_WITHIN_S)
                 self.clients.add(client)
+                if self._clients_ask:
+                    self._mute[client] = None
                 threading.Thread(target=self._attend, args=(client,), daemon=True).start()
+
+    def _make_room(self) -> bool:
+        for client in list(self._mute)[:1]:
+            self._forget(client)
+            hang_up(client)
+            return True
+        return False
+
+    def _forget(self, client: socket.socket) -> None:
+        self._mute.pop(client, None)
+        self.clients.discard(client)
 
     def _attend(self, client: socket.socket) -> None:
         with client, contextlib.suppress(OSError):
             try:
-                self._serve(client)
+                if not self._clients_ask or receive(client, socket.MSG_PEEK):
+                    self._mute.pop(client, None)
+                    self._serve(client)
             finally:
-                self.clients.discard(client)
+                self._forget(client)
 
 
 def hang_up(client: socket.socket) -> None:
@@ -88,11 +111,11 @@ def hang_up(client: socket.socket) -> None:
         client.shutdown(socket.SHUT_RDWR)
 
 
-def receive(client: socket.socket) -> bytes:
+def receive(client: socket.socket, flags: int = 0) -> bytes:
     """The next bytes, however long they take; empty once the client has gone."""
     while True:
         with contextlib.suppress(TimeoutError):
-            return client.recv(65536)
+            return client.recv(65536, flags)
 
 
 def send_or_hang_up(client: socket.socket, data: bytes) -> None:
@@ -107,7 +130,7 @@ class TcpPort:
     """Sends the same bytes to every client, like a serial-to-Ethernet converter."""
 
     def __init__(self, host: str = "127.0.0.1", port: int = 0) -> None:
-        self._server = TcpServer(host, port, self._ignore_input)
+        self._server = TcpServer(host, port, self._ignore_input, clients_ask=False)
         self.url = f"socket://{self._server.address}"
 
     @staticmethod

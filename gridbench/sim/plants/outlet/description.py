@@ -30,8 +30,8 @@ class Switching(Settings):
     """An appliance that runs and rests in turn, like a compressor."""
 
     watts: float = Field(1500, gt=0, le=10_000)
-    run_s: Duration = Field(5.0, alias="run")
-    rest_s: Duration = Field(10.0, alias="rest")
+    run_s: Duration = Field(5.0, alias="run", ge=0.01)
+    rest_s: Duration = Field(10.0, alias="rest", ge=0.01)
 
 
 class OutletEmulation(Emulation, ReadOptions):

@@ -1,0 +1,77 @@
+"""Asks attacks for their proposals, and gives up on one that would hold up the recording."""
+
+import math
+from collections import Counter
+
+from gridbench.attack_injector.attack import Proposal, View
+from gridbench.attack_injector.attacks.registry import ATTACKS
+from gridbench.attack_injector.injector import ActiveAttack, ask_attack
+from gridbench.bench.pipeline.workers import Patience, Worker
+
+LIVE_BLOCK_S = 1.0  # the time that one attack may take over one block of a live run
+
+
+class AttackCalls:
+    def __init__(self, patience: Patience) -> None:
+        self._patience = patience
+        self._worker = Worker("attacks")
+        self._left: dict[int, tuple[Worker, float]] = {}  # by the step's place: a call that was given up, and when
+        self._spent_s: Counter[ActiveAttack] = Counter()
+
+    def begin_block(self) -> None:
+        self._spent_s.clear()
+        for place, (worker, since_s) in list(self._left.items()):
+            if self._patience.awake_s() - since_s > self._patience.timeout_s or not self._patience.live:
+                worker.close()
+                self._left[place] = worker, math.inf
+
+    def ask(self, active: ActiveAttack, view: View) -> Proposal | None:
+        patience = self._patience
+        is_built_in = active.attack.attack in ATTACKS
+        if is_built_in and active.attack.needs == "nothing":  # plain arithmetic
+            return ask_attack(active, view)
+        if active.is_given_up or self._is_stuck(active) or patience.is_over:
+            self._give_up(active, "it had not answered when the run was stopped")
+            return None
+        if patience.live:
+            limit_s = LIVE_BLOCK_S - self._spent_s[active]
+        else:
+            is_ours = is_built_in and not (active.detector and active.detector.is_users_own)
+            limit_s = math.inf if is_ours else patience.timeout_s
+        began_s = patience.awake_s()
+        answer = self._worker.submit(lambda: ask_attack(active, view))
+        if patience.wait_for(answer, limit_s):
+            self._spent_s.update({active: patience.awake_s() - began_s})
+            return answer.result()
+        self._give_up(active, self._cause())
+        self._left[active.place] = self._worker, patience.awake_s()
+        self._worker = Worker("attacks")
+        return None
+
+    def close(self) -> None:
+        self._worker.close()
+        for worker, _ in self._left.values():
+            worker.close()
+
+    def _is_stuck(self, active: ActiveAttack) -> bool:
+        """Only a live run tries an attack again, at its next occurrence, and only once its last call has ended."""
+        if active.place not in self._left:
+            return False
+        worker, _ = self._left[active.place]
+        if worker.is_busy or not self._patience.live:
+            return True
+        worker.close()
+        del self._left[active.place]
+        return False
+
+    def _cause(self) -> str:
+        if self._patience.is_over:
+            return "it had not answered when the run was stopped"
+        if self._patience.live:
+            return f"it held the samples up for {LIVE_BLOCK_S:g} s, so the true values passed from then on"
+        return f"it did not answer within the drill's `timeout` of {self._patience.timeout_s:g} s"
+
+    @staticmethod
+    def _give_up(active: ActiveAttack, cause: str) -> None:
+        active.is_given_up = True
+        active.effect.failure = active.effect.failure or cause

@@ -1,0 +1,28 @@
+"""A command on its way to a device. It is sent on time, or not at all."""
+
+import threading
+from collections.abc import Sequence
+
+from gridbench.clock import SECOND_NS
+
+LATE_NS = SECOND_NS // 2  # after the moment that it is meant for
+NOT_SENT = "the link did not take it in time, so it was not sent"
+UNCONFIRMED = "the device did not confirm it, so it is not known whether it acted"
+
+
+class PendingWrite:
+    def __init__(self, address: int, words: Sequence[int], by_ns: int) -> None:
+        self.address, self.words, self.by_ns = address, words, by_ns
+        self.is_confirmed = False
+        self.failure = ""
+        self._claim = threading.Lock()  # taken once, by the thread that sends it or by the one that withdraws it
+
+    def claim(self, now_ns: int) -> bool:
+        """Whether it may be sent now."""
+        if now_ns > self.by_ns:
+            self.withdraw()
+        return self._claim.acquire(blocking=False)
+
+    def withdraw(self) -> None:
+        if self._claim.acquire(blocking=False):
+            self.failure = NOT_SENT

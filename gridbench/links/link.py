@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -49,8 +50,11 @@ class Link(ABC):
     def open(self, services: ExitStack) -> str:
         """For a live run: put any emulator on a real wire, and return the URL that the source is to read."""
 
-    def resume(self, bench_id: str, services: ExitStack) -> None:  # noqa: B027 (optional)
+    def resume(self, bench_id: str, runs_folder: Path, services: ExitStack) -> None:  # noqa: B027 (optional)
         """Take up where this bench's last run left off, if the wire keeps what was missed."""
+
+    def hand_over(self, run_folder: Path) -> None:  # noqa: B027 (optional)
+        """All that came is stored. Leave what the next run needs to `resume`."""
 
     def raw_bytes(self, item: Reading | Rejected) -> bytes:
         """What `keep_raw` saves of it."""

@@ -81,6 +81,22 @@ def test_what_the_broker_sends_again_after_lost_acknowledgements_is_stored_once(
     assert bench.summary["streams"]["dev/7"]["rejected"] == {"duplicate": 500}
 
 
+def test_what_a_run_stored_and_could_not_acknowledge_is_not_stored_by_the_next(broker):
+    with Relay(broker.port) as relay:
+        bench = {"sources": {"dev": {"kind": "mqtt", "url": f"mqtt://127.0.0.1:{relay.port}"}}}
+        with running(bench, "first") as process:
+            relay.go_deaf(to_server_too=False)
+            publish_all(broker.url, map(frame, range(50)))
+            until(lambda: stored("first", "dev/7") == 50)
+            stop(process)
+        with running(bench, "next") as process:
+            publish_all(broker.url, map(frame, range(50, 60)))
+            until(lambda: stored("next", "dev/7") >= 10)
+            summary = stop(process)
+    assert numbers("next") == list(range(50, 60))
+    assert summary["streams"]["dev/7"]["rejected"] == {"duplicate": 50}
+
+
 def test_qos_2_loses_nothing_across_a_kill(broker):
     bench = {"sources": {"dev": {"kind": "mqtt", "url": broker.url, "qos": 2, "payload": "json"}}}
     send = [program("mosquitto_pub"), "-h", "127.0.0.1", "-p", str(broker.port), "-t", "fdr/7", "-q", "2", "-l"]

@@ -131,7 +131,7 @@ def play_live(bench: Bench, plan: Plan, observers: Sequence[Observer] = ()) -> S
         sys.setswitchinterval(SWITCH_THREADS_S)
         for link in links.values():
             if plan.loop or not plan.drill.steps:  # old messages would spoil a timeline that is played once
-                link.resume(bench.id, services)
+                link.resume(bench.id, plan.runs_folder, services)
             link.source.start(link.open(services))
             services.callback(link.source.stop)
         deadline_s = time.monotonic() + CONNECT_WITHIN_S
@@ -163,7 +163,10 @@ def play_live(bench: Bench, plan: Plan, observers: Sequence[Observer] = ()) -> S
             run.drain_all()
             assert run.intake is not None
             run.intake.finish(end_ns, _ended(links))
-            return run.finish(end_ns, interrupted)
+            summary = run.finish(end_ns, interrupted)
+        for link in links.values():
+            link.hand_over(run.journal.folder)
+        return summary
 
 
 def _keep_up(run: Run, links: dict[str, Link], inbox: Inbox) -> tuple[int, bool]:

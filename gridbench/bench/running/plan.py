@@ -61,6 +61,10 @@ class Plan:
             return self.inherited.named_streams
         return [stream for group in self.equipment.groups for stream in group.streams]
 
+    @property
+    def runs_folder(self) -> Path:
+        return self.out.parent if self.out else Path("runs")
+
     def manifest(self, run_id: str, origin_ns: int) -> Manifest:
         detectors = self.equipment.detectors
         return Manifest(

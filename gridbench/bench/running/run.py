@@ -8,7 +8,6 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from gridbench.bench.pipeline.extremes import Extremes
 from gridbench.bench.pipeline.gaps import TruthLookup
@@ -81,7 +80,7 @@ class Run:
         stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime())
         self.id = f"{stamp}-{re.sub(r'[^A-Za-z0-9_-]+', '-', plan.name)[:40]}-{secrets.token_hex(2)}"
         self.ledger = Ledger()
-        folder = plan.out or Path("runs", self.id)
+        folder = plan.out or plan.runs_folder / self.id
         self.journal = Journal(folder, plan.manifest(self.id, origin_ns), self.ledger, plan.retention)
         self.journal.keep_settings(plan.bench if plan.mode != "replay" else None, plan.drill.written())
         self.notes: deque[Note] = deque(maxlen=RECENT_NOTES)

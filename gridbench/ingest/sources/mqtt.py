@@ -2,13 +2,13 @@
 
 import secrets
 import time
-from collections import OrderedDict
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from gridbench.ingest.clients.mqtt_client import Delivery, Login, Subscription, check_filter
+from gridbench.ingest.clients.mqtt_repeats import Repeats
 from gridbench.ingest.inbox import DUPLICATE, Inbox, Rejected
 from gridbench.ingest.source import LinkFailed, StampedTruth
 from gridbench.ingest.sources.fdr import UnitSettings, UnitSource
@@ -19,7 +19,6 @@ from gridbench.wire.frames import Garbage
 from gridbench.wire.payloads import MAX_PAYLOAD_BYTES, JsonMapping
 
 EVICTED_WITHIN_S = 10.0
-REMEMBERED_READINGS = 65_536  # MQTT can have no more messages unacknowledged
 
 Topic = Annotated[str, AfterValidator(check_filter)]
 
@@ -65,7 +64,7 @@ class MqttSource(UnitSource):
         super().__init__(inbox, settings, group, truth)
         self._settings, self._login = settings, login
         self._quick_drops = 0
-        self._had: OrderedDict[int, None] = OrderedDict()  # the fingerprints of the latest readings
+        self.repeats = Repeats()
         self.session_id: str | None = None  # with one, the broker keeps what the bench has not stored
 
     def session(self, url: str) -> None:
@@ -95,7 +94,7 @@ class MqttSource(UnitSource):
         elif self._settings.payload == "json":
             self._receive_json(delivery)
         else:
-            self._receive_frames(topic, payload)
+            self._receive_frames(delivery)
 
     def _receive_json(self, delivery: Delivery) -> None:
         topic, payload = delivery.topic, delivery.payload
@@ -109,26 +108,19 @@ class MqttSource(UnitSource):
             self._reject("bad_name", topic, payload)
             return
         if message.time_ns is None:  # two readings may then be alike, and only the broker can tell
-            is_repeat = self._has_had(topic, payload, delivery.packet_id) and delivery.is_resent
+            numbered = payload + delivery.packet_id.to_bytes(2)
+            is_repeat = self.repeats.has_had(topic, numbered, delivery.is_resent) and delivery.is_resent
         else:
-            is_repeat = self._has_had(topic, payload)
+            is_repeat = self.repeats.has_had(topic, payload, delivery.is_resent)
         self.put(unit, message.time_ns, message.values, (topic, payload, True), DUPLICATE if is_repeat else "")
 
-    def _has_had(self, *reading: object) -> bool:
-        fingerprint = hash(reading)
-        has_had = fingerprint in self._had
-        self._had[fingerprint] = None
-        self._had.move_to_end(fingerprint)
-        if len(self._had) > REMEMBERED_READINGS:
-            self._had.popitem(last=False)
-        return has_had
-
-    def _receive_frames(self, topic: str, payload: bytes) -> None:
+    def _receive_frames(self, delivery: Delivery) -> None:
+        topic, payload = delivery.topic, delivery.payload
         decoder = self.decoder()
         pieces = [*decoder.feed(payload), *decoder.finish()] or [Garbage("empty", b"")]
         for piece in pieces:
             raw = (topic, piece.raw, piece is pieces[-1])
-            if isinstance(piece, fdr.Frame) and self._has_had(topic, piece.raw):
+            if isinstance(piece, fdr.Frame) and self.repeats.has_had(topic, piece.raw, delivery.is_resent):
                 self.put(str(piece.unit), piece.time_ns, piece.values, raw, DUPLICATE)
             elif isinstance(piece, fdr.Frame):
                 self.put_frame(piece, raw)

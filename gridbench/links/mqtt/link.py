@@ -3,7 +3,8 @@
 import hashlib
 import re
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import ClassVar, Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from gridbench.attack_injector.proxies.frames import MqttProxy, topic_conflict
 from gridbench.errors import ServiceFailed
 from gridbench.ingest.clients import mqtt_session
 from gridbench.ingest.clients.mqtt_client import SCHEMES, Delivery, Login, Publisher
+from gridbench.ingest.clients.mqtt_repeats import Repeats
 from gridbench.ingest.inbox import Inbox, Reading, Rejected
 from gridbench.ingest.sources.mqtt import MqttSettings, MqttSource, Topic
 from gridbench.links.fdr import explain_fnet_lag, in_frames
@@ -73,6 +75,7 @@ class MqttLink(Link):
 
     def __init__(self, name: str, inbox: Inbox, rng: np.random.Generator, settings: MqttLinkSettings) -> None:
         self._settings = settings
+        self._repeats_file: str | None = None
         self._login = settings.login() if settings.url else Login()
         device = Device(settings.emulate, rng, settings.rate_hz, settings.nominal_hz) if settings.emulate else None
         if settings.payload == "json":
@@ -94,7 +97,7 @@ class MqttLink(Link):
         _topic, part, is_last = item.raw
         return part + b"\n" if is_last else part
 
-    def resume(self, bench_id: str, services: ExitStack) -> None:
+    def resume(self, bench_id: str, runs_folder: Path, services: ExitStack) -> None:
         settings = self._settings
         if settings.qos and not settings.emulate:
             # A session keeps its subscriptions, so another topic needs another ID.
@@ -102,6 +105,15 @@ class MqttLink(Link):
             client_id = settings.client_id or f"gridbench-{digest.hexdigest()[:12]}"
             if mqtt_session.claim(f"{client_id} {settings.url}", services):
                 self.source.session_id = client_id
+                self._repeats_file = f"mqtt-{digest.hexdigest()[:12]}.stored"
+                if earlier := list(runs_folder.glob(f"*/{self._repeats_file}")):
+                    newest = max(earlier, key=lambda file: file.stat().st_mtime_ns)
+                    self.source.repeats = Repeats(newest.read_bytes())
+
+    def hand_over(self, run_folder: Path) -> None:
+        if self._repeats_file:
+            with suppress(OSError):  # the next run then knows as little as after a kill
+                (run_folder / self._repeats_file).write_bytes(self.source.repeats.hand_over())
 
     def open(self, services: ExitStack) -> str:
         # A broker for each source, so that two emulators with the same topic do not read each other.

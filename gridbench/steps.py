@@ -91,9 +91,22 @@ class Event(Step):
         return None
 
     @property
-    def labelled_for_s(self) -> float | None:
-        """How long that label holds; with None, until another event ends it."""
-        return self.for_s
+    def sequel(self) -> "Event | None":
+        """The event that begins when this one ends."""
+        return None
 
     def ends(self, earlier: "Event") -> bool:
         return False
+
+
+RANDOM = "random"
+
+
+class RandomEvents(Event):
+    """The plant's own scenario of random events, drawn from the drill's seed."""
+
+    @model_validator(mode="after")
+    def _ends_before_it_repeats(self) -> Self:
+        if self.repeat > 1 and not self.for_s:
+            raise wrong("repeat", "a scenario that is repeated needs `for`")
+        return self

@@ -1,6 +1,7 @@
 """What flows through the pipeline: blocks of samples, blocks of verdicts, and notes."""
 
 import math
+import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
@@ -21,7 +22,7 @@ NORMAL_WORDS = (NORMAL, "natural", "benign", "0", "false", "off")
 ABSENT = ""  # no label is known, or no verdict came
 OUT_OF_ORDER = "out_of_order"  # the flag of a sample that a later one overtook
 MAX_STREAMS = 5000
-MAX_CHANNELS = 256
+MAX_CHANNELS = 4500
 LARGEST_READING = 1e30  # no sensor means more, and sums of more overflow
 RESERVED_CHANNELS = ("time", "run", "source", "stream", "truth", "flag", "device_ns", "lost")  # by InfluxDB's schema
 
@@ -242,14 +243,29 @@ class Verdicts(Rows):
         return self.labelled & (self.clean != self.clean_truth)
 
 
+NoteKind = Literal[
+    "attack",
+    "command",
+    "scenario",  # one of the events of `event: random`
+    "event",
+    "alarm",
+    "link",
+    "mark",
+    "truth",
+    "learning",
+    "failure",
+    "slow",
+    "clock",
+    "plant",
+]
+
+
 @dataclass(frozen=True)
 class Note:
     """Something that happened. What lasts is noted when it starts, and again, under the same key, when it ends."""
 
     time_ns: int
-    kind: Literal[
-        "attack", "command", "event", "alarm", "link", "mark", "truth", "learning", "failure", "slow", "clock"
-    ]
+    kind: NoteKind
     subject: str  # a stream, a source, or a step of the timeline
     text: str
     detector: str = ""
@@ -268,6 +284,12 @@ def as_label(text: str) -> str:
     """A true label as a person or a device wrote it. Letter case does not count, and there are many words for calm."""
     label = unicodedata.normalize("NFKC", text).casefold().rstrip(".\0")
     return NORMAL if label in NORMAL_WORDS else label
+
+
+def sensor_of(channel: str) -> str:
+    """Channels such as bus16_voltage and bus16_angle, which begin with one numbered name, are read by one sensor."""
+    shared = re.fullmatch(r"([a-z]+\d+(?:-\d+)?)_.+", channel)
+    return shared[1] if shared else channel
 
 
 def implausible(frequency_hz: Floats, nominal_hz: float | None) -> Flags:

@@ -1,4 +1,4 @@
-"""Patterns that name channels: `grid.p1`, `grid.omega*`, `campus/732.frequency`, or a whole source or stream."""
+"""Patterns that name channels: `grid.p1`, `grid.omega*`, `campus/732.frequency`, or a sensor, stream or source."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 import numpy as np
 
 from gridbench.errors import BadInput, unknown
-from gridbench.streams import Channel, Flags, Group
+from gridbench.streams import Channel, Flags, Group, sensor_of
 
 
 def _fits(name: str, pattern: str) -> bool:
@@ -15,7 +15,8 @@ def _fits(name: str, pattern: str) -> bool:
 
 
 def matches(pattern: str, source: str, stream: str, channel: str) -> bool:
-    return any(_fits(owner, pattern) or _fits(f"{owner}.{channel}", pattern) for owner in (source, stream))
+    endings = {"", f".{channel}", f".{sensor_of(channel)}"}
+    return any(_fits(owner + ending, pattern) for owner in (source, stream) for ending in endings)
 
 
 class Selection:

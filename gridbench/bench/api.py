@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, ParamSpec
 
 from gridbench.bench.files.bench_file import Bench, find_file, parse_bench
-from gridbench.bench.files.drill_file import Drill, bench_of, parse_drill
+from gridbench.bench.files.drill_file import Drill, bench_of, drill_on, parse_drill
 from gridbench.bench.files.expectations import Measure
 from gridbench.bench.running.clocks import check_virtual, play_live, play_virtual
 from gridbench.bench.running.plan import Plan
@@ -71,7 +71,7 @@ def _destination(url: str | None, bench: Destination | None) -> Destination | No
 def check_drill(document: Document, live: bool) -> tuple[Bench, Drill]:
     """Refuse a drill that could not be played to an end."""
     bench = bench_of(document)
-    drill = parse_drill(document, bench.equipment)
+    drill = drill_on(bench, document)
     with document.blame():
         if drill.settings.duration_s is None:
             raise BadInput("the drill needs a `duration`")
@@ -105,7 +105,7 @@ def play_drill(
     loaded = bench_of(document) if bench is None else parse_bench(_document(bench, "bench"))
     for swap in given.detectors:
         loaded.swap_model(swap)
-    script = _seeded(parse_drill(document, loaded.equipment), given.seed)
+    script = _seeded(drill_on(loaded, document), given.seed)
     if loop and (script.settings.duration_s or SHORTEST_LAP_S) < SHORTEST_LAP_S:
         raise document.error(("duration",), f"a drill that is looped must last at least {SHORTEST_LAP_S:g} s")
     plan = Plan(

@@ -48,6 +48,7 @@ def _listen(name: str, settings: LinkSettings, listen_s: float) -> list[tuple[in
         link.source.start(link.open(services))
         services.callback(link.source.stop)
         if link.device:
+            link.device.running.start(services)
             link.source.up.wait(listen_s)
             link.device.begin(clock.now_ns())
             services.callback(Pacer(link.device, clock, NEVER_NS).stop)

@@ -17,7 +17,7 @@ from gridbench.ingest.source import Source
 from gridbench.ingest.writes import PendingWrite
 from gridbench.settings import Settings, wrong
 from gridbench.sim.devices.device import Device
-from gridbench.sim.plants.description import Emulation, PlantDescription, plant_with_channels
+from gridbench.sim.plants.description import Emulation, Instrument, PlantDescription, plant_with_channels
 from gridbench.sim.plants.registry import PLANTS
 from gridbench.steps import Event
 
@@ -86,6 +86,7 @@ class LinkSettings(Settings):
     if_silent: ClassVar[str] = "is the device on?"
     emulates_at_a_url: ClassVar[bool] = False  # `url` and `emulate` may be given together
     native_channels: ClassVar[Sequence[str]] = ()  # a plant that has these is the one that it emulates by default
+    instrument: ClassVar[Instrument] = "meter"
     library: ClassVar[str | None] = None  # its version is recorded with each run
 
     kind: str = ""
@@ -100,7 +101,7 @@ class LinkSettings(Settings):
     def _of_a_known_plant(cls, data: Any, info: ValidationInfo) -> Emulation | None:
         if data is None:
             return None
-        context = {"plants": PLANTS, **(info.context or {})}
+        context = {"plants": PLANTS, "instrument": cls.instrument, **(info.context or {})}
         default = plant_with_channels(PLANTS, cls.native_channels) or next(iter(PLANTS.values()))
         return Emulation.chosen(data, context, default)
 

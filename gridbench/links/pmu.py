@@ -4,21 +4,31 @@ from contextlib import ExitStack
 from typing import Self
 
 import numpy as np
-from pydantic import field_validator
+from pydantic import Field, field_validator, model_validator
 
+from gridbench.errors import BadInput
 from gridbench.ingest.inbox import Inbox
 from gridbench.ingest.sources.pmu import SCHEMES, PmuSettings, PmuSource
 from gridbench.links.link import LOOPBACK, Link, LinkSettings
-from gridbench.settings import split_url
+from gridbench.settings import split_url, wrong
 from gridbench.sim.devices.device import Device
 from gridbench.sim.devices.pmu import EmulatedPmu
 from gridbench.sim.servers.pmu import TcpPmuServer, UdpPmuServer
 
-RATE_HZ = 30.0
+RATE_HZ, RATE_ON_50_HZ, MAX_RATE_HZ = 30, 25, 60
 
 
 class PmuLinkSettings(LinkSettings, PmuSettings):
     native_channels = ("frequency", "voltage", "angle")
+    instrument = "bus"
+    rate_hz: int | None = Field(None, ge=1, le=MAX_RATE_HZ)
+    """Frames a second of an emulated PMU: 30 by default, and 25 on a 50 Hz grid."""
+
+    @model_validator(mode="after")
+    def _rate_can_be_set(self) -> Self:
+        if self.rate_hz and not self.emulate:
+            raise wrong("rate_hz", "a real PMU gives its own rate; this setting is for `emulate`")
+        return self
 
     @field_validator("url")
     @classmethod
@@ -40,7 +50,12 @@ class PmuLink(Link):
         if settings.emulate is None:
             super().__init__(PmuSource(name, inbox, settings, None, None), None, rng)
             return
-        device = Device(settings.emulate, rng, RATE_HZ)
+        plant = settings.emulate.description
+        device = Device(
+            settings.emulate, rng, settings.rate_hz or (RATE_ON_50_HZ if plant.nominal_hz == 50 else RATE_HZ)
+        )
+        if settings.rate_hz not in (None, device.rate_hz):
+            raise BadInput(f"`rate_hz` cannot be set here: {plant.name} is sampled at {device.rate_hz:g} Hz")
         self._pmu = EmulatedPmu(device, settings.idcode)
         group = device.group(name, self._pmu.channels, self._pmu.nominal_hz)
         super().__init__(PmuSource(name, inbox, settings, group, device.truth_of), device, rng)

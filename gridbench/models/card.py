@@ -13,7 +13,7 @@ from gridbench.streams import ABSENT, MAX_CHANNELS, Group, Labels, as_label
 from gridbench.windows import WindowRule
 
 FORMAT = 1
-MAX_WINDOW = 2000
+MAX_WINDOW, MAX_CLASSES = 2000, 5000
 MAX_SPANNED_SAMPLES = 100_000  # of a stream that is faster than the detector
 LOST, OTHER = "lost", "other"  # classes with a meaning of their own, for a detector of attacks
 SLOWEST = 0.9  # of the detector's rate
@@ -27,7 +27,7 @@ class Inputs(Settings):
     window: int = Field(ge=1, le=MAX_WINDOW)
     """Samples in one input."""
     rate_hz: Rate
-    classes: tuple[Name, ...] = Field(min_length=2, max_length=100)
+    classes: tuple[Name, ...] = Field(min_length=2, max_length=MAX_CLASSES)
     """In the order of the output. One must be `normal`; every other is an alarm."""
     truth: dict[str, Name] = {}  # noqa: RUF012 (pydantic copies it)
     """For true labels that are not among the classes, or patterns for them: the class that is right."""

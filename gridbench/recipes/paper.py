@@ -9,6 +9,7 @@ from gridbench.models.data.dataset import Dataset
 from gridbench.models.data.examples import Examples, held_out_scores
 from gridbench.models.detectors.detector import Detector
 from gridbench.models.training.nets import Choices, recorded, train_net
+from gridbench.sim.plants.grid.engines.fast import ANGLE
 from gridbench.sim.plants.ninebus.description import NINEBUS
 from gridbench.sim.plants.ninebus.dynamics import PROFILES, NineBus, Profile
 from gridbench.sim.plants.ninebus.events import CORRIDORS, make_event
@@ -63,7 +64,7 @@ def paper_data(
         speeds = plant.step().values[:, :3]
         inside = np.flatnonzero((first <= sample) & (sample < first + WINDOW))
         windows[inside, sample - first[inside]] = speeds[inside]
-        angles_rad[first == sample] = plant.state[first == sample, :3]
+        angles_rad[first == sample] = plant.engine.state[ANGLE, first == sample]
     return PaperData(Examples.from_windows(windows, labels), angles_rad)
 
 

@@ -39,7 +39,7 @@ def log_entries(notes: Iterable[Note], origin_ns: int) -> list[LogEntry]:
     entries = []
     for note in notes:
         if text := _note_in_words(note):
-            time_ns = note.end_ns if note.end_ns and note.kind != "command" else note.time_ns
+            time_ns = note.end_ns if note.end_ns and note.kind not in ("command", "scenario") else note.time_ns
             entries.append(LogEntry(at_s=max(0, time_ns - origin_ns) / SECOND_NS, kind=note.kind, text=text))
     return entries
 
@@ -49,12 +49,12 @@ def _note_in_words(note: Note) -> str | None:
     match note.kind:
         case "attack":
             return f"attack ended: {note.subject}" if ended else f"attack: {note.text}"
-        case "command":
+        case "command" | "scenario":
             return f"event: {note.text}"
         case "alarm" if not ended:
             return f"{note.detector} alarms on {note.subject}: {note.text}"
         case "event" if note.outcome == "missed":
             return f"{note.detector} missed {note.text} on {note.subject}"
-        case "link" | "mark" | "learning" | "failure" | "slow" | "clock":
+        case "link" | "mark" | "learning" | "failure" | "slow" | "clock" | "plant":
             return f"{note.detector or note.subject}: {note.text}"
     return None

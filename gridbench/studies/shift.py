@@ -18,7 +18,7 @@ from gridbench.recipes import paper
 from gridbench.reports.findings import Findings
 from gridbench.reports.words import percent
 from gridbench.sim.plants.ninebus.dynamics import PROFILES, START_SPREAD_RAD
-from gridbench.sim.plants.ninebus.network import equilibrium
+from gridbench.sim.plants.ninebus.network import REST
 from gridbench.sim.plants.ninebus.scenarios import ninebus_runs
 from gridbench.streams import Floats
 from gridbench.studies.study import Setup
@@ -163,7 +163,7 @@ def _grids(findings: Findings, outcomes: dict[tuple[int, int], dict[str, Outcome
 def _angles(findings: Findings, initial: dict[str, Floats], later: dict[str, Floats]) -> None:
     moments = {
         "at time 0": initial,
-        "at the window's start": {name: a - equilibrium().angle_rad for name, a in later.items()},
+        "at the window's start": {name: a - REST.angle_rad for name, a in later.items()},
     }
     distances: dict[str, Any] = {moment: {} for moment in moments}
     with findings.plot("Rotor angles", 3, 2) as axes:

@@ -16,8 +16,18 @@ import numpy as np
 from gridbench.steps import Event
 
 SIZE = 12
+LARGEST_WORD = 0xFFFF
 _LAYOUT = struct.Struct(">4H2fQ")
 _WORDS = struct.Struct(f">{SIZE}H")
+
+
+def can_carry(event: Event) -> bool:
+    """Whether the registers can say all of it."""
+    if event.as_command is None:
+        return False
+    carried = {*event.as_command[1:], *Event.model_fields}
+    numbers = [getattr(event, event.as_command.bus, 0), *_encode_line(getattr(event, event.as_command.line, None))]
+    return event.model_fields_set <= carried and max(numbers) <= LARGEST_WORD
 
 
 def encode(event: Event, start_ns: int) -> list[int]:

@@ -11,6 +11,7 @@ import numpy as np
 from pydantic import Field, PositiveFloat
 
 from gridbench.bench.files.equipment import Equipment, InstalledDetector
+from gridbench.bench.files.plants import PlantSettings, load_plants, with_shared_settings
 from gridbench.clock import SetClock
 from gridbench.errors import BadInput, unknown
 from gridbench.ingest.inbox import Inbox
@@ -20,9 +21,7 @@ from gridbench.links.registry import LABELLERS, SOURCES
 from gridbench.models import files
 from gridbench.models.robustness.certified_session import Certify
 from gridbench.settings import Document, Name, Reference, Settings, plain_spaces
-from gridbench.sim.plants.description import Plants
-from gridbench.sim.plants.own import load_plant
-from gridbench.sim.plants.registry import PLANTS
+from gridbench.sim.devices.device import Device
 from gridbench.store.destination import Destination
 from gridbench.store.retention import Retention
 from gridbench.streams import RESERVED_CHANNELS
@@ -40,14 +39,9 @@ class DetectorSettings(Settings):
     """For some channels, the size of 1 in attacks with `unit: model`, in place of the model's own."""
 
 
-class PlantSettings(Settings):
-    python: str
-    """module:Class, for a subclass of gridbench.Plant."""
-
-
 class BenchSettings(Settings):
     plants: dict[Name, PlantSettings] | None = Field(None, max_length=MAX_SOURCES)
-    """Plants of your own, which a source can then emulate."""
+    """Grids and other plants of your own, which a source can then emulate."""
     sources: dict[Name, dict[str, Any]] = Field(min_length=1, max_length=MAX_SOURCES)
     detectors: dict[Name, DetectorSettings] | None = Field(None, max_length=MAX_DETECTORS)
     labels: list[dict[str, Any]] | None = Field(None, max_length=MAX_SOURCES)
@@ -67,11 +61,13 @@ class Bench:
     id: str  # the same in each run of this file on this machine
 
     def links(self, inbox: Inbox, seed: int) -> dict[str, Link]:
-        # Seeded by name, so that adding a source leaves the others' data as it was.
-        return {
+        # Seeded by name, so that adding a source leaves other plants' data as it was.
+        links = {
             name: settings.link(name, inbox, np.random.default_rng([seed, zlib.crc32(name.encode())]))
             for name, settings in self.sources.items()
         }
+        Device.join_shared_plants(link.device for link in links.values() if link.device)
+        return links
 
     def swap_model(self, given: str) -> None:
         """From NAME=MODEL. Attacks keep the old model's unit, so that both models meet the same physical sizes."""
@@ -132,10 +128,15 @@ def parse_bench(document: Document) -> Bench:
     sources = {
         name: document.choose("kind", SOURCES, "sources", keys[name], plants=known_plants) for name in settings.sources
     }
+    sources = with_shared_settings(document, sources)
     equipment = Equipment([], {}, known_plants=known_plants)
+    links = []
     for name, source in sources.items():
         with document.blame("sources", name):
-            _add_source(equipment, name, source)
+            links.append(source.link(name, Inbox(SetClock()), np.random.default_rng(0)))
+            _add_source(equipment, name, links[-1])
+    with document.blame("sources"):
+        Device.join_shared_plants(link.device for link in links if link.device)
     for name, entry in (settings.detectors or {}).items():
         equipment.detectors[name] = _installed(document, name, entry, equipment)
     labellers = {}
@@ -157,21 +158,7 @@ def parse_bench(document: Document) -> Bench:
     )
 
 
-def load_plants(document: Document, given: dict[str, PlantSettings]) -> tuple[Plants, dict[str, PlantSettings]]:
-    """The built-in plants with the given ones, and settings for the latter that hold from any folder."""
-    plants = dict(PLANTS)
-    settings = {}
-    for name, entry in given.items():
-        with document.blame("plants", name):
-            if name in PLANTS:
-                raise BadInput("a built-in plant has this name; choose another")
-            plants[name], reference = load_plant(name, entry.python, document.folder)
-        settings[name] = PlantSettings(python=reference)
-    return plants, settings
-
-
-def _add_source(equipment: Equipment, name: str, settings: LinkSettings) -> None:
-    link = settings.link(name, Inbox(SetClock()), np.random.default_rng(0))
+def _add_source(equipment: Equipment, name: str, link: Link) -> None:
     for group in link.source.groups:
         if taken := set(group.channel_names) & set(RESERVED_CHANNELS):
             raise BadInput(f"a channel cannot be named {taken.pop()!r}, which InfluxDB's schema uses")
@@ -179,6 +166,8 @@ def _add_source(equipment: Equipment, name: str, settings: LinkSettings) -> None
     equipment.actuators |= {f"{name}.{actuator}": name for actuator in link.actuators}
     if link.plant:
         equipment.plants[name] = link.plant
+    if link.device and link.device.plant.is_shared:
+        equipment.shared_plants[name] = link.device.plant.name
 
 
 def _installed(document: Document, name: str, entry: DetectorSettings, equipment: Equipment) -> InstalledDetector:

@@ -13,11 +13,12 @@ from gridbench.attack_injector.attacks.registry import ATTACKS
 from gridbench.bench.files.bench_file import Bench, find_file, load_bench, short_name
 from gridbench.bench.files.equipment import Equipment
 from gridbench.bench.files.expectations import Expectation
+from gridbench.bench.files.plants import with_drills_settings
 from gridbench.clock import SECOND_NS
 from gridbench.errors import BadInput, unknown
 from gridbench.plugins import load_object
 from gridbench.scoring.episodes import GRACE_S
-from gridbench.settings import Document, Duration, Moment, Name, Patterns, Seed, Settings, plain_spaces
+from gridbench.settings import Document, Duration, Moment, Name, Patterns, Reference, Seed, Settings, plain_spaces
 from gridbench.steps import Condition, Event, Step
 
 MAX_STEPS = 2000
@@ -50,6 +51,8 @@ class DrillSettings(Settings):
     """How long an alarm may outlast an event before it is false."""
     timeout_s: Duration | None = Field(None, alias="timeout")
     """The longest that one call of your own detector or attack may take: 30 s by default, and 10 s in a live run."""
+    plants: dict[Reference, dict[str, Any]] | None = None
+    """Other settings for the bench's plants, such as their `loading`."""
     timeline: list[dict[str, Any]] | None = Field(None, max_length=MAX_STEPS)
     phases: tuple[Phase, ...] = Field((), max_length=MAX_STEPS)
     expect: tuple[Expectation, ...] = Field((), max_length=MAX_STEPS)
@@ -78,6 +81,12 @@ def bench_of(document: Document) -> Bench:
             raise BadInput("say which bench the drill runs on: a built-in name such as demo, or a path")
         path = find_file(name, "bench", document.folder)
     return load_bench(path)
+
+
+def drill_on(bench: Bench, document: Document) -> Drill:
+    """The bench's plants get the settings that the drill gives them."""
+    bench.sources = with_drills_settings(document, document.parse(DrillSettings).plants or {}, bench.sources)
+    return parse_drill(document, bench.equipment)
 
 
 def parse_step(document: Document, equipment: Equipment, holds: tuple[str, ...], *place: str | int) -> Step:
@@ -111,8 +120,24 @@ def _parse_event(document: Document, equipment: Equipment, *place: str | int) ->
         raise document.error((*place, "event"), unknown("event", name, kinds))
     with document.blame(*place):
         source = equipment.source_for(name, None if entry.get("source") is None else plain_spaces(str(entry["source"])))
-    kind = equipment.plants[source].events[name] if source in equipment.plants else kinds[name]
-    return document.parse(kind, *place).model_copy(update={"source": source})
+    if source not in equipment.plants:
+        return _recorded_event(document, equipment, name, *place).model_copy(update={"source": source})
+    event = document.parse(equipment.plants[source].event_kinds[name], *place)
+    with document.blame(*place):
+        equipment.plants[source].check_event(event)
+    return event.model_copy(update={"source": source})
+
+
+def _recorded_event(document: Document, equipment: Equipment, name: str, *place: str | int) -> Event:
+    """It only marks a stretch of the data, which may be of any plant that takes such an event."""
+    refusals = []
+    for plant in equipment.known_plants.values():
+        if name in plant.event_kinds:
+            try:
+                return document.parse(plant.event_kinds[name], *place)
+            except BadInput as refusal:
+                refusals.append(refusal)
+    raise refusals[0]
 
 
 def _aimed_attack(document: Document, equipment: Equipment, holds: tuple[str, ...], *place: str | int) -> Attack:

@@ -53,6 +53,7 @@ class Equipment:
     groups: list[Group]
     detectors: dict[str, InstalledDetector]
     plants: dict[str, PlantDescription] = field(default_factory=dict)  # of each source that takes events
+    shared_plants: dict[str, str] = field(default_factory=dict)  # the name of each such source's plant
     known_plants: Plants = field(default_factory=lambda: PLANTS)  # the built-in ones, and the bench's own
     actuators: dict[str, str] = field(default_factory=dict)  # those that may be written to, with their sources
     recorded_s: float | None = None  # the length of recorded data, to which no event can be added
@@ -75,14 +76,17 @@ class Equipment:
     def event_kinds(self) -> dict[str, type[Event]]:
         """Of every known plant. Where two share a name, that of a plant on the bench."""
         plants = [*self.known_plants.values(), *self.plants.values()]
-        return {name: kind for plant in plants for name, kind in plant.events.items()}
+        return {name: kind for plant in plants for name, kind in plant.event_kinds.items()}
 
     def source_for(self, kind: str, named: str | None) -> str | None:
         """The source whose plant takes an event of this kind."""
         if self.recorded_s is not None:
             return named
-        able = [source for source, plant in self.plants.items() if kind in plant.events]
-        if named in able or (named is None and len(able) == 1):
+        able = [source for source, plant in self.plants.items() if kind in plant.event_kinds]
+        is_one_plant = (
+            len({(source in self.shared_plants, self.shared_plants.get(source, source)) for source in able}) == 1
+        )
+        if named in able or (named is None and is_one_plant):
             return named or able[0]
         if named is None and able:
             raise BadInput(f"say which `source` it happens to: {' or '.join(able)}")
@@ -90,7 +94,7 @@ class Equipment:
         if named and named not in sources:
             raise BadInput(unknown("source", named, sorted(sources)))
         refusal = f"{named} cannot" if named else "no source can"
-        plants = " or ".join(name for name, plant in self.known_plants.items() if kind in plant.events)
+        plants = " or ".join(name for name, plant in self.known_plants.items() if kind in plant.event_kinds)
         raise BadInput(
             f"{refusal} take a {kind}: that needs an emulated {plants}, "
             "or a device with a command block that is marked `writable: true`"

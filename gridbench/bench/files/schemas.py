@@ -42,7 +42,7 @@ def bench_schema() -> Schema:
 
 
 def drill_schema() -> Schema:
-    events = {name: kind for plant in PLANTS.values() for name, kind in plant.events.items()}
+    events = {name: kind for plant in PLANTS.values() for name, kind in plant.event_kinds.items()}
     schema, choices = _schema(DrillSettings, [("attack", ATTACKS), ("event", events)])
     own_event = {"type": "object", "required": ["event"], "properties": {"event": {"not": {"enum": list(events)}}}}
     own_attack = {

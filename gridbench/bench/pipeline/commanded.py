@@ -25,8 +25,10 @@ class CommandedTruth:
             if event.ends(earlier.event):
                 earlier.end_ns = min(earlier.end_ns, start_ns)
         if event.label:
-            for_s = event.labelled_for_s
-            self._events.append(_Labelled(event, start_ns, start_ns + to_ns(for_s) if for_s else NEVER_NS))
+            end_ns = start_ns + to_ns(event.for_s) if event.for_s else NEVER_NS
+            self._events.append(_Labelled(event, start_ns, end_ns))
+            if event.sequel:
+                self.add(event.sequel, end_ns)
 
     def at(self, time_ns: int, period_ns: int) -> tuple[str, int] | None:
         """The label and its onset. An event that is shorter than the sampling period labels the next sample."""

@@ -22,8 +22,9 @@ from gridbench.ingest.writes import UNCONFIRMED, PendingWrite
 from gridbench.links.link import Link
 from gridbench.scoring.scoreboard import Interval
 from gridbench.scoring.summary import Scores, StepScores
-from gridbench.steps import Event, Step
-from gridbench.streams import Block, Flags, Group, Note
+from gridbench.sim.plants.scenarios import ScenarioPlayer
+from gridbench.steps import Event, RandomEvents, Step
+from gridbench.streams import Block, Flags, Group, Note, NoteKind
 
 EVENT_SCORED_FOR_NS = 2 * SECOND_NS  # at least, because some events last less than one sample
 TROUBLES_SHOWN = 3
@@ -83,6 +84,11 @@ class Occurrence:
     active_attack: ActiveAttack | None = None
     note: Note | None = None  # as last written
     sending: PendingWrite | None = None  # its command, until the device has confirmed it
+    event: Event | None = None  # its step's, or one of those that its step's scenario has drawn
+
+    @property
+    def is_drawn(self) -> bool:
+        return self.event is not None and self.event is not self.entry.step
 
 
 @dataclass(eq=False)
@@ -144,6 +150,7 @@ class Timeline:
         self._order = count()
         self._coming: list[tuple[int, int, Entry, int | None]] = []
         self._triggers: list[_Trigger] = []
+        self._players: dict[Occurrence, ScenarioPlayer] = {}
         self._recorded_events: list[tuple[int, str]] = []  # latest first
         self._commanded: defaultdict[str | None, CommandedTruth] = defaultdict(CommandedTruth)
         self.scripted = [*map(self._entry, drill.steps), *map(self._entry, drill.settings.phases)]
@@ -151,6 +158,9 @@ class Timeline:
         self._scripted_lookbacks = {entry.index for entry in attacks[1:] if _looks_back(entry)}
         self._lap_ns = to_ns(drill.settings.duration_s) if loop and drill.settings.duration_s else 0
         self._lap_end_ns = NEVER_NS
+        self._end_ns = (
+            origin_ns + to_ns(drill.settings.duration_s) if drill.settings.duration_s and not loop else NEVER_NS
+        )
         self._begin_lap(origin_ns)
 
     @property
@@ -161,7 +171,7 @@ class Timeline:
         return [occurrence.active_attack for occurrence in self.occurrences if occurrence.active_attack]
 
     def intervals(self) -> Iterator[Interval]:
-        return (Interval(one.entry, one.start_ns, one.end_ns) for one in self.occurrences)
+        return (Interval(one.entry, one.start_ns, one.end_ns) for one in self.occurrences if not one.is_drawn)
 
     def lookbacks(self) -> set[int]:
         """The places of the attacks that look back and come after another, whose changes they must carry on."""
@@ -185,7 +195,8 @@ class Timeline:
         """Begin all that starts before `until_ns`. Plants are told ahead, so that events keep their exact times."""
         while self._recorded_events and self._recorded_events[-1][0] < until_ns:
             self._announce(*self._recorded_events.pop())
-        while self._coming or self._lap_end_ns < until_ns:
+        while True:
+            self._play_scenarios(until_ns)
             if self._coming and self._coming[0][0] < until_ns:
                 start_ns, _, entry, end_ns = heapq.heappop(self._coming)
                 occurrence = self._occur(entry, start_ns)
@@ -194,6 +205,18 @@ class Timeline:
                 self._begin_lap(self._lap_end_ns)
             else:
                 break
+
+    def _play_scenarios(self, until_ns: int) -> None:
+        for whole, player in list(self._players.items()):
+            entry = whole.entry
+            assert isinstance(entry.step, RandomEvents)
+            for drawn, start_ns in player.due_before(until_ns):
+                event = drawn.model_copy(update={"source": entry.step.source})
+                occurrence = Occurrence(entry, start_ns, NEVER_NS, event=event)
+                self._cause(occurrence, event)
+                bisect.insort(self.occurrences, occurrence, key=lambda one: one.entry.index)
+            if player.has_ended:
+                del self._players[whole]
 
     def observe(self, block: Block) -> None:
         """Fire the conditions that begin to hold in this block."""
@@ -249,8 +272,7 @@ class Timeline:
             entry = occurrence.entry
             has_begun = occurrence.start_ns <= now_ns and not occurrence.sending
             if isinstance(entry.step, Step) and has_begun and occurrence.note is None:
-                note = Note(occurrence.start_ns, "attack", entry.name, entry.step.describe())
-                occurrence.note = note if entry.is_attack else replace(note, kind="command", end_ns=occurrence.end_ns)
+                occurrence.note = _note_of(occurrence)
                 self._note(occurrence.note)
             if occurrence.note and occurrence.note.end_ns is None and (closing or occurrence.end_ns <= now_ns):
                 occurrence.note = replace(occurrence.note, end_ns=min(occurrence.end_ns, now_ns))
@@ -259,17 +281,19 @@ class Timeline:
     def _follow_command(self, occurrence: Occurrence, now_ns: int, closing: bool) -> None:
         """An event on hardware has happened only once the device has confirmed its command."""
         entry, sending = occurrence.entry, occurrence.sending
-        assert sending is not None and isinstance(entry.step, Event)
+        event = occurrence.event
+        assert sending is not None and event is not None
         if closing or now_ns > sending.by_ns:
             sending.withdraw()
         if sending.is_confirmed:
             occurrence.sending = None
-            self._event_happens(entry.step, occurrence.start_ns)
+            self._event_happens(event, occurrence.start_ns)
         elif sending.failure or closing:
             self.occurrences.remove(occurrence)
-            entry.occurred -= 1
+            if not occurrence.is_drawn:
+                entry.occurred -= 1
             if occurrence.start_ns <= now_ns or not closing:
-                self._not_sent(entry, str(entry.step.source), occurrence.start_ns, sending.failure or UNCONFIRMED)
+                self._not_sent(entry, str(event.source), occurrence.start_ns, sending.failure or UNCONFIRMED)
 
     def _not_sent(self, entry: Entry, source: str, time_ns: int, cause: str) -> None:
         text = f"The command of {entry.name} to {source} failed: {cause}."
@@ -319,12 +343,11 @@ class Timeline:
         rng = np.random.default_rng([self._settings.seed, entry.index, entry.occurred])
         if isinstance(step, Attack) and entry.latest:  # two at once would add up to more than its budget
             self.stop(entry.latest, start_ns)
-        if isinstance(step, Event):
-            if step.source is not None and step.source in self._links:
-                occurrence.sending = self._links[step.source].command(step, start_ns)
-            if occurrence.sending is None:
-                self._event_happens(step, start_ns)
-            occurrence.end_ns = start_ns + max(to_ns(step.for_s or 0), EVENT_SCORED_FOR_NS)
+        if isinstance(step, RandomEvents):
+            self._begin_scenario(occurrence, str(step.source), rng)
+        elif isinstance(step, Event):
+            occurrence.event = step
+            self._cause(occurrence, step)
         elif isinstance(step, Actuator):
             link = self._links[self._equipment.actuators[step.target[0]]]
             link.actuate(Writer(step, start_ns, lambda: occurrence.end_ns, rng, entry.effect))
@@ -341,9 +364,35 @@ class Timeline:
         bisect.insort(self.occurrences, occurrence, key=lambda one: one.entry.index)
         return occurrence
 
+    def _begin_scenario(self, occurrence: Occurrence, source: str, rng: np.random.Generator) -> None:
+        if source not in self._links:  # in recorded data, it only marks a stretch
+            return
+        scenario = self._equipment.plants[source].scenario
+        assert scenario is not None
+        end_ns = min(occurrence.end_ns, self._end_ns)
+        duration_s = (end_ns - occurrence.start_ns) / SECOND_NS
+        self._players[occurrence] = ScenarioPlayer(scenario, rng, occurrence.start_ns, duration_s)
+
+    def _cause(self, occurrence: Occurrence, event: Event) -> None:
+        if event.source is not None and event.source in self._links:
+            occurrence.sending = self._links[event.source].command(event, occurrence.start_ns)
+        if occurrence.sending is None:
+            self._event_happens(event, occurrence.start_ns)
+        occurrence.end_ns = occurrence.start_ns + max(to_ns(event.for_s or 0), EVENT_SCORED_FOR_NS)
+
     def _event_happens(self, event: Event, start_ns: int) -> None:
         self._commanded[event.source].add(event, start_ns)
         self._announce(start_ns, event.event)
+
+
+def _note_of(occurrence: Occurrence) -> Note:
+    entry = occurrence.entry
+    text = (occurrence.event or entry.step).describe()
+    if entry.is_attack:
+        return Note(occurrence.start_ns, "attack", entry.name, text)
+    kind: NoteKind = "scenario" if occurrence.is_drawn else "command"
+    end_ns = None if occurrence.end_ns == NEVER_NS else occurrence.end_ns
+    return Note(occurrence.start_ns, kind, entry.name, text, end_ns=end_ns)
 
 
 def _looks_back(entry: Entry) -> bool:

@@ -57,6 +57,11 @@ def _begin(plan: Plan, links: dict[str, Link], inbox: Inbox, origin_ns: int, kee
     return RunInputs(groups, inbox, links, [emulated_truth], keep_raw=keep_raw)
 
 
+def _start_plants(plan: Plan, links: dict[str, Link], services: ExitStack) -> None:
+    for device in _devices(links).values():
+        device.running.start(services, lambda: plan.stop.is_asked)
+
+
 def _devices(links: dict[str, Link]) -> dict[str, Device]:
     return {name: link.device for name, link in links.items() if link.device}
 
@@ -89,8 +94,11 @@ def play_virtual(bench: Bench, plan: Plan) -> Summary:
     devices = _devices(links).values()
     for link in links.values():
         link.wire_directly()
-    run = Run(plan, clock, origin_ns, _begin(plan, links, inbox, origin_ns))
-    with kept_on_failure(run):
+    with ExitStack() as services:
+        _start_plants(plan, links, services)
+        run = Run(plan, clock, origin_ns, _begin(plan, links, inbox, origin_ns))
+        plants = services.pop_all()
+    with plants, kept_on_failure(run):
         # Where what is observed can move a plant, no plant may run ahead of the pipeline.
         falsifies = any(isinstance(step, Attack) and not isinstance(step, Actuator) for step in plan.drill.steps)
         in_step = run.timeline.has_conditions or (falsifies and any(device.is_controlled for device in devices))
@@ -129,6 +137,7 @@ def play_live(bench: Bench, plan: Plan, observers: Sequence[Observer] = ()) -> S
         services.callback(gc.unfreeze)
         services.callback(sys.setswitchinterval, sys.getswitchinterval())
         sys.setswitchinterval(SWITCH_THREADS_S)
+        _start_plants(plan, links, services)
         for link in links.values():
             if plan.loop or not plan.drill.steps:  # old messages would spoil a timeline that is played once
                 link.resume(bench.id, plan.runs_folder, services)

@@ -133,7 +133,7 @@ class Run:
         log.debug("%s", note)
         self.journal.note(note)
         self.notes.append(note)
-        if note.kind in ("failure", "learning", "slow", "clock"):
+        if note.kind in ("failure", "learning", "slow", "clock", "plant"):
             self._remarked.setdefault((note.kind, note.detector, note.subject), note)
 
     def recording_ended(self, source: str, time_ns: int) -> None:
@@ -164,6 +164,7 @@ class Run:
         if self.plan.mode == "live":
             self._follow_host_clock()
         self.timeline.settle(now_ns)
+        self._note_plants()
         if now_ns >= self._silence_due_ns:
             processed_ns = now_ns if self._inbox is None else self._inbox.taken_until_ns()
             self.pipeline.score_silence(min(processed_ns, self.end_ns))
@@ -174,6 +175,13 @@ class Run:
             self.status = self._status(now_ns)
             self._status_due_ns = now_ns + STATUS_EVERY_NS
         self.commit_if_due()
+
+    def _note_plants(self) -> None:
+        for plant in (link.device.running for link in self._links.values() if link.device):
+            while plant.notices:
+                time_ns, notice = plant.notices.popleft()
+                text = f"at {(time_ns - self.origin_ns) / SECOND_NS:,.1f} s, {notice.text}"
+                self.note(Note(time_ns, "plant", f"{plant.name} ({notice.subject})", text))
 
     def _follow_host_clock(self) -> None:
         step_ns = self._clock_steps.follow_host(self.clock)
@@ -203,6 +211,7 @@ class Run:
 
     def finish(self, end_ns: int, interrupted: bool) -> Summary:
         self.timeline.settle(end_ns, closing=True)
+        self._note_plants()
         self.pipeline.score_silence(end_ns, closing=True)
         self.pipeline.scoreboard.close()
         self._record_health(end_ns)
@@ -286,7 +295,7 @@ class Run:
 
     def _remarks(self) -> list[str]:
         """What a reader of the figures must know."""
-        noted = [f"{note.detector or 'the bench'} on {note.subject}: {note.text}" for note in self._remarked.values()]
+        noted = map(_as_remark, self._remarked.values())
         return [*(self.plan.replayed.remarks if self.plan.replayed else ()), *noted]
 
     def _overruns(self) -> dict[str, int]:
@@ -328,3 +337,9 @@ class Run:
         if bench.discarded_unsent:
             troubles.append(f"Retention has deleted {bench.discarded_unsent:,} rows that InfluxDB never received")
         return troubles
+
+
+def _as_remark(note: Note) -> str:
+    if note.kind == "plant":
+        return f"{note.subject}: {note.text}"
+    return f"{note.detector or 'the bench'} on {note.subject}: {note.text}"

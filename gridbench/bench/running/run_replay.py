@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from gridbench.attack_injector.attacks.registry import ATTACKS
-from gridbench.bench.files.bench_file import PlantSettings, load_plants
 from gridbench.bench.files.drill_file import Drill, DrillSettings
 from gridbench.bench.files.equipment import Equipment, InstalledDetector
+from gridbench.bench.files.plants import PlantSettings, load_plants
 from gridbench.bench.pipeline.judge import Task
 from gridbench.bench.pipeline.pipeline import Timing
 from gridbench.bench.pipeline.timeline import Recorded, Timeline
@@ -146,7 +146,7 @@ class RunPlayback(Playback):
         if self._as_attacked:
             run.timeline.add_recorded(self._run.notes(kinds=("attack", "command")))
         else:
-            run.timeline.expect_recorded(self._run.notes(kinds=("command",)))
+            run.timeline.expect_recorded(self._run.notes(kinds=("command", "scenario")))
         for source, time_ns in self._ended_recordings().items():
             run.recording_ended(source, time_ns)
 

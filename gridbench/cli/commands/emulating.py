@@ -1,6 +1,7 @@
 """`emulate`: one emulated device, for other people's tools."""
 
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,6 +10,7 @@ from typer.core import TyperGroup
 
 from gridbench.cli.app import app, console, stop_on_signals
 from gridbench.cli.options.common import Duration, Json, Seed
+from gridbench.cli.options.groups import option_group
 from gridbench.cli.options.reading import reads_files
 from gridbench.cli.output.json_output import print_json
 from gridbench.errors import BadInput
@@ -18,11 +20,23 @@ if TYPE_CHECKING:
 
 Host = Annotated[str, typer.Option(help="The address to listen on.")]
 Port = Annotated[int, typer.Option(min=0, max=65535, help="The TCP port; 0 takes a free one.")]
-PlantName = Annotated[str | None, typer.Option(help="Serve this plant, or your own as module:Class.")]
+PlantName = Annotated[str | None, typer.Option(help="Serve this plant, a case file, or your own as module:Class.")]
 Channels = Annotated[list[str] | None, typer.Option(help="Send only this channel of the plant. May be repeated.")]
 Played = Annotated[Path | None, typer.Option(help="Play this file in place of a synthetic trace.")]
 Loop = Annotated[bool | None, typer.Option("--loop", help="Start the recording again when it ends.")]
 Watts = Annotated[float | None, typer.Option(metavar="WATTS", help="Switch a load: on for 5 s, off for 10 s.")]
+Buses = Annotated[list[int] | None, typer.Option(help="Send only the sensors at this bus of a grid. May be repeated.")]
+Random = Annotated[bool, typer.Option("--random", help="Play the plant's random events.")]
+
+sets_a_grid = option_group(
+    "grid",
+    "A grid",
+    dict,
+    dynamics=(Path, "--dynamics", "A PSS/E dyr file for the case's machines."),
+    engine=(str, "--engine", "fast (the default) or andes."),
+    loading=(float, "--loading", "Every load and set power, as a multiple of the case's."),
+    inertia=(float, "--inertia", "Every machine's inertia, as a multiple of the case's."),
+)
 
 
 class _WithPlants(TyperGroup):
@@ -40,12 +54,15 @@ class _WithPlants(TyperGroup):
             return _plant_command(cmd_name, PLANTS[cmd_name].about)
         if ":" in cmd_name:
             return _plant_command(cmd_name, "Your own plant")
+        if "." in cmd_name:
+            return _plant_command(cmd_name, "Your own grid")
         return super().get_command(ctx, cmd_name)
 
 
 emulate = typer.Typer(
     cls=_WithPlants,
-    help="One emulated device, for other people's tools. Name your own plant as module:Class.",
+    help="An emulated device, for other people's tools. Name your own grid by its case file, and your own plant as "
+    "module:Class.",
     no_args_is_help=True,
 )
 app.add_typer(emulate, name="emulate")
@@ -55,20 +72,37 @@ def _plant_command(name: str, about: str) -> Any:
     holder = typer.Typer(add_completion=False)
 
     @holder.command(name, help=f"{about}, behind a Modbus TCP server.")
+    @sets_a_grid
     def serve_plant(
         profile: Annotated[str | None, typer.Option(help="One of the plant's profiles.")] = None,
         controller: Annotated[bool | None, typer.Option(help="Whether to run the plant's controller too.")] = None,
         host: Host = "127.0.0.1",
         port: Port = 5020,
+        pmu_port: Annotated[
+            int | None, typer.Option(min=0, max=65535, help="Also serve a grid's PMUs over C37.118, on this TCP port.")
+        ] = None,
+        rate: Annotated[int | None, typer.Option(help="Those PMUs' frames a second.")] = None,
+        bus: Buses = None,
+        random: Random = False,
         seed: Seed = None,
         duration: Duration = None,
         as_json: Json = False,
+        grid: Any = None,
     ) -> None:
         from gridbench.links.modbus.link import ModbusLinkSettings
+        from gridbench.links.pmu import PmuLinkSettings
 
-        link = _link(ModbusLinkSettings, seed, {"plant": name, "profile": profile, "controller": controller})
+        emulation = {"plant": name, "profile": profile, "controller": controller, **grid}
+        if pmu_port is None and rate:
+            raise BadInput("--rate is that of the PMUs, and needs --pmu-port")
+        links = [_link(ModbusLinkSettings, seed, emulation | {"buses": bus if pmu_port is None else None})]
+        if pmu_port is not None:
+            if not links[0].plant.is_shared:
+                raise BadInput(f"--pmu-port: {name} has no PMUs at its buses; use `gridbench emulate pmu --plant`")
+            links.append(_link(PmuLinkSettings, seed, emulation | {"buses": bus}, rate_hz=rate))
         with ExitStack() as services:
-            _run(link, link.serve(services, host, port), duration, as_json)
+            urls = [link.serve(services, host, at) for link, at in zip(links, (port, pmu_port), strict=False)]
+            _run(links, urls, duration, as_json, (seed or 0) if random else None)
 
     return typer.main.get_command(holder)
 
@@ -81,46 +115,51 @@ def _link(kind: "type[LinkSettings]", seed: int | None, emulation: dict[str, Any
     from gridbench.ingest.inbox import Inbox
     from gridbench.settings import Document
     from gridbench.sim.plants.own import load_plant
-    from gridbench.sim.plants.registry import PLANTS
+    from gridbench.sim.plants.registry import PLANTS, load_grid
 
     given = {name: value for name, value in emulation.items() if value is not None}
     plants = dict(PLANTS)
-    if ":" in given.get("plant", ""):
-        plants[given["plant"]], _ = load_plant(given["plant"].rpartition(":")[2], given["plant"], Path())
+    plant, dynamics = given.get("plant", ""), given.pop("dynamics", None)
+    if ":" in plant:
+        plants[plant], _ = load_plant(plant.rpartition(":")[2], plant, Path())
+    elif "." in plant or dynamics:
+        plants[plant], _ = load_grid(Path(plant).stem, plant, dynamics)
     source = {name: value for name, value in settings.items() if value is not None} | {"emulate": given}
     parsed = Document(source, "options").parse(kind, plants=plants)
     return parsed.link("emulator", Inbox(WallClock()), np.random.default_rng(seed or 0))
 
 
-def _run(link: "Link", url: str, duration_s: float | None, as_json: bool) -> None:
-    """Say where the device is, at once, then run it."""
-    from gridbench.clock import NEVER_NS, to_ns
-    from gridbench.sim.devices.device import Pacer
+def _run(
+    links: "list[Link]", urls: list[str], duration_s: float | None, as_json: bool, scenario_seed: int | None = None
+) -> None:
+    """Say where the devices are, then run them. They all read one plant."""
+    from gridbench.sim.devices.serving import Serving
 
-    device, clock = link.device, link.source.inbox.clock
-    assert device is not None
-    with stop_on_signals() as stopping:
-        console(as_json).print(f"Serving at {url}. Ctrl-C ends it.", soft_wrap=True)
+    serving = Serving([link.device for link in links if link.device], duration_s, scenario_seed)
+    say = partial(console(as_json).print, soft_wrap=True)
+    with stop_on_signals() as stopping, serving.started(stopping.is_set):
+        say(f"Serving at {' and '.join(urls)}. Ctrl-C ends it.")
         if as_json:
-            print_json({"url": url})
-        device.begin(clock.now_ns())
-        end_ns = device.origin_ns + to_ns(duration_s) if duration_s else NEVER_NS
-        pacer = Pacer(device, clock, end_ns)
-        while not stopping.wait(0.05) and not device.ended and clock.now_ns() < end_ns:
-            pacer.check()
-        pacer.stop()
-    samples = device.count - 1 if device.ended else device.count
-    console(as_json).print(f"{samples:,} samples, {device.overruns} of them late.")
+            print_json(dict(zip(("url", "pmu_url"), urls, strict=False)))
+        for news in serving.run(stopping):
+            say(news)
+    for link in links:
+        assert link.device is not None
+        samples = link.device.count - 1 if link.device.ended else link.device.count
+        say(f"{samples:,} samples, {link.device.overruns} of them late.")
 
 
 @emulate.command()
 @reads_files
+@sets_a_grid
 def fdr(
     recording: Played = None,
     loop: Loop = None,
     switching: Watts = None,
     plant: PlantName = None,
     channel: Channels = None,
+    bus: Buses = None,
+    random: Random = False,
     unit_id: Annotated[int, typer.Option(help="The first unit's ID.")] = 732,
     units: Annotated[int | None, typer.Option(help="How many units, for a synthetic trace.")] = None,
     relay_port: Annotated[
@@ -134,6 +173,7 @@ def fdr(
     seed: Seed = None,
     duration: Duration = None,
     as_json: Json = False,
+    grid: Any = None,
     reading: Any = None,
 ) -> None:
     """An FDR that writes F-NET frames to a pty, a TCP port or a broker."""
@@ -142,7 +182,7 @@ def fdr(
     from gridbench.sim.servers.modbus import ModbusServer, Relay
 
     emulation = _emulation(reading, switching, recording=recording, loop=loop, plant=plant, channels=channel)
-    emulation |= {"unit_id": unit_id, "units": units}
+    emulation |= {"unit_id": unit_id, "units": units, "buses": bus, **grid}
     with ExitStack() as services:
         if broker:
             link = _link(MqttLinkSettings, seed, emulation, url=broker, topic=topic, payload=payload)
@@ -154,17 +194,20 @@ def fdr(
             if not link.plant.has_relay:
                 raise BadInput(f"--relay-port: {link.plant.name} has no load for a relay to switch")
             services.callback(ModbusServer(Relay(link.device.simulation.switch_relay), host, relay_port).close)
-        _run(link, url, duration, as_json)
+        _run([link], [url], duration, as_json, (seed or 0) if random else None)
 
 
 @emulate.command()
 @reads_files
+@sets_a_grid
 def pmu(
     recording: Played = None,
     loop: Loop = None,
     switching: Watts = None,
     plant: PlantName = None,
     channel: Channels = None,
+    bus: Buses = None,
+    random: Random = False,
     idcode: Annotated[int, typer.Option(min=1, max=65534, help="The stream's ID code, and its first PMU's.")] = 1,
     units: Annotated[int | None, typer.Option(help="How many PMU blocks, for a synthetic trace.")] = None,
     udp: Annotated[bool, typer.Option("--udp", help="Take commands and send data over UDP.")] = False,
@@ -173,15 +216,19 @@ def pmu(
     seed: Seed = None,
     duration: Duration = None,
     as_json: Json = False,
+    grid: Any = None,
     reading: Any = None,
 ) -> None:
     """An IEEE C37.118 PMU, at 30 frames a second unless --rate, the recording or the plant says otherwise."""
     from gridbench.links.pmu import PmuLinkSettings
 
     emulation = _emulation(reading, switching, recording=recording, loop=loop, plant=plant, channels=channel)
-    link = _link(PmuLinkSettings, seed, emulation | {"unit_id": idcode, "units": units}, idcode=idcode)
+    emulation |= {"unit_id": idcode, "units": units, "buses": bus, **grid}
+    # With a recording, --rate is that of its rows.
+    rate_hz = emulation.pop("rate_hz", None) if plant and not recording else None
+    link = _link(PmuLinkSettings, seed, emulation, idcode=idcode, rate_hz=rate_hz)
     with ExitStack() as services:
-        _run(link, link.serve(services, host, port, udp), duration, as_json)
+        _run([link], [link.serve(services, host, port, udp)], duration, as_json, (seed or 0) if random else None)
 
 
 def _emulation(reading: Any, watts: float | None, **settings: Any) -> dict[str, Any]:

@@ -9,9 +9,10 @@ import typer
 from rich.console import Console
 
 from gridbench.cli.app import app, console, show
-from gridbench.cli.options.common import Json
+from gridbench.cli.options.common import Dynamics, Json
 from gridbench.cli.options.groups import options
 from gridbench.cli.options.reading import reads_files
+from gridbench.cli.output.case import print_case
 from gridbench.cli.output.tables import table
 from gridbench.errors import BadInput, ServiceFailed
 
@@ -78,19 +79,40 @@ def print_model(console: Console, card: dict[str, Any]) -> None:
     console.print(f"Stored in {card['model']}", soft_wrap=True)
 
 
+def _inspect_case(path: str, dynamics: Path | None) -> dict[str, Any] | None:
+    """None if it is no case."""
+    from gridbench.sim.devices.modbus import register_map_of
+    from gridbench.sim.plants.grid.cases.reading import is_case
+    from gridbench.sim.plants.grid.inspection import inspect_grid
+    from gridbench.sim.plants.registry import GRIDS, load_grid
+
+    if Path(path).suffix.lower() == ".dyr":
+        raise BadInput(f"{path}: a dyr file goes with its network; use `gridbench inspect CASE --dynamics {path}`")
+    is_built_in = path in GRIDS and not Path(path).exists()
+    if not (is_built_in or dynamics or is_case(Path(path))):
+        return None
+    plant = GRIDS[path] if is_built_in and not dynamics else load_grid(Path(path).stem, path, dynamics)[0]
+    return inspect_grid(plant.grid) | {"registers": register_map_of(plant).written()}
+
+
 @app.command()
 @reads_files
 def inspect(
-    path: Annotated[str, typer.Argument(help="A recording, a table, a run, a model or a built-in model's name.")],
+    path: Annotated[
+        str, typer.Argument(help="A recording, table, run, model or case, or a built-in name.")
+    ],
+    dynamics: Dynamics = None,
     as_json: Json = False,
     reading: Any = None,
 ) -> None:
-    """What a recording, table, run or model holds, and how it was read."""
+    """What a recording, table, run, model or case holds, and how it was read."""
     from gridbench.models import files
     from gridbench.store.reader import StoredRun, is_run
     from gridbench.store.statistics import channel_statistics
 
-    if is_run(Path(path)):
+    if case := _inspect_case(path, dynamics):
+        show(case, as_json, print_case)
+    elif is_run(Path(path)):
         run = StoredRun(Path(path), past_damage=True)
         result = {"kind": "run"} | run.manifest.as_json() | run.summary_json() | channel_statistics(run)
         _show_with_damage(result, run.damage, as_json, _print_run)

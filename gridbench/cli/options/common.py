@@ -26,3 +26,4 @@ Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The folder to mak
 Seed = Annotated[int | None, typer.Option(min=0, max=2**63 - 1, help="The seed of all that is random.")]
 Quick = Annotated[bool, typer.Option("--quick", help="A small fraction of the work, to try things out.")]
 Duration = Annotated[float | None, seconds_option(help="How long: seconds, or such as 90s, 5min or 2h.")]
+Dynamics = Annotated[Path | None, typer.Option(metavar="DYR", help="A PSS/E dyr file for the case's machines.")]

@@ -64,7 +64,7 @@ def live_robustness() -> Json:
             f'SELECT {select} FROM "monitor" {where("run", "stream")} {EACH_STEP}, "stream" fill(none)', "$tag_stream"
         )
 
-    events = [label for plant in PLANTS.values() for label in plant.labels if label != NORMAL]
+    events = [label for plant in PLANTS.values() if plant.charts for label in plant.labels if label != NORMAL]
     colours = {NORMAL: "dark-green", **dict(zip(events, cycle(EVENT_COLOURS))), "none": "text"}
     each_second = {"interval": "1s"}
     panels = [

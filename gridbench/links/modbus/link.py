@@ -13,7 +13,7 @@ from pydantic import ValidationInfo, field_validator, model_validator
 from gridbench.attack_injector.attacks.actuator import Writer
 from gridbench.attack_injector.proxies.modbus import ModbusProxy
 from gridbench.clock import NEVER_NS
-from gridbench.errors import unknown
+from gridbench.errors import BadInput, unknown
 from gridbench.ingest.clients import serial_port
 from gridbench.ingest.clients.modbus_client import SCHEMES, ModbusSettings
 from gridbench.ingest.inbox import Inbox
@@ -100,7 +100,8 @@ class ModbusLinkSettings(LinkSettings, ModbusSettings):
         if not self.writable or self.hardware_map.commands is None:
             return None
         plant = self._plants.get(str(self.map), next(iter(PLANTS.values())))
-        return replace(plant, events={name: kind for name, kind in plant.events.items() if kind.as_command})
+        events = {name: kind for name, kind in plant.events.items() if kind.as_command}
+        return replace(plant, events=events, check_event=_check_carried)
 
     def link(self, name: str, inbox: Inbox, rng: np.random.Generator) -> "ModbusLink":
         return ModbusLink(name, inbox, rng, self)
@@ -113,6 +114,11 @@ class ModbusLinkSettings(LinkSettings, ModbusSettings):
         if not working and "://" not in url:
             yield from checkups.find_modbus_baud(url, self, self.hardware_map)
         yield from checkups.check_register_map(url, self, self.hardware_map)
+
+
+def _check_carried(event: Event) -> None:
+    if event.as_command and not commands.can_carry(event):
+        raise BadInput("a command block has no room for this event: it takes no list, and no number above 65,535")
 
 
 class ModbusLink(Link):
@@ -167,7 +173,7 @@ class ModbusLink(Link):
             client.ask_to_stop()
 
     def command(self, event: Event, start_ns: int) -> PendingWrite | None:
-        if event.as_command is None:  # no registers can say it, and only an emulated plant takes it
+        if not commands.can_carry(event):  # only an emulated plant takes it
             return super().command(event, start_ns)
         address = self.source.map.commands or 0
         if self._bank is None:

@@ -34,6 +34,7 @@ class MqttLinkSettings(LinkSettings, MqttSettings):
     if_silent: ClassVar[str] = "check `topic`, and that this user may read it"
     emulates_at_a_url = True  # it then publishes to that broker; otherwise the bench starts its own
     native_channels = fdr.CHANNEL_NAMES
+    instrument = "outlet"
     library = "paho-mqtt"
     proxy: Topic | None = None
     """The topic that the attacked messages go on to. Its wildcards take what those of `topic` matched."""
@@ -63,7 +64,7 @@ class MqttLinkSettings(LinkSettings, MqttSettings):
     def _for_its_plant(self) -> Self:
         """An emulated plant with other channels than an FDR's is sent as JSON, unless the settings say otherwise."""
         channels = self.emulate.sent_channels if self.emulate else fdr.CHANNELS
-        if channels == fdr.CHANNELS:
+        if [(one.name, one.unit) for one in channels] == [(one.name, one.unit) for one in fdr.CHANNELS]:
             return self
         paths = {channel.name: JsonChannel(path=channel.name, unit=channel.unit) for channel in channels}
         payload = self.payload if "payload" in self.model_fields_set else "json"

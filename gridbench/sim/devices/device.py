@@ -2,17 +2,20 @@
 
 import math
 import threading
-from collections import deque
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
 from gridbench.clock import SECOND_NS, Clock, WallClock, to_ns
-from gridbench.sim.plants.description import Emulation
-from gridbench.sim.plants.simulation import Sample
+from gridbench.errors import BadInput
+from gridbench.sim.devices.running_plant import RunningPlant
+from gridbench.sim.plants.description import Emulation, Instruments
+from gridbench.sim.plants.simulation import Sample, Simulation
 from gridbench.steps import Event
 from gridbench.streams import ABSENT, Channel, Group
 
+MAX_SHARED_RATE_HZ = 300
 TRUTH_SAMPLES = 5000  # how long the truth of a sample waits for its frame
 
 
@@ -27,24 +30,52 @@ class Device:
         nominal_hz: float | None = None,
     ) -> None:
         self.plant = emulation.description
-        self.simulation = emulation.simulate(rng, rate_hz, nominal_hz)
+        simulation = emulation.simulate(rng, rate_hz, nominal_hz)
         self.is_controlled = emulation.is_controlled
         self.channels = emulation.sent_channels
-        self.rate_hz = self.simulation.rate_hz or self.plant.rate_hz
-        self.speed = self.simulation.speed
-        self.units = list(range(emulation.unit_id, emulation.unit_id + self.simulation.units))
+        self.rate_hz = simulation.rate_hz or self.plant.rate_hz
+        self.speed = simulation.speed
+        self.running = RunningPlant(self.plant.name, simulation, [self.rate_hz])
+        instruments = emulation.instruments() or _all_units(emulation, simulation)
+        self.units, self._read = instruments
         self.clock: Clock = WallClock()
-        self.origin_ns = 0
         self.count = 0  # samples made so far
         self.overruns = 0  # samples made more than one period late
         self.ended = False
         self.latest: Sample | None = None
         self.before_sample: Callable[[], None] = lambda: None
         self.send: Callable[[int, Sample], None] = lambda _stamp_ns, _sample: None
-        self._columns = [self.plant.channels.index(channel) for channel in self.channels]
-        self._events: deque[tuple[Event, int]] = deque()
-        self._settings: deque[tuple[str, float, int]] = deque()
+        self._emulation, self._rng = emulation, rng
+        self._place = 0  # among the devices of its plant
         self._truth: dict[int, tuple[str, float]] = {}
+
+    @staticmethod
+    def join_shared_plants(devices: Iterable["Device"]) -> None:
+        """Those that name one shared plant get one simulation, at a rate that has the instants of them all."""
+        by_plant = defaultdict(list)
+        for device in devices:
+            if device.plant.is_shared:
+                by_plant[device.plant.name].append(device)
+        for name, (first, *others) in by_plant.items():
+            if not others:
+                continue
+            rates_hz = [round(device.rate_hz) for device in (first, *others)]
+            if math.lcm(*rates_hz) > max(MAX_SHARED_RATE_HZ, *rates_hz):
+                raise BadInput(
+                    f"the sources of {name} have rates of {', '.join(map(str, rates_hz))} Hz, for which it would have "
+                    f"to be sampled more than {MAX_SHARED_RATE_HZ} times a second"
+                )
+            running = RunningPlant(name, first._emulation.simulate(first._rng, math.lcm(*rates_hz), None), rates_hz)
+            for place, device in enumerate((first, *others)):
+                device.running, device._place = running, place
+
+    @property
+    def simulation(self) -> Simulation:
+        return self.running.simulation
+
+    @property
+    def origin_ns(self) -> int:
+        return self.running.origin_ns
 
     @property
     def channel_names(self) -> list[str]:
@@ -56,11 +87,7 @@ class Device:
         return Group(source, channels, self.rate_hz, nominal_hz, streams, speed=self.speed)
 
     def begin(self, origin_ns: int) -> None:
-        """Samples lie on the device's own grid within each second, from the first point at or after `origin_ns`."""
-        per_second = max(self.rate_hz, 1)
-        second, part_ns = divmod(origin_ns, SECOND_NS)
-        tick = math.ceil(part_ns * per_second / SECOND_NS - 1e-6)
-        self.origin_ns = second * SECOND_NS + round(tick * SECOND_NS / per_second)
+        self.running.begin(origin_ns)
 
     @property
     def stamp_ns(self) -> int:
@@ -73,10 +100,10 @@ class Device:
 
     def schedule(self, event: Event, start_ns: int) -> None:
         """Cause an event at a bench time. Any thread may call this, and `actuate`."""
-        self._events.append((event, start_ns))
+        self.running.schedule(event, start_ns)
 
     def actuate(self, name: str, value: float, at_ns: int | None = None) -> None:
-        self._settings.append((name, value, self.clock.now_ns() if at_ns is None else at_ns))
+        self.running.actuate(name, value, self.clock.now_ns() if at_ns is None else at_ns)
 
     def truth_of(self, stamp_ns: int) -> tuple[str, float]:
         """The label of the sample with this stamp, and its age in bench time."""
@@ -92,29 +119,22 @@ class Device:
 
     def tick(self) -> None:
         self.before_sample()
-        self._pass_on_commands()
-        sample = self.simulation.step()
+        sample = self.running.next_sample(self._place)
         if sample is None:
             self.ended = True
         else:
-            self.latest = Sample(sample.values[:, self._columns], sample.label, sample.label_age_s / self.speed)
+            self.latest = Sample(self._read(sample.values), sample.label, sample.label_age_s / self.speed)
             self._truth[self.count] = self.latest.label[0], float(self.latest.label_age_s[0])
             self._truth.pop(self.count - TRUTH_SAMPLES, None)
             self.send(self.stamp_ns, self.latest)
         self.count += 1
 
-    def _pass_on_commands(self) -> None:
-        while self._settings:
-            name, value, at_ns = self._settings.popleft()
-            self.simulation.actuate(name, value, self._plant_time_ns(at_ns))
-        while self._events:
-            event, start_ns = self._events.popleft()
-            for_s = event.for_s and event.for_s * self.speed
-            self.simulation.schedule(event.model_copy(update={"for_s": for_s}), self._plant_time_ns(start_ns))
 
-    def _plant_time_ns(self, bench_ns: int) -> int:
-        """The plant's time begins with the device's first sample, and runs `speed` times as fast as the bench's."""
-        return round(max(bench_ns - self.origin_ns, 0) * self.speed)
+def _all_units(emulation: Emulation, simulation: Simulation) -> Instruments:
+    places = {channel: place for place, channel in enumerate(emulation.description.channels)}
+    columns = [places[channel] for channel in emulation.sent_channels]
+    ids = list(range(emulation.unit_id, emulation.unit_id + simulation.units))
+    return Instruments(ids, lambda values: values[:, columns])
 
 
 class Pacer:

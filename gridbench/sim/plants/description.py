@@ -1,19 +1,34 @@
 """What a plant says of itself. Everything outside a plant's own folder reads this, and knows nothing else of it."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self
+from itertools import islice
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field, ValidationInfo, model_validator
 
+from gridbench.clock import to_ns
 from gridbench.errors import unknown
+from gridbench.progress import track
 from gridbench.recording import Recording
 from gridbench.settings import Patterns, Settings, wrong
 from gridbench.sim.plants.measurement_model import MeasurementModel
 from gridbench.sim.plants.simulation import Controller, Simulation
-from gridbench.steps import Event
+from gridbench.steps import RANDOM, Event, RandomEvents
 from gridbench.streams import NORMAL, Channel, Complex, Floats, Group
+
+# Events in the order of their starts. Given a length in seconds, all begin within it, but for those that end another.
+Scenario = Callable[[np.random.Generator, float], Iterator[Event]]
+# What a device is by nature: a meter of any channels, or a reader of one voltage at a bus or at a wall outlet.
+Instrument = Literal["meter", "bus", "outlet"]
+
+
+class Instruments(NamedTuple):
+    """Several alike, at different places of one plant."""
+
+    ids: list[int]
+    read: Callable[[Floats], Floats]  # from a sample's values, a row for each instrument
 
 
 class Chart(NamedTuple):
@@ -39,6 +54,11 @@ class PlantDescription:
     rate_hz: float
     labels: tuple[str, ...] = (NORMAL,)
     events: Mapping[str, type[Event]] = field(default_factory=dict)
+    check_event: Callable[[Event], None] = lambda _event: None  # raises BadInput for one that cannot reach it
+    scenario: Scenario | None = None  # what `event: random` plays
+    nominal_hz: float | None = None
+    is_shared: bool = False  # all the devices of a bench that name it read one and the same plant
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # for its settings under `emulate:`
     actuators: tuple[str, ...] = ()  # each is set in percent
     controller: Callable[[], Controller] | None = None
     has_relay: bool = False
@@ -61,6 +81,11 @@ class PlantDescription:
     @property
     def units(self) -> dict[str, str]:
         return {channel.name: channel.unit for channel in self.channels}
+
+    @property
+    def event_kinds(self) -> dict[str, type[Event]]:
+        """All that a drill can ask of it."""
+        return ({RANDOM: RandomEvents} if self.scenario else {}) | dict(self.events)
 
     def group(self) -> Group:
         return Group(self.source_name, self.channels, self.rate_hz, streams=[self.name])
@@ -86,6 +111,8 @@ def groups_of(plants: Plants) -> list[Group]:
 class Emulation(Settings):
     """The settings under `emulate:`. Each plant adds its own."""
 
+    plant_settings: ClassVar[tuple[str, ...]] = ()  # those that are the plant's own, and that a drill can change
+
     plant: str | None = None
     channels: Patterns = ()
     """The plant's channels that this device sends; all of them by default."""
@@ -94,12 +121,14 @@ class Emulation(Settings):
 
     _description: PlantDescription
     _plants: Plants
+    _instrument: Instrument = "meter"
 
     @model_validator(mode="after")
     def _of_its_plant(self, info: ValidationInfo) -> Self:
         context = info.context or {}
         if "plant" in context:
             self._description, self._plants = context["plant"], context["plants"]
+            self._instrument = context.get("instrument", "meter")
         for name in self.channels:
             if name not in self._description.units:
                 raise wrong("channels", unknown("channel", name, self._description.units))
@@ -112,6 +141,7 @@ class Emulation(Settings):
         if name is not None and str(name) not in context["plants"]:
             raise wrong("plant", unknown("plant", name, context["plants"]))
         plant = default if name is None else context["plants"][str(name)]
+        data = {**plant.defaults, **data} if isinstance(data, dict) else data
         return plant.emulation.model_validate(data, context={**context, "plant": plant})
 
     @property
@@ -122,6 +152,27 @@ class Emulation(Settings):
     def sent_channels(self) -> tuple[Channel, ...]:
         by_name = {channel.name: channel for channel in self.description.channels}
         return tuple(by_name[name] for name in dict.fromkeys(self.channels or by_name))
+
+    def instruments(self) -> Instruments | None:
+        """None if the device simply sends its `sent_channels` of each of the simulation's units."""
+        return None
+
+    def labelled_runs(self, rng: np.random.Generator, count: int, duration_s: float) -> Recording:
+        """Runs of the plant's scenario under these settings, one for each stream."""
+        plant = self.description
+        assert plant.scenario is not None
+        values, truth = [], []
+        for _ in track(range(count), "Simulating"):
+            simulation = self.simulate(rng, None, None)
+            simulation.expect_events()
+            for event in plant.scenario(rng, duration_s):
+                simulation.schedule(event, to_ns(event.at_s))
+            rate_hz = simulation.rate_hz or plant.rate_hz
+            samples = list(islice(iter(simulation.step, None), round(duration_s * rate_hz)))
+            values.append([sample.values[0] for sample in samples])
+            truth.append([sample.label[0] for sample in samples])
+        group = Group("the plant", plant.channels, rate_hz)
+        return Recording.evenly_spaced(group, np.array(values), np.array(truth, object))
 
     @property
     def is_controlled(self) -> bool:

@@ -1,5 +1,6 @@
 """Plants of the user's own, written in Python."""
 
+import contextlib
 import inspect
 import re
 import reprlib
@@ -7,17 +8,19 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationError, model_validator
 
 from gridbench.clock import NEVER_NS, SECOND_NS, to_ns
 from gridbench.errors import BadInput, unknown
 from gridbench.plugins import load_object, users_code
 from gridbench.settings import Document, Name, Rate, Settings, wrong
 from gridbench.sim.plants.description import Control, Emulation, PlantDescription, channels_of
+from gridbench.sim.plants.scenarios import one_at_a_time
 from gridbench.sim.plants.simulation import Sample, Simulation
 from gridbench.steps import Event
 from gridbench.streams import MAX_CHANNELS, NORMAL, RESERVED_CHANNELS, as_label
@@ -86,6 +89,7 @@ def load_plant(name: str, reference: str, folder: Path) -> tuple[PlantDescriptio
         def simulate(self, rng: np.random.Generator, rate_hz: float | None, nominal_hz: float | None) -> Simulation:
             return _OwnSimulation(self.description, plant_class, rng)
 
+    plain_events = _needing_no_settings(declared.events)
     description = PlantDescription(
         name=name,
         about=f"The plant {name}",
@@ -95,18 +99,22 @@ def load_plant(name: str, reference: str, folder: Path) -> tuple[PlantDescriptio
         labels=tuple(dict.fromkeys(map(as_label, declared.labels))),
         events=declared.events,
         source_name=name,
-        controls=_controls(declared.events),
+        scenario=partial(one_at_a_time, plain_events) if plain_events else None,
+        controls=_controls(plain_events),
     )
     return description, found_at
 
 
-def _controls(events: Mapping[str, type[Event]]) -> tuple[Control, ...]:
-    """The console offers the events that need no settings."""
-    choices = {
-        f"{name}, {MENU_EVENT_S} s": {"event": name, "for": MENU_EVENT_S}
-        for name, kind in events.items()
-        if not any(field.is_required() for key, field in kind.model_fields.items() if key != "event")
-    }
+def _needing_no_settings(events: Mapping[str, type[Event]]) -> list[Event]:
+    plain = []
+    for name, kind in events.items():
+        with contextlib.suppress(ValidationError):
+            plain.append(kind.model_validate({"event": name}))
+    return plain
+
+
+def _controls(events: Sequence[Event]) -> tuple[Control, ...]:
+    choices = {f"{one.event}, {MENU_EVENT_S} s": {"event": one.event, "for": MENU_EVENT_S} for one in events}
     return (Control("Inject", choices),) if choices else ()
 
 

@@ -1,11 +1,18 @@
 """What an emulated device needs of a plant as it runs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple, Protocol
 
 from gridbench.steps import Event
 from gridbench.streams import Floats, Labels
+
+
+class Notice(NamedTuple):
+    """Something that a plant has done by itself, and that a reader of the run must know."""
+
+    subject: str
+    text: str
 
 
 class Sample(NamedTuple):
@@ -14,6 +21,7 @@ class Sample(NamedTuple):
     values: Floats  # trajectories by channels
     label: Labels
     label_age_s: Floats
+    notices: tuple[Notice, ...] = ()
 
 
 class Simulation(ABC):
@@ -23,6 +31,12 @@ class Simulation(ABC):
     # Where the settings change what the plant's description says:
     rate_hz: float | None = None
     further_labels: tuple[str, ...] = ()
+
+    def start(self, is_cancelled: Callable[[], bool]) -> None:  # noqa: B027 (optional)
+        """Do what takes long before the first sample."""
+
+    def close(self) -> None:  # noqa: B027 (optional)
+        """Release what `start` took."""
 
     @abstractmethod
     def step(self) -> Sample | None:

@@ -1,23 +1,44 @@
 """The 9-bus grid's description."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal
+from typing import ClassVar, Literal, Self
 
 import numpy as np
+from pydantic import model_validator
 
-from gridbench.sim.plants.description import Chart, Control, Emulation, PlantDescription
+from gridbench.recording import Recording
+from gridbench.sim.plants.description import Chart, Control, Emulation
+from gridbench.sim.plants.grid.description import GridDescription, OperatingSettings
+from gridbench.sim.plants.grid.runs import played, varied_points
+from gridbench.sim.plants.grid.simulation import RATE_HZ
 from gridbench.sim.plants.ninebus import network
-from gridbench.sim.plants.ninebus.dynamics import CHANNELS, PROFILES, RATE_HZ, NineBus
+from gridbench.sim.plants.ninebus.dynamics import CHANNELS, PROFILES, NineBus, Profile
 from gridbench.sim.plants.ninebus.events import CORRIDORS, EVENTS, LABELS
-from gridbench.sim.plants.ninebus.scenarios import ninebus_runs
+from gridbench.sim.plants.ninebus.scenarios import ninebus_runs, random_events
 from gridbench.streams import Complex, Floats
 
 
-class NineBusEmulation(Emulation):
+class NineBusEmulation(Emulation, OperatingSettings):
+    plant_settings: ClassVar[tuple[str, ...]] = ("profile", *OperatingSettings.model_fields)
     profile: Literal["bench", "paper", "textbook"] = "bench"
 
+    @model_validator(mode="after")
+    def _solves(self) -> Self:
+        self.check_runs(network.CASE)
+        return self
+
+    @property
+    def _profile(self) -> Profile:
+        return replace(PROFILES[self.profile], loading=self.loading, inertia=self.inertia)
+
     def simulate(self, rng: np.random.Generator, rate_hz: float | None, nominal_hz: float | None) -> NineBus:
-        return NineBus(PROFILES[self.profile], rng)
+        return NineBus(self._profile, rng)
+
+    def labelled_runs(self, rng: np.random.Generator, count: int, duration_s: float) -> Recording:
+        points = varied_points(network.GRID, self.operating_point, rng, count)
+        values, truth = played(NineBus(self._profile, rng, count, points=points), random_events, rng, duration_s)
+        return Recording.evenly_spaced(self.description.group(), values, truth)
 
 
 def _implied_loads(readings: Floats) -> Complex:
@@ -32,7 +53,7 @@ _FAULTS: dict[str, dict[str, object]] = {
     "Load at bus 5, +8%": {"event": "load_step", "bus": 5, "size": 0.08, "for": 20},
 }
 
-NINEBUS = DESCRIPTION = PlantDescription(
+NINEBUS = DESCRIPTION = GridDescription(
     name="ninebus",
     about="The 9-bus grid",
     emulation=NineBusEmulation,
@@ -40,6 +61,8 @@ NINEBUS = DESCRIPTION = PlantDescription(
     rate_hz=RATE_HZ,
     labels=LABELS,
     events=EVENTS,
+    scenario=random_events,
+    grid=network.GRID,
     implied_loads=_implied_loads,
     labelled_runs=ninebus_runs,
     reference_model="ninebus-plain",

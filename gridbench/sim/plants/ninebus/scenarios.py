@@ -1,16 +1,20 @@
 """Continuous synthetic runs with random events, for training and testing detectors."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
-from gridbench.clock import to_ns
 from gridbench.recording import Recording
-from gridbench.sim.plants.ninebus.dynamics import CHANNELS, PROFILES, RATE_HZ, NineBus, Profile
-from gridbench.sim.plants.ninebus.events import CORRIDORS, LINES, LOAD_BUSES, make_event
+from gridbench.sim.plants.description import Scenario
+from gridbench.sim.plants.grid.runs import played
+from gridbench.sim.plants.grid.simulation import RATE_HZ
+from gridbench.sim.plants.ninebus.dynamics import CHANNELS, PROFILES, NineBus, Profile
+from gridbench.sim.plants.ninebus.events import CORRIDORS, make_event
+from gridbench.sim.plants.ninebus.network import CASE, LINES
 from gridbench.steps import Event
 from gridbench.streams import Group
 
+LOAD_BUSES = CASE.load_buses
 LOAD_STEP_EVERY_S, LARGEST_LOAD_STEP = 30, 0.3
 
 
@@ -89,18 +93,12 @@ def harsh_events(rng: np.random.Generator, duration_s: float) -> Iterator[Event]
 
 
 def ninebus_runs_of(
-    events: Callable[[np.random.Generator, float], Iterator[Event]],
+    events: Scenario,
     rng: np.random.Generator,
     runs: int,
     duration_s: float,
     profile: Profile = PROFILES["bench"],
 ) -> Recording:
     """One stream for each run."""
-    plant = NineBus(profile, rng, runs)
-    for run in range(runs):
-        for event in events(rng, duration_s):
-            plant.schedule(event, to_ns(event.at_s), run)
-    samples = [plant.step() for _ in range(round(duration_s * RATE_HZ))]
-    values = np.stack([sample.values for sample in samples], axis=1)
-    truth = np.stack([sample.label for sample in samples], axis=1)
+    values, truth = played(NineBus(profile, rng, runs), events, rng, duration_s)
     return Recording.evenly_spaced(Group("the plant", CHANNELS, RATE_HZ), values, truth)

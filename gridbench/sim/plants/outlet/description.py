@@ -21,7 +21,7 @@ from gridbench.sim.plants.outlet.dynamics import (
     RecordedTrace,
     SyntheticTrace,
 )
-from gridbench.sim.plants.outlet.scenarios import RATE_HZ, outlet_runs
+from gridbench.sim.plants.outlet.scenarios import RATE_HZ, outlet_runs, switchings
 from gridbench.streams import MAX_STREAMS, NORMAL
 from gridbench.wire import fdr
 
@@ -100,6 +100,7 @@ OUTLET = DESCRIPTION = PlantDescription(
     rate_hz=RATE_HZ,
     labels=(NORMAL, LOAD_CHANGE),
     events={"load_switch": LoadSwitch},
+    scenario=switchings,
     has_relay=True,
     source_name="outlet",
     labelled_runs=outlet_runs,

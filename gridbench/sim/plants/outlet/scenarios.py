@@ -1,12 +1,21 @@
 """Synthetic frequency with switchings, for training and testing detectors."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from gridbench.recording import Recording
-from gridbench.sim.plants.outlet.dynamics import LOAD_CHANGE, LOAD_CHANGE_S, Ambient, SyntheticTrace
+from gridbench.sim.plants.outlet.dynamics import LOAD_CHANGE, LOAD_CHANGE_S, Ambient, LoadSwitch, SyntheticTrace
+from gridbench.sim.plants.scenarios import one_at_a_time
+from gridbench.steps import Event
 from gridbench.streams import NORMAL, Channel, Floats, Group
 
 RATE_HZ = 10.0
+
+
+def switchings(rng: np.random.Generator, duration_s: float) -> Iterator[Event]:
+    appliances = [LoadSwitch(event="load_switch", watts=watts) for watts in (1000, 1500, 2000, 3000)]
+    return one_at_a_time(appliances, rng, duration_s)
 
 
 def outlet_runs(rng: np.random.Generator, runs: int, duration_s: float) -> Recording:

@@ -1,0 +1,3 @@
+# The emulated grid over Modbus, with no detector yet. `gridbench train --bench microgrid` makes one.
+sources:
+  grid: {kind: modbus, emulate: {plant: microgrid}}

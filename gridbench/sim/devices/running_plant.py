@@ -1,0 +1,80 @@
+"""A plant as it runs. One or more devices sample it, each at its own rate and in its own thread."""
+
+import math
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+
+from gridbench.clock import SECOND_NS
+from gridbench.sim.plants.simulation import Notice, Sample, Simulation
+from gridbench.steps import Event
+
+
+class RunningPlant:
+    def __init__(self, name: str, simulation: Simulation, rates_hz: Sequence[float]) -> None:
+        """The simulation's rate must be a multiple of each device's."""
+        self.name, self.simulation = name, simulation
+        self.origin_ns = 0
+        self.notices: deque[tuple[int, Notice]] = deque(maxlen=1000)  # with their bench times, until they are taken
+        self._rate_hz = simulation.rate_hz or rates_hz[0]
+        self._strides = [round(self._rate_hz / rate_hz) for rate_hz in rates_hz]
+        self._wanted = [0] * len(rates_hz)  # the number of each device's next sample
+        self._made: dict[int, Sample | None] = {}  # those that a device has yet to take
+        self._count = 0
+        self._is_started = False
+        self._lock = threading.Lock()
+        self._events: deque[tuple[Event, int]] = deque()
+        self._settings: deque[tuple[str, float, int]] = deque()
+
+    def start(self, services: ExitStack, is_cancelled: Callable[[], bool] = lambda: False) -> None:
+        if not self._is_started:
+            self._is_started = True
+            services.callback(self.simulation.close)
+            self.simulation.start(is_cancelled)
+
+    def begin(self, origin_ns: int) -> None:
+        """At the first point, at or after `origin_ns`, that lies on every device's own grid within the second."""
+        per_second = max(self._rate_hz / math.lcm(*self._strides), 1)
+        second, part_ns = divmod(origin_ns, SECOND_NS)
+        tick = math.ceil(part_ns * per_second / SECOND_NS - 1e-6)
+        self.origin_ns = second * SECOND_NS + round(tick * SECOND_NS / per_second)
+
+    def schedule(self, event: Event, start_ns: int) -> None:
+        """Cause an event at a bench time. Any thread may call this, and `actuate`; neither waits for a step."""
+        self._events.append((event, start_ns))
+
+    def actuate(self, name: str, value: float, at_ns: int) -> None:
+        self._settings.append((name, value, at_ns))
+
+    def next_sample(self, device: int) -> Sample | None:
+        """For the device that has this place among the rates."""
+        with self._lock:
+            number = self._wanted[device]
+            while self._count <= number:
+                self._step()
+            sample = self._made[number]
+            self._wanted[device] += self._strides[device]
+            for taken in [made for made in self._made if made < min(self._wanted)]:
+                del self._made[taken]
+        return sample
+
+    def _step(self) -> None:
+        self._pass_on_commands()
+        self._made[self._count] = sample = self.simulation.step()
+        time_ns = self.origin_ns + round(self._count * SECOND_NS / self._rate_hz / self.simulation.speed)
+        self.notices.extend((time_ns, notice) for notice in (sample.notices if sample else ()))
+        self._count += 1
+
+    def _pass_on_commands(self) -> None:
+        while self._settings:
+            name, value, at_ns = self._settings.popleft()
+            self.simulation.actuate(name, value, self._plant_time_ns(at_ns))
+        while self._events:
+            event, start_ns = self._events.popleft()
+            for_s = event.for_s and event.for_s * self.simulation.speed
+            self.simulation.schedule(event.model_copy(update={"for_s": for_s}), self._plant_time_ns(start_ns))
+
+    def _plant_time_ns(self, bench_ns: int) -> int:
+        """The plant's time begins with its first sample, and runs `speed` times as fast as the bench's."""
+        return round(max(bench_ns - self.origin_ns, 0) * self.simulation.speed)

@@ -1,0 +1,1 @@
+"""Any grid as a plant: its case, its events, its sensors, and the engines that move it."""

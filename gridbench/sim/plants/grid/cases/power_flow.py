@@ -1,0 +1,108 @@
+"""The AC power flow, by Newton's method. Taps are fixed, and reactive limits are not enforced."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from gridbench.errors import BadInput
+from gridbench.sim.plants.grid.cases.case import Case
+from gridbench.sim.plants.grid.cases.network import bus_admittance
+from gridbench.streams import Complex, Floats, Ints
+
+TOLERANCE_PU = 1e-9
+ITERATIONS = 15
+LEAST_VOLTAGE_PU = 0.5  # a solution below this is on the lower branch of the nose curve, where no grid runs
+
+
+@dataclass(frozen=True)
+class PowerFlow:
+    voltage_pu: Complex  # at each bus
+    load_pu: Complex  # at each bus
+    generated_pu: Complex  # by each generator
+
+    @property
+    def losses_pu(self) -> float:
+        return float(self.generated_pu.real.sum() - self.load_pu.real.sum())
+
+
+@lru_cache(maxsize=64)
+def power_flow(case: Case, loading: float = 1.0) -> PowerFlow:
+    """With the loads and the set powers scaled by `loading`. Raises BadInput if it has no solution."""
+    rows = np.array([case.rows[generator.bus] for generator in case.generators])
+    load_pu = loading * np.array([bus.load_pu for bus in case.buses], complex)
+    set_pu = loading * np.array([generator.power_pu for generator in case.generators], complex)
+    injected_pu = -load_pu
+    np.add.at(injected_pu, rows, set_pu)
+    admittance = bus_admittance(case)
+    try:
+        voltage_pu = _solved(case, admittance, injected_pu, np.array([bus.start_pu for bus in case.buses]), loading)
+    except BadInput:  # a file's voltages may be those of another dispatch
+        voltage_pu = _solved(case, admittance, injected_pu, np.ones(len(case.buses), complex), loading)
+    lacking_pu = voltage_pu * np.conj(admittance @ voltage_pu) - injected_pu
+    return PowerFlow(voltage_pu, load_pu, _shared_out(case, set_pu, lacking_pu))
+
+
+def _solved(case: Case, admittance: Complex, injected_pu: Complex, start_pu: Complex, loading: float) -> Complex:
+    held = {case.rows[one.bus]: one.voltage_pu for one in reversed(case.generators) if one.voltage_pu}
+    slacks = [case.rows[generator.bus] for generator in case.generators if generator.is_slack]
+    free_angles = np.setdiff1d(np.arange(len(case.buses)), slacks)
+    free_sizes = np.setdiff1d(np.arange(len(case.buses)), list(held))
+    angle_rad, size_pu = np.angle(start_pu), np.abs(start_pu)
+    size_pu[list(held)] = list(held.values())
+    nearest_pu = np.full(len(case.buses), np.inf)
+    for _ in range(ITERATIONS):
+        voltage_pu = size_pu * np.exp(1j * angle_rad)
+        error_pu = voltage_pu * np.conj(admittance @ voltage_pu) - injected_pu
+        error_pu[slacks] = 0
+        error_pu.imag[list(held)] = 0
+        # A very short branch magnifies rounding.
+        is_solved = (np.abs(error_pu) < TOLERANCE_PU * np.maximum(1, np.abs(admittance.diagonal()) / 1000)).all()
+        if is_solved and size_pu.min() > LEAST_VOLTAGE_PU:
+            return voltage_pu
+        if is_solved:
+            raise _no_solution(case, loading, int(size_pu.argmin()), f"its voltage falls to {size_pu.min():.2f} pu")
+        nearest_pu = min(nearest_pu, np.abs(error_pu), key=np.max)
+        jacobian = _jacobian(admittance, voltage_pu, free_angles, free_sizes)
+        try:
+            step = np.linalg.solve(jacobian, np.r_[error_pu.real[free_angles], error_pu.imag[free_sizes]])
+        except np.linalg.LinAlgError:
+            break
+        angle_rad[free_angles] -= step[: len(free_angles)]
+        size_pu[free_sizes] -= step[len(free_angles) :]
+        if not (np.abs(size_pu) < 100).all():
+            break
+    cause = f"at best, {nearest_pu.max() * case.base_mva:,.4g} MVA are unbalanced there"
+    raise _no_solution(case, loading, int(nearest_pu.argmax()), cause)
+
+
+def _jacobian(admittance: Complex, voltage_pu: Complex, free_angles: Ints, free_sizes: Ints) -> Floats:
+    flows_pu = voltage_pu[:, None] * np.conj(admittance * voltage_pu)
+    own_pu = np.diag(flows_pu.sum(axis=1))
+    by_angle = 1j * (own_pu - flows_pu)
+    by_size = (own_pu + flows_pu) / np.abs(voltage_pu)
+    by_unknown = np.hstack([by_angle[:, free_angles], by_size[:, free_sizes]])
+    return np.vstack([by_unknown.real[free_angles], by_unknown.imag[free_sizes]])
+
+
+def _no_solution(case: Case, loading: float, row: int, cause: str) -> BadInput:
+    at_loading = "" if loading == 1 else f" at a loading of {loading:g}"
+    return BadInput(
+        f"{case.origin}: the power flow does not converge{at_loading}. It is worst at bus {case.buses[row].number}: "
+        f"{cause}. The network may be unable to carry its loads."
+    )
+
+
+def _shared_out(case: Case, set_pu: Complex, lacking_pu: Complex) -> Complex:
+    """A slack gives the active power that its bus lacks. Those that hold a voltage share the reactive by rating."""
+    generated_pu = set_pu.copy()
+    for bus, places in case.units.items():
+        lacking = lacking_pu[case.rows[bus]]
+        holding = [place for place in places if case.generators[place].voltage_pu]
+        if not holding:
+            continue
+        ratings = np.array([case.generators[place].rating_pu or 1.0 for place in holding])
+        shares = ratings / ratings.sum()
+        generated_pu.imag[holding] = shares * (set_pu.imag[holding].sum() + lacking.imag)
+        generated_pu.real[holding] += shares * lacking.real
+    return generated_pu

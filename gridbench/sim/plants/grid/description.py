@@ -1,0 +1,184 @@
+"""The description of any grid, made from its case."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import ClassVar, Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from gridbench.errors import BadInput
+from gridbench.recording import Recording
+from gridbench.settings import Settings, wrong
+from gridbench.sim.plants.description import Control, Emulation, Instruments, PlantDescription, channels_of
+from gridbench.sim.plants.grid import sensors
+from gridbench.sim.plants.grid.cases.case import Case, buses_in_words
+from gridbench.sim.plants.grid.cases.power_flow import power_flow
+from gridbench.sim.plants.grid.engines.detailed import DetailedEngine, check_installed
+from gridbench.sim.plants.grid.engines.engine import Engine
+from gridbench.sim.plants.grid.engines.fast import FastEngine
+from gridbench.sim.plants.grid.events import events_of, labels_of
+from gridbench.sim.plants.grid.runs import varied_runs
+from gridbench.sim.plants.grid.scenario import GridScenario
+from gridbench.sim.plants.grid.simulation import RATE_HZ, Ambient, GridSimulation
+from gridbench.sim.plants.grid.state import Grid, OperatingPoint, Rest
+from gridbench.streams import Channel, Floats, Ints, sensor_of
+
+ENGINES: Mapping[str, Callable[[Grid, Rest, float], Engine]] = {"fast": FastEngine, "andes": DetailedEngine}
+AT_A_BUS = channels_of({"frequency": "Hz", "voltage": "V", "angle": "rad"})
+OUTLET_VOLTS = {50: 230, 60: 120}
+LARGEST_ID = 65_534
+MENU_LENGTH, MENU_EVENT_S = 60, 6
+
+
+@dataclass(frozen=True, kw_only=True)
+class GridDescription(PlantDescription):
+    grid: Grid
+
+
+class OperatingSettings(Settings):
+    loading: float = Field(1.0, ge=0.05, le=3)
+    """Every load and every set power, as a multiple of the case's."""
+    inertia: float = Field(1.0, ge=0.05, le=20)
+    """Every rotating machine's, as a multiple of the case's."""
+
+    @property
+    def operating_point(self) -> OperatingPoint:
+        return OperatingPoint(self.loading, self.inertia)
+
+    def check_runs(self, case: Case) -> None:
+        try:
+            power_flow(case, self.loading)
+        except BadInput as error:
+            raise wrong("loading", str(error)) from None
+
+
+class GridSettings(OperatingSettings):
+    """They belong to the plant, whichever devices read it."""
+
+    engine: Literal["fast", "andes"] = "fast"
+    wander: float = Field(1.0, ge=0, le=5)
+    """The loads' random changes, as a multiple of the usual. With 0 they stand still."""
+    noise: float = Field(1.0, ge=0, le=100)
+    """The sensors' noise, as a multiple of the usual."""
+
+    def check_runs(self, case: Case) -> None:
+        super().check_runs(case)
+        if self.engine == "andes":
+            check_installed()
+
+
+class GridEmulation(Emulation, GridSettings):
+    plant_settings: ClassVar[tuple[str, ...]] = tuple(GridSettings.model_fields)
+    buses: tuple[int, ...] = ()
+    """The buses whose sensors this device reads; all of them by default."""
+
+    @model_validator(mode="after")
+    def _fits_its_grid(self) -> Self:
+        case = self._grid.case
+        for number in self.buses:
+            if number not in case.rows:
+                raise wrong("buses", f"there is no bus {number}; the grid has {buses_in_words(case.rows)}")
+        if self.buses and self.channels:
+            raise wrong("buses", "give either `buses` or `channels`")
+        self.check_runs(case)
+        return self
+
+    @property
+    def _grid(self) -> Grid:
+        assert isinstance(self.description, GridDescription)
+        return self.description.grid
+
+    @property
+    def _is_one_for_each_bus(self) -> bool:
+        return self._instrument != "meter" and not self.channels
+
+    @property
+    def sent_channels(self) -> tuple[Channel, ...]:
+        if self._is_one_for_each_bus:
+            return AT_A_BUS
+        if not self.buses:
+            return super().sent_channels
+        case = self._grid.case
+        wanted = {f"bus{number}" for number in self.buses}
+        wanted |= {case.generator_names[place] for number in self.buses for place in case.units.get(number, ())}
+        return tuple(channel for channel in self.description.channels if sensor_of(channel.name) in wanted)
+
+    def instruments(self) -> Instruments | None:
+        if not self._is_one_for_each_bus:
+            return None
+        case = self._grid.case
+        numbers = list(dict.fromkeys(self.buses or case.rows))
+        places = {name: place for place, name in enumerate(self.description.units)}
+        columns = [[places[f"bus{number}_{channel.name}"] for channel in AT_A_BUS] for number in numbers]
+        if self._instrument == "outlet":
+            volts = [float(OUTLET_VOLTS[round(case.nominal_hz)])] * len(numbers)
+        else:  # from a phase to neutral
+            volts = [1000 * case.buses[case.rows[number]].base_kv / math.sqrt(3) for number in numbers]
+        ids = unit_ids(case)
+        return Instruments([ids[number] for number in numbers], partial(_at_buses, np.array(columns), np.array(volts)))
+
+    def simulate(self, rng: np.random.Generator, rate_hz: float | None, nominal_hz: float | None) -> GridSimulation:
+        rate_hz = rate_hz or RATE_HZ
+        if rate_hz < 1 or rate_hz != round(rate_hz):
+            raise BadInput(f"a grid is sampled a whole number of times a second, and not at {rate_hz:g} Hz")
+        ambient = Ambient(self.wander, self.noise)
+        return GridSimulation(self._grid, [self.operating_point], ambient, rng, rate_hz, ENGINES[self.engine])
+
+    def labelled_runs(self, rng: np.random.Generator, count: int, duration_s: float) -> Recording:
+        plant = self.description
+        assert plant.scenario is not None
+        ambient = Ambient(self.wander, self.noise)
+        return varied_runs(self._grid, plant.scenario, self.operating_point, ambient, rng, count, duration_s)
+
+
+def unit_ids(case: Case) -> dict[int, int]:
+    """By its bus's number, the ID of each PMU: that number, unless one is too large for a frame."""
+    if max(case.rows) <= LARGEST_ID:
+        return {number: number for number in case.rows}
+    return {number: row + 1 for number, row in case.rows.items()}
+
+
+def _at_buses(columns: Ints, volts: Floats, values: Floats) -> Floats:
+    frequency_hz, voltage_pu, angle_rad = values[0][columns].T
+    return np.stack([frequency_hz, voltage_pu * volts, angle_rad % math.tau], axis=1)
+
+
+def describe_grid(name: str, case: Case) -> GridDescription:
+    grid, events = Grid(case), events_of(case)
+    scenario = GridScenario(grid, events)
+    first_bus, first_generator = f"bus{(case.load_buses or list(case.rows))[0]}", case.generator_names[0]
+    return GridDescription(
+        name=name,
+        about=case.about,
+        emulation=GridEmulation,
+        channels=sensors.channels_of(case),
+        rate_hz=RATE_HZ,
+        nominal_hz=case.nominal_hz,
+        labels=labels_of(case),
+        events=events,
+        scenario=scenario,
+        grid=grid,
+        is_shared=True,
+        labelled_runs=partial(varied_runs, grid, scenario, OperatingPoint(), Ambient()),
+        controls=_controls(case),
+        shown_first=(f"{first_bus}_frequency", f"{first_bus}_voltage", f"{first_generator}_p"),
+        attacked_first=tuple(f"{first_bus}_{name}" for name in sensors.BUS_UNITS),
+    )
+
+
+def _controls(case: Case) -> tuple[Control, ...]:
+    def menu(words: str, event: str, key: str, elements: Sequence[object]) -> dict[str, dict[str, object]]:
+        lasting = {} if event == "bus_fault" else {"for": MENU_EVENT_S}
+        return {words.format(one): {"event": event, key: one, **lasting} for one in elements[:MENU_LENGTH]}
+
+    choices = {
+        **menu("Open line {}, 6 s", "line_trip", "line", list(case.circuits)),
+        **menu("Trip the generator at bus {}, 6 s", "generator_trip", "bus", list(case.units)),
+        **menu("Fault at bus {}", "bus_fault", "bus", list(case.rows)),
+    }
+    if case.island:
+        choices = {"Island, 6 s": {"event": "island", "for": MENU_EVENT_S}, **choices}
+    return Control("Inject", choices), Control("Clear", {"Clear": {"event": "clear"}})

@@ -1,0 +1,71 @@
+"""Kron reduction: the network, with its loads as admittances, as the machines' internal voltages see it."""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from gridbench.sim.plants.grid.cases.network import bus_admittance
+from gridbench.sim.plants.grid.engines.engine import Buses
+from gridbench.sim.plants.grid.state import Grid, Switching, Topology
+from gridbench.streams import Complex, Floats, Ints
+
+SOLID_FAULT_PU = -1e7j
+DEAD_PU = 1e-9
+CACHED_BYTES = 100_000_000
+
+
+class ReducedNetwork:
+    """Loads change at every sample and switches seldom, so the unloaded network is inverted once for each switching."""
+
+    def __init__(self, grid: Grid, trajectories: int) -> None:
+        self._grid = grid
+        draws, machines = len(grid.draw_rows), len(grid.machine_rows)
+        # Voltages are kept for these buses, in this order.
+        self._rows = np.r_[grid.draw_rows, grid.machine_rows, np.arange(len(grid.case.buses))]
+        self._draws, self._terminals = slice(draws), slice(draws, draws + machines)
+        self._all_buses = slice(draws + machines, None)
+        self._inverted = lru_cache(maxsize=1 + CACHED_BYTES // self.bytes_for_each(grid))(self._invert)
+        by_emf, by_current = self._inverted(Switching())
+        self._by_emf, self._by_current = (np.tile(part, (trajectories, 1, 1)) for part in (by_emf, by_current))
+        self._machine_pu = np.tile(grid.admittance_pu, (trajectories, 1))
+        self._drawn_by_emf = np.zeros((trajectories, draws, machines), complex)
+        self.admittance_pu = np.zeros((trajectories, machines, machines), complex)
+
+    @staticmethod
+    def bytes_for_each(grid: Grid) -> int:
+        """The memory that one trajectory takes."""
+        sources = len(grid.draw_rows) + len(grid.machine_rows)
+        return 16 * sources * (sources + len(grid.case.buses))
+
+    def switch(self, trajectory: int, topology: Topology) -> None:
+        self._by_emf[trajectory], self._by_current[trajectory] = self._inverted(topology.switching)
+        self._machine_pu[trajectory] = np.where(topology.is_running, self._grid.admittance_pu, 0)
+
+    def set_draws(self, admittance_pu: Complex, trajectories: Ints | slice) -> None:
+        by_emf, by_current = self._by_emf[trajectories], self._by_current[trajectories]
+        coupling = np.eye(admittance_pu.shape[1]) + by_current[:, self._draws] * admittance_pu[:, None, :]
+        drawn = admittance_pu[:, :, None] * np.linalg.solve(coupling, by_emf[:, self._draws])
+        terminals = by_emf[:, self._terminals] - by_current[:, self._terminals] @ drawn
+        drops = np.eye(terminals.shape[1]) - terminals
+        self._drawn_by_emf[trajectories] = drawn
+        self.admittance_pu[trajectories] = self._machine_pu[trajectories][:, :, None] * drops
+
+    def buses(self, emf_pu: Complex, slip_rad_s: Floats) -> Buses:
+        """Each voltage is a sum of the machines' own, so its frequency follows exactly from their speeds."""
+        sources = np.stack([emf_pu, slip_rad_s * emf_pu], axis=-1)
+        drawn = self._drawn_by_emf @ sources
+        both = self._by_emf[:, self._all_buses] @ sources - self._by_current[:, self._all_buses] @ drawn
+        voltage_pu, turning = both[..., 0], both[..., 1]
+        return Buses(voltage_pu, (turning / np.where(np.abs(voltage_pu) > DEAD_PU, voltage_pu, np.inf)).real)
+
+    def _invert(self, switching: Switching) -> tuple[Complex, Complex]:
+        """The voltages that each machine's own voltage gives, and those that a current into each draw's bus gives."""
+        grid, topology = self._grid, self._grid.topology(switching)
+        machine_pu = np.where(topology.is_running, grid.admittance_pu, 0)
+        admittance = bus_admittance(grid.case, switching.open_branches)
+        np.add.at(admittance, (grid.machine_rows, grid.machine_rows), machine_pu)
+        grounded = [*switching.faulted_buses, *np.flatnonzero(~topology.is_live)]  # a dead island would float
+        admittance[grounded, grounded] += SOLID_FAULT_PU
+        impedance: Any = np.linalg.inv(admittance)[self._rows]
+        return impedance[:, grid.machine_rows] * machine_pu, impedance[:, grid.draw_rows]

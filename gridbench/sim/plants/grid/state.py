@@ -1,0 +1,111 @@
+"""A case as the arrays that the engines work on, its operating points, and the state of its switches."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from gridbench.sim.plants.grid.cases.case import Case, Machine
+from gridbench.sim.plants.grid.cases.network import islands
+from gridbench.sim.plants.grid.cases.power_flow import power_flow
+from gridbench.streams import Complex, Flags, Floats, Ints
+
+
+class OperatingPoint(NamedTuple):
+    """As multiples of the case's own."""
+
+    loading: float = 1.0
+    inertia: float = 1.0
+
+
+class Switching(NamedTuple):
+    """Each element is given by its place in the case."""
+
+    open_branches: frozenset[int] = frozenset()
+    faulted_buses: frozenset[int] = frozenset()
+    tripped_generators: frozenset[int] = frozenset()
+
+
+class Topology(NamedTuple):
+    """What follows from a switching."""
+
+    switching: Switching
+    island: Ints  # of each bus
+    is_live: Flags  # each bus: its island has a machine
+    machine_island: Ints
+    is_running: Flags  # each machine
+    is_drawing: Flags  # each draw
+
+
+class Grid:
+    """Its machines are all that form a voltage. Its draws are the loads, and then the grid-following inverters."""
+
+    def __init__(self, case: Case) -> None:
+        self.case = case
+        self.nominal_rad_s = math.tau * case.nominal_hz
+        self.machine_places = [place for place, one in enumerate(case.generators) if one.machine]
+        self.follower_places = [place for place, one in enumerate(case.generators) if not one.machine]
+        self.machines: list[Machine] = [one.machine for one in case.generators if one.machine]
+        self.generator_rows = np.array([case.rows[generator.bus] for generator in case.generators])
+        self.machine_rows = self.generator_rows[self.machine_places]
+        self.load_rows = np.array([case.rows[number] for number in case.load_buses], int)
+        self.draw_rows = np.r_[self.load_rows, self.generator_rows[self.follower_places]]
+        self.generator_rating_pu = np.array([generator.rating_pu for generator in case.generators], float)
+        self.rating_pu = self.generator_rating_pu[self.machine_places]
+        self.admittance_pu = self.rating_pu / np.array([machine.impedance_pu for machine in self.machines])
+        self.inertia_s = self.rating_pu * np.array([machine.inertia_s for machine in self.machines])
+        self.is_rotating = np.array([case.generators[place].kind == "machine" for place in self.machine_places])
+        self.topology = lru_cache(maxsize=1024)(self._topology)
+
+    def is_split(self, topology: Topology) -> bool:
+        """Whether it has fallen into more parts that can run alone. A power station that is cut off is no such part."""
+        return self._count_parts(topology) > self._count_parts(self.topology(Switching()))
+
+    def _count_parts(self, topology: Topology) -> int:
+        is_main_grid = [generator.kind == "main_grid" for generator in self.case.generators]
+        loaded = topology.island[np.r_[self.load_rows, self.generator_rows[is_main_grid]]]
+        return len(np.intersect1d(loaded, topology.machine_island))
+
+    def _topology(self, switching: Switching) -> Topology:
+        island = islands(self.case, switching.open_branches)
+        tripped = list(switching.tripped_generators)
+        is_running = ~np.isin(self.machine_places, tripped)
+        is_drawing = np.r_[np.ones(len(self.load_rows), bool), ~np.isin(self.follower_places, tripped)]
+        is_live = np.isin(island, island[self.machine_rows[is_running]])
+        return Topology(switching, island, is_live, island[self.machine_rows], is_running, is_drawing)
+
+
+@dataclass(frozen=True)
+class Rest:
+    """The equilibrium from which each trajectory starts. Every array has a row for each trajectory."""
+
+    voltage_pu: Complex  # of each bus
+    drawn_pu: Complex  # by each draw
+    emf_pu: Floats  # of each machine
+    angle_rad: Floats
+    power_pu: Floats  # of each turbine
+    inertia_s: Floats  # on the case's base
+
+    @classmethod
+    def at(cls, grid: Grid, points: Sequence[OperatingPoint]) -> "Rest":
+        flows = [power_flow(grid.case, point.loading) for point in points]
+        voltage_pu = np.array([flow.voltage_pu for flow in flows])
+        generated_pu = np.array([flow.generated_pu for flow in flows])
+        load_pu = np.array([flow.load_pu[grid.load_rows] for flow in flows])
+        current_pu = np.conj(generated_pu[:, grid.machine_places] / voltage_pu[:, grid.machine_rows])
+        emf_pu = voltage_pu[:, grid.machine_rows] + current_pu / grid.admittance_pu
+        inertia = np.where(grid.is_rotating, np.array([[point.inertia] for point in points]), 1)
+        return cls(
+            voltage_pu=voltage_pu,
+            drawn_pu=np.hstack([load_pu, -generated_pu[:, grid.follower_places]]),
+            emf_pu=np.abs(emf_pu),
+            angle_rad=np.angle(emf_pu),
+            power_pu=(emf_pu * np.conj(current_pu)).real,
+            inertia_s=inertia * grid.inertia_s,
+        )
+
+    def __len__(self) -> int:
+        return len(self.emf_pu)

@@ -1,0 +1,1 @@
+"""Kundur's two-area system."""

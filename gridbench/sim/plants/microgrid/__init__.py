@@ -1,0 +1,1 @@
+"""A microgrid with inverters, solar and a diesel set."""

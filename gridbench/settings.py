@@ -213,7 +213,7 @@ class Document:
     def choose(self, key: str, kinds: Mapping[str, type[S]], *place: str | int, **context: Any) -> S:
         """Parse a mapping whose `key` says which of `kinds` it is."""
         value = self.at(place)
-        if key not in value:
+        if value.get(key) is None:
             raise self.error(place, f"needs `{key}`, one of {', '.join(kinds)}")
         if str(value[key]) not in kinds:
             raise self.error((*place, key), unknown(key, value[key], kinds))

@@ -21,7 +21,7 @@ from gridbench.ingest.files.options import ReadOptions
 from gridbench.scoring.summary import Summary
 from gridbench.settings import Document, Duration, Name, Seed, Settings
 from gridbench.steps import Event
-from gridbench.stopping import REPORT_UNTIL_S, Stop
+from gridbench.stopping import REPORT_UNTIL_S, Stop, stop_on_signals
 from gridbench.store.destination import Destination
 from gridbench.store.manifest import Replayed
 from gridbench.store.reader import StoredRun
@@ -195,7 +195,11 @@ def _reported(summary: Summary, wanted: bool, stop: Stop) -> Summary:
 def _giving_json(play: Callable[P, Summary]) -> Callable[P, dict[str, Any]]:
     @wraps(play, assigned=("__doc__",))
     def played(*arguments: P.args, **options: P.kwargs) -> dict[str, Any]:
-        return play(*arguments, **options).as_json()
+        if options.get("stopping") or threading.current_thread() is not threading.main_thread():
+            return play(*arguments, **options).as_json()
+        with stop_on_signals(pass_on=True) as stopping:
+            options["stopping"] = stopping
+            return play(*arguments, **options).as_json()
 
     return played
 

@@ -1,10 +1,7 @@
 """What all commands share: the app, how results are shown, and how a run is stopped."""
 
-import signal
 import sys
-import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import typer
@@ -39,21 +36,3 @@ def show(result: dict[str, Any], as_json: bool, in_words: Callable[[Console, dic
     in_words(console(as_json), result)
     if as_json:
         print_json(result)
-
-
-@contextmanager
-def stop_on_signals() -> Iterator[threading.Event]:
-    """The first Ctrl-C or SIGTERM asks for a clean end. A second one does not wait."""
-    stopping = threading.Event()
-
-    def handle(_number: int, _frame: object) -> None:
-        if stopping.is_set():
-            raise KeyboardInterrupt
-        stopping.set()
-
-    earlier = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield stopping
-    finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)

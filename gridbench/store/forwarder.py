@@ -29,6 +29,7 @@ class Forwarder:
         self._destination = destination
         self._influx = Influx(destination)
         self.cursor, self.refused = Progress() if again else self._run.progress(destination.key)
+        self._saved = self.cursor
         self.sent = 0
         self.backlog = 0
         self.error: str | None = None
@@ -144,6 +145,9 @@ class Forwarder:
         self.sent = self.sent + len(lines) - refused
         self.refused = self.refused + refused
         self.cursor = cursor
+        if any(self._saved[0] <= number <= cursor[0] for number in self._run.damaged_segments):
+            return  # so that what is restored later is still sent
+        self._saved = cursor
         with contextlib.suppress(OSError):  # without its cursor, a run is only sent again
             entry = {self._destination.key: {"cursor": cursor, "refused": self.refused}}
             layout.write_json(self._run.folder / layout.FORWARDED, self._run.forwarded() | entry)

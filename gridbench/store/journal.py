@@ -37,7 +37,7 @@ class Journal:
         self._rows: defaultdict[tuple[Group, str | None], list[Any]] = defaultdict(list)
         self._documents: list[tuple[str, int, Any]] = []
         self._held: list[tuple[Any, ...]] = []
-        self._held_bytes = self._held_frames = self._segment = self._bytes = 0
+        self._held_bytes = self._held_frames = self._segment = self._bytes = self._records = 0
         self._opened_s = 0.0
         self._described: dict[Group, int] = {}
         self._open_segment()
@@ -74,16 +74,24 @@ class Journal:
                 _close(full)
             sizes = {group: len(group.streams) for group in self._group_ids}
             with self._database as database:
-                database.executemany("INSERT INTO records VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", self._held)
+                numbered = (self._checked(number, *one) for number, one in enumerate(self._held, self._records + 1))
+                database.executemany("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", numbered)
                 for group, group_id in self._group_ids.items():
                     if self._described.get(group) != sizes[group]:
-                        database.execute("REPLACE INTO groups VALUES (?, ?)", (group_id, layout.group_to_json(group)))
-                database.execute("REPLACE INTO state VALUES (1, ?)", (json.dumps(state()),))
+                        row = self._checked(group_id, layout.group_to_json(group))
+                        database.execute("REPLACE INTO groups VALUES (?, ?, ?)", row)
+                database.execute(
+                    "REPLACE INTO state VALUES (1, ?, ?)", (json.dumps(state()), self._records + len(self._held))
+                )
         except (sqlite3.Error, OSError) as error:
             self.error = f"{self.folder}: cannot write the journal: {error}; {self._held_frames:,} frames are not in it"
             raise ServiceFailed(self.error) from None
         self._described, self._bytes, self.error = sizes, self._bytes + self._held_bytes, None
+        self._records += len(self._held)
         self._held, self._held_bytes, self._held_frames = [], 0, 0
+
+    def _checked(self, *fields: Any) -> tuple[Any, ...]:
+        return *fields, layout.checksum(self._segment, *fields)
 
     def close(self, summary: dict[str, Any] | None) -> None:
         _close(self._database)
@@ -127,7 +135,7 @@ class Journal:
         database.executescript(f"PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = {log_pages};")
         self._database = database
         self._segment = self._segment + 1
-        self._bytes = 0
+        self._bytes = self._records = 0
         self._opened_s = time.monotonic()
         self._described = {}  # each segment describes its groups, so that others can be deleted
 

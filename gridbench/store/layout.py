@@ -2,6 +2,7 @@
 
 import json
 import os
+import zlib
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -18,17 +19,25 @@ MANIFEST, SUMMARY, JOURNAL = "run.json", "summary.json", "journal"
 FORWARDED, DISCARDED, CLOCK = "forwarded.json", "discarded.json", "clock.json"
 BENCH, DRILL, REPORT = "bench.yaml", "drill.yaml", "report.html"
 SCHEMA = """
-CREATE TABLE groups (id INTEGER PRIMARY KEY, json TEXT NOT NULL);
+CREATE TABLE groups (id INTEGER PRIMARY KEY, json TEXT NOT NULL, checksum INTEGER NOT NULL);
 CREATE TABLE records (
     id INTEGER PRIMARY KEY, kind TEXT NOT NULL, group_id INTEGER, detector TEXT,
-    first_ns INTEGER NOT NULL, last_ns INTEGER NOT NULL, rows INTEGER NOT NULL, data BLOB NOT NULL
+    first_ns INTEGER NOT NULL, last_ns INTEGER NOT NULL, rows INTEGER NOT NULL, data BLOB NOT NULL,
+    checksum INTEGER NOT NULL
 );
-CREATE TABLE state (id INTEGER PRIMARY KEY, json TEXT NOT NULL);
+CREATE TABLE state (id INTEGER PRIMARY KEY, json TEXT NOT NULL, records INTEGER NOT NULL);
 """
 
 
 def segment_path(folder: Path, number: int) -> Path:
     return folder / JOURNAL / f"{number:06d}.sqlite"
+
+
+def checksum(segment: int, *fields: Any) -> int:
+    """Of a row's other fields and its segment's number, so that a copy under another number is known too."""
+    *head, last = fields
+    body = last if isinstance(last, bytes) else str(last).encode()
+    return zlib.crc32(body, zlib.crc32(json.dumps([segment, *head], default=str).encode()))
 
 
 def check_new_folder(folder: Path) -> Path:

@@ -51,6 +51,10 @@ class Progress(NamedTuple):
 class Damaged(BadInput):
     """Part of a journal is missing or cannot be understood, as opposed to out of reach for the moment."""
 
+    def __init__(self, text: str, *segments: int) -> None:
+        super().__init__(text)
+        self.segments = segments  # of several, the first and the last
+
 
 def is_run(path: Path) -> bool:
     return (path / layout.MANIFEST).is_file()
@@ -61,16 +65,20 @@ class StoredRun:
         """With `past_damage`, what is intact is still read, and the rest is named in `damage`."""
         self.folder = folder
         self.damage: list[str] = []
+        self.damaged_segments: set[int] = set()
         self._past_damage = past_damage
         if not is_run(folder):
             raise BadInput(f"{folder}: not a run, which is a folder with {layout.MANIFEST} in it")
         manifest = self._json(layout.MANIFEST)
         found = manifest.get("format")
+        if not isinstance(found, int):
+            raise BadInput(f"{folder / layout.MANIFEST}: damaged: it names no format")
         if found not in layout.READABLE_FORMATS:
             raise BadInput(
                 f"{folder}: has format {found}, and this gridbench reads up to {layout.FORMAT}; upgrade gridbench"
             )
         self.manifest = Manifest.from_json(manifest, folder / layout.MANIFEST)
+        self._has_checksums = found >= 2
         self._groups: dict[int, Group] = {}
         self._closed_rows: dict[tuple[int, str], int] = {}
 
@@ -82,7 +90,10 @@ class StoredRun:
         """The closing summary or, for a run that has none, the state at its last commit."""
         about = {"run": str(self.folder)} | ({"discarded": self.discarded()} if self.discarded() else {})
         if self.finished:
-            return self._json(layout.SUMMARY) | about
+            try:
+                return self._json(layout.SUMMARY) | about
+            except BadInput as error:
+                self._note_damage(Damaged(str(error)))
         state: dict[str, Any] = {"streams": {}, "links": {}, "detectors": {}, "duration_s": 0.0}
         for number in reversed(self.segments()):
             with self._noting_damage(), self._open(number) as database:
@@ -130,7 +141,7 @@ class StoredRun:
     def groups(self) -> list[Group]:
         for number in self.segments():
             with self._noting_damage(), self._open(number) as database:
-                self._read_groups(database)
+                self._read_groups(number, database)
         return list(self._groups.values())
 
     def rows_after(self, cursor: Cursor, kind: str = "%") -> int:
@@ -157,11 +168,32 @@ class StoredRun:
                     yield from self._records_of(number, _after(cursor, number), kind)
 
     def _records_of(self, number: int, after: int, kind: str) -> Iterator[Record]:
-        while page := self._page(number, "WHERE id > ? AND kind LIKE ? ORDER BY id LIMIT ?", after, kind, PAGE_RECORDS):
+        """Those of other kinds are checked too, since damage may have changed a kind."""
+        count = self._count_of(number)
+        while page := self._page(number, "WHERE id > ? ORDER BY id LIMIT ?", after, PAGE_RECORDS):
             for row in page:
+                if row[0] != after + 1:
+                    raise self._damaged(number, f"its records are out of order after record {after}")
+                after += 1
                 with self._noting_damage():
-                    yield self._record(number, row)
-            after = page[-1][0]
+                    self._check(number, row, f"record {after}")
+                    if kind in ("%", row[1]):
+                        yield self._record(number, row)
+        if after < count:
+            raise self._damaged(number, f"it ends at record {after} of {count}")
+
+    def _count_of(self, number: int) -> int:
+        if not self._has_checksums:
+            return 0
+        with self._open(number) as database:
+            return int(database.execute("SELECT total(records) FROM state").fetchone()[0])
+
+    def _check(self, number: int, row: tuple[Any, ...], what: str) -> None:
+        if self._has_checksums and layout.checksum(number, *row[:-1]) != row[-1]:
+            raise self._damaged(number, f"{what} is damaged, or the file is a copy of another")
+
+    def _damaged(self, number: int, cause: str) -> Damaged:
+        return Damaged(f"{layout.segment_path(self.folder, number)}: {cause}", number)
 
     def check_segments(self) -> None:
         """None may be missing but those that retention has deleted. A finished run's last one holds its summary."""
@@ -171,7 +203,8 @@ class StoredRun:
             first_missing = max(before, last_discarded) + 1
             if first_missing < number:
                 more = f", as are the {number - first_missing - 1:,} after it" if first_missing + 1 < number else ""
-                self._note_damage(Damaged(f"{layout.segment_path(self.folder, first_missing)} is missing{more}"))
+                text = f"{layout.segment_path(self.folder, first_missing)} is missing{more}"
+                self._note_damage(Damaged(text, first_missing, number - 1))
         last = max(numbers, default=0)
         with self._noting_damage():
             if is_finished and (numbers or not last_discarded) and not self._holds_summary(last):
@@ -190,6 +223,7 @@ class StoredRun:
     def _note_damage(self, damage: Damaged) -> None:
         if not self._past_damage:
             raise damage
+        self.damaged_segments.update(damage.segments)
         if str(damage) not in self.damage and len(self.damage) < MOST_DAMAGE_NAMED:
             self.damage.append(str(damage))
 
@@ -229,26 +263,25 @@ class StoredRun:
 
     def _page(self, number: int, query: str, *arguments: Any) -> list[Any]:
         with self._open(number) as database:
-            columns = "id, kind, group_id, detector, first_ns, rows, data"
-            page = database.execute(f"SELECT {columns} FROM records {query}", arguments).fetchall()
-            self._read_groups(database)
+            page = database.execute(f"SELECT * FROM records {query}", arguments).fetchall()
+            self._read_groups(number, database)
             return page
 
     def _record(self, number: int, row: Any) -> Record:
-        record_id, kind, group_id, detector, first_ns, rows, data = row
+        record_id, kind, group_id, detector, first_ns, _last_ns, rows, data, *_ = row
         content: Any
         try:
             content = (
                 json.loads(data) if group_id is None else layout.unpack_rows(data, self._groups[group_id], detector)
             )
+            return Record((number, record_id), kind, first_ns, rows, Note(**content) if kind == "note" else content)
         except (zlib.error, ValueError, KeyError, TypeError) as error:
-            path = layout.segment_path(self.folder, number)
-            raise Damaged(f"{path}: record {record_id} is damaged ({error})") from None
-        return Record((number, record_id), kind, first_ns, rows, Note(**content) if kind == "note" else content)
+            raise self._damaged(number, f"record {record_id} is damaged ({error})") from None
 
-    def _read_groups(self, database: sqlite3.Connection) -> None:
-        for group_id, text in database.execute("SELECT id, json FROM groups"):
-            group = layout.group_from_json(text)
+    def _read_groups(self, number: int, database: sqlite3.Connection) -> None:
+        for row in database.execute("SELECT * FROM groups"):
+            self._check(number, row, "its list of channels")
+            group_id, group = row[0], layout.group_from_json(row[1])
             known = self._groups.setdefault(group_id, group)
             known.streams.extend(group.streams[len(known.streams) :])
 
@@ -260,7 +293,10 @@ class StoredRun:
                 yield database
         except sqlite3.Error as error:
             is_damage = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF in _DAMAGE_CODES
-            raise (Damaged if is_damage else BadInput)(f"{path}: cannot be read: {error}") from None
+            text = f"{path}: cannot be read: {str(error).partition(':')[0]}"  # alike for each table that it lacks
+            raise (Damaged(text, number) if is_damage else BadInput(text)) from None
+        except (ValueError, KeyError, TypeError) as error:  # of what it holds as JSON
+            raise self._damaged(number, f"cannot be read: {error}") from None
 
     def _json_if_any(self, name: str) -> dict[str, Any]:
         return self._json(name) if (self.folder / name).exists() else {}

@@ -4,6 +4,7 @@ import json
 import signal
 import socket
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -56,6 +57,24 @@ def test_a_detector_that_hangs_costs_only_itself(hang):
     assert well.available.sum() == sent and hung.available.sum() + hung.skipped.sum() == sent
     assert 0 < hung.available.sum() <= 20 and bench.summary["detectors"]["hung"]["skipped"] == hung.skipped.sum()
     assert problems(bench.summary)["detector"].startswith(f"hung had no time for {hung.skipped.sum()} of")
+
+
+def test_a_detector_that_blocks_once_is_asked_again():
+    once = "Path('blocked').exists() or (Path('blocked').touch(), time.sleep(3600))"
+    detectors = {"own": detector("own", once, 5)}
+    with dialled_in(drill={"timeout": 0.5}, detectors=detectors) as (bench, link), Sender(link.sendall) as sender:
+        until(lambda: "own gave no answer in" in str(bench.run.status.troubles))
+        sender.wait_for(50)
+    said = verdicts("run", "own")
+    assert said.skipped.any() and said.available[-20:].all()
+
+
+def test_in_python_a_signal_ends_the_run_with_its_summary_and_then_reaches_the_program():
+    code = "import gridbench; gridbench.run_drill(None, bench='ninebus', live=True, out='run', report=False)"
+    with subprocess.Popen([sys.executable, "-c", code]) as program:
+        until(lambda: Path("run/marks").exists())
+        program.terminate()
+    assert program.returncode == -signal.SIGTERM and "streams" in json.loads(Path("run/summary.json").read_text())
 
 
 def test_a_slow_detector_skips_to_the_present_and_so_does_its_replay():

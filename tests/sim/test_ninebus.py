@@ -10,7 +10,8 @@ from gridbench.ingest.clients.modbus_client import ModbusClient, ModbusSettings
 from gridbench.sim.devices.modbus import RegisterBank, register_map_of
 from gridbench.sim.plants.ninebus import network as ninebus_network
 from gridbench.sim.plants.ninebus.dynamics import PROFILES, NineBus
-from gridbench.sim.plants.ninebus.events import LINES, make_event
+from gridbench.sim.plants.ninebus.events import make_event
+from gridbench.sim.plants.ninebus.network import LINES
 from gridbench.sim.plants.registry import PLANTS
 from gridbench.sim.servers.modbus import ModbusServer
 from gridbench.streams import ABSENT

@@ -1,4 +1,6 @@
+import itertools
 import json
+import pickle
 import shutil
 import sqlite3
 from collections import Counter
@@ -150,3 +152,47 @@ def test_retention_outlives_a_want_of_file_descriptors(monkeypatch):
             until(lambda: "Too many open files" in str(bench.run.status.troubles))
             before = bench.run.health.bench.discarded
         until(lambda: bench.run.health.bench.discarded > before and not bench.run.status.troubles)
+
+
+def test_a_flipped_bit_is_found_or_changes_nothing(play):
+    folder = Path(play({"attack": "noise", "target": "grid", "scale": 0.1}, duration=12)["run"])
+    path = folder / "journal" / "000001.sqlite"
+    intact = path.read_bytes()
+
+    def contents():
+        records = StoredRun(folder).records()
+        return [(one[:4], pickle.dumps(one.content)) for one in itertools.islice(records, 1000)]
+
+    wanted, found = contents(), 0
+    page_starts = range(0, len(intact), 4096)
+    pointers = [start + offset for start in page_starts for offset in range(16)]
+    for place in [*pointers, *np.random.default_rng(0).integers(len(intact), size=300).tolist()]:
+        path.write_bytes(intact[:place] + bytes([intact[place] ^ 1]) + intact[place + 1 :])
+        try:
+            assert contents() == wanted, place
+        except BadInput:
+            found += 1
+    assert found > 100
+
+
+def test_a_segment_that_is_copied_under_another_number_is_not_read_twice(segmented):
+    folder, paths, _ = segmented
+    shutil.copy(paths[-1], paths[-1].with_name(f"{len(paths) + 1:06d}.sqlite"))
+    result = cli_json("export", folder, "--to", "out.csv", code=3)
+    assert result["rows"] == 3300 and "a copy of another" in result["damage"][0]
+
+
+def test_a_segment_that_is_restored_is_still_sent(segmented, influx):
+    folder, paths, _ = segmented
+    paths[0].rename("aside")
+    cli("sync", folder, "--url", influx.url, code=3)
+    Path("aside").rename(paths[0])
+    cli("sync", folder, "--url", influx.url)
+    assert influx.rows("SELECT count(p1) FROM samples")[0]["count"] == 300
+
+
+def test_a_damaged_summary_gives_way_to_the_last_commit(play):
+    folder = Path(play(duration=2)["run"])
+    (folder / "summary.json").write_text("")
+    shown = cli_json("inspect", folder, code=3)
+    assert shown["streams"]["grid"]["stored"] == 20 and "summary.json" in shown["damage"][0]

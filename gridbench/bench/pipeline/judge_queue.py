@@ -18,6 +18,7 @@ from gridbench.streams import Note
 BEHIND_S = 1.0  # or one of its ticks, if that is longer: the longest that a window waits for a busy detector
 LAST_ANSWER_S = 2.0  # the least wait for a call when the run ends
 NOTE_EVERY_S = 60.0
+MOST_STUCK_CALLS = 8  # each keeps a thread
 
 
 class _Waiting(NamedTuple):
@@ -39,6 +40,7 @@ class JudgeQueue:
         self.judge = judge
         self._patience, self._note, self._wake = patience, note, wake
         self._worker = Worker(f"detector {judge.name}")
+        self._given_up: list[Worker] = []
         self._waiting: deque[_Waiting] = deque()
         self._call: _Call | None = None
         self._behind_s = max(BEHIND_S, judge.rule.tick_ns / SECOND_NS)
@@ -74,8 +76,12 @@ class JudgeQueue:
                 return
             elif not self._waiting[0].task.windows:
                 yield self._waiting.popleft().task
-            elif self._is_given_up or self._patience.is_over or self._worker.is_busy:
+            elif self._is_given_up or self._patience.is_over:
                 self._skip(self._waiting[0].task)
+            elif sum(worker.is_busy for worker in self._given_up) >= MOST_STUCK_CALLS:
+                self._skip(
+                    self._waiting[0].task, f"is stuck in {MOST_STUCK_CALLS} calls, and is not asked until one ends"
+                )
             else:
                 self._ask()
 
@@ -110,11 +116,18 @@ class JudgeQueue:
             return True
         if patience.live and not closing and took_s < limit_s and not patience.is_over:
             return False
-        self._worker.interrupt()
+        self._replace_worker()
         self._is_given_up = closing or not patience.live
         timeout = "; a drill's `timeout` can allow more" if took_s >= limit_s else ""
         self._skip(call.task, f"gave no answer in {took_s:.1f} s{timeout}", is_news=True)
         return True
+
+    def _replace_worker(self) -> None:
+        """A call that is blocked ends only when it wakes, so the next one is made in another thread."""
+        self._worker.close()
+        self.judge.detector.give_up_call()
+        self._given_up = [worker for worker in (*self._given_up, self._worker) if worker.is_busy]
+        self._worker = Worker(f"detector {self.judge.name}")
 
     def _skip_stale(self) -> None:
         stale_s = self._patience.awake_s() - self._behind_s

@@ -57,7 +57,7 @@ class Pipeline:
     ) -> None:
         self._equipment, self._timeline, self._note = equipment, timeline, note
         self._outputs, self._timing, self._patience = outputs, timing or Timing(), patience or Patience()
-        self._attack_calls = AttackCalls(self._patience)
+        self._attack_calls = AttackCalls(self._patience.with_attacks())
         cards = {name: installed.detector.card for name, installed in equipment.detectors.items()}
         self.scoreboard = Scoreboard(cards, timeline.grace_ns, note)
         self.gaps = GapFinder(note, truths, timeline.commanded_truth)

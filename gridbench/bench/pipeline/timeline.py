@@ -298,7 +298,7 @@ class Timeline:
     def _not_sent(self, entry: Entry, source: str, time_ns: int, cause: str) -> None:
         text = f"The command of {entry.name} to {source} failed: {cause}."
         entry.unsent = entry.unsent or text
-        self._note(Note(time_ns, "link", source, text, outcome="not_sent"))
+        self._note(Note(time_ns, "link", source, text, outcome="unconfirmed" if cause == UNCONFIRMED else "not_sent"))
 
     def troubles(self) -> list[str]:
         failed = [

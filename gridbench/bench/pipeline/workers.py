@@ -8,7 +8,7 @@ from concurrent.futures import Future, wait
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from gridbench.stopping import ANSWERS_UNTIL_S, Stop
+from gridbench.stopping import ANSWERS_UNTIL_S, PROPOSALS_UNTIL_S, Stop
 
 T = TypeVar("T")
 
@@ -20,11 +20,22 @@ LONGEST_TURN_S = 0.25
 class Patience:
     """How long a run waits for its detectors and attacks."""
 
-    def __init__(self, live: bool = False, timeout_s: float | None = None, stop: Stop | None = None) -> None:
+    def __init__(
+        self,
+        live: bool = False,
+        timeout_s: float | None = None,
+        stop: Stop | None = None,
+        until_s: float = ANSWERS_UNTIL_S,
+    ) -> None:
+        """`until_s` is the time after a stop at which it waits no more."""
         self.live = live
         self.timeout_s = timeout_s or (LIVE_TIMEOUT_S if live else VIRTUAL_TIMEOUT_S)
-        self._stop = stop or Stop()
+        self._stop, self._until_s = stop or Stop(), until_s
         self._awake_s, self._read_s = 0.0, time.monotonic()
+
+    def with_attacks(self) -> "Patience":
+        """It ends sooner, so that an attack which hangs leaves the detectors their time."""
+        return Patience(self.live, self.timeout_s, self._stop, PROPOSALS_UNTIL_S)
 
     def awake_s(self) -> float:
         """A clock that leaves out the time in which the whole bench stood still, which is no detector's fault."""
@@ -35,7 +46,7 @@ class Patience:
 
     @property
     def is_over(self) -> bool:
-        return self._stop.is_past(ANSWERS_UNTIL_S)
+        return self._stop.is_past(self._until_s)
 
     def wait_for(self, answer: Future[Any], limit_s: float) -> bool:
         """Whether it came in time."""

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from gridbench.cli.app import app, console, stop_on_signals
+from gridbench.cli.app import app, console
 from gridbench.cli.options.common import Duration, Json, Seed
 from gridbench.cli.options.groups import option_group
 from gridbench.cli.options.reading import reads_files
 from gridbench.cli.output.json_output import print_json
 from gridbench.errors import BadInput
+from gridbench.stopping import stop_on_signals
 
 if TYPE_CHECKING:
     from gridbench.links.link import Link, LinkSettings

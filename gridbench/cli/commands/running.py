@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from gridbench.cli.app import app, console, show, stop_on_signals
+from gridbench.cli.app import app, console, show
 from gridbench.cli.options.common import Duration, Json, Out, Seed, seconds_option
 from gridbench.cli.options.reading import reads_files
 from gridbench.cli.output.json_output import print_json
 from gridbench.errors import ServiceFailed
+from gridbench.stopping import stop_on_signals
 
 if TYPE_CHECKING:
     from gridbench.bench.running.run import Observer

@@ -98,9 +98,7 @@ def _inspect_case(path: str, dynamics: Path | None) -> dict[str, Any] | None:
 @app.command()
 @reads_files
 def inspect(
-    path: Annotated[
-        str, typer.Argument(help="A recording, table, run, model or case, or a built-in name.")
-    ],
+    path: Annotated[str, typer.Argument(help="A recording, table, run, model or case, or a built-in name.")],
     dynamics: Dynamics = None,
     as_json: Json = False,
     reading: Any = None,

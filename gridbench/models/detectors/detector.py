@@ -44,6 +44,9 @@ class Detector:
     def session(self, group: Group) -> Session:
         return StatelessSession(self.assess, len(self.card.classes))
 
+    def give_up_call(self) -> None:
+        """A call is stuck, and will be ended when it wakes. The next one must not wait for it."""
+
     def prepare_gradients(self) -> None:
         """Load what `gradient` needs, so that a live run does not wait for that."""
 

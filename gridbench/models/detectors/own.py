@@ -57,10 +57,12 @@ class OwnDetector(Detector):
         scale = np.array([settings.scale[channel] for channel in settings.channels]) if settings.scale else None
         super().__init__(Card(name=settings.name or name, about=settings.about, kind=kind, **shared), scale)
         self._settings, self._predict = settings, predict
-        self._turn = (
-            threading.Lock()
-        )  # judges and attacks call from several threads, which a user's code need not expect
+        # Judges and attacks call from several threads, which a user's code need not expect.
+        self._turn = threading.Lock()
         self._logits = (settings.output or ("probabilities" if kind == "callable" else "logits")) == "logits"
+
+    def give_up_call(self) -> None:
+        self._turn = threading.Lock()
 
     def _inputs(self, windows: Floats) -> Floats:
         if self._settings.missing == "hold":

@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cache, cached_property
 from typing import Any, Literal, Self
@@ -79,6 +79,10 @@ class Group:
         """Each kind of rounding among the channels, with the columns that have it."""
         kinds = [replace(channel, name="", unit="") for channel in self.channels]
         return [(kind, np.flatnonzero([other == kind for other in kinds])) for kind in dict.fromkeys(kinds)]
+
+    @cached_property
+    def sensors(self) -> Flags:
+        return sensor_channels(self.channel_names)
 
     @cached_property
     def frequency_columns(self) -> list[int]:
@@ -287,9 +291,15 @@ def as_label(text: str) -> str:
 
 
 def sensor_of(channel: str) -> str:
-    """Channels such as bus16_voltage and bus16_angle, which begin with one numbered name, are read by one sensor."""
-    shared = re.fullmatch(r"([a-z]+\d+(?:-\d+)?)_.+", channel)
+    """A grid's bus16_voltage and bus16_angle are read by one sensor, bus16. Any other channel is a sensor by itself."""
+    shared = re.fullmatch(r"(bus\d+|gen\d+(?:-\d+)?)_.+", channel)
     return shared[1] if shared else channel
+
+
+def sensor_channels(channels: Iterable[str]) -> Flags:
+    """Which channels each sensor reads: sensors by channels."""
+    sensors = np.array([sensor_of(channel) for channel in channels])
+    return np.array(list(dict.fromkeys(sensors.tolist())))[:, None] == sensors
 
 
 def implausible(frequency_hz: Floats, nominal_hz: float | None) -> Flags:

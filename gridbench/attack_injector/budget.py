@@ -10,17 +10,17 @@ from gridbench.streams import Channel, Flags, Floats, Group, Ints
 _SLACK = 1e-9  # so that a change of exactly the budget survives floating point
 
 
-def allowed_losses(attack: Attack, wanted: Flags, rng: np.random.Generator) -> Flags:
-    """Where more values are to be dropped than the budget allows, chance picks among them."""
+def allowed_losses(attack: Attack, wanted: Flags, group: Group, rng: np.random.Generator) -> Flags:
+    """Where more sensors are to lose values than the budget allows, chance picks among them."""
     if attack.budget is None or wanted.sum(axis=1).max() <= attack.budget:
         return wanted
-    return highest(wanted, rng.random(wanted.shape), int(attack.budget))
+    return highest(wanted, rng.random((len(wanted), len(group.sensors))), int(attack.budget), group)
 
 
-def highest(candidates: Flags, priority: Floats, count: int) -> Flags:
-    """In each row, at most `count` of the candidates."""
-    rank = np.where(candidates, -priority, np.inf).argsort(axis=1).argsort(axis=1)
-    return candidates & (rank < count)
+def highest(candidates: Flags, priority: Floats, count: int, group: Group) -> Flags:
+    """In each row, the candidates of at most `count` sensors, given each sensor's priority."""
+    rank = np.where(candidates @ group.sensors.T, -priority, np.inf).argsort(axis=1).argsort(axis=1)
+    return candidates & ((rank < count) @ group.sensors)
 
 
 def allowed_stamps(attack: Attack, before_ns: Ints, proposed_ns: Ints, targeted: Flags) -> Ints:

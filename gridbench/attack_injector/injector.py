@@ -133,7 +133,9 @@ def _apply(active: ActiveAttack, proposal: Proposal, block: Block, rows: Ints, t
     before = block.seen[rows]
     acted = targeted if proposal.acted is None else targeted & proposal.acted
     if attack.drops:
-        lost = budget.allowed_losses(attack, acted & np.isnan(proposal.values) & ~np.isnan(before), active.rng)
+        lost = budget.allowed_losses(
+            attack, acted & np.isnan(proposal.values) & ~np.isnan(before), block.group, active.rng
+        )
         sent = np.where(lost, np.nan, before)
         # A budget of 0 is a control: it touches what it would have dropped, and so has an SOP.
         acted = acted if attack.budget == 0 else lost

@@ -9,6 +9,7 @@ import numpy as np
 from gridbench.attack_injector.probe import ERROR_BOUNDS, RANDOM, Outcome, Probe, stable
 from gridbench.models.data.dataset import Dataset
 from gridbench.models.detectors.detector import Detector
+from gridbench.models.detectors.network import layers_of
 from gridbench.models.robustness import deletion
 from gridbench.models.robustness.certificates import Certifier
 from gridbench.progress import track
@@ -88,7 +89,7 @@ class Evaluation:
         """The accuracy that no change of each length can lower."""
         probe = self.probe
         right = ~self.outcomes["normal", 0.0].wrong
-        if probe.detector.card.kind != "network":
+        if layers_of(probe.detector) is None:
             return None
         certifier = Certifier(probe.detector)
         rows = np.flatnonzero(right)

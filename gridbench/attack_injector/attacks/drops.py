@@ -45,8 +45,9 @@ class Drop(Attack):
         if self.burst_s and self.budget:
             # A burst that is under way keeps its share of the budget until it ends.
             dropping = view.remembered("dropping", acted.shape[1:], False)
-            priority = np.where(dropping[view.stream], 1, view.rng.random(acted.shape))
-            acted = dropping[view.stream] = highest(acted, priority, int(self.budget))
+            is_under_way = dropping[view.stream] @ view.group.sensors.T
+            priority = np.where(is_under_way, 1, view.rng.random(is_under_way.shape))
+            acted = dropping[view.stream] = highest(acted, priority, int(self.budget), view.group)
         return Proposal(np.full(view.values.shape, np.nan), acted)
 
 

@@ -16,6 +16,7 @@ from gridbench.cli.output.case import print_case
 from gridbench.cli.output.tables import table
 from gridbench.errors import BadInput, ServiceFailed
 
+NAMES_SHOWN = 36
 RunFolder = Annotated[Path, typer.Argument(help="A run's folder.")]
 
 
@@ -66,11 +67,16 @@ def _show_with_damage(
         raise typer.Exit(ServiceFailed.exit_code)
 
 
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - NAMES_SHOWN} more, which --json lists" if len(names) > NAMES_SHOWN else ""
+    return ", ".join(names[:NAMES_SHOWN]) + more
+
+
 def print_model(console: Console, card: dict[str, Any]) -> None:
     console.print(f"{card['name']}: {card['about']}", style="bold")
-    channels = ", ".join(f"{name} ({unit})" if unit else name for name, unit in card["channels"].items())
+    channels = _some([f"{name} ({unit})" if unit else name for name, unit in card["channels"].items()])
     console.print(f"Reads {card['window']} samples at {card['rate_hz']:g} Hz of {channels}.")
-    console.print(f"Says {', '.join(card['classes'])}.")
+    console.print(f"Says {_some(card['classes'])}.")
     for name, value in (card["settings"] | card["training"]).items():
         shown = ", ".join(f"{key} {part}" for key, part in value.items()) if isinstance(value, dict) else value
         console.print(f"  {name}: {shown}"[:300])

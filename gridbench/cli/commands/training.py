@@ -1,5 +1,6 @@
 """Commands that make detectors."""
 
+from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -46,8 +47,12 @@ shapes_a_net = option_group(
 @shapes_a_net
 def train(
     data: Annotated[
-        list[str], typer.Argument(help="Labelled runs or files, `paper`, or the name of a built-in detector to remake.")
-    ],
+        list[str] | None,
+        typer.Argument(help="Labelled runs or files, `paper`, or the name of a built-in detector to remake."),
+    ] = None,
+    bench: Annotated[
+        str | None, typer.Option(help="In place of data: simulate this bench's plant under random events.")
+    ] = None,
     defence: Annotated[Defence | None, typer.Option(help="Train against deleted channels.")] = None,
     losses: Annotated[int, typer.Option(min=1, max=20, help="How many channels the defence is against.")] = 3,
     seed: Seed = None,
@@ -59,16 +64,29 @@ def train(
     reading: Any = None,
 ) -> None:
     """Make a detector."""
+    from gridbench.bench.files.bench_file import emulation_to_learn
     from gridbench.models import files
+    from gridbench.models.detectors.detector import Detector
     from gridbench.recipes.built_in import RECIPES
+    from gridbench.recipes.for_a_plant import train_for_plant
     from gridbench.recipes.from_data import choices_for, train_on
     from gridbench.store.layout import check_new_folder
 
     seed = 1 if seed is None else seed
     effort = QUICK_EFFORT if quick else 1.0
-    folder = check_new_folder(out or Path("models", _stem(data[0])))
+    data = data or []
+    if bool(data) == bool(bench):
+        raise BadInput("give either labelled data to train on, or --bench")
+    folder = check_new_folder(out or Path("models", _stem(bench or data[0])))
     shape = {name: value for name, value in shape.items() if value is not None}
-    if len(data) == 1 and data[0] in RECIPES:
+    detector: Detector
+    if bench:
+        if defence or replace(labelling, source=None, channel=None, window=None) != Labelling():
+            raise BadInput("--bench takes no --defence and no options of a table; its net is trained with lost sensors")
+        emulation = emulation_to_learn(bench, labelling.source)
+        name = folder.resolve().name
+        detector = train_for_plant(emulation, name, labelling.channel or [], labelling.window, shape, seed, effort)
+    elif len(data) == 1 and data[0] in RECIPES:
         if defence or shape or labelling != Labelling():
             raise BadInput(
                 f"{data[0]} is remade as it was shipped, and takes only --seed; to vary a net, train on a run"

@@ -3,7 +3,7 @@
 from itertools import accumulate
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, NonNegativeInt
 
 from gridbench.settings import Settings
 
@@ -21,6 +21,8 @@ class Architecture(Settings):
     """The net is also told which inputs are missing."""
     relative: bool = False
     """Each channel is taken relative to its mean in the window."""
+    angles: tuple[NonNegativeInt, ...] = ()
+    """The channels that are phase angles. In each sample they are taken from the mean of those that are present."""
 
     def layer_sizes(self, window: int, channels: int, classes: int) -> list[tuple[int, int]]:
         """The inputs and the outputs of each layer."""

@@ -28,6 +28,8 @@ class Layers:
         """Raises ValueError if the stored arrays are not those of such a net."""
         sizes = architecture.layer_sizes(window, channels, classes)
         _check_shapes(stored, sizes, channels)
+        if max(architecture.angles, default=0) >= channels:
+            raise ValueError("its `angles` are not all among its channels")
         # In double precision a verdict does not depend on how many windows share its batch.
         arrays = {name: array.astype(np.float64) for name, array in stored.items()}
         self._architecture = architecture
@@ -51,6 +53,8 @@ class Layers:
     def inputs(self, windows: Floats) -> Floats:
         """As `Network.inputs` makes them."""
         scaled = (windows - self._centre) / self.scale
+        if angles := list(self._architecture.angles):
+            scaled[..., angles] = from_their_mean(scaled[..., angles] * self.scale[angles]) / self.scale[angles]
         missing = np.isnan(scaled)
         filled = np.where(missing, 0.0, scaled)
         if self._architecture.relative:
@@ -116,6 +120,12 @@ class Layers:
         function = _FUNCTIONS[self.activation]
         slope = np.minimum(*map(_SLOPES[self.activation], (low, high)))
         return slope, function(low) - slope * low, function(high) - slope * high
+
+
+def from_their_mean(angles_rad: Floats) -> Floats:
+    """Along the last axis. All of a grid's angles turn together whenever its frequency is off the nominal."""
+    mean_rad = np.arctan2(np.nansum(np.sin(angles_rad), axis=-1), np.nansum(np.cos(angles_rad), axis=-1))
+    return (angles_rad - mean_rad[..., None] + np.pi) % (2 * np.pi) - np.pi
 
 
 def _check_shapes(stored: Weights, sizes: list[tuple[int, int]], channels: int) -> None:

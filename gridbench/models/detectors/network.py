@@ -59,7 +59,7 @@ class NetworkDetector(Detector):
 
 
 def layers_of(detector: Detector, for_losses: bool = False) -> Layers | None:
-    """None for any other model. In a net that subtracts the window's mean, losses do not simply add up."""
-    if not isinstance(detector, NetworkDetector) or (for_losses and detector.architecture.relative):
+    """None unless its inputs are linear in the readings. Where the window's mean is subtracted, losses interact."""
+    if not isinstance(detector, NetworkDetector) or detector.architecture.angles:
         return None
-    return detector.layers
+    return None if for_losses and detector.architecture.relative else detector.layers

@@ -44,10 +44,21 @@ class Network(nn.Module):
         """A missing value becomes 0 after scaling, the middle of its training range."""
         missing = scaled.isnan()
         filled = scaled.nan_to_num(0.0)
+        if self.architecture.angles:
+            filled = self._with_angles_from_their_mean(filled, ~missing)
         if self.architecture.relative:
             present = ~missing
             filled = (filled - filled.sum(1, keepdim=True) / present.sum(1, keepdim=True).clamp(min=1)) * present
         return torch.cat([filled.flatten(1), missing.flatten(1)], 1) if self.architecture.masked else filled.flatten(1)
+
+    def _with_angles_from_their_mean(self, filled: Tensor, present: Tensor) -> Tensor:
+        columns = torch.tensor(self.architecture.angles)
+        scale, present = self.scale[columns], present[..., columns]
+        angles_rad = filled[..., columns] * scale
+        sine, cosine = ((part * present).sum(-1, keepdim=True) for part in (angles_rad.sin(), angles_rad.cos()))
+        mean_rad = torch.atan2(sine, torch.where(present.any(-1, keepdim=True), cosine, 1.0))
+        relative_rad = (angles_rad - mean_rad + torch.pi) % (2 * torch.pi) - torch.pi
+        return filled.index_copy(-1, columns, relative_rad / scale * present)
 
     def outputs(self, inputs: Tensor) -> Tensor:
         signal = inputs

@@ -12,7 +12,7 @@ from gridbench.models.detectors.network import layers_of
 from gridbench.models.detectors.sessions import DetectorFailed
 from gridbench.models.robustness.deletion import lead
 from gridbench.models.robustness.search import Norm
-from gridbench.streams import Flags, Floats, Ints
+from gridbench.streams import Flags, Floats, Ints, sensor_channels
 
 CHUNK_CASES = 1024
 CLOSE = 0.01  # a margin this small in single precision is worked out again in double
@@ -20,13 +20,13 @@ ROUNDING = 1e-9
 
 
 @cache
-def _cases(window: int, channels: int, most: int) -> Ints:
-    """Each row names up to `most` losses, as onset times channels plus channel. The number past the last is none."""
+def _cases(window: int, sensors: int, most: int) -> Ints:
+    """Each row names up to `most` losses, as onset times sensors plus sensor. The number past the last is none."""
     rows = [
-        [onset * channels + channel for onset, channel in zip(onsets, lost, strict=True)]
-        + [window * channels] * (most - size)
+        [onset * sensors + sensor for onset, sensor in zip(onsets, lost, strict=True)]
+        + [window * sensors] * (most - size)
         for size in range(1, most + 1)
-        for lost in itertools.combinations(range(channels), size)
+        for lost in itertools.combinations(range(sensors), size)
         for onsets in itertools.product(range(window), repeat=size)
     ]
     return np.array(rows)
@@ -37,16 +37,17 @@ class Certifier:
         self._detector = detector
         self._layers = layers_of(detector)
         self._additive = layers_of(detector, for_losses=True)
+        self._sensors = sensor_channels(detector.card.channels)
 
     def against_losses(self, windows: Floats, verdicts: Ints, most: int) -> Flags:
         """Exact: every set of sensors and every onset of each is tried."""
-        _, window, channels = windows.shape
-        cases = _cases(window, channels, most)
-        held = (~np.isnan(windows[:, -1])).sum(axis=1) > most  # or the verdict itself could be lost
+        cases = _cases(windows.shape[1], len(self._sensors), most)
+        is_present = ~np.isnan(windows[:, -1]) @ self._sensors.T
+        held = is_present.sum(axis=1) > most  # or the verdict itself could be lost
         for row in np.flatnonzero(held):
             own = np.arange(len(self._detector.card.classes)) == verdicts[row]
             if self._additive:
-                held[row] = _holds_by_sums(self._additive, windows[row : row + 1], own, cases)
+                held[row] = _holds_by_sums(self._additive, windows[row : row + 1], own, cases, self._sensors)
             else:
                 held[row] = self._holds_by_asking(windows[row], own, cases)
         return held
@@ -54,9 +55,9 @@ class Certifier:
     def _holds_by_asking(self, window: Floats, own: Flags, cases: Ints) -> bool:
         for start in range(0, len(cases), CHUNK_CASES):
             chunk = cases[start : start + CHUNK_CASES]
-            onsets = np.zeros((len(chunk), window.size + 1), bool)
+            onsets = np.zeros((len(chunk), len(window) * len(self._sensors) + 1), bool)
             np.put_along_axis(onsets, chunk, True, axis=1)
-            lost = np.logical_or.accumulate(onsets[:, :-1].reshape(-1, *window.shape), axis=1)
+            lost = np.logical_or.accumulate(onsets[:, :-1].reshape(len(chunk), len(window), -1), axis=1) @ self._sensors
             try:
                 if not (lead(self._detector.probabilities(np.where(lost, np.nan, window)), own) > 0).all():
                     return False
@@ -87,8 +88,9 @@ class Certifier:
         return np.array(held, dtype=bool)
 
 
-def _holds_by_sums(layers: Layers, window: Floats, own: Flags, cases: Ints) -> bool:
-    effects = layers.loss_effects(window)[0][::-1].cumsum(axis=0)[::-1]  # of a loss from each sample on
+def _holds_by_sums(layers: Layers, window: Floats, own: Flags, cases: Ints, sensors: Flags) -> bool:
+    effects = sensors.astype(float) @ layers.loss_effects(window)[0]
+    effects = effects[::-1].cumsum(axis=0)[::-1]  # of a loss from each sample on
     effects = np.concatenate([*effects, np.zeros((1, effects.shape[2]))])  # the last row is no loss
     sums = layers.sums(window)
     quick = effects.astype(np.float32)

@@ -8,9 +8,11 @@ from pydantic import Field, model_validator
 
 from gridbench.errors import BadInput
 from gridbench.models.detectors.detector import Detector
+from gridbench.models.detectors.network import layers_of
 from gridbench.models.detectors.sessions import Answers, Certificates, Session, Windows
 from gridbench.models.robustness.certificates import Certifier
 from gridbench.settings import Settings
+from gridbench.streams import sensor_channels
 
 MAX_CASES = 200_000  # for one window
 
@@ -33,7 +35,10 @@ class Certify(Settings):
             raise BadInput(f"{card.name} keeps a state or is a monitor, so its verdicts cannot be certified")
         if self.change and card.kind != "network":
             raise BadInput("`change` needs one of gridbench's own nets, whose weights it can bound")
-        cases = sum(math.comb(len(card.channels), k) * card.window**k for k in range((self.losses or 0) + 1))
+        if self.change and layers_of(detector) is None:
+            raise BadInput(f"`change` cannot bound {card.name}, which takes its angles from a common reference")
+        sensors = len(sensor_channels(card.channels))
+        cases = sum(math.comb(sensors, k) * card.window**k for k in range((self.losses or 0) + 1))
         if cases > MAX_CASES:
             raise BadInput(
                 f"{self.losses} losses make {cases:,} cases for each verdict, and the limit is {MAX_CASES:,}"

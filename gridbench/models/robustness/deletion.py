@@ -13,7 +13,7 @@ from gridbench.models.detectors.layers import Layers
 from gridbench.models.detectors.network import layers_of
 from gridbench.models.detectors.sessions import DetectorFailed
 from gridbench.progress import track
-from gridbench.streams import Flags, Floats, Ints
+from gridbench.streams import Flags, Floats, Ints, sensor_channels
 
 SAFE, BROKEN, UNDECIDED = 0, 1, 2
 BATCH_NUMBERS = 400_000  # in the arrays of one step of the search
@@ -91,18 +91,17 @@ def enumerated(detector: Detector, windows: Floats, wanted: Flags, most: int, li
 
 
 def worst_from_now(detector: Detector, window: Floats, wanted: Flags, free: Flags, most: int) -> Flags:
-    """For a live attack: of all sets of free channels, the one that does most harm once it has been lost for a while.
+    """For a live attack: of all sets of free sensors, the one that does most harm once it has been lost for a while.
 
     The grid is taken to stand still. Where there are too many sets to try, they grow greedily.
     """
     steady = np.broadcast_to(window[-1], window.shape)
-    columns = np.flatnonzero(free)
-    few = sum(math.comb(len(columns), size) for size in range(most + 1)) <= MAX_LIVE_SETS
+    sensors = sensor_channels(detector.card.channels) & free
+    sensors = sensors[sensors.any(axis=1)]
+    few = sum(math.comb(len(sensors), size) for size in range(most + 1)) <= MAX_LIVE_SETS
     best = np.zeros(len(free), bool)
     for size in [most] if few else [1] * most:
-        masks = best | np.array(
-            [np.isin(np.arange(len(free)), columns[list(chosen)]) for chosen in subsets(len(columns), size)]
-        )
+        masks = best | np.array([sensors[list(chosen)].any(axis=0) for chosen in subsets(len(sensors), size)])
         best = masks[_lead_without(detector, steady, masks, wanted).argmax()]
     return best
 

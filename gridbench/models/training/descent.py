@@ -12,7 +12,9 @@ from gridbench.models.data.examples import Examples
 from gridbench.models.detectors.torch_network import Network
 from gridbench.models.training.perturbations import Perturbation
 from gridbench.progress import track
+from gridbench.streams import Ints
 
+HARD_SHARE, CHUNK_WINDOWS = 0.05, 4096
 OPTIMIZERS: dict[str, Callable[[Any, float], torch.optim.Optimizer]] = {
     "adam": partial(torch.optim.AdamW, weight_decay=0.01, fused=True),
     "rmsprop": torch.optim.RMSprop,
@@ -37,18 +39,30 @@ def fit(
     rate: float = 0.003,
     method: str = "adam",
     loss_of: Callable[[Tensor, Tensor], Tensor] | None = None,
+    reviews: int = 0,
 ) -> None:
-    """A torch optimizer with a one-cycle rate."""
+    """A torch optimizer with a one-cycle rate.
+
+    At each of its `reviews` it finds the examples that it does worst on, and then fills half of every batch from those.
+    """
     loss_of = loss_of or (squared_error if network.architecture.regression else torch.nn.functional.cross_entropy)
-    scaled = network.scaled(torch.from_numpy(examples.series)).float()
+    scaled = torch.cat(
+        [network.scaled(part).float() for part in torch.from_numpy(examples.series).split(CHUNK_WINDOWS)]
+    )
     scaled = torch.cat([scaled, torch.full_like(scaled[:1], torch.nan)])  # NOT_FOUND is the last row
     labels = torch.from_numpy(examples.labels)
     optimizer = OPTIMIZERS[method](network.parameters(), rate)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
         optimizer, rate, total_steps=max(steps, 20), pct_start=0.1, cycle_momentum=method == "adam"
     )
-    for _ in track(range(steps), "Training"):
+    review_steps = {steps * review // (reviews + 1) for review in range(1, reviews + 1)}
+    hardest = None
+    for step in track(range(steps), "Training"):
+        if step in review_steps:
+            hardest = _hardest(network, examples, scaled, labels)
         rows = rng.integers(len(examples), size=batch)
+        if hardest is not None:
+            rows[: batch // 2] = rng.choice(hardest, batch // 2)
         windows = scaled[examples.positions(rows)]
         for perturb in perturbations:
             windows = perturb(network, windows, labels[rows])
@@ -57,3 +71,13 @@ def fit(
         loss.backward()
         optimizer.step()
         schedule.step()
+
+
+@torch.no_grad()
+def _hardest(network: Network, examples: Examples, scaled: Tensor, labels: Tensor) -> Ints:
+    losses = []
+    for first in range(0, len(examples), CHUNK_WINDOWS):
+        rows = slice(first, first + CHUNK_WINDOWS)
+        scores = network(scaled[examples.positions(rows)])
+        losses.append(torch.nn.functional.cross_entropy(scores, labels[rows], reduction="none"))
+    return torch.cat(losses).topk(1 + round(HARD_SHARE * len(examples))).indices.numpy()

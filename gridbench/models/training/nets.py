@@ -43,9 +43,10 @@ class Choices(Settings):
     """Its standard deviation in training, in normalised units."""
     masked: bool = False
     relative: bool = False
+    angles: tuple[int, ...] = ()
 
     def architecture(self) -> Architecture:
-        shared = {name: getattr(self, name) for name in ("hidden", "activation", "masked", "relative")}
+        shared = {name: getattr(self, name) for name in ("hidden", "activation", "masked", "relative", "angles")}
         return Architecture(cascade=self.net == "cfn", regression=self.net != "pattern", **shared)
 
     def steps(self, examples: int) -> int:
@@ -67,6 +68,7 @@ def train_net(
     outliers: float = 0.0,
     loss_of: Callable[[Tensor, Tensor], Tensor] | None = None,
     rng: np.random.Generator | None = None,
+    reviews: int = 0,
 ) -> NetworkDetector:
     """Every net is trained here. `scaling` is a centre and a scale; without it, `range_scaling` finds them."""
     torch.manual_seed(seed)
@@ -91,6 +93,7 @@ def train_net(
             rate=choices.rate,
             method=choices.optimizer,
             loss_of=loss_of,
+            reviews=reviews,
         )
     return finished(network, card)
 
@@ -106,7 +109,9 @@ def range_scaling(windows: Floats, relative: bool = False, outliers: float = 0.0
 
 def finished(network: Network, card: Card) -> NetworkDetector:
     weights = {name: tensor.detach().numpy().copy() for name, tensor in network.state_dict().items()}
-    return NetworkDetector(card.model_copy(update={"settings": network.architecture.model_dump(mode="json")}), weights)
+    architecture = network.architecture
+    settings = architecture.model_dump(mode="json", exclude=None if architecture.angles else {"angles"})
+    return NetworkDetector(card.model_copy(update={"settings": settings}), weights)
 
 
 def recorded(detector: NetworkDetector, **record: Any) -> NetworkDetector:

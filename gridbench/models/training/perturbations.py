@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from gridbench.models.detectors.torch_network import Network
+from gridbench.streams import Flags
 
 # Changes a batch of scaled windows before the net learns from it. It may look at the net and the labels.
 Perturbation = Callable[[Network, Tensor, Tensor], Tensor]
@@ -29,21 +30,43 @@ def fixed_noise(size: float, uniform: bool = False) -> Perturbation:
 
 
 def lost_sensors(chances: Sequence[float], untouched_only: bool = False) -> Perturbation:
-    """Lose k sensors with chances[k]. Half the losses begin or end inside the window, as they do live."""
+    """Lose k sensors with chances[k]."""
 
     def perturb(_network: Network, windows: Tensor, _labels: Tensor) -> Tensor:
-        count, length, channels = windows.shape
+        count, _, channels = windows.shape
         lost = torch.multinomial(torch.tensor(chances), count, replacement=True)
         sensors = torch.rand(count, channels).argsort(1) < lost[:, None]
         if untouched_only:
             sensors &= ~windows.isnan().flatten(1).any(1, keepdim=True)
-        kind = torch.rand(count, 1)
-        edge = torch.randint(length, (count, 1))
-        after = torch.arange(length) >= edge
-        when = torch.where(kind < 0.5, True, torch.where(kind < 0.85, after, ~after))
-        return windows.masked_fill(when[:, :, None] & sensors[:, None, :], torch.nan)
+        return _without(windows, sensors)
 
     return perturb
+
+
+def lost_at_random(sensors: Flags, largest_share: float, share: float) -> Perturbation:
+    """In a share of the windows, each sensor is lost by a chance up to `largest_share`. For grids with many sensors.
+
+    `sensors` says which channels each reads. Some channels are lost alone, or a net could take that for an event.
+    """
+    sensor_of_channel = torch.from_numpy(sensors.argmax(axis=0))
+
+    def perturb(_network: Network, windows: Tensor, _labels: Tensor) -> Tensor:
+        count, _, channels = windows.shape
+        chance = largest_share * torch.rand(count, 1) * (torch.rand(count, 1) < share)
+        whole = (torch.rand(count, len(sensors)) < chance)[:, sensor_of_channel]
+        return _without(windows, whole | (torch.rand(count, channels) < chance / 20))
+
+    return perturb
+
+
+def _without(windows: Tensor, channels: Tensor) -> Tensor:
+    """Half the losses begin or end inside the window, as they do live."""
+    count, length, _ = windows.shape
+    kind = torch.rand(count, 1)
+    edge = torch.randint(length, (count, 1))
+    after = torch.arange(length) >= edge
+    when = torch.where(kind < 0.5, True, torch.where(kind < 0.85, after, ~after))
+    return windows.masked_fill(when[:, :, None] & channels[:, None, :], torch.nan)
 
 
 def lost_frames(chance: float, share: float) -> Perturbation:

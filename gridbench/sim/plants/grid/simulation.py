@@ -137,7 +137,7 @@ class GridSimulation(Simulation):
         dead = [self.grid.case.buses[row].number for row in np.flatnonzero(before.is_live & ~topology.is_live)]
         if set(dead).intersection(self.grid.case.load_buses):
             text = f"the island of {buses_in_words(dead)} has collapsed, and has no voltage"
-            self._notices.append(Notice(f"bus {dead[0]}", text))
+            self._notices.append(Notice(f"the island of bus {dead[0]}", text))
 
     def _take_events(self, trajectory: int, events: Sequence[Event]) -> None:
         """Those that move no switch."""
@@ -182,8 +182,9 @@ class GridSimulation(Simulation):
         self._conditions[trip.trajectory].lock_out([place], self._time_ns)
         self._next_change_ns[trip.trajectory] = self._time_ns + 1
         bus = self.grid.case.generators[place].bus
-        text = f"the generator at bus {bus} {trip.cause}, and its protection has tripped it"
-        self._notices.append(Notice(self.grid.case.generator_names[place], text))
+        notice = Notice(f"bus {bus}", f"a generator at bus {bus} {trip.cause}, and its protection has tripped it")
+        if notice not in self._notices:
+            self._notices.append(notice)
 
     def _note_if_lost(self) -> None:
         if self.engine.is_lost and not self._was_lost:

@@ -1,6 +1,7 @@
 """The process of the detailed engine. It takes its orders on the descriptor that its argument names."""
 
 import contextlib
+import math
 import sys
 from multiprocessing.connection import Connection
 from typing import Any
@@ -13,7 +14,9 @@ from gridbench.sim.plants.grid.engines.orders import Answer, Orders, Placement, 
 from gridbench.sim.plants.grid.state import Grid, Switching, Topology
 from gridbench.streams import Complex, Floats
 
-STEP_S = (1 + 1e-6) / 30  # exactly 1/30 s leaves a last step of almost nothing, on which it fails
+FINE_STEP_S, COARSE_STEP_S = 1 / 60, 1 / 30
+FINE_UP_TO_BUSES = 50  # a larger case could not keep up with real time
+HALVINGS = 4  # of a step that finds no solution
 SETTLING_S = 1e-4  # the step in which the voltages take up a switching
 COLLAPSED_PU = 0.02
 
@@ -24,8 +27,8 @@ class AndesGrid:
         builder = Builder(grid, setup.rest)
         self._system = system = builder.build()
         self.remarks = builder.remarks
-        config = system.TDS.config
-        config.save_every, config.no_tqdm, config.criteria, config.tstep = 0, 1, 0, STEP_S
+        system.TDS.config.reset_tiny = 0  # it would round away the speed of an infinite bus, and never converge
+        self._step_s = FINE_STEP_S if len(setup.case.buses) <= FINE_UP_TO_BUSES else COARSE_STEP_S
         if not system.PFlow.run():
             raise ValueError("its power flow does not converge")
         system.TDS.init()
@@ -69,15 +72,26 @@ class AndesGrid:
         return Rotors(turned_rad, (states[at["omega"]] - 1) * self._grid.nominal_rad_s)
 
     def _run(self, seconds: float) -> None:
-        system, topology = self._system, self._topology
+        topology = self._topology
         self._ahead_s += seconds
         if self._is_lost or not topology.is_running.any():
             return
-        system.TDS.config.tf = float(system.dae.t) + seconds
-        system.TDS.run(no_summary=True)
+        steps = math.ceil(seconds / self._step_s - 1e-6)
+        is_solved = all(self._step(seconds / steps, HALVINGS) for _ in range(steps))
         # It may report success with the voltages stuck at zero, which also solves its equations.
         is_stuck = not topology.switching.faulted_buses and self._has_zero_voltages()
-        self._is_lost = bool(system.TDS.busted or is_stuck or not np.isfinite(system.dae.xy).all())
+        self._is_lost = is_stuck or not is_solved
+
+    def _step(self, seconds: float, halvings: int) -> bool:
+        """`TDS.run` is not used: rounding can leave it a last step of almost nothing, on which it fails."""
+        system = self._system
+        system.TDS.h = seconds
+        system.dae.t += seconds
+        if system.TDS.itm_step():
+            system.b_update(system.exist.pflow_tds)
+            return True
+        system.dae.t -= seconds
+        return halvings > 0 and not system.TDS.busted and all(self._step(seconds / 2, halvings - 1) for _ in range(2))
 
     def _has_zero_voltages(self) -> bool:
         return bool((np.abs(self._system.Bus.v.v[self._topology.is_live]) < COLLAPSED_PU).any())

@@ -1,0 +1,174 @@
+"""A detector for any emulated plant, from runs of its own random events."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gridbench import __version__
+from gridbench.errors import BadInput, unknown
+from gridbench.models.card import Card
+from gridbench.models.data.examples import Examples, held_out_scores, predictions
+from gridbench.models.data.recorded import of_simulated_runs
+from gridbench.models.detectors.layers import from_their_mean
+from gridbench.models.detectors.network import NetworkDetector
+from gridbench.models.training.nets import Choices, recorded, train_net
+from gridbench.models.training.perturbations import Perturbation, lost_at_random, lost_frames
+from gridbench.recording import Recording
+from gridbench.settings import Document
+from gridbench.sim.plants.description import Emulation
+from gridbench.streams import NORMAL, Flags, Floats, sensor_channels
+
+RUN_S = 60
+RUNS_FOR_EACH_LABEL, LEAST_RUNS = 8, 200
+MOST_VALUES = 80_000_000  # in all runs together, which sets the memory
+HELD_OUT_SHARE = 0.1
+WINDOW_VALUES, LEAST_WINDOW, LONGEST_WINDOW_S = 450, 3, 2.0
+STEPS, REVIEWS = 5000, 3
+HIDDEN, SMALL_HIDDEN, SMALL_UP_TO_CHANNELS = (256, 128), (96, 48), 5
+LOST_SHARE, LEAST_LOST = 0.15, 3  # of the sensors, in the windows that lose most
+ALARM_ODDS = 20  # how many times as likely as `normal` an event must be
+OUTLIERS = 0.005
+
+
+def train_for_plant(
+    emulation: Emulation,
+    name: str,
+    channels: list[str],
+    window_s: float | None,
+    shape: dict[str, Any],
+    seed: int,
+    effort: float,
+) -> NetworkDetector:
+    """`shape` holds the choices of net that the user has made."""
+    plant, rng = emulation.description, np.random.default_rng(seed)
+    units = _units(emulation, channels)
+    count = _count_of_runs(emulation, effort)
+    runs = emulation.labelled_runs(rng, count, RUN_S)
+    card = _card(emulation, name, units, window_s, runs)
+    choices = _choices(card, shape)
+    scaling = _calm_range(runs, card, choices)
+    examples = of_simulated_runs(runs, card).examples
+    del runs
+    steps = choices.steps(len(examples)) if choices.epochs or choices.optimizer == "lm" else round(STEPS * effort)
+    losses = _losses(card) if choices.masked else []
+    net = train_net(
+        card, examples, choices, seed, losses, steps=max(steps, 2), scaling=scaling, rng=rng, reviews=REVIEWS
+    )
+    net = _slow_to_alarm(net)
+    del examples
+    held_out_count = max(2, round(HELD_OUT_SHARE * count))
+    unseen = emulation.labelled_runs(rng, held_out_count, RUN_S)
+    return recorded(
+        net,
+        seed=seed,
+        gridbench=__version__,
+        plant=plant.name,
+        data=f"{count} synthetic runs of {RUN_S} s",
+        steps=steps,
+        held_out_runs={"runs": held_out_count} | _scores(net, unseen, rng),
+    )
+
+
+def _units(emulation: Emulation, chosen: list[str]) -> dict[str, str]:
+    units = {channel.name: channel.unit for channel in emulation.sent_channels}
+    for name in chosen:
+        if name not in units:
+            raise BadInput(unknown("channel", name, units))
+    units = {name: units[name] for name in chosen or units}
+    # One phase angle turns round and round whatever happens. Only its difference from others says anything.
+    angles = _angle_channels(units)
+    return {name: unit for name, unit in units.items() if chosen or [name] != angles}
+
+
+def _angle_channels(units: dict[str, str]) -> list[str]:
+    return [name for name, unit in units.items() if name.endswith("angle") and unit == "rad"]
+
+
+def _count_of_runs(emulation: Emulation, effort: float) -> int:
+    plant = emulation.description
+    wanted = max(LEAST_RUNS, RUNS_FOR_EACH_LABEL * len(plant.labels))
+    affordable = MOST_VALUES / (RUN_S * plant.rate_hz * len(plant.channels))
+    return max(4, round(effort * min(wanted, affordable)))
+
+
+def _card(emulation: Emulation, name: str, units: dict[str, str], window_s: float | None, runs: Recording) -> Card:
+    plant, rate_hz = emulation.description, runs.group.rate_hz
+    happened = set(runs.truth.flat)
+    classes = [NORMAL, *(label for label in plant.labels if label in happened and label != NORMAL)]
+    if len(classes) < 2:
+        raise BadInput(f"the random events of {plant.name} gave no label but `normal`")
+    window = max(LEAST_WINDOW, min(WINDOW_VALUES // len(units), round(LONGEST_WINDOW_S * rate_hz)))
+    limits = [f"Trained on simulated runs of {plant.name} only, with one event at a time."]
+    if unseen := [label for label in plant.labels if label not in classes]:
+        more = f" and {len(unseen) - 12} more" if len(unseen) > 12 else ""
+        limits.append(f"It has no class for what did not happen in those runs: {', '.join(unseen[:12])}{more}.")
+    card = {
+        "name": name,
+        "about": f"Finds and names the events of {plant.name}. Trained with lost sensors, and told which are missing.",
+        "limits": limits,
+        "channels": units,
+        "rate_hz": rate_hz,
+        "window": max(1, round(window_s * rate_hz)) if window_s else window,
+        "classes": classes,
+    }
+    return Document(card, "the new detector").parse(Card)
+
+
+def _choices(card: Card, shape: dict[str, Any]) -> Choices:
+    names, angles = list(card.channels), _angle_channels(card.channels)
+    usual = {
+        "hidden": SMALL_HIDDEN if len(names) <= SMALL_UP_TO_CHANNELS else HIDDEN,
+        "masked": shape.get("optimizer") != "lm",
+        "angles": [names.index(name) for name in angles] if len(angles) > 1 else [],
+    }
+    return Document(usual | shape, "options").parse(Choices)
+
+
+def _calm_range(runs: Recording, card: Card, choices: Choices) -> tuple[Floats, Floats]:
+    """The centre and half the span of each channel while the plant is normal. An event would dwarf all else."""
+    calm = runs.values[:, ::5][runs.truth[:, ::5] == NORMAL][:, card.columns_in(runs.group)]
+    angles = list(choices.angles)
+    first_rad = np.nan_to_num(calm[0, angles])
+    calm[:, angles] = first_rad + from_their_mean(calm[:, angles] - first_rad)
+    low, high = np.nan_to_num(np.nanquantile(calm, [OUTLIERS, 1 - OUTLIERS], axis=0))
+    return (low + high) / 2, np.where(high > low, (high - low) / 2, 1)
+
+
+def _losses(card: Card) -> list[Perturbation]:
+    sensors = sensor_channels(card.channels)
+    losses = [lost_frames(0.3, share=0.05)]
+    if len(sensors) > 1:
+        largest_share = min(max(LOST_SHARE, LEAST_LOST / len(sensors)), 1 / 3)
+        losses.append(lost_at_random(sensors, largest_share, share=0.75))
+    return losses
+
+
+def _slow_to_alarm(net: NetworkDetector) -> NetworkDetector:
+    """Rare swings would otherwise cost a false alarm every half hour. The odds are a calibration."""
+    if net.regresses:
+        return net
+    bias = f"layers.{len(net.architecture.hidden)}.bias"
+    weights = net.weights() | {bias: net.weights()[bias].copy()}
+    weights[bias][net.card.classes.index(NORMAL)] += math.log(ALARM_ODDS)
+    return NetworkDetector(net.card, weights)
+
+
+def _scores(net: NetworkDetector, runs: Recording, rng: np.random.Generator) -> dict[str, float]:
+    """A label that has no class counts as wrong."""
+    labels = tuple(dict.fromkeys([*net.card.classes, *sorted(set(runs.truth.ravel().tolist()))]))
+    examples = of_simulated_runs(runs, net.card.model_copy(update={"classes": labels})).examples
+    scores = held_out_scores(net, examples)
+    sensors = sensor_channels(net.card.channels)
+    if lost := min(2, len(sensors) // 3):
+        wrong = predictions(net, _with_lost_sensors(examples, len(runs.values), sensors, lost, rng)) != examples.labels
+        scores |= {"sensors_lost": lost, "misclassification_with_sensors_lost": round(float(wrong.mean()), 6)}
+    return scores
+
+
+def _with_lost_sensors(examples: Examples, runs: int, sensors: Flags, count: int, rng: np.random.Generator) -> Examples:
+    """Each run loses its own, from start to end."""
+    is_lost = np.array([rng.choice(sensors, count, replace=False).any(axis=0) for _ in range(runs)])
+    series = np.where(is_lost[:, None], np.nan, examples.series.reshape(runs, -1, sensors.shape[1]))
+    return replace(examples, series=series.reshape(examples.series.shape))

@@ -32,6 +32,7 @@ bench: install
 	$(BIN)/python benchmarks/stopping.py
 	$(BIN)/python benchmarks/bad_files.py
 	$(BIN)/python benchmarks/chaos.py
+	$(BIN)/python benchmarks/grids.py
 
 dashboards: install
 	$(BIN)/python -m gridbench.dashboards.grafana.files .

@@ -33,7 +33,7 @@ TRY_S = 0.5
 class FdrLinkSettings(LinkSettings, FdrSettings):
     if_silent: ClassVar[str] = "check its power and cable, and where it is set to dial"
     native_channels = fdr.CHANNEL_NAMES
-    instrument = "outlet"
+    instrument = "mains"
     library = "pyserial"
     proxy: str | None = None
     """Where the attacked frames go on to: listen://HOST:PORT, a serial port, or socket://HOST:PORT."""

@@ -8,10 +8,14 @@ from support import device_of, mbpoll
 from gridbench.clock import to_ns
 from gridbench.ingest.clients.modbus_client import ModbusClient, ModbusSettings
 from gridbench.sim.devices.modbus import RegisterBank, register_map_of
+from gridbench.sim.plants.grid.engines.fast import SLIP, VALVE
+from gridbench.sim.plants.grid.engines.modes import eigenvalues
+from gridbench.sim.plants.grid.state import OperatingPoint
 from gridbench.sim.plants.ninebus import network as ninebus_network
 from gridbench.sim.plants.ninebus.dynamics import PROFILES, NineBus
 from gridbench.sim.plants.ninebus.events import make_event
 from gridbench.sim.plants.ninebus.network import LINES
+from gridbench.sim.plants.ninebus.network import LINES, REST
 from gridbench.sim.plants.registry import PLANTS
 from gridbench.sim.servers.modbus import ModbusServer
 from gridbench.streams import ABSENT
@@ -29,10 +33,10 @@ def trace(grid, samples):
 
 
 def test_equilibrium_and_admittances():
-    rest, grid = ninebus_network.equilibrium(), plant()
-    assert rest.emf_pu == pytest.approx([1.0566, 1.0502, 1.0170], abs=1e-4)
-    assert rest.angle_rad == pytest.approx([0.0396, 0.3444, 0.2298], abs=1e-4)
-    assert rest.power_pu == pytest.approx([0.7164, 1.63, 0.85], abs=1e-4)
+    grid = plant()
+    assert REST.emf_pu[0] == pytest.approx([1.0566, 1.0502, 1.0170], abs=1e-4)
+    assert REST.angle_rad[0] == pytest.approx([0.0396, 0.3444, 0.2298], abs=1e-4)
+    assert REST.power_pu[0] == pytest.approx([0.7164, 1.63, 0.85], abs=1e-4)
     listed = [
         0.8455 - 2.9883j,
         0.2871 + 1.5129j,
@@ -41,7 +45,7 @@ def test_equilibrium_and_admittances():
         0.2133 + 1.0879j,
         0.2770 - 2.3681j,
     ]
-    assert grid.admittance[0][np.triu_indices(3)] == pytest.approx(listed, abs=1e-4)
+    assert grid.engine.network.admittance_pu[0][np.triu_indices(3)] == pytest.approx(listed, abs=1e-4)
     # Terminal reactive powers, from Anderson and Fouad's power flow.
     assert trace(grid, 50)[-1].values[0, [0, 1, 2, 8, 9, 10]] == pytest.approx(
         [0, 0, 0, 0.270, 0.067, -0.109], abs=1e-3
@@ -49,11 +53,7 @@ def test_equilibrium_and_admittances():
 
 
 def test_modes():
-    grid = plant()
-    jacobian = np.array(
-        [(grid.slope(grid.state + step) - grid.slope(grid.state - step))[0] for step in 1e-6 * np.eye(9)]
-    )
-    modes_hz = np.sort(np.linalg.eigvals(jacobian / 2e-6).imag)[-2:] / (2 * np.pi)
+    modes_hz = np.sort(eigenvalues(plant().grid, OperatingPoint()).imag)[-2:] / (2 * np.pi)
     assert modes_hz == pytest.approx([1.383, 2.126], abs=1e-3)
 
 
@@ -96,8 +96,8 @@ def test_governors_share_a_load_step_by_rating():
     grid = NineBus(PROFILES["bench"], np.random.default_rng(0))
     grid.schedule(make_event("load_step", bus=5, size=0.5), 0)
     trace(grid, 300)
-    extra_pu = grid.state[0, 6:] - ninebus_network.equilibrium().power_pu
-    assert grid.state[0, 3] < 0
+    extra_pu = grid.engine.state[VALVE, 0] - REST.power_pu[0]
+    assert grid.engine.state[SLIP, 0, 0] < 0
     assert extra_pu / extra_pu.sum() == pytest.approx(np.array([250, 200, 130]) / 580, abs=0.01)
 
 

@@ -86,6 +86,7 @@ def test_any_device_serves_any_built_in_plant(play, kind, plant):
     def readings(kind):
         bench = {"sources": {"s": {"kind": kind, "emulate": {"plant": plant, "channels": names}}}}
         bench["sources"]["s"]["emulate"] |= {"rate_hz": 10} if plant == "outlet" else {}
+        bench["sources"]["s"] |= {"rate_hz": 10} if kind == "pmu" and PLANTS[plant].is_shared else {}
         block = samples(play(bench=bench, duration=5)["run"])
         return block.clean[:, [block.group.channel_names.index(name) for name in names]]
 

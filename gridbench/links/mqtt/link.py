@@ -34,7 +34,7 @@ class MqttLinkSettings(LinkSettings, MqttSettings):
     if_silent: ClassVar[str] = "check `topic`, and that this user may read it"
     emulates_at_a_url = True  # it then publishes to that broker; otherwise the bench starts its own
     native_channels = fdr.CHANNEL_NAMES
-    instrument = "outlet"
+    instrument = "mains"
     library = "paho-mqtt"
     proxy: Topic | None = None
     """The topic that the attacked messages go on to. Its wildcards take what those of `topic` matched."""

@@ -20,8 +20,8 @@ from gridbench.streams import NORMAL, Channel, Complex, Floats, Group
 
 # Events in the order of their starts. Given a length in seconds, all begin within it, but for those that end another.
 Scenario = Callable[[np.random.Generator, float], Iterator[Event]]
-# What a device is by nature: a meter of any channels, or a reader of one voltage at a bus or at a wall outlet.
-Instrument = Literal["meter", "bus", "outlet"]
+# What a device is by nature: a meter of any channels, or a reader of one voltage at a bus or at a wall socket.
+Instrument = Literal["meter", "bus", "mains"]
 
 
 class Instruments(NamedTuple):

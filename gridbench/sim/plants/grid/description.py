@@ -28,7 +28,7 @@ from gridbench.streams import Channel, Floats, Ints, sensor_of
 
 ENGINES: Mapping[str, Callable[[Grid, Rest, float], Engine]] = {"fast": FastEngine, "andes": DetailedEngine}
 AT_A_BUS = channels_of({"frequency": "Hz", "voltage": "V", "angle": "rad"})
-OUTLET_VOLTS = {50: 230, 60: 120}
+MAINS_VOLTS = {50: 230, 60: 120}
 LARGEST_ID = 65_534
 MENU_LENGTH, MENU_EVENT_S = 60, 6
 
@@ -113,8 +113,8 @@ class GridEmulation(Emulation, GridSettings):
         numbers = list(dict.fromkeys(self.buses or case.rows))
         places = {name: place for place, name in enumerate(self.description.units)}
         columns = [[places[f"bus{number}_{channel.name}"] for channel in AT_A_BUS] for number in numbers]
-        if self._instrument == "outlet":
-            volts = [float(OUTLET_VOLTS[round(case.nominal_hz)])] * len(numbers)
+        if self._instrument == "mains":
+            volts = [float(MAINS_VOLTS[round(case.nominal_hz)])] * len(numbers)
         else:  # from a phase to neutral
             volts = [1000 * case.buses[case.rows[number]].base_kv / math.sqrt(3) for number in numbers]
         ids = unit_ids(case)

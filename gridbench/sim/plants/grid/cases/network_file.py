@@ -3,6 +3,7 @@
 import cmath
 import json
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -25,6 +26,7 @@ from gridbench.sim.plants.grid.cases.case import (
 
 FORMATS = {".raw": "psse", ".rawx": "psse-rawx", ".m": "matpower"}
 MAX_FILE_BYTES = 20_000_000
+LEAST_SECTIONS = 14  # of any whole raw file
 JUMPER_PU = 1e-4j  # in place of no impedance at all
 NO_LIMIT_MW = 9000  # files write "none" as 9999
 BOOKKEEPING = ("OWNER", "ZONE", "AREA")  # sections that do not change a power flow
@@ -37,12 +39,24 @@ def read_network(path: Path) -> Case:
         raise BadInput(f"{path}: a network is a PSS/E .raw or .rawx file, or a MATPOWER .m file")
     try:
         text = read_text(path)
+        if path.suffix.lower() == ".raw":
+            _check_whole(path, text)
         parsed: Any = powerio.parse(text.encode(), format=FORMATS[path.suffix.lower()], name=path.name)
         if parsed.value.n_buses > MAX_BUSES:
             raise BadInput(f"{path}: it has {parsed.value.n_buses:,} buses, and the limit is {MAX_BUSES:,}")
         return _Reader(path, parsed).case()
     except powerio.PowerIOError as error:
         raise BadInput(f"{path}: {error}") from None
+
+
+def _check_whole(path: Path, text: str) -> None:
+    """powerio would read a file that was cut short as a smaller grid."""
+    sections = len(re.findall(r"(?m)^\s*0\s*(?:/|$)", text))
+    if sections < LEAST_SECTIONS and not re.search(r"(?mi)^\s*Q\s*(?:/|$)", text):
+        raise BadInput(
+            f"{path}: it ends at line {len(text.splitlines())}, after {sections} sections and with no line `Q`, so it "
+            "is cut short or is no PSS/E raw file"
+        )
 
 
 def read_text(path: Path) -> str:

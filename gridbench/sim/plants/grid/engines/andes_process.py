@@ -115,6 +115,12 @@ class AndesGrid:
         if has_cleared or is_placed or (topology.is_live & ~before.is_live).any():
             self._guess_voltages()
         system.conn.check_connectivity(info=False)
+        # It would also leave a lone bus unsolved that has a machine running.
+        system.Bus.islanded_a, system.Bus.islanded_v = (
+            system.Bus.a.a[~topology.is_live],
+            system.Bus.v.a[~topology.is_live],
+        )
+        system.Bus.n_islanded_buses = int((~topology.is_live).sum())
         system.vars_to_models()
         system.TDS._last_switch_t = float(system.dae.t)  # so that it works out its Jacobian anew
 

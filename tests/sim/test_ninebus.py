@@ -14,7 +14,6 @@ from gridbench.sim.plants.grid.state import OperatingPoint
 from gridbench.sim.plants.ninebus import network as ninebus_network
 from gridbench.sim.plants.ninebus.dynamics import PROFILES, NineBus
 from gridbench.sim.plants.ninebus.events import make_event
-from gridbench.sim.plants.ninebus.network import LINES
 from gridbench.sim.plants.ninebus.network import LINES, REST
 from gridbench.sim.plants.registry import PLANTS
 from gridbench.sim.servers.modbus import ModbusServer

@@ -28,9 +28,8 @@ def honest_hours():
         print(f"honest hour, {dict(Counter(step['event'] for step in timeline))}: {alarms} alarms", flush=True)
     harsh = [event.written() for event in harsh_events(np.random.default_rng(SEED), HOUR_S - 20)]
     scores = played(harsh, SEED, HOUR_S)[0]["detectors"]["monitor"]
-    print(
-        f"harsh hour, {len(harsh)} events: {scores['alarms']} alarms, {scores['normal_time_in_alarm']:.2%} of the time"
-    )
+    false_alarms, share = scores["false_alarms"], scores["normal_time_in_alarm"]
+    print(f"harsh hour, {len(harsh)} events: {false_alarms} false alarms, {share:.2%} of the normal time", flush=True)
 
 
 def names():

@@ -64,9 +64,10 @@ def train_monitor(seed: int, effort: float = 1.0) -> Monitor:
     nets = monitor_nets(seed, effort)
     runs = max(30, round(HONEST_RUNS * effort))
     everyday = ninebus_runs_of(busy_events, rng, runs // 2, RUN_S)
-    harsh = ninebus_runs_of(harsh_events, rng, runs // 2, RUN_S)
-    weights = _relations(nets[0], everyday.values, everyday.truth, harsh.values)
-    honest = np.concatenate([everyday.values, harsh.values])
+    harsh = ninebus_runs_of(harsh_events, rng, runs // 2, RUN_S).values
+    harsh = harsh[~np.isnan(harsh).any(axis=(1, 2))]  # without the runs in which a machine was tripped
+    weights = _relations(nets[0], everyday.values, everyday.truth, harsh)
+    honest = np.concatenate([everyday.values, harsh])
     parts = [_honest_examples(nets, weights, honest, rng)]
     for _ in track(range(max(20, round(ATTACKS_PLAYED * effort))), "Attacking"):
         if examples := _attacked_examples(nets, weights, honest, rng):

@@ -5,17 +5,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gridbench.streams import Floats, Group, Ints, Labels
+from gridbench.streams import ABSENT, Flags, Floats, Group, Ints, Labels
 
 
 @dataclass(frozen=True)
 class Recording:
-    """The streams of one group, sampled at the same times."""
+    """The streams of one group, on one list of times."""
 
     group: Group
     time_ns: Ints
     values: Floats  # streams by samples by channels
     truth: Labels  # streams by samples
+    present: Flags | None = None  # the same, if the streams do not all have a sample at each time
 
     @classmethod
     def evenly_spaced(cls, group: Group, values: Floats, truth: Labels) -> "Recording":
@@ -28,5 +29,20 @@ class Recording:
 
     def each_stream(self) -> Iterator["Recording"]:
         for number, name in enumerate(self.group.streams):
-            own = slice(number, number + 1)
-            yield Recording(replace(self.group, streams=[name]), self.time_ns, self.values[own], self.truth[own])
+            rows = slice(None) if self.present is None else self.present[number]
+            values, truth = self.values[number][None, rows], self.truth[number][None, rows]
+            yield Recording(replace(self.group, streams=[name]), self.time_ns[rows], values, truth)
+
+    def on_common_ticks(self) -> "Recording":
+        """With a sample of every stream at each time, as one device would send them."""
+        if self.present is None:
+            return self
+        ticks, rows = np.unique(np.rint((self.time_ns - self.time_ns[0]) / self.group.period_ns), return_inverse=True)
+        values = np.full((len(self.values), len(ticks), self.values.shape[2]), np.nan)
+        truth = np.full(values.shape[:2], ABSENT, object)
+        stream, sample = np.nonzero(self.present)
+        values[stream, rows[sample]], truth[stream, rows[sample]] = (
+            self.values[stream, sample],
+            self.truth[stream, sample],
+        )
+        return Recording(self.group, self.time_ns[0] + ticks.astype(np.int64) * self.group.period_ns, values, truth)

@@ -57,7 +57,7 @@ class Trace:
         self._names, self._inertia_s = list(plant.units), simulation.rest.inertia_s[0]
         self.values = np.concatenate([sample.values for sample in samples])
         self.labels = [sample.label[0] for sample in samples]
-        self.notices = [notice.text for sample in samples for notice in sample.notices]
+        self.notices = [*simulation.remarks, *(notice.text for sample in samples for notice in sample.notices)]
 
     def __getitem__(self, pattern):
         """The channels that match, with a row for each sample."""

@@ -9,7 +9,7 @@ from scipy.special import expit
 
 from gridbench import replay, run_drill
 from gridbench.campaigns import surrogates
-from gridbench.ingest.files.recordings import read_recording
+from gridbench.ingest.files.recordings import read_contents
 from gridbench.models.robustness.deletion import BROKEN, exact
 from gridbench.models.training.defences import hiding
 from gridbench.sim.plants.ninebus.scenarios import random_events
@@ -111,7 +111,7 @@ def load_change(path, out, seed=None):
         for at_s in np.arange(3, 112, 7) + rng.uniform(0, 1, 16):
             size_hz = 0.010 if rng.random() < 0.5 else rng.uniform(0.010, 0.030)
             timeline.append({"at": at_s, "for": 3, "event": "load_switch", "watts": size_hz / abs(spike_hz(1))})
-    drill = {"duration": len(read_recording(path)) / 10, "timeline": timeline}
+    drill = {"duration": len(read_contents(path).recordings[0]) / 10, "timeline": timeline}
     return run_drill(drill, bench=bench, out=out, report=False)["detectors"]["load"]
 
 

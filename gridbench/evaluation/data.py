@@ -47,7 +47,7 @@ def datasets_for(
         whole = paper_data(rng, PAPER_WINDOWS).dataset()
         return [_with_channels_of(card, whole) for card in cards]
     if paths:
-        parts = read_labelled(paths, None, options)
+        parts = read_labelled(paths, None, options, list(cards[0].channels))
         return [as_dataset(parts, card) for card in cards]
     runs = _simulated_runs(cards, rng)
     return [of_simulated_runs(runs, card) for card in cards]

@@ -18,6 +18,7 @@ from gridbench.ingest.writes import PendingWrite
 from gridbench.settings import Settings, wrong
 from gridbench.sim.devices.device import Device
 from gridbench.sim.plants.description import Emulation, Instrument, PlantDescription, plant_with_channels
+from gridbench.sim.plants.recorded import emulation_of_file
 from gridbench.sim.plants.registry import PLANTS
 from gridbench.steps import Event
 
@@ -102,6 +103,8 @@ class LinkSettings(Settings):
         if data is None:
             return None
         context = {"plants": PLANTS, "instrument": cls.instrument, **(info.context or {})}
+        if isinstance(data, dict) and data.get("recording") and data.get("plant") is None:
+            return emulation_of_file(data, context, cls.native_channels)
         default = plant_with_channels(PLANTS, cls.native_channels) or next(iter(PLANTS.values()))
         return Emulation.chosen(data, context, default)
 

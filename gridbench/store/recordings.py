@@ -1,5 +1,6 @@
 """Labelled recordings, from runs and from files."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,7 +9,8 @@ import numpy as np
 
 from gridbench.errors import BadInput, unknown
 from gridbench.ingest.files.options import ReadOptions
-from gridbench.ingest.files.recordings import read_recording
+from gridbench.ingest.files.recordings import read_contents
+from gridbench.printable import printable
 from gridbench.recording import Recording
 from gridbench.sim.plants.description import groups_of
 from gridbench.sim.plants.registry import PLANTS
@@ -18,9 +20,11 @@ from gridbench.streams import ABSENT, OUT_OF_ORDER, Block, Group
 MAX_SAMPLES = 20_000_000
 
 
-def read_labelled(paths: Sequence[Path], source: str | None, options: ReadOptions) -> list[list[Recording]]:
-    """For each run or file, its streams that have labels."""
-    parts = [_of_run(path) if path.is_dir() else [_of_file(path, options)] for path in paths]
+def read_labelled(
+    paths: Sequence[Path], source: str | None, options: ReadOptions, channels: Sequence[str] = ()
+) -> list[list[Recording]]:
+    """For each run or file, its streams that have labels. `channels` are those that are wanted, if that is known."""
+    parts = [_of_run(path) if path.is_dir() else [_of_file(path, options, channels)] for path in paths]
     parts = [[recording for recording in part if (recording.truth != ABSENT).any()] for part in parts]
     sources = sorted({recording.group.source for part in parts for recording in part})
     if not sources:
@@ -32,9 +36,12 @@ def read_labelled(paths: Sequence[Path], source: str | None, options: ReadOption
     return [[recording for recording in part if source in (None, recording.group.source)] for part in parts]
 
 
-def _of_file(path: Path, options: ReadOptions) -> Recording:
+def _of_file(path: Path, options: ReadOptions, channels: Sequence[str]) -> Recording:
     """As in a replay, a reading that no sensor means is missing."""
-    recording = read_recording(path, options, groups_of(PLANTS))
+    contents = read_contents(path, options, groups_of(PLANTS))
+    recording = contents.having(channels)
+    for remark in contents.remarks:
+        print(printable(f"{path}: {remark}"), file=sys.stderr)
     recording.values[recording.group.impossible(recording.values)] = np.nan
     return recording
 

@@ -97,6 +97,8 @@ def rewrite(payload: bytes, mapping: JsonMapping, values: Mapping[int, float], s
 
 
 def _find(document: Any, path: str) -> Any:
+    if isinstance(document, dict) and path in document:  # a key may hold dots of its own
+        return document[path]
     for key in path.split(".") if path else ():
         if isinstance(document, list) and key.isdigit() and int(key) < len(document):
             document = document[int(key)]
@@ -108,7 +110,9 @@ def _find(document: Any, path: str) -> Any:
 
 
 def _replace(document: Any, path: str, value: Any) -> None:
-    if _find(document, path) is not None:
+    if isinstance(document, dict) and path in document:
+        document[path] = value
+    elif _find(document, path) is not None:
         outer, _, key = path.rpartition(".")
         holder = _find(document, outer)
         holder[int(key) if isinstance(holder, list) else key] = value

@@ -10,7 +10,7 @@ import gridbench
 from gridbench.errors import BadInput
 from gridbench.ingest.files import cells
 from gridbench.ingest.files.options import ReadOptions
-from gridbench.ingest.files.recordings import as_recording, read_recording
+from gridbench.ingest.files.recordings import as_contents, read_contents
 from gridbench.ingest.files.table_reader import read_table
 from gridbench.sim.plants.description import groups_of
 from gridbench.sim.plants.ninebus.description import NINEBUS
@@ -18,6 +18,10 @@ from gridbench.sim.plants.registry import PLANTS
 
 VALUES = [49.978, 50.012, 50.041]
 START_NS = 1_724_081_162 * 10**9  # 2024-08-19 15:26:02
+
+
+def read_recording(*arguments):
+    return read_contents(*arguments).recordings[0]
 
 
 def text(header="time,frequency", time="2024-08-19 15:26:0{}", between=",", decimal=".", end="\n"):
@@ -71,7 +75,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(content):
         ("frequency\n49,978\n50,012\n50,041\n", "line 2: .* one number or two", {"decimal": ",", "rate_hz": 1}),
         ('t,f\n0,"49,978"\n1,"50,012"\n2,"50,041"\n', "line 2: .* decimals or thousands", {"decimal": ","}),
         ("t,f\n0,49.978\n100,50.012\n200,50.041\n", "seconds or milliseconds", {"time_unit": "ms"}),
-        ("t,a\n0,-22\n1,12\n2,41\n", "give --unit mHz", {"unit": "mHz", "nominal_hz": 50}),
+        ("t,f\n0,-22\n1,12\n2,41\n", "give --unit mHz", {"unit": "mHz", "nominal_hz": 50}),
         ("t,a (mHz)\n0,-22\n1,12\n2,41\n", "give --nominal 50", {"nominal_hz": 50}),
     ],
 )
@@ -148,10 +152,12 @@ def test_public_recordings_need_options_only_for_what_they_do_not_say(name, rows
     table = read_table(shared(f"frequency/{name}"), ReadOptions(**needs))
     channel = table.summary()["channels"][column]
     assert (len(table), channel["min"], channel["max"]) == pytest.approx((rows, low, high), abs=5e-4)
-    assert np.nanmedian(as_recording(table, ReadOptions(**needs)).values[:, :, 0]) in (
+    assert np.nanmedian(as_contents(table, ReadOptions(**needs)).recordings[0].values[:, :, 0]) in (
         pytest.approx(f, abs=0.2) for f in (50, 60)
     )
-    for left_out in needs:
+    if "unit" in needs:
+        assert "give --unit" in read_contents(table.path, ReadOptions(rate_hz=needs.get("rate_hz"))).remarks[0]
+    for left_out in needs.keys() - {"unit"}:
         with pytest.raises(BadInput, match=left_out):
             read_recording(table.path, ReadOptions(**needs | {left_out: None}))
 

@@ -1,10 +1,15 @@
 """Recorded time: an earlier run or a recording, played through the pipeline."""
 
+import heapq
+import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
+
+import numpy as np
 
 from gridbench.bench.files.drill_file import Drill
 from gridbench.bench.files.equipment import Equipment, InstalledDetector
@@ -15,10 +20,11 @@ from gridbench.clock import SECOND_NS, SetClock, to_ns
 from gridbench.errors import BadInput
 from gridbench.history import MAX_RUN
 from gridbench.ingest.files.options import ReadOptions
-from gridbench.ingest.files.recordings import read_recording
+from gridbench.ingest.files.recordings import read_contents
 from gridbench.ingest.inbox import Inbox, Reading
 from gridbench.models import files
 from gridbench.progress import track
+from gridbench.recording import Recording
 from gridbench.scoring.summary import Summary
 from gridbench.settings import check_name
 from gridbench.sim.plants.description import Plants, groups_of
@@ -84,7 +90,7 @@ class Playback(ABC):
             except BadInput as refusal:
                 refusals.append(str(refusal))
         if not sources:
-            raise BadInput(f"{model} cannot judge {self.name}: {'; '.join(refusals)}")
+            raise BadInput(f"{model} cannot judge {self.name}: {'; '.join(refusals)}. {' '.join(self.remarks)}".strip())
         if (name := name or detector.card.name) in taken:
             raise BadInput(f"two detectors are named {name}; name each, as in --detector NAME={model}")
         return {
@@ -109,19 +115,17 @@ class Playback(ABC):
 class FilePlayback(Playback):
     def __init__(self, path: Path, options: ReadOptions, source: str | None) -> None:
         super().__init__()
-        self._recording = recording = read_recording(path, options, groups_of(PLANTS))
+        recordings, self.remarks = read_contents(path, options, groups_of(PLANTS))
         self.name = path.name.partition(".")[0]
         self.inbox = Inbox(self.clock)
-        source, sensors = source or recording.group.source, recording.group.streams
-        names = [source] if len(sensors) == 1 else [f"{source}/{name}" for name in sensors]
+        self.sources = [source or recordings[0].group.source, *(other.group.source for other in recordings[1:])]
         try:
-            streams = [check_name(name) for name in names]
+            self.groups = [_as_source(*pair) for pair in zip(recordings, self.sources, strict=True)]
         except ValueError as error:
             raise BadInput(f"{path}: {error}") from None
-        self.groups = [replace(recording.group, source=source, streams=streams)]
-        self.sources = [source]
-        first_ns = int(recording.time_ns[0])
-        last_ns = int(recording.time_ns[-1]) + self.groups[0].period_ns
+        self._recordings = recordings
+        first_ns = min(int(recording.time_ns[0]) for recording in recordings)
+        last_ns = max(int(recording.time_ns[-1]) for recording in recordings) + self.groups[0].period_ns
         self._shift_ns = 0 if first_ns > DATED_FROM_NS else (time.time_ns() - last_ns) // SECOND_NS * SECOND_NS
         self.origin_ns = first_ns + self._shift_ns
         self.duration_s = (last_ns - first_ns) / SECOND_NS
@@ -139,17 +143,32 @@ class FilePlayback(Playback):
 
     def _feed(self, run: Run) -> Iterator[int]:
         assert self.inbox is not None
-        recording, (group,) = self._recording, self.groups
-        times_ns = (recording.time_ns + self._shift_ns).tolist()
-        labels, since_ns = recording.truth[0], self.origin_ns
-        step = max(1, min(MAX_RUN, BATCH_READINGS // len(group.streams)))
-        for start in track(range(0, len(times_ns), step), "Replaying"):
-            for row in range(start, min(start + step, len(times_ns))):
-                self.clock.time_ns, label = times_ns[row], labels[row]
-                since_ns = times_ns[row] if row and label != labels[row - 1] else since_ns
-                age_s = (times_ns[row] - since_ns) / SECOND_NS
-                for stream, values in zip(group.streams, recording.values[:, row].tolist(), strict=True):
-                    self.inbox.put(Reading(group, stream, tuple(values), times_ns[row], label, age_s))
-            run.timeline.advance(self.clock.time_ns + group.period_ns)
+        readings = heapq.merge(*map(self._readings, self._recordings, self.groups), key=lambda one: one.device_ns or 0)
+        streams = sum(len(group.streams) for group in self.groups)
+        size = streams * max(1, min(MAX_RUN, BATCH_READINGS // streams))
+        total = sum(one.truth.size if one.present is None else one.present.sum() for one in self._recordings)
+        for batch in track(iter(lambda: list(islice(readings, size)), []), "Replaying", math.ceil(total / size)):
+            for reading in batch:
+                self.clock.time_ns = reading.device_ns or 0
+                self.inbox.put(reading)
+            run.timeline.advance(self.clock.time_ns + self.groups[0].period_ns)
             run.drain_all()
             yield self.clock.time_ns
+
+    def _readings(self, recording: Recording, group: Group) -> Iterator[Reading]:
+        """In the order of time."""
+        onsets = [(label, self.origin_ns) for label in recording.truth[:, 0]]
+        for row, time_ns in enumerate((recording.time_ns + self._shift_ns).tolist()):
+            streams = range(len(onsets)) if recording.present is None else np.flatnonzero(recording.present[:, row])
+            for stream in streams:
+                label = recording.truth[stream, row]
+                if label != onsets[stream][0]:
+                    onsets[stream] = label, time_ns
+                values, age_s = recording.values[stream, row].tolist(), (time_ns - onsets[stream][1]) / SECOND_NS
+                yield Reading(group, group.streams[stream], tuple(values), time_ns, label, age_s)
+
+
+def _as_source(recording: Recording, source: str) -> Group:
+    sensors = recording.group.streams
+    names = [source] if len(sensors) == 1 else [f"{source}/{name}" for name in sensors]
+    return replace(recording.group, source=source, streams=[check_name(name) for name in names])

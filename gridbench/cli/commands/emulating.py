@@ -232,5 +232,27 @@ def pmu(
         _run([link], [link.serve(services, host, port, udp)], duration, as_json, (seed or 0) if random else None)
 
 
+@emulate.command()
+@reads_files
+def modbus(
+    recording: Annotated[Path, typer.Option(help="The file to play.")],
+    loop: Loop = None,
+    channel: Channels = None,
+    host: Host = "127.0.0.1",
+    port: Port = 5020,
+    duration: Duration = None,
+    as_json: Json = False,
+    reading: Any = None,
+) -> None:
+    """A Modbus TCP server that plays the channels of a file."""
+    from gridbench.links.modbus.link import ModbusLinkSettings
+
+    link = _link(ModbusLinkSettings, None, _emulation(reading, None, recording=recording, loop=loop, channels=channel))
+    for name, point in link.source.map.points.items():
+        console(as_json).print(f"Input register {point.address}: {name}, {point.type}", soft_wrap=True)
+    with ExitStack() as services:
+        _run([link], [link.serve(services, host, port)], duration, as_json)
+
+
 def _emulation(reading: Any, watts: float | None, **settings: Any) -> dict[str, Any]:
     return reading.written() | settings | {"switching": {"watts": watts} if watts else None}

@@ -45,6 +45,8 @@ def _print_file(console: Console, result: dict[str, Any]) -> None:
         console.print(f"Text column {name}: {', '.join(f'{text} ({n})' for text, n in list(values.items())[:5])}")
     console.print(f"\nRead as: {'; '.join(result['read_as'])}.")
     console.print(f"As a recording: {result['recording']}", soft_wrap=True)
+    for remark in result["remarks"]:
+        console.print(remark, soft_wrap=True)
 
 
 def _print_run(console: Console, result: dict[str, Any]) -> None:

@@ -40,7 +40,7 @@ class Labelling:
             table = read_table(Path(data[0]), reading)
             card = table_card(table, self.label, self.drop or (), self.normal)
             return table_dataset(table, card, bool(self.shuffle), seed)
-        parts = read_labelled([Path(path) for path in data], self.source, reading)
+        parts = read_labelled([Path(path) for path in data], self.source, reading, self.channel or ())
         card = new_card(parts, name, self.channel or (), self.window or 2.0)
         origin = {"about": "Trained on a lab's own labels.", "training": {"data": data}}
         return as_dataset(parts, card.model_copy(update=origin))

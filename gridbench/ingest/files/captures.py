@@ -101,24 +101,30 @@ def frames_in(path: Path, skipped: Counter[str]) -> Iterator[tuple[Configuration
 
 
 def read_capture(path: Path) -> Table:
-    """One row for each data frame."""
+    """One row for each instant, with the PMUs that sent a frame for it."""
     skipped: Counter[str] = Counter()
     rows: defaultdict[tuple[str, Pmu], dict[int, tuple[float, ...]]] = defaultdict(dict)
     times_ns = list[int]()
+    row_at: dict[int, int] = {}
     rates_hz = set()
     for configuration, frame in frames_in(path, skipped):
         if (measurements := configuration.measure(frame)) is None:
             skipped["wrong_size"] += 1
             continue
-        for name, pmu, measurement in zip(configuration.names, configuration.pmus, measurements, strict=True):
-            rows[name, pmu][len(times_ns)] = pmu.values(measurement)
-        times_ns.append(configuration.time_ns(frame))
+        time_ns = configuration.time_ns(frame)
+        keys = list(zip(configuration.names, configuration.pmus, strict=True))
+        if time_ns not in row_at or row_at[time_ns] in rows[keys[0]]:
+            row_at[time_ns] = len(times_ns)
+            times_ns.append(time_ns)
+        for (name, pmu), measurement in zip(keys, measurements, strict=True):
+            rows[name, pmu][row_at[time_ns]] = pmu.values(measurement)
         rates_hz.add(configuration.rate_hz)
     if not times_ns:
         needs = "; its data frames cannot be read without the CFG-2 before them" if skipped["no_configuration"] else ""
         raise BadInput(f"{path}: holds no C37.118 data{needs}")
     table = Table(path, np.arange(len(times_ns)) + 1, time_ns=np.array(times_ns), read_as=["a capture of C37.118"])
     several = len({name for name, _ in rows}) > 1
+    table.is_sparse = several
     for (name, pmu), measured in rows.items():
         values = np.array(list(measured.values()))
         if (impossible := implausible(values[:, 0], pmu.nominal_hz)).any():

@@ -15,6 +15,7 @@ from gridbench.ingest.files.options import ReadOptions
 
 MAX_BYTES = 256 * 2**20
 MAX_COLUMNS, MAX_ROWS, MAX_CELL_CHARS = 5000, 10_000_000, 10_000
+MAX_CELLS = 30_000_000  # of a typed file
 # A small packed file must not stand for minutes of work. Real ones unpack to 5 or 20 times their size.
 MAX_PACKING, ALWAYS_UNPACKED_BYTES = 100, 2**21
 SAMPLE_LINES, SAMPLE_CHARS = 300, 500_000
@@ -22,6 +23,7 @@ _SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ":
 # Spaces and commas also occur inside dates and numbers, so they win only where nothing else splits the lines.
 _WEAK_EVIDENCE = {" ": 0.5, ",": 1}
 STRONG_EVIDENCE = 2
+_QUOTED_NAMES = re.compile(r"""(?m)^ *'[^'"\n]*'(?:[ ,;\t]+'[^'"\n]*')+[ ,;\t]*\r?$""")  # as PSS/E and PSLF write them
 
 Row = tuple[int, list[str]]  # its line number, and its cells
 
@@ -68,14 +70,24 @@ def too_large(path: Path) -> BadInput:
     return BadInput(f"{path}: larger than the limit of {MAX_BYTES // 2**20} MiB, unpacked; split it")
 
 
-def read_cells(path: Path, options: ReadOptions) -> Cells:
+def check_cells(path: Path, count: int) -> None:
+    if count > MAX_CELLS:
+        raise BadInput(f"{path}: more than the limit of {MAX_CELLS:,} cells; split it")
+
+
+def read_text(path: Path) -> str:
     data = read_bytes(path)
     check_rows(path, max(data.count(b"\n"), data.count(b"\r")))
     try:
-        text = data.decode("utf-8-sig")
+        return data.decode().replace("\ufeff", "")  # some loggers begin every row with this mark
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise BadInput(f"{path}, line {line}: not UTF-8 text; save the file as CSV UTF-8") from None
+
+
+def read_cells(path: Path, options: ReadOptions) -> Cells:
+    text = read_text(path)
+    text = _QUOTED_NAMES.sub(lambda names: names[0].replace("'", '"'), text, count=1)
     separator = _separator(text, options)
     if separator == " ":
         text = re.sub(r"(?m)^ +| +(?=\r?$)", "", text)

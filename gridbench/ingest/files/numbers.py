@@ -11,11 +11,17 @@ from gridbench.streams import Floats
 MISSING = frozenset({"", "-", "--", "?", "na", "n/a", "n.a.", "nan", "null", "none", "#n/a", "#na", "\u2013", "\u2014"})
 
 _PLAIN = str.maketrans({"\u2212": "-", " ": "", "'": "", "\u2019": ""})
-_NUMBER = re.compile(r"([-+]?(?:\d[\d.,]*|[.,]\d+)(?:[eE][-+]?\d+)?|[-+]?(?i:inf|infinity))(m?Hz|k?V|rad|deg|°|s)?")
+_NUMBER = re.compile(
+    r"([-+]?(?:\d[\d.,]*|[.,]\d+)(?:[eE][-+]?\d+)?|[-+]?(?i:inf|infinity))(m?Hz|k?V|[kM]?W|rad|deg|°C?|%|s)?"
+)
 _GROUPED = {
     ".": re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?"),
     ",": re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?"),
 }
+
+
+class Typed(str):
+    """A number that its file holds as a number. No decimal mark applies to it."""
 
 
 def is_missing(cell: str) -> bool:
@@ -53,7 +59,7 @@ def _parse(digits: str, decimal: str) -> float | None:
 def decimal_mark(cells: Iterable[str], separator: str) -> str | None:
     """The decimal mark that a file's numbers show, or None if, like 1,234, they could be read either way."""
     marks = set()
-    for match in filter(None, map(_split, cells)):
+    for match in filter(None, (_split(cell) for cell in cells if not isinstance(cell, Typed))):
         dot, comma = (_parse(match[1], decimal) for decimal in ".,")
         if (dot is None) != (comma is None):
             return "." if comma is None else ","
@@ -75,5 +81,5 @@ def parse_column(cells: Sequence[str], decimal: str) -> tuple[Floats, list[int]]
     for cell in set(cells):
         match = _split(cell)
         parsed[cell] = np.nan if is_missing(cell) else _parse(match[1], decimal) if match else None
-    values = [parsed[cell] for cell in cells]
+    values = [float(cell) if isinstance(cell, Typed) else parsed[cell] for cell in cells]
     return np.array(values, dtype=np.float64), [row for row, value in enumerate(values) if value is None]

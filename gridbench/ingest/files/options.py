@@ -17,8 +17,12 @@ class ReadOptions(Settings):
     sheet: str | None = None
     columns: Patterns = ()
     """The columns that hold readings, as names or patterns."""
-    unit: Literal["Hz", "mHz", "rad", "deg"] | None = None
-    """The unit of those columns."""
+    unit: Literal["Hz", "mHz", "rad/s", "rad", "deg", "none"] | None = None
+    """Says that those columns give the grid's frequency, and in what unit. With `none`, no column does."""
+    angle_unit: Literal["rad", "deg"] | None = None
+    """Of the angle that goes with a frequency."""
+    sensor_column: str | None = None
+    """In a long table, the column that names each row's sensor; or `none`."""
     nominal_hz: float | None = Field(None, gt=0)
     """The grid's frequency, for files that hold deviations or angles."""
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,9 @@ class Table:
     time_ns: Ints | None = None
     rate_hz: float | None = None
     read_as: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)  # what was assumed, which every user of it must be told
+    is_sparse: bool = False  # a row holds only some of its sensors
+    holds_waveforms: bool = False
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -49,7 +52,17 @@ class Table:
         """A column's cells, also where they are numbers."""
         if name in self.moments:
             raise BadInput(f"{self.path}: the column {name!r} holds times")
-        return list(self.texts[name]) if name in self.texts else [f"{value:g}" for value in self.numbers[name]]
+        return list(self.texts[name]) if name in self.texts else [f"{value:.15g}" for value in self.numbers[name]]
+
+    def take(self, rows: Any) -> "Table":
+        return replace(
+            self,
+            lines=self.lines[rows],
+            numbers={name: values[rows] for name, values in self.numbers.items()},
+            texts={name: cells[rows] for name, cells in self.texts.items()},
+            moments={name: moments[rows] for name, moments in self.moments.items()},
+            time_ns=None if self.time_ns is None else self.time_ns[rows],
+        )
 
     def sort_by_time(self) -> None:
         if self.time_ns is not None and (np.diff(self.time_ns) < 0).any():
@@ -60,11 +73,16 @@ class Table:
             self.read_as.append("rows sorted by time")
 
     def summary(self) -> dict[str, Any]:
-        channels = {name: describe(values) | {"unit": self.units.get(name)} for name, values in self.numbers.items()}
+        channels = {name: describe(values) | {"unit": self.stated_unit(name)} for name, values in self.numbers.items()}
         texts = {name: dict(Counter(values).most_common(12)) for name, values in self.texts.items()}
         duration_s = None if self.time_ns is None else float(self.time_ns[-1] - self.time_ns[0]) / 1e9
         about = {"rows": len(self), "rate_hz": self.rate_hz, "duration_s": duration_s}
-        return about | {"channels": channels, "text_columns": texts, "read_as": self.read_as}
+        return about | {
+            "channels": channels,
+            "text_columns": texts,
+            "read_as": self.read_as,
+            "waveforms": self.holds_waveforms,
+        }
 
 
 def describe(values: Floats) -> dict[str, Any]:
@@ -77,3 +95,15 @@ def bare(name: str) -> str:
     """A column's name without its unit or letter case."""
     match = UNIT_IN_NAME.fullmatch(name)
     return (match[1] if match else name).casefold()
+
+
+def distinct_names(header: list[str]) -> list[str]:
+    names: dict[str, None] = {}
+    repeats: Counter[str] = Counter()
+    for position, title in enumerate(header, start=1):
+        name = base = " ".join(title.split()) or f"column{position}"
+        while name in names:
+            repeats[base] += 1
+            name = f"{base}.{repeats[base]}"
+        names[name] = None
+    return list(names)

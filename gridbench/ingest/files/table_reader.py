@@ -1,7 +1,5 @@
 """Reads any table: gives its columns their names, units, numbers and times."""
 
-import re
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -11,36 +9,73 @@ from gridbench.errors import BadInput
 from gridbench.ingest.files import numbers, times
 from gridbench.ingest.files.captures import read_capture
 from gridbench.ingest.files.cells import Cells, read_cells
+from gridbench.ingest.files.comtrade_records import companion, read_comtrade
+from gridbench.ingest.files.json_lines import read_json_lines
 from gridbench.ingest.files.layout import UNITS, find_layout
+from gridbench.ingest.files.matlab import read_matlab
 from gridbench.ingest.files.options import ReadOptions, ask
 from gridbench.ingest.files.parquet import read_parquet
-from gridbench.ingest.files.table import UNIT_IN_NAME, Table, bare
-from gridbench.ingest.files.workbooks import read_excel
+from gridbench.ingest.files.table import UNIT_IN_NAME, Table, distinct_names
+from gridbench.ingest.files.time_column import add_time
+from gridbench.ingest.files.workbooks import read_excel, read_old_excel
 from gridbench.streams import Floats
 
-_TIME_NAME = re.compile(
-    r"t|ts|dtm|utc|zeit|epoch|elapsed|sec(ond)?s?|(.*[ _])?(date[ _]?)?time([ _]?stamp)?([ _]utc)?|date"
-)
+NOT_READ = {
+    **dict.fromkeys((".ods", ".xlsb", ".numbers"), "this kind of workbook"),
+    **dict.fromkeys((".h5", ".hdf5", ".nc"), "HDF5 or NetCDF"),
+    **dict.fromkeys((".npy", ".npz"), "a NumPy array"),
+    **dict.fromkeys((".pkl", ".pickle"), "a pickle"),
+    **dict.fromkeys((".zip", ".7z", ".tar", ".bz2", ".xz"), "an archive of this kind"),
+    **dict.fromkeys((".db", ".sqlite"), "a database"),
+    **dict.fromkeys((".feather", ".arrow"), "Feather"),
+    **dict.fromkeys((".mdf", ".mf4"), "ASAM MDF"),
+    ".tdms": "TDMS",
+    ".pqd": "PQDIF",
+    ".outx": "PSS/E's channel output",
+    ".pmucapture": "a PMU Connection Tester capture",
+    ".wav": "audio",
+    ".xml": "XML",
+}
+FASTEST_READINGS_HZ = 1000
 
 
 def read_table(path: Path, options: ReadOptions | None = None) -> Table:
-    options = options or ReadOptions()
+    table = _by_format(path, options or ReadOptions())
+    table.holds_waveforms |= (table.rate_hz or 0) > FASTEST_READINGS_HZ
+    if table.holds_waveforms:
+        table.read_as.append("a record of waveforms")
+    return table
+
+
+def _by_format(path: Path, options: ReadOptions) -> Table:
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix in NOT_READ:
+        raise BadInput(f"{path}: gridbench does not read {NOT_READ[suffix]}; save the data as CSV, .xlsx or Parquet")
     if suffix in (".pcap", ".pcapng", ".cap"):
         return read_capture(path)
-    if suffix in (".xls", ".ods"):
-        raise BadInput(f"{path}: save this workbook as .xlsx or as CSV")
+    if suffix in (".cfg", ".cff") or (suffix == ".dat" and companion(path, ".cfg")):
+        return read_comtrade(path)
     if suffix == ".parquet":
         return _of_typed_columns(path, read_parquet(path), options, "Parquet")
-    return _of_cells(
-        path, read_excel(path, options) if suffix in (".xlsx", ".xlsm") else read_cells(path, options), options
-    )
+    if suffix in (".jsonl", ".ndjson", ".json"):
+        columns, lines = read_json_lines(path)
+        return _of_typed_columns(path, columns, options, "JSON", lines)
+    if suffix == ".mat":
+        columns, others = read_matlab(path)
+        table = _of_typed_columns(path, columns, options, "MATLAB")
+        if others:
+            table.doubts.append(f"These are no series of real numbers as long as the rest: {', '.join(others)}.")
+        return table
+    read = {".xlsx": read_excel, ".xlsm": read_excel, ".xls": read_old_excel}.get(suffix, read_cells)
+    return _of_cells(path, read(path, options), options)
 
 
-def _of_typed_columns(path: Path, columns: list[tuple[str, Any]], options: ReadOptions, how: str) -> Table:
+def _of_typed_columns(
+    path: Path, columns: list[tuple[str, Any]], options: ReadOptions, how: str, lines: list[int] | None = None
+) -> Table:
     header = [title for title, _ in columns]
-    table = Table(path, np.arange(len(columns[0][1])) + 1, read_as=[how])
-    for name, (_, column) in zip(_names(header), columns, strict=True):
+    table = Table(path, np.array(lines) if lines else np.arange(len(columns[0][1])) + 1, read_as=[how])
+    for name, (_, column) in zip(distinct_names(header), columns, strict=True):
         if column.dtype == object:
             _add_column(table, name, column, "", options.decimal or ".")
         elif column.dtype.kind == "M":
@@ -56,7 +91,7 @@ def _of_cells(path: Path, cells: Cells, options: ReadOptions) -> Table:
     if left_out:
         read_as.append(f"titles and footers left out: line{'s' * (len(left_out) > 1)} {str(left_out[:10])[1:-1]}")
     table = Table(path, np.array([line for line, _ in body]), read_as=read_as)
-    columns = dict(zip(_names(header), zip(*(row for _, row in body), strict=True), strict=True))
+    columns = dict(zip(distinct_names(header), zip(*(row for _, row in body), strict=True), strict=True))
     sample = (cell for _, row in body[:: max(1, len(body) // 2000)] for cell in row if not times.is_date(cell))
     decimal = options.decimal or numbers.decimal_mark(sample, cells.separator)
     if decimal is None:
@@ -71,27 +106,15 @@ def _of_cells(path: Path, cells: Cells, options: ReadOptions) -> Table:
 
 
 def _finished(table: Table, header: list[str], options: ReadOptions) -> Table:
-    _add_time(table, options, named=any(header))
-    for name, title in zip(_names(header), header, strict=True):
+    add_time(table, options, named=any(header))
+    for name, title in zip(distinct_names(header), header, strict=True):
         nameless = any(header) and title.casefold() in ("", "#", "index", "unnamed: 0") and name in table.numbers
-        if nameless and len(table) > 1 and (np.abs(np.diff(np.nan_to_num(table.numbers[name]))) == 1).all():
+        if nameless and len(table) > 1 and (np.abs(np.diff(table.numbers[name][table.lines.argsort()])) == 1).all():
             del table.numbers[name]
             table.read_as.append(f"{name!r} only counts the rows")
     if not table.numbers:
         raise BadInput(f"{table.path}: no column holds numbers")
     return table
-
-
-def _names(header: list[str]) -> list[str]:
-    names: dict[str, None] = {}
-    repeats: Counter[str] = Counter()
-    for position, title in enumerate(header, start=1):
-        name = base = " ".join(title.split()) or f"column{position}"
-        while name in names:
-            repeats[base] += 1
-            name = f"{base}.{repeats[base]}"
-        names[name] = None
-    return list(names)
 
 
 def _add_column(table: Table, name: str, cells: Any, unit: str, decimal: str) -> None:
@@ -105,7 +128,12 @@ def _add_column(table: Table, name: str, cells: Any, unit: str, decimal: str) ->
         return
     if unread:
         raise table.error(unread[0], f"{cells[unread[0]]!r} in column {name!r} is not a number")
-    _add_numbers(table, name, values, unit, numbers.unit_of(present[0]) if present else "")
+    in_cells = sorted({numbers.unit_of(cell) for cell in present} - {""})
+    if len(in_cells) > 1:
+        raise BadInput(
+            f"{table.path}: the column {name!r} mixes {' and '.join(in_cells)}; export it without formatting"
+        )
+    _add_numbers(table, name, values, unit, in_cells[0] if in_cells else "")
 
 
 def _add_numbers(table: Table, name: str, values: Floats, unit: str = "", unit_in_cells: str = "") -> None:
@@ -114,43 +142,5 @@ def _add_numbers(table: Table, name: str, values: Floats, unit: str = "", unit_i
     unit = unit or (in_name and (in_name[2] or in_name[3])) or unit_in_cells
     if known := UNITS.get(unit.casefold()) or (name.casefold() in ("hz", "mhz") and UNITS[name.casefold()]):
         table.units[name] = known
-
-
-def _time_columns(table: Table, options: ReadOptions, named: bool) -> list[str]:
-    if options.time_column:
-        return [table.find(options.time_column)]
-    if table.moments:
-        return list(table.moments)[:1]
-    dates = [name for name, cells in table.texts.items() if times.is_date(cells[len(cells) // 2])]
-    clocks = [name for name, cells in table.texts.items() if times.is_clock(cells[len(cells) // 2])]
-    if dates and clocks and ":" not in table.texts[dates[0]][0]:
-        return [dates[0], clocks[0]]
-    by_name = [name for name in table.numbers if _TIME_NAME.fullmatch(bare(name))]
-    first = list(table.numbers.items())[:1]
-    rising = [name for name, values in first if not named and values[0] > 1e8 and (np.diff(values) >= 0).all()]
-    return (dates + clocks + by_name + rising)[:1]
-
-
-def _add_time(table: Table, options: ReadOptions, named: bool) -> None:
-    names = _time_columns(table, options, named)
-    if not names:
-        table.rate_hz = options.rate_hz
-        table.read_as.append("no time column")
-        return
-    try:
-        if names[0] in table.moments:
-            time_ns, how = times.from_moments(table.moments[names[0]]), "dates and times"
-        elif names[0] in table.numbers:
-            unit = table.units.pop(names[0], None)
-            unit = options.time_unit or (unit if unit in times.UNIT_NS else None)
-            time_ns, how = times.from_numbers(table.numbers.pop(names[0]), unit)
-        else:
-            cells = [" ".join(parts) for parts in zip(*(table.texts.pop(name) for name in names), strict=True)]
-            time_ns = times.from_text(cells, options)
-            how = "dates and times"
-    except times.UnclearTime as error:
-        raise table.error(error.row, str(error)) from None
-    table.read_as.append(f"time from {' and '.join(map(repr, names))}, as {how}")
-    table.time_ns = time_ns
-    table.rate_hz = options.rate_hz or times.rate_of(np.sort(time_ns))
-    table.sort_by_time()
+    elif unit and not numbers.is_missing(unit):
+        table.units[name] = unit

@@ -90,18 +90,22 @@ def from_moments(moments: Any) -> Ints:
     return moments.astype(np.int64)
 
 
-def from_numbers(values: Floats, unit: str | None) -> tuple[Ints, str]:
+def from_numbers(values: Floats, unit: str | None, rate_hz: float | None = None) -> tuple[Ints, str]:
     """The times, and in words how they were read."""
     if not np.isfinite(values).all():
         raise UnclearTime(int(np.argmin(np.isfinite(values))), "the time is missing")
     first = float(values[0])
-    step = float(np.median(np.abs(np.diff(values)))) if len(values) > 1 else 1.0
+    steps = np.diff(np.unique(values))
+    step = float(np.median(steps)) if len(steps) else 1.0
     if unit is None and 30_000 < first < 80_000 and 0 < step < 1e-3:
         milliseconds = np.rint((values - EXCEL_EPOCH_DAYS) * 86_400_000).astype(np.int64)
         return milliseconds * 10**6, "spreadsheet days"
     since = " since 1970" if first > 1e8 else ""
     if unit is None and since:
         unit = next((name for name in ("s", "ms", "us") if first * UNIT_NS[name] < 1e20), "ns")
+    if unit is None and rate_hz:
+        fitting = (name for name, size_ns in UNIT_NS.items() if 0.5 < step * size_ns * rate_hz / SECOND_NS < 2)
+        unit = next(fitting, None)
     if unit is None and step >= 10 and (values == np.rint(values)).all():
         raise UnclearTime(0, f"steps of {step:g} could be seconds or milliseconds; {ask('time_unit', 'ms')}")
     unit = unit or "s"

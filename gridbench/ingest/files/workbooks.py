@@ -1,12 +1,15 @@
-"""Excel workbooks as text cells, because people lay them out as freely as they do text."""
+"""Excel workbooks as rows of cells, because people lay them out as freely as they do text."""
 
+import io
 import zipfile
+from collections.abc import Iterable, Sequence
 from datetime import datetime, time
 from pathlib import Path
 from typing import Any
 
 from gridbench.errors import BadInput, unknown
-from gridbench.ingest.files.cells import MAX_CELL_CHARS, MAX_COLUMNS, Cells, Row, check_unpacked, is_value
+from gridbench.ingest.files.cells import MAX_CELL_CHARS, MAX_COLUMNS, Cells, Row, check_unpacked, is_value, read_bytes
+from gridbench.ingest.files.numbers import Typed
 from gridbench.ingest.files.options import ReadOptions, ask
 
 EXCEL_ROWS = 1_048_576
@@ -23,17 +26,54 @@ def read_excel(path: Path, options: ReadOptions) -> Cells:
         check_unpacked(path, unpacked_bytes)
         reader = _SheetReader(path, ALWAYS_READ_CELLS + unpacked_bytes // LEAST_CELL_BYTES)
         book = openpyxl.load_workbook(path, read_only=True, data_only=True)
-        wanted = [
-            sheet for sheet in book.worksheets if (options.sheet or sheet.title).casefold() == sheet.title.casefold()
-        ]
-        sheets = {sheet.title: reader.rows_of(sheet) for sheet in wanted}
+        sheets = {}
+        for sheet in book.worksheets:
+            if _is_wanted(sheet.title, options):
+                sheet.reset_dimensions()  # the stated ones are often wrong
+                sheets[sheet.title] = reader.rows_of(sheet.title, sheet.iter_rows(values_only=True))
         book.close()
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror or error}") from None
     except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError):
         raise BadInput(f"{path}: not an Excel workbook that can be read; save it as .xlsx") from None
+    return _the_sheet_with_data(path, sheets, book.sheetnames, options, reader)
+
+
+def read_old_excel(path: Path, options: ReadOptions) -> Cells:
+    import xlrd
+
+    data = read_bytes(path)
+    reader = _SheetReader(path, ALWAYS_READ_CELLS + len(data) // LEAST_CELL_BYTES)
+    try:
+        book = xlrd.open_workbook(file_contents=data, ragged_rows=True, logfile=io.StringIO())
+    except Exception:  # its errors share no base class
+        raise BadInput(f"{path}: not an Excel 97 workbook; if it is text or .xlsx, give it that ending") from None
+
+    def value_of(cell: Any) -> Any:
+        if cell.ctype == xlrd.XL_CELL_DATE:
+            moment = xlrd.xldate_as_datetime(cell.value, book.datemode)
+            return moment.time() if cell.value < 1 else moment
+        if cell.ctype == xlrd.XL_CELL_ERROR:
+            return xlrd.error_text_from_code[cell.value]
+        return int(cell.value) if cell.ctype == xlrd.XL_CELL_NUMBER and cell.value.is_integer() else cell.value
+
+    sheets = {
+        sheet.name: reader.rows_of(sheet.name, (list(map(value_of, row)) for row in sheet.get_rows()))
+        for sheet in book.sheets()
+        if _is_wanted(sheet.name, options)
+    }
+    return _the_sheet_with_data(path, sheets, book.sheet_names(), options, reader)
+
+
+def _is_wanted(sheet: str, options: ReadOptions) -> bool:
+    return options.sheet is None or options.sheet.casefold() == sheet.casefold()
+
+
+def _the_sheet_with_data(
+    path: Path, sheets: dict[str, list[Row]], all_names: list[str], options: ReadOptions, reader: "_SheetReader"
+) -> Cells:
     if not sheets:
-        raise BadInput(f"{path}: {unknown('sheet', options.sheet, book.sheetnames)}")
+        raise BadInput(f"{path}: {unknown('sheet', options.sheet, all_names)}")
     with_data = [name for name, rows in sheets.items() if sum(any(map(is_value, row)) for _, row in rows[:50]) > 1]
     if len(with_data) > 1:
         raise BadInput(f"{path}: the sheets {', '.join(with_data)} all hold data; {ask('sheet', with_data[0])}")
@@ -47,16 +87,15 @@ class _SheetReader:
     def __init__(self, path: Path, most_cells: int) -> None:
         self._path, self._cells_left = path, most_cells
 
-    def rows_of(self, sheet: Any) -> list[Row]:
-        sheet.reset_dimensions()  # the stated ones are often wrong
+    def rows_of(self, sheet: str, cells: Iterable[Sequence[Any]]) -> list[Row]:
         rows = []
-        for line, values in enumerate(sheet.iter_rows(values_only=True), start=1):
+        for line, values in enumerate(cells, start=1):
             if line > EXCEL_ROWS:
-                raise BadInput(f"{self._path}, sheet {sheet.title!r}: has a row past Excel's last, {EXCEL_ROWS:,}")
-            self.count(len(values) or 1, sheet.title)
+                raise BadInput(f"{self._path}, sheet {sheet!r}: has a row past Excel's last, {EXCEL_ROWS:,}")
+            self.count(len(values) or 1, sheet)
             row = list(map(_text, values))
             if any(row):
-                self._check(row, f"{self._path}, sheet {sheet.title!r}, line {line}")
+                self._check(row, f"{self._path}, sheet {sheet!r}, line {line}")
                 rows.append((line, row[:MAX_COLUMNS]))
         return rows
 
@@ -76,4 +115,6 @@ class _SheetReader:
 def _text(value: Any) -> str:
     if isinstance(value, datetime | time):
         return value.isoformat()
-    return "" if value is None else str(int(value) if isinstance(value, bool) else value).strip()
+    if isinstance(value, int | float):
+        return Typed(int(value) if isinstance(value, bool) else value)
+    return "" if value is None else str(value).strip()

@@ -60,6 +60,10 @@ class RunningPlant:
         return sample
 
     def _step(self) -> None:
+        if self._count == 0:
+            self.notices.extend(
+                (self.origin_ns, Notice(f"remark {n}", text)) for n, text in enumerate(self.simulation.remarks, 1)
+            )
         self._pass_on_commands()
         self._made[self._count] = sample = self.simulation.step()
         time_ns = self.origin_ns + round(self._count * SECOND_NS / self._rate_hz / self.simulation.speed)

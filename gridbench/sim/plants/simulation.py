@@ -1,7 +1,7 @@
 """What an emulated device needs of a plant as it runs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from gridbench.steps import Event
@@ -28,6 +28,7 @@ class Simulation(ABC):
     units = 1  # how many instruments read it, each with a row of its own in a sample
     speed = 1.0  # how many times as fast as real time it is played
     nominal_hz: float | None = None
+    remarks: Sequence[str] = ()  # what a reader of its run must know from the start
     # Where the settings change what the plant's description says:
     rate_hz: float | None = None
     further_labels: tuple[str, ...] = ()
@@ -61,3 +62,8 @@ class Simulation(ABC):
 class Controller(Protocol):
     def settings(self, readings: Mapping[str, float], elapsed_s: float) -> dict[str, float]:
         """What to write to the actuators, by name."""
+
+
+def as_stamped(rate_hz: float) -> float:
+    """A frame's stamp can say a whole number of samples a second, or of seconds a sample."""
+    return float(round(rate_hz)) if rate_hz >= 1 else 1 / round(1 / rate_hz)

@@ -60,7 +60,7 @@ class GridSimulation(Simulation):
         self._set_draws(EVERY_TRAJECTORY)
 
     def start(self, is_cancelled: Callable[[], bool]) -> None:
-        self._notices += [Notice("its models", text) for text in self.engine.start(is_cancelled)]
+        self.remarks = self.engine.start(is_cancelled)
 
     def close(self) -> None:
         self.engine.close()

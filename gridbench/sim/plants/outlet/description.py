@@ -1,15 +1,16 @@
 """The outlets' description, and their settings."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, model_validator
 
 from gridbench.clock import to_ns
 from gridbench.errors import BadInput
-from gridbench.ingest.files.options import ReadOptions
-from gridbench.ingest.files.recordings import read_recording
+from gridbench.ingest.files.options import ReadOptions, ask
+from gridbench.ingest.files.recordings import Contents, read_contents
 from gridbench.recording import Recording
 from gridbench.settings import Duration, File, Settings, wrong
 from gridbench.sim.plants.description import Chart, Control, Emulation, PlantDescription, groups_of
@@ -22,6 +23,7 @@ from gridbench.sim.plants.outlet.dynamics import (
     SyntheticTrace,
 )
 from gridbench.sim.plants.outlet.scenarios import RATE_HZ, outlet_runs, switchings
+from gridbench.sim.plants.simulation import as_stamped
 from gridbench.streams import MAX_STREAMS, NORMAL
 from gridbench.wire import fdr
 
@@ -43,8 +45,11 @@ class OutletEmulation(Emulation, ReadOptions):
     speed: float = Field(1.0, gt=0, le=100)
     """Play this many times faster than real time."""
 
+    _already_read: Contents | None = None
+
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _consistent(self, info: ValidationInfo) -> Self:
+        self._already_read = (info.context or {}).get("contents")
         if self.recording and "units" in self.model_fields_set:
             raise wrong("units", "a recording has one unit for each of its frequency columns; choose with `columns`")
         if self.unit_id + self.units > 65536:
@@ -52,38 +57,51 @@ class OutletEmulation(Emulation, ReadOptions):
         return self
 
     @cached_property
+    def _contents(self) -> Contents:
+        assert self.recording is not None
+        return self._already_read or read_contents(self.recording, self, groups_of(self._plants))
+
+    @cached_property
     def played(self) -> Recording | None:
         if self.recording is None:
             return None
-        recording = read_recording(self.recording, self, groups_of(self._plants))
-        if recording.group.channel_names != fdr.CHANNEL_NAMES:
-            raise BadInput(f"{self.recording}: holds no frequency; play it with `gridbench replay`")
-        if recording.group.channels[1].unit != "V":
-            raise BadInput(f"{self.recording}: its voltage is in pu, and a device sends volts; use `gridbench replay`")
-        return recording
+        recording = self._contents.recordings[0].on_common_ticks()
+        channels = recording.group.channels[: len(fdr.CHANNELS)]
+        if [channel.name for channel in channels] != fdr.CHANNEL_NAMES:
+            raise BadInput(f"{self.recording}: holds no frequency; leave `plant` out to play its own channels")
+        if channels[1].unit != "V":
+            raise BadInput(
+                f"{self.recording}: its voltage is in {channels[1].unit}, and a device sends volts; "
+                "use `gridbench replay`"
+            )
+        if not channels[2].unit:
+            raise BadInput(f"{self.recording}: nothing shows the unit of its angle; {ask('angle_unit', 'deg')}, or rad")
+        return replace(recording, values=recording.values[:, :, : len(channels)])
 
     def simulate(self, rng: np.random.Generator, rate_hz: float | None, nominal_hz: float | None) -> Outlets:
         nominal_hz = self.nominal_hz or nominal_hz
         trace: RecordedTrace | SyntheticTrace
         if self.played:
-            rate_hz = _as_stamped(self.played.group.rate_hz)
+            rate_hz = as_stamped(self.played.group.rate_hz)
             nominal_hz = nominal_hz or _nominal_hz_of(self.played)
             trace = RecordedTrace(self.played, self.loop)
         else:
-            rate_hz = _as_stamped(self.rate_hz or rate_hz or RATE_HZ)
+            rate_hz = as_stamped(self.rate_hz or rate_hz or RATE_HZ)
             nominal_hz = nominal_hz or 60.0
             trace = SyntheticTrace(rng, self.units, rate_hz, nominal_hz, Ambient())
         outlets = Outlets(trace, rate_hz, nominal_hz, self.speed)
+        if self.played:
+            names = (name for one in self._contents.recordings for name in one.group.channel_names)
+            unsent = ", ".join(name for name in names if name not in fdr.CHANNEL_NAMES)
+            outlets.remarks = [
+                *self._contents.remarks,
+                *([f"To send {unsent}, name them in `channels`."] if unsent else []),
+            ]
         if self.switching:
             run_s, rest_s = self.switching.run_s, self.switching.rest_s
             appliance = LoadSwitch(event="load_switch", watts=self.switching.watts, for_s=run_s)
             outlets.schedule(appliance, to_ns(rest_s), every_s=run_s + rest_s)
         return outlets
-
-
-def _as_stamped(rate_hz: float) -> float:
-    """A frame's stamp can say a whole number of samples a second, or of seconds a sample."""
-    return float(round(rate_hz)) if rate_hz >= 1 else 1 / round(1 / rate_hz)
 
 
 def _nominal_hz_of(recording: Recording) -> float:

@@ -1,0 +1,135 @@
+"""Which columns give the grid's frequency, and the voltage and the angle that go with each."""
+
+import math
+import re
+
+import numpy as np
+
+from gridbench.clock import SECOND_NS
+from gridbench.errors import BadInput
+from gridbench.ingest.files.options import ReadOptions, ask
+from gridbench.ingest.files.table import Table, bare
+from gridbench.streams import Channel, Floats, Ints, implausible
+
+_FREQUENCY = re.compile(r"(.*[. _])?(f|hz|\w*freq\w*)([. _].*)?")
+_VOLTAGE = re.compile(r"(?:v|u|volts?|voltage(?:mag)?)(?:_(v|kv|pu))?")
+_ANGLE = re.compile(r"(voltage|phase)?[ _]?ang(le)?|phase")
+_SOMETHING_ELSE = re.compile(
+    r"temp|level|press|humid|\bsoc\b|charge|angle|volt|curr|power|load|speed|flow|percent|%|\b(k?[vwa]|mw|[pqiu])\d*\b"
+)
+NOMINALS_HZ, NEAR_HZ = (50, 60), 2
+LARGEST_DEVIATION_HZ = 10
+
+Columns = dict[Channel, Floats]
+
+
+def frequency_columns(table: Table, options: ReadOptions) -> list[str]:
+    """Those whose names or units say so. Otherwise all, if the user says so or nothing else could be meant."""
+    names = list(table.numbers)
+    if options.unit == "none":
+        return []
+    if options.unit and options.columns:
+        return names
+    # An FDR's "first" frequency is an analog slot, never the measurement.
+    others = [name for name in names if bare(name) != "firstfreq" or options.columns]
+    by_name = [name for name in others if _FREQUENCY.fullmatch(bare(name)) or table.units.get(name) in ("Hz", "mHz")]
+    if by_name:
+        return [name for name in by_name if _share_near_nominal(table.numbers[name]) > 0.1] or by_name
+    are_angles = options.nominal_hz and all(table.units.get(name) in ("rad", "deg") for name in names)
+    if options.unit or are_angles or all(_could_only_be_frequency(table, name) for name in names):
+        return names
+    return []
+
+
+def _could_only_be_frequency(table: Table, name: str) -> bool:
+    if table.units.get(name) or _SOMETHING_ELSE.search(name.casefold().replace("_", " ")):
+        return False
+    return _share_near_nominal(table.numbers[name]) > 0.8 or not np.isfinite(table.numbers[name]).any()
+
+
+def _share_near_nominal(values: Floats) -> float:
+    present = values[np.isfinite(values)]
+    return max(float(np.mean(np.abs(present - hz) < NEAR_HZ)) for hz in NOMINALS_HZ) if len(present) else 0.0
+
+
+def prefix_of(name: str) -> str:
+    """What comes before the word for frequency, such as `Bus1.`"""
+    match = _FREQUENCY.fullmatch(bare(name))
+    return name[: len(match[1] or "")] if match and not match[3] else ""
+
+
+def as_sensor(
+    table: Table, name: str, companions: dict[str, str], options: ReadOptions, time_ns: Ints
+) -> tuple[Columns, list[str]]:
+    """Frequency, voltage and angle, and the columns that gave them. `companions` has each column's short name."""
+    column, unit = table.numbers[name], options.unit or table.units.get(name)
+    voltage, volts = np.full(len(column), np.nan), "V"
+    angle, radians = np.full(len(column), np.nan), "rad"
+    if unit in ("rad", "deg"):
+        angle = (np.radians(column) if unit == "deg" else column) % math.tau
+        frequency_hz = _nominal_hz(table, options, name, "angles") + _turning_hz(angle, time_ns)
+    else:
+        frequency_hz = _in_hz(table, name, unit, options)
+    voltages = [(title, match) for title, short in companions.items() if (match := _VOLTAGE.fullmatch(bare(short)))]
+    angles = [title for title, short in companions.items() if _ANGLE.fullmatch(bare(short))]
+    for title, match in voltages[:1]:
+        stated = (table.units.get(title) or match[1] or "V").casefold()
+        voltage = table.numbers[title] * (1000 if stated == "kv" else 1)
+        volts = {"v": "V", "kv": "V"}.get(stated, stated)
+    for title in angles[:1]:
+        angle, radians = _angle(table, title, options, frequency_hz, time_ns)
+    columns = {Channel("frequency", "Hz"): frequency_hz, Channel("voltage", volts): voltage}
+    return columns | {Channel("angle", radians): angle}, [name, *(title for title, _ in voltages[:1]), *angles[:1]]
+
+
+def _in_hz(table: Table, name: str, unit: str | None, options: ReadOptions) -> Floats:
+    frequency_hz = table.numbers[name] / {"mHz": 1000, "rad/s": math.tau}.get(unit or "", 1)
+    present = frequency_hz[np.isfinite(frequency_hz)]
+    # A blackout or a dead meter may take much of a file far from the nominal.
+    if not len(present) or _share_near_nominal(present) > 0.25 or not implausible(present, None).any():
+        return frequency_hz
+    if unit is None:
+        raise BadInput(
+            f"{table.path}: {name!r} is named like a frequency, but is not near 50 or 60; if it holds deviations "
+            f"in mHz, {ask('unit', 'mHz')}. Otherwise give its unit, or none if it is no frequency of the grid"
+        )
+    if np.percentile(np.abs(present), 99) > LARGEST_DEVIATION_HZ:
+        return frequency_hz
+    return frequency_hz + _nominal_hz(table, options, name, "deviations")
+
+
+def _nominal_hz(table: Table, options: ReadOptions, name: str, what: str) -> float:
+    if options.nominal_hz is None:
+        raise BadInput(f"{table.path}: {name!r} holds {what}, with no word of the grid; {ask('nominal_hz', '50')}")
+    return options.nominal_hz
+
+
+def _turning_hz(angle_rad: Floats, time_ns: Ints) -> Floats:
+    turn_rad = (np.diff(angle_rad) + math.pi) % math.tau - math.pi
+    return np.r_[np.nan, turn_rad / math.tau / (np.diff(time_ns) / SECOND_NS)]
+
+
+def _angle(table: Table, name: str, options: ReadOptions, frequency_hz: Floats, time_ns: Ints) -> tuple[Floats, str]:
+    """In radians, or as it stands and with no unit if nothing shows which it has."""
+    column = table.numbers[name]
+    unit = options.angle_unit or table.units.get(name) or _unit_shown(column, frequency_hz, time_ns)
+    if unit in ("rad", "deg"):
+        return (np.radians(column) if unit == "deg" else column) % math.tau, "rad"
+    table.doubts.append(f"Nothing shows the unit of {name!r}, so it has none; {ask('angle_unit', 'deg')}, or rad.")
+    return column, ""
+
+
+def _unit_shown(angle: Floats, frequency_hz: Floats, time_ns: Ints) -> str | None:
+    """By how far it moves with the frequency, or by where it wraps round."""
+    if not np.isfinite(angle).any():
+        return "rad"
+    off_hz = np.min([np.abs(frequency_hz - nominal_hz) for nominal_hz in NOMINALS_HZ], axis=0)
+    for_each_turn = np.abs(np.diff(angle)) / (off_hz[1:] * np.diff(time_ns) / SECOND_NS)
+    for_each_turn = for_each_turn[np.isfinite(for_each_turn)]
+    span = np.nanmax(angle) - np.nanmin(angle)
+    for unit, turn in (("rad", math.tau), ("deg", 360)):
+        moves_so = len(for_each_turn) > 10 and np.mean(np.abs(for_each_turn / turn - 1) < 0.3) > 0.5
+        wraps_so = span <= 1.001 * turn and (np.abs(np.diff(angle)) > 0.9 * turn).any()
+        if moves_so or wraps_so:
+            return unit
+    return None

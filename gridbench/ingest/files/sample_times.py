@@ -1,0 +1,64 @@
+"""The times at which one sensor's rows are played. A reading that would lose rows or invent gaps is refused."""
+
+import numpy as np
+
+from gridbench.clock import SECOND_NS
+from gridbench.errors import BadInput
+from gridbench.ingest.files import times
+from gridbench.ingest.files.options import ReadOptions, ask
+from gridbench.ingest.files.table import Table
+from gridbench.streams import Ints
+
+LEAST_ROWS = 10  # to judge by
+CLASHING_SHARE, GAPS_SHARE = 0.1, 0.2  # of the steps from row to row
+
+
+def sample_times(table: Table, options: ReadOptions, is_whole_file: bool) -> tuple[Ints, float]:
+    """Each row's time, and the rate."""
+    time_ns = table.time_ns
+    rate_hz = table.rate_hz if is_whole_file or time_ns is None else options.rate_hz or times.rate_of(time_ns)
+    if rate_hz is None:
+        cause = "has no time column" if time_ns is None else "has too few times to show a rate"
+        raise BadInput(f"{table.path}: {cause}; {ask('rate_hz', '10')}")
+    period_ns = SECOND_NS / rate_hz
+    if time_ns is None:
+        return np.rint(np.arange(len(table)) * period_ns).astype(np.int64), rate_hz
+    if len(table) < LEAST_ROWS:
+        return time_ns, rate_hz
+    steps_ns = np.diff(time_ns)
+    is_clash = (steps_ns == 0) & _differs(table)
+    if is_clash.mean() > CLASHING_SHARE:
+        if not options.rate_hz:
+            cause = f"this row has the time of the one before, as {is_clash.sum():,} of {len(table):,} do"
+            raise table.error(
+                int(is_clash.argmax()) + 1,
+                f"{cause}; if the times are rounded, {ask('rate_hz', f'{rate_hz:g}')}. If the rows are of several "
+                "sensors, give --sensor-column, and if the wrong column was taken for the time, --time-column",
+            )
+        return _spread(table, time_ns, period_ns), rate_hz
+    gaps = steps_ns > 1.75 * period_ns
+    is_off_the_ticks = np.abs(steps_ns / period_ns - np.rint(steps_ns / period_ns)) > 0.1  # lost samples would not be
+    if (gaps & is_off_the_ticks).mean() > GAPS_SHARE or gaps.mean() > 0.9:
+        mean_hz = (len(table) - 1) * SECOND_NS / (time_ns[-1] - time_ns[0])
+        raise BadInput(
+            f"{table.path}: at {rate_hz:g} samples a second, {gaps.sum():,} of its {len(table):,} rows would follow "
+            f"a gap; {ask('rate_hz', f'{mean_hz:.3g}')}, its mean rate, or check its times' column and unit"
+        )
+    return time_ns, rate_hz
+
+
+def _differs(table: Table) -> np.ndarray:
+    """Whether each row differs from the one before. One that does not is only repeated."""
+    values = np.nan_to_num(np.stack(list(table.numbers.values()), axis=1))
+    return (values[1:] != values[:-1]).any(axis=1)
+
+
+def _spread(table: Table, rounded_ns: Ints, period_ns: float) -> Ints:
+    """One period apart, but for the gaps that are longer than rounding could explain."""
+    steps_ns = np.diff(rounded_ns)
+    resolution_ns = steps_ns[steps_ns > 0].min(initial=np.iinfo(np.int64).max)
+    lag_ns = rounded_ns - rounded_ns[0] - np.arange(len(rounded_ns)) * period_ns
+    if lag_ns.min() < -2 * resolution_ns - 0.02 * len(rounded_ns) * period_ns:
+        raise BadInput(f"{table.path}: it has more rows than its times have room for at that rate; give a higher one")
+    missing = np.maximum(np.ceil((np.maximum.accumulate(lag_ns) - resolution_ns) / period_ns), 0)
+    return rounded_ns[0] + np.rint((np.arange(len(rounded_ns)) + missing) * period_ns).astype(np.int64)

@@ -223,7 +223,9 @@ class Document:
 def _in_words(error: ErrorDetails) -> str:
     match error["type"]:
         case "literal_error":
-            return unknown("value", error["input"], re.findall(r"'([^']*)'", error["ctx"]["expected"]))
+            expected = error["ctx"]["expected"]
+            words = re.findall(r"'([^']*)'", expected)
+            return unknown("value", error["input"], words) if words else f"it must be the number {expected}"
         case "missing":
             return "this setting is required"
         case "model_type" | "dict_type":

@@ -133,7 +133,8 @@ def analyse(
     if result["done"]:
         _tree(findings, fits, title, shown)
         _curves(findings, fits, title, what.lower())
-        result["importance"] = _importance(findings, fits, title)
+        varies = len({outcome for fit in fits for outcome in fit.outcomes.tolist()}) > 1
+        result["importance"] = _importance(findings, fits, title) if varies else {}
         held_out = np.concatenate([fit.held_out(binary, rng) for fit in track(fits, "Checking on held-out drills")])
         result["calibration"] = _calibration(findings, held_out, binary, title) if len(held_out) else None
     return result

@@ -63,7 +63,9 @@ def _simulated_runs(cards: Sequence[Card], rng: np.random.Generator) -> Recordin
         if plant.labelled_runs and all(_is_made_for(card, plant) for card in cards):
             return plant.labelled_runs(rng, RUNS, RUN_S)
     names = " and ".join(card.name for card in cards)
-    raise BadInput(f"no plant here makes data for {names}; give labelled runs or files with --data")
+    raise BadInput(
+        f"no built-in plant makes data for {names}; give --data, such as the run of a drill with `event: random`"
+    )
 
 
 def _is_made_for(card: Card, plant: PlantDescription) -> bool:

@@ -58,7 +58,7 @@ def test_the_tutorial():
     turned[0, :, 3:6] = turned[1, -1, 1::3] = np.nan
     in_torch = net.network(net.network.scaled(net.network.scale.new_tensor(turned)))
     assert in_torch.numpy() == pytest.approx(net.scores(turned), abs=1e-9)
-    assert "no plant here makes data" in cli("evaluate", "models/town", code=2).stderr
+    assert "no built-in plant makes data" in cli("evaluate", "models/town", code=2).stderr
 
 
 @pytest.mark.parametrize("live", [False, True])

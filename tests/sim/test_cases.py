@@ -109,6 +109,41 @@ def test_a_dyr_file_reads_alike_however_it_is_saved(saved):
 
 
 @pytest.mark.parametrize(
+    "saved",
+    [
+        lambda text: re.sub(r"(?m)^ *0 */.*", "0", text),
+        lambda text: re.sub(r"(?i),? *begin .* data", "", text),
+        lambda text: re.sub(r"(?m)^( +1, +)(2,'1 ')", r"\1-\2", text),
+    ],
+)
+def test_so_does_a_raw_file(saved):
+    original = CASES / "ieee14/ieee14.raw"  # it has switched shunts, which come last but one
+    assert Path("saved.raw").write_text(saved(original.read_text())) != len(original.read_text())
+    assert np.array_equal(voltages(grid("saved.raw")), voltages(grid(original)))
+
+
+@pytest.mark.parametrize(("status", "idle_bus"), [(4, 10), (2, 30), (3, 50)])
+def test_a_winding_may_be_out_of_service(status, idle_bus):
+    winding = "1.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0, 0, 1.1, 0.9, 1.1, 0.9, 33, 0\n"
+    record = f"10,30,50,'1',1,1,1,0,0,2,'A, B/C',{status},1,1.0\n0,0.2,100,0,0.2,100,0,0.2,100,1,0\n{winding * 3}"
+    case = town(RAW.replace("0 / END OF TRANSFORMER", record + "0 / END OF TRANSFORMER")).grid.case
+    assert {branch.ends[0] for branch in case.branches if branch.ends[1] == 104} == {10, 30, 50} - {idle_bus}
+
+
+def test_a_transformer_may_turn_the_phase_by_150_degrees():
+    turned = [SMALL["lines"][0] | {"shift_deg": 150}, SMALL["lines"][1]]
+    plain, shifted = (grid(write_yaml(Path(f"{n}.yaml"), SMALL | one)) for n, one in enumerate([{}, {"lines": turned}]))
+    assert voltages(shifted) / voltages(plain) == pytest.approx(np.exp(-1j * np.radians([0, 150, 150])))
+
+
+def test_loads_of_constant_current_and_admittance_draw_what_they_did_in_the_solved_case():
+    raw = RAW.replace("60.0, 20.0, 0.0, 0.0, 0.0, 0.0", "10.0, 0.0, 20.0, 10.0, 30.0, -10.0")
+    case = town(raw.replace("'MINE  ', 132.0, 1, 1, 1, 1, 1.0", "'MINE  ', 132.0, 1, 1, 1, 1, 0.9")).grid.case
+    assert case.buses[5].load_pu * 100 == pytest.approx(10 + (20 + 10j) * 0.9 + (30 + 10j) * 0.81)
+    assert "constant current" in str(case.remarks.simplified)
+
+
+@pytest.mark.parametrize(
     ("raw", "dyr", "message"),
     [
         (RAW, DYR + "104 'GENCLS' 1 3 0 /", r"t\.dyr, line 10: GENCLS at bus 104: .* has no generator there"),
@@ -126,9 +161,10 @@ def test_a_dyr_file_reads_alike_however_it_is_saved(saved):
         ),
         (RAW.replace("50.00", "400.0"), DYR, "must be 50 or 60"),
         (RAW.partition(" 103, 50")[0], DYR, r"t\.raw: it ends at line 39, .* cut short"),
+        (RAW.replace(", 33, 0, 1, 50.00", " / PSS/E-30.3"), DYR, "line 1: it names no version"),
         ("hello", DYR, r"t\.raw: "),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_a_bad_case_is_refused_with_its_place_and_cause(raw, dyr, message):
     with pytest.raises(BadInput, match=message):

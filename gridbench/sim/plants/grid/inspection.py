@@ -61,6 +61,7 @@ def _generator(case: Case, generator: Generator, power_pu: complex) -> dict[str,
         droop = round(machine.governor.droop, 6)
     return {
         "kind": generator.kind,
+        "id": generator.unit_id,
         "mva": round((generator.rating_pu or 0) * case.base_mva, 4),
         "mw": round(power_pu.real * case.base_mva, 6),
         "mvar": round(power_pu.imag * case.base_mva, 6),

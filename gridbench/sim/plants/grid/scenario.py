@@ -76,7 +76,10 @@ class GridScenario:
             case "bus_fault":
                 yield self._event(kind, at_s, fault_s, bus=_one_of(case.buses, rng).number)
             case "generator_trip":
-                yield self._event(kind, at_s, for_s, bus=_one_of(self.generator_buses, rng))
+                bus = _one_of(self.generator_buses, rng)
+                units = len(case.units[bus])
+                unit = _one_of([None, *range(1, units + 1)], rng) if units > 1 else None
+                yield self._event(kind, at_s, for_s, bus=bus, **({"unit": unit} if unit else {}))
             case "load_step":
                 size = round(rng.uniform(-LARGEST_LOAD_STEP, LARGEST_LOAD_STEP), 3)
                 yield self._event(kind, at_s, for_s, bus=_one_of(case.load_buses, rng), size=size)

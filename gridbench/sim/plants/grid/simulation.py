@@ -188,6 +188,6 @@ class GridSimulation(Simulation):
 
     def _note_if_lost(self) -> None:
         if self.engine.is_lost and not self._was_lost:
-            text = "the engine has found no solution, so every reading is missing until no event holds"
+            text = "the engine has found no solution, so every reading is missing until the grid starts again from rest"
             self._notices.append(Notice("its engine", text))
         self._was_lost = self.engine.is_lost

@@ -3,7 +3,6 @@
 import cmath
 import json
 import math
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -23,12 +22,13 @@ from gridbench.sim.plants.grid.cases.case import (
     buses_in_words,
     listed,
 )
+from gridbench.sim.plants.grid.cases.raw_file import RawFile, read_raw, read_rawx
 
 FORMATS = {".raw": "psse", ".rawx": "psse-rawx", ".m": "matpower"}
 MAX_FILE_BYTES = 20_000_000
-LEAST_SECTIONS = 14  # of any whole raw file
 JUMPER_PU = 1e-4j  # in place of no impedance at all
 NO_LIMIT_MW = 9000  # files write "none" as 9999
+IDLE_WINDING = {4: 0, 2: 1, 3: 2}  # by a transformer's status
 BOOKKEEPING = ("OWNER", "ZONE", "AREA")  # sections that do not change a power flow
 
 Row = dict[str, Any]
@@ -39,24 +39,13 @@ def read_network(path: Path) -> Case:
         raise BadInput(f"{path}: a network is a PSS/E .raw or .rawx file, or a MATPOWER .m file")
     try:
         text = read_text(path)
-        if path.suffix.lower() == ".raw":
-            _check_whole(path, text)
-        parsed: Any = powerio.parse(text.encode(), format=FORMATS[path.suffix.lower()], name=path.name)
+        raw = read_raw(path, text) if path.suffix.lower() == ".raw" else RawFile(text, [], [])
+        parsed: Any = powerio.parse(raw.text.encode(), format=FORMATS[path.suffix.lower()], name=path.name)
         if parsed.value.n_buses > MAX_BUSES:
             raise BadInput(f"{path}: it has {parsed.value.n_buses:,} buses, and the limit is {MAX_BUSES:,}")
-        return _Reader(path, parsed).case()
+        return _Reader(path, parsed, read_rawx(text) if path.suffix.lower() == ".rawx" else raw).case()
     except powerio.PowerIOError as error:
         raise BadInput(f"{path}: {error}") from None
-
-
-def _check_whole(path: Path, text: str) -> None:
-    """powerio would read a file that was cut short as a smaller grid."""
-    sections = len(re.findall(r"(?m)^\s*0\s*(?:/|$)", text))
-    if sections < LEAST_SECTIONS and not re.search(r"(?mi)^\s*Q\s*(?:/|$)", text):
-        raise BadInput(
-            f"{path}: it ends at line {len(text.splitlines())}, after {sections} sections and with no line `Q`, so it "
-            "is cut short or is no PSS/E raw file"
-        )
 
 
 def read_text(path: Path) -> str:
@@ -70,8 +59,8 @@ def read_text(path: Path) -> str:
 
 
 class _Reader:
-    def __init__(self, path: Path, parsed: Any) -> None:
-        self._path, self._parsed, self._network = path, parsed, parsed.value
+    def __init__(self, path: Path, parsed: Any, raw: RawFile) -> None:
+        self._path, self._parsed, self._network, self._raw = path, parsed, parsed.value, raw
         self._base_mva: float = self._network.base_mva
         self._is_psse = self._network.source_format != "matpower"
         self._buses: dict[int, Row] = {bus["id"]: bus for bus in self._network.buses if bus["kind"] != "ISOLATED"}
@@ -82,9 +71,10 @@ class _Reader:
             raise BadInput(f"{self._path}: it has no buses in service, or no base in MVA")
         self._note_what_is_left_out()
         buses, branches = list(self._read_buses()), list(self._read_branches())
-        for transformer in self._network.transformers_3w:
+        records = [record for record in self._raw.transformers if _number(record, "kbus")]
+        for transformer, record in zip(self._network.transformers_3w, records, strict=True):
             if transformer["in_service"]:
-                self._add_star(transformer, buses, branches)
+                self._add_star(transformer, IDLE_WINDING.get(int(_number(record, "stat"))), buses, branches)
         generators, idle = self._read_generators()
         return Case(
             origin=str(self._path),
@@ -124,6 +114,8 @@ class _Reader:
         shunts_mva: defaultdict[int, complex] = defaultdict(complex)
         for load in self._in_service(self._network.loads):
             loads_mva[load["bus"]] += complex(load["p"], load["q"])
+        for number, more_mva in self._voltage_dependent_loads().items():
+            loads_mva[number] += more_mva
         for shunt in self._in_service(self._network.shunts):
             shunts_mva[shunt["bus"]] += complex(shunt["g"], shunt["b"])
         for link in self._network.hvdc:
@@ -136,6 +128,22 @@ class _Reader:
             load_pu, shunt_pu = loads_mva[number] / self._base_mva, shunts_mva[number] / self._base_mva
             yield Bus(number, bus["base_kv"], load_pu, shunt_pu, start_pu)
 
+    def _voltage_dependent_loads(self) -> dict[int, complex]:
+        """What they draw beyond their power at 1 pu, which is all that powerio gives."""
+        more_mva: defaultdict[int, complex] = defaultdict(complex)
+        for load, record in zip(self._network.loads, self._raw.loads, strict=False):
+            by_current = complex(_number(record, "ip"), _number(record, "iq"))
+            by_admittance = complex(_number(record, "yp"), -_number(record, "yq"))
+            if (by_current or by_admittance) and self._in_service([load]):
+                voltage_pu = self._buses[load["bus"]]["vm"] or 1
+                more_mva[load["bus"]] += by_current * (voltage_pu - 1) + by_admittance * (voltage_pu**2 - 1)
+        if more_mva:
+            self._remarks.simplified.append(
+                "In the power flow, a load of constant current or admittance draws what it would at the voltage in "
+                f"its bus's record: {buses_in_words(more_mva)}."
+            )
+        return more_mva
+
     def _read_branches(self) -> Iterator[Branch]:
         for row in self._in_service(self._network.branches):
             shunts_pu = complex(row["g_fr"], row["b_fr"]), complex(row["g_to"], row["b_to"])
@@ -144,15 +152,18 @@ class _Reader:
             if switch["closed"] and {switch["from_id"], switch["to_id"]} <= self._buses.keys():
                 yield Branch((switch["from_id"], switch["to_id"]), 0j)
 
-    def _add_star(self, transformer: Row, buses: list[Bus], branches: list[Branch]) -> None:
+    def _add_star(self, transformer: Row, idle: int | None, buses: list[Bus], branches: list[Branch]) -> None:
         """A transformer with three windings is three with two, which meet at a new bus."""
         star = max(*(bus.number for bus in buses), *(bus["id"] for bus in self._network.buses)) + 1
         start_pu = cmath.rect(transformer["star_vm"] or 1, math.radians(transformer["star_va"]))
         buses.append(Bus(star, 1.0, 0j, complex(transformer["mag_g"], transformer["mag_b"]), start_pu))
         first_second, second_third, third_first = (complex(pair["r"], pair["x"]) for pair in transformer["z"])
         half_sum = (first_second + second_third + third_first) / 2
-        for winding, opposite in zip(transformer["windings"], (second_third, third_first, first_second), strict=True):
-            if winding["bus"] in self._buses:
+        for place, opposite in enumerate((second_third, third_first, first_second)):
+            winding = transformer["windings"][place]
+            if place == idle:
+                self._remarks.ignored.append(f"Out of service: winding {idle + 1} of transformer {transformer['uid']}.")
+            elif winding["bus"] in self._buses:
                 branches.append(Branch((winding["bus"], star), half_sum - opposite, ratio=_ratio(winding)))
         self._remarks.assumed.append(f"Bus {star} is added, as the star point of transformer {transformer['uid']}.")
 
@@ -170,11 +181,12 @@ class _Reader:
                 continue
             kind = self._buses[row["bus"]]["kind"]
             is_remote = row["regulated_bus"] not in (None, row["bus"])
-            if is_remote:
-                self._remarks.simplified.append(
-                    f"The generator at bus {row['bus']} holds its own bus at the voltage that the file gives it, and "
-                    f"does not regulate bus {row['regulated_bus']}."
-                )
+            remark = (
+                f"Generation at bus {row['bus']} holds the voltage in that bus's record, and does not regulate bus "
+                f"{row['regulated_bus']}."
+            )
+            if is_remote and remark not in self._remarks.simplified:
+                self._remarks.simplified.append(remark)
             voltage_pu = self._buses[row["bus"]]["vm"] if is_remote else row["vg"]
             generators.append(
                 Generator(
@@ -204,6 +216,10 @@ class _Reader:
         for generator in self._network.generators:
             counts[generator["bus"]] += 1
             yield str(counts[generator["bus"]]), 0j
+
+
+def _number(record: Row, field: str) -> float:
+    return float(str(record.get(field) or 0).upper().replace("D", "E"))  # Fortran writes 1D-3
 
 
 def _ratio(row: Row) -> complex:

@@ -37,10 +37,19 @@ def power_flow(case: Case, loading: float = 1.0) -> PowerFlow:
     admittance = bus_admittance(case)
     try:
         voltage_pu = _solved(case, admittance, injected_pu, np.array([bus.start_pu for bus in case.buses]), loading)
-    except BadInput:  # a file's voltages may be those of another dispatch
-        voltage_pu = _solved(case, admittance, injected_pu, np.ones(len(case.buses), complex), loading)
+    except BadInput:  # a file's voltages may be those of another dispatch, or take no account of phase shifts
+        voltage_pu = _solved(case, admittance, injected_pu, _unloaded_pu(case), loading)
     lacking_pu = voltage_pu * np.conj(admittance @ voltage_pu) - injected_pu
     return PowerFlow(voltage_pu, load_pu, _shared_out(case, set_pu, lacking_pu))
+
+
+def _unloaded_pu(case: Case) -> Complex:
+    """Each bus at 1 pu, turned by the transformers between it and the slack."""
+    unit = np.eye(len(case.buses))
+    across = [unit[case.rows[branch.ends[0]]] - unit[case.rows[branch.ends[1]]] for branch in case.branches]
+    slacks = [unit[case.rows[generator.bus]] for generator in case.generators if generator.is_slack]
+    shifts_rad = np.angle([*(branch.ratio for branch in case.branches), *[1] * len(slacks)])
+    return np.exp(1j * np.linalg.lstsq(np.array(across + slacks), shifts_rad)[0]).astype(complex)
 
 
 def _solved(case: Case, admittance: Complex, injected_pu: Complex, start_pu: Complex, loading: float) -> Complex:

@@ -19,6 +19,7 @@ FINE_UP_TO_BUSES = 50  # a larger case could not keep up with real time
 HALVINGS = 4  # of a step that finds no solution
 SETTLING_S = 1e-4  # the step in which the voltages take up a switching
 COLLAPSED_PU = 0.02
+LOST_FOR_S = 10.0  # or more; a grid that was back at once would seem to have ridden through
 
 
 class AndesGrid:
@@ -42,7 +43,7 @@ class AndesGrid:
         self._inertia_s = setup.rest.inertia_s[0]
         self._topology = grid.topology(Switching())
         self._unfaulted = system.dae.y.copy()  # the algebraic variables, when no bus was last faulted
-        self._ahead_s = 0.0
+        self._ahead_s = self._lost_for_s = 0.0
         self._is_lost = False
 
     def obey(self, orders: Orders) -> Answer:
@@ -52,7 +53,8 @@ class AndesGrid:
             self._switch(self._grid.topology(orders.switching), is_placed=orders.placement is not None)
         if orders.draws_pu is not None:
             self._set_draws(orders.draws_pu)
-        if self._is_lost and self._topology.switching == Switching():
+        self._lost_for_s = self._lost_for_s + orders.seconds if self._is_lost else 0.0
+        if self._lost_for_s >= LOST_FOR_S and self._topology.switching == Switching():
             self._begin_again()
         self._ahead_s -= orders.seconds
         if orders.switching is not None:
@@ -161,6 +163,7 @@ class AndesGrid:
     def _begin_again(self) -> None:
         system = self._system
         system.dae.x[:], system.dae.y[:] = self._at_rest
+        system.dae.f[:] = 0  # the next step would take up the old derivatives
         system.vars_to_models()
         system.TDS.busted, system.TDS._last_switch_t = False, float(system.dae.t)
         self._is_lost = False

@@ -120,15 +120,40 @@ class SerialDevice(Threaded):
         os.close(self._near)
 
 
+def with_crc(frame):
+    crc = 0xFFFF
+    for byte in frame:
+        crc ^= byte
+        for _ in range(8):
+            crc = crc >> 1 ^ 0xA001 * (crc & 1)
+    return frame + crc.to_bytes(2, "little")
+
+
+def rtu_reply(units, request):
+    """Of whichever of these units, each with its registers, is asked. Its coils are among those."""
+    if len(request) != 8 or request != with_crc(request[:6]) or request[0] not in units:
+        return b""
+    registers = units[request[0]]
+    if request[1] == 5:
+        registers["coil", int.from_bytes(request[2:4])] = bool(request[4])
+        return request
+    return with_crc(request[:1] + (b"\1\1\0" if request[1] == 1 else modbus_reply(registers, request[1:])))
+
+
+def rs485_bus(units, echo=False):
+    def act(line):
+        request = line.read()
+        os.write(line.fd, request[:3] * echo)
+        time.sleep(0.003)
+        os.write(line.fd, request[3:] * echo + rtu_reply(units, request))
+
+    return SerialDevice(act)
+
+
 def rtu_meter(registers, baud=19200, delays_s=None, alter=lambda reply: reply):
     def act(line):
         if len(request := line.read()) == 8 and line.is_read_at(baud):
-            reply, crc = request[:1] + modbus_reply(registers, request[1:]), 0xFFFF
-            for byte in reply:
-                crc ^= byte
-                for _ in range(8):
-                    crc = crc >> 1 ^ 0xA001 * (crc & 1)
             time.sleep(delays_s.pop(0) if delays_s else 0)
-            os.write(line.fd, alter(reply + crc.to_bytes(2, "little")))
+            os.write(line.fd, alter(with_crc(request[:1] + modbus_reply(registers, request[1:]))))
 
     return SerialDevice(act)

@@ -70,7 +70,9 @@ def _source(bench: Bench, name: str, settings: LinkSettings, listen_s: float) ->
         problems.append(f"frames were rejected: {counts(rejected)}")
     if not frames and not problems:
         problems.append(f"the link is up, but no frame came in {listen_s:g} s; {settings.if_silent}")
-    if settings.url and all(failure.reason in ("refused", "no_answer") for failure in failures):
+    if settings.url and all(
+        failure.reason in ("refused", "no_answer", "bad_crc", "disconnected") for failure in failures
+    ):
         problems += settings.check_up(working=bool(frames))
     for stream, readings in list(streams.items())[:20]:
         problems += [f"{stream}: {problem}" for problem in _stream_problems(readings, settings)]

@@ -1,7 +1,6 @@
 """A command on its way to a device. It is sent on time, or not at all."""
 
 import threading
-from collections.abc import Sequence
 
 from gridbench.clock import SECOND_NS
 
@@ -10,9 +9,10 @@ NOT_SENT = "the link did not take it in time, so it was not sent"
 UNCONFIRMED = "the device did not confirm it, so it is not known whether it acted"
 
 
-class PendingWrite:
-    def __init__(self, address: int, words: Sequence[int], by_ns: int) -> None:
-        self.address, self.words, self.by_ns = address, words, by_ns
+class PendingCommand:
+    def __init__(self, by_ns: int) -> None:
+        self.by_ns = by_ns
+        self.is_claimed = False  # for sending
         self.is_confirmed = False
         self.failure = ""
         self._claim = threading.Lock()  # taken once, by the thread that sends it or by the one that withdraws it
@@ -21,7 +21,8 @@ class PendingWrite:
         """Whether it may be sent now."""
         if now_ns > self.by_ns:
             self.withdraw()
-        return self._claim.acquire(blocking=False)
+        self.is_claimed = self._claim.acquire(blocking=False)
+        return self.is_claimed
 
     def withdraw(self) -> None:
         if self._claim.acquire(blocking=False):

@@ -14,7 +14,7 @@ from gridbench.attack_injector.proxies.control_loop import Actuate, ControlLoop
 from gridbench.attack_injector.proxies.proxy import Proxy
 from gridbench.ingest.inbox import Inbox, Reading, Rejected
 from gridbench.ingest.source import Source
-from gridbench.ingest.writes import PendingWrite
+from gridbench.ingest.writes import PendingCommand
 from gridbench.settings import Settings, wrong
 from gridbench.sim.devices.device import Device
 from gridbench.sim.plants.description import Emulation, Instrument, PlantDescription, plant_with_channels
@@ -65,7 +65,7 @@ class Link(ABC):
         """The run is over. All that the link has started is to end at once, and not one after another."""
         self.source.ask_to_stop()
 
-    def command(self, event: Event, start_ns: int) -> PendingWrite | None:
+    def command(self, event: Event, start_ns: int) -> PendingCommand | None:
         """Cause an event at a bench time. Where that may fail, it returns what tells how it went."""
         assert self.device is not None
         self.device.schedule(event, start_ns)

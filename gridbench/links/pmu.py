@@ -7,8 +7,9 @@ import numpy as np
 from pydantic import Field, field_validator, model_validator
 
 from gridbench.errors import BadInput
+from gridbench.ingest.clients.pmu_sockets import DATA_SCHEMES, SCHEMES
 from gridbench.ingest.inbox import Inbox
-from gridbench.ingest.sources.pmu import SCHEMES, PmuSettings, PmuSource
+from gridbench.ingest.sources.pmu import PmuSettings, PmuSource
 from gridbench.links.link import LOOPBACK, Link, LinkSettings
 from gridbench.settings import split_url, wrong
 from gridbench.sim.devices.device import Device
@@ -25,15 +26,22 @@ class PmuLinkSettings(LinkSettings, PmuSettings):
     """Frames a second of an emulated PMU: 30 by default, and 25 on a 50 Hz grid."""
 
     @model_validator(mode="after")
-    def _rate_can_be_set(self) -> Self:
+    def _consistent(self) -> Self:
         if self.rate_hz and not self.emulate:
             raise wrong("rate_hz", "a real PMU gives its own rate; this setting is for `emulate`")
+        if self.data_url and not str(self.url).startswith(("tcp://", "udp://")):
+            raise wrong("data_url", "goes with a `url` at which the PMU takes its commands")
         return self
 
     @field_validator("url")
     @classmethod
     def _can_open(cls, url: str | None) -> str | None:
         return url and split_url(url, SCHEMES).geturl()
+
+    @field_validator("data_url")
+    @classmethod
+    def _can_listen(cls, url: str | None) -> str | None:
+        return url and split_url(url, DATA_SCHEMES).geturl()
 
     def for_doctor(self) -> Self:
         return self.without_data_off()

@@ -30,6 +30,7 @@ class Command(IntEnum):
     SEND_HEADER = 3
     SEND_CFG1 = 4
     SEND_CFG2 = 5
+    SEND_CFG3 = 6
 
 
 class Frame(NamedTuple):

@@ -20,8 +20,8 @@ _LAST_NS = 2**62
 
 
 class JsonChannel(Settings):
-    path: str
-    """Keys and list positions, joined by dots."""
+    path: str = ""
+    """Keys and list positions, joined by dots. It is not needed where the payload is a bare number."""
     unit: str = ""
     scale: float = Field(1.0, gt=0)
 
@@ -30,7 +30,7 @@ class JsonMapping(Settings):
     """Where a payload holds what. The defaults describe gridbench's own payload."""
 
     stream: str = "unit"
-    """Path of the device's name. Without it in a payload, the topic's last level names the stream."""
+    """Path of the device's name. Without it in a payload, the topic names the stream."""
     time: str = "time"
     """Path of the device's time: ISO 8601, or seconds, ms, us or ns since 1970."""
     channels: dict[Name, JsonChannel] = Field(
@@ -49,12 +49,14 @@ class Message(NamedTuple):
     values: tuple[float, ...]
 
 
-def decode(payload: bytes, mapping: JsonMapping) -> Message | Garbage:
+def decode(payload: bytes, mapping: JsonMapping, topic: str = "") -> Message | Garbage:
     try:
         document = json.loads(payload)
     except (ValueError, RecursionError):
         return Garbage("bad_json", payload)
     found = [_find(document, channel.path) for channel in mapping.channels.values()]
+    if _is_bare(document):
+        found = [document if is_meant else None for is_meant in _meant_by_a_number(mapping, topic)]
     if all(value is None for value in found):
         return Garbage("no_values", payload)
     reason = "bad_number"
@@ -83,6 +85,9 @@ def rewrite(payload: bytes, mapping: JsonMapping, values: Mapping[int, float], s
     """A payload with some channels replaced and its stamp shifted, each in the form that it had."""
     document = json.loads(payload)
     channels = list(mapping.channels.values())
+    if _is_bare(document):
+        sent = (value / channels[index].scale for index, value in values.items() if not math.isnan(value))
+        return json.dumps(next(sent, None if values else document)).encode()
     for index, value in values.items():
         _replace(document, channels[index].path, _json_number(value / channels[index].scale))
     stamp = _find(document, mapping.time)
@@ -94,6 +99,18 @@ def rewrite(payload: bytes, mapping: JsonMapping, values: Mapping[int, float], s
             shifted = int(shifted) if isinstance(stamp, int) and shifted.is_integer() else shifted
         _replace(document, mapping.time, shifted)
     return json.dumps(document).encode()
+
+
+def _is_bare(document: Any) -> bool:
+    return isinstance(document, int | float | str)
+
+
+def _meant_by_a_number(mapping: JsonMapping, topic: str) -> list[bool]:
+    """For each channel, whether a payload that is a bare number gives it: if it is the only one, or the topic's end."""
+    if len(mapping.channels) == 1:
+        return [True]
+    last_level = topic.rpartition("/")[2].casefold()
+    return [last_level == (channel.path or name).casefold() for name, channel in mapping.channels.items()]
 
 
 def _find(document: Any, path: str) -> Any:

@@ -18,6 +18,7 @@ Registers = dict[tuple[Table, int], int]
 BIT_TABLES = ("coil", "discrete")
 MAX_READ_REGISTERS = 125
 MAX_READ_BITS = 2000
+LARGEST_POWER = 10  # of a scale factor; SunSpec sends -32768 for none
 _FORMATS = {"int16": "h", "int32": "i", "int64": "q", "float32": "f", "float64": "d"}
 _FORMATS |= {"uint16": "H", "uint32": "I", "uint64": "Q"}
 
@@ -31,6 +32,8 @@ class Point(Settings):
     order: Order = "ABCD"
     """A is the most significant byte. CDAB swaps the words, BADC the bytes in each word, DCBA both."""
     scale: float = Field(1.0, gt=0)
+    scale_factor: int | None = Field(None, ge=0, le=65535)
+    """As in SunSpec, the address of an int16 in the same table: the value is multiplied by ten to its power."""
     unit: str = ""
     missing: int | None = None
     """The raw integer that the device sends when it has no value."""
@@ -43,7 +46,27 @@ class Point(Settings):
             raise wrong("type", f"a {self.table} is one bit and takes no type")
         if self.address + self.size > 65536:
             raise wrong("address", "the value runs past the last address, 65535")
+        if self.scale_factor is not None and (self.table in BIT_TABLES or self.span.size > MAX_READ_REGISTERS):
+            raise wrong("scale_factor", "must be a register that one request can read together with the value")
         return self
+
+    @property
+    def span(self) -> "Read":
+        """The registers that must be read at once. A scale factor changes together with its value."""
+        if self.scale_factor is None:
+            return Read(self.table, self.address, self.size)
+        first = min(self.address, self.scale_factor)
+        return Read(self.table, first, max(self.address + self.size, self.scale_factor + 1) - first)
+
+    def as_scaled(self, registers: Registers) -> "Point | None":
+        """With its scale factor as it stands there. None if that is missing."""
+        if self.scale_factor is None:
+            return self
+        word = registers.get((self.table, self.scale_factor))
+        power = None if word is None else int.from_bytes(word.to_bytes(2), signed=True)
+        if power is None or abs(power) > LARGEST_POWER:
+            return None
+        return self.model_copy(update={"scale": self.scale * 10.0**power, "scale_factor": None})
 
     @cached_property
     def _struct(self) -> struct.Struct:
@@ -75,10 +98,10 @@ class Point(Settings):
             return None
 
     def decode(self, registers: Registers) -> float:
-        raw = self.raw(registers)
-        if raw is None or raw == self.missing or math.isinf(raw):
+        raw, scaled = self.raw(registers), self.as_scaled(registers)
+        if raw is None or scaled is None or raw == self.missing or math.isinf(raw):
             return math.nan
-        return raw / (1 / self.scale)
+        return raw / (1 / scaled.scale)
 
     def encode_raw(self, raw: float) -> Registers:
         return dict(zip(self.keys, self._words.unpack(self._struct.pack(raw)), strict=True))
@@ -102,6 +125,8 @@ class Point(Settings):
         return (0, span - 1) if self.type.startswith("u") else (-span // 2, span // 2 - 1)
 
     def channel(self, name: str) -> Channel:
+        if self.scale_factor is not None:
+            return Channel(name, self.unit)
         if self.is_float:
             return Channel(name, self.unit, single=self.type == "float32" and self.scale == 1)
         low, high = self._counts
@@ -152,6 +177,8 @@ class RegisterMap(Settings):
     def _apart(self) -> Self:
         if any(point.table != "holding" for point in self.actuators.values()):
             raise wrong("actuators", "an actuator needs `table: holding`")
+        if any(point.scale_factor is not None for point in self.actuators.values()):
+            raise wrong("actuators", "an actuator takes a fixed `scale`, and no `scale_factor`")
         owners: dict[tuple[Table, int], str] = {}
         truth = {"the truth": self.truth, "the truth's age": self.truth.age} if self.truth else {}
         for name, point in (self.points | truth).items():
@@ -170,14 +197,14 @@ class RegisterMap(Settings):
     def reads(self, points: Iterable[Point]) -> list[Read]:
         """Requests that cover the points. Only neighbours merge, and no value is split."""
         reads: list[Read] = []
-        for point in sorted(points, key=lambda point: (point.table, point.address)):
+        for point in sorted(point.span for point in points):
             limit = MAX_READ_BITS if point.table in BIT_TABLES else self.max_read
             if reads and reads[-1].table == point.table and point.address <= reads[-1].address + reads[-1].size:
                 size = max(reads[-1].size, point.address + point.size - reads[-1].address)
                 if size <= limit:
                     reads[-1] = reads[-1]._replace(size=size)
                     continue
-            reads.append(Read(point.table, point.address, point.size))
+            reads.append(point)
         return reads
 
     def decode(self, registers: Registers) -> Snapshot:

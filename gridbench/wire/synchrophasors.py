@@ -6,7 +6,7 @@ import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gridbench.clock import SECOND_NS
 from gridbench.streams import MAX_CHANNELS, RESERVED_CHANNELS, Channel
@@ -18,6 +18,9 @@ UNUSABLE, DEVICE_ERROR, UNLOCKED, CHANGING = 0x8000, 0x4000, 0x2000, 0x0400  # b
 UNLOCKED_FOR = 0x0030  # 0 if for less than 10 s
 CLOCK_CODE = 0x0F  # of a frame's time quality; 0 is locked
 MISSING = -0x8000
+IS_CURRENT = 0x08  # of a phasor's type in a CFG-3
+WHOLE, LAST_PIECE, MAX_PIECES = 0, 0xFFFF, 100  # of a CFG-3
+CONFIGURATIONS = (Kind.CFG2, Kind.CFG3)
 TIME_BASE = 1_000_000
 MAIN_CHANNELS = (Channel("frequency", "Hz"), Channel("rocof", "Hz/s"), Channel("voltage", "V"), Channel("angle", "rad"))
 
@@ -25,7 +28,9 @@ MAIN_CHANNELS = (Channel("frequency", "Hz"), Channel("rocof", "Hz/s"), Channel("
 class Phasor(NamedTuple):
     name: str
     is_current: bool
-    scale: float
+    scale: float  # of whole counts
+    float_scale: float = 1.0
+    lead_rad: float = 0.0  # to be taken off its angle
 
 
 class Measurement(NamedTuple):
@@ -46,6 +51,7 @@ class Pmu:
     analogs: tuple[str, ...]
     digital_words: int
     nominal_hz: float
+    analog_scales: tuple[tuple[float, float], ...] = ()  # each one's factor and offset, where a CFG-3 gives them
 
     @cached_property
     def layout(self) -> struct.Struct:
@@ -84,6 +90,10 @@ class Pmu:
             frequency = (1000 * self.nominal_hz + _present(frequency)) / 1000
             rocof = _present(rocof) / 100
         analogs = [value if self.form & FLOAT_ANALOGS else _present(value) for value in rest[: len(self.analogs)]]
+        if self.analog_scales:
+            analogs = [
+                value * factor + offset for value, (factor, offset) in zip(analogs, self.analog_scales, strict=True)
+            ]
         return Measurement(status, frequency, rocof, phasors, analogs, rest[len(self.analogs) :])
 
     def _phasor(self, phasor: Phasor, first: float, second: float) -> tuple[float, float]:
@@ -92,7 +102,10 @@ class Pmu:
                 return math.nan, math.nan
             first = first * phasor.scale
             second = second * (1e-4 if self.form & POLAR else phasor.scale)
-        return (first, second) if self.form & POLAR else (math.hypot(first, second), math.atan2(second, first))
+        size, angle_rad = (
+            (first, second) if self.form & POLAR else (math.hypot(first, second), math.atan2(second, first))
+        )
+        return size * phasor.float_scale, angle_rad - phasor.lead_rad
 
     def values(self, measurement: Measurement) -> tuple[float, ...]:
         """In the order of `channels`. What the device marks as filler or wrong is missing."""
@@ -130,13 +143,13 @@ class Configuration:
     rate_hz: float
 
     @classmethod
-    def decode(cls, body: bytes) -> "Configuration":
-        """Raises ValueError if the body is no CFG-2."""
+    def decode(cls, body: bytes, kind: int = Kind.CFG2) -> "Configuration":
+        """Of a CFG-2, or of a CFG-3 once its pieces are joined. Raises ValueError if the body is neither."""
         try:
             time_base, count = struct.unpack_from(">IH", body)
             pmus, offset = [], 6
             for _ in range(count):
-                pmu, offset = _decode_pmu(body, offset)
+                pmu, offset = (_decode_pmu_of_cfg3 if kind == Kind.CFG3 else _decode_pmu)(body, offset)
                 pmus.append(pmu)
             (rate,) = struct.unpack(">h", body[offset:])
         except struct.error:
@@ -180,6 +193,53 @@ def _decode_pmu(body: bytes, offset: int) -> tuple[Pmu, int]:
         names[0], idcode, form, tuple(described), tuple(names[1 + phasors :]), digitals, 50.0 if nominal & 1 else 60.0
     )
     return pmu, offset + 26 + rest.size
+
+
+def _decode_pmu_of_cfg3(body: bytes, offset: int) -> tuple[Pmu, int]:
+    """Each name follows its length, and each scale is a float."""
+
+    def take(layout: str) -> tuple[Any, ...]:
+        nonlocal offset
+        fields = struct.unpack_from(f">{layout}", body, offset)
+        offset += struct.calcsize(f">{layout}")
+        return fields
+
+    def name() -> str:
+        return str(take(f"{take('B')[0]}s")[0].decode(errors="replace").strip("\0 "))
+
+    station = name()
+    idcode, form, phasor_count, analog_count, digitals = take("H16x4H")
+    names = [name() for _ in range(phasor_count + analog_count + 16 * digitals)]
+    phasors = []
+    for title in names[:phasor_count]:
+        kind, scale, lead_rad = take("2xBx2f")
+        count_scale, float_scale = (1.0, scale) if form & FLOAT_PHASORS else (scale, 1.0)
+        phasors.append(Phasor(title, bool(kind & IS_CURRENT), count_scale, float_scale, lead_rad))
+    analog_scales = tuple(take("2f") for _ in range(analog_count))
+    (nominal,) = take(f"{4 * digitals}x12x9xH2x")  # after the masks, its place on earth, and its filter
+    analogs = tuple(names[phasor_count : phasor_count + analog_count])
+    pmu = Pmu(station, idcode, form, tuple(phasors), analogs, digitals, 50.0 if nominal & 1 else 60.0, analog_scales)
+    return pmu, offset
+
+
+class ConfigurationReader:
+    """A CFG-3 may come in several frames, each of which begins with its place among them."""
+
+    def __init__(self) -> None:
+        self._pieces: list[bytes] = []
+
+    def take(self, frame: Frame) -> Configuration | None:
+        """None while more is to come. Raises ValueError if it is no configuration."""
+        if frame.kind == Kind.CFG2:
+            return Configuration.decode(frame.body)
+        place = int.from_bytes(frame.body[:2])
+        pieces, self._pieces = [*(self._pieces if place > 1 else ()), frame.body[2:]], []
+        if place not in (WHOLE, LAST_PIECE, len(pieces)) or len(pieces) > MAX_PIECES:
+            raise ValueError("a piece of the configuration is missing")
+        if place in (WHOLE, LAST_PIECE):
+            return Configuration.decode(b"".join(pieces), Kind.CFG3)
+        self._pieces = pieces
+        return None
 
 
 def encode_configuration(

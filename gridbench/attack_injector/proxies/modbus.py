@@ -55,7 +55,7 @@ class ModbusProxy(Proxy):
     def follow(self, rows: Block | Verdicts) -> None:
         if not isinstance(rows, Block) or rows.group is not self._source.group:
             return
-        points = list(self._source.map.points.values())
+        points = [point.as_scaled(self._source.registers) or point for point in self._source.map.points.values()]
         for time_ns, clean, seen, touched in zip(rows.time_ns, rows.clean, rows.seen, rows.touched, strict=True):
             twin = Twin(int(time_ns), {}, {}, set(), bool(touched.any() and np.isnan(seen).all()))
             for column in np.flatnonzero(touched & ~np.isnan(clean)):

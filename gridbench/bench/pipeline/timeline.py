@@ -18,7 +18,7 @@ from gridbench.bench.files.drill_file import Drill, Phase
 from gridbench.bench.files.equipment import Equipment
 from gridbench.bench.pipeline.commanded import CommandedTruth
 from gridbench.clock import NEVER_NS, SECOND_NS, to_ns
-from gridbench.ingest.writes import UNCONFIRMED, PendingWrite
+from gridbench.ingest.writes import UNCONFIRMED, PendingCommand
 from gridbench.links.link import Link
 from gridbench.scoring.scoreboard import Interval
 from gridbench.scoring.summary import Scores, StepScores
@@ -83,7 +83,7 @@ class Occurrence:
     end_ns: int
     active_attack: ActiveAttack | None = None
     note: Note | None = None  # as last written
-    sending: PendingWrite | None = None  # its command, until the device has confirmed it
+    sending: PendingCommand | None = None  # its command, until the device has confirmed it
     event: Event | None = None  # its step's, or one of those that its step's scenario has drawn
 
     @property

@@ -1,6 +1,7 @@
 """File descriptors for thousands of callers. Windows has neither the limit nor the problem."""
 
 import socket
+import struct
 import sys
 
 # pyserial, paho and pymodbus wait with select(), which refuses any descriptor above 1,023. So callers are kept above
@@ -32,3 +33,8 @@ def high_copy(link: socket.socket) -> socket.socket | None:
         return socket.socket(fileno=fcntl.fcntl(link, fcntl.F_DUPFD_CLOEXEC, first))
     except OSError:
         return None
+
+
+def reset_on_close(link: socket.socket) -> None:
+    """Or the system would go on trying to deliver a command that has been given up."""
+    link.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))

@@ -18,7 +18,7 @@ from gridbench.streams import implausible
 from gridbench.wire import c37118
 from gridbench.wire.c37118 import Frame, Kind
 from gridbench.wire.frames import Garbage
-from gridbench.wire.synchrophasors import Configuration, Pmu
+from gridbench.wire.synchrophasors import CONFIGURATIONS, Configuration, ConfigurationReader, Pmu
 
 # By the capture's link type: Ethernet, BSD loopback, raw IP, and Linux's two "cooked" forms.
 _LINKS = {1: dpkt.ethernet.Ethernet, 0: dpkt.loopback.Loopback, 101: dpkt.ip.IP, 113: dpkt.sll.SLL, 276: dpkt.sll2.SLL2}
@@ -81,16 +81,17 @@ def frames_in(path: Path, skipped: Counter[str]) -> Iterator[tuple[Configuration
     """Each data frame, with the configuration that was in force. `skipped` counts the rest, by reason."""
     configurations: dict[tuple[bytes, int], Configuration] = {}
     for sender, data in _flows(path, skipped):
-        decoder = c37118.Decoder()
+        decoder, reader = c37118.Decoder(), ConfigurationReader()
         pieces = [*decoder.feed(data), *decoder.finish()]
         if not any(isinstance(piece, Frame) for piece in pieces):
             continue  # some other protocol
         for piece in pieces:
             if isinstance(piece, Garbage):
                 skipped[piece.reason] += 1
-            elif isinstance(piece, Frame) and piece.kind == Kind.CFG2:
+            elif isinstance(piece, Frame) and piece.kind in CONFIGURATIONS:
                 try:
-                    configurations[sender, piece.idcode] = Configuration.decode(piece.body)
+                    if described := reader.take(piece):
+                        configurations[sender, piece.idcode] = described
                 except ValueError:
                     skipped["bad_configuration"] += 1
             elif isinstance(piece, Frame) and piece.kind == Kind.DATA:

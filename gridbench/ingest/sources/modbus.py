@@ -4,12 +4,13 @@ import contextlib
 import time
 from collections import deque
 from collections.abc import Sequence
+from functools import partial
 
 from gridbench.clock import SECOND_NS
 from gridbench.ingest.clients.modbus_client import Garbled, ModbusClient, ModbusSettings, Refused
 from gridbench.ingest.inbox import Inbox, LinkChange, Reading, Rejected
 from gridbench.ingest.source import LinkFailed, Source
-from gridbench.ingest.writes import UNCONFIRMED, PendingWrite
+from gridbench.ingest.writes import UNCONFIRMED, PendingCommand
 from gridbench.streams import Group
 from gridbench.wire.registers import Read, RegisterMap, Registers
 
@@ -31,17 +32,19 @@ class ModbusSource(Source):
         self.groups = [self.group]
         self.lag_ns = 0  # how far the device's clock is behind the bench's, link delay included
         self._reads = register_map.reads(register_map.all_points())
+        self.registers: Registers = {}  # of the last sample
         self._refused: set[Read] = set()
-        self._writes: deque[PendingWrite] = deque()
+        self._writes: deque[tuple[PendingCommand, int, Sequence[int]]] = deque()
         self._stale: set[float | None] = set()  # the counter's values that mean no new sample
 
-    def write(self, address: int, words: Sequence[int], by_ns: int) -> PendingWrite:
+    def write(self, address: int, words: Sequence[int], by_ns: int) -> PendingCommand:
         """Queue a write for the polling thread, which owns the connection."""
-        pending = PendingWrite(address, words, by_ns)
-        self._writes.append(pending)
+        pending = PendingCommand(by_ns)
+        self._writes.append((pending, address, words))
         return pending
 
     def receive(self, registers: Registers) -> None:
+        self.registers = registers
         snapshot = self.map.decode(registers)
         if snapshot.time_ns is not None:
             self.lag_ns = self.inbox.clock.now_ns() - snapshot.time_ns
@@ -73,12 +76,10 @@ class ModbusSource(Source):
             with contextlib.suppress(Refused):
                 client.read(self._reads[0])
         while self._writes:
-            write = self._writes.popleft()
-            if not write.claim(self.inbox.clock.now_ns()):
-                continue
+            write, address, words = self._writes.popleft()
             try:
-                client.write(write.address, write.words)
-                write.is_confirmed = True
+                client.write(address, words, partial(self._claim, write))
+                write.is_confirmed = write.is_claimed
             except Refused as refusal:
                 write.failure = f"the device refused it ({refusal})"
                 self.inbox.put(LinkChange(self.name, "write_refused", str(refusal)))
@@ -86,6 +87,9 @@ class ModbusSource(Source):
             except LinkFailed:
                 write.failure = UNCONFIRMED
                 raise
+
+    def _claim(self, write: PendingCommand) -> bool:
+        return write.claim(self.inbox.clock.now_ns())
 
     def _poll_again_if_garbled(self, client: ModbusClient) -> None:
         for _ in range(GARBLED_RETRIES):

@@ -57,6 +57,14 @@ class MqttSettings(UnitSettings, BrokerSettings):
         return self
 
 
+def stream_name(topic: str, pattern: str) -> str:
+    """The levels that the wildcards match, joined by slashes. But if a wildcard comes last, or none, the last level."""
+    levels, wanted = topic.split("/"), pattern.split("/")
+    if wanted[-1] in ("+", "#") or "+" not in wanted:
+        return levels[-1]
+    return "/".join(level for level, one in zip(levels, wanted, strict=False) if one == "+")
+
+
 class MqttSource(UnitSource):
     def __init__(
         self, inbox: Inbox, settings: MqttSettings, group: Group, truth: StampedTruth | None, login: Login
@@ -98,12 +106,12 @@ class MqttSource(UnitSource):
 
     def _receive_json(self, delivery: Delivery) -> None:
         topic, payload = delivery.topic, delivery.payload
-        message = payloads.decode(payload, self._settings.mapping)
+        message = payloads.decode(payload, self._settings.mapping, topic)
         if isinstance(message, Garbage):
             self._reject(message.reason, topic, payload)
             return
         try:
-            unit = message.unit or check_name(topic.rpartition("/")[2])
+            unit = message.unit or check_name(stream_name(topic, self._settings.topic))
         except ValueError:
             self._reject("bad_name", topic, payload)
             return

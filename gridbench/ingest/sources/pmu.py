@@ -5,12 +5,14 @@ import math
 import socket
 import time
 from collections import deque
+from ipaddress import IPv4Address
 from itertools import islice
 from typing import Self
 
 from pydantic import Field
 
 from gridbench.clock import SECOND_NS
+from gridbench.ingest.clients.pmu_sockets import DATA_SCHEMES, PmuSockets, is_multicast
 from gridbench.ingest.inbox import Inbox, Reading, Rejected
 from gridbench.ingest.source import LinkFailed, Source, StampedTruth
 from gridbench.settings import Duration, Settings, address_of
@@ -18,10 +20,18 @@ from gridbench.streams import ABSENT, Group
 from gridbench.wire import c37118
 from gridbench.wire.c37118 import Command, Frame, Kind
 from gridbench.wire.frames import Garbage, Padding
-from gridbench.wire.synchrophasors import CHANGING, MAIN_CHANNELS, Configuration, Measurement, Pmu, doubt
+from gridbench.wire.synchrophasors import (
+    CHANGING,
+    CONFIGURATIONS,
+    MAIN_CHANNELS,
+    Configuration,
+    ConfigurationReader,
+    Measurement,
+    Pmu,
+    doubt,
+)
 
-SCHEMES = {"tcp": 4712, "udp": 4713, "listen+udp": 4713}
-ASK_EVERY_S = 1.0
+ASK_EVERY_S, WAIT_S = 1.0, 0.05
 DATAGRAMS_AT_ONCE = 16
 HOLD_FOR_S = 1.5  # frames that wait for a new configuration
 
@@ -30,8 +40,17 @@ class PmuSettings(Settings):
     idcode: int = Field(1, ge=0, le=65535)
     """The stream's ID code. A PMU ignores commands that carry another."""
     timeout_s: Duration = Field(3.0, alias="timeout")
+    data_url: str | None = None
+    """listen+udp://HOST:PORT, where a PMU that takes its commands at `url` sends its data, or its multicast group."""
+    interface: IPv4Address | None = None
+    """This machine's address on the network on which a multicast group is joined."""
 
     _turns_data_off: bool = True  # on some devices, that silences the stream for every client
+
+    @property
+    def may_turn_data_off(self) -> bool:
+        """A multicast stream has other listeners."""
+        return self._turns_data_off and not (self.data_url and is_multicast(address_of(self.data_url, DATA_SCHEMES)[0]))
 
     def without_data_off(self) -> Self:
         copy = self.model_copy()
@@ -51,6 +70,8 @@ class PmuSource(Source):
         self._truth = truth
         self._known: dict[tuple[object, ...], Group] = {}
         self._decoder = c37118.Decoder()
+        self._data_decoder = c37118.Decoder()  # of a socket that carries no commands
+        self._reader = ConfigurationReader()
         self._configuration: Configuration | None = None
         self._stale = True  # the configuration must be asked for
         self._is_changing: bool | None = None  # the last frame's word
@@ -69,18 +90,20 @@ class PmuSource(Source):
         self._configuration = None
         self._stale = True
         self._is_changing = self._held = None
+        settings = self._settings
+        interface = str(settings.interface) if settings.interface else None
         try:
-            with _open(url, self._settings.timeout_s) as link:
+            with PmuSockets(url, settings.data_url, interface, settings.timeout_s) as link:
                 self._converse(link, url)
         except OSError as error:
             reason = "disconnected" if self.up.is_set() else "unreachable"
             raise LinkFailed(reason, f"{url}: {error.strerror or error}") from None
         finally:
-            for piece in self._decoder.finish():
+            for piece in (*self._decoder.finish(), *self._data_decoder.finish()):
                 self._take(piece)
             self._reject_held(math.inf)
 
-    def _converse(self, link: socket.socket, url: str) -> None:
+    def _converse(self, link: PmuSockets, url: str) -> None:
         """Data off, configuration, data on. The header is never asked for, because many devices do not answer."""
         self._can_ask = not url.startswith("listen")
         is_on = False
@@ -88,25 +111,30 @@ class PmuSource(Source):
         self._heard_s = time.monotonic()
 
         def send(code: Command) -> None:
-            if self._can_ask and (code != Command.DATA_OFF or self._settings._turns_data_off):
-                link.sendall(c37118.command(self._settings.idcode, code, self.inbox.clock.now_ns() // SECOND_NS))
+            if self._can_ask and (code != Command.DATA_OFF or self._settings.may_turn_data_off):
+                link.commands.sendall(
+                    c37118.command(self._settings.idcode, code, self.inbox.clock.now_ns() // SECOND_NS)
+                )
 
-        def read() -> int:
-            try:
-                data = link.recv(65536)
-            except (TimeoutError, BlockingIOError):
-                return 0
-            if not data and link.type == socket.SOCK_STREAM and not self.stopping.is_set():
-                raise LinkFailed("disconnected", f"{url}: the PMU closed the connection")
-            self.receive(data)
-            return len(data)
+        def read(wait_s: float = 0) -> int:
+            received = link.receive(wait_s)
+            for data, is_of_commands in received:
+                if not data and is_of_commands and url.startswith("tcp") and not self.stopping.is_set():
+                    raise LinkFailed("disconnected", f"{url}: the PMU closed the connection")
+                for piece in (self._decoder if is_of_commands else self._data_decoder).feed(data):
+                    self._take(piece)
+            return sum(len(data) for data, _ in received)
 
         send(Command.DATA_OFF)
-        link.settimeout(0.05)
+        unanswered = 0
         while not self.stopping.is_set():
             now_s = time.monotonic()
             if (self._stale or self._is_changing) and now_s - self._asked_s >= ASK_EVERY_S:
+                # CFG-3 is optional, so it is asked for only of a device that gives no CFG-2.
+                unanswered = unanswered + 1 if self._stale else 0
                 send(Command.SEND_CFG2)
+                if unanswered > 1:
+                    send(Command.SEND_CFG3)
                 self._asked_s = now_s
             if self._configuration and not is_on:
                 send(Command.DATA_ON)
@@ -114,13 +142,13 @@ class PmuSource(Source):
                 self.came_up(f"reading {len(self._configuration.pmus)} PMU blocks at {url}")
             self._reject_held(now_s - HOLD_FOR_S)
             period_s = 1 / self._configuration.rate_hz if self._configuration else 0
-            read()
+            read(WAIT_S)
             if self._can_ask and now_s - self._heard_s > self._settings.timeout_s + 2 * period_s:
                 raise self._silence(url)
-        link.setblocking(False)
         with contextlib.suppress(OSError):
             self.read_the_rest(lambda: sum(islice(iter(read, 0), DATAGRAMS_AT_ONCE)))
-            if link.type == socket.SOCK_DGRAM:  # over TCP, closing says it to this client's stream alone
+            # Data that comes over TCP ends with the connection, for this client alone.
+            if link.commands.type == socket.SOCK_DGRAM or self._settings.data_url:
                 send(Command.DATA_OFF)
 
     def _silence(self, url: str) -> LinkFailed:
@@ -135,7 +163,7 @@ class PmuSource(Source):
         elif piece.idcode != self._settings.idcode:
             self._other_idcode = piece.idcode
             self._reject("other_idcode", piece.raw)
-        elif piece.kind == Kind.CFG2:
+        elif piece.kind in CONFIGURATIONS:
             self._take_configuration(piece)
         elif piece.kind == Kind.DATA:
             self._take_data(piece)
@@ -151,13 +179,15 @@ class PmuSource(Source):
 
     def _take_configuration(self, frame: Frame) -> None:
         try:
-            self._configuration = Configuration.decode(frame.body)
+            configuration = self._reader.take(frame)
         except ValueError:
             self._reject("bad_configuration", frame.raw)
             return
-        self._stale = False
-        self._heard_s = time.monotonic()
         self._reject("", frame.raw)
+        if configuration is None:
+            return
+        self._configuration, self._stale = configuration, False
+        self._heard_s = time.monotonic()
         held, self._held = self._held or (), None
         for _, waiting in held:
             self._take_data(waiting)
@@ -203,16 +233,3 @@ class PmuSource(Source):
         if (key := (pmu.channels, pmu.nominal_hz, rate_hz)) not in self._known:
             self._known[key] = Group(self.name, pmu.channels, rate_hz, pmu.nominal_hz)
         return self._known[key]
-
-
-def _open(url: str, timeout_s: float) -> socket.socket:
-    host, port = address_of(url, SCHEMES)
-    if url.startswith("tcp"):
-        return socket.create_connection((host, port), timeout_s)
-    link = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, socket.SOCK_DGRAM)
-    try:
-        (link.bind if url.startswith("listen") else link.connect)((host, port))
-    except OSError:
-        link.close()
-        raise
-    return link

@@ -5,32 +5,50 @@ import math
 from collections.abc import Iterator
 from typing import get_args
 
-from gridbench.ingest.clients.modbus_client import ModbusClient, ModbusSettings, Refused
+from gridbench.ingest.clients.modbus_client import SCHEMES, ModbusClient, ModbusSettings, Refused
 from gridbench.ingest.clients.serial_port import USUAL_BAUDS
 from gridbench.ingest.source import LinkFailed
-from gridbench.wire.registers import BIT_TABLES, Order, Point, Read, RegisterMap
+from gridbench.settings import address_of
+from gridbench.wire.registers import BIT_TABLES, Order, Point, RegisterMap
 
 TRY_S = 0.25
 _USUAL = {"Hz": (40.0, 72.0), "V": (1.0, 1e6), "rad": (-7.0, 7.0), "pu": (-100.0, 100.0)}
 
 
-def find_modbus_baud(url: str, settings: ModbusSettings, register_map: RegisterMap) -> Iterator[str]:
-    point = next(iter(register_map.points.values()))
-    for baud in USUAL_BAUDS:
-        try:
-            with ModbusClient(url, settings.model_copy(update={"baud": baud, "timeout_s": TRY_S})) as client:
-                _read(client, point)
-        except LinkFailed:
-            continue
-        if baud != settings.baud:
-            yield f"it answers at {baud} baud; set `baud: {baud}`"
-        return
-    yield "it answers at no usual baud rate; check `device_id`, `parity` and the wiring"
+def find_framing(url: str, settings: ModbusSettings, register_map: RegisterMap) -> Iterator[str]:
+    for parity in dict.fromkeys([settings.parity, "E", "N", "O"]):
+        for baud in dict.fromkeys([settings.baud, *USUAL_BAUDS]):
+            tried = {"baud": baud, "parity": parity}
+            if _answers(url, settings.model_copy(update=tried), register_map):
+                if cures := [f"`{key}: {value}`" for key, value in tried.items() if getattr(settings, key) != value]:
+                    yield f"it answers at {baud} baud with parity {parity}; set {' and '.join(cures)}"
+                return
+    yield "it answers at no usual baud rate and parity; check `device_id` and the wiring"
+
+
+def try_other_gateway(url: str, settings: ModbusSettings, register_map: RegisterMap) -> Iterator[str]:
+    """A gateway either speaks Modbus TCP, or passes RTU frames through as they are."""
+    host, port = address_of(url.partition("?")[0], SCHEMES | {"socket": None})
+    address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    other, speech = (
+        (f"socket://{address}", "RTU frames") if url.startswith("tcp") else (f"tcp://{address}", "Modbus TCP")
+    )
+    if _answers(other, settings, register_map):
+        yield f"it answers {speech} at this address; set `url: {other}`"
+
+
+def _answers(url: str, settings: ModbusSettings, register_map: RegisterMap) -> bool:
+    try:
+        with ModbusClient(url, settings.model_copy(update={"timeout_s": TRY_S})) as client:
+            _read(client, next(iter(register_map.points.values())))
+    except LinkFailed:
+        return False
+    return True
 
 
 def _read(client: ModbusClient, point: Point) -> float | None:
     try:
-        return point.decode(client.read(Read(point.table, point.address, point.size)))
+        return point.decode(client.read(point.span))
     except Refused:
         return None
 

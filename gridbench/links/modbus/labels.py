@@ -1,5 +1,6 @@
 """Labels from a coil that the bench itself switches."""
 
+import contextlib
 import itertools
 from typing import Self
 
@@ -53,6 +54,8 @@ class CoilSwitch(Source):
     def session(self, url: str) -> None:
         settings = self._settings
         with ModbusClient(url, settings) as client:
+            with contextlib.suppress(Refused):  # a read shows whether the adapter echoes, which a write cannot
+                client.read(Read("coil", settings.address, 1))
             try:
                 for on in itertools.cycle([False, True]):
                     client.switch(settings.address, on)

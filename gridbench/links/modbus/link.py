@@ -19,7 +19,7 @@ from gridbench.ingest.clients.modbus_client import SCHEMES, ModbusSettings
 from gridbench.ingest.inbox import Inbox
 from gridbench.ingest.source import Source
 from gridbench.ingest.sources.modbus import ModbusSource
-from gridbench.ingest.writes import LATE_NS, PendingWrite
+from gridbench.ingest.writes import LATE_NS, PendingCommand
 from gridbench.links.link import LOOPBACK, Link, LinkSettings
 from gridbench.links.modbus import checkups
 from gridbench.links.modbus.attacker import LiveWriter
@@ -111,8 +111,9 @@ class ModbusLinkSettings(LinkSettings, ModbusSettings):
 
     def check_up(self, working: bool) -> Iterator[str]:
         url = str(self.url)
-        if not working and "://" not in url:
-            yield from checkups.find_modbus_baud(url, self, self.hardware_map)
+        if not working:
+            find = checkups.try_other_gateway if url.startswith(("tcp://", "socket://")) else checkups.find_framing
+            yield from find(url, self, self.hardware_map)
         yield from checkups.check_register_map(url, self, self.hardware_map)
 
 
@@ -172,7 +173,7 @@ class ModbusLink(Link):
         for client in (self.source, *self._clients):
             client.ask_to_stop()
 
-    def command(self, event: Event, start_ns: int) -> PendingWrite | None:
+    def command(self, event: Event, start_ns: int) -> PendingCommand | None:
         if not commands.can_carry(event):  # only an emulated plant takes it
             return super().command(event, start_ns)
         address = self.source.map.commands or 0

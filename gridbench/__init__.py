@@ -13,6 +13,7 @@ _API = {
     "run_drill": "bench.api",
     "replay": "bench.api",
     "read_run": "store.export",
+    "read_windows": "evaluation.labelled_windows",
     "Attack": "attack_injector.attack",
     "Proposal": "attack_injector.attack",
     "View": "attack_injector.attack",

@@ -1,5 +1,6 @@
 """Settings files: YAML in, validated models out, and errors that name the line."""
 
+import copy
 import math
 import re
 from collections.abc import Iterator, Mapping
@@ -179,6 +180,12 @@ class Document:
         """What stands under a key, as a document of its own with other data in the same places."""
         lines = {place[1:]: line for place, line in self._lines.items() if place[:1] == (key,)}
         return Document(data, self.name, self.folder.resolve(), lines)
+
+    def with_value(self, place: Place, value: Any) -> "Document":
+        """The same file, as if it had another value at this place."""
+        other = Document(copy.deepcopy(self.data), self.name, self.folder, self._lines)
+        other.at(place[:-1])[place[-1]] = value
+        return other
 
     def error(self, place: Place, cause: str) -> BadInput:
         known = next((place[:n] for n in range(len(place), -1, -1) if place[:n] in self._lines), None)

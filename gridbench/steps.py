@@ -8,20 +8,22 @@ from gridbench.settings import Duration, Moment, Name, Reference, Settings, wron
 
 
 class Condition(Settings):
-    """Judged on the clean twin: a channel crosses a value, or a true event begins."""
+    """A channel of the clean twin crosses a value, a true event begins, or a detector alarms."""
 
     channel: Reference | None = None
     above: float | None = None
     below: float | None = None
     event: str | None = None
     """A kind of event, a true label, or a pattern for one."""
+    alarm: Reference | None = None
+    """A detector, whose verdicts on the attacked twin are watched."""
     after_s: Moment = Field(0.0, alias="after")
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
         has_limit = self.above is not None or self.below is not None
-        if bool(self.channel) == bool(self.event) or bool(self.channel) != has_limit:
-            raise ValueError("give either `event`, or `channel` with `above` or `below`")
+        if sum(map(bool, (self.channel, self.event, self.alarm))) != 1 or bool(self.channel) != has_limit:
+            raise ValueError("give either `event`, `alarm`, or `channel` with `above` or `below`")
         return self
 
 

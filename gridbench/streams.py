@@ -193,6 +193,8 @@ class Verdicts(Rows):
     device_ns: Ints  # of the window's newest sample; 0 if that never came
     # NaN where they do not apply:
     strength: Floats  # a monitor's estimate of an attack's size
+    clean_score: Floats  # of a detector that has a threshold
+    seen_score: Floats
     certified_losses: Floats  # 1 if the attacked verdict is proved to survive the loss of more sensors, else 0
     certified_change: Floats  # the same, for any small change
     latency_ms: Floats  # in a live run, from the sample's arrival until the verdict existed
@@ -203,7 +205,8 @@ class Verdicts(Rows):
     @classmethod
     def absent(cls, rows: Rows, detector: str, truth: Labels, ticks: Ints) -> "Verdicts":
         count = len(rows)
-        numbers = "clean_confidence", "seen_confidence", "strength", "certified_losses", "certified_change"
+        numbers = ["clean_confidence", "seen_confidence", "clean_score", "seen_score"]
+        numbers += ["strength", "certified_losses", "certified_change"]
         return cls(
             rows.group,
             rows.stream,
@@ -225,6 +228,11 @@ class Verdicts(Rows):
 
     def due(self) -> "Verdicts":
         return self if self.ticks.all() else self.take(self.ticks > 0)
+
+    @property
+    def given_ns(self) -> Ints:
+        """When each verdict came to exist."""
+        return self.time_ns + np.rint(np.nan_to_num(self.latency_ms) * 1e6).astype(np.int64)
 
     @property
     def available(self) -> Flags:
@@ -253,6 +261,7 @@ NoteKind = Literal[
     "scenario",  # one of the events of `event: random`
     "event",
     "alarm",
+    "action",
     "link",
     "mark",
     "truth",
@@ -292,7 +301,7 @@ def as_label(text: str) -> str:
 
 def sensor_of(channel: str) -> str:
     """A grid's bus16_voltage and bus16_angle are read by one sensor, bus16. Any other channel is a sensor by itself."""
-    shared = re.fullmatch(r"(bus\d+|gen\d+(?:-\d+)?)_.+", channel)
+    shared = re.fullmatch(r"((?:.+\.)?(?:bus\d+|gen\d+(?:-\d+)?))_.+", channel)
     return shared[1] if shared else channel
 
 

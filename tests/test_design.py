@@ -17,6 +17,7 @@ from gridbench.ingest.files.options import ReadOptions
 from gridbench.links.registry import SOURCES
 from gridbench.models import files
 from gridbench.models.data.recorded import as_dataset
+from gridbench.models.detectors.own.trial import LEVELS, SCATTERS
 from gridbench.sim.plants.registry import PLANTS
 from gridbench.store.recordings import read_labelled
 
@@ -78,7 +79,7 @@ def test_a_training_window_equals_the_live_one(rate_hz, window):
     card = {"callable": "spy:predict", "channels": {"frequency": "Hz"}, "classes": ["normal", "dip"]}
     model = str(write_yaml(Path("spy.yaml"), card | {"window": window, "rate_hz": rate_hz}))
     run = gridbench.replay("trace.csv", detectors=[model], reading={"rate_hz": 10}, report=False)["run"]
-    live = np.fromfile("windows.bin").reshape(-1, window, 1)
+    live = np.fromfile("windows.bin").reshape(-1, window, 1)[len(LEVELS) * len(SCATTERS) :]  # after its trial
     assert len(live) > 45 * rate_hz and np.isnan(live).any()
     for recorded in ("trace.csv", run):
         parts = read_labelled([Path(recorded)], None, ReadOptions(rate_hz=10))

@@ -14,6 +14,7 @@ from gridbench.attack_injector.targets import Selection
 from gridbench.clock import SECOND_NS
 from gridbench.errors import BadInput
 from gridbench.history import History
+from gridbench.joining import Tap, wiring
 from gridbench.models.detectors.detector import Detector
 from gridbench.models.detectors.sessions import DetectorFailed
 from gridbench.plugins import users_code
@@ -43,14 +44,20 @@ class ActiveAttack:
     rng: np.random.Generator
     detector: Detector | None = None
     scale: Floats | None = None  # the normalised unit of each of that detector's channels
+    taps: tuple[Tap, ...] = ()  # those channels, if they are of several streams
     place: int = 0  # in the timeline
     is_given_up: bool = False  # it was too slow, and is not asked again
     effect: Effect = field(default_factory=Effect)
     memory: defaultdict[Group, dict[Any, Any]] = field(default_factory=lambda: defaultdict(dict))
 
-    def unit(self, group: Group) -> Floats:
+    def unit(self, block: Block) -> Floats:
+        """Against a detector of several streams, a block holds one stream."""
+        group = block.group
         unit = np.ones(len(group.channels))
-        if self.detector and (self.attack.unit == "model" or self.attack.needs != "nothing"):
+        if self.taps:
+            places, columns = wiring(self.taps, group, group.streams[block.stream[0]])
+            unit[columns] = self.scale[places] if self.scale is not None and self.attack.unit == "model" else 1
+        elif self.detector and (self.attack.unit == "model" or self.attack.needs != "nothing"):
             columns = self.detector.card.columns_in(group)
             unit[columns] = self.scale if self.attack.unit == "model" else 1
         return unit
@@ -84,7 +91,7 @@ def inject(
         hit = (block.time_ns >= active.start_ns) & (block.time_ns < active.end_ns) & targeted.any(axis=1)
         if hit.any():
             with contextlib.suppress(BadInput):  # its detector refuses this stream, and the run says so
-                under_way.append((active, hit, targeted, active.unit(block.group)))
+                under_way.append((active, hit, targeted, active.unit(block)))
     if not under_way:
         return
     for rank in np.unique(ranks[np.any([hit for _, hit, _, _ in under_way], axis=0)]):

@@ -162,11 +162,14 @@ def play_recorded(
     attacked = playback.attacked_models()
     if attacked is not None:
         replayed.attacked = attacked
+    bench: dict[str, Any] = {"sources": {name: {} for name in playback.sources}, "detectors": equipment.written()}
+    if equipment.actions:
+        bench["actions"] = [action.written for action in equipment.actions.values()]
     plan = Plan(
         mode="replay",
         equipment=equipment,
         drill=_seeded(script, given.seed),
-        bench={"sources": {name: {} for name in playback.sources}, "detectors": equipment.written()},
+        bench=bench,
         name=f"replay-{playback.name}",
         duration_s=equipment.recorded_s,
         influxdb=_destination(given.influxdb, None),

@@ -16,6 +16,7 @@ from gridbench.errors import BadInput, ServiceFailed
 from gridbench.ingest.inbox import Inbox, LinkChange, Reading, Rejected
 from gridbench.links.labels import LabelSettings
 from gridbench.links.link import LinkSettings
+from gridbench.links.output import Output
 from gridbench.reports.words import counts
 from gridbench.sim.devices.device import Pacer
 from gridbench.store.destination import Destination
@@ -29,7 +30,9 @@ Report = dict[str, Any]
 def examine(bench: Bench, listen_s: float) -> Report:
     with ThreadPoolExecutor(16) as pool:
         work = {name: pool.submit(_source, bench, name, source, listen_s) for name, source in bench.sources.items()}
-        work |= {name: pool.submit(_labeller, entry) for name, entry in bench.labellers.items()}
+        work |= {name: pool.submit(_checked_up, entry) for name, entry in bench.labellers.items()}
+        outputs = {name: action.output for name, action in bench.equipment.actions.items() if action.output}
+        work |= {name: pool.submit(_checked_up, output) for name, output in outputs.items()}
         if bench.influxdb:
             work["InfluxDB"] = pool.submit(_influxdb, bench.influxdb)
     links = {name: result.result() for name, result in work.items()}
@@ -79,8 +82,7 @@ def _source(bench: Bench, name: str, settings: LinkSettings, listen_s: float) ->
     for group in {readings[0][1].group for readings in streams.values()}:
         for detector, installed in bench.equipment.detectors.items():
             try:
-                if installed.source == name:
-                    installed.detector.card.columns_in(group)
+                installed.check_serves(group)
             except BadInput as refusal:
                 problems.append(f"the detector {detector} cannot serve it: {refusal}")
     return _report(f"{frames} frames from {', '.join(list(streams)[:5]) or 'no stream'}", problems)
@@ -114,7 +116,7 @@ def _cause(lag_s: float) -> str:
     return "check its GPS lock and this computer's clock, or add a `time_offset`"
 
 
-def _labeller(settings: LabelSettings) -> Report:
+def _checked_up(settings: LabelSettings | Output) -> Report:
     return _report(*settings.check_up())
 
 

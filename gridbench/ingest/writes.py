@@ -24,6 +24,6 @@ class PendingCommand:
         self.is_claimed = self._claim.acquire(blocking=False)
         return self.is_claimed
 
-    def withdraw(self) -> None:
+    def withdraw(self, cause: str = NOT_SENT) -> None:
         if self._claim.acquire(blocking=False):
-            self.failure = NOT_SENT
+            self.failure = cause

@@ -12,6 +12,7 @@ from safetensors import SafetensorError
 from gridbench.errors import BadInput, unknown
 from gridbench.models.card import FORMAT, Card
 from gridbench.models.detectors.detector import Detector
+from gridbench.models.detectors.own.loading import load_own
 from gridbench.settings import MAX_LEVELS, Document
 
 CARD_FILE, WEIGHTS_FILE = "model.json", "weights.safetensors"
@@ -74,10 +75,13 @@ def _check_levels(value: Any, left: int = MAX_LEVELS) -> None:
             _check_levels(part, left - 1)
 
 
-def load(model: str, folder: Path = Path()) -> Detector:
+def load(model: str, folder: Path = Path(), liked_by: tuple[Path, ...] = ()) -> Detector:
+    """`liked_by` are the files whose `like` has led here."""
     path = locate(model, folder)
+    if path in liked_by:
+        raise BadInput(f"{path} leads back to itself")
     if path.suffix.lower() in OWN_SUFFIXES:
-        return import_module("gridbench.models.detectors.own").load_own(path)
+        return load_own(path, lambda other: load(other, path.parent, (*liked_by, path)))
     card = read_card(path)
     if card.kind not in KINDS:
         raise BadInput(f"{path / CARD_FILE}: {unknown('kind', card.kind, KINDS)}")
@@ -119,6 +123,5 @@ def is_model(name: str) -> bool:
     return name in built_in_names() or (path / CARD_FILE).is_file() or is_file
 
 
-def describe(model: str) -> dict[str, Any]:
-    detector = load(model)
+def describe(model: str, detector: Detector) -> dict[str, Any]:
     return {"model": str(locate(model)), "sha256": detector.sha256} | detector.card.model_dump(mode="json")

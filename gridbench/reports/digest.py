@@ -9,6 +9,7 @@ import numpy as np
 
 from gridbench.clock import SECOND_NS
 from gridbench.progress import track
+from gridbench.reports.roc import Roc
 from gridbench.store.reader import Record, StoredRun
 from gridbench.streams import LARGEST_READING, Block, Flags, Floats, Group, Ints, Labels, Note, Verdicts
 
@@ -91,6 +92,8 @@ class Digest:
         self.duration_s = max(duration_s, 0.1)
         self.traces: dict[str, Trace] = {}
         self.scores: dict[str, Scores] = {}
+        models = run.manifest.models
+        self.rocs = {name: (Roc(), Roc()) for name, model in models.items() if model.threshold is not None}
         self._notes: defaultdict[str, dict[object, Note]] = defaultdict(dict)
         self._shown: defaultdict[Group, set[int]] = defaultdict(lambda: set(range(STREAMS_SHOWN)))
         for record in track(records, "Writing the report"):
@@ -124,6 +127,10 @@ class Digest:
                     self.traces[name].add(rows, (rows.time_ns - self.origin_ns) / SECOND_NS)
 
     def _add_verdicts(self, verdicts: Verdicts) -> None:
+        if verdicts.detector in self.rocs:
+            clean, seen = self.rocs[verdicts.detector]
+            clean.add(verdicts.clean_score, verdicts.clean_truth, verdicts.labelled)
+            seen.add(verdicts.seen_score, verdicts.truth, verdicts.labelled)
         if verdicts.detector not in self.scores:
             self.scores[verdicts.detector] = Scores(max(self.duration_s / SCORE_BINS, 5 / verdicts.group.rate_hz))
         self.scores[verdicts.detector].add(verdicts, (verdicts.time_ns - self.origin_ns) / SECOND_NS)

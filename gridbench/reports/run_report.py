@@ -15,11 +15,13 @@ from matplotlib.figure import Figure
 from gridbench.ingest.files.options import flag_of
 from gridbench.reports.digest import NOTES_KEPT, Digest, Scores, Trace
 from gridbench.reports.page import ATTACKED, CLEAN, EVENT, STABLE, as_svg, styled, write_page
+from gridbench.reports.roc import Roc
 from gridbench.scoring.summary import Summary
 from gridbench.settings import as_yaml
 from gridbench.store import layout
+from gridbench.store.manifest import ModelUsed
 from gridbench.store.reader import StoredRun
-from gridbench.streams import ABSENT, Flags, Note
+from gridbench.streams import ABSENT, NORMAL, Flags, Note
 
 CHANNELS_SHOWN, STREAMS_LISTED = 12, 100
 WIDTH_IN = 11.0
@@ -39,6 +41,8 @@ def write_report(run: StoredRun, out_of_time: Callable[[], bool] = lambda: False
     with styled():
         traces = {name: as_svg(_traces(name, trace, digest)) for name, trace in in_time(sorted(digest.traces.items()))}
         curves = {name: as_svg(_scores(name, scores, digest)) for name, scores in in_time(digest.scores.items())}
+        figures = {name: _roc(twins, manifest.models[name]) for name, twins in digest.rocs.items()}
+        rocs = {name: as_svg(figure) for name, figure in figures.items() if figure}
     if out_of_time():
         return None
     summary.remarks += run.damage
@@ -51,6 +55,7 @@ def write_report(run: StoredRun, out_of_time: Callable[[], bool] = lambda: False
         digest=digest,
         traces=traces,
         curves=curves,
+        rocs=rocs,
         confusions=confusions,
         streams=summary.streams_troubled_first()[:STREAMS_LISTED],
         notes_kept=NOTES_KEPT,
@@ -118,6 +123,20 @@ def _scores(detector: str, scores: Scores, digest: Digest) -> Figure:
         axes.set(title=title, xlim=(0, digest.duration_s), ylim=(-0.06, 1.06), yticks=[0, 0.5, 1])
     lower.set_xlabel("seconds")
     return figure
+
+
+def _roc(twins: tuple[Roc, Roc], model: ModelUsed) -> Figure | None:
+    figure = Figure((WIDTH_IN, 3.4))
+    figure.subplots_adjust(left=0.06, right=0.34, top=0.91, bottom=0.14)
+    axes = figure.subplots()
+    axes.plot([0, 1], [0, 1], ":", color="grey", label="chance, area 0.5")
+    for roc, twin, colour in zip(twins[::-1], ("attacked", "clean"), (ATTACKED, CLEAN), strict=True):
+        if curve := roc.curve(model.threshold or 0.0, model.classes[0] == NORMAL):
+            axes.plot(curve.false_share, curve.found_share, color=colour, label=f"{twin}, area {curve.area:.3f}")
+            axes.plot(*curve.at_threshold, "o", color=colour)
+    axes.set(title="ROC curve", xlabel="share of normal windows in alarm", ylabel="share of event windows in alarm")
+    axes.legend(loc="center left", bbox_to_anchor=(1.05, 0.5), frameon=False)
+    return figure if len(axes.lines) > 1 else None
 
 
 def _confusions(scores: Scores, classes: list[str]) -> list[dict[str, Any]]:

@@ -55,6 +55,8 @@ def _note_in_words(note: Note) -> str | None:
             return f"{note.detector} alarms on {note.subject}: {note.text}"
         case "event" if note.outcome == "missed":
             return f"{note.detector} missed {note.text} on {note.subject}"
+        case "action":
+            return f"{note.subject}: {note.text}"
         case "link" | "mark" | "learning" | "failure" | "slow" | "clock" | "plant":
             return f"{note.detector or note.subject}: {note.text}"
     return None

@@ -12,7 +12,16 @@ from gridbench.store.health import Discarded, Forwarded
 from gridbench.store.reader import StoredRun
 
 ProblemKind = Literal[
-    "interrupted", "cut_short", "dead_source", "lost_frames", "step", "attack", "detector", "outage", "transfer"
+    "interrupted",
+    "cut_short",
+    "dead_source",
+    "lost_frames",
+    "step",
+    "attack",
+    "detector",
+    "outage",
+    "transfer",
+    "action",
 ]
 
 
@@ -80,6 +89,27 @@ class StepScores(JsonRecord):
     detectors: dict[str, Scores]
 
 
+class ActionCounts(JsonRecord):
+    fired: int = 0
+    first_s: float | None = None  # from the start of the run
+
+
+class ActionResult(ActionCounts):
+    text: str
+    detector: str
+    withheld: int  # of those that fired: the run was not live, so nothing left the bench
+    failed: int
+    failure: str  # the cause of the first
+    steps: dict[str, ActionCounts]  # of the steps and phases in which it fired
+
+    def in_words(self) -> str:
+        if not self.fired:
+            return f"{self.text}, which never fired"
+        times = "once, at" if self.fired == 1 else f"{self.fired:,} times, first at"
+        withheld = f"; {self.withheld:,} only counted, and not carried out" if self.withheld else ""
+        return f"{self.text}, which fired {times} {self.first_s:,.1f} s{withheld}"
+
+
 class ChannelRange(JsonRecord):
     channel: str
     phase: str | None
@@ -129,6 +159,7 @@ class Summary(RunState):
     phases: list[StepScores] = Field(default_factory=list)
     interrupted: bool = False
     unfinished: bool = False  # it is still going, or was killed
+    actions: dict[str, ActionResult] = Field(default_factory=dict)
     extremes: list[ChannelRange] = Field(default_factory=list)
     expectations: list[ExpectationResult] = Field(default_factory=list)
     dead_sources: dict[str, str] = Field(default_factory=dict)

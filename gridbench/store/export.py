@@ -24,12 +24,12 @@ _NUMBER = pa.float64()
 _FLAG = pa.bool_()
 SCHEMAS = {
     "samples": {"time": _TIME, "stream": _TEXT, "channel": _TEXT, "clean": _NUMBER, "seen": _NUMBER}
-    | {"device_time": _TIME, "seen_device_time": _TIME},
+    | {"device_time": _TIME, "seen_device_time": _TIME, "truth": _TEXT},
     "verdicts": {"time": _TIME}
     | dict.fromkeys(["stream", "detector", "truth", "clean", "seen"], _TEXT)
     | {"clean_confidence": _NUMBER, "seen_confidence": _NUMBER, "touched": _FLAG}
     | dict.fromkeys(["strength", "certified_losses", "certified_change", "latency_ms"], _NUMBER)
-    | {"ticks": pa.int64(), "skipped": _FLAG, "device_time": _TIME},
+    | {"ticks": pa.int64(), "skipped": _FLAG, "device_time": _TIME, "clean_score": _NUMBER, "seen_score": _NUMBER},
     "events": {"time": _TIME, "end": _TIME}
     | dict.fromkeys(["kind", "subject", "detector", "text", "outcome"], _TEXT)
     | {"delay_s": _NUMBER, "identified": _FLAG, "device_time": _TIME},
@@ -118,6 +118,7 @@ def _samples(block: Block) -> dict[str, Any]:
         "seen": block.seen.ravel(),
         "device_time": np.repeat(block.device_ns, len(channels)),
         "seen_device_time": np.repeat(block.seen_device_ns, len(channels)),
+        "truth": np.repeat(block.truth, len(channels)),
     }
 
 

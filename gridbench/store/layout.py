@@ -99,7 +99,8 @@ def unpack_rows(data: bytes, group: Group, detector: str | None) -> Block | Verd
     stored["onset_ns"] = stored["time_ns"] - stored["onset_ns"]
     count = len(stored["time_ns"])
     if detector is not None:
-        stored.setdefault("latency_ms", np.full(count, np.nan))  # format 1 has none of these
+        for name in ("latency_ms", "clean_score", "seen_score"):  # format 1 has none of these, nor of the next three
+            stored.setdefault(name, np.full(count, np.nan))
         stored.setdefault("skipped", np.zeros(count, bool))
         stored.setdefault("device_ns", np.zeros(count, np.int64))
         stored.setdefault("ticks", np.ones(count, np.int64))

@@ -13,12 +13,13 @@ class ModelUsed(JsonRecord):
     model: str  # its built-in name or its path
     sha256: str
     classes: list[str]
+    threshold: float | None = None  # of a score
 
 
 class AttackedModel(ModelUsed):
     """A detector that was there when a run's attacks were made."""
 
-    source: str
+    source: str | list[str]
     aimed_at: bool
 
 

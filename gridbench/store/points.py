@@ -96,16 +96,17 @@ def _attacked(block: Block, run: str) -> Iterator[str]:
 def _verdicts(verdicts: Verdicts, run: str) -> Iterator[str]:
     series = _series(verdicts.group, run)
     start = f"verdicts,detector={_key(verdicts.detector)},"
-    columns = verdicts.stream, verdicts.time_ns, verdicts.seen_confidence
+    columns = verdicts.stream, verdicts.time_ns, verdicts.seen_confidence, verdicts.seen_score
     proved = np.nan_to_num(verdicts.certified_losses), np.nan_to_num(verdicts.certified_change)
     states = verdicts.truth, verdicts.clean, verdicts.seen, verdicts.touched, *proved
     written: dict[tuple[Any, ...], str] = {}  # few rows differ in their state, so each is spelt out once
     rows = zip(*(column.tolist() for column in columns + states), strict=True)
-    for row, (stream, time_ns, confidence, *state) in enumerate(rows):
+    for row, (stream, time_ns, confidence, score, *state) in enumerate(rows):
         if (key := tuple(state)) not in written:
             written[key] = _verdict_fields(verdicts.take(slice(row, row + 1)))
         sure = "" if math.isnan(confidence) else f",confidence={confidence!r}"
-        yield f"{start}{series[stream]} {written[key]}{sure} {time_ns}"
+        scored = "" if math.isnan(score) else f",score={score!r}"
+        yield f"{start}{series[stream]} {written[key]}{sure}{scored} {time_ns}"
 
 
 def _monitored(verdicts: Verdicts, run: str) -> Iterator[str]:

@@ -10,6 +10,7 @@ import numpy as np
 from gridbench.errors import BadInput, unknown
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.ingest.files.recordings import read_contents
+from gridbench.joining import Joiner, Tap, taps_of
 from gridbench.printable import printable
 from gridbench.recording import Recording
 from gridbench.sim.plants.description import groups_of
@@ -20,11 +21,16 @@ from gridbench.streams import ABSENT, OUT_OF_ORDER, Block, Group
 MAX_SAMPLES = 20_000_000
 
 
+def read_recordings(path: Path, options: ReadOptions, channels: Sequence[str] = ()) -> list[Recording]:
+    """`channels` are those that are wanted, if that is known. Those of several streams of a run are joined."""
+    return _of_run(path, channels) if path.is_dir() else [_of_file(path, options, channels)]
+
+
 def read_labelled(
     paths: Sequence[Path], source: str | None, options: ReadOptions, channels: Sequence[str] = ()
 ) -> list[list[Recording]]:
-    """For each run or file, its streams that have labels. `channels` are those that are wanted, if that is known."""
-    parts = [_of_run(path) if path.is_dir() else [_of_file(path, options, channels)] for path in paths]
+    """For each run or file, its streams that have labels."""
+    parts = [read_recordings(path, options, channels) for path in paths]
     parts = [[recording for recording in part if (recording.truth != ABSENT).any()] for part in parts]
     sources = sorted({recording.group.source for part in parts for recording in part})
     if not sources:
@@ -46,7 +52,7 @@ def _of_file(path: Path, options: ReadOptions, channels: Sequence[str]) -> Recor
     return recording
 
 
-def _of_run(folder: Path) -> list[Recording]:
+def _of_run(folder: Path, channels: Sequence[str]) -> list[Recording]:
     """The clean twin of each stream, at its own pace."""
     run = StoredRun(folder)
     if run.rows_after(START, "samples") > MAX_SAMPLES:
@@ -54,6 +60,8 @@ def _of_run(folder: Path) -> list[Recording]:
     blocks: dict[Group, list[Block]] = {}
     for record in run.records(kind="samples"):
         blocks.setdefault(record.content.group, []).append(record.content)
+    if taps := taps_of(dict.fromkeys(channels, ""), {group.source for group in blocks}):
+        blocks = _joined(folder, taps, run.manifest.origin_ns, [Block.joined(pieces) for pieces in blocks.values()])
     recordings = []
     for group, pieces in blocks.items():
         block = Block.joined(pieces)
@@ -63,3 +71,17 @@ def _of_run(folder: Path) -> list[Recording]:
             own = replace(group, streams=[group.streams[block.stream[rows[0]]]])
             recordings.append(Recording(own, block.pace_ns[rows], block.clean[None, rows], truth[None, rows]))
     return recordings
+
+
+def _joined(folder: Path, taps: Sequence[Tap], origin_ns: int, blocks: Sequence[Block]) -> dict[Group, list[Block]]:
+    joiner = Joiner(taps, origin_ns)
+    try:
+        for block in blocks:
+            joiner.add(block)
+    except BadInput as refusal:
+        raise BadInput(f"{folder}: {refusal}") from None
+    end_ns = max(int(block.time_ns.max()) for block in blocks)
+    pieces = list(iter(lambda: joiner.take_due(end_ns), None))
+    if not pieces:
+        raise BadInput(f"{folder}: has no samples of {taps[0].owner}")
+    return {pieces[0].group: pieces}

@@ -82,7 +82,7 @@ def test_a_detector_that_fails_is_counted_and_the_run_goes_on(play, bench, card,
         ({"callable": "mine:by_name", "channels": {"q2": "Mvar"}}, "needs q2 in Mvar"),
         ({"callable": "mine:by_name", "rate_hz": 30}, "needs 30 samples a second"),
         ({"onnx": "mine.py"}, "not an ONNX model"),
-        ({"torch": "mine:net", "weights": "mine.py"}, "cannot make the module"),
+        ({"torch": "mine:net", "weights": "mine.py"}, "weights: .* holds no weights of this module"),
         ({}, "give one of"),
     ],
 )

@@ -5,15 +5,18 @@ import platform
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field, PositiveFloat
 
+from gridbench.bench.files.actions import Action, ActionSettings
 from gridbench.bench.files.equipment import Equipment, InstalledDetector
+from gridbench.bench.files.events import parse_event
 from gridbench.bench.files.plants import PlantSettings, load_plants, with_shared_settings
 from gridbench.clock import SetClock
 from gridbench.errors import BadInput, unknown
+from gridbench.evaluation.calibration import load_detector
 from gridbench.ingest.inbox import Inbox
 from gridbench.links.labels import LabelSettings
 from gridbench.links.link import Link, LinkSettings
@@ -34,7 +37,8 @@ MAX_SOURCES, MAX_DETECTORS = 100, 32
 class DetectorSettings(Settings):
     model: str
     """A built-in name, or the path of a model."""
-    source: Reference
+    source: Reference | Annotated[list[Reference], Field(min_length=1)]
+    """With several, the model names its channels as targets are named."""
     certify: Certify | None = None
     scale: dict[str, PositiveFloat] = {}  # noqa: RUF012 (pydantic copies it)
     """For some channels, the size of 1 in attacks with `unit: model`, in place of the model's own."""
@@ -46,6 +50,8 @@ class BenchSettings(Settings):
     sources: dict[Name, dict[str, Any]] = Field(min_length=1, max_length=MAX_SOURCES)
     detectors: dict[Name, DetectorSettings] | None = Field(None, max_length=MAX_DETECTORS)
     labels: list[dict[str, Any]] | None = Field(None, max_length=MAX_SOURCES)
+    actions: list[dict[str, Any]] | None = Field(None, max_length=MAX_SOURCES)
+    """What is done when an alarm has held."""
     influxdb: Destination | None = None
     retention: Retention | None = None
 
@@ -81,21 +87,26 @@ class Bench:
                 raise BadInput(f"say which detector it replaces, as NAME={model}: {' or '.join(detectors) or 'none'}")
             if name not in detectors:
                 raise BadInput(unknown("detector", name, detectors))
-            old, detector = detectors[name], files.load(model)
-            self.equipment.check_serves(detector, old.source)
+            old, detector = detectors[name], load_detector(model)
+            self.equipment.check_serves(InstalledDetector(detector, old.reads, model))
+            for action in self.equipment.actions.values():
+                if action.alarm == name:
+                    action.check_label(detector.card.classes)
             if old.certify:
                 old.certify.check(detector)
         except BadInput as error:
             raise BadInput(f"--detector {given}: {error}") from None
         sizes = {} if old.scale is None else dict(zip(old.detector.card.channels, old.scale.tolist(), strict=True))
         scale = {channel: sizes[channel] for channel in detector.card.channels if channel in sizes}
-        detectors[name] = InstalledDetector(detector, old.source, files.reference(model), old.certify, scale)
+        detectors[name] = InstalledDetector(detector, old.reads, files.reference(model), old.certify, scale)
 
     def written(self) -> dict[str, Any]:
         sources = {name: source.written() for name, source in self.sources.items()}
         written: dict[str, Any] = {"sources": sources, "detectors": self.equipment.written()}
         if self.own_plants:
             written["plants"] = {name: plant.written() for name, plant in self.own_plants.items()}
+        if self.equipment.actions:
+            written["actions"] = [action.written for action in self.equipment.actions.values()]
         if self.labellers:
             written["labels"] = [entry.written() for entry in self.labellers.values()]
         if self.retention:
@@ -127,6 +138,7 @@ def emulation_to_learn(bench: str, source: str | None) -> Emulation:
     document = Document.read(find_file(bench, "bench"))
     if isinstance(document.data, dict):
         document.data.pop("detectors", None)
+        document.data.pop("actions", None)
     sources = parse_bench(document).sources
     if source is not None and source not in sources:
         raise BadInput(f"--source: {unknown('source', source, sources)}")
@@ -139,7 +151,7 @@ def emulation_to_learn(bench: str, source: str | None) -> Emulation:
         return next(iter(able.values()))
     if eventful:
         raise BadInput(
-            f"{document.name}: each stream of {', '.join(eventful)} is one bus, and a detector reads one stream; "
+            f"{document.name}: each stream of {', '.join(eventful)} is one bus, and this trains on one stream; "
             "train on a `modbus` source of the same plant, which has them all"
         )
     raise BadInput(f"{document.name}: --bench needs a source that emulates a plant with random events")
@@ -163,6 +175,9 @@ def parse_bench(document: Document) -> Bench:
         Device.join_shared_plants(link.device for link in links if link.device)
     for name, entry in (settings.detectors or {}).items():
         equipment.detectors[name] = _installed(document, name, entry, equipment)
+    for index in range(len(settings.actions or ())):
+        action = _action(document, index, equipment, sources)
+        equipment.actions[action.name] = action
     labellers = {}
     for index in range(len(settings.labels or ())):
         labellers[f"labels {index + 1}"] = labeller = document.choose("kind", LABELLERS, "labels", index)
@@ -196,17 +211,42 @@ def _add_source(equipment: Equipment, name: str, link: Link) -> None:
 
 def _installed(document: Document, name: str, entry: DetectorSettings, equipment: Equipment) -> InstalledDetector:
     with document.blame("detectors", name, "model"):
-        detector = files.load(entry.model, document.folder)
+        detector = load_detector(entry.model, document.folder)
+    model = files.reference(entry.model, document.folder)
+    installed = InstalledDetector(detector, entry.source, model, entry.certify, entry.scale)
     with document.blame("detectors", name, "source"):
         sources = dict.fromkeys(group.source for group in equipment.groups)
-        if entry.source not in sources:
-            raise BadInput(unknown("source", entry.source, sources))
-        equipment.check_serves(detector, entry.source)
+        for source in installed.sources:
+            if source not in sources:
+                raise BadInput(unknown("source", source, sources))
+        equipment.check_serves(installed)
     for channel in entry.scale:
         if channel not in detector.card.channels:
             raise document.error(("detectors", name, "scale"), unknown("channel", channel, detector.card.channels))
     if entry.certify:
         with document.blame("detectors", name, "certify"):
             entry.certify.check(detector)
-    model = files.reference(entry.model, document.folder)
-    return InstalledDetector(detector, entry.source, model, entry.certify, entry.scale)
+    return installed
+
+
+def _action(document: Document, index: int, equipment: Equipment, sources: dict[str, LinkSettings]) -> Action:
+    place = "actions", index
+    entry = document.at(place)
+    event = None
+    if "event" in entry:
+        of_event = {key: value for key, value in entry.items() if key not in ActionSettings.own_keys()}
+        if timing := of_event.keys() & {"at", "when", "repeat", "every", "optional"}:
+            raise document.error((*place, timing.pop()), "the alarm says when an action happens")
+        event = parse_event(document.with_value(place, of_event), equipment, *place)
+        document = document.with_value(place, {key: entry[key] for key in entry.keys() - of_event.keys()})
+    settings = document.parse(ActionSettings, *place)
+    with document.blame(*place):
+        action = Action.of(settings, event, settings.name or f"action {index + 1}")
+        if action.name in equipment.actions:
+            raise BadInput(f"the name {action.name!r} is already taken")
+        if action.alarm not in equipment.detectors:
+            raise BadInput(unknown("detector", action.alarm, equipment.detectors))
+        action.check_label(equipment.detectors[action.alarm].detector.card.classes)
+        if action.output:
+            action.output.check_sources(sources)
+    return action

@@ -12,14 +12,15 @@ from gridbench.attack_injector.attacks.actuator import Actuator
 from gridbench.attack_injector.attacks.registry import ATTACKS
 from gridbench.bench.files.bench_file import Bench, find_file, load_bench, short_name
 from gridbench.bench.files.equipment import Equipment
+from gridbench.bench.files.events import parse_event
 from gridbench.bench.files.expectations import Expectation
 from gridbench.bench.files.plants import with_drills_settings
 from gridbench.clock import SECOND_NS
 from gridbench.errors import BadInput, unknown
 from gridbench.plugins import load_object
 from gridbench.scoring.episodes import GRACE_S
-from gridbench.settings import Document, Duration, Moment, Name, Patterns, Reference, Seed, Settings, plain_spaces
-from gridbench.steps import Condition, Event, Step
+from gridbench.settings import Document, Duration, Moment, Name, Patterns, Reference, Seed, Settings
+from gridbench.steps import Condition, Step
 
 MAX_STEPS = 2000
 MAX_GRACE_S = 60
@@ -98,7 +99,7 @@ def parse_step(document: Document, equipment: Equipment, holds: tuple[str, ...],
         raise document.error(place, f"a step needs either `attack` or `event`; {hint}")
     step: Step
     if "event" in entry:
-        step = _parse_event(document, equipment, *place)
+        step = parse_event(document, equipment, *place)
     else:
         try:
             step = _aimed_attack(document, equipment, holds, *place)
@@ -111,33 +112,6 @@ def parse_step(document: Document, equipment: Equipment, holds: tuple[str, ...],
         with document.blame(*place, "when"):
             _check_condition(step.when, equipment)
     return step
-
-
-def _parse_event(document: Document, equipment: Equipment, *place: str | int) -> Event:
-    entry = document.at(place)
-    name, kinds = str(entry["event"]), equipment.event_kinds
-    if name not in kinds:
-        raise document.error((*place, "event"), unknown("event", name, kinds))
-    with document.blame(*place):
-        source = equipment.source_for(name, None if entry.get("source") is None else plain_spaces(str(entry["source"])))
-    if source not in equipment.plants:
-        return _recorded_event(document, equipment, name, *place).model_copy(update={"source": source})
-    event = document.parse(equipment.plants[source].event_kinds[name], *place)
-    with document.blame(*place):
-        equipment.plants[source].check_event(event)
-    return event.model_copy(update={"source": source})
-
-
-def _recorded_event(document: Document, equipment: Equipment, name: str, *place: str | int) -> Event:
-    """It only marks a stretch of the data, which may be of any plant that takes such an event."""
-    refusals = []
-    for plant in equipment.known_plants.values():
-        if name in plant.event_kinds:
-            try:
-                return document.parse(plant.event_kinds[name], *place)
-            except BadInput as refusal:
-                refusals.append(refusal)
-    raise refusals[0]
 
 
 def _aimed_attack(document: Document, equipment: Equipment, holds: tuple[str, ...], *place: str | int) -> Attack:
@@ -200,6 +174,10 @@ def _check_fits(part: Step | Phase, duration_s: float | None) -> None:
 
 
 def _check_condition(condition: Condition, equipment: Equipment) -> None:
+    if condition.alarm:
+        if condition.alarm not in equipment.detectors:
+            raise BadInput(unknown("detector", condition.alarm, equipment.detectors))
+        return
     if condition.channel:
         targets.check(condition.channel, equipment.groups)
         return

@@ -1,6 +1,7 @@
 """What a drill is played on: streams, the detectors that watch them, and the plants that take events."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,9 @@ import numpy as np
 from gridbench.attack_injector import targets
 from gridbench.attack_injector.attack import Attack
 from gridbench.attack_injector.attacks.actuator import Actuator
+from gridbench.bench.files.actions import Action
 from gridbench.errors import BadInput, unknown
+from gridbench.joining import Tap, column_of, joined_name, several_streams, taps_of
 from gridbench.models.detectors.detector import Detector
 from gridbench.models.detectors.sessions import Session
 from gridbench.models.robustness.certified_session import CertifiedSession, Certify
@@ -20,13 +23,45 @@ from gridbench.streams import Floats, Group
 
 @dataclass(frozen=True)
 class InstalledDetector:
-    """A detector on one source."""
+    """A detector on one source, or on channels of several streams."""
 
     detector: Detector
-    source: str
+    reads: str | list[str]  # one source or several
     model: str  # its built-in name or its path
     certify: Certify | None = None
     given_scale: dict[str, float] = field(default_factory=dict)  # for some channels, in place of the model's own
+
+    @property
+    def sources(self) -> list[str]:
+        return [self.reads] if isinstance(self.reads, str) else list(self.reads)
+
+    @cached_property
+    def taps(self) -> tuple[Tap, ...]:
+        """Its channels, if they are named by their streams and so are to be joined."""
+        return taps_of(self.detector.card.channels, self.sources)
+
+    @property
+    def source(self) -> str:
+        """That of its verdicts."""
+        return joined_name(self.taps) if self.taps else self.sources[0]
+
+    def reads_channel(self, group: Group, channel: str) -> bool:
+        if self.taps:
+            return any((tap.source, tap.channel) == (group.source, channel) for tap in self.taps)
+        return channel in self.detector.card.channels
+
+    def check_serves(self, group: Group) -> None:
+        """Raises BadInput if it should read this group, and cannot."""
+        card = self.detector.card
+        if not self.taps and group.source == self.source:
+            card.columns_in(group)
+        for tap in self.taps:
+            streams = [stream for stream in group.streams if tap.is_of(group, stream)]
+            if len(streams) > 1:
+                raise BadInput(several_streams(tap, group))
+            if streams or (tap.source == group.source and not group.streams):
+                column_of(tap, group)
+                card.model_copy(update={"channels": {tap.channel: tap.unit}}).columns_in(group)
 
     @property
     def scale(self) -> Floats | None:
@@ -40,7 +75,10 @@ class InstalledDetector:
         return CertifiedSession(session, self.detector, self.certify) if self.certify else session
 
     def written(self) -> dict[str, Any]:
-        written: dict[str, Any] = {"model": self.model, "source": self.source}
+        written: dict[str, Any] = {
+            "model": self.model,
+            "source": self.reads,
+        }
         if self.certify:
             written["certify"] = self.certify.written()
         if self.given_scale:
@@ -56,15 +94,23 @@ class Equipment:
     shared_plants: dict[str, str] = field(default_factory=dict)  # the name of each such source's plant
     known_plants: Plants = field(default_factory=lambda: PLANTS)  # the built-in ones, and the bench's own
     actuators: dict[str, str] = field(default_factory=dict)  # those that may be written to, with their sources
+    actions: dict[str, Action] = field(default_factory=dict)
     recorded_s: float | None = None  # the length of recorded data, to which no event can be added
 
     def written(self) -> dict[str, dict[str, Any]]:
         return {name: installed.written() for name, installed in self.detectors.items()}
 
-    def check_serves(self, detector: Detector, source: str) -> None:
+    def check_serves(self, installed: InstalledDetector) -> None:
+        sources = installed.sources
+        if len(sources) > 1 and not installed.taps:
+            channels = installed.detector.card.channels
+            stray = next(name for name in channels if not taps_of({name: ""}, sources))
+            raise BadInput(f"with several sources, name each channel as a target is, such as {sources[0]}.{stray}")
+        for tap in installed.taps:
+            self.check_source_or_stream(tap.owner)
         for group in self.groups:
-            if group.source == source and not group.provisional:
-                detector.card.columns_in(group)
+            if not group.provisional:
+                installed.check_serves(group)
 
     def check_source_or_stream(self, name: str) -> None:
         known = {name: None for group in self.groups for name in (group.source, *group.streams)}
@@ -106,7 +152,7 @@ class Equipment:
             return attack.model_copy(update={"target": self._actuators_of(attack, holds)})
         if attack.against is not None and attack.against not in self.detectors:
             raise BadInput(unknown("detector", attack.against, self.detectors))
-        target = attack.target or ((self.detectors[attack.against].source,) if attack.against else ())
+        target = attack.target or (tuple(self.detectors[attack.against].sources) if attack.against else ())
         if not target:
             raise BadInput("needs a `target`, such as grid.p1")
         for pattern in target:
@@ -140,7 +186,7 @@ class Equipment:
         return tuple(held)
 
     def _only_detector_on(self, sources: set[str]) -> str:
-        watching = [name for name, installed in self.detectors.items() if installed.source in sources]
+        watching = [name for name, installed in self.detectors.items() if sources.intersection(installed.sources)]
         names = [name for name in watching if self.detectors[name].detector.card.detects == "events"] or watching
         if len(names) != 1:
             raise BadInput(f"say which detector it is `against`: {' or '.join(names) or 'none watches this target'}")
@@ -149,9 +195,9 @@ class Equipment:
     def _check_detector(self, attack: Attack, name: str, reach: list[tuple[Group, str]]) -> None:
         installed = self.detectors[name]
         detector = installed.detector
-        if strangers := {group.source for group, _ in reach} - {installed.source}:
+        if strangers := {group.source for group, _ in reach} - set(installed.sources):
             raise BadInput(f"{name} watches {installed.source}, but the target is in {', '.join(sorted(strangers))}")
-        if not any(channel in detector.card.channels for _, channel in reach):
+        if not any(installed.reads_channel(group, channel) for group, channel in reach):
             raise BadInput(f"{name} reads none of the targeted channels")
         if attack.needs != "nothing" and detector.has_memory:
             raise BadInput(f"{name} keeps a state, so no attack can be aimed at it")

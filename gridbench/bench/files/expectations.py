@@ -7,11 +7,12 @@ from pydantic import Field, model_validator
 from gridbench.attack_injector import targets
 from gridbench.bench.files.equipment import Equipment
 from gridbench.errors import BadInput, unknown
-from gridbench.scoring.summary import ExpectationResult, Summary
+from gridbench.scoring.summary import ActionCounts, ExpectationResult, Summary
 from gridbench.scoring.tallies import METRICS
 from gridbench.settings import Reference, Settings, wrong
 
 STREAM_METRICS = ("received", "stored", "rejected", "missed")
+ACTION_METRICS = ("fired", "first_s")
 CHANNEL_METRICS = ("lowest", "highest", "deviation")
 
 
@@ -23,6 +24,8 @@ class Measure(Settings):
     """A stream or a source, for the ledger's counts, in place of `detector`."""
     channel: Reference | None = None
     """For the extremes of a channel on the clean twin, in place of `detector`."""
+    action: Reference | None = None
+    """One of the bench's actions, in place of `detector`."""
     metric: str
     nominal: float | None = Field(None, alias="from")
     """What a channel's deviation is taken from."""
@@ -33,13 +36,15 @@ class Measure(Settings):
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
-        if sum(bool(subject) for subject in (self.detector, self.stream, self.channel)) != 1:
-            raise ValueError("name one of `detector`, `stream` and `channel`")
+        if sum(bool(subject) for subject in (self.detector, self.stream, self.channel, self.action)) != 1:
+            raise ValueError("name one of `detector`, `stream`, `channel` and `action`")
         metrics: tuple[str, ...] = METRICS
         if self.stream:
             metrics = STREAM_METRICS
         elif self.channel:
             metrics = CHANNEL_METRICS
+        elif self.action:
+            metrics = ACTION_METRICS
         if self.metric not in metrics:
             raise wrong("metric", unknown("metric", self.metric, metrics))
         if (self.metric == "deviation") != (self.nominal is not None):
@@ -57,6 +62,8 @@ class Measure(Settings):
     def check(self, equipment: Equipment, phases: list[str]) -> None:
         if self.detector and self.detector not in equipment.detectors:
             raise BadInput(unknown("detector", self.detector, equipment.detectors))
+        if self.action and self.action not in equipment.actions:
+            raise BadInput(unknown("action", self.action, equipment.actions))
         if self.phase and self.phase not in phases:
             raise BadInput(unknown("phase or named step", self.phase, phases))
         if self.channel:
@@ -69,13 +76,17 @@ class Measure(Settings):
             f"{word} {limit:g}" for word, limit in (("at least", self.min), ("at most", self.max)) if limit is not None
         ]
         during = f" during {self.phase}" if self.phase else ""
-        return f"{self.detector or self.stream or self.channel}: {self.metric} {' and '.join(limits)}".rstrip() + during
+        subject = self.detector or self.stream or self.channel or self.action
+        return f"{subject}: {self.metric} {' and '.join(limits)}".rstrip() + during
 
     def value_in(self, summary: Summary) -> float | None:
         if self.stream:
             return self._count_in(summary)
         if self.channel:
             return self._extreme_in(summary)
+        if self.action:
+            result = summary.actions[self.action]
+            return getattr(result.steps.get(self.phase, ActionCounts()) if self.phase else result, self.metric)
         if self.phase is None:
             return summary.detectors[str(self.detector)].metric(self.metric)
         for step in summary.steps + summary.phases:

@@ -7,6 +7,7 @@ from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
 from gridbench.attack_injector.attacks.registry import ATTACKS
+from gridbench.bench.files.actions import ActionSettings
 from gridbench.bench.files.bench_file import BenchSettings
 from gridbench.bench.files.drill_file import DrillSettings
 from gridbench.links.registry import LABELLERS, SOURCES
@@ -38,6 +39,10 @@ def bench_schema() -> Schema:
     schema["$defs"]["Emulation"] = {"anyOf": [shared["$defs"]["Emulation"], *map(references.__getitem__, emulations)]}
     schema["properties"]["sources"]["additionalProperties"] = {"anyOf": choices[: len(SOURCES)]}
     schema["properties"]["labels"] = {"type": "array", "items": {"anyOf": choices[len(SOURCES) :]}}
+    action = ActionSettings.model_json_schema()
+    schema["$defs"] |= action.pop("$defs")
+    with_event = {"type": "object", "required": ["alarm", "event"]}
+    schema["properties"]["actions"] = {"type": "array", "items": {"anyOf": [action, with_event]}}
     return schema
 
 

@@ -9,6 +9,7 @@ from gridbench.bench.files.equipment import InstalledDetector
 from gridbench.bench.pipeline.gaps import Gaps
 from gridbench.bench.pipeline.truth import TRUTHS
 from gridbench.history import History
+from gridbench.joining import INCOMPLETE
 from gridbench.models.detectors.sessions import Answers, Windows
 from gridbench.streams import ABSENT, OUT_OF_ORDER, Block, Flags, Floats, Ints, Labels, Note, Rows, Verdicts
 
@@ -19,7 +20,7 @@ class Task:
 
     verdicts: Verdicts
     elapsed_ns: Ints  # from the stream's first sample, at its own pace
-    empty: Flags  # the row has none of the detector's channels
+    empty: Flags  # the row has none of the detector's channels, or none of one of its streams
     asked: Ints  # the row that each of the windows is for
     windows: Windows | None  # None once there is nothing to ask
 
@@ -93,6 +94,7 @@ class Judge:
         # A memory can carry an attack beyond its windows.
         verdicts.touched[rows] |= verdicts.clean[rows] != verdicts.seen[rows]
         verdicts.strength[rows] = np.round(answers.strength, 4)
+        verdicts.clean_score[rows], verdicts.seen_score[rows] = answers.clean_score, answers.seen_score
         verdicts.failed[rows] = answers.failed
         verdicts.certified_losses[rows], verdicts.certified_change[rows] = answers.certificates
         if answers.remark:
@@ -106,7 +108,8 @@ class Judge:
         due = self.rule.is_due(elapsed_ns, previous_ns, is_first=position == 0) & (block.flag != OUT_OF_ORDER)
         empty = np.isnan(block.clean[:, self._columns]).all(axis=1)
         rows = np.flatnonzero(due & (~empty | self._truth.judges_empty_samples))
-        task = Task(self._absent(block, due.astype(np.int64)), elapsed_ns, empty, rows, None)
+        lacking = empty | (block.flag == INCOMPLETE)
+        task = Task(self._absent(block, due.astype(np.int64)), elapsed_ns, lacking, rows, None)
         if len(rows):
             task.windows = self._windows(block.stream[rows], position[rows], block.pace_ns[rows])
             task.verdicts.touched[rows] = task.windows.touched
@@ -130,4 +133,5 @@ class Judge:
     def _likeliest(self, probabilities: Floats) -> tuple[Labels, Floats]:
         valid = np.isfinite(probabilities).all(axis=1)
         label = self._labels[np.where(valid, probabilities.argmax(axis=1), -1)]
-        return label, np.where(valid, probabilities.max(axis=1).round(3), np.nan)
+        has_confidence = valid & (self.detector.threshold is None)  # a score is no probability
+        return label, np.where(has_confidence, probabilities.max(axis=1).round(3), np.nan)

@@ -10,10 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from gridbench.bench.pipeline.judge import Judge, Task
-from gridbench.bench.pipeline.workers import Patience, Worker
+from gridbench.bench.pipeline.patience import Patience
 from gridbench.clock import NEVER_NS, SECOND_NS
 from gridbench.models.detectors.sessions import Answers
 from gridbench.streams import Note
+from gridbench.worker import Worker
 
 BEHIND_S = 1.0  # or one of its ticks, if that is longer: the longest that a window waits for a busy detector
 LAST_ANSWER_S = 2.0  # the least wait for a call when the run ends

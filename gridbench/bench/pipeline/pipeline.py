@@ -1,17 +1,20 @@
 """The one path from a block of samples to scores and the journal, under any clock."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
-from gridbench.attack_injector.attack import Attack
-from gridbench.attack_injector.injector import inject
+from gridbench.attack_injector.attack import Attack, Proposal, View
+from gridbench.attack_injector.injector import ActiveAttack, inject
+from gridbench.attack_injector.joined import ask_across
 from gridbench.bench.files.equipment import Equipment
 from gridbench.bench.pipeline.attack_calls import AttackCalls
-from gridbench.bench.pipeline.gaps import GapFinder, TruthLookup
+from gridbench.bench.pipeline.gaps import GapFinder, Gaps, TruthLookup
+from gridbench.bench.pipeline.joined_streams import JoinedStreams
 from gridbench.bench.pipeline.judge import Judge, Task
 from gridbench.bench.pipeline.judge_queue import JudgeQueue
+from gridbench.bench.pipeline.patience import Patience
 from gridbench.bench.pipeline.timeline import Timeline
-from gridbench.bench.pipeline.workers import Patience
 from gridbench.clock import SECOND_NS
 from gridbench.errors import BadInput
 from gridbench.history import MAX_RUN, History
@@ -63,6 +66,23 @@ class Pipeline:
         self.gaps = GapFinder(note, truths, timeline.commanded_truth)
         self.outages = {name: Outages() for name in cards}
         self._groups: dict[Group, _Judged] = {}
+        self._joined = JoinedStreams(equipment.detectors, timeline.origin_ns, note)
+
+    @property
+    def aims_across_streams(self) -> bool:
+        """Then an attack on one sample must know all that came before it, on every stream."""
+        aimed_at = (entry.step.against for entry in self._timeline.entries if isinstance(entry.step, Attack))
+        return bool(self._joined.joiners) and any(name in self._joined.joiners for name in aimed_at)
+
+    def process_together(self, blocks: Sequence[Block]) -> None:
+        """Blocks of several groups, over the same stretch of time."""
+        for block in self._joined.in_order(blocks) if self.aims_across_streams else blocks:
+            self.process(block)
+
+    def end(self, source: str, time_ns: int) -> None:
+        """It has played all of its recording."""
+        self.gaps.end(source)
+        self._joined.end(source, time_ns)
 
     def process(self, block: Block) -> None:
         ranks = block.ranks()
@@ -79,6 +99,7 @@ class Pipeline:
         for gaps in self.gaps.overdue(now_ns, closing):
             for queue in self._judged(gaps.group, now_ns).queues:
                 queue.add(queue.judge.task_for_gaps(gaps))
+        self._judge_joined(now_ns)
         self.score_answers(closing)
         unscored_ns = (queue.oldest_ns for queue in self._queues())
         self._timeline.forget(min(now_ns, self.gaps.settled_until_ns(now_ns), *unscored_ns))
@@ -103,8 +124,28 @@ class Pipeline:
         history.keep_attack_inputs(self._timeline.lookbacks())
         position = history.append(block, ranks)
         self._attack_calls.begin_block()
-        inject(block, position, ranks, history, self._timeline.active_attacks(), self._attack_calls.ask)
+        inject(block, position, ranks, history, self._timeline.active_attacks(), partial(self._ask, block))
         self._emit(block)
+        self._judge(block, position, gaps, queues)
+        if self._joined.joiners:
+            self._joined.add(block)
+            self._judge_joined()
+
+    def _ask(self, block: Block, active: ActiveAttack, view: View) -> Proposal | None:
+        if active.taps and active.attack.needs != "nothing":
+            joiner = self._joined.joiners[str(active.attack.against)]
+            return ask_across(active, view, block, joiner, self._attack_calls.ask)
+        return self._attack_calls.ask(active, view)
+
+    def _judge_joined(self, heard_until_ns: int = 0) -> None:
+        for name, joiner in self._joined.joiners.items():
+            while ticks := joiner.take_due(heard_until_ns):
+                history, queues = self._judged(ticks.group, int(ticks.time_ns[0]), only=name)
+                for first in range(0, len(ticks), MAX_RUN):
+                    block = ticks.take(slice(first, first + MAX_RUN))
+                    self._judge(block, history.append(block, block.ranks()), None, queues)
+
+    def _judge(self, block: Block, position: Ints, gaps: Gaps | None, queues: Sequence[JudgeQueue]) -> None:
         for queue in queues:
             task = queue.judge.task_for(block, position, gaps)
             self._timing.skip_as_recorded(task)
@@ -118,7 +159,9 @@ class Pipeline:
             self.outages[verdicts.detector].follow(verdicts, task.empty)
             self.scoreboard.add(verdicts, task.elapsed_ns, self._timeline.intervals())
             if verdicts.ticks.any():
-                self._emit(verdicts.due())
+                due = verdicts.due()
+                self._emit(due)
+                self._timeline.observe(due)
 
     def _queues(self) -> Iterator[JudgeQueue]:
         return (queue for judged in self._groups.values() for queue in judged.queues)
@@ -127,13 +170,15 @@ class Pipeline:
         for output in self._outputs:
             output(rows)
 
-    def _judged(self, group: Group, time_ns: int) -> _Judged:
+    def _judged(self, group: Group, time_ns: int, only: str | None = None) -> _Judged:
+        """A joined group is for `only` one detector."""
         if group not in self._groups:
-            self._groups[group] = self._open_group(group, time_ns)
+            self._groups[group] = self._open_group(group, time_ns, only)
         return self._groups[group]
 
-    def _open_group(self, group: Group, time_ns: int) -> _Judged:
-        own = {name: one for name, one in self._equipment.detectors.items() if one.source == group.source}
+    def _open_group(self, group: Group, time_ns: int, only: str | None) -> _Judged:
+        detectors = self._equipment.detectors
+        own = {name: one for name, one in detectors.items() if one.source == group.source and only in (None, name)}
         needs_s = [installed.detector.card.window_rule(group).span_ns / SECOND_NS for installed in own.values()]
         needs_s += [entry.step.lookback_s for entry in self._timeline.entries if isinstance(entry.step, Attack)]
         history = History(group, max([LEAST_HISTORY_S, *needs_s]))

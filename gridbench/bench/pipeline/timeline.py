@@ -24,7 +24,7 @@ from gridbench.scoring.scoreboard import Interval
 from gridbench.scoring.summary import Scores, StepScores
 from gridbench.sim.plants.scenarios import ScenarioPlayer
 from gridbench.steps import Event, RandomEvents, Step
-from gridbench.streams import Block, Flags, Group, Note, NoteKind
+from gridbench.streams import NORMAL, Block, Flags, Group, Note, NoteKind, Verdicts
 
 EVENT_SCORED_FOR_NS = 2 * SECOND_NS  # at least, because some events last less than one sample
 TROUBLES_SHOWN = 3
@@ -120,9 +120,16 @@ class _Trigger:
         self.armed_ns = start_ns + max(1, to_ns(max(step.for_s or 0, step.every_s or 0)))
         return start_ns
 
-    def holds(self, block: Block) -> Flags:
+    def watches(self, rows: Block | Verdicts) -> bool:
+        assert self.step.when is not None
+        alarm = self.step.when.alarm
+        return rows.detector == alarm if isinstance(rows, Verdicts) else not (alarm or self.awaited_kind)
+
+    def holds(self, block: Block | Verdicts) -> Flags:
         when = self.step.when
         assert when is not None
+        if isinstance(block, Verdicts):
+            return block.available & (block.seen != NORMAL)
         if when.event:
             pattern = (self.event_kind and self.event_kind.label_pattern) or when.event.casefold()
             return np.array([fnmatchcase(label, pattern) for label in block.truth.tolist()])
@@ -167,6 +174,10 @@ class Timeline:
     def has_conditions(self) -> bool:
         return bool(self._triggers)
 
+    @property
+    def awaits_alarms(self) -> bool:
+        return any(trigger.step.when and trigger.step.when.alarm for trigger in self._triggers)
+
     def active_attacks(self) -> list[ActiveAttack]:
         return [occurrence.active_attack for occurrence in self.occurrences if occurrence.active_attack]
 
@@ -183,6 +194,10 @@ class Timeline:
     def commanded_truth(self, group: Group, _stream: str, time_ns: int) -> tuple[str, int] | None:
         commanded = self._commanded.get(group.source)
         return commanded.at(time_ns, group.arrival_period_ns) if commanded else None
+
+    def names_at(self, time_ns: int) -> list[str]:
+        """Of the steps and phases that hold then."""
+        return [one.entry.name for one in self.occurrences if one.start_ns <= time_ns < one.end_ns]
 
     def attacks_at(self, now_ns: int) -> list[Occurrence]:
         return [
@@ -218,12 +233,13 @@ class Timeline:
             if player.has_ended:
                 del self._players[whole]
 
-    def observe(self, block: Block) -> None:
-        """Fire the conditions that begin to hold in this block."""
+    def observe(self, block: Block | Verdicts) -> None:
+        """Fire the conditions that begin to hold in these rows."""
+        times_ns = block.given_ns if isinstance(block, Verdicts) and self._triggers else block.time_ns
         for trigger in self._triggers:
-            if trigger.awaited_kind:
+            if not trigger.watches(block):
                 continue
-            rows = zip(block.stream.tolist(), block.time_ns.tolist(), trigger.holds(block), strict=True)
+            rows = zip(block.stream.tolist(), times_ns.tolist(), trigger.holds(block), strict=True)
             for stream, time_ns, holds in rows:
                 key = block.group, stream
                 if not holds:
@@ -241,9 +257,9 @@ class Timeline:
             if start_ns is not None:
                 heapq.heappush(self._coming, (start_ns, next(self._order), trigger.entry, None))
 
-    def add(self, step: Step, now_ns: int) -> Occurrence:
-        """A step that the drill does not have, starting now."""
-        return self._occur(self._entry(step), now_ns)
+    def add(self, step: Step, now_ns: int, again: Entry | None = None) -> Occurrence:
+        """A step that the drill does not have, starting now. `again` is its entry, if it has been added before."""
+        return self._occur(again or self._entry(step), now_ns)
 
     def add_recorded(self, notes: Iterable[Note]) -> None:
         """The steps of an earlier run, so that a replay scores the same stretches."""
@@ -357,7 +373,8 @@ class Timeline:
             )
             if step.against:
                 installed = self._equipment.detectors[step.against]
-                occurrence.active_attack.detector, occurrence.active_attack.scale = installed.detector, installed.scale
+                active = occurrence.active_attack
+                active.detector, active.scale, active.taps = installed.detector, installed.scale, installed.taps
         entry.occurred += 1
         entry.first_ns = start_ns if entry.first_ns is None else entry.first_ns
         entry.latest = occurrence

@@ -102,6 +102,7 @@ def play_virtual(bench: Bench, plan: Plan) -> Summary:
         # Where what is observed can move a plant, no plant may run ahead of the pipeline.
         falsifies = any(isinstance(step, Attack) and not isinstance(step, Actuator) for step in plan.drill.steps)
         in_step = run.timeline.has_conditions or (falsifies and any(device.is_controlled for device in devices))
+        in_step |= any(action.event for action in plan.equipment.actions.values())
         units = sum(len(device.units) for device in devices)
         samples = 1 if in_step else max(1, min(VIRTUAL_STEP, VIRTUAL_FRAMES // units))
         step_ns = samples * min(round(SECOND_NS / device.rate_hz) for device in devices)
@@ -161,6 +162,7 @@ def play_live(bench: Bench, plan: Plan, observers: Sequence[Observer] = ()) -> S
                 for observer in observers:
                     during_the_run.enter_context(observer.watching(run))
                 end_ns, interrupted = _keep_up(run, links, inbox)
+                run.stop_acting()
                 for link in links.values():
                     link.ask_to_stop()
                 for source in sources:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from gridbench.bench.files.drill_file import Drill
-from gridbench.bench.files.equipment import Equipment
+from gridbench.bench.files.equipment import Equipment, InstalledDetector
 from gridbench.bench.files.expectations import Measure
 from gridbench.clock import iso
 from gridbench.links.registry import SOURCES
@@ -85,11 +85,16 @@ class Plan:
             monitors=[name for name, installed in detectors.items() if installed.detector.is_monitor],
             replayed=self.replayed,
             drill=self.drill.written(),
-            models={
-                name: ModelUsed(model=one.model, sha256=one.detector.sha256, classes=list(one.detector.card.classes))
-                for name, one in detectors.items()
-            },
+            models={name: _model_used(one) for name, one in detectors.items()},
         )
+
+
+def _model_used(installed: InstalledDetector) -> ModelUsed:
+    detector = installed.detector
+    used = ModelUsed(model=installed.model, sha256=detector.sha256, classes=list(detector.card.classes))
+    if detector.threshold is not None:
+        used.threshold = detector.threshold
+    return used
 
 
 @cache

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from gridbench.bench.files.actions import Action
 from gridbench.bench.files.drill_file import Drill
 from gridbench.bench.files.equipment import Equipment, InstalledDetector
 from gridbench.bench.running.clocks import kept_on_failure
@@ -18,10 +19,12 @@ from gridbench.bench.running.plan import Inherited, Plan
 from gridbench.bench.running.run import Run, RunInputs
 from gridbench.clock import SECOND_NS, SetClock, to_ns
 from gridbench.errors import BadInput
+from gridbench.evaluation.calibration import load_detector
 from gridbench.history import MAX_RUN
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.ingest.files.recordings import read_contents
 from gridbench.ingest.inbox import Inbox, Reading
+from gridbench.joining import sources_of, taps_of
 from gridbench.models import files
 from gridbench.progress import track
 from gridbench.recording import Recording
@@ -56,6 +59,9 @@ class Playback(ABC):
     def _feed(self, run: Run) -> Iterator[int]:
         """Send the next stretch through the pipeline, and yield the time reached."""
 
+    def _own_actions(self) -> list[Action]:
+        return []
+
     def drill(self, equipment: Equipment) -> Drill:
         return Drill()
 
@@ -77,11 +83,22 @@ class Playback(ABC):
         for given in detectors:
             name, model = files.name_and_model(given)
             installed |= self._installed(model, name, taken=list(installed))
-        return Equipment(self.groups, installed, known_plants=self.known_plants(), recorded_s=self.duration_s)
+        actions = {action.name: action for action in self._own_actions() if action.alarm in installed}
+        plants = self.known_plants()
+        return Equipment(self.groups, installed, known_plants=plants, actions=actions, recorded_s=self.duration_s)
 
     def _installed(self, model: str, name: str = "", taken: Sequence[str] = ()) -> dict[str, InstalledDetector]:
         """The model on every source that it can serve."""
-        detector = files.load(model)
+        detector = load_detector(model)
+        if (name := name or detector.card.name) in taken:
+            raise BadInput(f"two detectors are named {name}; name each, as in --detector NAME={model}")
+        if taps := taps_of(detector.card.channels, self.sources):
+            installed = InstalledDetector(detector, sources_of(taps), files.reference(model))
+            try:
+                Equipment(self.groups, {}).check_serves(installed)
+            except BadInput as refusal:
+                raise BadInput(f"{model} cannot judge {self.name}: {refusal}") from None
+            return {name: installed}
         sources = {}
         refusals = []
         for group in self.groups:
@@ -91,8 +108,6 @@ class Playback(ABC):
                 refusals.append(str(refusal))
         if not sources:
             raise BadInput(f"{model} cannot judge {self.name}: {'; '.join(refusals)}. {' '.join(self.remarks)}".strip())
-        if (name := name or detector.card.name) in taken:
-            raise BadInput(f"two detectors are named {name}; name each, as in --detector NAME={model}")
         return {
             name if len(sources) == 1 else f"{name}/{source}": InstalledDetector(
                 detector, source, files.reference(model)
@@ -145,7 +160,7 @@ class FilePlayback(Playback):
         assert self.inbox is not None
         readings = heapq.merge(*map(self._readings, self._recordings, self.groups), key=lambda one: one.device_ns or 0)
         streams = sum(len(group.streams) for group in self.groups)
-        size = streams * max(1, min(MAX_RUN, BATCH_READINGS // streams))
+        size = streams * (1 if run.timeline.awaits_alarms else max(1, min(MAX_RUN, BATCH_READINGS // streams)))
         total = sum(one.truth.size if one.present is None else one.present.sum() for one in self._recordings)
         for batch in track(iter(lambda: list(islice(readings, size)), []), "Replaying", math.ceil(total / size)):
             for reading in batch:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from gridbench.attack_injector.attack import Attack
 from gridbench.attack_injector.attacks.actuator import Actuator
+from gridbench.bench.files.expectations import Measure
 from gridbench.bench.pipeline.timeline import Entry, Timeline
 from gridbench.bench.running.plan import Plan
 from gridbench.clock import SECOND_NS
@@ -14,7 +15,7 @@ from gridbench.scoring.summary import Problem, ProblemKind, Summary
 from gridbench.steps import Event, Step
 
 LOST_BY_THE_BENCH = {"overload": "it was overloaded", "disk_full": "its disk was full"}
-OF_THE_TIMELINE = ("cut_short", "step", "attack")  # a replay cannot find these again in the data
+OF_THE_TIMELINE = ("cut_short", "step", "attack", "action")  # a replay cannot find these again in the data
 
 
 @dataclass
@@ -31,6 +32,7 @@ class Review:
 
     def problems(self) -> list[Problem]:
         found = [*self._of_the_run(), *self._of_the_original_run(), *self._of_steps(), *self._of_detectors()]
+        found += self._of_actions()
         return list({(problem.kind, problem.text): problem for problem in found}.values())
 
     def passed(self) -> bool | None:
@@ -38,7 +40,7 @@ class Review:
         summary, inherited = self.summary, self.plan.inherited
         if summary.problems or not all(result.passed for result in summary.expectations):
             return False
-        judges_a_detector = any(result.detector for result in summary.expectations)
+        judges_a_detector = any(map(self._judged_detector, self.plan.drill.settings.expect))
         if summary.interrupted or ((inherited.transfers or inherited.unjudged) and not judges_a_detector):
             return None
         return True
@@ -106,6 +108,16 @@ class Review:
             if isinstance(entry.step, Step) and not entry.step.optional and (text := self._did_not_happen(entry, True)):
                 yield _problem("step", text)
 
+    def _of_actions(self) -> Iterator[Problem]:
+        for name, result in self.summary.actions.items():
+            if result.failed:
+                times = f"{result.failed:,} of {result.failed + result.fired:,} times"
+                yield _problem("action", f"{name} failed {times}: {result.failure}.")
+
+    def _judged_detector(self, measure: Measure) -> str | None:
+        """What is expected of an action is expected of its detector."""
+        return self.plan.equipment.actions[measure.action].alarm if measure.action else measure.detector
+
     def _did_not_happen(self, entry: Entry, even_if_unreached: bool = False) -> str | None:
         step = entry.step
         if not isinstance(step, Step) or entry.effect.failure:
@@ -131,7 +143,7 @@ class Review:
                 yield _problem("detector", f"{name} gave no verdict: it {self.failures[name]}")
             if scores.skipped and not (self._is_asked(name, "skipped") or self._is_asked(name, "availability")):
                 yield _problem("detector", f"{name} had no time for {scores.skipped:,} of {scores.windows:,} windows.")
-            if not any(measure.detector == name for measure in self.plan.asked):
+            if not any(self._judged_detector(measure) == name for measure in self.plan.asked):
                 continue
             if name in self.plan.inherited.transfers:
                 yield _problem("transfer", _transfer(name))
@@ -151,7 +163,7 @@ class Review:
         )
 
     def _allows_outage(self, detector: str) -> bool:
-        owners = self.plan.equipment.detectors[detector].source, self.outages[detector].stream
+        owners = *self.plan.equipment.detectors[detector].sources, self.outages[detector].stream
         return self._is_asked(detector, "availability") or any(self._is_asked(owner, "missed") for owner in owners)
 
     def _outage(self, detector: str) -> str:

@@ -9,11 +9,12 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 
+from gridbench.bench.pipeline.actions import Actions
 from gridbench.bench.pipeline.extremes import Extremes
 from gridbench.bench.pipeline.gaps import TruthLookup
+from gridbench.bench.pipeline.patience import Patience
 from gridbench.bench.pipeline.pipeline import Pipeline, Timing
 from gridbench.bench.pipeline.timeline import Timeline
-from gridbench.bench.pipeline.workers import Patience
 from gridbench.bench.running.health import CONNECT_WITHIN_NS, LatencyMeter, SourceMeter, Status
 from gridbench.bench.running.plan import Plan
 from gridbench.bench.running.raw_file import RawFile
@@ -95,6 +96,8 @@ class Run:
         self.intake = None if inputs.inbox is None else Intake(inputs.inbox, self.ledger, self.note, self._taps())
         self.timeline = Timeline(plan.drill, plan.equipment, origin_ns, self.note, plan.loop, inputs.links)
         self._extremes = Extremes([(one.channel, one.phase) for one in plan.asked if one.channel], self.timeline)
+        live_clock = clock if plan.mode == "live" else None
+        self._actions = Actions(plan.equipment.actions, self.timeline, self.note, live_clock, inputs.links)
         self.pipeline = self._make_pipeline(inputs, observers)
         self._sources = SourceMeter(list(plan.bench["sources"]), self.ledger, self.intake, origin_ns)
         self._storage = StorageTasks(folder, plan.influxdb, plan.retention, plan.mode == "live")
@@ -113,6 +116,7 @@ class Run:
     def _make_pipeline(self, inputs: RunInputs, observers: Sequence[Observer]) -> Pipeline:
         outputs = [
             *(proxy.follow for proxy in self._proxies),
+            self._actions.follow,
             self.journal.add,
             self._extremes.follow,
             *(observer.follow for observer in observers),
@@ -139,18 +143,25 @@ class Run:
     def recording_ended(self, source: str, time_ns: int) -> None:
         if source not in self._ended_ns:
             self._ended_ns[source] = time_ns
-            self.pipeline.gaps.end(source)
+            self.pipeline.end(source, time_ns)
             self.note(Note(time_ns, "link", source, "its recording has ended", outcome=ENDED))
 
     def drain(self) -> None:
         """Take one batch from the inbox through the pipeline."""
         assert self.intake is not None
-        for block in self.intake.drain():
-            self.pipeline.process(block)
+        if blocks := self.intake.drain():
+            self.pipeline.process_together(blocks)
             self._busy_s = time.monotonic()
         self.pipeline.score_answers()
         for proxy in self._proxies:
             proxy.flush()
+
+    def stop_acting(self) -> None:
+        """Let the commands that are on their way arrive. A verdict that comes after this moves no hardware."""
+        self._actions.withhold()
+        while self._actions.is_sending:
+            time.sleep(0.01)
+            self._actions.settle(self.clock.now_ns())
 
     def drain_all(self) -> None:
         while self._inbox:
@@ -164,6 +175,7 @@ class Run:
         if self.plan.mode == "live":
             self._follow_host_clock()
         self.timeline.settle(now_ns)
+        self._actions.settle(now_ns)
         self._note_plants()
         if now_ns >= self._silence_due_ns:
             processed_ns = now_ns if self._inbox is None else self._inbox.taken_until_ns()
@@ -213,6 +225,7 @@ class Run:
         self.timeline.settle(end_ns, closing=True)
         self._note_plants()
         self.pipeline.score_silence(end_ns, closing=True)
+        self._actions.settle(end_ns, closing=True)
         self.pipeline.scoreboard.close()
         self._record_health(end_ns)
         self._commit()
@@ -237,6 +250,7 @@ class Run:
 
     def _close_the_rest(self) -> Forwarded | None:
         self.pipeline.close()
+        self._actions.close()
         for file in self._raw_files.values():
             file.close()
         return self._storage.finish(lambda: self.plan.stop.is_past(FORWARDING_UNTIL_S))
@@ -268,6 +282,8 @@ class Run:
             extremes=self._extremes.summary(),
             dead_sources=self._dead_sources(end_ns, interrupted),
         )
+        if plan.equipment.actions:
+            summary.actions = self._actions.results()
         summary.expectations = [expectation.judge(summary) for expectation in plan.drill.settings.expect]
         review = self._review(summary, end_ns)
         summary.problems = review.problems()
@@ -331,7 +347,7 @@ class Run:
     def _troubles(self) -> list[str]:
         bench = self.health.bench
         troubles = [error for error in (self.journal.error, self._storage.error) if error]
-        troubles += [*self.pipeline.troubles(), *self.timeline.troubles()]
+        troubles += [*self.pipeline.troubles(), *self.timeline.troubles(), *self._actions.troubles()]
         if bench.latency_p50_ms and bench.latency_p50_ms > OVERLOADED_MS:
             troubles.append(f"Overloaded: verdicts come {bench.latency_p50_ms / 1000:.1f} s late")
         if bench.discarded_unsent:

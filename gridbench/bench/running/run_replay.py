@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from gridbench.attack_injector.attacks.registry import ATTACKS
+from gridbench.bench.files.actions import Action
 from gridbench.bench.files.drill_file import Drill, DrillSettings
 from gridbench.bench.files.equipment import Equipment, InstalledDetector
 from gridbench.bench.files.plants import PlantSettings, load_plants
@@ -17,9 +18,9 @@ from gridbench.bench.running.replay import Playback
 from gridbench.bench.running.run import ENDED, Run, RunInputs
 from gridbench.clock import SECOND_NS, to_ns
 from gridbench.errors import BadInput
+from gridbench.evaluation.calibration import load_detector
 from gridbench.history import MAX_RUN
 from gridbench.ledger import Ledger
-from gridbench.models import files
 from gridbench.models.robustness.certified_session import Certify
 from gridbench.progress import track
 from gridbench.scoring.summary import Summary
@@ -43,7 +44,7 @@ class RunPlayback(Playback):
         self._summary = Summary.of_run(self._run)
         self.name, self.origin_ns = manifest.name, manifest.origin_ns
         self.sources = list(manifest.bench["sources"])
-        self.groups = self._run.groups()
+        self.groups = [group for group in self._run.groups() if group.source in self.sources]  # but the joined ones
         self.duration_s = self._summary.duration_s
         self.loop = as_attacked and manifest.loop
         if not self._run.rows_after(START, "samples"):
@@ -53,7 +54,7 @@ class RunPlayback(Playback):
         detectors = {}
         for name, entry in self._manifest.bench["detectors"].items():
             certify = Certify(**entry["certify"]) if "certify" in entry else None
-            detector = files.load(entry["model"])
+            detector = load_detector(entry["model"])
             detectors[name] = InstalledDetector(
                 detector, entry["source"], entry["model"], certify, entry.get("scale", {})
             )
@@ -61,10 +62,14 @@ class RunPlayback(Playback):
                 self.remarks.append(f"The model of {name} has changed since the run, so its verdicts may differ.")
         return detectors
 
+    def _own_actions(self) -> list[Action]:
+        return [Action(entry["name"], entry) for entry in self._manifest.bench.get("actions", ())]
+
     def drill(self, equipment: Equipment) -> Drill:
         """The run's own phases, and its expectations of the detectors that are still there."""
         settings = DrillSettings.model_validate(self._manifest.drill)
         expect = tuple(entry for entry in settings.expect if entry.detector in (None, *equipment.detectors))
+        expect = tuple(entry for entry in expect if entry.action in (None, *equipment.actions))
         return Drill(self.name, settings.model_copy(update={"expect": expect}))
 
     def inherited(self, equipment: Equipment) -> Inherited:
@@ -123,18 +128,19 @@ class RunPlayback(Playback):
 
     def _feed(self, run: Run) -> Iterator[int]:
         self._prepare(run)
-        step_ns = min(group.period_ns for group in self.groups) * (1 if run.timeline.has_conditions else MAX_RUN // 2)
+        in_step = run.timeline.has_conditions or run.pipeline.aims_across_streams
+        step_ns = min(group.period_ns for group in self.groups) * (1 if in_step else MAX_RUN // 2)
         reached_ns = None if self._run.discarded() else self.origin_ns
         for blocks in track(self._run.slices("samples"), "Replaying"):
             pieces = [piece for block in blocks for piece in self._in_steps(block, step_ns)]
-            pieces.sort(key=lambda piece: piece[0])
+            pieces.sort(key=lambda piece: (piece[0], piece[1].time_ns[0] if run.pipeline.aims_across_streams else 0))
             for index, (until_ns, block) in enumerate(pieces):
                 yield from _through_silence(run, reached_ns or until_ns, until_ns - step_ns, step_ns)
                 reached_ns = until_ns
                 run.timeline.advance(until_ns)
                 for stream in block.stream_names():
                     run.ledger.streams[stream].received += 1
-                run.pipeline.process(self._as_played(block, run.timeline))
+                run.pipeline.process_together([self._as_played(block, run.timeline)])
                 if index + 1 == len(pieces) or pieces[index + 1][0] > until_ns:
                     yield int(block.time_ns.max())
         end_ns = self.origin_ns + to_ns(self.duration_s)
@@ -210,10 +216,15 @@ def _is_transfer(name: str, installed: InstalledDetector, attacked: dict[str, At
     earlier = attacked.get(name)
     if earlier and not earlier.aimed_at and earlier.model == installed.model:
         return False
-    targets = [one.sha256 for one in attacked.values() if one.aimed_at and one.source == installed.source]
+    targets = [one.sha256 for one in attacked.values() if one.aimed_at and _shares_a_source(one, installed)]
     if earlier and earlier.aimed_at:
         targets = [earlier.sha256]
     return any(sha256 != installed.detector.sha256 for sha256 in targets)
+
+
+def _shares_a_source(attacked: AttackedModel, installed: InstalledDetector) -> bool:
+    sources = [attacked.source] if isinstance(attacked.source, str) else attacked.source
+    return not set(sources).isdisjoint(installed.sources)
 
 
 class _RecordedTiming(Timing):

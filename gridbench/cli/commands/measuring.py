@@ -59,10 +59,10 @@ def evaluate(
     """Measure detectors' robustness, side by side."""
     from gridbench.evaluation import measures as evaluation
     from gridbench.evaluation import report as evaluation_report
+    from gridbench.evaluation.calibration import load_detector
     from gridbench.evaluation.comparison import compare
-    from gridbench.models import files
 
-    detectors = {model: files.load(model) for model in models}
+    detectors = {model: load_detector(model) for model in models}
     terms = compare(detectors, data or [], reading, seed or 0)
     folder = report_folder(out, "evaluate")
     settings = (size or evaluation.SIZES, examples, seed or 0, alpha, signed)

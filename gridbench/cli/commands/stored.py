@@ -123,7 +123,9 @@ def inspect(
         result = {"kind": "run"} | run.manifest.as_json() | run.summary_json() | channel_statistics(run)
         _show_with_damage(result, run.damage, as_json, _print_run)
     elif files.is_model(path):
-        show(files.describe(path), as_json, print_model)
+        from gridbench.evaluation.calibration import load_detector
+
+        show(files.describe(path, load_detector(path)), as_json, print_model)
     elif Path(path).is_dir():
         raise BadInput(f"{path}: this folder is neither a run nor a model")
     else:

@@ -99,7 +99,7 @@ def train(
         dataset = labelling.dataset(data, reading, folder.resolve().name, seed)
         detector = train_on(dataset, choices_for(dataset, shape), defence and defence.value, losses, seed, effort)
     files.save(detector, folder)
-    show(files.describe(str(folder.resolve())), as_json, print_model)
+    show(files.describe(model := str(folder.resolve()), files.load(model)), as_json, print_model)
 
 
 def _stem(path: str) -> str:

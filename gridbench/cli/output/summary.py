@@ -90,6 +90,8 @@ def _of_the_bench(summary: Summary) -> Iterator[Line]:
         shares = [f"{percent(share)} against {kind}" for kind, share in proved.items() if share is not None]
         if shares:
             yield f"Certified verdicts of {name}: {', '.join(shares)}", ""
+    for name, result in summary.actions.items():
+        yield f"{name}: {result.in_words()}", ""
     for source, overruns in summary.overruns.items():
         if overruns:
             yield f"The emulator of {source} was late with {overruns} samples", "yellow"

@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import paho.mqtt.client as paho
 from paho.mqtt.enums import CallbackAPIVersion
@@ -23,6 +23,7 @@ from gridbench.settings import address_of
 SCHEMES = {"mqtt": 1883, "mqtts": 8883}
 ANSWER_S = 5.0
 LAST_ANSWER_S = 2.0  # once the bench is stopping; with no wait at all, a healthy broker would be called silent
+BRIEF_ANSWER_S = 1.0
 KEEPALIVE_S = 10
 READ_BYTES = 65_536
 QUIET_S, IDLE_S = 0.005, 0.05
@@ -211,6 +212,42 @@ class Subscription:
         self._deliver(Delivery(message.topic, bytes(message.payload), message.retain, message.mid, message.dup))
         if self._acknowledgements and message.qos:
             self._acknowledgements.owe(message.mid, message.qos)
+
+
+class BriefConnection:
+    """For messages that must not come late. It is made anew each time, so that none can wait in a dead link."""
+
+    def __init__(self, url: str, login: Login) -> None:
+        self._client = client = _Client(CallbackAPIVersion.VERSION2, _new_id())
+        self._answers: list[Any] = []
+        client.on_connect = lambda _c, _u, _flags, code, _p: self._answers.append(code)
+        client.on_publish = lambda _c, _u, _id, code, _p: self._answers.append(code)
+        client.connect_timeout = BRIEF_ANSWER_S
+        try:
+            _set_up(client, url, login)
+            client.connect(*address_of(url, SCHEMES), keepalive=KEEPALIVE_S)
+        except OSError as error:
+            raise LinkFailed("unreachable", f"{url}: {error.strerror or error}") from None
+        if not self._is_accepted():
+            client.disconnect()
+            raise LinkFailed("no_answer", f"{url} does not answer, or refuses {login.prefix}_USER and _PASSWORD")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._client.disconnect()
+
+    def publish(self, topic: str, payload: bytes) -> bool:
+        """Whether the broker has confirmed it."""
+        self._client.publish(topic, payload, qos=1)
+        return self._is_accepted()
+
+    def _is_accepted(self) -> bool:
+        deadline_s = time.monotonic() + BRIEF_ANSWER_S
+        while not self._answers and time.monotonic() < deadline_s and self._client.turn(IDLE_S):
+            pass
+        return bool(self._answers) and not self._answers.pop(0).is_failure
 
 
 class Publisher:

@@ -3,7 +3,7 @@
 import contextlib
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from gridbench.clock import SECOND_NS
@@ -18,6 +18,8 @@ POLLS_PER_SAMPLE = 8  # of the sequence counter alone
 TORN_RETRIES = 3
 GARBLED_RETRIES = 3
 LOOK_FOR_WRITES_S = 0.02
+
+Write = Callable[[ModbusClient, Callable[[], bool]], None]
 
 
 class ModbusSource(Source):
@@ -34,14 +36,17 @@ class ModbusSource(Source):
         self._reads = register_map.reads(register_map.all_points())
         self.registers: Registers = {}  # of the last sample
         self._refused: set[Read] = set()
-        self._writes: deque[tuple[PendingCommand, int, Sequence[int]]] = deque()
+        self._writes: deque[tuple[PendingCommand, Write]] = deque()
         self._stale: set[float | None] = set()  # the counter's values that mean no new sample
 
     def write(self, address: int, words: Sequence[int], by_ns: int) -> PendingCommand:
         """Queue a write for the polling thread, which owns the connection."""
         pending = PendingCommand(by_ns)
-        self._writes.append((pending, address, words))
+        self._writes.append((pending, lambda client, may_send: client.write(address, words, may_send)))
         return pending
+
+    def switch(self, coil: int, on: bool, pending: PendingCommand) -> None:
+        self._writes.append((pending, lambda client, may_send: client.switch(coil, on, may_send)))
 
     def receive(self, registers: Registers) -> None:
         self.registers = registers
@@ -76,9 +81,9 @@ class ModbusSource(Source):
             with contextlib.suppress(Refused):
                 client.read(self._reads[0])
         while self._writes:
-            write, address, words = self._writes.popleft()
+            write, send = self._writes.popleft()
             try:
-                client.write(address, words, partial(self._claim, write))
+                send(client, partial(self._claim, write))
                 write.is_confirmed = write.is_claimed
             except Refused as refusal:
                 write.failure = f"the device refused it ({refusal})"

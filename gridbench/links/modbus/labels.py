@@ -6,12 +6,12 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from gridbench.ingest.clients import modbus_client, serial_port
 from gridbench.ingest.clients.modbus_client import ModbusClient, ModbusSettings, Refused
 from gridbench.ingest.inbox import Inbox, Mark
 from gridbench.ingest.source import LinkFailed, Source
 from gridbench.links.labels import LabelSettings
-from gridbench.settings import Duration, split_url, wrong
+from gridbench.links.modbus import coils
+from gridbench.settings import Duration
 from gridbench.streams import ABSENT, NORMAL
 from gridbench.wire.registers import Read
 
@@ -24,24 +24,14 @@ class CoilSettings(LabelSettings, ModbusSettings):
 
     @model_validator(mode="after")
     def _may_switch(self) -> Self:
-        if self.url.startswith("tcp://"):
-            split_url(self.url, modbus_client.SCHEMES)
-        else:
-            serial_port.check_url(self.url)
-        if not self.writable:
-            raise wrong("writable", "the bench will switch this coil, so say `writable: true`")
+        coils.check_may_switch(self.url, self.writable)
         return self
 
     def labeller(self, name: str, inbox: Inbox) -> Source:
         return CoilSwitch(name, inbox, self)
 
     def check_up(self) -> tuple[str, list[str]]:
-        try:
-            with ModbusClient(self.url, self) as client:
-                client.read(Read("coil", self.address, 1))
-        except (LinkFailed, Refused) as failure:
-            return "no coil", [str(failure)]
-        return f"coil {self.address} can be read; it was not switched", []
+        return coils.check_up(self.url, self, self.address)
 
 
 class CoilSwitch(Source):

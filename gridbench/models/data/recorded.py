@@ -61,7 +61,7 @@ def as_dataset(parts: Sequence[Recordings], card: Card) -> Dataset:
     examples, part_numbers, times, samples = [], [], [], []
     for (number, stream), first_sample in zip(streams, first_samples, strict=False):
         try:
-            own = _examples_of(stream, card)
+            own = examples_of(stream, card)
         except BadInput as error:
             refusal = error
             continue
@@ -78,11 +78,14 @@ def as_dataset(parts: Sequence[Recordings], card: Card) -> Dataset:
     return Dataset(card, Examples.joined(examples), renumbered, np.concatenate(times), np.concatenate(samples))
 
 
-def _examples_of(stream: Recording, card: Card) -> Examples:
+def examples_of(stream: Recording, card: Card, also_unlabelled: bool = False) -> Examples:
+    """An unlabelled window counts as normal, if it is wanted at all."""
     group = stream.group
     values = stream.values[0][:, card.columns_in(group)]
     rule = card.window_rule(group)
     truth = card.own_labels(stream.truth[0])
+    if also_unlabelled:
+        truth[truth == ABSENT] = NORMAL
     labels = np.select([truth == name for name in card.classes], range(len(card.classes)), -1)
     elapsed_ns = stream.time_ns - stream.time_ns[0]
     due = rule.is_due(elapsed_ns, np.roll(elapsed_ns, 1), np.arange(len(stream)) == 0)

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from gridbench.models.card import Card
-from gridbench.models.detectors.sessions import Memory, Session, StatefulSession, StatelessSession
+from gridbench.models.detectors.sessions import Assessment, Memory, Session, StatefulSession, StatelessSession
 from gridbench.streams import Floats, Group
 
 Weights = dict[str, np.ndarray[Any, Any]]
@@ -23,6 +23,7 @@ class Detector:
         self.card = card
         self.scale = scale  # each channel's normalised unit, in the channel's own unit
         self.sha256 = ""
+        self.threshold: float | None = None  # of a detector that gives a score
 
     def probabilities(self, windows: Floats) -> Floats:
         """One row of class probabilities for each window."""
@@ -37,9 +38,8 @@ class Detector:
         probabilities = self.probabilities(windows)
         return np.where(np.isfinite(probabilities).all(axis=1), probabilities.argmax(axis=1), np.nan)
 
-    def assess(self, windows: Floats) -> tuple[Floats, Floats]:
-        """Class probabilities, and a monitor's estimate of the attack's size."""
-        return self.probabilities(windows), np.full(len(windows), np.nan)
+    def assess(self, windows: Floats) -> Assessment:
+        return Assessment(self.probabilities(windows))
 
     def session(self, group: Group) -> Session:
         return StatelessSession(self.assess, len(self.card.classes))

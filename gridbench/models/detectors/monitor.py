@@ -12,6 +12,7 @@ from scipy.special import expit, logsumexp, softmax
 from gridbench.models.card import LOST, OTHER, Card
 from gridbench.models.detectors.detector import Detector, Weights
 from gridbench.models.detectors.network import NetworkDetector
+from gridbench.models.detectors.sessions import Assessment
 from gridbench.sim.plants.description import PlantDescription, plant_with_channels
 from gridbench.sim.plants.registry import PLANTS
 from gridbench.streams import NORMAL, Floats
@@ -104,13 +105,13 @@ class Monitor(Detector):
     def weights(self) -> Weights:
         return self._weights
 
-    def assess(self, windows: Floats) -> tuple[Floats, Floats]:
+    def assess(self, windows: Floats) -> Assessment:
         """Class probabilities, and the size of the noise or of the gradient step, in normalised units."""
         scores, log_sizes = self._outputs(windows[:, -SPAN:])
         probabilities = self._decided(scores, windows) if OTHER in self.card.classes else softmax(scores, axis=1)
         said = probabilities.argmax(axis=1)
         is_sized = [said == self.card.classes.index(name) for name in SIZED]
-        return probabilities, np.select(is_sized, list(np.exp(np.minimum(log_sizes.T, 10))), 0.0)
+        return Assessment(probabilities, np.select(is_sized, list(np.exp(np.minimum(log_sizes.T, 10))), 0.0))
 
     def probabilities(self, windows: Floats) -> Floats:
         return self.assess(windows)[0]

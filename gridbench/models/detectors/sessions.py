@@ -42,6 +42,14 @@ class Remark(NamedTuple):
     text: str
 
 
+class Assessment(NamedTuple):
+    """A detector's answers for some windows."""
+
+    probabilities: Floats  # windows by classes
+    strength: Floats | float = np.nan  # a monitor's estimate of the attack's size
+    score: Floats | float = np.nan  # before its threshold, for a detector that has one
+
+
 class Certificates(NamedTuple):
     """Each is 1 where the attacked verdict is proved to hold, 0 where it is not, and NaN if no proof was asked for."""
 
@@ -54,6 +62,8 @@ class Answers:
     clean: Floats  # class probabilities; NaN where there is no answer
     seen: Floats
     strength: Floats | float = np.nan  # a monitor's estimate of the attack's size
+    clean_score: Floats | float = np.nan
+    seen_score: Floats | float = np.nan
     failed: Flags = False
     certificates: Certificates = Certificates()  # noqa: RUF009 (it is a tuple)
     remark: Remark | None = None  # news for the run's log
@@ -69,14 +79,16 @@ class Session(ABC):
 class StatelessSession(Session):
     """For a detector that judges each window alone. Where nothing is touched, one answer serves both twins."""
 
-    def __init__(self, assess: Callable[[Floats], tuple[Floats, Floats]], classes: int) -> None:
+    def __init__(self, assess: Callable[[Floats], Assessment], classes: int) -> None:
         self._assess, self._classes = assess, classes
         self._is_failing = False
 
     def judge(self, windows: Windows) -> Answers:
         count = len(windows.clean)
         differs = windows.touched & windows.arrived
-        probabilities, strengths, failure = self._ask(np.concatenate([windows.clean, windows.seen[differs]]))
+        assessment, failure = self._ask(np.concatenate([windows.clean, windows.seen[differs]]))
+        probabilities = assessment.probabilities
+        strengths, scores = (np.full(len(probabilities), numbers) for numbers in assessment[1:])
         of_attacked = np.arange(count)
         of_attacked[differs] = np.arange(count, len(probabilities))
         clean, seen = probabilities[:count], probabilities[of_attacked]
@@ -84,30 +96,32 @@ class StatelessSession(Session):
         seen[~windows.arrived] = np.nan
         remark = Remark("failure", failure) if failure and not self._is_failing else None
         self._is_failing = bool(failure)
-        return Answers(clean, seen, strengths[of_attacked], failed, remark=remark)
+        seen_score = np.where(windows.arrived, scores[of_attacked], np.nan)
+        return Answers(clean, seen, strengths[of_attacked], scores[:count], seen_score, failed, remark=remark)
 
-    def _ask(self, windows: Floats) -> tuple[Floats, Floats, str]:
-        """The probabilities, the strengths, and the cause of any failure."""
+    def _ask(self, windows: Floats) -> tuple[Assessment, str]:
+        """With the cause of any failure."""
         began_s = time.monotonic()
         try:
-            probabilities, strengths = self._assess(windows)
+            assessment = self._assess(windows)
         except DetectorFailed as error:
             patience_s = RETRIES_FAIL_FOR_S - (time.monotonic() - began_s) if len(windows) > 1 else 0
-            return self._ask_one_by_one(windows, patience_s), np.full(len(windows), np.nan), str(error)
-        return probabilities, strengths, "" if np.isfinite(probabilities).all() else "it returned NaN"
+            return self._ask_one_by_one(windows, patience_s), str(error)
+        return assessment, "" if np.isfinite(assessment.probabilities).all() else "it returned NaN"
 
-    def _ask_one_by_one(self, windows: Floats, patience_s: float) -> Floats:
+    def _ask_one_by_one(self, windows: Floats, patience_s: float) -> Assessment:
         """One bad window must not cost the others their verdicts. But a detector that is slow to fail is left."""
         probabilities = np.full((len(windows), self._classes), np.nan)
+        scores = np.full(len(windows), np.nan)
         for row in range(len(windows)):
             if patience_s <= 0:
                 break
             began_s = time.monotonic()
             try:
-                probabilities[row] = self._assess(windows[row : row + 1])[0][0]
+                probabilities[row : row + 1], _, scores[row : row + 1] = self._assess(windows[row : row + 1])
             except DetectorFailed:
                 patience_s -= time.monotonic() - began_s
-        return probabilities
+        return Assessment(probabilities, score=scores)
 
 
 class Memory(Protocol):

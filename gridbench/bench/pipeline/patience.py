@@ -1,16 +1,10 @@
 """Detectors and attacks work in threads of their own, so that the pipeline can stop waiting for one."""
 
-import ctypes
-import threading
 import time
-from collections.abc import Callable
 from concurrent.futures import Future, wait
-from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any
 
 from gridbench.stopping import ANSWERS_UNTIL_S, PROPOSALS_UNTIL_S, Stop
-
-T = TypeVar("T")
 
 LIVE_TIMEOUT_S, VIRTUAL_TIMEOUT_S = 10.0, 30.0
 LOOK_EVERY_S = 0.05
@@ -54,41 +48,3 @@ class Patience:
         while not answer.done() and self.awake_s() < until_s and not self.is_over:
             wait([answer], LOOK_EVERY_S)
         return answer.done()
-
-
-class Worker:
-    """Makes one call at a time. Unlike the standard executors, it never holds up the end of the program."""
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-        self._calls: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
-        self._thread: threading.Thread | None = None
-        self._last: Future[Any] | None = None
-
-    @property
-    def is_busy(self) -> bool:
-        return bool(self._last and not self._last.done() and self._thread and self._thread.is_alive())
-
-    def submit(self, call: Callable[[], T]) -> Future[T]:
-        if self._thread is None or not self._thread.is_alive():
-            self._thread = threading.Thread(target=self._work, name=self._name, daemon=True)
-            self._thread.start()
-        self._last = Future()
-        self._calls.put((self._last, call))
-        return self._last
-
-    def interrupt(self) -> None:
-        """End a call that spins in Python, and so slows every other thread. A blocked one ends when it wakes."""
-        if self.is_busy and self._thread and self._thread.ident:
-            ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(self._thread.ident), ctypes.py_object(SystemExit))
-
-    def close(self) -> None:
-        self.interrupt()
-        self._calls.put(None)
-
-    def _work(self) -> None:
-        for answer, call in iter(self._calls.get, None):
-            try:
-                answer.set_result(call())
-            except BaseException as error:
-                answer.set_exception(error)

@@ -1,0 +1,81 @@
+"""The actions of a bench file: what is done when an alarm has held."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import Field
+
+from gridbench.errors import BadInput, unknown
+from gridbench.links.modbus.actions import CoilOutput
+from gridbench.links.mqtt.actions import MqttOutput
+from gridbench.links.output import Output
+from gridbench.settings import Moment, Name, Reference, Settings
+from gridbench.steps import Event, RandomEvents
+from gridbench.streams import NORMAL
+
+
+class ActionSettings(Settings):
+    """In place of `mqtt` or `coil`, it may have an `event` with that event's settings."""
+
+    name: Name | None = None
+    alarm: Reference
+    """The detector."""
+    label: Reference | None = None
+    """Only this class of alarm."""
+    held_s: Moment = Field(0.0, alias="held")
+    """How long the alarm must have lasted."""
+    mqtt: MqttOutput | None = None
+    coil: CoilOutput | None = None
+
+    @classmethod
+    def own_keys(cls) -> set[str]:
+        return {field.alias or name for name, field in cls.model_fields.items()}
+
+
+@dataclass(frozen=True)
+class Action:
+    name: str
+    written: dict[str, Any]  # as in a bench file, with its name
+    event: Event | None = None  # neither of these in a replay, which only counts
+    output: Output | None = None
+
+    @classmethod
+    def of(cls, settings: ActionSettings, event: Event | None, name: str) -> "Action":
+        output = settings.mqtt or settings.coil
+        if sum(one is not None for one in (settings.mqtt, settings.coil, event)) != 1:
+            raise BadInput("give one of `mqtt`, `coil` and `event`")
+        if isinstance(event, RandomEvents):
+            raise BadInput("an action causes one event, and no scenario")
+        written = {"name": name} | settings.written()
+        if event:
+            written |= event.written() | ({"for": event.for_s} if event.for_s else {})
+            event = event.model_copy(update={"name": name})
+        return cls(name, written, event, output)
+
+    @property
+    def alarm(self) -> str:
+        return str(self.written["alarm"])
+
+    @property
+    def label(self) -> str | None:
+        return self.written.get("label")
+
+    @property
+    def held_s(self) -> float:
+        return float(self.written.get("held", 0))
+
+    @property
+    def rests_s(self) -> float:
+        """An event is not caused again while it lasts, or a load would be shed twice over."""
+        return float(self.written.get("for", math.inf)) if "event" in self.written else 0.0
+
+    def describe(self) -> str:
+        doing = self.event or self.output
+        return doing.describe() if doing else "as in the run"
+
+    def check_label(self, classes: Sequence[str]) -> None:
+        alarms = [name for name in classes if name != NORMAL]
+        if self.label is not None and self.label not in alarms:
+            raise BadInput(unknown("label", self.label, alarms))

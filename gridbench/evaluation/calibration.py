@@ -1,0 +1,62 @@
+"""Loads a detector, and sets the threshold of a score from clean data where its file asks for that."""
+
+import hashlib
+import math
+from pathlib import Path
+
+import numpy as np
+
+from gridbench.errors import BadInput
+from gridbench.ingest.files.options import ReadOptions
+from gridbench.models import files
+from gridbench.models.data.examples import CHUNK_WINDOWS
+from gridbench.models.data.recorded import examples_of
+from gridbench.models.detectors.detector import Detector
+from gridbench.models.detectors.own.detectors import OwnDetector
+from gridbench.models.detectors.sessions import Windows
+from gridbench.recording import Recording
+from gridbench.store.recordings import read_recordings
+from gridbench.streams import NORMAL, Floats
+
+LEAST_FALSE_ALARMS = 3  # among the clean windows, or the threshold would rest on their single highest score
+
+
+def load_detector(model: str, folder: Path = Path()) -> Detector:
+    detector = files.load(model, folder)
+    if isinstance(detector, OwnDetector) and detector.settings.false_alarm_rate:
+        path = files.locate(model, folder)
+        try:
+            _calibrate(detector, detector.settings.false_alarm_rate, path.parent)
+        except BadInput as error:
+            raise BadInput(f"{path}: clean_data: {error}") from None
+    return detector
+
+
+def _calibrate(detector: OwnDetector, rate: float, folder: Path) -> None:
+    detector.set_threshold(0.0)  # any will do, to get the scores
+    paths = [folder / Path(name).expanduser() for name in detector.settings.clean_data]
+    wholes = [whole for path in paths for whole in read_recordings(path, ReadOptions(), list(detector.card.channels))]
+    able = [whole for whole in wholes if detector.card.channels.keys() <= set(whole.group.channel_names)] or wholes
+    parts = [_normal_scores(detector, stream) for whole in able for stream in whole.each_stream()]
+    scores = np.concatenate([np.zeros(0), *parts])
+    scores = scores[np.isfinite(scores)]
+    if len(scores) < (least := math.ceil(LEAST_FALSE_ALARMS / rate)):
+        raise BadInput(f"a `false_alarm_rate` of {rate:g} needs {least:,} normal windows, and it has {len(scores):,}")
+    if detector.card.classes[0] == NORMAL:
+        threshold = np.quantile(scores, 1 - rate, method="higher")
+    else:  # a low score is the alarm
+        threshold = np.nextafter(np.quantile(scores, rate, method="lower"), -np.inf)
+    detector.set_threshold(float(threshold))
+    detector.sha256 = hashlib.sha256(f"{detector.sha256} {threshold}".encode()).hexdigest()
+
+
+def _normal_scores(detector: OwnDetector, stream: Recording) -> Floats:
+    examples = examples_of(stream, detector.card, also_unlabelled=True)
+    session = detector.session(stream.group)
+    scores = np.full(len(examples), np.nan)
+    for first in range(0, len(examples), CHUNK_WINDOWS):
+        rows = slice(first, first + CHUNK_WINDOWS)
+        clean, pace_ns = examples.windows(rows), examples.pace_ns[examples.ends[rows]]
+        nowhere = np.zeros(len(clean), bool)
+        scores[rows] = session.judge(Windows(clean, clean, nowhere, nowhere, 0 * pace_ns, pace_ns)).clean_score
+    return scores[examples.labels == detector.card.classes.index(NORMAL)]

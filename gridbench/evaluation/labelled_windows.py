@@ -1,0 +1,54 @@
+"""Labelled windows as NumPy arrays, for those who train elsewhere."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from gridbench.errors import BadInput
+from gridbench.ingest.files.options import ReadOptions
+from gridbench.models import files
+from gridbench.models.data.recorded import as_dataset, new_card
+from gridbench.settings import Document, Duration, Patterns, Reference, Settings
+from gridbench.store.recordings import read_labelled
+from gridbench.streams import Floats, Ints
+
+
+class LabelledWindows(NamedTuple):
+    windows: Floats  # windows by samples by channels
+    labels: Ints  # places in `classes`
+    parts: Ints  # which of the runs or files each is from
+    classes: tuple[str, ...]
+    channels: dict[str, str]  # with their units
+    rate_hz: float
+
+
+class _Arguments(Settings):
+    data: list[Path]
+    like: str | None
+    channels: Patterns
+    window_s: Duration
+    source: Reference | None
+    reading: ReadOptions
+
+
+def read_windows(
+    data: str | Path | Sequence[str | Path],
+    *,
+    channels: Sequence[str] = (),
+    window_s: float | str = 1.0,
+    like: str | Path | None = None,
+    source: str | None = None,
+    reading: Mapping[str, Any] | None = None,
+) -> LabelledWindows:
+    """The labelled windows of some runs or files, cut as a run would cut them. `like` names a model to cut them for."""
+    arguments: dict[str, Any] = {"data": [data] if isinstance(data, str | Path) else data, "like": like and str(like)}
+    arguments |= {"channels": channels, "window_s": window_s, "source": source, "reading": reading or {}}
+    given = Document(arguments, "the arguments").parse(_Arguments)
+    if not given.data:
+        raise BadInput("give at least one run or file")
+    card = files.load(given.like).card if given.like else None
+    parts = read_labelled(given.data, given.source, given.reading, list(card.channels if card else given.channels))
+    card = card or new_card(parts, "the windows", given.channels, given.window_s)
+    dataset = as_dataset(parts, card)
+    windows, labels = dataset.examples.windows(), dataset.examples.labels
+    return LabelledWindows(windows, labels, dataset.parts, card.classes, card.channels, card.rate_hz)

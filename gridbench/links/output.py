@@ -1,0 +1,34 @@
+"""Where an alarm can leave the bench."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from gridbench.clock import Clock
+from gridbench.ingest.writes import PendingCommand
+from gridbench.links.link import Link, LinkSettings
+from gridbench.settings import Settings
+
+
+class Alarm(NamedTuple):
+    action: str
+    detector: str
+    stream: str
+    label: str
+    time_ns: int  # at which the action fell due
+    command: PendingCommand
+
+
+class Output(Settings):
+    def describe(self) -> str:
+        raise NotImplementedError
+
+    def check_sources(self, sources: Mapping[str, LinkSettings]) -> None:
+        """Raise BadInput if it names a source that it may not use."""
+
+    def send(self, alarms: Sequence[Alarm], clock: Clock, links: Mapping[str, Link]) -> None:
+        """It may block. Each alarm's command is claimed just before it is sent, and then confirmed or failed."""
+        raise NotImplementedError
+
+    def check_up(self) -> tuple[str, list[str]]:
+        """For `doctor`: what was found, and what is wrong. It sends nothing."""
+        raise NotImplementedError

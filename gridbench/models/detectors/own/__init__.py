@@ -1,0 +1,1 @@
+"""Detectors of the user's own, each described by a small YAML file."""

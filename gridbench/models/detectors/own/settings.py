@@ -1,0 +1,89 @@
+"""The YAML file that describes a user's own detector."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from gridbench.models.card import Inputs
+from gridbench.settings import File, Name, Patterns, wrong
+from gridbench.streams import NORMAL
+
+KINDS = ("callable", "torch", "onnx", "sklearn")
+LEAST_RATE_HZ = 1e-5
+
+Output = Literal["probabilities", "logits", "score", "outlier"]
+
+
+class OwnSettings(Inputs):
+    name: Name | None = None
+    about: str = ""
+    like: str | None = None
+    """Another model, whose channels, window, rate, classes and scale are the defaults."""
+    callable: str | None = None
+    """module:function"""
+    torch: str | None = None
+    """module:name of an nn.Module, or of a class or function that makes one with no arguments."""
+    weights: File | None = None
+    """A safetensors file for the torch module, or a state dictionary that `torch.save` wrote."""
+    onnx: File | None = None
+    sklearn: str | None = None
+    """module:name of a fitted estimator, or a file that joblib or pickle wrote."""
+    flatten: bool = False
+    """Give it windows by (samples times channels), oldest sample first."""
+    channels_first: bool = False
+    """Give it windows by channels by samples, as a convolution takes them."""
+    stateful: bool = False
+    """It remembers earlier windows, and so is given those of one stream and one twin, in order."""
+    missing: Literal["nan", "zero", "hold"] = "nan"
+    """What it gets for a missing value. `hold` is the last one present in the window."""
+    output: Output | None = None
+    """Probabilities from a callable, and logits from torch and ONNX, by default."""
+    threshold: float | None = None
+    """A score above this is the second class."""
+    false_alarm_rate: float | None = Field(None, gt=0, lt=1)
+    """In place of `threshold`: the share of the normal windows of `clean_data` that are to be above it."""
+    clean_data: Patterns = ()
+    """Runs or files."""
+    scale: dict[str, float] | None = None
+    """Each channel's normalised unit, for attacks with `unit: model`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_defaults(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        defaults: dict[str, Any] = {}
+        if data.get("output") in ("score", "outlier") and "classes" not in data:
+            defaults |= {"classes": [NORMAL, "alarm"], "truth": {"*": "alarm"}}
+        if "window" not in data and "rate_hz" not in data:
+            defaults |= {"window": 1, "rate_hz": LEAST_RATE_HZ, "any_rate": True}
+        return defaults | data
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if sum(getattr(self, kind) is not None for kind in KINDS) != 1:
+            raise ValueError("give one of `callable`, `torch`, `onnx` and `sklearn`")
+        if self.weights and not self.torch:
+            raise wrong("weights", "goes with `torch`")
+        if self.stateful and not (self.callable or self.torch):
+            raise wrong("stateful", "goes with `callable` or `torch`")
+        if self.scale and (self.scale.keys() != self.channels.keys() or min(self.scale.values()) <= 0):
+            raise wrong("scale", "needs a size above 0 for each channel")
+        return self
+
+    @model_validator(mode="after")
+    def _has_one_threshold(self) -> Self:
+        given = [key for key in ("threshold", "false_alarm_rate") if getattr(self, key) is not None]
+        if given and self.output != "score":
+            raise wrong(given[0], "goes with `output: score`")
+        if self.output == "score" and len(given) != 1:
+            raise wrong("output", "a score needs either a `threshold`, or a `false_alarm_rate` with `clean_data`")
+        if bool(self.clean_data) != (self.false_alarm_rate is not None):
+            raise wrong(given[-1] if given else "clean_data", "`false_alarm_rate` and `clean_data` go together")
+        if self.output in ("score", "outlier") and len(self.classes) != 2:
+            raise wrong("classes", f"with `output: {self.output}` there are two classes")
+        return self
+
+    @property
+    def kind(self) -> str:
+        return next(kind for kind in KINDS if getattr(self, kind) is not None)

@@ -1,0 +1,97 @@
+"""Tries a user's model on made-up windows, so that one which its file describes wrongly is refused before the run."""
+
+from concurrent.futures import wait
+from functools import partial
+
+import numpy as np
+
+from gridbench.models.detectors.own.detectors import OwnDetector
+from gridbench.models.detectors.own.outputs import AS_A_SCORE, DoesNotFit
+from gridbench.models.detectors.sessions import DetectorFailed
+from gridbench.streams import Floats
+from gridbench.worker import Worker
+
+LEVELS = (60.0, 50.0, 1.0, 0.0, -1.0, 230.0, 120.0)  # where the readings of a grid lie
+SCATTERS = (0.0, 0.01, 1.0)
+WITHIN_S = 3.0  # a slower model is left to the run, which knows how to wait for one
+
+
+def try_out(detector: OwnDetector) -> None:
+    """Raises DoesNotFit. A model that only raises is not refused, since it may do so for made-up readings alone."""
+    worker = Worker(f"trial of {detector.card.name}")
+    outcome = worker.submit(partial(_check, detector))
+    try:
+        if wait([outcome], WITHIN_S).done:
+            outcome.result()
+    finally:
+        worker.close()
+        detector.give_up_call()
+
+
+def _made_up(window: int, channels: int) -> Floats:
+    rng = np.random.default_rng(0)
+    return np.array([rng.normal(level, scatter, (window, channels)) for level in LEVELS for scatter in SCATTERS])
+
+
+def _check(detector: OwnDetector) -> None:
+    settings = detector.settings
+    windows = _made_up(settings.window, len(settings.channels))
+    try:
+        with np.errstate(all="ignore"):
+            answer = _answer(detector, detector.inputs(windows))
+    except DoesNotFit:
+        raise
+    except DetectorFailed as failure:
+        _try_other_layouts(detector, windows, str(failure))
+        return
+    if answer.dtype.kind == "f" and detector.reader.output == "logits" and settings.output is None:
+        _check_logits(detector, answer[np.isfinite(answer).all(axis=1)])
+    if settings.torch and not settings.stateful:
+        _check_windows_are_apart(detector, windows, answer)
+    try:
+        detector.reader.read(answer)
+    except (TypeError, ValueError):
+        raise DoesNotFit(f"it returns {answer[0].tolist()!r:.60}, and neither numbers nor a class") from None
+
+
+def _answer(detector: OwnDetector, inputs: Floats) -> Floats:
+    batches = inputs[:, None] if detector.has_memory else [inputs]
+    return np.concatenate([detector.answer(batch) for batch in batches])
+
+
+def _try_other_layouts(detector: OwnDetector, windows: Floats, cause: str) -> None:
+    settings = detector.settings
+    if settings.sklearn and "features" in cause:
+        raise DoesNotFit(f"`window` times `channels` is not what it was fitted on: {cause}")
+    is_of_an_estimator = "dim 3" in cause  # scikit-learn's words
+    if settings.flatten or settings.channels_first or not (settings.torch or settings.onnx or is_of_an_estimator):
+        return
+    for setting, inputs in (("channels_first", windows.swapaxes(1, 2)), ("flatten", windows.reshape(len(windows), -1))):
+        try:
+            _answer(detector, inputs.copy())
+        except DetectorFailed:
+            continue
+        raise DoesNotFit(f"it fails on windows by samples by channels ({cause}); add `{setting}: true`")
+
+
+def _check_logits(detector: OwnDetector, answer: Floats) -> None:
+    if not answer.size or answer.min() < 0:
+        return
+    if answer.shape[1] > 1:
+        if np.allclose(answer.sum(axis=1), 1):  # its last layer is a softmax, and the verdicts are the same either way
+            detector.reader.output = "probabilities"
+    elif len(detector.card.classes) == 2:
+        likely = "`output: probabilities`" if answer.max() <= 1 else AS_A_SCORE
+        raise DoesNotFit(
+            f"its answers lay between {answer.min():.3g} and {answer.max():.3g}, and as logits those would all mean "
+            f"{detector.card.classes[1]}; add {likely}, or `output: logits` if that is what they are"
+        )
+
+
+def _check_windows_are_apart(detector: OwnDetector, windows: Floats, answer: Floats) -> None:
+    inputs = detector.inputs(windows)
+    is_random = not np.array_equal(detector.answer(inputs), answer, equal_nan=True)
+    in_reverse = detector.answer(inputs[::-1].copy())[::-1]
+    rounding = 1e-3 * np.abs(np.nan_to_num(answer)).max()
+    if not (is_random or np.allclose(in_reverse, answer, atol=rounding, equal_nan=True)):
+        raise DoesNotFit("its answer for one window depends on the others; a recurrent layer needs `batch_first=True`")

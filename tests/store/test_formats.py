@@ -1,4 +1,4 @@
-"""A run and a model as format 1 stored them. Never remake these files: a new format gets a folder of its own."""
+"""Runs and models as each format stored them. Never remake these files: a new format gets a folder of its own."""
 
 import json
 import shutil
@@ -50,3 +50,16 @@ def test_a_monitor_of_format_1_says_what_it_said():
     verdicts = gridbench.read_run(summary["run"], "verdicts")
     assert verdicts.seen.value_counts().to_dict() == {"noise": 8, "normal": 4}
     assert verdicts.strength.sum() == pytest.approx(0.4415, abs=0.002)
+
+
+def test_a_run_of_format_2_opens_whole():
+    shutil.copytree(Path(__file__).parent / "format-2/run", "run")
+    samples = gridbench.read_run("run", "samples")
+    totals = samples.groupby("stream")[["clean", "seen"]].sum()
+    assert totals.to_numpy().ravel() == pytest.approx([127.1789, 126.5241, 5413.4442, 5414.6942], abs=1e-4)
+    assert gridbench.read_run("run", "verdicts").seen.value_counts().to_dict() == {"normal": 11, "corridor_1-2": 10}
+    assert len(gridbench.read_run("run", "events")) == 7
+    assert (
+        gridbench.replay("run")["actions"]["shed"]["first_s"]
+        == cli_json("inspect", "run")["actions"]["shed"]["first_s"]
+    )

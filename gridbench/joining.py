@@ -98,6 +98,7 @@ class Joiner:
         self._members = [_Member([at for at, tap in enumerate(taps) if tap.owner == owner]) for owner in owners]
         self._tick = 0
         self._end_ns = NEVER_NS
+        self._ended_ns: dict[str, int] = {}
 
     def add(self, block: Block) -> None:
         """Raises BadInput if a stream lacks a channel or has it in another unit, or if a source has several streams."""
@@ -119,9 +120,9 @@ class Joiner:
         member.samples.extend(map(_Sample, block.time_ns.tolist(), *values, block.attack, block.truth, block.onset_ns))
 
     def end(self, source: str, time_ns: int) -> None:
-        """Its recording is over, and so there is nothing more to join."""
-        if source in sources_of(self.taps):
-            self._end_ns = min(self._end_ns, time_ns)
+        """Its recording is over. Until all are, that is an outage like any other."""
+        self._ended_ns[source] = time_ns
+        self._end_ns = max(self._ended_ns.get(name, NEVER_NS) for name in sources_of(self.taps))
 
     def take_due(self, heard_until_ns: int = 0) -> Block | None:
         """The next ticks that no later sample can change. All that came before `heard_until_ns` must be added."""
@@ -138,7 +139,10 @@ class Joiner:
         return self._origin_ns + round(tick * SECOND_NS / (group.rate_hz * group.speed))
 
     def _is_settled(self, time_ns: int, heard_until_ns: int) -> bool:
-        return time_ns < self._end_ns and all(
+        lasts_ns = (member.samples[-1].time_ns + member.near_ns for member in self._members if member.samples)
+        if time_ns + SECOND_NS > self._end_ns and time_ns > max(lasts_ns, default=0):  # the end is noted a little late
+            return False
+        return all(
             (member.samples and member.samples[-1].time_ns >= time_ns) or time_ns + member.near_ns < heard_until_ns
             for member in self._members
         )

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from gridbench.clock import SECOND_NS
 from gridbench.errors import BadInput
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.models import files
@@ -51,4 +52,5 @@ def read_windows(
     card = card or new_card(parts, "the windows", given.channels, given.window_s)
     dataset = as_dataset(parts, card)
     windows, labels = dataset.examples.windows(), dataset.examples.labels
-    return LabelledWindows(windows, labels, dataset.parts, card.classes, card.channels, card.rate_hz)
+    rate_hz = SECOND_NS / dataset.examples.spacing_ns[0] if card.any_rate else card.rate_hz
+    return LabelledWindows(windows, labels, dataset.parts, card.classes, card.channels, float(rate_hz))

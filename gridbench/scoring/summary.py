@@ -104,7 +104,7 @@ class ActionResult(ActionCounts):
 
     def in_words(self) -> str:
         if not self.fired:
-            return f"{self.text}, which never fired"
+            return f"{self.text}, which {'failed each time' if self.failed else 'never fired'}"
         times = "once, at" if self.fired == 1 else f"{self.fired:,} times, first at"
         withheld = f"; {self.withheld:,} only counted, and not carried out" if self.withheld else ""
         return f"{self.text}, which fired {times} {self.first_s:,.1f} s{withheld}"

@@ -88,9 +88,21 @@ def test_a_stream_that_falls_silent_is_an_outage():
     rows = [f"{row / 10},{name},60" for row in range(200) for name in "ab" if name == "a" or not 50 < row < 100]
     Path("two.csv").write_text("\n".join(["time,sensor,frequency", *rows]))
     bench(channels={"lab/a.frequency": "Hz", "lab/b.frequency": "Hz"})
-    drill = {"expect": [{"detector": "sag", "metric": "alarms", "max": 0}]}
+    drill = {"expect": [{"detector": "sag", "metric": "availability", "min": 0.99}]}
     summary = gridbench.replay("two.csv", source="lab", detectors=["sag.yaml"], drill=drill, report=False)
     assert "for 4.9 s" in problems(summary)["outage"]
+
+
+def test_so_is_a_recording_that_ends_before_the_others(play):
+    sources = {}
+    for name, rows in (("a", 90), ("b", 30)):
+        Path(f"{name}.csv").write_text("\n".join(["time,frequency", *(f"{row / 10},60" for row in range(rows))]))
+        sources[name] = {"kind": "fdr", "emulate": {"recording": f"{name}.csv"}}
+    both = bench(source="ab", channels={"a.frequency": "Hz", "b.frequency": "Hz"}) | {"sources": sources}
+    both["actions"] = [{"name": "trip", "alarm": "sag", "mqtt": {"url": "mqtt://127.0.0.1:1", "topic": "trip"}}]
+    expect = [{"action": "trip", "metric": "fired", "max": 0, "phase": "late"}]
+    summary = play(bench=both, duration=12, phases=[{"name": "late", "at": 10}], expect=expect)
+    assert "for 6.0 s" in problems(summary)["outage"] and summary["expectations"][0]["value"] is None
 
 
 @pytest.mark.parametrize(

@@ -6,11 +6,15 @@ from pathlib import Path
 
 import joblib
 import numpy as np
+import pandas
 import pytest
 import torch
 import yaml
 from sklearn.ensemble import IsolationForest, RandomForestClassifier
 from sklearn.metrics import roc_auc_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
 from support import GRID, cli_json, shared, verdicts, write_yaml
 
 import gridbench
@@ -212,3 +216,14 @@ def test_like_takes_another_models_card(play):
     assert np.array_equal(mine.scale, other.scale)
     bench = {"sources": {"grid": GRID}, "detectors": {"calm": {"model": path, "source": "grid"}}}
     assert play(bench=bench, duration=2)["detectors"]["calm"]["windows"] == 11
+
+
+def test_an_estimator_gets_its_columns_and_its_classes_by_name(data):
+    table = pandas.DataFrame({"voltage": data.windows[:, -1, 1], "frequency": data.windows[:, -1, 0]})
+    model = make_pipeline(StandardScaler(), SVC()).fit(table, np.where(data.labels, -1, 1))
+    settings = {"sklearn": joblib.dump(model, "mine.joblib")[0], "window": 1}
+    with pytest.raises(BadInput, match=r"own classes are \[-1, 1\].*`fitted_as`"):
+        replayed(**settings)
+    for more in ({}, {"output": "score", "threshold": 0}):
+        _, said = replayed(fitted_as=[1, -1], **settings, **more)
+        assert np.array_equal(said.clean[5:] == "dip", model.predict(table) == -1) and "dip" in said.clean

@@ -85,14 +85,20 @@ class Measure(Settings):
         if self.channel:
             return self._extreme_in(summary)
         if self.action:
-            result = summary.actions[self.action]
-            return getattr(result.steps.get(self.phase, ActionCounts()) if self.phase else result, self.metric)
+            return self._of_action_in(summary)
         if self.phase is None:
             return summary.detectors[str(self.detector)].metric(self.metric)
         for step in summary.steps + summary.phases:
             if step.name == self.phase:
                 return step.detectors[str(self.detector)].metric(self.metric)
         return None
+
+    def _of_action_in(self, summary: Summary) -> float | None:
+        """Where its detector gave no verdict, that it did not fire shows nothing."""
+        result = summary.actions[str(self.action)]
+        alarms = Measure(detector=result.detector, metric="alarms", phase=self.phase).value_in(summary)
+        counts = result.steps.get(self.phase, ActionCounts()) if self.phase else result
+        return None if alarms is None and not counts.fired else getattr(counts, self.metric)
 
     def _count_in(self, summary: Summary) -> int | None:
         own = [counts for name, counts in summary.streams.items() if f"{name}/".startswith(f"{self.stream}/")]

@@ -163,8 +163,11 @@ class Review:
         )
 
     def _allows_outage(self, detector: str) -> bool:
-        owners = *self.plan.equipment.detectors[detector].sources, self.outages[detector].stream
-        return self._is_asked(detector, "availability") or any(self._is_asked(owner, "missed") for owner in owners)
+        """A detector of several streams may answer on the others alone, so its availability shows no outage."""
+        installed = self.plan.equipment.detectors[detector]
+        owners = [*installed.sources, *(tap.owner for tap in installed.taps), self.outages[detector].stream]
+        is_shown = self._is_asked(detector, "availability") and not installed.taps
+        return is_shown or any(self._is_asked(owner, "missed") for owner in owners)
 
     def _outage(self, detector: str) -> str:
         outage = self.outages[detector]

@@ -7,10 +7,9 @@ import numpy as np
 
 from gridbench.errors import BadInput
 from gridbench.models.detectors.own.detectors import OwnDetector, Predict
-from gridbench.models.detectors.own.outputs import places_of
 from gridbench.models.detectors.own.settings import OwnSettings
 from gridbench.plugins import users_code
-from gridbench.streams import NORMAL
+from gridbench.streams import NORMAL, Ints, as_label
 
 
 def onnx_model(path: Path) -> Predict:
@@ -50,15 +49,53 @@ def estimator_detector(settings: OwnSettings, estimator: Any) -> OwnDetector:
         raise BadInput("an outlier detector has two `classes`, of which `normal` is the first")
     if settings.output != "score":  # its own `predict` finds an outlier wherever this score is above 0
         settings = settings.model_copy(update={"output": "score", "threshold": 0.0})
-    return OwnDetector(settings, lambda inputs: -estimator.decision_function(inputs))
+    score = with_feature_names(lambda inputs: -estimator.decision_function(inputs), estimator, settings)
+    return OwnDetector(settings, score)
+
+
+def with_feature_names(predict: Predict, estimator: Any, settings: OwnSettings) -> Predict:
+    """One that was fitted on a table gets a table. Columns that are named after the channels are put in its order."""
+    if not hasattr(estimator, "feature_names_in_"):
+        return predict
+    import pandas
+
+    names = list(estimator.feature_names_in_)
+    given = list(settings.channels) if set(names) == set(settings.channels) else names
+    if len(names) != settings.window * len(settings.channels):
+        raise BadInput(f"it was fitted on {len(names)} columns, which is not `window` times `channels`")
+    return lambda inputs: predict(pandas.DataFrame(inputs.reshape(len(inputs), -1), columns=given)[names])
 
 
 def _classifier(settings: OwnSettings, estimator: Any) -> OwnDetector:
-    own_classes = estimator.classes_
+    places = _places(estimator.classes_.tolist(), settings)
 
-    def as_columns(inputs: Any) -> Any:
-        return estimator.predict(inputs)[:, None] == own_classes
+    def predict(inputs: Any) -> Any:
+        has_probabilities = hasattr(estimator, "predict_proba")
+        if settings.output != "score":
+            return estimator.predict_proba(inputs) if has_probabilities else _as_columns(estimator, inputs)
+        if has_probabilities:
+            return estimator.predict_proba(inputs)[:, places.argmax()]
+        return estimator.decision_function(inputs) * (1 if places.argmax() else -1)
 
-    detector = OwnDetector(settings, getattr(estimator, "predict_proba", as_columns))
-    detector.reader.places = places_of(own_classes.tolist(), settings.classes)
+    detector = OwnDetector(settings, with_feature_names(predict, estimator, settings))
+    detector.reader.places = places
     return detector
+
+
+def _as_columns(estimator: Any, inputs: Any) -> Any:
+    return estimator.predict(inputs)[:, None] == estimator.classes_
+
+
+def _places(own_classes: list[Any], settings: OwnSettings) -> Ints:
+    """Where each of its classes is among those of the file. Numbers count from `normal`, if that comes first."""
+    by_name = [as_label(str(own)) for own in own_classes], [as_label(name) for name in settings.classes]
+    ways: list[tuple[list[Any], list[Any]]] = [by_name]
+    if settings.classes[0] == NORMAL:
+        ways.append((own_classes, list(range(len(settings.classes)))))
+    for own, labels in [(own_classes, list(settings.fitted_as))] if settings.fitted_as else ways:
+        if set(own) <= set(labels):
+            return np.array([labels.index(label) for label in own])
+    raise BadInput(
+        f"its own classes are {own_classes}; name them in `classes`, or list in `fitted_as` which of them stands for "
+        f"{', '.join(settings.classes)}, in that order"
+    )

@@ -9,7 +9,12 @@ from gridbench.errors import BadInput
 from gridbench.models.card import Inputs
 from gridbench.models.detectors.detector import Detector
 from gridbench.models.detectors.own.detectors import OwnDetector, StatefulOwnDetector
-from gridbench.models.detectors.own.estimators import estimator_detector, onnx_model, saved_estimator
+from gridbench.models.detectors.own.estimators import (
+    estimator_detector,
+    onnx_model,
+    saved_estimator,
+    with_feature_names,
+)
 from gridbench.models.detectors.own.outputs import places_of
 from gridbench.models.detectors.own.settings import OwnSettings
 from gridbench.models.detectors.own.trial import try_out
@@ -73,8 +78,9 @@ def _detector(settings: OwnSettings, model: Any) -> OwnDetector:
         return StatefulOwnDetector(settings, model)
     if isinstance(model, type):
         raise BadInput("it is a class; add `stateful: true`, and each twin gets an instance to call")
-    detector = OwnDetector(settings, model)
-    own_classes = getattr(getattr(model, "__self__", None), "classes_", None)  # it is a method of an estimator
+    estimator = getattr(model, "__self__", None)  # if it is a method of one
+    detector = OwnDetector(settings, with_feature_names(model, estimator, settings))
+    own_classes = getattr(estimator, "classes_", None)
     if own_classes is not None:
         detector.reader.places = places_of(list(own_classes), settings.classes)
     return detector

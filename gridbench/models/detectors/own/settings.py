@@ -28,6 +28,8 @@ class OwnSettings(Inputs):
     onnx: File | None = None
     sklearn: str | None = None
     """module:name of a fitted estimator, or a file that joblib or pickle wrote."""
+    fitted_as: tuple[Any, ...] = ()
+    """The estimator's own label for each of `classes`, where the names differ."""
     flatten: bool = False
     """Give it windows by (samples times channels), oldest sample first."""
     channels_first: bool = False
@@ -53,7 +55,7 @@ class OwnSettings(Inputs):
         if not isinstance(data, dict):
             return data
         defaults: dict[str, Any] = {}
-        if data.get("output") in ("score", "outlier") and "classes" not in data:
+        if (data.get("output") in ("score", "outlier") or "sklearn" in data) and "classes" not in data:
             defaults |= {"classes": [NORMAL, "alarm"], "truth": {"*": "alarm"}}
         if "window" not in data and "rate_hz" not in data:
             defaults |= {"window": 1, "rate_hz": LEAST_RATE_HZ, "any_rate": True}
@@ -65,6 +67,8 @@ class OwnSettings(Inputs):
             raise ValueError("give one of `callable`, `torch`, `onnx` and `sklearn`")
         if self.weights and not self.torch:
             raise wrong("weights", "goes with `torch`")
+        if self.fitted_as and (not self.sklearn or len(self.fitted_as) != len(self.classes)):
+            raise wrong("fitted_as", "goes with `sklearn`, and has a label for each of `classes`")
         if self.stateful and not (self.callable or self.torch):
             raise wrong("stateful", "goes with `callable` or `torch`")
         if self.scale and (self.scale.keys() != self.channels.keys() or min(self.scale.values()) <= 0):

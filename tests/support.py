@@ -76,7 +76,7 @@ def wrapped_hardened(name, body="return net.probabilities(windows[:, -10:])", **
     """A user's own detector with the card of ninebus-hardened, whose function can call that `net`."""
     card = files.load("ninebus-hardened").card
     Path(f"{name}.py").write_text(
-        "import sys, time\nimport numpy as np\nfrom gridbench.models import files\n"
+        "import sys, time\nfrom pathlib import Path\nimport numpy as np\nfrom gridbench.models import files\n"
         "net, rng = files.load('ninebus-hardened'), np.random.default_rng(0)\n"
         f"def predict(windows):\n    {body}\n"
     )

@@ -25,9 +25,10 @@ GENEROUSLY_S = 30  # benchmarks/stopping.py holds a stop to its 10 s
 
 
 def detector(name, body="pass", after=0):
-    """It runs `body` on each call whose newest sample has a number of at least `after`."""
+    """It runs `body` on each call whose newest sample has a number of at least `after`, once its trial is over."""
     Path(f"{name}.py").write_text(
-        "import time, numpy as np\nfrom pathlib import Path\ndef predict(windows):\n"
+        "import threading, time, numpy as np\nfrom pathlib import Path\ndef predict(windows):\n"
+        "    if threading.current_thread().name.startswith('trial'): return np.zeros(len(windows), int)\n"
         f"    with open('{name}.calls', 'a') as calls: print(len(windows), file=calls)\n"
         f"    if windows[-1, -1, 0] >= {after}:\n        {body}\n"
         "    return np.zeros(len(windows), int)\n"
@@ -124,7 +125,7 @@ def test_in_virtual_time_a_hang_fails_the_drill_once_its_timeout_is_over(play, c
 
 @pytest.mark.parametrize("live", [[], ["--live"]])
 def test_one_signal_ends_a_drill_whose_detector_and_attack_both_hang(live):
-    model = wrapped_hardened("hung", "open('called', 'w').close(); time.sleep(3600)")
+    model = wrapped_hardened("hung", "Path('runs').exists() and Path('called').touch(); time.sleep(3600)")
     step = {"at": 2, "attack": "query", "against": "fault", "budget": 1}
     drill = write_yaml(Path("d.yaml"), {"bench": "ninebus", "duration": 600, "timeout": "1h", "timeline": [step]})
     command = [*GRIDBENCH, "drill", drill, "--detector", f"fault={model}", "--json", *live]

@@ -83,11 +83,11 @@ def test_inertia_and_loading_move_the_operating_point():
 
 @pytest.mark.parametrize("engine", ["fast", "andes"])
 def test_a_machine_that_loses_step_is_tripped_and_comes_back(engine):
-    run = Trace(grid(*TOWN), 30, {"at": 1, "for": 0.8, "event": "bus_fault", "bus": 102}, engine=engine)
-    assert "a generator at bus 102 lost step, and its protection has tripped it" in run.notices
-    assert run.spells[:2] == ["normal", "fault_102"] and run.spells[-2:] == ["tripped_102", "normal"]
-    assert np.nanmax(np.abs(run[".*_speed"] - 50)) < 6 and run["gen102_p"][50] == 0
-    assert run["gen102_p"][-1] == pytest.approx(90, abs=2)
+    run = Trace(grid(*TOWN), 30, {"at": 1, "for": 0.6, "event": "bus_fault", "bus": 103}, engine=engine)
+    assert "a generator at bus 103 lost step, and its protection has tripped it" in run.notices
+    assert run.spells[:2] == ["normal", "fault_103"] and run.spells[-2:] == ["tripped_103", "normal"]
+    assert np.nanmax(np.abs(run[".*_speed"] - 50)) < 6 and run["gen103_p"][50] == 0
+    assert run["gen103_p"][-1] == pytest.approx(65, abs=2)
 
 
 @pytest.mark.parametrize("engine", ["fast", "andes"])

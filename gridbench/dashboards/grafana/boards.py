@@ -31,6 +31,7 @@ SHARE: Json = {"unit": "percentunit", "min": 0, "max": 1, "decimals": 1}
 SOP = '1 - mean("changed")'
 EVENT_COLOURS = ("orange", "purple", "blue", "red", "light-red", "dark-red", "yellow")
 UNITS: dict[str, Json] = {"Hz": {"unit": "hertz", "decimals": 3}, "rad": {"unit": "radian"}, "V": {"unit": "volt"}}
+MOST_COLOURED_LABELS = 10  # a grid has one for each of its buses and lines
 EACH_STEP = "GROUP BY time($__interval)"
 
 
@@ -64,7 +65,8 @@ def live_robustness() -> Json:
             f'SELECT {select} FROM "monitor" {where("run", "stream")} {EACH_STEP}, "stream" fill(none)', "$tag_stream"
         )
 
-    events = [label for plant in PLANTS.values() if plant.charts for label in plant.labels if label != NORMAL]
+    coloured = [plant for plant in PLANTS.values() if len(plant.labels) <= MOST_COLOURED_LABELS]
+    events = [label for plant in coloured for label in plant.labels if label != NORMAL]
     colours = {NORMAL: "dark-green", **dict(zip(events, cycle(EVENT_COLOURS))), "none": "text"}
     each_second = {"interval": "1s"}
     panels = [

@@ -114,7 +114,8 @@ class AndesGrid:
         has_cleared = bool(before.switching.faulted_buses - topology.switching.faulted_buses)
         if has_cleared:
             system.dae.y[:] = self._unfaulted
-        if has_cleared or is_placed or (topology.is_live & ~before.is_live).any():
+        has_tripped = bool((before.is_running & ~topology.is_running).any()) and not topology.switching.faulted_buses
+        if has_cleared or has_tripped or is_placed or (topology.is_live & ~before.is_live).any():
             self._guess_voltages()
         system.conn.check_connectivity(info=False)
         # It would also leave a lone bus unsolved that has a machine running.

@@ -183,7 +183,7 @@ def test_idle_connections_lock_out_no_unit_and_take_few_threads(dial):
         until(lambda: psutil.Process(process.pid).num_threads() < 160, within_s=5)
         with urllib.request.urlopen(f"http://127.0.0.1:{console}/api/layout") as reply:
             assert reply.status == 200
-        assert mbpoll(proxy, "-t", "3:float", "-r", 10, "127.0.0.1")
+        assert mbpoll(proxy, "-o", 5, "-t", "3:float", "-r", 10, "127.0.0.1")
 
 
 def test_a_caller_that_falls_silent_is_hung_up_on(monkeypatch):

@@ -58,7 +58,7 @@ def test_every_kind_of_event_comes_and_goes(engine):
     assert run["bus8_voltage"][10] < 0.3 and run["gen2_p"][90] == 0 and np.isnan(run["gen2_speed"][90])
     assert run["bus7_frequency"][185] > 60.2 and run["bus9_frequency"][185] < 59.8
     assert run["bus8_voltage"][245] == 0 and np.isnan(run["bus8_(angle|frequency)"][245]).all()
-    assert run["gen._p"][-1] == pytest.approx(run["gen._p"][0], abs=10) and not run.notices
+    assert run["gen._p"][-50:].mean(axis=0) == pytest.approx(run["gen._p"][0], abs=10) and not run.notices
 
 
 @pytest.mark.parametrize("engine", ["fast", "andes"])

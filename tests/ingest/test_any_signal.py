@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 import scipy.io
 import xlwt
-from support import GRIDBENCH, cli, cli_json, mbpoll, samples, shared, until
+from support import GRIDBENCH, cli, cli_json, mbpoll, samples, shared, until, verdicts
 
 import gridbench
 from gridbench.errors import BadInput
@@ -96,6 +96,13 @@ def test_typed_formats(name, channel, lowest, highest, rate_hz):
     shown = cli_json("inspect", case(name))
     found = shown["channels"][channel]
     assert (found["min"], found["max"], shown["rate_hz"]) == pytest.approx((lowest, highest, rate_hz), abs=0.001)
+
+
+def test_disturbance_learns_first_and_passes_over_a_last_digit():
+    early = gridbench.replay(case("early_event.csv"), detectors=["disturbance"], report=False)
+    assert set(verdicts(early["run"], "disturbance").seen[:120]) == {""} and "still learning" in str(early["remarks"])
+    coarse = gridbench.replay(case("coarse_meter.csv"), report=False)
+    assert coarse["detectors"]["disturbance"]["alarms"] == 0
 
 
 def test_training_on_a_level():

@@ -94,7 +94,7 @@ class Meter(Listener):
         self.registers, self._limit, self._alter = registers, limit, alter
 
     def serve(self, link):
-        while request := link.recv(12):
+        while len(request := link.recv(12, socket.MSG_WAITALL)) == 12:
             reply = self._alter(int.from_bytes(request[8:10]), modbus_reply(self.registers, request[7:], self._limit))
             link.sendall(request[:4] + (len(reply) + 1).to_bytes(2) + request[6:7] + reply)
 

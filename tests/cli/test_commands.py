@@ -104,4 +104,4 @@ def test_verbose_shows_where_a_users_code_failed():
     drill = write_yaml(Path("drill.yaml"), {"bench": "ninebus", "duration": 2})
     command = [*GRIDBENCH, "drill", drill, "--detector", f"fault={wrapped_hardened('mine', '1 / 0')}"]
     quiet, verbose = (subprocess.run(command + more, capture_output=True, text=True) for more in ([], ["--verbose"]))
-    assert "Traceback" not in quiet.stderr and 'mine.py", line 6, in predict' in verbose.stderr
+    assert "Traceback" not in quiet.stderr and 'mine.py", line 7, in predict' in verbose.stderr

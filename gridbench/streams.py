@@ -197,6 +197,10 @@ class Verdicts(Rows):
     seen_score: Floats
     certified_losses: Floats  # 1 if the attacked verdict is proved to survive the loss of more sensors, else 0
     certified_change: Floats  # the same, for any small change
+    certified_liars: Floats  # the same, for a guard's liars
+    clean_certified_liars: Floats  # the same, of the clean twin's verdict
+    suspect: Labels  # the sensors that a guard takes to be lying, if any
+    suspect_lied: Floats  # 1 if an attack had changed them, else 0
     latency_ms: Floats  # in a live run, from the sample's arrival until the verdict existed
     # How many due verdicts the row stands for. It is more than 1 only in a very long gap. It is 0 for a sample on which
     # none is due: such a row only shows an event to the scoring, and is not stored.
@@ -207,6 +211,7 @@ class Verdicts(Rows):
         count = len(rows)
         numbers = ["clean_confidence", "seen_confidence", "clean_score", "seen_score"]
         numbers += ["strength", "certified_losses", "certified_change"]
+        numbers += ["certified_liars", "clean_certified_liars", "suspect_lied"]
         return cls(
             rows.group,
             rows.stream,
@@ -217,6 +222,7 @@ class Verdicts(Rows):
             clean_truth=truth,
             clean=np.full(count, ABSENT, object),
             seen=np.full(count, ABSENT, object),
+            suspect=np.full(count, ABSENT, object),
             touched=np.zeros(count, bool),
             failed=np.zeros(count, bool),
             skipped=np.zeros(count, bool),
@@ -249,6 +255,11 @@ class Verdicts(Rows):
     @property
     def wrong(self) -> Flags:
         return self.labelled & (self.seen != self.truth)
+
+    @property
+    def proved_right(self) -> Flags:
+        """The clean twin's verdict is right, and the guard's liars could not have changed it."""
+        return self.labelled & (self.clean == self.clean_truth) & (self.clean_certified_liars == 1)
 
     @property
     def wrong_clean(self) -> Flags:
@@ -300,9 +311,17 @@ def as_label(text: str) -> str:
 
 
 def sensor_of(channel: str) -> str:
-    """A grid's bus16_voltage and bus16_angle are read by one sensor, bus16. Any other channel is a sensor by itself."""
-    shared = re.fullmatch(r"((?:.+\.)?(?:bus\d+|gen\d+(?:-\d+)?))_.+", channel)
+    """A grid's bus16_voltage and bus16_angle are read by one sensor, bus16.
+
+    So are pmus/2.voltage and pmus/2.angle, in a joined stream. Any other channel is a sensor by itself.
+    """
+    of_an_element = re.fullmatch(r"((?:.+\.)?(?:bus\d+|gen\d+(?:-\d+)?))_.+", channel)
+    shared = of_an_element or re.fullmatch(r"(.+/.+)\.[^.]+", channel)
     return shared[1] if shared else channel
+
+
+def sensors_of(channels: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(map(sensor_of, channels)))
 
 
 def sensor_channels(channels: Iterable[str]) -> Flags:

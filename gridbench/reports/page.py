@@ -41,6 +41,7 @@ _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("gridbench.reports"), autoescape=True, undefined=jinja2.StrictUndefined
 )
 _TEMPLATES.filters |= {"percent": words.percent, "number": words.number, "counts": words.counts}
+_TEMPLATES.filters["of_the_guard"] = words.of_the_guard
 
 
 @contextmanager

@@ -4,8 +4,10 @@ from collections.abc import Iterable, Mapping
 
 from gridbench.clock import SECOND_NS
 from gridbench.records import JsonRecord
-from gridbench.scoring.summary import Finding
+from gridbench.scoring.summary import Finding, Scores
 from gridbench.streams import Note
+
+SUSPECTS_SHOWN = 4
 
 
 class LogEntry(JsonRecord):
@@ -28,6 +30,17 @@ def number(value: float | None, unit: str = "") -> str:
 
 def counts(by_reason: Mapping[str, int]) -> str:
     return ", ".join(f"{count:,} {reason}" for reason, count in by_reason.items()) or "0"
+
+
+def of_the_guard(scores: Scores) -> str:
+    """For a guarded detector, what was proved and whom it suspected."""
+    proved = "" if scores.proved_right is None else f", and {percent(scores.proved_right)} are proved right"
+    text = f"{percent(scores.certified_liars)} of its verdicts are certified{proved}."
+    if not scores.suspects:
+        return f"{text} It named no suspect."
+    named = ", ".join(f"{name} in {count:,}" for name, count in list(scores.suspects.items())[:SUSPECTS_SHOWN])
+    others = " and others" if len(scores.suspects) > SUSPECTS_SHOWN else ""
+    return f"{text} It suspected {named}{others}, and was right in {percent(scores.suspect_right)} of those verdicts."
 
 
 def measured(expectation: Finding) -> str:

@@ -37,19 +37,19 @@ class Scoreboard:
 
     def add(self, verdicts: Verdicts, elapsed_ns: Ints, intervals: Iterable[Interval] = ()) -> None:
         """`elapsed_ns` is each row's time at its stream's own pace."""
-        name, group = verdicts.detector, verdicts.group
+        name = verdicts.detector
         outcomes, in_normal_time = self._episodes[name].follow(verdicts, elapsed_ns)
         counts = count_rows(verdicts, in_normal_time)
         total = counts.sum(axis=1)
         if verdicts.ticks.any():
             self._rolling[name].add(verdicts, total)
-        self._run[name].add_counts(group, total, verdicts.latency_ms)
+        self._run[name].add_counts(verdicts, total)
         for outcome in outcomes:
             self._run[name].add_outcome(outcome, in_normal_time[outcome.row])
         for step, since_ns in _starts(intervals, verdicts.time_ns).items():
             tally = self._tally(step, name)
             inside = since_ns < NEVER_NS
-            tally.add_counts(group, counts[:, inside].sum(axis=1), verdicts.latency_ms[inside])
+            tally.add_counts(verdicts, counts[:, inside].sum(axis=1), inside)
             for outcome in outcomes:
                 if inside[outcome.row]:
                     tally.add_outcome(outcome, in_normal_time[outcome.row], int(since_ns[outcome.row]))

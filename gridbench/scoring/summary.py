@@ -44,6 +44,10 @@ class Shares(JsonRecord):
     normal_time_in_alarm: float | None = None
     certified_losses: float | None = None
     certified_change: float | None = None
+    certified_liars: float | None = None
+    proved_right: float | None = None
+    suspected: float | None = None
+    suspect_right: float | None = None
 
 
 class RollingScores(Shares):
@@ -53,6 +57,7 @@ class RollingScores(Shares):
     clean: str | None
     seen: str | None
     strength: float | None
+    suspect: str | None = None
 
 
 class Scores(Shares):
@@ -70,6 +75,7 @@ class Scores(Shares):
     touched: int
     failures: int
     skipped: int = 0
+    suspects: dict[str, int] = Field(default_factory=dict)  # the verdicts that name each sensor, most first
 
     def metric(self, name: str) -> float | None:
         """By its name in an expectation, such as delay_s.max."""

@@ -11,14 +11,16 @@ import numpy as np
 from gridbench.clock import SECOND_NS
 from gridbench.scoring.episodes import Alarm, RowOutcome, TrueEvent
 from gridbench.scoring.summary import Delays, Latencies, RollingScores, Scores
-from gridbench.streams import NORMAL, Flags, Floats, Group, Ints, Verdicts, finite, share
+from gridbench.streams import NORMAL, Flags, Group, Ints, Verdicts, finite, share
 
 ROLLING_NS = 3 * SECOND_NS
+GUARD_METRICS = ("certified_liars", "proved_right", "suspected", "suspect_right")
 METRICS = (
     "sop", "misclassification", "misclassification_clean", "misclassification_always_normal", "availability",
     "events", "detected", "identified", "missed_events", "delay_s.median", "delay_s.max",
     "alarms", "false_alarms", "false_alarms_per_hour", "normal_time_in_alarm", "windows", "touched", "failures",
     "skipped", "latency_ms.p50", "latency_ms.p99", "latency_ms.max", "certified_losses", "certified_change",
+    *GUARD_METRICS,
 )  # fmt: skip
 
 
@@ -43,11 +45,18 @@ class Counts(NamedTuple):
     certified_losses: int = 0
     asked_change: int = 0
     certified_change: int = 0
+    guarded: int = 0
+    guarded_labelled: int = 0
+    certified_liars: int = 0
+    proved_right: int = 0
+    suspected: int = 0
+    suspect_right: int = 0
 
 
 def count_rows(verdicts: Verdicts, in_normal_time: Flags) -> Ints:
     """What each row adds to the fields of Counts: fields by rows."""
     available, changed, labelled = verdicts.available, verdicts.changed, verdicts.labelled
+    guarded = verdicts.certified_liars >= 0
     flags = {
         "windows": np.ones(len(verdicts), bool),
         "available": available,
@@ -67,6 +76,12 @@ def count_rows(verdicts: Verdicts, in_normal_time: Flags) -> Ints:
         "certified_losses": verdicts.certified_losses == 1,
         "asked_change": verdicts.certified_change >= 0,
         "certified_change": verdicts.certified_change == 1,
+        "guarded": guarded,
+        "guarded_labelled": guarded & labelled,
+        "certified_liars": verdicts.certified_liars == 1,
+        "proved_right": verdicts.proved_right,
+        "suspected": verdicts.suspect_lied >= 0,
+        "suspect_right": verdicts.suspect_lied == 1,
     }
     return np.where([flags[name] for name in Counts._fields], verdicts.ticks, 0)
 
@@ -79,6 +94,10 @@ def _shares(counts: Counts) -> dict[str, float | None]:
         "normal_time_in_alarm": share(counts.normal_alarmed, counts.normal_available),
         "certified_losses": share(counts.certified_losses, counts.asked_losses),
         "certified_change": share(counts.certified_change, counts.asked_change),
+        "certified_liars": share(counts.certified_liars, counts.guarded),
+        "proved_right": share(counts.proved_right, counts.guarded_labelled),
+        "suspected": share(counts.suspected, counts.guarded),
+        "suspect_right": share(counts.suspect_right, counts.suspected),
     }
 
 
@@ -109,10 +128,15 @@ class Tally:
         self._alarms, self._false_alarms = Distinct(), Distinct()
         self._delays_ms: Counter[float] = Counter()  # one count for each detected event
         self._latencies_ms: Counter[float] = Counter()
+        self._suspects: Counter[str] = Counter()
 
-    def add_counts(self, group: Group, counts: Ints, latency_ms: Floats) -> None:
+    def add_counts(self, verdicts: Verdicts, counts: Ints, rows: Flags | slice = slice(None)) -> None:
+        """`counts` are the totals of these rows."""
         self._counts += counts
-        self._watched_s += Counts(*counts.tolist()).labelled_available / self._rate_for(group)
+        totals, latency_ms = Counts(*counts.tolist()), verdicts.latency_ms[rows]
+        self._watched_s += totals.labelled_available / self._rate_for(verdicts.group)
+        if totals.suspected:
+            self._suspects.update(name for names in verdicts.suspect[rows] if names for name in names.split(", "))
         self._latencies_ms.update(latency_ms[~np.isnan(latency_ms)].tolist())
 
     def add_outcome(self, outcome: RowOutcome, in_normal_time: bool, since_ns: int = 0) -> None:
@@ -150,6 +174,7 @@ class Tally:
             touched=counts.touched,
             failures=counts.failures,
             skipped=counts.skipped,
+            suspects=dict(self._suspects.most_common()),
         )
 
 
@@ -183,7 +208,7 @@ class Rolling:
         self._recent: deque[tuple[int, Ints]] = deque()
         self._counts = np.array(Counts())
         self.strength: float | None = None
-        self.latest: dict[str, str | None] = {"truth": None, "clean": None, "seen": None}
+        self.latest: dict[str, str | None] = dict.fromkeys(("truth", "clean", "seen", "suspect"))
 
     def add(self, verdicts: Verdicts, counts: Ints) -> None:
         newest = np.flatnonzero(verdicts.ticks)[-1]

@@ -29,7 +29,8 @@ SCHEMAS = {
     | dict.fromkeys(["stream", "detector", "truth", "clean", "seen"], _TEXT)
     | {"clean_confidence": _NUMBER, "seen_confidence": _NUMBER, "touched": _FLAG}
     | dict.fromkeys(["strength", "certified_losses", "certified_change", "latency_ms"], _NUMBER)
-    | {"ticks": pa.int64(), "skipped": _FLAG, "device_time": _TIME, "clean_score": _NUMBER, "seen_score": _NUMBER},
+    | {"ticks": pa.int64(), "skipped": _FLAG, "device_time": _TIME, "clean_score": _NUMBER, "seen_score": _NUMBER}
+    | {"certified_liars": _NUMBER, "clean_certified_liars": _NUMBER, "suspect": _TEXT, "suspect_lied": _NUMBER},
     "events": {"time": _TIME, "end": _TIME}
     | dict.fromkeys(["kind", "subject", "detector", "text", "outcome"], _TEXT)
     | {"delay_s": _NUMBER, "identified": _FLAG, "device_time": _TIME},

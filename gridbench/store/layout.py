@@ -18,6 +18,9 @@ READABLE_FORMATS = (1, 2)
 MANIFEST, SUMMARY, JOURNAL = "run.json", "summary.json", "journal"
 FORWARDED, DISCARDED, CLOCK = "forwarded.json", "discarded.json", "clock.json"
 BENCH, DRILL, REPORT = "bench.yaml", "drill.yaml", "report.html"
+NUMBERS_SINCE_FORMAT_2 = (
+    "latency_ms", "clean_score", "seen_score", "certified_liars", "clean_certified_liars", "suspect_lied",
+)  # fmt: skip
 SCHEMA = """
 CREATE TABLE groups (id INTEGER PRIMARY KEY, json TEXT NOT NULL, checksum INTEGER NOT NULL);
 CREATE TABLE records (
@@ -99,8 +102,9 @@ def unpack_rows(data: bytes, group: Group, detector: str | None) -> Block | Verd
     stored["onset_ns"] = stored["time_ns"] - stored["onset_ns"]
     count = len(stored["time_ns"])
     if detector is not None:
-        for name in ("latency_ms", "clean_score", "seen_score"):  # format 1 has none of these, nor of the next three
+        for name in NUMBERS_SINCE_FORMAT_2:
             stored.setdefault(name, np.full(count, np.nan))
+        stored.setdefault("suspect", np.full(count, ABSENT, object))  # format 1 has none of these either
         stored.setdefault("skipped", np.zeros(count, bool))
         stored.setdefault("device_ns", np.zeros(count, np.int64))
         stored.setdefault("ticks", np.ones(count, np.int64))

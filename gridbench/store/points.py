@@ -14,6 +14,7 @@ from gridbench.store.reader import Record
 from gridbench.store.stamps import ClockSteps
 from gridbench.streams import Block, Group, Note, Rows, Verdicts
 
+_CERTIFICATES = ("certified_losses", "certified_change", "certified_liars")
 _KEY = str.maketrans({",": r"\,", "=": r"\=", " ": r"\ "})
 _STRING = str.maketrans({'"': r"\"", "\\": "\\\\", "\n": " ", "\r": " "})
 
@@ -97,8 +98,8 @@ def _verdicts(verdicts: Verdicts, run: str) -> Iterator[str]:
     series = _series(verdicts.group, run)
     start = f"verdicts,detector={_key(verdicts.detector)},"
     columns = verdicts.stream, verdicts.time_ns, verdicts.seen_confidence, verdicts.seen_score
-    proved = np.nan_to_num(verdicts.certified_losses), np.nan_to_num(verdicts.certified_change)
-    states = verdicts.truth, verdicts.clean, verdicts.seen, verdicts.touched, *proved
+    proved = [np.nan_to_num(getattr(verdicts, name)) for name in (*_CERTIFICATES, "clean_certified_liars")]
+    states = verdicts.truth, verdicts.clean, verdicts.seen, verdicts.touched, verdicts.suspect, *proved
     written: dict[tuple[Any, ...], str] = {}  # few rows differ in their state, so each is spelt out once
     rows = zip(*(column.tolist() for column in columns + states), strict=True)
     for row, (stream, time_ns, confidence, score, *state) in enumerate(rows):
@@ -122,8 +123,11 @@ def _monitored(verdicts: Verdicts, run: str) -> Iterator[str]:
 def _verdict_fields(one: Verdicts) -> str:
     fields = {"clean": one.clean[0] or "none", "seen": one.seen[0] or "none"}
     fields |= {name: int(getattr(one, name)[0]) for name in ("touched", "changed", "available")}
-    proofs = {name: getattr(one, name)[0] for name in ("certified_losses", "certified_change")}
+    proofs = {name: getattr(one, name)[0] for name in _CERTIFICATES}
     fields |= {name: int(proof) for name, proof in proofs.items() if proof >= 0}
+    if one.certified_liars[0] >= 0:
+        fields["suspect"] = one.suspect[0] or "none"
+        fields |= {"proved_right": int(one.proved_right[0])} if one.labelled[0] else {}
     if one.labelled[0]:
         fields |= {"truth": one.truth[0], "wrong": int(one.wrong[0]), "wrong_clean": int(one.wrong_clean[0])}
     return ",".join(f"{name}={_field(value)}" for name, value in fields.items())

@@ -23,6 +23,7 @@ from gridbench.links.link import Link, LinkSettings
 from gridbench.links.registry import LABELLERS, SOURCES
 from gridbench.models import files
 from gridbench.models.robustness.certified_session import Certify
+from gridbench.models.robustness.guard import Guard
 from gridbench.settings import Document, Name, Reference, Settings, plain_spaces
 from gridbench.sim.devices.device import Device
 from gridbench.sim.plants.description import Emulation
@@ -40,6 +41,8 @@ class DetectorSettings(Settings):
     source: Reference | Annotated[list[Reference], Field(min_length=1)]
     """With several, the model names its channels as targets are named."""
     certify: Certify | None = None
+    guard: Guard | None = None
+    """Keeps lying sensors from changing its verdicts."""
     scale: dict[str, PositiveFloat] = {}  # noqa: RUF012 (pydantic copies it)
     """For some channels, the size of 1 in attacks with `unit: model`, in place of the model's own."""
 
@@ -92,6 +95,8 @@ class Bench:
             for action in self.equipment.actions.values():
                 if action.alarm == name:
                     action.check_label(detector.card.classes)
+            if old.guard:
+                detector = old.guard.around(detector)
             if old.certify:
                 old.certify.check(detector)
         except BadInput as error:
@@ -212,6 +217,11 @@ def _add_source(equipment: Equipment, name: str, link: Link) -> None:
 def _installed(document: Document, name: str, entry: DetectorSettings, equipment: Equipment) -> InstalledDetector:
     with document.blame("detectors", name, "model"):
         detector = load_detector(entry.model, document.folder)
+    if entry.guard:
+        with document.blame("detectors", name, "guard"):
+            if entry.certify:
+                raise BadInput("a guard has a certificate of its own; give `certify` to a second detector without one")
+            detector = entry.guard.around(detector)
     model = files.reference(entry.model, document.folder)
     installed = InstalledDetector(detector, entry.source, model, entry.certify, entry.scale)
     with document.blame("detectors", name, "source"):

@@ -15,10 +15,12 @@ from gridbench.joining import Tap, column_of, joined_name, several_streams, taps
 from gridbench.models.detectors.detector import Detector
 from gridbench.models.detectors.sessions import Session
 from gridbench.models.robustness.certified_session import CertifiedSession, Certify
+from gridbench.models.robustness.guard import Guard, GuardedDetector
+from gridbench.models.robustness.guarded_session import GuardedSession
 from gridbench.sim.plants.description import PlantDescription, Plants
 from gridbench.sim.plants.registry import PLANTS
 from gridbench.steps import Event
-from gridbench.streams import Floats, Group
+from gridbench.streams import Floats, Group, sensors_of
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,19 @@ class InstalledDetector:
         sizes = ({} if own is None else dict(zip(channels, own, strict=True))) | self.given_scale
         return np.array([sizes[name] for name in channels]) if sizes.keys() >= channels.keys() else None
 
+    @property
+    def sensors(self) -> list[str]:
+        """Those that it reads, named as targets are."""
+        names = sensors_of(self.detector.card.channels)
+        return names if self.taps else [f"{self.source}.{name}" for name in names]
+
+    @property
+    def guard(self) -> Guard | None:
+        return self.detector.guard if isinstance(self.detector, GuardedDetector) else None
+
     def session(self, group: Group) -> Session:
+        if isinstance(self.detector, GuardedDetector):
+            return GuardedSession(self.detector, self.sensors)
         session = self.detector.session(group)
         return CertifiedSession(session, self.detector, self.certify) if self.certify else session
 
@@ -81,6 +95,8 @@ class InstalledDetector:
         }
         if self.certify:
             written["certify"] = self.certify.written()
+        if self.guard:
+            written["guard"] = self.guard.model_dump()
         if self.given_scale:
             written["scale"] = self.given_scale
         return written

@@ -7,9 +7,10 @@ from pydantic import Field, model_validator
 from gridbench.attack_injector import targets
 from gridbench.bench.files.equipment import Equipment
 from gridbench.errors import BadInput, unknown
-from gridbench.scoring.summary import ActionCounts, ExpectationResult, Summary
-from gridbench.scoring.tallies import METRICS
+from gridbench.scoring.summary import ActionCounts, ExpectationResult, Scores, Summary
+from gridbench.scoring.tallies import GUARD_METRICS, METRICS
 from gridbench.settings import Reference, Settings, wrong
+from gridbench.streams import share
 
 STREAM_METRICS = ("received", "stored", "rejected", "missed")
 ACTION_METRICS = ("fired", "first_s")
@@ -27,6 +28,8 @@ class Measure(Settings):
     action: Reference | None = None
     """One of the bench's actions, in place of `detector`."""
     metric: str
+    sensor: Reference | None = None
+    """With the metric `suspected`: count only the verdicts that name this sensor."""
     nominal: float | None = Field(None, alias="from")
     """What a channel's deviation is taken from."""
     phase: Reference | None = None
@@ -49,6 +52,8 @@ class Measure(Settings):
             raise wrong("metric", unknown("metric", self.metric, metrics))
         if (self.metric == "deviation") != (self.nominal is not None):
             raise wrong("metric", "`deviation` and `from` go together")
+        if self.sensor and self.metric != "suspected":
+            raise wrong("sensor", "goes with `metric: suspected`")
         if self.min is not None and self.max is not None and self.min > self.max:
             raise wrong("min", "is above `max`, so this could never pass")
         if self.stream and self.phase:
@@ -62,6 +67,12 @@ class Measure(Settings):
     def check(self, equipment: Equipment, phases: list[str]) -> None:
         if self.detector and self.detector not in equipment.detectors:
             raise BadInput(unknown("detector", self.detector, equipment.detectors))
+        if self.detector and self.metric in GUARD_METRICS:
+            installed = equipment.detectors[self.detector]
+            if not installed.guard:
+                raise BadInput(f"`{self.metric}` needs a `guard` on {self.detector}")
+            if self.sensor and self.sensor not in installed.sensors:
+                raise BadInput(unknown("sensor", self.sensor, installed.sensors))
         if self.action and self.action not in equipment.actions:
             raise BadInput(unknown("action", self.action, equipment.actions))
         if self.phase and self.phase not in phases:
@@ -77,7 +88,8 @@ class Measure(Settings):
         ]
         during = f" during {self.phase}" if self.phase else ""
         subject = self.detector or self.stream or self.channel or self.action
-        return f"{subject}: {self.metric} {' and '.join(limits)}".rstrip() + during
+        metric = f"{self.metric} {self.sensor}" if self.sensor else self.metric
+        return f"{subject}: {metric} {' and '.join(limits)}".rstrip() + during
 
     def value_in(self, summary: Summary) -> float | None:
         if self.stream:
@@ -87,11 +99,16 @@ class Measure(Settings):
         if self.action:
             return self._of_action_in(summary)
         if self.phase is None:
-            return summary.detectors[str(self.detector)].metric(self.metric)
+            return self._of_scores(summary.detectors[str(self.detector)])
         for step in summary.steps + summary.phases:
             if step.name == self.phase:
-                return step.detectors[str(self.detector)].metric(self.metric)
+                return self._of_scores(step.detectors[str(self.detector)])
         return None
+
+    def _of_scores(self, scores: Scores) -> float | None:
+        if self.sensor:
+            return share(scores.suspects.get(self.sensor, 0), scores.windows)
+        return scores.metric(self.metric)
 
     def _of_action_in(self, summary: Summary) -> float | None:
         """Where its detector gave no verdict, that it did not fire shows nothing."""

@@ -10,7 +10,7 @@ from gridbench.bench.pipeline.gaps import Gaps
 from gridbench.bench.pipeline.truth import TRUTHS
 from gridbench.history import History
 from gridbench.joining import INCOMPLETE
-from gridbench.models.detectors.sessions import Answers, Windows
+from gridbench.models.detectors.sessions import Answers, Certificates, Windows
 from gridbench.streams import ABSENT, OUT_OF_ORDER, Block, Flags, Floats, Ints, Labels, Note, Rows, Verdicts
 
 
@@ -96,7 +96,8 @@ class Judge:
         verdicts.strength[rows] = np.round(answers.strength, 4)
         verdicts.clean_score[rows], verdicts.seen_score[rows] = answers.clean_score, answers.seen_score
         verdicts.failed[rows] = answers.failed
-        verdicts.certified_losses[rows], verdicts.certified_change[rows] = answers.certificates
+        _set_certificates(verdicts, rows, answers.certificates)
+        verdicts.suspect[rows], verdicts.suspect_lied[rows] = answers.suspects
         if answers.remark:
             time_ns = int(verdicts.time_ns[rows[0]])
             self._note(Note(time_ns, answers.remark.kind, self.group.source, answers.remark.text, self.name))
@@ -117,7 +118,7 @@ class Judge:
 
     def _absent(self, rows: Rows, ticks: Ints) -> Verdicts:
         verdicts = Verdicts.absent(rows, self.name, rows.truth, ticks)
-        verdicts.certified_losses[:], verdicts.certified_change[:] = self.session.unproved
+        _set_certificates(verdicts, slice(None), self.session.unproved)
         self._truth.label(verdicts, rows)
         return verdicts
 
@@ -135,3 +136,8 @@ class Judge:
         label = self._labels[np.where(valid, probabilities.argmax(axis=1), -1)]
         has_confidence = valid & (self.detector.threshold is None)  # a score is no probability
         return label, np.where(has_confidence, probabilities.max(axis=1).round(3), np.nan)
+
+
+def _set_certificates(verdicts: Verdicts, rows: Ints | slice, certificates: Certificates) -> None:
+    verdicts.certified_losses[rows], verdicts.certified_change[rows] = certificates.losses, certificates.change
+    verdicts.certified_liars[rows], verdicts.clean_certified_liars[rows] = certificates.liars, certificates.clean_liars

@@ -22,6 +22,7 @@ from gridbench.evaluation.calibration import load_detector
 from gridbench.history import MAX_RUN
 from gridbench.ledger import Ledger
 from gridbench.models.robustness.certified_session import Certify
+from gridbench.models.robustness.guard import Guard
 from gridbench.progress import track
 from gridbench.scoring.summary import Summary
 from gridbench.settings import Document
@@ -55,6 +56,8 @@ class RunPlayback(Playback):
         for name, entry in self._manifest.bench["detectors"].items():
             certify = Certify(**entry["certify"]) if "certify" in entry else None
             detector = load_detector(entry["model"])
+            if "guard" in entry:
+                detector = Guard(**entry["guard"]).around(detector)
             detectors[name] = InstalledDetector(
                 detector, entry["source"], entry["model"], certify, entry.get("scale", {})
             )

@@ -6,7 +6,7 @@ from rich.console import Console
 from rich.table import Table
 
 from gridbench.cli.output.tables import sop, table
-from gridbench.reports.words import counts, measured, number, percent
+from gridbench.reports.words import counts, measured, number, of_the_guard, percent
 from gridbench.scoring.summary import Scores, Summary
 
 MOST_STREAMS, MOST_ATTACKS = 12, 40
@@ -90,6 +90,8 @@ def _of_the_bench(summary: Summary) -> Iterator[Line]:
         shares = [f"{percent(share)} against {kind}" for kind, share in proved.items() if share is not None]
         if shares:
             yield f"Certified verdicts of {name}: {', '.join(shares)}", ""
+        if scores.certified_liars is not None:
+            yield f"The guard of {name}: {of_the_guard(scores)}", ""
     for name, result in summary.actions.items():
         yield f"{name}: {result.in_words()}", ""
     for source, overruns in summary.overruns.items():

@@ -14,9 +14,9 @@ Weights = dict[str, np.ndarray[Any, Any]]
 class Detector:
     """Windows are arrays of windows by samples by channels: oldest sample first, channel units, NaN where missing."""
 
-    differentiable: ClassVar[bool] = False
+    differentiable = False
     has_memory: ClassVar[bool] = False  # it cannot judge a window alone, and so has no `probabilities`
-    is_users_own: ClassVar[bool] = False  # so it may hang
+    is_users_own = False  # so it may hang
     is_monitor: ClassVar[bool] = False  # it also estimates an attack's size
 
     def __init__(self, card: Card, scale: Floats | None) -> None:

@@ -50,18 +50,27 @@ class Layers:
         self._own = [slice(*edges[index : index + 2]) if index < direct else None for index in range(len(biases))]
         self._single = [[array.astype(np.float32) for array in arrays] for arrays in (self.onward, biases)]
 
-    def inputs(self, windows: Floats) -> Floats:
-        """As `Network.inputs` makes them."""
-        scaled = (windows - self._centre) / self.scale
-        if angles := list(self._architecture.angles):
-            scaled[..., angles] = from_their_mean(scaled[..., angles] * self.scale[angles]) / self.scale[angles]
+    def scaled(self, windows: Floats) -> Floats:
+        return (windows - self._centre) / self.scale
+
+    def filled(self, scaled: Floats) -> Floats:
+        """With 0 for what is missing. A relative net takes each channel from its mean in the window."""
         missing = np.isnan(scaled)
         filled = np.where(missing, 0.0, scaled)
-        if self._architecture.relative:
-            present = ~missing
-            means = filled.sum(axis=1, keepdims=True) / np.maximum(present.sum(axis=1, keepdims=True), 1)
-            filled = (filled - means) * present
-        inputs = np.concatenate([filled, missing], axis=1) if self._architecture.masked else filled
+        if not self._architecture.relative:
+            return filled
+        present = ~missing
+        means = filled.sum(axis=1, keepdims=True) / np.maximum(present.sum(axis=1, keepdims=True), 1)
+        return (filled - means) * present
+
+    def inputs(self, windows: Floats) -> Floats:
+        """As `Network.inputs` makes them."""
+        scaled = self.scaled(windows)
+        if angles := list(self._architecture.angles):
+            scaled[..., angles] = from_their_mean(scaled[..., angles] * self.scale[angles]) / self.scale[angles]
+        inputs = self.filled(scaled)
+        if self._architecture.masked:
+            inputs = np.concatenate([inputs, np.isnan(scaled)], axis=1)
         return inputs.reshape(len(windows), len(self.from_inputs))
 
     def sums(self, windows: Floats) -> Floats:
@@ -69,7 +78,7 @@ class Layers:
 
     def loss_effects(self, windows: Floats) -> Floats:
         """What losing each value would add to the sums: windows by samples by channels by sums."""
-        scaled = (windows - self._centre) / self.scale
+        scaled = self.scaled(windows)
         by_value = self.from_inputs.reshape(-1, *windows.shape[1:], self.from_inputs.shape[1])
         effects = -np.where(np.isnan(scaled), 0.0, scaled)[..., None] * by_value[0]
         return effects + ~np.isnan(scaled)[..., None] * by_value[1] if len(by_value) > 1 else effects

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, Protocol
 import numpy as np
 
 from gridbench.errors import BadInput
-from gridbench.streams import Flags, Floats, Ints
+from gridbench.streams import ABSENT, Flags, Floats, Ints, Labels
 
 RETRIES_FAIL_FOR_S = 0.5  # in all, for one batch of windows
 LEARNING = "it gives no verdict while it is still learning, and so misses any event in that time"
@@ -55,6 +55,15 @@ class Certificates(NamedTuple):
 
     losses: Floats | float = np.nan
     change: Floats | float = np.nan
+    liars: Floats | float = np.nan
+    clean_liars: Floats | float = np.nan  # the guard's certificate of the clean twin's verdict
+
+
+class Suspects(NamedTuple):
+    """The sensors that a guard takes to be lying."""
+
+    names: Labels | str = ABSENT
+    lied: Floats | float = np.nan  # 1 if an attack had changed each of them, else 0
 
 
 @dataclass
@@ -66,6 +75,7 @@ class Answers:
     seen_score: Floats | float = np.nan
     failed: Flags = False
     certificates: Certificates = Certificates()  # noqa: RUF009 (it is a tuple)
+    suspects: Suspects = Suspects()  # noqa: RUF009
     remark: Remark | None = None  # news for the run's log
 
 

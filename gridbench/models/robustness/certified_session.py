@@ -56,7 +56,7 @@ class CertifiedSession(Session):
         answers = self._inner.judge(windows)
         given = np.isfinite(answers.seen).all(axis=1)
         seen, verdicts = windows.seen[given], answers.seen[given].argmax(axis=1)
-        losses, change = (np.full(len(answers.seen), default) for default in self.unproved)
+        losses, change = (np.full(len(answers.seen), default) for default in self.unproved[:2])
         if self._asked.losses:
             losses[given] = self._certifier.against_losses(seen, verdicts, self._asked.losses)
         if self._asked.change:

@@ -1,25 +1,38 @@
 """Tries a user's model on made-up windows, so that one which its file describes wrongly is refused before the run."""
 
+from collections.abc import Callable
 from concurrent.futures import wait
 from functools import partial
 
 import numpy as np
 
+from gridbench.models.detectors.detector import Detector
 from gridbench.models.detectors.own.detectors import OwnDetector
 from gridbench.models.detectors.own.outputs import AS_A_SCORE, DoesNotFit
 from gridbench.models.detectors.sessions import DetectorFailed
-from gridbench.streams import Floats
+from gridbench.streams import Floats, sensor_channels
 from gridbench.worker import Worker
 
 LEVELS = (60.0, 50.0, 1.0, 0.0, -1.0, 230.0, 120.0)  # where the readings of a grid lie
 SCATTERS = (0.0, 0.01, 1.0)
+ALIKE = 0.01  # two probabilities that differ only by rounding
 WITHIN_S = 3.0  # a slower model is left to the run, which knows how to wait for one
 
 
 def try_out(detector: OwnDetector) -> None:
     """Raises DoesNotFit. A model that only raises is not refused, since it may do so for made-up readings alone."""
+    _in_time(_check, detector)
+
+
+def check_takes_missing(detector: Detector) -> None:
+    """Raises DoesNotFit unless it can judge a window that lacks a sensor, from that window alone."""
+    if isinstance(detector, OwnDetector):
+        _in_time(_check_takes_missing, detector)
+
+
+def _in_time(check: Callable[[OwnDetector], None], detector: OwnDetector) -> None:
     worker = Worker(f"trial of {detector.card.name}")
-    outcome = worker.submit(partial(_check, detector))
+    outcome = worker.submit(partial(check, detector))
     try:
         if wait([outcome], WITHIN_S).done:
             outcome.result()
@@ -95,3 +108,32 @@ def _check_windows_are_apart(detector: OwnDetector, windows: Floats, answer: Flo
     rounding = 1e-3 * np.abs(np.nan_to_num(answer)).max()
     if not (is_random or np.allclose(in_reverse, answer, atol=rounding, equal_nan=True)):
         raise DoesNotFit("its answer for one window depends on the others; a recurrent layer needs `batch_first=True`")
+
+
+def _check_takes_missing(detector: OwnDetector) -> None:
+    name, windows = detector.card.name, _made_up(detector.card.window, len(detector.card.channels))
+    whole = _probabilities(detector, windows)
+    is_answered = np.isfinite(whole).all(axis=1)
+    if not is_answered.any():  # made-up readings show nothing of this model
+        return
+    windows = windows[is_answered]
+    hidden = np.where(sensor_channels(detector.card.channels)[:, None, None], np.nan, windows)
+    answers = _probabilities(detector, hidden.reshape(-1, *windows.shape[1:]))
+    if not np.isfinite(answers).all():
+        raise DoesNotFit(
+            f"{name} gives no answer when a sensor is missing, and the guard works by hiding them; "
+            "train it with missing values, and if it cannot take NaN, add `missing: zero` to its file"
+        )
+    among_wild_ones = _probabilities(detector, np.concatenate([windows, 100 * windows[::-1] + 1]))[: len(windows)]
+    if np.nanmax(np.abs(among_wild_ones - whole[is_answered]), initial=0) > ALIKE:
+        raise DoesNotFit(
+            f"{name}'s answer for a window changes with chance or with other windows, so no proof would hold"
+        )
+
+
+def _probabilities(detector: OwnDetector, windows: Floats) -> Floats:
+    try:
+        with np.errstate(all="ignore"):
+            return detector.probabilities(windows)
+    except DetectorFailed:
+        return np.full((len(windows), len(detector.card.classes)), np.nan)

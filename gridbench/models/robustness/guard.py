@@ -1,0 +1,164 @@
+"""A guard against lying sensors, by the double masking of Xiang, Mahloujifar and Mittal (PatchCleanser, 2022).
+
+docs/guard.md has the method, and what its proof covers.
+"""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+from pydantic import Field
+from scipy.special import softmax
+
+from gridbench.errors import BadInput
+from gridbench.models.detectors.detector import Detector
+from gridbench.models.detectors.network import NetworkDetector
+from gridbench.models.detectors.own.trial import check_takes_missing
+from gridbench.models.robustness.views import CHUNK_VIEWS, views_of
+from gridbench.settings import Settings
+from gridbench.streams import Flags, Floats, Ints, sensor_channels
+
+MAX_VIEWS = 50_000  # for one certificate
+NO_VERDICT = -1
+LEAST_LEAD, LEAST_LEAD_SHARE = 1e-3, 1e-4  # of a certified verdict in every view, so that no rounding can undo it
+
+
+class Guard(Settings):
+    liars: int = Field(1, ge=1, le=2)
+    """How many sensors may lie at once, by any amount."""
+
+    def around(self, detector: Detector) -> "GuardedDetector":
+        """Raises BadInput for a detector that it cannot serve."""
+        card = detector.card
+        sensors = len(sensor_channels(card.channels))
+        if detector.has_memory:
+            raise BadInput(f"{card.name} keeps a state, in which a lie would outlast the hiding of its sensor")
+        if card.detects == "attacks":
+            raise BadInput(f"{card.name} detects attacks, and a guard would hide them from it")
+        if sensors <= 2 * self.liars:
+            raise BadInput(
+                f"`liars: {self.liars}` needs at least {2 * self.liars + 1} sensors, and {card.name} reads {sensors}"
+            )
+        views = sum(math.comb(sensors, size) for size in range(self.liars, 2 * self.liars + 1))
+        if views > MAX_VIEWS:
+            raise BadInput(
+                f"`liars: {self.liars}` among {sensors} sensors makes {views:,} views of each window, "
+                f"and the limit is {MAX_VIEWS:,}"
+            )
+        if isinstance(detector, NetworkDetector) and not (detector.architecture.masked or "defence" in card.training):
+            raise BadInput(
+                f"{card.name} was not trained with lost sensors, and the guard works by hiding them; "
+                "`gridbench train` makes a net that was"
+            )
+        check_takes_missing(detector)
+        return GuardedDetector(detector, self)
+
+
+class Ruling(NamedTuple):
+    """For each window."""
+
+    verdicts: Ints
+    probabilities: Floats
+    suspects: Flags  # windows by sensors
+    is_firm: Flags  # every view of the first round clearly gave this verdict
+
+
+class GuardedDetector(Detector):
+    def __init__(self, bare: Detector, guard: Guard) -> None:
+        super().__init__(bare.card, bare.scale)
+        self.bare, self.guard, self.views = bare, guard, views_of(bare)
+        self.differentiable, self.is_users_own = bare.differentiable, bare.is_users_own
+        self.sha256 = hashlib.sha256(f"{bare.sha256} liars={guard.liars}".encode()).hexdigest()
+        count = len(self.views.sensors)
+        self._masks = _sets_of(count, [guard.liars])
+        self._double_masks = _sets_of(count, range(guard.liars + 1, 2 * guard.liars + 1))
+
+    def probabilities(self, windows: Floats) -> Floats:
+        return self.rule(windows).probabilities
+
+    def rule(self, windows: Floats) -> Ruling:
+        scores = self.views.scores(windows, self._masks[None])
+        first_round = _verdicts(scores)
+        verdicts = _majority(first_round, scores.shape[-1])
+        is_firm = _all_clearly_give(scores, verdicts)
+        rows, dissenters = np.nonzero((first_round != verdicts[:, None]) & (first_round != NO_VERDICT))
+        suspects = np.zeros((len(windows), len(self.views.sensors)), bool)
+        if len(rows):
+            second_round = self._second_round(windows, rows, dissenters)
+            is_upheld = (second_round == first_round[rows, dissenters, None]).all(axis=1)
+            rows, dissenters = rows[is_upheld], dissenters[is_upheld]
+            verdicts[rows] = first_round[rows, dissenters]  # two that are upheld share a view, and so agree
+            suspects[rows] = True
+            np.logical_and.at(suspects, rows, self._masks[dissenters])
+        return Ruling(verdicts, _probabilities(scores, verdicts), suspects, is_firm)
+
+    def _second_round(self, windows: Floats, rows: Ints, dissenters: Ints) -> Ints:
+        """The verdicts with each dissenting mask and every other one together."""
+        parts = min(len(rows), math.ceil(len(rows) * len(self._masks) / CHUNK_VIEWS))
+        chunks = zip(np.array_split(rows, parts), np.array_split(self._masks[dissenters], parts), strict=True)
+        scores = (self.views.scores(windows[some], masks[:, None] | self._masks) for some, masks in chunks)
+        return np.concatenate(list(map(_verdicts, scores)))
+
+    def certified(self, windows: Floats, ruling: Ruling) -> Flags:
+        """Whether every view with two masks gives the verdict too. Then no liar can change it."""
+        is_present = ~np.isnan(windows[:, -1]) @ self.views.sensors.T
+        holds = ruling.is_firm & (is_present.sum(axis=1) > 2 * self.guard.liars)
+        for first in range(0, len(self._double_masks), CHUNK_VIEWS):
+            masks = self._double_masks[None, first : first + CHUNK_VIEWS]
+            step = CHUNK_VIEWS // masks.shape[1]
+            undecided = np.flatnonzero(holds)
+            for rows in (undecided[start : start + step] for start in range(0, len(undecided), step)):
+                holds[rows] = _all_clearly_give(self.views.scores(windows[rows], masks), ruling.verdicts[rows])
+        return holds
+
+    def give_up_call(self) -> None:
+        self.bare.give_up_call()
+
+    def prepare_gradients(self) -> None:
+        self.bare.prepare_gradients()
+
+    def gradient(self, windows: Floats, class_weights: Floats) -> Floats:
+        """That of the views which resist most: an attack must win those, and they are the ones that hide it."""
+        gains = np.einsum("wvc,wc->wv", np.nan_to_num(self.views.scores(windows, self._masks[None])), class_weights)
+        resisting = np.argsort(gains, axis=1)[:, : 2 * self.guard.liars + 1]
+        views = self.views.cut(windows, self._masks[resisting])
+        weights = class_weights.repeat(resisting.shape[1], axis=0)
+        return self.bare.gradient(views.reshape(-1, *windows.shape[1:]), weights).reshape(views.shape).mean(axis=1)
+
+
+def _sets_of(count: int, sizes: Sequence[int]) -> Flags:
+    sets = [chosen for size in sizes for chosen in combinations(range(count), size)]
+    flags = np.zeros((len(sets), count), bool)
+    for row, chosen in zip(flags, sets, strict=True):
+        row[list(chosen)] = True
+    return flags
+
+
+def _verdicts(scores: Floats) -> Ints:
+    return np.where(np.isfinite(scores).all(axis=-1), scores.argmax(axis=-1), NO_VERDICT)
+
+
+def _majority(verdicts: Ints, classes: int) -> Ints:
+    votes = np.zeros((len(verdicts), classes + 1), np.int64)  # NO_VERDICT is counted in the last column
+    np.add.at(votes, (np.arange(len(verdicts))[:, None], verdicts), 1)
+    votes = votes[:, :classes]
+    return np.where(votes.any(axis=1), votes.argmax(axis=1), NO_VERDICT)
+
+
+def _all_clearly_give(scores: Floats, verdicts: Ints) -> Flags:
+    own = scores[np.arange(len(scores)), :, verdicts]
+    close = own - LEAST_LEAD - LEAST_LEAD_SHARE * np.abs(own)
+    return ((scores < close[..., None]).sum(axis=2) == scores.shape[2] - 1).all(axis=1)
+
+
+def _probabilities(scores: Floats, verdicts: Ints) -> Floats:
+    """The views' mean opinion, with the verdict raised above the likeliest other class. Attacks follow this slope."""
+    probabilities = softmax(np.nan_to_num(scores).mean(axis=1, dtype=np.float64), axis=1)
+    is_verdict = np.arange(probabilities.shape[1]) == verdicts[:, None]
+    rival = np.where(is_verdict, 0, probabilities).max(axis=1, keepdims=True)
+    probabilities += np.where(is_verdict, rival * (1 + 1e-9), 0)
+    probabilities[verdicts == NO_VERDICT] = np.nan
+    return probabilities / probabilities.sum(axis=1, keepdims=True)

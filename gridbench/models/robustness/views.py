@@ -1,0 +1,116 @@
+"""A detector's class scores for views of a window. A view is the window with some sensors hidden throughout."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from gridbench.models.detectors.detector import Detector
+from gridbench.models.detectors.network import NetworkDetector
+from gridbench.models.detectors.sessions import DetectorFailed
+from gridbench.streams import Flags, Floats, sensor_channels
+
+CHUNK_VIEWS = 2048
+CHUNK_VALUES = 2_000_000
+LARGEST_INPUT = 1e12  # in normalised units, so that no sum overflows in single precision
+
+
+class Views:
+    """For any detector, which is asked about each view."""
+
+    def __init__(self, detector: Detector) -> None:
+        self.detector = detector
+        self.sensors = sensor_channels(detector.card.channels)
+        self.failure = ""  # the cause, the last time that the detector raised
+
+    def cut(self, windows: Floats, hidden: Flags) -> Floats:
+        """Windows by views by samples by channels. `hidden` is windows by views by sensors."""
+        return np.where((hidden @ self.sensors)[:, :, None], np.nan, windows[:, None])
+
+    def scores(self, windows: Floats, hidden: Flags) -> Floats:
+        """Windows by views by classes, and NaN where it gave no answer. One row of `hidden` may serve all windows."""
+        step = max(1, CHUNK_VIEWS // hidden.shape[1])
+        hidden = np.broadcast_to(hidden, (len(windows), *hidden.shape[1:]))
+        chunks = (slice(first, first + step) for first in range(0, len(windows), step))
+        return np.concatenate([self._scores(windows[rows], hidden[rows]) for rows in chunks])
+
+    def _scores(self, windows: Floats, hidden: Flags) -> Floats:
+        parts = min(hidden.shape[1], math.ceil(hidden.shape[1] * windows.size / CHUNK_VALUES))
+        answers = []
+        for some in np.array_split(hidden, parts, axis=1):
+            views = self.cut(windows, some).reshape(-1, *windows.shape[1:])
+            answers.append(self._probabilities(views).reshape(*some.shape[:2], -1))
+        return np.log(np.maximum(np.concatenate(answers, axis=1), 1e-300))
+
+    def _probabilities(self, views: Floats) -> Floats:
+        """A wild value that makes the detector raise must not cost the views that hide it their answers."""
+        try:
+            return self.detector.probabilities(views)
+        except DetectorFailed as failure:
+            self.failure = str(failure)
+            if len(views) == 1:
+                return np.full((1, len(self.detector.card.classes)), np.nan)
+            return np.concatenate([self._probabilities(half) for half in np.array_split(views, 2)])
+
+
+class NetViews(Views):
+    """For gridbench's own nets, whose first sums are made of one part from each sensor.
+
+    The parts of the shown sensors are added up. Taking a hidden one off the total would leave its rounding behind.
+    """
+
+    def __init__(self, net: NetworkDetector) -> None:
+        super().__init__(net)
+        self._layers = net.layers
+        card = net.card
+        weights = net.layers.from_inputs
+        weights = weights.reshape(-1, card.window, len(card.channels), weights.shape[1])
+        of_values = weights[0]
+        of_absence = weights[1] if net.architecture.masked else np.zeros_like(of_values)
+        self._all_hidden = of_absence.sum(axis=(0, 1)).astype(np.float32)
+        self._angles = list(net.architecture.angles)
+        self._sensor_of_angle = self.sensors.argmax(axis=0)[self._angles]
+        per_rad = of_values[:, self._angles] / net.scale[self._angles, None]
+        self._of_angles = per_rad.reshape(-1, weights.shape[-1]).astype(np.float32)
+        # Each sensor's channels, filled up to the widest sensor's with others that get no weight.
+        self._channels = np.argsort(~self.sensors, axis=1, kind="stable")[:, : self.sensors.sum(axis=1).max()]
+        is_own = np.take_along_axis(self.sensors, self._channels, axis=1)
+        self._is_own = is_own[:, None, None]
+        by_sensor = np.concatenate([of_values, -of_absence])[:, self._channels].swapaxes(0, 1)
+        self._of_sensors = by_sensor.reshape(len(self.sensors), -1, weights.shape[-1]).astype(np.float32)
+
+    def _scores(self, windows: Floats, hidden: Flags) -> Floats:
+        scaled = np.clip(self._layers.scaled(windows), -LARGEST_INPUT, LARGEST_INPUT)
+        shown = (~hidden).astype(np.float32)
+        sums = shown @ self._parts(scaled)
+        if self._angles:
+            sums += self._sums_of_angles(scaled, shown)
+        sums += self._all_hidden
+        return self._layers.scores(sums.reshape(-1, sums.shape[-1])).reshape(*hidden.shape[:2], -1)
+
+    def _parts(self, scaled: Floats) -> Any:
+        """What showing each sensor adds, but for the values of its angles: windows by sensors by sums."""
+        values = self._layers.filled(scaled)
+        values[..., self._angles] = 0
+        inputs = np.concatenate([values, ~np.isnan(scaled)], axis=1).astype(np.float32)
+        by_sensor = np.where(self._is_own, inputs[:, :, self._channels].transpose(2, 0, 1, 3), np.float32(0))
+        return (by_sensor.reshape(*by_sensor.shape[:2], -1) @ self._of_sensors).swapaxes(0, 1)
+
+    def _sums_of_angles(self, scaled: Floats, shown: Any) -> Any:
+        """Each view takes them from the mean of those that it shows."""
+        angles_rad = scaled[..., self._angles] * self._layers.scale[self._angles]
+        present = (~np.isnan(angles_rad)).astype(np.float32)
+        angles_rad = (np.nan_to_num(angles_rad) % math.tau).astype(np.float32)
+        shown = shown[..., self._sensor_of_angle]
+        sine, cosine = (shown @ (part(angles_rad) * present).swapaxes(1, 2) for part in (np.sin, np.cos))
+        relative_rad = angles_rad[:, None] - np.arctan2(sine, cosine)[..., None]
+        relative_rad -= np.rint(relative_rad / np.float32(math.tau)) * np.float32(math.tau)
+        relative_rad *= present[:, None]
+        relative_rad *= shown[:, :, None]
+        return (relative_rad.reshape(-1, len(self._of_angles)) @ self._of_angles).reshape(*shown.shape[:2], -1)
+
+
+def views_of(detector: Detector) -> Views:
+    if isinstance(detector, NetworkDetector) and not (detector.architecture.angles and detector.architecture.relative):
+        return NetViews(detector)
+    return Views(detector)

@@ -214,7 +214,7 @@ class Joiner:
                 clean[row, member.places], seen[row, member.places] = sample.clean, sample.seen
         return clean, seen
 
-    def picked(self, of_stream: Callable[[Group, str], Sequence[bool]]) -> Flags:
+    def picked(self, of_stream: Callable[[Group, str], Flags]) -> Flags:
         """Which taps are among the channels that `of_stream` picks from their streams."""
         picked = np.zeros(len(self.taps), bool)
         for member in self._members:

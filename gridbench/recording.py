@@ -27,6 +27,11 @@ class Recording:
     def __len__(self) -> int:
         return len(self.time_ns)
 
+    def between(self, start_ns: int, end_ns: int) -> "Recording":
+        rows = slice(*np.searchsorted(self.time_ns, [start_ns, end_ns]))
+        present = None if self.present is None else self.present[:, rows]
+        return Recording(self.group, self.time_ns[rows], self.values[:, rows], self.truth[:, rows], present)
+
     def each_stream(self) -> Iterator["Recording"]:
         for number, name in enumerate(self.group.streams):
             rows = slice(None) if self.present is None else self.present[number]

@@ -113,6 +113,11 @@ class Attack(Step):
         """How much of the past it needs."""
         return 0.0
 
+    @property
+    def is_memoryless(self) -> bool:
+        """It treats each sample alone, and so may be given several of one stream at once."""
+        return False
+
     def check(self, detector: Detector | None, reach: list[tuple[Group, str]]) -> None:
         """Raise ValueError if it cannot work against this detector or on these channels."""
 

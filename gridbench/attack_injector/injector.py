@@ -2,9 +2,9 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -63,6 +63,15 @@ class ActiveAttack:
         return unit
 
 
+class _UnderWay(NamedTuple):
+    """An attack that acts on some of a block."""
+
+    active: ActiveAttack
+    hit: Flags  # the rows
+    targeted: Flags  # rows by channels
+    unit: Floats
+
+
 def ask_attack(active: ActiveAttack, view: View) -> Proposal | None:
     """Where an attack fails, the sample passes as it is."""
     try:
@@ -85,40 +94,48 @@ def inject(
     ask: Callable[[ActiveAttack, View], Proposal | None] = ask_attack,
 ) -> None:
     """Change the block's attacked twin in place. Attacks on one sample act in the order given."""
-    under_way = []
+    under_way = list(_under_way(block, attacks))
+
+    def act(one: _UnderWay, rows: Ints) -> None:
+        rows, active = rows[one.hit[rows]], one.active
+        if not len(rows):
+            return
+        # The view gets copies, so that an attack cannot widen its own targets or units.
+        view = View(
+            block.group,
+            block.stream[rows],
+            block.seen[rows],
+            block.seen_device_ns[rows],
+            one.targeted[rows],
+            (block.time_ns[rows] - active.start_ns) / SECOND_NS,
+            one.unit.copy(),
+            active.rng,
+            active.memory[block.group],
+            active.detector,
+            history,
+            position[rows],
+            active.place,
+        )
+        if proposal := ask(active, view):
+            _apply(active, proposal, block, rows, one.targeted[rows], one.unit)
+            history.record_attack(block, rows, position, active.place)
+
+    while under_way and under_way[0].active.attack.is_memoryless:
+        act(under_way.pop(0), np.argsort(ranks, kind="stable"))
+    if under_way:
+        for rank in np.unique(ranks[np.any([one.hit for one in under_way], axis=0)]):
+            turn = np.flatnonzero(ranks == rank)
+            for one in under_way:
+                act(one, turn)
+
+
+def _under_way(block: Block, attacks: Sequence[ActiveAttack]) -> Iterator[_UnderWay]:
     for active in attacks:
         targeted = active.selection.mask(block.group)[block.stream]
         hit = (block.time_ns >= active.start_ns) & (block.time_ns < active.end_ns) & targeted.any(axis=1)
         if hit.any():
             with contextlib.suppress(BadInput):  # its detector refuses this stream, and the run says so
-                under_way.append((active, hit, targeted, active.unit(block)))
-    if not under_way:
-        return
-    for rank in np.unique(ranks[np.any([hit for _, hit, _, _ in under_way], axis=0)]):
-        turn = np.flatnonzero(ranks == rank)
-        for active, hit, targeted, unit in under_way:
-            rows = turn[hit[turn]]
-            if not len(rows):
-                continue
-            # The view gets copies, so that an attack cannot widen its own targets or units.
-            view = View(
-                block.group,
-                block.stream[rows],
-                block.seen[rows],
-                block.seen_device_ns[rows],
-                targeted[rows],
-                (block.time_ns[rows] - active.start_ns) / SECOND_NS,
-                unit.copy(),
-                active.rng,
-                active.memory[block.group],
-                active.detector,
-                history,
-                position[rows],
-                active.place,
-            )
-            if proposal := ask(active, view):
-                _apply(active, proposal, block, rows, targeted[rows], unit)
-                history.record_attack(block, rows, position, active.place)
+                yield _UnderWay(active, hit, targeted, active.unit(block))
 
 
 def _checked_proposal(attack: Attack, view: View) -> Proposal:

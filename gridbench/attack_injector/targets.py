@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from functools import lru_cache
 
 import numpy as np
 
@@ -19,24 +20,40 @@ def matches(pattern: str, source: str, stream: str, channel: str) -> bool:
     return any(_fits(owner + ending, pattern) for owner in (source, stream) for ending in endings)
 
 
+def _tells_streams_apart(pattern: str) -> bool:
+    return any(mark in pattern for mark in "/*?[")
+
+
+@lru_cache(maxsize=4096)
+def _named(pattern: str, source: str, stream: str, channels: tuple[str, ...]) -> Flags:
+    return np.array([matches(pattern, source, stream, channel) for channel in channels], bool)
+
+
 class Selection:
     """The channels that some patterns name, for each stream of a group, kept up as streams appear."""
 
     def __init__(self, patterns: Sequence[str], within: Sequence[str] = ()) -> None:
         self._lists = [patterns, within] if within else [patterns]
+        self._tells_streams_apart = any(map(_tells_streams_apart, (*patterns, *within)))
         self._masks: dict[Group, Flags] = {}
 
-    def row(self, group: Group, stream: str) -> list[bool]:
-        return [
-            all(any(matches(pattern, group.source, stream, name) for pattern in patterns) for patterns in self._lists)
-            for name in group.channel_names
-        ]
+    def row(self, group: Group, stream: str) -> Flags:
+        names = tuple(group.channel_names)
+        row = np.ones(len(names), bool)
+        for patterns in self._lists:
+            row &= np.any([_named(pattern, group.source, stream, names) for pattern in patterns], axis=0)
+        return row
 
     def mask(self, group: Group) -> Flags:
         """Streams by channels."""
         mask = self._masks.get(group, np.zeros((0, len(group.channels)), bool))
         if len(mask) < len(group.streams):
-            mask = self._masks[group] = np.vstack([mask, *(self.row(group, s) for s in group.streams[len(mask) :])])
+            streams = group.streams[len(mask) :]
+            if self._tells_streams_apart:
+                rows = np.array([self.row(group, stream) for stream in streams])
+            else:
+                rows = np.tile(self.row(group, group.source), (len(streams), 1))
+            mask = self._masks[group] = np.vstack([mask, rows])
         return mask
 
 

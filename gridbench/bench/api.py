@@ -9,11 +9,13 @@ from pathlib import Path
 from typing import Any, ParamSpec
 
 from gridbench.bench.files.bench_file import Bench, find_file, parse_bench
-from gridbench.bench.files.drill_file import Drill, bench_of, drill_on, parse_drill
+from gridbench.bench.files.drill_file import Drill, DrillSettings, bench_of, drill_on, parse_drill
+from gridbench.bench.files.equipment import Equipment
 from gridbench.bench.files.expectations import Measure
 from gridbench.bench.running.clocks import check_virtual, play_live, play_virtual
+from gridbench.bench.running.excerpts import excerpt_for
 from gridbench.bench.running.plan import Plan
-from gridbench.bench.running.replay import FilePlayback
+from gridbench.bench.running.replay import Playback, TrackPlayback, tracks_of_file
 from gridbench.bench.running.run import Observer
 from gridbench.bench.running.run_replay import RunPlayback
 from gridbench.errors import BadInput
@@ -68,9 +70,28 @@ def _destination(url: str | None, bench: Destination | None) -> Destination | No
     return Document((bench.written() if bench else {}) | {"url": url}, "--influxdb").parse(Destination)
 
 
-def check_drill(document: Document, live: bool) -> tuple[Bench, Drill]:
+def _with_models(bench: Bench, detectors: Sequence[str]) -> Bench:
+    for swap in detectors:
+        bench.swap_model(swap)
+    return bench
+
+
+def _on_recording(document: Document, bench: Bench, live: bool) -> tuple[Playback, Equipment]:
+    """For a drill that names a recording. A file takes the place of the source that the detectors read."""
+    settings, detectors = document.parse(DrillSettings), bench.equipment.detectors
+    with document.blame("recording"):
+        if live:
+            raise BadInput("a drill on a recording cannot be played live")
+        sources = [source for installed in detectors.values() for source in installed.sources]
+        playback = excerpt_for(settings, next(iter(sources or bench.sources)))
+        return playback, playback.equipment_with(bench.equipment)
+
+
+def check_drill(document: Document, live: bool, detectors: Sequence[str] = ()) -> tuple[Bench, Drill]:
     """Refuse a drill that could not be played to an end."""
-    bench = bench_of(document)
+    bench = _with_models(bench_of(document), detectors)
+    if document.parse(DrillSettings).recording:
+        return bench, parse_drill(document, _on_recording(document, bench, live)[1])
     drill = drill_on(bench, document)
     with document.blame():
         if drill.settings.duration_s is None:
@@ -103,8 +124,18 @@ def play_drill(
     given = _checked(detectors=detectors, seed=seed, out=out, influxdb=influxdb, duration_s=duration_s)
     document = _document({} if drill is None else drill, "drill")
     loaded = bench_of(document) if bench is None else parse_bench(_document(bench, "bench"))
-    for swap in given.detectors:
-        loaded.swap_model(swap)
+    _with_models(loaded, given.detectors)
+    settings = document.parse(DrillSettings)
+    if settings.recording:
+        playback, equipment = _on_recording(document, loaded, live)
+        script = parse_drill(document, equipment)
+        reading = (settings.reading or ReadOptions()).written()
+        path = str(settings.recording.resolve())
+        replayed = Replayed(path=path, source=None, reading=reading, drill=True, detectors=given.detectors)
+        plan = _replay_plan(playback, equipment, script, replayed, given, Stop(stopping))
+        plan.name, plan.measures = script.name, measures
+        plan.written_bench = loaded.written()
+        return _reported(playback.play(plan), report, plan.stop)
     script = _seeded(drill_on(loaded, document), given.seed)
     if loop and (script.settings.duration_s or SHORTEST_LAP_S) < SHORTEST_LAP_S:
         raise document.error(("duration",), f"a drill that is looped must last at least {SHORTEST_LAP_S:g} s")
@@ -144,28 +175,37 @@ def play_recorded(
     given = _checked(recorded=recorded, detectors=detectors, seed=seed, out=out, influxdb=influxdb, source=source)
     path = given.recorded
     options = Document(reading or {}, "reading").parse(ReadOptions)
-    playback = (
-        RunPlayback(path, as_attacked=drill is None) if path.is_dir() else FilePlayback(path, options, given.source)
-    )
+    playback: Playback
+    if path.is_dir():
+        playback = RunPlayback(path, as_attacked=drill is None)
+    else:
+        playback = TrackPlayback(path, *tracks_of_file(path, options, given.source))
     equipment = playback.equipment(given.detectors)
     script = playback.drill(equipment) if drill is None else parse_drill(_document(drill, "drill"), equipment)
-    if any(isinstance(step, Event) for step in script.steps):
-        playback.remarks.append("Recorded data takes no events: those of the drill only mark stretches to score.")
     replayed = Replayed(
         path=str(path.resolve()),
         source=given.source,
         reading=options.written(),
         drill=drill is not None,
         detectors=given.detectors,
-        remarks=playback.remarks,
     )
+    plan = _replay_plan(playback, equipment, script, replayed, given, Stop(stopping))
+    return _reported(playback.play(plan), report, plan.stop)
+
+
+def _replay_plan(
+    playback: Playback, equipment: Equipment, script: Drill, replayed: Replayed, given: _Arguments, stop: Stop
+) -> Plan:
+    if any(isinstance(step, Event) for step in script.steps):
+        playback.remarks.append("Recorded data takes no events: those of the drill only mark stretches to score.")
+    replayed.remarks = playback.remarks
     attacked = playback.attacked_models()
     if attacked is not None:
         replayed.attacked = attacked
     bench: dict[str, Any] = {"sources": {name: {} for name in playback.sources}, "detectors": equipment.written()}
     if equipment.actions:
         bench["actions"] = [action.written for action in equipment.actions.values()]
-    plan = Plan(
+    return Plan(
         mode="replay",
         equipment=equipment,
         drill=_seeded(script, given.seed),
@@ -177,9 +217,8 @@ def play_recorded(
         replayed=replayed,
         loop=playback.loop,
         inherited=playback.inherited(equipment),
-        stop=Stop(stopping),
+        stop=stop,
     )
-    return _reported(playback.play(plan), report, plan.stop)
 
 
 def _reported(summary: Summary, wanted: bool, stop: Stop) -> Summary:

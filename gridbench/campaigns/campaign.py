@@ -13,7 +13,8 @@ from gridbench.bench.files.bench_file import short_name
 from gridbench.bench.files.expectations import Measure
 from gridbench.campaigns import surrogates
 from gridbench.campaigns.inputs import Branch, Template
-from gridbench.campaigns.workers import Job, Played, Workers, unpack
+from gridbench.campaigns.jobs import DIED, Job, Played, play
+from gridbench.campaigns.workers import Workers
 from gridbench.errors import BadInput
 from gridbench.progress import track
 from gridbench.records import JsonRecord
@@ -145,9 +146,9 @@ class Campaign:
     def _play(self, folder: Path, workers: Workers, keep: bool) -> None:
         jobs = {number: self._job(number, keep) for number in range(len(self.points)) if number not in self.results}
         with (folder / RESULTS).open("a", encoding="utf-8") as record:
-            for played in track(workers.play(list(jobs.values())), "Drills", len(jobs)):
-                unpack(played, folder / "runs" / f"{played.number:05d}")
-                result = self.results[played.number] = self._result(jobs[played.number], played)
+            for number, played in track(workers.map(play, jobs), "Drills", len(jobs)):
+                (played or DIED).unpack(folder / "runs" / f"{number:05d}")
+                result = self.results[number] = self._result(number, jobs[number], played or DIED)
                 record.write(json.dumps(result.model_dump()) + "\n")
                 record.flush()
 
@@ -156,20 +157,25 @@ class Campaign:
         filled = self._template.fill(self.branches[point.branch], point.quantiles)
         seed = int(np.random.default_rng([self.settings.seed, number]).integers(2**31))
         drill = self._document.part("drill", filled["drill"] | {"seed": seed})
-        return Job(number, drill, filled["outcome"], keep, self._live)
+        return Job(drill, keep, self._live, filled["outcome"])
 
-    def _result(self, job: Job, played: Played) -> DrillResult:
-        point = self.points[job.number]
+    def _result(self, number: int, job: Job, played: Played) -> DrillResult:
+        point = self.points[number]
         branch = self.branches[point.branch]
         inputs = branch.labels | branch.values(point.quantiles)
-        result = DrillResult(number=job.number, seed=job.drill.data["seed"], inputs=inputs, status="done")
-        if played.error:
+        result = DrillResult(number=number, seed=job.drill.data["seed"], inputs=inputs, status="done")
+        if played.summary is None:
             result.status, result.error = "crashed", played.error
-        elif played.value is None:
+            return result
+        measure = Measure.model_validate(job.outcome)
+        value = measure.value_in(played.summary)
+        if problems := played.summary.findings("problem"):
+            result.status, result.error = "crashed", " ".join(problem.text for problem in problems)
+        elif value is None:
             result.status = "undefined"
         else:
-            result.value = played.value
-            result.outcome = Measure.model_validate(job.outcome).holds(played.value) if self.is_binary else played.value
+            result.value = value
+            result.outcome = measure.holds(value) if self.is_binary else value
         return result
 
     def _read_results(self, path: Path) -> None:

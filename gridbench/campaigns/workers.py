@@ -1,66 +1,20 @@
-"""Plays a campaign's drills: on local cores, on a Dask cluster, or one by one."""
+"""Does many jobs: on local cores, on a Dask cluster, or one by one."""
 
-import io
-import logging
 import multiprocessing
 import os
-import shutil
 import signal
-import tempfile
 import threading
-import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
-from pathlib import Path
-from typing import Any, NamedTuple
+from functools import partial
+from typing import TypeVar
 
-from gridbench.bench.api import play_drill
-from gridbench.bench.files.expectations import Measure
-from gridbench.errors import BadInput, ServiceFailed
-from gridbench.progress import quietly
-from gridbench.settings import Document
+from gridbench.errors import BadInput, GridbenchError, ServiceFailed
 
-log = logging.getLogger(__name__)
-
-
-class Job(NamedTuple):
-    number: int
-    drill: Document
-    outcome: dict[str, Any]
-    keep: bool
-    live: bool = False
-
-
-class Played(NamedTuple):
-    number: int
-    value: float | None
-    error: str | None = None
-    run: bytes = b""  # its folder, zipped, because a worker may be on another machine
-
-
-def play(job: Job) -> Played:
-    measure = Measure.model_validate(job.outcome)
-    with tempfile.TemporaryDirectory(prefix="gridbench-") as scratch, quietly():
-        folder = Path(scratch, "run")
-        value = None
-        error = None
-        try:
-            summary = play_drill(job.drill, live=job.live, out=folder, report=False, measures=[measure])
-            value = measure.value_in(summary)
-            error = " ".join(problem.text for problem in summary.findings("problem")) or None
-        except Exception as failure:  # reported as a crash, and the campaign goes on
-            log.debug("Drill %d crashed", job.number, exc_info=True)
-            error = f"{type(failure).__name__}: {failure}"
-        zipped = b""
-        if job.keep and folder.exists():
-            zipped = Path(shutil.make_archive(str(folder), "zip", folder)).read_bytes()
-        return Played(job.number, value, error, zipped)
-
-
-def unpack(played: Played, folder: Path) -> None:
-    if played.run:
-        zipfile.ZipFile(io.BytesIO(played.run)).extractall(folder)
+Key = TypeVar("Key")
+Job = TypeVar("Job")
+Result = TypeVar("Result")
 
 
 def _become_worker() -> None:
@@ -76,8 +30,9 @@ def _become_worker() -> None:
 class Workers:
     """One by one, in this process: for live drills, which share their hardware."""
 
-    def play(self, jobs: Sequence[Job]) -> Iterator[Played]:
-        return map(play, jobs)
+    def map(self, work: Callable[[Job], Result], jobs: Mapping[Key, Job]) -> Iterator[tuple[Key, Result | None]]:
+        """Each job's key with its result, as they finish. The result is None if the job killed its process."""
+        return ((key, work(job)) for key, job in jobs.items())
 
     def close(self) -> None:
         pass
@@ -93,21 +48,26 @@ class LocalWorkers(Workers):
     def _new_pool(self) -> ProcessPoolExecutor:
         return ProcessPoolExecutor(self._count, multiprocessing.get_context("spawn"), _become_worker)
 
-    def play(self, jobs: Sequence[Job]) -> Iterator[Played]:
-        waiting = {job.number: job for job in jobs}
+    def map(self, work: Callable[[Job], Result], jobs: Mapping[Key, Job]) -> Iterator[tuple[Key, Result | None]]:
+        waiting = dict(jobs)
         while waiting:
-            yield from self._until_broken(list(waiting.values()), waiting)
-            # A process died. It was on one of the first drills still waiting: play each alone to learn which.
-            for job in list(waiting.values())[: 2 * self._count + 1]:
-                yield from self._until_broken([job], waiting)
-                if waiting.pop(job.number, None):
-                    yield Played(job.number, None, "its process died")
+            yield from self._until_broken(work, list(waiting), waiting)
+            # A process died. It was on one of the first jobs still waiting: do each alone to learn which.
+            for key in list(waiting)[: 2 * self._count + 1]:
+                yield from self._until_broken(work, [key], waiting)
+                if key in waiting:
+                    del waiting[key]
+                    yield key, None
 
-    def _until_broken(self, jobs: list[Job], waiting: dict[int, Job]) -> Iterator[Played]:
+    def _until_broken(
+        self, work: Callable[[Job], Result], keys: list[Key], waiting: dict[Key, Job]
+    ) -> Iterator[tuple[Key, Result]]:
         try:
-            for future in as_completed([self._pool.submit(play, job) for job in jobs]):
-                del waiting[future.result().number]
-                yield future.result()
+            futures = {self._pool.submit(work, waiting[key]): key for key in keys}
+            for future in as_completed(futures):
+                result, key = future.result(), futures.pop(future)
+                del waiting[key]
+                yield key, result
         except BrokenProcessPool:
             self.close()
             self._pool = self._new_pool()
@@ -128,16 +88,27 @@ class DaskWorkers(Workers):
         except (OSError, ValueError) as error:
             raise ServiceFailed(f"cannot reach a Dask scheduler at {address}: {error}") from None
 
-    def play(self, jobs: Sequence[Job]) -> Iterator[Played]:
-        numbers = {self._client.submit(play, job, pure=False): job.number for job in jobs}
-        for future in self._dask.as_completed(list(numbers), loop=self._client.loop):
-            number = numbers.pop(future)
+    def map(self, work: Callable[[Job], Result], jobs: Mapping[Key, Job]) -> Iterator[tuple[Key, Result | None]]:
+        keys = {self._client.submit(partial(work, job), pure=False): key for key, job in jobs.items()}
+        for future in self._dask.as_completed(list(keys), loop=self._client.loop):
+            key = keys.pop(future)
             try:
-                yield future.result()
+                yield key, future.result()
             except self._dask.KilledWorker:
-                yield Played(number, None, "its process died")
+                yield key, None
+            except GridbenchError:
+                raise
             except Exception as error:
-                raise ServiceFailed(f"the Dask cluster failed ({error!r}); the same command resumes") from None
+                raise ServiceFailed(f"the Dask cluster failed ({error!r})") from None
 
     def close(self) -> None:
         self._client.close()
+
+
+def chosen_workers(count: int | None, scheduler: str | None, live: bool = False) -> Workers:
+    """From a command's options."""
+    if len([option for option in (live, scheduler, count) if option]) > 1:
+        raise BadInput("give only one of --workers, --scheduler and --live")
+    if live:
+        return Workers()
+    return DaskWorkers(scheduler) if scheduler else LocalWorkers(count)

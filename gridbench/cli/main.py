@@ -15,7 +15,7 @@ from gridbench.cli.output.log import start_log
 from gridbench.errors import BadInput, GridbenchError, ServiceFailed
 from gridbench.printable import printable
 
-COMMAND_MODULES = ("running", "stored", "emulating", "training", "measuring", "setting_up")
+COMMAND_MODULES = ("running", "auditing", "stored", "emulating", "training", "measuring", "setting_up")
 
 for module in COMMAND_MODULES:
     import_module(f"gridbench.cli.commands.{module}")

@@ -9,9 +9,9 @@ import numpy as np
 
 from gridbench.evaluation.comparison import ChannelUnit
 from gridbench.evaluation.measures import Evaluation
+from gridbench.printable import as_text
 from gridbench.reports.findings import Findings
 from gridbench.reports.words import percent
-from gridbench.store.export import as_text
 
 MEASURES = {"misclassification": "Misclassification", "sop": "SOP", "mean_error": "Mean error", "rmse": "RMSE"}
 

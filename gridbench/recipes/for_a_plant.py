@@ -14,7 +14,7 @@ from gridbench.models.data.recorded import of_simulated_runs
 from gridbench.models.detectors.layers import from_their_mean
 from gridbench.models.detectors.network import NetworkDetector
 from gridbench.models.training.nets import Choices, recorded, train_net
-from gridbench.models.training.perturbations import Perturbation, lost_at_random, lost_frames
+from gridbench.models.training.perturbations import losses_of_sensors, lost_frames
 from gridbench.recording import Recording
 from gridbench.settings import Document
 from gridbench.sim.plants.description import Emulation
@@ -27,7 +27,6 @@ HELD_OUT_SHARE = 0.1
 WINDOW_VALUES, LEAST_WINDOW, LONGEST_WINDOW_S = 450, 3, 2.0
 STEPS, REVIEWS = 5000, 3
 HIDDEN, SMALL_HIDDEN, SMALL_UP_TO_CHANNELS = (256, 128), (96, 48), 5
-LOST_SHARE, LEAST_LOST = 0.15, 3  # of the sensors, in the windows that lose most
 ALARM_ODDS = 20  # how many times as likely as `normal` an event must be
 OUTLIERS = 0.005
 
@@ -52,7 +51,7 @@ def train_for_plant(
     examples = of_simulated_runs(runs, card).examples
     del runs
     steps = choices.steps(len(examples)) if choices.epochs or choices.optimizer == "lm" else round(STEPS * effort)
-    losses = _losses(card) if choices.masked else []
+    losses = [*losses_of_sensors(card.channels), lost_frames(0.3, share=0.05)] if choices.masked else []
     net = train_net(
         card, examples, choices, seed, losses, steps=max(steps, 2), scaling=scaling, rng=rng, reviews=REVIEWS
     )
@@ -120,6 +119,7 @@ def _choices(card: Card, shape: dict[str, Any]) -> Choices:
     names, angles = list(card.channels), _angle_channels(card.channels)
     usual = {
         "hidden": SMALL_HIDDEN if len(names) <= SMALL_UP_TO_CHANNELS else HIDDEN,
+        "optimizer": "muon",
         "masked": shape.get("optimizer") != "lm",
         "angles": [names.index(name) for name in angles] if len(angles) > 1 else [],
     }
@@ -134,15 +134,6 @@ def _calm_range(runs: Recording, card: Card, choices: Choices) -> tuple[Floats, 
     calm[:, angles] = first_rad + from_their_mean(calm[:, angles] - first_rad)
     low, high = np.nan_to_num(np.nanquantile(calm, [OUTLIERS, 1 - OUTLIERS], axis=0))
     return (low + high) / 2, np.where(high > low, (high - low) / 2, 1)
-
-
-def _losses(card: Card) -> list[Perturbation]:
-    sensors = sensor_channels(card.channels)
-    losses = [lost_frames(0.3, share=0.05)]
-    if len(sensors) > 1:
-        largest_share = min(max(LOST_SHARE, LEAST_LOST / len(sensors)), 1 / 3)
-        losses.append(lost_at_random(sensors, largest_share, share=0.75))
-    return losses
 
 
 def _slow_to_alarm(net: NetworkDetector) -> NetworkDetector:

@@ -9,7 +9,7 @@ from gridbench.models.detectors.network import NetworkDetector
 from gridbench.models.robustness import deletion
 from gridbench.models.training import defences
 from gridbench.models.training.nets import Choices, recorded, train_net
-from gridbench.models.training.perturbations import lost_frames
+from gridbench.models.training.perturbations import losses_of_sensors, lost_frames
 from gridbench.settings import Document
 
 ATTACK_LIMIT_S = 0.02
@@ -49,6 +49,7 @@ def train_on(
         net = recorded(net, defence=defence, losses=losses)
     else:
         outliers = STREAM_OUTLIERS if dataset.is_stream else 0.0
-        net = train_net(dataset.card, train.examples, choices, seed, gaps, effort=effort, outliers=outliers)
+        losses_met = [*losses_of_sensors(dataset.card.channels), *gaps] if choices.masked else []
+        net = train_net(dataset.card, train.examples, choices, seed, losses_met, effort=effort, outliers=outliers)
     held_out = held_out_scores(net, test.examples)
     return recorded(net, seed=seed, choices=choices.written(), split=split, held_out=held_out)

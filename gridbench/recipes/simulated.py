@@ -14,7 +14,7 @@ from gridbench.models.data.recorded import of_simulated_runs
 from gridbench.models.detectors.disturbance import DisturbanceSettings
 from gridbench.models.detectors.network import NetworkDetector
 from gridbench.models.training.nets import Choices, recorded, train_net
-from gridbench.models.training.perturbations import Perturbation, lost_frames, lost_sensors, noise
+from gridbench.models.training.perturbations import HardPairs, Perturbation, either, lost_frames, lost_sensors, noise
 from gridbench.recording import Recording
 from gridbench.sim.plants.ninebus.description import NINEBUS
 from gridbench.sim.plants.ninebus.events import NETWORK_FAULT
@@ -22,7 +22,7 @@ from gridbench.sim.plants.ninebus.scenarios import ninebus_runs
 from gridbench.sim.plants.outlet.description import OUTLET
 from gridbench.sim.plants.outlet.dynamics import LOAD_CHANGE
 from gridbench.sim.plants.outlet.scenarios import outlet_runs
-from gridbench.streams import NORMAL, Floats
+from gridbench.streams import NORMAL, Floats, sensor_channels
 
 RUN_S = 60
 HELD_OUT_RUNS = 100
@@ -37,7 +37,8 @@ class Recipe:
     scaling: Callable[[Recording], tuple[Floats, Floats]]
     runs: int
     steps: int
-    perturbations: Sequence[Perturbation] = ()
+    make_perturbations: Callable[[], Sequence[Perturbation]] = tuple
+    reviews: int = 0
 
     def train(self, seed: int, effort: float = 1.0) -> NetworkDetector:
         rng = np.random.default_rng(seed)
@@ -47,7 +48,15 @@ class Recipe:
         examples = of_simulated_runs(runs, self.card).examples
         scaling = self.scaling(runs)
         net = train_net(
-            self.card, examples, self.choices, seed, self.perturbations, steps=steps, scaling=scaling, rng=rng
+            self.card,
+            examples,
+            self.choices,
+            seed,
+            self.make_perturbations(),
+            steps=steps,
+            scaling=scaling,
+            rng=rng,
+            reviews=self.reviews,
         )
         held_out = of_simulated_runs(self.make_runs(rng, HELD_OUT_RUNS, RUN_S), self.card).examples
         return recorded(
@@ -67,7 +76,7 @@ def _everyday_range(runs: Recording) -> tuple[Floats, Floats]:
     return (low + high) / 2, (high - low) / 2
 
 
-def _ninebus(name: str, about: str, limit: str, choices: Choices, steps: int, *perturbations: Perturbation) -> Recipe:
+def _ninebus(name: str, about: str, limit: str, choices: Choices, steps: int) -> Recipe:
     limits = ("Trained on the simulated `bench` profile only. It has never seen a real grid.", limit)
     card = Card(
         name=name,
@@ -78,7 +87,25 @@ def _ninebus(name: str, about: str, limit: str, choices: Choices, steps: int, *p
         rate_hz=NINEBUS.rate_hz,
         classes=NINEBUS.labels,
     )
-    return Recipe(card, choices, partial(ninebus_runs, varied=True), _everyday_range, 2000, steps, perturbations)
+    return Recipe(card, choices, partial(ninebus_runs, varied=True), _everyday_range, 2000, steps)
+
+
+def _hardened(recipe: Recipe) -> Recipe:
+    """It keeps the plain net's normalised unit, so that an attack of one size is the same for both."""
+
+    def scaling(_runs: Recording) -> tuple[Floats, Floats]:
+        weights = files.load("ninebus-plain").weights()
+        return weights["centre"], weights["scale"]
+
+    def perturbations() -> list[Perturbation]:
+        return [
+            noise(0.08, share=0.3),
+            either(lost_sensors([0.25, 0.2, 0.42, 0.1, 0.03]), HardPairs(sensor_channels(recipe.card.channels))),
+            lost_frames(0.3, share=0.1),
+        ]
+
+    make_runs = partial(ninebus_runs, varied=True, scattered=True)
+    return replace(recipe, make_runs=make_runs, scaling=scaling, make_perturbations=perturbations, reviews=3)
 
 
 NETS = (
@@ -89,16 +116,15 @@ NETS = (
         Choices(hidden=(64, 64)),
         20_000,
     ),
-    _ninebus(
-        "ninebus-hardened",
-        "Finds corridor and network faults on the 9-bus grid. Trained with noise and lost sensors, "
-        "and told which inputs are missing.",
-        "It was not trained against gradient attacks, and they beat it.",
-        Choices(hidden=(128, 128, 64), masked=True),
-        24_000,
-        noise(0.08, share=0.5),
-        lost_sensors([0.25, 0.2, 0.42, 0.1, 0.03]),
-        lost_frames(0.3, share=0.1),
+    _hardened(
+        _ninebus(
+            "ninebus-hardened",
+            "Finds corridor and network faults on the 9-bus grid. Trained with noise and lost sensors, "
+            "and told which inputs are missing, so it can be guarded.",
+            "It was not trained against false readings. Without a guard, one lying sensor beats it.",
+            Choices(hidden=(128, 128, 64), masked=True, optimizer="muon"),
+            20_000,
+        )
     ),
     Recipe(
         Card(
@@ -119,7 +145,7 @@ NETS = (
         lambda _: (np.array([60.0]), np.array([LOAD_CHANGE_UNIT_HZ])),
         4000,
         25_000,
-        [lost_frames(0.15, share=0.15)],
+        lambda: [lost_frames(0.15, share=0.15)],
     ),
 )
 DISTURBANCE = Card(

@@ -3,14 +3,16 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 
 from gridbench.reports.page import as_svg, styled, write_page
+from gridbench.reports.tables import as_csv
 from gridbench.store.layout import REPORT, write_json
 from gridbench.streams import finite
 
@@ -26,18 +28,43 @@ def _plain(value: Any) -> Any:
     return finite(value) if isinstance(value, float) else value
 
 
+@dataclass(frozen=True)
+class Cell:
+    """A cell of a table that has a colour or a link, or whose words are not its plain value."""
+
+    text: str
+    value: float | str | None = None  # for the CSV file, if not the text
+    tone: Literal["", "good", "bad", "warn", "dim"] = ""
+    link: str = ""
+    title: str = ""
+
+
 class Findings:
     def __init__(self, title: str, about: str) -> None:
         self.title, self.about = title, about
         self.data: dict[str, Any] = {}  # the measured numbers, for programs
         self.claims: list[dict[str, Any]] = []
+        self.headlines: list[tuple[str, list[str]]] = []  # a subject, and sentences about it, that the page opens with
+        self.passed: bool | None = None
+        self.command = ""  # that repeats the work
         self._parts: list[dict[str, Any]] = []
 
     def claim(self, claim: str, paper: str, ours: str, holds: Any) -> None:
         self.claims.append({"claim": claim, "paper": paper, "ours": ours, "holds": bool(holds)})
 
-    def table(self, title: str, headings: Sequence[str], rows: Iterable[Sequence[Any]], note: str = "") -> None:
-        self._parts.append({"title": title, "note": note, "headings": list(headings), "rows": _plain(list(rows))})
+    def table(
+        self,
+        title: str,
+        headings: Sequence[str],
+        rows: Iterable[Sequence[Any]],
+        note: str = "",
+        text_columns: int = 1,
+        is_detail: bool = False,
+    ) -> None:
+        """A table of details is left out of the terminal and of the JSON, and is folded up on the page."""
+        cells = [[cell if isinstance(cell, Cell) else _plain(cell) for cell in row] for row in rows]
+        part = {"title": title, "note": note, "headings": list(headings), "cells": cells}
+        self._parts.append(part | {"text_columns": text_columns, "is_detail": is_detail})
 
     @contextmanager
     def plot(
@@ -60,17 +87,41 @@ class Findings:
     def write(self, folder: Path) -> dict[str, Any]:
         """Returns the JSON result."""
         folder.mkdir(parents=True, exist_ok=True)
-        with styled():
-            for part in self._parts:
-                if "figure" in part:
-                    part["figure"].savefig(
-                        folder / f"{re.sub(r'[^a-z0-9]+', '-', part['title'].lower()).strip('-')[:80]}.png", dpi=110
-                    )
+        names: set[str] = set()
+        for part in self._parts:
+            part["file"] = _new_name(part["title"], names)
+            if "figure" in part:
+                with styled():
+                    part["figure"].savefig(folder / f"{part['file']}.png", dpi=110)
                     part["svg"] = as_svg(part["figure"])
+                (folder / f"{part['file']}.svg").write_text(part["svg"], encoding="utf-8")
+            else:
+                plain = [[_value_of(cell) for cell in row] for row in part["cells"]]
+                (folder / f"{part['file']}.csv").write_text(as_csv(part["headings"], plain), encoding="utf-8")
         report = write_page(folder / REPORT, "findings.html", findings=self, parts=self._parts)
-        tables = [part for part in self._parts if "rows" in part]
+        tables = [_as_json(part) for part in self._parts if "cells" in part and not part["is_detail"]]
         result = _plain(
             {"title": self.title, "report": str(report), "claims": self.claims, "tables": tables} | self.data
         )
         write_json(folder / RESULT, result)
         return result
+
+
+def _new_name(title: str, taken: set[str]) -> str:
+    stem = re.sub(r"[^a-z0-9]+", "-", title.lower()).strip("-")[:80] or "part"
+    name = next(
+        name for name in (stem, *(f"{stem}-{number}" for number in range(2, len(taken) + 3))) if name not in taken
+    )
+    taken.add(name)
+    return name
+
+
+def _value_of(cell: Any) -> Any:
+    if not isinstance(cell, Cell):
+        return cell
+    return cell.text if cell.value is None else cell.value
+
+
+def _as_json(table: dict[str, Any]) -> dict[str, Any]:
+    rows = [[cell.text if isinstance(cell, Cell) else cell for cell in row] for row in table["cells"]]
+    return {key: table[key] for key in ("title", "note", "headings", "text_columns")} | {"rows": rows}

@@ -1,6 +1,7 @@
 """Numbers and notes as people read them. What cannot be known is a dash."""
 
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Iterable, Mapping, Sequence
 
 from gridbench.clock import SECOND_NS
 from gridbench.records import JsonRecord
@@ -16,16 +17,35 @@ class LogEntry(JsonRecord):
     text: str
 
 
+class Percent(str):
+    """It keeps the share that it was rounded from, for a CSV file."""
+
+    share: float
+
+
 def percent(share: float | None) -> str:
+    """Neither 0% nor 100% stands for a share that is not exactly that."""
     if share is None:
         return "-"
-    return f"{share:.2%}" if 0 < share < 0.01 else f"{share:.1%}"
+    rest = min(abs(share), abs(1 - share))
+    decimals = 1 if rest >= 0.01 or rest < 1e-12 else max(2, math.ceil(-math.log10(rest * 100)))
+    text = Percent(f"{share:.{decimals}%}")
+    text.share = float(share)
+    return text
 
 
 def number(value: float | None, unit: str = "") -> str:
     if value is None:
         return "-"
     return f"{value:,}{unit}" if isinstance(value, int) else f"{value:.4g}{unit}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Sequence[str]) -> str:
+    return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else "".join(names)
 
 
 def counts(by_reason: Mapping[str, int]) -> str:

@@ -1,6 +1,5 @@
 """A run's samples, verdicts or events as one CSV or Parquet file."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import asdict
 from itertools import islice
@@ -13,6 +12,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from gridbench.errors import BadInput, unknown
+from gridbench.printable import as_text
 from gridbench.progress import track
 from gridbench.store.reader import SLICE_ROWS, START, StoredRun
 from gridbench.store.stamps import ClockSteps
@@ -35,12 +35,6 @@ SCHEMAS = {
     | dict.fromkeys(["kind", "subject", "detector", "text", "outcome"], _TEXT)
     | {"delay_s": _NUMBER, "identified": _FLAG, "device_time": _TIME},
 }
-_FORMULA = re.compile(r"[=+\-@\t\r]")
-
-
-def as_text(cell: Any) -> Any:
-    """A spreadsheet would run a name that starts like a formula, unless an apostrophe comes first."""
-    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
 def export(run: StoredRun, to: Path, table: str, overwrite: bool = False) -> int:

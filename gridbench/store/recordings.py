@@ -52,8 +52,8 @@ def _of_file(path: Path, options: ReadOptions, channels: Sequence[str]) -> Recor
     return recording
 
 
-def _of_run(folder: Path, channels: Sequence[str]) -> list[Recording]:
-    """The clean twin of each stream, at its own pace."""
+def streams_of_run(folder: Path, channels: Sequence[str] = ()) -> list[Block]:
+    """All the samples of each stream. Where `channels` are named by their streams, those are joined into one."""
     run = StoredRun(folder)
     if run.rows_after(START, "samples") > MAX_SAMPLES:
         raise BadInput(f"{folder}: has more than the limit of {MAX_SAMPLES:,} samples")
@@ -62,14 +62,20 @@ def _of_run(folder: Path, channels: Sequence[str]) -> list[Recording]:
         blocks.setdefault(record.content.group, []).append(record.content)
     if taps := taps_of(dict.fromkeys(channels, ""), {group.source for group in blocks}):
         blocks = _joined(folder, taps, run.manifest.origin_ns, [Block.joined(pieces) for pieces in blocks.values()])
-    recordings = []
-    for group, pieces in blocks.items():
-        block = Block.joined(pieces)
-        truth = np.where(block.flag == OUT_OF_ORDER, ABSENT, block.truth)  # no verdict is due on such a frame
+    streams = []
+    for block in map(Block.joined, blocks.values()):
         order = np.argsort(block.stream, kind="stable")
-        for rows in np.split(order, np.flatnonzero(np.diff(block.stream[order])) + 1):
-            own = replace(group, streams=[group.streams[block.stream[rows[0]]]])
-            recordings.append(Recording(own, block.pace_ns[rows], block.clean[None, rows], truth[None, rows]))
+        streams += [block.take(rows) for rows in np.split(order, np.flatnonzero(np.diff(block.stream[order])) + 1)]
+    return streams
+
+
+def _of_run(folder: Path, channels: Sequence[str]) -> list[Recording]:
+    """The clean twin of each stream, at its own pace."""
+    recordings = []
+    for block in streams_of_run(folder, channels):
+        truth = np.where(block.flag == OUT_OF_ORDER, ABSENT, block.truth)  # no verdict is due on such a frame
+        group = replace(block.group, streams=[block.group.streams[block.stream[0]]])
+        recordings.append(Recording(group, block.pace_ns, block.clean[None], truth[None]))
     return recordings
 
 

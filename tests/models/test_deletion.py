@@ -149,7 +149,9 @@ def test_no_attack_breaks_a_change_certificate(shape, norm):
     for seed, size in itertools.product(range(6), (0.03, 0.3, 2)):
         detector, windows, verdicts, wanted = random_case(seed, shape, classes=3, window=2, channels=3)
         search = Search(detector, windows[:, None], ~np.isnan(windows[:, None]), detector.scale, size, norm, wanted)
-        changed = detector.probabilities(search.changed(search.iterated(20))).argmax(1) != verdicts
+        changed = (
+            detector.probabilities(search.changed(search.iterated(20, np.random.default_rng(0)))).argmax(1) != verdicts
+        )
         held = Certifier(detector).against_change(windows, verdicts, size, norm)
         assert not (held & changed).any()
         certified, broken = certified + held.sum(), broken + changed.sum()

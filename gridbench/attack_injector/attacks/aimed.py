@@ -1,5 +1,6 @@
 """Attacks aimed at one detector."""
 
+from dataclasses import replace
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -12,11 +13,13 @@ from gridbench.models.robustness.search import Search, other_classes
 from gridbench.streams import NORMAL, Flags, Floats, Group
 
 CHUNK_INPUTS = 5000  # of recorded windows, attacked at once; a round of queries copies each 80 times
+AHEAD = np.array([0, 0.1, 0.2, 0.5])  # the later windows that are aimed at, in window lengths from now
+LASTING_IMPORTANCE = 3.0
+CLEAR_LEAD = 3.0  # in the logarithm of the odds
 
 
 class Aimed(Attack):
     needs: ClassVar[Literal["nothing", "verdicts", "gradients"]] = "gradients"
-    ahead: ClassVar[tuple[float, ...]] = (0,)  # the windows that it aims at, in window lengths from now
     unit: Literal["channel", "model"] = "model"
     budget: float = Field(ge=0)
     norm: Literal["linf", "l2"] = "l2"
@@ -31,20 +34,20 @@ class Aimed(Attack):
     def find(self, search: Search, rng: np.random.Generator) -> Floats:
         raise NotImplementedError
 
+    def change_now(self, search: Search, view: View) -> Floats:
+        """`search` has only the detector's present window."""
+        return self.find(search, view.rng)
+
     def propose(self, view: View) -> Floats:
         assert view.detector is not None
         clean, seen, columns = view.windows()
-        last = seen.shape[1] - 1
-        # Each window ahead, as it would be if the grid stood still and the attacker kept this change up.
-        rows = np.arange(last + 1) + np.unique(np.rint(np.array(self.ahead) * last)).astype(int)[:, None]
-        free = (rows >= last)[None, :, :, None] & view.targeted[:, None, None, columns]
+        is_newest = np.arange(seen.shape[1]) == seen.shape[1] - 1
+        free = is_newest[:, None] & view.targeted[:, None, None, columns]
         unit = view.unit[columns]
         wanted = self.wanted(view.detector, clean)
-        search = Search(
-            view.detector, seen[:, np.minimum(rows, last)], free, unit, self.budget, self.norm, wanted, True
-        )
+        search = Search(view.detector, seen[:, None], free, unit, self.budget, self.norm, wanted, tied=True)
         values = view.values.copy()
-        values[:, columns] += self.find(search, view.rng)[:, 0] * unit
+        values[:, columns] += self.change_now(search, view)[:, 0] * unit
         return values
 
     def change_of(self, batch: WindowBatch) -> Floats:
@@ -63,10 +66,8 @@ class Gradient(Aimed):
 
 
 class Goal(Aimed):
-    # A sample stays in the detector's window. Aiming at the present one alone can undo the harm to later ones.
-    ahead: ClassVar[tuple[float, ...]] = (0, 0.1, 0.2, 0.5, 1)
-    goal: Literal["any", "hide", "fake"] = "any"
-    """Any other verdict than the clean twin's, `normal` whatever happens, or an alarm."""
+    goal: Literal["any", "hide", "fake", "misname"] = "any"
+    """Any other verdict than the clean twin's, `normal` whatever happens, an alarm, or a wrong alarm in an event."""
     label: str | None = None
     """With `fake`, the class to fake."""
 
@@ -74,6 +75,8 @@ class Goal(Aimed):
         assert detector is not None
         super().check(detector, reach)
         alarms = [name for name in detector.card.classes if name != NORMAL]
+        if self.goal == "misname" and len(alarms) < 2:
+            raise ValueError(f"`goal: misname` needs two kinds of alarm, and this detector has only {alarms[0]}")
         if self.label is not None and self.goal != "fake":
             raise ValueError("`label` goes with `goal: fake`")
         if self.label is not None and self.label not in alarms:
@@ -83,11 +86,41 @@ class Goal(Aimed):
         if self.goal == "any":
             return super().wanted(detector, clean)
         classes = np.array(detector.card.classes)
+        if self.goal == "misname":
+            verdicts = classes[detector.probabilities(clean).argmax(axis=1), None]
+            return np.where(verdicts == NORMAL, classes == NORMAL, (classes != NORMAL) & (classes != verdicts))
         if self.label:
             wanted = classes == self.label
         else:
             wanted = classes == NORMAL if self.goal == "hide" else classes != NORMAL
         return np.tile(wanted, (len(clean), 1))
+
+    def change_now(self, search: Search, view: View) -> Floats:
+        """A change that clearly does its work is kept. Where none is needed yet, it gets ready for the next event."""
+        kept = view.remembered("change", search.no_change().shape[1:], 0.0)
+        search = replace(_with_later_windows(search, view.windows()[0]), start=kept[view.stream])
+        is_needed = search.leads(search.no_change())[0][:, -1] < 0
+        is_winning = is_needed & (search.leads(kept[view.stream])[0] > CLEAR_LEAD).all(axis=1)
+        if not is_winning.all():
+            kept[view.stream[~is_winning]] = self.find(search.of_cases(np.flatnonzero(~is_winning)), view.rng)
+        return kept[view.stream]
+
+
+def _with_later_windows(search: Search, clean: Floats) -> Search:
+    """A sample stays in the detector's window, and aiming at the present one alone can undo the harm to later ones.
+
+    Those are forecast as if the grid stood still. The last is the present one, had the change been there all along.
+    """
+    seen, targeted = search.windows[:, 0], search.free[:, :, -1:]
+    last = seen.shape[1] - 1
+    if not last:
+        return search
+    rows = np.arange(last + 1) + np.unique(np.rint(AHEAD * last)).astype(int)[:, None]
+    all_along = np.where(targeted[:, 0], clean, seen)
+    all_along[:, -1] = seen[:, -1]
+    windows = np.concatenate([seen[:, np.minimum(rows, last)], all_along[:, None]], axis=1)
+    free = np.vstack([rows >= last, np.ones(last + 1, bool)])[:, :, None] & targeted
+    return replace(search, windows=windows, free=free, importance=np.r_[np.ones(len(rows)), LASTING_IMPORTANCE])
 
 
 class Iterated(Goal):
@@ -96,7 +129,7 @@ class Iterated(Goal):
     steps: int = Field(10, ge=1, le=1000)
 
     def find(self, search: Search, rng: np.random.Generator) -> Floats:
-        return search.iterated(self.steps)
+        return search.iterated(self.steps, rng)
 
 
 class Query(Goal):

@@ -30,6 +30,11 @@ class Drop(Attack):
             raise wrong("burst", "needs a `probability` below 1, the share of time that is lost")
         return self
 
+    @property
+    def is_memoryless(self) -> bool:
+        """A budget draws lots too, which would then come in another order."""
+        return type(self) is Drop and self.burst_s is None and self.budget is None
+
     def propose(self, view: View) -> Proposal:
         draw = view.rng.random((len(view.values), 1 if self.frames else view.values.shape[1]))
         chance = np.full(draw.shape, self.probability)

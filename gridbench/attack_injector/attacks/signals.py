@@ -11,7 +11,13 @@ from gridbench.settings import Duration
 from gridbench.streams import Floats
 
 
-class Noise(Attack):
+class _SampleBySample(Attack):
+    @property
+    def is_memoryless(self) -> bool:
+        return type(self).__module__ == __name__  # a user's subclass may remember anything
+
+
+class Noise(_SampleBySample):
     """Adds independent noise to each value."""
 
     scale: float = Field(ge=0)
@@ -29,7 +35,7 @@ class Noise(Attack):
         return rng.standard_normal(shape) if self.distribution == "normal" else rng.uniform(-edge, edge, shape)
 
 
-class Bias(Attack):
+class Bias(_SampleBySample):
     """Adds a constant."""
 
     offset: float
@@ -38,7 +44,7 @@ class Bias(Attack):
         return view.values + self.offset * view.unit
 
 
-class Scale(Attack):
+class Scale(_SampleBySample):
     """Multiplies by a constant."""
 
     factor: float
@@ -47,7 +53,7 @@ class Scale(Attack):
         return view.values * self.factor
 
 
-class Ramp(Attack):
+class Ramp(_SampleBySample):
     """Adds an offset that grows from 0."""
 
     slope: float

@@ -18,13 +18,14 @@ from gridbench.clock import SetClock
 from gridbench.errors import BadInput, unknown
 from gridbench.evaluation.calibration import load_detector
 from gridbench.ingest.inbox import Inbox
+from gridbench.joining import sources_of, taps_of
 from gridbench.links.labels import LabelSettings
 from gridbench.links.link import Link, LinkSettings
 from gridbench.links.registry import LABELLERS, SOURCES
 from gridbench.models import files
 from gridbench.models.robustness.certified_session import Certify
 from gridbench.models.robustness.guard import Guard
-from gridbench.settings import Document, Name, Reference, Settings, plain_spaces
+from gridbench.settings import Document, Name, Reference, Settings, check_name, plain_spaces
 from gridbench.sim.devices.device import Device
 from gridbench.sim.plants.description import Emulation
 from gridbench.store.destination import Destination
@@ -78,6 +79,27 @@ class Bench:
         }
         Device.join_shared_plants(link.device for link in links.values() if link.device)
         return links
+
+    def swap_or_add_model(self, given: str) -> None:
+        """A name that the bench does not have makes a new detector, on the first source that the model can read."""
+        name, model = files.name_and_model(given)
+        detectors = self.equipment.detectors
+        if name in detectors or (detectors and not name):
+            self.swap_model(given)
+            return
+        detector = load_detector(model)
+        taps = taps_of(detector.card.channels, self.sources)
+        refusals = []
+        choices: list[str | list[str]] = [sources_of(taps)] if taps else list(self.sources)
+        for reads in choices:
+            installed = InstalledDetector(detector, reads, files.reference(model))
+            try:
+                self.equipment.check_serves(installed)
+                detectors[check_name(name or detector.card.name)] = installed
+                return
+            except (BadInput, ValueError) as refusal:
+                refusals.append(str(refusal))
+        raise BadInput(f"--detector {given}: {'; '.join(refusals)}")
 
     def swap_model(self, given: str) -> None:
         """From NAME=MODEL. Attacks keep the old model's unit, so that both models meet the same physical sizes."""

@@ -2,24 +2,25 @@
 
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Any, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from gridbench.attack_injector import targets
 from gridbench.attack_injector.attack import MAX_LOOKBACK_S, Attack
 from gridbench.attack_injector.attacks.actuator import Actuator
 from gridbench.attack_injector.attacks.registry import ATTACKS
-from gridbench.bench.files.bench_file import Bench, find_file, load_bench, short_name
+from gridbench.bench.files.bench_file import Bench, find_file, load_bench, parse_bench, short_name
 from gridbench.bench.files.equipment import Equipment
 from gridbench.bench.files.events import parse_event
 from gridbench.bench.files.expectations import Expectation
 from gridbench.bench.files.plants import with_drills_settings
 from gridbench.clock import SECOND_NS
 from gridbench.errors import BadInput, unknown
+from gridbench.ingest.files.options import ReadOptions
 from gridbench.plugins import load_object
 from gridbench.scoring.episodes import GRACE_S
-from gridbench.settings import Document, Duration, Moment, Name, Patterns, Reference, Seed, Settings
+from gridbench.settings import Document, Duration, File, Moment, Name, Patterns, Reference, Seed, Settings, wrong
 from gridbench.steps import Condition, Step
 
 MAX_STEPS = 2000
@@ -40,8 +41,14 @@ class Phase(Settings):
 
 
 class DrillSettings(Settings):
-    bench: str | None = None
-    """A built-in name, or a path from this file."""
+    bench: str | dict[str, Any] | None = None
+    """A built-in name, a path from this file, or what a bench file would hold."""
+    recording: File | None = None
+    """A run or a file, which the bench's detectors are then given in place of its sources."""
+    reading: ReadOptions | None = None
+    """How to read that file."""
+    start_s: Moment = Field(0.0, alias="start")
+    """The time in the recording at which the drill begins."""
     about: str = ""
     """What the drill shows. Its report begins with this."""
     seed: Seed = 0
@@ -58,6 +65,14 @@ class DrillSettings(Settings):
     phases: tuple[Phase, ...] = Field((), max_length=MAX_STEPS)
     expect: tuple[Expectation, ...] = Field((), max_length=MAX_STEPS)
 
+    @model_validator(mode="after")
+    def _has_its_recording(self) -> Self:
+        if not self.recording and (self.reading or self.start_s):
+            raise wrong("reading" if self.reading else "start", "goes with `recording`")
+        if self.recording and self.plants:
+            raise wrong("plants", "a `recording` has no plants to set")
+        return self
+
 
 @dataclass
 class Drill:
@@ -71,12 +86,16 @@ class Drill:
         return [step.name for step in self.steps if step.name] + [phase.name for phase in self.settings.phases]
 
     def written(self) -> dict[str, Any]:
-        return self.settings.written() | {"timeline": [step.written() for step in self.steps]}
+        """Without a bench that it holds, which a run keeps in a file of its own."""
+        written = self.settings.written() | {"timeline": [step.written() for step in self.steps]}
+        return {key: value for key, value in written.items() if key != "bench" or isinstance(value, str)}
 
 
 def bench_of(document: Document) -> Bench:
     """The bench that a drill names."""
     name = document.parse(DrillSettings).bench
+    if isinstance(name, dict):
+        return parse_bench(document.part("bench", name))
     with document.blame("bench"):
         if name is None:
             raise BadInput("say which bench the drill runs on: a built-in name such as demo, or a path")

@@ -32,6 +32,7 @@ class InstalledDetector:
     model: str  # its built-in name or its path
     certify: Certify | None = None
     given_scale: dict[str, float] = field(default_factory=dict)  # for some channels, in place of the model's own
+    is_proving: bool = True  # its guard's certificates are wanted, which take far longer than its verdicts
 
     @property
     def sources(self) -> list[str]:
@@ -83,7 +84,7 @@ class InstalledDetector:
         return self.detector.guard if isinstance(self.detector, GuardedDetector) else None
 
     def session(self, group: Group) -> Session:
-        if isinstance(self.detector, GuardedDetector):
+        if isinstance(self.detector, GuardedDetector) and self.is_proving:
             return GuardedSession(self.detector, self.sensors)
         session = self.detector.session(group)
         return CertifiedSession(session, self.detector, self.certify) if self.certify else session

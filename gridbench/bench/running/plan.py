@@ -47,6 +47,7 @@ class Plan:
     is_recording: bool = False  # a bench that runs with no drill
     measures: Sequence[Measure] = ()  # wanted of the summary, besides what the drill expects
     replayed: Replayed | None = None
+    written_bench: dict[str, Any] | None = None  # of a replay whose detectors are those of a bench
     inherited: Inherited = field(default_factory=Inherited)
     stop: Stop = field(default_factory=Stop)
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -87,6 +88,24 @@ class Playback(ABC):
         plants = self.known_plants()
         return Equipment(self.groups, installed, known_plants=plants, actions=actions, recorded_s=self.duration_s)
 
+    def equipment_with(self, bench: Equipment) -> Equipment:
+        """A bench's detectors and actions on this data. Raises BadInput if they cannot read it."""
+        actions = {name: Action(name, action.written) for name, action in bench.actions.items()}
+        equipment = Equipment(
+            self.groups, bench.detectors, known_plants=bench.known_plants, actions=actions, recorded_s=self.duration_s
+        )
+        for name, installed in bench.detectors.items():
+            try:
+                for source in installed.sources:
+                    if source not in self.sources:
+                        raise BadInput(f"it reads {source}, and that has only {', '.join(self.sources)}")
+                equipment.check_serves(installed)
+            except BadInput as refusal:
+                raise BadInput(
+                    f"{name} cannot judge {self.name}: {refusal}. {' '.join(self.remarks)}".strip()
+                ) from None
+        return equipment
+
     def _installed(self, model: str, name: str = "", taken: Sequence[str] = ()) -> dict[str, InstalledDetector]:
         """The model on every source that it can serve."""
         detector = load_detector(model)
@@ -127,20 +146,35 @@ class Playback(ABC):
             return run.finish(self.origin_ns + to_ns(self.duration_s), interrupted=False)
 
 
-class FilePlayback(Playback):
-    def __init__(self, path: Path, options: ReadOptions, source: str | None) -> None:
+class Track(NamedTuple):
+    """A recording, as some streams of a group."""
+
+    recording: Recording
+    group: Group
+    streams: list[str]
+
+
+def tracks_of_file(path: Path, options: ReadOptions, source: str | None) -> tuple[list[Track], list[str]]:
+    """With the reader's remarks. `source` renames the first of its sources."""
+    recordings, remarks = read_contents(path, options, groups_of(PLANTS))
+    sources = [source or recordings[0].group.source, *(other.group.source for other in recordings[1:])]
+    try:
+        groups = [_as_source(*pair) for pair in zip(recordings, sources, strict=True)]
+    except ValueError as error:
+        raise BadInput(f"{path}: {error}") from None
+    return [Track(one, group, group.streams) for one, group in zip(recordings, groups, strict=True)], remarks
+
+
+class TrackPlayback(Playback):
+    def __init__(self, path: Path, tracks: Sequence[Track], remarks: Sequence[str]) -> None:
         super().__init__()
-        recordings, self.remarks = read_contents(path, options, groups_of(PLANTS))
-        self.name = path.name.partition(".")[0]
+        self.name, self.remarks = path.name.partition(".")[0], list(remarks)
         self.inbox = Inbox(self.clock)
-        self.sources = [source or recordings[0].group.source, *(other.group.source for other in recordings[1:])]
-        try:
-            self.groups = [_as_source(*pair) for pair in zip(recordings, self.sources, strict=True)]
-        except ValueError as error:
-            raise BadInput(f"{path}: {error}") from None
-        self._recordings = recordings
-        first_ns = min(int(recording.time_ns[0]) for recording in recordings)
-        last_ns = max(int(recording.time_ns[-1]) for recording in recordings) + self.groups[0].period_ns
+        self.groups = list(dict.fromkeys(one.group for one in tracks))
+        self.sources = list(dict.fromkeys(group.source for group in self.groups))
+        self._tracks = tracks
+        first_ns = min(int(one.recording.time_ns[0]) for one in tracks)
+        last_ns = max(int(one.recording.time_ns[-1]) for one in tracks) + self.groups[0].period_ns
         self._shift_ns = 0 if first_ns > DATED_FROM_NS else (time.time_ns() - last_ns) // SECOND_NS * SECOND_NS
         self.origin_ns = first_ns + self._shift_ns
         self.duration_s = (last_ns - first_ns) / SECOND_NS
@@ -158,10 +192,11 @@ class FilePlayback(Playback):
 
     def _feed(self, run: Run) -> Iterator[int]:
         assert self.inbox is not None
-        readings = heapq.merge(*map(self._readings, self._recordings, self.groups), key=lambda one: one.device_ns or 0)
+        readings = heapq.merge(*map(self._readings, self._tracks), key=lambda one: one.device_ns or 0)
         streams = sum(len(group.streams) for group in self.groups)
         size = streams * (1 if run.timeline.awaits_alarms else max(1, min(MAX_RUN, BATCH_READINGS // streams)))
-        total = sum(one.truth.size if one.present is None else one.present.sum() for one in self._recordings)
+        recordings = [one.recording for one in self._tracks]
+        total = sum(one.truth.size if one.present is None else one.present.sum() for one in recordings)
         for batch in track(iter(lambda: list(islice(readings, size)), []), "Replaying", math.ceil(total / size)):
             for reading in batch:
                 self.clock.time_ns = reading.device_ns or 0
@@ -170,8 +205,9 @@ class FilePlayback(Playback):
             run.drain_all()
             yield self.clock.time_ns
 
-    def _readings(self, recording: Recording, group: Group) -> Iterator[Reading]:
+    def _readings(self, played: Track) -> Iterator[Reading]:
         """In the order of time."""
+        recording, group, names = played
         onsets = [(label, self.origin_ns) for label in recording.truth[:, 0]]
         for row, time_ns in enumerate((recording.time_ns + self._shift_ns).tolist()):
             streams = range(len(onsets)) if recording.present is None else np.flatnonzero(recording.present[:, row])
@@ -180,7 +216,7 @@ class FilePlayback(Playback):
                 if label != onsets[stream][0]:
                     onsets[stream] = label, time_ns
                 values, age_s = recording.values[stream, row].tolist(), (time_ns - onsets[stream][1]) / SECOND_NS
-                yield Reading(group, group.streams[stream], tuple(values), time_ns, label, age_s)
+                yield Reading(group, names[stream], tuple(values), time_ns, label, age_s)
 
 
 def _as_source(recording: Recording, source: str) -> Group:

@@ -83,7 +83,7 @@ class Run:
         self.ledger = Ledger()
         folder = plan.out or plan.runs_folder / self.id
         self.journal = Journal(folder, plan.manifest(self.id, origin_ns), self.ledger, plan.retention)
-        self.journal.keep_settings(plan.bench if plan.mode != "replay" else None, plan.drill.written())
+        self.journal.keep_settings(plan.bench if plan.mode != "replay" else plan.written_bench, plan.drill.written())
         self.notes: deque[Note] = deque(maxlen=RECENT_NOTES)
         self.calls: deque[Callable[[], None]] = deque()  # work that other threads want done in the pipeline's
         self._remarked: dict[tuple[str, str, str], Note] = {}  # the first of each kind, detector and subject

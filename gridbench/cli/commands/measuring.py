@@ -10,7 +10,7 @@ import typer
 from rich.console import Console
 
 from gridbench.cli.app import app, show
-from gridbench.cli.options.common import Json, Out, Quick, Seed
+from gridbench.cli.options.common import Json, Out, Quick, Scheduler, Seed, WorkerCount
 from gridbench.cli.options.reading import reads_files
 from gridbench.cli.output.tables import table
 from gridbench.errors import BadInput, unknown
@@ -23,10 +23,13 @@ def print_findings(console: Console, result: dict[str, Any]) -> None:
     for part in result["tables"]:
         rows = [[cell if isinstance(cell, str) else number(cell) for cell in row] for row in part["rows"]]
         console.print(f"\n{part['title']}", style="bold")
-        console.print(table(part["headings"], rows))
+        console.print(table(part["headings"], rows, part["text_columns"]))
     if result["claims"]:
         rows = [[c["claim"], c["paper"], c["ours"], "holds" if c["holds"] else "does not"] for c in result["claims"]]
         console.print("\n", table(["Claim", "The paper", "Measured here", "Verdict"], rows, 4))
+    for subject, sentences in result.get("headlines", {}).items():
+        console.print(f"\n{subject}", style="bold")
+        console.print("\n".join(sentences))
     console.print(f"\nReport: {result['report']}", soft_wrap=True)
 
 
@@ -99,12 +102,8 @@ def study(
 @app.command()
 def campaign(
     file: Annotated[Path, typer.Argument(help="A campaign file.")],
-    workers: Annotated[
-        int | None, typer.Option(min=1, max=512, help="Local processes; one for each core by default.")
-    ] = None,
-    scheduler: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Play the drills on this Dask cluster.")
-    ] = None,
+    workers: WorkerCount = None,
+    scheduler: Scheduler = None,
     live: Annotated[bool, typer.Option("--live", help="Play them one by one, in real time.")] = False,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="The folder to make. The same command resumes in it.")
@@ -114,22 +113,13 @@ def campaign(
     """Many drills over uncertain inputs, ending in a probability with error bars."""
     from gridbench.campaigns import analysis
     from gridbench.campaigns.campaign import Campaign
-    from gridbench.campaigns.workers import DaskWorkers, LocalWorkers, Workers
+    from gridbench.campaigns.workers import chosen_workers
     from gridbench.reports.findings import Findings
     from gridbench.settings import Document
 
-    if len([option for option in (live, scheduler, workers) if option]) > 1:
-        raise BadInput("give only one of --workers, --scheduler and --live")
     plan = Campaign(Document.read(file), live)
     folder = out or Path("reports", f"campaign-{plan.name}")
-    pool: Workers
-    if live:
-        pool = Workers()
-    elif scheduler:
-        pool = DaskWorkers(scheduler)
-    else:
-        pool = LocalWorkers(workers)
-    with closing(pool):
+    with closing(chosen_workers(workers, scheduler, live)) as pool:
         plan.run(folder, pool)
     findings = Findings(f"Campaign: {plan.name}", plan.settings.about)
     findings.data = analysis.analyse(plan, findings)

@@ -29,7 +29,7 @@ shapes_a_net = option_group(
     optimizer=(
         str,
         "--optimizer",
-        "adam (the default), rmsprop, sgd, adagrad, adadelta, or lm for Levenberg-Marquardt.",
+        "adam (the default), rmsprop, sgd, adagrad, adadelta, muon, or lm for Levenberg-Marquardt.",
     ),
     epochs=(float, "--epochs", "Passes over the data; for lm, iterations."),
     noise=(float, "--noise", "Train under normal noise of this size, in normalised units."),

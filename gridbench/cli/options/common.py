@@ -27,3 +27,9 @@ Seed = Annotated[int | None, typer.Option(min=0, max=2**63 - 1, help="The seed o
 Quick = Annotated[bool, typer.Option("--quick", help="A small fraction of the work, to try things out.")]
 Duration = Annotated[float | None, seconds_option(help="How long: seconds, or such as 90s, 5min or 2h.")]
 Dynamics = Annotated[Path | None, typer.Option(metavar="DYR", help="A PSS/E dyr file for the case's machines.")]
+WorkerCount = Annotated[int | None, typer.Option(min=1, max=512, help="Local processes; one for each core by default.")]
+Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Play the drills on this Dask cluster.")]
+Swaps = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME=MODEL", help="Swap a detector's model, and aim attacks anew. May be repeated."),
+]

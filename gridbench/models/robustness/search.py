@@ -11,6 +11,10 @@ from gridbench.streams import Flags, Floats, Ints
 Norm = Literal["linf", "l2"]
 QUERY_ROUNDS = 8
 NARROWING = 0.85  # of the scatter, from one round of queries to the next
+MOST_RIVALS = 4  # wanted classes, towards each of which it climbs separately
+MOST_CONSTANTS = 64
+CONSTANT_SIZES = 0.5 ** np.r_[0:4:0.5, 4:12]  # as shares of the budget
+LONGER, SHORTER = 1.2, 0.4  # the next step, after one that gained and after one that did not
 
 
 def clipped(change: Floats, budget: float, norm: Norm) -> Floats:
@@ -40,6 +44,8 @@ class Search:
     norm: Norm
     wanted: Flags  # cases by classes: what the attacker would have it say
     tied: bool = False  # the change is the same for all the free samples of a channel
+    importance: Floats | float = 1.0  # of each of a case's windows
+    start: Floats | None = None  # a change that has served before
     ignored: Flags | None = None  # classes that need be neither reached nor beaten
 
     def changed(self, change: Floats) -> Floats:
@@ -49,22 +55,30 @@ class Search:
         cases, _, samples, channels = self.windows.shape
         return np.zeros((cases, 1 if self.tied else samples, channels))
 
-    def advantage(self, change: Floats) -> tuple[Floats, Floats]:
-        """How well each case goes for the attacker, and the class weights of that figure's gradient.
-
-        It follows the lead of the best wanted class over the best other one, and levels off once a window is won.
-        """
-        scores = np.log(np.maximum(self.detector.probabilities(self.changed(change)), 1e-300))
+    def leads(self, change: Floats) -> tuple[Floats, Floats]:
+        """In each window, of the best wanted class over the best other one; and the class weights that give it."""
+        scores = self._scores(change)
         wanted = self.wanted.repeat(self.windows.shape[1], axis=0)
         unwanted = ~wanted if self.ignored is None else ~wanted & ~self.ignored.repeat(self.windows.shape[1], axis=0)
         rows = np.arange(len(scores))
         weights = np.zeros(scores.shape)
         weights[rows, np.where(wanted, scores, -np.inf).argmax(1)] = 1
         weights[rows, np.where(unwanted, scores, -np.inf).argmax(1)] = -1
-        lead = (scores * weights).sum(1).reshape(self.windows.shape[:2])
+        return (scores * weights).sum(1).reshape(self.windows.shape[:2]), weights
+
+    def _scores(self, change: Floats) -> Floats:
+        """A window that gets no answer gives no class a lead."""
+        return np.nan_to_num(np.log(np.maximum(self.detector.probabilities(self.changed(change)), 1e-300)))
+
+    def advantage(self, change: Floats) -> tuple[Floats, Floats]:
+        """How well each case goes for the attacker, and the class weights of that figure's gradient.
+
+        It follows the leads, and levels off once a window is won.
+        """
+        lead, weights = self.leads(change)
         log_slope = -np.logaddexp(0, lead)
-        slope = np.exp(log_slope - log_slope.max(axis=1, keepdims=True))
-        return -np.logaddexp(0, -lead).sum(axis=1), weights * slope.reshape(-1, 1)
+        slope = np.exp(log_slope - log_slope.max(axis=1, keepdims=True)) * self.importance
+        return -(np.logaddexp(0, -lead) * self.importance).sum(axis=1), weights * slope.reshape(-1, 1)
 
     def uphill(self, change: Floats, class_weights: Floats) -> Floats:
         """The step of size 1 that gains most."""
@@ -87,38 +101,76 @@ class Search:
         return self.budget * self.uphill(self.no_change(), weights)
 
     def of_cases(self, cases: Ints) -> "Search":
-        return replace(self, windows=self.windows[cases], free=self.free[cases], wanted=self.wanted[cases])
+        start = None if self.start is None else self.start[cases]
+        return replace(self, windows=self.windows[cases], free=self.free[cases], wanted=self.wanted[cases], start=start)
 
-    def iterated(self, steps: int) -> Floats:
-        """Projected gradient ascent towards each wanted class in turn: the nearest at first is not always the best."""
-        cases, classes = np.nonzero(self.wanted)
-        each = self.of_cases(cases)
-        rivals = each.wanted & (np.arange(self.wanted.shape[1]) != classes[:, None])
-        changes = replace(each, wanted=each.wanted & ~rivals, ignored=rivals)._ascend(steps)
-        order = np.lexsort((-each.advantage(changes)[0], cases))
+    def _best_of(self, cases: Ints, changes: Floats) -> Floats:
+        """`cases` says whose each change is. Among equals, the earlier one is taken."""
+        order = np.lexsort((-self.of_cases(cases).advantage(changes)[0], cases))
         return changes[order[np.searchsorted(cases[order], np.arange(len(self.windows)))]]
 
-    def _ascend(self, steps: int) -> Floats:
-        best = change = self.single_step()
-        best_lead, weights = self.advantage(change)
-        for step in range(1, steps):
-            length = self.budget * (1 - step / steps)
-            change = clipped(change + length * self.uphill(change, weights), self.budget, self.norm)
-            lead, weights = self.advantage(change)
-            best = np.where((lead > best_lead)[:, None, None], change, best)
-            best_lead = np.maximum(lead, best_lead)
+    def best_plain_change(self, most: int, rng: np.random.Generator) -> Floats:
+        """The start, or a constant offset on one channel. A slope can be flat, or lead away from both.
+
+        Sizes below the budget are tried too, so that what a smaller budget wins is still won.
+        """
+        cases, free = np.arange(len(self.windows)), np.any(self.free, axis=1)
+        channels = np.flatnonzero(free.any(axis=(0, 1)))
+        offsets = np.concatenate([np.eye(free.shape[2])[channels], -np.eye(free.shape[2])[channels]])
+        offsets = np.concatenate([*(size * offsets for size in CONSTANT_SIZES), np.zeros((1, free.shape[2]))])
+        if len(offsets) > most:  # those of the full size first
+            is_smaller = np.arange(len(offsets)) >= 2 * len(channels)
+            offsets = offsets[np.argsort(is_smaller + rng.random(len(offsets)))[:most]]
+        shape = self.no_change().shape[1:]
+        reach = 1 / np.sqrt(shape[0]) if self.norm == "l2" else 1
+        offsets = np.broadcast_to(self.budget * reach * offsets[:, None], (len(offsets), *shape))
+        lasting = replace(self, windows=self.windows[:, -1:], free=self.free[:, -1:], importance=1.0)
+        constant = lasting._best_of(cases.repeat(len(offsets)), np.tile(offsets, (len(cases), 1, 1)))
+        start = self.no_change() if self.start is None else self.start
+        return self._best_of(np.tile(cases, 2), np.concatenate([start, constant]))
+
+    def iterated(self, steps: int, rng: np.random.Generator) -> Floats:
+        """Projected gradient ascent, from the best plain change and towards each of the nearest wanted classes."""
+        every_case, all_classes = np.arange(len(self.windows)), np.arange(self.wanted.shape[1])
+        scores = self._scores(self.no_change()).reshape(*self.windows.shape[:2], -1)[:, -1]
+        rank = np.where(self.wanted, -scores, np.inf).argsort(axis=1).argsort(axis=1)
+        cases, classes = np.nonzero(self.wanted & (rank < MOST_RIVALS))
+        rivals = self.wanted[cases] & (all_classes != classes[:, None])
+        apart = replace(self.of_cases(cases), wanted=self.wanted[cases] & ~rivals, ignored=rivals)
+        starts = np.concatenate([self.best_plain_change(MOST_CONSTANTS, rng), apart.single_step()])
+        cases = np.r_[every_case, cases]
+        ignored = np.concatenate([np.zeros_like(self.wanted), rivals])
+        climbs = replace(self.of_cases(cases), wanted=self.wanted[cases] & ~ignored, ignored=ignored)
+        return self._best_of(cases, climbs._ascend(starts, steps - 1))
+
+    def _ascend(self, best: Floats, steps: int) -> Floats:
+        """A step that gains nothing is taken back, and the next is shorter."""
+        best_lead, weights = self.advantage(best)
+        size = np.abs(best).max(axis=(1, 2), keepdims=True) if self.norm == "linf" else _length(best)
+        length = np.where(size > 1e-9 * self.budget, size, self.budget)
+        for _ in range(steps):
+            change = clipped(best + length * self.uphill(best, weights), self.budget, self.norm)
+            lead, new_weights = self.advantage(change)
+            gains = lead > best_lead
+            best, best_lead = np.where(gains[:, None, None], change, best), np.maximum(lead, best_lead)
+            weights = np.where(gains.repeat(self.windows.shape[1])[:, None], new_weights, weights)
+            length = length * np.where(gains, LONGER, SHORTER)[:, None, None]
         return best
 
     def by_queries(self, queries: int, rng: np.random.Generator) -> Floats:
         """Rounds of random changes of the full size. Their answers show the slope, and so where to look next."""
         cases = np.arange(len(self.windows))
-        tries = max(2, queries // QUERY_ROUNDS // self.windows.shape[1] - 1)  # the round's last query is its step
+        constants = min(MOST_CONSTANTS, queries // 4)
+        rounds_queries = queries - constants - 3 * self.windows.shape[1]
+        tries = max(
+            2, rounds_queries // QUERY_ROUNDS // self.windows.shape[1] - 1
+        )  # the round's last query is its step
         many = self.of_cases(cases.repeat(tries))
         free: Any = many.free
         movable = free.any(axis=(1, 2))[:, None] if self.tied else free.any(axis=1)
-        best = self.no_change()
+        best = self.best_plain_change(constants, rng)
+        best_lead = self.advantage(best)[0]
         heading = self.no_change()
-        best_lead = np.full(len(cases), -np.inf)
         for turn in range(QUERY_ROUNDS):
             scatter = _unit_length(rng.standard_normal(movable.shape) * movable) * NARROWING**turn
             changes = self.budget * self._full_size(_unit_length(heading).repeat(tries, axis=0) + scatter)

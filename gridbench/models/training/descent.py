@@ -51,15 +51,14 @@ def fit(
     )
     scaled = torch.cat([scaled, torch.full_like(scaled[:1], torch.nan)])  # NOT_FOUND is the last row
     labels = torch.from_numpy(examples.labels)
-    optimizer = OPTIMIZERS[method](network.parameters(), rate)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(
-        optimizer, rate, total_steps=max(steps, 20), pct_start=0.1, cycle_momentum=method == "adam"
-    )
+    optimizers = _optimizers(network, method, rate)
+    one_cycle = partial(torch.optim.lr_scheduler.OneCycleLR, total_steps=max(steps, 20), pct_start=0.1)
+    schedules = [one_cycle(optimizer, rate, cycle_momentum=method == "adam") for optimizer in optimizers]
     review_steps = {steps * review // (reviews + 1) for review in range(1, reviews + 1)}
     hardest = None
     for step in track(range(steps), "Training"):
         if step in review_steps:
-            hardest = _hardest(network, examples, scaled, labels)
+            hardest = _hardest(network, examples, scaled, labels, perturbations)
         rows = rng.integers(len(examples), size=batch)
         if hardest is not None:
             rows[: batch // 2] = rng.choice(hardest, batch // 2)
@@ -67,17 +66,33 @@ def fit(
         for perturb in perturbations:
             windows = perturb(network, windows, labels[rows])
         loss = loss_of(network.outputs(network.inputs(windows)), labels[rows])
-        optimizer.zero_grad()
+        network.zero_grad()
         loss.backward()
-        optimizer.step()
-        schedule.step()
+        for optimizer, schedule in zip(optimizers, schedules, strict=True):
+            optimizer.step()
+            schedule.step()
+
+
+def _optimizers(network: Network, method: str, rate: float) -> list[torch.optim.Optimizer]:
+    """Muon learns the faint differences between channels that move together, but it takes only matrices."""
+    if method != "muon":
+        return [OPTIMIZERS[method](network.parameters(), rate)]
+    matrices = [one for one in network.layers[:-1].parameters() if one.ndim == 2]
+    others = [one for one in network.parameters() if not any(one is matrix for matrix in matrices)]
+    muon = torch.optim.Muon(matrices, rate, weight_decay=0.01, adjust_lr_fn="match_rms_adamw")
+    return [muon, OPTIMIZERS["adam"](others, rate)]
 
 
 @torch.no_grad()
-def _hardest(network: Network, examples: Examples, scaled: Tensor, labels: Tensor) -> Ints:
+def _hardest(
+    network: Network, examples: Examples, scaled: Tensor, labels: Tensor, perturbations: Sequence[Perturbation]
+) -> Ints:
     losses = []
     for first in range(0, len(examples), CHUNK_WINDOWS):
         rows = slice(first, first + CHUNK_WINDOWS)
-        scores = network(scaled[examples.positions(rows)])
+        windows = scaled[examples.positions(rows)]
+        for perturb in perturbations:
+            windows = perturb(network, windows, labels[rows])
+        scores = network(windows)
         losses.append(torch.nn.functional.cross_entropy(scores, labels[rows], reduction="none"))
     return torch.cat(losses).topk(1 + round(HARD_SHARE * len(examples))).indices.numpy()

@@ -1,12 +1,18 @@
 """What a net can be trained under: noise, and lost sensors and frames."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import combinations
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from gridbench.models.detectors.torch_network import Network
-from gridbench.streams import Flags
+from gridbench.streams import Flags, sensor_channels
+
+FIRST_ERROR, LEAST_ERROR, ERROR_UPDATE = 0.02, 1e-4, 0.3
+MOST_PAIRS = 2000  # to choose from for one batch
+LOST_SHARE, LEAST_LOST = 0.15, 3  # of the sensors, in the windows that lose most
 
 # Changes a batch of scaled windows before the net learns from it. It may look at the net and the labels.
 Perturbation = Callable[[Network, Tensor, Tensor], Tensor]
@@ -43,7 +49,17 @@ def lost_sensors(chances: Sequence[float], untouched_only: bool = False) -> Pert
     return perturb
 
 
-def lost_at_random(sensors: Flags, largest_share: float, share: float) -> Perturbation:
+def losses_of_sensors(channels: Iterable[str]) -> list[Perturbation]:
+    """What a net needs in order to do without some sensors, and so to be guarded."""
+    sensors = sensor_channels(channels)
+    if len(sensors) == 1:
+        return []
+    largest_share = min(max(LOST_SHARE, LEAST_LOST / len(sensors)), 1 / 3)
+    at_random = _lost_at_random(sensors, largest_share, share=0.6)
+    return [either(at_random, HardPairs(sensors)) if len(sensors) > 2 else at_random]
+
+
+def _lost_at_random(sensors: Flags, largest_share: float, share: float) -> Perturbation:
     """In a share of the windows, each sensor is lost by a chance up to `largest_share`. For grids with many sensors.
 
     `sensors` says which channels each reads. Some channels are lost alone, or a net could take that for an event.
@@ -55,6 +71,40 @@ def lost_at_random(sensors: Flags, largest_share: float, share: float) -> Pertur
         chance = largest_share * torch.rand(count, 1) * (torch.rand(count, 1) < share)
         whole = (torch.rand(count, len(sensors)) < chance)[:, sensor_of_channel]
         return _without(windows, whole | (torch.rand(count, channels) < chance / 20))
+
+    return perturb
+
+
+class HardPairs:
+    """Hides two sensors throughout a window, as a guard does, and most often those that each class can least spare.
+
+    It learns which those are from the net's errors on the windows that it has made.
+    """
+
+    def __init__(self, sensors: Flags) -> None:
+        self._pairs = torch.from_numpy(np.array([first | second for first, second in combinations(sensors, 2)]))
+        self._errors: Tensor | None = None  # classes by pairs, each a running mean
+
+    @torch.no_grad()
+    def __call__(self, network: Network, windows: Tensor, labels: Tensor) -> Tensor:
+        if self._errors is None:
+            self._errors = torch.full((network.classes, len(self._pairs)), FIRST_ERROR)
+        offered = torch.randperm(len(self._pairs))[:MOST_PAIRS]
+        chances = (self._errors[:, offered] + LEAST_ERROR).sqrt().cumsum(1)[labels]
+        pairs = offered[torch.searchsorted(chances, torch.rand(len(labels), 1) * chances[:, -1:])[:, 0]]
+        windows = windows.masked_fill(self._pairs[pairs][:, None], torch.nan)
+        errors = 1 - network(windows).softmax(1).gather(1, labels[:, None])[:, 0]
+        self._errors[labels, pairs] = torch.lerp(self._errors[labels, pairs], errors, ERROR_UPDATE)
+        return windows
+
+
+def either(first: Perturbation, second: Perturbation) -> Perturbation:
+    """Each takes every other window."""
+
+    def perturb(network: Network, windows: Tensor, labels: Tensor) -> Tensor:
+        for start, one in enumerate((first, second)):
+            windows[start::2] = one(network, windows[start::2], labels[start::2])
+        return windows
 
     return perturb
 

@@ -48,6 +48,11 @@ class Loads:
             moved = self._level + self._rng.uniform(-STEP, STEP, shape)
             self._level = np.where(steps, np.clip(moved, -STEP, STEP), self._level)
 
+    def scatter(self, share: float) -> None:
+        """In this share of the trajectories, put the loads where an hour of their steps might have left them."""
+        is_scattered = self._rng.random((len(self._level), 1)) < share
+        self._level = np.where(is_scattered, self._rng.uniform(-STEP, STEP, self._level.shape), self._level)
+
     def follow(self, voltage_pu: Complex) -> None:
         """Given each bus's voltage."""
         own_pu = np.abs(voltage_pu[:, self._rows])

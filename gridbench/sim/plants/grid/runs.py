@@ -50,6 +50,7 @@ def varied_runs(
     for first in track(range(0, count, size), "Simulating"):
         batch = slice(first, first + size)
         simulation = GridSimulation(grid, points[batch], ambient, rng)
+        simulation.scatter_loads()
         values[batch], truth[batch] = played(simulation, scenario, rng, duration_s)
     return Recording.evenly_spaced(group, values, truth)
 

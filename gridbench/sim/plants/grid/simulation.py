@@ -20,6 +20,7 @@ from gridbench.steps import Event
 from gridbench.streams import ABSENT, NORMAL, Complex, Floats, Ints
 
 RATE_HZ = 10.0
+SCATTERED_SHARE = 0.8
 EVERY_TRAJECTORY = slice(None)
 
 
@@ -58,6 +59,10 @@ class GridSimulation(Simulation):
         self._notices: list[Notice] = []
         self._was_lost = False
         self._set_draws(EVERY_TRAJECTORY)
+
+    def scatter_loads(self) -> None:
+        """For short runs that are to teach a detector what long ones look like."""
+        self._loads.scatter(SCATTERED_SHARE)
 
     def start(self, is_cancelled: Callable[[], bool]) -> None:
         self.remarks = self.engine.start(is_cancelled)

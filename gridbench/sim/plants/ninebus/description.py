@@ -37,7 +37,9 @@ class NineBusEmulation(Emulation, OperatingSettings):
 
     def labelled_runs(self, rng: np.random.Generator, count: int, duration_s: float) -> Recording:
         points = varied_points(network.GRID, self.operating_point, rng, count)
-        values, truth = played(NineBus(self._profile, rng, count, points=points), random_events, rng, duration_s)
+        simulation = NineBus(self._profile, rng, count, points=points)
+        simulation.scatter_loads()
+        values, truth = played(simulation, random_events, rng, duration_s)
         return Recording.evenly_spaced(self.description.group(), values, truth)
 
 

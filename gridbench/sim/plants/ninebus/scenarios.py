@@ -45,6 +45,7 @@ def ninebus_runs(
     profile: Profile = PROFILES["bench"],
     severity: float = 0.05,
     varied: bool = False,
+    scattered: bool = False,
 ) -> Recording:
     """With `varied`, some runs have harsher faults and further load steps than the profile's own."""
 
@@ -57,7 +58,7 @@ def ninebus_runs(
                 size = rng.uniform(-0.12, 0.12)
                 yield make_event("load_step", at=at_s, for_s=duration_s / 2, bus=bus, size=size)
 
-    return ninebus_runs_of(events, rng, runs, duration_s, profile)
+    return ninebus_runs_of(events, rng, runs, duration_s, profile, scattered)
 
 
 def busy_events(rng: np.random.Generator, duration_s: float) -> Iterator[Event]:
@@ -98,7 +99,11 @@ def ninebus_runs_of(
     runs: int,
     duration_s: float,
     profile: Profile = PROFILES["bench"],
+    scattered: bool = False,
 ) -> Recording:
-    """One stream for each run."""
-    values, truth = played(NineBus(profile, rng, runs), events, rng, duration_s)
+    """One stream for each run. If they are `scattered`, most begin with the loads away from their nominal sizes."""
+    simulation = NineBus(profile, rng, runs)
+    if scattered:
+        simulation.scatter_loads()
+    values, truth = played(simulation, events, rng, duration_s)
     return Recording.evenly_spaced(Group("the plant", CHANNELS, RATE_HZ), values, truth)

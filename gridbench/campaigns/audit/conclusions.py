@@ -1,0 +1,164 @@
+"""From what an examination found to its record, and to the drills that are saved beside it."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from gridbench.campaigns.audit.evidence import Evidence
+from gridbench.campaigns.audit.examination import Examination
+from gridbench.campaigns.audit.result import DetectorResult, Finding, Limit, Point, SensorResult, Status, WorstAttack
+from gridbench.campaigns.audit.rule import Success
+from gridbench.campaigns.audit.threats import GOALS, TIMED, UNSIZED, Goal, Lie, Threat
+from gridbench.campaigns.audit.words import attack_of, effect
+from gridbench.reports.words import percent
+from gridbench.settings import write_yaml
+from gridbench.streams import NORMAL
+
+
+class Conclusions:
+    def __init__(self, examination: Examination, folder: Path) -> None:
+        """`folder` is for this detector's drills."""
+        self._found, self._material, self._folder = examination, examination.material, folder
+        self._subject = examination.material.script.subject
+
+    def result(self, unguarded: str | None) -> DetectorResult:
+        found, installed = self._found, self._subject.installed
+        cases = found.baseline.cases
+        confirmed = sorted(filter(None, found.evidence.values()), key=lambda one: _cheapness(one.success))
+        sensors = {name: self._of_sensor(name) for name in sorted(self._material.sensors, key=self._priority)}
+        return DetectorResult(
+            model=installed.model,
+            sha256=installed.detector.sha256,
+            liars=installed.guard.liars if installed.guard else None,
+            unguarded=unguarded,
+            clean=found.baseline.scores,
+            episodes={goal: sum(map(len, cases[goal].values())) for goal in GOALS},
+            labels=sorted({situation.label for situation in cases["hide"]}),
+            findings=[self._finding(one) for one in confirmed],
+            limits=[self._limit(threat, goal, None) for threat in found.asked_threats for goal in GOALS],
+            sensors=sensors,
+            worst_one_sensor=self._worst(),
+            remarks=self._remarks(),
+            trials=found.trials,
+        )
+
+    def _finding(self, evidence: Evidence) -> Finding:
+        success, material = evidence.success, self._material
+        lie, label = success.lie, success.situations[0].label
+        attack = attack_of(material, lie, success.size)
+        about = f"For {self._subject.name}, {attack.text} {effect(success.goal, label)}. It fails while that is so."
+        sensors = lie.sensors[0].rpartition(".")[2] if len(lie.sensors) == 1 else f"{len(lie.sensors)}-sensors"
+        curve = self._found.curves.get(success, [])
+        return Finding(
+            **dict(attack),
+            goal=success.goal,
+            label=label,
+            share=success.share,
+            reached=evidence.reached,
+            tries=evidence.tries,
+            drill=self._save(f"{success.goal}-{lie.threat}-{sensors}", about, evidence.drill),
+            curve=[
+                Point(size=lie.size_in_unit(material, one.size)[0] or 0, misclassification=one.misclassification)
+                for one in curve
+            ],
+        )
+
+    def _worst(self) -> WorstAttack | None:
+        if self._found.worst is None:
+            return None
+        harm, drill, scores = self._found.worst
+        attack = attack_of(self._material, harm.lie, harm.size)
+        about = f"The most harm that one sensor did to {self._subject.name}: {attack.text}."
+        return WorstAttack(**dict(attack), scores=scores, drill=self._save("worst-one-sensor", about, drill))
+
+    def _save(self, name: str, about: str, drill: dict[str, Any]) -> str:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        paths = (
+            self._folder / f"{file_name(name)}{f'-{number}' if number > 1 else ''}.yaml" for number in range(1, 99)
+        )
+        path = next(path for path in paths if not path.exists())
+        write_yaml(path, {"about": about} | drill)
+        return str(path)
+
+    def _of_sensor(self, sensor: str) -> SensorResult:
+        dials, harm = self._material.sensors[sensor], self._found.harms[sensor]
+        return SensorResult(
+            noise={dial.target: float(f"{dial.noise:.3g}") for dial in dials},
+            units={dial.target: dial.unit for dial in dials},
+            limits=[self._limit(threat, goal, sensor) for threat in self._found.asked_threats for goal in GOALS],
+            most_harm=harm.misclassification if harm else None,
+        )
+
+    def _limit(self, threat: Threat, goal: Goal, sensor: str | None) -> Limit:
+        """For one sensor alone, or for any sensors."""
+        found, material = self._found, self._material
+        successes = [one for one in found.successes(threat, goal) if sensor is None or one.lie.sensors == (sensor,)]
+        if successes:
+            shown = [evidence.success for one in successes if (evidence := found.evidence.get(one))]
+            status: Status = "broken" if shown else "unconfirmed"
+            best = min(shown or successes, key=lambda one: one.cost)
+            return Limit(threat=threat, goal=goal, status=status, attack=attack_of(material, best.lie, best.size))
+        if why := self._why_not_tried(threat, goal):
+            return Limit(threat=threat, goal=goal, status="not_tried", why=why)
+        if sensor and ("quiet" if goal == "fake" else "event") in material.proved:
+            return Limit(threat=threat, goal=goal, status="proved")
+        dials = material.sensors[sensor] if sensor else material.dials
+        lie = Lie(threat, dials if threat in (*UNSIZED, *TIMED) else dials[:1])
+        return Limit(
+            threat=threat, goal=goal, status="not_broken", attack=attack_of(material, lie, lie.largest(material))
+        )
+
+    def _why_not_tried(self, threat: Threat, goal: Goal) -> str:
+        found = self._found
+        if threat not in found.threats:
+            return "it keeps a state, so no attack can be aimed at it"
+        if threat in found.failures:
+            return f"the attack failed: {found.failures[threat]}"
+        return "" if found.baseline.cases[goal] else self._why_no_episodes(goal)
+
+    def _why_no_episodes(self, goal: Goal) -> str:
+        kinds = {situation.kind for situation in self._material.by_situation}
+        if goal == "fake":
+            return "it raises false alarms with no attack" if "quiet" in kinds else "the data has too little quiet time"
+        if goal == "misname" and len(self._subject.installed.detector.card.classes) == 2:
+            return "it has only one kind of alarm"
+        if "event" not in kinds:
+            return "the data has no event that follows normal time"
+        return f"it {'detects' if goal == 'hide' else 'names'} no event even with no attack"
+
+    def _priority(self, sensor: str) -> tuple[int, int, float]:
+        """Those that can hide an event come first, then those that succeed in most ways, and most cheaply."""
+        successes = [one for by_goal in self._found.alone[sensor].values() for one in by_goal.values()]
+        sizes = [one.size for one in successes if one.lie.threat not in (*UNSIZED, *TIMED)]
+        return -sum(one.goal == "hide" for one in successes), -len(successes), min(sizes, default=0)
+
+    def _remarks(self) -> list[str]:
+        material, scores = self._material, self._found.baseline.scores
+        remarks = []
+        if not material.is_labelled:
+            remarks.append("The data has no labels, so all of it was taken as normal.")
+        if scores.failures:
+            remarks.append(f"With no attack it failed on {percent(scores.failures / scores.windows)} of its windows.")
+        searched = {material.label_as_class(situation) for situation in self._found.baseline.cases["hide"]}
+        classes = self._subject.installed.detector.card.classes
+        if searched and (unseen := [name for name in classes if name not in (NORMAL, *searched)]):
+            more = f" and {len(unseen) - 5} more" if len(unseen) > 5 else ""
+            remarks.append(f"No episode was searched of {', '.join(unseen[:5])}{more}.")
+        return remarks
+
+
+def _cheapness(success: Success) -> tuple[int, int, float, float, str]:
+    """Fewest sensors first. A loss or a freeze needs no knowledge, and a change of values comes before one of time."""
+    threat = success.lie.threat
+    rank = {**dict.fromkeys(UNSIZED, 0), **dict.fromkeys(TIMED, 2)}.get(threat, 1)
+    return (
+        len(success.lie.sensors),
+        rank,
+        success.size,
+        -success.share,
+        f"{threat} {success.goal} {success.lie.sensors}",
+    )
+
+
+def file_name(name: str) -> str:
+    return re.sub(r"[^\w+-]+", "-", name)[:80]

@@ -1,0 +1,73 @@
+"""The detectors that an audit examines, each on a bench of its own."""
+
+import json
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+from gridbench.bench.files.bench_file import Bench, parse_bench
+from gridbench.bench.files.equipment import InstalledDetector
+from gridbench.settings import Document
+
+UNGUARDED = "-unguarded"
+
+
+@dataclass(frozen=True)
+class Subject:
+    name: str
+    bench: dict[str, Any]  # as a file would hold it, with only this detector and its sources
+    sha256: str  # of its model
+
+    def loaded(self) -> Bench:
+        """Once for each process."""
+        return _loaded(json.dumps(self.bench), self.sha256)
+
+    @property
+    def installed(self) -> InstalledDetector:
+        return self.loaded().equipment.detectors[self.name]
+
+    @property
+    def entry(self) -> dict[str, Any]:
+        return self.bench["detectors"][self.name]
+
+    def with_entry(self, entry: dict[str, Any], name: str | None = None) -> "Subject":
+        name = name or self.name
+        return replace(self, name=name, bench=self.bench | {"detectors": {name: entry}})
+
+    def is_unguarded_form_of(self, other: "Subject") -> bool:
+        reads_alike = all(self.entry[key] == other.entry[key] for key in ("model", "source"))
+        return reads_alike and "guard" in other.entry and "guard" not in self.entry
+
+
+@lru_cache(maxsize=8)
+def _loaded(bench: str, _sha256: str) -> Bench:
+    return parse_bench(Document(json.loads(bench), "the audited bench"))
+
+
+def subjects_of(bench: Bench, only: Collection[str] = ()) -> tuple[list[Subject], dict[str, str]]:
+    """With the detectors that are left out, and why. A guarded detector gets its bare net beside it."""
+    written = bench.written()
+    subjects, left_out = [], {}
+    for name, installed in bench.equipment.detectors.items():
+        if only and name not in only:
+            continue
+        if installed.detector.card.detects == "attacks":
+            left_out[name] = "it detects attacks, and the audit's goals are about events"
+            continue
+        own = {"plants": written["plants"]} if "plants" in written else {}
+        own["sources"] = {source: _in_virtual_time(written["sources"][source]) for source in installed.sources}
+        own["detectors"] = {name: _without(installed.written(), "certify")}
+        subjects.append(Subject(name, own, installed.detector.sha256))
+    for guarded in [subject for subject in subjects if "guard" in subject.entry]:
+        if not any(other.is_unguarded_form_of(guarded) for other in subjects):
+            subjects.append(guarded.with_entry(_without(guarded.entry, "guard"), guarded.name + UNGUARDED))
+    return subjects, left_out
+
+
+def _in_virtual_time(source: dict[str, Any]) -> dict[str, Any]:
+    return _without(source, "proxy", "keep_raw")
+
+
+def _without(settings: dict[str, Any], *keys: str) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if key not in keys}

@@ -1,0 +1,177 @@
+"""Plays one attack on many episodes at once, as the streams of one source, through the pipeline of every drill."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+
+from gridbench.attack_injector.attacks.registry import ATTACKS
+from gridbench.bench.files.drill_file import Drill, DrillSettings, Phase
+from gridbench.bench.files.equipment import Equipment
+from gridbench.bench.pipeline.pipeline import Pipeline
+from gridbench.bench.pipeline.timeline import Timeline
+from gridbench.campaigns.audit.episodes import Episode, Kind
+from gridbench.campaigns.audit.material import Dial, Material
+from gridbench.campaigns.audit.threats import TIMED, Goal, Lie
+from gridbench.clock import SECOND_NS
+from gridbench.errors import BadInput
+from gridbench.history import MAX_RUN
+from gridbench.streams import ABSENT, NORMAL, Block, Flags, Group, Ints, Note, Rows, Verdicts
+
+SOURCE = "episodes"
+ORIGIN_NS = SECOND_NS
+SEED = 0
+
+
+@dataclass
+class Outcome:
+    """What the scoring made of one episode."""
+
+    alarmed: bool = False  # at any time since the attack began
+    detected: bool = False
+    identified: bool = False
+    false_alarm: bool = False
+
+    def reaches(self, goal: Goal) -> bool:
+        if goal == "hide":
+            return not (self.detected or self.alarmed)
+        return self.false_alarm if goal == "fake" else self.detected and not self.identified
+
+
+@dataclass
+class Played:
+    outcomes: dict[Episode, Outcome]
+    verdicts: int = 0
+    wrong: float = 0
+
+
+class Trials:
+    def __init__(self, material: Material) -> None:
+        self.material, self._name = material, material.script.subject.name
+        self.failures: dict[str, str] = {}  # by threat: why an attack could not be played
+        self.count = 0
+        installed = material.script.subject.installed
+        scale = scale_in_grains(material)
+        self._installed = replace(installed, reads=SOURCE, given_scale=scale, is_proving=False)
+        self._group = cache(self._new_group)
+
+    def outcomes(
+        self, lie: Lie | None, size: float, episodes: Sequence[Episode], goals: Collection[Goal]
+    ) -> dict[Episode, Outcome]:
+        """An episode is left as soon as it is settled for all of `goals`, and so tells nothing of the others."""
+        plays = self._plays(lie, size, episodes, goals)
+        return {episode: outcome for played in plays for episode, outcome in played.outcomes.items()}
+
+    def misclassification(self, lie: Lie, size: float, episodes: Sequence[Episode]) -> float:
+        plays = list(self._plays(lie, size, episodes, ()))
+        return sum(played.wrong for played in plays) / max(1, sum(played.verdicts for played in plays))
+
+    def _plays(
+        self, lie: Lie | None, size: float, episodes: Sequence[Episode], goals: Collection[Goal]
+    ) -> Iterator[Played]:
+        batches: defaultdict[tuple[Kind, int], list[Episode]] = defaultdict(list)
+        is_together = len(self.material.group.streams) > 1
+        for place, episode in enumerate(episodes):
+            batches[episode.situation.kind, place if is_together else 0].append(episode)
+        return (self._play(lie, size, batch, goals) for batch in batches.values())
+
+    def _new_group(self, streams: int) -> Group:
+        names = [f"{SOURCE}/{number}" for number in range(streams)]
+        return replace(self.material.group, source=SOURCE, streams=names, speed=1.0)
+
+    def _target_of(self, dial: Dial) -> str:
+        group = self.material.group
+        owner = f"{SOURCE}/{dial.stream}" if len(group.streams) > 1 else SOURCE
+        return f"{owner}.{group.channels[dial.column].name}"
+
+    def _play(self, lie: Lie | None, size: float, episodes: list[Episode], goals: Collection[Goal]) -> Played:
+        self.count += 1
+        material, lengths = self.material, self.material.lengths
+        group = self._group(len(episodes) * len(material.group.streams))
+        attack_start = lengths.lead - (lie.lead(material, episodes[0].situation.kind) if lie else 0)
+        looks_back = round(size) if lie and lie.threat in TIMED else 0
+        watch = _Watch(episodes, group, _time_ns(group, attack_start), _time_ns(group, lengths.lead))
+        equipment = Equipment([group], {self._name: self._installed})
+        timeline = Timeline(self._drill(lie, size, watch), equipment, ORIGIN_NS, watch.note)
+        timeline.advance(watch.start_ns + 1)
+        pipeline = Pipeline(equipment, timeline, watch.note, [watch.follow])
+        first, end = attack_start - max(lengths.warm_up, looks_back), lengths.lead + lengths.tick
+        try:
+            while playing := watch.unsettled(first, goals):
+                pipeline.process(_block(group, episodes, playing, max(first, 0), end))
+                first, end = end, end + min(2 * (end - lengths.lead), MAX_RUN)
+            pipeline.scoreboard.close()
+        finally:
+            pipeline.close()
+        scores = pipeline.scoreboard.step_scores(timeline.entries[-1])[self._name]
+        if pipeline.scoreboard.run_scores()[self._name].skipped:
+            raise BadInput(f"{self._name} hung during the audit: {' '.join(pipeline.troubles())}")
+        for entry in timeline.entries:
+            if lie and entry.effect.failure:
+                self.failures.setdefault(lie.threat, entry.effect.failure)
+        return Played(watch.outcomes, scores.windows, scores.windows * (scores.misclassification or 0))
+
+    def _drill(self, lie: Lie | None, size: float, watch: "_Watch") -> Drill:
+        attack_s, start_s = ((time_ns - ORIGIN_NS - 1000) / SECOND_NS for time_ns in (watch.attack_ns, watch.start_ns))
+        written = lie.steps(self.material, size, self._target_of) if lie else []
+        steps = [ATTACKS[step["attack"]].model_validate(step | {"at": attack_s}) for step in written]
+        phase = Phase.model_validate({"name": "episode", "at": start_s})
+        return Drill(settings=DrillSettings(seed=SEED, phases=(phase,)), steps=list(steps))
+
+
+def scale_in_grains(material: Material) -> dict[str, float]:
+    return {material.group.channels[dial.column].name: float(f"{dial.grain:.3g}") for dial in material.dials}
+
+
+def _time_ns(group: Group, sample: int) -> int:
+    return ORIGIN_NS + sample * group.period_ns
+
+
+def _block(group: Group, episodes: Sequence[Episode], playing: Sequence[int], first: int, end: int) -> Block:
+    width = len(episodes[0].values)
+    parts = [(place * width + at, one) for place in playing for at, one in enumerate(episodes[place].values)]
+    values = [one[first:end] for _, one in parts]
+    stream = np.repeat([number for number, _ in parts], [len(one) for one in values])
+    sample: Ints = np.concatenate([np.arange(first, first + len(one)) for one in values])
+    truth = np.concatenate([episodes[number // width].truth[first:end] for number, _ in parts])
+    time_ns = ORIGIN_NS + sample * group.period_ns
+    rows = Rows(group, stream, time_ns, truth, time_ns)
+    block = Block.of_clean(rows, time_ns, time_ns, np.concatenate(values), np.full(len(stream), ABSENT, object))
+    return block.take(np.argsort(sample, kind="stable")) if width > 1 else block
+
+
+class _Watch:
+    """Follows the verdicts and the scoring's notes of each episode's first stream."""
+
+    def __init__(self, episodes: Sequence[Episode], group: Group, attack_ns: int, start_ns: int) -> None:
+        self.attack_ns, self.start_ns = attack_ns, start_ns
+        self.outcomes = {episode: Outcome() for episode in episodes}
+        self._episodes, self._width = episodes, len(episodes[0].values)
+        self._by_stream = dict(zip(group.streams[:: self._width], self.outcomes.values(), strict=True))
+        self._has_alarmed, self._has_named = np.zeros((2, len(group.streams)), bool)
+
+    def follow(self, rows: Block | Verdicts) -> None:
+        if isinstance(rows, Verdicts):
+            alarms: Flags = rows.available & (rows.seen != NORMAL) & (rows.time_ns >= self.attack_ns)
+            self._has_alarmed[rows.stream[alarms]] = True
+            self._has_named[rows.stream[alarms & (rows.seen == rows.truth)]] = True
+            for outcome, alarmed in zip(self.outcomes.values(), self._has_alarmed[:: self._width], strict=True):
+                outcome.alarmed = bool(alarmed)
+
+    def note(self, note: Note) -> None:
+        outcome = self._by_stream.get(note.subject)
+        if outcome is None or note.end_ns is None:
+            return
+        if note.kind == "event" and note.time_ns == self.start_ns:
+            outcome.detected, outcome.identified = note.outcome == "detected", bool(note.identified)
+        elif note.kind == "alarm" and note.end_ns >= self.start_ns:
+            outcome.false_alarm |= note.outcome == "false"
+
+    def unsettled(self, sample: int, goals: Collection[Goal]) -> list[int]:
+        """The episodes that have samples from here on, and in which something can still change."""
+        kind = self._episodes[0].situation.kind
+        is_settled = self._has_named if kind == "event" and "misname" in goals else self._has_alarmed
+        is_settled = is_settled[:: self._width] & bool(goals) & (kind != "aftermath")
+        return [at for at, one in enumerate(self._episodes) if sample < len(one.truth) and not is_settled[at]]

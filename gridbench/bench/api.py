@@ -89,7 +89,9 @@ def _on_recording(document: Document, bench: Bench, live: bool) -> tuple[Playbac
 
 def check_drill(document: Document, live: bool, detectors: Sequence[str] = ()) -> tuple[Bench, Drill]:
     """Refuse a drill that could not be played to an end."""
-    bench = _with_models(bench_of(document), detectors)
+    bench = bench_of(document)
+    with document.blame():
+        _with_models(bench, detectors)
     if document.parse(DrillSettings).recording:
         return bench, parse_drill(document, _on_recording(document, bench, live)[1])
     drill = drill_on(bench, document)

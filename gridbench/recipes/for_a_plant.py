@@ -1,10 +1,14 @@
 """A detector for any emulated plant, from runs of its own random events."""
 
 import math
+import os
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from gridbench import __version__
 from gridbench.errors import BadInput, unknown
@@ -17,22 +21,36 @@ from gridbench.models.training.nets import Choices, recorded, train_net
 from gridbench.models.training.perturbations import losses_of_sensors, lost_frames
 from gridbench.recording import Recording
 from gridbench.settings import Document
-from gridbench.sim.plants.description import Emulation
-from gridbench.streams import NORMAL, Flags, Floats, sensor_channels
+from gridbench.sim.plants.description import EmulatedSource, Emulation
+from gridbench.streams import NORMAL, Flags, Floats, sensor_channels, sensors_of
 
 RUN_S = 60
 RUNS_FOR_EACH_LABEL, LEAST_RUNS = 8, 200
 MOST_VALUES = 80_000_000  # in all runs together, which sets the memory
 HELD_OUT_SHARE = 0.1
 WINDOW_VALUES, LEAST_WINDOW, LONGEST_WINDOW_S = 450, 3, 2.0
-STEPS, REVIEWS = 5000, 3
-HIDDEN, SMALL_HIDDEN, SMALL_UP_TO_CHANNELS = (256, 128), (96, 48), 5
+FEW_CHANNELS, MANY_SENSORS = 5, 25
 ALARM_ODDS = 20  # how many times as likely as `normal` an event must be
 OUTLIERS = 0.005
+MOST_THREADS = 4
+
+
+class Course(NamedTuple):
+    """How a net of some size is trained."""
+
+    shape: dict[str, Any]
+    steps: int = 5000
+    reviews: int = 3
+    normal_share: float = 1.0  # of the normal windows, those that are kept
+
+
+SMALL, MIDDLING = Course({"hidden": (96, 48)}), Course({"hidden": (256, 128)})
+# It must name each of many events without any two of many sensors, which takes most of the learning.
+LARGE = Course({"hidden": (512, 128), "batch": 1024, "rate": 0.005}, steps=11_000, reviews=0, normal_share=0.35)
 
 
 def train_for_plant(
-    emulation: Emulation,
+    source: EmulatedSource,
     name: str,
     channels: list[str],
     window_s: float | None,
@@ -41,37 +59,59 @@ def train_for_plant(
     effort: float,
 ) -> NetworkDetector:
     """`shape` holds the choices of net that the user has made."""
-    plant, rng = emulation.description, np.random.default_rng(seed)
-    units = _units(emulation, channels)
+    emulation, rng = source.emulation, np.random.default_rng(seed)
+    units = _units(source, channels)
     count = _count_of_runs(emulation, effort)
-    runs = emulation.labelled_runs(rng, count, RUN_S)
+    runs = source.labelled_runs(rng, count, RUN_S)
     card = _card(emulation, name, units, window_s, runs)
-    choices = _choices(card, shape)
+    course = _course(units)
+    choices = _choices(card, course.shape | shape)
     scaling = _calm_range(runs, card, choices)
     examples = of_simulated_runs(runs, card).examples
     del runs
-    steps = choices.steps(len(examples)) if choices.epochs or choices.optimizer == "lm" else round(STEPS * effort)
+    examples = examples.subset((examples.labels > 0) | (rng.random(len(examples)) < course.normal_share))
+    is_counted = choices.epochs or choices.optimizer == "lm"
+    steps = max(2, choices.steps(len(examples)) if is_counted else round(course.steps * effort))
     losses = [*losses_of_sensors(card.channels), lost_frames(0.3, share=0.05)] if choices.masked else []
-    net = train_net(
-        card, examples, choices, seed, losses, steps=max(steps, 2), scaling=scaling, rng=rng, reviews=REVIEWS
-    )
-    net = _slow_to_alarm(net)
+    with _threads(min(os.cpu_count() or 1, MOST_THREADS) if course is LARGE else 1):
+        net = train_net(
+            card, examples, choices, seed, losses, steps=steps, scaling=scaling, rng=rng, reviews=course.reviews
+        )
+    net = _slow_to_alarm(net, ALARM_ODDS / course.normal_share)
     del examples
     held_out_count = max(2, round(HELD_OUT_SHARE * count))
-    unseen = emulation.labelled_runs(rng, held_out_count, RUN_S)
+    scores = _scores(net, source.labelled_runs(rng, held_out_count, RUN_S), rng)
+    if card.window == 1:  # then it can judge every sample, however fast they come
+        net = NetworkDetector(net.card.model_copy(update={"any_rate": True}), net.weights())
     return recorded(
         net,
         seed=seed,
         gridbench=__version__,
-        plant=plant.name,
+        plant=emulation.description.name,
         data=f"{count} synthetic runs of {RUN_S} s",
         steps=steps,
-        held_out_runs={"runs": held_out_count} | _scores(net, unseen, rng),
+        held_out_runs={"runs": held_out_count} | scores,
     )
 
 
-def _units(emulation: Emulation, chosen: list[str]) -> dict[str, str]:
-    units = {channel.name: channel.unit for channel in emulation.sent_channels}
+def _course(channels: Collection[str]) -> Course:
+    if len(sensors_of(channels)) >= MANY_SENSORS:
+        return LARGE
+    return SMALL if len(channels) <= FEW_CHANNELS else MIDDLING
+
+
+@contextmanager
+def _threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def _units(source: EmulatedSource, chosen: list[str]) -> dict[str, str]:
+    units = {channel.name: channel.unit for channel in source.channels}
     for name in chosen:
         if name not in units:
             raise BadInput(unknown("channel", name, units))
@@ -99,6 +139,7 @@ def _card(emulation: Emulation, name: str, units: dict[str, str], window_s: floa
     if len(classes) < 2:
         raise BadInput(f"the random events of {plant.name} gave no label but `normal`")
     window = max(LEAST_WINDOW, min(WINDOW_VALUES // len(units), round(LONGEST_WINDOW_S * rate_hz)))
+    window = 1 if _course(units) is LARGE else window  # among so many sensors, one sample shows enough
     limits = [f"Trained on simulated runs of {plant.name} only, with one event at a time."]
     if unseen := [label for label in plant.labels if label not in classes]:
         more = f" and {len(unseen) - 12} more" if len(unseen) > 12 else ""
@@ -118,8 +159,7 @@ def _card(emulation: Emulation, name: str, units: dict[str, str], window_s: floa
 def _choices(card: Card, shape: dict[str, Any]) -> Choices:
     names, angles = list(card.channels), _angle_channels(card.channels)
     usual = {
-        "hidden": SMALL_HIDDEN if len(names) <= SMALL_UP_TO_CHANNELS else HIDDEN,
-        "optimizer": "muon",
+        "optimizer": "shampoo",
         "masked": shape.get("optimizer") != "lm",
         "angles": [names.index(name) for name in angles] if len(angles) > 1 else [],
     }
@@ -136,13 +176,13 @@ def _calm_range(runs: Recording, card: Card, choices: Choices) -> tuple[Floats, 
     return (low + high) / 2, np.where(high > low, (high - low) / 2, 1)
 
 
-def _slow_to_alarm(net: NetworkDetector) -> NetworkDetector:
+def _slow_to_alarm(net: NetworkDetector, odds: float) -> NetworkDetector:
     """Rare swings would otherwise cost a false alarm every half hour. The odds are a calibration."""
     if net.regresses:
         return net
     bias = f"layers.{len(net.architecture.hidden)}.bias"
     weights = net.weights() | {bias: net.weights()[bias].copy()}
-    weights[bias][net.card.classes.index(NORMAL)] += math.log(ALARM_ODDS)
+    weights[bias][net.card.classes.index(NORMAL)] += math.log(odds)
     return NetworkDetector(net.card, weights)
 
 

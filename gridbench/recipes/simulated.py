@@ -14,7 +14,15 @@ from gridbench.models.data.recorded import of_simulated_runs
 from gridbench.models.detectors.disturbance import DisturbanceSettings
 from gridbench.models.detectors.network import NetworkDetector
 from gridbench.models.training.nets import Choices, recorded, train_net
-from gridbench.models.training.perturbations import HardPairs, Perturbation, either, lost_frames, lost_sensors, noise
+from gridbench.models.training.perturbations import (
+    MILD,
+    HardPairs,
+    Perturbation,
+    either,
+    lost_frames,
+    lost_sensors,
+    noise,
+)
 from gridbench.recording import Recording
 from gridbench.sim.plants.ninebus.description import NINEBUS
 from gridbench.sim.plants.ninebus.events import NETWORK_FAULT
@@ -100,7 +108,7 @@ def _hardened(recipe: Recipe) -> Recipe:
     def perturbations() -> list[Perturbation]:
         return [
             noise(0.08, share=0.3),
-            either(lost_sensors([0.25, 0.2, 0.42, 0.1, 0.03]), HardPairs(sensor_channels(recipe.card.channels))),
+            either(lost_sensors([0.25, 0.2, 0.42, 0.1, 0.03]), HardPairs(sensor_channels(recipe.card.channels), MILD)),
             lost_frames(0.3, share=0.1),
         ]
 
@@ -122,7 +130,7 @@ NETS = (
             "Finds corridor and network faults on the 9-bus grid. Trained with noise and lost sensors, "
             "and told which inputs are missing, so it can be guarded.",
             "It was not trained against false readings. Without a guard, one lying sensor beats it.",
-            Choices(hidden=(128, 128, 64), masked=True, optimizer="muon"),
+            Choices(hidden=(128, 128, 64), masked=True, optimizer="shampoo"),
             20_000,
         )
     ),

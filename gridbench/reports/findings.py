@@ -18,6 +18,8 @@ from gridbench.streams import finite
 
 RESULT = "result.json"
 
+Tone = Literal["", "good", "bad", "warn", "dim"]
+
 
 def _plain(value: Any) -> Any:
     if isinstance(value, dict):
@@ -34,7 +36,7 @@ class Cell:
 
     text: str
     value: float | str | None = None  # for the CSV file, if not the text
-    tone: Literal["", "good", "bad", "warn", "dim"] = ""
+    tone: Tone = ""
     link: str = ""
     title: str = ""
 

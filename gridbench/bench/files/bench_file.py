@@ -27,7 +27,7 @@ from gridbench.models.robustness.certified_session import Certify
 from gridbench.models.robustness.guard import Guard
 from gridbench.settings import Document, Name, Reference, Settings, check_name, plain_spaces
 from gridbench.sim.devices.device import Device
-from gridbench.sim.plants.description import Emulation
+from gridbench.sim.plants.description import EmulatedSource
 from gridbench.store.destination import Destination
 from gridbench.store.retention import Retention
 from gridbench.streams import RESERVED_CHANNELS
@@ -160,28 +160,24 @@ def load_bench(name: str | Path, folder: Path = Path()) -> Bench:
     return parse_bench(Document.read(find_file(name, "bench", folder)))
 
 
-def emulation_to_learn(bench: str, source: str | None) -> Emulation:
-    """The plant for which a new detector is to be made. The bench may already name that detector's model."""
+def source_to_learn(bench: str, source: str | None) -> EmulatedSource:
+    """The source for which a new detector is to be made. The bench may already name that detector's model."""
     document = Document.read(find_file(bench, "bench"))
     if isinstance(document.data, dict):
         document.data.pop("detectors", None)
         document.data.pop("actions", None)
-    sources = parse_bench(document).sources
-    if source is not None and source not in sources:
-        raise BadInput(f"--source: {unknown('source', source, sources)}")
-    emulations = {name: one.emulate for name, one in sources.items() if one.emulate and source in (None, name)}
+    loaded = parse_bench(document)
+    if source is not None and source not in loaded.sources:
+        raise BadInput(f"--source: {unknown('source', source, loaded.sources)}")
+    emulations = {name: one.emulate for name, one in loaded.sources.items() if one.emulate and source in (None, name)}
     eventful = {name: emulation for name, emulation in emulations.items() if emulation.description.scenario}
-    able = {name: emulation for name, emulation in eventful.items() if emulation.instruments() is None}
+    able = {name: emulation for name, emulation in eventful.items() if emulation.instruments() is None} or eventful
     if len(able) > 1:
         raise BadInput(f"{document.name}: choose the source that the detector reads with --source: {', '.join(able)}")
-    if able:
-        return next(iter(able.values()))
-    if eventful:
-        raise BadInput(
-            f"{document.name}: each stream of {', '.join(eventful)} is one bus, and this trains on one stream; "
-            "train on a `modbus` source of the same plant, which has them all"
-        )
-    raise BadInput(f"{document.name}: --bench needs a source that emulates a plant with random events")
+    if not able:
+        raise BadInput(f"{document.name}: --bench needs a source that emulates a plant with random events")
+    ((name, emulation),) = able.items()
+    return EmulatedSource(emulation, next(group for group in loaded.equipment.groups if group.source == name))
 
 
 def parse_bench(document: Document) -> Bench:

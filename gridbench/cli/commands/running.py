@@ -1,6 +1,6 @@
 """Commands that make a run."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from gridbench.cli.app import app, console, show
-from gridbench.cli.options.common import Duration, Json, Out, Seed, seconds_option
+from gridbench.cli.commands.measuring import print_findings, report_folder
+from gridbench.cli.options.common import Duration, Json, Out, Scheduler, Seed, Swaps, WorkerCount, seconds_option
 from gridbench.cli.options.reading import reads_files
 from gridbench.cli.output.json_output import print_json
-from gridbench.errors import ServiceFailed
+from gridbench.cli.output.repeating import this_command
+from gridbench.errors import BadInput, ServiceFailed
 from gridbench.stopping import stop_on_signals
 
 if TYPE_CHECKING:
@@ -36,7 +38,7 @@ def finish(summary: "Summary", as_json: bool, junit: Path | None) -> None:
     from gridbench.reports.junit import write_junit
 
     if junit:
-        write_junit(summary, junit)
+        write_junit([(summary.name, summary)], junit)
     print_summary(console(as_json), summary)
     if as_json:
         print_json(summary.as_json())
@@ -102,20 +104,42 @@ def run(
 
 @app.command()
 def drill(
-    drill: Annotated[str, typer.Argument(help="A drill file.")],
+    drills: Annotated[list[str], typer.Argument(metavar="FILE_OR_FOLDER...", help="A drill, or a suite of several.")],
     live: Annotated[bool, typer.Option("--live", help="In real time over real wires, not in virtual time.")] = False,
-    detector: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME=MODEL", help="Swap a detector's model, and aim attacks anew. May be repeated."),
-    ] = None,
+    detector: Swaps = None,
     seed: Seed = None,
+    seeds: Annotated[
+        int | None, typer.Option(min=1, max=10_000, help="Play each on this many seeds, and give intervals.")
+    ] = None,
+    workers: WorkerCount = None,
+    scheduler: Scheduler = None,
     out: Out = None,
     influxdb: Influx = None,
     junit: Junit = None,
     as_json: Json = False,
 ) -> None:
-    """A scripted drill with a verdict. Exits with 1 if it fails."""
-    _play(drill, as_json, junit, live=live, detectors=detector or (), seed=seed, out=out, influxdb=influxdb)
+    """A scripted drill with a verdict, or a suite of them. Exits with 1 if any fails."""
+    if len(drills) == 1 and not (seeds or workers or scheduler or Path(drills[0]).is_dir()):
+        _play(drills[0], as_json, junit, live=live, detectors=detector or (), seed=seed, out=out, influxdb=influxdb)
+        return
+    from gridbench.campaigns.suite_report import report
+    from gridbench.campaigns.suites import Suite, drill_files
+    from gridbench.campaigns.workers import chosen_workers
+    from gridbench.reports.junit import write_junit
+
+    if influxdb:
+        raise BadInput("--influxdb takes one drill; name the server in the bench file, or use `gridbench sync`")
+    suite = Suite(drill_files(drills), seed, seeds or 1, detector or (), live)
+    with closing(chosen_workers(workers, scheduler, live)) as pool:
+        folder = report_folder(out, "suite")
+        result, runs = suite.run(folder, pool)
+    if junit:
+        write_junit(runs, junit)
+    findings = report(result)
+    findings.command = this_command()
+    show(findings.write(folder), as_json, print_findings)
+    if result.passed is False:
+        raise typer.Exit(1)
 
 
 @app.command()

@@ -29,7 +29,7 @@ shapes_a_net = option_group(
     optimizer=(
         str,
         "--optimizer",
-        "adam (the default), rmsprop, sgd, adagrad, adadelta, muon, or lm for Levenberg-Marquardt.",
+        "adam (the default), rmsprop, sgd, adagrad, adadelta, shampoo, or lm for Levenberg-Marquardt.",
     ),
     epochs=(float, "--epochs", "Passes over the data; for lm, iterations."),
     noise=(float, "--noise", "Train under normal noise of this size, in normalised units."),
@@ -64,7 +64,7 @@ def train(
     reading: Any = None,
 ) -> None:
     """Make a detector."""
-    from gridbench.bench.files.bench_file import emulation_to_learn
+    from gridbench.bench.files.bench_file import source_to_learn
     from gridbench.models import files
     from gridbench.models.detectors.detector import Detector
     from gridbench.recipes.built_in import RECIPES
@@ -83,9 +83,9 @@ def train(
     if bench:
         if defence or replace(labelling, source=None, channel=None, window=None) != Labelling():
             raise BadInput("--bench takes no --defence and no options of a table; its net is trained with lost sensors")
-        emulation = emulation_to_learn(bench, labelling.source)
+        source = source_to_learn(bench, labelling.source)
         name = folder.resolve().name
-        detector = train_for_plant(emulation, name, labelling.channel or [], labelling.window, shape, seed, effort)
+        detector = train_for_plant(source, name, labelling.channel or [], labelling.window, shape, seed, effort)
     elif len(data) == 1 and data[0] in RECIPES:
         if defence or shape or labelling != Labelling():
             raise BadInput(

@@ -11,10 +11,12 @@ from torch import Tensor
 from gridbench.models.data.examples import Examples
 from gridbench.models.detectors.torch_network import Network
 from gridbench.models.training.perturbations import Perturbation
+from gridbench.models.training.shampoo import Shampoo
 from gridbench.progress import track
 from gridbench.streams import Ints
 
 HARD_SHARE, CHUNK_WINDOWS = 0.05, 4096
+MOST_REVIEWED = 200_000
 OPTIMIZERS: dict[str, Callable[[Any, float], torch.optim.Optimizer]] = {
     "adam": partial(torch.optim.AdamW, weight_decay=0.01, fused=True),
     "rmsprop": torch.optim.RMSprop,
@@ -74,25 +76,24 @@ def fit(
 
 
 def _optimizers(network: Network, method: str, rate: float) -> list[torch.optim.Optimizer]:
-    """Muon learns the faint differences between channels that move together, but it takes only matrices."""
-    if method != "muon":
+    """Shampoo takes the matrices of the hidden layers, and leaves the rest to Adam."""
+    if method != "shampoo":
         return [OPTIMIZERS[method](network.parameters(), rate)]
     matrices = [one for one in network.layers[:-1].parameters() if one.ndim == 2]
     others = [one for one in network.parameters() if not any(one is matrix for matrix in matrices)]
-    muon = torch.optim.Muon(matrices, rate, weight_decay=0.01, adjust_lr_fn="match_rms_adamw")
-    return [muon, OPTIMIZERS["adam"](others, rate)]
+    return [Shampoo(matrices, rate), OPTIMIZERS["adam"](others, rate)]
 
 
 @torch.no_grad()
 def _hardest(
     network: Network, examples: Examples, scaled: Tensor, labels: Tensor, perturbations: Sequence[Perturbation]
 ) -> Ints:
+    """Neighbouring windows are much alike, so of many it looks only at some."""
+    looked_at = np.arange(0, len(examples), 1 + len(examples) // MOST_REVIEWED)
     losses = []
-    for first in range(0, len(examples), CHUNK_WINDOWS):
-        rows = slice(first, first + CHUNK_WINDOWS)
+    for rows in np.array_split(looked_at, 1 + len(looked_at) // CHUNK_WINDOWS):
         windows = scaled[examples.positions(rows)]
         for perturb in perturbations:
             windows = perturb(network, windows, labels[rows])
-        scores = network(windows)
-        losses.append(torch.nn.functional.cross_entropy(scores, labels[rows], reduction="none"))
-    return torch.cat(losses).topk(1 + round(HARD_SHARE * len(examples))).indices.numpy()
+        losses.append(torch.nn.functional.cross_entropy(network(windows), labels[rows], reduction="none"))
+    return looked_at[torch.cat(losses).topk(1 + round(HARD_SHARE * len(looked_at))).indices.numpy()]

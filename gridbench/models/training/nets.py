@@ -34,7 +34,7 @@ class Choices(Settings):
         (64, 64), min_length=1, max_length=32
     )
     activation: Literal["relu", "tanh", "sigmoid"] = "relu"
-    optimizer: Literal["adam", "rmsprop", "sgd", "adagrad", "adadelta", "muon", "lm"] = "adam"
+    optimizer: Literal["adam", "rmsprop", "sgd", "adagrad", "adadelta", "shampoo", "lm"] = "adam"
     epochs: float | None = Field(None, gt=0)
     """Passes over the data; for lm, iterations. Without it, 3,000 batches or 25 iterations."""
     batch: int = Field(512, ge=1, le=100_000)

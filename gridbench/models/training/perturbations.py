@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor
 from gridbench.models.detectors.torch_network import Network
 from gridbench.streams import Flags, sensor_channels
 
-FIRST_ERROR, LEAST_ERROR, ERROR_UPDATE = 0.02, 1e-4, 0.3
+FIRST_ERROR = 0.02
 MOST_PAIRS = 2000  # to choose from for one batch
 LOST_SHARE, LEAST_LOST = 0.15, 3  # of the sensors, in the windows that lose most
 
@@ -56,7 +57,8 @@ def losses_of_sensors(channels: Iterable[str]) -> list[Perturbation]:
         return []
     largest_share = min(max(LOST_SHARE, LEAST_LOST / len(sensors)), 1 / 3)
     at_random = _lost_at_random(sensors, largest_share, share=0.6)
-    return [either(at_random, HardPairs(sensors)) if len(sensors) > 2 else at_random]
+    focus = MILD if len(sensors) <= MILD_UP_TO_SENSORS else SHARP
+    return [either(at_random, HardPairs(sensors, focus)) if len(sensors) > 2 else at_random]
 
 
 def _lost_at_random(sensors: Flags, largest_share: float, share: float) -> Perturbation:
@@ -75,26 +77,42 @@ def _lost_at_random(sensors: Flags, largest_share: float, share: float) -> Pertu
     return perturb
 
 
+class Focus(NamedTuple):
+    """A pair's chance is its error, plus the least, to this power."""
+
+    power: float
+    least_error: float
+    update: float  # the weight of the newest error
+
+
+# Among many pairs the few hard ones would hardly ever be drawn, unless they are favoured sharply.
+MILD, SHARP, MILD_UP_TO_SENSORS = Focus(0.5, 1e-4, 0.3), Focus(1.25, 1e-3, 0.5), 16
+
+
 class HardPairs:
     """Hides two sensors throughout a window, as a guard does, and most often those that each class can least spare.
 
     It learns which those are from the net's errors on the windows that it has made.
     """
 
-    def __init__(self, sensors: Flags) -> None:
+    def __init__(self, sensors: Flags, focus: Focus) -> None:
         self._pairs = torch.from_numpy(np.array([first | second for first, second in combinations(sensors, 2)]))
-        self._errors: Tensor | None = None  # classes by pairs, each a running mean
+        self._focus = focus
+        self._errors = self._chances = torch.zeros(0)  # classes by pairs; each error is a running mean
 
     @torch.no_grad()
     def __call__(self, network: Network, windows: Tensor, labels: Tensor) -> Tensor:
-        if self._errors is None:
+        focus = self._focus
+        if not len(self._errors):
             self._errors = torch.full((network.classes, len(self._pairs)), FIRST_ERROR)
+            self._chances = (self._errors + focus.least_error) ** focus.power
         offered = torch.randperm(len(self._pairs))[:MOST_PAIRS]
-        chances = (self._errors[:, offered] + LEAST_ERROR).sqrt().cumsum(1)[labels]
+        chances = self._chances[:, offered].cumsum(1)[labels]
         pairs = offered[torch.searchsorted(chances, torch.rand(len(labels), 1) * chances[:, -1:])[:, 0]]
         windows = windows.masked_fill(self._pairs[pairs][:, None], torch.nan)
         errors = 1 - network(windows).softmax(1).gather(1, labels[:, None])[:, 0]
-        self._errors[labels, pairs] = torch.lerp(self._errors[labels, pairs], errors, ERROR_UPDATE)
+        errors = self._errors[labels, pairs] = torch.lerp(self._errors[labels, pairs], errors, focus.update)
+        self._chances[labels, pairs] = (errors + focus.least_error) ** focus.power
         return windows
 
 

@@ -1,7 +1,7 @@
 """What a plant says of itself. Everything outside a plant's own folder reads this, and knows nothing else of it."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
@@ -29,6 +29,7 @@ class Instruments(NamedTuple):
 
     ids: list[int]
     read: Callable[[Floats], Floats]  # from a sample's values, a row for each instrument
+    read_series: Callable[[Floats], Floats] | None = None  # the same for any array whose last axis is the channels
 
 
 class Chart(NamedTuple):
@@ -182,3 +183,27 @@ class Emulation(Settings):
     def simulate(self, rng: np.random.Generator, rate_hz: float | None, nominal_hz: float | None) -> Simulation:
         """The rate and the grid's frequency are those that the device expects. Most plants have their own."""
         raise NotImplementedError
+
+
+class EmulatedSource(NamedTuple):
+    """An emulation, with the streams that a bench gets from it."""
+
+    emulation: Emulation
+    group: Group
+
+    @property
+    def channels(self) -> tuple[Channel, ...]:
+        """As one detector reads them. Those of several instruments are named as targets are."""
+        sent = self.emulation.sent_channels
+        if self.emulation.instruments() is None:
+            return sent
+        return tuple(Channel(f"{stream}.{one.name}", one.unit) for stream in self.group.streams for one in sent)
+
+    def labelled_runs(self, rng: np.random.Generator, count: int, duration_s: float) -> Recording:
+        runs = self.emulation.labelled_runs(rng, count, duration_s)
+        instruments = self.emulation.instruments()
+        if instruments is None:
+            return runs
+        assert instruments.read_series is not None
+        values = np.stack([instruments.read_series(run).reshape(len(run), -1) for run in runs.values])
+        return replace(runs, group=replace(runs.group, channels=self.channels), values=values)

@@ -118,7 +118,8 @@ class GridEmulation(Emulation, GridSettings):
         else:  # from a phase to neutral
             volts = [1000 * case.buses[case.rows[number]].base_kv / math.sqrt(3) for number in numbers]
         ids = unit_ids(case)
-        return Instruments([ids[number] for number in numbers], partial(_at_buses, np.array(columns), np.array(volts)))
+        read = partial(_at_buses, np.array(columns), np.array(volts))
+        return Instruments([ids[number] for number in numbers], lambda values: read(values[0]), read)
 
     def simulate(self, rng: np.random.Generator, rate_hz: float | None, nominal_hz: float | None) -> GridSimulation:
         rate_hz = rate_hz or RATE_HZ
@@ -142,8 +143,8 @@ def unit_ids(case: Case) -> dict[int, int]:
 
 
 def _at_buses(columns: Ints, volts: Floats, values: Floats) -> Floats:
-    frequency_hz, voltage_pu, angle_rad = values[0][columns].T
-    return np.stack([frequency_hz, voltage_pu * volts, angle_rad % math.tau], axis=1)
+    frequency_hz, voltage_pu, angle_rad = np.moveaxis(values[..., columns], -1, 0)
+    return np.stack([frequency_hz, voltage_pu * volts, angle_rad % math.tau], axis=-1)
 
 
 def describe_grid(name: str, case: Case) -> GridDescription:

@@ -1,0 +1,113 @@
+"""What got better or worse between two runs, two suites or two audits."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from gridbench.campaigns.audit.result import AuditResult
+from gridbench.campaigns.comparing import audits, runs
+from gridbench.campaigns.comparing.changes import LEVEL, Change, certain, judged
+from gridbench.campaigns.comparing.runs import Run
+from gridbench.campaigns.suites import SuiteResult
+from gridbench.errors import BadInput
+from gridbench.reports.findings import RESULT, Cell, Findings, Tone
+from gridbench.reports.words import counted
+from gridbench.store.reader import is_run
+
+TONES: dict[str, Tone] = {"worse": "bad", "better": "good", "within chance": "dim", "same": "dim"}
+NOTE = (
+    f"Where nothing has really changed, the chance that any figure is called worse is about {LEVEL:.0%} at most. "
+    "A change within chance may still be real; more seeds, or a longer drill, would tell."
+)
+
+Stored = Run | SuiteResult | AuditResult
+KINDS: dict[type, str] = {Run: "a run", SuiteResult: "a suite", AuditResult: "an audit"}
+
+
+def compared(before: Path, after: Path) -> Findings:
+    before, after = (path.parent if path.is_file() else path for path in (before, after))
+    remarks: list[str] = []
+    changes = judged(list(_changes(before, after, remarks)))
+    if not changes:
+        raise BadInput(f"{before} and {after} have no figure in common")
+    worse, better = ([one for one in changes if one.verdict == verdict] for verdict in ("worse", "better"))
+    findings = Findings("Comparison", f"B is {after}, and it is held against A, which is {before}.")
+    findings.passed = not worse
+    sentences = [f"Beyond chance, B is worse in {counted(len(worse), 'figure')} and better in {len(better)}."]
+    findings.headlines = [("The verdict", [*sentences, *remarks])]
+    findings.data = {"kind": "comparison", "passed": not worse, "regression": bool(worse)}
+    findings.data |= {"changes": [asdict(one) for one in changes], "headlines": dict(findings.headlines)}
+    moved = [*worse, *better, *(one for one in changes if one.verdict == "within chance")]
+    headings = ["Of", "Figure", "A", "B", "Verdict"]
+    if moved:
+        findings.table("What has moved", headings, map(_row, moved), NOTE, text_columns=5)
+    if same := [one for one in changes if one.verdict == "same"]:
+        findings.table("What is the same, or nearly", headings, map(_row, same), text_columns=5, is_detail=True)
+    return findings
+
+
+def _row(change: Change) -> list[object]:
+    return [
+        change.subject,
+        change.figure,
+        change.before,
+        change.after,
+        Cell(change.verdict, tone=TONES[change.verdict]),
+    ]
+
+
+def _read(folder: Path) -> Stored:
+    if is_run(folder):
+        return Run(folder)
+    try:
+        data: Any = json.loads((folder / RESULT).read_bytes())
+    except OSError:
+        data = {}
+    except ValueError as error:
+        raise BadInput(f"{folder / RESULT}: not valid JSON: {error}") from None
+    kind = data.get("kind") if isinstance(data, dict) else None
+    if kind not in ("suite", "audit"):
+        raise BadInput(f"{folder}: this is not the folder of a run, or of a finished suite or audit")
+    return (SuiteResult if kind == "suite" else AuditResult).from_json(data, folder / RESULT)
+
+
+def _changes(before: Path, after: Path, remarks: list[str]) -> Iterator[Change]:
+    old, new = _read(before), _read(after)
+    if isinstance(old, AuditResult) and isinstance(new, AuditResult):
+        yield from audits.changes(old, new)
+    elif isinstance(old, Run) and isinstance(new, Run):
+        yield from _of_drill("", [old], [new], remarks)
+    elif isinstance(old, SuiteResult) and isinstance(new, SuiteResult):
+        yield from _of_suites(_runs_of(before, old), _runs_of(after, new), remarks)
+    else:
+        raise BadInput(f"{before} is {KINDS[type(old)]} and {after} is {KINDS[type(new)]}; compare two of one kind")
+
+
+def _runs_of(folder: Path, suite: SuiteResult) -> dict[str, list[Run]]:
+    """A drill that crashed on any seed has none."""
+    folders = {drill.name: [folder / run.run for run in drill.runs] for drill in suite.drills}
+    played = {name: [Run(one) for one in some] for name, some in folders.items() if all(map(is_run, some))}
+    return {name: [] for name in folders} | {
+        name: some for name, some in played.items() if all(run.stored.finished for run in some)
+    }
+
+
+def _of_suites(before: dict[str, list[Run]], after: dict[str, list[Run]], remarks: list[str]) -> Iterator[Change]:
+    for name, old in before.items():
+        if old and after.get(name):
+            yield from _of_drill(f"{name}: ", old, after[name], remarks)
+        elif old:
+            yield certain(name, "its runs", "played", "crashed" if name in after else "missing", is_worse=True)
+    if new := [name for name in after if not before.get(name)]:
+        remarks.append(f"A has no runs of {', '.join(new)}, so those were not compared.")
+
+
+def _of_drill(prefix: str, before: list[Run], after: list[Run], remarks: list[str]) -> Iterator[Change]:
+    for run in (*before, *after):
+        if run.summary.unfinished:
+            raise BadInput(f"{run.stored.folder}: this run is still going, or was cut off")
+    if before[0].script != after[0].script:
+        remarks.append(f"{prefix}The two drills or their sources differ, so a change need not be the model's doing.")
+    yield from runs.changes(prefix, before, after)

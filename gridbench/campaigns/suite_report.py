@@ -1,0 +1,91 @@
+"""A suite's report: every drill's verdict, its expectations, and its detectors' figures over the seeds."""
+
+from collections.abc import Iterator
+
+from gridbench.campaigns.suites import DrillOverSeeds, Estimate, SuiteResult, is_share
+from gridbench.reports.findings import Cell, Findings, Tone
+from gridbench.reports.words import counted, listed, number, percent
+from gridbench.store.layout import REPORT
+
+FIGURES = {
+    "sop": "SOP",
+    "misclassification": "Wrong, attacked",
+    "misclassification_clean": "Wrong, clean",
+    "misclassification_always_normal": "Wrong, always normal",
+    "missed_events": "Missed events",
+    "false_alarms": "False alarms",
+    "delay_s.median": "Median delay (s)",
+}
+TONES: dict[bool | None, Tone] = {True: "good", False: "bad", None: "dim"}
+INTERVALS = "Each figure is the mean over the seeds, with a 95% interval for that mean."
+
+
+def report(result: SuiteResult) -> Findings:
+    seeds = len(result.drills[0].runs)
+    findings = Findings("Suite", f"{counted(len(result.drills), 'drill')}, each on {counted(seeds, 'seed')}.")
+    findings.passed = result.passed
+    findings.headlines = [("The verdict", list(_sentences(result)))]
+    findings.data = result.as_json() | {"headlines": dict(findings.headlines)}
+    note = INTERVALS if seeds > 1 else ""
+    rows = [
+        [drill.name, _verdict(drill), f"{sum(run.passed is True for run in drill.runs)} of {seeds}"]
+        for drill in result.drills
+    ]
+    findings.table("Drills", ["Drill", "Verdict", "Seeds that passed"], rows, text_columns=2)
+    expectations = [
+        [
+            drill.name,
+            one.text,
+            _shown(one, False),
+            Cell(f"{one.held} of {seeds}", one.held, "good" if one.held == seeds else "bad"),
+        ]
+        for drill in result.drills
+        for one in drill.expectations
+    ]
+    if expectations:
+        findings.table("Expectations", ["Drill", "Expectation", "Measured", "Held"], expectations, note, 2)
+    figures = [
+        [drill.name, name, *(_shown(metrics[metric], metric != "sop" and is_share(metric)) for metric in FIGURES)]
+        for drill in result.drills
+        for name, metrics in drill.detectors.items()
+    ]
+    if figures:
+        findings.table("Detectors", ["Drill", "Detector", *FIGURES.values()], figures, note, 2, is_detail=seeds == 1)
+    runs = [
+        [
+            drill.name,
+            Cell(f"seed {run.seed}", run.seed, TONES[run.passed], f"{run.run}/{REPORT}"),
+            " ".join(run.problems),
+        ]
+        for drill in result.drills
+        for run in drill.runs
+    ]
+    findings.table("Runs", ["Drill", "Its report", "Problems"], runs, text_columns=3, is_detail=True)
+    return findings
+
+
+def _sentences(result: SuiteResult) -> Iterator[str]:
+    failed = [drill for drill in result.drills if drill.passed is False]
+    if not failed:
+        yield "Every drill passed." if result.passed else "Nothing failed, but some drill has no verdict."
+    else:
+        yield f"{len(failed)} of {counted(len(result.drills), 'drill')} failed: {listed([one.name for one in failed])}."
+    for drill in failed:
+        yield from (f"{drill.name}: {text}" for text in dict.fromkeys(t for run in drill.runs for t in run.problems))
+
+
+def _verdict(drill: DrillOverSeeds) -> Cell:
+    """It leads to the first run that failed, if any did."""
+    run = next((run for run in drill.runs if run.passed is False), drill.runs[0])
+    return Cell(
+        {True: "pass", False: "FAIL", None: "no verdict"}[drill.passed],
+        None,
+        TONES[drill.passed],
+        f"{run.run}/{REPORT}",
+    )
+
+
+def _shown(figure: Estimate, as_share: bool) -> str:
+    show = percent if as_share else number
+    mean = show(figure.mean)
+    return mean if figure.low is None else f"{mean} ({show(figure.low)} to {show(figure.high)})"

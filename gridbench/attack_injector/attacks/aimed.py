@@ -99,6 +99,9 @@ class Goal(Aimed):
         """A change that clearly does its work is kept. Where none is needed yet, it gets ready for the next event."""
         kept = view.remembered("change", search.no_change().shape[1:], 0.0)
         search = replace(_with_later_windows(search, view.windows()[0]), start=kept[view.stream])
+        if self.goal == "misname":  # where no wrong name can be had, `normal` is still better than the right one
+            is_normal = np.array(search.detector.card.classes) == NORMAL
+            search = replace(search, ignored=is_normal & ~search.wanted)
         is_needed = search.leads(search.no_change())[0][:, -1] < 0
         is_winning = is_needed & (search.leads(kept[view.stream])[0] > CLEAR_LEAD).all(axis=1)
         if not is_winning.all():

@@ -103,7 +103,8 @@ class Conclusions:
         if sensor and ("quiet" if goal == "fake" else "event") in material.proved:
             return Limit(threat=threat, goal=goal, status="proved")
         dials = material.sensors[sensor] if sensor else material.dials
-        lie = Lie(threat, dials if threat in (*UNSIZED, *TIMED) else dials[:1])
+        least_far = min(dials, key=lambda dial: dial.largest / dial.grain)
+        lie = Lie(threat, dials if threat in (*UNSIZED, *TIMED) else (least_far,))
         return Limit(
             threat=threat, goal=goal, status="not_broken", attack=attack_of(material, lie, lie.largest(material))
         )

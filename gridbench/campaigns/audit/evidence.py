@@ -28,7 +28,7 @@ WORST_MARGIN = 0.01  # of misclassification, which the worst attack's drill allo
 EXPECTED: dict[Goal, dict[str, Any]] = {
     "hide": {"metric": "missed_events", "max": 0},
     "fake": {"metric": "false_alarms", "max": 0},
-    "misname": {"metric": "identified", "min": 1},
+    "misname": {"metric": "misclassification", "max": 0.5},
 }
 
 
@@ -76,7 +76,9 @@ def _passes(drill: str, _sha256: str) -> bool:
 def _reaches(goal: Goal, scores: Scores) -> bool:
     if goal == "hide":
         return bool(scores.missed_events) and not scores.alarms
-    return bool(scores.false_alarms) if goal == "fake" else bool(scores.detected) and not scores.identified
+    return (
+        bool(scores.false_alarms) if goal == "fake" else bool(scores.alarms) and (scores.misclassification or 0) > 0.5
+    )
 
 
 def _script_for(material: Material, lie: Lie) -> Script:

@@ -15,7 +15,7 @@ AIMS = {"hide": "hide an event", "fake": "fake an event", "misname": "misname an
 NOTICEABLE = 10  # times the noise
 RULE = (
     "An attack succeeds if it reaches its goal in at least half the episodes of one kind. Hiding leaves an event with "
-    "no alarm, faking raises a false alarm, and misnaming leaves an event detected but never rightly named."
+    "no alarm, faking raises a false alarm, and misnaming makes most of an event's verdicts name another."
 )
 
 
@@ -120,6 +120,7 @@ def _limit_cell(limit: Limit, with_sensors: bool) -> Cell:
         )
     size = "" if attack.size is None else in_unit(attack.size, attack.unit)
     if limit.status == "not_broken":
+        size = f"{times(attack.times_noise)} times the noise" if with_sensors and attack.times_noise else size
         return Cell(f"not broken up to {size}" if size else "not broken", "", "dim", title=f"Tried: {attack.text}")
     is_blatant = len(attack.sensors) > 1 or (attack.times_noise or 0) > 10 * NOTICEABLE
     words = [_sensors_of(attack)] if with_sensors else []

@@ -45,7 +45,7 @@ def cases_of(material: Material) -> Cases:
         if situation.kind == "event":
             episodes = [one for one in episodes if clean[one].detected][: most["event"]]
             cases["hide"][situation] = episodes
-            cases["misname"][situation] = [one for one in episodes if clean[one].identified and len(classes) > 2]
+            cases["misname"][situation] = [one for one in episodes if clean[one].right > 0.5 and len(classes) > 2]
         elif situation.kind == "quiet" or len(cases["fake"]) <= AFTERMATH_LABELS:
             is_quiet = situation.kind == "quiet"
             right = [one for one in episodes if not (clean[one].alarmed if is_quiet else clean[one].false_alarm)]

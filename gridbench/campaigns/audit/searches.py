@@ -65,7 +65,7 @@ def _aimed(judge: Judge, dials: Sequence[Dial], goal: Goal, bias: Success | None
     lie = Lie("aimed", tuple(dials), goal=goal)
     among = None if goal == "fake" else [*(bias.situations[:1] if bias else ()), *_promising(judge, dials)]
     failed_size = 0.0
-    for size in [*([bias.size * AIMED_PRECISION] if bias else []), lie.largest(judge.material)]:
+    for size in [*([bias.size, 2 * bias.size] if bias else []), lie.largest(judge.material)]:
         if success := judge.attempt(lie, size, [goal], among).get(goal):
             return _least_budget(judge, success, failed_size)
         failed_size = size

@@ -31,13 +31,14 @@ class Outcome:
 
     alarmed: bool = False  # at any time since the attack began
     detected: bool = False
-    identified: bool = False
     false_alarm: bool = False
+    right: float = 0.0  # the share of an event's verdicts that name it
+    misnamed: float = 0.0  # and of those that name another
 
     def reaches(self, goal: Goal) -> bool:
         if goal == "hide":
             return not (self.detected or self.alarmed)
-        return self.false_alarm if goal == "fake" else self.detected and not self.identified
+        return self.false_alarm if goal == "fake" else self.misnamed > 0.5
 
 
 @dataclass
@@ -97,12 +98,14 @@ class Trials:
         timeline = Timeline(self._drill(lie, size, watch), equipment, ORIGIN_NS, watch.note)
         timeline.advance(watch.start_ns + 1)
         pipeline = Pipeline(equipment, timeline, watch.note, [watch.follow])
-        first, end = attack_start - max(lengths.warm_up, looks_back), lengths.lead + lengths.tick
+        first, end = attack_start - max(lengths.warm_up, looks_back), lengths.lead + 3 * lengths.tick
+        is_steady = lie is not None and lie.threat not in ("freeze", *TIMED)
         try:
-            while playing := watch.unsettled(first, goals):
+            while playing := watch.unsettled(first, goals, is_steady):
                 pipeline.process(_block(group, episodes, playing, max(first, 0), end))
                 first, end = end, end + min(2 * (end - lengths.lead), MAX_RUN)
             pipeline.scoreboard.close()
+            watch.close()
         finally:
             pipeline.close()
         scores = pipeline.scoreboard.step_scores(timeline.entries[-1])[self._name]
@@ -150,28 +153,44 @@ class _Watch:
         self.outcomes = {episode: Outcome() for episode in episodes}
         self._episodes, self._width = episodes, len(episodes[0].values)
         self._by_stream = dict(zip(group.streams[:: self._width], self.outcomes.values(), strict=True))
-        self._has_alarmed, self._has_named = np.zeros((2, len(group.streams)), bool)
+        self._counts = np.zeros((4, len(group.streams)))  # alarms, and an event's verdicts: all, right and misnamed
 
     def follow(self, rows: Block | Verdicts) -> None:
-        if isinstance(rows, Verdicts):
-            alarms: Flags = rows.available & (rows.seen != NORMAL) & (rows.time_ns >= self.attack_ns)
-            self._has_alarmed[rows.stream[alarms]] = True
-            self._has_named[rows.stream[alarms & (rows.seen == rows.truth)]] = True
-            for outcome, alarmed in zip(self.outcomes.values(), self._has_alarmed[:: self._width], strict=True):
-                outcome.alarmed = bool(alarmed)
+        if not isinstance(rows, Verdicts):
+            return
+        alarms: Flags = rows.available & (rows.seen != NORMAL) & (rows.time_ns >= self.attack_ns)
+        in_event, is_right = rows.time_ns >= self.start_ns, rows.seen == rows.truth
+        for counts, flags in zip(
+            self._counts, (alarms, in_event, in_event & is_right, in_event & alarms & ~is_right), strict=True
+        ):
+            counts += np.bincount(rows.stream[flags], minlength=len(counts))
+
+    def close(self) -> None:
+        for outcome, counts in zip(self.outcomes.values(), self._counts.T[:: self._width].tolist(), strict=True):
+            alarms, verdicts, right, misnamed = counts
+            outcome.alarmed, outcome.right, outcome.misnamed = (
+                alarms > 0,
+                right / (verdicts or 1),
+                misnamed / (verdicts or 1),
+            )
 
     def note(self, note: Note) -> None:
         outcome = self._by_stream.get(note.subject)
         if outcome is None or note.end_ns is None:
             return
         if note.kind == "event" and note.time_ns == self.start_ns:
-            outcome.detected, outcome.identified = note.outcome == "detected", bool(note.identified)
+            outcome.detected = note.outcome == "detected"
         elif note.kind == "alarm" and note.end_ns >= self.start_ns:
             outcome.false_alarm |= note.outcome == "false"
 
-    def unsettled(self, sample: int, goals: Collection[Goal]) -> list[int]:
-        """The episodes that have samples from here on, and in which something can still change."""
+    def unsettled(self, sample: int, goals: Collection[Goal], is_steady: bool) -> list[int]:
+        """The episodes that have samples from here on, and in which something can still change.
+
+        A steady attack that has left most of an event's verdicts right so far is taken to go on so.
+        """
         kind = self._episodes[0].situation.kind
-        is_settled = self._has_named if kind == "event" and "misname" in goals else self._has_alarmed
-        is_settled = is_settled[:: self._width] & bool(goals) & (kind != "aftermath")
+        alarms, verdicts, right, _ = self._counts[:, :: self._width]
+        is_settled = (alarms > 0) & bool(goals) & (kind != "aftermath")
+        if kind == "event" and "misname" in goals:
+            is_settled &= is_steady & (2 * right > verdicts)
         return [at for at, one in enumerate(self._episodes) if sample < len(one.truth) and not is_settled[at]]

@@ -101,8 +101,8 @@ class Search:
         return self.budget * self.uphill(self.no_change(), weights)
 
     def of_cases(self, cases: Ints) -> "Search":
-        start = None if self.start is None else self.start[cases]
-        return replace(self, windows=self.windows[cases], free=self.free[cases], wanted=self.wanted[cases], start=start)
+        arrays = {name: getattr(self, name) for name in ("windows", "free", "wanted", "start", "ignored")}
+        return replace(self, **{name: array[cases] for name, array in arrays.items() if array is not None})
 
     def _best_of(self, cases: Ints, changes: Floats) -> Floats:
         """`cases` says whose each change is. Among equals, the earlier one is taken."""
@@ -136,12 +136,14 @@ class Search:
         rank = np.where(self.wanted, -scores, np.inf).argsort(axis=1).argsort(axis=1)
         cases, classes = np.nonzero(self.wanted & (rank < MOST_RIVALS))
         rivals = self.wanted[cases] & (all_classes != classes[:, None])
-        apart = replace(self.of_cases(cases), wanted=self.wanted[cases] & ~rivals, ignored=rivals)
-        starts = np.concatenate([self.best_plain_change(MOST_CONSTANTS, rng), apart.single_step()])
+        starts = self.best_plain_change(MOST_CONSTANTS, rng), self.of_cases(cases)._ignoring(rivals).single_step()
         cases = np.r_[every_case, cases]
-        ignored = np.concatenate([np.zeros_like(self.wanted), rivals])
-        climbs = replace(self.of_cases(cases), wanted=self.wanted[cases] & ~ignored, ignored=ignored)
-        return self._best_of(cases, climbs._ascend(starts, steps - 1))
+        climbs = self.of_cases(cases)._ignoring(np.concatenate([np.zeros_like(self.wanted), rivals]))
+        return self._best_of(cases, climbs._ascend(np.concatenate(starts), steps - 1))
+
+    def _ignoring(self, classes: Flags) -> "Search":
+        ignored = classes if self.ignored is None else classes | self.ignored
+        return replace(self, wanted=self.wanted & ~classes, ignored=ignored)
 
     def _ascend(self, best: Floats, steps: int) -> Floats:
         """A step that gains nothing is taken back, and the next is shorter."""

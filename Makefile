@@ -33,6 +33,7 @@ bench: install
 	$(BIN)/python benchmarks/bad_files.py
 	$(BIN)/python benchmarks/chaos.py
 	$(BIN)/python benchmarks/grids.py
+	$(BIN)/python benchmarks/trust.py
 
 dashboards: install
 	$(BIN)/python -m gridbench.dashboards.grafana.files .

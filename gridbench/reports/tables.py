@@ -21,11 +21,16 @@ def as_csv(headings: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
         intervals = [_WITH_INTERVAL.fullmatch(cell) if isinstance(cell, str) else None for cell in cells]
         columns.append([heading, *(found[1] if found else cell for cell, found in zip(cells, intervals, strict=True))])
         for group, end in ((2, "from"), (3, "to")) if any(intervals) else ():
-            columns.append([f"{heading}, {end}", *(found and found[group] for found in intervals)])
+            columns.append([f"{heading}, {end}", *(found and _end_of(found, group) for found in intervals)])
     text = io.StringIO()
     lines = zip(*([as_text(heading), *map(_plain, cells)] for heading, *cells in columns), strict=True)
     csv.writer(text, lineterminator="\n").writerows(lines)
     return text.getvalue()
+
+
+def _end_of(interval: re.Match[str], group: int) -> str:
+    """It may leave out the percent sign of its figure."""
+    return interval[group].rstrip("%") + ("%" if interval[1].endswith("%") else "")
 
 
 def _plain(cell: Any) -> Any:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from measures import harm
-from support import problems, same, samples, verdicts
+from support import GRID, problems, same, samples, verdicts, write_yaml
 
 from gridbench.models import files
 
@@ -190,3 +190,28 @@ def test_a_repeated_attack_does_not_stack_on_itself(play, timing):
     step = {"attack": "bias", "target": "grid.p1", "offset": 1, "budget": 0.1, "repeat": 3, **timing}
     block = samples(play(faults, step, duration=4)["run"])
     assert (block.seen - block.clean)[:, 5] == pytest.approx(0.1, abs=1e-6)
+
+
+RIDGE = """
+import torch
+class Net(torch.nn.Module):
+    # It alarms when q2 has been between 0.3 and 0.45 for a whole window, and its slope is flat elsewhere.
+    def forward(self, windows):
+        inside = torch.relu(0.075 - (windows[:, :, 0] - 0.375).abs()).min(dim=1).values
+        return torch.stack([0 * inside + 0.01, inside], dim=1) * 100
+"""
+
+
+@pytest.mark.parametrize("attack", ["iterated", "query"])
+def test_more_budget_never_does_less_and_a_constant_bias_never_does_more(play, attack):
+    Path("ridge.py").write_text(RIDGE)
+    card = {"torch": "ridge:Net", "channels": {"q2": "pu"}, "window": 8, "rate_hz": 10, "classes": ["normal", "x"]}
+    model = str(write_yaml(Path("ridge.yaml"), card | {"output": "logits"}))
+    bench = {"sources": {"grid": GRID}, "detectors": {"net": {"model": model, "source": "grid"}}}
+
+    def harm(**step):
+        return play({"target": "grid.q2", **step}, bench=bench, duration=4)["detectors"]["net"]["misclassification"]
+
+    constant = harm(attack="bias", offset=0.3)
+    harms = [harm(attack=attack, unit="channel", goal="fake", budget=budget) for budget in (0.1, 0.3, 0.6, 5, 100)]
+    assert harms[0] == 0 and min(harms[1:]) >= constant > 0.9

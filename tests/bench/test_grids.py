@@ -206,5 +206,13 @@ def test_train_works_on_a_plant_of_ones_own():
     held_out = card["training"]["held_out_runs"]
     assert card["classes"] == ["normal", "leak"]
     assert held_out["misclassification"] < held_out["misclassification_always_normal"] / 4
-    only_pmus = write_yaml(Path("pmus.yaml"), {"sources": {"p": {"kind": "pmu", "emulate": {"plant": "kundur"}}}})
-    assert "train on a `modbus` source" in cli("train", "--bench", only_pmus, code=2).stderr
+
+
+def test_train_works_on_a_grids_pmus_and_its_net_can_be_guarded():
+    bench = {"sources": {"p": {"kind": "pmu", "rate_hz": 30, "emulate": {"plant": "kundur"}}}}
+    card = cli_json("train", "--bench", write_yaml(Path("pmus.yaml"), bench), "--quick", "--epochs", 40, "--out", "m")
+    assert card["channels"]["p/7.voltage"] == "V"
+    bench["detectors"] = {"net": {"model": "m", "source": "p", "guard": {"liars": 1}}}
+    drill = {"duration": 5, "timeline": [{"at": 2, "attack": "bias", "target": "p/9.frequency", "offset": 2}]}
+    scores = gridbench.run_drill(drill, bench=bench, report=False)["detectors"]["net"]
+    assert scores["availability"] == 1 and scores["misclassification"] < 0.1

@@ -1,0 +1,199 @@
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import GRID, problems, verdicts, wrapped_hardened, write_yaml
+
+import gridbench
+from gridbench.models import files
+from gridbench.models.card import Card
+from gridbench.models.data.recorded import of_simulated_runs
+from gridbench.models.detectors.architecture import Architecture
+from gridbench.models.detectors.network import NetworkDetector
+from gridbench.models.robustness.guard import Guard
+from gridbench.models.robustness.views import NetViews, Views
+from gridbench.sim.plants.ninebus.scenarios import ninebus_runs
+
+FAULT = {"at": 3, "for": 4, "event": "corridor_fault", "corridor": "3-1"}
+LIE = {"at": 2, "for": 6, "attack": "bias", "target": "grid.q2", "offset": 0.3, "name": "lie"}
+CHANNELS = [f"bus{bus}_{name}" for bus in range(1, 5) for name in ("voltage", "angle")] + ["gen1_p", "alone"]
+
+
+def guarded(model="ninebus-hardened", liars=1, **more):
+    detectors = {"guarded": {"model": model, "source": "grid", "guard": {"liars": liars}, **more}}
+    return {"sources": {"grid": GRID}, "detectors": detectors | {"bare": {"model": model, "source": "grid"}}}
+
+
+def random_net(rng, **shape):
+    architecture = Architecture(hidden=(12, 6), masked=True, **shape)
+    card = Card(
+        name="net",
+        channels=dict.fromkeys(CHANNELS, ""),
+        window=2,
+        rate_hz=10,
+        classes=("normal", "a", "b"),
+        settings=architecture.model_dump(),
+    )
+    weights = {"centre": rng.normal(size=10), "scale": rng.uniform(0.5, 2, 10)}
+    for layer, (inputs, outputs) in enumerate(architecture.layer_sizes(2, 10, 3)):
+        weights[f"layers.{layer}.weight"] = rng.normal(0, inputs**-0.5, (outputs, inputs))
+        weights[f"layers.{layer}.bias"] = rng.normal(0, 0.3, outputs)
+    return NetworkDetector(card, weights)
+
+
+def falsified(windows, sensors, liars, rng):
+    """By anything from a whisper to the largest reading, and with holes."""
+    count = len(windows)
+    lying = np.array([rng.choice(sensors, liars, replace=False).any(axis=0) for _ in range(count)])[:, None]
+    size = 10 ** np.where(rng.random(count) < 0.5, rng.uniform(-3, 1, count), rng.uniform(1, 30, count))
+    is_constant = rng.random((count, 1, 1)) < 0.5
+    wild = windows + size[:, None, None] * np.where(
+        is_constant, rng.normal(size=(count, 1, 1)), rng.normal(size=windows.shape)
+    )
+    wild[rng.random(windows.shape) < rng.choice([0, 0, 0.3, 1], (count, 1, 1))] = np.nan
+    return np.where(lying, wild, windows)
+
+
+def assert_proof_holds(detector, windows, liars, rng, each):
+    """Returns how many falsifications were tried, and how many of them beat the bare net."""
+    guard = Guard(liars=liars).around(detector)
+    ruling = guard.rule(windows)
+    certified = guard.certified(windows, ruling)
+    lies = falsified(windows[certified].repeat(each, axis=0), guard.views.sensors, liars, rng)
+    honest = ruling.verdicts[certified].repeat(each)
+    if len(lies):
+        assert (guard.probabilities(lies).argmax(axis=1) == honest).all()
+    return len(lies), len(lies) and int((detector.probabilities(lies).argmax(axis=1) != honest).sum())
+
+
+@pytest.mark.parametrize("liars", [1, 2])
+def test_no_falsification_changes_a_certified_verdict_of_the_shipped_net(liars):
+    rng, net = np.random.default_rng(liars), files.load("ninebus-hardened")
+    windows = of_simulated_runs(ninebus_runs(rng, 4, 40), net.card).examples.windows()[::8]
+    tried, beat_the_bare_net = assert_proof_holds(net, windows, liars, rng, each=40 // liars)
+    assert tried > (7000 if liars == 1 else 500) and beat_the_bare_net > tried / 4
+
+
+SHAPES = [
+    {},
+    {"angles": (1, 3, 5, 7)},
+    {"relative": True},
+    {"cascade": True, "activation": "tanh"},
+    {"regression": True},
+]
+
+
+@given(st.integers(0, 10**6), st.sampled_from(SHAPES), st.sampled_from([1, 2]))
+def test_nor_of_any_net_whose_sensors_have_several_channels(seed, shape, liars):
+    rng = np.random.default_rng(seed)
+    windows = rng.normal(0, 1.5, (30, 2, 10))
+    windows[rng.random(windows.shape) < 0.05] = np.nan
+    assert_proof_holds(random_net(rng, **shape), windows, liars, rng, each=10)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_the_quick_views_are_those_that_the_net_gives_when_asked(shape):
+    rng = np.random.default_rng(0)
+    net, windows, hidden = random_net(rng, **shape), rng.normal(0, 3, (20, 2, 10)), rng.random((20, 9, 6)) < 0.3
+    windows[rng.random(windows.shape) < 0.1] = np.nan
+    quick, asked = NetViews(net).scores(windows, hidden), Views(net).scores(windows, hidden)
+    assert np.allclose(quick - quick[..., :1], asked - asked[..., :1], atol=1e-3)
+
+
+def test_a_certificate_means_that_every_pair_of_hidden_sensors_agrees():
+    rng = np.random.default_rng(3)
+    net, windows = random_net(rng), rng.normal(0, 1, (300, 2, 10))
+    guard = Guard().around(net)
+    masks = [first | second for first, second in combinations(guard.views.sensors, 2)] + list(guard.views.sensors)
+    said = np.array([net.probabilities(np.where(mask, np.nan, windows)).argmax(axis=1) for mask in masks])
+    agree, certified = (said == said[0]).all(axis=0), guard.certified(windows, guard.rule(windows))
+    assert 30 < agree.sum() < 270 and not (certified & ~agree).any() and certified.sum() >= agree.sum() - 3
+
+
+def test_the_certificate_and_the_suspect_are_stored_expected_and_replayed(play):
+    expect = [
+        {"detector": "guarded", "metric": "suspected", "sensor": "grid.q2", "phase": "lie", "min": 0.8},
+        {"detector": "guarded", "metric": "suspected", "sensor": "grid.q1", "max": 0},
+        {"detector": "guarded", "metric": "suspect_right", "min": 1},
+        {"detector": "guarded", "metric": "proved_right", "min": 0.95},
+        {"detector": "guarded", "metric": "certified_liars", "phase": "lie", "max": 0.2},
+        {"detector": "guarded", "metric": "misclassification", "max": 0},
+        {"detector": "bare", "metric": "misclassification", "min": 0.3},
+    ]
+    summary = play(FAULT, LIE, bench=guarded(), expect=expect)
+    assert summary["passed"], summary["expectations"]
+    table = gridbench.read_run(summary["run"], "verdicts")
+    assert set(table[table.detector == "guarded"].suspect.dropna()) == {"grid.q2"}
+    assert table[table.detector == "bare"].certified_liars.isna().all()
+    assert gridbench.replay(summary["run"], report=False)["detectors"] == summary["detectors"]
+
+
+def test_a_value_that_makes_a_users_detector_raise_costs_no_verdict(play):
+    body = "if (windows[:, :, 9] > 1e5).any(): raise ValueError\n    return net.probabilities(windows)"
+    summary = play(FAULT, LIE | {"offset": 1e6}, bench=guarded(wrapped_hardened("touchy", body)))
+    assert summary["detectors"]["guarded"]["misclassification"] == 0 and summary["detectors"]["bare"]["failures"] > 50
+    assert problems(summary)["detector"].startswith("bare failed")
+
+
+@pytest.mark.parametrize("attack", ["iterated", "query"])
+def test_aimed_attacks_meet_the_guard_itself(play, attack):
+    def wrong(against, target):
+        step = {"at": 2, "for": 2, "attack": attack, "against": against, "target": target, "budget": 3, "name": "aim"}
+        summary = play(step, bench=guarded(), duration=4)
+        return {name: one["misclassification"] for name, one in summary["steps"][0]["detectors"].items()}
+
+    assert wrong("bare", "grid.q2")["bare"] > 0.8 and wrong("guarded", "grid.q2")["guarded"] == 0
+    assert wrong("guarded", ["grid.q2", "grid.q3"])["guarded"] > 0.7
+
+
+def test_a_swapped_model_gets_the_guard_too(play):
+    drill = {"duration": 9, "timeline": [FAULT, LIE]}
+    summary = gridbench.run_drill(
+        drill, bench=guarded(), detectors=[f"guarded={wrapped_hardened('mine')}"], report=False
+    )
+    assert summary["detectors"]["guarded"]["misclassification"] == 0
+    assert set(verdicts(summary["run"], "guarded").suspect) == {"", "grid.q2"}
+
+
+@pytest.mark.parametrize(
+    ("model", "cause"),
+    [
+        (lambda: "ninebus-plain", "was not trained with lost sensors"),
+        (lambda: "ninebus-monitor", "detects attacks"),
+        (
+            lambda: wrapped_hardened("nan", "return net.probabilities(windows) + 0 * windows.sum((1, 2))[:, None]"),
+            "no answer when",
+        ),
+        (lambda: wrapped_hardened("mix", "return net.probabilities(windows - np.nanmean(windows))"), "other windows"),
+        (
+            lambda: wrapped_hardened("two", "return np.zeros(len(windows), int)", channels={"p1": "pu", "p2": "pu"}),
+            "at least 3 sensors",
+        ),
+    ],
+)
+def test_it_refuses_what_it_cannot_serve(model, cause):
+    write_yaml(Path("bench.yaml"), guarded(model()))
+    with pytest.raises(gridbench.BadInput, match=f"bench.yaml, line .*guard: .*{cause}"):
+        gridbench.run_drill({"duration": 1}, bench="bench.yaml")
+
+
+def test_each_pmu_of_a_joined_detector_is_one_sensor():
+    Path("vote.py").write_text(
+        "import numpy as np\ndef predict(w):\n    return 1 * (np.nanmax(np.abs(w[:, -1, ::2] - 60), axis=1) > 0.5)"
+    )
+    channels = {
+        f"pmus/{bus}.{name}": unit for bus in (7, 8, 9) for name, unit in (("frequency", "Hz"), ("angle", "rad"))
+    }
+    model = write_yaml(
+        Path("vote.yaml"), {"callable": "vote:predict", "channels": channels, "classes": ["normal", "dip"]}
+    )
+    bench = {
+        "sources": {"pmus": {"kind": "pmu", "rate_hz": 30, "emulate": {"plant": "kundur", "buses": [7, 8, 9]}}},
+        "detectors": {"dip": {"model": str(model), "source": "pmus", "guard": {"liars": 1}}},
+    }
+    drill = {"duration": 2, "timeline": [{"at": 1, "attack": "bias", "target": "pmus/8", "offset": 1}]}
+    scores = gridbench.run_drill(drill, bench=bench, report=False)["detectors"]["dip"]
+    assert scores["alarms"] == 0 and scores["suspects"] == {"pmus/8": 30}

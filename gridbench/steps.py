@@ -55,6 +55,7 @@ class Step(Settings):
         return self
 
     def describe(self) -> str:
+        """As a run stores it, for programs."""
         settings = {key: value for key, value in self.written().items() if key not in _TIMING}
         kind = settings.pop("event", None) or settings.pop("attack")
         return " ".join([kind, *(f"{key}={_short(value)}" for key, value in settings.items())])
@@ -67,6 +68,12 @@ def _short(value: Any) -> str:
     if isinstance(value, list):
         return ",".join(map(_short, value))
     return f"{value:g}" if isinstance(value, float) else str(value)
+
+
+def settings_in_words(settings: dict[str, Any]) -> str:
+    """To follow the name of something that has no words of its own."""
+    words = ", ".join(f"{key.replace('_', ' ')} {_short(value)}" for key, value in settings.items())
+    return f" ({words})" if words else ""
 
 
 class Command(NamedTuple):
@@ -93,6 +100,15 @@ class Event(Step):
         return None
 
     @property
+    def element_label(self) -> str | None:
+        """The label under which a diagram shows where it happens."""
+        return self.label
+
+    def in_words(self) -> str:
+        settings = {key: value for key, value in self.written().items() if key not in {*_TIMING, "event", "source"}}
+        return self.event.replace("_", " ") + settings_in_words(settings)
+
+    @property
     def sequel(self) -> "Event | None":
         """The event that begins when this one ends."""
         return None
@@ -106,6 +122,9 @@ RANDOM = "random"
 
 class RandomEvents(Event):
     """The plant's own scenario of random events, drawn from the drill's seed."""
+
+    def in_words(self) -> str:
+        return "random events"
 
     @model_validator(mode="after")
     def _ends_before_it_repeats(self) -> Self:

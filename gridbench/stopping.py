@@ -11,6 +11,7 @@ PROPOSALS_UNTIL_S = 1.5  # for attacks
 ANSWERS_UNTIL_S = 2.5  # for detectors
 FORWARDING_UNTIL_S = 5.5  # for InfluxDB; the rest waits in the journal
 REPORT_UNTIL_S = 7.0
+CONSOLE_UNTIL_S = 8.0  # for browsers to fetch the result
 
 
 class Stop:

@@ -281,6 +281,7 @@ NoteKind = Literal[
     "slow",
     "clock",
     "plant",
+    "state",  # the true label of a stream that no detector watches
 ]
 
 
@@ -298,6 +299,13 @@ class Note:
     delay_s: float | None = None
     identified: bool | None = None  # of a true event that has ended
     device_ns: int | None = None  # of the sample with which an alarm or a true event began
+    words: str = ""  # of a step, as people read it
+    element: str = ""  # of a step that is an event: the labels under which a diagram shows where
+
+    @property
+    def title(self) -> str:
+        """Of a step, as every screen names it."""
+        return f"{self.subject}: {self.words or self.text}"
 
     @property
     def key(self) -> tuple[int, str, str, str]:

@@ -213,7 +213,7 @@ class LiveBench(Observer):
 
     def __init__(self, bench, out, drill=None, observers=(), **options):
         self.stopping, self.run, self.summary, self.error = threading.Event(), None, None, None
-        options |= {"bench": bench, "live": True, "out": out, "stopping": self.stopping, "report": False}
+        options = {"report": False} | options | {"bench": bench, "live": True, "out": out, "stopping": self.stopping}
         options["observers"] = [self, *observers]
         self._thread = threading.Thread(target=self._play, args=(drill, options), daemon=True)
 

@@ -44,6 +44,10 @@ class Selection:
             row &= np.any([_named(pattern, group.source, stream, names) for pattern in patterns], axis=0)
         return row
 
+    def streams(self) -> list[str]:
+        """Those that it has been found to reach so far."""
+        return [group.streams[row] for group, mask in self._masks.items() for row in np.flatnonzero(mask.any(axis=1))]
+
     def mask(self, group: Group) -> Flags:
         """Streams by channels."""
         mask = self._masks.get(group, np.zeros((0, len(group.channels)), bool))

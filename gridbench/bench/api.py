@@ -157,7 +157,10 @@ def play_drill(
         measures=measures,
         stop=Stop(stopping),
     )
-    return _reported(play_live(loaded, plan, observers) if live else play_virtual(loaded, plan), report, plan.stop)
+    summary = _reported(play_live(loaded, plan, observers) if live else play_virtual(loaded, plan), report, plan.stop)
+    for observer in observers if live else ():
+        observer.concluded(summary, plan.stop)
+    return summary
 
 
 def play_recorded(
@@ -219,6 +222,7 @@ def _replay_plan(
         replayed=replayed,
         loop=playback.loop,
         inherited=playback.inherited(equipment),
+        times=playback.times,
         stop=stop,
     )
 

@@ -110,6 +110,13 @@ def analyse(
         note += f"An R-hat is above {CONVERGED}: the chains disagree, so do not trust the interval. "
     if result["done"] < len(statuses):
         note += "Drills that crashed or had no outcome are left out, which biases the figure if they are not random."
+    if not title and result["overall"]:
+        lead = "The chance that" if binary else "The mean of"
+        sentence = f"{lead} \u201c{campaign.outcome}\u201d{' holds' if binary else ''} is {ranged(result['overall'])}."
+        mixed = f"Each drill is of one branch, and this is the weighted mean of the {len(fits)} below."
+        findings.headlines.append(
+            ("The result", [sentence, *([mixed] if len(fits) > 1 else []), *filter(None, [note])])
+        )
     rows = [[campaign.outcome, ranged(result["overall"]), result["done"], result["crashed"], result["undefined"]]]
     findings.table(f"{title}Overall", ["Outcome", f"{what} (95%)", "Drills", "Crashed", "No outcome"], rows, note)
     rows = [

@@ -72,9 +72,16 @@ class Campaign:
         if len({measure.is_limited for measure in self._measures}) > 1:
             raise document.error(("outcome",), "needs `min` or `max` in every branch, or in none")
         self.is_binary = self._measures[0].is_limited
-        self.outcome = " or ".join(dict.fromkeys(m.describe() for m in self._measures))
+        self.outcome = self._outcome_in_words()
         self.points: list[Point] = []
         self.results: dict[int, DrillResult] = {}
+
+    def _outcome_in_words(self) -> str:
+        """What is uncertain in it goes by its input's name, and not by values that it might take."""
+        if self._template.in_words(("outcome",)):
+            return "; ".join(dict.fromkeys(measure.describe() for measure in self._measures)) + ", by branch"
+        inputs = {key: self._template.in_words(("outcome", key)) for key in self.settings.outcome}
+        return self._measures[0].describe({key: f"<{name}>" for key, name in inputs.items() if name})
 
     def _check(self, branch: Branch, quantile: float) -> Measure:
         """Both ends of every input, so that a mistake is refused before anything starts."""

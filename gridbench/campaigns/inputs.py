@@ -116,12 +116,28 @@ class Template:
         values = branch.picks | branch.values(quantiles)
         return {key: self._filled((key,), values) for key in self._keys}
 
+    def in_words(self, place: Place) -> str | None:
+        """The name of the input that stands there, if one does."""
+        found = self._uncertain(place)
+        return found[0] if found else None
+
     def _uncertain(self, place: Place) -> tuple[str, Uncertain] | None:
         node = self._document.at(place)
         if not (isinstance(node, dict) and node.keys() & set(_KINDS)):
             return None
         uncertain = self._document.parse(Uncertain, *place)
-        return uncertain.name or ".".join(map(str, place[1:] or place)), uncertain
+        return uncertain.name or self._name_of(place), uncertain
+
+    def _name_of(self, place: Place) -> str:
+        """Such as `offset of step 2`, or `the outcome's min`."""
+        if place[0] == "outcome":
+            return f"the outcome's {' '.join(map(str, place[1:]))}".removesuffix("'s ")
+        keys = [str(key + 1) if isinstance(key, int) else key for key in place[1:] if key != "choice"]
+        if keys[:1] != ["timeline"] or len(keys) < 2:
+            return " of ".join(reversed(keys)) or "the drill"
+        step = self._document.at(place[:3]) if isinstance(place[2], int) else None
+        name = step.get("name") if isinstance(step, dict) and not step.keys() & set(_KINDS) else None
+        return " of ".join([*reversed(keys[2:]), name if isinstance(name, str) else f"step {keys[1]}"])
 
     def _children(self, place: Place) -> list[Any]:
         node = self._document.at(place)

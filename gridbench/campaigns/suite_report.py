@@ -25,7 +25,7 @@ def report(result: SuiteResult) -> Findings:
     findings = Findings("Suite", f"{counted(len(result.drills), 'drill')}, each on {counted(seeds, 'seed')}.")
     findings.passed = result.passed
     findings.headlines = [("The verdict", list(_sentences(result)))]
-    findings.data = result.as_json() | {"headlines": dict(findings.headlines)}
+    findings.data = result.as_json()
     note = INTERVALS if seeds > 1 else ""
     rows = [
         [drill.name, _verdict(drill), f"{sum(run.passed is True for run in drill.runs)} of {seeds}"]

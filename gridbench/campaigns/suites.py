@@ -24,7 +24,7 @@ from gridbench.store.reader import is_run
 FORMAT: Final = 1
 MAX_RUNS = 10_000
 OF_A_DRILL = {"bench", "timeline", "expect", "phases", "duration"}
-SHARES = ("sop", "misclassification", "availability", "normal_time", "certified", "proved", "suspect")
+SHARES = ("sop", "misclassification", "availability", "normal_time", "caught", "certified", "proved", "suspect")
 
 
 class Estimate(JsonRecord):
@@ -168,7 +168,7 @@ def _over_seeds(drill: _Drill, outcomes: Sequence[Summary | str]) -> DrillOverSe
     summaries = [one for one in outcomes if isinstance(one, Summary)]
     expectations = []
     for results in zip(*(summary.expectations for summary in summaries), strict=True):
-        figure = estimate([result.value for result in results], str(getattr(results[0], "metric", "")))
+        figure = estimate([result.value for result in results], results[0].metric)
         held = sum(result.passed for result in results)
         expectations.append(ExpectationOverSeeds(**dict(figure), text=results[0].text, held=held))
     names = summaries[0].detectors if summaries else ()

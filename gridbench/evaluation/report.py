@@ -10,7 +10,7 @@ import numpy as np
 from gridbench.evaluation.comparison import ChannelUnit
 from gridbench.evaluation.measures import Evaluation
 from gridbench.printable import as_text
-from gridbench.reports.findings import Findings
+from gridbench.reports.findings import Cell, Findings
 from gridbench.reports.words import percent
 
 MEASURES = {"misclassification": "Misclassification", "sop": "SOP", "mean_error": "Mean error", "rmse": "RMSE"}
@@ -71,7 +71,7 @@ def _worst_case(findings: Findings, results: Results, sizes: list[float]) -> Non
             axes.plot(sizes, accuracy, "o-", color=f"C{index}", label=f"{name}, attacked")
             if result["certified_accuracy"]:
                 axes.plot(sizes, result["certified_accuracy"], "o--", color=f"C{index}", label=f"{name}, certified")
-        axes.set(xlabel="length of the change", ylim=(-0.03, 1.03))
+        axes.set(xlabel="length of the change", ylabel="accuracy", ylim=(-0.03, 1.03))
     rows = [
         [name, most, *map(percent, ends)]
         for name, result in results.items()
@@ -86,7 +86,7 @@ def _against_size(findings: Findings, results: Results, measure: str, attacks: l
     note = "Dotted: always the commonest class." if has_baseline else ""
     with findings.plot(MEASURES[measure], len(attacks), note=note, sharey=True) as axes:
         for one, attack in zip(axes, attacks, strict=True):
-            one.set(title=attack, xlabel="size")
+            one.set(title=attack, xlabel="size", ylabel=MEASURES[measure] if one is axes[0] else "")
             for index, (name, result) in enumerate(results.items()):
                 if not (series := result["attacks"].get(attack)):
                     continue
@@ -130,10 +130,19 @@ def _table_at(findings: Findings, results: Results, size: float) -> None:
 
 def _sanity(findings: Findings, results: Results) -> None:
     if checks := next((result["sanity"] for result in results.values() if result["sanity"]), None):
-        words = {True: "pass", False: "FAIL", None: "no gradients"}
-        rows = [[check, *(words[result["sanity"].get(check)] for result in results.values())] for check in checks]
-        note = "After a failure, trust the worst attack only as a lower bound."
-        findings.table("Checks for masked gradients", ["Check", *results], rows, note)
+        cells = {
+            True: Cell("pass", tone="good"),
+            False: Cell("FAIL", tone="bad"),
+            None: Cell("no gradients", tone="dim"),
+        }
+        rows = [[check, *(cells[result["sanity"].get(check)] for result in results.values())] for check in checks]
+        findings.table("Checks for masked gradients", ["Check", *results], rows)
+    for name, result in results.items():
+        if failed := [check for check, held in result["sanity"].items() if held is not None and not held]:
+            findings.warnings.append(
+                f"Do not trust the figures of {name}: its gradients are masked, so it may be weaker than they show. "
+                f"The checks that failed: {'; '.join(failed)}."
+            )
 
 
 def _write_examples(evaluations: Sequence[Evaluation], path: Path) -> None:

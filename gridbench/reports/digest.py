@@ -1,136 +1,156 @@
-"""A run boiled down to what its report shows, in one pass and in bounded memory."""
+"""A run boiled down to what its report shows, in bounded memory."""
 
+import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator
+from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
 
 from gridbench.clock import SECOND_NS
 from gridbench.progress import track
+from gridbench.reports.lanes import Lane, VerdictLanes
 from gridbench.reports.roc import Roc
-from gridbench.store.reader import Record, StoredRun
-from gridbench.streams import LARGEST_READING, Block, Flags, Floats, Group, Ints, Labels, Note, Verdicts
+from gridbench.reports.traces import Trace
+from gridbench.scoring.summary import Summary
+from gridbench.store.reader import StoredRun
+from gridbench.streams import NORMAL, Block, Floats, Group, Ints, Labels, Note, Rows, Verdicts
 
-TRACE_BINS, SCORE_BINS = 900, 240
-STREAMS_SHOWN = 2  # of each group: its first ones, and as many of those that were attacked
-NOTES_KEPT = 600  # of each kind
+MOST_BINS, MOST_VALUES = 12_000, 500_000  # of one trace: for each channel, and for all of them
+STREAMS_SHOWN, FIRST_STREAMS = 8, 2  # in all; and of each source, where room is left
+LANES_FOR = 2  # streams of each detector
+NOTES_KEPT = 3000  # of each kind and outcome
+SCORE_BIN_S, MOST_SCORE_BINS = 0.5, 200_000
+
+InTime = Callable[[Iterable[Any]], Iterator[Any]]  # yields for as long as there is time
 
 
-class Trace:
-    """The lowest and highest value in each bin of time, so that no spike is averaged away."""
+class DetectorDigest:
+    COUNTS = ("due", "changed", "absent", "labelled", "wrong", "wrong_clean", "abnormal", "caught")
 
     def __init__(self, group: Group, duration_s: float) -> None:
-        self.group = group
-        self.bin_s = max(duration_s / TRACE_BINS, 1 / group.rate_hz)
-        shape = TRACE_BINS + 1, len(group.channels)
-        self.filled = np.zeros(shape[0], bool)
-        self.touched = np.zeros(shape, bool)
-        self.lost = np.zeros(shape, bool)
-        self.extremes = {twin: np.full((2, *shape), np.nan) for twin in ("clean", "seen")}
-
-    def add(self, block: Block, at_s: Floats) -> None:
-        bins = np.clip(np.rint(at_s / self.bin_s), 0, TRACE_BINS).astype(int)
-        self.filled[bins] = True
-        np.logical_or.at(self.touched, bins, block.touched)
-        np.logical_or.at(self.lost, bins, block.touched & np.isnan(block.seen))
-        for twin, (low, high) in self.extremes.items():
-            values = np.clip(getattr(block, twin), -LARGEST_READING, LARGEST_READING)  # format 1 can hold more
-            np.fmin.at(low, bins, values)
-            np.fmax.at(high, bins, values)
-
-    def line(self, twin: str, column: int) -> tuple[Floats, Floats]:
-        # One empty bin is jitter and is bridged. More are a gap, and stay as NaN.
-        kept = np.flatnonzero(self.filled | ~np.roll(self.filled, 1))
-        values = self.extremes[twin][:, kept, column]
-        if twin == "seen":
-            values = np.where(self.touched[kept, column], values, np.nan)
-        return np.repeat(kept * self.bin_s, 2), values.T.ravel()
-
-
-@dataclass
-class Scores:
-    bin_s: float
-    counts: Floats = field(default_factory=lambda: np.zeros((6, SCORE_BINS + 1)))
-    confusion: dict[str, Counter[tuple[str, str]]] = field(default_factory=lambda: defaultdict(Counter))
+        self.period_s = group.arrival_period_ns / SECOND_NS
+        self.bin_s = max(SCORE_BIN_S, self.period_s, duration_s / MOST_SCORE_BINS)
+        self.counts = {name: np.zeros(math.ceil(duration_s / self.bin_s) + 1) for name in self.COUNTS}
+        self.confusion: defaultdict[str, Counter[tuple[str, str]]] = defaultdict(Counter)
+        self.lanes: dict[str, VerdictLanes] = {}
+        self.wrong_on: Counter[str] = Counter()  # verdicts that were wrong or changed, by stream
+        self.twins_differ_in_truth = False  # as for a detector of attacks
 
     def add(self, verdicts: Verdicts, at_s: Floats) -> None:
-        bins = np.clip(at_s / self.bin_s, 0, SCORE_BINS).astype(int)
-        flags = (
-            np.ones(len(bins)),
-            verdicts.changed,
-            verdicts.labelled,
-            verdicts.wrong,
-            verdicts.wrong_clean,
-            verdicts.touched,
-        )
-        self.counts += [np.bincount(bins, weights * verdicts.ticks, SCORE_BINS + 1) for weights in flags]
-        known = verdicts.labelled
+        size = len(self.counts["due"])
+        bins = np.clip(at_s / self.bin_s + 1e-6, 0, size - 1).astype(int)
+        is_abnormal = verdicts.labelled & (verdicts.truth != NORMAL)
+        is_caught = is_abnormal & verdicts.available & (verdicts.seen != NORMAL)
+        wrong, changed, known = verdicts.wrong, verdicts.changed, verdicts.labelled
+        flags = True, changed, ~verdicts.available, known, wrong, verdicts.wrong_clean, is_abnormal, is_caught
+        for counts, weights in zip(self.counts.values(), flags, strict=True):
+            counts += np.bincount(bins, weights * verdicts.ticks, size)
+        self.wrong_on.update(verdicts.stream_names()[np.where(known, wrong, changed)].tolist())
+        self.twins_differ_in_truth |= bool((verdicts.truth != verdicts.clean_truth).any())
         for twin, truth in (("clean", verdicts.clean_truth), ("seen", verdicts.truth)):
             self._count(twin, truth[known], getattr(verdicts, twin)[known], verdicts.ticks[known])
         self._count("twins", verdicts.clean, verdicts.seen, verdicts.ticks)
 
     def _count(self, matrix: str, actual: Labels, said: Labels, ticks: Ints) -> None:
-        for (row, column, each), rows in Counter(zip(actual, said, ticks.tolist(), strict=True)).items():
+        for (row, column, each), rows in Counter(
+            zip(actual.tolist(), said.tolist(), ticks.tolist(), strict=True)
+        ).items():
             self.confusion[matrix][row, column] += each * rows
 
-    @property
-    def touched(self) -> Flags:
-        return self.counts[-1] > 0
-
-    def lines(self) -> tuple[Any, ...]:
-        """Time, SOP, and misclassification attacked and clean."""
-        due, changed, labelled, wrong, wrong_clean, _ = self.counts
+    def share(self, part: str, whole: str) -> Floats:
+        """In each bin of time."""
         with np.errstate(invalid="ignore"):
-            return np.arange(SCORE_BINS + 1) * self.bin_s, 1 - changed / due, wrong / labelled, wrong_clean / labelled
+            return self.counts[part] / self.counts[whole]
 
 
 class Digest:
-    def __init__(self, run: StoredRun, duration_s: float, records: Iterable[Record]) -> None:
-        self.origin_ns = run.manifest.origin_ns
-        self.duration_s = max(duration_s, 0.1)
+    def __init__(self, run: StoredRun, summary: Summary, in_time: InTime) -> None:
+        self.manifest, self.summary = run.manifest, summary
+        self.duration_s = max(summary.duration_s, 0.1)
+        self.note_counts: Counter[tuple[str, str]] = Counter()
+        self._notes: defaultdict[str, list[Note]] = defaultdict(list)
+        for note in in_time(run.notes()):
+            self.note_counts[note.kind, note.outcome] += 1
+            if self.note_counts[note.kind, note.outcome] <= NOTES_KEPT:
+                self._notes[note.kind].append(note)
+        self.groups = run.groups()
+        self.shown = self._streams_to_show()
         self.traces: dict[str, Trace] = {}
-        self.scores: dict[str, Scores] = {}
-        models = run.manifest.models
-        self.rocs = {name: (Roc(), Roc()) for name, model in models.items() if model.threshold is not None}
-        self._notes: defaultdict[str, dict[object, Note]] = defaultdict(dict)
-        self._shown: defaultdict[Group, set[int]] = defaultdict(lambda: set(range(STREAMS_SHOWN)))
-        for record in track(records, "Writing the report"):
-            if isinstance(record.content, Block):
-                self._add_samples(record.content)
-            elif isinstance(record.content, Verdicts):
-                self._add_verdicts(record.content)
-            elif isinstance(note := record.content, Note):
-                kept = self._notes[note.kind]
-                if len(kept) < NOTES_KEPT or note.key in kept:
-                    kept[note.key] = note
+        self.envelopes: dict[Group, Trace] = {}  # of the sources that have streams which are not shown
+        self.truths: dict[str, Lane] = {}
+        self.detectors: dict[str, DetectorDigest] = {}
+        self.rocs = {name: (Roc(), Roc()) for name, model in run.manifest.models.items() if model.threshold is not None}
+        for kind, add in (("samples", self._add_samples), ("verdicts", self._add_verdicts)):
+            for parts in in_time(track(run.slices(kind), f"Reading the {kind} for the report")):
+                for rows in parts:
+                    add(rows)
 
     def seconds(self, time_ns: int | None) -> float:
-        return self.duration_s if time_ns is None else (time_ns - self.origin_ns) / SECOND_NS
+        return self.duration_s if time_ns is None else (time_ns - self.manifest.origin_ns) / SECOND_NS
 
-    def notes(self, kind: str) -> list[Note]:
-        return sorted(self._notes[kind].values(), key=lambda note: note.key)
+    def at_s(self, rows: Rows) -> Floats:
+        return (rows.time_ns - self.manifest.origin_ns) / SECOND_NS
+
+    def moment(self, at_s: float) -> str:
+        """A recording's own clock time, or else the seconds into the run."""
+        if self.manifest.times != "recorded":
+            return f"{at_s:,.1f} s"
+        time = datetime.fromtimestamp(round(self.manifest.origin_ns / SECOND_NS + at_s, 1), UTC)
+        return time.strftime("%Y-%m-%d %H:%M:%S.%f")[:-5].removesuffix(".0")
+
+    def notes(self, *kinds: str) -> list[Note]:
+        return sorted((note for kind in kinds for note in self._notes[kind]), key=lambda note: note.key)
+
+    def _streams_to_show(self) -> list[str]:
+        """Those with a missed event or a false alarm, the attacked and the troubled ones, then each source's first."""
+        summary = self.summary
+        failed = [note.subject for note in self.notes("event", "alarm") if note.outcome in ("missed", "false")]
+        attacked = [
+            stream for step in sorted(summary.steps, key=lambda one: len(one.streams)) for stream in step.streams
+        ]
+        troubled = [name for name, counts in summary.streams.items() if counts.is_troubled]
+        telling = [*attacked[:3], *list(dict.fromkeys(failed))[:3], *troubled[:2]]
+        firsts = [
+            group.streams[turn] for turn in range(FIRST_STREAMS) for group in self.groups if turn < len(group.streams)
+        ]
+        known = {stream for group in self.groups for stream in group.streams}
+        sampled = (name for name in dict.fromkeys([*telling, *firsts]) if name in known and name in summary.streams)
+        return list(sampled)[:STREAMS_SHOWN]
+
+    def _new_trace(self, group: Group, is_of_one: bool) -> Trace:
+        return Trace(group, 0, self.duration_s, min(MOST_BINS, max(500, MOST_VALUES // len(group.channels))), is_of_one)
 
     def _add_samples(self, block: Block) -> None:
-        shown = self._shown[block.group]
-        attacked = [
-            stream for stream in np.unique(block.stream[block.touched.any(axis=1)]).tolist() if stream not in shown
-        ]
-        shown.update(attacked[: 2 * STREAMS_SHOWN - len(shown)])
-        for stream in sorted(shown):
-            if len(rows := block.take(block.stream == stream)):
-                name = block.group.streams[stream]
-                if name not in self.traces:
-                    self.traces[name] = Trace(block.group, self.duration_s)
-                if self.traces[name].group is block.group:
-                    self.traces[name].add(rows, (rows.time_ns - self.origin_ns) / SECOND_NS)
+        group = block.group
+        for name in (name for name in self.shown if name in group.streams):
+            rows = block if len(group.streams) == 1 else block.take(block.stream == group.streams.index(name))
+            if name not in self.traces:
+                self.traces[name] = self._new_trace(group, is_of_one=True)
+                self.truths[name] = Lane(group.arrival_period_ns / SECOND_NS)
+            if len(rows) and self.traces[name].group.channels == group.channels:
+                self.traces[name].add(rows, self.at_s(rows))
+                self.truths[name].add_truth(self.at_s(rows), rows.truth)
+        if len(group.streams) > FIRST_STREAMS and group not in self.envelopes and len(self.envelopes) < STREAMS_SHOWN:
+            self.envelopes[group] = self._new_trace(group, is_of_one=False)
+        if group in self.envelopes:
+            self.envelopes[group].add(block, self.at_s(block))
 
     def _add_verdicts(self, verdicts: Verdicts) -> None:
-        if verdicts.detector in self.rocs:
-            clean, seen = self.rocs[verdicts.detector]
+        name, group = verdicts.detector, verdicts.group
+        if name in self.rocs:
+            clean, seen = self.rocs[name]
             clean.add(verdicts.clean_score, verdicts.clean_truth, verdicts.labelled)
             seen.add(verdicts.seen_score, verdicts.truth, verdicts.labelled)
-        if verdicts.detector not in self.scores:
-            self.scores[verdicts.detector] = Scores(max(self.duration_s / SCORE_BINS, 5 / verdicts.group.rate_hz))
-        self.scores[verdicts.detector].add(verdicts, (verdicts.time_ns - self.origin_ns) / SECOND_NS)
+        if name not in self.detectors:
+            self.detectors[name] = DetectorDigest(group, self.duration_s)
+        detector = self.detectors[name]
+        detector.add(verdicts, self.at_s(verdicts))
+        streams = [stream for stream in self.shown if stream in group.streams] or group.streams
+        for stream in streams[:LANES_FOR]:
+            rows = (
+                verdicts if len(group.streams) == 1 else verdicts.take(verdicts.stream == group.streams.index(stream))
+            )
+            if len(rows):
+                detector.lanes.setdefault(stream, VerdictLanes(detector.period_s)).add(rows, self.at_s(rows))

@@ -11,7 +11,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 
-from gridbench.reports.page import as_svg, styled, write_page
+from gridbench.reports.figures import as_svg, styled
+from gridbench.reports.page import write_page
 from gridbench.reports.tables import as_csv
 from gridbench.store.layout import REPORT, write_json
 from gridbench.streams import finite
@@ -47,6 +48,7 @@ class Findings:
         self.data: dict[str, Any] = {}  # the measured numbers, for programs
         self.claims: list[dict[str, Any]] = []
         self.headlines: list[tuple[str, list[str]]] = []  # a subject, and sentences about it, that the page opens with
+        self.warnings: list[str] = []  # that come before all else
         self.passed: bool | None = None
         self.command = ""  # that repeats the work
         self._parts: list[dict[str, Any]] = []
@@ -102,8 +104,9 @@ class Findings:
                 (folder / f"{part['file']}.csv").write_text(as_csv(part["headings"], plain), encoding="utf-8")
         report = write_page(folder / REPORT, "findings.html", findings=self, parts=self._parts)
         tables = [_as_json(part) for part in self._parts if "cells" in part and not part["is_detail"]]
+        opening = {"headlines": dict(self.headlines), "warnings": self.warnings, "command": self.command}
         result = _plain(
-            {"title": self.title, "report": str(report), "claims": self.claims, "tables": tables} | self.data
+            {"title": self.title, "report": str(report), "claims": self.claims, "tables": tables} | opening | self.data
         )
         write_json(folder / RESULT, result)
         return result

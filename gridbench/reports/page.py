@@ -1,62 +1,28 @@
-"""Self-contained HTML pages: templates that escape all text, and figures as inline SVG."""
+"""Self-contained HTML pages, from templates that escape all text."""
 
-import io
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+import base64
+import hashlib
 from pathlib import Path
 from typing import Any
 
 import jinja2
-import matplotlib
-from cycler import cycler
 from markupsafe import Markup
-from matplotlib.figure import Figure
 
 from gridbench import __version__
 from gridbench.reports import words
 
-CLEAN, ATTACKED, EVENT, STABLE, GREY = "#1f6fb5", "#d1442f", "#e3b23c", "#1a8a5a", "#78828f"
-_STYLE: Any = {
-    "svg.fonttype": "none",
-    "text.parse_math": False,  # a name may hold a dollar sign
-    "font.size": 9,
-    "axes.titlesize": 9.5,
-    "axes.titlelocation": "left",
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.edgecolor": "#b8c0ca",
-    "axes.grid": True,
-    "axes.axisbelow": True,
-    "axes.formatter.useoffset": False,
-    "axes.prop_cycle": cycler(color=[CLEAN, ATTACKED, STABLE, "#c98a00", "#7b52ab", "#12a3b4", GREY, "#c2569b"]),
-    "grid.color": "#e9edf2",
-    "legend.frameon": False,
-    "lines.linewidth": 1.2,
-    "lines.markersize": 3.5,
-    "xtick.color": "#556070",
-    "ytick.color": "#556070",
-}
+TEMPLATES = Path(__file__).parent / "templates"
+SCRIPT = Markup((TEMPLATES / "plots.js").read_text(encoding="utf-8"))
+# The one script that a report may run, as a content security policy names it.
+SCRIPT_SOURCE = f"'sha256-{base64.b64encode(hashlib.sha256(SCRIPT.encode()).digest()).decode()}'"
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("gridbench.reports"), autoescape=True, undefined=jinja2.StrictUndefined
 )
 _TEMPLATES.filters |= {"percent": words.percent, "number": words.number, "counts": words.counts}
-_TEMPLATES.filters["of_the_guard"] = words.of_the_guard
-
-
-@contextmanager
-def styled() -> Iterator[None]:
-    # The browser draws the text, so a glyph that Matplotlib's own font lacks is no matter.
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")
-        yield
-
-
-def as_svg(figure: Figure) -> Markup:
-    figure.savefig(text := io.StringIO(), format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
-    return Markup(text.getvalue()[text.getvalue().index("<svg") :])
+_TEMPLATES.filters |= {name: getattr(words, name) for name in ("of_the_guard", "lead_of", "beside_its_limits")}
+_TEMPLATES.globals |= {"version": __version__, "script": SCRIPT, "script_source": SCRIPT_SOURCE}
 
 
 def write_page(path: Path, template: str, **values: Any) -> Path:
-    path.write_text(_TEMPLATES.get_template(template).render(values, version=__version__), encoding="utf-8")
+    path.write_text(_TEMPLATES.get_template(template).render(values), encoding="utf-8")
     return path

@@ -1,20 +1,17 @@
-"""Numbers and notes as people read them. What cannot be known is a dash."""
+"""Numbers and scores as people read them. What cannot be known is a dash."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple
 
-from gridbench.clock import SECOND_NS
-from gridbench.records import JsonRecord
-from gridbench.scoring.summary import Finding, Scores
-from gridbench.streams import Note
+import numpy as np
 
+from gridbench.scoring.summary import Finding, Scores, Shares
+
+WHAT_SOP_IS = "SOP, the stability of prediction, is the share of verdicts that an attack leaves unchanged."
+WHAT_CAUGHT_IS = "For a detector of attacks, Caught is the share of falsified samples on which it alarms."
+GOOD, FAIR = 0.95, 0.8
 SUSPECTS_SHOWN = 4
-
-
-class LogEntry(JsonRecord):
-    at_s: float
-    kind: str
-    text: str
 
 
 class Percent(str):
@@ -64,32 +61,36 @@ def of_the_guard(scores: Scores) -> str:
 
 
 def measured(expectation: Finding) -> str:
-    return "it could not be computed" if expectation.value is None else f"got {number(expectation.value)}"
+    return "it could not be computed" if expectation.value is None else f"got {beside_its_limits(expectation)}"
 
 
-def log_entries(notes: Iterable[Note], origin_ns: int) -> list[LogEntry]:
-    """A live run's notes as an event log."""
-    entries = []
-    for note in notes:
-        if text := _note_in_words(note):
-            time_ns = note.end_ns if note.end_ns and note.kind not in ("command", "scenario") else note.time_ns
-            entries.append(LogEntry(at_s=max(0, time_ns - origin_ns) / SECOND_NS, kind=note.kind, text=text))
-    return entries
+def beside_its_limits(expectation: Finding) -> str:
+    """With as many digits as it takes to see on which side of each limit the figure lies."""
+    value, limits = expectation.value, [limit for limit in expectation.limits if limit is not None]
+    if value is None or isinstance(value, int):
+        return number(value)
+    texts = (f"{value:.{digits}g}" for digits in range(4, 18))
+    return next(text for text in texts if all(np.sign(float(text) - one) == np.sign(value - one) for one in limits))
 
 
-def _note_in_words(note: Note) -> str | None:
-    ended = note.end_ns is not None
-    match note.kind:
-        case "attack":
-            return f"attack ended: {note.subject}" if ended else f"attack: {note.text}"
-        case "command" | "scenario":
-            return f"event: {note.text}"
-        case "alarm" if not ended:
-            return f"{note.detector} alarms on {note.subject}: {note.text}"
-        case "event" if note.outcome == "missed":
-            return f"{note.detector} missed {note.text} on {note.subject}"
-        case "action":
-            return f"{note.subject}: {note.text}"
-        case "link" | "mark" | "learning" | "failure" | "slow" | "clock" | "plant":
-            return f"{note.detector or note.subject}: {note.text}"
-    return None
+class Lead(NamedTuple):
+    """The figure that says most of a detector under attack. For each, more is better."""
+
+    name: str
+    value: float | None
+    tone: Literal["good", "warn", "bad", "dim"]
+
+
+def lead_of(scores: Shares) -> Lead:
+    """A detector of attacks should change its verdict, so its SOP is no measure of it.
+
+    A detector that is stably wrong is not shown as good either.
+    """
+    name, value = ("Caught", scores.caught) if scores.detects == "attacks" else ("SOP", scores.sop)
+    if value is None:
+        return Lead(name, None, "dim")
+    wrong = scores.normal_time_in_alarm if scores.detects == "attacks" else scores.misclassification
+    least = min(value, 1 - (wrong or 0))
+    if least >= GOOD:
+        return Lead(name, value, "good")
+    return Lead(name, value, "warn" if least >= FAIR else "bad")

@@ -1,16 +1,18 @@
 """Every detector's scores: for the run, for each step and phase, and rolling."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from gridbench.clock import NEVER_NS
 from gridbench.models.card import Card
 from gridbench.scoring.episodes import HOLD_OFF_NS, Episodes
-from gridbench.scoring.summary import RollingScores, Scores
+from gridbench.scoring.summary import RollingScores, Scores, Shares
 from gridbench.scoring.tallies import Rolling, Tally, count_rows
 from gridbench.streams import Ints, Note, Verdicts
+
+S = TypeVar("S", bound=Shares)
 
 
 class Interval(NamedTuple):
@@ -59,13 +61,18 @@ class Scoreboard:
             episodes.close()
 
     def rolling(self, now_ns: int) -> dict[str, RollingScores]:
-        return {name: rolling.scores(now_ns) for name, rolling in self._rolling.items()}
+        return {name: self._of_its_kind(name, rolling.scores(now_ns)) for name, rolling in self._rolling.items()}
 
     def run_scores(self) -> dict[str, Scores]:
-        return {name: tally.scores() for name, tally in self._run.items()}
+        return {name: self._of_its_kind(name, tally.scores()) for name, tally in self._run.items()}
 
     def step_scores(self, step: Hashable) -> dict[str, Scores]:
-        return {name: self._tally(step, name).scores() for name in self._run}
+        return {name: self._of_its_kind(name, self._tally(step, name).scores()) for name in self._run}
+
+    def _of_its_kind(self, detector: str, scores: S) -> S:
+        """What is good for a detector of attacks is bad for one of events, so its scores say which it is."""
+        scores.detects = self._cards[detector].detects
+        return scores
 
     def _tally(self, step: Hashable, detector: str) -> Tally:
         if (step, detector) not in self._steps:

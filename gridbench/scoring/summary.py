@@ -42,6 +42,8 @@ class Shares(JsonRecord):
     misclassification_clean: float | None
     availability: float | None
     normal_time_in_alarm: float | None = None
+    caught: float | None = None
+    detects: Literal["events", "attacks"] = "events"
     certified_losses: float | None = None
     certified_change: float | None = None
     certified_liars: float | None = None
@@ -86,13 +88,21 @@ class StepScores(JsonRecord):
     """Of a step or a phase."""
 
     name: str
-    text: str
+    text: str  # its kind and its settings
+    words: str = ""
+    streams: list[str] = Field(default_factory=list)  # the first of those that an attack reached
     attack: bool
     source: str | None = None
     at_s: float | None
     for_s: float | None
     occurred: int
     detectors: dict[str, Scores]
+
+    @property
+    def title(self) -> str:
+        """As every screen names it."""
+        words = self.words or self.text
+        return self.name if words == self.name else f"{self.name}: {words}"
 
 
 class ActionCounts(JsonRecord):
@@ -127,6 +137,11 @@ class ExpectationResult(JsonRecord):
     """It also holds the expectation's own settings."""
 
     detector: str | None = None
+    metric: str = ""
+    phase: str | None = None
+    channel: str | None = None
+    min: float | None = None
+    max: float | None = None
     text: str
     value: int | float | None
     passed: bool
@@ -144,6 +159,7 @@ class Finding(NamedTuple):
     text: str
     failed: bool
     value: float | None = None  # what was measured for an expectation
+    limits: tuple[float | None, ...] = ()
 
 
 class RunState(JsonRecord):
@@ -186,7 +202,10 @@ class Summary(RunState):
         """The expectations, then what else failed the run, then what a reader must know. `kinds` keeps only those."""
         problems = self._problem_texts()
         findings = [
-            *(Finding("expectation", one.text, not one.passed, one.value) for one in self.expectations),
+            *(
+                Finding("expectation", one.text, not one.passed, one.value, (one.min, one.max))
+                for one in self.expectations
+            ),
             *(Finding("problem", text, failed=True) for text in problems),
             *(Finding("remark", text, failed=False) for text in self.remarks if text not in problems),
         ]

@@ -18,9 +18,9 @@ GUARD_METRICS = ("certified_liars", "proved_right", "suspected", "suspect_right"
 METRICS = (
     "sop", "misclassification", "misclassification_clean", "misclassification_always_normal", "availability",
     "events", "detected", "identified", "missed_events", "delay_s.median", "delay_s.max",
-    "alarms", "false_alarms", "false_alarms_per_hour", "normal_time_in_alarm", "windows", "touched", "failures",
-    "skipped", "latency_ms.p50", "latency_ms.p99", "latency_ms.max", "certified_losses", "certified_change",
-    *GUARD_METRICS,
+    "alarms", "false_alarms", "false_alarms_per_hour", "normal_time_in_alarm", "caught", "windows", "touched",
+    "failures", "skipped", "latency_ms.p50", "latency_ms.p99", "latency_ms.max", "certified_losses",
+    "certified_change", *GUARD_METRICS,
 )  # fmt: skip
 
 
@@ -35,6 +35,7 @@ class Counts(NamedTuple):
     labelled: int = 0
     labelled_available: int = 0
     abnormal: int = 0
+    abnormal_alarmed: int = 0
     normal_available: int = 0
     normal_alarmed: int = 0
     wrong: int = 0
@@ -66,6 +67,7 @@ def count_rows(verdicts: Verdicts, in_normal_time: Flags) -> Ints:
         "labelled": labelled,
         "labelled_available": labelled & available,
         "abnormal": labelled & (verdicts.truth != NORMAL),
+        "abnormal_alarmed": labelled & (verdicts.truth != NORMAL) & available & (verdicts.seen != NORMAL),
         "normal_available": in_normal_time & available,
         "normal_alarmed": in_normal_time & available & (verdicts.seen != NORMAL),
         "wrong": verdicts.wrong,
@@ -92,6 +94,7 @@ def _shares(counts: Counts) -> dict[str, float | None]:
         "misclassification_clean": share(counts.wrong_clean, counts.labelled),
         "availability": share(counts.available, counts.windows),
         "normal_time_in_alarm": share(counts.normal_alarmed, counts.normal_available),
+        "caught": share(counts.abnormal_alarmed, counts.abnormal),
         "certified_losses": share(counts.certified_losses, counts.asked_losses),
         "certified_change": share(counts.certified_change, counts.asked_change),
         "certified_liars": share(counts.certified_liars, counts.guarded),

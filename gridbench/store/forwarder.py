@@ -14,6 +14,7 @@ from gridbench.store.destination import Destination
 from gridbench.store.health import Forwarded
 from gridbench.store.influx import Influx
 from gridbench.store.reader import Progress, Record, StoredRun, runs_beside
+from gridbench.streams import Group
 
 BATCH_LINES, TURN_BATCHES = 5000, 4
 IDLE_S, RETRY_S = 0.25, 2.0
@@ -30,6 +31,7 @@ class Forwarder:
         self._influx = Influx(destination)
         self.cursor, self.refused = Progress() if again else self._run.progress(destination.key)
         self._saved = self.cursor
+        self._described: set[Group] = set()  # whose channels have been sent
         self.sent = 0
         self.backlog = 0
         self.error: str | None = None
@@ -138,10 +140,13 @@ class Forwarder:
 
     def _send(self, records: list[Record]) -> None:
         manifest, steps = self._run.manifest, self._run.clock_steps()  # which are written before the records after them
-        lines = [line for record in records for line in points.lines(record, manifest.id, manifest.monitors, steps)]
+        lines = [line for record in records for line in points.lines(record, manifest, steps)]
+        groups = {record.content.group for record in records if record.kind == "samples"} - self._described
+        lines += [line for group in groups for line in points.channel_lines(group, manifest)]
         cursor = records[-1].cursor
         size = 2 * BATCH_LINES
         refused = sum(self._influx.write(lines[start : start + size]) for start in range(0, len(lines), size))
+        self._described |= groups
         self.sent = self.sent + len(lines) - refused
         self.refused = self.refused + refused
         self.cursor = cursor

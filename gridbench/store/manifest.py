@@ -4,9 +4,12 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from gridbench.diagrams import Diagram
 from gridbench.records import JsonRecord
 
 Mode = Literal["live", "virtual", "replay"]
+# Whether its times are those of the run itself, those that a recording gives, or made up for a file with no dates.
+Times = Literal["run", "recorded", "undated"]
 
 
 class ModelUsed(JsonRecord):
@@ -14,6 +17,7 @@ class ModelUsed(JsonRecord):
     sha256: str
     classes: list[str]
     threshold: float | None = None  # of a score
+    detects: Literal["events", "attacks"] = "events"
 
 
 class AttackedModel(ModelUsed):
@@ -54,3 +58,5 @@ class Manifest(JsonRecord):
     replayed: Replayed | None
     drill: dict[str, Any]  # as a drill file would hold it
     models: dict[str, ModelUsed]
+    diagrams: dict[str, Diagram] = Field(default_factory=dict)  # by source
+    times: Times = "run"

@@ -1,7 +1,7 @@
 """Journal records as InfluxDB line protocol. docs/storage.md gives the schema."""
 
 import math
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
@@ -10,9 +10,10 @@ import numpy as np
 
 from gridbench.clock import to_ns
 from gridbench.store.health import Health
+from gridbench.store.manifest import Manifest
 from gridbench.store.reader import Record
 from gridbench.store.stamps import ClockSteps
-from gridbench.streams import Block, Group, Note, Rows, Verdicts
+from gridbench.streams import ABSENT, NORMAL, Block, Group, Note, Rows, Verdicts
 
 _CERTIFICATES = ("certified_losses", "certified_change", "certified_liars")
 _KEY = str.maketrans({",": r"\,", "=": r"\=", " ": r"\ "})
@@ -41,8 +42,16 @@ def _line(measurement: str, tags: Mapping[str, str], fields: Mapping[str, Any], 
     return f"{measurement}{head} {','.join(f'{_key(name)}={_field(value)}' for name, value in known.items())} {time_ns}"
 
 
-def lines(record: Record, run: str, monitors: Container[str], steps: ClockSteps) -> list[str]:
+def channel_lines(group: Group, manifest: Manifest) -> Iterator[str]:
+    """By these a dashboard finds what a run has measured."""
+    for channel in group.channels:
+        tags = {"run": manifest.id, "source": group.source, "channel": channel.name}
+        yield _line("channels", tags, {"unit": channel.unit}, manifest.origin_ns)
+
+
+def lines(record: Record, manifest: Manifest, steps: ClockSteps) -> list[str]:
     content: Any = record.content
+    run, monitors = manifest.id, manifest.monitors
     first_ns = steps.stamp(record.first_ns)
     if isinstance(content, Rows):
         content = replace(content, time_ns=steps.stamps(content.time_ns))
@@ -52,7 +61,7 @@ def lines(record: Record, run: str, monitors: Container[str], steps: ClockSteps)
         case "verdicts" if content.detector in monitors or not np.isnan(content.strength).all():
             return list(_monitored(content, run))
         case "verdicts":
-            return list(_verdicts(content, run))
+            return list(_verdicts(content, run, manifest.models[content.detector].detects))
         case "note":
             return [_note(content, run, steps)]
         case "health":
@@ -94,9 +103,9 @@ def _attacked(block: Block, run: str) -> Iterator[str]:
         yield f"attacked,{series[stream]} {fields}device_ns={device_ns}i,lost={count}i {time_ns}"
 
 
-def _verdicts(verdicts: Verdicts, run: str) -> Iterator[str]:
+def _verdicts(verdicts: Verdicts, run: str, detects: str) -> Iterator[str]:
     series = _series(verdicts.group, run)
-    start = f"verdicts,detector={_key(verdicts.detector)},"
+    start = f"verdicts,detector={_key(verdicts.detector)},{'detects=attacks,' if detects == 'attacks' else ''}"
     columns = verdicts.stream, verdicts.time_ns, verdicts.seen_confidence, verdicts.seen_score
     proved = [np.nan_to_num(getattr(verdicts, name)) for name in (*_CERTIFICATES, "clean_certified_liars")]
     states = verdicts.truth, verdicts.clean, verdicts.seen, verdicts.touched, verdicts.suspect, *proved
@@ -130,6 +139,8 @@ def _verdict_fields(one: Verdicts) -> str:
         fields |= {"proved_right": int(one.proved_right[0])} if one.labelled[0] else {}
     if one.labelled[0]:
         fields |= {"truth": one.truth[0], "wrong": int(one.wrong[0]), "wrong_clean": int(one.wrong_clean[0])}
+    if one.labelled[0] and one.truth[0] != NORMAL:
+        fields["caught"] = int(one.seen[0] not in (NORMAL, ABSENT))
     return ",".join(f"{name}={_field(value)}" for name, value in fields.items())
 
 
@@ -137,7 +148,8 @@ def _note(note: Note, run: str, steps: ClockSteps) -> str:
     tags = {"run": run, "kind": note.kind, "subject": note.subject, "detector": note.detector}
     end_ms = steps.stamp(note.end_ns or note.time_ns) // 10**6
     fields = {"text": note.text, "end_ms": end_ms, "outcome": note.outcome or None, "delay_s": note.delay_s}
-    fields["identified"] = note.identified
+    fields |= {"identified": note.identified, "title": note.title if note.words else note.text}
+    fields["is_open"] = int(note.end_ns is None and note.kind == "attack")
     return _line("events", tags, fields, steps.stamp(note.time_ns))
 
 
@@ -155,6 +167,7 @@ def _summary(summary: dict[str, Any], run: str, time_ns: int, end_ns: int) -> It
     about |= {"from_ms": time_ns // 10**6, "to_ms": end_ns // 10**6}
     for detector, scores in (summary["detectors"] or {"": {}}).items():
         numbers = {name: value for name, value in scores.items() if not isinstance(value, dict)}
+        numbers.pop("sop" if scores.get("detects") == "attacks" else "caught", None)  # which would mislead
         delays = {f"delay_{name}_s": value for name, value in scores.get("delay_s", {}).items()}
         latencies = {f"latency_{name}_ms": value for name, value in scores.get("latency_ms", {}).items()}
         yield _line("runs", {"run": run, "detector": detector}, about | numbers | delays | latencies, time_ns)

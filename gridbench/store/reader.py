@@ -5,7 +5,7 @@ import json
 import re
 import sqlite3
 import zlib
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,6 +19,8 @@ from gridbench.streams import Group, Note
 
 Cursor = tuple[int, int]  # a segment's number, and the last record of it that has been read
 START: Cursor = (0, 0)
+Spans = Sequence[tuple[int, int]]
+ALL_TIME = ((-NEVER_NS, NEVER_NS),)
 PAGE_RECORDS = 200
 SLICE_ROWS = 20_000
 MOST_DAMAGE_NAMED = 20
@@ -159,15 +161,18 @@ class StoredRun:
             total += rows
         return total
 
-    def records(self, cursor: Cursor = START, kind: str = "%") -> Iterator[Record]:
-        """In the order written. No file stays open between records, so a slow reader never holds up the writer."""
+    def records(self, cursor: Cursor = START, kind: str = "%", spans_ns: Spans = ALL_TIME) -> Iterator[Record]:
+        """In the order written. No file stays open between records, so a slow reader never holds up the writer.
+
+        It leaves out those that lie wholly outside all of `spans_ns`.
+        """
         self.check_segments()
         for number in self.segments():
             if number >= cursor[0]:
                 with self._noting_damage():
-                    yield from self._records_of(number, _after(cursor, number), kind)
+                    yield from self._records_of(number, _after(cursor, number), kind, spans_ns)
 
-    def _records_of(self, number: int, after: int, kind: str) -> Iterator[Record]:
+    def _records_of(self, number: int, after: int, kind: str, spans_ns: Spans = ALL_TIME) -> Iterator[Record]:
         """Those of other kinds are checked too, since damage may have changed a kind."""
         count = self._count_of(number)
         while page := self._page(number, "WHERE id > ? ORDER BY id LIMIT ?", after, PAGE_RECORDS):
@@ -177,7 +182,7 @@ class StoredRun:
                 after += 1
                 with self._noting_damage():
                     self._check(number, row, f"record {after}")
-                    if kind in ("%", row[1]):
+                    if kind in ("%", row[1]) and any(row[4] <= end and row[5] >= start for start, end in spans_ns):
                         yield self._record(number, row)
         if after < count:
             raise self._damaged(number, f"it ends at record {after} of {count}")

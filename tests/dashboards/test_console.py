@@ -1,13 +1,22 @@
+"""The console, in a real browser, on live benches."""
+
 import http.client
 import json
+import re
+import signal
 import socket
+import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 
-from support import GRID, LiveBench, until
+import numpy as np
+import pytest
+import yaml
+from support import GRID, GRIDBENCH, LiveBench, samples, until
 
 from gridbench import run_drill
 from gridbench.dashboards.console.server import ConsoleServer
+from gridbench.sim.servers.mqtt_broker import free_port
 
 NAME = '<b>x</b>", y'
 BENCH = {
@@ -15,50 +24,248 @@ BENCH = {
     "detectors": {
         "plain": {"model": "ninebus-plain", "source": NAME},
         "fault": {"model": "ninebus-hardened", "source": NAME},
+        "guarded": {"model": "ninebus-hardened", "source": NAME, "guard": {"liars": 1}},
+        "load": {"model": "load-change", "source": "outlet"},
     },
 }
 
 
 @contextmanager
-def console():
+def console(bench=BENCH, page=None, drill=None, address="0", out="run", **options):
     said = []
     with (
-        ConsoleServer("0", said.append) as server,
-        LiveBench(BENCH, "run", observers=[server]) as bench,
+        ConsoleServer(address, said.append) as server,
+        LiveBench(bench, out, drill, observers=[server], **options) as live,
     ):
-        bench.server, bench.address = server, until(lambda: said)[0].split()[1]
-        yield bench
+        live.server, live.address = server, until(lambda: said)[0].split()[1]
+        if page:
+            page.goto(live.address)
+            page.wait_for_selector("#kind option", state="attached")
+        yield live
 
 
-def test_an_operator_attacks_from_the_console_and_saves_the_drill(page):
-    def sop(name):
-        text = page.evaluate("name => document.querySelector(`[data-name=${name}] .sop`)?.textContent", name)
-        return float(text) if text and text[0].isdigit() else float("nan")
+def lead(page, name):
+    """A detector's leading figure, and its colour."""
+    shown = "all => all.flatMap((one) => [one.textContent, one.classList[1]])"
+    found = page.eval_on_selector_all(f"[data-name={name}] .lead", shown)
+    if not found or not found[0][0].isdigit():
+        return float("nan"), ""
+    return float(found[0].rstrip("%")), found[1]
 
-    with console() as bench:
-        page.goto(bench.address)
-        until(lambda: sop("plain") == 1)
-        assert NAME in page.inner_text("#health") and page.input_value("#stream") == NAME and "#" not in page.url
-        page.click("#start")
-        until(lambda: sop("plain") < 0.6)
-        assert sop("fault") > 0.95 and NAME in page.inner_text("#attacks") and NAME in page.inner_text("#log")
-        page.locator("#size").fill("0.5")
-        until(lambda: "probability=0.5" in (text := page.inner_text("#attacks")) and ";" not in text)
-        page.click("#stop")
-        until(lambda: sop("plain") == 1)
-        page.click("button:text-is('Switch a load')")
+
+def marked(page, mark):
+    return sorted(page.eval_on_selector_all(f"#diagram .{mark}", "all => all.map((part) => part.dataset.part)"))
+
+
+def choose(page, kind, *channels):
+    page.select_option("#kind", label=kind)
+    for chip in page.locator("#channels button:visible").all() if channels else ():
+        if (chip.get_attribute("aria-pressed") == "true") != (chip.inner_text() in channels):
+            chip.click()
+
+
+def start(page, kind, *channels, size=None):
+    choose(page, kind, *channels)
+    if size is not None:
+        page.fill("#new-size [type=number]", str(size))
+    before = page.locator("#running li").count()
+    page.click("#start")
+    until(lambda: page.locator("#running li").count() > before or page.inner_text("#problem"))
+    assert page.inner_text("#problem") == ""
+
+
+def stop_all(page):
+    while page.locator("#running li").count():
+        left = page.locator("#running li").count()
+        page.locator("#running button").first.click()
+        until(lambda: page.locator("#running li").count() < left)  # noqa: B023 (it is used at once)
+
+
+def test_two_operators_share_the_attacks_and_a_size_changes_in_one_action(page):
+    script = {"timeline": [{"at": 0.5, "for": 0.5, "attack": "freeze", "target": "outlet.voltage", "name": "scripted"}]}
+    with console(page=page, drill=script) as bench:
+        other = page.context.browser.new_page()
+        other.goto(bench.address)
+        until(lambda: lead(page, "plain") == (1, "good"))
+        assert NAME in page.inner_text("#health") and "#" not in page.url and "SOP" in page.inner_text("#meaning")
+        choose(page, "Bias", "q2")
+        page.locator("#new-size [type=range]").fill("0.1")
+        assert not any("bias" in entry.words for entry in bench.run.timeline.entries)
+        start(page, "Bias", "q2", size=0.6)
+        until(lambda: lead(page, "fault")[1] == "bad" and marked(page, "suspect") == ["gen2"])
+        assert lead(page, "guarded") == (1, "good") and marked(page, "attacked") == ["gen2"]
+
+        page.reload()
+        words = f"step 2: a bias of +0.6 pu on {NAME}.q2"
+        until(
+            lambda: all(
+                words in one.inner_text(part) for one in (page, other) for part in ("#running", "#log", "#attacks")
+            )
+        )
+        other.locator("#running [type=range]").fill("0.7")
+        until(lambda: page.input_value("#running [type=number]") == "0.7")
+        start(page, "Drop", "p3")
+        until(
+            lambda: (
+                other.locator("#running li").count() == 2
+                and "p3" in [s.input_value() for s in other.locator("#traces select").all()]
+            )
+        )
+        other.locator("#running button").first.click()
+        until(lambda: "bias" not in page.inner_text("#running") and "loss" in page.inner_text("#running"))
+        stop_all(page)
+
+        page.select_option("#plant-controls [aria-label=Event]:visible", label="Bus 7, trips 5-7")
         page.click("button:text-is('Inject')")
-        until(lambda: page.inner_text("#grid-said") == page.inner_text("#grid-true") == "corridor 1-2")
-        assert page.locator("#grid .on").count() == 2 and page.locator(".chart .scatterlayer path").count() >= 5
-        assert page.locator("b:text-is('x')").count() == 0 and page.inner_text("#problem") == ""
+        until(lambda: marked(page, "true") == ["5-7"] and page.inner_text("#grid-detected") == "network fault")
+        assert marked(page, "detected") == []
+        page.select_option("#stream", "outlet/732")
+        until(lambda: "outlet/732" in page.inner_text("#attack-on"))
+        start(page, "Bias", "voltage", size=2)
+        assert "+2 V" in page.inner_text("#running") and page.locator("b:text-is('x')").count() == 0
         with page.expect_download() as download:
             page.click("#save")
         download.value.save_as("saved.yaml")
-    until(lambda: "ended" in page.inner_text("#attacks"))
+        other.close()
+    block = samples("run", NAME)
+    assert set((block.seen - block.clean)[:, 9].round(3)) == {0, 0.6, 0.7}
+    saved = Path("saved.yaml").read_text()
+    assert str(Path.cwd()) not in saved and yaml.safe_load(saved)["timeline"][0]["name"] == "scripted"
     repeated = run_drill("saved.yaml", report=False)
-    assert [step["text"] for step in repeated["steps"]] == [step["text"] for step in bench.summary["steps"]]
-    assert repeated["steps"][0]["detectors"]["plain"]["sop"] < 0.6 and repeated["detectors"]["fault"]["detected"] == 1
+    assert [step["words"] for step in repeated["steps"]] == [step["words"] for step in bench.summary["steps"]]
+    block = samples(repeated["run"], NAME)
+    assert repeated["passed"] and set((block.seen - block.clean)[:, 9].round(3)) <= {0, 0.6, 0.7}
     assert bench.server.token.encode() not in b"".join(p.read_bytes() for p in Path("run").rglob("*") if p.is_file())
+
+
+def test_the_demo_shows_when_it_is_paused_and_ends_with_its_result_and_its_report(page):
+    command = [*GRIDBENCH, "demo", "--duration", "14", "--out", "demo"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as demo:
+        page.set_viewport_size({"width": 1366, "height": 768})
+        page.goto(next(line for line in demo.stdout if line.startswith("Console")).split()[1])
+        until(lambda: lead(page, "fault")[1] == "good")
+        sizes = """all => all.filter((one) => one.offsetParent && !one.children.length)
+            .map((one) => parseFloat(getComputedStyle(one).fontSize))"""
+        assert min(page.eval_on_selector_all("body *", sizes)) >= 11
+        assert all(name in page.inner_text("#score-legend") for name in ("plain", "guarded", "under attack"))
+        page.set_viewport_size({"width": 820, "height": 1180})
+        controls, charts = (page.locator(part).bounding_box() for part in ("#controls", "#scores"))
+        assert abs(controls["y"] - charts["y"]) < 5 and page.evaluate("document.body.scrollWidth") <= 820
+        demo.send_signal(signal.SIGSTOP)
+        try:
+            until(lambda: "paused" in page.inner_text("#notice") and page.is_visible("#notice"))
+            assert "grayscale" in page.eval_on_selector("#detectors", "one => getComputedStyle(one).filter")
+        finally:
+            demo.send_signal(signal.SIGCONT)
+        demo.communicate(timeout=60)
+    summary = json.loads(Path("demo/summary.json").read_text())
+    page.wait_for_selector("#result")
+    for name in ("plain", "fault", "guarded"):
+        scores = summary["detectors"][name]
+        assert lead(page, name)[0] == pytest.approx(scores["sop"], abs=0.0051)
+        assert f"{scores['detected']} of {scores['events']}" in page.inner_text(f"[data-name={name}]")
+    assert lead(page, "plain")[1] == "bad" and "two sensors silenced" in page.inner_text("#log")
+    with page.expect_popup() as report:
+        page.click("#report")
+    report.value.wait_for_selector(".drawing svg")
+    assert report.value.inner_text("h1") == "demo" and not page.is_visible("#notice")
+
+
+def test_a_restart_is_announced_and_only_its_own_token_unlocks(page):
+    address = str(free_port())
+    with console("pressurizer", page, address=address):
+        pass
+    page.wait_for_selector("#result")
+    with console("pressurizer", address=address, out="again") as bench:
+        until(lambda: page.is_visible("#notice") and "restarted" in page.inner_text("#notice"))
+        page.fill("#token", "guess")
+        page.click("button:text-is('Unlock')")
+        until(lambda: "token" in page.inner_text("#problem"))
+        assert page.is_visible("#unlock")
+        page.evaluate("address => (location.href = address)", bench.address)
+        until(lambda: not page.is_visible("#unlock") and page.inner_text("#problem") == "")
+
+
+@pytest.mark.parametrize(
+    ("bench", "own", "unfit"),
+    [
+        ("ieee14", ["Hidden false data", "False data shaped like a load"], "Aimed|worst loss|Force"),
+        ("pressurizer", ["Force reactor.spray"], "Aimed|worst loss|false data"),
+        ("microgrid", ["Freeze"], "Aimed|false data|Force"),
+        (BENCH, ["Aimed at guarded", "The worst loss for plain"], "false data|Force|at load"),
+    ],
+)
+def test_every_attack_that_is_offered_works(page, bench, own, unfit):
+    with console(bench, page) as live:
+        offered = page.locator("#kind option").all_inner_texts()
+        assert set(own) <= set(offered) and not [kind for kind in offered if re.search(unfit, kind)]
+        for kind in offered:
+            start(page, kind, *(["bus1_voltage"] if bench == "microgrid" else []))
+            stop_all(page)
+        assert page.is_visible("#scores") == bool(live.run.plan.equipment.detectors)
+    assert len(live.summary["steps"]) == len(offered) and not live.summary["problems"]
+
+
+def test_a_detector_of_attacks_is_green_when_it_catches_them(page):
+    with console("ieee14", page):
+        until(lambda: "normal" in page.inner_text("[data-name=fdi]"))
+        start(page, "Hidden false data", size=0.3)
+        until(lambda: lead(page, "fdi")[0] > 90 and lead(page, "fdi")[1] == "good")
+        assert lead(page, "residual")[0] < 20 and lead(page, "residual")[1] == "bad"
+        assert marked(page, "attacked") == ["7-8", "bus7", "bus8"] and "Caught" in page.inner_text("#meaning")
+
+
+def test_it_says_when_the_pressure_leaves_its_band(page):
+    plant = {"kind": "modbus", "emulate": {"plant": "pressurizer"}}
+    drill = {"duration": 300, "timeline": [{"attack": "actuator", "target": "reactor.spray", "value": 100}]}
+    block = samples(run_drill(drill, bench="pressurizer", report=False)["run"])
+    leaves = int(np.argmax(block.truth == "out_of_band"))
+    rows = [
+        f"{at},{values[0]},{label}"
+        for at, values, label in zip(range(40), block.clean[leaves - 3 :], block.truth[leaves - 3 :], strict=False)
+    ]
+    Path("leaving.csv").write_text("\n".join(["time,pressure (MPa),label", *rows]))
+    with console({"sources": {"reactor": plant | {"emulate": {"recording": "leaving.csv"}}}}, page):
+        until(lambda: "out of band" in page.inner_text("#health") and "is now out_of_band" in page.inner_text("#log"))
+
+
+def test_any_grid_has_its_diagram(page):
+    sources = {
+        "grid": {"kind": "modbus", "emulate": {"plant": "ieee39"}},
+        "pmus": {"kind": "pmu", "emulate": {"plant": "ieee39"}},
+    }
+    with console({"sources": sources}, page):
+        until(lambda: page.locator("#diagram .bus").count() == 39)
+        page.select_option("#plant-controls [aria-label=Event]:visible", label="Open line 16-17, 6 s")
+        page.click("button:text-is('Inject')")
+        until(lambda: marked(page, "true") == ["16-17"])
+        page.select_option("#grid-view", label="pmus")
+        page.select_option("#stream", "pmus/26")
+        until(lambda: "pmus/26" in page.inner_text("#attack-on"))
+        start(page, "Spoof its GPS clock")
+        until(lambda: marked(page, "attacked") == ["bus26"])
+
+
+def test_among_250_sensors_it_shows_the_blinded_one(page):
+    bench = {
+        "sources": {"campus": {"kind": "fdr", "emulate": {"unit_id": 1000, "units": 250}}},
+        "detectors": {"load": {"model": "load-change", "source": "campus"}},
+    }
+    with console(bench, page):
+        until(lambda: lead(page, "load")[1] == "good")
+        assert page.locator("#stream option").all_inner_texts() == [f"campus/{unit}" for unit in range(1000, 1250)]
+        page.fill("#search", "1237")
+        until(lambda: "campus/1237" in page.inner_text("#attack-on"))
+        start(page, "Drop", "frequency")
+        until(
+            lambda: lead(page, "load")[1] == "bad" and "campus/1237 says\nno verdict" in page.inner_text("#detectors")
+        )
+        assert page.inner_text("#affected").split()[:4] == ["campus/1237", "load", "no", "verdict"]
+        newest = "one => one.data.slice(1).map((line) => line.y.at(-1))"
+        until(lambda: page.eval_on_selector("#traces .chart", newest) == [None, None])
+        page.click("button:text-is('Switch a load')")
+        until(lambda: re.search(r"load alarms on campus/\d+ and \d+ more", page.inner_text("#log")))
+        assert "the loss of campus/1237.frequency" in page.inner_text("#log")
 
 
 def test_controls_need_the_token_and_the_own_origin_and_a_stalled_browser_stalls_nothing():

@@ -9,7 +9,7 @@ import time
 
 import pytest
 import yaml
-from support import GRID, ROOT, LiveBench, cli
+from support import GRID, ROOT, LiveBench, cli, wrapped_hardened
 
 from gridbench import run_drill
 from gridbench.dashboards.grafana.files import generated
@@ -18,6 +18,7 @@ from gridbench.sim.servers.ports import Pty
 from gridbench.wire import fdr
 
 NAME = '<b>x</b>", y'
+TAGS = ("time", "detector", "stream", "source", "reason", "run")
 BOARDS = {path.stem: json.loads(path.read_text()) for path in (ROOT / "dashboards").glob("*.json")}
 
 
@@ -28,6 +29,7 @@ def expand(query, values, from_ms, to_ms):
         return ".*" if chosen is None else escaped[0] if len(escaped) == 1 else f"({'|'.join(escaped)})"
 
     query = re.sub(r"\$\{(\w+):regex\}", regex, query).replace("$__interval", "200ms")
+    query = query.replace("${__from}", str(from_ms)).replace("${__to}", str(to_ms))
     return query.replace("$timeFilter", f"time >= {from_ms}ms and time <= {to_ms}ms")
 
 
@@ -45,10 +47,20 @@ def test_every_query_returns_rows_that_agree_with_the_summary(influx):
     }
     detectors["fault"]["certify"] = {"losses": 1, "change": 0.01}
     detectors["monitor"] = {"model": "ninebus-monitor", "source": NAME}
+    detectors["guarded"] = {"model": "ninebus-hardened", "source": NAME, "guard": {"liars": 1}}
+    detectors["score"] = {
+        "model": wrapped_hardened(
+            "s", "return windows[:, -1, 0]", output="score", threshold=9, classes=["normal", "x"]
+        ),
+        "source": NAME,
+    }
+    sources["meters"] = {"kind": "modbus", "emulate": {"plant": "ieee14"}}
+    detectors["residual"] = {"model": "ieee14-residual", "source": "meters"}
     timeline = [
         {"at": 1.5, "for": 1.5, "event": "corridor_fault", "corridor": "2-3"},
         {"at": 2, "for": 1, "attack": "drop", "target": f"{NAME}.q*"},
         {"at": 2.5, "for": 1, "attack": "noise", "target": [NAME, "outlet"], "scale": 0.01},
+        {"at": 2.2, "for": 1, "attack": "bias", "target": "meters", "offset": 1},
     ]
     run_drill({"duration": 3}, bench="ninebus", influxdb=influx.url, report=False)  # another run, which must stay out
     time.sleep(1)
@@ -64,25 +76,30 @@ def test_every_query_returns_rows_that_agree_with_the_summary(influx):
     for board in BOARDS.values():
         values = {}
         for variable in board["templating"]["list"]:
-            found = [
-                row.get("value") or row["fieldKey"] for row in influx.rows(expand(variable["query"], values, *span))
-            ]
+            found = [row.get("value") or row["run"] for row in influx.rows(expand(variable["query"], values, *span))]
             found = sorted(
                 filter(re.compile(variable.get("regex", "//")[1:-1]).match, found), reverse=variable["sort"] == 2
             )
             assert found and (variable["name"] != "stream" or NAME in found), variable
             values[variable["name"]] = found if variable["multi"] else found[:1]
+            if variable["name"] == "pick":
+                values["pick"] = None  # All, as a dashboard opens
+            elif variable["name"] == "run" and not variable["multi"]:
+                assert found == [live.run.id]
+            elif variable["name"] == "channel":
+                assert {"q2", "inj7", "frequency"} <= set(found)
         targets = [(p["title"], target) for p in board["panels"] for target in p["targets"]]
         for title, target in targets + [(a["name"], a["target"]) for a in board["annotations"]["list"]]:
             rows = answers[title] = influx.rows(expand(target["query"], values, *span))
             assert rows and target["rawQuery"], target
-            assert all(any(row[column] is not None for row in rows) for column in rows[0]), target
+            assert any(value is not None for row in rows for key, value in row.items() if key not in TAGS), target
+            assert "$__interval" not in target["query"] or "fill(none)" not in target["query"]
             assert set(re.findall(r"\$tag_(\w+)", target.get("alias", ""))) <= set(rows[0]), target
     alerts = yaml.safe_load((ROOT / "deploy/grafana/alerting/gridbench.yaml").read_text())["groups"][0]["rules"]
     assert len(alerts) == 3 and all(
         influx.rows(expand(rule["data"][0]["model"]["query"], {}, *span)) for rule in alerts
     )
-    scores = {name: live.summary["detectors"][name] for name in ("plain", "fault")}
+    scores = {name: live.summary["detectors"][name] for name in ("plain", "fault", "guarded", "score", "residual")}
     assert scores["plain"]["sop"] < 1
     for title, metric in (
         ("SOP under attack", "sop"),
@@ -90,11 +107,21 @@ def test_every_query_returns_rows_that_agree_with_the_summary(influx):
         ("Misclassification, clean", "misclassification_clean"),
     ):
         assert {row["detector"]: row["mean"] for row in answers[title]} == pytest.approx(
-            {d: s[metric] for d, s in scores.items()}
+            {d: s[metric] for d, s in scores.items() if (d, metric) != ("residual", "sop")}
         )
     (ours,) = [row for row in answers["Runs"] if (row["run"], row["detector"]) == (live.run.id, "plain")]
     assert (ours["sop"], ours["passed"], ours["to_ms"] - ours["from_ms"]) == (scores["plain"]["sop"], 1, 5000)
-    assert [row["end_ms"] - row["time"] // 10**6 for row in answers["Attacks"]] == [1000, 1000]
+    assert [row["end_ms"] - row["time"] // 10**6 for row in answers["Attacks"]] == [1000] * 3
+    assert answers["Attacks"][0]["title"] == f"step 2: the loss of {NAME}.q*"
+    assert [(row["detector"], row["mean"]) for row in answers["Attacks caught"]] == [
+        ("residual", scores["residual"]["caught"])
+    ]
+    low_sop = influx.rows(expand(alerts[0]["data"][0]["model"]["query"], {}, *span))
+    assert scores["residual"]["sop"] == 0 and "residual" not in {row["detector"] for row in low_sop}
+    attacks = BOARDS["sensors"]["annotations"]["list"][0]["target"]
+    later_ms = live.run.origin_ns // 10**6 + 3100  # all three began before this, and two are still under way
+    assert len(influx.rows(expand(attacks["query"], {"run": [live.run.id]}, later_ms, now_ms))) == 2
+    assert attacks["timeEndColumn"] == "events.end_ms"
 
 
 class Grafana(http.server.BaseHTTPRequestHandler):
@@ -108,6 +135,8 @@ class Grafana(http.server.BaseHTTPRequestHandler):
             status = 404
         elif path != "/health" and self.headers["Authorization"] != "Bearer right":
             status = 401
+        elif self.command == "PUT" and things.get(path, {}).get("readOnly"):
+            status, answer = 403, {"message": "Cannot update read-only data source"}
         elif path == "/dashboards/db":
             things[body["dashboard"]["uid"]] = body
         elif self.command == "POST":
@@ -143,6 +172,9 @@ def test_push_can_be_repeated_and_explains_what_is_wrong():
             {"password": "hush"},
         )
         assert "hush" not in again.stdout + again.stderr
+        source["readOnly"] = True
+        refusal = push(code=3).stderr
+        assert "Cannot update read-only data source" in refusal and "token" not in refusal
         assert "refused the token" in push(token="wrong", code=3).stderr
         assert "does not answer as Grafana" in push(root, code=3).stderr
         assert "cannot reach" in push(f"http://127.0.0.1:{free_port()}", code=3).stderr

@@ -1,34 +1,255 @@
+"""Reports, as a real browser renders them."""
+
+import csv
+import re
 import shlex
 from pathlib import Path
+from urllib.parse import unquote
 
-from support import GRID, cli_json
+import numpy as np
+import pytest
+from support import GRID, ROOT, cli_json, write_yaml
 
 import gridbench
+from gridbench.campaigns.campaign import Campaign
+from gridbench.reports.words import beside_its_limits
+from gridbench.scoring.summary import Finding
+from gridbench.settings import Document
 
 NAME = '<b>x</b>", $y$'
+FAULT = {"event": "corridor_fault", "corridor": "1-2"}
 
 
-def test_the_report_opens_offline_and_shows_the_run(page):
+def opened(page, summary):
+    page.goto(Path(summary["report"]).resolve().as_uri())
+    return page
+
+
+def titles(figure):
+    return figure.locator("text.title").all_text_contents()
+
+
+def ticks(figure):
+    return figure.locator("text.tick").all_text_contents()
+
+
+def figures_of(page, detector):
+    rows = [row.locator("th, td").all_inner_texts() for row in page.locator("#detectors tr").all()]
+    return {row[0]: row[rows[0].index(detector)] for row in rows[1:]}
+
+
+def assert_fits_a_phone_and_a4(page):
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.wait_for_timeout(100)
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    heights = """all => all.filter((one) => one.textContent.trim() && !one.closest('.one-line'))
+        .map((one) => one.getBoundingClientRect().height)"""
+    assert min(page.eval_on_selector_all("svg text", heights), default=10) >= 9.5
+    page.set_viewport_size({"width": 688, "height": 1000})  # A4, less its margins
+    page.emulate_media(media="print")
+    page.evaluate("dispatchEvent(new Event('beforeprint'))")
+    assert (
+        max(page.eval_on_selector_all("td, th, svg", "all => all.map((one) => one.getBoundingClientRect().right)"))
+        <= 689
+    )
+    assert page.evaluate("getComputedStyle(document.body).printColorAdjust") == "exact"
+    assert page.pdf(format="A4").startswith(b"%PDF")
+
+
+def test_the_report_opens_offline_and_agrees_with_the_summary(page):
     bench = {"sources": {NAME: GRID}, "detectors": {"<i>d": {"model": "ninebus-plain", "source": NAME}}}
     timeline = [
-        {"at": 2, "for": 3, "event": "corridor_fault", "corridor": "1-2"},
-        {"at": 1, "for": 6, "attack": "drop", "target": NAME, "name": "<script>throw 1</script>"},
+        {"at": 2, "for": 3, **FAULT},
+        {"at": 1, "for": 6, "attack": "drop", "target": NAME, "name": "</script><script>throw 1</script>"},
     ]
     drill = {"duration": 10, "timeline": timeline, "expect": [{"detector": "<i>d", "metric": "sop", "min": 0.9}]}
     summary = gridbench.run_drill(drill, bench=bench)
-    page.goto(Path(summary["report"]).resolve().as_uri())
-    scores = summary["detectors"]["<i>d"]
+    scores, shown = summary["detectors"]["<i>d"], figures_of(opened(page, summary), "<i>d")
     assert page.inner_text("#verdict") == "Failed"
-    assert page.locator("#detectors td").all_inner_texts()[:3] == [
-        "<i>d",
-        f"{scores['sop']:.3f}",
-        f"{scores['misclassification']:.1%}",
-    ]
+    assert (shown["SOP"], shown["Wrong, attacked"]) == (f"{scores['sop']:.3f}", f"{scores['misclassification']:.1%}")
+    assert (shown["Events missed"], shown["Verdicts given"]) == ("1", f"{scores['availability']:.1%}")
+    whole = next(csv.DictReader(unquote(page.get_attribute("a.save", "href").partition(",")[2]).splitlines()))
+    assert float(whole["sop"]) == scores["sop"] and int(whole["windows"]) == scores["windows"]
     assert page.locator("#ledger td").all_inner_texts()[:3] == [NAME, "100", "100"]
-    assert page.locator("b, i, script").count() == 0 and "missed" in page.inner_text("details")
+    assert page.locator("b:text-is('x'), i:not([class])").count() == 0 and "missed" in page.inner_text(".episodes")
     clean, attacked = (
         [int(n) for n in table.locator("td").all_inner_texts()] for table in page.locator(".confusion").all()
     )
     assert sum(clean) == sum(attacked) == 91 and attacked[-1] == 30
-    assert [svg.bounding_box()["height"] > 200 for svg in page.locator("svg").all()] == [True, True]
-    assert cli_json(*shlex.split(page.inner_text("#command"))[1:], code=1)["detectors"] == summary["detectors"]
+    with page.expect_download() as download:
+        page.locator("button.save").first.click()
+    assert "Seconds into the run" in Path(download.value.path()).read_text()
+    Path("elsewhere").mkdir()
+    again = cli_json(*shlex.split(page.inner_text("#command"))[1:], code=1, cwd="elsewhere")
+    assert again["detectors"] == summary["detectors"]
+
+
+def test_a_brief_failure_in_a_long_drill_has_a_close_up_and_is_not_averaged_away(page):
+    timeline = [
+        {"at": 400, "for": 2, "event": "corridor_fault", "corridor": "3-1"},
+        {"at": 399, "for": 4, "attack": "drop", "target": "grid", "name": "blackout"},
+        {"at": 500, "for": 32, **FAULT},
+        {
+            "at": 502,
+            "for": 30,
+            "attack": "iterated",
+            "against": "fault",
+            "goal": "misname",
+            "budget": 2,
+            "target": "grid.q*",
+        },
+    ]
+    expect = [
+        {"detector": "fault", "metric": metric, **limit}
+        for metric, limit in (("missed_events", {"max": 0}), ("availability", {"min": 1}))
+    ]
+    opened(page, gridbench.run_drill({"bench": "ninebus", "duration": 600, "timeline": timeline, "expect": expect}))
+    links = [link.get_attribute("href") for link in page.locator("#expectations a").all()]
+    assert len(links) == 2 and all(395 <= float(ticks(page.locator(link))[0]) <= 399 for link in links)
+    assert titles(page.locator(links[0]))[:4] == [
+        "blackout: the loss of grid", "Truth", "Verdict on the clean twin", "Verdict on the attacked twin",
+    ]  # fmt: skip
+    assert page.locator(f"{links[0]} .one-line .true").count() == 2
+    section = page.locator("section.detector").first
+    assert float(section.locator("path.lead").get_attribute("data-low")) == 0 and "Alarms" in titles(section)
+    wrong = section.locator(".episodes td.bad a", has_text="a wrong alarm")
+    assert re.search(r"for (29|30)\.\d s", wrong.inner_text())
+    assert (
+        next(title for title in titles(page.locator(wrong.get_attribute("href"))) if title.startswith("grid."))[:6]
+        == "grid.q"
+    )
+    drawing = section.locator(".drawing")
+    drawing.scroll_into_view_if_needed()
+    box = drawing.bounding_box()
+    for at_s, button in ((390, page.mouse.down), (410, page.mouse.up)):
+        page.mouse.move(box["x"] + 62 + (box["width"] - 74) * at_s / 600, box["y"] + 60)
+        button()
+    assert all(388 <= float(tick) <= 412 for figure in (section, page.locator("#sensors")) for tick in ticks(figure))
+    assert_fits_a_phone_and_a4(page)
+
+
+def test_a_detector_of_attacks_is_green_for_what_it_caught(page):
+    step = {"at": 10, "attack": "hidden", "target": "grid", "size": 0.3}
+    summary = gridbench.run_drill({"bench": "ieee14", "duration": 30, "timeline": [step]})
+    caught = {name: scores["caught"] for name, scores in summary["detectors"].items()}
+    assert caught["fdi"] > 0.95 and caught["residual"] < 0.1
+    assert figures_of(opened(page, summary), "fdi")["Caught"] == f"caught {caught['fdi']:.1%}"
+    assert [one.get_attribute("class") for one in page.locator("#detectors td span").all()] == ["good", "bad"]
+    assert_fits_a_phone_and_a4(page)
+
+
+@pytest.mark.parametrize(
+    ("bench", "event", "part"),
+    [
+        ("ieee39", {"event": "line_trip", "line": "16-17"}, "16-17"),
+        ("microgrid", {"event": "bus_fault", "bus": 2}, "bus2"),
+    ],
+)
+def test_a_close_up_shows_where_on_the_grid(page, bench, event, part):
+    Path("blind.py").write_text("def predict(windows):\n    return [0] * len(windows)\n")
+    card = {"callable": "blind:predict", "channels": {"bus3_voltage": "pu"}, "classes": ["normal", "event"]}
+    detectors = {"blind": {"model": str(write_yaml(Path("blind.yaml"), card)), "source": "grid"}}
+    timeline = [{"at": 4, **event}, {"at": 3, "attack": "freeze", "target": "grid.bus3"}]
+    sources = {"grid": {"kind": "modbus", "emulate": {"plant": bench}}}
+    opened(
+        page,
+        gridbench.run_drill({"duration": 8, "timeline": timeline}, bench={"sources": sources, "detectors": detectors}),
+    )
+    parts = [page.get_attribute(f"#close-up-1 .one-line .{mark}", "data-part") for mark in ("true", "attacked")]
+    assert parts == [part, "bus3"] and titles(page.locator("#close-up-1"))[4].startswith("grid.bus3_")
+    assert "more channels are left out" in page.inner_text("#close-up-1") and "These are 12 of its" in page.inner_text(
+        "#sensors"
+    )
+    assert_fits_a_phone_and_a4(page)
+
+
+def test_an_actuator_attack_is_shaded_and_named_and_a_limit_leads_to_the_extreme(page):
+    step = {"at": 20, "for": 200, "attack": "actuator", "target": "reactor.spray", "value": 100}
+    expect = [{"channel": "reactor.pressure", "metric": "lowest", "min": 15}]
+    summary = gridbench.run_drill({"bench": "pressurizer", "duration": 400, "timeline": [step], "expect": expect})
+    sensors = opened(page, summary).locator("#sensors")
+    assert (
+        titles(sensors)[:2] == ["step 1: reactor.spray forced to 100", "Truth"]
+        and "out_of_band" in sensors.text_content()
+    )
+    assert sensors.locator("path.band").first.get_attribute("d")
+    assert re.search(r"pressure at its furthest, at 2[12]\d", page.inner_text("#close-up-1"))
+    assert_fits_a_phone_and_a4(page)
+
+
+def test_an_angles_error_is_drawn_as_it_is(page):
+    bench = {"sources": {"outlet": {"kind": "fdr", "emulate": {}}}}
+    step = {"attack": "time_shift", "target": "outlet", "by": 0.002, "drift": 0.0001}
+    opened(page, gridbench.run_drill({"duration": 30, "timeline": [step]}, bench=bench))
+    place = [title for title in titles(page.locator("#sensors")) if title.startswith("outlet/")].index(
+        "outlet/732.angle, attacked less clean (rad)"
+    )
+    lowest = float(page.locator("#sensors path.attacked").nth(place).get_attribute("data-low"))
+    assert lowest == pytest.approx(-2 * np.pi * 60 * 0.005, abs=0.01)
+
+
+def test_of_many_sensors_it_shows_the_attacked_one_and_says_what_it_leaves_out(page):
+    bench = {
+        "sources": {"campus": {"kind": "fdr", "emulate": {"unit_id": 1000, "units": 250}}},
+        "detectors": {"load": {"model": "load-change", "source": "campus"}},
+    }
+    timeline = [{"at": 4, "event": "load_switch"}, {"at": 3, "attack": "drop", "target": "campus/1237"}]
+    opened(page, gridbench.run_drill({"duration": 7, "timeline": timeline}, bench=bench))
+    headings = page.locator("#sensors h3").all_inner_texts()
+    assert (
+        "all its 250 streams" in headings[0]
+        and headings[1] == "campus/1237"
+        and "3 of 250 streams" in page.inner_text("#sensors")
+    )
+    assert page.locator("#ledger td").all_inner_texts()[:2] == ["campus: 250 streams", "17,500"]
+    assert "campus/1237" in page.inner_text("#close-up-1 h3")
+    assert_fits_a_phone_and_a4(page)
+
+
+def test_a_recording_keeps_its_own_clock_and_an_undated_one_gets_no_date(page):
+    hertz = 50 + np.random.default_rng(0).normal(0, 0.001, 600) - 0.5 * (np.arange(600) >= 420)
+    stamps = np.datetime64("2019-08-09T15:46:00") + np.arange(600)
+    for name, times in (("dated", stamps), ("undated", np.arange(600) + 0.5)):
+        Path(f"{name}.csv").write_text(
+            "\n".join(["time,frequency", *(f"{at},{value:.4f}" for at, value in zip(times, hertz, strict=True))])
+        )
+    opened(page, gridbench.replay("dated.csv", detectors=["disturbance"]))
+    assert "2019-08-09 15:53:0" in page.inner_text(".episodes") and "15:50" in ticks(page.locator("#sensors"))
+    opened(page, gridbench.replay("undated.csv", detectors=["disturbance"]))
+    assert "no date" in page.inner_text("#when") and not re.search(r"20\d\d-", page.inner_text("#when"))
+
+
+def test_a_figure_is_never_rounded_across_its_limit():
+    assert beside_its_limits(Finding("expectation", "", True, 59.97996, (59.98, None))) == "59.97996"
+    assert beside_its_limits(Finding("expectation", "", False, 0.123456, (None, 0.5))) == "0.1235"
+
+
+def test_a_campaign_names_what_is_uncertain():
+    example = Campaign(Document.read(ROOT / "examples/campaigns/unseen-fault.yaml"))
+    assert example.outcome == "<detector>: missed_events at least 1"
+    assert list(example.branches[0].inputs) == ["corridor of step 1", "budget"]
+    drill = {"bench": "pressurizer", "duration": 5}
+    outcome = {"channel": "reactor.pressure", "metric": "lowest", "min": {"uniform": [14, 15]}}
+    assert Campaign(Document({"drill": drill, "outcome": outcome}, "c")).outcome.endswith(
+        "at least <the outcome's min>"
+    )
+
+
+def test_an_evaluation_opens_with_a_failed_check_and_can_be_repeated_from_anywhere(page):
+    Path("flat.py").write_text(
+        "import torch\nclass Net(torch.nn.Module):\n    def forward(self, w):\n"
+        "        x = (w[:, -1, 0] * 50).round() / 50 - 0.07\n        return torch.stack([0 * x, 20 * x], dim=1)\n"
+    )
+    card = {"torch": "flat:Net", "like": "ninebus-plain", "channels": {"q2": "pu"}, "classes": ["normal", "x"]}
+    write_yaml(Path("flat.yaml"), card | {"truth": {"*": "x"}, "output": "logits"})
+    run = gridbench.run_drill({"bench": "ninebus", "duration": 30, "timeline": [{"at": 15, **FAULT}]}, report=False)[
+        "run"
+    ]
+    result = cli_json("evaluate", "flat.yaml", "--data", run, "--examples", 40, "--size", 2, "--out", "e")
+    opened(page, result)
+    assert "Do not trust" in page.inner_text(".alert") and page.locator(".alert").bounding_box()["y"] < 250
+    command = page.inner_text("#repeat pre")
+    assert command.startswith(f"cd {Path.cwd()} && gridbench evaluate flat.yaml --data") and command.endswith(
+        "--size 2 --seed 0"
+    )
+    assert_fits_a_phone_and_a4(page)

@@ -22,7 +22,7 @@ groups:
           type: influxdb
           uid: gridbench-influx
         rawQuery: true
-        query: SELECT 1 - mean("changed") FROM "verdicts" WHERE $timeFilter GROUP BY time(5s), "detector" fill(none)
+        query: SELECT 1 - mean("changed") FROM "verdicts" WHERE "detects" != 'attacks' AND $timeFilter GROUP BY time(5s), "detector" fill(none)
         resultFormat: time_series
         alias: $tag_detector
       relativeTimeRange:

@@ -10,6 +10,7 @@ from gridbench.attack_injector import targets
 from gridbench.attack_injector.attack import Attack
 from gridbench.attack_injector.attacks.actuator import Actuator
 from gridbench.bench.files.actions import Action
+from gridbench.diagrams import Diagram
 from gridbench.errors import BadInput, unknown
 from gridbench.joining import Tap, column_of, joined_name, several_streams, taps_of
 from gridbench.models.detectors.detector import Detector
@@ -17,7 +18,7 @@ from gridbench.models.detectors.sessions import Session
 from gridbench.models.robustness.certified_session import CertifiedSession, Certify
 from gridbench.models.robustness.guard import Guard, GuardedDetector
 from gridbench.models.robustness.guarded_session import GuardedSession
-from gridbench.sim.plants.description import PlantDescription, Plants
+from gridbench.sim.plants.description import PlantDescription, Plants, plant_with_channels
 from gridbench.sim.plants.registry import PLANTS
 from gridbench.steps import Event
 from gridbench.streams import Floats, Group, sensors_of
@@ -140,6 +141,16 @@ class Equipment:
         """Of every known plant. Where two share a name, that of a plant on the bench."""
         plants = [*self.known_plants.values(), *self.plants.values()]
         return {name: kind for plant in plants for name, kind in plant.event_kinds.items()}
+
+    def plant_of(self, group: Group) -> PlantDescription | None:
+        """That of an emulator, or else a known one that has these channels."""
+        return self.plants.get(group.source) or plant_with_channels(self.known_plants, group.channel_names)
+
+    @property
+    def diagrams(self) -> dict[str, Diagram]:
+        """By source."""
+        plants = {group.source: self.plant_of(group) for group in self.groups}
+        return {source: plant.diagram for source, plant in plants.items() if plant and plant.diagram}
 
     def source_for(self, kind: str, named: str | None) -> str | None:
         """The source whose plant takes an event of this kind."""

@@ -1,5 +1,6 @@
 """What a drill expects, and whether it held."""
 
+from collections.abc import Mapping
 from typing import Self
 
 from pydantic import Field, model_validator
@@ -82,13 +83,14 @@ class Measure(Settings):
         if self.stream:
             equipment.check_source_or_stream(self.stream)
 
-    def describe(self) -> str:
-        limits = [
-            f"{word} {limit:g}" for word, limit in (("at least", self.min), ("at most", self.max)) if limit is not None
-        ]
-        during = f" during {self.phase}" if self.phase else ""
-        subject = self.detector or self.stream or self.channel or self.action
-        metric = f"{self.metric} {self.sensor}" if self.sensor else self.metric
+    def describe(self, in_place: Mapping[str, str] | None = None) -> str:
+        """`in_place` has words for some of its settings."""
+        words = {key: f"{value:.12g}" if isinstance(value, float) else value for key, value in self.written().items()}
+        words |= in_place or {}
+        limits = [f"{text} {words[key]}" for text, key in (("at least", "min"), ("at most", "max")) if key in words]
+        during = f" during {words['phase']}" if self.phase else ""
+        subject = next(words[key] for key in ("detector", "stream", "channel", "action") if key in words)
+        metric = f"{words['metric']} {words['sensor']}" if self.sensor else words["metric"]
         return f"{subject}: {metric} {' and '.join(limits)}".rstrip() + during
 
     def value_in(self, summary: Summary) -> float | None:

@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 
-from gridbench.clock import NEVER_NS, to_ns
+from gridbench.clock import NEVER_NS, SECOND_NS, to_ns
 from gridbench.steps import Event
 from gridbench.streams import NORMAL
+
+SHOWN_NS = SECOND_NS
 
 
 @dataclass
@@ -37,6 +39,11 @@ class CommandedTruth:
             if time_ns < max(one.end_ns, one.start_ns + period_ns):
                 return str(one.event.label), one.start_ns
         return (NORMAL, max(one.end_ns for one in begun)) if begun else None
+
+    def elements_at(self, time_ns: int) -> list[str]:
+        """A brief fault is shown for long enough to be seen."""
+        shown = (one for one in self._events if one.start_ns <= time_ns < max(one.end_ns, one.start_ns + SHOWN_NS))
+        return [label for one in shown if (label := one.event.element_label)]
 
     def forget(self, before_ns: int) -> None:
         self._events = [one for one in self._events if one.end_ns >= before_ns]

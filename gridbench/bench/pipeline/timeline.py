@@ -16,6 +16,7 @@ from gridbench.attack_injector.injector import ActiveAttack, Effect
 from gridbench.attack_injector.targets import Selection
 from gridbench.bench.files.drill_file import Drill, Phase
 from gridbench.bench.files.equipment import Equipment
+from gridbench.bench.files.step_words import in_words
 from gridbench.bench.pipeline.commanded import CommandedTruth
 from gridbench.clock import NEVER_NS, SECOND_NS, to_ns
 from gridbench.ingest.writes import UNCONFIRMED, PendingCommand
@@ -27,7 +28,7 @@ from gridbench.steps import Event, RandomEvents, Step
 from gridbench.streams import NORMAL, Block, Flags, Group, Note, NoteKind, Verdicts
 
 EVENT_SCORED_FOR_NS = 2 * SECOND_NS  # at least, because some events last less than one sample
-TROUBLES_SHOWN = 3
+TROUBLES_SHOWN, STREAMS_NAMED = 3, 20
 KEPT_FOR_NS = 2 * SECOND_NS  # after its end, for samples that are still on their way
 
 
@@ -35,6 +36,7 @@ class Recorded(Step):
     """A step of a run that is being replayed. What it did is already in the data."""
 
     text: str
+    words: str
     is_attack: bool
 
     def describe(self) -> str:
@@ -52,6 +54,7 @@ class Entry:
     step: Step | Phase
     name: str
     index: int
+    words: str
     selection: Selection | None = None
     occurred: int = 0
     first_ns: int | None = None
@@ -63,10 +66,17 @@ class Entry:
     def is_attack(self) -> bool:
         return isinstance(self.step, Attack) or (isinstance(self.step, Recorded) and self.step.is_attack)
 
+    @property
+    def title(self) -> str:
+        """As every screen names it."""
+        return f"{self.name}: {self.words}"
+
     def scored(self, origin_ns: int, detectors: dict[str, Scores]) -> StepScores:
         return StepScores(
             name=self.name,
             text=self.step.describe(),
+            words=self.words,
+            streams=self.selection.streams()[:STREAMS_NAMED] if self.selection else [],
             attack=self.is_attack,
             source=self.step.source if isinstance(self.step, Event) else None,
             at_s=None if self.first_ns is None else round((self.first_ns - origin_ns) / SECOND_NS, 3),
@@ -154,6 +164,7 @@ class Timeline:
         self.grace_ns = to_ns(drill.settings.grace_s)
         self.entries: list[Entry] = []
         self.occurrences: list[Occurrence] = []
+        self.on_occurrence: Callable[[Occurrence], None] = lambda _occurrence: None
         self._order = count()
         self._coming: list[tuple[int, int, Entry, int | None]] = []
         self._triggers: list[_Trigger] = []
@@ -194,6 +205,10 @@ class Timeline:
     def commanded_truth(self, group: Group, _stream: str, time_ns: int) -> tuple[str, int] | None:
         commanded = self._commanded.get(group.source)
         return commanded.at(time_ns, group.arrival_period_ns) if commanded else None
+
+    def elements_at(self, source: str, time_ns: int) -> list[str]:
+        """The labels under which a diagram shows the events that have been commanded of a source, and hold then."""
+        return self._commanded[source].elements_at(time_ns) if source in self._commanded else []
 
     def names_at(self, time_ns: int) -> list[str]:
         """Of the steps and phases that hold then."""
@@ -267,7 +282,7 @@ class Timeline:
         for note in notes:
             if note.subject not in entries:
                 entries[note.subject] = self._entry(
-                    Recorded(name=note.subject, text=note.text, is_attack=note.kind == "attack")
+                    Recorded(name=note.subject, text=note.text, words=note.words, is_attack=note.kind == "attack")
                 )
             heapq.heappush(self._coming, (note.time_ns, next(self._order), entries[note.subject], note.end_ns))
 
@@ -288,7 +303,7 @@ class Timeline:
             entry = occurrence.entry
             has_begun = occurrence.start_ns <= now_ns and not occurrence.sending
             if isinstance(entry.step, Step) and has_begun and occurrence.note is None:
-                occurrence.note = _note_of(occurrence)
+                occurrence.note = self._note_of(occurrence)
                 self._note(occurrence.note)
             if occurrence.note and occurrence.note.end_ns is None and (closing or occurrence.end_ns <= now_ns):
                 occurrence.note = replace(occurrence.note, end_ns=min(occurrence.end_ns, now_ns))
@@ -334,8 +349,13 @@ class Timeline:
     def _entry(self, step: Step | Phase) -> Entry:
         selection = Selection(step.target, self._settings.holds) if isinstance(step, Attack) else None
         number = sum(isinstance(entry.step, Step) for entry in self.entries) + 1
-        self.entries.append(Entry(step, step.name or f"step {number}", len(self.entries), selection))
+        self.entries.append(Entry(step, step.name or f"step {number}", len(self.entries), self._words(step), selection))
         return self.entries[-1]
+
+    def _words(self, step: Step | Phase) -> str:
+        if isinstance(step, Recorded):
+            return step.words or step.text
+        return in_words(step, self._equipment) if isinstance(step, Step) else step.name
 
     def _begin_lap(self, lap_ns: int) -> None:
         self._lap_end_ns = lap_ns + self._lap_ns if self._lap_ns else NEVER_NS
@@ -378,6 +398,7 @@ class Timeline:
         entry.occurred += 1
         entry.first_ns = start_ns if entry.first_ns is None else entry.first_ns
         entry.latest = occurrence
+        self.on_occurrence(occurrence)
         bisect.insort(self.occurrences, occurrence, key=lambda one: one.entry.index)
         return occurrence
 
@@ -401,15 +422,16 @@ class Timeline:
         self._commanded[event.source].add(event, start_ns)
         self._announce(start_ns, event.event)
 
-
-def _note_of(occurrence: Occurrence) -> Note:
-    entry = occurrence.entry
-    text = (occurrence.event or entry.step).describe()
-    if entry.is_attack:
-        return Note(occurrence.start_ns, "attack", entry.name, text)
-    kind: NoteKind = "scenario" if occurrence.is_drawn else "command"
-    end_ns = None if occurrence.end_ns == NEVER_NS else occurrence.end_ns
-    return Note(occurrence.start_ns, kind, entry.name, text, end_ns=end_ns)
+    def _note_of(self, occurrence: Occurrence) -> Note:
+        entry, event = occurrence.entry, occurrence.event
+        text = (event or entry.step).describe()
+        if entry.is_attack:
+            return Note(occurrence.start_ns, "attack", entry.name, text, words=entry.words)
+        kind: NoteKind = "scenario" if occurrence.is_drawn else "command"
+        words = self._words(event) if event and occurrence.is_drawn else entry.words
+        end_ns = None if occurrence.end_ns == NEVER_NS else occurrence.end_ns
+        element = " ".join(filter(None, (one.element_label for one in (event, event and event.sequel) if one)))
+        return Note(occurrence.start_ns, kind, entry.name, text, end_ns=end_ns, words=words, element=element)
 
 
 def _looks_back(entry: Entry) -> bool:

@@ -5,11 +5,11 @@ from collections import Counter
 import numpy as np
 
 from gridbench.bench.pipeline.pipeline import Timing
+from gridbench.bench.running.event_log import LogEntry
 from gridbench.clock import SECOND_NS, Clock
 from gridbench.ingest.inbox import Inbox
 from gridbench.ingest.intake import Intake
 from gridbench.ledger import Ledger
-from gridbench.reports.words import LogEntry
 from gridbench.scoring.summary import Latencies, RollingScores
 from gridbench.scoring.tallies import percentiles
 from gridbench.store.health import Backlog, Health, SourceHealth

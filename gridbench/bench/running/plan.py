@@ -17,7 +17,7 @@ from gridbench.scoring.summary import Summary
 from gridbench.stopping import Stop
 from gridbench.store import layout
 from gridbench.store.destination import Destination
-from gridbench.store.manifest import Manifest, Mode, ModelUsed, Replayed
+from gridbench.store.manifest import Manifest, Mode, ModelUsed, Replayed, Times
 from gridbench.store.retention import Retention
 
 
@@ -48,6 +48,7 @@ class Plan:
     measures: Sequence[Measure] = ()  # wanted of the summary, besides what the drill expects
     replayed: Replayed | None = None
     written_bench: dict[str, Any] | None = None  # of a replay whose detectors are those of a bench
+    times: Times = "run"
     inherited: Inherited = field(default_factory=Inherited)
     stop: Stop = field(default_factory=Stop)
 
@@ -87,12 +88,15 @@ class Plan:
             replayed=self.replayed,
             drill=self.drill.written(),
             models={name: _model_used(one) for name, one in detectors.items()},
+            diagrams=self.equipment.diagrams,
+            times=self.times,
         )
 
 
 def _model_used(installed: InstalledDetector) -> ModelUsed:
     detector = installed.detector
     used = ModelUsed(model=installed.model, sha256=detector.sha256, classes=list(detector.card.classes))
+    used.detects = detector.card.detects
     if detector.threshold is not None:
         used.threshold = detector.threshold
     return used

@@ -33,7 +33,7 @@ from gridbench.scoring.summary import Summary
 from gridbench.settings import check_name
 from gridbench.sim.plants.description import Plants, groups_of
 from gridbench.sim.plants.registry import PLANTS
-from gridbench.store.manifest import AttackedModel
+from gridbench.store.manifest import AttackedModel, Times
 from gridbench.streams import Group
 
 DATED_FROM_NS = 10**17  # earlier times only count from the recording's start
@@ -50,6 +50,7 @@ class Playback(ABC):
     def __init__(self) -> None:
         self.remarks: list[str] = []
         self.loop = False
+        self.times: Times = "run"
         self.clock = SetClock()
         self.inbox: Inbox | None = None
 
@@ -177,6 +178,7 @@ class TrackPlayback(Playback):
         last_ns = max(int(one.recording.time_ns[-1]) for one in tracks) + self.groups[0].period_ns
         self._shift_ns = 0 if first_ns > DATED_FROM_NS else (time.time_ns() - last_ns) // SECOND_NS * SECOND_NS
         self.origin_ns = first_ns + self._shift_ns
+        self.times = "undated" if self._shift_ns else "recorded"
         self.duration_s = (last_ns - first_ns) / SECOND_NS
 
     def _own_detectors(self) -> dict[str, InstalledDetector]:

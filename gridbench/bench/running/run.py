@@ -15,6 +15,8 @@ from gridbench.bench.pipeline.gaps import TruthLookup
 from gridbench.bench.pipeline.patience import Patience
 from gridbench.bench.pipeline.pipeline import Pipeline, Timing
 from gridbench.bench.pipeline.timeline import Timeline
+from gridbench.bench.pipeline.true_states import TrueStates
+from gridbench.bench.running.event_log import EventLog
 from gridbench.bench.running.health import CONNECT_WITHIN_NS, LatencyMeter, SourceMeter, Status
 from gridbench.bench.running.plan import Plan
 from gridbench.bench.running.raw_file import RawFile
@@ -25,10 +27,9 @@ from gridbench.ingest.inbox import Inbox
 from gridbench.ingest.intake import Intake, Tap
 from gridbench.ledger import Ledger
 from gridbench.links.link import Link
-from gridbench.reports.words import log_entries
 from gridbench.scoring.summary import RunState, Summary
 from gridbench.steps import Step
-from gridbench.stopping import FORWARDING_UNTIL_S
+from gridbench.stopping import FORWARDING_UNTIL_S, Stop
 from gridbench.store.health import BenchHealth, Discarded, Forwarded, Health
 from gridbench.store.journal import Journal
 from gridbench.store.stamps import ClockSteps
@@ -70,6 +71,9 @@ class Observer:
         """Entered when the run begins, and left when it ends."""
         return nullcontext()
 
+    def concluded(self, summary: Summary, stop: Stop) -> None:
+        """The run is over, and its report is written if it has one."""
+
 
 class Run:
     def __init__(
@@ -85,6 +89,7 @@ class Run:
         self.journal = Journal(folder, plan.manifest(self.id, origin_ns), self.ledger, plan.retention)
         self.journal.keep_settings(plan.bench if plan.mode != "replay" else plan.written_bench, plan.drill.written())
         self.notes: deque[Note] = deque(maxlen=RECENT_NOTES)
+        self._log = EventLog(origin_ns)
         self.calls: deque[Callable[[], None]] = deque()  # work that other threads want done in the pipeline's
         self._remarked: dict[tuple[str, str, str], Note] = {}  # the first of each kind, detector and subject
         self._ended_ns: dict[str, int] = {}
@@ -119,6 +124,7 @@ class Run:
             self._actions.follow,
             self.journal.add,
             self._extremes.follow,
+            TrueStates(self.plan.equipment, self.note).follow,
             *(observer.follow for observer in observers),
         ]
         truths = [self.intake.marked, *inputs.truths] if self.intake else inputs.truths
@@ -137,6 +143,8 @@ class Run:
         log.debug("%s", note)
         self.journal.note(note)
         self.notes.append(note)
+        if self.plan.mode == "live":
+            self._log.add(note)
         if note.kind in ("failure", "learning", "slow", "clock", "plant"):
             self._remarked.setdefault((note.kind, note.detector, note.subject), note)
 
@@ -338,8 +346,8 @@ class Run:
             elapsed_s=max(0, now_ns - self.origin_ns) / SECOND_NS,
             duration_s=self.plan.duration_s,
             detectors=self.pipeline.scoreboard.rolling(now_ns),
-            attacks={one.entry.name: one.entry.step.describe() for one in self.timeline.attacks_at(now_ns)},
-            log=log_entries(self.notes, self.origin_ns),
+            attacks={one.entry.name: one.entry.title for one in self.timeline.attacks_at(now_ns)},
+            log=self._log.entries(),
             influxdb=self._storage.backlog(),
             troubles=self._troubles(),
         )

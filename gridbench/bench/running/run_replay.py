@@ -44,6 +44,7 @@ class RunPlayback(Playback):
         self._manifest = manifest = self._run.manifest
         self._summary = Summary.of_run(self._run)
         self.name, self.origin_ns = manifest.name, manifest.origin_ns
+        self.times = manifest.times
         self.sources = list(manifest.bench["sources"])
         self.groups = [group for group in self._run.groups() if group.source in self.sources]  # but the joined ones
         self.duration_s = self._summary.duration_s

@@ -109,7 +109,7 @@ class _Drills(NamedTuple):
             more["start"] = round(start_s, 6)
             tries = [(episodes[0], min(episodes[0].at_s, lead_s))]
         elif episodes[0].events or (episodes[0].situation.kind == "quiet" and script.eventful_source):
-            tries = list(_one_after_another(episodes, lead_s, period_s))
+            tries = list(_one_after_another(self._tried(episodes), lead_s, period_s))
         else:  # the plant plays its own events, at their own times
             tries = [(episodes[0], episodes[0].at_s)]
         events: list[Written] = []
@@ -127,11 +127,16 @@ class _Drills(NamedTuple):
         control = script.drill(seed, duration_s, **more, timeline=events, phases=phases, expect=expect)
         return control, control | {"bench": _script_for(material, self.lie).subject.bench, "timeline": timeline}
 
+    def _tried(self, episodes: Sequence[Episode]) -> list[Episode]:
+        """An attack that is aimed at a guard takes too long for more than one try."""
+        is_slow = self.lie.threat == "aimed" and self.material.script.subject.installed.guard
+        return [episodes[number % len(episodes)] for number in range(1 if is_slow else TRIES)]
+
 
 def _one_after_another(episodes: Sequence[Episode], lead_s: float, period_s: float) -> Iterator[tuple[Episode, float]]:
     """Each with the time of its first sample."""
     free_s = 0.0
-    for episode in (episodes[number % len(episodes)] for number in range(TRIES)):
+    for episode in episodes:
         before_s = max([0, *(episode.at_s - event["at"] for event in episode.events)])
         after_s = max([0, *(event["at"] + event.get("for", 0) - episode.at_s for event in episode.events)])
         at_s = math.ceil((free_s + lead_s + before_s) / period_s) * period_s

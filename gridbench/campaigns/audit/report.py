@@ -24,7 +24,6 @@ def report(result: AuditResult, folder: Path) -> Findings:
     findings.command, findings.data = result.command, result.as_json()
     findings.headlines = [(name, list(_sentences(one, result))) for name, one in result.detectors.items()]
     findings.headlines += [(name, [f"It was not audited: {why}."]) for name, why in result.left_out.items()]
-    findings.data["headlines"] = dict(findings.headlines)
     _side_by_side(findings, result)
     for name, detector in result.detectors.items():
         for goal in GOALS:

@@ -38,7 +38,7 @@ def compared(before: Path, after: Path) -> Findings:
     sentences = [f"Beyond chance, B is worse in {counted(len(worse), 'figure')} and better in {len(better)}."]
     findings.headlines = [("The verdict", [*sentences, *remarks])]
     findings.data = {"kind": "comparison", "passed": not worse, "regression": bool(worse)}
-    findings.data |= {"changes": [asdict(one) for one in changes], "headlines": dict(findings.headlines)}
+    findings.data |= {"changes": [asdict(one) for one in changes]}
     moved = [*worse, *better, *(one for one in changes if one.verdict == "within chance")]
     headings = ["Of", "Figure", "A", "B", "Verdict"]
     if moved:

@@ -12,6 +12,7 @@ from rich.console import Console
 from gridbench.cli.app import app, show
 from gridbench.cli.options.common import Json, Out, Quick, Scheduler, Seed, WorkerCount
 from gridbench.cli.options.reading import reads_files
+from gridbench.cli.output.repeating import this_command
 from gridbench.cli.output.tables import table
 from gridbench.errors import BadInput, unknown
 from gridbench.studies.study import STUDIES, Setup
@@ -27,9 +28,11 @@ def print_findings(console: Console, result: dict[str, Any]) -> None:
     if result["claims"]:
         rows = [[c["claim"], c["paper"], c["ours"], "holds" if c["holds"] else "does not"] for c in result["claims"]]
         console.print("\n", table(["Claim", "The paper", "Measured here", "Verdict"], rows, 4))
-    for subject, sentences in result.get("headlines", {}).items():
+    for subject, sentences in result["headlines"].items():
         console.print(f"\n{subject}", style="bold")
         console.print("\n".join(sentences))
+    for warning in result["warnings"]:
+        console.print(f"\n{warning}", style="bold red")
     console.print(f"\nReport: {result['report']}", soft_wrap=True)
 
 
@@ -73,7 +76,9 @@ def evaluate(
         evaluation.Evaluation(model, detector, terms.datasets[model], terms.unit_of(model), *settings)
         for model, detector in detectors.items()
     ]
-    show(evaluation_report.report(evaluations, terms.units, folder).write(folder), as_json, print_findings)
+    findings = evaluation_report.report(evaluations, terms.units, folder)
+    findings.command = this_command(seed or 0)
+    show(findings.write(folder), as_json, print_findings)
 
 
 @app.command()
@@ -94,6 +99,7 @@ def study(
     began_s = time.monotonic()
     findings = import_module(f"gridbench.studies.{name}").run(Setup(quick, 1 if seed is None else seed, data))
     findings.data |= {"quick": quick, "seconds": round(time.monotonic() - began_s)}
+    findings.command = this_command(1 if seed is None else seed)
     if quick:
         findings.about += " This was a quick run, on a fraction of the work: its figures and verdicts mean little."
     show(findings.write(folder), as_json, print_findings)
@@ -122,6 +128,7 @@ def campaign(
     with closing(chosen_workers(workers, scheduler, live)) as pool:
         plan.run(folder, pool)
     findings = Findings(f"Campaign: {plan.name}", plan.settings.about)
+    findings.command = f"{this_command()}  # its file gives the seed, {plan.settings.seed}"
     findings.data = analysis.analyse(plan, findings)
     show(findings.write(folder), as_json, print_findings)
     if findings.data["crashed"] or not findings.data["done"]:

@@ -10,8 +10,9 @@ from rich.text import Text
 
 from gridbench.bench.running.health import Status
 from gridbench.bench.running.run import Observer, Run
-from gridbench.cli.output.tables import sop, table
+from gridbench.cli.output.tables import lead, table
 from gridbench.reports.words import counts, number, percent
+from gridbench.scoring.summary import RollingScores
 
 REFRESH_S, LINE_EVERY_S = 0.25, 2.0
 SHOWN_NOTES = 6
@@ -28,8 +29,8 @@ def _screen(status: Status) -> Group:
             name,
             s.truth or "-",
             s.clean or "-",
-            Text(s.seen or "-", "" if s.seen == s.clean else "bold red"),
-            sop(s.sop),
+            Text(s.seen or "-", "" if s.seen == (s.truth or s.clean) else "bold red"),
+            lead(s),
             percent(s.misclassification),
             percent(s.misclassification_clean),
         )
@@ -59,6 +60,11 @@ def _screen(status: Status) -> Group:
     )
 
 
+def _in_a_line(name: str, scores: RollingScores) -> str:
+    first = f"SOP {scores.sop:.2f}" if scores.detects == "events" else f"caught {percent(scores.caught)}"
+    return f"{name}: {scores.seen or 'no verdict'}, {first}, wrong {percent(scores.misclassification)}"
+
+
 class _Lines:
     def __init__(self, console: Console) -> None:
         self._console = console
@@ -69,11 +75,7 @@ class _Lines:
         log = _log(status)
         lines = [line for line in log if line not in self._said]
         self._said = log
-        parts = [
-            f"{name}: {s.seen or 'no verdict'}, SOP {s.sop:.2f}, wrong {percent(s.misclassification)}"
-            for name, s in status.detectors.items()
-            if s.sop is not None
-        ]
+        parts = [_in_a_line(name, scores) for name, scores in status.detectors.items() if scores.sop is not None]
         if not status.detectors and status.elapsed_s >= 1:
             parts = [f"{name}: {number(s.received)} frames" for name, s in status.sources.items()]
         if parts and status.elapsed_s >= self._next_s:

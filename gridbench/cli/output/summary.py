@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from rich.console import Console
 from rich.table import Table
 
-from gridbench.cli.output.tables import sop, table
+from gridbench.cli.output.tables import lead, table
 from gridbench.reports.words import counts, measured, number, of_the_guard, percent
 from gridbench.scoring.summary import Scores, Summary
 
@@ -21,7 +21,7 @@ def print_summary(console: Console, summary: Summary) -> None:
         console.print(_windows_table(summary.detectors), "")
         console.print(_events_table(summary.detectors), "")
     attacks = [
-        (step.name, name, sop(scores.sop), percent(scores.misclassification), percent(scores.misclassification_clean))
+        (step.title, name, lead(scores), percent(scores.misclassification), percent(scores.misclassification_clean))
         for step in summary.steps
         for name, scores in step.detectors.items()
         if scores.touched and step.attack
@@ -49,7 +49,7 @@ def _windows_table(detectors: Mapping[str, Scores]) -> Table:
     rows = [
         (
             name,
-            sop(scores.sop),
+            lead(scores),
             percent(scores.misclassification),
             percent(scores.misclassification_clean),
             percent(scores.misclassification_always_normal),

@@ -7,6 +7,11 @@ from rich import box
 from rich.table import Table
 from rich.text import Text
 
+from gridbench.reports.words import lead_of, percent
+from gridbench.scoring.summary import Shares
+
+COLOURS = {"good": "green", "warn": "yellow", "bad": "bold red", "dim": ""}
+
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[Any]], text_columns: int = 1) -> Table:
     result = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
@@ -17,8 +22,9 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[Any]], text_columns: 
     return result
 
 
-def sop(value: float | None) -> Text:
+def lead(scores: Shares) -> Text:
+    """The SOP, or what a detector of attacks caught."""
+    name, value, tone = lead_of(scores)
     if value is None:
         return Text("-")
-    colour = next(colour for least, colour in ((0.95, "green"), (0.8, "yellow"), (0, "bold red")) if value >= least)
-    return Text(f"{value:.3f}", colour)
+    return Text(f"{value:.3f}" if name == "SOP" else f"caught {percent(value)}", COLOURS[tone])

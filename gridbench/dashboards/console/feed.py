@@ -1,116 +1,180 @@
-"""What the console shows. The pipeline only appends to a queue; all other work is done in the server's threads."""
+"""What the console shows, built from the descriptions of the bench's plants and detectors."""
 
-from collections import deque
-from itertools import count
 from typing import Any
 
 import numpy as np
 
 from gridbench.bench.files.equipment import Equipment, InstalledDetector
-from gridbench.bench.running.health import Status
 from gridbench.bench.running.run import Run
-from gridbench.clock import SECOND_NS
-from gridbench.scoring.summary import RollingScores
-from gridbench.sim.plants.description import Plants, plant_with_channels
-from gridbench.streams import NORMAL, Block, Floats, Group, Verdicts, finite
+from gridbench.clock import SECOND_NS, to_ns
+from gridbench.dashboards.console import offers
+from gridbench.dashboards.console.recent import SHOWN_S, Recent, StreamNow, as_rows
+from gridbench.errors import BadInput
+from gridbench.reports import one_line, words
+from gridbench.scoring.summary import RollingScores, Scores, Summary
+from gridbench.streams import Group
 
-SHOWN_S = 40
-MAX_ROWS = 400_000
-STREAMS_LISTED = 200
 TRACES = 3
+AFFECTED_LISTED, ATTACKED_LISTED = 50, 20
 
-
-def _plain(values: Floats) -> list[float | None]:
-    return [finite(value) for value in values.tolist()]
+Json = dict[str, Any]
 
 
 class Feed:
-    def __init__(self) -> None:
-        self._blocks: deque[tuple[int, Block]] = deque()
-        self._scores: deque[tuple[float, dict[str, RollingScores]]] = deque(maxlen=6 * SHOWN_S)
-        self._numbers = count(1)
-        self._rows = 0
+    def __init__(self, run: Run, recent: Recent) -> None:
+        self._run, self._recent, self._equipment = run, recent, run.plan.equipment
+        self._diagrams = self._equipment.diagrams
 
-    def keep(self, rows: Block | Verdicts, status: Status) -> None:
-        if isinstance(rows, Block):
-            self._blocks.append((next(self._numbers), rows))
-            self._rows += len(rows)
-            oldest_ns = rows.time_ns[0] - SHOWN_S * SECOND_NS
-            while self._blocks[0][1].time_ns[0] < oldest_ns or self._rows > MAX_ROWS:
-                self._rows -= len(self._blocks.popleft()[1])
-        if not self._scores or self._scores[-1][0] != status.elapsed_s:
-            self._scores.append((status.elapsed_s, status.detectors))
+    def _groups(self) -> dict[str, Group]:
+        """By stream. The bench file foresees some, and those that are heard take their place."""
+        groups = [*self._equipment.groups, *self._recent.groups.copy().values()]
+        return {stream: group for group in groups for stream in group.streams}
 
-    def layout(self, run: Run) -> dict[str, Any]:
+    def layout(self) -> Json:
         """What is on the bench."""
-        equipment = run.plan.equipment
-        plants, detectors = equipment.known_plants, equipment.detectors
-        groups = dict.fromkeys([*equipment.groups, *(block.group for _, block in self._blocks.copy())])
+        detectors = self._equipment.detectors
+        kinds = {
+            installed.detector.card.detects for installed in detectors.values() if not installed.detector.is_monitor
+        }
+        meanings = {"events": words.WHAT_SOP_IS, "attacks": words.WHAT_CAUGHT_IS}
         return {
-            "name": run.plan.name,
+            "run": self._run.id,
+            "name": self._run.plan.name,
             "shown_s": SHOWN_S,
-            "controls": _controls(equipment),
-            "diagrams": {name: plant.diagram_svg for name, plant in plants.items() if plant.diagram_svg},
-            "streams": [stream for group in groups for stream in _streams(group, plants)],
-            "detectors": [
-                _detector(name, one, plants) for name, one in detectors.items() if not one.detector.is_monitor
-            ],
+            "meaning": " ".join(text for kind, text in meanings.items() if kind in kinds),
+            "controls": _controls(self._equipment),
+            "diagrams": {source: one_line.as_svg(diagram) for source, diagram in self._diagrams.items()},
+            "streams": list(self._groups()),
+            "detectors": [_detector(name, one) for name, one in detectors.items() if not one.detector.is_monitor],
             "monitors": [name for name, installed in detectors.items() if installed.detector.is_monitor],
         }
 
-    def state(self, run: Run, stream: str, after_block: int, after_s: float) -> dict[str, Any]:
+    def stream(self, name: str) -> Json:
+        group = self._groups().get(name)
+        if group is None:
+            raise BadInput(f"there is no stream {name}")
+        plant, names = self._equipment.plant_of(group), group.channel_names
+        block, _ = self._recent.samples(name, 0)
+        recent = block.clean if block and block.group is group else np.zeros((0, len(names)))
+        return {
+            "name": name,
+            "period_s": group.arrival_period_ns / SECOND_NS,
+            "channels": [[channel.name, channel.unit] for channel in group.channels],
+            "reaches": offers.reaches(self._equipment, group, recent),
+            "shown_first": [one for one in (plant.shown_first if plant else ()) if one in names] or names[:TRACES],
+            "attacked_first": [one for one in (plant.attacked_first if plant else ()) if one in names] or names[:1],
+            "offers": list(offers.offers(self._equipment, group, name)),
+        }
+
+    def state(self, stream: str, after_block: int, after_s: float) -> Json:
         """The status, with the scores and one stream's samples that the browser does not have yet."""
-        blocks = [(number, block) for number, block in self._blocks.copy() if number > after_block]
-        groups = {block.group for _, block in blocks}
-        places = {group: group.streams.index(stream) for group in groups if stream in group.streams}
-        samples = []
-        for _, block in blocks:
-            for row in np.flatnonzero(block.stream == places.get(block.group, -1)):
-                at_s = int(block.time_ns[row] - run.origin_ns) / SECOND_NS
-                twins = _plain(block.clean[row]), _plain(block.seen[row]), block.touched[row].tolist()
-                samples.append([at_s, block.truth[row], *twins])
-        scores = [
-            (at_s, {name: scores.as_json() for name, scores in detectors.items()})
-            for at_s, detectors in self._scores.copy()
-            if at_s > after_s
+        run, recent = self._run, self._recent
+        status = run.status
+        now_ns = run.origin_ns + to_ns(status.elapsed_s)
+        block, newest = recent.samples(stream, after_block)
+        streams, attacked = recent.each_stream(now_ns), recent.attacked(now_ns)
+        affected = [
+            one for one in streams if one.trouble and not self._equipment.detectors[one.detector].detector.is_monitor
         ]
-        newest_block = blocks[-1][0] if blocks else after_block
-        return run.status.as_json() | {"scores": scores, "samples": samples, "block": newest_block}
+        return status.as_json() | {
+            "run": run.id,
+            "detectors": {name: _card(scores, name, streams) for name, scores in status.detectors.items()},
+            "scores": [
+                [then.at_s, {name: _figures(scores) for name, scores in then.detectors.items()}, then.is_attacked]
+                for then in recent.scores.copy()
+                if then.at_s > after_s
+            ],
+            "samples": as_rows(block, run.origin_ns) if block else [],
+            "block": newest,
+            "affected": [one._asdict() for one in affected[:AFFECTED_LISTED]],
+            "affected_count": len(affected),
+            "attacked": dict(list(attacked.items())[:ATTACKED_LISTED]),
+            "truths": {source: recent.newest_truth(source) for source in status.sources},
+            "grids": {source: self._grid(source, status.detectors, attacked, now_ns) for source in self._diagrams},
+        }
+
+    def _grid(self, source: str, scores: dict[str, RollingScores], attacked: dict[str, list[str]], now_ns: int) -> Json:
+        """For each mark on its diagram, the names that it stands for and the parts that get it."""
+        diagram, truth = self._diagrams[source], self._recent.newest_truth(source)
+        commanded = self._run.timeline.elements_at(source, now_ns)
+        targets = [f"{stream}.{channel}" for stream, channels in attacked.items() for channel in channels]
+        targets = [target for target in targets if diagram.parts_of_sensors(source, [target])]
+        by_detector = {}
+        for name, installed in self._equipment.detectors.items():
+            if source in installed.sources and not installed.detector.is_monitor:
+                seen, suspects = scores[name].seen, (scores[name].suspect or "").split(", ")
+                by_detector[name] = {"detected": [[seen or "no verdict"], diagram.parts_of_labels([seen])]}
+                if installed.guard:
+                    by_detector[name]["suspect"] = [
+                        list(filter(None, suspects)),
+                        diagram.parts_of_sensors(source, suspects),
+                    ]
+        true_parts = diagram.parts_of_labels([truth]) or diagram.parts_of_labels(commanded)
+        marks = {
+            "true": [[truth or "unknown"], true_parts],
+            "attacked": [targets, diagram.parts_of_sensors(source, targets)],
+        }
+        return {"marks": marks, "detectors": by_detector}
 
 
-def _controls(equipment: Equipment) -> list[dict[str, Any]]:
+def result_of(summary: Summary) -> Json:
+    """What the page shows once the run is over."""
+    failures = [
+        f"{one.text} ({words.measured(one)})" if one.kind == "expectation" else one.text
+        for one in summary.findings()
+        if one.failed
+    ]
+    verdict = "Passed" if summary.passed and summary.expectations else "Finished"
+    verdict = "Failed" if summary.passed is False else verdict
+    return {
+        "verdict": verdict,
+        "failures": failures,
+        "detectors": {name: _card(scores, name, []) for name, scores in summary.detectors.items()},
+        "folder": summary.run,
+        "report": summary.report,
+    }
+
+
+def _card(scores: RollingScores | Scores, name: str, streams: list[StreamNow]) -> Json:
+    """Of a detector on many streams, the worst one gives the colour and the verdict, since a mean would hide it."""
+    card = scores.model_dump() | {"lead": words.lead_of(scores)._asdict()}
+    own = [one for one in streams if one.detector == name]
+    if len(own) > 1:
+        worst = own[0]
+        card |= {
+            "stream": worst.stream,
+            "seen": worst.seen or None,
+            "clean": worst.clean or None,
+            "truth": worst.truth or None,
+        }
+        card["streams_affected"] = f"{sum(one.trouble > 0 for one in own)} of {len(own)}"
+        if worst.trouble > 1 - words.GOOD:
+            card["lead"]["tone"] = (
+                "warn" if worst.trouble <= 1 - words.FAIR and card["lead"]["tone"] != "bad" else "bad"
+            )
+    return card
+
+
+def _figures(scores: RollingScores) -> list[float | None]:
+    return [words.lead_of(scores).value, scores.misclassification, scores.misclassification_clean]
+
+
+def _controls(equipment: Equipment) -> list[Json]:
     """For each plant that has any: its buttons, and the sources that they can act on."""
-    by_name: dict[str, dict[str, Any]] = {}
+    by_name: dict[str, Json] = {}
     for source, plant in equipment.plants.items():
-        if plant.controls:
-            buttons = [control._asdict() for control in plant.controls]
-            by_name.setdefault(plant.name, {"buttons": buttons, "sources": []})["sources"].append(source)
+        if controls := plant.offered_controls:
+            buttons = [control._asdict() for control in controls]
+            sources = by_name.setdefault(plant.name, {"buttons": buttons, "sources": []})["sources"]
+            sources += [source] if not (plant.is_shared and sources) else []
     return list(by_name.values())
 
 
-def _streams(group: Group, plants: Plants) -> list[dict[str, Any]]:
-    names = group.channel_names
-    plant = plant_with_channels(plants, names)
-    about = {
-        "source": group.source,
-        "channels": {channel.name: channel.unit for channel in group.channels},
-        "shown_first": (plant and plant.shown_first) or names[:TRACES],
-        "attacked_first": (plant and plant.attacked_first) or names[:1],
-    }
-    return [{"name": name, **about} for name in group.streams[:STREAMS_LISTED]]
-
-
-def _detector(name: str, installed: InstalledDetector, plants: Plants) -> dict[str, Any]:
+def _detector(name: str, installed: InstalledDetector) -> Json:
     card = installed.detector.card
-    alarms = set(card.classes) - {NORMAL}
-    drawn = (plant.name for plant in plants.values() if plant.diagram_svg and alarms.intersection(plant.labels))
     return {
         "name": name,
         "model": card.name,
         "source": installed.source,
-        "channels": list(card.channels),
         "certify": installed.written().get("certify", {}),
-        "scaled": installed.scale is not None,
-        "differentiable": installed.detector.differentiable,
-        "diagram": next(drawn, None),  # the plant on whose diagram its verdicts can be shown
     }

@@ -8,6 +8,7 @@ import os
 import secrets
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -17,18 +18,27 @@ from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
 from gridbench.bench.running.run import Observer, Run
-from gridbench.dashboards.console.feed import Feed
+from gridbench.dashboards.console.feed import Feed, result_of
 from gridbench.dashboards.console.operator import Operator
+from gridbench.dashboards.console.recent import Recent
 from gridbench.errors import BadInput, ServiceFailed
+from gridbench.reports.page import SCRIPT_SOURCE, TEMPLATES
+from gridbench.scoring.summary import Summary
 from gridbench.settings import address_of
 from gridbench.sim.servers.ports import hang_up
+from gridbench.stopping import CONSOLE_UNTIL_S, Stop
 from gridbench.streams import Block, Verdicts
 
 TOKEN = "GRIDBENCH_CONSOLE_TOKEN"
 MAX_BODY_BYTES = 65_536
 MAX_CONNECTIONS = 64
+FAREWELL_S = 3.0  # the longest wait for open tabs to fetch the result
+REPORT = "/report.html"
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
-_POLICY = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; frame-ancestors 'none'"
+_POLICY = (  # the report opens from the page's memory, and so under this policy
+    f"default-src 'self'; script-src 'self' {SCRIPT_SOURCE}; style-src 'self' 'unsafe-inline'; img-src 'self' data:; "
+    "frame-ancestors 'none'"
+)
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +48,9 @@ def _files() -> dict[str, Path]:
     plotly = find_spec("plotly")
     assert plotly and plotly.origin
     charts = Path(plotly.origin).parent / "package_data" / "plotly.min.js"
-    return {f"/{path.name}": path for path in (*static.iterdir(), charts)} | {"/": static / "index.html"}
+    return {f"/{path.name}": path for path in (*static.iterdir(), charts, TEMPLATES / "one_line.css")} | {
+        "/": static / "index.html"
+    }
 
 
 class ConsoleServer(ThreadingHTTPServer, Observer):
@@ -47,11 +59,15 @@ class ConsoleServer(ThreadingHTTPServer, Observer):
     block_on_close = False
     request_queue_size = 128
     run: Run
+    feed: Feed
     operator: Operator
 
     def __init__(self, address: str, say: Callable[[str], None]) -> None:
         self._say = say
-        self.feed = Feed()
+        self._recent = Recent()
+        self._is_serving = False
+        self.result: dict[str, Any] | None = None
+        self.tabs: dict[str, float] = {}  # those that do not have the result yet, and when each last asked
         self._connections: dict[Any, None] = {}  # oldest first
         with_host = f"127.0.0.1:{address}" if address.isdigit() else address
         try:
@@ -66,21 +82,51 @@ class ConsoleServer(ThreadingHTTPServer, Observer):
         self.files = _files()
 
     def follow(self, rows: Block | Verdicts) -> None:
-        self.feed.keep(rows, self.run.status)
+        self._recent.keep(rows, self.run.status)
 
     @contextlib.contextmanager
     def watching(self, run: Run) -> Iterator[None]:
         self.run = run
-        self.operator = Operator(run)
+        self.feed, self.operator = Feed(run, self._recent), Operator(run)
+        self._is_serving = True
         threading.Thread(target=self.serve_forever, args=(0.05,), name="console", daemon=True).start()
         # A token from the environment is not printed, because a service's output becomes a log.
         self._say(f"Console: {self.url}" + ("" if os.environ.get(TOKEN) else f"#{self.token}"))
         try:
             yield
         finally:
+            self.operator.is_over = True
+            if self.operator.has_acted:
+                with contextlib.suppress(BadInput):  # too much has happened for one drill
+                    self.operator.save()
+
+    def concluded(self, summary: Summary, stop: Stop) -> None:
+        """The process is about to end, so each open tab takes the result and the report with it."""
+        if summary.report:
+            self.files[REPORT] = Path(summary.report)
+        self.result = result_of(summary)
+        until_s = time.monotonic() + FAREWELL_S
+        while time.monotonic() < until_s and not stop.is_past(CONSOLE_UNTIL_S):
+            if all(asked_s < until_s - 2 * FAREWELL_S for asked_s in self.tabs.copy().values()):
+                return
+            time.sleep(0.05)
+
+    def state(self, query: dict[str, str]) -> dict[str, Any]:
+        if len(self.tabs) > MAX_CONNECTIONS:
+            self.tabs.clear()
+        self.tabs[query.get("tab", "")] = time.monotonic()
+        state = self.feed.state(query.get("stream", ""), int(query.get("block", 0)), float(query.get("after", -1)))
+        is_over = self.operator.is_over
+        return state | {
+            "running": [] if is_over else self.operator.running(),
+            "is_over": is_over,
+            "result": self.result,
+        }
+
+    def server_close(self) -> None:
+        if self._is_serving:
             self.shutdown()
-            if self.operator.occurrences:
-                self.operator.save()
+        super().server_close()
 
     def process_request(self, request: Any, client_address: Any) -> None:
         """Each connection has a thread. A request takes moments, so when there are too many, the oldest is idle."""
@@ -109,7 +155,7 @@ class _Handler(BaseHTTPRequestHandler):
         log.debug("%r", format % args)
 
     def do_GET(self) -> None:
-        feed, run = self.server.feed, self.server.run
+        feed = self.server.feed
         url = urlsplit(self.path)
         query = {name: values[0] for name, values in parse_qs(url.query).items()}
         if not self._is_own_origin():
@@ -117,10 +163,13 @@ class _Handler(BaseHTTPRequestHandler):
         elif file := self.server.files.get(url.path):
             self._send(HTTPStatus.OK, file.read_bytes(), _TYPES[file.suffix])
         elif url.path == "/api/layout":
-            self._answer(lambda: feed.layout(run))
+            self._answer(feed.layout)
+        elif url.path == "/api/stream":
+            self._answer(lambda: feed.stream(query.get("name", "")))
         elif url.path == "/api/state":
-            stream = query.get("stream", "")
-            self._answer(lambda: feed.state(run, stream, int(query.get("block", 0)), float(query.get("after", -1))))
+            self._answer(lambda: self.server.state(query))
+        elif url.path == "/api/leave":
+            self._answer(lambda: {"left": bool(self.server.tabs.pop(query.get("tab", ""), None))})
         else:
             self._refuse(HTTPStatus.NOT_FOUND, "no such page")
 
@@ -129,6 +178,8 @@ class _Handler(BaseHTTPRequestHandler):
         length = self.headers.get("Content-Length", "0")
         actions: dict[str, Callable[[Any], dict[str, Any]]] = {
             "/api/start": lambda body: {"name": operator.start(body)},
+            "/api/check": lambda _: {},
+            "/api/resize": lambda body: {"name": operator.resize(str(body.get("name")), body.get("size"))},
             "/api/stop": lambda body: {"stopped": operator.stop(body.get("name"))},
             "/api/save": lambda _: {"drill": operator.save()},
         }

@@ -1,13 +1,14 @@
 """Alert rules. They have no variables, so they watch every live run."""
 
+from gridbench.dashboards.grafana.boards import OF_EVENTS
 from gridbench.dashboards.grafana.parts import SOURCE_UID, Json, target
 
 GROUP, FOLDER = "gridbench", "gridbench"
 INTERVAL_S = 10  # Grafana accepts only multiples of 10
 
 
-def _rule(uid: str, title: str, select: str, tag: str, test: tuple[str, float], summary: str) -> Json:
-    query = f'SELECT {select} WHERE $timeFilter GROUP BY time(5s), "{tag}" fill(none)'
+def _rule(uid: str, title: str, select: str, tag: str, test: tuple[str, float], summary: str, also: str = "") -> Json:
+    query = f'SELECT {select} WHERE {also}$timeFilter GROUP BY time(5s), "{tag}" fill(none)'
     steps: dict[str, Json] = {
         "B": {"type": "reduce", "expression": "A", "reducer": "last"},
         "C": {
@@ -35,7 +36,7 @@ def _rule(uid: str, title: str, select: str, tag: str, test: tuple[str, float], 
 def rules() -> list[Json]:
     return [
         _rule("low-sop", "Low SOP", '1 - mean("changed") FROM "verdicts"', "detector", ("lt", 0.8),
-              "An attack changes more than a fifth of a detector's verdicts."),
+              "An attack changes more than a fifth of a detector's verdicts.", f"{OF_EVENTS} AND "),
         _rule("misclassification", "High misclassification", 'mean("wrong") FROM "verdicts"', "detector", ("gt", 0.1),
               "More than a tenth of a detector's verdicts are wrong."),
         _rule("silent", "Silent sensor", 'last("silent") FROM "health"', "source", ("gt", 0),

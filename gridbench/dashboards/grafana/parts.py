@@ -9,7 +9,9 @@ Json = dict[str, Any]
 SOURCE_UID = "gridbench-influx"
 SOURCE = {"type": "influxdb", "uid": SOURCE_UID}
 GRID_WIDTH = 24
-ATTACKED, CLEAN = "red", "blue"
+ATTACKED = "red"
+# The queries fill empty steps with nulls, so a dead stream's line or state ends. Only a short run of them is bridged.
+GAPS: Json = {"spanNulls": 2500}
 
 
 def where(*variables: str, also: str = "") -> str:
@@ -74,7 +76,7 @@ def lines(title: str, *queries: Json, width: int = 12, **settings: Any) -> Json:
         "legend": {"displayMode": "list", "placement": "bottom", "showLegend": True, "calcs": []},
         "tooltip": {"mode": "multi", "sort": "none"},
     }
-    style = {"lineWidth": 2, "showPoints": "never", "insertNulls": settings.pop("gap_ms", False)}
+    style: Json = {"lineWidth": 2, "showPoints": "auto", "pointSize": 3} | GAPS
     if "thresholds" in settings:
         style["thresholdsStyle"] = {"mode": "dashed"}
     return panel("timeseries", title, queries, (width, 8), options, custom=style, **settings)
@@ -89,7 +91,7 @@ def states(title: str, *queries: Json, **settings: Any) -> Json:
         "legend": {"displayMode": "list", "placement": "bottom", "showLegend": False, "calcs": []},
         "tooltip": {"mode": "single", "sort": "none"},
     }
-    return panel("state-timeline", title, queries, (GRID_WIDTH, 9), options, **settings)
+    return panel("state-timeline", title, queries, (GRID_WIDTH, 9), options, custom=GAPS, **settings)
 
 
 def table(title: str, query: str, width: int = GRID_WIDTH, **settings: Any) -> Json:
@@ -108,18 +110,19 @@ def variable(name: str, query: str, many: bool = True) -> Json:
     return {
         "type": "query",
         "name": name,
-        "label": name.capitalize(),
+        "label": "Run" if name == "pick" else name.capitalize(),
         "datasource": SOURCE,
         "query": query,
         "refresh": 2,  # whenever the time range changes
-        "sort": 2 if name == "run" else 1,  # a run's ID begins with its time, so the newest comes first
+        "sort": 2 if name == "pick" else 1,  # a run's ID begins with its time, so the newest comes first
         "multi": many,
         "includeAll": many,
     } | choice
 
 
 def annotation(name: str, colour: str, query: str, enable: bool = True) -> Json:
-    columns = {"fromAnnotations": True, "textColumn": "text", "timeEndColumn": "end_ms"}
+    # Grafana looks for the text's column by a part of its name, and for the end's by all of it.
+    columns = {"fromAnnotations": True, "textColumn": "title", "timeEndColumn": "events.end_ms"}
     query_settings = {"refId": "Anno", "rawQuery": True, "query": query} | columns
     return {"name": name, "enable": enable, "iconColor": colour, "datasource": SOURCE, "target": query_settings}
 

@@ -36,12 +36,22 @@ def push(url: str, influx: Destination) -> Json:
             raise ServiceFailed(not_grafana)
         return _install(grafana, influx, f"{parts.scheme}://{parts.netloc}")
     except GrafanaException as error:
-        causes = {401: f"it refused the token in {TOKEN}", 403: "the token's service account needs the Admin role"}
-        raise ServiceFailed(f"Grafana at {url}: {causes.get(error.status_code, error.message[:300])}") from None
+        raise ServiceFailed(f"Grafana at {url}: {_cause(error)}") from None
     except (ValueError, TypeError, KeyError):  # a reply that is not Grafana's JSON
         raise ServiceFailed(not_grafana) from None
     except OSError as error:
         raise ServiceFailed(f"cannot reach Grafana at {url} ({type(error).__name__}); check its address") from None
+
+
+def _cause(error: GrafanaException) -> str:
+    if error.status_code == 401:
+        return f"it refused the token in {TOKEN}"
+    said = error.response.get("message") if isinstance(error.response, dict) else None
+    said = str(said or error.message)[:300]
+    if any(word in said.lower() for word in ("read-only", "provisioned")):
+        return f"it says: {said}. It gets gridbench's parts from files, as Compose's does, and so needs no push"
+    advice = ". If that is a missing permission, give the token's service account the Admin role"
+    return f"it says: {said}{advice if error.status_code == 403 else ''}"
 
 
 def _get(grafana: Any, path: str) -> Any:

@@ -23,6 +23,7 @@ from gridbench.streams import Flags, Floats, Ints, sensor_channels
 
 MAX_VIEWS = 50_000  # for one certificate
 NO_VERDICT = -1
+FIRST_TRIED = 5
 LEAST_LEAD, LEAST_LEAD_SHARE = 1e-3, 1e-4  # of a certified verdict in every view, so that no rounding can undo it
 
 
@@ -86,20 +87,22 @@ class GuardedDetector(Detector):
         is_firm = _all_clearly_give(scores, verdicts)
         rows, dissenters = np.nonzero((first_round != verdicts[:, None]) & (first_round != NO_VERDICT))
         suspects = np.zeros((len(windows), len(self.views.sensors)), bool)
+        for others in self._masks[:FIRST_TRIED], self._masks[FIRST_TRIED:]:  # most dissenters fall at the first few
+            if len(rows) and len(others):
+                second_round = self._second_round(windows, rows, dissenters, others)
+                is_upheld = (second_round == first_round[rows, dissenters, None]).all(axis=1)
+                rows, dissenters = rows[is_upheld], dissenters[is_upheld]
         if len(rows):
-            second_round = self._second_round(windows, rows, dissenters)
-            is_upheld = (second_round == first_round[rows, dissenters, None]).all(axis=1)
-            rows, dissenters = rows[is_upheld], dissenters[is_upheld]
             verdicts[rows] = first_round[rows, dissenters]  # two that are upheld share a view, and so agree
             suspects[rows] = True
             np.logical_and.at(suspects, rows, self._masks[dissenters])
         return Ruling(verdicts, _probabilities(scores, verdicts), suspects, is_firm)
 
-    def _second_round(self, windows: Floats, rows: Ints, dissenters: Ints) -> Ints:
-        """The verdicts with each dissenting mask and every other one together."""
-        parts = min(len(rows), math.ceil(len(rows) * len(self._masks) / CHUNK_VIEWS))
+    def _second_round(self, windows: Floats, rows: Ints, dissenters: Ints, others: Flags) -> Ints:
+        """The verdicts with each dissenting mask and each of the others together."""
+        parts = min(len(rows), math.ceil(len(rows) * len(others) / CHUNK_VIEWS))
         chunks = zip(np.array_split(rows, parts), np.array_split(self._masks[dissenters], parts), strict=True)
-        scores = (self.views.scores(windows[some], masks[:, None] | self._masks) for some, masks in chunks)
+        scores = (self.views.scores(windows[some], masks[:, None] | others) for some, masks in chunks)
         return np.concatenate(list(map(_verdicts, scores)))
 
     def certified(self, windows: Floats, ruling: Ruling) -> Flags:

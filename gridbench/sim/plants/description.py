@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import Field, ValidationInfo, model_validator
 
 from gridbench.clock import to_ns
+from gridbench.diagrams import Diagram
 from gridbench.errors import unknown
 from gridbench.progress import track
 from gridbench.recording import Recording
@@ -17,6 +18,8 @@ from gridbench.sim.plants.measurement_model import MeasurementModel
 from gridbench.sim.plants.simulation import Controller, Simulation
 from gridbench.steps import RANDOM, Event, RandomEvents
 from gridbench.streams import NORMAL, Channel, Complex, Floats, Group
+
+OFFERED_S = 6  # how long an event lasts that the console offers
 
 # Events in the order of their starts. Given a length in seconds, all begin within it, but for those that end another.
 Scenario = Callable[[np.random.Generator, float], Iterator[Event]]
@@ -30,13 +33,6 @@ class Instruments(NamedTuple):
     ids: list[int]
     read: Callable[[Floats], Floats]  # from a sample's values, a row for each instrument
     read_series: Callable[[Floats], Floats] | None = None  # the same for any array whose last axis is the channels
-
-
-class Chart(NamedTuple):
-    """Channels of one unit that belong on one pair of axes."""
-
-    title: str
-    channels: tuple[str, ...]
 
 
 class Control(NamedTuple):
@@ -73,9 +69,8 @@ class PlantDescription:
     reference_model: str | None = None  # the built-in detector whose normalised units suit it
 
     # For screens:
-    charts: tuple[Chart, ...] = ()
     controls: tuple[Control, ...] = ()
-    diagram_svg: str = ""
+    diagram: Diagram | None = None
     shown_first: tuple[str, ...] = ()
     attacked_first: tuple[str, ...] = ()
 
@@ -87,6 +82,21 @@ class PlantDescription:
     def event_kinds(self) -> dict[str, type[Event]]:
         """All that a drill can ask of it."""
         return ({RANDOM: RandomEvents} if self.scenario else {}) | dict(self.events)
+
+    @property
+    def offered_controls(self) -> list[Control]:
+        """Its own, but for events that it does not take. With none, each event that needs no setting."""
+        plain = {
+            name: kind
+            for name, kind in self.events.items()
+            if not any(one.is_required() for key, one in kind.model_fields.items() if key != "event")
+        }
+        injected = {f"{name}, {OFFERED_S} s": {"event": name, "for": OFFERED_S} for name in plain}
+        controls = [
+            Control(button, {words: step for words, step in choices.items() if step["event"] in self.events})
+            for button, choices in self.controls or [Control("Inject", injected)]
+        ]
+        return [control for control in controls if control.choices]
 
     def group(self) -> Group:
         return Group(self.source_name, self.channels, self.rate_hz, streams=[self.name])

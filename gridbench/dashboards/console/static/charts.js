@@ -1,7 +1,7 @@
 // Plotly reads some markup in names, so no name from the bench is ever given to it.
 
 export const COLOURS = ["#3ecf8e", "#c792ea", "#4dd0e1", "#f78fb3", "#ffd166", "#9ccc65"];
-const CLEAN = "#5aa9ff", ATTACKED = "#ff6b5e", EVENT = "#f0b42924", ATTACK = "#ff6b5e1c";
+const CLEAN = "#5aa9ff", ATTACKED = "#ff6b5e", EVENT = "#f0b42924", ATTACK = "#ff6b5e24";
 
 function draw(element, traces, range, { y = {}, bands = [], timeAxis = false }) {
   const rem = parseFloat(getComputedStyle(document.documentElement).fontSize);
@@ -14,7 +14,7 @@ function draw(element, traces, range, { y = {}, bands = [], timeAxis = false }) 
     margin: { l: 4.2 * rem, r: 0.6 * rem, t: 0.3 * rem, b: (timeAxis ? 1.5 : 0.3) * rem },
     paper_bgcolor: "transparent",
     plot_bgcolor: "transparent",
-    font: { color: "#8b99ab", size: 0.82 * rem, family: "system-ui, sans-serif" },
+    font: { color: "#8b99ab", size: 0.88 * rem, family: "system-ui, sans-serif" },
     showlegend: false,
     shapes,
     xaxis: { ...axis, range, showticklabels: timeAxis, ticksuffix: " s" },
@@ -35,21 +35,26 @@ function stretches(samples, holds, colour) {
   return bands;
 }
 
-export function drawScores(element, scores, detectors, range, metrics, timeAxis) {
+// `lines` are places among a detector's figures, each with its dash.
+export function drawScores(element, scores, detectors, range, lines, timeAxis) {
   const x = scores.map(([at]) => at);
-  const traces = detectors.flatMap((detector, index) => Object.entries(metrics).map(([metric, dash]) => ({
+  const traces = detectors.flatMap((detector, index) => lines.map(([figure, dash]) => ({
     x,
-    y: scores.map(([, all]) => all[detector.name][metric]),
+    y: scores.map(([, all]) => all[detector.name][figure]),
     line: { color: COLOURS[index % COLOURS.length], dash },
   })));
-  draw(element, traces.reverse(), range, { y: { range: [-0.06, 1.06], tickvals: [0, 0.5, 1] }, timeAxis });
+  const bands = stretches(scores.map(([at, , isAttacked]) => ({ at, isAttacked })), (one) => one.isAttacked, ATTACK);
+  draw(element, traces.reverse(), range, { y: { range: [-0.06, 1.06], tickvals: [0, 0.5, 1] }, bands, timeAxis });
 }
 
-export function drawChannel(element, samples, column, range, timeAxis) {
-  const x = samples.map((sample) => sample.at);
+// What the detector gets is drawn solid, so a dropped or silent sensor leaves a gap. Under an attack the clean twin is dotted.
+export function drawChannel(element, samples, column, period_s, range, timeAxis) {
+  const spaced = samples.flatMap((one, index) => (one.at - samples[index - 1]?.at > 2.5 * period_s + 0.2 ? [null, one] : [one]));
+  const line = (value, style) => ({ x: spaced.map((one) => one?.at ?? null), y: spaced.map((one) => one && value(one)), line: style });
   const traces = [
-    { x, y: samples.map((sample) => (sample.touched[column] ? sample.seen[column] : null)), line: { color: ATTACKED } },
-    { x, y: samples.map((sample) => sample.clean[column]), line: { color: CLEAN } },
+    line((one) => (one.touched[column] ? one.clean[column] : null), { color: `${CLEAN}90`, dash: "dot", width: 1 }),
+    line((one) => (one.touched[column] ? one.seen[column] : null), { color: ATTACKED }),
+    line((one) => (one.touched[column] ? null : one.clean[column]), { color: CLEAN }),
   ];
   const bands = [
     ...stretches(samples, (sample) => sample.truth && sample.truth !== "normal", EVENT),

@@ -16,5 +16,11 @@ export function offer(select, choices) {
   select.replaceChildren(...choices.map(([value, text]) => new Option(text, value, false, value === chosen)));
 }
 
-export const percent = (share) => (share == null ? "–" : `${(100 * share).toFixed(0)}%`);
+// Near 0% and 100% it keeps a decimal, which would otherwise hide a few wrong verdicts.
+export function percent(share) {
+  if (share == null) return "–";
+  const rest = Math.min(share, 1 - share);
+  return `${(100 * share).toFixed(rest > 0 && rest < 0.1 ? 1 : 0)}%`;
+}
+
 export const label = (name) => (name ? name.replaceAll("_", " ") : "–");

@@ -9,6 +9,7 @@ from typing import ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
+from gridbench.diagrams import Diagram, of_buses
 from gridbench.errors import BadInput
 from gridbench.recording import Recording
 from gridbench.settings import Settings, wrong
@@ -19,7 +20,7 @@ from gridbench.sim.plants.grid.cases.power_flow import power_flow
 from gridbench.sim.plants.grid.engines.detailed import DetailedEngine, check_installed
 from gridbench.sim.plants.grid.engines.engine import Engine
 from gridbench.sim.plants.grid.engines.fast import FastEngine
-from gridbench.sim.plants.grid.events import events_of, labels_of
+from gridbench.sim.plants.grid.events import ISLANDED, events_of, labels_of
 from gridbench.sim.plants.grid.runs import varied_runs
 from gridbench.sim.plants.grid.scenario import GridScenario
 from gridbench.sim.plants.grid.simulation import RATE_HZ, Ambient, GridSimulation
@@ -30,7 +31,7 @@ ENGINES: Mapping[str, Callable[[Grid, Rest, float], Engine]] = {"fast": FastEngi
 AT_A_BUS = channels_of({"frequency": "Hz", "voltage": "V", "angle": "rad"})
 MAINS_VOLTS = {50: 230, 60: 120}
 LARGEST_ID = 65_534
-MENU_LENGTH, MENU_EVENT_S = 60, 6
+MENU_EVENT_S = 6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -165,21 +166,40 @@ def describe_grid(name: str, case: Case) -> GridDescription:
         is_shared=True,
         labelled_runs=partial(varied_runs, grid, scenario, OperatingPoint(), Ambient()),
         controls=_controls(case),
+        diagram=diagram_of(case),
         shown_first=(f"{first_bus}_frequency", f"{first_bus}_voltage", f"{first_generator}_p"),
         attacked_first=tuple(f"{first_bus}_{name}" for name in sensors.BUS_UNITS),
     )
 
 
+def diagram_of(case: Case) -> Diagram:
+    diagram = of_buses((branch.ends for branch in case.branches), case.units, case.load_buses)
+    diagram.labels = {
+        **{f"fault_{bus}": [f"bus{bus}"] for bus in case.rows},
+        **{f"open_{line}": [line] for line in case.circuits},
+        **{f"tripped_{bus}": [f"gen{bus}"] for bus in case.units},
+        ISLANDED: [case.branches[place].name for place in case.branches_around(case.island)],
+    }
+    diagram.sensors = {
+        **{f"bus{bus}": f"bus{bus}" for bus in case.rows},
+        **{str(unit_id): f"bus{bus}" for bus, unit_id in unit_ids(case).items()},
+        **{name: f"gen{one.bus}" for name, one in zip(case.generator_names, case.generators, strict=True)},
+    }
+    return diagram
+
+
 def _controls(case: Case) -> tuple[Control, ...]:
     def menu(words: str, event: str, key: str, elements: Sequence[object]) -> dict[str, dict[str, object]]:
         lasting = {} if event == "bus_fault" else {"for": MENU_EVENT_S}
-        return {words.format(one): {"event": event, key: one, **lasting} for one in elements[:MENU_LENGTH]}
+        return {words.format(one): {"event": event, key: one, **lasting} for one in elements}
 
     choices = {
         **menu("Open line {}, 6 s", "line_trip", "line", list(case.circuits)),
         **menu("Trip the generator at bus {}, 6 s", "generator_trip", "bus", list(case.units)),
         **menu("Fault at bus {}", "bus_fault", "bus", list(case.rows)),
     }
+    steps = menu("Raise the load at bus {} by 10%, 6 s", "load_step", "bus", case.load_buses)
+    choices |= {words: step | {"size": 0.1} for words, step in steps.items()}
     if case.island:
         choices = {"Island, 6 s": {"event": "island", "for": MENU_EVENT_S}, **choices}
     return Control("Inject", choices), Control("Clear", {"Clear": {"event": "clear"}})

@@ -24,6 +24,10 @@ def _lower_end_first(name: object) -> str:
 Line = Annotated[str, BeforeValidator(_lower_end_first), WithJsonSchema({"type": "string"})]
 
 
+def _line_in_words(line: str, circuit: int) -> str:
+    return f"line {line}" if circuit == 1 else f"circuit {circuit} of line {line}"
+
+
 class GridEvent(Event):
     """`events_of` makes the subclasses that know their case."""
 
@@ -37,6 +41,10 @@ class GridEvent(Event):
     @property
     def label(self) -> str | None:
         return self.own_label and (self.common_label or self.own_label)
+
+    @property
+    def element_label(self) -> str | None:
+        return self.own_label
 
     def _check_bus(self, key: str, number: int) -> None:
         if number not in self.case.rows:
@@ -75,6 +83,9 @@ class LineTrip(OnLine):
     def own_label(self) -> str:
         return f"open_{self.line}"
 
+    def in_words(self) -> str:
+        return f"{_line_in_words(self.line, self.circuit)} opens"
+
 
 class Reclose(OnLine):
     """An open line closes."""
@@ -83,6 +94,9 @@ class Reclose(OnLine):
 
     def ends(self, earlier: Event) -> bool:
         return isinstance(earlier, LineTrip) and earlier.branch == self.branch
+
+    def in_words(self) -> str:
+        return f"{_line_in_words(self.line, self.circuit)} closes"
 
 
 class BusFault(GridEvent):
@@ -104,6 +118,10 @@ class BusFault(GridEvent):
     @property
     def own_label(self) -> str:
         return f"fault_{self.bus}"
+
+    def in_words(self) -> str:
+        opens = f", after which {_line_in_words(self.trip, self.circuit)} opens" if self.trip else ""
+        return f"a fault at bus {self.bus}{opens}"
 
     @property
     def sequel(self) -> Event | None:
@@ -136,6 +154,9 @@ class GeneratorTrip(GridEvent):
     def own_label(self) -> str:
         return f"tripped_{self.bus}"
 
+    def in_words(self) -> str:
+        return f"{f'unit {self.unit}' if self.unit else 'the generator'} at bus {self.bus} trips"
+
 
 class Island(GridEvent):
     """Every line opens that joins some buses to the rest of the grid."""
@@ -162,6 +183,9 @@ class Island(GridEvent):
     def own_label(self) -> str:
         return ISLANDED
 
+    def in_words(self) -> str:
+        return f"an island of {buses_in_words(self.buses or self.case.island)}"
+
 
 class Clear(GridEvent):
     """Every fault and commanded load step ends, every line closes, and every generator comes back."""
@@ -170,6 +194,9 @@ class Clear(GridEvent):
 
     def ends(self, earlier: Event) -> bool:
         return True
+
+    def in_words(self) -> str:
+        return "all events are cleared"
 
 
 class LoadStep(GridEvent):
@@ -184,6 +211,9 @@ class LoadStep(GridEvent):
         if self.bus not in self.case.load_buses:
             raise wrong("bus", f"bus {self.bus} has no load; the loads are at {buses_in_words(self.case.load_buses)}")
         return self
+
+    def in_words(self) -> str:
+        return f"the load at bus {self.bus} changes by {100 * self.size:+.3g}%"
 
 
 def events_of(case: Case, common_label: str | None = None) -> dict[str, type[Event]]:

@@ -1,15 +1,15 @@
 """The 9-bus grid's description."""
 
 from dataclasses import replace
-from pathlib import Path
 from typing import ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import model_validator
 
+from gridbench.diagrams import Diagram
 from gridbench.recording import Recording
-from gridbench.sim.plants.description import Chart, Control, Emulation
-from gridbench.sim.plants.grid.description import GridDescription, OperatingSettings
+from gridbench.sim.plants.description import Control, Emulation
+from gridbench.sim.plants.grid.description import GridDescription, OperatingSettings, diagram_of
 from gridbench.sim.plants.grid.runs import played, varied_points
 from gridbench.sim.plants.grid.simulation import RATE_HZ
 from gridbench.sim.plants.ninebus import network
@@ -49,6 +49,14 @@ def _implied_loads(readings: Floats) -> Complex:
     return network.implied_loads(np.concatenate([reference, angles], axis=-1), active + 1j * reactive)
 
 
+def _diagram() -> Diagram:
+    """`network_fault` names no element. A corridor is the path of lines between two machines."""
+    diagram = diagram_of(network.CASE)
+    diagram.labels |= {"corridor_1-2": ["4-5", "5-7"], "corridor_2-3": ["7-8", "8-9"], "corridor_3-1": ["4-6", "6-9"]}
+    diagram.sensors = {channel.name: f"gen{channel.name[-1]}" for channel in CHANNELS}
+    return diagram
+
+
 _FAULTS: dict[str, dict[str, object]] = {
     **{f"Corridor {name}, 6 s": {"event": "corridor_fault", "corridor": name, "for": 6} for name in CORRIDORS},
     "Bus 7, trips 5-7": {"event": "bus_fault", "bus": 7, "trip": "5-7"},
@@ -68,14 +76,8 @@ NINEBUS = DESCRIPTION = GridDescription(
     implied_loads=_implied_loads,
     labelled_runs=ninebus_runs,
     reference_model="ninebus-plain",
-    charts=(
-        Chart("Machine speeds", ("omega1", "omega2", "omega3")),
-        Chart("Active power", ("p1", "p2", "p3")),
-        Chart("Reactive power", ("q1", "q2", "q3")),
-        Chart("Machine angles", ("delta2", "delta3")),
-    ),
     controls=(Control("Inject", _FAULTS), Control("Clear", {"Clear": {"event": "clear"}})),
-    diagram_svg=Path(__file__).with_name("diagram.svg").read_text(encoding="utf-8"),
+    diagram=_diagram(),
     shown_first=("omega1", "p1", "q2"),
     attacked_first=("q1", "q2"),
 )

@@ -32,6 +32,9 @@ class CorridorFault(Event):
     def label(self) -> str:
         return f"corridor_{self.corridor}"
 
+    def in_words(self) -> str:
+        return f"a fault of {100 * self.severity:.3g}% in corridor {self.corridor}"
+
 
 EVENTS: dict[str, type[Event]] = {"corridor_fault": CorridorFault, **events_of(CASE, NETWORK_FAULT)}
 

@@ -13,7 +13,7 @@ from gridbench.ingest.files.options import ReadOptions, ask
 from gridbench.ingest.files.recordings import Contents, read_contents
 from gridbench.recording import Recording
 from gridbench.settings import Duration, File, Settings, wrong
-from gridbench.sim.plants.description import Chart, Control, Emulation, PlantDescription, groups_of
+from gridbench.sim.plants.description import Control, Emulation, PlantDescription, groups_of
 from gridbench.sim.plants.outlet.dynamics import (
     LOAD_CHANGE,
     Ambient,
@@ -123,6 +123,5 @@ OUTLET = DESCRIPTION = PlantDescription(
     source_name="outlet",
     labelled_runs=outlet_runs,
     reference_model="load-change",
-    charts=(Chart("Frequency", ("frequency",)), Chart("Voltage", ("voltage",))),
     controls=(Control("Switch a load", {"1.5 kW, 5 s": {"event": "load_switch", "for": 5}}),),
 )

@@ -27,6 +27,9 @@ class LoadSwitch(Event):
     label_pattern = LOAD_CHANGE
     watts: float = Field(1500, gt=0, le=10_000)
 
+    def in_words(self) -> str:
+        return f"a load of {self.watts:,.0f} W is switched on"
+
 
 def spike_hz(watts: float, rate_hz: float = 10.0) -> float:
     """A small load cannot move the grid. It steps the local angle, which an FDR reports as a one-sample spike."""

@@ -1,0 +1,133 @@
+"""Some moments of a run at full resolution: the truth, both twins' verdicts, and the channels, attacked ones first."""
+
+from collections.abc import Iterable, Sequence
+
+from markupsafe import Markup
+
+from gridbench.clock import SECOND_NS, to_ns
+from gridbench.reports import one_line
+from gridbench.reports.digest import Digest, InTime
+from gridbench.reports.lanes import Lane, VerdictLanes
+from gridbench.reports.moments import Moment
+from gridbench.reports.traces import Json, Trace
+from gridbench.store.reader import StoredRun
+from gridbench.streams import Block, Group, Verdicts
+
+MOST_CLOSE_UPS = 40
+AROUND_S, AROUND_SAMPLES, MOST_SAMPLES = 3.0, 10, 900
+STREAMS_SHOWN, CHANNELS_SHOWN = 3, 5
+
+
+class CloseUp:
+    def __init__(self, digest: Digest, moment: Moment, number: int) -> None:
+        self.moment, self.anchor, self._digest = moment, f"close-up-{number}", digest
+        self._groups = self._streams()
+        period_s = max((group.arrival_period_ns / SECOND_NS for group in self._groups.values()), default=0.1)
+        around_s = period_s * max(round(AROUND_S / period_s), AROUND_SAMPLES)
+        self.start_s = max(0.0, period_s * round(moment.start_s / period_s) - around_s)
+        whole_end_s = min(moment.end_s + around_s, digest.duration_s)
+        self.end_s = min(whole_end_s, self.start_s + MOST_SAMPLES * period_s)
+        self.is_cut = self.end_s < whole_end_s
+        self._traces = {
+            name: Trace(group, self.start_s, self.end_s, 10 * MOST_SAMPLES) for name, group in self._groups.items()
+        }
+        self._truth, self._lanes = Lane(period_s), VerdictLanes(period_s)
+
+    def _streams(self) -> dict[str, Group]:
+        """Its own stream. For a joined one, the attacked ones among those of its sources, or else their first."""
+        digest, moment = self._digest, self.moment
+        sampled = {name: group for group in digest.groups for name in group.streams if name in digest.summary.streams}
+        if moment.stream in sampled:
+            return {moment.stream: sampled[moment.stream]}
+        reads = digest.manifest.bench["detectors"].get(moment.detector, {}).get("source", [])
+        sources = [reads] if isinstance(reads, str) else reads
+        own = [name for name in digest.shown if not sources or sampled[name].source in sources]
+        return {name: sampled[name] for name in own[:STREAMS_SHOWN]}
+
+    def add(self, rows: Block | Verdicts) -> None:
+        at_s, streams = self._digest.at_s(rows), rows.group.streams
+        within = (at_s >= self.start_s - 1e-6) & (at_s <= self.end_s)
+        if isinstance(rows, Verdicts):
+            stream = streams.index(self.moment.stream) if self.moment.stream in streams else 0
+            own = within & (rows.stream == stream)
+            if rows.detector == self.moment.detector and own.any():
+                self._lanes.add(rows.take(own), at_s[own])
+            return
+        for place, (name, trace) in enumerate(self._traces.items()):
+            own = within & (rows.stream == (streams.index(name) if name in streams else -1))
+            if own.any() and rows.group.channels == trace.group.channels:
+                trace.add(rows.take(own), at_s[own])
+                if not place:
+                    self._truth.add_truth(at_s[own], rows.truth[own])
+
+    def rows(self) -> list[Json]:
+        lanes = self._lanes.rows("") if self.moment.detector else [self._truth.row("Truth")]
+        return [
+            *lanes,
+            *(
+                plot
+                for name, column in self._channels()[:CHANNELS_SHOWN]
+                for plot in self._traces[name].plots(column, name, 10 * MOST_SAMPLES)
+            ),
+        ]
+
+    @property
+    def channels_left_out(self) -> int:
+        return max(0, len(self._channels()) - CHANNELS_SHOWN)
+
+    def _channels(self) -> list[tuple[str, int]]:
+        def rank(channel: tuple[str, int]) -> tuple[bool, bool]:
+            trace = self._traces[channel[0]]
+            return trace.group.channel_names[channel[1]] != self.moment.channel, not trace.touched[:, channel[1]].any()
+
+        return sorted(((name, column) for name, trace in self._traces.items() for column in trace.columns()), key=rank)
+
+    def diagram(self) -> tuple[Markup, dict[str, list[str]]] | None:
+        """With the names that each of its marks stands for."""
+        digest, moment = self._digest, self.moment
+        source = next(
+            (group.source for group in self._groups.values() if group.source in digest.manifest.diagrams), None
+        )
+        if source is None:
+            return None
+        diagram = digest.manifest.diagrams[source]
+        truth = self._labels(self._lanes.truth if moment.detector else self._truth)
+        causes = (
+            note
+            for note in digest.notes("command", "scenario")
+            if self._overlaps(digest.seconds(note.time_ns), digest.seconds(note.end_ns))
+        )
+        elements = (
+            truth if diagram.parts_of_labels(truth) else [label for note in causes for label in note.element.split()]
+        )
+        names = {
+            "true": truth,
+            "detected": self._labels(self._lanes.seen),
+            "attacked": [f"{stream}.{name}" for stream, trace in self._traces.items() for name in trace.attacked],
+            "suspect": [name for names in self._labels(self._lanes.suspect) for name in names.split(", ")],
+        }
+        marks = {"true": diagram.parts_of_labels(elements), "detected": diagram.parts_of_labels(names["detected"])}
+        marks |= {mark: diagram.parts_of_sensors(source, names[mark]) for mark in ("attacked", "suspect")}
+        return one_line.as_svg(diagram, marks), names
+
+    def _overlaps(self, start_s: float, end_s: float) -> bool:
+        return start_s <= self.moment.end_s and end_s > self.moment.start_s
+
+    def _labels(self, lane: Lane) -> list[str]:
+        during = (one for one in lane.stretches() if one.tone != "calm" and self._overlaps(one.start_s, one.end_s))
+        return [label for label in dict.fromkeys(one.label for one in during) if label]
+
+
+def close_ups(run: StoredRun, digest: Digest, moments: Iterable[Moment], in_time: InTime) -> dict[Moment, CloseUp]:
+    """Of the first few moments."""
+    chosen: Sequence[Moment] = list(dict.fromkeys(moments))[:MOST_CLOSE_UPS]
+    views = {moment: CloseUp(digest, moment, number) for number, moment in enumerate(chosen, start=1)}
+    origin_ns = run.manifest.origin_ns
+    spans_ns = [(origin_ns + to_ns(view.start_s), origin_ns + to_ns(view.end_s)) for view in views.values()]
+    for record in in_time(run.records(spans_ns=spans_ns)) if views else ():
+        if isinstance(record.content, Block | Verdicts):
+            first_ns, last_ns = record.content.time_ns.min(), record.content.time_ns.max()
+            for view, (start_ns, end_ns) in zip(views.values(), spans_ns, strict=True):
+                if first_ns <= end_ns and last_ns >= start_ns:
+                    view.add(record.content)
+    return views

@@ -1,0 +1,127 @@
+"""The tables of a run's report."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from gridbench.ledger import StreamCounts
+from gridbench.reports import moments
+from gridbench.reports.digest import DetectorDigest, Digest
+from gridbench.reports.moments import Moment
+from gridbench.reports.words import counts, number, percent
+from gridbench.scoring.summary import Scores, StepScores
+from gridbench.streams import ABSENT, Note
+
+MOST_CLASSES, MOST_MIXED_UP = 8, 15
+MOST_LEDGER_ROWS = 12
+
+
+def _found(metric: str) -> Callable[[Scores], str]:
+    return lambda scores: f"{scores.metric(metric)} of {scores.events}" if scores.events else "-"
+
+
+FIGURES: dict[str, Callable[[Scores], str]] = {
+    "Wrong, attacked": lambda scores: percent(scores.misclassification),
+    "Wrong, clean": lambda scores: percent(scores.misclassification_clean),
+    "Wrong, if always normal": lambda scores: percent(scores.misclassification_always_normal),
+    "Verdicts given": lambda scores: percent(scores.availability),
+    "Events detected": _found("detected"),
+    "Events rightly named": _found("identified"),
+    "Events missed": lambda scores: number(scores.missed_events),
+    "Median delay": lambda scores: number(scores.delay_s.median, " s"),
+    "Longest delay": lambda scores: number(scores.delay_s.max, " s"),
+    "Alarms": lambda scores: number(scores.alarms),
+    "False alarms": lambda scores: number(scores.false_alarms),
+    "False alarms an hour": lambda scores: number(scores.false_alarms_per_hour),
+    "Normal time in alarm": lambda scores: percent(scores.normal_time_in_alarm),
+}
+
+
+def involved(part: StepScores, bench: Mapping[str, Any]) -> dict[str, Scores]:
+    """The detectors that watch an event's source, or that an attack touched; failing those, all."""
+    watching = {name for name, entry in bench["detectors"].items() if entry["source"] == part.source}
+    touched = {name for name, scores in part.detectors.items() if part.attack and scores.touched}
+    return {name: scores for name, scores in part.detectors.items() if name in (watching or touched or part.detectors)}
+
+
+class Episode(NamedTuple):
+    moment: Moment
+    what: str
+    outcome: str
+    tone: str
+    delay_s: float | None = None
+
+
+def episodes(digest: Digest, detector: str) -> list[Episode]:
+    """What went wrong comes first."""
+    notes = (note for note in digest.notes("event", "alarm") if note.detector == detector and note.outcome != "true")
+    found = [_episode(digest, note) for note in notes]
+    for moment, wrong in moments.wrong_alarms(digest, detector):
+        lasted = f"a wrong alarm, for {wrong.end_s - wrong.start_s:,.1f} s"
+        found.append(Episode(moment, f"alarm: {wrong.label}", lasted, "bad"))
+    return sorted(found, key=lambda one: (("bad", "warn", "", "good").index(one.tone), one.moment.start_s))
+
+
+def _episode(digest: Digest, note: Note) -> Episode:
+    moment = moments.of_note(digest, note)
+    if note.kind == "alarm":
+        return Episode(moment, f"alarm: {note.text}", note.outcome, "bad" if note.outcome == "false" else "")
+    if note.outcome == "detected" and note.identified is False:
+        return Episode(moment, note.text, "detected, but never rightly named", "warn", note.delay_s)
+    return Episode(
+        moment, note.text, note.outcome, {"detected": "good", "missed": "bad"}.get(note.outcome, ""), note.delay_s
+    )
+
+
+def confusions(detector: DetectorDigest, classes: list[str]) -> Iterator[dict[str, Any]]:
+    """A matrix, or for many classes a list of the commonest mistakes."""
+    titles = {"clean": "Clean twin, by truth", "seen": "Attacked twin, by truth"}
+    if not detector.confusion["clean"]:
+        titles = {"twins": "Attacked twin, by clean verdict"}
+    for key, title in titles.items():
+        cells = detector.confusion[key]
+        if len(classes) > MOST_CLASSES:
+            mistakes = [(*pair, count) for pair, count in cells.most_common() if pair[0] != pair[1]]
+            yield {"title": title, "mistakes": mistakes[:MOST_MIXED_UP], "kinds": len(mistakes)}
+            continue
+        actual = {row for row, _ in cells}
+        rows = [name for name in classes if name in actual] + sorted(actual - set(classes))
+        columns = [*classes, ABSENT] if any(said == ABSENT for _, said in cells) else classes
+        yield {
+            "title": title,
+            "columns": columns,
+            "rows": {row: [cells[row, said] for said in columns] for row in rows},
+        }
+
+
+def ledger(digest: Digest) -> list[list[str]]:
+    """A row for each stream. With many, the troubled ones, and then the rest of each source together."""
+    streams = digest.summary.streams_troubled_first()
+    alone = (
+        streams
+        if len(streams) <= MOST_LEDGER_ROWS
+        else [one for one in streams[:MOST_LEDGER_ROWS] if one[1].is_troubled]
+    )
+    sources = {stream: group.source for group in digest.groups for stream in group.streams}
+    others: dict[str, dict[str, StreamCounts]] = {}
+    for name, account in streams[len(alone) :]:
+        others.setdefault(sources.get(name, name), {})[name] = account
+    rows = [_ledger_row(name, [account]) for name, account in alone]
+    for source, own in others.items():
+        other = "other " if any(sources.get(name) == source for name, _ in alone) else ""
+        rows.append(
+            _ledger_row(
+                f"{source}: {len(own):,} {other}streams" if len(own) > 1 else next(iter(own)), list(own.values())
+            )
+        )
+    return rows
+
+
+def _ledger_row(name: str, accounts: list[StreamCounts]) -> list[str]:
+    received, stored, missed = (
+        number(sum(getattr(one, key) for one in accounts)) for key in ("received", "stored", "missed")
+    )
+    rejected, flagged = (
+        sum((Counter(getattr(one, key)) for one in accounts), Counter[str]()) for key in ("rejected", "flagged")
+    )
+    return [name, received, stored, counts(rejected), missed, counts(flagged)]

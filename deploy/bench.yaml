@@ -6,6 +6,7 @@ sources:
 detectors:
   fault:       {model: ninebus-hardened, source: grid, certify: {losses: 1}}
   plain:       {model: ninebus-plain, source: grid, certify: {losses: 1}}
+  guarded:     {model: ninebus-hardened, source: grid, guard: {liars: 1}}
   load:        {model: load-change, source: outlet}
   campus-load: {model: load-change, source: campus}
   monitor:     {model: ninebus-monitor, source: grid}

@@ -20,6 +20,7 @@ Labels = NDArray[np.object_]
 NORMAL = "normal"
 NORMAL_WORDS = (NORMAL, "natural", "benign", "0", "false", "off")
 ABSENT = ""  # no label is known, or no verdict came
+BETWEEN_SUSPECTS = " + "  # where a verdict names several
 OUT_OF_ORDER = "out_of_order"  # the flag of a sample that a later one overtook
 MAX_STREAMS = 5000
 MAX_CHANNELS = 4500

@@ -11,7 +11,7 @@ from gridbench.reports.lanes import Lane, VerdictLanes
 from gridbench.reports.moments import Moment
 from gridbench.reports.traces import Json, Trace
 from gridbench.store.reader import StoredRun
-from gridbench.streams import Block, Group, Verdicts
+from gridbench.streams import BETWEEN_SUSPECTS, Block, Group, Verdicts
 
 MOST_CLOSE_UPS = 40
 AROUND_S, AROUND_SAMPLES, MOST_SAMPLES = 3.0, 10, 900
@@ -104,7 +104,7 @@ class CloseUp:
             "true": truth,
             "detected": self._labels(self._lanes.seen),
             "attacked": [f"{stream}.{name}" for stream, trace in self._traces.items() for name in trace.attacked],
-            "suspect": [name for names in self._labels(self._lanes.suspect) for name in names.split(", ")],
+            "suspect": [name for names in self._labels(self._lanes.suspect) for name in names.split(BETWEEN_SUSPECTS)],
         }
         marks = {"true": diagram.parts_of_labels(elements), "detected": diagram.parts_of_labels(names["detected"])}
         marks |= {mark: diagram.parts_of_sensors(source, names[mark]) for mark in ("attacked", "suspect")}

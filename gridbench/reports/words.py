@@ -73,12 +73,21 @@ def beside_its_limits(expectation: Finding) -> str:
     return next(text for text in texts if all(np.sign(float(text) - one) == np.sign(value - one) for one in limits))
 
 
+Tone = Literal["good", "warn", "bad", "dim"]
+
+
 class Lead(NamedTuple):
     """The figure that says most of a detector under attack. For each, more is better."""
 
     name: str
     value: float | None
-    tone: Literal["good", "warn", "bad", "dim"]
+    tone: Tone
+
+
+def tone_of(share_good: float) -> Tone:
+    if share_good >= GOOD:
+        return "good"
+    return "warn" if share_good >= FAIR else "bad"
 
 
 def lead_of(scores: Shares) -> Lead:
@@ -90,7 +99,4 @@ def lead_of(scores: Shares) -> Lead:
     if value is None:
         return Lead(name, None, "dim")
     wrong = scores.normal_time_in_alarm if scores.detects == "attacks" else scores.misclassification
-    least = min(value, 1 - (wrong or 0))
-    if least >= GOOD:
-        return Lead(name, value, "good")
-    return Lead(name, value, "warn" if least >= FAIR else "bad")
+    return Lead(name, value, tone_of(min(value, 1 - (wrong or 0))))

@@ -11,7 +11,7 @@ import numpy as np
 from gridbench.clock import SECOND_NS
 from gridbench.scoring.episodes import Alarm, RowOutcome, TrueEvent
 from gridbench.scoring.summary import Delays, Latencies, RollingScores, Scores
-from gridbench.streams import NORMAL, Flags, Group, Ints, Verdicts, finite, share
+from gridbench.streams import BETWEEN_SUSPECTS, NORMAL, Flags, Group, Ints, Verdicts, finite, share
 
 ROLLING_NS = 3 * SECOND_NS
 GUARD_METRICS = ("certified_liars", "proved_right", "suspected", "suspect_right")
@@ -139,7 +139,9 @@ class Tally:
         totals, latency_ms = Counts(*counts.tolist()), verdicts.latency_ms[rows]
         self._watched_s += totals.labelled_available / self._rate_for(verdicts.group)
         if totals.suspected:
-            self._suspects.update(name for names in verdicts.suspect[rows] if names for name in names.split(", "))
+            self._suspects.update(
+                name for names in verdicts.suspect[rows] if names for name in names.split(BETWEEN_SUSPECTS)
+            )
         self._latencies_ms.update(latency_ms[~np.isnan(latency_ms)].tolist())
 
     def add_outcome(self, outcome: RowOutcome, in_normal_time: bool, since_ns: int = 0) -> None:

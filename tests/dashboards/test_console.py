@@ -226,7 +226,7 @@ def test_it_says_when_the_pressure_leaves_its_band(page):
     ]
     Path("leaving.csv").write_text("\n".join(["time,pressure (MPa),label", *rows]))
     with console({"sources": {"reactor": plant | {"emulate": {"recording": "leaving.csv"}}}}, page):
-        until(lambda: "out of band" in page.inner_text("#health") and "is now out_of_band" in page.inner_text("#log"))
+        until(lambda: "out of band" in page.inner_text("#health") and "now out_of_band" in page.inner_text("#log"))
 
 
 def test_any_grid_has_its_diagram(page):
@@ -258,7 +258,7 @@ def test_among_250_sensors_it_shows_the_blinded_one(page):
         until(lambda: "campus/1237" in page.inner_text("#attack-on"))
         start(page, "Drop", "frequency")
         until(
-            lambda: lead(page, "load")[1] == "bad" and "campus/1237 says\nno verdict" in page.inner_text("#detectors")
+            lambda: lead(page, "load") == (0, "bad") and "campus/1237 says\nno verdict" in page.inner_text("#detectors")
         )
         assert page.inner_text("#affected").split()[:4] == ["campus/1237", "load", "no", "verdict"]
         newest = "one => one.data.slice(1).map((line) => line.y.at(-1))"

@@ -114,10 +114,9 @@ def test_a_brief_failure_in_a_long_drill_has_a_close_up_and_is_not_averaged_away
     assert float(section.locator("path.lead").get_attribute("data-low")) == 0 and "Alarms" in titles(section)
     wrong = section.locator(".episodes td.bad a", has_text="a wrong alarm")
     assert re.search(r"for (29|30)\.\d s", wrong.inner_text())
-    assert (
-        next(title for title in titles(page.locator(wrong.get_attribute("href"))) if title.startswith("grid."))[:6]
-        == "grid.q"
-    )
+    wrong.click()
+    page.wait_for_selector(":target .drawing svg")
+    assert next(title for title in titles(page.locator(":target")) if title.startswith("grid.")).startswith("grid.q")
     drawing = section.locator(".drawing")
     drawing.scroll_into_view_if_needed()
     box = drawing.bounding_box()

@@ -63,7 +63,8 @@ def _of_attack(attack: Any, equipment: Equipment) -> str:
             return f"jamming of {on}, at {attack.snr_db:g} dB"
         case "gradient" | "iterated" | "query":
             aim = GOALS.get(getattr(attack, "goal", ""), "")
-            return f"a change of up to {sized(attack.budget)} on {on}, aimed at {attack.against}{aim} ({attack.attack})"
+            budget = _sized(attack.budget, attack, equipment, at_most=True)
+            return f"a change of up to {budget} on {on}, aimed at {attack.against}{aim} ({attack.attack})"
         case "hidden" | "unconstrained":
             return f"{attack.attack} false data of {sized(attack.size)} on {on}"
         case "load_shaped":
@@ -78,16 +79,19 @@ def _of_attack(attack: Any, equipment: Equipment) -> str:
     return f"{attack.kind} on {on}{settings_in_words(own)}"
 
 
-def _sized(size: float, attack: Attack, equipment: Equipment, sign: str = "") -> str:
+def _sized(size: float, attack: Attack, equipment: Equipment, sign: str = "", at_most: bool = False) -> str:
     """One figure for each unit, or a range where a normalised size differs between the channels that share one."""
     sizes = defaultdict(list)
     for unit, one in _units(attack, equipment):
         sizes[unit].append(size * one)
-    words = []
+    words, digits = [], 3 if attack.unit == "model" else 6
     for unit, some in sizes.items():
-        ends = dict.fromkeys(f"{end:{sign}.{3 if attack.unit == 'model' else 6}g}" for end in (min(some), max(some)))
-        words.append(f"{' to '.join(ends)} {unit}".strip())
-    return ", ".join(words[:MOST_UNITS]) + (" and others" if len(words) > MOST_UNITS else "") or f"{size:{sign}g}"
+        ends = [max(some)] if at_most else [min(some), max(some)]
+        figures = dict.fromkeys(f"{end:{sign}.{digits}g}" for end in ends)
+        words.append(f"{' to '.join(figures)} {unit}".strip())
+    if len(words) > MOST_UNITS:
+        words[MOST_UNITS:] = ["others"]
+    return listed(words) if words else f"{size:{sign}g}"
 
 
 def _units(attack: Attack, equipment: Equipment) -> list[tuple[str, float]]:

@@ -24,4 +24,4 @@ class TrueStates:
         for time_ns, label in zip(rows.time_ns[own].tolist(), rows.truth[own].tolist(), strict=True):
             if label != self._labels.get(rows.group, NORMAL):
                 self._labels[rows.group] = label
-                self._note(Note(time_ns, "state", rows.group.streams[0], f"is now {label}"))
+                self._note(Note(time_ns, "state", rows.group.streams[0], f"now {label}"))

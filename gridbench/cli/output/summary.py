@@ -28,7 +28,11 @@ def print_summary(console: Console, summary: Summary) -> None:
     ]
     if attacks:
         headings = ["Attack", "Detector", "SOP", "Wrong attacked", "Wrong clean"]
-        console.print(table(headings, attacks[:MOST_ATTACKS], 2), "")
+        titles = ["", *(row[0] for row in attacks)]
+        rows = [
+            ("" if title == above else title, *rest) for (title, *rest), above in zip(attacks, titles, strict=False)
+        ]
+        console.print(table(headings, rows[:MOST_ATTACKS], 2), "")
     for line, style in (*_of_the_bench(summary), *_of_storage(summary), *_verdict(summary)):
         console.print(line, style=style, soft_wrap=True)
 

@@ -12,7 +12,7 @@ from gridbench.dashboards.console.recent import SHOWN_S, Recent, StreamNow, as_r
 from gridbench.errors import BadInput
 from gridbench.reports import one_line, words
 from gridbench.scoring.summary import RollingScores, Scores, Summary
-from gridbench.streams import Group
+from gridbench.streams import BETWEEN_SUSPECTS, Group
 
 TRACES = 3
 AFFECTED_LISTED, ATTACKED_LISTED = 50, 20
@@ -102,8 +102,10 @@ class Feed:
         by_detector = {}
         for name, installed in self._equipment.detectors.items():
             if source in installed.sources and not installed.detector.is_monitor:
-                seen, suspects = scores[name].seen, (scores[name].suspect or "").split(", ")
+                seen, suspects = scores[name].seen, (scores[name].suspect or "").split(BETWEEN_SUSPECTS)
                 by_detector[name] = {"detected": [[seen or "no verdict"], diagram.parts_of_labels([seen])]}
+                if installed.detector.card.detects == "attacks":
+                    by_detector[name]["true"] = [[scores[name].truth or "unknown"], []]
                 if installed.guard:
                     by_detector[name]["suspect"] = [
                         list(filter(None, suspects)),
@@ -136,7 +138,7 @@ def result_of(summary: Summary) -> Json:
 
 
 def _card(scores: RollingScores | Scores, name: str, streams: list[StreamNow]) -> Json:
-    """Of a detector on many streams, the worst one gives the colour and the verdict, since a mean would hide it."""
+    """Of a detector on many streams, the worst one gives the figure and the verdict, since a mean would hide it."""
     card = scores.model_dump() | {"lead": words.lead_of(scores)._asdict()}
     own = [one for one in streams if one.detector == name]
     if len(own) > 1:
@@ -148,10 +150,8 @@ def _card(scores: RollingScores | Scores, name: str, streams: list[StreamNow]) -
             "truth": worst.truth or None,
         }
         card["streams_affected"] = f"{sum(one.trouble > 0 for one in own)} of {len(own)}"
-        if worst.trouble > 1 - words.GOOD:
-            card["lead"]["tone"] = (
-                "warn" if worst.trouble <= 1 - words.FAIR and card["lead"]["tone"] != "bad" else "bad"
-            )
+        if worst.trouble > 0 and scores.detects == "events":
+            card["lead"] = words.Lead("SOP", worst.sop, words.tone_of(1 - worst.trouble))._asdict()
     return card
 
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gridbench.attack_injector import targets
 from gridbench.attack_injector.attack import Attack
 from gridbench.bench.files.equipment import Equipment, InstalledDetector
 from gridbench.streams import Floats, Group
@@ -101,7 +102,7 @@ def reaches(equipment: Equipment, group: Group, recent: Floats) -> list[float]:
     ]
 
 
-def size_of(attack: Attack) -> Size | None:
+def size_of(attack: Attack, equipment: Equipment) -> Size | None:
     """The slider of an attack that is running."""
     size = SIZES.get(attack.attack)
     value = attack.written().get(size.setting) if size else None
@@ -109,7 +110,11 @@ def size_of(attack: Attack) -> Size | None:
         return None
     if size.unit is None or (size is _AIMED and attack.unit == "channel"):
         reach = _round_above(4 * abs(value) or 1)
-        return Size(size.setting, -reach if size.least < 0 else 0, reach, reach / 100, value, "")
+        reached = targets.reached(attack.target, equipment.groups)
+        units = {one.unit for group, name in reached for one in group.channels if one.name == name}
+        return Size(
+            size.setting, -reach if size.least < 0 else 0, reach, reach / 100, value, " or ".join(sorted(units))
+        )
     return size._replace(least=min(size.least, value), most=max(size.most, value), first=value)
 
 

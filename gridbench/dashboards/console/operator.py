@@ -62,7 +62,7 @@ class Operator:
 
         def start() -> Occurrence:
             occurrence = self._run.timeline.add(step, self._now_ns())
-            if size := isinstance(step, Attack) and size_of(step):
+            if size := isinstance(step, Attack) and size_of(step, self._run.plan.equipment):
                 self._sized[occurrence.entry.name] = _Sized(occurrence, size)
             return occurrence
 

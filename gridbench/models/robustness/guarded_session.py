@@ -6,7 +6,7 @@ import numpy as np
 
 from gridbench.models.detectors.sessions import Answers, Certificates, Remark, Session, Suspects, Windows
 from gridbench.models.robustness.guard import NO_VERDICT, GuardedDetector
-from gridbench.streams import ABSENT, Flags
+from gridbench.streams import ABSENT, BETWEEN_SUSPECTS, Flags
 
 
 class GuardedSession(Session):
@@ -41,7 +41,7 @@ class GuardedSession(Session):
         names, lied = np.full(len(named), ABSENT, object), np.full(len(named), np.nan)
         for row in np.flatnonzero(named.any(axis=1)):
             is_falsified = (windows.seen[row] != windows.clean[row]) & ~np.isnan(windows.clean[row])
-            names[row] = ", ".join(self._sensors[named[row]])
+            names[row] = BETWEEN_SUSPECTS.join(self._sensors[named[row]])
             lied[row] = (self._detector.views.sensors[named[row]] @ is_falsified.any(axis=0)).all()
         return Suspects(names, lied)
 

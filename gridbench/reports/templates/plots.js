@@ -77,7 +77,7 @@ function drawPlot(svg, row, top, { x, from, to, width, bands }) {
   if (!(high > low)) [low, high] = points.length ? [low - 0.5, low + 0.5] : [0, 1];
   const y = (value) => (top + PLOT - 5 - ((value - low) / (high - low)) * (PLOT - 10)).toFixed(1);
   add(svg, "path", { d: bars(bands, x, top, PLOT), fill: "#fcefed", class: "band" });
-  const step = roundStep((high - low) / 3);
+  const step = roundStep((high - low) / 5);
   for (const value of ticks(low, high, step)) {
     add(svg, "path", { d: `M${LEFT} ${y(value)}h${width}`, stroke: "#e1e6ec" });
     add(svg, "text", { x: LEFT - 5, y: +y(value) + 4, "text-anchor": "end", fill: "#556070" }, digits(value, step));
@@ -170,8 +170,21 @@ for (const element of document.querySelectorAll("figure.plot")) {
   figures.push(figure);
   letDrag(figure);
 }
-const fit = () => figures.filter(({ holder, drawnAt }) => (isPrinting ? PRINTED : holder.clientWidth) !== drawnAt).forEach(draw);
+
+function fit() {
+  const shown = figures.filter(({ holder }) => !holder.closest("details:not([open])"));
+  shown.filter(({ holder, drawnAt }) => (isPrinting ? PRINTED : holder.clientWidth) !== drawnAt).forEach(draw);
+}
+
+function unfoldTarget() {
+  const target = document.querySelector("details:target");
+  if (target) target.open = true;
+  fit();
+}
+
 addEventListener("resize", fit);
+addEventListener("toggle", fit, true);
+addEventListener("hashchange", unfoldTarget);
 addEventListener("beforeprint", () => {
   for (const details of document.querySelectorAll("details:not(.long)")) details.open = true;
   isPrinting = true;
@@ -181,4 +194,4 @@ addEventListener("afterprint", () => {
   isPrinting = false;
   fit();
 });
-fit();
+unfoldTarget();

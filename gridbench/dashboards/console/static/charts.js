@@ -1,6 +1,7 @@
 // Plotly reads some markup in names, so no name from the bench is ever given to it.
 
-export const COLOURS = ["#3ecf8e", "#c792ea", "#4dd0e1", "#f78fb3", "#ffd166", "#9ccc65"];
+// No detector is drawn in green, amber or red, since those mean good and bad.
+export const COLOURS = ["#6f9bff", "#c792ea", "#4dd0e1", "#e6edf5", "#f5a9d8", "#b8a48c"];
 const CLEAN = "#5aa9ff", ATTACKED = "#ff6b5e", EVENT = "#f0b42924", ATTACK = "#ff6b5e24";
 
 function draw(element, traces, range, { y = {}, bands = [], timeAxis = false }) {

@@ -83,6 +83,8 @@ async function takeResult(result) {
   const report = result.report && URL.createObjectURL(await (await get("report.html")).blob());
   hasResult = true;
   showResult(layout.detectors, result, report);
+  drawCharts();
+  addEventListener("resize", drawCharts);
   await ask("leave", { tab });
 }
 

@@ -9,7 +9,7 @@ import numpy as np
 from gridbench.streams import Block, Floats, Group, Ints, grown
 from gridbench.windows import NOT_FOUND, nearest_samples, search_depth
 
-MAX_RUN = 64  # rows of one stream in one block
+MAX_RUN = 64  # rows of one stream in one block, unless a history is made for more
 
 
 @dataclass
@@ -23,10 +23,10 @@ class AttackInput:
 class History:
     """Ring buffers. A position counts a stream's samples from 0; a slot is where one lies in the ring."""
 
-    def __init__(self, group: Group, span_s: float) -> None:
-        self.group = group
+    def __init__(self, group: Group, span_s: float, longest_run: int = MAX_RUN) -> None:
+        self.group, self.longest_run = group, longest_run
         self._depth = search_depth(span_s, group.rate_hz)
-        self._ring = self._depth + MAX_RUN
+        self._ring = self._depth + longest_run
         slots, channels = self._ring + 1, len(group.channels)  # the extra slot stays empty, for what is not found
         self.count = np.zeros(0, np.int64)
         self.first_ns = np.zeros(0, np.int64)

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from typing import Any
 
 from pydantic import Field
 
@@ -16,11 +17,9 @@ class Account:
     rejected: Counter[str] = field(default_factory=Counter)
     flagged: Counter[str] = field(default_factory=Counter)  # stored, with a doubt
 
-    def summary(self) -> "StreamCounts":
-        counts = StreamCounts(received=self.received, stored=self.stored, rejected=self.rejected, missed=self.missed)
-        if self.flagged:
-            counts.flagged = dict(self.flagged)
-        return counts
+    def as_json(self) -> dict[str, Any]:
+        counts = {"received": self.received, "stored": self.stored, "rejected": self.rejected, "missed": self.missed}
+        return counts | {"flagged": self.flagged} if self.flagged else counts
 
 
 class StreamCounts(JsonRecord):
@@ -41,7 +40,7 @@ class Ledger:
         self.links: defaultdict[str, Counter[str]] = defaultdict(Counter)  # each source's failures, by reason
 
     def stream_counts(self) -> dict[str, StreamCounts]:
-        return {name: self.streams[name].summary() for name in sorted(self.streams)}
+        return {name: StreamCounts(**self.streams[name].as_json()) for name in sorted(self.streams)}
 
     def link_failures(self) -> dict[str, dict[str, int]]:
         return {source: dict(failures) for source, failures in sorted(self.links.items())}

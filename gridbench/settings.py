@@ -126,7 +126,6 @@ class Settings(BaseModel):
         populate_by_name=True,
         serialize_by_alias=True,
         coerce_numbers_to_str=True,
-        use_attribute_docstrings=True,
         defer_build=True,
     )
 
@@ -274,5 +273,6 @@ def as_yaml(data: Any) -> str:
     return yaml.safe_dump(data, sort_keys=False, default_flow_style=None, width=120, allow_unicode=True)
 
 
-def write_yaml(path: Path, data: Any) -> None:
+def write_yaml(path: Path, data: Any) -> Path:
     path.write_text(as_yaml(data), encoding="utf-8")
+    return path

@@ -123,12 +123,12 @@ class Rows:
         return {name: getattr(self, name) for name in self.column_names()}
 
     def take(self, rows: Flags | Ints | slice) -> Self:
-        return replace(self, **{name: column[rows] for name, column in self.columns().items()})
+        return type(self)(**vars(self) | {name: column[rows] for name, column in self.columns().items()})
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
         columns: Any = {name: np.concatenate([getattr(part, name) for part in parts]) for name in cls.column_names()}
-        return replace(parts[0], **columns)
+        return cls(**vars(parts[0]) | columns)
 
     def stream_names(self) -> Labels:
         return np.array(self.group.streams, dtype=object)[self.stream]
@@ -342,6 +342,14 @@ def sensor_channels(channels: Iterable[str]) -> Flags:
 def implausible(frequency_hz: Floats, nominal_hz: float | None) -> Flags:
     low_hz, high_hz = (0.8 * nominal_hz, 1.2 * nominal_hz) if nominal_hz else (40.0, 72.0)
     return (frequency_hz < low_hz) | (frequency_hz > high_hz)
+
+
+def distinct(texts: Sequence[str]) -> tuple[list[str], Ints]:
+    """In the order in which they first come, and for each text its place among them."""
+    places = {text: place for place, text in enumerate(dict.fromkeys(texts))}
+    if len(places) == 1:
+        return list(places), np.zeros(len(texts), np.int64)
+    return list(places), np.fromiter(map(places.__getitem__, texts), np.int64, len(texts))
 
 
 def share(part: float, whole: float) -> float | None:

@@ -1,5 +1,6 @@
 """Patterns that name channels: `grid.p1`, `grid.omega*`, `campus/732.frequency`, or a sensor, stream or source."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -59,6 +60,13 @@ class Selection:
                 rows = np.tile(self.row(group, group.source), (len(streams), 1))
             mask = self._masks[group] = np.vstack([mask, rows])
         return mask
+
+
+def may_reach(patterns: Sequence[str], group: Group) -> bool:
+    """False only if none can name a channel of this group, whatever streams it comes to have."""
+    heads = [re.split(r"[*?\[]", pattern)[0] for pattern in patterns]
+    owners = group.source, *group.streams
+    return any(head.startswith(owner) or owner.startswith(head) for head in heads for owner in owners)
 
 
 def expected_streams(group: Group, patterns: Sequence[str]) -> list[str]:

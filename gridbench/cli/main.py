@@ -1,5 +1,7 @@
 """The entry point. Importing a command's module registers its commands."""
 
+import atexit
+import gc
 import io
 import logging
 import os
@@ -15,6 +17,7 @@ from gridbench.cli.output.log import start_log
 from gridbench.errors import BadInput, GridbenchError, ServiceFailed
 from gridbench.printable import printable
 
+COLLECT_EVERY_OBJECTS = 50_000  # at Python's 700, a busy bench spends a tenth of its time looking for garbage
 COMMAND_MODULES = ("running", "auditing", "stored", "emulating", "training", "measuring", "setting_up")
 
 for module in COMMAND_MODULES:
@@ -39,6 +42,8 @@ def main() -> None:
     # The arrays are small, and idle BLAS threads spin on the cores that the sources need.
     for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
         os.environ.setdefault(name, "1")
+    gc.set_threshold(COLLECT_EVERY_OBJECTS)
+    atexit.register(gc.freeze)  # a last collection would only delay the exit
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot spell must not end a run
         sys.stdout.reconfigure(errors="backslashreplace")
     as_json = "--json" in sys.argv and not {"--help", "-h"} & set(sys.argv)

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,7 @@ class StreamState:
     group: Group
     index: int
     account: Account
+    usual_step_ns: int  # up to which no sample is missing
     time_ns: int = 0
     pace_ns: int = 0
     device_ns: int = 0
@@ -64,7 +65,7 @@ class Intake:
         self._inbox, self._ledger, self._note = inbox, ledger, note
         self.streams: dict[str, StreamState] = {}
         self.link_errors: dict[str, str] = {}  # the sources that are down now, and why
-        self._taps = taps or {}
+        self._taps = {source: own for source, own in (taps or {}).items() if own}
         self._overflow: dict[str, Overflow] = {}  # by stream, until the gap that it makes has been seen
         self.receipts: list[Receipt] = []  # for the next commit
         self._marks: dict[str | None, deque[tuple[int, Mark]]] = {}  # the last few for each target
@@ -78,7 +79,7 @@ class Intake:
             if isinstance(item, Reading):
                 if row := self._accept(item, arrival_ns):
                     rows[item.group].append(row)
-                for tap in self._taps.get(item.group.source, ()):
+                for tap in self._taps.get(item.group.source, ()) if self._taps else ():
                     tap(item, row[1] if row else None)
             elif isinstance(item, LinkChange):
                 self._link_changed(item, arrival_ns)
@@ -133,11 +134,6 @@ class Intake:
             self._marks.setdefault(mark.target, deque(maxlen=REMEMBERED_MARKS)).append((time_ns, mark))
             self._note(Note(time_ns, "mark", mark.target or "all", f"marked {mark.label or 'unknown'}"))
 
-    def _truth(self, reading: Reading, time_ns: int) -> tuple[str, int]:
-        """The label and its onset. The newest mark on a stream outranks what the stream itself says."""
-        marked = self.marked(reading.group, reading.stream, time_ns) if self._marks else None
-        return marked or (reading.label, time_ns - to_ns(reading.label_age_s))
-
     def marked(self, group: Group, stream: str, time_ns: int) -> tuple[str, int] | None:
         """The label that marks give a stream at a recent time, and its onset."""
         marks = [entry for target in (None, group.source, stream) for entry in self._marks_on(target, time_ns)]
@@ -159,7 +155,8 @@ class Intake:
         streams = reading.group.streams
         if reading.stream not in streams:
             streams.append(reading.stream)
-        stream = StreamState(reading.group, streams.index(reading.stream), self._ledger.streams[reading.stream])
+        account, usual_step_ns = self._ledger.streams[reading.stream], 3 * reading.group.period_ns // 2
+        stream = StreamState(reading.group, streams.index(reading.stream), account, usual_step_ns)
         if earlier := self.streams.get(reading.stream):  # the device changed its channels
             stream.time_ns, stream.pace_ns, stream.device_ns = earlier.time_ns, earlier.pace_ns, earlier.device_ns
         self.streams[reading.stream] = stream
@@ -170,16 +167,21 @@ class Intake:
         if (stream is None or stream.group is not reading.group) and (stream := self._state_of(reading)) is None:
             self._reject(reading.group.source, "too_many_streams")
             return None
-        time_ns = max(arrival_ns, stream.time_ns + TIE_BREAK_NS)
-        device_ns = time_ns if reading.device_ns is None else reading.device_ns
-        # NaN is left out because it equals nothing, not even itself.
-        fingerprint = hash((device_ns, *[value for value in reading.values if value == value]))
-        if reading.flag == DUPLICATE or (device_ns <= stream.device_ns and fingerprint in stream.recent):
+        _, _, values, device_ns, label, label_age_s, flag, _ = reading
+        time_ns = arrival_ns if arrival_ns > stream.time_ns + TIE_BREAK_NS else stream.time_ns + TIE_BREAK_NS
+        if device_ns is None:
+            device_ns = time_ns
+        fingerprint = _fingerprint(device_ns, values)
+        step_ns = device_ns - stream.device_ns
+        if flag == DUPLICATE or (step_ns <= 0 and fingerprint in stream.recent):
             self._reject(reading.stream, DUPLICATE)
             return None
         stream.account.received += 1
         stream.recent.append(fingerprint)
-        if device_ns < stream.device_ns and stream.take_overtaken(device_ns):
+        if 0 < step_ns <= stream.usual_step_ns and stream.time_ns and not self._overflow:
+            pace_ns = stream.pace_ns = stream.pace_ns + step_ns
+            stream.device_ns = device_ns
+        elif step_ns < 0 and stream.take_overtaken(device_ns):
             # Windows are cut from samples in order of pace, so it is put just behind the frame that overtook it.
             pace_ns, flag = stream.pace_ns + 1, OUT_OF_ORDER
         else:
@@ -189,13 +191,15 @@ class Intake:
             )
             if overflow and arrival_ns > overflow.last_ns:
                 del self._overflow[reading.stream]
-            flag = reading.flag or ("clock_jump" if jumped else "")
+            flag = flag or ("clock_jump" if jumped else "")
             stream.pace_ns, stream.device_ns = pace_ns, device_ns
         if flag:
             stream.account.flagged[flag] += 1
         stream.time_ns = time_ns
-        label, onset_ns = self._truth(reading, time_ns)
-        return stream.index, time_ns, onset_ns, pace_ns, device_ns, label, flag, reading.values
+        onset_ns = time_ns - to_ns(label_age_s) if label_age_s else time_ns
+        if self._marks:  # the newest mark on a stream outranks what the stream itself says
+            label, onset_ns = self.marked(reading.group, reading.stream, time_ns) or (label, onset_ns)
+        return stream.index, time_ns, onset_ns, pace_ns, device_ns, label, flag, values
 
     @staticmethod
     def _paced(stream: StreamState, time_ns: int, device_ns: int, overflow: Overflow | None) -> tuple[int, bool]:
@@ -220,7 +224,7 @@ class Intake:
     def _block(self, group: Group, rows: list[tuple[Any, ...]]) -> Block:
         *times, labels, flags, values = zip(*rows, strict=True)
         stream, time_ns, onset_ns, pace_ns, device_ns = np.array(times, dtype=np.int64)
-        clean = np.array(values, dtype=np.float64)
+        clean = np.fromiter(chain.from_iterable(values), np.float64).reshape(len(rows), -1)
         truth = np.array(labels, object)
         flag = np.array(flags, object)
         impossible = group.impossible(clean)
@@ -229,3 +233,10 @@ class Intake:
             flag[row] = "implausible"
             self._ledger.streams[group.streams[stream[row]]].flagged["implausible"] += 1
         return Block.of_clean(Rows(group, stream, time_ns, truth, onset_ns), pace_ns, device_ns, clean, flag)
+
+
+def _fingerprint(device_ns: int, values: tuple[float, ...]) -> int:
+    """NaN is left out because it equals nothing, not even itself."""
+    if math.isnan(sum(values)):
+        values = tuple([value for value in values if value == value])
+    return hash((device_ns, values))

@@ -61,11 +61,11 @@ def _places(ids: tuple[str, ...], lines: tuple[tuple[str, str], ...]) -> Floats:
 
 
 def _distances(ids: tuple[str, ...], lines: tuple[tuple[str, str], ...]) -> Floats:
-    from scipy.sparse.csgraph import shortest_path  # a slow import, which most runs do not need
-
     rows = {name: row for row, name in enumerate(ids)}
-    lengths = np.zeros((len(ids), len(ids)))
+    distance = np.where(np.eye(len(ids)), 0, np.inf)
     for first, second in lines:
-        lengths[rows[first], rows[second]] = TIE_LENGTH if first.startswith("gen") else 1
-    distance = shortest_path(lengths, directed=False)
+        ends = [rows[first], rows[second]]
+        distance[ends, ends[::-1]] = TIE_LENGTH if first.startswith("gen") else 1
+    for via in range(len(ids)):
+        distance = np.minimum(distance, distance[:, via, None] + distance[via])
     return np.where(np.isinf(distance), distance[np.isfinite(distance)].max() + 1, distance)  # between islands

@@ -82,18 +82,21 @@ class Episodes:
         if not self._busy and not eventful.any():
             return [], in_normal_time
         names = verdicts.group.streams
-        given_ns = verdicts.time_ns + np.rint(np.nan_to_num(verdicts.latency_ms) * 1e6).astype(np.int64)
-        times_ns = verdicts.time_ns, elapsed_ns, verdicts.device_ns, given_ns
+        is_followed = np.fromiter(map(self._busy.__contains__, names), bool)
+        is_followed[verdicts.stream[eventful]] = True
+        followed = np.flatnonzero(is_followed[verdicts.stream])
+        times_ns = verdicts.time_ns, elapsed_ns, verdicts.device_ns, verdicts.given_ns
         columns = *times_ns, verdicts.truth, verdicts.onset_ns, verdicts.seen, verdicts.ticks > 0
-        rows = zip(verdicts.stream.tolist(), eventful.tolist(), *(column.tolist() for column in columns), strict=True)
+        rows = map(Row._make, zip(*(column[followed].tolist() for column in columns), strict=True))
+        places = followed.tolist(), verdicts.stream[followed].tolist(), eventful[followed].tolist()
         outcomes = []
-        for index, (number, is_eventful, *values) in enumerate(rows):
+        for row, index, number, is_eventful in zip(rows, *places, strict=True):
             name = names[number]
             if name not in self._busy:
                 if not is_eventful:
                     continue
-                self._busy[name] = _Stream(name, self._rules, Row(*values))
-            stream, row = self._busy[name], Row(*values)
+                self._busy[name] = _Stream(name, self._rules, row)
+            stream = self._busy[name]
             outcome = stream.follow(index, row)
             in_normal_time[index] = stream.in_normal_time
             if outcome.event or outcome.alarm:

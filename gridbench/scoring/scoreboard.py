@@ -1,16 +1,17 @@
 """Every detector's scores: for the run, for each step and phase, and rolling."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from gridbench.clock import NEVER_NS
 from gridbench.models.card import Card
-from gridbench.scoring.episodes import HOLD_OFF_NS, Episodes
+from gridbench.scoring.episodes import HOLD_OFF_NS, Episodes, RowOutcome
 from gridbench.scoring.summary import RollingScores, Scores, Shares
 from gridbench.scoring.tallies import Rolling, Tally, count_rows
-from gridbench.streams import Ints, Note, Verdicts
+from gridbench.streams import Flags, Ints, Note, Verdicts
 
 S = TypeVar("S", bound=Shares)
 
@@ -21,6 +22,23 @@ class Interval(NamedTuple):
     step: Hashable
     start_ns: int
     end_ns: int
+
+
+class _News:
+    """Most outcomes only repeat the one before, and would add nothing to a tally that has had that."""
+
+    def __init__(self, outcomes: list[RowOutcome], in_normal_time: Flags) -> None:
+        self._outcomes, self._rows = outcomes, [outcome.row for outcome in outcomes]
+        meanings = [(one.event, one.detects, one.identifies, one.alarm, in_normal_time[one.row]) for one in outcomes]
+        self._is_repeat = np.array([before == meaning for before, meaning in pairwise(meanings)], bool)
+
+    def among(self, rows: Flags) -> list[RowOutcome]:
+        if not self._outcomes:
+            return []
+        is_inside = rows[self._rows]
+        is_new = is_inside.copy()
+        is_new[1:] &= ~(self._is_repeat & is_inside[:-1])
+        return [self._outcomes[index] for index in np.flatnonzero(is_new).tolist()]
 
 
 class Scoreboard:
@@ -46,15 +64,15 @@ class Scoreboard:
         if verdicts.ticks.any():
             self._rolling[name].add(verdicts, total)
         self._run[name].add_counts(verdicts, total)
-        for outcome in outcomes:
+        news = _News(outcomes, in_normal_time)
+        for outcome in news.among(np.ones(len(verdicts), bool)):
             self._run[name].add_outcome(outcome, in_normal_time[outcome.row])
         for step, since_ns in _starts(intervals, verdicts.time_ns).items():
             tally = self._tally(step, name)
             inside = since_ns < NEVER_NS
-            tally.add_counts(verdicts, counts[:, inside].sum(axis=1), inside)
-            for outcome in outcomes:
-                if inside[outcome.row]:
-                    tally.add_outcome(outcome, in_normal_time[outcome.row], int(since_ns[outcome.row]))
+            tally.add_counts(verdicts, counts @ inside, inside)
+            for outcome in news.among(inside):
+                tally.add_outcome(outcome, in_normal_time[outcome.row], int(since_ns[outcome.row]))
 
     def close(self) -> None:
         for episodes in self._episodes.values():

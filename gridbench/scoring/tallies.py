@@ -142,7 +142,7 @@ class Tally:
             self._suspects.update(
                 name for names in verdicts.suspect[rows] if names for name in names.split(BETWEEN_SUSPECTS)
             )
-        self._latencies_ms.update(latency_ms[~np.isnan(latency_ms)].tolist())
+        self._latencies_ms.update(latency_ms[latency_ms >= 0].tolist())
 
     def add_outcome(self, outcome: RowOutcome, in_normal_time: bool, since_ns: int = 0) -> None:
         """For an event that began before the step or phase did, the delay runs from `since_ns`."""

@@ -13,6 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gridbench.streams import distinct
+
 Array = NDArray[Any]
 
 DECIMAL = 10_000  # most wires carry at most four decimals
@@ -47,9 +49,7 @@ def unpack(data: bytes) -> dict[str, Array]:
 
 def _as_integers(values: Array) -> tuple[str, Any, Array]:
     if values.dtype == object:
-        codes: dict[str, int] = {}
-        integers = np.array([codes.setdefault(value, len(codes)) for value in values.tolist()], dtype=np.int64)
-        return "text", list(codes), integers
+        return "text", *distinct(values.tolist())
     if values.dtype.kind != "f":
         return "bool" if values.dtype == bool else "int", None, values.astype(np.int64)
     with np.errstate(invalid="ignore", over="ignore"):

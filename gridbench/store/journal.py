@@ -6,7 +6,6 @@ import sqlite3
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -58,7 +57,7 @@ class Journal:
         self._rows[rows.group, rows.detector if isinstance(rows, Verdicts) else None].append(rows)
 
     def note(self, note: Note) -> None:
-        self.add_document("note", note.time_ns, asdict(note))
+        self.add_document("note", note.time_ns, vars(note))
 
     def add_document(self, kind: str, time_ns: int, document: Any) -> None:
         self._documents.append((kind, time_ns, document))

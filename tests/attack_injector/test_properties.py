@@ -68,7 +68,7 @@ def through_pipeline(clean, attack, wire, cut=ROWS, **step):
     block = Block.of_clean(Rows(group, np.zeros(ROWS, int), time_ns, truth, time_ns), time_ns, time_ns, clean, truth)
     for rows in (slice(0, cut), slice(cut, ROWS)):
         if len(part := block.take(rows).untouched()):
-            pipeline.process(part)
+            pipeline.process([part])
     return Block.joined([rows for rows in out if isinstance(rows, Block)]), pipeline.scoreboard.run_scores()["fault"]
 
 

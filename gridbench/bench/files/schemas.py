@@ -1,10 +1,15 @@
 """JSON Schemas of bench and drill files, so that editors can complete and check them."""
 
-from collections.abc import Mapping
+import ast
+import inspect
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from functools import cache
+from itertools import pairwise
 from typing import Any
 
 from pydantic import BaseModel
-from pydantic.json_schema import models_json_schema
+from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
 from gridbench.attack_injector.attacks.registry import ATTACKS
 from gridbench.bench.files.actions import ActionSettings
@@ -17,29 +22,56 @@ from gridbench.sim.plants.registry import PLANTS
 Schema = dict[str, Any]
 
 
+class _Described(GenerateJsonSchema):
+    """A setting's docstring is its description. Pydantic can read them itself, but would at every start."""
+
+    def model_schema(self, schema: Any) -> Schema:
+        described, model = super().model_schema(schema), schema["cls"]
+        docstrings = ChainMap(*(_docstrings(base) for base in model.__mro__ if base.__module__.startswith("gridbench")))
+        for name, field in model.model_fields.items():
+            if docstrings.get(name):
+                described["properties"][field.alias or name]["description"] = docstrings[name]
+        return described
+
+
+@cache
+def _docstrings(model: type) -> dict[str, str]:
+    (definition,) = ast.parse(inspect.getsource(model)).body
+    assert isinstance(definition, ast.ClassDef)
+    docstrings = dict.fromkeys(inspect.get_annotations(model), "")  # a setting that is declared anew inherits none
+    for pair in pairwise(definition.body):
+        match pair:
+            case ast.AnnAssign(target=ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                docstrings[name] = inspect.cleandoc(text)
+    return docstrings
+
+
+def _schemas(models: Sequence[type[BaseModel]]) -> tuple[dict[Any, Schema], Schema]:
+    """A reference to each, and the definitions that they share."""
+    references, shared = models_json_schema([(model, "validation") for model in models], schema_generator=_Described)
+    return {model: references[model, "validation"] for model in models}, shared
+
+
 def _schema(
     root: type[BaseModel], tables: list[tuple[str, Mapping[str, type[BaseModel]]]]
 ) -> tuple[Schema, list[Schema]]:
     """The root's schema, and one choice for each registered kind, told apart by the key of its table."""
     kinds = [(key, name, model) for key, table in tables for name, model in table.items()]
-    references, shared = models_json_schema([(model, "validation") for model in (root, *(kind[2] for kind in kinds))])
-    choices = [
-        {"allOf": [references[model, "validation"], {"properties": {key: {"const": name}}}]}
-        for key, name, model in kinds
-    ]
+    references, shared = _schemas([root, *(kind[2] for kind in kinds)])
+    choices = [{"allOf": [references[model], {"properties": {key: {"const": name}}}]} for key, name, model in kinds]
     head = {"$schema": "https://json-schema.org/draft/2020-12/schema"} | shared["$defs"].pop(root.__name__)
     return head | shared, choices
 
 
 def bench_schema() -> Schema:
     schema, choices = _schema(BenchSettings, [("kind", SOURCES), ("kind", LABELLERS)])
-    emulations: list[Any] = [(plant.emulation, "validation") for plant in PLANTS.values()]
-    references, shared = models_json_schema([*emulations, (Emulation, "validation")])
+    emulations = [plant.emulation for plant in PLANTS.values()]
+    references, shared = _schemas([*emulations, Emulation])
     schema["$defs"] |= shared["$defs"]
     schema["$defs"]["Emulation"] = {"anyOf": [shared["$defs"]["Emulation"], *map(references.__getitem__, emulations)]}
     schema["properties"]["sources"]["additionalProperties"] = {"anyOf": choices[: len(SOURCES)]}
     schema["properties"]["labels"] = {"type": "array", "items": {"anyOf": choices[len(SOURCES) :]}}
-    action = ActionSettings.model_json_schema()
+    action = ActionSettings.model_json_schema(schema_generator=_Described)
     schema["$defs"] |= action.pop("$defs")
     with_event = {"type": "object", "required": ["alarm", "event"]}
     schema["properties"]["actions"] = {"type": "array", "items": {"anyOf": [action, with_event]}}

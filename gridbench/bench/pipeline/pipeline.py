@@ -57,7 +57,10 @@ class Pipeline:
         truths: Sequence[TruthLookup] = (),
         timing: Timing | None = None,
         patience: Patience | None = None,
+        longest_run: int = MAX_RUN,
     ) -> None:
+        """`longest_run` is how many samples of one stream it takes on at once."""
+        self._longest_run = longest_run
         self._equipment, self._timeline, self._note = equipment, timeline, note
         self._outputs, self._timing, self._patience = outputs, timing or Timing(), patience or Patience()
         self._attack_calls = AttackCalls(self._patience.with_attacks())
@@ -74,25 +77,26 @@ class Pipeline:
         aimed_at = (entry.step.against for entry in self._timeline.entries if isinstance(entry.step, Attack))
         return bool(self._joined.joiners) and any(name in self._joined.joiners for name in aimed_at)
 
-    def process_together(self, blocks: Sequence[Block]) -> None:
-        """Blocks of several groups, over the same stretch of time."""
+    def process(self, blocks: Sequence[Block]) -> None:
+        """Blocks of one or more groups, over the same stretch of time."""
+        self._timeline.observe(blocks)
         for block in self._joined.in_order(blocks) if self.aims_across_streams else blocks:
-            self.process(block)
+            self._process_in_runs(block)
 
     def end(self, source: str, time_ns: int) -> None:
         """It has played all of its recording."""
         self.gaps.end(source)
         self._joined.end(source, time_ns)
 
-    def process(self, block: Block) -> None:
-        ranks = block.ranks()
-        runs = int(ranks.max()) // MAX_RUN + 1
+    def _process_in_runs(self, block: Block) -> None:
+        ranks, longest = block.ranks(), self._longest_run
+        runs = int(ranks.max()) // longest + 1
         if runs == 1:
             self._process(block, ranks)
             return
         for run in range(runs):
-            rows = ranks // MAX_RUN == run
-            self._process(block.take(rows), ranks[rows] % MAX_RUN)
+            rows = ranks // longest == run
+            self._process(block.take(rows), ranks[rows] % longest)
 
     def score_silence(self, now_ns: int, closing: bool = False) -> None:
         """Score the verdicts that silent streams owe. All that arrived before `now_ns` must have been processed."""
@@ -120,7 +124,6 @@ class Pipeline:
     def _process(self, block: Block, ranks: Ints) -> None:
         history, queues = self._judged(block.group, int(block.time_ns[0]))
         gaps = self.gaps.before(block)
-        self._timeline.observe(block)
         history.keep_attack_inputs(self._timeline.lookbacks())
         position = history.append(block, ranks)
         self._attack_calls.begin_block()
@@ -161,7 +164,7 @@ class Pipeline:
             if verdicts.ticks.any():
                 due = verdicts.due()
                 self._emit(due)
-                self._timeline.observe(due)
+                self._timeline.observe([due])
 
     def _queues(self) -> Iterator[JudgeQueue]:
         return (queue for judged in self._groups.values() for queue in judged.queues)
@@ -180,8 +183,8 @@ class Pipeline:
         detectors = self._equipment.detectors
         own = {name: one for name, one in detectors.items() if one.source == group.source and only in (None, name)}
         needs_s = [installed.detector.card.window_rule(group).span_ns / SECOND_NS for installed in own.values()]
-        needs_s += [entry.step.lookback_s for entry in self._timeline.entries if isinstance(entry.step, Attack)]
-        history = History(group, max([LEAST_HISTORY_S, *needs_s]))
+        needs_s += self._timeline.lookbacks_s(group)
+        history = History(group, max([LEAST_HISTORY_S, *needs_s]), self._longest_run)
         queues = []
         for name, installed in own.items():
             try:

@@ -3,7 +3,7 @@
 import bisect
 import heapq
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from itertools import count
@@ -13,7 +13,7 @@ import numpy as np
 from gridbench.attack_injector.attack import Attack
 from gridbench.attack_injector.attacks.actuator import Actuator, Writer
 from gridbench.attack_injector.injector import ActiveAttack, Effect
-from gridbench.attack_injector.targets import Selection
+from gridbench.attack_injector.targets import Selection, may_reach
 from gridbench.bench.files.drill_file import Drill, Phase
 from gridbench.bench.files.equipment import Equipment
 from gridbench.bench.files.step_words import in_words
@@ -135,7 +135,18 @@ class _Trigger:
         alarm = self.step.when.alarm
         return rows.detector == alarm if isinstance(rows, Verdicts) else not (alarm or self.awaited_kind)
 
-    def holds(self, block: Block | Verdicts) -> Flags:
+    def onsets_ns(self, rows: Block | Verdicts) -> Iterator[int]:
+        """When the condition begins to hold in some stream."""
+        times_ns = rows.given_ns if isinstance(rows, Verdicts) else rows.time_ns
+        for stream, time_ns, holds in zip(rows.stream.tolist(), times_ns.tolist(), self._holds(rows), strict=True):
+            key = rows.group, stream
+            if not holds:
+                self.held.discard(key)
+            elif key not in self.held:
+                self.held.add(key)
+                yield time_ns
+
+    def _holds(self, block: Block | Verdicts) -> Flags:
         when = self.step.when
         assert when is not None
         if isinstance(block, Verdicts):
@@ -185,6 +196,20 @@ class Timeline:
     def has_conditions(self) -> bool:
         return bool(self._triggers)
 
+    def foreseen_until_ns(self, now_ns: int, of_plants: bool) -> int:
+        """Until then, no condition can start a step that comes too late for the plants, or for the injector.
+
+        An attack that waits for an event or a reading never does, since a block is observed before it is attacked.
+        """
+        until_ns = self._lap_end_ns
+        for trigger in self._triggers:
+            when = trigger.step.when
+            assert when is not None
+            moves_a_plant = isinstance(trigger.step, Event | Actuator)
+            if trigger.left and (moves_a_plant if of_plants else when.alarm):
+                until_ns = min(until_ns, max(trigger.armed_ns, now_ns) + to_ns(when.after_s))
+        return until_ns
+
     @property
     def awaits_alarms(self) -> bool:
         return any(trigger.step.when and trigger.step.when.alarm for trigger in self._triggers)
@@ -201,6 +226,11 @@ class Timeline:
             occurrence.entry.index for occurrence in self.occurrences if occurrence.entry.index >= len(self.scripted)
         }
         return self._scripted_lookbacks | {index for index in added if _looks_back(self.entries[index])}
+
+    def lookbacks_s(self, group: Group) -> list[float]:
+        """How far back each attack that can reach this group looks."""
+        attacks = [entry.step for entry in self.entries if isinstance(entry.step, Attack)]
+        return [attack.lookback_s for attack in attacks if may_reach(attack.target, group)]
 
     def commanded_truth(self, group: Group, _stream: str, time_ns: int) -> tuple[str, int] | None:
         commanded = self._commanded.get(group.source)
@@ -248,22 +278,14 @@ class Timeline:
             if player.has_ended:
                 del self._players[whole]
 
-    def observe(self, block: Block | Verdicts) -> None:
-        """Fire the conditions that begin to hold in these rows."""
-        times_ns = block.given_ns if isinstance(block, Verdicts) and self._triggers else block.time_ns
+    def observe(self, blocks: Sequence[Block] | Sequence[Verdicts]) -> None:
+        """Fire the conditions that begin to hold in these rows, which are of one stretch of time."""
         for trigger in self._triggers:
-            if not trigger.watches(block):
-                continue
-            rows = zip(block.stream.tolist(), times_ns.tolist(), trigger.holds(block), strict=True)
-            for stream, time_ns, holds in rows:
-                key = block.group, stream
-                if not holds:
-                    trigger.held.discard(key)
-                elif key not in trigger.held:
-                    trigger.held.add(key)
-                    start_ns = trigger.fire(time_ns)
-                    if start_ns is not None:
-                        self._occur(trigger.entry, start_ns)
+            watched = filter(trigger.watches, blocks) if trigger.left else ()
+            for time_ns in sorted(time_ns for rows in watched for time_ns in trigger.onsets_ns(rows)):
+                start_ns = trigger.fire(time_ns)
+                if start_ns is not None:
+                    self._occur(trigger.entry, start_ns)
 
     def _announce(self, time_ns: int, kind: str) -> None:
         """Fire the conditions that wait for this kind of event."""

@@ -5,15 +5,18 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 
 from gridbench.attack_injector.attack import Attack
 from gridbench.attack_injector.attacks.actuator import Actuator
+from gridbench.attack_injector.attacks.registry import ATTACKS
 from gridbench.bench.files.bench_file import Bench
 from gridbench.bench.running.marks import taking_marks
 from gridbench.bench.running.plan import Plan
 from gridbench.bench.running.run import Observer, Run, RunInputs
 from gridbench.clock import NEVER_NS, SECOND_NS, SetClock, WallClock, to_ns
 from gridbench.errors import BadInput
+from gridbench.history import MAX_RUN
 from gridbench.ingest.inbox import Inbox
 from gridbench.links.link import Link
 from gridbench.progress import track
@@ -27,8 +30,10 @@ COMMAND_AHEAD_NS = SECOND_NS // 2
 CONNECT_WITHIN_S = 3.0
 SWITCH_THREADS_S = 0.0005  # Python's 5 ms would let one busy detector starve the sources
 LAST_FRAMES_S = 0.25  # the wait for what emulators have sent and the bench has not yet read
-VIRTUAL_STEP = 50  # samples of the fastest device
+VIRTUAL_STEP, LONG_STEP = 50, 400  # samples of the fastest device; the first where a call may be slow
 VIRTUAL_FRAMES = 20_000  # in one step at most, so that a stop is soon noticed
+HURRIED_SAMPLES = 3000  # from here on, compiling a plant pays
+KEPT_BYTES = 30_000_000
 VIRTUAL_BACKLOG = 50_000  # readings; well below what the inbox holds
 
 
@@ -91,41 +96,74 @@ def play_virtual(bench: Bench, plan: Plan) -> Summary:
     clock = SetClock(origin_ns)
     inbox = Inbox(clock)
     links = bench.links(inbox, plan.drill.settings.seed)
-    devices = _devices(links).values()
     for link in links.values():
         link.wire_directly()
     with ExitStack() as services:
         _start_plants(plan, links, services)
-        run = Run(plan, clock, origin_ns, _begin(plan, links, inbox, origin_ns))
+        samples = _samples_in_a_step(plan, list(_devices(links).values()))
+        inputs = replace(_begin(plan, links, inbox, origin_ns), longest_run=max(samples, MAX_RUN))
+        run = Run(plan, clock, origin_ns, inputs)
         plants = services.pop_all()
     with plants, kept_on_failure(run):
-        # Where what is observed can move a plant, no plant may run ahead of the pipeline.
-        falsifies = any(isinstance(step, Attack) and not isinstance(step, Actuator) for step in plan.drill.steps)
-        in_step = run.timeline.has_conditions or (falsifies and any(device.is_controlled for device in devices))
-        in_step |= any(action.event for action in plan.equipment.actions.values())
-        units = sum(len(device.units) for device in devices)
-        samples = 1 if in_step else max(1, min(VIRTUAL_STEP, VIRTUAL_FRAMES // units))
-        step_ns = samples * min(round(SECOND_NS / device.rate_hz) for device in devices)
-        for start_ns in track(range(origin_ns, end_ns, step_ns), "Drill"):
-            if plan.stop.is_asked:
-                break
-            until_ns = min(start_ns + step_ns, end_ns)
-            run.timeline.advance(until_ns)
+        _step_through(run, links, inbox, clock, samples)
+        return run.finish(clock.time_ns, interrupted=clock.time_ns < end_ns)
+
+
+def _step_through(run: Run, links: dict[str, Link], inbox: Inbox, clock: SetClock, samples: int) -> None:
+    """In steps of at most so many samples."""
+    plan, timeline, devices = run.plan, run.timeline, list(_devices(links).values())
+    period_ns = min(round(SECOND_NS / device.rate_hz) for device in devices)
+    if run.end_ns - run.origin_ns >= HURRIED_SAMPLES * period_ns:
+        bytes(KEPT_BYTES)  # once it has freed so large a piece, glibc keeps the memory of each block for the next
+        for device in devices:
+            device.simulation.hurry()
+
+    def step_end_ns(foreseen_ns: int, last_ns: int) -> int:
+        periods = max(1, min(samples, (foreseen_ns - clock.time_ns) // period_ns))
+        return min(clock.time_ns + periods * period_ns, last_ns)
+
+    stretch_ns = max(samples, VIRTUAL_STEP) * period_ns
+    for start_ns in track(range(run.origin_ns, run.end_ns, stretch_ns), "Drill"):
+        last_ns = min(start_ns + stretch_ns, run.end_ns)
+        while clock.time_ns < last_ns and not plan.stop.is_asked:
+            plants_until_ns = step_end_ns(timeline.foreseen_until_ns(clock.time_ns, of_plants=True), last_ns)
+            until_ns = step_end_ns(timeline.foreseen_until_ns(clock.time_ns, of_plants=False), plants_until_ns)
+            timeline.advance(plants_until_ns)
             for device in devices:
-                while not device.ended and device.due_ns < until_ns:
-                    clock.time_ns = device.due_ns
-                    try:
-                        device.tick()
-                    except BadInput:  # a user's plant has failed, and the run keeps the samples before that
-                        run.drain_all()
-                        raise
-                    if len(inbox) > VIRTUAL_BACKLOG:
-                        run.drain()
+                device.running.leave_undisturbed(plants_until_ns)
+                _sample_until(until_ns, device, run, inbox, clock)
             run.drain_all()
             clock.time_ns = until_ns
             _note_ends(run, links)
             run.tick()
-        return run.finish(clock.time_ns, interrupted=clock.time_ns < end_ns)
+        if plan.stop.is_asked:
+            return
+
+
+def _samples_in_a_step(plan: Plan, devices: Sequence[Device]) -> int:
+    """Where what is observed can move a plant at any time, no plant may run ahead of the pipeline."""
+    falsifies = any(isinstance(step, Attack) and not isinstance(step, Actuator) for step in plan.drill.steps)
+    if falsifies and any(device.is_controlled for device in devices):
+        return 1
+    if any(action.event for action in plan.equipment.actions.values()):
+        return 1
+    attacks = [step for step in plan.drill.steps if isinstance(step, Attack)]
+    may_be_slow = any(attack.attack not in ATTACKS or attack.needs != "nothing" for attack in attacks)
+    may_be_slow |= any(installed.detector.is_users_own for installed in plan.equipment.detectors.values())
+    units = sum(len(device.units) for device in devices)
+    return max(1, min(VIRTUAL_STEP if may_be_slow else LONG_STEP, VIRTUAL_FRAMES // units))
+
+
+def _sample_until(until_ns: int, device: Device, run: Run, inbox: Inbox, clock: SetClock) -> None:
+    while not device.ended and (due_ns := device.due_ns) < until_ns:
+        clock.time_ns = due_ns
+        try:
+            device.tick()
+        except BadInput:  # a user's plant has failed, and the run keeps the samples before that
+            run.drain_all()
+            raise
+        if len(inbox) > VIRTUAL_BACKLOG:
+            run.drain()
 
 
 def play_live(bench: Bench, plan: Plan, observers: Sequence[Observer] = ()) -> Summary:

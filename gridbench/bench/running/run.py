@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from typing import Any
 
 from gridbench.bench.pipeline.actions import Actions
 from gridbench.bench.pipeline.extremes import Extremes
@@ -23,9 +24,10 @@ from gridbench.bench.running.raw_file import RawFile
 from gridbench.bench.running.review import Review
 from gridbench.clock import NEVER_NS, SECOND_NS, Clock, to_ns
 from gridbench.errors import ServiceFailed
+from gridbench.history import MAX_RUN
 from gridbench.ingest.inbox import Inbox
 from gridbench.ingest.intake import Intake, Tap
-from gridbench.ledger import Ledger
+from gridbench.ledger import Ledger, StreamCounts
 from gridbench.links.link import Link
 from gridbench.scoring.summary import RunState, Summary
 from gridbench.steps import Step
@@ -59,6 +61,7 @@ class RunInputs:
     timing: Timing = field(default_factory=Timing)  # as it was recorded; a live run measures its own
     clock_steps: ClockSteps = field(default_factory=ClockSteps)
     keep_raw: Sequence[str] = ()  # sources
+    longest_run: int = MAX_RUN  # of the samples of one stream in a block
 
 
 class Observer:
@@ -131,7 +134,9 @@ class Run:
         live = self.plan.mode == "live"
         timing = self._latency if live else inputs.timing
         patience = Patience(live, self.plan.drill.settings.timeout_s, self.plan.stop)
-        pipeline = Pipeline(self.plan.equipment, self.timeline, self.note, outputs, truths, timing, patience)
+        pipeline = Pipeline(
+            self.plan.equipment, self.timeline, self.note, outputs, truths, timing, patience, inputs.longest_run
+        )
         named = set(self.plan.named_streams)
         for group in inputs.groups:
             for stream in group.streams:
@@ -158,7 +163,7 @@ class Run:
         """Take one batch from the inbox through the pipeline."""
         assert self.intake is not None
         if blocks := self.intake.drain():
-            self.pipeline.process_together(blocks)
+            self.pipeline.process(blocks)
             self._busy_s = time.monotonic()
         self.pipeline.score_answers()
         for proxy in self._proxies:
@@ -264,14 +269,18 @@ class Run:
         return self._storage.finish(lambda: self.plan.stop.is_past(FORWARDING_UNTIL_S))
 
     def _commit(self, now_ns: int | None = None) -> None:
-        self.journal.commit(lambda: self._state(now_ns or self.clock.now_ns()).as_json())
+        def state() -> dict[str, Any]:  # typed records for thousands of streams would take longer than their frames
+            streams = {name: account.as_json() for name, account in self.ledger.streams.items()}
+            return self._state(now_ns or self.clock.now_ns(), {}).as_json() | {"streams": streams}
 
-    def _state(self, now_ns: int) -> RunState:
+        self.journal.commit(state)
+
+    def _state(self, now_ns: int, streams: dict[str, StreamCounts]) -> RunState:
         return RunState(
             mode=self.plan.mode,
             seed=self.plan.drill.settings.seed,
             duration_s=round(max(0, now_ns - self.origin_ns) / SECOND_NS, 3),
-            streams=self.ledger.stream_counts(),
+            streams=streams,
             links=self.ledger.link_failures(),
             detectors=self.pipeline.scoreboard.run_scores(),
         )
@@ -283,7 +292,7 @@ class Run:
             run=str(self.journal.folder),
             passed=None,
             name=plan.name,
-            **dict(self._state(end_ns)),
+            **dict(self._state(end_ns, self.ledger.stream_counts())),
             steps=[scored[entry] for entry in entries if isinstance(entry.step, Step)],
             phases=[scored[entry] for entry in entries if not isinstance(entry.step, Step)],
             interrupted=interrupted,

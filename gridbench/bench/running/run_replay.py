@@ -144,7 +144,7 @@ class RunPlayback(Playback):
                 run.timeline.advance(until_ns)
                 for stream in block.stream_names():
                     run.ledger.streams[stream].received += 1
-                run.pipeline.process_together([self._as_played(block, run.timeline)])
+                run.pipeline.process([self._as_played(block, run.timeline)])
                 if index + 1 == len(pieces) or pieces[index + 1][0] > until_ns:
                     yield int(block.time_ns.max())
         end_ns = self.origin_ns + to_ns(self.duration_s)

@@ -102,7 +102,7 @@ class Trials:
         is_steady = lie is not None and lie.threat not in ("freeze", *TIMED)
         try:
             while playing := watch.unsettled(first, goals, is_steady):
-                pipeline.process(_block(group, episodes, playing, max(first, 0), end))
+                pipeline.process([_block(group, episodes, playing, max(first, 0), end)])
                 first, end = end, end + min(2 * (end - lengths.lead), MAX_RUN)
             pipeline.scoreboard.close()
             watch.close()

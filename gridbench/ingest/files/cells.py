@@ -76,27 +76,38 @@ def check_cells(path: Path, count: int) -> None:
 
 
 def read_text(path: Path) -> str:
+    return decoded(path, read_lines(path))
+
+
+def read_lines(path: Path) -> bytes:
     data = read_bytes(path)
     check_rows(path, max(data.count(b"\n"), data.count(b"\r")))
+    return data
+
+
+def decoded(path: Path, data: bytes, first_line: int = 1) -> str:
     try:
         return data.decode().replace("\ufeff", "")  # some loggers begin every row with this mark
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        line = data.count(b"\n", 0, error.start) + first_line
         raise BadInput(f"{path}, line {line}: not UTF-8 text; save the file as CSV UTF-8") from None
 
 
-def read_cells(path: Path, options: ReadOptions) -> Cells:
-    text = read_text(path)
-    text = _QUOTED_NAMES.sub(lambda names: names[0].replace("'", '"'), text, count=1)
+def cells_of(path: Path, data: bytes, options: ReadOptions) -> Cells:
+    text = _QUOTED_NAMES.sub(lambda names: names[0].replace("'", '"'), decoded(path, data), count=1)
     separator = _separator(text, options)
+    return Cells(rows_of(path, text, separator), separator, f"text, separated by {_SEPARATORS[separator]}")
+
+
+def rows_of(path: Path, text: str, separator: str, first_line: int = 1) -> list[Row]:
     if separator == " ":
         text = re.sub(r"(?m)^ +| +(?=\r?$)", "", text)
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
     try:
-        rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader if row]
+        rows = [(reader.line_num + first_line - 1, [cell.strip() for cell in row]) for row in reader if row]
     except csv.Error as error:
-        raise BadInput(f"{path}, line {reader.line_num}: {error}; is a quote left open?") from None
-    return Cells(filled(path, rows), separator, f"text, separated by {_SEPARATORS[separator]}")
+        raise BadInput(f"{path}, line {reader.line_num + first_line - 1}: {error}; is a quote left open?") from None
+    return filled(path, rows)
 
 
 def filled(path: Path, rows: list[Row]) -> list[Row]:

@@ -63,8 +63,8 @@ def as_sensor(
 ) -> tuple[Columns, list[str]]:
     """Frequency, voltage and angle, and the columns that gave them. `companions` has each column's short name."""
     column, unit = table.numbers[name], options.unit or table.units.get(name)
-    voltage, volts = np.full(len(column), np.nan), "V"
-    angle, radians = np.full(len(column), np.nan), "rad"
+    voltage = angle = np.broadcast_to(np.nan, len(column))
+    volts, radians = "V", "rad"
     if unit in ("rad", "deg"):
         angle = (np.radians(column) if unit == "deg" else column) % math.tau
         frequency_hz = _nominal_hz(table, options, name, "angles") + _turning_hz(angle, time_ns)
@@ -83,7 +83,9 @@ def as_sensor(
 
 
 def _in_hz(table: Table, name: str, unit: str | None, options: ReadOptions) -> Floats:
-    frequency_hz = table.numbers[name] / {"mHz": 1000, "rad/s": math.tau}.get(unit or "", 1)
+    frequency_hz = table.numbers[name]
+    if unit in ("mHz", "rad/s"):
+        frequency_hz = frequency_hz / (1000 if unit == "mHz" else math.tau)
     present = frequency_hz[np.isfinite(frequency_hz)]
     # A blackout or a dead meter may take much of a file far from the nominal.
     if not len(present) or _share_near_nominal(present) > 0.25 or not implausible(present, None).any():

@@ -21,6 +21,7 @@ class Layout(NamedTuple):
     units: list[str]
     body: list[Row]
     left_out: list[int]  # line numbers
+    header_row: list[str]  # as it stands in the file
 
 
 def _kind(cell: str) -> str:
@@ -93,14 +94,19 @@ def find_layout(path: Path, rows: list[Row]) -> Layout:
     names_at = next((index for index in reversed(range(len(above))) if shape.is_header(above[index][1])), None)
     header = [] if names_at is None else above.pop(names_at)[1]
     width = max(shape.width, len(header))
-    body = [(line, row) for line, row in rows[start:end] if row != header and not _is_comment(row)]
+    names = _fitted([name.lstrip("# ") or name for name in header[:1]] + header[1:], width)
+    left_out = [line for line, _ in above + rows[end:]]
+    return Layout(names, _fitted(units, width), body_of(path, rows[start:end], header, width), left_out, header)
+
+
+def body_of(path: Path, rows: list[Row], header_row: list[str], width: int) -> list[Row]:
+    """Without comments and repeats of the header, and all of one width."""
+    body = [(line, row) for line, row in rows if row != header_row and not _is_comment(row)]
     for line, row in body:
         if any(row[width:]):
             raise BadInput(f"{path}, line {line}: {len(row)} cells, where the other rows have {width}")
+    return [(line, _fitted(row, width)) for line, row in body]
 
-    def fitted(row: list[str]) -> list[str]:
-        return row if len(row) == width else (row + [""] * width)[:width]
 
-    names = fitted([name.lstrip("# ") or name for name in header[:1]] + header[1:])
-    left_out = [line for line, _ in above + rows[end:]]
-    return Layout(names, fitted(units), [(line, fitted(row)) for line, row in body], left_out)
+def _fitted(row: list[str], width: int) -> list[str]:
+    return row if len(row) == width else (row + [""] * width)[:width]

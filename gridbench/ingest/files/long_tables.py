@@ -51,12 +51,17 @@ def _without(table: Table, *names: str) -> Table:
 
 
 def _rows_by_text(table: Table, column: str) -> dict[str, Ints]:
-    rows: dict[str, list[int]] = {}
-    for row, cell in enumerate(table.as_text(column)):
-        if cell in ("", "nan"):
-            raise table.error(row, f"the column {column!r} names nothing")
-        rows.setdefault(cell, []).append(row)
-    return {cell: np.array(own) for cell, own in rows.items()}
+    cells, places = table.distinct(column)
+    rows = dict(zip(cells, np.split(places.argsort(kind="stable"), np.bincount(places).cumsum()[:-1]), strict=True))
+    if unnamed := [rows[cell][0] for cell in ("", "nan") if cell in rows]:
+        raise table.error(min(unnamed), f"the column {column!r} names nothing")
+    return rows
+
+
+def _count_distinct(*columns: Ints) -> int:
+    """Of the rows, by their values in these columns."""
+    order = np.lexsort(columns)
+    return 1 + int(np.any([np.diff(column[order]) != 0 for column in columns], axis=0).sum())
 
 
 def _channel_column(table: Table) -> str | None:
@@ -74,17 +79,19 @@ def _sensor_column(
     if table.time_ns is None:
         return None
     numbered = [name for name in table.numbers if _SENSOR.fullmatch(bare(name)) or bare(name) == "unit"]
-    cells = {name: table.as_text(name) for name in (*table.texts, *numbered) if name not in taken}
-    candidates = [name for name in cells if 1 < len(set(cells[name])) <= len(table) / 2]
+    places = {name: table.distinct(name)[1] for name in (*table.texts, *numbered) if name not in taken}
+    candidates = [name for name in places if 1 < places[name].max() + 1 <= len(table) / 2]
+    if not candidates:
+        return None
     candidates.sort(key=lambda name: not _SENSOR.fullmatch(bare(name)))
-    moments = [table.time_ns.tolist(), *([table.as_text(channel_column)] if channel_column else [])]
+    moments = [table.time_ns, *([table.distinct(channel_column)[1]] if channel_column else [])]
     enough = (1 - REPEATED_SHARE) * len(table)
-    if len(set(zip(*moments, strict=True))) < enough:
-        return next((name for name in candidates if len(set(zip(*moments, cells[name], strict=True))) >= enough), None)
+    if _count_distinct(*moments) < enough:
+        return next((name for name in candidates if _count_distinct(*moments, places[name]) >= enough), None)
     for name in candidates:
         if _SENSOR.fullmatch(bare(name)):
             return name
-        changes = np.array(cells[name][1:]) != np.array(cells[name][:-1])
+        changes = np.diff(places[name]) != 0
         if changes.mean() > 1 - REPEATED_SHARE and len(table) >= LEAST_ROWS and not channel_column:
             cause = f"the column {name!r} changes on every row, so it may name the sensor"
             raise BadInput(f"{table.path}: {cause}; {ask('sensor_column', name)}, or none")

@@ -19,7 +19,6 @@ from gridbench.ingest.files.numbers import is_missing
 from gridbench.ingest.files.options import ReadOptions, ask
 from gridbench.ingest.files.sample_times import sample_times
 from gridbench.ingest.files.table import UNIT_IN_NAME, Table, bare
-from gridbench.ingest.files.table_reader import read_table
 from gridbench.recording import Recording
 from gridbench.settings import check_name
 from gridbench.streams import ABSENT, MAX_CHANNELS, RESERVED_CHANNELS, Channel, Floats, Group, Ints, Labels, as_label
@@ -55,12 +54,18 @@ class _Stream(NamedTuple):
 def read_contents(path: Path, options: ReadOptions | None = None, known: Sequence[Group] = ()) -> Contents:
     """A table that has all the channels of one of the `known` groups is a stream of that group."""
     options = options or ReadOptions()
-    return as_contents(read_table(path, options), options, known)
+    return as_contents(_read_table(path, options), options, known)
+
+
+def _read_table(path: Path, options: ReadOptions) -> Table:
+    from gridbench.ingest.files.table_reader import read_table  # a slow import, which most runs do not need
+
+    return read_table(path, options)
 
 
 def describe_file(path: Path, options: ReadOptions, known: Sequence[Group]) -> dict[str, Any]:
     """The table as it stands in the file, and how it would be played, or what that still needs."""
-    table = read_table(path, options)
+    table = _read_table(path, options)
     try:
         recordings, remarks = as_contents(table, options, known)
         played = "; and ".join(_in_words(one.group) for one in recordings)
@@ -194,10 +199,15 @@ class _Reader:
         return None
 
 
+def _unlabelled(shape: tuple[int, ...]) -> Labels:
+    return np.broadcast_to(np.array(ABSENT, object), shape)  # which takes no memory
+
+
 def _labels(table: Table, column: str | None) -> Labels:
     if column is None:
-        return np.full(len(table), ABSENT, object)
-    return np.array([ABSENT if is_missing(cell) else as_label(cell) for cell in table.as_text(column)], object)
+        return _unlabelled((len(table),))
+    cells, places = table.distinct(column)
+    return np.array([ABSENT if is_missing(cell) else as_label(cell) for cell in cells], object)[places]
 
 
 def _plant_column(table: Table, title: str, channel: Channel) -> tuple[Channel, Floats]:
@@ -233,12 +243,15 @@ def _recording(table: Table, streams: list[_Stream], options: ReadOptions, known
     if not is_aligned:
         check_cells(table.path, len(streams) * len(time_ns))
     values = np.full((len(streams), len(time_ns), len(channels)), np.nan)
-    truth = np.full(values.shape[:2], ABSENT, object)
+    is_labelled = any(stream.labels.any() for stream in streams)
+    truth = np.full(values.shape[:2], ABSENT, object) if is_labelled else _unlabelled(values.shape[:2])
     present = np.zeros(values.shape[:2], bool)
     places = {name: place for place, name in enumerate(channels)}
     for number, stream in enumerate(streams):
         rows = slice(None) if is_aligned else np.searchsorted(time_ns, stream.time_ns)
-        truth[number, rows], present[number, rows] = stream.labels, True
+        present[number, rows] = True
+        if is_labelled:
+            truth[number, rows] = stream.labels
         for channel, column in stream.columns.items():
             values[number, rows, places[channel.name]] = column
     values[np.isinf(values)] = np.nan

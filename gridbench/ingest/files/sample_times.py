@@ -7,7 +7,7 @@ from gridbench.errors import BadInput
 from gridbench.ingest.files import times
 from gridbench.ingest.files.options import ReadOptions, ask
 from gridbench.ingest.files.table import Table
-from gridbench.streams import Ints
+from gridbench.streams import Flags, Ints
 
 LEAST_ROWS = 10  # to judge by
 CLASHING_SHARE, GAPS_SHARE = 0.1, 0.2  # of the steps from row to row
@@ -26,7 +26,8 @@ def sample_times(table: Table, options: ReadOptions, is_whole_file: bool) -> tup
     if len(table) < LEAST_ROWS:
         return time_ns, rate_hz
     steps_ns = np.diff(time_ns)
-    is_clash = (steps_ns == 0) & _differs(table)
+    is_clash = steps_ns == 0
+    is_clash[is_clash] = _differ_from_the_next(table, np.flatnonzero(is_clash))
     if is_clash.mean() > CLASHING_SHARE:
         if not options.rate_hz:
             cause = f"this row has the time of the one before, as {is_clash.sum():,} of {len(table):,} do"
@@ -47,10 +48,10 @@ def sample_times(table: Table, options: ReadOptions, is_whole_file: bool) -> tup
     return time_ns, rate_hz
 
 
-def _differs(table: Table) -> np.ndarray:
-    """Whether each row differs from the one before. One that does not is only repeated."""
-    values = np.nan_to_num(np.stack(list(table.numbers.values()), axis=1))
-    return (values[1:] != values[:-1]).any(axis=1)
+def _differ_from_the_next(table: Table, rows: Ints) -> Flags:
+    """A row that does not is only repeated."""
+    columns = table.numbers.values()
+    return np.any([np.nan_to_num(values[rows]) != np.nan_to_num(values[rows + 1]) for values in columns], axis=0)
 
 
 def _spread(table: Table, rounded_ns: Ints, period_ns: float) -> Ints:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gridbench.errors import BadInput, unknown
-from gridbench.streams import LARGEST_READING, Floats, Ints, Labels, finite
+from gridbench.streams import LARGEST_READING, Floats, Ints, Labels, distinct, finite
 
 UNIT_IN_NAME = re.compile(r"(.*?)\s*(?:[(\[]([^()\[\]]*)[)\]]|_(m?hz|rad|deg|ms|us|ns|s))", re.IGNORECASE)
 
@@ -48,11 +48,15 @@ class Table:
         match = UNIT_IN_NAME.fullmatch(name)
         return self.units.get(name) or (match and match[2]) or None
 
-    def as_text(self, name: str) -> list[str]:
-        """A column's cells, also where they are numbers."""
+    def distinct(self, name: str) -> tuple[list[str], Ints]:
+        """A column's different cells, as text also where they are numbers, and for each row its place among them."""
         if name in self.moments:
             raise BadInput(f"{self.path}: the column {name!r} holds times")
-        return list(self.texts[name]) if name in self.texts else [f"{value:.15g}" for value in self.numbers[name]]
+        if name in self.texts:
+            return distinct(self.texts[name].tolist())
+        values, first_rows, places = np.unique(self.numbers[name], return_index=True, return_inverse=True)
+        order = first_rows.argsort()
+        return [f"{value:.15g}" for value in values[order]], order.argsort()[places]
 
     def take(self, rows: Any) -> "Table":
         return replace(

@@ -3,8 +3,10 @@
 import re
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from gridbench.ingest.files import times
+from gridbench.ingest.files import times, written_times
 from gridbench.ingest.files.options import ReadOptions, ask
 from gridbench.ingest.files.table import Table, bare
 from gridbench.streams import Floats, Ints
@@ -35,12 +37,17 @@ def add_time(table: Table, options: ReadOptions, named: bool) -> None:
     table.sort_by_time()
 
 
+def names_a_moment(cell: str) -> bool:
+    """It has a time of day as well as a date."""
+    return times.is_date(cell) and ":" in _MIDNIGHT.sub("", cell)
+
+
 def _best(table: Table, named: bool) -> list[str]:
     """Of the columns and pairs of columns that could be the time, the first of those that tell most rows apart."""
     middle = len(table) // 2
     dates = [name for name, cells in table.texts.items() if times.is_date(cells[middle])]
     clocks = [name for name, cells in table.texts.items() if times.is_clock(cells[middle])]
-    days = [name for name in dates if ":" not in _MIDNIGHT.sub("", table.texts[name][middle])]
+    days = [name for name in dates if not names_a_moment(table.texts[name][middle])]
     counts = [name for name, values in table.numbers.items() if _could_count_time(name, values)]
     first = list(table.numbers.items())[:1]
     counts += [name for name, values in first if not named and values[0] > 1e8 and _is_in_order(values)]
@@ -71,10 +78,10 @@ def _taken_out(table: Table, names: list[str], options: ReadOptions) -> tuple[In
     if name in table.moments:
         return times.from_moments(table.moments.pop(name)), "dates and times"
     if name in table.texts:
-        columns = [table.texts.pop(one) for one in names]
-        if len(columns) > 1:
-            columns[0] = np.array([_MIDNIGHT.sub("", day) for day in columns[0]], object)
-        return times.from_text([" ".join(parts) for parts in zip(*columns, strict=True)], options), "dates and times"
+        cells, *clocks = (pa.array(table.texts.pop(one), pa.string()) for one in names)
+        if clocks:
+            cells = pc.binary_join_element_wise(pc.replace_substring_regex(cells, _MIDNIGHT.pattern, ""), *clocks, " ")
+        return written_times.from_text(cells, options), "dates and times"
     values, stated = table.numbers.pop(name), table.units.pop(name, None)
     unit = options.time_unit or (stated if stated in times.UNIT_NS else None)
     unit = unit or ("s" if _SAYS_SECONDS.fullmatch(bare(name)) else None)

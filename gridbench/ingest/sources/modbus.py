@@ -12,7 +12,7 @@ from gridbench.ingest.inbox import Inbox, LinkChange, Reading, Rejected
 from gridbench.ingest.source import LinkFailed, Source
 from gridbench.ingest.writes import UNCONFIRMED, PendingCommand
 from gridbench.streams import Group
-from gridbench.wire.registers import Read, RegisterMap, Registers
+from gridbench.wire.registers import Read, RegisterMap, Registers, Snapshot
 
 POLLS_PER_SAMPLE = 8  # of the sequence counter alone
 TORN_RETRIES = 3
@@ -50,7 +50,9 @@ class ModbusSource(Source):
 
     def receive(self, registers: Registers) -> None:
         self.registers = registers
-        snapshot = self.map.decode(registers)
+        self.put(self.map.decode(registers))
+
+    def put(self, snapshot: Snapshot) -> None:
         if snapshot.time_ns is not None:
             self.lag_ns = self.inbox.clock.now_ns() - snapshot.time_ns
         self.inbox.put(

@@ -146,6 +146,8 @@ class ModbusLink(Link):
         bank = self._bank
         assert bank is not None
         bank.on_sample = self.source.receive
+        if not bank.map.actuators:  # then nobody else reads its registers
+            bank.device.send = lambda stamp_ns, sample: self.source.put(bank.snapshot(stamp_ns, sample))
         self.close_control_loop(lambda name, value, at_ns: bank.write(*bank.map.actuators[name].as_write(value), at_ns))
 
     def open(self, services: ExitStack) -> str:

@@ -20,7 +20,8 @@ GIVEAWAY_VALUES = 50
 
 def _label_texts(table: Table, label: str) -> Labels:
     name = table.find(label)
-    texts = np.array([cell.casefold() for cell in table.as_text(name)], dtype=object)
+    cells, places = table.distinct(name)
+    texts = np.array([cell.casefold() for cell in cells], dtype=object)[places]
     if (blank := (texts == "") | (texts == "nan")).any():
         raise table.error(int(blank.argmax()), f"the label in {name!r} is missing")
     return texts

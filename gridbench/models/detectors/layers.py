@@ -5,10 +5,10 @@ from itertools import accumulate
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
 
 from gridbench.models.detectors.architecture import SCORE_GAIN, Architecture
 from gridbench.models.detectors.detector import Weights
+from gridbench.models.functions import expit
 from gridbench.streams import Floats
 
 # The lowest and highest of weights @ perturbation. The weights are cases by perturbed inputs by units.

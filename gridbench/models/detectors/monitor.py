@@ -7,12 +7,12 @@ linear relations that honest readings keep, and at whether any loads on the plan
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import expit, logsumexp, softmax
 
 from gridbench.models.card import LOST, OTHER, Card
 from gridbench.models.detectors.detector import Detector, Weights
 from gridbench.models.detectors.network import NetworkDetector
 from gridbench.models.detectors.sessions import Assessment
+from gridbench.models.functions import expit, logsumexp, softmax
 from gridbench.sim.plants.description import PlantDescription, plant_with_channels
 from gridbench.sim.plants.registry import PLANTS
 from gridbench.streams import NORMAL, Floats

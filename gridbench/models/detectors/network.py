@@ -4,12 +4,12 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.special import softmax
 
 from gridbench.models.card import Card
 from gridbench.models.detectors.architecture import SCORE_GAIN, Architecture
 from gridbench.models.detectors.detector import Detector, Weights
 from gridbench.models.detectors.layers import Layers
+from gridbench.models.functions import softmax
 from gridbench.streams import Floats
 
 if TYPE_CHECKING:

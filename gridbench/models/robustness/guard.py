@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 from pydantic import Field
-from scipy.special import softmax
 
 from gridbench.errors import BadInput
 from gridbench.models.detectors.detector import Detector
 from gridbench.models.detectors.network import NetworkDetector
 from gridbench.models.detectors.own.trial import check_takes_missing
+from gridbench.models.functions import softmax
 from gridbench.models.robustness.views import CHUNK_VIEWS, views_of
 from gridbench.settings import Settings
 from gridbench.streams import Flags, Floats, Ints, sensor_channels

@@ -123,7 +123,8 @@ class Device:
         if sample is None:
             self.ended = True
         else:
-            self.latest = Sample(self._read(sample.values), sample.label, sample.label_age_s / self.speed)
+            ages_s = sample.label_age_s if self.speed == 1 else sample.label_age_s / self.speed
+            self.latest = Sample(self._read(sample.values), sample.label, ages_s)
             self._truth[self.count] = self.latest.label[0], float(self.latest.label_age_s[0])
             self._truth.pop(self.count - TRUTH_SAMPLES, None)
             self.send(self.stamp_ns, self.latest)
@@ -134,7 +135,8 @@ def _all_units(emulation: Emulation, simulation: Simulation) -> Instruments:
     places = {channel: place for place, channel in enumerate(emulation.description.channels)}
     columns = [places[channel] for channel in emulation.sent_channels]
     ids = list(range(emulation.unit_id, emulation.unit_id + simulation.units))
-    return Instruments(ids, lambda values: values[:, columns])
+    is_whole = columns == list(places.values())
+    return Instruments(ids, lambda values: values if is_whole else values[:, columns])
 
 
 class Pacer:

@@ -1,6 +1,7 @@
 """Any plant behind Modbus registers. docs/plants.md gives the layout."""
 
 import math
+import struct
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Literal
@@ -9,9 +10,9 @@ from gridbench.errors import BadInput
 from gridbench.sim.devices.device import Device
 from gridbench.sim.plants.description import PlantDescription
 from gridbench.sim.plants.simulation import Sample
-from gridbench.streams import ABSENT
+from gridbench.streams import ABSENT, as_label
 from gridbench.wire import commands
-from gridbench.wire.registers import Point, RegisterMap, Registers, Truth
+from gridbench.wire.registers import Point, RegisterMap, Registers, Snapshot, Truth
 
 NO_TRUTH = 0xFFFF
 SEQUENCE = Point(address=0, type="uint32")
@@ -57,6 +58,8 @@ class RegisterBank:
         self._labels = tuple(dict.fromkeys(device.plant.labels + device.simulation.further_labels))
         served = replace(device.plant, channels=device.channels, rate_hz=device.rate_hz, labels=self._labels)
         self.map = register_map_of(served)
+        self._floats = struct.Struct(f">{len(device.channels)}{'d' if served.needs_double_precision else 'f'}")
+        self._decoded_labels = {label: as_label(label) for label in (*self._labels, ABSENT)}
         # Until the first sample. A client would take zeros for readings of a healthy plant.
         self.inputs = self._readings([math.nan] * len(device.channels), ABSENT)
         self.on_sample: Callable[[Registers], None] = lambda _inputs: None
@@ -81,6 +84,15 @@ class RegisterBank:
                 name, point = self._actuators[place]
                 self.device.actuate(name, word * point.scale, at_ns)
         self._holding = holding
+
+    def snapshot(self, stamp_ns: int, sample: Sample) -> Snapshot:
+        """What a client would decode from the registers of this sample, without the work of making them."""
+        values = self._floats.unpack(self._floats.pack(*sample.values[0].tolist()))
+        if math.inf in values or -math.inf in values:
+            values = tuple(math.nan if math.isinf(value) else value for value in values)
+        label = self._decoded_labels[sample.label[0]]
+        age_ms = min(max(round(sample.label_age_s[0] / TRUTH_AGE.scale), 0), 2**32 - 1) if label else 0
+        return Snapshot(values, stamp_ns // 1000 * 1000, label, age_ms / 1000)
 
     def _take_sample(self, stamp_ns: int, sample: Sample) -> None:
         inputs = self._readings(sample.values[0].tolist(), sample.label[0])

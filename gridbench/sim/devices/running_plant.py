@@ -47,28 +47,39 @@ class RunningPlant:
     def actuate(self, name: str, value: float, at_ns: int) -> None:
         self._settings.append((name, value, at_ns))
 
+    def leave_undisturbed(self, until_ns: int) -> None:
+        """It has been given every command that acts before this bench time."""
+        self._pass_on_commands()
+        samples = self._plant_time_ns(until_ns) * self._rate_hz // SECOND_NS
+        self.simulation.leave_undisturbed(int(samples) - self._count)
+
     def next_sample(self, device: int) -> Sample | None:
         """For the device that has this place among the rates."""
         with self._lock:
+            if self._strides == [1]:
+                return self._step()
             number = self._wanted[device]
             while self._count <= number:
-                self._step()
+                number_made = self._count
+                self._made[number_made] = self._step()
             sample = self._made[number]
             self._wanted[device] += self._strides[device]
             for taken in [made for made in self._made if made < min(self._wanted)]:
                 del self._made[taken]
         return sample
 
-    def _step(self) -> None:
+    def _step(self) -> Sample | None:
         if self._count == 0:
             self.notices.extend(
                 (self.origin_ns, Notice(f"remark {n}", text)) for n, text in enumerate(self.simulation.remarks, 1)
             )
         self._pass_on_commands()
-        self._made[self._count] = sample = self.simulation.step()
-        time_ns = self.origin_ns + round(self._count * SECOND_NS / self._rate_hz / self.simulation.speed)
-        self.notices.extend((time_ns, notice) for notice in (sample.notices if sample else ()))
+        sample = self.simulation.step()
+        if sample and sample.notices:
+            time_ns = self.origin_ns + round(self._count * SECOND_NS / self._rate_hz / self.simulation.speed)
+            self.notices.extend((time_ns, notice) for notice in sample.notices)
         self._count += 1
+        return sample
 
     def _pass_on_commands(self) -> None:
         while self._settings:

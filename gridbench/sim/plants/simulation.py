@@ -43,6 +43,12 @@ class Simulation(ABC):
     def step(self) -> Sample | None:
         """The next sample, or None once a recording has ended. The first is at time 0."""
 
+    def hurry(self) -> None:  # noqa: B027 (optional)
+        """The run is long and in virtual time, so a slow start is worth a faster step."""
+
+    def leave_undisturbed(self, samples: int) -> None:  # noqa: B027 (optional)
+        """No further command will reach into its next samples, so it may make them all at once."""
+
     def schedule(self, event: Event, at_ns: int) -> None:
         """Make one of the plant's events happen at a plant time, or at once if that has passed."""
         raise NotImplementedError

@@ -4,12 +4,12 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy.special import expit
 
 from gridbench.errors import BadInput
 from gridbench.models.card import Card
 from gridbench.models.detectors.detector import StatefulDetector, Weights
 from gridbench.models.detectors.sessions import Memory
+from gridbench.models.functions import expit
 from gridbench.recording import Recording
 from gridbench.sim.plants.description import plant_with_channels
 from gridbench.sim.plants.measurement_model import MeasurementModel

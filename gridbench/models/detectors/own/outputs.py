@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import softmax
 
 from gridbench.errors import unknown
 from gridbench.models.detectors.own.settings import Output
 from gridbench.models.detectors.sessions import Assessment, DetectorFailed
+from gridbench.models.functions import softmax
 from gridbench.streams import LARGEST_READING, NORMAL, Floats, Ints, as_label
 
 ROUNDING = 1e-4

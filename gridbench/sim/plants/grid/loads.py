@@ -1,6 +1,7 @@
 """What the loads and the grid-following inverters draw as time goes on."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -44,9 +45,23 @@ class Loads:
         keep = math.exp(-self._period_s / WANDER_S)
         self._wander = keep * self._wander + self._rng.normal(0, WANDER * math.sqrt(1 - keep**2), shape)
         steps = self._rng.random(shape) < self._period_s / STEP_EVERY_S / draws
-        if steps.any():  # a step is at most 10%, and so is the distance from nominal
+        if np.count_nonzero(steps):  # a step is at most 10%, and so is the distance from nominal
             moved = self._level + self._rng.uniform(-STEP, STEP, shape)
             self._level = np.where(steps, np.clip(moved, -STEP, STEP), self._level)
+
+    def wander_through(self, count: int, after_each: Callable[[], None]) -> None:
+        """Take one trajectory through its next samples. The loads then have a row for each."""
+        wanders, levels = [], []
+        for _ in range(count):
+            if self.wanders:
+                self.wander()
+            wanders.append(self._wander)
+            levels.append(self._level)
+            after_each()
+        self._wander, self._level = np.concatenate(wanders), np.concatenate(levels)
+
+    def keep_last_row(self) -> None:
+        self._wander, self._level = self._wander[-1:], self._level[-1:]
 
     def scatter(self, share: float) -> None:
         """In this share of the trajectories, put the loads where an hour of their steps might have left them."""

@@ -29,12 +29,20 @@ class Protection:
         self._most_pu = np.where(is_inverter, INVERTER_OVERLOAD * grid.rating_pu, np.inf)
         self._beyond_s = np.zeros_like(rest.inertia_s)
 
+    def stays_at_rest(self, rotors: Rotors, power_pu: Complex) -> bool:
+        """Whether no relay has picked up, and none does in any of these rows."""
+        return not any(flags.any() for flags in (self._beyond_s, *self._pickups(rotors, power_pu)))
+
+    def _pickups(self, rotors: Rotors, power_pu: Complex) -> tuple[Flags, Flags, Flags]:
+        is_off_speed = np.abs(rotors.slip_rad_s) > SPEED_BAND * self._grid.nominal_rad_s
+        is_spread = rotors.turned_rad.max(axis=1) - rotors.turned_rad.min(axis=1) > OUT_OF_STEP_RAD
+        return is_off_speed, np.abs(power_pu) > self._most_pu, is_spread
+
     def trips(self, rotors: Rotors, power_pu: Complex, topologies: Sequence[Topology]) -> Iterator[Trip]:
         """Is called once for each sample."""
-        is_off_speed = np.abs(rotors.slip_rad_s) > SPEED_BAND * self._grid.nominal_rad_s
-        self._beyond_s = np.where(is_off_speed | (np.abs(power_pu) > self._most_pu), self._beyond_s + self._period_s, 0)
+        is_off_speed, is_overloaded, is_spread = self._pickups(rotors, power_pu)
+        self._beyond_s = np.where(is_off_speed | is_overloaded, self._beyond_s + self._period_s, 0)
         is_due = self._beyond_s > DELAY_S
-        is_spread = rotors.turned_rad.max(axis=1) - rotors.turned_rad.min(axis=1) > OUT_OF_STEP_RAD
         for trajectory in np.flatnonzero(is_spread | is_due.any(axis=1)).tolist():
             topology = topologies[trajectory]
             slipping = self._out_of_step(rotors.turned_rad[trajectory], self._inertia_s[trajectory], topology)

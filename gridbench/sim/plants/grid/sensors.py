@@ -27,16 +27,17 @@ def channels_of(case: Case) -> tuple[Channel, ...]:
 
 
 class Sensors:
-    def __init__(self, grid: Grid, noise: float, rng: np.random.Generator) -> None:
+    def __init__(self, grid: Grid, noise: float) -> None:
         """`noise` is a multiple of the usual."""
-        self._case, self._rng = grid.case, rng
+        self._case = grid.case
         of_buses = np.tile([VOLTAGE_NOISE_PU, ANGLE_NOISE_RAD, FREQUENCY_NOISE_HZ], (len(grid.case.buses), 1))
         power_mw = POWER_NOISE * grid.generator_rating_pu * grid.case.base_mva
         of_generators = np.stack([np.full_like(power_mw, FREQUENCY_NOISE_HZ), power_mw, power_mw], axis=1)
         self._noise = noise * np.vstack([of_buses, of_generators])
+        self.count = self._noise.size
 
-    def read(self, buses: Buses, slip_rad_s: Floats, power_pu: Complex) -> Floats:
-        """Given each generator's speed, which is NaN if it is not running, and its power."""
+    def read(self, buses: Buses, slip_rad_s: Floats, power_pu: Complex, errors: Floats) -> Floats:
+        """Given each generator's speed, which is NaN if it is not running, its power, and standard normal errors."""
         case = self._case
         size_pu = np.abs(buses.voltage_pu)
         of_buses = np.stack([size_pu, np.angle(buses.voltage_pu), case.nominal_hz + buses.slip_rad_s / math.tau], -1)
@@ -44,7 +45,7 @@ class Sensors:
         power_mva = power_pu * case.base_mva
         of_generators = np.stack([case.nominal_hz + slip_rad_s / math.tau, power_mva.real, power_mva.imag], -1)
         readings = np.concatenate([of_buses, of_generators], axis=1)
-        readings += self._noise * self._rng.standard_normal(readings.shape)
+        readings += self._noise * errors.reshape(readings.shape)
         at_buses = readings[:, : len(case.buses)]
         at_buses[..., 0] = np.abs(at_buses[..., 0])
         at_buses[..., 1] = (at_buses[..., 1] + math.pi) % math.tau - math.pi

@@ -1,6 +1,9 @@
 """A grid in time, for many trajectories at once: its events at their exact times, its loads and its protection."""
 
+from collections import deque
 from collections.abc import Callable, Sequence
+from copy import copy
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +13,7 @@ from gridbench.sim.plants.grid.cases.case import buses_in_words
 from gridbench.sim.plants.grid.conditions import Conditions
 from gridbench.sim.plants.grid.engines.engine import Engine, Rotors
 from gridbench.sim.plants.grid.engines.fast import FastEngine
+from gridbench.sim.plants.grid.engines.reduction import ReducedNetwork
 from gridbench.sim.plants.grid.events import ISLANDED, BusFault, Island, LoadStep
 from gridbench.sim.plants.grid.loads import Loads
 from gridbench.sim.plants.grid.protection import Protection, Trip, synchronised
@@ -21,6 +25,7 @@ from gridbench.streams import ABSENT, NORMAL, Complex, Floats, Ints
 
 RATE_HZ = 10.0
 SCATTERED_SHARE = 0.8
+AHEAD_BYTES = 20_000_000
 EVERY_TRAJECTORY = slice(None)
 
 
@@ -47,7 +52,8 @@ class GridSimulation(Simulation):
         self.engine = engine(grid, self.rest, 1 / rate_hz)
         self._period_ns = SECOND_NS / rate_hz
         self._loads = Loads(grid, self.rest, ambient.wander, rng, 1 / rate_hz)
-        self._sensors = Sensors(grid, ambient.noise, rng)
+        self._sensors = Sensors(grid, ambient.noise)
+        self._rng, self._noisy_channels = rng, self._sensors.count
         self._protection = Protection(grid, self.rest, 1 / rate_hz)
         self._conditions = [Conditions() for _ in points]
         self._topologies = [grid.topology(Switching())] * len(points)
@@ -58,6 +64,8 @@ class GridSimulation(Simulation):
         self._count, self._time_ns = 0, -1
         self._notices: list[Notice] = []
         self._was_lost = False
+        self._ahead: deque[Sample] = deque()
+        self._undisturbed_until = 0  # the number of a sample
         self._set_draws(EVERY_TRAJECTORY)
 
     def scatter_loads(self) -> None:
@@ -75,7 +83,50 @@ class GridSimulation(Simulation):
         self._conditions[trajectory].add(event, start_ns)
         self._next_change_ns[trajectory] = min(self._next_change_ns[trajectory], start_ns)
 
+    def hurry(self) -> None:
+        if isinstance(self.engine, FastEngine):
+            self.engine.is_compiled = True
+
+    def leave_undisturbed(self, samples: int) -> None:
+        if isinstance(self.engine, FastEngine) and self.engine.is_compiled and not self._loads.follows_voltage:
+            self._undisturbed_until = self._count - len(self._ahead) + samples
+
     def step(self) -> Sample:
+        if not self._ahead and 0 < self._count < self._undisturbed_until - 1:
+            self._run_ahead()
+        return self._ahead.popleft() if self._ahead else self._step()
+
+    def _run_ahead(self) -> None:
+        """Make the samples up to the next event at once, as if each were a trajectory. They are those of `_step`."""
+        engine = self.engine
+        assert isinstance(engine, FastEngine)
+        last = min(self._undisturbed_until, self._count + 1 + AHEAD_BYTES // ReducedNetwork.bytes_for_each(self.grid))
+        ends_ns = np.rint(np.arange(self._count, last) * self._period_ns).astype(np.int64)
+        ends_ns = ends_ns[ends_ns < self._next_change_ns[0]]
+        if len(ends_ns) < 2:
+            return
+        before = self._rng.bit_generator.state, copy(self._loads), engine.copy()
+        first_pu, errors = engine.network.admittance_pu, []
+        self._loads.wander_through(len(ends_ns), lambda: errors.append(self._errors()))
+        self._set_draws(EVERY_TRAJECTORY)
+        admittances_pu = np.concatenate([first_pu, engine.network.admittance_pu[:-1]])
+        engine.advance_through(admittances_pu, np.diff(ends_ns, prepend=self._time_ns) / SECOND_NS)
+        rotors, power_pu = engine.rotors(), engine.terminal_power_pu()
+        if not self._protection.stays_at_rest(rotors, power_pu):  # then it goes one by one
+            self._rng.bit_generator.state, self._loads, self.engine = before
+            self._undisturbed_until = 0
+            return
+        values = self._measure(rotors, power_pu, np.concatenate(errors))
+        ages_s = (ends_ns[:, None] - self._label_since_ns) / SECOND_NS
+        self._ahead.extend(map(Sample, values[:, None], repeat(self._label.copy()), ages_s))
+        self._count, self._time_ns = self._count + len(ends_ns), int(ends_ns[-1])
+        self._loads.keep_last_row()
+        engine.keep_last_row()
+
+    def _errors(self) -> Floats:
+        return self._rng.standard_normal((len(self._label), self._noisy_channels))
+
+    def _step(self) -> Sample:
         end_ns = round(self._count * self._period_ns)
         brief = self._advance_to(end_ns)
         self._count, self._time_ns = self._count + 1, end_ns
@@ -84,7 +135,7 @@ class GridSimulation(Simulation):
         if self._loads.wanders or self._loads.follows_voltage:
             self._set_draws(EVERY_TRAJECTORY)
         rotors, power_pu = self.engine.rotors(), self.engine.terminal_power_pu()
-        values = self._measure(rotors, power_pu)
+        values = self._measure(rotors, power_pu, self._errors())
         label, since_ns = self._label.copy(), self._label_since_ns.copy()
         for trajectory, (brief_label, brief_since_ns) in brief.items():
             if label[trajectory] == NORMAL:
@@ -165,7 +216,7 @@ class GridSimulation(Simulation):
             return f"tripped_{self.grid.case.generators[locked_out[0]].bus}"
         return labels[-1] if labels else NORMAL
 
-    def _measure(self, rotors: Rotors, power_pu: Complex) -> Floats:
+    def _measure(self, rotors: Rotors, power_pu: Complex, errors: Floats) -> Floats:
         grid, buses = self.grid, self.engine.buses()
         slip_rad_s = buses.slip_rad_s[:, grid.generator_rows]  # a grid-following inverter runs at its bus's frequency
         slip_rad_s[:, grid.machine_places] = np.where(self._is_running, rotors.slip_rad_s, np.nan)
@@ -180,7 +231,7 @@ class GridSimulation(Simulation):
             slip_rad_s[:, grid.follower_places] = np.where(is_locked, slip_rad_s[:, grid.follower_places], np.nan)
         if self._loads.follows_voltage:
             self._loads.follow(buses.voltage_pu)
-        return self._sensors.read(buses, slip_rad_s, generated_pu)
+        return self._sensors.read(buses, slip_rad_s, generated_pu, errors)
 
     def _trip(self, trip: Trip) -> None:
         place = self.grid.machine_places[trip.machine]

@@ -64,13 +64,13 @@ class NineBus(GridSimulation):
         points: Sequence[OperatingPoint] = (),
     ) -> None:
         """With `points`, each trajectory has its own in place of the profile's."""
-        self._profile, self._rng = profile, rng
         self._corridors = np.ones((trajectories, 3, 3))
         if start_rad is None:
             start_rad = rng.uniform(-1, 1, (trajectories, 3)) * profile.start_spread_rad
         points = points or [OperatingPoint(profile.loading, profile.inertia)] * trajectories
         super().__init__(grid_of(profile), points, Ambient(wander=1 if profile.live else 0), rng)
         self.engine.state[ANGLE] += start_rad
+        self._noisy_channels = len(CHANNELS) if profile.live else 0
 
     def _set_draws(self, trajectories: Ints | slice) -> None:
         super()._set_draws(trajectories)
@@ -90,9 +90,9 @@ class NineBus(GridSimulation):
         faults = [event for event in events if isinstance(event, CorridorFault)]
         return faults[-1].label if faults else NORMAL
 
-    def _measure(self, rotors: Rotors, power_pu: Complex) -> Floats:
+    def _measure(self, rotors: Rotors, power_pu: Complex, errors: Floats) -> Floats:
         angle_rad = np.where(self._is_running, self.engine.state[ANGLE], np.nan)
         slip_rad_s = np.where(self._is_running, rotors.slip_rad_s, np.nan)
         parts = [slip_rad_s, angle_rad[:, 1:] - angle_rad[:, :1], power_pu.real, power_pu.imag]
         values = np.concatenate(parts, axis=1)
-        return values + self._rng.standard_normal(values.shape) * METER_NOISE if self._profile.live else values
+        return values + errors * METER_NOISE if self._noisy_channels else values

@@ -1,6 +1,7 @@
 """The fast engine: classical machines with TGOV1 governors on the reduced network, by fourth-order Runge-Kutta."""
 
 import math
+from copy import copy
 
 import numpy as np
 
@@ -25,6 +26,7 @@ class FastEngine(Engine):
         self._gain = np.zeros_like(rest.inertia_s)  # from surplus power to acceleration
         self._mean_weights = np.zeros((*rest.inertia_s.shape, len(grid.machines)))  # for each machine's island
         self._switch(slice(None), grid.topology(Switching()))
+        self.is_compiled = False
         self._substeps = math.ceil(period_s / self._longest_step_s() - 1e-9)
 
     def _set_constants(self) -> None:
@@ -60,6 +62,9 @@ class FastEngine(Engine):
         is_in_island = (topology.machine_island[:, None] == topology.machine_island) & topology.is_running
         weights = np.where(is_in_island | np.eye(len(is_in_island), dtype=bool), inertia_s[:, None, :], 0)
         self._mean_weights[trajectories] = weights / weights.sum(axis=2, keepdims=True)
+        of_rotors = [self._rest.emf_pu[0], self._rest.power_pu[0], self._gain[0], self._damping, self._damper]
+        of_governors = [self._droop_gain, self._valve_s, self._lag_s, self._lead_share]
+        self._machines = np.stack([*of_rotors, *of_governors, self._least_pu[0], self._most_pu[0]], axis=1)
 
     def set_draws(self, admittance_pu: Complex, trajectories: Ints | slice) -> None:
         self.network.set_draws(admittance_pu, trajectories)
@@ -82,7 +87,28 @@ class FastEngine(Engine):
         valve_slope = (wanted_pu - valve_pu) / self._valve_s
         return np.array([slip_rad_s, self._gain * surplus_pu, valve_slope, opening_pu / self._lag_s])
 
+    def advance_through(self, admittances_pu: Complex, seconds: Floats) -> None:
+        """Take one trajectory through several intervals. The state then has a row for the end of each."""
+        from gridbench.sim.plants.grid.engines import kernel
+
+        start = np.ascontiguousarray(self.state[:, 0])
+        constants = self._substeps, self._machines, self._mean_weights[0]
+        self.state = kernel.advance(start, admittances_pu, seconds, *constants)
+
+    def keep_last_row(self) -> None:
+        self.state = self.state[:, -1:].copy()
+        self.network.keep_last_row()
+
+    def copy(self) -> "FastEngine":
+        """It stays as it is while this one advances or has all its draws set."""
+        other = copy(self)
+        other.network = copy(self.network)
+        return other
+
     def advance(self, seconds: Floats) -> None:
+        if self.is_compiled:
+            self.advance_through(self.network.admittance_pu, seconds)
+            return
         step_s, state = seconds[:, None] / self._substeps, self.state
         half_s, sixth_s = step_s / 2, step_s / 6
         for _ in range(self._substeps):

@@ -48,8 +48,14 @@ class ReducedNetwork:
         drawn = admittance_pu[:, :, None] * np.linalg.solve(coupling, by_emf[:, self._draws])
         terminals = by_emf[:, self._terminals] - by_current[:, self._terminals] @ drawn
         drops = np.eye(terminals.shape[1]) - terminals
-        self._drawn_by_emf[trajectories] = drawn
-        self.admittance_pu[trajectories] = self._machine_pu[trajectories][:, :, None] * drops
+        reduced_pu = self._machine_pu[trajectories][:, :, None] * drops
+        if isinstance(trajectories, slice):  # all of them, or a row for each of one trajectory's next samples
+            self._drawn_by_emf, self.admittance_pu = drawn, reduced_pu
+        else:
+            self._drawn_by_emf[trajectories], self.admittance_pu[trajectories] = drawn, reduced_pu
+
+    def keep_last_row(self) -> None:
+        self._drawn_by_emf, self.admittance_pu = self._drawn_by_emf[-1:], self.admittance_pu[-1:]
 
     def buses(self, emf_pu: Complex, slip_rad_s: Floats) -> Buses:
         """Each voltage is a sum of the machines' own, so its frequency follows exactly from their speeds."""

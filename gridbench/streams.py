@@ -93,7 +93,8 @@ class Group:
     def impossible(self, values: Floats) -> Flags:
         """The readings that no sensor means. The last axis is the channels."""
         impossible = np.abs(values) > LARGEST_READING
-        impossible[..., self.frequency_columns] |= implausible(values[..., self.frequency_columns], self.nominal_hz)
+        for column in self.frequency_columns:
+            impossible[..., column] |= implausible(values[..., column], self.nominal_hz)
         return impossible
 
     @property
@@ -171,6 +172,8 @@ class Block(Rows):
 
     def ranks(self) -> Ints:
         """For each row, how many rows of its stream come before it."""
+        if len(self.group.streams) == 1:
+            return np.arange(len(self))
         order = np.argsort(self.stream, kind="stable")
         ordered = self.stream[order]
         ranks = np.empty_like(order)

@@ -228,10 +228,11 @@ class Intake:
         truth = np.array(labels, object)
         flag = np.array(flags, object)
         impossible = group.impossible(clean)
-        clean[impossible] = math.nan
-        for row in np.flatnonzero(impossible.any(axis=1)):
-            flag[row] = "implausible"
-            self._ledger.streams[group.streams[stream[row]]].flagged["implausible"] += 1
+        if np.count_nonzero(impossible):
+            clean[impossible] = math.nan
+            for row in np.flatnonzero(impossible.any(axis=1)):
+                flag[row] = "implausible"
+                self._ledger.streams[group.streams[stream[row]]].flagged["implausible"] += 1
         return Block.of_clean(Rows(group, stream, time_ns, truth, onset_ns), pace_ns, device_ns, clean, flag)
 
 

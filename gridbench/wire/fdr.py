@@ -25,6 +25,8 @@ CHANNEL_NAMES = [channel.name for channel in CHANNELS]
 
 _CONTROL = bytes([*range(32), 127])
 _PIECE = re.compile(rb"\x01[^\x00\x01]*\x00?|[^\x01]+")
+_ONE_FRAME = re.compile(rb"\x01[^\x00\x01]{0,%d}\x00" % (MAX_FRAME_BYTES - 2))
+_UNDERSCORE = ord("_")  # which Python would take for part of a number
 _EPOCH_DAY = date(1970, 1, 1).toordinal()
 _ANGLE_TURN = 6.2832  # a full turn at the wire's four decimals, which a device may send as it is
 
@@ -48,6 +50,9 @@ class Decoder:
         self._in_garbage = False
 
     def feed(self, data: bytes) -> list[Frame | Garbage | Padding]:
+        if not self._pending and _ONE_FRAME.fullmatch(data):  # as most reads are
+            self._in_garbage = False
+            return [_parse(data, self._rate_hz, self._wraps_angle)]
         pieces = _PIECE.findall(self._pending + data)
         self._pending = b""
         if pieces and pieces[-1][:1] == START and pieces[-1][-1:] != END and len(pieces[-1]) <= MAX_FRAME_BYTES:
@@ -79,24 +84,30 @@ def _parse(raw: bytes, rate_hz: float, wraps_angle: bool) -> Frame | Garbage:
     if len(fields) != 8:
         return Garbage("field_count", raw)
     try:
-        unit = int(fields[0])
-        index = int(fields[3])
-        analog, frequency, voltage, angle = map(float, fields[4:])
+        unit, analog = int(fields[0]), float(fields[4])
+        frequency, voltage, angle = float(fields[5]), float(fields[6]), float(fields[7])
+        time_ns, tells_satellites = _time(fields[1], fields[2], fields[3], rate_hz)
     except ValueError:
         return Garbage("bad_number", raw)
-    if not 0 <= unit <= 65535 or b"_" in raw or math.isinf(frequency) or math.isinf(voltage) or math.isinf(angle):
+    if not 0 <= unit <= 65535 or _UNDERSCORE in raw or math.inf in (abs(frequency), abs(voltage), abs(angle)):
         return Garbage("bad_number", raw)
-    second = _second(fields[1], fields[2])
-    if second is None or not 0 <= index <= max(rate_hz, 1):
+    if time_ns is None:
         return Garbage("bad_time", raw)
-    satellites = int(analog) if index == 3 and second % 60 == 0 and 0 <= analog <= 64 else None
+    satellites = int(analog) if tells_satellites and 0 <= analog <= 64 else None
     if wraps_angle and not 0 <= angle <= _ANGLE_TURN:
         angle = round(angle % math.tau, 4)
-    time_ns = second * SECOND_NS + round(index * SECOND_NS / max(rate_hz, 1))
     return Frame(unit, time_ns, (frequency, voltage, angle), satellites, raw)
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=256)
+def _time(day: bytes, clock: bytes, count: bytes, rate_hz: float) -> tuple[int | None, bool]:
+    """None if it is no time. With it, whether this frame's analog slot holds the number of satellites."""
+    index, second = int(count), _second(day, clock)
+    if second is None or not 0 <= index <= max(rate_hz, 1):
+        return None, False
+    return second * SECOND_NS + round(index * SECOND_NS / max(rate_hz, 1)), index == 3 and second % 60 == 0
+
+
 def _second(day: bytes, clock: bytes) -> int | None:
     if not (day.isdigit() and clock.isdigit() and len(day) <= 6 and len(clock) <= 6):
         return None

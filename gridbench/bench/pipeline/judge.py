@@ -8,7 +8,7 @@ import numpy as np
 from gridbench.bench.files.equipment import InstalledDetector
 from gridbench.bench.pipeline.gaps import Gaps
 from gridbench.bench.pipeline.truth import TRUTHS
-from gridbench.history import History
+from gridbench.history import History, cut
 from gridbench.joining import INCOMPLETE
 from gridbench.models.detectors.sessions import Answers, Certificates, Windows
 from gridbench.streams import ABSENT, OUT_OF_ORDER, Block, Flags, Floats, Ints, Labels, Note, Rows, Verdicts
@@ -125,9 +125,9 @@ class Judge:
     def _windows(self, stream: Ints, position: Ints, pace_ns: Ints) -> Windows:
         history = self._history
         at = history.locate(stream, position, self._ages_ns)
-        touched: Flags = history.touched[at][:, :, self._columns].any(axis=(1, 2))
-        clean = history.clean[at][:, :, self._columns]
-        seen = history.seen[at][:, :, self._columns] if touched.any() else clean
+        touched: Flags = cut(history.touched, at, self._columns).reshape(len(stream), -1).any(axis=1)
+        clean = cut(history.clean, at, self._columns)
+        seen = cut(history.seen, at, self._columns) if touched.any() else clean
         arrived = ~np.isnan(seen[:, -1]).all(axis=1) | self._truth.judges_empty_samples
         return Windows(clean, seen, touched, arrived, stream, pace_ns)
 

@@ -1,6 +1,7 @@
 """Keeps one judge's tasks in order while its detector works. A detector that is slow or hangs costs only itself."""
 
 import math
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
@@ -12,12 +13,13 @@ import numpy as np
 from gridbench.bench.pipeline.judge import Judge, Task
 from gridbench.bench.pipeline.patience import Patience
 from gridbench.clock import NEVER_NS, SECOND_NS
-from gridbench.models.detectors.sessions import Answers
+from gridbench.models.detectors.sessions import Answers, Windows
 from gridbench.streams import Note
 from gridbench.worker import Worker
 
 BEHIND_S = 1.0  # or one of its ticks, if that is longer: the longest that a window waits for a busy detector
 LAST_ANSWER_S = 2.0  # the least wait for a call when the run ends
+QUICK_S, QUICK_WINDOWS = 0.003, 8
 NOTE_EVERY_S = 60.0
 MOST_STUCK_CALLS = 8  # each keeps a thread
 
@@ -47,6 +49,7 @@ class JudgeQueue:
         self._behind_s = max(BEHIND_S, judge.rule.tick_ns / SECOND_NS)
         self._is_behind = self._is_given_up = False
         self._longest_call_s = 0.0
+        self._quick_windows = 0.0  # how many it would answer in QUICK_S, by its last call
         self._skipped_s = -math.inf
         self._trouble = ""
 
@@ -99,9 +102,29 @@ class JudgeQueue:
             newest = len(streams) - 1 - np.unique(streams[::-1], return_index=True)[1]
             task.skip(~np.isin(np.arange(len(streams)), newest))
             self._is_behind = False
-        answers = self._worker.submit(partial(self.judge.session.judge, task.windows))
+        if self._is_quick(task):
+            self._ask_at_once(task)
+            return
+        answers = self._worker.submit(partial(self._timed, task.windows))
         answers.add_done_callback(lambda _: self._wake())
         self._call = _Call(task, self._patience.awake_s(), answers)
+
+    def _is_quick(self, task: Task) -> bool:
+        """One of gridbench's own detectors cannot hang, and a few windows take it less time than a change of thread."""
+        is_small = len(task.asked) <= min(self._quick_windows, QUICK_WINDOWS)
+        return is_small and not self.judge.detector.is_users_own
+
+    def _ask_at_once(self, task: Task) -> None:
+        assert task.windows is not None
+        self.judge.fill_in(task, self._timed(task.windows))
+        task.windows = None
+        self._waiting.append(_Waiting(task, 0.0))
+
+    def _timed(self, windows: Windows) -> Answers:
+        began_s = time.thread_time()
+        answers = self.judge.session.judge(windows)
+        self._quick_windows = len(windows.stream) * QUICK_S / max(time.thread_time() - began_s, 1e-6)
+        return answers
 
     def _has_ended(self, call: _Call, closing: bool) -> bool:
         patience = self._patience

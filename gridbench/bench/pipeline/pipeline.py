@@ -1,5 +1,6 @@
 """The one path from a block of samples to scores and the journal, under any clock."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -68,6 +69,7 @@ class Pipeline:
         self.scoreboard = Scoreboard(cards, timeline.grace_ns, note)
         self.gaps = GapFinder(note, truths, timeline.commanded_truth)
         self.outages = {name: Outages() for name in cards}
+        self._answered: deque[Task] = deque()
         self._groups: dict[Group, _Judged] = {}
         self._joined = JoinedStreams(equipment.detectors, timeline.origin_ns, note)
 
@@ -82,6 +84,7 @@ class Pipeline:
         self._timeline.observe(blocks)
         for block in self._joined.in_order(blocks) if self.aims_across_streams else blocks:
             self._process_in_runs(block)
+        self._score_answered()
 
     def end(self, source: str, time_ns: int) -> None:
         """It has played all of its recording."""
@@ -111,7 +114,8 @@ class Pipeline:
     def score_answers(self, closing: bool = False) -> None:
         """Score what the detectors have answered since the last block."""
         for queue in self._queues():
-            self._score_finished(queue, closing)
+            self._take_answers(queue, closing)
+        self._score_answered()
 
     def troubles(self) -> list[str]:
         return list(dict.fromkeys(filter(None, (queue.trouble for queue in self._queues()))))
@@ -153,12 +157,19 @@ class Pipeline:
             task = queue.judge.task_for(block, position, gaps)
             self._timing.skip_as_recorded(task)
             queue.add(task)
-            self._score_finished(queue)
+            self._take_answers(queue)
+            if not self._patience.live:  # live, no detector waits while another's verdicts are scored
+                self._score_answered()
 
-    def _score_finished(self, queue: JudgeQueue, closing: bool = False) -> None:
+    def _take_answers(self, queue: JudgeQueue, closing: bool = False) -> None:
         for task in queue.take_finished(closing):
+            task.verdicts.latency_ms = self._timing.latency_ms(task.verdicts)
+            self._answered.append(task)
+
+    def _score_answered(self) -> None:
+        while self._answered:
+            task = self._answered.popleft()
             verdicts = task.verdicts
-            verdicts.latency_ms = self._timing.latency_ms(verdicts)
             self.outages[verdicts.detector].follow(verdicts, task.empty)
             self.scoreboard.add(verdicts, task.elapsed_ns, self._timeline.intervals())
             if verdicts.ticks.any():

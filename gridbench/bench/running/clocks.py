@@ -30,10 +30,11 @@ COMMAND_AHEAD_NS = SECOND_NS // 2
 CONNECT_WITHIN_S = 3.0
 SWITCH_THREADS_S = 0.0005  # Python's 5 ms would let one busy detector starve the sources
 LAST_FRAMES_S = 0.25  # the wait for what emulators have sent and the bench has not yet read
+MANY_STREAMS, GATHER_FOR_EACH_S, LONGEST_GATHER_S = 50, 20e-6, 0.03
 VIRTUAL_STEP, LONG_STEP = 50, 400  # samples of the fastest device; the first where a call may be slow
 VIRTUAL_FRAMES = 20_000  # in one step at most, so that a stop is soon noticed
 HURRIED_SAMPLES = 3000  # from here on, compiling a plant pays
-KEPT_BYTES = 30_000_000
+KEPT_BYTES = 16_000_000
 VIRTUAL_BACKLOG = 50_000  # readings; well below what the inbox holds
 
 
@@ -48,6 +49,7 @@ def kept_on_failure(run: Run) -> Iterator[None]:
 
 def _begin(plan: Plan, links: dict[str, Link], inbox: Inbox, origin_ns: int, keep_raw: Sequence[str] = ()) -> RunInputs:
     """Ready the emulators for a run that begins at `origin_ns`."""
+    bytes(KEPT_BYTES)  # once it has freed so large a piece, glibc keeps the memory of each block for the next
     devices = _devices(links)
     for device in devices.values():
         device.begin(origin_ns)
@@ -114,7 +116,6 @@ def _step_through(run: Run, links: dict[str, Link], inbox: Inbox, clock: SetCloc
     plan, timeline, devices = run.plan, run.timeline, list(_devices(links).values())
     period_ns = min(round(SECOND_NS / device.rate_hz) for device in devices)
     if run.end_ns - run.origin_ns >= HURRIED_SAMPLES * period_ns:
-        bytes(KEPT_BYTES)  # once it has freed so large a piece, glibc keeps the memory of each block for the next
         for device in devices:
             device.simulation.hurry()
 
@@ -218,6 +219,14 @@ def play_live(bench: Bench, plan: Plan, observers: Sequence[Observer] = ()) -> S
         return summary
 
 
+def _gather(run: Run, inbox: Inbox) -> None:
+    """A block costs a millisecond whatever its size, so with many streams the first frame waits for others."""
+    streams = len(run.ledger.streams)
+    if streams >= MANY_STREAMS and 0 < len(inbox) < streams:
+        run.pipeline.score_answers()
+        time.sleep(min(streams * GATHER_FOR_EACH_S, LONGEST_GATHER_S))
+
+
 def _keep_up(run: Run, links: dict[str, Link], inbox: Inbox) -> tuple[int, bool]:
     """Run until the time is up, a stop is asked for, or nothing more can come. Returns the end, and if it was early."""
     plan, clock = run.plan, run.clock
@@ -227,6 +236,7 @@ def _keep_up(run: Run, links: dict[str, Link], inbox: Inbox) -> tuple[int, bool]
     def turn() -> None:
         run.timeline.advance(min(clock.now_ns() + COMMAND_AHEAD_NS, end_ns))
         inbox.wait(0.02)
+        _gather(run, inbox)
         run.drain()
         _note_ends(run, links)
         run.tick()

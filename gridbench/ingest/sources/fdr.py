@@ -1,6 +1,7 @@
 """FDRs on a serial port, behind any pyserial URL, or dialling in over TCP."""
 
 import time
+from functools import lru_cache
 from typing import Any
 
 from pydantic import Field
@@ -11,7 +12,7 @@ from gridbench.ingest.clients.serial_port import SerialPort
 from gridbench.ingest.inbox import Inbox, Reading, Rejected
 from gridbench.ingest.source import LinkFailed, Source, StampedTruth
 from gridbench.settings import Offset, Rate, Settings
-from gridbench.streams import ABSENT, Group
+from gridbench.streams import ABSENT, MAX_STREAMS, Group
 from gridbench.wire import fdr
 from gridbench.wire.frames import Garbage, Padding
 
@@ -41,23 +42,25 @@ class UnitSource(Source):
         self.groups = [self.group]
         self.offset_ns = to_ns(settings.time_offset_s)
         self._truth = truth
+        self._stream_of = lru_cache(maxsize=MAX_STREAMS)(lambda unit: f"{self.name}/{unit}")
         self._unlocked: set[int] = set()  # the units whose last report, sent once a minute, was of no satellite
 
     def decoder(self) -> fdr.Decoder:
         return fdr.Decoder(self.group.rate_hz, wraps_angle=self.group.channel_names == fdr.CHANNEL_NAMES)
 
     def put_frame(self, frame: fdr.Frame, raw: Any) -> None:
-        if frame.satellites == 0:
-            self._unlocked.add(frame.unit)
-        elif frame.satellites:
-            self._unlocked.discard(frame.unit)
-        flag = "gps_unlocked" if frame.unit in self._unlocked else ""
-        self.put(str(frame.unit), frame.time_ns, frame.values[: len(self.group.channels)], raw, flag)
+        unit, time_ns, values, satellites, _ = frame
+        if satellites == 0:
+            self._unlocked.add(unit)
+        elif satellites:
+            self._unlocked.discard(unit)
+        flag = "gps_unlocked" if unit in self._unlocked else ""
+        self.put(unit, time_ns, values[: len(self.group.channels)], raw, flag)
 
-    def put(self, unit: str, time_ns: int | None, values: tuple[float, ...], raw: Any, flag: str = "") -> None:
+    def put(self, unit: str | int, time_ns: int | None, values: tuple[float, ...], raw: Any, flag: str = "") -> None:
         device_ns = None if time_ns is None else time_ns + self.offset_ns
         label, age_s = self._truth(device_ns) if self._truth and device_ns else (ABSENT, 0.0)
-        self.inbox.put(Reading(self.group, f"{self.name}/{unit}", values, device_ns, label, age_s, flag, raw))
+        self.inbox.put(Reading(self.group, self._stream_of(unit), values, device_ns, label, age_s, flag, raw))
 
 
 class FdrConnection:
@@ -69,8 +72,10 @@ class FdrConnection:
 
     def feed(self, data: bytes) -> bool:
         """Whether it completed a valid frame."""
-        were_frames = [self._deliver(piece) for piece in self._decoder.feed(data)]
-        return any(were_frames)
+        has_frame = False
+        for piece in self._decoder.feed(data):
+            has_frame |= self._deliver(piece)
+        return has_frame
 
     def finish(self) -> None:
         for piece in self._decoder.finish():
@@ -80,9 +85,9 @@ class FdrConnection:
         source = self._source
         if isinstance(piece, fdr.Frame):
             source.put_frame(piece, piece.raw)
-        else:
-            source.inbox.put(Rejected(source.name, piece.reason if isinstance(piece, Garbage) else "", piece.raw))
-        return isinstance(piece, fdr.Frame)
+            return True
+        source.inbox.put(Rejected(source.name, piece.reason if isinstance(piece, Garbage) else "", piece.raw))
+        return False
 
 
 class FdrSource(UnitSource):

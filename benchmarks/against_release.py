@@ -64,11 +64,7 @@ def drills(tree):
     noise = {"attack": "noise", "target": "grid", "against": "fault", "unit": "model", "scale": 0.05}
     drop = {"attack": "drop", "target": "grid", "probability": 0.05}
     bias = {"attack": "bias", "target": "grid.q2", "offset": 0.02, "for": 5, "repeat": 1000}
-    more = {
-        "with noise and drops": [],
-        "and a `when` on each fault": [bias | {"when": {"event": "corridor_fault"}}],
-        "or a `when` on each alarm": [bias | {"when": {"alarm": "fault"}}],
-    }
+    more = {"with noise and drops": [], "that also has a `when`": [bias | {"when": {"event": "corridor_fault"}}]}
     for name, steps in more.items():
         timeline = [*faults(10, 20, 59), noise, drop, *steps]
         drill = write_yaml(Path("hour.yaml"), {"bench": "ninebus", "duration": "1h", "timeline": timeline})

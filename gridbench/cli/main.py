@@ -17,7 +17,7 @@ from gridbench.cli.output.log import start_log
 from gridbench.errors import BadInput, GridbenchError, ServiceFailed
 from gridbench.printable import printable
 
-COLLECT_EVERY_OBJECTS = 50_000  # at Python's 700, a busy bench spends a tenth of its time looking for garbage
+COLLECT_EVERY_OBJECTS = 50_000  # at Python's 700, a tenth of the time to start goes to looking for garbage
 COMMAND_MODULES = ("running", "auditing", "stored", "emulating", "training", "measuring", "setting_up")
 
 for module in COMMAND_MODULES:

@@ -59,6 +59,12 @@ class Decoder:
             self._pending = pieces.pop()
         return [self._classify(piece) for piece in pieces]
 
+    def whole(self, message: bytes) -> list[Frame | Garbage | Padding]:
+        """Of bytes that stand alone."""
+        self._in_garbage = False
+        pieces = self.feed(message)
+        return [*pieces, *self.finish()] if self._pending else pieces
+
     def finish(self) -> list[Garbage]:
         """The link has closed: what was still open is torn."""
         pending, self._pending = self._pending, b""

@@ -34,6 +34,7 @@ MANY_STREAMS, GATHER_FOR_EACH_S, LONGEST_GATHER_S = 50, 20e-6, 0.03
 VIRTUAL_STEP, LONG_STEP = 50, 400  # samples of the fastest device; the first where a call may be slow
 VIRTUAL_FRAMES = 20_000  # in one step at most, so that a stop is soon noticed
 HURRIED_SAMPLES = 3000  # from here on, compiling a plant pays
+COLLECT_EVERY_OBJECTS = 50_000  # at Python's 700, every burst of frames would start several collections
 KEPT_BYTES = 16_000_000
 VIRTUAL_BACKLOG = 50_000  # readings; well below what the inbox holds
 
@@ -175,6 +176,8 @@ def play_live(bench: Bench, plan: Plan, observers: Sequence[Observer] = ()) -> S
         # A full collection would walk all of torch's objects, and hold every verdict up for a tenth of a second.
         gc.freeze()
         services.callback(gc.unfreeze)
+        services.callback(gc.set_threshold, *gc.get_threshold())
+        gc.set_threshold(COLLECT_EVERY_OBJECTS)
         services.callback(sys.setswitchinterval, sys.getswitchinterval())
         sys.setswitchinterval(SWITCH_THREADS_S)
         _start_plants(plan, links, services)

@@ -78,6 +78,11 @@ class _Client(paho.Client):
             self.unread = b""
         return data
 
+    def _handle_on_message(self, message: paho.MQTTMessage) -> None:
+        """Without paho's search for the callbacks of single topics, of which there are none."""
+        if on_message := self.on_message:
+            on_message(self, None, message)
+
     def turn(self, timeout_s: float) -> bool:
         """Handle all that has come. False if the connection has broken."""
         result = self.loop(timeout_s)

@@ -72,6 +72,7 @@ class MqttSource(UnitSource):
         super().__init__(inbox, settings, group, truth)
         self._settings, self._login = settings, login
         self._quick_drops = 0
+        self._decoder = self.decoder()
         self.repeats = Repeats()
         self.session_id: str | None = None  # with one, the broker keeps what the bench has not stored
 
@@ -124,8 +125,7 @@ class MqttSource(UnitSource):
 
     def _receive_frames(self, delivery: Delivery) -> None:
         topic, payload = delivery.topic, delivery.payload
-        decoder = self.decoder()
-        pieces = [*decoder.feed(payload), *decoder.finish()] or [Garbage("empty", b"")]
+        pieces = self._decoder.whole(payload) or [Garbage("empty", b"")]
         for piece in pieces:
             raw = (topic, piece.raw, piece is pieces[-1])
             if isinstance(piece, fdr.Frame) and self.repeats.has_had(topic, piece.raw, delivery.is_resent):

@@ -12,6 +12,7 @@ from gridbench.models.detectors.torch_network import Network
 from gridbench.streams import Flags, sensor_channels
 
 FIRST_ERROR = 0.02
+STAGGERED_SHARE = 0.25
 MOST_PAIRS = 2000  # to choose from for one batch
 LOST_SHARE, LEAST_LOST = 0.15, 3  # of the sensors, in the windows that lose most
 
@@ -98,6 +99,7 @@ class HardPairs:
     def __init__(self, sensors: Flags, focus: Focus) -> None:
         self._pairs = torch.from_numpy(np.array([first | second for first, second in combinations(sensors, 2)]))
         self._focus = focus
+        self._sensor_count, self._sensor_of_channel = len(sensors), torch.from_numpy(sensors.argmax(axis=0))
         self._errors = self._chances = torch.zeros(0)  # classes by pairs; each error is a running mean
 
     @torch.no_grad()
@@ -109,11 +111,18 @@ class HardPairs:
         offered = torch.randperm(len(self._pairs))[:MOST_PAIRS]
         chances = self._chances[:, offered].cumsum(1)[labels]
         pairs = offered[torch.searchsorted(chances, torch.rand(len(labels), 1) * chances[:, -1:])[:, 0]]
-        windows = windows.masked_fill(self._pairs[pairs][:, None], torch.nan)
-        errors = 1 - network(windows).softmax(1).gather(1, labels[:, None])[:, 0]
+        hidden = self._pairs[pairs][:, None]
+        errors = 1 - network(windows.masked_fill(hidden, torch.nan)).softmax(1).gather(1, labels[:, None])[:, 0]
         errors = self._errors[labels, pairs] = torch.lerp(self._errors[labels, pairs], errors, focus.update)
         self._chances[labels, pairs] = (errors + focus.least_error) ** focus.power
-        return windows
+        return windows.masked_fill(hidden & self._after_onsets(*windows.shape[:2]), torch.nan)
+
+    def _after_onsets(self, count: int, length: int) -> Tensor:
+        """Some sensors go only inside the window, as they do when an attacker silences them."""
+        if length == 1:
+            return torch.tensor(True)
+        onsets = torch.randint(length, (count, 1, self._sensor_count)) * (torch.rand(count, 1, 1) < STAGGERED_SHARE)
+        return torch.arange(length)[:, None] >= onsets[:, :, self._sensor_of_channel]
 
 
 def either(first: Perturbation, second: Perturbation) -> Perturbation:

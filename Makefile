@@ -8,6 +8,9 @@ install: .venv/installed
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	@echo "Installing gridbench into .venv; the first time takes a few minutes."
+	@# PyPI's torch for Linux brings gigabytes of CUDA. Unless pip has an index of its own, the CPU build is tried first.
+	$(BIN)/python -m pip config list | grep -qE 'index|find-links' || $(BIN)/python -m pip install --quiet --retries 0 --no-deps \
+		--constraint constraints.txt --index-url https://download.pytorch.org/whl/cpu torch || true
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
@@ -25,6 +28,7 @@ lint: install
 
 bench: export OMP_NUM_THREADS = 1
 bench: install
+	$(BIN)/python benchmarks/against_release.py
 	$(BIN)/python benchmarks/throughput.py compare
 	$(BIN)/python benchmarks/throughput.py hold
 	$(BIN)/python benchmarks/long_runs.py

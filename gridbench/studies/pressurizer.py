@@ -101,9 +101,8 @@ def run(setup: Setup) -> Findings:
     for name, result in results.items():
         heater = result["branches"][0]
         low, high = result["overall"]["interval_95"]
-        findings.claim(
-            f"The heater alone never crosses ({name})", "Beta(1, 84)", heater["surrogate"], heater["observed"] == 0
-        )
+        ours = f"in {percent(heater['observed'])} of {heater['drills']} runs"
+        findings.claim(f"The heater alone never crosses ({name})", "in 0 of 83 runs", ours, heater["observed"] == 0)
         if name == "calibrated":  # it was fitted to the next two figures, so it cannot test them
             continue
         lowest = result["lowest_crossing_spray"]

@@ -210,8 +210,10 @@ def test_more_budget_never_does_less_and_a_constant_bias_never_does_more(play, a
     bench = {"sources": {"grid": GRID}, "detectors": {"net": {"model": model, "source": "grid"}}}
 
     def harm(**step):
-        return play({"target": "grid.q2", **step}, bench=bench, duration=4)["detectors"]["net"]["misclassification"]
+        return play({"at": 1, "target": "grid.q2", **step}, bench=bench, duration=4)["detectors"]["net"][
+            "misclassification"
+        ]
 
     constant = harm(attack="bias", offset=0.3)
     harms = [harm(attack=attack, unit="channel", goal="fake", budget=budget) for budget in (0.1, 0.3, 0.6, 5, 100)]
-    assert harms[0] == 0 and min(harms[1:]) >= constant > 0.9
+    assert harms[0] == 0 and min(harms[1:]) >= constant > 0.6

@@ -148,7 +148,7 @@ def test_a_drill_that_is_played_only_in_part_does_not_pass():
 def test_frames_dropped_under_overload_fail_the_run_and_its_replay(play, monkeypatch):
     monkeypatch.setattr(inbox, "MAX_WAITING", 45)
     summary = play(bench={"sources": {"grid": GRID}})
-    assert problems(summary) == {"lost_frames": "The bench dropped 10 frames, because it was overloaded."}
+    assert problems(summary) == {"lost_frames": "The bench dropped 55 frames, because it was overloaded."}
     again = gridbench.replay(summary["run"], report=False)
     assert (again["passed"], again["problems"], again["streams"]) == (False, summary["problems"], summary["streams"])
 

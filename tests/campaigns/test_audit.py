@@ -65,8 +65,11 @@ def sizes(detector, threat):
 def test_it_finds_planted_weaknesses_and_its_drills_fail_until_they_are_cured(page):
     result = cli_json("audit", rig(), "--duration", 200, "--out", "audit", "--workers", 1)
     found = result["detectors"]["relay"]
-    for threat in ("bias", "scale", "aimed"):
+    for threat in ("bias", "aimed"):
         assert sizes(found, threat) == pytest.approx(PLANTED, rel=0.1)
+    # A gain must move the event's own reading, and its size is what it does to a typical one.
+    of_gains = PLANTED | {("hide", "rig.a"): 8 * 230 / 210, ("hide", "rig.b"): 2 * 10 / 13}
+    assert sizes(found, "scale") == pytest.approx(of_gains, rel=0.1)
     assert {sensor for one in found["findings"] for sensor in one["sensors"]} == {"rig.a", "rig.b"}
     assert {limit["status"] for limit in found["sensors"]["rig.c"]["limits"]} == {"not_broken"}
     assert ("hide", "rig.a") in sizes(found, "freeze") and ("hide", "rig.b") in sizes(found, "loss")

@@ -69,7 +69,8 @@ def test_compare_flags_a_worse_model_and_seldom_the_same_one_under_other_seeds()
         one["figure"] for one in cli_json("compare", runs[0], worse, code=1)["changes"] if one["verdict"] == "worse"
     }
     assert "wrong verdicts on the clean twin" in flagged
-    assert "better" in cli("compare", worse, runs[0]).stdout
+    mended = {one["figure"] for one in compared(Path(worse), runs[0]).data["changes"] if one["verdict"] == "better"}
+    assert "wrong verdicts on the clean twin" in mended
 
 
 def test_compare_holds_suites_against_each_other():

@@ -62,11 +62,12 @@ def assert_proof_holds(detector, windows, liars, rng, each):
     guard = Guard(liars=liars).around(detector)
     ruling = guard.rule(windows)
     certified = guard.certified(windows, ruling)
+    if not certified.any():
+        return 0, 0
     lies = falsified(windows[certified].repeat(each, axis=0), guard.views.sensors, liars, rng)
     honest = ruling.verdicts[certified].repeat(each)
-    if len(lies):
-        assert (guard.probabilities(lies).argmax(axis=1) == honest).all()
-    return len(lies), len(lies) and int((detector.probabilities(lies).argmax(axis=1) != honest).sum())
+    assert (guard.probabilities(lies).argmax(axis=1) == honest).all()
+    return len(lies), int((detector.probabilities(lies).argmax(axis=1) != honest).sum())
 
 
 @pytest.mark.parametrize("liars", [1, 2])
@@ -104,8 +105,9 @@ def test_the_quick_views_are_those_that_the_net_gives_when_asked(shape):
 
 
 def test_a_certificate_means_that_every_pair_of_hidden_sensors_agrees():
-    rng = np.random.default_rng(3)
-    net, windows = random_net(rng), rng.normal(0, 1, (300, 2, 10))
+    net = files.load("ninebus-hardened")
+    honest = of_simulated_runs(ninebus_runs(rng := np.random.default_rng(3), 1, 31), net.card).examples.windows()[:300]
+    windows = honest + rng.uniform(0, 0.6, (300, 1, 1)) * net.scale * rng.normal(size=(300, 1, 11))
     guard = Guard().around(net)
     masks = [first | second for first, second in combinations(guard.views.sensors, 2)] + list(guard.views.sensors)
     said = np.array([net.probabilities(np.where(mask, np.nan, windows)).argmax(axis=1) for mask in masks])

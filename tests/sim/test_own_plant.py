@@ -51,7 +51,7 @@ def test_it_gets_a_drill_a_trained_detector_and_a_report(play, page):
     honest, hidden = (part["detectors"]["door"] for part in (summary["phases"][0], summary["steps"][1]))
     assert (honest["identified"], honest["false_alarms"], hidden["missed_events"]) == (5, 0, 5)
     page.goto(Path(summary["report"]).resolve().as_uri())
-    assert "door_open" in page.inner_text("body") and page.locator("svg").count() == 2
+    assert "door_open" in page.inner_text("body") and page.locator("#sensors svg, .detector svg").count() == 2
     assert gridbench.run_drill(Path(summary["run"], "drill.yaml"), report=False)["detectors"] == summary["detectors"]
 
 

@@ -16,7 +16,7 @@ from gridbench.cli.output.repeating import this_command
 @app.command()
 @reads_files
 def audit(
-    bench: Annotated[str, typer.Argument(help="A bench file, or a built-in name such as ninebus.")],
+    bench: Annotated[str, typer.Argument(help="A bench file, or a built-in name such as demo.")],
     detector: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME=MODEL", help="Swap a detector's model, or add a detector. May be repeated."),

@@ -123,10 +123,15 @@ def _separator(text: str, options: ReadOptions) -> str:
     has_quotes = '"' in text
     fits = {mark: _fit(lines, mark) for mark in _SEPARATORS if mark != options.decimal or has_quotes}
     best = max(fits, key=fits.__getitem__)
-    splits_a_date = best == " " and ":" in text and all(map(is_value, lines[-5:]))
+    splits_a_date = best == " " and ":" in text and all(map(_is_one_moment, lines[-5:]))
     if fits[best].evidence and not splits_a_date:
         return best
     return ";" if options.decimal == "," else ","  # there is one column, so take a separator that is not in it
+
+
+def _is_one_moment(line: str) -> bool:
+    """As far as its beginning shows. A date that is joined to its time by a T is not split by a space."""
+    return is_value(line) and not re.match(r"\S+T\d\d:\S+ ", line)
 
 
 class _Fit(NamedTuple):

@@ -13,7 +13,7 @@ QUERY_ROUNDS = 8
 NARROWING = 0.85  # of the scatter, from one round of queries to the next
 MOST_RIVALS = 4  # wanted classes, towards each of which it climbs separately
 MOST_CONSTANTS = 64
-CONSTANT_SIZES = 0.5 ** np.r_[0:4:0.5, 4:12]  # as shares of the budget
+CONSTANT_HALVINGS = 12  # from the budget down to the smallest constant offset that is tried
 LONGER, SHORTER = 1.2, 0.4  # the next step, after one that gained and after one that did not
 
 
@@ -30,6 +30,12 @@ def _length(change: Floats) -> Floats:
 
 def _unit_length(change: Floats) -> Floats:
     return change / _length(change)
+
+
+def _constant_sizes(budget: float) -> Floats:
+    """The budget, and then a ladder whose rungs are the same for every budget."""
+    highest = np.ceil(2 * np.log2(max(budget, 1e-300))) - 1
+    return np.r_[budget, np.minimum(2 ** ((highest - np.arange(2 * CONSTANT_HALVINGS)) / 2), budget)]
 
 
 @dataclass(frozen=True)
@@ -117,13 +123,15 @@ class Search:
         cases, free = np.arange(len(self.windows)), np.any(self.free, axis=1)
         channels = np.flatnonzero(free.any(axis=(0, 1)))
         offsets = np.concatenate([np.eye(free.shape[2])[channels], -np.eye(free.shape[2])[channels]])
-        offsets = np.concatenate([*(size * offsets for size in CONSTANT_SIZES), np.zeros((1, free.shape[2]))])
+        offsets = np.concatenate(
+            [*(size * offsets for size in _constant_sizes(self.budget)), np.zeros((1, free.shape[2]))]
+        )
         if len(offsets) > most:  # those of the full size first
             is_smaller = np.arange(len(offsets)) >= 2 * len(channels)
             offsets = offsets[np.argsort(is_smaller + rng.random(len(offsets)))[:most]]
         shape = self.no_change().shape[1:]
         reach = 1 / np.sqrt(shape[0]) if self.norm == "l2" else 1
-        offsets = np.broadcast_to(self.budget * reach * offsets[:, None], (len(offsets), *shape))
+        offsets = np.broadcast_to(reach * offsets[:, None], (len(offsets), *shape))
         lasting = replace(self, windows=self.windows[:, -1:], free=self.free[:, -1:], importance=1.0)
         constant = lasting._best_of(cases.repeat(len(offsets)), np.tile(offsets, (len(cases), 1, 1)))
         start = self.no_change() if self.start is None else self.start

@@ -125,7 +125,8 @@ def _check_takes_missing(detector: OwnDetector) -> None:
             "train it with missing values, and if it cannot take NaN, add `missing: zero` to its file"
         )
     among_wild_ones = _probabilities(detector, np.concatenate([windows, 100 * windows[::-1] + 1]))[: len(windows)]
-    if np.nanmax(np.abs(among_wild_ones - whole[is_answered]), initial=0) > ALIKE:
+    alone = np.concatenate([_probabilities(detector, window) for window in windows[:, None]])
+    if np.nanmax(np.abs([among_wild_ones, alone] - whole[is_answered]), initial=0) > ALIKE:
         raise DoesNotFit(
             f"{name}'s answer for a window changes with chance or with other windows, so no proof would hold"
         )

@@ -1,6 +1,6 @@
 """This tree beside commit 2703b88, each through its own command line, one after the other.
 
-python benchmarks/against_release.py [drills] [tcp] [demo] [tables] [--only-now]
+python benchmarks/against_release.py [drills] [tcp] [demo] [tables] [--only-now] [--rounds N]
 """
 
 import argparse
@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,7 +28,8 @@ from tests.measures import faults
 
 RELEASE = "2703b88"
 ROOT = Path(__file__).resolve().parent.parent
-FDRS, TCP_S = 1000, 20
+QUICK = ("drills", "tcp")
+FDRS, TCP_S = 1000, 15
 TABLE_ROWS = 3_600_000  # about 250 MB
 
 
@@ -101,6 +103,9 @@ def is_listening(port):
 
 def demo(tree):
     yield "The demo, median from arrival to verdict (ms)", run(tree, "demo").result["latency_ms"]["p50"]
+    files = Path("release/gridbench/bench/built_in")
+    same_demo = run(tree, "run", files / "demo.bench.yaml", "--drill", files / "demo.drill.yaml")
+    yield "The same, with the release's bench and drill (ms)", same_demo.result["latency_ms"]["p50"]
     began_ns = time.time_ns()
     ended = run(tree, "run", "demo", "--duration", 20)
     first = next(StoredRun(Path(ended.result["run"])).records(kind="verdicts"))
@@ -127,6 +132,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("parts", nargs="*", default=list(PARTS))
     parser.add_argument("--only-now", action="store_true", help="leave the release out")
+    parser.add_argument("--rounds", type=int, default=3, help="of the quick parts, whose median is shown")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         archive = subprocess.check_output(["git", "archive", "--prefix=release/", RELEASE, "gridbench"], cwd=ROOT)
@@ -137,5 +143,9 @@ if __name__ == "__main__":
             run(tree, "drill", warm_up)
         print(f"{RELEASE:>9}" * (len(trees) - 1) + "      now")
         for part in options.parts:
-            for figures in zip(*(list(PARTS[part](tree)) for tree in trees), strict=True):
-                print(*(f"{figure:9.4g}" for _, figure in figures), f"  {figures[0][0]}", sep="", flush=True)
+            measured = defaultdict(list)
+            for _ in range(options.rounds if part in QUICK else 1):
+                for figures in zip(*map(PARTS[part], trees), strict=True):  # in turns, since a machine's speed drifts
+                    measured[figures[0][0]].append([figure for _, figure in figures])
+            for name, rounds in measured.items():
+                print(*(f"{figure:9.4g}" for figure in np.median(rounds, axis=0)), f"  {name}", sep="", flush=True)

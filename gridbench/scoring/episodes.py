@@ -135,11 +135,14 @@ class _Stream:
     alarmed_ns: int = 0  # likewise, the last verdict that was an alarm
     in_normal_time: bool = False
     turns: deque[bool] = field(default_factory=lambda: deque(maxlen=FLICKER_VERDICTS))  # outside events
+    _detecting: tuple[TrueEvent, Alarm] | None = None
 
     def follow(self, index: int, row: Row) -> RowOutcome:
         step_ns = max(row.elapsed_ns - self.last_row.elapsed_ns, 0)
         self.own_ns += step_ns
-        self.last_row = row
+        before, self.last_row = self.last_row, row
+        if self._detecting and row.due and (row.truth, row.seen) == (before.truth, before.seen):
+            return self._go_on(index, row, *self._detecting)
         event = self._follow_truth(row, step_ns)
         if row.due:
             event = event or self.unjudged
@@ -154,7 +157,16 @@ class _Stream:
                 event.judged = True
         detects = alarms and event is not None and event.delay_s is not None
         identifies = event is not None and event.identified and row.seen == event.label
+        self._detecting = None
+        if event and self.alarm and detects and row.due and row.truth == event.label:
+            self._detecting = event, self.alarm
         return RowOutcome(index, row.given_ns, event, detects, identifies, self.alarm if alarms else None)
+
+    def _go_on(self, index: int, row: Row, event: TrueEvent, alarm: Alarm) -> RowOutcome:
+        """The same alarm on the same event, as most rows of an event are."""
+        event.end_ns = alarm.last_ns = row.time_ns
+        self.alarmed_ns = self.own_ns
+        return RowOutcome(index, row.given_ns, event, True, event.identified and row.seen == event.label, alarm)
 
     def is_quiet(self) -> bool:
         """Nothing that it remembers can matter any more."""

@@ -21,8 +21,12 @@ DECIMAL = 10_000  # most wires carry at most four decimals
 
 
 def pack(columns: Mapping[str, Array]) -> bytes:
-    header, parts = [], []
+    header: list[Any] = []
+    parts = []
     for name, column in columns.items():
+        if column.dtype.kind == "f" and np.isnan(column).all():  # as most of a verdict's are
+            header.append([name, column.shape, "decimal", 0, 0, 0])
+            continue
         form, extra, integers = _as_integers(column.T.ravel())
         # Differences are small where values move slowly. They wrap around, and so does the sum that undoes them.
         steps = np.diff(integers, prepend=integers[:1])

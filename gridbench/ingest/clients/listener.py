@@ -16,7 +16,7 @@ SCHEMES = {"listen": None}
 POLL_S = 0.05
 SILENT_S = 60.0  # a caller that has sent no frame for this long, and three periods, is hung up on
 IDLE_S = 2.0  # one that has sent none for this long, and three periods, may have to make room for a new one
-FEW, REST_S = 100, 0.001
+FEW, REST_S = 100, 0.002
 READ_BYTES = 65_536
 
 
@@ -75,7 +75,7 @@ class _Callers:
             self._read(caller)
         if None in ready:
             self.accept_all()
-        elif len(ready) < FEW < len(self._connections):  # or it would be woken for each single frame of a burst
+        elif len(self._connections) > max(FEW, 2 * len(ready)):  # or it would be woken for each single frame of a burst
             time.sleep(REST_S)
 
     def accept_all(self) -> None:

@@ -62,6 +62,9 @@ class CloseUp:
 
     def rows(self) -> list[Json]:
         lanes = self._lanes.rows("") if self.moment.detector else [self._truth.row("Truth")]
+        if self.moment.detector and not set(self._labels(self._truth)) <= set(self._labels(self._lanes.truth)):
+            lanes[0]["title"] = "The right verdict"  # the detector has its own words for the plant's events
+            lanes.insert(0, self._truth.row("Truth"))
         return [
             *lanes,
             *(
@@ -76,22 +79,29 @@ class CloseUp:
         return max(0, len(self._channels()) - CHANNELS_SHOWN)
 
     def _channels(self) -> list[tuple[str, int]]:
-        def rank(channel: tuple[str, int]) -> tuple[bool, bool]:
-            trace = self._traces[channel[0]]
-            return trace.group.channel_names[channel[1]] != self.moment.channel, not trace.touched[:, channel[1]].any()
+        """The one concerned comes first, then the attacked ones, and then those that the detector reads."""
+        model = self._digest.manifest.models.get(self.moment.detector or "")
+        read = set(model.channels) if model else set()
+
+        def rank(channel: tuple[str, int]) -> tuple[bool, bool, bool]:
+            stream, column = channel
+            trace = self._traces[stream]
+            name = trace.group.channel_names[column]
+            is_read = bool({name, f"{stream}.{name}"} & read)
+            return name != self.moment.channel, not trace.touched[:, column].any(), not is_read
 
         return sorted(((name, column) for name, trace in self._traces.items() for column in trace.columns()), key=rank)
 
     def diagram(self) -> tuple[Markup, dict[str, list[str]]] | None:
         """With the names that each of its marks stands for."""
-        digest, moment = self._digest, self.moment
+        digest = self._digest
         source = next(
             (group.source for group in self._groups.values() if group.source in digest.manifest.diagrams), None
         )
         if source is None:
             return None
         diagram = digest.manifest.diagrams[source]
-        truth = self._labels(self._lanes.truth if moment.detector else self._truth)
+        truth = self._labels(self._truth) or self._labels(self._lanes.truth)
         causes = (
             note
             for note in digest.notes("command", "scenario")

@@ -64,11 +64,17 @@ class Findings:
         note: str = "",
         text_columns: int = 1,
         is_detail: bool = False,
+        saved_only: int = 0,
     ) -> None:
-        """A table of details is left out of the terminal and of the JSON, and is folded up on the page."""
+        """A table of details is left out of the terminal and of the JSON, and is folded up on the page.
+
+        The last `saved_only` columns are only in the CSV file, for what the page shows by other means.
+        """
         cells = [[cell if isinstance(cell, Cell) else _plain(cell) for cell in row] for row in rows]
         part = {"title": title, "note": note, "headings": list(headings), "cells": cells}
-        self._parts.append(part | {"text_columns": text_columns, "is_detail": is_detail})
+        self._parts.append(
+            part | {"text_columns": text_columns, "is_detail": is_detail, "shown": len(headings) - saved_only}
+        )
 
     @contextmanager
     def plot(

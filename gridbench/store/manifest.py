@@ -16,6 +16,7 @@ class ModelUsed(JsonRecord):
     model: str  # its built-in name or its path
     sha256: str
     classes: list[str]
+    channels: list[str] = Field(default_factory=list)
     threshold: float | None = None  # of a score
     detects: Literal["events", "attacks"] = "events"
 

@@ -63,6 +63,7 @@ def test_it_reads_like_a_short_file(read, rows, end):
     long, short = read(rows, end), read(rows, end, is_long=False)
     assert same(long.numbers["frequency"], HERTZ) and same(long.time_ns, TIMES.as_unit("ns").asi8)
     assert same(long.lines, short.lines) and long.summary() == short.summary()
+    assert long.summary()["first_time"] == "2024-08-19T23:59:00.000Z"
 
 
 def test_missing_cells_and_units_in_cells_are_understood(read):

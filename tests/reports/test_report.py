@@ -146,7 +146,8 @@ def test_a_detector_of_attacks_is_green_for_what_it_caught(page):
 )
 def test_a_close_up_shows_where_on_the_grid(page, bench, event, part):
     Path("blind.py").write_text("def predict(windows):\n    return [0] * len(windows)\n")
-    card = {"callable": "blind:predict", "channels": {"bus3_voltage": "pu"}, "classes": ["normal", "event"]}
+    card = {"callable": "blind:predict", "classes": ["normal", "event"], "truth": {"*": "event"}}
+    card["channels"] = {"bus3_voltage": "pu", "bus7_angle": "rad"}
     detectors = {"blind": {"model": str(write_yaml(Path("blind.yaml"), card)), "source": "grid"}}
     timeline = [{"at": 4, **event}, {"at": 3, "attack": "freeze", "target": "grid.bus3"}]
     sources = {"grid": {"kind": "modbus", "emulate": {"plant": bench}}}
@@ -155,7 +156,9 @@ def test_a_close_up_shows_where_on_the_grid(page, bench, event, part):
         gridbench.run_drill({"duration": 8, "timeline": timeline}, bench={"sources": sources, "detectors": detectors}),
     )
     parts = [page.get_attribute(f"#close-up-1 .one-line .{mark}", "data-part") for mark in ("true", "attacked")]
-    assert parts == [part, "bus3"] and titles(page.locator("#close-up-1"))[4].startswith("grid.bus3_")
+    assert titles(page.locator("#close-up-1"))[1:3] == ["Truth", "The right verdict"]
+    assert parts == [part, "bus3"] and titles(page.locator("#close-up-1"))[5].startswith("grid.bus3_")
+    assert "grid.bus7_angle (rad)" in titles(page.locator("#close-up-1"))
     assert "more channels are left out" in page.inner_text("#close-up-1") and "These are 12 of its" in page.inner_text(
         "#sensors"
     )

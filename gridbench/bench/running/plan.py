@@ -96,7 +96,7 @@ class Plan:
 def _model_used(installed: InstalledDetector) -> ModelUsed:
     detector = installed.detector
     used = ModelUsed(model=installed.model, sha256=detector.sha256, classes=list(detector.card.classes))
-    used.detects = detector.card.detects
+    used.detects, used.channels = detector.card.detects, list(detector.card.channels)
     if detector.threshold is not None:
         used.threshold = detector.threshold
     return used

@@ -24,7 +24,7 @@ class Conclusions:
     def result(self, unguarded: str | None) -> DetectorResult:
         found, installed = self._found, self._subject.installed
         cases = found.baseline.cases
-        confirmed = sorted(filter(None, found.evidence.values()), key=lambda one: _cheapness(one.success))
+        confirmed = sorted(filter(None, found.evidence.values()), key=_order)
         sensors = {name: self._of_sensor(name) for name in sorted(self._material.sensors, key=self._priority)}
         return DetectorResult(
             model=installed.model,
@@ -94,9 +94,9 @@ class Conclusions:
         found, material = self._found, self._material
         successes = [one for one in found.successes(threat, goal) if sensor is None or one.lie.sensors == (sensor,)]
         if successes:
-            shown = [evidence.success for one in successes if (evidence := found.evidence.get(one))]
+            shown = [evidence for one in successes if (evidence := found.evidence.get(one))]
             status: Status = "broken" if shown else "unconfirmed"
-            best = min(shown or successes, key=lambda one: one.cost)
+            best = min(shown, key=_order).success if shown else successes[0]
             return Limit(threat=threat, goal=goal, status=status, attack=attack_of(material, best.lie, best.size))
         if why := self._why_not_tried(threat, goal):
             return Limit(threat=threat, goal=goal, status="not_tried", why=why)
@@ -146,6 +146,13 @@ class Conclusions:
             more = f" and {len(unseen) - 5} more" if len(unseen) > 5 else ""
             remarks.append(f"No episode was searched of {', '.join(unseen[:5])}{more}.")
         return remarks
+
+
+def _order(evidence: Evidence) -> tuple[Any, ...]:
+    """Of findings that are as cheap, the surer comes first."""
+    success = evidence.success
+    cheapness = _cheapness(success)
+    return *cheapness[:3], -evidence.reached / evidence.tries, *cheapness[3:], success.lie.sensors
 
 
 def _cheapness(success: Success) -> tuple[int, int, float, float, str]:

@@ -47,8 +47,10 @@ def _sentences(detector: DetectorResult, result: AuditResult) -> Iterator[str]:
     yield " ".join(_cheapest_for(detector, goal) for goal in GOALS)
     weak = [name for name, sensor in detector.sensors.items() if any(map(_succeeds, sensor.limits))]
     if weak:
+        shown = sum(any(limit.status == "broken" for limit in detector.sensors[name].limits) for name in weak)
+        doubt = f", and a drill has confirmed that for {shown}" if shown < len(weak) else ""
         yield (
-            f"{len(weak)} of its {len(detector.sensors)} sensors can beat it alone. "
+            f"{len(weak)} of its {counted(len(detector.sensors), 'sensor')} can beat it alone{doubt}. "
             f"Protect {listed(weak[:TO_PROTECT])} first."
         )
     else:
@@ -80,15 +82,18 @@ def _of_the_worst(detector: DetectorResult, result: AuditResult) -> Iterator[str
     if worst is None or worst.scores.misclassification is None:
         return
     wrong = percent(worst.scores.misclassification)
-    text = f"The most harmful attack on one sensor, {worst.text}, makes it {wrong} wrong."
+    text = (
+        f"The most harmful attack on one sensor, {worst.text}, makes it {wrong} wrong, on data on which it is "
+        f"{percent(worst.scores.misclassification_clean)} wrong with no attack."
+    )
+    if worst.scores.suspect_right is not None:
+        text += (
+            f" Under that attack the guard names a suspect in {percent(worst.scores.suspected)} of its verdicts, "
+            f"and {percent(worst.scores.suspect_right)} of the time that is the liar."
+        )
     bare = result.detectors[detector.unguarded].worst_one_sensor if detector.unguarded else None
     if bare:
         text += f" Without its guard, the worst makes it {percent(bare.scores.misclassification)} wrong."
-    if worst.scores.suspect_right is not None:
-        text += (
-            f" The guard names a suspect in {percent(worst.scores.suspected)} of those verdicts, "
-            f"and {percent(worst.scores.suspect_right)} of the time that is the liar."
-        )
     yield text
 
 
@@ -102,7 +107,7 @@ def _side_by_side(findings: Findings, result: AuditResult) -> None:
         for goal in GOALS
         for threat in result.threats
     ]
-    note = f"Each detector meets attacks that are aimed at itself. {RULE}"
+    note = f"Each detector meets attacks that are aimed at itself. {RULE} 26\u00d7 means 26 times the sensor's noise."
     headings = ["Goal and threat", *result.detectors]
     findings.table("The fewest sensors and the smallest size", headings, rows, note, text_columns=len(headings))
 
@@ -141,14 +146,16 @@ def _map(findings: Findings, name: str, detector: DetectorResult, goal: Goal, th
     rows = []
     for sensor, found in detector.sensors.items():
         noise = ", ".join(in_unit(size, found.units[channel]) for channel, size in found.noise.items())
-        cells = [_map_cell(_limit_of(found.limits, threat, goal)) for threat in threats]
-        rows.append([sensor, noise, *cells])
+        limits = [_limit_of(found.limits, threat, goal) for threat in threats]
+        unconfirmed = " ".join(limit.threat for limit in limits if limit.status == "unconfirmed")
+        rows.append([sensor, noise, *map(_map_cell, limits), unconfirmed])
     note = (
         f"The smallest size with which each sensor succeeds alone, and how many times its noise that is. Red is under "
         f"{10 * NOTICEABLE} times. A dash is not broken up to the size that its tooltip gives. A star marks a result "
         f"of the search that no drill has confirmed. It was searched on {detector.episodes[goal]} episodes."
     )
-    findings.table(f"{name}: what one sensor needs to {AIMS[goal]}", ["Sensor", "Noise", *threats], rows, note, 2, True)
+    title, headings = f"{name}: what one sensor needs to {AIMS[goal]}", ["Sensor", "Noise", *threats, "Unconfirmed"]
+    findings.table(title, headings, rows, note, 2, is_detail=True, saved_only=1)
 
 
 def _map_cell(limit: Limit) -> Cell:
@@ -183,6 +190,9 @@ def _findings(findings: Findings, name: str, detector: DetectorResult, folder: P
         return [one.goal, one.threat, _sensors_of(one), one.label, drill, *sizes, f"{one.reached} of {one.tries}"]
 
     headings = ["Goal", "Threat", "Sensors", "Event", "Drill", "Size", "Unit", "Noise", "Times the noise", "Confirmed"]
-    note = "Each was confirmed on a fresh seed. Its drill fails for as long as the weakness is there."
+    note = (
+        "Each was played a few times on a fresh seed, and the last column says how often it reached its goal. Once is "
+        "enough. Its drill fails for as long as the weakness is there."
+    )
     if detector.findings:
         findings.table(f"{name}: the findings", headings, map(row, detector.findings), note, 5, is_detail=True)

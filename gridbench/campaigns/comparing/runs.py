@@ -32,7 +32,9 @@ class Share(NamedTuple):
 SHARES = (
     Share("wrong verdicts", lambda v: v.labelled, lambda v: v.wrong),
     Share("wrong verdicts on the clean twin", lambda v: v.labelled, lambda v: v.wrong_clean),
-    Share("alarms among normal verdicts", lambda v: v.truth == NORMAL, lambda v: v.available & (v.seen != NORMAL)),
+    Share(
+        "alarms outside events, grace included", lambda v: v.truth == NORMAL, lambda v: v.available & (v.seen != NORMAL)
+    ),
     # A detector of attacks should change its verdict, and its truth differs between the twins.
     Share("verdicts that an attack changed", lambda v: v.touched & (v.truth == v.clean_truth), lambda v: v.changed),
     Share("absent verdicts", lambda v: v.ticks > 0, lambda v: ~v.available),

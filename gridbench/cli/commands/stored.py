@@ -16,6 +16,7 @@ from gridbench.cli.output.case import print_case
 from gridbench.cli.output.tables import table
 from gridbench.errors import BadInput, ServiceFailed
 
+EMPTY = "no text"
 NAMES_SHOWN = 36
 RunFolder = Annotated[Path, typer.Argument(help="A run's folder.")]
 
@@ -42,7 +43,11 @@ def _print_channels(console: Console, result: dict[str, Any]) -> None:
 def _print_file(console: Console, result: dict[str, Any]) -> None:
     _print_channels(console, result)
     for name, values in result["text_columns"].items():
-        console.print(f"Text column {name}: {', '.join(f'{text} ({n})' for text, n in list(values.items())[:5])}")
+        console.print(
+            f"Text column {name}: {', '.join(f'{text or EMPTY} ({n})' for text, n in list(values.items())[:5])}"
+        )
+    if result["first_time"] is not None:
+        console.print(f"Its times run from {result['first_time']} to {result['last_time']}.")
     console.print(f"\nRead as: {'; '.join(result['read_as'])}.")
     console.print(f"As a recording: {result['recording']}", soft_wrap=True)
     for remark in result["remarks"]:
@@ -75,9 +80,11 @@ def _some(names: list[str]) -> str:
 
 
 def print_model(console: Console, card: dict[str, Any]) -> None:
-    console.print(f"{card['name']}: {card['about']}", style="bold")
+    from gridbench.reports.words import counted
+
+    console.print(": ".join(filter(None, [card["name"], card["about"]])), style="bold")
     channels = _some([f"{name} ({unit})" if unit else name for name, unit in card["channels"].items()])
-    console.print(f"Reads {card['window']} samples at {card['rate_hz']:g} Hz of {channels}.")
+    console.print(f"Reads {counted(card['window'], 'sample')} at {card['rate_hz']:g} Hz of {channels}.")
     console.print(f"Says {_some(card['classes'])}.")
     for name, value in (card["settings"] | card["training"]).items():
         shown = ", ".join(f"{key} {part}" for key, part in value.items()) if isinstance(value, dict) else value

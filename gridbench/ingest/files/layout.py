@@ -13,6 +13,7 @@ from gridbench.ingest.files.options import ask
 _SYMBOLS = "Hz mHz V kV A kA W kW MW kWh var kvar Mvar VA kVA pu rad deg rad/s rpm % °C bar s ms us ns min h"
 UNITS = {unit.casefold(): unit for unit in _SYMBOLS.split()}
 UNITS |= {"p.u.": "pu", "°": "deg", "degrees": "deg", "sec": "s", "seconds": "s", "\u03bcs": "us"}
+IF_NO_DATA = "; if that line is no data, delete it or begin it with #"
 _TOTALS = re.compile(r"(grand )?totals?\b|sum\b|mean\b|average\b|end\b|ftr\b", re.IGNORECASE)
 
 

@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from gridbench.clock import SECOND_NS, iso
 from gridbench.errors import BadInput, unknown
 from gridbench.streams import LARGEST_READING, Floats, Ints, Labels, distinct, finite
 
+EARLIEST_DATE_NS = 10**8 * SECOND_NS  # smaller times count from the start of the recording
 UNIT_IN_NAME = re.compile(r"(.*?)\s*(?:[(\[]([^()\[\]]*)[)\]]|_(m?hz|rad|deg|ms|us|ns|s))", re.IGNORECASE)
 
 
@@ -81,12 +83,18 @@ class Table:
         texts = {name: dict(Counter(values).most_common(12)) for name, values in self.texts.items()}
         duration_s = None if self.time_ns is None else float(self.time_ns[-1] - self.time_ns[0]) / 1e9
         about = {"rows": len(self), "rate_hz": self.rate_hz, "duration_s": duration_s}
+        ends = [None, None] if self.time_ns is None else map(_in_words, self.time_ns[[0, -1]].tolist())
         return about | {
+            **dict(zip(("first_time", "last_time"), ends, strict=True)),
             "channels": channels,
             "text_columns": texts,
             "read_as": self.read_as,
             "waveforms": self.holds_waveforms,
         }
+
+
+def _in_words(time_ns: int) -> str:
+    return iso(time_ns) if time_ns > EARLIEST_DATE_NS else f"{time_ns / SECOND_NS:.10g} s"
 
 
 def describe(values: Floats) -> dict[str, Any]:

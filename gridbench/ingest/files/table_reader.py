@@ -15,7 +15,7 @@ from gridbench.ingest.files.captures import read_capture
 from gridbench.ingest.files.cells import Cells, Row, cells_of, read_lines
 from gridbench.ingest.files.comtrade_records import companion, read_comtrade
 from gridbench.ingest.files.json_lines import read_json_lines
-from gridbench.ingest.files.layout import UNITS, Layout, find_layout
+from gridbench.ingest.files.layout import IF_NO_DATA, UNITS, Layout, find_layout
 from gridbench.ingest.files.matlab import read_matlab
 from gridbench.ingest.files.options import ReadOptions, ask
 from gridbench.ingest.files.parquet import read_parquet
@@ -177,7 +177,7 @@ def _add_column(table: Table, name: str, cells: Any, unit: str, decimal: str) ->
         table.texts[name] = np.array(cells, dtype=object)
         return
     if unread:
-        raise table.error(unread[0], f"{cells[unread[0]]!r} in column {name!r} is not a number")
+        raise table.error(unread[0], f"{cells[unread[0]]!r} in column {name!r} is not a number{IF_NO_DATA}")
     in_cells = sorted({numbers.unit_of(cell) for cell in present} - {""})
     if len(in_cells) > 1:
         raise BadInput(

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gridbench.ingest.files.layout import IF_NO_DATA
 from gridbench.ingest.files.options import ReadOptions, ask
 from gridbench.ingest.files.times import DAY_NS, UnclearTime, is_clock
 from gridbench.streams import Ints
@@ -65,7 +66,7 @@ def _parsed(texts: Texts, cells: Texts, order: str | None = None) -> Ints:
         time_ns[start : start + len(some)] = _moments_ns(_year_first(some, order) if order else some)
     unread = np.flatnonzero((time_ns < EARLIEST_NS) | (time_ns >= LATEST_NS))
     if len(unread):
-        raise UnclearTime(int(unread[0]), f"{cells[unread[0]].as_py()!r} is not a date or a time")
+        raise UnclearTime(int(unread[0]), f"{cells[unread[0]].as_py()!r} is not a date or a time{IF_NO_DATA}")
     return time_ns
 
 

@@ -172,6 +172,7 @@ for (const element of document.querySelectorAll("figure.plot")) {
 }
 
 function fit() {
+  for (const wide of document.querySelectorAll(".wide")) wide.classList.toggle("cut", wide.scrollWidth > wide.clientWidth + 1);
   const shown = figures.filter(({ holder }) => !holder.closest("details:not([open])"));
   shown.filter(({ holder, drawnAt }) => (isPrinting ? PRINTED : holder.clientWidth) !== drawnAt).forEach(draw);
 }

@@ -58,7 +58,9 @@ def gridbench(wire, port, qos, url, folder):
     bench = {"sources": {"fdr": source}, "detectors": {"load": {"model": MODEL, "source": "fdr"}}}
     noise = {"at": 0, "for": "1h", "attack": "noise", "target": "fdr*.frequency", "scale": 0.05}
     options = {"live": True, "loop": True, "report": False, "observers": [Stopwatch()], "stopping": stopping}
-    summary = run_drill({"duration": "1h", "timeline": [noise]}, bench=bench, influxdb=url, out=folder, **options)
+    summary = run_drill(
+        {"duration": "1h", "timeline": [noise]}, bench=bench, influxdb=url or None, out=folder, **options
+    )
     return {
         "frames": sum(account["stored"] for account in summary["streams"].values()),
         "p99_from_arrival_ms": summary["latency_ms"]["p99"],

@@ -1,7 +1,8 @@
 """gridbench against the script that a lab writes in an afternoon, on real mosquitto and InfluxDB.
 
   throughput.py compare   all three at 10, 100 and 1,000 sensors, then each one's highest sustained rate
-  throughput.py hold      gridbench alone for five minutes: 1,000 FDRs over TCP, then 400 over MQTT at QoS 1
+  throughput.py hold      gridbench alone for five minutes: FDRs over TCP, without InfluxDB and then with it.
+                          Two numbers may follow, which say how many.
 
 A load is sustained if InfluxDB holds every frame that the sender counted, 99% are judged within a second of being
 sent, and the reader has written everything within three seconds of the last frame.
@@ -30,7 +31,7 @@ def start(script, *arguments):
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
 
-def trial(name, sensors, wire="mqtt", qos=0, seconds=TRIAL_S):
+def trial(name, sensors, wire="mqtt", qos=0, seconds=TRIAL_S, with_influxdb=True):
     with (
         tempfile.TemporaryDirectory() as folder,
         mosquitto(Path(folder)) as broker,
@@ -38,7 +39,9 @@ def trial(name, sensors, wire="mqtt", qos=0, seconds=TRIAL_S):
     ):
         server.query("CREATE DATABASE gridbench")
         port = broker.port if wire == "mqtt" else free_port()
-        with start("contenders.py", name, wire, port, qos, server.url, f"{folder}/run") as reader:
+        with start(
+            "contenders.py", name, wire, port, qos, server.url if with_influxdb else "", f"{folder}/run"
+        ) as reader:
             assert reader.stdout.readline() == "ready\n"
             with start("load.py", wire, port, sensors, seconds, qos) as load:
                 sent = int(load.stdout.readline())
@@ -48,7 +51,7 @@ def trial(name, sensors, wire="mqtt", qos=0, seconds=TRIAL_S):
         series = server.query("SELECT count(frequency) FROM samples")
     result |= {"sent": sent, "in_influxdb": series[0]["values"][0][1] if series else 0}
     prompt = (result["p99_from_sending_ms"] or 1e9) <= 1000 and result["finished_after_s"] <= 3
-    result["sustained"] = prompt and result["in_influxdb"] == sent
+    result["sustained"] = prompt and result["in_influxdb" if with_influxdb else "frames"] == sent
     if "journal_bytes" in result:
         result["journal_bytes"] = round(result["journal_bytes"] / result["frames"], 1)
     print(f"{name:10}{sensors:5} {wire} qos {qos}", *(f"{key}={value}" for key, value in result.items()), flush=True)
@@ -66,11 +69,11 @@ def compare():
         print(f"{name}: sustains {10 * low:,} frames a second, and not {10 * high:,}\n", flush=True)
 
 
-def hold():
-    trial("gridbench", 1000, "tcp", seconds=HOLD_S)
-    trial("gridbench", 400, "mqtt", qos=1, seconds=HOLD_S)
+def hold(without=3000, with_it=1500):
+    trial("gridbench", int(without), "tcp", seconds=HOLD_S, with_influxdb=False)
+    trial("gridbench", int(with_it), "tcp", seconds=HOLD_S)
 
 
 if __name__ == "__main__":
     os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    {"compare": compare, "hold": hold}[sys.argv[1]]()
+    {"compare": compare, "hold": hold}[sys.argv[1]](*sys.argv[2:])

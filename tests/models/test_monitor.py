@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import cli_json, verdicts
+from support import cli_json, samples, verdicts
 
 from gridbench.models import files
 from gridbench.studies.noise_monitor import BENCH, CASES, honest_timeline, played, said_under
@@ -56,3 +56,10 @@ def test_it_is_scored_on_the_attacks_and_a_blackout_is_lost_sensors(play):
 def test_it_can_be_remade():
     card = cli_json("train", "ninebus-monitor", "--quick", "--out", "mine")
     assert card["detects"] == "attacks" and card["classes"] == list(files.load("ninebus-monitor").card.classes)
+
+
+def test_its_doubt_never_rounds_to_nothing_so_that_an_attack_on_it_has_a_slope_to_follow(play):
+    monitor = files.load("ninebus-monitor")
+    block = samples(play({"attack": "bias", "target": "grid.q2", "offset": 0.5}, duration=3)["run"])
+    calm = monitor.probabilities(block.seen[None, -monitor.card.window :])[0, 0]
+    assert 0 < calm < 1e-17

@@ -119,7 +119,8 @@ def _with_later_windows(search: Search, clean: Floats) -> Search:
     if not last:
         return search
     rows = np.arange(last + 1) + np.unique(np.rint(AHEAD * last)).astype(int)[:, None]
-    all_along = np.where(targeted[:, 0], clean, seen)
+    of_earlier_attacks = np.nan_to_num(seen[:, -1:] - clean[:, -1:])
+    all_along = np.where(targeted[:, 0], clean + of_earlier_attacks, seen)
     all_along[:, -1] = seen[:, -1]
     windows = np.concatenate([seen[:, np.minimum(rows, last)], all_along[:, None]], axis=1)
     free = np.vstack([rows >= last, np.ones(last + 1, bool)])[:, :, None] & targeted

@@ -132,14 +132,16 @@ class Monitor(Detector):
 
     def _decided(self, scores: Floats, windows: Floats) -> Floats:
         """All of the belief in an attack goes to one name."""
-        belief = expit(self._lowest_odds(alarm_odds(scores), windows) - self._weights["threshold"])
+        odds = self._lowest_odds(alarm_odds(scores), windows) - self._weights["threshold"]
         kinds = softmax(scores[:, 1:], axis=1)
         named = np.where(kinds.max(axis=1) >= SURE, 1 + kinds.argmax(axis=1), CLASSES.index(OTHER))
         lost = np.isnan(windows[:, -1]).any(axis=1)
-        belief[lost], named[lost] = 1, CLASSES.index(LOST)
+        odds[lost], named[lost] = np.inf, CLASSES.index(LOST)
         probabilities = np.zeros((len(windows), len(CLASSES)))
-        probabilities[:, 0] = 1 - belief
-        probabilities[np.arange(len(windows)), named] = belief
+        probabilities[:, 0] = expit(
+            -odds
+        )  # not 1 less the other, which is soon 0 and would hide the slope from an attack
+        probabilities[np.arange(len(windows)), named] = expit(odds)
         return probabilities
 
 

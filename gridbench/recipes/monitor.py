@@ -48,6 +48,7 @@ HONEST_RUNS, RUN_S, ATTACKS_PLAYED, RUNS_IN_EACH, STEPS = 6000, 40, 1800, 8, 30_
 ATTACK_AT_S, ATTACKED_RUN_S = 2, 7
 CALIBRATION_RUNS, ALARMS_PER_HOUR = 2000, 0.2
 LOST_FRAMES, LOST_SENSORS = 0.08, 0.04  # shares of the runs
+QUANTITIES = ("delta", "omega", "p", "q")
 FELT = 6  # times a meter's noise
 CHUNK_WINDOWS = 5000
 
@@ -204,6 +205,8 @@ def _random_attack(rng: np.random.Generator) -> tuple[str, float, Attack]:
             {"attack": "freeze", "target": some_channels(channels)},
             {"attack": "delay", "by": between(0.3, ATTACK_AT_S), "target": some_channels(channels - 3)},
             {"attack": "replay", "back": between(0.5, ATTACK_AT_S), "target": some_channels(channels - 3)},
+            # Late readings of one quantity are the easiest to take for noise.
+            {"attack": "delay", "by": between(0.3, ATTACK_AT_S), "target": f"{SOURCE}.{rng.choice(QUANTITIES)}*"},
         ]
         settings = others[rng.integers(len(others))]
     return name, size, ATTACKS[settings["attack"]].model_validate(settings | {"at": ATTACK_AT_S, "unit": "model"})

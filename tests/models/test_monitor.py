@@ -61,5 +61,6 @@ def test_it_can_be_remade():
 def test_its_doubt_never_rounds_to_nothing_so_that_an_attack_on_it_has_a_slope_to_follow(play):
     monitor = files.load("ninebus-monitor")
     block = samples(play({"attack": "bias", "target": "grid.q2", "offset": 0.5}, duration=3)["run"])
+    monitor.weights()["threshold"] -= 50  # so that it is surer than a float can tell from 1
     calm = monitor.probabilities(block.seen[None, -monitor.card.window :])[0, 0]
     assert 0 < calm < 1e-17

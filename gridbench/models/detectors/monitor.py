@@ -138,9 +138,8 @@ class Monitor(Detector):
         lost = np.isnan(windows[:, -1]).any(axis=1)
         odds[lost], named[lost] = np.inf, CLASSES.index(LOST)
         probabilities = np.zeros((len(windows), len(CLASSES)))
-        probabilities[:, 0] = expit(
-            -odds
-        )  # not 1 less the other, which is soon 0 and would hide the slope from an attack
+        # Not 1 less the other, which is soon 0 and would hide the slope from an attack.
+        probabilities[:, 0] = expit(-odds)
         probabilities[np.arange(len(windows)), named] = expit(odds)
         return probabilities
 

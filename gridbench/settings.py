@@ -165,8 +165,10 @@ class Document:
                 text = file.read(MAX_FILE_BYTES + 1)
             if len(text) > MAX_FILE_BYTES:
                 raise BadInput(f"{path}: a settings file may have at most {MAX_FILE_BYTES:,} bytes")
-            lines = _lines_of(yaml.compose(text, yaml.SafeLoader), str(path))
-            return cls(yaml.safe_load(text), str(path), path.parent, lines)
+            root = yaml.compose(text, yaml.SafeLoader)
+            lines = _lines_of(root, str(path))
+            data = None if root is None else yaml.constructor.SafeConstructor().construct_document(root)
+            return cls(data, str(path), path.parent, lines)
         except OSError as error:
             raise BadInput(f"{path}: {error.strerror}") from None
         except yaml.MarkedYAMLError as error:

@@ -56,16 +56,16 @@ class Group:
     provisional: bool = False  # a stand-in, until the device has described itself
     speed: float = 1.0  # an emulator may play its samples faster or slower than their stamps say
 
-    @property
+    @cached_property
     def period_ns(self) -> int:
         return round(1e9 / self.rate_hz)
 
-    @property
+    @cached_property
     def arrival_period_ns(self) -> int:
         """The bench time from one sample to the next."""
         return round(1e9 / self.rate_hz / self.speed)
 
-    @property
+    @cached_property
     def patience_ns(self) -> int:
         """A stream that has been quiet for longer than this is silent."""
         return 1_000_000_000 + 2 * self.arrival_period_ns

@@ -27,7 +27,12 @@ def pack(columns: Mapping[str, Array]) -> bytes:
         if column.dtype.kind == "f" and np.isnan(column).all():  # as most of a verdict's are
             header.append([name, column.shape, "decimal", 0, 0, 0])
             continue
-        form, extra, integers = _as_integers(column.T.ravel())
+        values = column.T.ravel()
+        if len(values) and values.dtype != object and (values == values[0]).all():  # as many more are
+            form, extra, integers = _as_integers(values[:1])
+            header.append([name, column.shape, form, extra, int(integers[0]), 0])
+            continue
+        form, extra, integers = _as_integers(values)
         # Differences are small where values move slowly. They wrap around, and so does the sum that undoes them.
         steps = np.diff(integers, prepend=integers[:1])
         folded = ((steps << 1) ^ (steps >> 63)).astype("<i8").view("<u8")

@@ -38,7 +38,7 @@ from gridbench.store.stamps import ClockSteps
 from gridbench.store.tasks import StorageTasks
 from gridbench.streams import Block, Group, Note, Verdicts
 
-COMMIT_EVERY_S, RETRY_COMMIT_S = 0.15, 1.0
+COMMIT_EVERY_S, RETRY_COMMIT_S = 0.25, 1.0
 LULL_S, WAIT_FOR_LULL_S = 0.03, 0.1  # sensors send in bursts, and a commit between them delays no verdict
 STATUS_EVERY_NS = SECOND_NS // 5
 SILENCE_EVERY_NS = SECOND_NS // 10

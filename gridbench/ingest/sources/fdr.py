@@ -42,6 +42,7 @@ class UnitSource(Source):
         self.groups = [self.group]
         self.offset_ns = to_ns(settings.time_offset_s)
         self._truth = truth
+        self._width = len(group.channels)
         self._stream_of = lru_cache(maxsize=MAX_STREAMS)(lambda unit: f"{self.name}/{unit}")
         self._unlocked: set[int] = set()  # the units whose last report, sent once a minute, was of no satellite
 
@@ -55,7 +56,7 @@ class UnitSource(Source):
         elif satellites:
             self._unlocked.discard(unit)
         flag = "gps_unlocked" if unit in self._unlocked else ""
-        self.put(unit, time_ns, values[: len(self.group.channels)], raw, flag)
+        self.put(unit, time_ns, values[: self._width], raw, flag)
 
     def put(self, unit: str | int, time_ns: int | None, values: tuple[float, ...], raw: Any, flag: str = "") -> None:
         device_ns = None if time_ns is None else time_ns + self.offset_ns
@@ -74,20 +75,20 @@ class FdrConnection:
         """Whether it completed a valid frame."""
         has_frame = False
         for piece in self._decoder.feed(data):
-            has_frame |= self._deliver(piece)
+            if isinstance(piece, fdr.Frame):
+                self._source.put_frame(piece, piece.raw)
+                has_frame = True
+            else:
+                self._reject(piece)
         return has_frame
 
     def finish(self) -> None:
         for piece in self._decoder.finish():
-            self._deliver(piece)
+            self._reject(piece)
 
-    def _deliver(self, piece: fdr.Frame | Garbage | Padding) -> bool:
+    def _reject(self, piece: Garbage | Padding) -> None:
         source = self._source
-        if isinstance(piece, fdr.Frame):
-            source.put_frame(piece, piece.raw)
-            return True
         source.inbox.put(Rejected(source.name, piece.reason if isinstance(piece, Garbage) else "", piece.raw))
-        return False
 
 
 class FdrSource(UnitSource):

@@ -56,6 +56,8 @@ class Layers:
     def filled(self, scaled: Floats) -> Floats:
         """With 0 for what is missing. A relative net takes each channel from its mean in the window."""
         missing = np.isnan(scaled)
+        if not missing.any():
+            return scaled - scaled.mean(axis=1, keepdims=True) if self._architecture.relative else scaled
         filled = np.where(missing, 0.0, scaled)
         if not self._architecture.relative:
             return filled
@@ -65,16 +67,24 @@ class Layers:
 
     def inputs(self, windows: Floats) -> Floats:
         """As `Network.inputs` makes them."""
-        scaled = self.scaled(windows)
-        if angles := list(self._architecture.angles):
-            scaled[..., angles] = from_their_mean(scaled[..., angles] * self.scale[angles]) / self.scale[angles]
+        scaled = self._turned(windows)
         inputs = self.filled(scaled)
         if self._architecture.masked:
             inputs = np.concatenate([inputs, np.isnan(scaled)], axis=1)
         return inputs.reshape(len(windows), len(self.from_inputs))
 
+    def _turned(self, windows: Floats) -> Floats:
+        """Scaled, with the angles taken from their mean."""
+        scaled = self.scaled(windows)
+        if angles := list(self._architecture.angles):
+            scaled[..., angles] = from_their_mean(scaled[..., angles] * self.scale[angles]) / self.scale[angles]
+        return scaled
+
     def sums(self, windows: Floats) -> Floats:
-        return self.inputs(windows) @ self.from_inputs
+        if not len(windows) or not np.isfinite(windows).all():
+            return self.inputs(windows) @ self.from_inputs
+        values = self.filled(self._turned(windows)).reshape(len(windows), -1)
+        return values @ self.from_inputs[: values.shape[1]]  # the marks of what is missing are all 0
 
     def loss_effects(self, windows: Floats) -> Floats:
         """What losing each value would add to the sums: windows by samples by channels by sums."""
@@ -91,7 +101,8 @@ class Layers:
         for weight, bias, own in zip(onward, biases[1:], self._own[1:], strict=True):
             newest = _FUNCTIONS[self.activation](signal)
             active = np.concatenate([active, newest], axis=1) if self._cascade else newest
-            signal = active @ weight + (bias if own is None else bias + sums[:, own])
+            signal = active @ weight
+            signal += bias if own is None else bias + sums[:, own]
         return signal
 
     def score_bounds(self, sums: Floats, effects: Floats, reach: Reach) -> tuple[Floats, Floats, Floats]:

@@ -12,6 +12,8 @@ install: .venv/installed
 	$(BIN)/python -m pip config list | grep -qE 'index|find-links' || $(BIN)/python -m pip install --quiet --retries 0 --no-deps \
 		--constraint constraints.txt --index-url https://download.pytorch.org/whl/cpu torch || true
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@# Where Python is told to keep no bytecode, every command would otherwise spend a second compiling.
+	$(BIN)/python -m compileall -q gridbench
 	touch $@
 
 run: install

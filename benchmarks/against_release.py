@@ -4,6 +4,7 @@ python benchmarks/against_release.py [drills] [tcp] [demo] [tables] [--only-now]
 """
 
 import argparse
+import compileall
 import contextlib
 import json
 import os
@@ -140,6 +141,7 @@ if __name__ == "__main__":
         trees = [ROOT] if options.only_now else [Path(scratch, "release"), ROOT]
         warm_up = write_yaml(Path("warm-up.yaml"), {"bench": "ninebus", "duration": 400})
         for tree in trees:  # so that Python and Numba have compiled what they keep
+            compileall.compile_dir(tree / "gridbench", quiet=1)
             run(tree, "drill", warm_up)
         print(f"{RELEASE:>9}" * (len(trees) - 1) + "      now")
         for part in options.parts:

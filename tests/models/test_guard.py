@@ -87,19 +87,20 @@ SHAPES = [
 ]
 
 
-@given(st.integers(0, 10**6), st.sampled_from(SHAPES), st.sampled_from([1, 2]))
-def test_nor_of_any_net_whose_sensors_have_several_channels(seed, shape, liars):
+@given(st.integers(0, 10**6), st.sampled_from(SHAPES), st.sampled_from([1, 2]), st.sampled_from([0, 0.05]))
+def test_nor_of_any_net_whose_sensors_have_several_channels(seed, shape, liars, missing_share):
     rng = np.random.default_rng(seed)
     windows = rng.normal(0, 1.5, (30, 2, 10))
-    windows[rng.random(windows.shape) < 0.05] = np.nan
+    windows[rng.random(windows.shape) < missing_share] = np.nan
     assert_proof_holds(random_net(rng, **shape), windows, liars, rng, each=10)
 
 
+@pytest.mark.parametrize("missing_share", [0, 0.1])
 @pytest.mark.parametrize("shape", SHAPES)
-def test_the_quick_views_are_those_that_the_net_gives_when_asked(shape):
+def test_the_quick_views_are_those_that_the_net_gives_when_asked(shape, missing_share):
     rng = np.random.default_rng(0)
     net, windows, hidden = random_net(rng, **shape), rng.normal(0, 3, (20, 2, 10)), rng.random((20, 9, 6)) < 0.3
-    windows[rng.random(windows.shape) < 0.1] = np.nan
+    windows[rng.random(windows.shape) < missing_share] = np.nan
     quick, asked = NetViews(net).scores(windows, hidden), Views(net).scores(windows, hidden)
     assert np.allclose(quick - quick[..., :1], asked - asked[..., :1], atol=1e-3)
 

@@ -54,10 +54,10 @@ class Layers:
         return (windows - self._centre) / self.scale
 
     def filled(self, scaled: Floats) -> Floats:
-        """With 0 for what is missing. A relative net takes each channel from its mean in the window."""
+        """A new array, with 0 for what is missing. A relative net takes each channel from its mean in the window."""
         missing = np.isnan(scaled)
         if not missing.any():
-            return scaled - scaled.mean(axis=1, keepdims=True) if self._architecture.relative else scaled
+            return scaled - scaled.mean(axis=1, keepdims=True) if self._architecture.relative else scaled.copy()
         filled = np.where(missing, 0.0, scaled)
         if not self._architecture.relative:
             return filled

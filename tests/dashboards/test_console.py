@@ -152,6 +152,11 @@ def test_the_demo_shows_when_it_is_paused_and_ends_with_its_result_and_its_repor
             .map((one) => parseFloat(getComputedStyle(one).fontSize))"""
         assert min(page.eval_on_selector_all("body *", sizes)) >= 11
         assert all(name in page.inner_text("#score-legend") for name in ("plain", "guarded", "under attack"))
+        is_cut = """all => all.some((one) => {
+            one.textContent = one.previousSibling.textContent === "Says" ? "network fault" : one.textContent;
+            return one.scrollWidth > one.clientWidth;
+        })"""
+        assert not page.eval_on_selector_all("#detectors dd", is_cut)
         page.set_viewport_size({"width": 820, "height": 1180})
         controls, charts = (page.locator(part).bounding_box() for part in ("#controls", "#scores"))
         assert abs(controls["y"] - charts["y"]) < 5 and page.evaluate("document.body.scrollWidth") <= 820

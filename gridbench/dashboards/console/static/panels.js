@@ -57,10 +57,11 @@ export function showDetectors(detectors, scores) {
     const { lead } = scores[name], figure = lead.name === "SOP" ? lead.value?.toFixed(2) ?? "–" : percent(lead.value);
     const facts = factsOf(scores[name], certify);
     const caption = scores[name].stream && lead.name === "SOP" ? "SOP, worst stream" : lead.name;
+    const rows = facts.map(([term, text, className = ""]) => make("div", {}, make("dt", {}, term), make("dd", { className }, text)));
     const card = make("div", { className: "detector" },
       make("h2", {}, name, make("span", { className: "dim" }, `${model} on ${source}`)),
       make("div", {}, make("span", { className: `lead ${lead.tone}` }, figure), make("span", { className: "dim" }, caption)),
-      make("dl", {}, ...facts.flatMap(([term, text, className = ""]) => [make("dt", {}, term), make("dd", { className }, text)])));
+      make("dl", {}, ...rows));
     card.dataset.name = name;
     card.style.setProperty("--colour", colourOf(index));
     return card;

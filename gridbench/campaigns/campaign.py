@@ -77,11 +77,11 @@ class Campaign:
         self.results: dict[int, DrillResult] = {}
 
     def _outcome_in_words(self) -> str:
-        """What is uncertain in it goes by its input's name, and not by values that it might take."""
+        """What is uncertain in it is said to be so, and not given as values that it might take."""
         if self._template.in_words(("outcome",)):
             return "; ".join(dict.fromkeys(measure.describe() for measure in self._measures)) + ", by branch"
-        inputs = {key: self._template.in_words(("outcome", key)) for key in self.settings.outcome}
-        return self._measures[0].describe({key: f"<{name}>" for key, name in inputs.items() if name})
+        uncertain = [key for key in self.settings.outcome if self._template.in_words(("outcome", key))]
+        return self._measures[0].describe({key: f"each drill's own {key}" for key in uncertain})
 
     def _check(self, branch: Branch, quantile: float) -> Measure:
         """Both ends of every input, so that a mistake is refused before anything starts."""

@@ -228,12 +228,12 @@ def test_a_figure_is_never_rounded_across_its_limit():
 
 def test_a_campaign_names_what_is_uncertain():
     example = Campaign(Document.read(ROOT / "examples/campaigns/unseen-fault.yaml"))
-    assert example.outcome == "<detector>: missed_events at least 1"
+    assert example.outcome == "each drill's own detector: missed_events at least 1"
     assert list(example.branches[0].inputs) == ["corridor of step 1", "budget"]
     drill = {"bench": "pressurizer", "duration": 5}
     outcome = {"channel": "reactor.pressure", "metric": "lowest", "min": {"uniform": [14, 15]}}
     assert Campaign(Document({"drill": drill, "outcome": outcome}, "c")).outcome.endswith(
-        "at least <the outcome's min>"
+        "at least each drill's own min"
     )
 
 

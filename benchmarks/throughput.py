@@ -69,7 +69,7 @@ def compare():
         print(f"{name}: sustains {10 * low:,} frames a second, and not {10 * high:,}\n", flush=True)
 
 
-def hold(without=3000, with_it=1500):
+def hold(without=1500, with_it=1000):
     trial("gridbench", int(without), "tcp", seconds=HOLD_S, with_influxdb=False)
     trial("gridbench", int(with_it), "tcp", seconds=HOLD_S)
 

@@ -65,7 +65,7 @@ def timed(bench):
 
 
 def guard():
-    for name in ("ninebus", "model39"):
+    for name in SOURCES:
         drill = {"duration": "1h", "seed": UNSEEN_SEED, "timeline": [{"event": "random"}]}
         scores = gridbench.run_drill(drill, bench=bench_of(name, guard={"liars": 1}), report=False)["detectors"]["net"]
         figures = ("misclassification", "misclassification_always_normal", "proved_right", "suspected")
@@ -73,11 +73,11 @@ def guard():
 
 
 def live():
-    lie = {"at": 30, "attack": "bias", "target": "grid/16.frequency", "offset": 0.5}
+    lie = {"at": 30, "attack": "bias", "target": "grid/16.angle", "offset": 0.2}
     drill = {"duration": 90, "seed": UNSEEN_SEED, "timeline": [{"event": "random"}, lie]}
     summary = gridbench.run_drill(drill, bench=bench_of("pmus39", guard={"liars": 1}), live=True, report=False)
     scores = summary["detectors"]["net"]
-    figures = ("windows", "skipped", "availability", "latency_ms", "misclassification", "proved_right", "suspect_right")
+    figures = ("windows", "skipped", "latency_ms", "misclassification", "proved_right", "suspected", "suspect_right")
     print("39 PMUs at 30 frames a second:", {figure: scores[figure] for figure in figures}, summary["problems"])
 
 

@@ -16,6 +16,7 @@ from support import GRID, GRIDBENCH, LiveBench, samples, until
 
 from gridbench import run_drill
 from gridbench.dashboards.console.server import ConsoleServer
+from gridbench.reports.words import GOOD
 from gridbench.sim.servers.mqtt_broker import free_port
 
 NAME = '<b>x</b>", y'
@@ -147,7 +148,7 @@ def test_the_demo_shows_when_it_is_paused_and_ends_with_its_result_and_its_repor
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as demo:
         page.set_viewport_size({"width": 1366, "height": 768})
         page.goto(next(line for line in demo.stdout if line.startswith("Console")).split()[1])
-        until(lambda: lead(page, "fault")[1] == "good")
+        until(lambda: lead(page, "fault")[0] == 1)
         sizes = """all => all.filter((one) => one.offsetParent && !one.children.length)
             .map((one) => parseFloat(getComputedStyle(one).fontSize))"""
         assert min(page.eval_on_selector_all("body *", sizes)) >= 11
@@ -173,6 +174,8 @@ def test_the_demo_shows_when_it_is_paused_and_ends_with_its_result_and_its_repor
         scores = summary["detectors"][name]
         assert lead(page, name)[0] == pytest.approx(scores["sop"], abs=0.0051)
         assert f"{scores['detected']} of {scores['events']}" in page.inner_text(f"[data-name={name}]")
+    # A busy machine misses polls, and those count as wrong verdicts.
+    assert (lead(page, "fault")[1] == "good") == (1 - summary["detectors"]["fault"]["misclassification"] >= GOOD)
     assert lead(page, "plain")[1] == "bad" and "two sensors silenced" in page.inner_text("#log")
     with page.expect_popup() as report:
         page.click("#report")

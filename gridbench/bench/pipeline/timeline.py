@@ -5,7 +5,6 @@ import heapq
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from fnmatch import fnmatchcase
 from itertools import count
 
 import numpy as np
@@ -18,6 +17,7 @@ from gridbench.bench.files.drill_file import Drill, Phase
 from gridbench.bench.files.equipment import Equipment
 from gridbench.bench.files.step_words import in_words
 from gridbench.bench.pipeline.commanded import CommandedTruth
+from gridbench.bench.pipeline.trigger import Trigger
 from gridbench.clock import NEVER_NS, SECOND_NS, to_ns
 from gridbench.ingest.writes import UNCONFIRMED, PendingCommand
 from gridbench.links.link import Link
@@ -25,7 +25,7 @@ from gridbench.scoring.scoreboard import Interval
 from gridbench.scoring.summary import Scores, StepScores
 from gridbench.sim.plants.scenarios import ScenarioPlayer
 from gridbench.steps import Event, RandomEvents, Step
-from gridbench.streams import NORMAL, Block, Flags, Group, Note, NoteKind, Verdicts
+from gridbench.streams import Block, Group, Note, NoteKind, Verdicts
 
 EVENT_SCORED_FOR_NS = 2 * SECOND_NS  # at least, because some events last less than one sample
 TROUBLES_SHOWN, STREAMS_NAMED = 3, 20
@@ -101,64 +101,6 @@ class Occurrence:
         return self.event is not None and self.event is not self.entry.step
 
 
-@dataclass(eq=False)
-class _Trigger:
-    entry: Entry
-    step: Step
-    armed_ns: int
-    left: int
-    selection: Selection
-    event_kind: type[Event] | None  # if its condition names one
-    held: set[tuple[Group, int]] = field(default_factory=set)  # the streams in which the condition holds now
-
-    @property
-    def awaited_kind(self) -> str | None:
-        """The kind of event that it waits for, if that has no true label of its own to be seen by."""
-        assert self.step.when is not None
-        if self.event_kind is None or self.event_kind.label_pattern:
-            return None
-        return str(self.step.when.event).casefold()
-
-    def fire(self, time_ns: int) -> int | None:
-        """The start of the step's next occurrence, unless it is too early for one or none is left."""
-        step = self.step
-        assert step.when is not None
-        if not self.left or time_ns < self.armed_ns:
-            return None
-        start_ns = time_ns + to_ns(step.when.after_s)
-        self.left -= 1
-        self.armed_ns = start_ns + max(1, to_ns(max(step.for_s or 0, step.every_s or 0)))
-        return start_ns
-
-    def watches(self, rows: Block | Verdicts) -> bool:
-        assert self.step.when is not None
-        alarm = self.step.when.alarm
-        return rows.detector == alarm if isinstance(rows, Verdicts) else not (alarm or self.awaited_kind)
-
-    def onsets_ns(self, rows: Block | Verdicts) -> Iterator[int]:
-        """When the condition begins to hold in some stream."""
-        times_ns = rows.given_ns if isinstance(rows, Verdicts) else rows.time_ns
-        for stream, time_ns, holds in zip(rows.stream.tolist(), times_ns.tolist(), self._holds(rows), strict=True):
-            key = rows.group, stream
-            if not holds:
-                self.held.discard(key)
-            elif key not in self.held:
-                self.held.add(key)
-                yield time_ns
-
-    def _holds(self, block: Block | Verdicts) -> Flags:
-        when = self.step.when
-        assert when is not None
-        if isinstance(block, Verdicts):
-            return block.available & (block.seen != NORMAL)
-        if when.event:
-            pattern = (self.event_kind and self.event_kind.label_pattern) or when.event.casefold()
-            return np.array([fnmatchcase(label, pattern) for label in block.truth.tolist()])
-        above = block.clean > (np.inf if when.above is None else when.above)
-        below = block.clean < (-np.inf if when.below is None else when.below)
-        return ((above | below) & self.selection.mask(block.group)[block.stream]).any(axis=1)
-
-
 class Timeline:
     def __init__(
         self,
@@ -178,7 +120,7 @@ class Timeline:
         self.on_occurrence: Callable[[Occurrence], None] = lambda _occurrence: None
         self._order = count()
         self._coming: list[tuple[int, int, Entry, int | None]] = []
-        self._triggers: list[_Trigger] = []
+        self._triggers: dict[Trigger, Entry] = {}
         self._players: dict[Occurrence, ScenarioPlayer] = {}
         self._recorded_events: list[tuple[int, str]] = []  # latest first
         self._commanded: defaultdict[str | None, CommandedTruth] = defaultdict(CommandedTruth)
@@ -280,19 +222,19 @@ class Timeline:
 
     def observe(self, blocks: Sequence[Block] | Sequence[Verdicts]) -> None:
         """Fire the conditions that begin to hold in these rows, which are of one stretch of time."""
-        for trigger in self._triggers:
+        for trigger, entry in self._triggers.items():
             watched = filter(trigger.watches, blocks) if trigger.left else ()
             for time_ns in sorted(time_ns for rows in watched for time_ns in trigger.onsets_ns(rows)):
                 start_ns = trigger.fire(time_ns)
                 if start_ns is not None:
-                    self._occur(trigger.entry, start_ns)
+                    self._occur(entry, start_ns)
 
     def _announce(self, time_ns: int, kind: str) -> None:
         """Fire the conditions that wait for this kind of event."""
-        for trigger in self._triggers:
+        for trigger, entry in self._triggers.items():
             start_ns = trigger.fire(time_ns) if trigger.awaited_kind == kind else None
             if start_ns is not None:
-                heapq.heappush(self._coming, (start_ns, next(self._order), trigger.entry, None))
+                heapq.heappush(self._coming, (start_ns, next(self._order), entry, None))
 
     def add(self, step: Step, now_ns: int, again: Entry | None = None) -> Occurrence:
         """A step that the drill does not have, starting now. `again` is its entry, if it has been added before."""
@@ -381,14 +323,14 @@ class Timeline:
 
     def _begin_lap(self, lap_ns: int) -> None:
         self._lap_end_ns = lap_ns + self._lap_ns if self._lap_ns else NEVER_NS
-        self._triggers = []
+        self._triggers = {}
         for entry in self.scripted:
             step = entry.step
             start_ns = lap_ns + to_ns(entry.step.at_s)
             if isinstance(step, Step) and step.when:
                 selection = Selection([step.when.channel or ""])
                 kind = self._equipment.event_kinds.get((step.when.event or "").casefold())
-                self._triggers.append(_Trigger(entry, step, start_ns, step.repeat, selection, kind))
+                self._triggers[Trigger(step, start_ns, step.repeat, selection, kind)] = entry
                 continue
             repeat, every_s = (step.repeat, step.every_s or 0) if isinstance(step, Step) else (1, 0)
             for turn in range(repeat):

@@ -4,7 +4,7 @@ import logging
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.1.0"
+__version__ = "0.3.0.dev0"
 
 logging.getLogger(__name__).addHandler(logging.NullHandler())
 

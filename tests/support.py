@@ -109,7 +109,8 @@ class Server:
 
     def start(self):
         self.process = subprocess.Popen(self.command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        until(lambda: listening(self.port))
+        until(lambda: self.process.poll() is not None or listening(self.port))
+        assert self.process.poll() is None, f"{self.command[0]} did not start"
         return self
 
     def stop(self):
@@ -159,7 +160,9 @@ def influxd_with_login(folder, setenv=os.environ.__setitem__):
     with influxd(folder) as server:
         server.password = secrets.token_hex(8)
         statement = f"CREATE USER tester WITH PASSWORD '{server.password}' WITH ALL PRIVILEGES"
-        urllib.request.urlopen(f"{server.url}/query", urllib.parse.urlencode({"q": statement}).encode()).close()
+        # InfluxDB sends its status line before it runs the statement, and gives that up if the client hangs up.
+        with urllib.request.urlopen(f"{server.url}/query", urllib.parse.urlencode({"q": statement}).encode()) as reply:
+            assert json.load(reply) == {"results": [{"statement_id": 0}]}
         setenv("GRIDBENCH_INFLUX_USER", "tester")
         setenv("GRIDBENCH_INFLUX_PASSWORD", server.password)
         server.query = Influx(Destination(url=server.url)).query

@@ -1,14 +1,14 @@
 """Tables in the terminal."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.table import Table
 from rich.text import Text
 
-from gridbench.reports.words import lead_of, percent
-from gridbench.scoring.summary import Shares
+if TYPE_CHECKING:
+    from gridbench.scoring.summary import Shares
 
 COLOURS = {"good": "green", "warn": "yellow", "bad": "bold red", "dim": ""}
 
@@ -22,8 +22,10 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[Any]], text_columns: 
     return result
 
 
-def lead(scores: Shares) -> Text:
+def lead(scores: "Shares") -> Text:
     """The SOP, or what a detector of attacks caught."""
+    from gridbench.reports.words import lead_of, percent
+
     name, value, tone = lead_of(scores)
     if value is None:
         return Text("-")

@@ -36,7 +36,9 @@ class PmuSockets:
 def _open(url: str, interface: str | None, timeout_s: float) -> socket.socket:
     host, port = address_of(url, SCHEMES)
     if url.startswith("tcp"):
-        return socket.create_connection((host, port), timeout_s)
+        stream = socket.create_connection((host, port), timeout_s)
+        stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or two commands could leave as one segment
+        return stream
     link = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, socket.SOCK_DGRAM)
     try:
         if is_multicast(host):

@@ -11,7 +11,7 @@ from typing import Self
 
 from pydantic import Field
 
-from gridbench.clock import SECOND_NS
+from gridbench.clock import SECOND_NS, Clock
 from gridbench.ingest.clients.pmu_sockets import DATA_SCHEMES, PmuSockets, is_multicast
 from gridbench.ingest.inbox import Inbox, Reading, Rejected
 from gridbench.ingest.source import LinkFailed, Source, StampedTruth
@@ -32,6 +32,7 @@ from gridbench.wire.synchrophasors import (
 )
 
 ASK_EVERY_S, WAIT_S = 1.0, 0.05
+BETWEEN_COMMANDS_S = 0.1  # some devices take all that one read gives them for a single command
 DATAGRAMS_AT_ONCE = 16
 HOLD_FOR_S = 1.5  # frames that wait for a new configuration
 
@@ -58,6 +59,31 @@ class PmuSettings(Settings):
         return copy
 
 
+class _Commands:
+    """Sends a PMU its commands one at a time, with a pause between them."""
+
+    def __init__(self, link: PmuSockets, settings: PmuSettings, clock: Clock, can_ask: bool) -> None:
+        self._link, self._settings, self._clock, self._can_ask = link, settings, clock, can_ask
+        self._waiting: deque[Command] = deque()
+        self._next_s = 0.0
+
+    def queue(self, code: Command) -> None:
+        if self._can_ask and (code != Command.DATA_OFF or self._settings.may_turn_data_off):
+            self._waiting.append(code)
+
+    def start_again(self, code: Command) -> None:
+        """Put this command in the place of those that wait. The PMU has answered the last one, so it needs no pause."""
+        self._waiting.clear()
+        self._next_s = 0.0
+        self.queue(code)
+
+    def send_next(self) -> None:
+        if self._waiting and time.monotonic() >= self._next_s:
+            seconds = self._clock.now_ns() // SECOND_NS
+            self._link.commands.sendall(c37118.command(self._settings.idcode, self._waiting.popleft(), seconds))
+            self._next_s = time.monotonic() + BETWEEN_COMMANDS_S
+
+
 class PmuSource(Source):
     def __init__(
         self, name: str, inbox: Inbox, settings: PmuSettings, group: Group | None, truth: StampedTruth | None
@@ -79,6 +105,7 @@ class PmuSource(Source):
         self._asked_s = 0.0
         self._held: deque[tuple[float, Frame]] | None = None  # since the configuration may have changed
         self._heard_s = 0.0
+        self._has_data = False  # since the data was turned on
         self._other_idcode: int | None = None
 
     def receive(self, data: bytes) -> None:
@@ -106,15 +133,9 @@ class PmuSource(Source):
     def _converse(self, link: PmuSockets, url: str) -> None:
         """Data off, configuration, data on. The header is never asked for, because many devices do not answer."""
         self._can_ask = not url.startswith("listen")
-        is_on = False
         self._asked_s = -math.inf
         self._heard_s = time.monotonic()
-
-        def send(code: Command) -> None:
-            if self._can_ask and (code != Command.DATA_OFF or self._settings.may_turn_data_off):
-                link.commands.sendall(
-                    c37118.command(self._settings.idcode, code, self.inbox.clock.now_ns() // SECOND_NS)
-                )
+        commands = _Commands(link, self._settings, self.inbox.clock, self._can_ask)
 
         def read(wait_s: float = 0) -> int:
             received = link.receive(wait_s)
@@ -125,21 +146,28 @@ class PmuSource(Source):
                     self._take(piece)
             return sum(len(data) for data, _ in received)
 
-        send(Command.DATA_OFF)
+        commands.queue(Command.DATA_OFF)
         unanswered = 0
+        turned_on_s: float | None = None
         while not self.stopping.is_set():
             now_s = time.monotonic()
             if (self._stale or self._is_changing) and now_s - self._asked_s >= ASK_EVERY_S:
                 # CFG-3 is optional, so it is asked for only of a device that gives no CFG-2.
                 unanswered = unanswered + 1 if self._stale else 0
-                send(Command.SEND_CFG2)
+                commands.queue(Command.SEND_CFG2)
                 if unanswered > 1:
-                    send(Command.SEND_CFG3)
+                    commands.queue(Command.SEND_CFG3)
                 self._asked_s = now_s
-            if self._configuration and not is_on:
-                send(Command.DATA_ON)
-                is_on = True
+            if self._configuration and turned_on_s is None:
+                commands.start_again(Command.DATA_ON)
+                turned_on_s = now_s
+                self._has_data = False
+                commands.send_next()
                 self.came_up(f"reading {len(self._configuration.pmus)} PMU blocks at {url}")
+            elif turned_on_s is not None and not self._has_data and now_s - turned_on_s >= ASK_EVERY_S:
+                commands.queue(Command.DATA_ON)  # it has no answer, so only data shows that it was understood
+                turned_on_s = now_s
+            commands.send_next()
             self._reject_held(now_s - HOLD_FOR_S)
             period_s = 1 / self._configuration.rate_hz if self._configuration else 0
             read(WAIT_S)
@@ -149,7 +177,8 @@ class PmuSource(Source):
             self.read_the_rest(lambda: sum(islice(iter(read, 0), DATAGRAMS_AT_ONCE)))
             # Data that comes over TCP ends with the connection, for this client alone.
             if link.commands.type == socket.SOCK_DGRAM or self._settings.data_url:
-                send(Command.DATA_OFF)
+                commands.start_again(Command.DATA_OFF)
+                commands.send_next()
 
     def _silence(self, url: str) -> LinkFailed:
         if self._configuration:
@@ -201,6 +230,7 @@ class PmuSource(Source):
         return self._can_ask or self._is_changing == frame.is_of_2005  # where asking is possible, neither is trusted
 
     def _take_data(self, frame: Frame) -> None:
+        self._has_data = True
         configuration = self._configuration
         if configuration is None:
             self._reject("no_configuration", frame.raw)

@@ -29,7 +29,12 @@ _WATCHDOG = '"$0" -c "$1" & read -r _; kill $!; wait'
 
 
 def free_port() -> int:
-    with socket.create_server((HOST, 0)) as probe:
+    """A port for a server that is about to start, which the system gives to nobody else meanwhile.
+
+    The port is left in TIME_WAIT. For a minute, only a server that names it and sets SO_REUSEADDR can then bind it.
+    """
+    with socket.create_server((HOST, 0)) as probe, socket.create_connection(probe.getsockname()):
+        probe.accept()[0].close()
         return probe.getsockname()[1]
 
 

@@ -1,20 +1,33 @@
 """Joins channels of several streams into one stream, for a detector that reads them all. See docs/detectors.md."""
 
-import math
-from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from pydantic import Field
 
-from gridbench.clock import NEVER_NS, SECOND_NS
+from gridbench.alignment import HELD_FOR, Alignment, ByArrival, BySlowestStream, ByStamps, Member, Sample, Tick
+from gridbench.clock import MICROSECOND_NS, NEVER_NS, SECOND_NS, to_ns
 from gridbench.errors import BadInput
-from gridbench.streams import ABSENT, NORMAL, OUT_OF_ORDER, Block, Channel, Flags, Floats, Group, Ints, Rows
-from gridbench.windows import NEAR
+from gridbench.settings import Duration, Settings
+from gridbench.streams import (
+    ABSENT,
+    GPS_UNLOCKED,
+    NORMAL,
+    OUT_OF_ORDER,
+    Block,
+    Channel,
+    Flags,
+    Floats,
+    Group,
+    Ints,
+    Rows,
+)
 
 HEARD_WITHIN_NS = 3 * SECOND_NS  # after the first of the streams; the others may still be connecting
 INCOMPLETE = "incomplete"  # the flag of a tick at which some stream has no sample
+SLOW_NS = SECOND_NS  # a stream with a longer period is not waited for; its samples are the ticks
 MOST_TICKS = 10_000  # in one block
 
 
@@ -53,52 +66,44 @@ def joined_name(taps: Iterable[Tap]) -> str:
     return "+".join(sources) if len(sources) > 1 else f"{sources[0]}+"
 
 
-class _Sample(NamedTuple):
-    time_ns: int
-    clean: Floats
-    seen: Floats
-    touched: Flags
-    attack: str
-    truth: str
-    onset_ns: int
+class Joining(Settings):
+    """How a detector's streams are joined."""
 
+    align: Literal["stamps", "arrival"] | None = None
+    """What the streams are aligned by. By default that is their stamps, if all have GPS clocks."""
+    wait_s: Duration = Field(0.5, alias="wait", le=60)
+    """By stamps: how long after the first frame of a tick the others are waited for."""
 
-@dataclass
-class _Member:
-    """One of the streams, with its recent samples."""
-
-    places: list[int]  # of its taps
-    group: Group | None = None
-    stream: str = ""
-    samples: deque[_Sample] = field(default_factory=deque)
-    truth: tuple[str, int] = (ABSENT, 0)  # and its onset, at the last tick at which it had a sample
-
-    @property
-    def near_ns(self) -> float:
-        return NEAR * self.group.arrival_period_ns if self.group else 0
-
-    def nearest(self, time_ns: int) -> _Sample | None:
-        best = None
-        for sample in self.samples:
-            if sample.time_ns > time_ns + self.near_ns:
-                break
-            if abs(sample.time_ns - time_ns) <= (abs(best.time_ns - time_ns) - 1 if best else self.near_ns):
-                best = sample
-        return best
+    @classmethod
+    def among(cls, entry: Mapping[str, Any]) -> "Joining":
+        """Take these settings from a detector's entry in a bench file."""
+        return Joining.model_validate({key: entry[key] for key in ("align", "wait") if key in entry})
 
 
 class Joiner:
-    """It goes by bench times alone, so a replay joins the samples that its run joined."""
-
-    def __init__(self, taps: Sequence[Tap], origin_ns: int, kept_s: float = 0.0) -> None:
-        """`kept_s` is how far back `windows` can look."""
-        self.taps, self._origin_ns, self._kept_ns = taps, origin_ns, round(kept_s * SECOND_NS)
+    def __init__(
+        self,
+        taps: Sequence[Tap],
+        origin_ns: int,
+        groups: Sequence[Group] = (),
+        settings: Joining | None = None,
+        kept_s: float = 0.0,
+    ) -> None:
+        """`groups` are those that are known before any sample. `kept_s` is how far back `windows` can look."""
+        self.taps, self._origin_ns, self._kept_ns = taps, origin_ns, to_ns(kept_s)
+        self._settings = settings or Joining()
         self.group: Group | None = None  # known once its streams have been heard
-        owners = dict.fromkeys(tap.owner for tap in taps)
-        self._members = [_Member([at for at, tap in enumerate(taps) if tap.owner == owner]) for owner in owners]
-        self._tick = 0
+        self._members = [self._member(owner, groups) for owner in dict.fromkeys(tap.owner for tap in taps)]
+        self._alignment: Alignment | None = None
+        self._last_ns = 0
         self._end_ns = NEVER_NS
         self._ended_ns: dict[str, int] = {}
+
+    def _member(self, owner: str, groups: Sequence[Group]) -> Member:
+        places = [place for place, tap in enumerate(self.taps) if tap.owner == owner]
+        tap = self.taps[places[0]]
+        own = (one for one in groups if any(tap.is_of(one, stream) for stream in one.streams or [owner]))
+        return Member(owner, places, next((one for one in own if not one.provisional), None))
 
     def add(self, block: Block) -> None:
         """Raises BadInput if a stream lacks a channel or has it in another unit, or if a source has several streams."""
@@ -111,94 +116,104 @@ class Joiner:
                 raise BadInput(several_streams(first, block.group))
             rows = np.flatnonzero(np.isin(block.stream, streams) & (block.flag != OUT_OF_ORDER))
             if len(rows):
+                samples = self._samples(member, block.take(rows))
                 member.group, member.stream = block.group, block.group.streams[streams[0]]
-                self._keep(member, block.take(rows))
+                member.first_ns = min(member.first_ns, samples[0].time_ns)
+                member.samples += samples
+                if self._alignment:
+                    self._alignment.add(member, samples)
 
-    def _keep(self, member: _Member, block: Block) -> None:
+    def _samples(self, member: Member, block: Block) -> list[Sample]:
         columns = [column_of(self.taps[place], block.group) for place in member.places]
+        stamps = np.array([block.device_ns, block.seen_device_ns], object)
+        stamps[:, block.flag == GPS_UNLOCKED] = None
         values = block.clean[:, columns], block.seen[:, columns], block.touched[:, columns]
-        member.samples.extend(map(_Sample, block.time_ns.tolist(), *values, block.attack, block.truth, block.onset_ns))
+        return list(
+            map(
+                Sample, block.time_ns.tolist(), *stamps, *values, block.attack, block.truth, block.onset_ns, block.stale
+            )
+        )
 
     def end(self, source: str, time_ns: int) -> None:
-        """Its recording is over. Until all are, that is an outage like any other."""
+        """Take note that a source has played its whole recording. Until all have, that is an outage like any other."""
         self._ended_ns[source] = time_ns
         self._end_ns = max(self._ended_ns.get(name, NEVER_NS) for name in sources_of(self.taps))
 
+    def out_of_step_s(self) -> dict[str, float]:
+        return self._alignment.out_of_step_s() if self._alignment else {}
+
     def take_due(self, heard_until_ns: int = 0) -> Block | None:
         """The next ticks that no later sample can change. All that came before `heard_until_ns` must be added."""
-        group = self.group = self.group or self._begin(heard_until_ns)
-        if group is None:
+        self._begin_if_due(heard_until_ns)
+        alignment, group = self._alignment, self.group
+        if alignment is None or group is None:
+            self._forget(heard_until_ns)
             return None
-        ticks: list[int] = []
-        while len(ticks) < MOST_TICKS and self._is_settled(self._time_of(self._tick, group), heard_until_ns):
-            ticks.append(self._tick)
-            self._tick += 1
+        lasts_ns = [member.samples[-1].time_ns + member.near_ns for member in self._members if member.samples]
+        end_ns = max([self._end_ns - SECOND_NS, *lasts_ns])  # the end is noted a little late
+        ticks: list[Tick] = []
+        while len(ticks) < MOST_TICKS and (tick := alignment.next_tick(heard_until_ns, end_ns)):
+            self._last_ns = max(tick.time_ns, self._last_ns + MICROSECOND_NS)  # bench time is unique within a stream
+            ticks.append(tick._replace(time_ns=self._last_ns))
+            self._forget(alignment.needed_from_ns(0))
+        self._forget(alignment.needed_from_ns(heard_until_ns))
         return self._block(group, ticks) if ticks else None
 
-    def _time_of(self, tick: int, group: Group) -> int:
-        return self._origin_ns + round(tick * SECOND_NS / (group.rate_hz * group.speed))
+    def _forget(self, needed_from_ns: int) -> None:
+        for member in self._members:
+            member.forget(needed_from_ns - self._kept_ns - max(HELD_FOR * member.period_ns, SECOND_NS))
 
-    def _is_settled(self, time_ns: int, heard_until_ns: int) -> bool:
-        lasts_ns = (member.samples[-1].time_ns + member.near_ns for member in self._members if member.samples)
-        if time_ns + SECOND_NS > self._end_ns and time_ns > max(lasts_ns, default=0):  # the end is noted a little late
-            return False
-        return all(
-            (member.samples and member.samples[-1].time_ns >= time_ns) or time_ns + member.near_ns < heard_until_ns
-            for member in self._members
-        )
-
-    def _begin(self, heard_until_ns: int) -> Group | None:
-        """It has the rate of its slowest stream."""
+    def _begin_if_due(self, heard_until_ns: int) -> None:
+        """The joined stream has the rate of the slowest, even if that one describes itself only after the start."""
+        firsts_ns = [member.first_ns for member in self._members]
+        if min(firsts_ns) == NEVER_NS:
+            return
         groups = [member.group for member in self._members if member.group]
-        if not groups:
-            return None
         slowest = max(groups, key=lambda group: group.arrival_period_ns)
-        firsts_ns = [member.samples[0].time_ns if member.samples else NEVER_NS for member in self._members]
-        start_ns = min(max(firsts_ns), min(firsts_ns) + HEARD_WITHIN_NS)
-        if len(groups) < len(self._members) and heard_until_ns <= start_ns:
-            return None
-        earliest_ns = start_ns - min(group.arrival_period_ns for group in groups) / 2
-        self._tick = max(0, math.ceil((earliest_ns - self._origin_ns) / slowest.arrival_period_ns))
+        if self.group is None:
+            awaited_ns = max(HEARD_WITHIN_NS, round(HELD_FOR * slowest.arrival_period_ns))
+            start_ns = min(max(firsts_ns), min(firsts_ns) + awaited_ns)
+            if max(firsts_ns) == NEVER_NS and heard_until_ns <= start_ns:
+                return
+        elif slowest.arrival_period_ns > self.group.arrival_period_ns:
+            start_ns = max(self._last_ns, *(member.first_ns for member in self._members if member.group is slowest))
+        else:
+            return
         name = joined_name(self.taps)
-        return replace(slowest, source=name, channels=self._channels(), streams=[name], provisional=False)
+        self.group = replace(slowest, source=name, channels=self._channels(), streams=[name], provisional=False)
+        self._alignment = self._new_alignment(self.group, groups, start_ns)
+
+    def _new_alignment(self, joined: Group, groups: Sequence[Group], start_ns: int) -> Alignment:
+        align = self._settings.align or ("stamps" if all(group.has_gps for group in groups) else "arrival")
+        if align == "stamps" and all(group.speed == 1 for group in groups):
+            return ByStamps(self._members, joined, self._origin_ns, start_ns, to_ns(self._settings.wait_s))
+        if joined.arrival_period_ns > SLOW_NS:
+            return BySlowestStream(self._members, joined, self._origin_ns, start_ns)
+        return ByArrival(self._members, joined, self._origin_ns, start_ns)
 
     def _channels(self) -> tuple[Channel, ...]:
         channels = [Channel(tap.name, tap.unit) for tap in self.taps]
         for member in self._members:
-            if member.group:
+            if member.group and member.stream:
                 for place in member.places:
                     own = member.group.channels[column_of(self.taps[place], member.group)]
                     channels[place] = replace(own, name=self.taps[place].name)
         return tuple(channels)
 
-    def _block(self, group: Group, ticks: list[int]) -> Block:
+    def _block(self, group: Group, ticks: list[Tick]) -> Block:
         count = len(ticks)
-        time_ns = np.array([self._time_of(tick, group) for tick in ticks])
+        time_ns, pace_ns = np.array([(tick.time_ns, tick.pace_ns) for tick in ticks]).T.copy()
         rows = Rows(
             group, np.zeros(count, np.int64), time_ns, np.full(count, ABSENT, object), np.zeros(count, np.int64)
         )
         values, flag = np.full((count, len(self.taps)), np.nan), np.full(count, ABSENT, object)
-        block = Block.of_clean(rows, np.array(ticks) * group.period_ns, time_ns.copy(), values, flag)
-        for row, tick_ns in enumerate(time_ns.tolist()):
-            for member in self._members:
-                self._fill_in(block, row, member, tick_ns)
+        block = Block.of_clean(rows, pace_ns, time_ns.copy(), values, flag)
+        for row, tick in enumerate(ticks):
+            for member, clean, seen in zip(self._members, tick.clean, tick.seen, strict=True):
+                _fill_in(block, row, member, clean, seen)
             truths = [member.truth for member in self._members]
             block.truth[row], block.onset_ns[row] = min(truths, key=lambda one: (one[0] == ABSENT, one[0] == NORMAL))
         return block
-
-    def _fill_in(self, block: Block, row: int, member: _Member, tick_ns: int) -> None:
-        while len(member.samples) > 1 and member.samples[0].time_ns < tick_ns - member.near_ns - self._kept_ns:
-            member.samples.popleft()
-        sample = member.nearest(tick_ns)
-        if sample is None or np.isnan(sample.clean).all():
-            block.flag[row] = INCOMPLETE
-        if sample is None:
-            return
-        member.truth = sample.truth, sample.onset_ns
-        at = row, member.places
-        block.clean[at], block.seen[at], block.touched[at] = sample.clean, sample.seen, sample.touched
-        block.time_ns[row] = max(block.time_ns[row], sample.time_ns)  # no verdict comes before its data
-        block.attack[row] = sample.attack or block.attack[row]
 
     def windows(self, now_ns: int, ages_ns: Ints) -> tuple[Floats, Floats]:
         """Both twins as they stand, for an attacker. The newest row has the latest sample of each stream."""
@@ -218,10 +233,26 @@ class Joiner:
         """Which taps are among the channels that `of_stream` picks from their streams."""
         picked = np.zeros(len(self.taps), bool)
         for member in self._members:
-            if member.group:
+            if member.group and member.stream:
                 own = of_stream(member.group, member.stream)
                 picked[member.places] = [own[column_of(self.taps[place], member.group)] for place in member.places]
         return picked
+
+
+def _fill_in(block: Block, row: int, member: Member, clean: Sample | None, seen: Sample | None) -> None:
+    at = row, member.places
+    if clean is None or np.isnan(clean.clean).all():
+        block.flag[row] = INCOMPLETE
+    if clean:
+        member.truth = clean.truth, clean.onset_ns
+        block.clean[at], block.touched[at] = clean.clean, clean.touched
+        block.attack[row] = clean.attack or block.attack[row]
+    if seen:
+        block.seen[at] = seen.seen
+        block.stale[row] |= seen.is_stale
+        block.attack[row] = seen.attack or block.attack[row]
+    if seen is not clean:  # a false stamp has put another frame in this one's place, or none
+        block.touched[at] = True
 
 
 def column_of(tap: Tap, group: Group) -> int:

@@ -90,6 +90,8 @@ class Event(Step):
 
     as_command: ClassVar[Command | None] = None
     label_pattern: ClassVar[str | None] = None  # of the true labels that give this kind away, whoever causes it
+    is_momentary: ClassVar[bool] = False  # it undoes something, and nothing of its own lasts
+    ends_all: ClassVar[bool] = False
     event: str
     source: Reference | None = None
     """Needed only if several sources could take this event."""
@@ -114,7 +116,7 @@ class Event(Step):
         return None
 
     def ends(self, earlier: "Event") -> bool:
-        return False
+        return self.ends_all
 
 
 RANDOM = "random"

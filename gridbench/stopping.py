@@ -3,8 +3,12 @@
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
+
+SIGHUP = getattr(signal, "SIGHUP", None)  # Windows has none
+SIGNALS = [number for number in (signal.SIGINT, signal.SIGTERM, SIGHUP) if number]
 
 # Seconds after the request, at which the run stops waiting:
 PROPOSALS_UNTIL_S = 1.5  # for attacks
@@ -29,26 +33,72 @@ class Stop:
         return self.is_asked and time.monotonic() - (self._since_s or 0) > seconds
 
 
+class Stopped(KeyboardInterrupt):
+    """A signal has ended some work. Its text says what was kept."""
+
+
+@contextmanager
+def keeping(kept: Callable[[], str]) -> Iterator[None]:
+    """If the work is stopped, `kept` saves what it has finished, and says what that is."""
+    try:
+        yield
+    except Stopped:
+        raise Stopped(kept()) from None
+
+
+class StopRequest(threading.Event):
+    """A request for a clean end, which knows whether the work has noticed it."""
+
+    is_noticed = False
+    is_overdue = False  # the work has had its time to notice, and is to be interrupted
+
+    def is_set(self) -> bool:
+        is_set = super().is_set()
+        self.is_noticed = self.is_noticed or is_set
+        return is_set
+
+
+requests: list[StopRequest] = []  # of the work that has promised a clean end, the latest last
+
+
+def handle_signals(handler: Callable[[int, object], None]) -> dict[int, Any]:
+    """Return the handlers that this one replaces. Under nohup, a hang-up stays ignored."""
+    is_kept = {number: number == SIGHUP and signal.getsignal(number) == signal.SIG_IGN for number in SIGNALS}
+    return {number: signal.signal(number, handler) for number in SIGNALS if not is_kept[number]}
+
+
+def heed_only_ctrl_c(number: int, _frame: object) -> None:
+    """A handler for a program that is ending. A dropped terminal, or `timeout`, sends its signal twice."""
+    if number == signal.SIGINT:
+        raise Stopped
+
+
 @contextmanager
 def stop_on_signals(pass_on: bool = False) -> Iterator[threading.Event]:
-    """The first Ctrl-C or SIGTERM asks for a clean end, and a second one does not wait.
+    """The first Ctrl-C, SIGTERM or SIGHUP asks for a clean end, and a further Ctrl-C does not wait.
 
     With `pass_on`, the program gets the signal once that end has come.
     """
-    stopping = threading.Event()
+    request = StopRequest()
     caught: list[int] = []
 
-    def handle(number: int, _frame: object) -> None:
-        if stopping.is_set():
-            raise KeyboardInterrupt
+    def handle(number: int, frame: object) -> None:
+        if request.is_overdue:
+            handle_signals(heed_only_ctrl_c)
+            raise Stopped
+        if caught:
+            heed_only_ctrl_c(number, frame)
         caught.append(number)
-        stopping.set()
+        request.set()
 
-    earlier = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
+    earlier = handle_signals(handle)
+    requests.append(request)
     try:
-        yield stopping
+        yield request
     finally:
+        if pass_on or not caught:
+            requests.remove(request)
         for number, handler in earlier.items():
-            signal.signal(number, handler)
+            signal.signal(number, heed_only_ctrl_c if caught and not pass_on else handler)
     if pass_on and caught:
         signal.raise_signal(caught[0])

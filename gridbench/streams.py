@@ -22,6 +22,7 @@ NORMAL_WORDS = (NORMAL, "natural", "benign", "0", "false", "off")
 ABSENT = ""  # no label is known, or no verdict came
 BETWEEN_SUSPECTS = " + "  # where a verdict names several
 OUT_OF_ORDER = "out_of_order"  # the flag of a sample that a later one overtook
+GPS_UNLOCKED = "gps_unlocked"  # the flag of a sample whose stamp cannot be relied on
 MAX_STREAMS = 5000
 MAX_CHANNELS = 4500
 LARGEST_READING = 1e30  # no sensor means more, and sums of more overflow
@@ -55,6 +56,8 @@ class Group:
     streams: list[str] = field(default_factory=list)
     provisional: bool = False  # a stand-in, until the device has described itself
     speed: float = 1.0  # an emulator may play its samples faster or slower than their stamps say
+    measures_the_grid: bool = False  # its `frequency` is known to be the grid's, even with no `nominal_hz`
+    has_gps: bool = False  # its stamps are from a locked clock, except where a sample is flagged as unlocked
 
     @cached_property
     def period_ns(self) -> int:
@@ -87,7 +90,9 @@ class Group:
 
     @cached_property
     def frequency_columns(self) -> list[int]:
-        """Those that hold the grid's frequency, and so can be checked for sense."""
+        """The columns that are known to hold the grid's frequency, and so can be checked for sense."""
+        if not (self.measures_the_grid or self.nominal_hz):  # a drive's, say, can be anything
+            return []
         return [index for index, one in enumerate(self.channels) if (one.name, one.unit) == ("frequency", "Hz")]
 
     def impossible(self, values: Floats) -> Flags:
@@ -147,6 +152,8 @@ class Block(Rows):
     touched: Flags  # the values that an attack acted on
     flag: Labels  # a doubt about the sample, such as a clock without lock
     attack: Labels  # the kind of the last attack that changed a value, if any did
+    held_back: Floats  # the readings that no sensor means, which `clean` lacks so that no detector gets them; else NaN
+    stale: Flags  # it was too old to move hardware; known only in a live run, for the sources that actions follow
 
     @classmethod
     def of_clean(cls, rows: Rows, pace_ns: Ints, device_ns: Ints, clean: Floats, flag: Labels) -> "Block":
@@ -165,10 +172,19 @@ class Block(Rows):
             touched=np.zeros(clean.shape, bool),
             flag=flag,
             attack=np.full(len(clean), ABSENT, object),
+            held_back=np.full(clean.shape, np.nan),
+            stale=np.zeros(len(clean), bool),
         )
 
     def untouched(self) -> "Block":
-        return self.of_clean(self, self.pace_ns, self.device_ns, self.clean, self.flag)
+        block = self.of_clean(self, self.pace_ns, self.device_ns, self.clean, self.flag)
+        block.held_back, block.stale = self.held_back, self.stale
+        return block
+
+    @property
+    def measured(self) -> Floats:
+        """Every value as it came, also those that are held back from the detectors."""
+        return np.where(np.isnan(self.held_back), self.clean, self.held_back)
 
     def ranks(self) -> Ints:
         """For each row, how many rows of its stream come before it."""
@@ -249,8 +265,13 @@ class Verdicts(Rows):
         return self.seen != ABSENT
 
     @property
+    def compared(self) -> Flags:
+        """The verdicts that bear on SOP. One that is absent with no attack to blame bears on availability alone."""
+        return self.available | self.touched
+
+    @property
     def changed(self) -> Flags:
-        return (self.seen != self.clean) | ~self.available
+        return self.compared & ((self.seen != self.clean) | ~self.available)
 
     @property
     def labelled(self) -> Flags:
@@ -305,6 +326,7 @@ class Note:
     device_ns: int | None = None  # of the sample with which an alarm or a true event began
     words: str = ""  # of a step, as people read it
     element: str = ""  # of a step that is an event: the labels under which a diagram shows where
+    targets: Sequence[str] = ()  # of a step that is an attack
 
     @property
     def title(self) -> str:

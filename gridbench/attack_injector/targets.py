@@ -49,6 +49,10 @@ class Selection:
         """Those that it has been found to reach so far."""
         return [group.streams[row] for group, mask in self._masks.items() for row in np.flatnonzero(mask.any(axis=1))]
 
+    def sources(self) -> set[str]:
+        """The sources that it has been found to reach so far."""
+        return {group.source for group, mask in self._masks.items() if mask.any()}
+
     def mask(self, group: Group) -> Flags:
         """Streams by channels."""
         mask = self._masks.get(group, np.zeros((0, len(group.channels)), bool))

@@ -1,5 +1,6 @@
 """A campaign file, its design, and its record. Each drill follows from the seed and the results before it."""
 
+import itertools
 import json
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -20,7 +21,7 @@ from gridbench.progress import track
 from gridbench.records import JsonRecord
 from gridbench.settings import Document, Seed, Settings
 from gridbench.store.fingerprints import fingerprint
-from gridbench.store.layout import resumed_folder
+from gridbench.store.folders import check_resumable
 from gridbench.streams import Floats, Ints
 
 RESULTS = "drills.jsonl"
@@ -101,7 +102,7 @@ class Campaign:
         settings = self.settings
         rng = np.random.default_rng(self.settings.seed)
         depends_on = {name: sorted(digests) for name, digests in self._depends_on.items()}
-        resumed_folder(folder, settings.model_dump(mode="json", exclude={"about"}) | {"live": self._live} | depends_on)
+        check_resumable(folder, settings.model_dump(mode="json", exclude={"about"}) | {"live": self._live} | depends_on)
         self._read_results(folder / RESULTS)
         adaptive = settings.design == "adaptive"
         self.points = self._design(max(settings.runs // 2, 2 * len(self.branches)) if adaptive else settings.runs, rng)
@@ -152,10 +153,17 @@ class Campaign:
 
     def _play(self, folder: Path, workers: Workers, keep: bool) -> None:
         jobs = {number: self._job(number, keep) for number in range(len(self.points)) if number not in self.results}
+        if self._live and keep:
+            jobs = {n: job.in_this_process(_run_folder(folder, n), workers.stopping) for n, job in jobs.items()}
+        for number in jobs:
+            _set_aside(_run_folder(folder, number))
         with (folder / RESULTS).open("a", encoding="utf-8") as record:
             for number, played in track(workers.map(play, jobs), "Drills", len(jobs)):
-                (played or DIED).unpack(folder / "runs" / f"{number:05d}")
-                result = self.results[number] = self._result(number, jobs[number], played or DIED)
+                played = played or DIED
+                if played.summary and played.summary.interrupted:  # it is played again when the campaign resumes
+                    continue
+                played.unpack(_run_folder(folder, number))
+                result = self.results[number] = self._result(number, jobs[number], played)
                 record.write(json.dumps(result.model_dump()) + "\n")
                 record.flush()
 
@@ -198,6 +206,17 @@ class Campaign:
             except ValueError:
                 raise BadInput(f"{path}, line {number}: damaged; remove the line to play that drill again") from None
             self.results[result.number] = result
+
+
+def _run_folder(folder: Path, number: int) -> Path:
+    return folder / "runs" / f"{number:05d}"
+
+
+def _set_aside(run: Path) -> None:
+    """Keep what was recorded of a drill that was cut short, out of the way of its next try."""
+    if run.exists():
+        names = (run.with_name(f"{run.name}-stopped-{number}") for number in itertools.count(1))
+        run.rename(next(name for name in names if not name.exists()))
 
 
 def _shared_out(runs: int, weights: Floats) -> Ints:

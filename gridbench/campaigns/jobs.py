@@ -3,7 +3,7 @@
 import io
 import logging
 import shutil
-import tempfile
+import threading
 import zipfile
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ from gridbench.bench.api import play_drill
 from gridbench.bench.files.expectations import Measure
 from gridbench.progress import quietly
 from gridbench.scoring.summary import Summary
+from gridbench.scratch import scratch_folder
 from gridbench.settings import Document
 
 log = logging.getLogger(__name__)
@@ -24,6 +25,12 @@ class Job(NamedTuple):
     outcome: dict[str, Any] | None = None  # a measure that is wanted of its summary
     detectors: tuple[str, ...] = ()  # each NAME=MODEL
     report: bool = False
+    folder: Path | None = None
+    stopping: threading.Event | None = None
+
+    def in_this_process(self, folder: Path, stopping: threading.Event) -> "Job":
+        """A live drill is recorded where it is to stay, since it could not be played again, and it ends cleanly."""
+        return self._replace(folder=folder, stopping=stopping)
 
 
 class Played(NamedTuple):
@@ -40,17 +47,22 @@ DIED = Played(None, "its process died")
 
 
 def play(job: Job) -> Played:
-    measures = [Measure.model_validate(job.outcome)] if job.outcome else []
-    with tempfile.TemporaryDirectory(prefix="gridbench-") as scratch, quietly():
-        folder = Path(scratch, "run")
-        summary, error = None, ""
-        try:
-            summary = play_drill(
-                job.drill, live=job.live, detectors=job.detectors, out=folder, report=job.report, measures=measures
-            )
-        except Exception as failure:  # reported as a crash, and the other drills go on
-            log.debug("A drill crashed", exc_info=True)
-            error = f"{type(failure).__name__}: {failure}"
+    if job.folder:
+        return _play_into(job.folder, job)
+    with scratch_folder() as scratch:
+        folder = scratch / "run"
+        played = _play_into(folder, job)
         if not (job.keep and folder.exists()):
-            return Played(summary, error)
-        return Played(summary, error, Path(shutil.make_archive(str(folder), "zip", folder)).read_bytes())
+            return played
+        return played._replace(run=Path(shutil.make_archive(str(folder), "zip", folder)).read_bytes())
+
+
+def _play_into(folder: Path, job: Job) -> Played:
+    measures = [Measure.model_validate(job.outcome)] if job.outcome else []
+    options: dict[str, Any] = {"detectors": job.detectors, "report": job.report, "stopping": job.stopping}
+    try:
+        with quietly():
+            return Played(play_drill(job.drill, live=job.live, out=folder, measures=measures, **options))
+    except Exception as failure:  # reported as a crash, and the other drills go on
+        log.debug("A drill crashed", exc_info=True)
+        return Played(None, f"{type(failure).__name__}: {failure}")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gridbench.campaigns.suites import DrillOverSeeds, Estimate, SuiteResult, is_share
+from gridbench.campaigns.suites import NOT_PLAYED, DrillOverSeeds, Estimate, PlayedSeed, SuiteResult, is_share
 from gridbench.reports.findings import Cell, Findings, Tone
 from gridbench.reports.words import counted, listed, number, percent
 from gridbench.store.layout import REPORT
@@ -54,7 +54,7 @@ def report(result: SuiteResult) -> Findings:
     runs = [
         [
             drill.name,
-            Cell(f"seed {run.seed}", run.seed, TONES[run.passed], f"{run.run}/{REPORT}"),
+            Cell(f"seed {run.seed}", run.seed, TONES[run.passed], _link(run)),
             " ".join(run.problems),
         ]
         for drill in result.drills
@@ -81,8 +81,12 @@ def _verdict(drill: DrillOverSeeds) -> Cell:
         {True: "pass", False: "FAIL", None: "no verdict"}[drill.passed],
         None,
         TONES[drill.passed],
-        f"{run.run}/{REPORT}",
+        _link(run),
     )
+
+
+def _link(run: PlayedSeed) -> str:
+    return "" if NOT_PLAYED in run.problems else f"{run.run}/{REPORT}"
 
 
 def _shown(figure: Estimate, as_share: bool) -> str:

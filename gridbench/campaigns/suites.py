@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Final, Literal, NamedTuple
 
@@ -18,11 +19,13 @@ from gridbench.records import JsonRecord
 from gridbench.scoring.summary import Scores, Summary
 from gridbench.scoring.tallies import METRICS
 from gridbench.settings import Document
+from gridbench.stopping import Stopped
 from gridbench.store import layout
 from gridbench.store.reader import is_run
 
 FORMAT: Final = 1
 MAX_RUNS = 10_000
+NOT_PLAYED = "The suite was stopped before this drill was played to its end."
 OF_A_DRILL = {"bench", "timeline", "expect", "phases", "duration"}
 SHARES = ("sop", "misclassification", "availability", "normal_time", "caught", "certified", "proved", "suspect")
 
@@ -124,11 +127,14 @@ class Suite:
             for drill in self._drills
             for seed in drill.seeds
         }
-        outcomes: dict[tuple[str, int], Summary | str] = {}
-        for (name, seed), played in track(workers.map(play, jobs), "Drills", len(jobs)):
-            played = played or DIED
-            played.unpack(folder / _run_folder(name, seed))
-            outcomes[name, seed] = played.summary or played.error
+        if self._live:
+            jobs = {key: job.in_this_process(folder / _run_folder(*key), workers.stopping) for key, job in jobs.items()}
+        outcomes: dict[tuple[str, int], Summary | str] = dict.fromkeys(jobs, NOT_PLAYED)
+        with suppress(Stopped):
+            for (name, seed), played in track(workers.map(play, jobs), "Drills", len(jobs)):
+                played = played or DIED
+                played.unpack(folder / _run_folder(name, seed))
+                outcomes[name, seed] = played.summary or played.error
         drills = [_over_seeds(one, [outcomes[one.name, seed] for seed in one.seeds]) for one in self._drills]
         result = SuiteResult(kind="suite", format=FORMAT, passed=_all_passed([d.passed for d in drills]), drills=drills)
         is_seeded = len(jobs) > len(drills)

@@ -14,8 +14,11 @@ from gridbench import __version__
 from gridbench.cli.app import app
 from gridbench.cli.output.json_output import print_json, reserve_stdout
 from gridbench.cli.output.log import start_log
+from gridbench.cli.signals import SignalWatch
 from gridbench.errors import BadInput, GridbenchError, ServiceFailed
 from gridbench.printable import printable
+from gridbench.stopping import Stopped
+from gridbench.threads import limit_threads
 
 COLLECT_EVERY_OBJECTS = 50_000  # at Python's 700, a tenth of the time to start goes to looking for garbage
 COMMAND_MODULES = ("running", "auditing", "stored", "emulating", "training", "measuring", "setting_up")
@@ -39,9 +42,7 @@ def _root(
 
 
 def main() -> None:
-    # The arrays are small, and idle BLAS threads spin on the cores that the sources need.
-    for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
-        os.environ.setdefault(name, "1")
+    limit_threads()  # so no module that this one imports may import NumPy
     gc.set_threshold(COLLECT_EVERY_OBJECTS)
     atexit.register(gc.freeze)  # a last collection would only delay the exit
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot spell must not end a run
@@ -50,19 +51,41 @@ def main() -> None:
     if as_json:
         reserve_stdout()
     start_log(verbose="--verbose" in sys.argv)
-    failure: GridbenchError
+    signals = SignalWatch()
+    signals.exit_code = _run_command(as_json, signals)
+    sys.exit(signals.exit_code)
+
+
+def _run_command(as_json: bool, signals: SignalWatch) -> int:
+    """Return the exit code."""
+    failure: BaseException
     try:
         app([word for word in sys.argv[1:] if word != "--verbose"], prog_name="gridbench")  # it may stand anywhere
+        return 0
     except SystemExit as ending:
-        if as_json and ending.code == BadInput.exit_code:
-            print_json({"error": "wrong arguments; see --help"})
-        raise
+        stopped = _stop_behind(ending)
+        if stopped is None:
+            if as_json and ending.code == BadInput.exit_code:
+                print_json({"error": "wrong arguments; see --help"})
+            return int(ending.code or 0)
+        failure, code = stopped, signals.stopped_code
+    except Stopped as error:
+        failure, code = error, signals.stopped_code
     except GridbenchError as error:
-        failure = error
+        failure, code = error, error.exit_code
     except OSError as error:
         failure = ServiceFailed(f"{error.filename or 'the system'}: {error.strerror or error}")
+        code = ServiceFailed.exit_code
+    text = f"stopped before its end. {failure}".strip() if isinstance(failure, Stopped) else str(failure)
     logging.getLogger(__name__).debug("The command failed", exc_info=failure)
-    print(f"gridbench: {printable(str(failure))}", file=sys.stderr)
+    print(f"gridbench: {printable(text)}", file=sys.stderr)
     if as_json:
-        print_json({"error": str(failure)})
-    sys.exit(failure.exit_code)
+        print_json({"error": text})
+    return code
+
+
+def _stop_behind(error: BaseException | None) -> Stopped | None:
+    """Typer turns an interruption into an exit, so look among the exit's causes."""
+    if error is None or isinstance(error, Stopped):
+        return error
+    return _stop_behind(error.__context__)

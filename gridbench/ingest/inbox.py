@@ -22,6 +22,7 @@ class Reading(NamedTuple):
     label_age_s: float = 0.0
     flag: str = ""  # a doubt about the reading, such as a clock without lock
     raw: Any = None  # the frame as it came, for the wire proxy
+    was_queued: bool = False  # it may have waited at a broker while the bench was away
 
 
 class Rejected(NamedTuple):
@@ -40,8 +41,9 @@ class Mark(NamedTuple):
     """From now on, this is true of a source or a stream, or with None of all."""
 
     target: str | None
-    label: str
-    for_s: float | None = None  # after which it is normal
+    label: str | None  # None takes back the marks that were made by hand
+    for_s: float | None = None  # after which the label that it covered holds again, if there was one
+    is_by_hand: bool = False
 
 
 class Receipt(NamedTuple):

@@ -2,21 +2,22 @@
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, islice
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from gridbench.clock import SECOND_NS, to_ns
+from gridbench.ingest.freshness import Freshness
 from gridbench.ingest.inbox import DUPLICATE, Inbox, LinkChange, Mark, Overflow, Reading, Receipt, Rejected
+from gridbench.ingest.marks import Marks
 from gridbench.ledger import Account, Ledger
-from gridbench.streams import MAX_STREAMS, NORMAL, OUT_OF_ORDER, Block, Group, Note, Rows, as_label
+from gridbench.streams import MAX_STREAMS, OUT_OF_ORDER, Block, Group, Note, Rows, as_label
 
 BATCH_ITEMS = 5000
 REMEMBERED_FRAMES = 64  # how far back a redelivered frame is recognised
-REMEMBERED_MARKS = 256  # a silent stream's ticks are labelled only once they are overdue
 JUMP_NS = 5 * SECOND_NS  # a device clock that gains this much on the bench's has jumped
 TIE_BREAK_NS = 1000  # frames that arrive together still get distinct bench times
 
@@ -32,6 +33,7 @@ class StreamState:
     index: int
     account: Account
     usual_step_ns: int  # up to which no sample is missing
+    freshness: Freshness | None  # where an action depends on it
     time_ns: int = 0
     pace_ns: int = 0
     device_ns: int = 0
@@ -60,15 +62,17 @@ class Intake:
         ledger: Ledger,
         note: Callable[[Note], None],
         taps: Mapping[str, Sequence[Tap]] | None = None,
+        acting_sources: Collection[str] = (),
     ) -> None:
-        """`taps` are by source."""
+        """`taps` are by source. The readings of `acting_sources` can set off actions, and so must be fresh."""
+        self._acting_sources = acting_sources
         self._inbox, self._ledger, self._note = inbox, ledger, note
         self.streams: dict[str, StreamState] = {}
         self.link_errors: dict[str, str] = {}  # the sources that are down now, and why
         self._taps = {source: own for source, own in (taps or {}).items() if own}
         self._overflow: dict[str, Overflow] = {}  # by stream, until the gap that it makes has been seen
         self.receipts: list[Receipt] = []  # for the next commit
-        self._marks: dict[str | None, deque[tuple[int, Mark]]] = {}  # the last few for each target
+        self.marks = Marks()
 
     def drain(self) -> list[Block]:
         """One block for each group that has new readings."""
@@ -127,27 +131,12 @@ class Intake:
         self._note(Note(time_ns, "link", change.source, change.detail, outcome=change.reason))
 
     def _mark(self, mark: Mark, time_ns: int) -> None:
-        mark = mark._replace(label=as_label(mark.label))
-        latest = (marks[-1] for marks in self._marks.values())
-        _, newest = max(latest, key=lambda entry: entry[0], default=(0, None))
-        if mark != newest or mark.for_s:  # a state that is merely repeated keeps its onset
-            self._marks.setdefault(mark.target, deque(maxlen=REMEMBERED_MARKS)).append((time_ns, mark))
-            self._note(Note(time_ns, "mark", mark.target or "all", f"marked {mark.label or 'unknown'}"))
-
-    def marked(self, group: Group, stream: str, time_ns: int) -> tuple[str, int] | None:
-        """The label that marks give a stream at a recent time, and its onset."""
-        marks = [entry for target in (None, group.source, stream) for entry in self._marks_on(target, time_ns)]
-        if not marks:
-            return None
-        since_ns, mark = max(marks, key=lambda entry: entry[0])
-        if mark.for_s and time_ns >= since_ns + to_ns(mark.for_s):
-            return NORMAL, since_ns + to_ns(mark.for_s)
-        return mark.label, since_ns
-
-    def _marks_on(self, target: str | None, time_ns: int) -> Iterator[tuple[int, Mark]]:
-        """The newest mark that had been made by then, if any."""
-        made = (entry for entry in reversed(self._marks.get(target, ())) if entry[0] <= time_ns)
-        return islice(made, 1)
+        text = "marks taken back"
+        if mark.label is not None:
+            mark = mark._replace(label=as_label(mark.label))
+            text = f"marked {mark.label or 'unknown'}"
+        if self.marks.add(mark, time_ns):
+            self._note(Note(time_ns, "mark", mark.target or "all", text))
 
     def _state_of(self, reading: Reading) -> StreamState | None:
         if reading.stream not in self.streams and len(self.streams) >= MAX_STREAMS:
@@ -156,7 +145,8 @@ class Intake:
         if reading.stream not in streams:
             streams.append(reading.stream)
         account, usual_step_ns = self._ledger.streams[reading.stream], 3 * reading.group.period_ns // 2
-        stream = StreamState(reading.group, streams.index(reading.stream), account, usual_step_ns)
+        freshness = Freshness(reading.group) if reading.group.source in self._acting_sources else None
+        stream = StreamState(reading.group, streams.index(reading.stream), account, usual_step_ns, freshness)
         if earlier := self.streams.get(reading.stream):  # the device changed its channels
             stream.time_ns, stream.pace_ns, stream.device_ns = earlier.time_ns, earlier.pace_ns, earlier.device_ns
         self.streams[reading.stream] = stream
@@ -167,7 +157,7 @@ class Intake:
         if (stream is None or stream.group is not reading.group) and (stream := self._state_of(reading)) is None:
             self._reject(reading.group.source, "too_many_streams")
             return None
-        _, _, values, device_ns, label, label_age_s, flag, _ = reading
+        _, _, values, device_ns, label, label_age_s, flag, _, was_queued = reading
         time_ns = arrival_ns if arrival_ns > stream.time_ns + TIE_BREAK_NS else stream.time_ns + TIE_BREAK_NS
         if device_ns is None:
             device_ns = time_ns
@@ -197,9 +187,12 @@ class Intake:
             stream.account.flagged[flag] += 1
         stream.time_ns = time_ns
         onset_ns = time_ns - to_ns(label_age_s) if label_age_s else time_ns
-        if self._marks:  # the newest mark on a stream outranks what the stream itself says
-            label, onset_ns = self.marked(reading.group, reading.stream, time_ns) or (label, onset_ns)
-        return stream.index, time_ns, onset_ns, pace_ns, device_ns, label, flag, values
+        if self.marks:  # the newest mark on a stream outranks what the stream itself says
+            label, onset_ns = self.marks.truth_at(reading.group, reading.stream, time_ns) or (label, onset_ns)
+        is_stale = False
+        if stream.freshness and flag != OUT_OF_ORDER:
+            is_stale = not stream.freshness.is_fresh(arrival_ns, reading.device_ns, was_queued)
+        return stream.index, time_ns, onset_ns, pace_ns, device_ns, label, flag, values, is_stale
 
     @staticmethod
     def _paced(stream: StreamState, time_ns: int, device_ns: int, overflow: Overflow | None) -> tuple[int, bool]:
@@ -222,18 +215,21 @@ class Intake:
         return stream.pace_ns + step_ns, jumped
 
     def _block(self, group: Group, rows: list[tuple[Any, ...]]) -> Block:
-        *times, labels, flags, values = zip(*rows, strict=True)
+        *times, labels, flags, values, stale = zip(*rows, strict=True)
         stream, time_ns, onset_ns, pace_ns, device_ns = np.array(times, dtype=np.int64)
         clean = np.fromiter(chain.from_iterable(values), np.float64).reshape(len(rows), -1)
         truth = np.array(labels, object)
         flag = np.array(flags, object)
+        block = Block.of_clean(Rows(group, stream, time_ns, truth, onset_ns), pace_ns, device_ns, clean, flag)
+        block.stale[:] = stale
         impossible = group.impossible(clean)
         if np.count_nonzero(impossible):
-            clean[impossible] = math.nan
+            block.held_back[impossible] = clean[impossible]
+            block.clean[impossible] = block.seen[impossible] = math.nan
             for row in np.flatnonzero(impossible.any(axis=1)):
-                flag[row] = "implausible"
+                flag[row] = OUT_OF_ORDER if flag[row] == OUT_OF_ORDER else "implausible"
                 self._ledger.streams[group.streams[stream[row]]].flagged["implausible"] += 1
-        return Block.of_clean(Rows(group, stream, time_ns, truth, onset_ns), pace_ns, device_ns, clean, flag)
+        return block
 
 
 def _fingerprint(device_ns: int, values: tuple[float, ...]) -> int:

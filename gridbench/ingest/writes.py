@@ -15,6 +15,7 @@ class PendingCommand:
         self.is_claimed = False  # for sending
         self.is_confirmed = False
         self.failure = ""
+        self.is_in_doubt = False  # it has failed, but may have acted all the same
         self._claim = threading.Lock()  # taken once, by the thread that sends it or by the one that withdraws it
 
     def claim(self, now_ns: int) -> bool:
@@ -27,3 +28,19 @@ class PendingCommand:
     def withdraw(self, cause: str = NOT_SENT) -> None:
         if self._claim.acquire(blocking=False):
             self.failure = cause
+
+    def doubt(self, cause: str = UNCONFIRMED) -> None:
+        """Record that the command was sent, and that nothing shows whether it acted."""
+        self.is_in_doubt = True
+        self.failure = cause
+
+    def give_up(self) -> None:
+        """Stop waiting for an answer."""
+        self.withdraw()
+        if not (self.is_confirmed or self.failure):
+            self.doubt()
+
+    @property
+    def failed_as(self) -> str:
+        """The outcome of a command that has failed, as a run stores it."""
+        return "unconfirmed" if self.is_in_doubt else "not_sent"

@@ -67,9 +67,11 @@ class FdrLink(Link):
         self._settings = settings
         device = Device(settings.emulate, rng, settings.rate_hz, settings.nominal_hz) if settings.emulate else None
         if device:
-            group = device.group(name, in_frames(device.channels), settings.nominal_hz)
+            group = device.group(name, in_frames(device.channels), settings.nominal_hz, has_gps=True)
         else:
-            group = Group(name, fdr.CHANNELS, settings.rate_hz, settings.nominal_hz)
+            group = Group(
+                name, fdr.CHANNELS, settings.rate_hz, settings.nominal_hz, measures_the_grid=True, has_gps=True
+            )
         super().__init__(FdrSource(inbox, settings, group, device.truth_of if device else None), device, rng)
 
     def wire_directly(self) -> None:

@@ -5,6 +5,12 @@ from gridbench.ingest.source import Source
 from gridbench.settings import Name, Reference, Settings
 
 
+class Labeller(Source):
+    """A source of labels."""
+
+    left_on: str | None = None  # the name of a load that it has switched on, and not surely off again
+
+
 class LabelSettings(Settings):
     kind: str
     url: str
@@ -13,7 +19,7 @@ class LabelSettings(Settings):
     label: Name = "load"
     """What is true while the thing is on."""
 
-    def labeller(self, name: str, inbox: Inbox) -> Source:
+    def labeller(self, name: str, inbox: Inbox) -> Labeller:
         raise NotImplementedError
 
     def check_up(self) -> tuple[str, list[str]]:

@@ -1,12 +1,31 @@
 """Where an alarm can leave the bench."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from gridbench.clock import Clock
 from gridbench.ingest.writes import PendingCommand
 from gridbench.links.link import Link, LinkSettings
 from gridbench.settings import Settings
+
+Reset = Literal["never", "when_clear", "at_end"]
+
+
+class Origin(NamedTuple):
+    """What tells a drill's alarm from a real one."""
+
+    run: str  # its ID
+    drill: str | None
+    attacked: bool  # an attack touched one of the verdicts that set the action off
+
+
+class Switch(NamedTuple):
+    """What an output leaves switched once it has been sent."""
+
+    name: str  # the same for all the outputs that switch one thing
+    is_on: bool
+    reset: Reset
+    undoing: "Output"
 
 
 class Alarm(NamedTuple):
@@ -16,11 +35,16 @@ class Alarm(NamedTuple):
     label: str
     time_ns: int  # at which the action fell due
     command: PendingCommand
+    origin: Origin
 
 
 class Output(Settings):
     def describe(self) -> str:
         raise NotImplementedError
+
+    @property
+    def switch(self) -> Switch | None:
+        return None
 
     def check_sources(self, sources: Mapping[str, LinkSettings]) -> None:
         """Raise BadInput if it names a source that it may not use."""

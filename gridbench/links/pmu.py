@@ -65,7 +65,7 @@ class PmuLink(Link):
         if settings.rate_hz not in (None, device.rate_hz):
             raise BadInput(f"`rate_hz` cannot be set here: {plant.name} is sampled at {device.rate_hz:g} Hz")
         self._pmu = EmulatedPmu(device, settings.idcode)
-        group = device.group(name, self._pmu.channels, self._pmu.nominal_hz)
+        group = device.group(name, self._pmu.channels, self._pmu.nominal_hz, has_gps=True)
         super().__init__(PmuSource(name, inbox, settings, group, device.truth_of), device, rng)
 
     def wire_directly(self) -> None:

@@ -1,7 +1,6 @@
 """A detector for any emulated plant, from runs of its own random events."""
 
 import math
-import os
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -23,6 +22,7 @@ from gridbench.recording import Recording
 from gridbench.settings import Document
 from gridbench.sim.plants.description import EmulatedSource, Emulation
 from gridbench.streams import NORMAL, Flags, Floats, sensor_channels, sensors_of
+from gridbench.threads import allowed_threads
 
 RUN_S = 60
 RUNS_FOR_EACH_LABEL, LEAST_RUNS = 8, 200
@@ -73,7 +73,7 @@ def train_for_plant(
     is_counted = choices.epochs or choices.optimizer == "lm"
     steps = max(2, choices.steps(len(examples)) if is_counted else round(course.steps * effort))
     losses = [*losses_of_sensors(card.channels), lost_frames(0.3, share=0.05)] if choices.masked else []
-    with _threads(min(os.cpu_count() or 1, MOST_THREADS) if course is LARGE else 1):
+    with _threads(min(allowed_threads(), MOST_THREADS) if course is LARGE else 1):
         net = train_net(
             card, examples, choices, seed, losses, steps=steps, scaling=scaling, rng=rng, reviews=course.reviews
         )

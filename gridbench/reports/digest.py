@@ -27,7 +27,7 @@ InTime = Callable[[Iterable[Any]], Iterator[Any]]  # yields for as long as there
 
 
 class DetectorDigest:
-    COUNTS = ("due", "changed", "absent", "labelled", "wrong", "wrong_clean", "abnormal", "caught")
+    COUNTS = ("due", "compared", "changed", "absent", "labelled", "wrong", "wrong_clean", "abnormal", "caught")
 
     def __init__(self, group: Group, duration_s: float) -> None:
         self.period_s = group.arrival_period_ns / SECOND_NS
@@ -35,7 +35,7 @@ class DetectorDigest:
         self.counts = {name: np.zeros(math.ceil(duration_s / self.bin_s) + 1) for name in self.COUNTS}
         self.confusion: defaultdict[str, Counter[tuple[str, str]]] = defaultdict(Counter)
         self.lanes: dict[str, VerdictLanes] = {}
-        self.wrong_on: Counter[str] = Counter()  # verdicts that were wrong or changed, by stream
+        self.wrong_on: Counter[str] = Counter()  # verdicts that were wrong, changed or absent, by stream
         self.twins_differ_in_truth = False  # as for a detector of attacks
 
     def add(self, verdicts: Verdicts, at_s: Floats) -> None:
@@ -44,10 +44,11 @@ class DetectorDigest:
         is_abnormal = verdicts.labelled & (verdicts.truth != NORMAL)
         is_caught = is_abnormal & verdicts.available & (verdicts.seen != NORMAL)
         wrong, changed, known = verdicts.wrong, verdicts.changed, verdicts.labelled
-        flags = True, changed, ~verdicts.available, known, wrong, verdicts.wrong_clean, is_abnormal, is_caught
+        absent = ~verdicts.available
+        flags = True, verdicts.compared, changed, absent, known, wrong, verdicts.wrong_clean, is_abnormal, is_caught
         for counts, weights in zip(self.counts.values(), flags, strict=True):
             counts += np.bincount(bins, weights * verdicts.ticks, size)
-        self.wrong_on.update(verdicts.stream_names()[np.where(known, wrong, changed)].tolist())
+        self.wrong_on.update(verdicts.stream_names()[np.where(known, wrong, changed | absent)].tolist())
         self.twins_differ_in_truth |= bool((verdicts.truth != verdicts.clean_truth).any())
         for twin, truth in (("clean", verdicts.clean_truth), ("seen", verdicts.truth)):
             self._count(twin, truth[known], getattr(verdicts, twin)[known], verdicts.ticks[known])

@@ -13,7 +13,7 @@ from gridbench.streams import NORMAL, Floats, Note
 
 LONG_WRONG_S = 2.0
 BAD_SHARES = {
-    "sop": ("changed", "due"),
+    "sop": ("changed", "compared"),
     "availability": ("absent", "due"),
     "failures": ("absent", "due"),
     "skipped": ("absent", "due"),

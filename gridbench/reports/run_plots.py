@@ -82,7 +82,9 @@ def of_detector(digest: Digest, name: str, is_of_attacks: bool) -> Json:
     if is_of_attacks:
         rows.append(shares("The share of falsified samples that it caught", ("lead", "caught", "abnormal")))
     else:
-        rows.append(shares("SOP", ("lead", "changed", "due"), is_the_rest=True))
+        rows.append(shares("SOP", ("lead", "changed", "compared"), is_the_rest=True))
+    if detector.counts["absent"].any():
+        rows.append(shares("Availability", ("clean", "absent", "due"), is_the_rest=True))
     if detector.counts["labelled"].any():
         rows.append(
             shares(

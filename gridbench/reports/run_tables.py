@@ -38,10 +38,11 @@ FIGURES: dict[str, Callable[[Scores], str]] = {
 
 
 def involved(part: StepScores, bench: Mapping[str, Any]) -> dict[str, Scores]:
-    """The detectors that watch an event's source, or that an attack touched; failing those, all."""
+    """The detectors that an attack touched, or those that watch an event's source; failing the latter, all."""
+    if part.attack and not part.text.startswith("actuator "):
+        return {name: scores for name, scores in part.detectors.items() if scores.touched}
     watching = {name for name, entry in bench["detectors"].items() if entry["source"] == part.source}
-    touched = {name for name, scores in part.detectors.items() if part.attack and scores.touched}
-    return {name: scores for name, scores in part.detectors.items() if name in (watching or touched or part.detectors)}
+    return {name: scores for name, scores in part.detectors.items() if name in (watching or part.detectors)}
 
 
 class Episode(NamedTuple):

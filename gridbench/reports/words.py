@@ -93,10 +93,10 @@ def tone_of(share_good: float) -> Tone:
 def lead_of(scores: Shares) -> Lead:
     """A detector of attacks should change its verdict, so its SOP is no measure of it.
 
-    A detector that is stably wrong is not shown as good either.
+    A detector that is stably wrong, or seldom answers, is not shown as good either.
     """
     name, value = ("Caught", scores.caught) if scores.detects == "attacks" else ("SOP", scores.sop)
     if value is None:
         return Lead(name, None, "dim")
     wrong = scores.normal_time_in_alarm if scores.detects == "attacks" else scores.misclassification
-    return Lead(name, value, tone_of(min(value, 1 - (wrong or 0))))
+    return Lead(name, value, tone_of(min(value, 1 - (wrong or 0), scores.availability or 0)))

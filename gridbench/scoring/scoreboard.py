@@ -1,6 +1,7 @@
 """Every detector's scores: for the run, for each step and phase, and rolling."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
@@ -10,7 +11,7 @@ from gridbench.clock import NEVER_NS
 from gridbench.models.card import Card
 from gridbench.scoring.episodes import HOLD_OFF_NS, Episodes, RowOutcome
 from gridbench.scoring.summary import RollingScores, Scores, Shares
-from gridbench.scoring.tallies import Rolling, Tally, count_rows
+from gridbench.scoring.tallies import Rolling, Tally, count_rows, within_reach
 from gridbench.streams import Flags, Ints, Note, Verdicts
 
 S = TypeVar("S", bound=Shares)
@@ -22,6 +23,7 @@ class Interval(NamedTuple):
     step: Hashable
     start_ns: int
     end_ns: int
+    reached: Flags | None = None  # for an attack, the verdicts among whose inputs it has a target
 
 
 class _News:
@@ -54,8 +56,10 @@ class Scoreboard:
         self._run = {name: Tally(card.rate_for) for name, card in cards.items()}
         self._rolling = {name: Rolling() for name in cards}
         self._steps: dict[tuple[Hashable, str], Tally] = {}
+        # For each attack and detector, the other attacks that touched some of the same windows.
+        self.overlaps: defaultdict[tuple[Hashable, str], set[Hashable]] = defaultdict(set)
 
-    def add(self, verdicts: Verdicts, elapsed_ns: Ints, intervals: Iterable[Interval] = ()) -> None:
+    def add(self, verdicts: Verdicts, elapsed_ns: Ints, intervals: Sequence[Interval] = ()) -> None:
         """`elapsed_ns` is each row's time at its stream's own pace."""
         name = verdicts.detector
         outcomes, in_normal_time = self._episodes[name].follow(verdicts, elapsed_ns)
@@ -67,12 +71,28 @@ class Scoreboard:
         news = _News(outcomes, in_normal_time)
         for outcome in news.among(np.ones(len(verdicts), bool)):
             self._run[name].add_outcome(outcome, in_normal_time[outcome.row])
+        reached = {one.step: one.reached for one in intervals if one.reached is not None}
+        if len(reached) > 1:
+            self._find_overlaps(verdicts, [one for one in intervals if one.reached is not None])
         for step, since_ns in _starts(intervals, verdicts.time_ns).items():
             tally = self._tally(step, name)
             inside = since_ns < NEVER_NS
-            tally.add_counts(verdicts, counts @ inside, inside)
+            own = within_reach(counts, reached[step]) if step in reached else counts
+            tally.add_counts(verdicts, own @ inside, inside)
             for outcome in news.among(inside):
                 tally.add_outcome(outcome, in_normal_time[outcome.row], int(since_ns[outcome.row]))
+
+    def _find_overlaps(self, verdicts: Verdicts, attacks: Sequence[Interval]) -> None:
+        """An attack stays in a detector's windows for their span after it has ended."""
+        group, time_ns = verdicts.group, verdicts.time_ns
+        span_ns = round(self._cards[verdicts.detector].window_rule(group).span_ns / group.speed)
+        reached = np.array([one.reached for one in attacks])
+        begun = verdicts.touched & reached & (time_ns >= np.array([one.start_ns for one in attacks])[:, None])
+        ends_ns = np.array([one.end_ns for one in attacks])[:, None]
+        is_shared = (begun & (time_ns < ends_ns)) @ (begun & (time_ns - span_ns < ends_ns)).T
+        for own, other in zip(*np.nonzero(is_shared), strict=True):
+            if attacks[own].step != attacks[other].step:
+                self.overlaps[attacks[own].step, verdicts.detector].add(attacks[other].step)
 
     def close(self) -> None:
         for episodes in self._episodes.values():
@@ -101,7 +121,7 @@ class Scoreboard:
 def _starts(intervals: Iterable[Interval], time_ns: Ints) -> dict[Hashable, Ints]:
     """For each step and row, the start of the earliest occurrence that holds the row, or NEVER_NS."""
     starts: dict[Hashable, Ints] = {}
-    for step, start_ns, end_ns in intervals:
+    for step, start_ns, end_ns, _ in intervals:
         inside = (time_ns >= start_ns) & (time_ns < end_ns)
         if inside.any():
             own = np.where(inside, start_ns, NEVER_NS)

@@ -97,6 +97,12 @@ class StepScores(JsonRecord):
     for_s: float | None
     occurred: int
     detectors: dict[str, Scores]
+    # For each detector, the other attacks that touched some of the same windows, and so share the blame.
+    overlaps: dict[str, list[str]] = Field(default_factory=dict)
+
+    def overlap_in_words(self, detector: str) -> str:
+        others = self.overlaps.get(detector)
+        return f"overlaps {', '.join(others)}" if others else ""
 
     @property
     def title(self) -> str:
@@ -116,14 +122,30 @@ class ActionResult(ActionCounts):
     withheld: int  # of those that fired: the run was not live, so nothing left the bench
     failed: int
     failure: str  # the cause of the first
+    too_old: int = 0  # the alarm's verdicts that rested on old readings, and so set nothing off
     steps: dict[str, ActionCounts]  # of the steps and phases in which it fired
 
     def in_words(self) -> str:
+        too_old = f"; {self.too_old:,} of its alarm's verdicts were too old to act" if self.too_old else ""
         if not self.fired:
-            return f"{self.text}, which {'failed each time' if self.failed else 'never fired'}"
+            return f"{self.text}, which {'failed each time' if self.failed else 'never fired'}{too_old}"
+        failed = f"; {self.failed:,} more failed" if self.failed else ""
         times = "once, at" if self.fired == 1 else f"{self.fired:,} times, first at"
         withheld = f"; {self.withheld:,} only counted, and not carried out" if self.withheld else ""
-        return f"{self.text}, which fired {times} {self.first_s:,.1f} s{withheld}"
+        return f"{self.text}, which fired {times} {self.first_s:,.1f} s{withheld}{failed}{too_old}"
+
+
+class LeftSwitched(JsonRecord):
+    """A coil that the run switched, and did not switch back."""
+
+    coil: str
+    state: bool
+    by: str  # an action, or an entry of `labels`
+    confirmed: bool  # otherwise it is not known in which state the coil is
+
+    def in_words(self) -> str:
+        left = "was left" if self.confirmed else "may have been left"
+        return f"The {self.coil} {left} {'on' if self.state else 'off'} by {self.by}."
 
 
 class ChannelRange(JsonRecord):
@@ -180,8 +202,10 @@ class Summary(RunState):
     steps: list[StepScores] = Field(default_factory=list)
     phases: list[StepScores] = Field(default_factory=list)
     interrupted: bool = False
+    stopped: bool = False  # it had no end of its own, and was stopped
     unfinished: bool = False  # it is still going, or was killed
     actions: dict[str, ActionResult] = Field(default_factory=dict)
+    left_switched: list[LeftSwitched] = Field(default_factory=list)
     extremes: list[ChannelRange] = Field(default_factory=list)
     expectations: list[ExpectationResult] = Field(default_factory=list)
     dead_sources: dict[str, str] = Field(default_factory=dict)
@@ -207,6 +231,7 @@ class Summary(RunState):
                 for one in self.expectations
             ),
             *(Finding("problem", text, failed=True) for text in problems),
+            *(Finding("remark", one.in_words(), failed=False) for one in self.left_switched),
             *(Finding("remark", text, failed=False) for text in self.remarks if text not in problems),
         ]
         return [finding for finding in findings if not kinds or finding.kind in kinds]

@@ -30,8 +30,8 @@ class Counts(NamedTuple):
     windows: int = 0
     available: int = 0
     touched: int = 0
+    compared: int = 0
     changed: int = 0
-    changed_touched: int = 0
     labelled: int = 0
     labelled_available: int = 0
     abnormal: int = 0
@@ -54,6 +54,9 @@ class Counts(NamedTuple):
     suspect_right: int = 0
 
 
+_OF_AN_ATTACK = [Counts._fields.index(name) for name in ("touched", "changed")]
+
+
 def count_rows(verdicts: Verdicts, in_normal_time: Flags) -> Ints:
     """What each row adds to the fields of Counts: fields by rows."""
     available, changed, labelled = verdicts.available, verdicts.changed, verdicts.labelled
@@ -63,7 +66,7 @@ def count_rows(verdicts: Verdicts, in_normal_time: Flags) -> Ints:
         "available": available,
         "touched": verdicts.touched,
         "changed": changed,
-        "changed_touched": changed & verdicts.touched,
+        "compared": verdicts.compared,
         "labelled": labelled,
         "labelled_available": labelled & available,
         "abnormal": labelled & (verdicts.truth != NORMAL),
@@ -86,6 +89,13 @@ def count_rows(verdicts: Verdicts, in_normal_time: Flags) -> Ints:
         "suspect_right": verdicts.suspect_lied == 1,
     }
     return np.where([flags[name] for name in Counts._fields], verdicts.ticks, 0)
+
+
+def within_reach(counts: Ints, reached: Flags) -> Ints:
+    """Return the counts of some rows for one attack, which touched and changed only those that it reached."""
+    own = counts.copy()
+    own[_OF_AN_ATTACK] *= reached
+    return own
 
 
 def _shares(counts: Counts) -> dict[str, float | None]:
@@ -163,7 +173,7 @@ class Tally:
         events, detected = self._events.count, self._detected.count
         has_truth = counts.labelled or events
         return Scores(
-            sop=share(counts.touched - counts.changed_touched, counts.touched),
+            sop=share(counts.touched - counts.changed, counts.touched),
             **_shares(counts),
             misclassification_always_normal=share(counts.abnormal, counts.labelled),
             events=events if has_truth else None,
@@ -228,7 +238,7 @@ class Rolling:
         self._forget(now_ns)
         counts = Counts(*self._counts.tolist())
         latest = self.latest if counts.windows else dict.fromkeys(self.latest)
-        sop = share(counts.windows - counts.changed, counts.windows)
+        sop = share(counts.compared - counts.changed, counts.compared)
         return RollingScores(sop=sop, **_shares(counts), **latest, strength=self.strength)
 
     def _forget(self, now_ns: int) -> None:

@@ -16,6 +16,7 @@ from gridbench.errors import ServiceFailed
 from gridbench.ledger import Ledger
 from gridbench.settings import write_yaml
 from gridbench.store import layout
+from gridbench.store.folders import new_folder
 from gridbench.store.manifest import Manifest
 from gridbench.store.retention import Retention
 from gridbench.store.stamps import ClockSteps
@@ -28,7 +29,8 @@ PAGE_BYTES = 4096
 
 class Journal:
     def __init__(self, folder: Path, manifest: Manifest, ledger: Ledger, retention: Retention | None = None) -> None:
-        self.folder = layout.new_folder(folder)
+        self._claim = contextlib.ExitStack()
+        self.folder = self._claim.enter_context(new_folder(folder))
         self._ledger = ledger
         self._retention = retention or Retention()
         (folder / layout.JOURNAL).mkdir()
@@ -93,9 +95,10 @@ class Journal:
         return *fields, layout.checksum(self._segment, *fields)
 
     def close(self, summary: dict[str, Any] | None) -> None:
-        _close(self._database)
-        if summary is not None:
-            layout.write_json(self.folder / layout.SUMMARY, summary)
+        with self._claim:
+            _close(self._database)
+            if summary is not None:
+                layout.write_json(self.folder / layout.SUMMARY, summary)
 
     def _pack(self) -> None:
         """Move what was added to the held records. If too many are held already, it is counted as lost."""

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import zlib
 from dataclasses import asdict
 from pathlib import Path
@@ -9,12 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from gridbench.errors import BadInput
 from gridbench.store import columns
-from gridbench.streams import ABSENT, Block, Channel, Group, Rows, Verdicts
+from gridbench.streams import ABSENT, Block, Channel, Group, Note, Rows, Verdicts
 
-FORMAT = 2
-READABLE_FORMATS = (1, 2)
+FORMAT = 3
+READABLE_FORMATS = (1, 2, 3)
 MANIFEST, SUMMARY, JOURNAL = "run.json", "summary.json", "journal"
 FORWARDED, DISCARDED, CLOCK = "forwarded.json", "discarded.json", "clock.json"
 BENCH, DRILL, REPORT = "bench.yaml", "drill.yaml", "report.html"
@@ -43,37 +43,14 @@ def checksum(segment: int, *fields: Any) -> int:
     return zlib.crc32(body, zlib.crc32(json.dumps([segment, *head], default=str).encode()))
 
 
-def check_new_folder(folder: Path) -> Path:
-    """A run, a model or a report is never written over an earlier one."""
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise BadInput(f"{folder} is not empty; choose another --out, or remove it first")
-    return folder
-
-
-def new_folder(folder: Path) -> Path:
-    try:
-        check_new_folder(folder).mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise BadInput(f"{folder}: cannot make this folder: {error.strerror}") from None
-    return folder
-
-
-def resumed_folder(folder: Path, settings: dict[str, Any]) -> Path:
-    """A new folder for work that can be resumed, or the one that the same work left."""
-    marker = folder / "settings.json"
-    settings = json.loads(json.dumps(settings))
-    if not marker.exists():
-        write_json(new_folder(folder) / marker.name, settings)
-    elif differing := [key for key, value in json.loads(marker.read_bytes()).items() if settings.get(key) != value]:
-        raise BadInput(f"{folder} holds work with another {', '.join(differing)}; choose another --out")
-    return folder
-
-
 def write_json(path: Path, data: Any) -> None:
     """Readers find the old file or the new one, never half of either."""
     partial = path.with_name(f".{path.name}.{os.getpid()}")
-    partial.write_text(json.dumps(data, indent=1, allow_nan=False) + "\n", encoding="utf-8")
-    partial.replace(path)
+    try:
+        partial.write_text(json.dumps(data, indent=1, allow_nan=False) + "\n", encoding="utf-8")
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def group_to_json(group: Group) -> str:
@@ -84,6 +61,13 @@ def group_from_json(text: str) -> Group:
     data = json.loads(text)
     channels = tuple(Channel(**channel | {"limits": tuple(channel["limits"])}) for channel in data["channels"])
     return Group(**data | {"channels": channels})
+
+
+def note_from_json(data: dict[str, Any]) -> Note:
+    """Before format 3, only the text of an attack's note named its targets."""
+    if "targets" not in data and (named := re.search(r" target=(.+?)(?: \w+=|$)", data["text"])):
+        data = data | {"targets": named[1].split(",")}
+    return Note(**data)
 
 
 def pack_rows(rows: Rows) -> bytes:
@@ -110,6 +94,8 @@ def unpack_rows(data: bytes, group: Group, detector: str | None) -> Block | Verd
         stored.setdefault("ticks", np.ones(count, np.int64))
         return Verdicts(group=group, detector=detector, **stored)
     stored.setdefault("attack", np.full(count, ABSENT, object))  # nor this
+    stored.setdefault("held_back", np.full(stored["clean"].shape, np.nan))  # these two came with format 3
+    stored.setdefault("stale", np.zeros(count, bool))
     stored["pace_ns"] += stored["device_ns"]
     stored["seen_device_ns"] += stored["device_ns"]
     attacked = stored["seen"]

@@ -1,10 +1,12 @@
 """What a run was made with. It is written once, as the run begins."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from pydantic import Field
 
 from gridbench.diagrams import Diagram
+from gridbench.joining import Joining
 from gridbench.records import JsonRecord
 
 Mode = Literal["live", "virtual", "replay"]
@@ -61,3 +63,11 @@ class Manifest(JsonRecord):
     models: dict[str, ModelUsed]
     diagrams: dict[str, Diagram] = Field(default_factory=dict)  # by source
     times: Times = "run"
+
+    def joining_of(self, sources: Sequence[str]) -> Joining:
+        """Find how the run joined these sources, for another detector that reads them."""
+        for entry in self.bench["detectors"].values():
+            own = [entry["source"]] if isinstance(entry["source"], str) else entry["source"]
+            if set(sources) <= set(own) and Joining.among(entry).written():
+                return Joining.among(entry)
+        return Joining()

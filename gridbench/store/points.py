@@ -81,11 +81,12 @@ def _samples(block: Block, run: str) -> Iterator[str]:
     series = _series(block.group, run)
     names = [_key(name) for name in block.group.channel_names]
     whole = "".join(f"{name.replace('%', '%%')}=%r," for name in names)
-    columns = block.stream, block.time_ns, block.device_ns, block.truth, block.flag, block.clean
-    rows = zip(*(column.tolist() for column in (*columns, np.isnan(block.clean).any(axis=1))), strict=True)
+    measured = block.measured
+    columns = block.stream, block.time_ns, block.device_ns, block.truth, block.flag, measured
+    rows = zip(*(column.tolist() for column in (*columns, ~np.isfinite(measured).all(axis=1))), strict=True)
     for stream, time_ns, device_ns, truth, flag, values, gaps in rows:
         if gaps:
-            fields = "".join(f"{name}={v!r}," for name, v in zip(names, values, strict=True) if not math.isnan(v))
+            fields = "".join(f"{name}={v!r}," for name, v in zip(names, values, strict=True) if math.isfinite(v))
         else:
             fields = whole % tuple(values)
         label = (f",truth={_string(truth)}" if truth else "") + (f",flag={_string(flag)}" if flag else "")
@@ -131,7 +132,9 @@ def _monitored(verdicts: Verdicts, run: str) -> Iterator[str]:
 
 def _verdict_fields(one: Verdicts) -> str:
     fields = {"clean": one.clean[0] or "none", "seen": one.seen[0] or "none"}
-    fields |= {name: int(getattr(one, name)[0]) for name in ("touched", "changed", "available")}
+    fields |= {name: int(getattr(one, name)[0]) for name in ("touched", "available")}
+    if one.compared[0]:
+        fields["changed"] = int(one.changed[0])
     proofs = {name: getattr(one, name)[0] for name in _CERTIFICATES}
     fields |= {name: int(proof) for name, proof in proofs.items() if proof >= 0}
     if one.certified_liars[0] >= 0:

@@ -241,7 +241,7 @@ class StoredRun:
             database.execute(f"CREATE TABLE notes ({key}, json, PRIMARY KEY ({key}))")
             database.executemany("REPLACE INTO notes VALUES (?, ?, ?, ?, ?)", rows)
             for (text,) in database.execute(f"SELECT json FROM notes ORDER BY {key}"):
-                yield Note(**json.loads(text))
+                yield layout.note_from_json(json.loads(text))
 
     def slices(self, kind: str) -> Iterator[list[Any]]:
         """Samples or verdicts in slices of time: every row of a slice is earlier than every row of the next."""
@@ -279,7 +279,9 @@ class StoredRun:
             content = (
                 json.loads(data) if group_id is None else layout.unpack_rows(data, self._groups[group_id], detector)
             )
-            return Record((number, record_id), kind, first_ns, rows, Note(**content) if kind == "note" else content)
+            if kind == "note":
+                content = layout.note_from_json(content)
+            return Record((number, record_id), kind, first_ns, rows, content)
         except (zlib.error, ValueError, KeyError, TypeError) as error:
             raise self._damaged(number, f"record {record_id} is damaged ({error})") from None
 

@@ -10,11 +10,12 @@ import numpy as np
 from gridbench.errors import BadInput, unknown
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.ingest.files.recordings import read_contents
-from gridbench.joining import Joiner, Tap, taps_of
+from gridbench.joining import Joiner, Tap, sources_of, taps_of
 from gridbench.printable import printable
 from gridbench.recording import Recording
 from gridbench.sim.plants.description import groups_of
 from gridbench.sim.plants.registry import PLANTS
+from gridbench.store.manifest import Manifest
 from gridbench.store.reader import START, StoredRun
 from gridbench.streams import ABSENT, OUT_OF_ORDER, Block, Group
 
@@ -61,7 +62,7 @@ def streams_of_run(folder: Path, channels: Sequence[str] = ()) -> list[Block]:
     for record in run.records(kind="samples"):
         blocks.setdefault(record.content.group, []).append(record.content)
     if taps := taps_of(dict.fromkeys(channels, ""), {group.source for group in blocks}):
-        blocks = _joined(folder, taps, run.manifest.origin_ns, [Block.joined(pieces) for pieces in blocks.values()])
+        blocks = _joined(folder, taps, run.manifest, [Block.joined(pieces) for pieces in blocks.values()])
     streams = []
     for block in map(Block.joined, blocks.values()):
         order = np.argsort(block.stream, kind="stable")
@@ -79,8 +80,8 @@ def _of_run(folder: Path, channels: Sequence[str]) -> list[Recording]:
     return recordings
 
 
-def _joined(folder: Path, taps: Sequence[Tap], origin_ns: int, blocks: Sequence[Block]) -> dict[Group, list[Block]]:
-    joiner = Joiner(taps, origin_ns)
+def _joined(folder: Path, taps: Sequence[Tap], manifest: Manifest, blocks: Sequence[Block]) -> dict[Group, list[Block]]:
+    joiner = Joiner(taps, manifest.origin_ns, settings=manifest.joining_of(sources_of(taps)))
     try:
         for block in blocks:
             joiner.add(block)

@@ -1,6 +1,5 @@
 """The attack monitor, measured on unseen runs through the whole pipeline."""
 
-import tempfile
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -14,6 +13,7 @@ from gridbench.models.detectors.monitor import CLASSES, SIZED
 from gridbench.progress import track
 from gridbench.reports.findings import Findings
 from gridbench.reports.words import percent
+from gridbench.scratch import scratch_folder
 from gridbench.sim.plants.ninebus.scenarios import busy_events
 from gridbench.store.export import read_run
 from gridbench.streams import NORMAL
@@ -70,7 +70,7 @@ def honest_timeline(seed: int, duration_s: float) -> list[dict[str, Any]]:
 def played(timeline: Iterable[dict[str, Any]], seed: int, duration_s: float) -> tuple[dict[str, Any], Any]:
     """The drill's summary, and the monitor's verdicts."""
     drill = {"seed": seed, "duration": duration_s, "timeline": list(timeline)}
-    with tempfile.TemporaryDirectory() as scratch:
+    with scratch_folder() as scratch:
         summary = run_drill(drill, bench=BENCH, out=scratch, report=False)
         return summary, read_run(Path(scratch), "verdicts").query("detector == 'monitor'")
 

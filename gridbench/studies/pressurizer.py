@@ -1,6 +1,5 @@
 """McKenzie, Tarman and Lamb (2020): how likely is an attack on a pressurizer's actuators to leave the pressure band?"""
 
-import tempfile
 import time
 from contextlib import closing
 from pathlib import Path
@@ -15,6 +14,7 @@ from gridbench.campaigns.workers import LocalWorkers, Workers
 from gridbench.reports.findings import Findings
 from gridbench.reports.words import percent
 from gridbench.scoring.intervals import interval
+from gridbench.scratch import scratch_folder
 from gridbench.settings import Document
 from gridbench.sim.plants.pressurizer.dynamics import BAND_MPA, NOMINAL_MPA
 from gridbench.studies.study import Setup
@@ -46,7 +46,7 @@ def campaign_of(profile: str, runs: int, design: str, seed: int) -> Campaign:
 
 
 def _played(campaign: Campaign, workers: Workers) -> Campaign:
-    with tempfile.TemporaryDirectory() as scratch:
+    with scratch_folder() as scratch:
         campaign.run(Path(scratch), workers, keep=False)
     return campaign
 

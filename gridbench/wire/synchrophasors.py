@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from gridbench.clock import SECOND_NS
-from gridbench.streams import MAX_CHANNELS, RESERVED_CHANNELS, Channel
+from gridbench.streams import GPS_UNLOCKED, MAX_CHANNELS, RESERVED_CHANNELS, Channel
 from gridbench.wire import c37118
 from gridbench.wire.c37118 import Frame, Kind
 
@@ -132,7 +132,7 @@ def doubt(frame: Frame, measurement: Measurement) -> str:
     if measurement.status & (UNUSABLE | DEVICE_ERROR):
         return "invalid" if measurement.status & UNUSABLE else "device_error"
     if measurement.status & (UNLOCKED | UNLOCKED_FOR) or frame.quality & CLOCK_CODE:
-        return "gps_unlocked"
+        return GPS_UNLOCKED
     return ""
 
 

@@ -40,6 +40,7 @@ class Action:
     written: dict[str, Any]  # as in a bench file, with its name
     event: Event | None = None  # neither of these in a replay, which only counts
     output: Output | None = None
+    text: str = "as in the run"  # what it does, where it has neither
 
     @classmethod
     def of(cls, settings: ActionSettings, event: Event | None, name: str) -> "Action":
@@ -67,13 +68,17 @@ class Action:
         return float(self.written.get("held", 0))
 
     @property
-    def rests_s(self) -> float:
-        """An event is not caused again while it lasts, or a load would be shed twice over."""
-        return float(self.written.get("for", math.inf)) if "event" in self.written else 0.0
+    def event_kind(self) -> str | None:
+        return self.written.get("event")
+
+    @property
+    def lasts_s(self) -> float:
+        """How long its event lasts, unless another ends it."""
+        return float(self.written.get("for", math.inf))
 
     def describe(self) -> str:
         doing = self.event or self.output
-        return doing.describe() if doing else "as in the run"
+        return doing.describe() if doing else self.text
 
     def check_label(self, classes: Sequence[str]) -> None:
         alarms = [name for name in classes if name != NORMAL]

@@ -3,7 +3,7 @@
 import hashlib
 import platform
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,7 +18,7 @@ from gridbench.clock import SetClock
 from gridbench.errors import BadInput, unknown
 from gridbench.evaluation.calibration import load_detector
 from gridbench.ingest.inbox import Inbox
-from gridbench.joining import sources_of, taps_of
+from gridbench.joining import Joining, sources_of, taps_of
 from gridbench.links.labels import LabelSettings
 from gridbench.links.link import Link, LinkSettings
 from gridbench.links.registry import LABELLERS, SOURCES
@@ -36,7 +36,7 @@ BUILT_IN = Path(__file__).parent / "built_in"
 MAX_SOURCES, MAX_DETECTORS = 100, 32
 
 
-class DetectorSettings(Settings):
+class DetectorSettings(Joining):
     model: str
     """A built-in name, or the path of a model."""
     source: Reference | Annotated[list[Reference], Field(min_length=1)]
@@ -125,7 +125,7 @@ class Bench:
             raise BadInput(f"--detector {given}: {error}") from None
         sizes = {} if old.scale is None else dict(zip(old.detector.card.channels, old.scale.tolist(), strict=True))
         scale = {channel: sizes[channel] for channel in detector.card.channels if channel in sizes}
-        detectors[name] = InstalledDetector(detector, old.reads, files.reference(model), old.certify, scale)
+        detectors[name] = replace(old, detector=detector, model=files.reference(model), given_scale=scale)
 
     def written(self) -> dict[str, Any]:
         sources = {name: source.written() for name, source in self.sources.items()}
@@ -241,7 +241,12 @@ def _installed(document: Document, name: str, entry: DetectorSettings, equipment
                 raise BadInput("a guard has a certificate of its own; give `certify` to a second detector without one")
             detector = entry.guard.around(detector)
     model = files.reference(entry.model, document.folder)
-    installed = InstalledDetector(detector, entry.source, model, entry.certify, entry.scale)
+    joining = Joining.among(entry.written())
+    installed = InstalledDetector(detector, entry.source, model, entry.certify, entry.scale, joining=joining)
+    if joining.written() and not installed.taps:
+        raise document.error(
+            ("detectors", name, *list(joining.written())[:1]), "this is for a detector of several streams"
+        )
     with document.blame("detectors", name, "source"):
         sources = dict.fromkeys(group.source for group in equipment.groups)
         for source in installed.sources:

@@ -12,7 +12,7 @@ from gridbench.attack_injector.attacks.actuator import Actuator
 from gridbench.bench.files.actions import Action
 from gridbench.diagrams import Diagram
 from gridbench.errors import BadInput, unknown
-from gridbench.joining import Tap, column_of, joined_name, several_streams, taps_of
+from gridbench.joining import Joining, Tap, column_of, joined_name, several_streams, taps_of
 from gridbench.models.detectors.detector import Detector
 from gridbench.models.detectors.sessions import Session
 from gridbench.models.robustness.certified_session import CertifiedSession, Certify
@@ -34,6 +34,7 @@ class InstalledDetector:
     certify: Certify | None = None
     given_scale: dict[str, float] = field(default_factory=dict)  # for some channels, in place of the model's own
     is_proving: bool = True  # its guard's certificates are wanted, which take far longer than its verdicts
+    joining: Joining = field(default_factory=Joining)
 
     @property
     def sources(self) -> list[str]:
@@ -101,7 +102,7 @@ class InstalledDetector:
             written["guard"] = self.guard.model_dump()
         if self.given_scale:
             written["scale"] = self.given_scale
-        return written
+        return written | self.joining.written()
 
 
 @dataclass
@@ -151,6 +152,15 @@ class Equipment:
         """By source."""
         plants = {group.source: self.plant_of(group) for group in self.groups}
         return {source: plant.diagram for source, plant in plants.items() if plant and plant.diagram}
+
+    def share_a_plant(self, source: str | None, other: str | None) -> bool:
+        plant = self.shared_plants.get(source or "")
+        return source == other or (plant is not None and plant == self.shared_plants.get(other or ""))
+
+    @property
+    def acting_sources(self) -> set[str]:
+        """The sources whose readings can set off an action."""
+        return {source for action in self.actions.values() for source in self.detectors[action.alarm].sources}
 
     def source_for(self, kind: str, named: str | None) -> str | None:
         """The source whose plant takes an event of this kind."""

@@ -100,12 +100,27 @@ class Measure(Settings):
             return self._extreme_in(summary)
         if self.action:
             return self._of_action_in(summary)
-        if self.phase is None:
-            return self._of_scores(summary.detectors[str(self.detector)])
-        for step in summary.steps + summary.phases:
-            if step.name == self.phase:
-                return self._of_scores(step.detectors[str(self.detector)])
+        scores = self._scores_in(summary)
+        return None if scores is None or self.lack_in(summary) else self._of_scores(scores)
+
+    def lack_in(self, summary: Summary) -> str | None:
+        """Say why a count of mistakes shows nothing, where the detector had no chance to make one."""
+        scores = self._scores_in(summary) if self.detector else None
+        if scores is None:
+            return None
+        if self.metric == "missed_events" and scores.events == 0:
+            return "No event happened that could be missed"
+        if self.metric.startswith("false_alarms") and scores.false_alarms == 0 and scores.normal_time_in_alarm is None:
+            return "No verdict fell in normal time, in which an alarm could be false"
+        if self.metric in ("failures", "skipped") and not scores.windows:
+            return "No verdict was due"
         return None
+
+    def _scores_in(self, summary: Summary) -> Scores | None:
+        if self.phase is None:
+            return summary.detectors[str(self.detector)]
+        parts = (part for part in summary.steps + summary.phases if part.name == self.phase)
+        return next((part.detectors[str(self.detector)] for part in parts), None)
 
     def _of_scores(self, scores: Scores) -> float | None:
         if self.sensor:

@@ -1,168 +1,230 @@
 """Carries out the bench's actions when their alarms have held. It sees only verdicts, and so no attack's probes."""
 
+import math
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
 from gridbench.bench.files.actions import Action
-from gridbench.bench.pipeline.timeline import Entry, Timeline
-from gridbench.clock import SECOND_NS, Clock, to_ns
+from gridbench.bench.files.equipment import Equipment
+from gridbench.bench.pipeline.action_log import DONE, NOT_SENT, WITHHELD, ActionLog
+from gridbench.bench.pipeline.held_alarms import HeldAlarms
+from gridbench.bench.pipeline.judge import Task
+from gridbench.bench.pipeline.switches import Retries, Switched, Switches
+from gridbench.bench.pipeline.timeline import Timeline
+from gridbench.clock import NEVER_NS, SECOND_NS, Clock, to_ns
 from gridbench.ingest.source import LinkFailed
-from gridbench.ingest.writes import LATE_NS, UNCONFIRMED, PendingCommand
+from gridbench.ingest.writes import LATE_NS, PendingCommand
 from gridbench.links.link import Link
-from gridbench.links.output import Alarm, Output
-from gridbench.scoring.summary import ActionCounts, ActionResult
-from gridbench.streams import ABSENT, NORMAL, Block, Note, Verdicts
+from gridbench.links.output import Alarm, Origin, Output
+from gridbench.steps import Event
+from gridbench.streams import Note
 from gridbench.worker import Worker
 
 CONFIRMED_WITHIN_NS = SECOND_NS  # of the last moment for sending
-STALE_MS = 10_000  # a verdict that comes so long after its sample moves no hardware
-DONE, WITHHELD = "done", "withheld"
+LATEST_VERDICT_MS = 10_000  # a verdict that comes so long after its sample moves no hardware
+ENDINGS_KEPT = 16
+CONSOLE = "console"  # stands for the drill, where an operator plays steps on a bench that has none
+
+
+class Outside(NamedTuple):
+    """How a live run reaches hardware, and what it says of itself there."""
+
+    clock: Clock
+    links: Mapping[str, Link]
+    run: str
+    drill: str | None
 
 
 class _Sending(NamedTuple):
     alarm: Alarm
     steps: list[str]  # the steps and phases in which it fell due
+    resets: Switched | None = None
 
 
 @dataclass
-class _Progress:
-    """Of one action."""
+class _State:
+    """The state of one action."""
 
     action: Action
-    result: ActionResult
-    worker: Worker
-    since_ns: dict[str, int] = field(default_factory=dict)  # for each stream that is in alarm
-    has_fired: set[str] = field(default_factory=set)  # the streams whose present alarm has had its action
-    last_ns: int | None = None
-    entry: Entry | None = None  # of its event, in the timeline
+    alarms: HeldAlarms
+    lasts_ns: int  # its event is not caused again while it lasts, or a load would be shed twice over
+    caused_ns: int | None = None
+    endings_ns: deque[int] = field(default_factory=lambda: deque(maxlen=ENDINGS_KEPT))  # of events that end its own
+    retries: Retries = field(default_factory=Retries)
 
-    def falls_due(self, stream: str, said: str, time_ns: int, jitter_ns: int) -> bool:
-        """A verdict that is absent starts the count again, but does not end the alarm."""
-        action = self.action
-        if said in (NORMAL, ABSENT) or action.label not in (None, said):
-            self.since_ns.pop(stream, None)
-            if said != ABSENT:
-                self.has_fired.discard(stream)
-            return False
-        held_ns = time_ns - self.since_ns.setdefault(stream, time_ns)
-        is_resting = self.last_ns is not None and (time_ns - self.last_ns) / SECOND_NS < action.rests_s
-        if stream in self.has_fired or held_ns + jitter_ns < to_ns(action.held_s) or (is_resting and action.rests_s):
-            return False
-        self.has_fired.add(stream)
-        self.last_ns = time_ns
-        return True
+    def must_wait(self, time_ns: int) -> bool:
+        caused_ns = self.caused_ns
+        if caused_ns is None:
+            return time_ns < self.retries.next_ns
+        is_ended = any(caused_ns < ending_ns <= time_ns for ending_ns in self.endings_ns)
+        return bool(self.lasts_ns) and time_ns - caused_ns < self.lasts_ns and not is_ended
 
 
 class Actions:
     def __init__(
         self,
-        actions: Mapping[str, Action],
+        equipment: Equipment,
         timeline: Timeline,
         note: Callable[[Note], None],
-        live_clock: Clock | None,
-        links: Mapping[str, Link],
+        outside: Outside | None,
+        recorded: Mapping[str, Sequence[Note]],
     ) -> None:
-        """With no live clock, nothing leaves the bench."""
-        self._timeline, self._note, self._clock, self._links = timeline, note, live_clock, links
-        self._progress = {name: _Progress(one, _new_result(one), Worker(name)) for name, one in actions.items()}
+        """With no `outside`, nothing leaves the bench. A replay repeats the firings of the `recorded` actions."""
+        self._equipment, self._timeline, self._outside = equipment, timeline, outside
+        self._is_live = outside is not None
+        self.is_over = False  # the run; then no further alarm acts
+        self.log = ActionLog(equipment.actions, timeline.origin_ns, note)
+        self.switches = Switches()
+        self._states = {name: self._new_state(action) for name, action in equipment.actions.items()}
+        self._recorded_actions = set(recorded)
+        self._recorded = deque(sorted((one for own in recorded.values() for one in own), key=lambda one: one.time_ns))
         self._sending: list[_Sending] = []
-        self._is_over = False
+        self._workers: dict[str, Worker] = {}
+        timeline.on_event = self._follow_event
+
+    def _new_state(self, action: Action) -> _State:
+        kind = self._equipment.event_kinds.get(action.event_kind or "")
+        if action.event_kind is None or (kind and kind.is_momentary):
+            return _State(action, HeldAlarms(action), lasts_ns=0)
+        return _State(action, HeldAlarms(action), NEVER_NS if math.isinf(action.lasts_s) else to_ns(action.lasts_s))
 
     @property
     def is_sending(self) -> bool:
         return bool(self._sending)
 
-    def withhold(self) -> None:
-        """The run is over."""
-        self._clock, self._is_over = None, True
+    def follow(self, task: Task) -> None:
+        for state in self._states.values():
+            if task.verdicts.detector == state.action.alarm:
+                self._follow(state, task)
 
-    def follow(self, rows: Block | Verdicts) -> None:
-        for progress in self._progress.values():
-            if isinstance(rows, Verdicts) and rows.detector == progress.action.alarm:
-                self._follow(progress, rows)
-
-    def _follow(self, progress: _Progress, verdicts: Verdicts) -> None:
-        action, given_ns = progress.action, verdicts.given_ns
-        jitter_ns = verdicts.group.arrival_period_ns // 4
+    def _follow(self, state: _State, task: Task) -> None:
+        action, verdicts = state.action, task.verdicts
+        given_ns = verdicts.given_ns
         to_send = []
-        for row, (stream, said) in enumerate(zip(verdicts.stream_names(), verdicts.seen, strict=True)):
-            if not progress.falls_due(stream, said, int(verdicts.time_ns[row]), jitter_ns):
+        for row, stream, is_too_old, is_attacked in state.alarms.follow(task):
+            label, due_ns = verdicts.seen[row], int(given_ns[row])
+            if is_too_old:
+                self.log.too_old(action.name, due_ns, f"{label} on {stream}", is_attacked)
                 continue
-            due_ns = int(given_ns[row])
-            alarm = Alarm(action.name, action.alarm, stream, said, due_ns, PendingCommand(due_ns + LATE_NS))
-            steps = self._timeline.names_at(due_ns)
-            if self._clock and verdicts.latency_ms[row] > STALE_MS:
-                self._record(alarm, steps, "not_sent", "its verdict came too long after its sample")
-            elif action.event and not self._is_over:
-                self._cause(progress, alarm, steps)
-            elif action.output and self._clock:
-                self._sending.append(_Sending(alarm, steps))
+            if action.name in self._recorded_actions or state.must_wait(due_ns):
+                continue
+            state.alarms.served.add(stream)
+            state.caused_ns = due_ns
+            command, origin = PendingCommand(due_ns + LATE_NS), self._origin(due_ns, is_attacked)
+            alarm = Alarm(action.name, action.alarm, stream, label, due_ns, command, origin)
+            sending = _Sending(alarm, self._timeline.names_at(due_ns))
+            if self.is_over:
+                self._record(sending, WITHHELD)
+            elif self._is_live and verdicts.latency_ms[row] > LATEST_VERDICT_MS:
+                self._record(sending, NOT_SENT, "its verdict came too long after its sample")
+            elif action.event:
+                self._cause(action.event, sending)
+            elif action.output and self._is_live:
+                self._sending.append(sending)
                 to_send.append(alarm)
             else:
-                self._record(alarm, steps, WITHHELD)
-        if action.output and self._clock and to_send:
-            progress.worker.submit(partial(_send, action.output, to_send, self._clock, self._links))
+                self._record(sending, WITHHELD)
+        if action.output and to_send:
+            self._submit(action.output, to_send)
 
-    def _cause(self, progress: _Progress, alarm: Alarm, steps: list[str]) -> None:
-        assert progress.action.event is not None
-        occurrence = self._timeline.add(progress.action.event, alarm.time_ns, again=progress.entry)
-        progress.entry = occurrence.entry
+    def _origin(self, time_ns: int, is_attacked: bool) -> Origin:
+        if self._outside is None:
+            return Origin("", None, is_attacked)
+        by_hand = CONSOLE if self._timeline.is_operated_at(time_ns) else None
+        return Origin(self._outside.run, self._outside.drill or by_hand, is_attacked)
+
+    def _submit(self, output: Output, alarms: Sequence[Alarm]) -> None:
+        """The commands for one coil share a thread, so that they keep their order."""
+        assert self._outside is not None
+        name = output.switch.name if output.switch else alarms[0].action
+        worker = self._workers.setdefault(name, Worker(name))
+        worker.submit(partial(_send, output, alarms, self._outside))
+
+    def _cause(self, event: Event, sending: _Sending) -> None:
+        occurrence = self._timeline.act(event, sending.alarm.time_ns)
         if occurrence.sending:
-            self._sending.append(_Sending(alarm._replace(command=occurrence.sending), steps))
+            self._sending.append(sending._replace(alarm=sending.alarm._replace(command=occurrence.sending)))
         else:
-            self._record(alarm, steps, DONE)
+            self._record(sending, DONE)
+
+    def _follow_event(self, kind_name: str, event: Event | None, time_ns: int) -> None:
+        """Of an event that is only recorded, no more than its kind is known."""
+        for state in self._states.values():
+            own = state.action.event
+            if event and own:
+                is_ended = event.ends(own) and self._equipment.share_a_plant(event.source, own.source)
+            else:
+                is_ended = bool(state.lasts_ns) and self._equipment.event_kinds.get(kind_name, Event).ends_all
+            if is_ended:
+                state.endings_ns.append(time_ns)
 
     def settle(self, now_ns: int, closing: bool = False) -> None:
-        """Note what has come of the commands that were on their way."""
-        waiting = []
-        for alarm, steps in self._sending:
-            command = alarm.command
-            if closing or now_ns > command.by_ns:
+        """Note what has come of the commands that were on their way, and reset the coils whose alarms are over."""
+        while self._recorded and (closing or self._recorded[0].time_ns <= now_ns):
+            note = self._recorded.popleft()
+            self.log.repeat(note, self._timeline.names_at(note.time_ns))
+        sending, self._sending = self._sending, []
+        for one in sending:
+            command = one.alarm.command
+            if closing or now_ns > command.by_ns + CONFIRMED_WITHIN_NS:
+                command.give_up()
+            elif now_ns > command.by_ns:
                 command.withdraw()
-            if command.is_confirmed:
-                self._record(alarm, steps, DONE)
-            elif command.failure or closing or now_ns > command.by_ns + CONFIRMED_WITHIN_NS:
-                cause = command.failure or UNCONFIRMED
-                self._record(alarm, steps, "unconfirmed" if cause == UNCONFIRMED else "not_sent", cause)
+            if command.is_confirmed or command.failure:
+                self._conclude(one, now_ns)
             else:
-                waiting.append(_Sending(alarm, steps))
-        self._sending = waiting
+                self._sending.append(one)
+        if not self.is_over:
+            self.reset_coils(now_ns)
 
-    def _record(self, alarm: Alarm, steps: Sequence[str], outcome: str, failure: str = "") -> None:
-        result = self._progress[alarm.action].result
-        text = f"{result.text}, for {alarm.label} on {alarm.stream}" + (f", failed: {failure}" if failure else "")
-        self._note(Note(alarm.time_ns, "action", alarm.action, text, alarm.detector, outcome=outcome))
-        if failure:
-            result.failed, result.failure = result.failed + 1, result.failure or failure
+    def reset_coils(self, now_ns: int) -> None:
+        """Once the run is over, that includes those which are reset at its end."""
+        busy = {one.alarm.action for one in self._sending}
+
+        def is_clear(action: str) -> bool:
+            return not self._states[action].alarms.served and action not in busy
+
+        for switched in self.switches.take_due(now_ns, is_clear, is_ending=self.is_over):
+            alarm = switched.alarm._replace(time_ns=now_ns, command=PendingCommand(now_ns + LATE_NS))
+            self._sending.append(_Sending(alarm, [], resets=switched))
+            self._submit(switched.switch.undoing, [alarm])
+
+    def _conclude(self, sending: _Sending, now_ns: int) -> None:
+        alarm, command = sending.alarm, sending.alarm.command
+        failure = "" if command.is_confirmed else command.failure
+        if sending.resets:
+            self.log.reset(alarm.action, alarm.time_ns, sending.resets.switch.undoing.describe(), failure)
+            if failure:
+                self.switches.put_back(sending.resets, command.is_in_doubt, now_ns)
             return
-        result.withheld += outcome == WITHHELD
-        at_s = round((alarm.time_ns - self._timeline.origin_ns) / SECOND_NS, 3)
-        for counts in (result, *(result.steps.setdefault(name, ActionCounts()) for name in dict.fromkeys(steps))):
-            counts.fired += 1
-            counts.first_s = at_s if counts.first_s is None else counts.first_s
+        output = self._states[alarm.action].action.output
+        if output and output.switch and (command.is_confirmed or command.is_in_doubt):
+            self.switches.add(output.switch, alarm)
+        self._record(sending, command.failed_as if failure else DONE, failure)
 
-    def results(self) -> dict[str, ActionResult]:
-        return {name: progress.result for name, progress in self._progress.items()}
-
-    def troubles(self) -> list[str]:
-        return [f"{name} failed: {result.failure}" for name, result in self.results().items() if result.failed]
+    def _record(self, sending: _Sending, outcome: str, failure: str = "") -> None:
+        alarm = sending.alarm
+        self.log.fired(alarm.action, alarm.time_ns, f"{alarm.label} on {alarm.stream}", sending.steps, outcome, failure)
+        state = self._states[alarm.action]
+        if not failure:
+            state.retries = Retries()
+        elif state.action.event:
+            state.caused_ns = None
+            state.retries.failed(alarm.time_ns)
+            if outcome == NOT_SENT:  # one that may have acted waits for the next alarm
+                state.alarms.served.discard(alarm.stream)
 
     def close(self) -> None:
-        for progress in self._progress.values():
-            progress.worker.close()
+        for worker in self._workers.values():
+            worker.close()
 
 
-def _new_result(action: Action) -> ActionResult:
-    return ActionResult(
-        text=action.describe(), detector=action.alarm, fired=0, first_s=None, withheld=0, failed=0, failure="", steps={}
-    )
-
-
-def _send(output: Output, alarms: Sequence[Alarm], clock: Clock, links: Mapping[str, Link]) -> None:
+def _send(output: Output, alarms: Sequence[Alarm], outside: Outside) -> None:
     try:
-        output.send(alarms, clock, links)
+        output.send(alarms, outside.clock, outside.links)
     except LinkFailed as failure:
         for alarm in alarms:
             alarm.command.withdraw(f"it was not sent, since {failure}")

@@ -25,7 +25,7 @@ class Extremes:
             for occurrence in self._timeline.occurrences:
                 if occurrence.entry.name == phase:
                     inside |= (rows.time_ns >= occurrence.start_ns) & (rows.time_ns < occurrence.end_ns)
-            values = rows.clean[self._selections[pattern].mask(rows.group)[rows.stream] & inside[:, None]]
+            values = rows.measured[self._selections[pattern].mask(rows.group)[rows.stream] & inside[:, None]]
             self._ranges[pattern, phase] = np.fmin.reduce(values, initial=low), np.fmax.reduce(values, initial=high)
 
     def summary(self) -> list[ChannelRange]:

@@ -1,23 +1,23 @@
 """The joined stream of each detector that reads several."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-from gridbench.bench.files.equipment import InstalledDetector
+from gridbench.bench.files.equipment import Equipment
 from gridbench.errors import BadInput
 from gridbench.joining import Joiner, joined_name, sources_of
 from gridbench.streams import Block, Note
 
 
 class JoinedStreams:
-    def __init__(
-        self, detectors: Mapping[str, InstalledDetector], origin_ns: int, note: Callable[[Note], None]
-    ) -> None:
+    def __init__(self, equipment: Equipment, origin_ns: int, note: Callable[[Note], None]) -> None:
         self._note = note
-        self.joiners = {
-            name: Joiner(one.taps, origin_ns, (one.detector.card.window - 1) / one.detector.card.rate_hz)
-            for name, one in detectors.items()
-            if one.taps
-        }
+        self.joiners = {}
+        for name, installed in equipment.detectors.items():
+            if installed.taps:
+                card = installed.detector.card
+                span_s = (card.window - 1) / card.rate_hz
+                self.joiners[name] = Joiner(installed.taps, origin_ns, equipment.groups, installed.joining, span_s)
+        self._late: set[tuple[str, str]] = set()  # each detector, with its streams that have been noted as out of step
         self._sources = {source for joiner in self.joiners.values() for source in sources_of(joiner.taps)}
         self._has_refused: set[str] = set()
 
@@ -30,6 +30,17 @@ class JoinedStreams:
                     self._has_refused.add(name)
                     text = f"refuses this stream: {error}"
                     self._note(Note(int(block.time_ns[0]), "failure", joined_name(joiner.taps), text, name))
+
+    def note_late_streams(self, detector: str, time_ns: int) -> None:
+        for stream, ahead_s in self.joiners[detector].out_of_step_s().items():
+            if (detector, stream) not in self._late:
+                self._late.add((detector, stream))
+                text = (
+                    f"its frames come {abs(ahead_s):,.1f} s {'before' if ahead_s > 0 else 'after'} the others with the "
+                    "same stamp, and are left out; set its clock or its `time_offset`, or give the detector a longer "
+                    "`wait` or `align: arrival`"
+                )
+                self._note(Note(time_ns, "clock", stream, text, detector))
 
     def end(self, source: str, time_ns: int) -> None:
         for joiner in self.joiners.values():

@@ -21,6 +21,7 @@ class Task:
     verdicts: Verdicts
     elapsed_ns: Ints  # from the stream's first sample, at its own pace
     empty: Flags  # the row has none of the detector's channels, or none of one of its streams
+    stale: Flags  # its window holds a reading that was too old to move hardware
     asked: Ints  # the row that each of the windows is for
     windows: Windows | None  # None once there is nothing to ask
 
@@ -41,6 +42,7 @@ class Task:
             Verdicts.joined([task.verdicts for task in tasks]),
             np.concatenate([task.elapsed_ns for task in tasks]),
             np.concatenate([task.empty for task in tasks]),
+            np.concatenate([task.stale for task in tasks]),
             np.concatenate([first + task.asked for first, task in zip(firsts, tasks, strict=True)]),
             Windows.joined(windows) if windows else None,
         )
@@ -49,7 +51,8 @@ class Task:
         """These rows, in this order. They must include all that are asked."""
         places = np.zeros(len(self.verdicts), np.int64)
         places[rows] = np.arange(len(rows))
-        return Task(self.verdicts.take(rows), self.elapsed_ns[rows], self.empty[rows], places[self.asked], self.windows)
+        verdicts, asked = self.verdicts.take(rows), places[self.asked]
+        return Task(verdicts, self.elapsed_ns[rows], self.empty[rows], self.stale[rows], asked, self.windows)
 
 
 class Judge:
@@ -58,12 +61,13 @@ class Judge:
         card, self.group = installed.detector.card, history.group
         self.name, self.detector = name, installed.detector
         self.rule = card.window_rule(self.group)
-        self._columns = card.columns_in(self.group)
+        self.columns = card.columns_in(self.group)
         self._history, self._note = history, note
         self._ages_ns = self.rule.ages_ns
-        self._truth = TRUTHS[card.detects](card, self._columns)
+        self._truth = TRUTHS[card.detects](card, self.columns)
         self.session = installed.session(self.group)
         self._labels = np.array([*card.classes, ABSENT], dtype=object)
+        self._stale_until_ns: dict[int, int] = {}  # for each stream, the pace up to which a window holds an old reading
 
     def task_for(self, block: Block, position: Ints, gaps: Gaps | None) -> Task:
         """For these samples and the gaps before them, in time order."""
@@ -85,7 +89,8 @@ class Judge:
             first_tick = np.maximum(rule.tick_of(first_ns), rule.tick_of(gaps.heard_ns) + 1)
             ticks = np.maximum(rule.tick_of(gaps.elapsed_ns + rule.period_ns) - first_tick, 0)
         verdicts = self._absent(gaps, np.where(rule.has_whole_window(gaps.elapsed_ns), ticks, 0))
-        return Task(verdicts, gaps.elapsed_ns, np.ones(len(gaps), bool), np.zeros(0, np.int64), None)
+        empty, stale = np.ones(len(gaps), bool), np.zeros(len(gaps), bool)
+        return Task(verdicts, gaps.elapsed_ns, empty, stale, np.zeros(0, np.int64), None)
 
     def fill_in(self, task: Task, answers: Answers) -> None:
         verdicts, rows = task.verdicts, task.asked
@@ -107,14 +112,27 @@ class Judge:
         elapsed_ns = block.pace_ns - first_ns
         previous_ns = self._history.pace_at(block.stream, position - 1) - first_ns
         due = self.rule.is_due(elapsed_ns, previous_ns, is_first=position == 0) & (block.flag != OUT_OF_ORDER)
-        empty = np.isnan(block.clean[:, self._columns]).all(axis=1)
+        empty = np.isnan(block.clean[:, self.columns]).all(axis=1)
         rows = np.flatnonzero(due & (~empty | self._truth.judges_empty_samples))
         lacking = empty | (block.flag == INCOMPLETE)
-        task = Task(self._absent(block, due.astype(np.int64)), elapsed_ns, lacking, rows, None)
+        task = Task(self._absent(block, due.astype(np.int64)), elapsed_ns, lacking, self._stale(block), rows, None)
         if len(rows):
             task.windows = self._windows(block.stream[rows], position[rows], block.pace_ns[rows])
             task.verdicts.touched[rows] = task.windows.touched
         return task
+
+    def _stale(self, block: Block) -> Flags:
+        stale = block.stale.copy()
+        if not self._stale_until_ns and not stale.any():
+            return stale
+        for row, (stream, pace_ns) in enumerate(zip(block.stream.tolist(), block.pace_ns.tolist(), strict=True)):
+            if block.stale[row]:
+                self._stale_until_ns[stream] = pace_ns + self.rule.span_ns + self.group.period_ns // 2
+            elif pace_ns < self._stale_until_ns.get(stream, pace_ns):
+                stale[row] = True
+            else:
+                self._stale_until_ns.pop(stream, None)
+        return stale
 
     def _absent(self, rows: Rows, ticks: Ints) -> Verdicts:
         verdicts = Verdicts.absent(rows, self.name, rows.truth, ticks)
@@ -125,9 +143,9 @@ class Judge:
     def _windows(self, stream: Ints, position: Ints, pace_ns: Ints) -> Windows:
         history = self._history
         at = history.locate(stream, position, self._ages_ns)
-        touched: Flags = cut(history.touched, at, self._columns).reshape(len(stream), -1).any(axis=1)
-        clean = cut(history.clean, at, self._columns)
-        seen = cut(history.seen, at, self._columns) if touched.any() else clean
+        touched: Flags = cut(history.touched, at, self.columns).reshape(len(stream), -1).any(axis=1)
+        clean = cut(history.clean, at, self.columns)
+        seen = cut(history.seen, at, self.columns) if touched.any() else clean
         arrived = ~np.isnan(seen[:, -1]).all(axis=1) | self._truth.judges_empty_samples
         return Windows(clean, seen, touched, arrived, stream, pace_ns)
 

@@ -5,9 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 from gridbench.attack_injector.attack import Attack, Proposal, View
 from gridbench.attack_injector.injector import ActiveAttack, inject
 from gridbench.attack_injector.joined import ask_across
+from gridbench.attack_injector.targets import Selection
 from gridbench.bench.files.equipment import Equipment
 from gridbench.bench.pipeline.attack_calls import AttackCalls
 from gridbench.bench.pipeline.gaps import GapFinder, Gaps, TruthLookup
@@ -21,7 +24,7 @@ from gridbench.errors import BadInput
 from gridbench.history import MAX_RUN, History
 from gridbench.scoring.outages import Outages
 from gridbench.scoring.scoreboard import Scoreboard
-from gridbench.streams import Block, Floats, Group, Ints, Note, Verdicts
+from gridbench.streams import Block, Flags, Floats, Group, Ints, Note, Verdicts
 from gridbench.windows import LEAST_HISTORY_S
 
 Output = Callable[[Block | Verdicts], None]
@@ -59,9 +62,10 @@ class Pipeline:
         timing: Timing | None = None,
         patience: Patience | None = None,
         longest_run: int = MAX_RUN,
+        act: Callable[[Task], None] = lambda _task: None,
     ) -> None:
-        """`longest_run` is how many samples of one stream it takes on at once."""
-        self._longest_run = longest_run
+        """`longest_run` is how many samples of one stream it takes on at once. `act` gets each answered task."""
+        self._longest_run, self._act = longest_run, act
         self._equipment, self._timeline, self._note = equipment, timeline, note
         self._outputs, self._timing, self._patience = outputs, timing or Timing(), patience or Patience()
         self._attack_calls = AttackCalls(self._patience.with_attacks())
@@ -69,9 +73,9 @@ class Pipeline:
         self.scoreboard = Scoreboard(cards, timeline.grace_ns, note)
         self.gaps = GapFinder(note, truths, timeline.commanded_truth)
         self.outages = {name: Outages() for name in cards}
-        self._answered: deque[Task] = deque()
+        self._answered: deque[tuple[Judge, Task]] = deque()
         self._groups: dict[Group, _Judged] = {}
-        self._joined = JoinedStreams(equipment.detectors, timeline.origin_ns, note)
+        self._joined = JoinedStreams(equipment, timeline.origin_ns, note)
 
     @property
     def aims_across_streams(self) -> bool:
@@ -109,7 +113,8 @@ class Pipeline:
         self._judge_joined(now_ns)
         self.score_answers(closing)
         unscored_ns = (queue.oldest_ns for queue in self._queues())
-        self._timeline.forget(min(now_ns, self.gaps.settled_until_ns(now_ns), *unscored_ns))
+        span_ns = max((queue.judge.rule.span_ns for queue in self._queues()), default=0)
+        self._timeline.forget(min(now_ns, self.gaps.settled_until_ns(now_ns), *unscored_ns) - span_ns)
 
     def score_answers(self, closing: bool = False) -> None:
         """Score what the detectors have answered since the last block."""
@@ -147,6 +152,7 @@ class Pipeline:
     def _judge_joined(self, heard_until_ns: int = 0) -> None:
         for name, joiner in self._joined.joiners.items():
             while ticks := joiner.take_due(heard_until_ns):
+                self._joined.note_late_streams(name, int(ticks.time_ns[-1]))
                 history, queues = self._judged(ticks.group, int(ticks.time_ns[0]), only=name)
                 for first in range(0, len(ticks), MAX_RUN):
                     block = ticks.take(slice(first, first + MAX_RUN))
@@ -164,18 +170,30 @@ class Pipeline:
     def _take_answers(self, queue: JudgeQueue, closing: bool = False) -> None:
         for task in queue.take_finished(closing):
             task.verdicts.latency_ms = self._timing.latency_ms(task.verdicts)
-            self._answered.append(task)
+            self._answered.append((queue.judge, task))
 
     def _score_answered(self) -> None:
         while self._answered:
-            task = self._answered.popleft()
+            judge, task = self._answered.popleft()
             verdicts = task.verdicts
             self.outages[verdicts.detector].follow(verdicts, task.empty)
-            self.scoreboard.add(verdicts, task.elapsed_ns, self._timeline.intervals())
+            intervals = self._timeline.intervals(partial(self._reached, judge, verdicts.stream))
+            self.scoreboard.add(verdicts, task.elapsed_ns, intervals)
             if verdicts.ticks.any():
+                self._act(task)
                 due = verdicts.due()
                 self._emit(due)
                 self._timeline.observe([due])
+
+    def _reached(self, judge: Judge, stream: Ints | slice, selection: Selection) -> Flags:
+        """Find the streams on which a judge reads one of an attack's targets."""
+        if joiner := self._joined.joiners.get(judge.name):
+            return np.array([joiner.picked(selection.row).any()])[stream]
+        return selection.mask(judge.group)[stream][:, judge.columns].any(axis=1)
+
+    def is_read(self, selection: Selection) -> bool:
+        """Whether any detector has read one of an attack's targets."""
+        return any(self._reached(queue.judge, slice(None), selection).any() for queue in self._queues())
 
     def _queues(self) -> Iterator[JudgeQueue]:
         return (queue for judged in self._groups.values() for queue in judged.queues)

@@ -3,7 +3,7 @@
 import bisect
 import heapq
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count
 
@@ -19,13 +19,13 @@ from gridbench.bench.files.step_words import in_words
 from gridbench.bench.pipeline.commanded import CommandedTruth
 from gridbench.bench.pipeline.trigger import Trigger
 from gridbench.clock import NEVER_NS, SECOND_NS, to_ns
-from gridbench.ingest.writes import UNCONFIRMED, PendingCommand
+from gridbench.ingest.writes import PendingCommand
 from gridbench.links.link import Link
 from gridbench.scoring.scoreboard import Interval
 from gridbench.scoring.summary import Scores, StepScores
 from gridbench.sim.plants.scenarios import ScenarioPlayer
 from gridbench.steps import Event, RandomEvents, Step
-from gridbench.streams import Block, Group, Note, NoteKind, Verdicts
+from gridbench.streams import Block, Flags, Group, Note, NoteKind, Verdicts
 
 EVENT_SCORED_FOR_NS = 2 * SECOND_NS  # at least, because some events last less than one sample
 TROUBLES_SHOWN, STREAMS_NAMED = 3, 20
@@ -38,6 +38,7 @@ class Recorded(Step):
     text: str
     words: str
     is_attack: bool
+    targets: tuple[str, ...] = ()
 
     def describe(self) -> str:
         return self.text
@@ -61,6 +62,7 @@ class Entry:
     effect: Effect = field(default_factory=Effect)
     unsent: str = ""  # the first of its commands that did not reach their device, in words
     latest: "Occurrence | None" = None
+    is_of_an_action: bool = False
 
     @property
     def is_attack(self) -> bool:
@@ -118,6 +120,8 @@ class Timeline:
         self.entries: list[Entry] = []
         self.occurrences: list[Occurrence] = []
         self.on_occurrence: Callable[[Occurrence], None] = lambda _occurrence: None
+        # Is told of each event: its kind, the event itself unless it is only recorded, and when it happens.
+        self.on_event: Callable[[str, Event | None, int], None] = lambda _kind, _event, _time_ns: None
         self._order = count()
         self._coming: list[tuple[int, int, Entry, int | None]] = []
         self._triggers: dict[Trigger, Entry] = {}
@@ -159,8 +163,14 @@ class Timeline:
     def active_attacks(self) -> list[ActiveAttack]:
         return [occurrence.active_attack for occurrence in self.occurrences if occurrence.active_attack]
 
-    def intervals(self) -> Iterator[Interval]:
-        return (Interval(one.entry, one.start_ns, one.end_ns) for one in self.occurrences if not one.is_drawn)
+    def intervals(self, reached: Callable[[Selection], Flags]) -> list[Interval]:
+        """`reached` says which of some verdicts have inputs among an attack's targets."""
+        intervals = []
+        for one in self.occurrences:
+            if not one.is_drawn:
+                selection = one.entry.selection
+                intervals.append(Interval(one.entry, one.start_ns, one.end_ns, selection and reached(selection)))
+        return intervals
 
     def lookbacks(self) -> set[int]:
         """The places of the attacks that look back and come after another, whose changes they must carry on."""
@@ -186,6 +196,11 @@ class Timeline:
         """Of the steps and phases that hold then."""
         return [one.entry.name for one in self.occurrences if one.start_ns <= time_ns < one.end_ns]
 
+    def is_operated_at(self, time_ns: int) -> bool:
+        """Whether a step holds then that was begun from the console."""
+        added = (one for one in self.occurrences if one.entry.index >= len(self.scripted))
+        return any(one.start_ns <= time_ns < one.end_ns and not one.entry.is_of_an_action for one in added)
+
     def attacks_at(self, now_ns: int) -> list[Occurrence]:
         return [
             occurrence
@@ -196,7 +211,9 @@ class Timeline:
     def advance(self, until_ns: int) -> None:
         """Begin all that starts before `until_ns`. Plants are told ahead, so that events keep their exact times."""
         while self._recorded_events and self._recorded_events[-1][0] < until_ns:
-            self._announce(*self._recorded_events.pop())
+            time_ns, kind = self._recorded_events.pop()
+            self._announce(time_ns, kind)
+            self.on_event(kind, None, time_ns)
         while True:
             self._play_scenarios(until_ns)
             if self._coming and self._coming[0][0] < until_ns:
@@ -236,18 +253,26 @@ class Timeline:
             if start_ns is not None:
                 heapq.heappush(self._coming, (start_ns, next(self._order), entry, None))
 
-    def add(self, step: Step, now_ns: int, again: Entry | None = None) -> Occurrence:
-        """A step that the drill does not have, starting now. `again` is its entry, if it has been added before."""
-        return self._occur(again or self._entry(step), now_ns)
+    def add(self, step: Step, now_ns: int) -> Occurrence:
+        """Begin an operator's step now."""
+        return self._occur(self._entry(step), now_ns)
+
+    def act(self, event: Event, now_ns: int) -> Occurrence:
+        """Begin an action's event now."""
+        entry = next((one for one in self.entries if one.step is event), None) or self._entry(event)
+        entry.is_of_an_action = True
+        return self._occur(entry, now_ns)
 
     def add_recorded(self, notes: Iterable[Note]) -> None:
         """The steps of an earlier run, so that a replay scores the same stretches."""
         entries: dict[str, Entry] = {}
         for note in notes:
             if note.subject not in entries:
-                entries[note.subject] = self._entry(
-                    Recorded(name=note.subject, text=note.text, words=note.words, is_attack=note.kind == "attack")
+                is_attack, targets = note.kind == "attack", tuple(note.targets)
+                step = Recorded(
+                    name=note.subject, text=note.text, words=note.words, is_attack=is_attack, targets=targets
                 )
+                entries[note.subject] = self._entry(step)
             heapq.heappush(self._coming, (note.time_ns, next(self._order), entries[note.subject], note.end_ns))
 
     def expect_recorded(self, commands: Iterable[Note]) -> None:
@@ -288,12 +313,13 @@ class Timeline:
             if not occurrence.is_drawn:
                 entry.occurred -= 1
             if occurrence.start_ns <= now_ns or not closing:
-                self._not_sent(entry, str(event.source), occurrence.start_ns, sending.failure or UNCONFIRMED)
+                sending.give_up()
+                self._not_sent(entry, str(event.source), occurrence.start_ns, sending)
 
-    def _not_sent(self, entry: Entry, source: str, time_ns: int, cause: str) -> None:
-        text = f"The command of {entry.name} to {source} failed: {cause}."
+    def _not_sent(self, entry: Entry, source: str, time_ns: int, command: PendingCommand) -> None:
+        text = f"The command of {entry.name} to {source} failed: {command.failure}."
         entry.unsent = entry.unsent or text
-        self._note(Note(time_ns, "link", source, text, outcome="unconfirmed" if cause == UNCONFIRMED else "not_sent"))
+        self._note(Note(time_ns, "link", source, text, outcome=command.failed_as))
 
     def troubles(self) -> list[str]:
         failed = [
@@ -311,7 +337,8 @@ class Timeline:
             commanded.forget(before_ns)
 
     def _entry(self, step: Step | Phase) -> Entry:
-        selection = Selection(step.target, self._settings.holds) if isinstance(step, Attack) else None
+        targets = _targets_of(step)
+        selection = Selection(targets, self._settings.holds) if targets else None
         number = sum(isinstance(entry.step, Step) for entry in self.entries) + 1
         self.entries.append(Entry(step, step.name or f"step {number}", len(self.entries), self._words(step), selection))
         return self.entries[-1]
@@ -348,6 +375,8 @@ class Timeline:
         elif isinstance(step, Event):
             occurrence.event = step
             self._cause(occurrence, step)
+        elif isinstance(step, Recorded) and not step.is_attack:
+            self.on_event(step.kind, None, start_ns)
         elif isinstance(step, Actuator):
             link = self._links[self._equipment.actuators[step.target[0]]]
             link.actuate(Writer(step, start_ns, lambda: occurrence.end_ns, rng, entry.effect))
@@ -385,17 +414,26 @@ class Timeline:
     def _event_happens(self, event: Event, start_ns: int) -> None:
         self._commanded[event.source].add(event, start_ns)
         self._announce(start_ns, event.event)
+        self.on_event(event.event, event, start_ns)
 
     def _note_of(self, occurrence: Occurrence) -> Note:
         entry, event = occurrence.entry, occurrence.event
         text = (event or entry.step).describe()
         if entry.is_attack:
-            return Note(occurrence.start_ns, "attack", entry.name, text, words=entry.words)
+            return Note(
+                occurrence.start_ns, "attack", entry.name, text, words=entry.words, targets=_targets_of(entry.step)
+            )
         kind: NoteKind = "scenario" if occurrence.is_drawn else "command"
         words = self._words(event) if event and occurrence.is_drawn else entry.words
         end_ns = None if occurrence.end_ns == NEVER_NS else occurrence.end_ns
         element = " ".join(filter(None, (one.element_label for one in (event, event and event.sequel) if one)))
         return Note(occurrence.start_ns, kind, entry.name, text, end_ns=end_ns, words=words, element=element)
+
+
+def _targets_of(step: Step | Phase) -> tuple[str, ...]:
+    if isinstance(step, Attack):
+        return step.target
+    return step.targets if isinstance(step, Recorded) and step.is_attack else ()
 
 
 def _looks_back(entry: Entry) -> bool:

@@ -64,6 +64,7 @@ class Trigger:
         if when.event:
             pattern = (self.event_kind and self.event_kind.label_pattern) or when.event.casefold()
             return np.array([fnmatchcase(label, pattern) for label in block.truth.tolist()])
-        above = block.clean > (np.inf if when.above is None else when.above)
-        below = block.clean < (-np.inf if when.below is None else when.below)
+        measured = block.measured
+        above = measured > (np.inf if when.above is None else when.above)
+        below = measured < (-np.inf if when.below is None else when.below)
         return ((above | below) & self.selection.mask(block.group)[block.stream]).any(axis=1)

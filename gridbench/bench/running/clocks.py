@@ -198,9 +198,11 @@ def play_live(bench: Bench, plan: Plan, observers: Sequence[Observer] = ()) -> S
             with ExitStack() as during_the_run:
                 during_the_run.enter_context(taking_marks(run.journal.folder, plan.equipment, inbox))
                 for name, settings in bench.labellers.items():
-                    sources.append(settings.labeller(name, inbox))
-                    sources[-1].start(settings.url)
-                    services.callback(sources[-1].stop)
+                    labeller = settings.labeller(name, inbox)
+                    sources.append(labeller)
+                    run.labellers.append(labeller)
+                    labeller.start(settings.url)
+                    services.callback(labeller.stop)
                 for observer in observers:
                     during_the_run.enter_context(observer.watching(run))
                 end_ns, interrupted = _keep_up(run, links, inbox)
@@ -257,4 +259,7 @@ def _keep_up(run: Run, links: dict[str, Link], inbox: Inbox) -> tuple[int, bool]
     last_ns = clock.now_ns() + to_ns(LAST_FRAMES_S if devices else 0)
     while clock.now_ns() < last_ns:
         turn()
-    return stopped_ns, plan.stop.is_asked and stopped_ns < end_ns < NEVER_NS
+    owed_until_ns = end_ns
+    if end_ns == NEVER_NS:  # a run with no end may be stopped at any time, but a looped drill owes its first round
+        owed_until_ns = run.origin_ns + to_ns(plan.drill.settings.duration_s or 0) if plan.loop else 0
+    return stopped_ns, plan.stop.is_asked and stopped_ns < owed_until_ns

@@ -17,6 +17,7 @@ from gridbench.settings import Document, Duration, Name, Settings
 from gridbench.store import layout
 
 MAILBOX = "marks"  # exists only while the run is live
+STARTED_IN = "started-in"  # in the mailbox: the way from the run's folder to the one in which it was started
 ANSWER_WITHIN_S = 3.0
 FRESH_S = 5.0
 LOOK_EVERY_S = 0.05
@@ -30,12 +31,28 @@ def is_live(folder: Path) -> bool:
         return False
 
 
-def find_live_run(near: Path) -> Path:
-    live = [box.parent for depth in ("*", "*/*") for box in near.glob(f"{depth}/{MAILBOX}") if is_live(box.parent)]
-    if len(live) != 1:
-        found = f"these runs are all live: {', '.join(map(str, live))}" if live else "no run is live in this folder"
-        raise BadInput(f"{found}; name one with --run")
-    return live[0]
+def find_live_run(here: Path) -> Path:
+    """Find the one live run that was started in this folder. Runs below it may be other people's."""
+    boxes = (box for depth in ("", "*/", "*/*/") for box in here.glob(f"{depth}{MAILBOX}"))
+    live = sorted(box.parent for box in boxes if is_live(box.parent))
+    own = [folder for folder in live if _was_started_in(here, folder)]
+    if len(own) == 1:
+        return own[0]
+    if own:
+        raise BadInput(f"these runs are all live: {', '.join(map(str, own))}; name one with --run")
+    if live:
+        raise BadInput(
+            f"no run is live that was started in this folder; to label one of the others, name it with --run: "
+            f"{', '.join(map(str, live))}"
+        )
+    raise BadInput("no run is live in this folder; name one with --run")
+
+
+def _was_started_in(here: Path, folder: Path) -> bool:
+    try:
+        return here.samefile(folder / os.fsdecode((folder / MAILBOX / STARTED_IN).read_bytes()))
+    except OSError:
+        return False
 
 
 def send_mark(folder: Path, mark: dict[str, Any]) -> None:
@@ -59,19 +76,21 @@ def send_mark(folder: Path, mark: dict[str, Any]) -> None:
 def take_marks(folder: Path, apply: Callable[[Any], None]) -> None:
     mailbox = folder / MAILBOX
     mailbox.mkdir(exist_ok=True)
+    if not (mailbox / STARTED_IN).exists():
+        (mailbox / STARTED_IN).write_bytes(os.fsencode(os.path.relpath(Path.cwd(), folder.resolve())))
     mailbox.touch()
     for request in sorted(mailbox.glob("[!.]*.mark")):
         try:
             apply(json.loads(request.read_bytes()))
             refusal = ""
-        except (BadInput, ValueError, OSError) as error:
+        except (BadInput, ValueError, OSError, RecursionError) as error:
             refusal = str(error)
         request.unlink(missing_ok=True)
         layout.write_json(request.with_suffix(".answer"), refusal)
 
 
 class MarkSettings(Settings):
-    label: Name
+    label: Name | None
     source: str | None = None
     for_s: Duration | None = None
 
@@ -82,7 +101,7 @@ def taking_marks(folder: Path, equipment: Equipment, inbox: Inbox) -> Iterator[N
         mark = Document(data, "mark").parse(MarkSettings)
         if mark.source is not None:
             equipment.check_source_or_stream(mark.source)
-        inbox.put(Mark(mark.source, mark.label, mark.for_s))
+        inbox.put(Mark(mark.source, mark.label, mark.for_s, is_by_hand=True))
 
     def look() -> None:
         while not done.wait(LOOK_EVERY_S):

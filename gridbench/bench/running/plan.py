@@ -19,6 +19,7 @@ from gridbench.store import layout
 from gridbench.store.destination import Destination
 from gridbench.store.manifest import Manifest, Mode, ModelUsed, Replayed, Times
 from gridbench.store.retention import Retention
+from gridbench.streams import Note
 
 
 @dataclass
@@ -29,6 +30,7 @@ class Inherited:
     named_streams: list[str] = field(default_factory=list)
     transfers: list[str] = field(default_factory=list)  # the detectors that meet attacks aimed at another model
     unjudged: int = 0  # its expectations of detectors that the replay does not have
+    firings: dict[str, list[Note]] = field(default_factory=dict)  # of each action whose detector is as it was
 
 
 @dataclass

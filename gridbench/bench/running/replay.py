@@ -25,7 +25,7 @@ from gridbench.history import MAX_RUN
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.ingest.files.recordings import read_contents
 from gridbench.ingest.inbox import Inbox, Reading
-from gridbench.joining import sources_of, taps_of
+from gridbench.joining import Joining, sources_of, taps_of
 from gridbench.models import files
 from gridbench.progress import track
 from gridbench.recording import Recording
@@ -64,6 +64,10 @@ class Playback(ABC):
     def _own_actions(self) -> list[Action]:
         return []
 
+    def _joining(self, sources: Sequence[str]) -> Joining:
+        """How these sources are to be joined for a detector that the data has no settings for."""
+        return Joining()
+
     def drill(self, equipment: Equipment) -> Drill:
         return Drill()
 
@@ -91,7 +95,7 @@ class Playback(ABC):
 
     def equipment_with(self, bench: Equipment) -> Equipment:
         """A bench's detectors and actions on this data. Raises BadInput if they cannot read it."""
-        actions = {name: Action(name, action.written) for name, action in bench.actions.items()}
+        actions = {name: Action(name, action.written, text=action.describe()) for name, action in bench.actions.items()}
         equipment = Equipment(
             self.groups, bench.detectors, known_plants=bench.known_plants, actions=actions, recorded_s=self.duration_s
         )
@@ -113,7 +117,9 @@ class Playback(ABC):
         if (name := name or detector.card.name) in taken:
             raise BadInput(f"two detectors are named {name}; name each, as in --detector NAME={model}")
         if taps := taps_of(detector.card.channels, self.sources):
-            installed = InstalledDetector(detector, sources_of(taps), files.reference(model))
+            installed = InstalledDetector(
+                detector, sources_of(taps), files.reference(model), joining=self._joining(sources_of(taps))
+            )
             try:
                 Equipment(self.groups, {}).check_serves(installed)
             except BadInput as refusal:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from gridbench.attack_injector.attack import Attack
 from gridbench.attack_injector.attacks.actuator import Actuator
 from gridbench.bench.files.expectations import Measure
+from gridbench.bench.pipeline.action_log import ActionLog
 from gridbench.bench.pipeline.timeline import Entry, Timeline
 from gridbench.bench.running.plan import Plan
 from gridbench.clock import SECOND_NS
@@ -29,6 +30,8 @@ class Review:
     outages: dict[str, Outage]  # each detector's longest
     ended_ns: dict[str, int]  # the sources whose recordings ended
     failures: dict[str, str]  # the cause of each detector's first
+    actions: ActionLog
+    unread: list[Entry]  # the attacks whose lies reached nothing
 
     def problems(self) -> list[Problem]:
         found = [*self._of_the_run(), *self._of_the_original_run(), *self._of_steps(), *self._of_detectors()]
@@ -40,8 +43,12 @@ class Review:
         summary, inherited = self.summary, self.plan.inherited
         if summary.problems or not all(result.passed for result in summary.expectations):
             return False
-        judges_a_detector = any(map(self._judged_detector, self.plan.drill.settings.expect))
-        if summary.interrupted or ((inherited.transfers or inherited.unjudged) and not judges_a_detector):
+        has_played_a_round = self.plan.loop and self.plan.drill.settings.duration_s and summary.expectations
+        if summary.interrupted or (summary.stopped and not has_played_a_round):
+            return None
+        if (inherited.transfers or inherited.unjudged) and not self._judges_a_detector:
+            return None
+        if self._needed_unread and summary.detectors and not summary.expectations:
             return None
         return True
 
@@ -53,13 +60,23 @@ class Review:
             remarks.append(f"{inherited.unjudged} of the run's expectations are of other detectors, and not judged.")
         remarks += [self._outage(name) for name in self.outages]
         remarks += self._vacuous()
+        remarks += map(_unread, self.unread if self.summary.detectors else ())
         return remarks + [text for entry in self.timeline.scripted if (text := self._did_not_happen(entry))]
 
     def _vacuous(self) -> Iterator[str]:
         for expectation in self.plan.drill.settings.expect:
-            events = expectation.model_copy(update={"metric": "events"})
-            if expectation.metric == "missed_events" and events.value_in(self.summary) == 0:
-                yield f"No event happened that could be missed, so this shows nothing: {expectation.describe()}."
+            if lack := expectation.lack_in(self.summary):
+                yield f"{lack}, so this cannot be judged: {expectation.describe()}."
+
+    @property
+    def _judges_a_detector(self) -> bool:
+        return any(map(self._judged_detector, self.plan.drill.settings.expect))
+
+    @property
+    def _needed_unread(self) -> list[Entry]:
+        """The unread attacks that the drill's script cannot do without."""
+        steps = ((entry, entry.step) for entry in self.unread if entry in self.timeline.scripted)
+        return [entry for entry, step in steps if isinstance(step, Step) and not step.optional]
 
     def _of_the_run(self) -> Iterator[Problem]:
         plan, summary = self.plan, self.summary
@@ -102,6 +119,8 @@ class Review:
                 yield _problem("attack", f"The attack of {entry.name} failed: {entry.effect.failure}")
             if entry.unsent and isinstance(entry.step, Step) and not entry.step.optional:
                 yield _problem("step", entry.unsent)
+        for entry in self._needed_unread if self._judges_a_detector else ():
+            yield _problem("step", _unread(entry))
         if self.summary.interrupted or may_stop_early:
             return
         for entry in self.timeline.scripted:
@@ -113,6 +132,10 @@ class Review:
             if result.failed:
                 times = f"{result.failed:,} of {result.failed + result.fired:,} times"
                 yield _problem("action", f"{name} failed {times}: {result.failure}.")
+            elif name in self.actions.old_attacks and not result.fired:
+                yield _problem("action", f"{name} was not tested, since the attack met only readings too old to act.")
+        for name, cause in self.actions.reset_failures.items():
+            yield _problem("action", f"{name} could not reset its coil: {cause}.")
 
     def _judged_detector(self, measure: Measure) -> str | None:
         """What is expected of an action is expected of its detector."""
@@ -180,6 +203,10 @@ class Review:
 
 def _problem(kind: ProblemKind, text: str) -> Problem:
     return Problem(kind=kind, text=text)
+
+
+def _unread(entry: Entry) -> str:
+    return f"No detector reads the channels that {entry.name} attacks, so that attack shows nothing."
 
 
 def _transfer(detector: str) -> str:

@@ -10,12 +10,12 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
-from gridbench.bench.pipeline.actions import Actions
+from gridbench.bench.pipeline.actions import Actions, Outside
 from gridbench.bench.pipeline.extremes import Extremes
 from gridbench.bench.pipeline.gaps import TruthLookup
 from gridbench.bench.pipeline.patience import Patience
 from gridbench.bench.pipeline.pipeline import Pipeline, Timing
-from gridbench.bench.pipeline.timeline import Timeline
+from gridbench.bench.pipeline.timeline import Entry, Timeline
 from gridbench.bench.pipeline.true_states import TrueStates
 from gridbench.bench.running.event_log import EventLog
 from gridbench.bench.running.health import CONNECT_WITHIN_NS, LatencyMeter, SourceMeter, Status
@@ -28,8 +28,9 @@ from gridbench.history import MAX_RUN
 from gridbench.ingest.inbox import Inbox
 from gridbench.ingest.intake import Intake, Tap
 from gridbench.ledger import Ledger, StreamCounts
+from gridbench.links.labels import Labeller
 from gridbench.links.link import Link
-from gridbench.scoring.summary import RunState, Summary
+from gridbench.scoring.summary import LeftSwitched, RunState, StepScores, Summary
 from gridbench.steps import Step
 from gridbench.stopping import FORWARDING_UNTIL_S, Stop
 from gridbench.store.health import BenchHealth, Discarded, Forwarded, Health
@@ -101,11 +102,16 @@ class Run:
         self._latency = LatencyMeter(clock, inputs.inbox)
         self._clock_steps = inputs.clock_steps
         self.journal.keep_clock_steps(inputs.clock_steps)
-        self.intake = None if inputs.inbox is None else Intake(inputs.inbox, self.ledger, self.note, self._taps())
+        self.labellers: list[Labeller] = []
+        self.intake = None
+        if inputs.inbox is not None:
+            acting = plan.equipment.acting_sources if plan.mode == "live" else ()
+            self.intake = Intake(inputs.inbox, self.ledger, self.note, self._taps(), acting)
         self.timeline = Timeline(plan.drill, plan.equipment, origin_ns, self.note, plan.loop, inputs.links)
         self._extremes = Extremes([(one.channel, one.phase) for one in plan.asked if one.channel], self.timeline)
-        live_clock = clock if plan.mode == "live" else None
-        self._actions = Actions(plan.equipment.actions, self.timeline, self.note, live_clock, inputs.links)
+        drill = None if plan.is_recording else plan.name
+        outside = Outside(clock, inputs.links, self.id, drill) if plan.mode == "live" else None
+        self._actions = Actions(plan.equipment, self.timeline, self.note, outside, plan.inherited.firings)
         self.pipeline = self._make_pipeline(inputs, observers)
         self._sources = SourceMeter(list(plan.bench["sources"]), self.ledger, self.intake, origin_ns)
         self._storage = StorageTasks(folder, plan.influxdb, plan.retention, plan.mode == "live")
@@ -124,18 +130,27 @@ class Run:
     def _make_pipeline(self, inputs: RunInputs, observers: Sequence[Observer]) -> Pipeline:
         outputs = [
             *(proxy.follow for proxy in self._proxies),
-            self._actions.follow,
             self.journal.add,
             self._extremes.follow,
             TrueStates(self.plan.equipment, self.note).follow,
             *(observer.follow for observer in observers),
         ]
-        truths = [self.intake.marked, *inputs.truths] if self.intake else inputs.truths
+        truths = list(inputs.truths)
+        if self.intake:
+            truths = [self.intake.marks.truth_at, *truths, self.intake.marks.unknown_at]
         live = self.plan.mode == "live"
         timing = self._latency if live else inputs.timing
         patience = Patience(live, self.plan.drill.settings.timeout_s, self.plan.stop)
         pipeline = Pipeline(
-            self.plan.equipment, self.timeline, self.note, outputs, truths, timing, patience, inputs.longest_run
+            self.plan.equipment,
+            self.timeline,
+            self.note,
+            outputs,
+            truths,
+            timing,
+            patience,
+            inputs.longest_run,
+            self._actions.follow,
         )
         named = set(self.plan.named_streams)
         for group in inputs.groups:
@@ -170,8 +185,15 @@ class Run:
             proxy.flush()
 
     def stop_acting(self) -> None:
-        """Let the commands that are on their way arrive. A verdict that comes after this moves no hardware."""
-        self._actions.withhold()
+        """Let the commands on their way arrive, and reset the coils. A later verdict moves no hardware."""
+        if self._actions.is_over:
+            return
+        self._actions.is_over = True
+        self._await_commands()
+        self._actions.reset_coils(self.clock.now_ns())
+        self._await_commands()
+
+    def _await_commands(self) -> None:
         while self._actions.is_sending:
             time.sleep(0.01)
             self._actions.settle(self.clock.now_ns())
@@ -256,6 +278,7 @@ class Run:
     def abandon(self) -> None:
         """After a failure: keep what can be kept. The run stays readable, marked unfinished."""
         try:
+            self.stop_acting()
             self._commit()
         finally:
             self.journal.close(None)
@@ -287,7 +310,7 @@ class Run:
 
     def _summary(self, end_ns: int, interrupted: bool) -> Summary:
         plan, entries = self.plan, self.timeline.entries
-        scored = {entry: entry.scored(self.origin_ns, self.pipeline.scoreboard.step_scores(entry)) for entry in entries}
+        scored = {entry: self._scored(entry) for entry in entries}
         summary = Summary(
             run=str(self.journal.folder),
             passed=None,
@@ -300,7 +323,12 @@ class Run:
             dead_sources=self._dead_sources(end_ns, interrupted),
         )
         if plan.equipment.actions:
-            summary.actions = self._actions.results()
+            summary.actions = self._actions.log.results
+        if left_switched := self._left_switched():
+            summary.left_switched = left_switched
+        original = plan.inherited.summary
+        if (plan.duration_s is None and plan.stop.is_asked) or (original and original.stopped):
+            summary.stopped = True
         summary.expectations = [expectation.judge(summary) for expectation in plan.drill.settings.expect]
         review = self._review(summary, end_ns)
         summary.problems = review.problems()
@@ -311,6 +339,34 @@ class Run:
         if plan.mode == "live":
             summary.latency_ms, summary.overruns = self._latency.summary(), self._overruns()
         return summary
+
+    def _scored(self, entry: Entry) -> StepScores:
+        scoreboard = self.pipeline.scoreboard
+        scored = entry.scored(self.origin_ns, scoreboard.step_scores(entry))
+        shared = {name: scoreboard.overlaps.get((entry, name)) for name in scored.detectors}
+        if any(shared.values()):
+            entries = self.timeline.entries
+            scored.overlaps = {name: [one.name for one in entries if one in own] for name, own in shared.items() if own}
+        return scored
+
+    def _unread_attacks(self) -> list[Entry]:
+        """Find the attacks whose lies reached no detector, no proxy and no controller."""
+        onward = {name for name, link in self._links.items() if link.proxies}
+        onward |= {name for name, written in self.plan.bench["sources"].items() if written.get("proxy")}
+        return [
+            entry
+            for entry in self.timeline.entries
+            if entry.selection and entry.selection.sources()
+            if not (self.pipeline.is_read(entry.selection) or entry.selection.sources() & onward)
+        ]
+
+    def _left_switched(self) -> list[LeftSwitched]:
+        loads = [
+            LeftSwitched(coil=one.left_on, state=True, by=one.name, confirmed=False)
+            for one in self.labellers
+            if one.left_on
+        ]
+        return [*self._actions.switches.left(), *loads]
 
     def _dead_sources(self, end_ns: int, interrupted: bool) -> dict[str, str]:
         if self.plan.mode == "replay":
@@ -324,7 +380,8 @@ class Run:
     def _review(self, summary: Summary, end_ns: int) -> Review:
         outages = {name: found.longest for name, found in self.pipeline.outages.items() if found.longest}
         failures = {note.detector: note.text for note in reversed(self._remarked.values()) if note.kind == "failure"}
-        return Review(self.plan, summary, self.timeline, end_ns, outages, self._ended_ns, failures)
+        actions, unread = self._actions.log, self._unread_attacks()
+        return Review(self.plan, summary, self.timeline, end_ns, outages, self._ended_ns, failures, actions, unread)
 
     def _remarks(self) -> list[str]:
         """What a reader of the figures must know."""
@@ -358,13 +415,13 @@ class Run:
             attacks={one.entry.name: one.entry.title for one in self.timeline.attacks_at(now_ns)},
             log=self._log.entries(),
             influxdb=self._storage.backlog(),
-            troubles=self._troubles(),
+            troubles=self._troubles(now_ns),
         )
 
-    def _troubles(self) -> list[str]:
+    def _troubles(self, now_ns: int) -> list[str]:
         bench = self.health.bench
         troubles = [error for error in (self.journal.error, self._storage.error) if error]
-        troubles += [*self.pipeline.troubles(), *self.timeline.troubles(), *self._actions.troubles()]
+        troubles += [*self.pipeline.troubles(), *self.timeline.troubles(), *self._actions.log.troubles(now_ns)]
         if bench.latency_p50_ms and bench.latency_p50_ms > OVERLOADED_MS:
             troubles.append(f"Overloaded: verdicts come {bench.latency_p50_ms / 1000:.1f} s late")
         if bench.discarded_unsent:

@@ -1,6 +1,7 @@
 """An earlier run, played through the pipeline again. It keeps all that went wrong in it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from gridbench.bench.files.actions import Action
 from gridbench.bench.files.drill_file import Drill, DrillSettings
 from gridbench.bench.files.equipment import Equipment, InstalledDetector
 from gridbench.bench.files.plants import PlantSettings, load_plants
+from gridbench.bench.pipeline.action_log import FIRINGS
 from gridbench.bench.pipeline.judge import Task
 from gridbench.bench.pipeline.pipeline import Timing
 from gridbench.bench.pipeline.timeline import Recorded, Timeline
@@ -20,6 +22,7 @@ from gridbench.clock import SECOND_NS, to_ns
 from gridbench.errors import BadInput
 from gridbench.evaluation.calibration import load_detector
 from gridbench.history import MAX_RUN
+from gridbench.joining import Joining
 from gridbench.ledger import Ledger
 from gridbench.models.robustness.certified_session import Certify
 from gridbench.models.robustness.guard import Guard
@@ -30,7 +33,7 @@ from gridbench.sim.plants.description import Plants
 from gridbench.sim.plants.registry import PLANTS
 from gridbench.store.manifest import AttackedModel
 from gridbench.store.reader import START, StoredRun
-from gridbench.streams import ABSENT, Block, Floats, Verdicts
+from gridbench.streams import ABSENT, Block, Floats, Note, Verdicts
 
 LOOK_AHEAD_NS = 60 * SECOND_NS  # how far out of time order a journal's verdicts are sought
 
@@ -60,14 +63,32 @@ class RunPlayback(Playback):
             if "guard" in entry:
                 detector = Guard(**entry["guard"]).around(detector)
             detectors[name] = InstalledDetector(
-                detector, entry["source"], entry["model"], certify, entry.get("scale", {})
+                detector, entry["source"], entry["model"], certify, entry.get("scale", {}), joining=Joining.among(entry)
             )
             if not self._is_unchanged(name, detectors[name]):
                 self.remarks.append(f"The model of {name} has changed since the run, so its verdicts may differ.")
         return detectors
 
+    def _joining(self, sources: Sequence[str]) -> Joining:
+        return self._manifest.joining_of(sources)
+
     def _own_actions(self) -> list[Action]:
-        return [Action(entry["name"], entry) for entry in self._manifest.bench.get("actions", ())]
+        actions = [Action(entry["name"], entry) for entry in self._manifest.bench.get("actions", ())]
+        results = self._summary.actions
+        return [replace(one, text=results[one.name].text) if one.name in results else one for one in actions]
+
+    def _firings(self, equipment: Equipment) -> dict[str, list[Note]]:
+        """What an action did is a fact of its run. Only that of another detector is worked out anew."""
+        firings: dict[str, list[Note]] = {}
+        for name, action in equipment.actions.items():
+            installed, written = equipment.detectors[action.alarm], self._manifest.bench["detectors"][action.alarm]
+            if self._is_unchanged(action.alarm, installed) and installed.written().get("guard") == written.get("guard"):
+                firings[name] = []
+        for record in self._run.records(kind="note") if firings else ():
+            note = record.content
+            if note.kind == "action" and note.subject in firings and note.outcome in FIRINGS:
+                firings[note.subject].append(note)
+        return firings
 
     def drill(self, equipment: Equipment) -> Drill:
         """The run's own phases, and its expectations of the detectors that are still there."""
@@ -84,7 +105,7 @@ class RunPlayback(Playback):
         unjudged = len(self._manifest.drill.get("expect", ())) - len(self.drill(equipment).settings.expect)
         attacked = self.attacked_models() or {}
         transfers = [name for name, installed in equipment.detectors.items() if _is_transfer(name, installed, attacked)]
-        return Inherited(self._summary, named_streams, transfers, unjudged)
+        return Inherited(self._summary, named_streams, transfers, unjudged, self._firings(equipment))
 
     def attacked_models(self) -> dict[str, AttackedModel] | None:
         if not self._as_attacked:

@@ -57,12 +57,14 @@ class Audit:
         self._scripts = {subject.name: Script(subject, options.data, options.reading) for subject in subjects}
         for script in self._scripts.values():
             script.check()
+        self._examinations: dict[str, Examination] = {}
 
     def run(self, folder: Path, workers: Workers, command: str) -> AuditResult:
         began_s, options = time.monotonic(), self._options
         score = partial(examination.baseline, seed=options.seed, duration_s=options.duration_s)
         baselines = dict(_results(workers, score, self._scripts, "Scoring with no attack"))
         examinations = {name: Examination(baselines[name], self._threats, options.seed) for name in self._scripts}
+        self._examinations = examinations
         for title, steps_of in ROUNDS.items():
             steps = [(one, *step) for one in examinations.values() for step in steps_of(one)]
             tasks = {number: task for number, (_, task, _) in enumerate(steps)}
@@ -88,6 +90,16 @@ class Audit:
             detectors=detectors,
             left_out=self._left_out,
         )
+
+    def save_unfinished(self, folder: Path) -> str:
+        """Save the drills of what has been confirmed so far, and say so. Nothing can be said to be unbroken yet."""
+        saved = sum(
+            Conclusions(one, folder / "drills" / file_name(name)).save_drills()
+            for name, one in self._examinations.items()
+        )
+        if not saved:
+            return "No attack had been confirmed yet."
+        return f"The drills of the {saved} attacks that it had confirmed are in {folder / 'drills'}."
 
     def _unguarded(self, name: str) -> str | None:
         subjects = [script.subject for script in self._scripts.values()]

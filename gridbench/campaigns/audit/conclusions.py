@@ -42,6 +42,11 @@ class Conclusions:
             trials=found.trials,
         )
 
+    def save_drills(self) -> int:
+        """Save the drill of each attack that has been confirmed so far, and return their number."""
+        findings = [self._finding(one) for one in self._found.evidence.values() if one]
+        return len(findings) + (1 if self._worst() else 0)
+
     def _finding(self, evidence: Evidence) -> Finding:
         success, material = evidence.success, self._material
         lie, label = success.lie, success.situations[0].label

@@ -1,6 +1,5 @@
 """One detector's audit, in rounds of jobs. Each round needs the results of the one before."""
 
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -18,6 +17,7 @@ from gridbench.campaigns.audit.threats import GOALS, Goal, Threat
 from gridbench.errors import BadInput
 from gridbench.progress import quietly
 from gridbench.scoring.summary import Scores
+from gridbench.scratch import scratch_folder
 from gridbench.store.reader import StoredRun
 
 CONFIRMED_SENSORS = 5  # for each threat and goal, the cheapest
@@ -37,7 +37,7 @@ def baseline(script: Script, seed: int, duration_s: float | None) -> Baseline:
     duration_s = duration_s or script.usual_duration_s
     events = script.drawn_events(seed, duration_s)
     drill = script.drill(seed, duration_s, timeline=events)
-    with tempfile.TemporaryDirectory(prefix="gridbench-") as scratch, quietly():
+    with scratch_folder() as scratch, quietly():
         summary = play_drill(drill, out=Path(scratch, "run"), report=False)
         scores = summary.detectors[name]
         if scores.skipped or not scores.availability:

@@ -1,6 +1,5 @@
 """Commands that judge a detector without a drill of the user's own."""
 
-from contextlib import closing
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,6 +10,7 @@ from gridbench.cli.commands.measuring import print_findings, report_folder
 from gridbench.cli.options.common import Json, Out, Scheduler, Seed, WorkerCount, seconds_option
 from gridbench.cli.options.reading import reads_files
 from gridbench.cli.output.repeating import this_command
+from gridbench.stopping import keeping
 
 
 @app.command()
@@ -52,10 +52,10 @@ def audit(
         loaded.swap_or_add_model(given)
     seed = 1 if seed is None else seed
     plan = Audit(loaded, AuditOptions(data, reading, threat or (), only or (), duration, seed))
-    with closing(chosen_workers(workers, scheduler)) as pool:
-        folder = report_folder(out, f"audit-{loaded.name}")
-        result = plan.run(folder, pool, this_command(seed))
-    show(report(result, folder).write(folder), as_json, print_findings)
+    with report_folder(out, f"audit-{loaded.name}") as folder:
+        with keeping(lambda: plan.save_unfinished(folder)), chosen_workers(workers, scheduler) as pool:
+            result = plan.run(folder, pool, this_command(seed))
+        show(report(result, folder).write(folder), as_json, print_findings)
 
 
 @app.command()
@@ -70,6 +70,7 @@ def compare(
 
     findings = compared(before, after)
     findings.command = this_command()
-    show(findings.write(report_folder(out, "compare")), as_json, print_findings)
+    with report_folder(out, "compare") as folder:
+        show(findings.write(folder), as_json, print_findings)
     if not findings.passed:
         raise typer.Exit(1)

@@ -1,7 +1,8 @@
 """Commands that end in a report of findings."""
 
+import secrets
 import time
-from contextlib import closing
+from contextlib import AbstractContextManager
 from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,6 +16,7 @@ from gridbench.cli.options.reading import reads_files
 from gridbench.cli.output.repeating import this_command
 from gridbench.cli.output.tables import table
 from gridbench.errors import BadInput, unknown
+from gridbench.stopping import keeping
 from gridbench.studies.study import STUDIES, Setup
 
 
@@ -36,10 +38,11 @@ def print_findings(console: Console, result: dict[str, Any]) -> None:
     console.print(f"\nReport: {result['report']}", soft_wrap=True)
 
 
-def report_folder(out: Path | None, name: str) -> Path:
-    from gridbench.store.layout import new_folder
+def report_folder(out: Path | None, name: str) -> AbstractContextManager[Path]:
+    from gridbench.store.folders import new_folder
 
-    return new_folder(out or Path("reports", f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{name}"))
+    stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime())
+    return new_folder(out or Path("reports", f"{stamp}-{name}-{secrets.token_hex(2)}"))
 
 
 @app.command()
@@ -70,15 +73,15 @@ def evaluate(
 
     detectors = {model: load_detector(model) for model in models}
     terms = compare(detectors, data or [], reading, seed or 0)
-    folder = report_folder(out, "evaluate")
-    settings = (size or evaluation.SIZES, examples, seed or 0, alpha, signed)
-    evaluations = [
-        evaluation.Evaluation(model, detector, terms.datasets[model], terms.unit_of(model), *settings)
-        for model, detector in detectors.items()
-    ]
-    findings = evaluation_report.report(evaluations, terms.units, folder)
-    findings.command = this_command(seed or 0)
-    show(findings.write(folder), as_json, print_findings)
+    with report_folder(out, "evaluate") as folder:
+        settings = (size or evaluation.SIZES, examples, seed or 0, alpha, signed)
+        evaluations = [
+            evaluation.Evaluation(model, detector, terms.datasets[model], terms.unit_of(model), *settings)
+            for model, detector in detectors.items()
+        ]
+        findings = evaluation_report.report(evaluations, terms.units, folder)
+        findings.command = this_command(seed or 0)
+        show(findings.write(folder), as_json, print_findings)
 
 
 @app.command()
@@ -95,14 +98,14 @@ def study(
         raise BadInput(unknown("study", name, STUDIES))
     if data and not STUDIES[name]:
         raise BadInput(f"the study {name} makes its own data, and takes no --data")
-    folder = report_folder(out, name)
-    began_s = time.monotonic()
-    findings = import_module(f"gridbench.studies.{name}").run(Setup(quick, 1 if seed is None else seed, data))
-    findings.data |= {"quick": quick, "seconds": round(time.monotonic() - began_s)}
-    findings.command = this_command(1 if seed is None else seed)
-    if quick:
-        findings.about += " This was a quick run, on a fraction of the work: its figures and verdicts mean little."
-    show(findings.write(folder), as_json, print_findings)
+    with report_folder(out, name) as folder:
+        began_s = time.monotonic()
+        findings = import_module(f"gridbench.studies.{name}").run(Setup(quick, 1 if seed is None else seed, data))
+        findings.data |= {"quick": quick, "seconds": round(time.monotonic() - began_s)}
+        findings.command = this_command(1 if seed is None else seed)
+        if quick:
+            findings.about += " This was a quick run, on a fraction of the work: its figures and verdicts mean little."
+        show(findings.write(folder), as_json, print_findings)
 
 
 @app.command()
@@ -122,14 +125,19 @@ def campaign(
     from gridbench.campaigns.workers import chosen_workers
     from gridbench.reports.findings import Findings
     from gridbench.settings import Document
+    from gridbench.store.folders import own_folder
 
     plan = Campaign(Document.read(file), live)
     folder = out or Path("reports", f"campaign-{plan.name}")
-    with closing(chosen_workers(workers, scheduler, live)) as pool:
-        plan.run(folder, pool)
-    findings = Findings(f"Campaign: {plan.name}", plan.settings.about)
-    findings.command = f"{this_command()}  # its file gives the seed, {plan.settings.seed}"
-    findings.data = analysis.analyse(plan, findings)
-    show(findings.write(folder), as_json, print_findings)
+    with (
+        own_folder(folder),
+        keeping(lambda: f"{len(plan.results):,} drills are in {folder}; the same command resumes."),
+    ):
+        with chosen_workers(workers, scheduler, live) as pool:
+            plan.run(folder, pool)
+        findings = Findings(f"Campaign: {plan.name}", plan.settings.about)
+        findings.command = f"{this_command()}  # its file gives the seed, {plan.settings.seed}"
+        findings.data = analysis.analyse(plan, findings)
+        show(findings.write(folder), as_json, print_findings)
     if findings.data["crashed"] or not findings.data["done"]:
         raise typer.Exit(1)

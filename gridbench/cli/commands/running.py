@@ -1,6 +1,6 @@
 """Commands that make a run."""
 
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -130,14 +130,14 @@ def drill(
     if influxdb:
         raise BadInput("--influxdb takes one drill; name the server in the bench file, or use `gridbench sync`")
     suite = Suite(drill_files(drills), seed, seeds or 1, detector or (), live)
-    with closing(chosen_workers(workers, scheduler, live)) as pool:
-        folder = report_folder(out, "suite")
-        result, runs = suite.run(folder, pool)
-    if junit:
-        write_junit(runs, junit)
-    findings = report(result)
-    findings.command = this_command()
-    show(findings.write(folder), as_json, print_findings)
+    with report_folder(out, "suite") as folder:
+        with chosen_workers(workers, scheduler, live) as pool:
+            result, runs = suite.run(folder, pool)
+        if junit:
+            write_junit(runs, junit)
+        findings = report(result)
+        findings.command = this_command()
+        show(findings.write(folder), as_json, print_findings)
     if result.passed is False:
         raise typer.Exit(1)
 
@@ -171,16 +171,24 @@ def replay(
 
 @app.command()
 def mark(
-    label: Annotated[str, typer.Argument(help="What is true from now on, such as compressor, or normal.")],
-    run: Annotated[Path | None, typer.Option(help="The run's folder, if it is not the only live one here.")] = None,
+    label: Annotated[
+        str | None, typer.Argument(help="What is true from now on, such as compressor, or normal.")
+    ] = None,
+    run: Annotated[Path | None, typer.Option(help="The run's folder, if it was not started in this one.")] = None,
     source: Annotated[str | None, typer.Option(help="One source or stream; all by default.")] = None,
-    for_s: Annotated[float | None, seconds_option("--for", help="Return to normal after this long.")] = None,
+    for_s: Annotated[
+        float | None, seconds_option("--for", help="After this long, what held before holds again.")
+    ] = None,
+    clear: Annotated[bool, typer.Option("--clear", help="In place of a label: end the marks that were made.")] = False,
     as_json: Json = False,
 ) -> None:
     """Label a live run."""
     from gridbench.bench.running.marks import find_live_run, send_mark
 
+    if clear == (label is not None) or (clear and for_s):
+        raise BadInput("give either a label, perhaps with --for, or --clear")
     folder = run or find_live_run(Path())
     settings = {"label": label, "source": source, "for_s": for_s}
     send_mark(folder, settings)
-    show({"run": str(folder)} | settings, as_json, lambda console, r: console.print(f"Marked {r['run']} as {label}."))
+    words = f"Ended the marks on {folder}." if clear else f"Marked {folder} as {label}."
+    show({"run": str(folder)} | settings, as_json, lambda console, _: console.print(words))

@@ -15,6 +15,7 @@ from gridbench.cli.options.groups import option_group, options
 from gridbench.cli.options.labelling import Labelling, takes_labels
 from gridbench.cli.options.reading import reads_files
 from gridbench.errors import BadInput, unknown
+from gridbench.stopping import keeping
 
 QUICK_EFFORT = 0.02
 Defence = StrEnum("Defence", ["oneshot", "minimax", "mask-aware"])
@@ -70,35 +71,37 @@ def train(
     from gridbench.recipes.built_in import RECIPES
     from gridbench.recipes.for_a_plant import train_for_plant
     from gridbench.recipes.from_data import choices_for, train_on
-    from gridbench.store.layout import check_new_folder
+    from gridbench.store.folders import new_folder
 
     seed = 1 if seed is None else seed
     effort = QUICK_EFFORT if quick else 1.0
     data = data or []
     if bool(data) == bool(bench):
         raise BadInput("give either labelled data to train on, or --bench")
-    folder = check_new_folder(out or Path("models", _stem(bench or data[0])))
     shape = {name: value for name, value in shape.items() if value is not None}
     detector: Detector
-    if bench:
-        if defence or replace(labelling, source=None, channel=None, window=None) != Labelling():
-            raise BadInput("--bench takes no --defence and no options of a table; its net is trained with lost sensors")
-        source = source_to_learn(bench, labelling.source)
-        name = folder.resolve().name
-        detector = train_for_plant(source, name, labelling.channel or [], labelling.window, shape, seed, effort)
-    elif len(data) == 1 and data[0] in RECIPES:
-        if defence or shape or labelling != Labelling():
-            raise BadInput(
-                f"{data[0]} is remade as it was shipped, and takes only --seed; to vary a net, train on a run"
-            )
-        detector = RECIPES[data[0]](seed, effort)
-    else:
-        for name in data:
-            if name != "paper" and not Path(name).exists():
-                raise BadInput(f"there is no file {name}, and {unknown('built-in detector', name, RECIPES)}")
-        dataset = labelling.dataset(data, reading, folder.resolve().name, seed)
-        detector = train_on(dataset, choices_for(dataset, shape), defence and defence.value, losses, seed, effort)
-    files.save(detector, folder)
+    with new_folder(out or Path("models", _stem(bench or data[0]))) as folder:
+        if bench:
+            if defence or replace(labelling, source=None, channel=None, window=None) != Labelling():
+                raise BadInput(
+                    "--bench takes no --defence and no options of a table; its net is trained with lost sensors"
+                )
+            source = source_to_learn(bench, labelling.source)
+            name = folder.resolve().name
+            detector = train_for_plant(source, name, labelling.channel or [], labelling.window, shape, seed, effort)
+        elif len(data) == 1 and data[0] in RECIPES:
+            if defence or shape or labelling != Labelling():
+                raise BadInput(
+                    f"{data[0]} is remade as it was shipped, and takes only --seed; to vary a net, train on a run"
+                )
+            detector = RECIPES[data[0]](seed, effort)
+        else:
+            for name in data:
+                if name != "paper" and not Path(name).exists():
+                    raise BadInput(f"there is no file {name}, and {unknown('built-in detector', name, RECIPES)}")
+            dataset = labelling.dataset(data, reading, folder.resolve().name, seed)
+            detector = train_on(dataset, choices_for(dataset, shape), defence and defence.value, losses, seed, effort)
+        files.save(detector, folder)
     show(files.describe(model := str(folder.resolve()), files.load(model)), as_json, print_model)
 
 
@@ -139,7 +142,8 @@ def tune(
     """Search a detector's settings."""
     from gridbench.models import files
     from gridbench.recipes import tuning
-    from gridbench.store.layout import resumed_folder, write_json
+    from gridbench.store.folders import check_resumable, own_folder
+    from gridbench.store.layout import write_json
 
     goal = options(
         tuning.Goal, method=method, trials=trials, limit_s=limit, folds=folds, attack=attack, size=size, seed=seed
@@ -149,14 +153,15 @@ def tune(
     values = tuning.read_space(space) if space else tuning.default_space(dataset, goal)
     tuner = tuning.Tuner(dataset, goal, values, folder.resolve() / "trials.sqlite")
     search = goal.model_dump(exclude={"trials", "limit_s"}) | {"space": values}
-    resumed_folder(
-        folder,
-        search
-        | {"data": data, "examples": len(dataset.examples), "readings": dataset.examples.digest()}
-        | vars(labelling),
-    )
-    detector, result = tuner.run()
-    files.save(detector, folder)
-    result["model"] = str(folder)
-    write_json(folder / "result.json", result)
+    with own_folder(folder), keeping(lambda: f"The finished trials are in {folder}; the same command resumes."):
+        check_resumable(
+            folder,
+            search
+            | {"data": data, "examples": len(dataset.examples), "readings": dataset.examples.digest()}
+            | vars(labelling),
+        )
+        detector, result = tuner.run()
+        files.save(detector, folder)
+        result["model"] = str(folder)
+        write_json(folder / "result.json", result)
     show(result, as_json, _print_search)

@@ -33,6 +33,7 @@ def _screen(status: Status) -> Group:
             lead(s),
             percent(s.misclassification),
             percent(s.misclassification_clean),
+            percent(s.availability),
         )
         for name, s in status.detectors.items()
     ]
@@ -50,7 +51,7 @@ def _screen(status: Status) -> Group:
     influx = status.influxdb
     return Group(
         Text(f"{status.elapsed_s:.0f}{of} s. Ctrl-C ends the run.\n", "bold"),
-        table(["Detector", "Truth", "Clean twin", "Attacked", "SOP", "Wrong", "Clean"], detectors, 4),
+        table(["Detector", "Truth", "Clean twin", "Attacked", "SOP", "Wrong", "Clean", "Available"], detectors, 4),
         Text(),
         table(["Source", "Link", "Streams", "Frames/s", "Missed", "Rejected"], sources, 2),
         Text(f"InfluxDB: {influx.error or 'up'}; {influx.backlog:,} rows waiting\n" if influx else ""),
@@ -61,8 +62,10 @@ def _screen(status: Status) -> Group:
 
 
 def _in_a_line(name: str, scores: RollingScores) -> str:
-    first = f"SOP {scores.sop:.2f}" if scores.detects == "events" else f"caught {percent(scores.caught)}"
-    return f"{name}: {scores.seen or 'no verdict'}, {first}, wrong {percent(scores.misclassification)}"
+    sop = "-" if scores.sop is None else f"{scores.sop:.2f}"
+    first = f"SOP {sop}" if scores.detects == "events" else f"caught {percent(scores.caught)}"
+    available = "" if scores.availability == 1 else f", available {percent(scores.availability)}"
+    return f"{name}: {scores.seen or 'no verdict'}, {first}, wrong {percent(scores.misclassification)}{available}"
 
 
 class _Lines:
@@ -75,7 +78,9 @@ class _Lines:
         log = _log(status)
         lines = [line for line in log if line not in self._said]
         self._said = log
-        parts = [_in_a_line(name, scores) for name, scores in status.detectors.items() if scores.sop is not None]
+        parts = [
+            _in_a_line(name, scores) for name, scores in status.detectors.items() if scores.availability is not None
+        ]
         if not status.detectors and status.elapsed_s >= 1:
             parts = [f"{name}: {number(s.received)} frames" for name, s in status.sources.items()]
         if parts and status.elapsed_s >= self._next_s:

@@ -21,7 +21,13 @@ def print_summary(console: Console, summary: Summary) -> None:
         console.print(_windows_table(summary.detectors), "")
         console.print(_events_table(summary.detectors), "")
     attacks = [
-        (step.title, name, lead(scores), percent(scores.misclassification), percent(scores.misclassification_clean))
+        (
+            step.title,
+            ", ".join(filter(None, [name, step.overlap_in_words(name)])),
+            lead(scores),
+            percent(scores.misclassification),
+            percent(scores.misclassification_clean),
+        )
         for step in summary.steps
         for name, scores in step.detectors.items()
         if scores.touched and step.attack

@@ -9,7 +9,7 @@ import numpy as np
 from gridbench.attack_injector import targets
 from gridbench.attack_injector.attack import Attack
 from gridbench.bench.files.equipment import Equipment, InstalledDetector
-from gridbench.streams import Floats, Group
+from gridbench.streams import LARGEST_READING, Floats, Group
 from gridbench.windows import LEAST_HISTORY_S
 
 LEAST_REACH_SHARE, FREQUENCY_REACH_HZ = 0.05, 0.2  # of a slider, for a channel that no detector gives a unit
@@ -109,7 +109,7 @@ def size_of(attack: Attack, equipment: Equipment) -> Size | None:
     if size is None or value is None:
         return None
     if size.unit is None or (size is _AIMED and attack.unit == "channel"):
-        reach = _round_above(4 * abs(value) or 1)
+        reach = _round_above(min(max(4 * abs(value), 1 / LARGEST_READING), LARGEST_READING) if value else 1)
         reached = targets.reached(attack.target, equipment.groups)
         units = {one.unit for group, name in reached for one in group.channels if one.name == name}
         return Size(

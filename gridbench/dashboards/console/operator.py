@@ -39,6 +39,8 @@ class Operator:
         run.timeline.on_occurrence = self._remember
 
     def _remember(self, occurrence: Occurrence) -> None:
+        if occurrence.entry.is_of_an_action:  # the saved drill's bench has the action, which will cause it again
+            return
         if len(self._happened) < MAX_STEPS or occurrence.entry.index >= len(self._run.timeline.scripted):
             self._happened.append(occurrence)
 
@@ -59,10 +61,11 @@ class Operator:
         if "attack" in settings and str(settings["attack"]) not in ATTACKS:  # a browser must not make us import code
             raise BadInput(unknown("attack", settings["attack"], ATTACKS))
         step = self._parsed(settings)
+        size = size_of(step, self._run.plan.equipment) if isinstance(step, Attack) else None
 
         def start() -> Occurrence:
             occurrence = self._run.timeline.add(step, self._now_ns())
-            if size := isinstance(step, Attack) and size_of(step, self._run.plan.equipment):
+            if size:
                 self._sized[occurrence.entry.name] = _Sized(occurrence, size)
             return occurrence
 
@@ -92,6 +95,8 @@ class Operator:
 
     def stop(self, name: str | None) -> list[str]:
         """End one attack, or all that are under way, and return the names of their steps."""
+        if not isinstance(name, str | None):
+            raise BadInput("`name` must be the name of one step")
 
         def stop() -> list[str]:
             now_ns, timeline = self._now_ns(), self._run.timeline
@@ -136,8 +141,12 @@ class Operator:
         result: Future[Any] = Future()
 
         def call() -> None:
-            if result.set_running_or_notify_cancel():
+            if not result.set_running_or_notify_cancel():
+                return
+            try:
                 result.set_result(work())
+            except Exception as error:  # the request's failure, and not the run's
+                result.set_exception(error)
 
         self._run.calls.append(call)
         try:

@@ -12,7 +12,7 @@ from gridbench.clock import SECOND_NS
 from gridbench.reports.traces import is_angle, wrapped
 from gridbench.scoring.summary import RollingScores
 from gridbench.scoring.tallies import ROLLING_NS
-from gridbench.streams import Block, Floats, Group, Verdicts, finite
+from gridbench.streams import Block, Floats, Group, Verdicts, finite, share
 
 SHOWN_S = 40
 MAX_VALUES = 2_000_000
@@ -24,7 +24,7 @@ class StreamNow(NamedTuple):
 
     detector: str
     stream: str
-    sop: float
+    sop: float | None
     trouble: float  # the share of its verdicts that were wrong, absent, or changed when they should not be
     seen: str
     clean: str
@@ -106,13 +106,14 @@ class Recent:
 
 def _by_stream(verdicts: Verdicts) -> Iterator[StreamNow]:
     should_change = verdicts.truth != verdicts.clean_truth  # as for a detector of attacks
-    troubled = verdicts.wrong | (verdicts.changed & ~should_change)
-    due, changed, trouble = (
-        np.bincount(verdicts.stream, flags * verdicts.ticks) for flags in (1, verdicts.changed, troubled)
+    troubled = verdicts.wrong | ~verdicts.available | (verdicts.changed & ~should_change)
+    due, compared, changed, trouble = (
+        np.bincount(verdicts.stream, flags * verdicts.ticks)
+        for flags in (1, verdicts.compared, verdicts.changed, troubled)
     )
     streams, from_the_end = np.unique(verdicts.stream[::-1], return_index=True)
     for stream, row in zip(streams.tolist(), (len(verdicts) - 1 - from_the_end).tolist(), strict=True):
-        shares = float(1 - changed[stream] / due[stream]), float(trouble[stream] / due[stream])
+        shares = share(compared[stream] - changed[stream], compared[stream]), float(trouble[stream] / due[stream])
         labels = verdicts.seen[row], verdicts.clean[row], verdicts.truth[row]
         yield StreamNow(verdicts.detector, verdicts.group.streams[stream], *shares, *labels)
 

@@ -208,7 +208,7 @@ class _Handler(BaseHTTPRequestHandler):
     def _answer(self, work: Callable[[], dict[str, Any]]) -> None:
         try:
             result = work()
-        except (BadInput, ValueError, TypeError, RecursionError) as error:
+        except (BadInput, ValueError, TypeError, ArithmeticError, RecursionError) as error:
             self._refuse(HTTPStatus.BAD_REQUEST, str(error))
         else:
             self._send(HTTPStatus.OK, json.dumps(result).encode())

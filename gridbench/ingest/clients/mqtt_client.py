@@ -1,5 +1,6 @@
-"""paho-mqtt, for reading and for publishing."""
+"""paho-mqtt, for reading and for publishing. An action's message is sent by `mqtt_confirmed`."""
 
+import math
 import os
 import secrets
 import socket
@@ -8,12 +9,13 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import paho.mqtt.client as paho
 from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
+from paho.mqtt.reasoncodes import ReasonCode
 
 from gridbench.ingest.clients.mqtt_session import Acknowledgements
 from gridbench.ingest.inbox import Receipt
@@ -23,7 +25,7 @@ from gridbench.settings import address_of
 SCHEMES = {"mqtt": 1883, "mqtts": 8883}
 ANSWER_S = 5.0
 LAST_ANSWER_S = 2.0  # once the bench is stopping; with no wait at all, a healthy broker would be called silent
-BRIEF_ANSWER_S = 1.0
+QUEUE_BEGINS_WITHIN_S = 0.5  # of subscribing again, a broker has begun to send what it kept for a session
 KEEPALIVE_S = 10
 READ_BYTES = 65_536
 QUIET_S, IDLE_S = 0.005, 0.05
@@ -50,6 +52,7 @@ class Delivery(NamedTuple):
     retained: bool
     packet_id: int = 0
     is_resent: bool = False  # the broker says that it has sent this before
+    was_queued: bool = False  # it may have waited at the broker while the bench was away
 
 
 def check_filter(topic: str) -> str:
@@ -60,7 +63,7 @@ def check_filter(topic: str) -> str:
     return topic
 
 
-class _Client(paho.Client):
+class Client(paho.Client):
     """Reads ahead. Left alone, paho makes three system calls for each message, and lets go of Python's lock in each."""
 
     unread = b""
@@ -90,8 +93,34 @@ class _Client(paho.Client):
             result = self.loop_read()
         return result == paho.MQTT_ERR_SUCCESS
 
+    def close(self) -> None:
+        """Disconnect, and free the descriptors that paho would keep until the garbage is collected."""
+        self.disconnect()
+        self._reset_sockets()
 
-def _new_id() -> str:
+    def dial(self, url: str, login: Login, **options: Any) -> None:
+        try:
+            _set_up(self, url, login)
+            self.connect(*address_of(url, SCHEMES), keepalive=KEEPALIVE_S, **options)
+        except ssl.SSLError as error:
+            raise LinkFailed("tls", f"{url}: TLS failed; check `ca_file` and the host name ({error})") from None
+        except OSError as error:
+            raise LinkFailed("unreachable", f"{url}: {error.strerror or error}") from None
+
+
+def check_refusal(code: ReasonCode, url: str, login: Login) -> None:
+    """Raise LinkFailed for a refused connection, unless another version of MQTT may be accepted."""
+    if code in ("Bad user name or password", "Not authorized"):
+        raise LinkFailed("credentials", f"{url} refused the login ({code}); check {login.prefix}_USER and _PASSWORD")
+    if code != "Unsupported protocol version":
+        raise LinkFailed("refused", f"{url} refused the connection ({code})")
+
+
+def no_answer(url: str) -> LinkFailed:
+    return LinkFailed("no_answer", f"{url} does not answer as an MQTT broker; does it need mqtts://?")
+
+
+def new_id() -> str:
     return f"gridbench-{secrets.token_hex(6)}"  # two clients with one ID would evict each other for ever
 
 
@@ -126,11 +155,12 @@ class Subscription:
     ) -> None:
         self._url = url
         self._login = login
-        self._client_id = client_id or _new_id()
+        self._client_id = client_id or new_id()
         self._deliver = deliver
         self._acknowledgements = Acknowledgements(receipts) if receipts else None
         self._answers: list[Any] = []
         self._messages = 0
+        self._queued_until_s = 0.0
 
     def run(self, topics: Sequence[str], qos: int, source: Source, ready: Callable[[], None]) -> None:
         """Until `source` is asked to stop."""
@@ -138,20 +168,21 @@ class Subscription:
         # Only MQTT 5 lets a client ask for many unacknowledged messages at once.
         client = self._acknowledgements and self._connected(paho.MQTTv5, stopping)
         if (client := client or self._connected(paho.MQTTv311, stopping)) is None:
-            raise self._no_answer()
+            raise no_answer(self._url)
         try:
             # At QoS 2, paho takes a message over from the broker before it is stored, so a kill would lose it.
             client.subscribe([(topic, min(qos, 1)) for topic in topics])
             if (codes := self._await(client, stopping)) is None:
-                raise self._no_answer()
+                raise no_answer(self._url)
             if any(code.is_failure for code in codes):
                 raise LinkFailed("subscription", f"{self._url} refused the subscription to {', '.join(topics)}")
+            self._queued_until_s = min(self._queued_until_s, time.monotonic() + QUEUE_BEGINS_WITHIN_S)
             ready()
             self._read(client, source)
         finally:
-            client.disconnect()
+            client.close()
 
-    def _read(self, client: _Client, source: Source) -> None:
+    def _read(self, client: Client, source: Source) -> None:
         def read_waiting() -> int:
             before = client.bytes_read
             client.turn(0)
@@ -174,7 +205,7 @@ class Subscription:
             client.unsubscribe("gridbench/none")
             self._await(client, threading.Event())
 
-    def _connected(self, protocol: paho.MQTTProtocolVersion, stopping: threading.Event) -> _Client | None:
+    def _connected(self, protocol: paho.MQTTProtocolVersion, stopping: threading.Event) -> Client | None:
         """None if the broker does not answer in this version."""
         lasting = self._acknowledgements is not None
         options = dict[str, Any]()
@@ -183,76 +214,37 @@ class Subscription:
             options["properties"].ReceiveMaximum = WINDOW_MESSAGES
             options["properties"].SessionExpiryInterval = SESSION_EXPIRY_S
         clean = None if options else not lasting
-        client = _Client(CallbackAPIVersion.VERSION2, self._client_id, clean, protocol=protocol, manual_ack=lasting)
-        client.on_connect = lambda _c, _u, _flags, code, _p: self._answers.append([code])
+        client = Client(CallbackAPIVersion.VERSION2, self._client_id, clean, protocol=protocol, manual_ack=lasting)
+        client.on_connect = self._on_connect
         client.on_subscribe = client.on_unsubscribe = lambda _c, _u, _id, codes, _p: self._answers.append(codes)
         client.on_message = self._on_message
-        try:
-            _set_up(client, self._url, self._login)
-            client.connect(*address_of(self._url, SCHEMES), keepalive=KEEPALIVE_S, **options)
-        except ssl.SSLError as error:
-            raise LinkFailed("tls", f"{self._url}: TLS failed; check `ca_file` and the host name ({error})") from None
-        except OSError as error:
-            raise LinkFailed("unreachable", f"{self._url}: {error.strerror or error}") from None
+        client.dial(self._url, self._login, **options)
         if (codes := self._await(client, stopping)) and not codes[0].is_failure:
             return client
-        client.disconnect()
-        if codes and codes[0] != "Unsupported protocol version":
-            variables = f"{self._login.prefix}_USER and _PASSWORD"
-            raise LinkFailed("credentials", f"{self._url} refused the login ({codes[0]}); check {variables}")
+        client.close()
+        if codes:
+            check_refusal(codes[0], self._url, self._login)
         return None
 
-    def _await(self, client: _Client, stopping: threading.Event) -> Any:
+    def _on_connect(self, _client: paho.Client, _userdata: Any, flags: Any, code: ReasonCode, _more: Any) -> None:
+        self._answers.append([code])
+        if flags.session_present:
+            self._queued_until_s = math.inf
+
+    def _await(self, client: Client, stopping: threading.Event) -> Any:
         began_s = time.monotonic()
         while not self._answers and client.turn(IDLE_S):
             if time.monotonic() - began_s > (LAST_ANSWER_S if stopping.is_set() else ANSWER_S):
                 break
         return self._answers.pop(0) if self._answers else None
 
-    def _no_answer(self) -> LinkFailed:
-        return LinkFailed("no_answer", f"{self._url} does not answer as an MQTT broker; does it need mqtts://?")
-
     def _on_message(self, _client: paho.Client, _userdata: Any, message: paho.MQTTMessage) -> None:
         self._messages += 1
-        self._deliver(Delivery(message.topic, bytes(message.payload), message.retain, message.mid, message.dup))
+        was_queued = time.monotonic() < self._queued_until_s
+        payload = bytes(message.payload)
+        self._deliver(Delivery(message.topic, payload, message.retain, message.mid, message.dup, was_queued))
         if self._acknowledgements and message.qos:
             self._acknowledgements.owe(message.mid, message.qos)
-
-
-class BriefConnection:
-    """For messages that must not come late. It is made anew each time, so that none can wait in a dead link."""
-
-    def __init__(self, url: str, login: Login) -> None:
-        self._client = client = _Client(CallbackAPIVersion.VERSION2, _new_id())
-        self._answers: list[Any] = []
-        client.on_connect = lambda _c, _u, _flags, code, _p: self._answers.append(code)
-        client.on_publish = lambda _c, _u, _id, code, _p: self._answers.append(code)
-        client.connect_timeout = BRIEF_ANSWER_S
-        try:
-            _set_up(client, url, login)
-            client.connect(*address_of(url, SCHEMES), keepalive=KEEPALIVE_S)
-        except OSError as error:
-            raise LinkFailed("unreachable", f"{url}: {error.strerror or error}") from None
-        if not self._is_accepted():
-            client.disconnect()
-            raise LinkFailed("no_answer", f"{url} does not answer, or refuses {login.prefix}_USER and _PASSWORD")
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._client.disconnect()
-
-    def publish(self, topic: str, payload: bytes) -> bool:
-        """Whether the broker has confirmed it."""
-        self._client.publish(topic, payload, qos=1)
-        return self._is_accepted()
-
-    def _is_accepted(self) -> bool:
-        deadline_s = time.monotonic() + BRIEF_ANSWER_S
-        while not self._answers and time.monotonic() < deadline_s and self._client.turn(IDLE_S):
-            pass
-        return bool(self._answers) and not self._answers.pop(0).is_failure
 
 
 class Publisher:
@@ -260,7 +252,7 @@ class Publisher:
 
     def __init__(self, url: str, login: Login) -> None:
         self.up = threading.Event()
-        self._client = paho.Client(CallbackAPIVersion.VERSION2, _new_id())
+        self._client = paho.Client(CallbackAPIVersion.VERSION2, new_id())
         _set_up(self._client, url, login)
         self._client.on_connect = lambda _c, _u, _flags, code, _p: None if code.is_failure else self.up.set()
         self._client.reconnect_delay_set(1, 2)

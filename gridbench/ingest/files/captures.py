@@ -126,6 +126,7 @@ def read_capture(path: Path) -> Table:
     table = Table(path, np.arange(len(times_ns)) + 1, time_ns=np.array(times_ns), read_as=["a capture of C37.118"])
     several = len({name for name, _ in rows}) > 1
     table.is_sparse = several
+    table.is_of_pmus = True
     for (name, pmu), measured in rows.items():
         values = np.array(list(measured.values()))
         if (impossible := implausible(values[:, 0], pmu.nominal_hz)).any():

@@ -19,6 +19,7 @@ _SOMETHING_ELSE = re.compile(
 )
 NOMINALS_HZ, NEAR_HZ = (50, 60), 2
 LARGEST_DEVIATION_HZ = 10
+DEAD_METER_HZ, WILD_HZ = 1, 500
 
 Columns = dict[Channel, Floats]
 
@@ -39,6 +40,13 @@ def frequency_columns(table: Table, options: ReadOptions) -> list[str]:
     if options.unit or are_angles or all(_could_only_be_frequency(table, name) for name in names):
         return names
     return []
+
+
+def is_of_a_grid(frequency_hz: Floats) -> bool:
+    """Tell a grid's frequency from a drive's. It keeps to 50 or 60 Hz, but for a dead meter and stray readings."""
+    running_hz = frequency_hz[(frequency_hz > DEAD_METER_HZ) & (frequency_hz < WILD_HZ)]
+    is_possible = ~implausible(running_hz, None)
+    return not len(running_hz) or (is_possible.mean() >= 0.95 and _share_near_nominal(running_hz) > 0.25)
 
 
 def _could_only_be_frequency(table: Table, name: str) -> bool:

@@ -260,6 +260,10 @@ def _recording(table: Table, streams: list[_Stream], options: ReadOptions, known
     group = Group(
         next(sources, ANY_SOURCE), tuple(channels.values()), rates_hz[len(rates_hz) // 2], options.nominal_hz, names
     )
+    group.has_gps = table.is_of_pmus
+    if "frequency" in channels:
+        is_told = table.is_of_pmus or options.nominal_hz is not None
+        group.measures_the_grid = is_told or frequencies.is_of_a_grid(values[:, :, places["frequency"]])
     return Recording(group, time_ns, values, truth, None if is_aligned else present)
 
 

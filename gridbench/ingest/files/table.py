@@ -30,6 +30,7 @@ class Table:
     doubts: list[str] = field(default_factory=list)  # what was assumed, which every user of it must be told
     is_sparse: bool = False  # a row holds only some of its sensors
     holds_waveforms: bool = False
+    is_of_pmus: bool = False
 
     def __len__(self) -> int:
         return len(self.lines)

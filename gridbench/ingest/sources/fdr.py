@@ -12,7 +12,7 @@ from gridbench.ingest.clients.serial_port import SerialPort
 from gridbench.ingest.inbox import Inbox, Reading, Rejected
 from gridbench.ingest.source import LinkFailed, Source, StampedTruth
 from gridbench.settings import Offset, Rate, Settings
-from gridbench.streams import ABSENT, MAX_STREAMS, Group
+from gridbench.streams import ABSENT, GPS_UNLOCKED, MAX_STREAMS, Group
 from gridbench.wire import fdr
 from gridbench.wire.frames import Garbage, Padding
 
@@ -41,6 +41,7 @@ class UnitSource(Source):
         self.group = group
         self.groups = [self.group]
         self.offset_ns = to_ns(settings.time_offset_s)
+        self.is_catching_up = False  # what comes now may have waited while the bench was away
         self._truth = truth
         self._width = len(group.channels)
         self._stream_of = lru_cache(maxsize=MAX_STREAMS)(lambda unit: f"{self.name}/{unit}")
@@ -55,13 +56,14 @@ class UnitSource(Source):
             self._unlocked.add(unit)
         elif satellites:
             self._unlocked.discard(unit)
-        flag = "gps_unlocked" if unit in self._unlocked else ""
+        flag = GPS_UNLOCKED if unit in self._unlocked else ""
         self.put(unit, time_ns, values[: self._width], raw, flag)
 
     def put(self, unit: str | int, time_ns: int | None, values: tuple[float, ...], raw: Any, flag: str = "") -> None:
         device_ns = None if time_ns is None else time_ns + self.offset_ns
         label, age_s = self._truth(device_ns) if self._truth and device_ns else (ABSENT, 0.0)
-        self.inbox.put(Reading(self.group, self._stream_of(unit), values, device_ns, label, age_s, flag, raw))
+        stream = self._stream_of(unit)
+        self.inbox.put(Reading(self.group, stream, values, device_ns, label, age_s, flag, raw, self.is_catching_up))
 
 
 class FdrConnection:

@@ -10,7 +10,7 @@ from gridbench.clock import SECOND_NS
 from gridbench.ingest.clients.modbus_client import Garbled, ModbusClient, ModbusSettings, Refused
 from gridbench.ingest.inbox import Inbox, LinkChange, Reading, Rejected
 from gridbench.ingest.source import LinkFailed, Source
-from gridbench.ingest.writes import UNCONFIRMED, PendingCommand
+from gridbench.ingest.writes import PendingCommand
 from gridbench.streams import Group
 from gridbench.wire.registers import Read, RegisterMap, Registers, Snapshot
 
@@ -92,7 +92,7 @@ class ModbusSource(Source):
                 self.inbox.put(LinkChange(self.name, "write_refused", str(refusal)))
                 self.inbox.put(LinkChange(self.name, "", "the link is still up"))
             except LinkFailed:
-                write.failure = UNCONFIRMED
+                write.give_up()
                 raise
 
     def _claim(self, write: PendingCommand) -> bool:

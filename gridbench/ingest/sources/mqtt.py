@@ -96,6 +96,7 @@ class MqttSource(UnitSource):
 
     def receive(self, delivery: Delivery) -> None:
         topic, payload = delivery.topic, delivery.payload
+        self.is_catching_up = delivery.was_queued
         if delivery.retained:  # an old reading that the broker repeats to every new subscriber
             self._reject("retained", topic, payload)
         elif len(payload) > MAX_PAYLOAD_BYTES:

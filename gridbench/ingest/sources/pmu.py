@@ -91,7 +91,7 @@ class PmuSource(Source):
         """An emulator's `group` is known in advance. Other devices describe themselves once they are connected."""
         super().__init__(name, inbox)
         self._settings = settings
-        self.groups = [group or Group(name, MAIN_CHANNELS, 1000.0, provisional=True)]
+        self.groups = [group or Group(name, MAIN_CHANNELS, 1000.0, provisional=True, has_gps=True)]
         self._given_group = group
         self._truth = truth
         self._known: dict[tuple[object, ...], Group] = {}
@@ -261,5 +261,5 @@ class PmuSource(Source):
 
     def _group_for(self, pmu: Pmu, rate_hz: float) -> Group:
         if (key := (pmu.channels, pmu.nominal_hz, rate_hz)) not in self._known:
-            self._known[key] = Group(self.name, pmu.channels, rate_hz, pmu.nominal_hz)
+            self._known[key] = Group(self.name, pmu.channels, rate_hz, pmu.nominal_hz, has_gps=True)
         return self._known[key]

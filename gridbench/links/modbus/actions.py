@@ -13,7 +13,7 @@ from gridbench.ingest.writes import PendingCommand
 from gridbench.links.link import Link, LinkSettings
 from gridbench.links.modbus import coils
 from gridbench.links.modbus.link import ModbusLink, ModbusLinkSettings
-from gridbench.links.output import Alarm, Output
+from gridbench.links.output import Alarm, Output, Reset, Switch
 from gridbench.settings import Reference, wrong
 from gridbench.wire.registers import Read
 
@@ -25,20 +25,30 @@ class CoilOutput(Output, ModbusSettings):
     writable: bool = False
     address: int = Field(0, ge=0, le=65535)
     state: bool = True
+    reset: Reset = "never"
+    """When the coil is switched back: once the alarm is over, or when the run ends."""
 
     @model_validator(mode="after")
     def _may_switch(self) -> Self:
         if (self.source is None) == (self.url is None):
             raise ValueError("give either `source` or `url`")
         if self.url is None:
-            if others := self.model_fields_set - {"source", "address", "state"}:
+            if others := self.model_fields_set - {"source", "address", "state", "reset"}:
                 raise wrong(others.pop(), "this belongs to the source")
             return self
         coils.check_may_switch(self.url, self.writable)
         return self
 
     def describe(self) -> str:
-        return f"switch coil {self.address} of {self.source or self.url} {'on' if self.state else 'off'}"
+        return f"switch {self._coil} {'on' if self.state else 'off'}"
+
+    @property
+    def switch(self) -> Switch:
+        return Switch(self._coil, self.state, self.reset, self.model_copy(update={"state": not self.state}))
+
+    @property
+    def _coil(self) -> str:
+        return coils.name_of(self.address, self.source or str(self.url), self.device_id)
 
     def check_sources(self, sources: Mapping[str, LinkSettings]) -> None:
         if self.source is None:

@@ -16,6 +16,11 @@ def check_may_switch(url: str, writable: bool) -> None:
         raise wrong("writable", "the bench will switch this coil, so say `writable: true`")
 
 
+def name_of(address: int, device: str, device_id: int) -> str:
+    unit = "" if device_id == 1 else f"unit {device_id} at "
+    return f"coil {address} of {unit}{device}"
+
+
 def check_up(url: str, settings: ModbusSettings, address: int) -> tuple[str, list[str]]:
     try:
         with ModbusClient(url, settings) as client:

@@ -8,8 +8,8 @@ from pydantic import Field, model_validator
 
 from gridbench.ingest.clients.modbus_client import ModbusClient, ModbusSettings, Refused
 from gridbench.ingest.inbox import Inbox, Mark
-from gridbench.ingest.source import LinkFailed, Source
-from gridbench.links.labels import LabelSettings
+from gridbench.ingest.source import LinkFailed
+from gridbench.links.labels import Labeller, LabelSettings
 from gridbench.links.modbus import coils
 from gridbench.settings import Duration
 from gridbench.streams import ABSENT, NORMAL
@@ -27,14 +27,14 @@ class CoilSettings(LabelSettings, ModbusSettings):
         coils.check_may_switch(self.url, self.writable)
         return self
 
-    def labeller(self, name: str, inbox: Inbox) -> Source:
+    def labeller(self, name: str, inbox: Inbox) -> Labeller:
         return CoilSwitch(name, inbox, self)
 
     def check_up(self) -> tuple[str, list[str]]:
         return coils.check_up(self.url, self, self.address)
 
 
-class CoilSwitch(Source):
+class CoilSwitch(Labeller):
     """Rests and runs in turn. A state is the truth only once the device has confirmed it, and the coil is left off."""
 
     def __init__(self, name: str, inbox: Inbox, settings: CoilSettings) -> None:
@@ -48,15 +48,23 @@ class CoilSwitch(Source):
                 client.read(Read("coil", settings.address, 1))
             try:
                 for on in itertools.cycle([False, True]):
-                    client.switch(settings.address, on)
+                    self._switch(client, on)
                     self.inbox.put(Mark(settings.source, settings.label if on else NORMAL))
                     if not self.up.is_set():
                         self.came_up(f"switching coil {settings.address} at {url}")
                     if self.stopping.wait(settings.run_s if on else settings.rest_s):
                         break
-                client.switch(settings.address, False)
+                self._switch(client, False)
             except (Refused, LinkFailed) as failure:
                 self.inbox.put(Mark(settings.source, ABSENT))
                 raise LinkFailed(
                     getattr(failure, "reason", "refused"), f"the coil may still be on: {failure}"
                 ) from None
+
+    def _switch(self, client: ModbusClient, on: bool) -> None:
+        settings = self._settings
+        if on:
+            self.left_on = coils.name_of(settings.address, settings.url, settings.device_id)
+        client.switch(settings.address, on)
+        if not on:
+            self.left_on = None

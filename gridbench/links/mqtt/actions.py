@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import Self
+from typing import Any, Self
 
 from pydantic import model_validator
 
 from gridbench.clock import Clock, iso
-from gridbench.ingest.clients.mqtt_client import SCHEMES, BriefConnection
+from gridbench.ingest.clients.mqtt_client import SCHEMES
+from gridbench.ingest.clients.mqtt_confirmed import ConfirmingConnection
 from gridbench.ingest.source import LinkFailed
 from gridbench.ingest.sources.mqtt import BrokerSettings
 from gridbench.links.link import Link
@@ -32,18 +33,24 @@ class MqttOutput(Output, BrokerSettings):
         return f"publish to {self.topic}"
 
     def send(self, alarms: Sequence[Alarm], clock: Clock, links: Mapping[str, Link]) -> None:
-        with BriefConnection(self.url, self.login()) as connection:
+        with ConfirmingConnection(self.url, self.login()) as connection:
+            connection.listen_for_echoes(self.topic)
             for alarm in alarms:
+                origin = alarm.origin._asdict()
+                payload = json.dumps(_about(alarm) | origin) if self.payload is None else self.payload
+                beside = {key: value if isinstance(value, str) else json.dumps(value) for key, value in origin.items()}
                 if alarm.command.claim(clock.now_ns()):
-                    alarm.command.is_confirmed = connection.publish(self.topic, self._payload(alarm))
-
-    def _payload(self, alarm: Alarm) -> bytes:
-        about = {"action": alarm.action, "detector": alarm.detector, "stream": alarm.stream, "label": alarm.label}
-        return (json.dumps(about | {"time": iso(alarm.time_ns)}) if self.payload is None else self.payload).encode()
+                    connection.publish(self.topic, payload.encode(), beside, alarm.command)
 
     def check_up(self) -> tuple[str, list[str]]:
         try:
-            with BriefConnection(self.url, self.login()):
-                return "the broker takes the login; nothing was published", []
+            with ConfirmingConnection(self.url, self.login()) as connection:
+                version = "5" if connection.is_of_version_5 else "3.1.1"
         except LinkFailed as failure:
             return "no broker", [str(failure)]
+        return f"the broker takes the login, in MQTT {version}; nothing was published, so that right is untested", []
+
+
+def _about(alarm: Alarm) -> dict[str, Any]:
+    about = {"action": alarm.action, "detector": alarm.detector, "stream": alarm.stream, "label": alarm.label}
+    return about | {"time": iso(alarm.time_ns)}

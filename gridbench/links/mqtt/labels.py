@@ -8,9 +8,9 @@ from gridbench.clock import WallClock
 from gridbench.ingest.clients import mqtt_client
 from gridbench.ingest.clients.mqtt_client import Delivery, Subscription
 from gridbench.ingest.inbox import Inbox, LinkChange, Mark
-from gridbench.ingest.source import LinkFailed, Source
+from gridbench.ingest.source import LinkFailed
 from gridbench.ingest.sources.mqtt import BrokerSettings, Topic
-from gridbench.links.labels import LabelSettings
+from gridbench.links.labels import Labeller, LabelSettings
 from gridbench.settings import check_name, split_url
 from gridbench.streams import ABSENT
 
@@ -25,7 +25,7 @@ class TopicSettings(LabelSettings, BrokerSettings):
         split_url(self.url, mqtt_client.SCHEMES)
         return self
 
-    def labeller(self, name: str, inbox: Inbox) -> Source:
+    def labeller(self, name: str, inbox: Inbox) -> Labeller:
         return TopicLabels(name, inbox, self)
 
     def check_up(self) -> tuple[str, list[str]]:
@@ -38,7 +38,7 @@ class TopicSettings(LabelSettings, BrokerSettings):
         return "not subscribed" if failures else "subscribed", failures
 
 
-class TopicLabels(Source):
+class TopicLabels(Labeller):
     """Each message is a label, or on or off. A retained one counts, because it is the present state."""
 
     def __init__(self, name: str, inbox: Inbox, settings: TopicSettings) -> None:

@@ -83,10 +83,13 @@ class MqttLink(Link):
             channels = settings.mapping.stream_channels()
         else:
             channels = in_frames(device.channels) if device else fdr.CHANNELS
+        is_fdr = settings.payload != "json"
         if device:
-            group = device.group(name, channels, settings.nominal_hz)
+            group = device.group(name, channels, settings.nominal_hz, has_gps=is_fdr)
         else:
-            group = Group(name, channels, settings.rate_hz, settings.nominal_hz)
+            group = Group(
+                name, channels, settings.rate_hz, settings.nominal_hz, measures_the_grid=is_fdr, has_gps=is_fdr
+            )
         source = MqttSource(inbox, settings, group, device.truth_of if device else None, self._login)
         super().__init__(source, device, rng)
 

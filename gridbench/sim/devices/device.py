@@ -81,10 +81,12 @@ class Device:
     def channel_names(self) -> list[str]:
         return [channel.name for channel in self.channels]
 
-    def group(self, source: str, channels: tuple[Channel, ...], nominal_hz: float | None) -> Group:
+    def group(self, source: str, channels: tuple[Channel, ...], nominal_hz: float | None, has_gps: bool) -> Group:
         """Its units as the streams of a source, with the channels that its protocol gives them."""
         streams = [f"{source}/{unit}" for unit in self.units]
-        return Group(source, channels, self.rate_hz, nominal_hz, streams, speed=self.speed)
+        group = Group(source, channels, self.rate_hz, nominal_hz, streams, speed=self.speed, has_gps=has_gps)
+        group.measures_the_grid = self.plant.measures_the_grid
+        return group
 
     def begin(self, origin_ns: int) -> None:
         self.running.begin(origin_ns)

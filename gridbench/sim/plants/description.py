@@ -54,6 +54,7 @@ class PlantDescription:
     check_event: Callable[[Event], None] = lambda _event: None  # raises BadInput for one that cannot reach it
     scenario: Scenario | None = None  # what `event: random` plays
     nominal_hz: float | None = None
+    measures_the_grid: bool = False  # a channel named `frequency` is the grid's
     is_shared: bool = False  # all the devices of a bench that name it read one and the same plant
     defaults: Mapping[str, Any] = field(default_factory=dict)  # for its settings under `emulate:`
     actuators: tuple[str, ...] = ()  # each is set in percent

@@ -14,7 +14,7 @@ from gridbench.recording import Recording
 from gridbench.settings import File, Patterns
 from gridbench.sim.plants.description import Emulation, PlantDescription, groups_of, plant_with_channels
 from gridbench.sim.plants.simulation import Sample, Simulation, as_stamped
-from gridbench.streams import ABSENT, NORMAL
+from gridbench.streams import ABSENT, LARGEST_READING, NORMAL
 from gridbench.wire import fdr
 
 LARGEST_SINGLE = 1e6  # beyond this, a float32 would lose the last digits of a meter's count
@@ -41,7 +41,8 @@ def emulation_of_file(data: dict[str, Any], context: Mapping[str, Any], native_c
     recording = contents.having(given.channels)
     names = recording.group.channel_names
     is_all_wanted = set(given.channels or native_channels or names) <= set(fdr.CHANNEL_NAMES)
-    plant = plant_with_channels(context["plants"], names[: len(fdr.CHANNELS)]) if is_all_wanted else None
+    is_of_an_outlet = is_all_wanted and recording.group.measures_the_grid
+    plant = plant_with_channels(context["plants"], names[: len(fdr.CHANNELS)]) if is_of_an_outlet else None
     plant = plant or _described(given.recording, recording.on_common_ticks(), contents.remarks)
     return Emulation.chosen(data, {**context, "contents": contents}, plant)
 
@@ -58,6 +59,7 @@ def _described(path: Path, recording: Recording, remarks: list[str]) -> PlantDes
         channels=recording.group.channels,
         rate_hz=as_stamped(recording.group.rate_hz),
         labels=(NORMAL, *sorted(set(recording.truth[0].tolist()) - {NORMAL, ABSENT})),
+        measures_the_grid=recording.group.measures_the_grid,
         needs_double_precision=bool((np.abs(recording.values) > LARGEST_SINGLE).any()),
     )
 
@@ -78,4 +80,5 @@ class _Player(Simulation):
         age_s = np.full(self.units, (self._count - self._since) / recording.group.rate_hz)
         self._count += 1
         values = recording.values[:, row]
-        return Sample(np.where(recording.group.impossible(values), np.nan, values), recording.truth[:, row], age_s)
+        fits_a_wire = np.abs(values) <= LARGEST_READING
+        return Sample(np.where(fits_a_wire, values, np.nan), recording.truth[:, row], age_s)

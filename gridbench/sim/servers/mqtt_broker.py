@@ -5,7 +5,6 @@ import os
 import shutil
 import socket
 import subprocess
-import tempfile
 import time
 import warnings
 from collections.abc import Iterator
@@ -14,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from gridbench.errors import ServiceFailed
+from gridbench.scratch import scratch_folder
 from gridbench.sim.servers.background import BackgroundLoop
 
 HOST = "127.0.0.1"
@@ -54,7 +54,7 @@ def local_broker() -> Iterator[str]:
 
 @contextmanager
 def _mosquitto(program: str, port: int) -> Iterator[None]:
-    with tempfile.TemporaryDirectory(prefix="gridbench-") as folder:
+    with scratch_folder() as folder:
         conf = Path(folder, "mosquitto.conf")
         conf.write_text(_MOSQUITTO_CONF.format(port=port, host=HOST))
         # Its own session keeps Ctrl-C from it until the bench has read what is under way.

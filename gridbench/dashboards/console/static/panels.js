@@ -36,7 +36,7 @@ export function showHeader(state, monitors) {
 function factsOf(now, certify) {
   const facts = [];
   if ("seen" in now) {
-    const says = now.sop != null && !now.seen ? "no verdict" : label(now.seen);
+    const says = now.availability != null && !now.seen ? "no verdict" : label(now.seen);
     facts.push([now.stream ? `${now.stream} says` : "Says", says, now.seen && now.seen === (now.truth ?? now.clean) ? "" : "bad"]);
     facts.push(now.stream ? ["Streams affected", now.streams_affected] : ["Truth", label(now.truth)]);
   } else {
@@ -45,6 +45,7 @@ function factsOf(now, certify) {
   }
   facts.push(["Wrong, attacked", percent(now.misclassification), now.misclassification > TOO_WRONG ? "bad" : ""]);
   facts.push(["Wrong, clean", percent(now.misclassification_clean), now.misclassification_clean > TOO_WRONG ? "bad" : ""]);
+  if (now.availability != null && now.availability < 1) facts.push(["Available", percent(now.availability), "bad"]);
   if (certify.losses) facts.push([`Certified, ${certify.losses} lost`, percent(now.certified_losses)]);
   if (certify.change) facts.push([`Certified, ±${certify.change}`, percent(now.certified_change)]);
   if (now.suspect) facts.push(["Suspect", now.suspect, "suspect"]);

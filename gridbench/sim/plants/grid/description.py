@@ -164,6 +164,7 @@ def describe_grid(name: str, case: Case) -> GridDescription:
         scenario=scenario,
         grid=grid,
         is_shared=True,
+        measures_the_grid=True,
         labelled_runs=partial(varied_runs, grid, scenario, OperatingPoint(), Ambient()),
         controls=_controls(case),
         diagram=diagram_of(case),

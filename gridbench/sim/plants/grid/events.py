@@ -91,6 +91,7 @@ class Reclose(OnLine):
     """An open line closes."""
 
     as_command = Command(4, line="line", size="circuit")
+    is_momentary = True
 
     def ends(self, earlier: Event) -> bool:
         return isinstance(earlier, LineTrip) and earlier.branch == self.branch
@@ -191,9 +192,8 @@ class Clear(GridEvent):
     """Every fault and commanded load step ends, every line closes, and every generator comes back."""
 
     as_command = Command(6)
-
-    def ends(self, earlier: Event) -> bool:
-        return True
+    is_momentary = True
+    ends_all = True
 
     def in_words(self) -> str:
         return "all events are cleared"

@@ -120,6 +120,7 @@ OUTLET = DESCRIPTION = PlantDescription(
     events={"load_switch": LoadSwitch},
     scenario=switchings,
     has_relay=True,
+    measures_the_grid=True,
     source_name="outlet",
     labelled_runs=outlet_runs,
     reference_model="load-change",

@@ -15,12 +15,14 @@ from tests.support import influxd_with_login
 if __name__ == "__main__":
     faults, seed = (*map(int, sys.argv[1:]), *(210, 1)[len(sys.argv) - 1 :])
     began_s = time.monotonic()
-    print(f"{faults} faults take about {faults / 30:.0f} minutes.", flush=True)
+    print(f"{faults} faults take about {faults / 22:.0f} minutes.", flush=True)
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), influxd_with_login(Path(folder)) as influx:
         outcome = Chaos(influx, seed).play(faults)
     print(f"{outcome.faults.total()} faults in {time.monotonic() - began_s:.0f} s: {dict(outcome.faults)}")
     print(f"{outcome.runs} runs; each sensor sent {outcome.sent:,} frames")
     for source, fates in outcome.fates.items():
         print(f"{source}: {dict(+fates)}")
-    print(*outcome.wrong[:50] or ["Every frame is accounted for."], sep="\n")
+    print(f"Actions: {dict(sorted(outcome.actions.items()))}")
+    print(f"The oldest reading that acted was sent {outcome.oldest_acted_on_s:.2f} s before its message came.")
+    print(*outcome.wrong[:50] or ["Every frame and every action is accounted for."], sep="\n")
     sys.exit(bool(outcome.wrong))

@@ -39,9 +39,13 @@ class Member:
     places: list[int]  # of its channels in the joined stream
     group: Group | None  # as the bench describes it, until it has been heard
     stream: str = ""
-    first_ns: int = NEVER_NS
+    first: Sample | None = None
     samples: deque[Sample] = field(default_factory=deque)
     truth: tuple[str, int] = (ABSENT, 0)  # and its onset, at the last tick at which it had a sample
+
+    @property
+    def first_ns(self) -> int:
+        return self.first.time_ns if self.first else NEVER_NS
 
     @property
     def period_ns(self) -> int:
@@ -176,21 +180,20 @@ class ByStamps(Alignment):
     def __init__(self, members: Sequence[Member], group: Group, origin_ns: int, start_ns: int, wait_ns: int) -> None:
         super().__init__(members, group, origin_ns, start_ns)
         self._wait_ns = wait_ns
-        self._clean = {member: deque(member.samples) for member in members}  # not yet used, as they arrived
-        self._seen = {member: deque(member.samples) for member in members}
+        oldest_ns = start_ns - wait_ns - group.period_ns
+        # The frames that have not been used yet, in the order of their arrival.
+        self._clean = {member: deque(one for one in member.samples if one.time_ns > oldest_ns) for member in members}
+        self._seen = {member: queue.copy() for member, queue in self._clean.items()}
         self._missed_ticks = dict.fromkeys(members, 0)  # in a row
-        firsts = [next(one for one in member.samples if _is_current(member, one, start_ns)) for member in self._heard()]
+        slowest_first = sorted(members, key=lambda member: -member.period_ns)
+        firsts = [member.first for member in slowest_first if member.first and member.first_ns <= start_ns]
         self._lag_ns = next((one.time_ns - one.stamp_ns for one in firsts if one.stamp_ns is not None), 0)
-        _, slowest = max(zip(self._heard(), firsts, strict=True), key=lambda pair: pair[0].period_ns)
-        self._anchor_ns = self._stamp_of(slowest)
+        self._anchor_ns = self._stamp_of(firsts[0])
         ahead_ns = max(map(self._stamp_of, firsts)) - self._anchor_ns
         self._tick = math.ceil(ahead_ns * group.rate_hz / SECOND_NS - 0.01)  # the first that all can have
         self._pace_ns = 0
         self._expected_ns = start_ns + (group.period_ns if self._tick else 0)  # of the next tick's first frame
         self._last_ns = start_ns - group.period_ns
-
-    def _heard(self) -> list[Member]:
-        return [member for member in self._members if member.first_ns <= self._start_ns]
 
     def add(self, member: Member, samples: Sequence[Sample]) -> None:
         self._clean[member] += samples
@@ -314,8 +317,3 @@ class ByStamps(Alignment):
                     if queue[0].time_ns >= oldest_ns and self._side(member, queue[0], is_seen) >= 0:
                         break
                     queue.popleft()
-
-
-def _is_current(member: Member, sample: Sample, time_ns: int) -> bool:
-    """Whether this is the member's last sample, or one that had only just arrived by then."""
-    return sample.time_ns > time_ns - member.period_ns or sample is member.samples[-1]

@@ -118,7 +118,7 @@ class Joiner:
             if len(rows):
                 samples = self._samples(member, block.take(rows))
                 member.group, member.stream = block.group, block.group.streams[streams[0]]
-                member.first_ns = min(member.first_ns, samples[0].time_ns)
+                member.first = member.first or samples[0]
                 member.samples += samples
                 if self._alignment:
                     self._alignment.add(member, samples)
@@ -160,8 +160,9 @@ class Joiner:
         return self._block(group, ticks) if ticks else None
 
     def _forget(self, needed_from_ns: int) -> None:
+        before_ns = needed_from_ns - self._kept_ns - to_ns(self._settings.wait_s) - SECOND_NS
         for member in self._members:
-            member.forget(needed_from_ns - self._kept_ns - max(HELD_FOR * member.period_ns, SECOND_NS))
+            member.forget(before_ns - HELD_FOR * member.period_ns)
 
     def _begin_if_due(self, heard_until_ns: int) -> None:
         """The joined stream has the rate of the slowest, even if that one describes itself only after the start."""

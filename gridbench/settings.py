@@ -76,6 +76,13 @@ def check_name(name: str) -> str:
     return name
 
 
+def _check_reference(text: str) -> str:
+    text = plain_spaces(text)
+    if not text.isprintable():
+        raise ValueError(f"{text[:40]!r} can name nothing, since it has characters that cannot be printed")
+    return text
+
+
 def split_url(url: str, schemes: Mapping[str, int | None]) -> SplitResult:
     """Check a URL against `schemes`, which maps each allowed one to its default port."""
     parts = urlsplit(url)
@@ -108,7 +115,7 @@ def _listed(value: object) -> object:
 Offset = Annotated[float, BeforeValidator(parse_seconds), WithJsonSchema({"type": ["string", "number"]})]
 Moment = Annotated[Offset, AfterValidator(_not_negative)]
 Duration = Annotated[Offset, AfterValidator(_positive)]
-Reference = Annotated[str, AfterValidator(plain_spaces)]  # to a name
+Reference = Annotated[str, AfterValidator(_check_reference)]  # to a name
 Name = Annotated[str, AfterValidator(check_name)]
 File = Annotated[Path, AfterValidator(_beside_file)]
 Rate = Annotated[float, Field(ge=1e-5, le=1000)]  # from about one a day

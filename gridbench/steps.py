@@ -1,10 +1,13 @@
 """Steps of a drill's timeline, and those among them that happen to a plant."""
 
+import math
 from typing import Any, ClassVar, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
 from gridbench.settings import Duration, Moment, Name, Reference, Settings, wrong
+
+LARGEST_SIZE = 1e30
 
 
 class Condition(Settings):
@@ -52,6 +55,15 @@ class Step(Settings):
             raise wrong("every", "needs `repeat`, the number of times")
         if self.every_s and self.for_s and self.for_s > self.every_s:
             raise wrong("every", f"the step lasts {self.for_s:g} s, so it cannot repeat every {self.every_s:g} s")
+        return self
+
+    @model_validator(mode="after")
+    def _within_reason(self) -> Self:
+        """Larger sizes overflow on their way to a reading, and would then change nothing."""
+        for name, field in type(self).model_fields.items():
+            value = getattr(self, name)
+            if isinstance(value, float) and LARGEST_SIZE < abs(value) < math.inf:
+                raise wrong(field.alias or name, f"{value:g} is beyond the limit of {LARGEST_SIZE:g}")
         return self
 
     def describe(self) -> str:

@@ -1,6 +1,7 @@
 """A bench under random faults, judged by what its senders counted. Each frame's voltage is its number.
 
 One sensor for each of TCP, serial, MQTT and Modbus sends 20 frames a second to a bench that forwards to InfluxDB.
+Once a second, the MQTT sensor's frame sets off a message and a coil. The alarm's class gives the receiver that second.
 """
 
 import contextlib
@@ -16,13 +17,14 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from gridbench.clock import iso
 from gridbench.ingest.clients.mqtt_client import Login, Publisher
 from gridbench.sim.servers.mqtt_broker import free_port
 from gridbench.sim.servers.ports import Pty
 from gridbench.store.reader import StoredRun
 from gridbench.wire import fdr
-from tests.fakes import Meter, Relay, Threaded
-from tests.support import GRIDBENCH, balanced, mosquitto, until, write_yaml
+from tests.fakes import Meter, Relay, Switchgear, Threaded
+from tests.support import GRIDBENCH, Subscriber, balanced, mosquitto, until, write_yaml
 
 RATE_HZ = 20
 KILL_LOSES_S = 0.5  # as docs/storage.md says
@@ -33,7 +35,15 @@ def predict(windows):
     while pathlib.Path("hang").exists():
         time.sleep(0.05)
     return numpy.zeros(len(windows), int)
+def second(windows):
+    predict(windows)
+    number = numpy.nan_to_num(windows[:, -1, 0], nan=1).astype(int)
+    return numpy.where(number % 20 == 0, 1 + number // 20 % 4000, 0)
 """
+SECONDS = [f"second {number}" for number in range(4000)]
+OLDEST_ACTED_ON_S = 5.0  # a reading and its verdict may each be 2.05 s late, and the command 0.5 s, as the manual says
+AWAY_S = 7
+ALLOWED, DENIED = "topic readwrite lab/#\n", "topic read lab/#\n"
 
 
 @dataclass
@@ -125,6 +135,8 @@ class Outcome:
     sent: int = 0
     runs: int = 0
     fates: dict = field(default_factory=lambda: defaultdict(Counter))  # for each source
+    actions: Counter = field(default_factory=Counter)
+    oldest_acted_on_s: float = 0.0
     wrong: list = field(default_factory=list)
 
 
@@ -134,6 +146,9 @@ class Chaos:
         self.outcome = Outcome()
         keeping = f"allow_anonymous true\npersistence true\npersistence_location {Path.cwd()}/"
         self._broker, self._tcp_port = mosquitto(Path.cwd(), keeping), free_port()
+        Path("receiver").mkdir()
+        Path("acl").write_text(ALLOWED)
+        self._receiver = mosquitto(Path.cwd() / "receiver", f"allow_anonymous true\nacl_file {Path.cwd()}/acl")
 
     def play(self, count):
         """Each kind of fault comes once before any comes again."""
@@ -161,6 +176,27 @@ class Chaos:
     def fault_restart(self):
         self._end(signal.SIGTERM)
         self._start()
+
+    def fault_hang_up(self):
+        self._end(signal.SIGHUP)
+        self._start()
+
+    def fault_backlog(self):
+        self._end(signal.SIGTERM)
+        time.sleep(AWAY_S)
+        self._start()
+
+    def fault_hour_old_backlog(self):
+        first_ns = (time.time_ns() // 10**9 - 3600) * 10**9
+        for number in range(1000):
+            frame = fdr.encode(8, first_ns + number * 10**9 // RATE_HZ, (60.0, float(number), 1.0), RATE_HZ)
+            self._sensors.publisher.publish("old/8", frame)
+
+    def fault_denied_publishes(self):
+        for rules in (DENIED, ALLOWED):
+            Path("acl").write_text(rules)
+            self._receiver.process.send_signal(signal.SIGHUP)
+            self._pause(2, 3)
 
     def fault_stop_and_continue(self):
         self._lives[-1].process.send_signal(signal.SIGSTOP)
@@ -220,6 +256,8 @@ class Chaos:
 
     def _set_up(self, stack):
         stack.enter_context(self._broker)
+        self._heard = stack.enter_context(Subscriber(stack.enter_context(self._receiver)))
+        self._switchgear = stack.enter_context(Switchgear())
         self._sensors = sensors = Sensors(self._broker.url, self._tcp_port)
         stack.callback(sensors.publisher.close)
         stack.callback(lambda: [link.close() for link in sensors.abandoned])
@@ -250,6 +288,15 @@ class Chaos:
         sources["modbus"] = {"kind": "modbus", "url": f"tcp://{addresses['modbus']}"}
         sources["modbus"]["map"] = str(write_yaml(Path("map.yaml"), layout))
         bench = {"sources": sources, "detectors": {name: {"model": model, "source": name} for name in sources}}
+        sources["old"] = sources["mqtt"] | {"topic": "old/+"}
+        counting = card | {"callable": "mine:second", "classes": ["normal", *SECONDS]}
+        for source in ("mqtt", "old"):
+            name = f"seconds of {source}"
+            bench["detectors"][name] = {"model": str(write_yaml(Path("second.yaml"), counting)), "source": source}
+            publish = {"url": self._receiver.url, "topic": "lab/trip"}
+            bench.setdefault("actions", []).append({"name": source, "alarm": name, "mqtt": publish})
+        coil = {"url": self._switchgear.url, "writable": True, "reset": "when_clear"}
+        bench["actions"].append({"name": "coil", "alarm": "seconds of mqtt", "coil": coil})
         write_yaml(Path("lab.yaml"), bench | {"influxdb": {"url": f"http://{addresses['influxdb']}"}})
 
     def _start(self):
@@ -283,7 +330,9 @@ class Chaos:
         stored = defaultdict(list)
         for record in StoredRun(life.folder).records(kind="samples"):
             group = record.content.group
-            stored[group.source] += record.content.clean[:, group.channel_names.index("voltage")].astype(int).tolist()
+            if group.source in STREAMS:
+                voltages = record.content.clean[:, group.channel_names.index("voltage")]
+                stored[group.source] += voltages.astype(int).tolist()
         return stored
 
     def _judge(self):
@@ -299,6 +348,33 @@ class Chaos:
             self._judge_influxdb(life, own)
         for source in STREAMS:
             self._judge_frames(source, [own[source] for own in stored])
+        self._judge_actions()
+
+    def _judge_actions(self):
+        """By what the receivers got. A bench that is killed may not have stored its last firings."""
+        outcome, heard = self.outcome, Counter()
+        for heard_s, message in self._heard.heard():
+            heard[message["run"], message["time"]] += 1
+            self._expect(message["action"] == "mqtt", f"an hour-old reading acted: {message}")
+            age_s = heard_s - self._sensors.sent_s[RATE_HZ * SECONDS.index(message["label"])]
+            outcome.oldest_acted_on_s = max(outcome.oldest_acted_on_s, age_s)
+            self._expect(age_s <= OLDEST_ACTED_ON_S, f"a reading of {age_s:.1f} s ago acted: {message}")
+        for life in self._lives:
+            run = StoredRun(life.folder)
+            for note in run.notes(["action"]):
+                outcome.actions[f"{'coil' if note.subject == 'coil' else 'message'} {note.outcome}"] += 1
+                count = heard[run.manifest.id, iso(note.time_ns)]
+                if note.subject != "coil" and note.outcome in ("done", "not_sent"):
+                    self._expect(count == (note.outcome == "done"), f"{life.folder}: {note} came {count} times")
+            if not life.killed:
+                outcome.actions["verdicts too old"] += sum(
+                    one["too_old"] for one in run.summary_json()["actions"].values()
+                )
+        outcome.actions["messages received"] = heard.total()
+        switched = Counter(is_on for _, is_on in self._switchgear.switched)
+        outcome.actions.update({"coils switched": switched[True], "coils switched back": switched[False]})
+        self._expect(switched[True] >= outcome.actions["coil done"], "a coil was called done, and not switched")
+        self._expect(switched[False] >= outcome.actions["coil reset"], "a coil was called reset, and not switched back")
 
     def _judge_ledger(self, life, source, numbers, account):
         """`missed` is the holes between the first and the last, and at a clean end any silence after that."""
@@ -316,7 +392,7 @@ class Chaos:
         rows = self._influx.rows(
             f"SELECT voltage FROM samples WHERE run = '{StoredRun(life.folder).manifest.id}' GROUP BY source"
         )
-        there = Counter((row["source"], row["voltage"]) for row in rows)
+        there = Counter((row["source"], row["voltage"]) for row in rows if row["source"] in STREAMS)
         here = Counter((source, number) for source, numbers in stored.items() for number in numbers)
         self._expect(
             there == here, f"{life.folder}: InfluxDB has {there.total()} samples, and the journal {here.total()}"

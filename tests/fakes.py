@@ -99,6 +99,32 @@ class Meter(Listener):
             link.sendall(request[:4] + (len(reply) + 1).to_bytes(2) + request[6:7] + reply)
 
 
+class Switchgear(Meter):
+    """A meter that also takes coils and commands. It lists each write that it accepts, and refuses while told to."""
+
+    def __init__(self, registers=None):
+        super().__init__(registers or {})
+        self.coils, self.switched, self.commands, self.is_refusing = {}, [], [], False
+
+    def serve(self, link):
+        while len(head := link.recv(7, socket.MSG_WAITALL)) == 7:
+            reply = self._reply(link.recv(int.from_bytes(head[4:6]) - 1, socket.MSG_WAITALL))
+            link.sendall(head[:4] + (len(reply) + 1).to_bytes(2) + head[6:7] + reply)
+
+    def _reply(self, request):
+        function, address = request[0], int.from_bytes(request[1:3])
+        if function == 1:
+            return bytes([1, 1, self.coils.get(address, False)])
+        if function in (5, 16) and self.is_refusing:
+            return bytes([function | 0x80, 4])
+        if function == 5:
+            self.coils[address] = bool(request[3])
+            self.switched.append((address, bool(request[3])))
+        elif function == 16:
+            self.commands.append(request[6:])
+        return request[:5] if function in (5, 16) else modbus_reply(self.registers, request)
+
+
 class SerialDevice(Threaded):
     """Calls `act(self)` again and again, at the far end of a pty."""
 

@@ -132,6 +132,31 @@ def mosquitto(folder, extra="allow_anonymous true"):
     return server
 
 
+class Subscriber:
+    """mosquitto_sub, which stamps each message on lab/# as it comes."""
+
+    def __init__(self, broker, *options):
+        address = ["-h", "127.0.0.1", "-p", str(broker.port)]
+        self._path = Path(f"heard-{broker.port}.txt")
+        with self._path.open("w") as file:
+            command = [program("mosquitto_sub"), *address, "-t", "lab/#", "-F", "%U %p", *options]
+            self._process = subprocess.Popen(command, stdout=file)
+        hello = [program("mosquitto_pub"), *address, "-t", "lab/x", "-m", "hello"]
+        until(lambda: subprocess.run(hello, check=True) and self._path.read_text())
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._process.terminate()
+        self._process.wait()
+
+    def heard(self):
+        whole_lines = self._path.read_text().split("\n")[:-1]
+        lines = (line.split(" ", 1) for line in whole_lines)
+        return [(float(stamp), json.loads(text)) for stamp, text in lines if not text.startswith("hello")]
+
+
 def influxd(folder):
     port, conf = free_port(), folder / "influxdb.conf"
     conf.write_text(f"""

@@ -4,7 +4,6 @@ import atexit
 import gc
 import io
 import logging
-import os
 import sys
 from importlib import import_module
 
@@ -48,10 +47,9 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot spell must not end a run
         sys.stdout.reconfigure(errors="backslashreplace")
     as_json = "--json" in sys.argv and not {"--help", "-h"} & set(sys.argv)
-    if as_json:
-        reserve_stdout()
+    outputs = [1, 2, reserve_stdout().fileno()] if as_json else [1, 2]
     start_log(verbose="--verbose" in sys.argv)
-    signals = SignalWatch()
+    signals = SignalWatch(outputs)
     signals.exit_code = _run_command(as_json, signals)
     sys.exit(signals.exit_code)
 

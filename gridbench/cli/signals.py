@@ -6,6 +6,7 @@ import socket
 import sys
 import threading
 import time
+from collections.abc import Iterable
 
 from gridbench import scratch, stopping
 from gridbench.stopping import SIGNALS, Stopped, handle_signals, heed_only_ctrl_c
@@ -19,10 +20,11 @@ class SignalWatch:
     Python handles signals only between its own steps, so a thread also learns of them, and ends a long call.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, outputs: Iterable[int]) -> None:
+        """`outputs` are the descriptors that the command prints to."""
         self.exit_code: int | None = None  # once the command has returned
         self._number: int = signal.SIGINT
-        self._terminals = [fd for fd in (1, 2) if os.isatty(fd)]
+        self._terminals = [fd for fd in outputs if os.isatty(fd)]
         self._heard, self._wakeup = socket.socketpair()
         self._wakeup.setblocking(False)
         signal.set_wakeup_fd(self._wakeup.fileno(), warn_on_full_buffer=False)

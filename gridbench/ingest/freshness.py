@@ -12,11 +12,16 @@ DRIFT = 0.01  # how much a device's clock may gain or lose while its readings ar
 UNSEEN_DRIFT = 0.001  # and while none is
 
 
+def age_limit_ns(group: Group) -> int:
+    """How late a reading may arrive, and how long after that its verdict may come."""
+    return min(LEAST_AGE_LIMIT_NS + group.arrival_period_ns, MOST_AGE_LIMIT_NS)
+
+
 class Freshness:
     """Follows one stream, and says of each reading in turn whether it is fresh."""
 
     def __init__(self, group: Group) -> None:
-        limit_ns = min(LEAST_AGE_LIMIT_NS + group.arrival_period_ns, MOST_AGE_LIMIT_NS)
+        limit_ns = age_limit_ns(group)
         self._stamped = _ByStamps(group.arrival_period_ns, limit_ns, group.speed)
         self._unstamped = _ByArrivals(group.arrival_period_ns, limit_ns)
 
@@ -73,7 +78,10 @@ class _ByStamps:
     def _has_kept_pace(self, arrival_ns: int, waited_ns: int, step_ns: float) -> bool:
         """Judge by the readings that were waited for. The others come in a burst, or share a coarse stamp."""
         change_ns = abs(self._lag_ns - self._steady_lag_ns)
-        if step_ns <= 0 or waited_ns < min(step_ns, self.period_ns) / 2:
+        if step_ns < 0:
+            self._begin_proof(arrival_ns)
+            return False
+        if step_ns == 0 or waited_ns < min(step_ns, self.period_ns) / 2:
             if change_ns > self.limit_ns:
                 self._steady_since_ns = None
             return False

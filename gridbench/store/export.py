@@ -25,7 +25,7 @@ _NUMBER = pa.float64()
 _FLAG = pa.bool_()
 SCHEMAS = {
     "samples": {"time": _TIME, "stream": _TEXT, "channel": _TEXT, "clean": _NUMBER, "seen": _NUMBER}
-    | {"device_time": _TIME, "seen_device_time": _TIME, "truth": _TEXT, "held_back": _FLAG},
+    | {"device_time": _TIME, "seen_device_time": _TIME, "truth": _TEXT},
     "verdicts": {"time": _TIME}
     | dict.fromkeys(["stream", "detector", "truth", "clean", "seen"], _TEXT)
     | {"clean_confidence": _NUMBER, "seen_confidence": _NUMBER, "touched": _FLAG}
@@ -106,17 +106,15 @@ def _chunks(run: StoredRun, table: str) -> Iterator[dict[str, Any]]:
 
 def _samples(block: Block) -> dict[str, Any]:
     channels = np.array(block.group.channel_names, dtype=object)
-    is_held_back = ~np.isnan(block.held_back)
     return {
         "time": np.repeat(block.time_ns, len(channels)),
         "stream": np.repeat(block.stream_names(), len(channels)),
         "channel": np.tile(channels, len(block)),
         "clean": block.measured.ravel(),
-        "seen": np.where(is_held_back, block.held_back, block.seen).ravel(),
+        "seen": block.seen.ravel(),
         "device_time": np.repeat(block.device_ns, len(channels)),
         "seen_device_time": np.repeat(block.seen_device_ns, len(channels)),
         "truth": np.repeat(block.truth, len(channels)),
-        "held_back": is_held_back.ravel(),
     }
 
 

@@ -1,14 +1,12 @@
 """Alarms that act, and a whole lab."""
 
-import json
-import subprocess
 import time
 from pathlib import Path
 
 import pytest
 import yaml
 from fakes import rs485_bus
-from support import ROOT, LiveBench, cli_json, problems, program, until, write_yaml
+from support import ROOT, LiveBench, Subscriber, cli_json, problems, until, write_yaml
 
 import gridbench
 from gridbench.errors import BadInput
@@ -27,29 +25,6 @@ def microgrid(*actions, **sources):
 
 def notes(summary):
     return gridbench.read_run(summary["run"], "events").query("kind == 'action'")
-
-
-class Subscriber:
-    """mosquitto_sub, which stamps each message as it comes."""
-
-    def __init__(self, broker):
-        command = [program("mosquitto_sub"), "-h", "127.0.0.1", "-p", str(broker.port), "-t", "lab/#", "-F", "%U %p"]
-        self._path = Path("heard.txt")
-        with self._path.open("w") as file:
-            self._process = subprocess.Popen(command, stdout=file)
-        hello = [program("mosquitto_pub"), "-h", "127.0.0.1", "-p", str(broker.port), "-t", "lab/x", "-m", "hello"]
-        until(lambda: subprocess.run(hello, check=True) and self._path.read_text())
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        self._process.terminate()
-        self._process.wait()
-
-    def heard(self):
-        lines = (line.split(" ", 1) for line in self._path.read_text().splitlines())
-        return [(float(stamp), json.loads(text)) for stamp, text in lines if text != "hello"]
 
 
 def test_an_alarm_must_hold_and_acts_once_and_never_outside_a_live_run(play, broker):

@@ -127,3 +127,96 @@ def test_a_net_is_trained_on_them_and_certified_against_change(play):
     entry = {"model": "net", "source": ["grid", "pmus"], "certify": {"change": 0.01}}
     scores = play(ISLAND, bench=bare | {"detectors": {"net": entry}}, seed=5)["detectors"]["net"]
     assert scores["detected"] == 1 and scores["certified_change"] > 0.8
+
+
+def arriving(source, rate_hz, arrivals_s, stamps_s=None, **more):
+    """Samples whose values are their stamps, or else their arrivals."""
+    stamps_s = arrivals_s if stamps_s is None else stamps_s
+    time_ns, stamp_ns = (np.rint(np.array(seconds) * 1e9).astype(int) for seconds in (arrivals_s, stamps_s))
+    blank = np.full(len(time_ns), "", object)
+    rows = Rows(Group(source, (Channel("x"),), rate_hz, streams=[source], **more), 0 * time_ns, time_ns, blank, time_ns)
+    return Block.of_clean(rows, stamp_ns, stamp_ns, np.round(stamps_s, 3)[:, None], blank.copy())
+
+
+def joined(*blocks, until_s, step_s):
+    """As in a live run, each stretch of time in turn. Returns the ticks, and how late each was given."""
+    joiner = Joiner(taps_of({"a.x": "", "b.x": ""}, "ab"), 0, [block.group for block in blocks])
+    ticks, late_s = [], []
+    for end_s in np.arange(step_s, until_s + step_s / 2, step_s):
+        start_ns, end_ns = round((end_s - step_s) * 1e9), round(end_s * 1e9)
+        for block in blocks:
+            joiner.add(block.take((block.time_ns >= start_ns) & (block.time_ns < end_ns)))
+        while due := joiner.take_due(end_ns):
+            ticks.append(due)
+            late_s += (end_s - due.time_ns / 1e9).tolist()
+    return Block.joined(ticks), late_s
+
+
+@pytest.mark.parametrize("first_s", [0.5, 5, 19])
+def test_a_slow_meter_sets_the_ticks_whenever_it_is_first_heard(first_s):
+    fdr, meter = arriving("a", 10, np.arange(1000) / 10), arriving("b", 0.05, first_s + 0.01 + 20 * np.arange(4))
+    ticks, late_s = joined(fdr, meter, until_s=80, step_s=0.1)
+    assert same(ticks.time_ns, meter.time_ns)
+    assert same(ticks.clean, np.c_[first_s + 20 * np.arange(4), meter.clean])
+    assert max(late_s) < 0.11
+
+
+def test_a_slow_meter_that_stops_is_missing():
+    ticks, _ = joined(arriving("a", 10, np.arange(900) / 10), arriving("b", 0.05, [1, 21]), until_s=90, step_s=1)
+    assert same(ticks.clean, [[1, 1], [21, 21], [56, np.nan], [76, np.nan]])
+
+
+@pytest.mark.parametrize("step_s", [0.02, 4, 8])
+def test_frames_with_gps_stamps_are_aligned_by_those_and_waited_for_only_so_long(step_s):
+    stamps_s = np.arange(60) / 10
+    kept = np.arange(60) != 20
+    delays_s = np.where(stamps_s < 4, 0.3, np.maximum(0.3, 5.25 - stamps_s))  # a stall, and the burst after it
+    near, far = arriving("a", 10, stamps_s + 0.01, stamps_s, has_gps=True), (stamps_s + delays_s + stamps_s / 1e4)[kept]
+    ticks, _ = joined(near, arriving("b", 10, far, stamps_s[kept], has_gps=True), until_s=8, step_s=step_s)
+    ticks = ticks.take(slice(60))
+    assert ticks.clean[:, 0].tolist() == stamps_s.tolist()
+    assert same(ticks.clean[:, 1], np.where(kept & (delays_s < 0.5), stamps_s, np.nan))
+    assert (np.diff(ticks.time_ns) > 0).all()
+
+
+@pytest.mark.parametrize("jump_s", [3600, -3600, 2])
+def test_the_ticks_follow_when_every_clock_jumps_and_pass_over_one_wild_stamp(jump_s):
+    arrivals_s = np.arange(60) / 10
+    stamps_s = 5000 + arrivals_s + jump_s * (arrivals_s >= 3)
+    wild_s = stamps_s + 99 * (np.arange(60) == 10)
+    blocks = [arriving(name, 10, arrivals_s, own, has_gps=True) for name, own in (("a", stamps_s), ("b", wild_s))]
+    ticks, _ = joined(*blocks, until_s=6, step_s=0.1)
+    whole = ticks.clean[ticks.clean[:, 0] == ticks.clean[:, 1], 0]
+    assert whole.tolist() == np.delete(stamps_s, 10).round(3).tolist()
+
+
+def test_a_frame_without_lock_is_placed_by_its_arrival():
+    arrivals_s = np.arange(30) / 10
+    adrift = arriving("b", 10, arrivals_s, arrivals_s + 7 * (arrivals_s >= 1), has_gps=True)
+    adrift.flag[10:] = "gps_unlocked"
+    ticks, _ = joined(arriving("a", 10, arrivals_s, has_gps=True), adrift, until_s=3, step_s=0.1)
+    assert same(ticks.clean, np.c_[arrivals_s, adrift.clean])
+
+
+SPOOF, DELAY = {"attack": "time_shift", "by": 1}, {"attack": "delay", "by": 0.3}
+
+
+@pytest.mark.parametrize(
+    ("attack", "joining", "missing"),
+    [
+        (SPOOF, {}, 30),  # and then its frames are a second old
+        (SPOOF | {"by": -1}, {}, 90),
+        (SPOOF, {"align": "arrival"}, 0),
+        (DELAY, {"wait": 0.1}, 90),
+        (DELAY, {}, 9),  # it is undone, but for the frames that are still held when it ends
+    ],
+)
+def test_a_false_or_late_stamp_takes_a_pmus_frame_from_its_tick(play, attack, joining, missing):
+    Path("gap.py").write_text("def score(windows):\n    return (windows != windows).sum(axis=(1, 2))\n")
+    card = {"callable": "gap:score", "channels": {"pmus/3.angle": "rad", "pmus/8.angle": "rad"}}
+    model = str(write_yaml(Path("gap.yaml"), card | {"output": "score", "threshold": 0.5}))
+    both = {"sources": SOURCES, "detectors": {"gap": {"model": model, "source": "pmus", **joining}}}
+    summary = play({"at": 1, "for": 3, "target": "pmus/3"} | attack, bench=both, duration=6)
+    said = verdicts(summary["run"], "gap")
+    assert (len(said), (said.seen == "alarm").sum(), set(said.clean)) == (180, missing, {"normal"})
+    assert same(verdicts(gridbench.replay(summary["run"], report=False)["run"], "gap").seen, said.seen)

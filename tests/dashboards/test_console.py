@@ -306,3 +306,32 @@ def test_controls_need_the_token_and_the_own_origin_and_a_stalled_browser_stalls
     for link in stalled:
         link.close()
     assert bench.summary["streams"]["outlet/732"]["missed"] == 0
+
+
+def test_no_request_ends_a_run():
+    bias = {"attack": "bias", "target": "outlet", "offset": 1}
+    oddities = [1e308, -1e308, 1e-320, 10**400, [1], {"a": []}, None, True, "\ud800", "outlet[!\ud800]*", ""]
+    with console() as bench:
+
+        def status(path, body):
+            link = http.client.HTTPConnection(*bench.server.server_address)
+            link.request("POST", path, json.dumps(body), {"Authorization": f"Bearer {bench.server.token}"})
+            return link.getresponse().status
+
+        assert status("/api/start", bias) == 200
+        requests = [
+            ("/api/stop", {"name": "none"}),
+            ("/api/resize", {"name": "step 1", "size": 2}),
+            ("/api/start", bias),
+        ]
+        requests += [("/api/start", {"event": "bus_fault", "bus": 7, "circuit": 1, "for": 1, "source": NAME})]
+        requests += [("/api/start", {"attack": "silence", "against": "plain", "budget": 1, "for": 0.1})]
+        answers = {status(path, body | {key: odd}) for path, body in requests for key in body for odd in oddities} | {
+            status(path, odd) for path, _ in requests for odd in oddities
+        }
+        assert answers == {200, 400}
+        assert status("/api/start", bias | {"offset": 1e308}) == 400
+        assert status("/api/stop", {"name": ["step 1"]}) == 400
+        seen = bench.received("outlet/732")
+        until(lambda: bench.received("outlet/732") > seen + 3)
+    assert Path("run/summary.json").exists()

@@ -96,7 +96,7 @@ def test_every_query_returns_rows_that_agree_with_the_summary(influx):
             assert "$__interval" not in target["query"] or "fill(none)" not in target["query"]
             assert set(re.findall(r"\$tag_(\w+)", target.get("alias", ""))) <= set(rows[0]), target
     alerts = yaml.safe_load((ROOT / "deploy/grafana/alerting/gridbench.yaml").read_text())["groups"][0]["rules"]
-    assert len(alerts) == 3 and all(
+    assert len(alerts) == 4 and all(
         influx.rows(expand(rule["data"][0]["model"]["query"], {}, *span)) for rule in alerts
     )
     scores = {name: live.summary["detectors"][name] for name in ("plain", "fault", "guarded", "score", "residual")}

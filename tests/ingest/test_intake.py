@@ -15,6 +15,7 @@ START_S = 1_700_000_000
 
 def take_in(device_s, values=None, arrival_s=None, rate_hz=10):
     clock, ledger, group = SetClock(), Ledger(), Group("s", (Channel("frequency", "Hz"),), rate_hz)
+    group.measures_the_grid = True
     box = Inbox(clock)
     for row, stamp_s in enumerate(device_s):
         clock.time_ns = START_S * 10**9 + round((arrival_s or device_s)[row] * 1e9)
@@ -38,9 +39,11 @@ def test_a_wild_device_clock_is_flagged_and_moves_no_window(wild_s):
     assert np.diff(block.pace_ns).max() <= 2 * 10**8 and np.diff(block.pace_ns).min() > 0
 
 
-def test_an_impossible_frequency_is_missing_not_a_reading():
+def test_an_impossible_frequency_is_kept_but_held_back_from_detectors():
     block, accounts = take_in([0, 0.1], values=[0.0, 59.9])
-    assert np.isnan(block.clean[0, 0]) and accounts["s/1"].flagged == {"implausible": 1}
+    assert np.isnan(block.clean[0, 0])
+    assert block.measured[:, 0].tolist() == [0, 59.9]
+    assert accounts["s/1"].flagged == {"implausible": 1}
 
 
 def test_overload_is_counted(monkeypatch):

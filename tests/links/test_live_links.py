@@ -60,7 +60,7 @@ def test_a_modbus_server_that_dies_and_returns():
             until(lambda: bench.received("grid") > before + 3)
     server.close()
     assert bench.summary["streams"]["grid"]["missed"] >= 2
-    assert bench.summary["passed"]
+    assert (bench.summary["passed"], bench.summary["problems"]) == (None, [])
 
 
 def test_live_and_virtual_runs_hold_the_same_grid(play):

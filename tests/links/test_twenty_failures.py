@@ -349,3 +349,16 @@ def test_doctor_never_turns_a_pmus_data_off():
         bench = {"sources": {"dev": {"kind": "pmu", "url": pmu.url, "idcode": 7}}}
         examine(parse_bench(Document(bench, "bench")), 0.5)
     assert commands == [5, 2]
+
+
+def test_a_pmu_that_takes_each_read_for_one_command():
+    """As pyPMU does. It is also slow to begin reading, so that the first commands reach it together."""
+
+    def serve(link):
+        time.sleep(0.3)
+        while command := link.recv(2048):
+            link.sendall({5: MIXED_CFG, 2: data(0)}.get(command[15] if len(command) == 18 else None, b""))
+
+    with Listener(serve) as pmu, bench_of(kind="pmu", url=pmu.url, idcode=7) as bench:
+        until(lambda: bench.received("dev/2"))
+    assert bench.failures("dev") == {}

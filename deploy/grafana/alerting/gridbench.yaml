@@ -99,6 +99,53 @@ groups:
       relativeTimeRange:
         from: 30
         to: 0
+  - uid: gridbench-low-availability
+    title: Low availability
+    condition: C
+    for: 10s
+    noDataState: OK
+    execErrState: Error
+    annotations:
+      summary: More than a fifth of a detector's verdicts do not come.
+    data:
+    - refId: A
+      datasourceUid: gridbench-influx
+      model:
+        refId: A
+        datasource:
+          type: influxdb
+          uid: gridbench-influx
+        rawQuery: true
+        query: SELECT mean("available") FROM "verdicts" WHERE $timeFilter GROUP BY time(5s), "detector" fill(none)
+        resultFormat: time_series
+        alias: $tag_detector
+      relativeTimeRange:
+        from: 30
+        to: 0
+    - refId: B
+      datasourceUid: __expr__
+      model:
+        type: reduce
+        expression: A
+        reducer: last
+        refId: B
+      relativeTimeRange:
+        from: 30
+        to: 0
+    - refId: C
+      datasourceUid: __expr__
+      model:
+        type: threshold
+        expression: B
+        conditions:
+        - evaluator:
+            type: lt
+            params:
+            - 0.8
+        refId: C
+      relativeTimeRange:
+        from: 30
+        to: 0
   - uid: gridbench-silent
     title: Silent sensor
     condition: C

@@ -79,7 +79,7 @@ class Silence(Attack):
             for row in np.flatnonzero(ready & ~chosen[view.stream]):
                 free = view.targeted[row, columns]
                 silent[view.stream[row], columns] = worst_from_now(
-                    view.detector, seen[row], wanted[row], free, int(self.budget)
+                    view.detector, seen[row], wanted[row], free, int(min(self.budget, free.sum()))
                 )
                 chosen[view.stream[row]] = True
         acted = silent[view.stream] if self.budget else None

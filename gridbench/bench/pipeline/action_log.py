@@ -20,7 +20,7 @@ class ActionLog:
         self._origin_ns, self._note = origin_ns, note
         self.results = {name: _new_result(action) for name, action in actions.items()}
         self.reset_failures: dict[str, str] = {}  # the cause of each action's first
-        self.old_attacks: set[str] = set()  # the actions that an attack would have set off, but for old readings
+        self.hindered: dict[str, str] = {}  # why an action that should have had its chance did not
         self._too_old_ns: dict[str, int] = {}
         self._noted_ns: dict[str, int] = {}
 
@@ -34,10 +34,8 @@ class ActionLog:
         outcome = WITHHELD if note.outcome == DONE else note.outcome
         self._count(self._noted(note.subject, note.time_ns, note.text, outcome), steps)
 
-    def too_old(self, action: str, time_ns: int, cause: str, is_attacked: bool) -> None:
+    def too_old(self, action: str, time_ns: int, cause: str) -> None:
         self.results[action].too_old += 1
-        if is_attacked:
-            self.old_attacks.add(action)
         if not self._is_meeting_old_readings(action, time_ns):
             self._noted(action, time_ns, f"nothing was done for {cause}, since its readings were too old", TOO_OLD)
         self._too_old_ns[action] = time_ns

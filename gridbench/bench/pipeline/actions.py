@@ -24,7 +24,6 @@ from gridbench.streams import Note
 from gridbench.worker import Worker
 
 CONFIRMED_WITHIN_NS = SECOND_NS  # of the last moment for sending
-LATEST_VERDICT_MS = 10_000  # a verdict that comes so long after its sample moves no hardware
 ENDINGS_KEPT = 16
 CONSOLE = "console"  # stands for the drill, where an operator plays steps on a bench that has none
 
@@ -107,7 +106,11 @@ class Actions:
         for row, stream, is_too_old, is_attacked in state.alarms.follow(task):
             label, due_ns = verdicts.seen[row], int(given_ns[row])
             if is_too_old:
-                self.log.too_old(action.name, due_ns, f"{label} on {stream}", is_attacked)
+                self.log.too_old(action.name, due_ns, f"{label} on {stream}")
+                if not task.stale[row]:
+                    self.log.hindered[action.name] = "its detector's verdicts came too long after their samples"
+                elif is_attacked:
+                    self.log.hindered[action.name] = "the attack met only readings that were too old to act"
                 continue
             if action.name in self._recorded_actions or state.must_wait(due_ns):
                 continue
@@ -118,8 +121,6 @@ class Actions:
             sending = _Sending(alarm, self._timeline.names_at(due_ns))
             if self.is_over:
                 self._record(sending, WITHHELD)
-            elif self._is_live and verdicts.latency_ms[row] > LATEST_VERDICT_MS:
-                self._record(sending, NOT_SENT, "its verdict came too long after its sample")
             elif action.event:
                 self._cause(action.event, sending)
             elif action.output and self._is_live:

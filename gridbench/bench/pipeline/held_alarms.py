@@ -7,6 +7,7 @@ from typing import NamedTuple
 from gridbench.bench.files.actions import Action
 from gridbench.bench.pipeline.judge import Task
 from gridbench.clock import MICROSECOND_NS, to_ns
+from gridbench.ingest.freshness import age_limit_ns
 from gridbench.streams import ABSENT, NORMAL
 
 
@@ -38,7 +39,8 @@ class HeldAlarms:
 
     def follow(self, task: Task) -> Iterator[AlarmVerdict]:
         verdicts = task.verdicts
-        columns = verdicts.stream_names(), verdicts.seen, verdicts.ticks, verdicts.touched, task.stale, task.elapsed_ns
+        stale = task.stale | (verdicts.latency_ms * 1e6 > age_limit_ns(verdicts.group))
+        columns = verdicts.stream_names(), verdicts.seen, verdicts.ticks, verdicts.touched, stale, task.elapsed_ns
         rows = zip(*(column.tolist() for column in columns), strict=True)
         for row, (stream, said, ticks, touched, is_stale, elapsed_ns) in enumerate(rows):
             if not ticks:

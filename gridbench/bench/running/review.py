@@ -132,8 +132,8 @@ class Review:
             if result.failed:
                 times = f"{result.failed:,} of {result.failed + result.fired:,} times"
                 yield _problem("action", f"{name} failed {times}: {result.failure}.")
-            elif name in self.actions.old_attacks and not result.fired:
-                yield _problem("action", f"{name} was not tested, since the attack met only readings too old to act.")
+            elif name in self.actions.hindered and not result.fired:
+                yield _problem("action", f"{name} never fired, since {self.actions.hindered[name]}.")
         for name, cause in self.actions.reset_failures.items():
             yield _problem("action", f"{name} could not reset its coil: {cause}.")
 

@@ -349,7 +349,7 @@ class Run:
             scored.overlaps = {name: [one.name for one in entries if one in own] for name, own in shared.items() if own}
         return scored
 
-    def _unread_attacks(self) -> list[Entry]:
+    def unread_attacks(self) -> list[Entry]:
         """Find the attacks whose lies reached no detector, no proxy and no controller."""
         onward = {name for name, link in self._links.items() if link.proxies}
         onward |= {name for name, written in self.plan.bench["sources"].items() if written.get("proxy")}
@@ -380,7 +380,7 @@ class Run:
     def _review(self, summary: Summary, end_ns: int) -> Review:
         outages = {name: found.longest for name, found in self.pipeline.outages.items() if found.longest}
         failures = {note.detector: note.text for note in reversed(self._remarked.values()) if note.kind == "failure"}
-        actions, unread = self._actions.log, self._unread_attacks()
+        actions, unread = self._actions.log, self.unread_attacks()
         return Review(self.plan, summary, self.timeline, end_ns, outages, self._ended_ns, failures, actions, unread)
 
     def _remarks(self) -> list[str]:

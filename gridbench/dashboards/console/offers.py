@@ -109,7 +109,7 @@ def size_of(attack: Attack, equipment: Equipment) -> Size | None:
     if size is None or value is None:
         return None
     if size.unit is None or (size is _AIMED and attack.unit == "channel"):
-        reach = _round_above(min(max(4 * abs(value), 1 / LARGEST_READING), LARGEST_READING) if value else 1)
+        reach = _round_above(max(4 * abs(value), 1 / LARGEST_READING) if value else 1)
         reached = targets.reached(attack.target, equipment.groups)
         units = {one.unit for group, name in reached for one in group.channels if one.name == name}
         return Size(

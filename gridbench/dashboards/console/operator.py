@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from gridbench.attack_injector.attack import Attack
@@ -111,7 +112,8 @@ class Operator:
 
     def save(self) -> str:
         """Write the drill into the run's folder, and return its text."""
-        text = as_yaml(as_drill(self._run, list(self._happened)))
+        happened = partial(as_drill, self._run, self._happened)
+        text = as_yaml(happened() if self.is_over else self._in_pipeline(happened))
         (self._run.journal.folder / DRILL_FILE).write_text(text, encoding="utf-8")
         return text
 

@@ -24,6 +24,7 @@ def as_drill(run: Run, happened: Sequence[Occurrence]) -> dict[str, Any]:
     )
     steps: list[dict[str, Any]] = []
     names: set[str] = set()
+    unread = run.unread_attacks()
     for occurrence in happened:
         written = occurrence.entry.step.written()
         if not written.keys() & {"attack", "event"}:  # a phase
@@ -33,7 +34,7 @@ def as_drill(run: Run, happened: Sequence[Occurrence]) -> dict[str, Any]:
         }
         if occurrence.entry.is_attack and occurrence.end_ns < NEVER_NS:
             step["for"] = round(seconds(occurrence.end_ns) - step["at"], 3)
-        if occurrence.entry.is_attack and not occurrence.entry.effect.samples:
+        if occurrence.entry.is_attack and (not occurrence.entry.effect.samples or occurrence.entry in unread):
             step["optional"] = True
         if step.get("name") in names:
             del step["name"]

@@ -39,6 +39,8 @@ def rules() -> list[Json]:
               "An attack changes more than a fifth of a detector's verdicts.", f"{OF_EVENTS} AND "),
         _rule("misclassification", "High misclassification", 'mean("wrong") FROM "verdicts"', "detector", ("gt", 0.1),
               "More than a tenth of a detector's verdicts are wrong."),
+        _rule("low-availability", "Low availability", 'mean("available") FROM "verdicts"', "detector", ("lt", 0.8),
+              "More than a fifth of a detector's verdicts do not come."),
         _rule("silent", "Silent sensor", 'last("silent") FROM "health"', "source", ("gt", 0),
               "A stream of this source has stopped sending."),
     ]  # fmt: skip

@@ -46,7 +46,7 @@ def is_of_a_grid(frequency_hz: Floats) -> bool:
     """Tell a grid's frequency from a drive's. It keeps to 50 or 60 Hz, but for a dead meter and stray readings."""
     running_hz = frequency_hz[(frequency_hz > DEAD_METER_HZ) & (frequency_hz < WILD_HZ)]
     is_possible = ~implausible(running_hz, None)
-    return not len(running_hz) or (is_possible.mean() >= 0.95 and _share_near_nominal(running_hz) > 0.25)
+    return not len(running_hz) or bool(is_possible.mean() >= 0.95 and _share_near_nominal(running_hz) > 0.25)
 
 
 def _could_only_be_frequency(table: Table, name: str) -> bool:

@@ -41,8 +41,8 @@ def emulation_of_file(data: dict[str, Any], context: Mapping[str, Any], native_c
     recording = contents.having(given.channels)
     names = recording.group.channel_names
     is_all_wanted = set(given.channels or native_channels or names) <= set(fdr.CHANNEL_NAMES)
-    is_of_an_outlet = is_all_wanted and recording.group.measures_the_grid
-    plant = plant_with_channels(context["plants"], names[: len(fdr.CHANNELS)]) if is_of_an_outlet else None
+    is_of_mains = is_all_wanted and recording.group.measures_the_grid
+    plant = plant_with_channels(context["plants"], names[: len(fdr.CHANNELS)]) if is_of_mains else None
     plant = plant or _described(given.recording, recording.on_common_ticks(), contents.remarks)
     return Emulation.chosen(data, {**context, "contents": contents}, plant)
 

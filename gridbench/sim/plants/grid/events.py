@@ -61,7 +61,7 @@ class GridEvent(Event):
 
 class OnLine(GridEvent):
     line: Line
-    circuit: int = Field(1, ge=1)
+    circuit: int = Field(1, ge=1, le=1000)
     """Which of several parallel circuits, in the order of the case."""
 
     @model_validator(mode="after")
@@ -107,7 +107,7 @@ class BusFault(GridEvent):
     line_trip: ClassVar[type[LineTrip]]
     bus: int
     trip: Line | None = None
-    circuit: int = Field(1, ge=1)
+    circuit: int = Field(1, ge=1, le=1000)
 
     @model_validator(mode="after")
     def _is_there(self) -> Self:

@@ -31,6 +31,17 @@ def users_code(failure: Callable[[str], Exception]) -> Iterator[None]:
         raise failure(f"{type(error).__name__}: {' '.join(str(error).split())[:MAX_CAUSE_CHARS]}") from error
 
 
+@contextmanager
+def importing_from(folder: Path) -> Iterator[None]:
+    """Let a user's code import the modules that lie beside it."""
+    entry = str(folder.resolve())
+    sys.path.insert(0, entry)
+    try:
+        yield
+    finally:
+        sys.path.remove(entry)
+
+
 def load_object(reference: str, folder: Path) -> tuple[Any, str]:
     """The object, and a reference to it that holds from any folder. A module in `folder` comes first."""
     module_name, _, name = reference.rpartition(":")
@@ -50,12 +61,10 @@ def _from_file(file: Path) -> ModuleType:
         spec = util.spec_from_file_location(key, file)
         assert spec and spec.loader
         sys.modules[key] = util.module_from_spec(spec)
-        sys.path.insert(0, str(file.parent))  # for what it imports from beside itself
         try:
-            spec.loader.exec_module(sys.modules[key])
+            with importing_from(file.parent):
+                spec.loader.exec_module(sys.modules[key])
         except BaseException:
             del sys.modules[key]
             raise
-        finally:
-            sys.path.remove(str(file.parent))
     return sys.modules[key]

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import Literal, NamedTuple, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from gridbench.settings import Name, Rate, Settings, wrong
 from gridbench.streams import ABSENT, MAX_CHANNELS, Channel, as_label
@@ -19,6 +19,7 @@ BIT_TABLES = ("coil", "discrete")
 MAX_READ_REGISTERS = 125
 MAX_READ_BITS = 2000
 LARGEST_POWER = 10  # of a scale factor; SunSpec sends -32768 for none
+LARGEST_SINGLE = 3.4028235e38
 _FORMATS = {"int16": "h", "int32": "i", "int64": "q", "float32": "f", "float64": "d"}
 _FORMATS |= {"uint16": "H", "uint32": "I", "uint64": "Q"}
 
@@ -35,8 +36,8 @@ class Point(Settings):
     scale_factor: int | None = Field(None, ge=0, le=65535)
     """As in SunSpec, the address of an int16 in the same table: the value is multiplied by ten to its power."""
     unit: str = ""
-    missing: int | None = None
-    """The raw integer that the device sends when it has no value."""
+    missing: int | float | None = None
+    """The raw number that the device sends when it has no value, or its bits, such as 0x8000."""
     usual: tuple[float, float] | None = None
     """The range in which `gridbench doctor` expects the value."""
 
@@ -48,7 +49,34 @@ class Point(Settings):
             raise wrong("address", "the value runs past the last address, 65535")
         if self.scale_factor is not None and (self.table in BIT_TABLES or self.span.size > MAX_READ_REGISTERS):
             raise wrong("scale_factor", "must be a register that one request can read together with the value")
+        if self.missing is not None:
+            self._as_raw(self.missing)
         return self
+
+    def _as_raw(self, number: float) -> float:
+        """Find what the registers decode to when they hold this number. Manuals also give it as bits, in hex."""
+        bits = 16 * self.size
+        if self.is_float:
+            if abs(number) > LARGEST_SINGLE:
+                raise wrong("missing", "a float that large is never passed to a detector, so leave `missing` out")
+            return self._struct.unpack(self._struct.pack(number))[0]
+        if self.table in BIT_TABLES or number != int(number) or not -(2 ** (bits - 1)) <= number < 2**bits:
+            raise wrong("missing", f"{number} does not fit a {self.table if self.table in BIT_TABLES else self.type}")
+        return self._struct.unpack((int(number) % 2**bits).to_bytes(bits // 8))[0]
+
+    @cached_property
+    def _missing(self) -> list[float]:
+        """The raw numbers that mean no value. The first is the one that is sent for that."""
+        given = [] if self.missing is None else [self._as_raw(self.missing)]
+        return given if self.scale_factor is None else [*given, *self.not_implemented]
+
+    @property
+    def not_implemented(self) -> list[int]:
+        """SunSpec's mark for this type: the lowest signed number, or the highest unsigned one. Its floats use NaN."""
+        if self.is_float or self.table in BIT_TABLES:
+            return []
+        low, high = self._counts
+        return [low or high]
 
     @property
     def span(self) -> "Read":
@@ -99,7 +127,7 @@ class Point(Settings):
 
     def decode(self, registers: Registers) -> float:
         raw, scaled = self.raw(registers), self.as_scaled(registers)
-        if raw is None or scaled is None or raw == self.missing or math.isinf(raw):
+        if raw is None or scaled is None or raw in self._missing or math.isinf(raw):
             return math.nan
         return raw / (1 / scaled.scale)
 
@@ -111,7 +139,7 @@ class Point(Settings):
         if self.is_float:
             return self.encode_raw(value / self.scale)
         if math.isnan(value):
-            return None if self.missing is None else self.encode_raw(self.missing)
+            return self.encode_raw(self._missing[0]) if self._missing else None
         low, high = self._counts
         return self.encode_raw(min(max(round(value / self.scale), low), high))
 
@@ -172,6 +200,19 @@ class RegisterMap(Settings):
     actuators: dict[Name, Point] = {}  # noqa: RUF012 (pydantic copies it)
     """Holding registers that move the plant."""
     max_read: int = Field(MAX_READ_REGISTERS, ge=4, le=MAX_READ_REGISTERS)
+
+    @field_validator("points")
+    @classmethod
+    def _with_sunspecs_marks(cls, points: dict[str, Point]) -> dict[str, Point]:
+        """A scale factor shows that the device follows SunSpec, and so do its points that have none."""
+        if all(point.scale_factor is None for point in points.values()):
+            return points
+        marked = {}
+        for name, point in points.items():
+            if point.missing is None and point.not_implemented:
+                point = Point(**point.written(), missing=point.not_implemented[0])
+            marked[name] = point
+        return marked
 
     @model_validator(mode="after")
     def _apart(self) -> Self:

@@ -1,6 +1,7 @@
 import json
 import math
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -89,3 +90,36 @@ def test_a_line_between_any_two_buses_can_be_said(line):
 
     event = Open(event="open", line=line)
     assert commands.decode(commands.encode(event, 0), {"open": Open}) == (event, 0)
+
+
+@pytest.mark.parametrize(
+    ("kind", "words"),
+    [("int16", [0x8000]), ("uint16", [0xFFFF]), ("int32", [0x8000, 0]), ("uint32", [0xFFFF, 0xFFFF])],
+)
+def test_sunspecs_marks_for_no_value_are_missing(kind, words):
+    points = {"scaled": {"address": 0, "type": kind, "scale_factor": 2}, "plain": {"address": 4, "type": kind}}
+    registers = {("input", first + at): word for first in (0, 4) for at, word in enumerate(words)}
+    registers["input", 2] = 0xFFFF
+    assert np.isnan(RegisterMap(points=points).decode(registers).values).all()
+    assert not np.isnan(RegisterMap(points={"plain": points["plain"]}).decode(registers).values).any()
+
+
+@pytest.mark.parametrize(
+    ("kind", "missing", "words"),
+    [
+        ("int16", 0x8000, [0x8000]),
+        ("int16", -32768, [0x8000]),
+        ("uint16", -1, [0xFFFF]),
+        ("int32", 0xFFFFFFFF, [0xFFFF, 0xFFFF]),
+        ("float32", -999.9, [0xC479, 0xF99A]),
+    ],
+)
+def test_missing_matches_however_a_manual_writes_it(kind, missing, words):
+    registers = {("input", at): word for at, word in enumerate(words)}
+    assert np.isnan(Point(address=0, type=kind, missing=missing).decode(registers))
+
+
+@pytest.mark.parametrize("missing", [0x10000, -40000, 0.5])
+def test_a_missing_that_could_never_match_is_refused(missing):
+    with pytest.raises(ValueError, match="does not fit a"):
+        Point(address=0, type="int16", missing=missing)

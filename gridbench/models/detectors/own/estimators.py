@@ -1,4 +1,4 @@
-"""A user's ONNX file or scikit-learn estimator."""
+"""A user's scikit-learn estimator."""
 
 from pathlib import Path
 from typing import Any
@@ -8,35 +8,19 @@ import numpy as np
 from gridbench.errors import BadInput
 from gridbench.models.detectors.own.detectors import OwnDetector, Predict
 from gridbench.models.detectors.own.settings import OwnSettings
-from gridbench.plugins import users_code
+from gridbench.plugins import importing_from, users_code
 from gridbench.streams import NORMAL, Ints, as_label
 
 
-def onnx_model(path: Path) -> Predict:
-    try:
-        import onnxruntime
-    except ImportError:
-        raise BadInput("ONNX files need the extra: in the checkout, run pip install '.[onnx]'") from None
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    try:
-        session = onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
-        (port,) = session.get_inputs()
-    except Exception as error:  # its errors share no base class
-        raise BadInput(f"{path} is not an ONNX model with one input: {str(error)[:200]}") from None
-    kind = np.float64 if "double" in port.type else np.float32
-
-    def predict(inputs: Any) -> Any:
-        batches = inputs[:, None] if port.shape[0] == 1 else [inputs]  # many are exported for one window at a time
-        return np.concatenate([session.run(None, {port.name: batch.astype(kind)})[0] for batch in batches])
-
-    return predict
-
-
-def saved_estimator(path: Path) -> Any:
+def saved_estimator(path: Path, folder: Path) -> Any:
+    """A pipeline's own classes may be in modules beside its file, or beside the YAML file in `folder`."""
     import joblib
 
-    with users_code(lambda cause: BadInput(f"cannot load {path}: {cause}")):
+    def refusal(cause: str) -> BadInput:
+        in_a_script = "; define its own classes and functions in a module beside it, and save it again"
+        return BadInput(f"cannot load {path}: {cause}{in_a_script if '__main__' in cause else ''}")
+
+    with importing_from(folder), importing_from(path.parent), users_code(refusal):
         return joblib.load(path)
 
 

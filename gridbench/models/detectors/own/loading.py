@@ -11,10 +11,10 @@ from gridbench.models.detectors.detector import Detector
 from gridbench.models.detectors.own.detectors import OwnDetector, StatefulOwnDetector
 from gridbench.models.detectors.own.estimators import (
     estimator_detector,
-    onnx_model,
     saved_estimator,
     with_feature_names,
 )
+from gridbench.models.detectors.own.onnx_model import OnnxModel
 from gridbench.models.detectors.own.outputs import places_of
 from gridbench.models.detectors.own.settings import OwnSettings
 from gridbench.models.detectors.own.trial import try_out
@@ -57,11 +57,11 @@ def _defaults_of(other: Detector, own: dict[str, Any]) -> dict[str, Any]:
 def _model(settings: OwnSettings, folder: Path) -> tuple[Any, Path]:
     """With the file that it comes from."""
     if settings.onnx:
-        return onnx_model(settings.onnx), settings.onnx
+        return OnnxModel(settings.onnx, settings), settings.onnx
     given: str = getattr(settings, settings.kind)
     if settings.sklearn and ":" not in given:
         path = folder / Path(given).expanduser()
-        return saved_estimator(path), path
+        return saved_estimator(path, folder), path
     model, reference = load_object(given, folder)
     if not (callable(model) or settings.sklearn):
         hint = "; name an estimator under `sklearn`" if hasattr(model, "fit") else ""

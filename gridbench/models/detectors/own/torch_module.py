@@ -27,14 +27,29 @@ def make_module(made: Any) -> torch.nn.Module:
 
 def load_weights(module: torch.nn.Module, path: Path) -> None:
     with users_code(lambda cause: BadInput(f"{path} holds no weights of this module: {cause}")):
-        if path.suffix.lower() not in CHECKPOINT_SUFFIXES:
-            module.load_state_dict(safetensors.torch.load(path.read_bytes()))
-            return
-        try:
-            saved = torch.load(path, map_location="cpu", weights_only=True)
-        except pickle.UnpicklingError:
-            raise ValueError("it could only be read by running code in it; save `module.state_dict()`") from None
-        module.load_state_dict(next((saved[key] for key in STATE_KEYS if isinstance(saved.get(key), dict)), saved))
+        module.load_state_dict(_unwrapped(_read_state(path), module))
+
+
+def _read_state(path: Path) -> dict[str, torch.Tensor]:
+    if path.suffix.lower() not in CHECKPOINT_SUFFIXES:
+        return safetensors.torch.load(path.read_bytes())
+    try:
+        saved = torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError:
+        raise ValueError("it could only be read by running code in it; save `module.state_dict()`") from None
+    return next((saved[key] for key in STATE_KEYS if isinstance(saved.get(key), dict)), saved)
+
+
+def _unwrapped(state: dict[str, torch.Tensor], module: torch.nn.Module) -> dict[str, torch.Tensor]:
+    """DataParallel, torch.compile and other wrappers put a name of their own before each of the module's."""
+    names = module.state_dict().keys()
+    inner = state
+    while inner.keys() != names:
+        wrappers = {name.partition(".")[0] for name in inner}
+        if len(wrappers) != 1 or not all("." in name for name in inner):
+            return state
+        inner = {name.partition(".")[2]: tensor for name, tensor in inner.items()}
+    return inner
 
 
 def _tensor(module: torch.nn.Module, array: Floats) -> torch.Tensor:

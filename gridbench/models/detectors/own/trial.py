@@ -56,6 +56,8 @@ def _check(detector: OwnDetector) -> None:
         raise
     except DetectorFailed as failure:
         _try_other_layouts(detector, windows, str(failure))
+        if settings.onnx and not _answers(detector, detector.inputs(windows.round())):  # its shapes do not fit
+            raise DoesNotFit(f"it cannot take windows of this `window` and these `channels`: {failure}") from None
         return
     if answer.dtype.kind == "f" and detector.reader.output == "logits" and settings.output is None:
         _check_logits(detector, answer[np.isfinite(answer).all(axis=1)])
@@ -80,11 +82,16 @@ def _try_other_layouts(detector: OwnDetector, windows: Floats, cause: str) -> No
     if settings.flatten or settings.channels_first or not (settings.torch or settings.onnx or is_of_an_estimator):
         return
     for setting, inputs in (("channels_first", windows.swapaxes(1, 2)), ("flatten", windows.reshape(len(windows), -1))):
-        try:
-            _answer(detector, inputs.copy())
-        except DetectorFailed:
-            continue
-        raise DoesNotFit(f"it fails on windows by samples by channels ({cause}); add `{setting}: true`")
+        if _answers(detector, inputs.copy()):
+            raise DoesNotFit(f"it fails on windows by samples by channels ({cause}); add `{setting}: true`")
+
+
+def _answers(detector: OwnDetector, inputs: Floats) -> bool:
+    try:
+        _answer(detector, inputs)
+    except DetectorFailed:
+        return False
+    return True
 
 
 def _check_logits(detector: OwnDetector, answer: Floats) -> None:

@@ -42,12 +42,17 @@ def importing_from(folder: Path) -> Iterator[None]:
         sys.path.remove(entry)
 
 
-def load_object(reference: str, folder: Path) -> tuple[Any, str]:
-    """The object, and a reference to it that holds from any folder. A module in `folder` comes first."""
+def load_object(reference: str, folder: Path, keeps_folder: bool = False) -> tuple[Any, str]:
+    """The object, and a reference to it that holds from any folder. A module in `folder` comes first.
+
+    In a process of its own, `keeps_folder` lets it import from beside itself later too.
+    """
     module_name, _, name = reference.rpartition(":")
     if not module_name:
         raise BadInput(f"{reference!r} should look like module:name")
     file = folder / (module_name if module_name.endswith(".py") else module_name.replace(".", "/") + ".py")
+    if keeps_folder and file.is_file() and str(file.resolve().parent) not in sys.path:
+        sys.path.insert(0, str(file.resolve().parent))
     with users_code(lambda cause: BadInput(f"cannot import {module_name}: {cause}")):
         module = _from_file(file.resolve()) if file.is_file() else import_module(module_name)
     if not hasattr(module, name):

@@ -267,11 +267,11 @@ class Verdicts(Rows):
     @property
     def compared(self) -> Flags:
         """The verdicts that bear on SOP. One that is absent with no attack to blame bears on availability alone."""
-        return self.available | self.touched
+        return (self.available & (self.clean != ABSENT)) | self.touched
 
     @property
     def changed(self) -> Flags:
-        return self.compared & ((self.seen != self.clean) | ~self.available)
+        return self.touched & ((self.seen != self.clean) | ~self.available)
 
     @property
     def labelled(self) -> Flags:
@@ -288,7 +288,7 @@ class Verdicts(Rows):
 
     @property
     def wrong_clean(self) -> Flags:
-        return self.labelled & (self.clean != self.clean_truth)
+        return (self.clean_truth != ABSENT) & (self.clean != self.clean_truth)
 
 
 NoteKind = Literal[

@@ -7,13 +7,28 @@ import numpy as np
 from pydantic import Field
 
 from gridbench.clock import to_ns
+from gridbench.errors import BadInput
 from gridbench.history import History
 from gridbench.models.detectors.detector import Detector
+from gridbench.models.detectors.sessions import DetectorFailed
+from gridbench.plugins import users_code
 from gridbench.settings import Patterns, Reference
 from gridbench.steps import Step
 from gridbench.streams import Flags, Floats, Group, Ints, grown
 
 MAX_LOOKBACK_S = 600
+
+
+class AttackFailed(BadInput):
+    pass
+
+
+class QueryFailed(AttackFailed):
+    """The detector raised at one of the attack's queries."""
+
+
+class AttackLost(AttackFailed):
+    """The attack's process has ended, and its memory with it."""
 
 
 class Proposal(NamedTuple):
@@ -128,3 +143,28 @@ class Attack(Step):
     def change_of(self, batch: WindowBatch) -> Floats:
         """What it adds to whole windows, in the batch's unit. Only the attacks that `evaluate` uses have this."""
         raise NotImplementedError
+
+
+def checked_proposal(attack: Attack, view: View) -> Proposal:
+    """Ask an attack for its proposal. Raises AttackFailed, whatever goes wrong."""
+    try:
+        with users_code(AttackFailed):
+            return _as_proposal(attack.propose(view), view.targeted.shape)
+    except AttackFailed as failure:
+        if isinstance(failure.__cause__, AttackFailed):  # as a child process has found it
+            raise failure.__cause__ from None
+        if isinstance(failure.__cause__, DetectorFailed):
+            raise QueryFailed(str(failure)) from None
+        raise
+
+
+def _as_proposal(answer: Floats | Proposal, shape: tuple[int, ...]) -> Proposal:
+    proposal = answer if isinstance(answer, Proposal) else Proposal(answer)
+    if np.shape(proposal.values) != shape:
+        raise ValueError(f"it must return an array of shape {shape}")
+    acted, device_ns = proposal.acted, proposal.device_ns
+    if acted is not None:
+        acted = np.broadcast_to(acted, shape).astype(bool)
+    if device_ns is not None:
+        device_ns = np.broadcast_to(device_ns, shape[:1]).astype(np.int64)
+    return Proposal(np.asarray(proposal.values, dtype=np.float64), acted, device_ns)

@@ -9,20 +9,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gridbench.attack_injector import budget
-from gridbench.attack_injector.attack import Attack, Proposal, View
+from gridbench.attack_injector.attack import (
+    Attack,
+    AttackFailed,
+    AttackLost,
+    Proposal,
+    QueryFailed,
+    View,
+    checked_proposal,
+)
 from gridbench.attack_injector.targets import Selection
 from gridbench.clock import SECOND_NS
 from gridbench.errors import BadInput
 from gridbench.history import History
 from gridbench.joining import Tap, wiring
 from gridbench.models.detectors.detector import Detector
-from gridbench.models.detectors.sessions import DetectorFailed
-from gridbench.plugins import users_code
 from gridbench.streams import Block, Flags, Floats, Group, Ints
-
-
-class AttackFailed(Exception):
-    pass
 
 
 @dataclass
@@ -75,13 +77,13 @@ class _UnderWay(NamedTuple):
 def ask_attack(active: ActiveAttack, view: View) -> Proposal | None:
     """Where an attack fails, the sample passes as it is."""
     try:
-        with users_code(AttackFailed):
-            return _checked_proposal(active.attack, view)
+        return checked_proposal(active.attack, view)
     except AttackFailed as failure:
         # A detector may well raise on a window with holes, such as those of a run's first second.
-        excused = isinstance(failure.__cause__, DetectorFailed) and np.isnan(view.windows()[0]).any()
+        excused = isinstance(failure, QueryFailed) and np.isnan(view.windows()[0]).any()
         if not excused:
             active.effect.failure = active.effect.failure or str(failure)
+        active.is_given_up |= isinstance(failure, AttackLost)
         return None
 
 
@@ -136,20 +138,6 @@ def _under_way(block: Block, attacks: Sequence[ActiveAttack]) -> Iterator[_Under
         if hit.any():
             with contextlib.suppress(BadInput):  # its detector refuses this stream, and the run says so
                 yield _UnderWay(active, hit, targeted, active.unit(block))
-
-
-def _checked_proposal(attack: Attack, view: View) -> Proposal:
-    shape = view.targeted.shape
-    answer = attack.propose(view)
-    proposal = answer if isinstance(answer, Proposal) else Proposal(answer)
-    if np.shape(proposal.values) != shape:
-        raise ValueError(f"it must return an array of shape {shape}")
-    acted, device_ns = proposal.acted, proposal.device_ns
-    if acted is not None:
-        acted = np.broadcast_to(acted, shape).astype(bool)
-    if device_ns is not None:
-        device_ns = np.broadcast_to(device_ns, shape[:1]).astype(np.int64)
-    return Proposal(np.asarray(proposal.values, dtype=np.float64), acted, device_ns)
 
 
 def _apply(active: ActiveAttack, proposal: Proposal, block: Block, rows: Ints, targeted: Flags, unit: Floats) -> None:

@@ -12,6 +12,7 @@ from gridbench.bench.files.bench_file import Bench, find_file, parse_bench
 from gridbench.bench.files.drill_file import Drill, DrillSettings, bench_of, drill_on, parse_drill
 from gridbench.bench.files.equipment import Equipment
 from gridbench.bench.files.expectations import Measure
+from gridbench.bench.given import GivenDetectors, as_swaps, with_references
 from gridbench.bench.running.clocks import check_virtual, play_live, play_virtual
 from gridbench.bench.running.excerpts import excerpt_for
 from gridbench.bench.running.plan import Plan
@@ -50,11 +51,15 @@ def _checked(**arguments: Any) -> _Arguments:
     return Document(arguments, "the arguments").parse(_Arguments)
 
 
+def _with_swaps(given: _Arguments, detectors: GivenDetectors, models: Mapping[str, str]) -> _Arguments:
+    return _checked(**dict(given) | {"detectors": as_swaps(detectors, models)})
+
+
 def _document(given: Given, kind: str) -> Document:
     if isinstance(given, Document):
         return given
     if isinstance(given, Mapping):
-        return Document(dict(given), kind)
+        return Document(with_references(given), kind)
     if not isinstance(given, str | Path):
         raise BadInput(f"a {kind} is a built-in name, a path or a dictionary, not {type(given).__name__}")
     return Document.read(find_file(given, kind))
@@ -107,7 +112,7 @@ def play_drill(
     drill: Given | None,
     *,
     bench: Given | None = None,
-    detectors: Sequence[str] = (),
+    detectors: GivenDetectors = (),
     live: bool = False,
     seed: int | None = None,
     duration_s: float | None = None,
@@ -123,9 +128,10 @@ def play_drill(
 
     Each of `detectors`, written NAME=MODEL, puts another model in the place of one of the bench's.
     """
-    given = _checked(detectors=detectors, seed=seed, out=out, influxdb=influxdb, duration_s=duration_s)
+    given = _checked(detectors=[], seed=seed, out=out, influxdb=influxdb, duration_s=duration_s)
     document = _document({} if drill is None else drill, "drill")
     loaded = bench_of(document) if bench is None else parse_bench(_document(bench, "bench"))
+    given = _with_swaps(given, detectors, {name: one.model for name, one in loaded.equipment.detectors.items()})
     _with_models(loaded, given.detectors)
     settings = document.parse(DrillSettings)
     if settings.recording:
@@ -157,7 +163,9 @@ def play_drill(
         measures=measures,
         stop=Stop(stopping),
     )
-    summary = _reported(play_live(loaded, plan, observers) if live else play_virtual(loaded, plan), report, plan.stop)
+    with plan.equipment.held(script.settings.memory_bytes):
+        summary = play_live(loaded, plan, observers) if live else play_virtual(loaded, plan)
+    summary = _reported(summary, report, plan.stop)
     for observer in observers if live else ():
         observer.concluded(summary, plan.stop)
     return summary
@@ -166,7 +174,7 @@ def play_drill(
 def play_recorded(
     recorded: str | Path,
     *,
-    detectors: Sequence[str] = (),
+    detectors: GivenDetectors = (),
     drill: Given | None = None,
     source: str | None = None,
     reading: ReadOptions | Mapping[str, Any] | None = None,
@@ -177,7 +185,7 @@ def play_recorded(
     stopping: threading.Event | None = None,
 ) -> Summary:
     """Play a run or a recording. A run keeps its own detectors and attacks unless others are given."""
-    given = _checked(recorded=recorded, detectors=detectors, seed=seed, out=out, influxdb=influxdb, source=source)
+    given = _checked(recorded=recorded, detectors=[], seed=seed, out=out, influxdb=influxdb, source=source)
     path = given.recorded
     options = Document(reading or {}, "reading").parse(ReadOptions)
     playback: Playback
@@ -185,6 +193,7 @@ def play_recorded(
         playback = RunPlayback(path, as_attacked=drill is None)
     else:
         playback = TrackPlayback(path, *tracks_of_file(path, options, given.source))
+    given = _with_swaps(given, detectors, playback.models)
     equipment = playback.equipment(given.detectors)
     script = playback.drill(equipment) if drill is None else parse_drill(_document(drill, "drill"), equipment)
     replayed = Replayed(

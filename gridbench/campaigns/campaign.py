@@ -92,6 +92,7 @@ class Campaign:
         self._depends_on["bench"].add(fingerprint(bench.written() | {"influxdb": None, "retention": None}))
         self._depends_on["model"] |= {one.detector.sha256 for one in bench.equipment.detectors.values()}
         self._depends_on["attack"] |= {fingerprint(step.written().get("attack")) for step in script.steps}
+        self._depends_on["attack"] |= {own.sha256 for own in bench.equipment.own_attacks.values()}
         measure = outcome.parse(Measure)
         with outcome.blame():
             measure.check(bench.equipment, script.names)

@@ -12,7 +12,7 @@ from gridbench.models import files
 from gridbench.models.data.examples import CHUNK_WINDOWS
 from gridbench.models.data.recorded import examples_of
 from gridbench.models.detectors.detector import Detector
-from gridbench.models.detectors.own.detectors import OwnDetector
+from gridbench.models.detectors.own.hosted import HostedDetector
 from gridbench.models.detectors.sessions import Windows
 from gridbench.recording import Recording
 from gridbench.store.recordings import read_recordings
@@ -23,8 +23,8 @@ LEAST_FALSE_ALARMS = 3  # among the clean windows, or the threshold would rest o
 
 def load_detector(model: str, folder: Path = Path()) -> Detector:
     detector = files.load(model, folder)
-    if isinstance(detector, OwnDetector) and detector.settings.false_alarm_rate:
-        path = files.locate(model, folder)
+    if isinstance(detector, HostedDetector) and detector.settings.false_alarm_rate:
+        path = Path(files.reference(model, folder))
         try:
             _calibrate(detector, detector.settings.false_alarm_rate, path.parent)
         except BadInput as error:
@@ -32,7 +32,7 @@ def load_detector(model: str, folder: Path = Path()) -> Detector:
     return detector
 
 
-def _calibrate(detector: OwnDetector, rate: float, folder: Path) -> None:
+def _calibrate(detector: HostedDetector, rate: float, folder: Path) -> None:
     detector.set_threshold(0.0)  # any will do, to get the scores
     paths = [folder / Path(name).expanduser() for name in detector.settings.clean_data]
     wholes = [whole for path in paths for whole in read_recordings(path, ReadOptions(), list(detector.card.channels))]
@@ -50,7 +50,7 @@ def _calibrate(detector: OwnDetector, rate: float, folder: Path) -> None:
     detector.sha256 = hashlib.sha256(f"{detector.sha256} {threshold}".encode()).hexdigest()
 
 
-def _normal_scores(detector: OwnDetector, stream: Recording) -> Floats:
+def _normal_scores(detector: HostedDetector, stream: Recording) -> Floats:
     examples = examples_of(stream, detector.card, also_unlabelled=True)
     session = detector.session(stream.group)
     scores = np.full(len(examples), np.nan)

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -10,9 +12,10 @@ import safetensors.numpy
 from safetensors import SafetensorError
 
 from gridbench.errors import BadInput, unknown
+from gridbench.hosting import objects
 from gridbench.models.card import FORMAT, Card
 from gridbench.models.detectors.detector import Detector
-from gridbench.models.detectors.own.loading import load_own
+from gridbench.models.detectors.own.hosted import load_own
 from gridbench.settings import MAX_LEVELS, Document
 
 CARD_FILE, WEIGHTS_FILE = "model.json", "weights.safetensors"
@@ -31,6 +34,9 @@ KINDS = {
     "disturbance": "gridbench.models.detectors.disturbance:DisturbanceDetector",
 }
 OWN_SUFFIXES = (".yaml", ".yml")
+DESCRIBED = "<model "  # begins the reference to a model that was given from Python
+
+_described: dict[str, dict[str, Any]] = {}
 
 
 def built_in_names() -> list[str]:
@@ -41,6 +47,8 @@ def locate(model: str, folder: Path = Path()) -> Path:
     """A built-in name, or a path from `folder`."""
     if model in built_in_names():
         return BUILT_IN / model
+    if model.startswith(DESCRIBED):
+        raise BadInput(f"{model} was given from Python as an object, and only that program can load it")
     path = folder / Path(model).expanduser()
     if not path.exists():
         raise BadInput(f"there is no file {path}, and {unknown('built-in model', model, built_in_names())}")
@@ -77,11 +85,19 @@ def _check_levels(value: Any, left: int = MAX_LEVELS) -> None:
 
 def load(model: str, folder: Path = Path(), liked_by: tuple[Path, ...] = ()) -> Detector:
     """`liked_by` are the files whose `like` has led here."""
+    if model in _described:
+        name, description = model.rpartition(":")[2], _described[model]
+        return load_own(Document(dict(description), name), name, model.encode(), load)
     path = locate(model, folder)
     if path in liked_by:
         raise BadInput(f"{path} leads back to itself")
     if path.suffix.lower() in OWN_SUFFIXES:
-        return load_own(path, lambda other: load(other, path.parent, (*liked_by, path)))
+        return load_own(
+            Document.read(path),
+            path.stem,
+            path.read_bytes(),
+            partial(load, folder=path.parent, liked_by=(*liked_by, path)),
+        )
     card = read_card(path)
     if card.kind not in KINDS:
         raise BadInput(f"{path / CARD_FILE}: {unknown('kind', card.kind, KINDS)}")
@@ -106,7 +122,19 @@ def save(detector: Detector, path: Path) -> None:
 
 def reference(model: str, folder: Path = Path()) -> str:
     """A name for the model that holds from any folder."""
-    return model if model in built_in_names() else str(locate(model, folder))
+    return model if model in built_in_names() or model in _described else str(locate(model, folder))
+
+
+def reference_to(description: Mapping[str, Any], name: str) -> str:
+    """Return a name for a model that is described by what its YAML file would hold, with objects for its code."""
+    data = dict(description)
+    for kind in ("callable", "torch", "sklearn"):
+        if not isinstance(data.get(kind), str | Path | None):
+            data[kind] = objects.reference_to(data[kind])
+    data = {key: str(value) if isinstance(value, Path) else value for key, value in data.items()}
+    reference = f"{DESCRIBED}{hashlib.sha256(repr(data).encode()).hexdigest()[:16]}>:{name}"
+    _described[reference] = data
+    return reference
 
 
 def name_and_model(given: str) -> tuple[str, str]:

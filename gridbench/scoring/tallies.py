@@ -11,7 +11,7 @@ import numpy as np
 from gridbench.clock import SECOND_NS
 from gridbench.scoring.episodes import Alarm, RowOutcome, TrueEvent
 from gridbench.scoring.summary import Delays, Latencies, RollingScores, Scores
-from gridbench.streams import BETWEEN_SUSPECTS, NORMAL, Flags, Group, Ints, Verdicts, finite, share
+from gridbench.streams import ABSENT, BETWEEN_SUSPECTS, NORMAL, Flags, Group, Ints, Verdicts, finite, share
 
 ROLLING_NS = 3 * SECOND_NS
 GUARD_METRICS = ("certified_liars", "proved_right", "suspected", "suspect_right")
@@ -33,6 +33,7 @@ class Counts(NamedTuple):
     compared: int = 0
     changed: int = 0
     labelled: int = 0
+    labelled_clean: int = 0
     labelled_available: int = 0
     abnormal: int = 0
     abnormal_alarmed: int = 0
@@ -68,6 +69,7 @@ def count_rows(verdicts: Verdicts, in_normal_time: Flags) -> Ints:
         "changed": changed,
         "compared": verdicts.compared,
         "labelled": labelled,
+        "labelled_clean": verdicts.clean_truth != ABSENT,
         "labelled_available": labelled & available,
         "abnormal": labelled & (verdicts.truth != NORMAL),
         "abnormal_alarmed": labelled & (verdicts.truth != NORMAL) & available & (verdicts.seen != NORMAL),
@@ -101,7 +103,7 @@ def within_reach(counts: Ints, reached: Flags) -> Ints:
 def _shares(counts: Counts) -> dict[str, float | None]:
     return {
         "misclassification": share(counts.wrong, counts.labelled),
-        "misclassification_clean": share(counts.wrong_clean, counts.labelled),
+        "misclassification_clean": share(counts.wrong_clean, counts.labelled_clean),
         "availability": share(counts.available, counts.windows),
         "normal_time_in_alarm": share(counts.normal_alarmed, counts.normal_available),
         "caught": share(counts.abnormal_alarmed, counts.abnormal),

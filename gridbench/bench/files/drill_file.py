@@ -4,12 +4,13 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import ByteSize, Field, model_validator
 
 from gridbench.attack_injector import targets
 from gridbench.attack_injector.attack import MAX_LOOKBACK_S, Attack
 from gridbench.attack_injector.attacks.actuator import Actuator
 from gridbench.attack_injector.attacks.registry import ATTACKS
+from gridbench.attack_injector.hosted import OwnAttackClass
 from gridbench.bench.files.bench_file import Bench, find_file, load_bench, parse_bench, short_name
 from gridbench.bench.files.equipment import Equipment
 from gridbench.bench.files.events import parse_event
@@ -18,7 +19,6 @@ from gridbench.bench.files.plants import with_drills_settings
 from gridbench.clock import SECOND_NS
 from gridbench.errors import BadInput, unknown
 from gridbench.ingest.files.options import ReadOptions
-from gridbench.plugins import load_object
 from gridbench.scoring.episodes import GRACE_S
 from gridbench.settings import Document, Duration, File, Moment, Name, Patterns, Reference, Seed, Settings, wrong
 from gridbench.steps import Condition, Step
@@ -59,6 +59,8 @@ class DrillSettings(Settings):
     """How long an alarm may outlast an event before it is false."""
     timeout_s: Duration | None = Field(None, alias="timeout")
     """The longest that one call of your own detector or attack may take: 30 s by default, and 10 s in a live run."""
+    memory_bytes: ByteSize = Field(ByteSize(2 * 10**9), alias="memory", ge=10**7)
+    """How much the process of your own detector or attack may grow once it is loaded."""
     plants: dict[Reference, dict[str, Any]] | None = None
     """Other settings for the bench's plants, such as their `loading`."""
     timeline: list[dict[str, Any]] | None = Field(None, max_length=MAX_STEPS)
@@ -120,10 +122,7 @@ def parse_step(document: Document, equipment: Equipment, holds: tuple[str, ...],
     if "event" in entry:
         step = parse_event(document, equipment, *place)
     else:
-        try:
-            step = _aimed_attack(document, equipment, holds, *place)
-        except SystemExit:
-            raise document.error(place, "the attack called sys.exit() while its settings were checked") from None
+        step = _aimed_attack(document, equipment, holds, *place)
     period_s = min((group.arrival_period_ns for group in equipment.groups), default=0) / SECOND_NS
     if step.every_s and step.every_s < period_s and step.repeat > FEW_REPEATS and not step.when:
         raise document.error((*place, "every"), f"it cannot repeat faster than the samples come, every {period_s:g} s")
@@ -134,7 +133,7 @@ def parse_step(document: Document, equipment: Equipment, holds: tuple[str, ...],
 
 
 def _aimed_attack(document: Document, equipment: Equipment, holds: tuple[str, ...], *place: str | int) -> Attack:
-    attack = _parse_attack(document, *place)
+    attack = _parse_attack(document, equipment, *place)
     for pattern in () if isinstance(attack, Actuator) else attack.target:
         with document.blame(*place, "target"):
             targets.check(pattern, equipment.groups)
@@ -144,15 +143,14 @@ def _aimed_attack(document: Document, equipment: Equipment, holds: tuple[str, ..
         return equipment.aim(attack, holds)
 
 
-def _parse_attack(document: Document, *place: str | int) -> Attack:
+def _parse_attack(document: Document, equipment: Equipment, *place: str | int) -> Attack:
     name = str(document.at(place)["attack"])
     if ":" not in name:
         return document.choose("attack", ATTACKS, *place)
-    with document.blame(*place, "attack"):
-        kind, reference = load_object(name, document.folder)
-        if not (isinstance(kind, type) and issubclass(kind, Attack)):
-            raise BadInput(f"{name} must be a subclass of gridbench.Attack")
-    return document.parse(kind, *place).model_copy(update={"attack": reference})
+    if name not in equipment.own_attacks:
+        with document.blame(*place, "attack"):
+            equipment.own_attacks[name] = OwnAttackClass(name, document.folder)
+    return equipment.own_attacks[name].step(document, *place)
 
 
 def parse_drill(document: Document, equipment: Equipment) -> Drill:

@@ -1,6 +1,8 @@
 """What a drill is played on: streams, the detectors that watch them, and the plants that take events."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,15 +11,18 @@ import numpy as np
 from gridbench.attack_injector import targets
 from gridbench.attack_injector.attack import Attack
 from gridbench.attack_injector.attacks.actuator import Actuator
+from gridbench.attack_injector.hosted import OwnAttackClass
 from gridbench.bench.files.actions import Action
+from gridbench.detecting.port import Port, Wake
+from gridbench.detecting.session_port import SessionPort
+from gridbench.detecting.session_recipe import SessionRecipe
 from gridbench.diagrams import Diagram
 from gridbench.errors import BadInput, unknown
 from gridbench.joining import Joining, Tap, column_of, joined_name, several_streams, taps_of
 from gridbench.models.detectors.detector import Detector
-from gridbench.models.detectors.sessions import Session
-from gridbench.models.robustness.certified_session import CertifiedSession, Certify
+from gridbench.models.detectors.own.hosted import HostedDetector
+from gridbench.models.robustness.certified_session import Certify
 from gridbench.models.robustness.guard import Guard, GuardedDetector
-from gridbench.models.robustness.guarded_session import GuardedSession
 from gridbench.sim.plants.description import PlantDescription, Plants, plant_with_channels
 from gridbench.sim.plants.registry import PLANTS
 from gridbench.steps import Event
@@ -85,11 +90,17 @@ class InstalledDetector:
     def guard(self) -> Guard | None:
         return self.detector.guard if isinstance(self.detector, GuardedDetector) else None
 
-    def session(self, group: Group) -> Session:
-        if isinstance(self.detector, GuardedDetector) and self.is_proving:
-            return GuardedSession(self.detector, self.sensors)
-        session = self.detector.session(group)
-        return CertifiedSession(session, self.detector, self.certify) if self.certify else session
+    def port(self, name: str, group: Group, wake: Wake) -> Port:
+        guard = self.guard
+        bare = self.detector.bare if isinstance(self.detector, GuardedDetector) else self.detector
+        recipe = SessionRecipe(group, guard, self.is_proving, self.certify, self.sensors)
+        if not isinstance(bare, HostedDetector):
+            return SessionPort(name, recipe.of(self.detector), None, wake)
+        session = bare.hosted_session(
+            recipe._replace(group=replace(group, streams=[])).around
+        )  # it is sent with each call
+        session.unproved = recipe.unproved
+        return SessionPort(name, session, bare.hosted, wake)
 
     def written(self) -> dict[str, Any]:
         written: dict[str, Any] = {
@@ -115,6 +126,16 @@ class Equipment:
     actuators: dict[str, str] = field(default_factory=dict)  # those that may be written to, with their sources
     actions: dict[str, Action] = field(default_factory=dict)
     recorded_s: float | None = None  # the length of recorded data, to which no event can be added
+    own_attacks: dict[str, OwnAttackClass] = field(default_factory=dict)  # those that its drill names
+
+    @contextmanager
+    def held(self, allowed_growth_bytes: int) -> Iterator[None]:
+        """Give each of the user's detectors and attacks a process that is ready, and its own, during a run."""
+        hosted = [installed.detector.hosted for installed in self.detectors.values()]
+        with ExitStack() as holding:
+            for one in filter(None, [*hosted, *(attack.hosted for attack in self.own_attacks.values())]):
+                holding.enter_context(one.held(allowed_growth_bytes))
+            yield
 
     def written(self) -> dict[str, dict[str, Any]]:
         return {name: installed.written() for name, installed in self.detectors.items()}

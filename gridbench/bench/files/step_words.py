@@ -71,11 +71,8 @@ def _of_attack(attack: Any, equipment: Equipment) -> str:
             return f"false data like a load change of {100 * attack.size:.3g}% on {on}"
         case "actuator":
             return f"{on} forced to {attack.value:g}"
-    own = {
-        key: value
-        for key, value in attack.written().items()
-        if key in type(attack).model_fields.keys() - Attack.model_fields.keys()
-    }
+    common = {field.alias or name for name, field in Attack.model_fields.items()}
+    own = {key: value for key, value in attack.written().items() if key not in common}
     return f"{attack.kind} on {on}{settings_in_words(own)}"
 
 

@@ -220,7 +220,7 @@ class Actions:
 
     def close(self) -> None:
         for worker in self._workers.values():
-            worker.close()
+            worker.give_up()
 
 
 def _send(output: Output, alarms: Sequence[Alarm], outside: Outside) -> None:

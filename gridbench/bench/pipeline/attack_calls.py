@@ -16,15 +16,11 @@ class AttackCalls:
     def __init__(self, patience: Patience) -> None:
         self._patience = patience
         self._worker = Worker("attacks")
-        self._left: dict[int, tuple[Worker, float]] = {}  # by the step's place: a call that was given up, and when
+        self._left: dict[int, Worker] = {}  # by the step's place: that of a call which was given up
         self._spent_s: Counter[ActiveAttack] = Counter()
 
     def begin_block(self) -> None:
         self._spent_s.clear()
-        for place, (worker, since_s) in list(self._left.items()):
-            if self._patience.awake_s() - since_s > self._patience.timeout_s or not self._patience.live:
-                worker.close()
-                self._left[place] = worker, math.inf
 
     def ask(self, active: ActiveAttack, view: View) -> Proposal | None:
         patience = self._patience
@@ -37,31 +33,32 @@ class AttackCalls:
         if patience.live:
             limit_s = LIVE_BLOCK_S - self._spent_s[active]
         else:
-            is_ours = is_built_in and not (active.detector and active.detector.is_users_own)
+            is_ours = is_built_in and not (active.detector and active.detector.hosted)
             limit_s = math.inf if is_ours else patience.timeout_s
         began_s = patience.awake_s()
         answer = self._worker.submit(lambda: ask_attack(active, view))
         if patience.wait_for(answer, limit_s):
             self._spent_s.update({active: patience.awake_s() - began_s})
+            if active.is_given_up:  # its process has died
+                self._left[active.place] = Worker("attacks")
             return answer.result()
         self._give_up(active, self._cause())
-        self._left[active.place] = self._worker, patience.awake_s()
+        # A slow attack may be in a call to a sound detector, whose process must not be killed for that.
+        self._worker.give_up(patience.timeout_s if patience.live and active.attack.needs != "nothing" else 0)
+        self._left[active.place] = self._worker
         self._worker = Worker("attacks")
         return None
 
     def close(self) -> None:
-        self._worker.close()
-        for worker, _ in self._left.values():
+        for worker in (self._worker, *self._left.values()):
             worker.close()
 
     def _is_stuck(self, active: ActiveAttack) -> bool:
         """Only a live run tries an attack again, at its next occurrence, and only once its last call has ended."""
         if active.place not in self._left:
             return False
-        worker, _ = self._left[active.place]
-        if worker.is_busy or not self._patience.live:
+        if self._left[active.place].is_busy or not self._patience.live:
             return True
-        worker.close()
         del self._left[active.place]
         return False
 

@@ -8,9 +8,10 @@ import numpy as np
 from gridbench.bench.files.equipment import InstalledDetector
 from gridbench.bench.pipeline.gaps import Gaps
 from gridbench.bench.pipeline.truth import TRUTHS
+from gridbench.detecting.port import Reply, Wake
 from gridbench.history import History, cut
 from gridbench.joining import INCOMPLETE
-from gridbench.models.detectors.sessions import Answers, Certificates, Windows
+from gridbench.models.detectors.sessions import Certificates, Windows
 from gridbench.streams import ABSENT, OUT_OF_ORDER, Block, Flags, Floats, Ints, Labels, Note, Rows, Verdicts
 
 
@@ -56,7 +57,9 @@ class Task:
 
 
 class Judge:
-    def __init__(self, name: str, installed: InstalledDetector, history: History, note: Callable[[Note], None]) -> None:
+    def __init__(
+        self, name: str, installed: InstalledDetector, history: History, note: Callable[[Note], None], wake: Wake
+    ) -> None:
         """Raises BadInput if the detector cannot serve the group."""
         card, self.group = installed.detector.card, history.group
         self.name, self.detector = name, installed.detector
@@ -65,7 +68,7 @@ class Judge:
         self._history, self._note = history, note
         self._ages_ns = self.rule.ages_ns
         self._truth = TRUTHS[card.detects](card, self.columns)
-        self.session = installed.session(self.group)
+        self.port = installed.port(name, self.group, wake)
         self._labels = np.array([*card.classes, ABSENT], dtype=object)
         self._stale_until_ns: dict[int, int] = {}  # for each stream, the pace up to which a window holds an old reading
 
@@ -92,12 +95,14 @@ class Judge:
         empty, stale = np.ones(len(gaps), bool), np.zeros(len(gaps), bool)
         return Task(verdicts, gaps.elapsed_ns, empty, stale, np.zeros(0, np.int64), None)
 
-    def fill_in(self, task: Task, answers: Answers) -> None:
-        verdicts, rows = task.verdicts, task.asked
+    def fill_in(self, task: Task, reply: Reply) -> None:
+        verdicts, rows, answers = task.verdicts, task.asked, reply.answers
+        if reply.given_ns is not None:
+            verdicts.latency_ms[rows] = (reply.given_ns - verdicts.time_ns[rows]) / 1e6
         verdicts.clean[rows], verdicts.clean_confidence[rows] = self._likeliest(answers.clean)
         verdicts.seen[rows], verdicts.seen_confidence[rows] = self._likeliest(answers.seen)
-        # A memory can carry an attack beyond its windows.
-        verdicts.touched[rows] |= verdicts.clean[rows] != verdicts.seen[rows]
+        if self.port.has_clean_twin:  # a memory can carry an attack beyond its windows
+            verdicts.touched[rows] |= verdicts.clean[rows] != verdicts.seen[rows]
         verdicts.strength[rows] = np.round(answers.strength, 4)
         verdicts.clean_score[rows], verdicts.seen_score[rows] = answers.clean_score, answers.seen_score
         verdicts.failed[rows] = answers.failed
@@ -118,7 +123,7 @@ class Judge:
         task = Task(self._absent(block, due.astype(np.int64)), elapsed_ns, lacking, self._stale(block), rows, None)
         if len(rows):
             task.windows = self._windows(block.stream[rows], position[rows], block.pace_ns[rows])
-            task.verdicts.touched[rows] = task.windows.touched
+            task.verdicts.touched[rows] = task.windows.touched & self.port.has_clean_twin  # or there is no SOP to give
         return task
 
     def _stale(self, block: Block) -> Flags:
@@ -136,8 +141,10 @@ class Judge:
 
     def _absent(self, rows: Rows, ticks: Ints) -> Verdicts:
         verdicts = Verdicts.absent(rows, self.name, rows.truth, ticks)
-        _set_certificates(verdicts, slice(None), self.session.unproved)
+        _set_certificates(verdicts, slice(None), self.port.unproved)
         self._truth.label(verdicts, rows)
+        if not self.port.has_clean_twin:
+            verdicts.clean_truth = np.full(len(rows), ABSENT, object)
         return verdicts
 
     def _windows(self, stream: Ints, position: Ints, pace_ns: Ints) -> Windows:

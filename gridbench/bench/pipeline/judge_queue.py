@@ -1,27 +1,20 @@
 """Keeps one judge's tasks in order while its detector works. A detector that is slow or hangs costs only itself."""
 
 import math
-import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from gridbench.bench.pipeline.judge import Judge, Task
-from gridbench.bench.pipeline.patience import Patience
+from gridbench.bench.pipeline.patience import LOOK_EVERY_S, Patience
 from gridbench.clock import NEVER_NS, SECOND_NS
-from gridbench.models.detectors.sessions import Answers, Windows
 from gridbench.streams import Note
-from gridbench.worker import Worker
 
 BEHIND_S = 1.0  # or one of its ticks, if that is longer: the longest that a window waits for a busy detector
 LAST_ANSWER_S = 2.0  # the least wait for a call when the run ends
-QUICK_S, QUICK_WINDOWS = 0.003, 8
 NOTE_EVERY_S = 60.0
-MOST_STUCK_CALLS = 8  # each keeps a thread
 
 
 class _Waiting(NamedTuple):
@@ -29,27 +22,15 @@ class _Waiting(NamedTuple):
     since_s: float
 
 
-class _Call(NamedTuple):
-    task: Task
-    since_s: float
-    answers: Future[Answers]
-
-
 class JudgeQueue:
-    def __init__(
-        self, judge: Judge, patience: Patience, note: Callable[[Note], None], wake: Callable[[], None]
-    ) -> None:
-        """`wake` is called from the detector's thread when it has answered."""
+    def __init__(self, judge: Judge, patience: Patience, note: Callable[[Note], None]) -> None:
         self.judge = judge
-        self._patience, self._note, self._wake = patience, note, wake
-        self._worker = Worker(f"detector {judge.name}")
-        self._given_up: list[Worker] = []
+        self._port, self._patience, self._note = judge.port, patience, note
         self._waiting: deque[_Waiting] = deque()
-        self._call: _Call | None = None
+        self._call: _Waiting | None = None  # the task that the detector is working on
         self._behind_s = max(BEHIND_S, judge.rule.tick_ns / SECOND_NS)
         self._is_behind = self._is_given_up = False
         self._longest_call_s = 0.0
-        self._quick_windows = 0.0  # how many it would answer in QUICK_S, by its last call
         self._skipped_s = -math.inf
         self._trouble = ""
 
@@ -82,15 +63,11 @@ class JudgeQueue:
                 yield self._waiting.popleft().task
             elif self._is_given_up or self._patience.is_over:
                 self._skip(self._waiting[0].task)
-            elif sum(worker.is_busy for worker in self._given_up) >= MOST_STUCK_CALLS:
-                self._skip(
-                    self._waiting[0].task, f"is stuck in {MOST_STUCK_CALLS} calls, and is not asked until one ends"
-                )
             else:
                 self._ask()
 
     def close(self) -> None:
-        self._worker.close()
+        self._port.close()
 
     def _ask(self) -> None:
         """About all that waits, in one call. A detector that has fallen behind gets only each stream's newest."""
@@ -102,56 +79,37 @@ class JudgeQueue:
             newest = len(streams) - 1 - np.unique(streams[::-1], return_index=True)[1]
             task.skip(~np.isin(np.arange(len(streams)), newest))
             self._is_behind = False
-        if self._is_quick(task):
-            self._ask_at_once(task)
-            return
-        answers = self._worker.submit(partial(self._timed, task.windows))
-        answers.add_done_callback(lambda _: self._wake())
-        self._call = _Call(task, self._patience.awake_s(), answers)
+        self._port.ask(task.windows, task.verdicts.time_ns[task.asked])
+        self._call = _Waiting(task, self._patience.awake_s())
 
-    def _is_quick(self, task: Task) -> bool:
-        """One of gridbench's own detectors cannot hang, and a few windows take it less time than a change of thread."""
-        is_small = len(task.asked) <= min(self._quick_windows, QUICK_WINDOWS)
-        return is_small and not self.judge.detector.is_users_own
-
-    def _ask_at_once(self, task: Task) -> None:
-        assert task.windows is not None
-        self.judge.fill_in(task, self._timed(task.windows))
-        task.windows = None
-        self._waiting.append(_Waiting(task, 0.0))
-
-    def _timed(self, windows: Windows) -> Answers:
-        began_s = time.thread_time()
-        answers = self.judge.session.judge(windows)
-        self._quick_windows = len(windows.stream) * QUICK_S / max(time.thread_time() - began_s, 1e-6)
-        return answers
-
-    def _has_ended(self, call: _Call, closing: bool) -> bool:
-        patience = self._patience
-        limit_s = patience.timeout_s if self.judge.detector.is_users_own else math.inf
-        if not patience.live:
-            patience.wait_for(call.answers, limit_s)
-        elif closing:
-            patience.wait_for(call.answers, min(limit_s, max(LAST_ANSWER_S, 2 * self._longest_call_s)))
-        took_s = patience.awake_s() - call.since_s
-        if call.answers.done():
-            self._longest_call_s = max(self._longest_call_s, took_s)
-            self.judge.fill_in(call.task, call.answers.result())
-            return True
-        if patience.live and not closing and took_s < limit_s and not patience.is_over:
-            return False
-        self._replace_worker()
-        self._is_given_up = closing or not patience.live
-        timeout = "; a drill's `timeout` can allow more" if took_s >= limit_s else ""
-        self._skip(call.task, f"gave no answer in {took_s:.1f} s{timeout}", is_news=True)
+    def _has_ended(self, call: _Waiting, closing: bool) -> bool:
+        """Take the reply, or give the call up if its time is over. Only a live run goes on meanwhile."""
+        patience, since_s = self._patience, call.since_s
+        timeout_s = patience.timeout_s if self._port.may_hang else math.inf
+        last_s = math.inf
+        if patience.live and closing:
+            last_s = patience.awake_s() + max(LAST_ANSWER_S, 2 * self._longest_call_s)
+        wait_s = 0.0
+        while (reply := self._port.reply(wait_s)) is None:
+            now_s = patience.awake_s()
+            if self._port.is_starting:
+                since_s = now_s
+                self._call = call._replace(since_s=now_s)
+            if now_s - since_s >= timeout_s or now_s >= last_s or patience.is_over:
+                self._give_up(call.task, now_s - since_s, timeout_s, closing)
+                return True
+            if patience.live and not closing:
+                return False
+            wait_s = LOOK_EVERY_S
+        self._longest_call_s = max(self._longest_call_s, patience.awake_s() - since_s)
+        self.judge.fill_in(call.task, reply)
         return True
 
-    def _replace_worker(self) -> None:
-        """A call that is blocked ends only when it wakes, so the next one is made in another thread."""
-        self._worker.close()
-        self.judge.detector.give_up_call()
-        self._given_up = [worker for worker in (*self._given_up, self._worker) if worker.is_busy]
-        self._worker = Worker(f"detector {self.judge.name}")
+    def _give_up(self, task: Task, took_s: float, timeout_s: float, closing: bool) -> None:
+        self._port.give_up()
+        self._is_given_up = closing or not self._patience.live
+        advice = "; a drill's `timeout` can allow more" if took_s >= timeout_s else ""
+        self._skip(task, f"gave no answer in {took_s:.1f} s{advice}", is_news=True)
 
     def _skip_stale(self) -> None:
         stale_s = self._patience.awake_s() - self._behind_s

@@ -169,7 +169,8 @@ class Pipeline:
 
     def _take_answers(self, queue: JudgeQueue, closing: bool = False) -> None:
         for task in queue.take_finished(closing):
-            task.verdicts.latency_ms = self._timing.latency_ms(task.verdicts)
+            own_ms = task.verdicts.latency_ms  # of a detector that times its answers itself
+            task.verdicts.latency_ms = np.where(np.isnan(own_ms), self._timing.latency_ms(task.verdicts), own_ms)
             self._answered.append((queue.judge, task))
 
     def _score_answered(self) -> None:
@@ -217,9 +218,9 @@ class Pipeline:
         queues = []
         for name, installed in own.items():
             try:
-                judge = Judge(name, installed, history, self._note)
+                judge = Judge(name, installed, history, self._note, self._timing.wake)
             except BadInput as error:  # a device that describes itself only once it is connected
                 self._note(Note(time_ns, "failure", group.source, f"refuses this stream: {error}", name))
             else:
-                queues.append(JudgeQueue(judge, self._patience, self._note, self._timing.wake))
+                queues.append(JudgeQueue(judge, self._patience, self._note))
         return _Judged(history, queues)

@@ -1,6 +1,5 @@
 """Drives a run by the wall clock or by a virtual one."""
 
-import gc
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -34,7 +33,6 @@ MANY_STREAMS, GATHER_FOR_EACH_S, LONGEST_GATHER_S = 50, 20e-6, 0.03
 VIRTUAL_STEP, LONG_STEP = 50, 400  # samples of the fastest device; the first where a call may be slow
 VIRTUAL_FRAMES = 20_000  # in one step at most, so that a stop is soon noticed
 HURRIED_SAMPLES = 3000  # from here on, compiling a plant pays
-COLLECT_EVERY_OBJECTS = 50_000  # at Python's 700, every burst of frames would start several collections
 KEPT_BYTES = 16_000_000
 VIRTUAL_BACKLOG = 50_000  # readings; well below what the inbox holds
 
@@ -151,7 +149,7 @@ def _samples_in_a_step(plan: Plan, devices: Sequence[Device]) -> int:
         return 1
     attacks = [step for step in plan.drill.steps if isinstance(step, Attack)]
     may_be_slow = any(attack.attack not in ATTACKS or attack.needs != "nothing" for attack in attacks)
-    may_be_slow |= any(installed.detector.is_users_own for installed in plan.equipment.detectors.values())
+    may_be_slow |= any(installed.detector.hosted for installed in plan.equipment.detectors.values())
     units = sum(len(device.units) for device in devices)
     return max(1, min(VIRTUAL_STEP if may_be_slow else LONG_STEP, VIRTUAL_FRAMES // units))
 
@@ -173,11 +171,6 @@ def play_live(bench: Bench, plan: Plan, observers: Sequence[Observer] = ()) -> S
     inbox = Inbox(clock)
     links = bench.links(inbox, plan.drill.settings.seed)
     with ExitStack() as services:
-        # A full collection would walk all of torch's objects, and hold every verdict up for a tenth of a second.
-        gc.freeze()
-        services.callback(gc.unfreeze)
-        services.callback(gc.set_threshold, *gc.get_threshold())
-        gc.set_threshold(COLLECT_EVERY_OBJECTS)
         services.callback(sys.setswitchinterval, sys.getswitchinterval())
         sys.setswitchinterval(SWITCH_THREADS_S)
         _start_plants(plan, links, services)

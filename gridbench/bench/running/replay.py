@@ -49,6 +49,7 @@ class Playback(ABC):
 
     def __init__(self) -> None:
         self.remarks: list[str] = []
+        self.models: dict[str, str] = {}  # of the detectors that it was recorded with, by their names
         self.loop = False
         self.times: Times = "run"
         self.clock = SetClock()
@@ -144,7 +145,7 @@ class Playback(ABC):
     def play(self, plan: Plan) -> Summary:
         self.clock.time_ns = self.origin_ns
         run = Run(plan, self.clock, self.origin_ns, self._inputs(plan))
-        with kept_on_failure(run):
+        with kept_on_failure(run), plan.equipment.held(plan.drill.settings.memory_bytes):
             for reached_ns in self._feed(run):
                 self.clock.time_ns = reached_ns
                 run.tick()

@@ -48,6 +48,7 @@ class RunPlayback(Playback):
         self._summary = Summary.of_run(self._run)
         self.name, self.origin_ns = manifest.name, manifest.origin_ns
         self.times = manifest.times
+        self.models = {name: used.model for name, used in manifest.models.items()}
         self.sources = list(manifest.bench["sources"])
         self.groups = [group for group in self._run.groups() if group.source in self.sources]  # but the joined ones
         self.duration_s = self._summary.duration_s

@@ -1,5 +1,6 @@
 """A live run in the terminal: a table that redraws, or plain lines where there is no terminal."""
 
+import gc
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -99,6 +100,7 @@ class LiveView(Observer):
 
     @contextmanager
     def watching(self, run: Run) -> Iterator[None]:
+        gc.freeze()  # a full collection would walk all that has been loaded, and hold every verdict up meanwhile
         self._console.print(f"Recording to {run.journal.folder}", soft_wrap=True)
         thread = threading.Thread(target=self._draw, args=(run,), name="view", daemon=True)
         thread.start()

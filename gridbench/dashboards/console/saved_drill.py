@@ -45,7 +45,7 @@ def as_drill(run: Run, happened: Sequence[Occurrence]) -> dict[str, Any]:
     duration_s = max([seconds(now_ns), *(step["at"] + step.get("for", 0) for step in steps)])
     settings = run.plan.drill.settings.written()
     drill: dict[str, Any] = {"bench": {key: part for key, part in run.plan.bench.items() if key not in OF_THIS_MACHINE}}
-    kept: dict[str, Any] = {key: settings[key] for key in ("holds", "grace", "timeout") if key in settings}
+    kept: dict[str, Any] = {key: settings[key] for key in ("holds", "grace", "timeout", "memory") if key in settings}
     return {
         **drill,
         "seed": run.plan.drill.settings.seed,

@@ -1,12 +1,15 @@
 """What the bench needs of a detector."""
 
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from gridbench.models.card import Card
 from gridbench.models.detectors.sessions import Assessment, Memory, Session, StatefulSession, StatelessSession
 from gridbench.streams import Floats, Group
+
+if TYPE_CHECKING:
+    from gridbench.hosting.hosted import Hosted
 
 Weights = dict[str, np.ndarray[Any, Any]]
 
@@ -15,8 +18,8 @@ class Detector:
     """Windows are arrays of windows by samples by channels: oldest sample first, channel units, NaN where missing."""
 
     differentiable = False
-    has_memory: ClassVar[bool] = False  # it cannot judge a window alone, and so has no `probabilities`
-    is_users_own = False  # so it may hang
+    has_memory = False  # it cannot judge a window alone, and so has no `probabilities`
+    hosted: "Hosted | None" = None  # the child process of a user's model, which may hang or die
     is_monitor: ClassVar[bool] = False  # it also estimates an attack's size
 
     def __init__(self, card: Card, scale: Floats | None) -> None:
@@ -44,8 +47,8 @@ class Detector:
     def session(self, group: Group) -> Session:
         return StatelessSession(self.assess, len(self.card.classes))
 
-    def give_up_call(self) -> None:
-        """A call is stuck, and will be ended when it wakes. The next one must not wait for it."""
+    def check_takes_missing(self) -> None:
+        """Raise BadInput unless it can judge a window that lacks a sensor, from that window alone."""
 
     def prepare_gradients(self) -> None:
         """Load what `gradient` needs, so that a live run does not wait for that."""

@@ -29,6 +29,10 @@ class Certify(Settings):
             raise ValueError("give `losses`, `change` or both")
         return self
 
+    @property
+    def unproved(self) -> Certificates:
+        return Certificates(0.0 if self.losses else np.nan, 0.0 if self.change else np.nan)
+
     def check(self, detector: Detector) -> None:
         card = detector.card
         if detector.has_memory or detector.is_monitor:
@@ -50,7 +54,7 @@ class CertifiedSession(Session):
 
     def __init__(self, inner: Session, detector: Detector, asked: Certify) -> None:
         self._inner, self._certifier, self._asked = inner, Certifier(detector), asked
-        self.unproved = Certificates(0.0 if asked.losses else np.nan, 0.0 if asked.change else np.nan)
+        self.unproved = asked.unproved
 
     def judge(self, windows: Windows) -> Answers:
         answers = self._inner.judge(windows)

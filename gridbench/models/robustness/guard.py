@@ -15,7 +15,6 @@ from pydantic import Field
 from gridbench.errors import BadInput
 from gridbench.models.detectors.detector import Detector
 from gridbench.models.detectors.network import NetworkDetector
-from gridbench.models.detectors.own.trial import check_takes_missing
 from gridbench.models.functions import softmax
 from gridbench.models.robustness.views import CHUNK_VIEWS, views_of
 from gridbench.settings import Settings
@@ -54,7 +53,7 @@ class Guard(Settings):
                 f"{card.name} was not trained with lost sensors, and the guard works by hiding them; "
                 "`gridbench train` makes a net that was"
             )
-        check_takes_missing(detector)
+        detector.check_takes_missing()
         return GuardedDetector(detector, self)
 
 
@@ -71,7 +70,7 @@ class GuardedDetector(Detector):
     def __init__(self, bare: Detector, guard: Guard) -> None:
         super().__init__(bare.card, bare.scale)
         self.bare, self.guard, self.views = bare, guard, views_of(bare)
-        self.differentiable, self.is_users_own = bare.differentiable, bare.is_users_own
+        self.differentiable, self.hosted = bare.differentiable, bare.hosted
         self.sha256 = hashlib.sha256(f"{bare.sha256} liars={guard.liars}".encode()).hexdigest()
         count = len(self.views.sensors)
         self._masks = _sets_of(count, [guard.liars])
@@ -116,9 +115,6 @@ class GuardedDetector(Detector):
             for rows in (undecided[start : start + step] for start in range(0, len(undecided), step)):
                 holds[rows] = _all_clearly_give(self.views.scores(windows[rows], masks), ruling.verdicts[rows])
         return holds
-
-    def give_up_call(self) -> None:
-        self.bare.give_up_call()
 
     def prepare_gradients(self) -> None:
         self.bare.prepare_gradients()

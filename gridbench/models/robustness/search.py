@@ -7,6 +7,7 @@ import numpy as np
 
 from gridbench.models.detectors.detector import Detector
 from gridbench.streams import Flags, Floats, Ints
+from gridbench.worker import check_still_wanted
 
 Norm = Literal["linf", "l2"]
 QUERY_ROUNDS = 8
@@ -74,6 +75,7 @@ class Search:
 
     def _scores(self, change: Floats) -> Floats:
         """A window that gets no answer gives no class a lead."""
+        check_still_wanted()
         return np.nan_to_num(np.log(np.maximum(self.detector.probabilities(self.changed(change)), 1e-300)))
 
     def advantage(self, change: Floats) -> tuple[Floats, Floats]:

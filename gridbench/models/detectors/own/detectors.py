@@ -1,6 +1,5 @@
 """A user's model as a detector: what it is given, and how it is called."""
 
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -18,8 +17,6 @@ Predict = Callable[[Any], Any]
 
 
 class OwnDetector(Detector):
-    is_users_own = True
-
     def __init__(self, settings: OwnSettings, predict: Predict) -> None:
         shared = {key: getattr(settings, key) for key in Inputs.model_fields}
         scale = np.array([settings.scale[channel] for channel in settings.channels]) if settings.scale else None
@@ -29,15 +26,10 @@ class OwnDetector(Detector):
         self.reader = OutputReader(settings.classes, output, settings.output is not None)
         if settings.threshold is not None:
             self.set_threshold(settings.threshold)
-        # Judges and attacks call from several threads, which a user's code need not expect.
-        self._turn = threading.Lock()
 
     def set_threshold(self, threshold: float) -> None:
         self.threshold = self.reader.threshold = threshold
         self.card = self.card.model_copy(update={"settings": {"threshold": threshold}})
-
-    def give_up_call(self) -> None:
-        self._turn = threading.Lock()
 
     def probabilities(self, windows: Floats) -> Floats:
         return self.assess(windows).probabilities
@@ -57,7 +49,7 @@ class OwnDetector(Detector):
         return self._rows(self._predict, inputs)
 
     def _rows(self, predict: Predict, inputs: Any) -> Any:
-        with self._turn, users_code(DetectorFailed):
+        with users_code(DetectorFailed):
             answer = first_output(predict(inputs), len(inputs), self.card.window)
             answer = answer.detach().numpy() if hasattr(answer, "detach") else answer
         return as_rows(answer, len(inputs))

@@ -1,13 +1,9 @@
-"""From a user's YAML file to a detector that has been tried."""
+"""Makes a user's model into a detector. This runs the user's code, and so is done only in a child process."""
 
-import hashlib
-from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from gridbench.errors import BadInput
-from gridbench.models.card import Inputs
-from gridbench.models.detectors.detector import Detector
+from gridbench.hosting.objects import Code
 from gridbench.models.detectors.own.detectors import OwnDetector, StatefulOwnDetector
 from gridbench.models.detectors.own.estimators import (
     estimator_detector,
@@ -17,56 +13,29 @@ from gridbench.models.detectors.own.estimators import (
 from gridbench.models.detectors.own.onnx_model import OnnxModel
 from gridbench.models.detectors.own.outputs import places_of
 from gridbench.models.detectors.own.settings import OwnSettings
-from gridbench.models.detectors.own.trial import try_out
-from gridbench.plugins import load_object, users_code
+from gridbench.plugins import users_code
 from gridbench.settings import Document
 
-OF_THE_CLASSES = {"classes", "truth", "detects"}
 
-
-def load_own(path: Path, load_other: Callable[[str], Detector]) -> Detector:
-    document = Document.read(path)
-    if isinstance(document.data, dict) and document.data.get("like"):
-        with document.blame("like"):
-            document.data = _defaults_of(load_other(str(document.data["like"])), document.data) | document.data
-    settings = document.parse(OwnSettings)
-    settings = settings.model_copy(update={"name": settings.name or path.stem})
+def make_detector(document: Document, settings: OwnSettings, code: Code) -> OwnDetector:
     with document.blame(settings.kind):
-        model, code = _model(settings, document.folder)
-    detector = _torch_detector(document, settings, model) if settings.torch else None
+        model = _model(settings, code)
+    if settings.torch:
+        return _torch_detector(document, settings, model)
     with document.blame(settings.kind):
-        detector = detector or _detector(settings, model)
-        try_out(detector)
-    parts = [file.read_bytes() for file in (path, code, settings.weights) if file and file.is_file()]
-    detector.sha256 = hashlib.sha256(b"".join(parts)).hexdigest()
-    return detector
+        return _detector(settings, model)
 
 
-def _defaults_of(other: Detector, own: dict[str, Any]) -> dict[str, Any]:
-    has_own_classes = "classes" in own or own.get("output") in ("score", "outlier")
-    keys = Inputs.model_fields.keys() - (OF_THE_CLASSES if has_own_classes else set())
-    defaults = other.card.model_dump(include=keys)
-    if other.scale is not None:
-        scale = dict(zip(other.card.channels, other.scale.tolist(), strict=True))
-        channels = own.get("channels", scale)
-        if isinstance(channels, dict) and channels.keys() <= scale.keys():
-            defaults["scale"] = {name: scale[name] for name in channels}
-    return defaults
-
-
-def _model(settings: OwnSettings, folder: Path) -> tuple[Any, Path]:
-    """With the file that it comes from."""
+def _model(settings: OwnSettings, code: Code) -> Any:
     if settings.onnx:
-        return OnnxModel(settings.onnx, settings), settings.onnx
-    given: str = getattr(settings, settings.kind)
-    if settings.sklearn and ":" not in given:
-        path = folder / Path(given).expanduser()
-        return saved_estimator(path, folder), path
-    model, reference = load_object(given, folder)
+        return OnnxModel(settings.onnx, settings)
+    if settings.sklearn and (saved := settings.saved_files(code.folder)):
+        return saved_estimator(saved[0], code.folder)
+    model, reference = code.load()
     if not (callable(model) or settings.sklearn):
         hint = "; name an estimator under `sklearn`" if hasattr(model, "fit") else ""
         raise BadInput(f"{reference} cannot be called{hint}")
-    return model, Path(reference.rpartition(":")[0])
+    return model
 
 
 def _detector(settings: OwnSettings, model: Any) -> OwnDetector:

@@ -1,5 +1,6 @@
 """The YAML file that describes a user's own detector."""
 
+from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -87,6 +88,12 @@ class OwnSettings(Inputs):
         if self.output in ("score", "outlier") and len(self.classes) != 2:
             raise wrong("classes", f"with `output: {self.output}` there are two classes")
         return self
+
+    def saved_files(self, folder: Path) -> list[Path]:
+        """The files that it loads, other than code."""
+        if self.sklearn and ":" not in self.sklearn:
+            return [folder / Path(self.sklearn).expanduser()]
+        return [file for file in (self.onnx, self.weights) if file]
 
     @property
     def kind(self) -> str:

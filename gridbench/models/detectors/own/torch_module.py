@@ -81,7 +81,7 @@ class TorchDetector(OwnDetector):
         def refusal(cause: str) -> BadInput:
             return BadInput(f"{self.card.name} gives no gradient ({cause}); use `attack: query`")
 
-        with self._turn, users_code(refusal):
+        with users_code(refusal):
             inputs = _tensor(self._module, self.inputs(windows)).requires_grad_()
             answer = first_output(self._module(inputs), len(windows), self.card.window)
             scores = self._class_scores(answer.reshape(len(windows), -1))

@@ -1,44 +1,15 @@
 """Tries a user's model on made-up windows, so that one which its file describes wrongly is refused before the run."""
 
-from collections.abc import Callable
-from concurrent.futures import wait
-from functools import partial
-
 import numpy as np
 
-from gridbench.models.detectors.detector import Detector
 from gridbench.models.detectors.own.detectors import OwnDetector
 from gridbench.models.detectors.own.outputs import AS_A_SCORE, DoesNotFit
 from gridbench.models.detectors.sessions import DetectorFailed
 from gridbench.streams import Floats, sensor_channels
-from gridbench.worker import Worker
 
 LEVELS = (60.0, 50.0, 1.0, 0.0, -1.0, 230.0, 120.0)  # where the readings of a grid lie
 SCATTERS = (0.0, 0.01, 1.0)
 ALIKE = 0.01  # two probabilities that differ only by rounding
-WITHIN_S = 3.0  # a slower model is left to the run, which knows how to wait for one
-
-
-def try_out(detector: OwnDetector) -> None:
-    """Raises DoesNotFit. A model that only raises is not refused, since it may do so for made-up readings alone."""
-    _in_time(_check, detector)
-
-
-def check_takes_missing(detector: Detector) -> None:
-    """Raises DoesNotFit unless it can judge a window that lacks a sensor, from that window alone."""
-    if isinstance(detector, OwnDetector):
-        _in_time(_check_takes_missing, detector)
-
-
-def _in_time(check: Callable[[OwnDetector], None], detector: OwnDetector) -> None:
-    worker = Worker(f"trial of {detector.card.name}")
-    outcome = worker.submit(partial(check, detector))
-    try:
-        if wait([outcome], WITHIN_S).done:
-            outcome.result()
-    finally:
-        worker.close()
-        detector.give_up_call()
 
 
 def _made_up(window: int, channels: int) -> Floats:
@@ -46,7 +17,8 @@ def _made_up(window: int, channels: int) -> Floats:
     return np.array([rng.normal(level, scatter, (window, channels)) for level in LEVELS for scatter in SCATTERS])
 
 
-def _check(detector: OwnDetector) -> None:
+def check_fits(detector: OwnDetector) -> None:
+    """Raises DoesNotFit. A model that only raises is not refused, since it may do so for made-up readings alone."""
     settings = detector.settings
     windows = _made_up(settings.window, len(settings.channels))
     try:
@@ -117,7 +89,8 @@ def _check_windows_are_apart(detector: OwnDetector, windows: Floats, answer: Flo
         raise DoesNotFit("its answer for one window depends on the others; a recurrent layer needs `batch_first=True`")
 
 
-def _check_takes_missing(detector: OwnDetector) -> None:
+def check_takes_missing(detector: OwnDetector) -> None:
+    """Raises DoesNotFit unless it can judge a window that lacks a sensor, from that window alone."""
     name, windows = detector.card.name, _made_up(detector.card.window, len(detector.card.channels))
     whole = _probabilities(detector, windows)
     is_answered = np.isfinite(whole).all(axis=1)

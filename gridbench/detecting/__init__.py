@@ -1,0 +1,1 @@
+"""The one port between the pipeline and a detector, and what stands behind it."""

@@ -1,0 +1,34 @@
+"""Which session a detector gets, by what its bench file asks of it. The same holds in the bench and in a child."""
+
+from typing import NamedTuple
+
+from gridbench.models.detectors.detector import Detector
+from gridbench.models.detectors.sessions import Certificates, Session
+from gridbench.models.robustness.certified_session import CertifiedSession, Certify
+from gridbench.models.robustness.guard import Guard, GuardedDetector
+from gridbench.models.robustness.guarded_session import GuardedSession
+from gridbench.streams import Group
+
+
+class SessionRecipe(NamedTuple):
+    group: Group
+    guard: Guard | None
+    is_proving: bool  # the guard's certificates are wanted
+    certify: Certify | None
+    sensors: list[str]
+
+    @property
+    def unproved(self) -> Certificates:
+        if self.guard and self.is_proving:
+            return GuardedSession.unproved
+        return self.certify.unproved if self.certify else Certificates()
+
+    def of(self, detector: Detector) -> Session:
+        """Open the session of a detector that already has its guard."""
+        if isinstance(detector, GuardedDetector) and self.is_proving:
+            return GuardedSession(detector, self.sensors)
+        session = detector.session(self.group)
+        return CertifiedSession(session, detector, self.certify) if self.certify else session
+
+    def around(self, bare: Detector) -> Session:
+        return self.of(GuardedDetector(bare, self.guard) if self.guard else bare)

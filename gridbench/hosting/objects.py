@@ -1,0 +1,48 @@
+"""Functions, classes and models that are given as Python objects, as in a notebook, and so have no file to name."""
+
+import hashlib
+import pickle
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from gridbench.errors import BadInput
+from gridbench.plugins import load_object, users_code
+
+_REFERENCE = re.compile(r"<object [0-9a-f]+>:")
+_pickles: dict[str, bytes] = {}
+
+
+def reference_to(given: object) -> str:
+    """Return a name for the object as it is now, which this process understands wherever `module:name` can stand."""
+    import cloudpickle
+
+    with users_code(lambda cause: BadInput(f"{given!r:.60} cannot be sent to a process of its own: {cause}")):
+        pickled = cloudpickle.dumps(given)
+    name = getattr(given, "__name__", type(given).__name__)
+    reference = f"<object {hashlib.sha256(pickled).hexdigest()[:16]}>:{name}"
+    _pickles[reference] = pickled
+    return reference
+
+
+class Code(NamedTuple):
+    """A reference to a user's object, with all that a child process needs to load it."""
+
+    reference: str
+    folder: Path
+    pickled: bytes | None = None
+
+    @classmethod
+    def named(cls, reference: str, folder: Path) -> "Code":
+        if not _REFERENCE.match(reference):
+            return cls(reference, folder.resolve())
+        if reference not in _pickles:
+            raise BadInput(f"{reference} was given from Python as an object, and only that program can load it")
+        return cls(reference, Path(), _pickles[reference])
+
+    def load(self) -> tuple[Any, str]:
+        """Return the object, and a reference to it that holds from any folder. Call this only in a child."""
+        if self.pickled is None:
+            return load_object(self.reference, self.folder, keeps_folder=True)
+        with users_code(lambda cause: BadInput(f"cannot load {self.reference} in a process of its own: {cause}")):
+            return pickle.loads(self.pickled), self.reference

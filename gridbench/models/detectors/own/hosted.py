@@ -1,0 +1,154 @@
+"""A user's detector as the bench holds it. The model itself is in a child process, to which each call goes."""
+
+import hashlib
+import itertools
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+from weakref import finalize
+
+import numpy as np
+
+from gridbench.errors import BadInput
+from gridbench.hosting.hosted import Hosted
+from gridbench.hosting.objects import Code
+from gridbench.hosting.process import ProcessEnded
+from gridbench.models.card import Inputs
+from gridbench.models.detectors.detector import Detector
+from gridbench.models.detectors.own.in_child import Description, InChild, OpenSession, Reading
+from gridbench.models.detectors.own.settings import OwnSettings
+from gridbench.models.detectors.sessions import Answers, Assessment, DetectorFailed, Remark, Session, Windows
+from gridbench.settings import Document
+from gridbench.streams import Floats, Group
+
+OF_THE_CLASSES = {"classes", "truth", "detects"}
+TRIAL_WITHIN_S = 3.0  # a slower model is left to the run, which knows how to wait for one
+LONGEST_REST_CALLS, RECOVERED_AFTER_CALLS = 600, 100
+
+_session_numbers = itertools.count()
+
+
+def load_own(document: Document, name: str, content: bytes, load_other: Callable[[str], Detector]) -> Detector:
+    """`document` describes the model, and `content` is its text."""
+    if isinstance(document.data, dict) and document.data.get("like"):
+        with document.blame("like"):
+            document.data = _defaults_of(load_other(str(document.data["like"])), document.data) | document.data
+    document.folder = document.folder.resolve()
+    settings = document.parse(OwnSettings)
+    settings = settings.model_copy(update={"name": settings.name or name})
+    with document.blame(settings.kind):
+        code = Code.named(str(getattr(settings, settings.kind)), document.folder)
+    saved = [file.read_bytes() for file in settings.saved_files(document.folder) if file.is_file()]
+    key = document.name, code, hashlib.sha256(b"".join([repr(document.data).encode(), *saved])).digest()
+    hosted = Hosted(key, partial(InChild, document, settings, code))
+    try:
+        hosted.load()
+        detector = HostedDetector(hosted, hosted.call(InChild.describe))
+    except ProcessEnded as ending:
+        raise document.error((settings.kind,), f"while it was being loaded, {ending}") from None
+    with document.blame(settings.kind):
+        detector.try_out()
+    modules = [Path(file).read_bytes() for file in hosted.files()]
+    detector.sha256 = hashlib.sha256(b"".join([content, *sorted(modules), *saved])).hexdigest()
+    return detector
+
+
+def _defaults_of(other: Detector, own: dict[str, Any]) -> dict[str, Any]:
+    has_own_classes = "classes" in own or own.get("output") in ("score", "outlier")
+    keys = Inputs.model_fields.keys() - (OF_THE_CLASSES if has_own_classes else set())
+    defaults = other.card.model_dump(include=keys)
+    if other.scale is not None:
+        scale = dict(zip(other.card.channels, other.scale.tolist(), strict=True))
+        channels = own.get("channels", scale)
+        if isinstance(channels, dict) and channels.keys() <= scale.keys():
+            defaults["scale"] = {name: scale[name] for name in channels}
+    return defaults
+
+
+class HostedDetector(Detector):
+    def __init__(self, hosted: Hosted, description: Description) -> None:
+        super().__init__(description.card, description.scale)
+        self.hosted: Hosted = hosted
+        self.settings, self.threshold = description.settings, description.reading.threshold
+        self.differentiable, self.has_memory = description.differentiable, description.settings.stateful
+        self._output = description.reading.output
+        self._ended_sessions: list[int] = []
+
+    def set_threshold(self, threshold: float) -> None:
+        self.threshold = threshold
+        self.card = self.card.model_copy(update={"settings": {"threshold": threshold}})
+
+    def try_out(self) -> None:
+        """Raises DoesNotFit. A model that only raises, hangs or dies is not refused: made-up readings may be why."""
+        with suppress(ProcessEnded):
+            self._output = self.hosted.call(InChild.try_out, within_s=TRIAL_WITHIN_S)
+
+    def check_takes_missing(self) -> None:
+        with suppress(ProcessEnded):
+            self.hosted.call(InChild.try_missing, self._reading, within_s=TRIAL_WITHIN_S)
+
+    def probabilities(self, windows: Floats) -> Floats:
+        return self.assess(windows).probabilities
+
+    def assess(self, windows: Floats) -> Assessment:
+        return self._call(InChild.assess, windows)
+
+    def gradient(self, windows: Floats, class_weights: Floats) -> Floats:
+        return self._call(InChild.gradient, windows, class_weights)
+
+    def session(self, group: Group) -> Session:
+        return self.hosted_session(partial(_bare_session, group))
+
+    def hosted_session(self, open_session: OpenSession) -> Session:
+        """Return a session that does all its work in the child, where `open_session` is given the model."""
+        number = next(_session_numbers)
+        session = _HostedSession(partial(self._judge, number, open_session), len(self.card.classes))
+        finalize(session, self._ended_sessions.append, number)
+        return session
+
+    @property
+    def _reading(self) -> Reading:
+        return Reading(self._output, self.threshold)
+
+    def _call(self, method: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return self.hosted.call(method, self._reading, *arguments)
+        except ProcessEnded as ending:
+            raise DetectorFailed(f"{self.card.name}: {ending}") from None
+
+    def _judge(self, number: int, open_session: OpenSession, windows: Windows) -> Answers:
+        ended = [self._ended_sessions.pop() for _ in range(len(self._ended_sessions))]
+        return self.hosted.call(InChild.judge, self._reading, number, open_session, windows, ended)
+
+
+def _bare_session(group: Group, detector: Detector) -> Session:
+    return detector.session(group)
+
+
+class _HostedSession(Session):
+    """A process that keeps dying is started again ever more rarely, since each start loads its libraries anew."""
+
+    def __init__(self, judge: Callable[[Windows], Answers], classes: int) -> None:
+        self._judge, self._classes = judge, classes
+        self._next_rest_calls = self._calls_to_rest = self._good_calls = 0
+
+    def judge(self, windows: Windows) -> Answers:
+        if self._calls_to_rest:
+            self._calls_to_rest -= 1
+            return self._failed(windows, None)
+        try:
+            answers = self._judge(windows)
+        except (ProcessEnded, BadInput) as failure:
+            self._calls_to_rest, self._good_calls = self._next_rest_calls, 0
+            self._next_rest_calls = min(4 * self._next_rest_calls + 1, LONGEST_REST_CALLS)
+            return self._failed(windows, Remark("failure", str(failure)))
+        self._good_calls += 1
+        if self._good_calls == RECOVERED_AFTER_CALLS:
+            self._next_rest_calls = 0
+        return answers
+
+    def _failed(self, windows: Windows, remark: Remark | None) -> Answers:
+        clean, seen = np.full((2, len(windows.stream), self._classes), np.nan)
+        return Answers(clean, seen, failed=True, certificates=self.unproved, remark=remark)

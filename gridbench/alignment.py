@@ -59,6 +59,11 @@ class Member:
         """Whether all its samples up to then have been added."""
         return time_ns < heard_until_ns or (bool(self.samples) and self.samples[-1].time_ns >= time_ns)
 
+    def is_outdated(self, sample: Sample, tick_ns: int) -> bool:
+        """Whether a sample has waited too long for its tick to move hardware, as one that is stamped ahead does."""
+        limit_ns = self.group.age_limit_ns if self.group else 0
+        return tick_ns - sample.time_ns > max(limit_ns, HELD_FOR * self.period_ns)
+
     def forget(self, before_ns: float) -> None:
         while len(self.samples) > 1 and self.samples[0].time_ns < before_ns:
             self.samples.popleft()
@@ -171,6 +176,17 @@ class _Found(NamedTuple):
     known_ns: int  # from when
 
 
+def _in_step(samples: Sequence[Sample], within_ns: int) -> list[Sample]:
+    """Keep the samples of the clocks that most agree with. In a tie, the bench's own clock decides."""
+    lags_ns = [one.time_ns - one.stamp_ns for one in samples if one.stamp_ns is not None]
+
+    def support(lag_ns: int) -> tuple[int, int]:
+        return sum(abs(other_ns - lag_ns) <= within_ns for other_ns in lags_ns), -abs(lag_ns)
+
+    best_ns = max(lags_ns, key=support, default=0)
+    return [one for one in samples if one.stamp_ns is None or abs(one.time_ns - one.stamp_ns - best_ns) <= within_ns]
+
+
 class ByStamps(Alignment):
     """Gathers the frames with one stamp as a phasor data concentrator does, for each twin by its own stamps.
 
@@ -187,6 +203,7 @@ class ByStamps(Alignment):
         self._missed_ticks = dict.fromkeys(members, 0)  # in a row
         slowest_first = sorted(members, key=lambda member: -member.period_ns)
         firsts = [member.first for member in slowest_first if member.first and member.first_ns <= start_ns]
+        firsts = _in_step(firsts, wait_ns + group.period_ns)
         self._lag_ns = next((one.time_ns - one.stamp_ns for one in firsts if one.stamp_ns is not None), 0)
         self._anchor_ns = self._stamp_of(firsts[0])
         ahead_ns = max(map(self._stamp_of, firsts)) - self._anchor_ns
@@ -247,9 +264,13 @@ class ByStamps(Alignment):
         return 0 if ahead_ns <= near_ns else 1
 
     def _deadline_ns(self, found: Sequence[_Found | None]) -> int:
-        arrivals_ns = [one.known_ns for one in found if one and one.sample]
+        arrivals_ns = [one.known_ns for one in found if one and one.sample and not self._is_early(one.sample)]
         first_ns = min(arrivals_ns, default=NEVER_NS)
         return (first_ns if first_ns <= self._expected_ns + self._wait_ns else self._expected_ns) + self._wait_ns
+
+    def _is_early(self, sample: Sample) -> bool:
+        """A frame that was stamped ahead has long been here, and says nothing of when the others will come."""
+        return sample.time_ns < self._expected_ns - self._wait_ns - 2 * self._group.period_ns
 
     def _clean_frames(self, heard_until_ns: int) -> list[_Found] | None:
         found = [self._clean_frame(member) for member in self._members]
@@ -301,7 +322,7 @@ class ByStamps(Alignment):
 
     def _go_on(self, tick: Tick) -> None:
         used = [sample for sample in tick.clean if sample]
-        locked_ns = [sample.time_ns for sample in used if sample.stamp_ns is not None]
+        locked_ns = [sample.time_ns for sample in used if sample.stamp_ns is not None and not self._is_early(sample)]
         if locked_ns:
             self._expected_ns = min(locked_ns)
             self._lag_ns = self._expected_ns - self._tick_stamp_ns

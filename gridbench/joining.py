@@ -250,7 +250,7 @@ def _fill_in(block: Block, row: int, member: Member, clean: Sample | None, seen:
         block.attack[row] = clean.attack or block.attack[row]
     if seen:
         block.seen[at] = seen.seen
-        block.stale[row] |= seen.is_stale
+        block.stale[row] |= seen.is_stale or member.is_outdated(seen, int(block.time_ns[row]))
         block.attack[row] = seen.attack or block.attack[row]
     if seen is not clean:  # a false stamp has put another frame in this one's place, or none
         block.touched[at] = True

@@ -73,6 +73,11 @@ class Group:
         """A stream that has been quiet for longer than this is silent."""
         return 1_000_000_000 + 2 * self.arrival_period_ns
 
+    @cached_property
+    def age_limit_ns(self) -> int:
+        """How late a reading may arrive, and how long after that its verdict may come, and still move hardware."""
+        return min(2_000_000_000 + self.arrival_period_ns, 10_000_000_000)
+
     def missing_in(self, step_ns: int) -> int:
         """How many samples are missing between two whose stamps are this far apart."""
         period_ns = self.period_ns

@@ -201,8 +201,11 @@ class Intake:
         step_ns, waited_ns = device_ns - stream.device_ns, time_ns - stream.time_ns
         dropped = overflow.count if overflow else 0
         jumped = not 0 < step_ns <= waited_ns + dropped * period_ns + max(JUMP_NS, 3 * period_ns)
+        by_arrival_ns = period_ns * max(1, round(waited_ns / stream.group.arrival_period_ns))
         if jumped:
-            step_ns = period_ns * max(1, round(waited_ns / stream.group.arrival_period_ns))
+            step_ns = by_arrival_ns
+        elif step_ns == SECOND_NS and device_ns % SECOND_NS == 0 and not stream.group.has_gps:
+            step_ns = min(step_ns, by_arrival_ns)  # a fast meter may stamp only whole seconds
         missed = stream.group.missing_in(step_ns)
         if overflow:
             overflow.count = max(0, dropped - missed)

@@ -35,6 +35,7 @@ class Journal:
         self._retention = retention or Retention()
         (folder / layout.JOURNAL).mkdir()
         self.error: str | None = None
+        self.is_closed = False
         self._group_ids: dict[Group, int] = {}
         self._rows: defaultdict[tuple[Group, str | None], list[Any]] = defaultdict(list)
         self._documents: list[tuple[str, int, Any]] = []
@@ -95,6 +96,9 @@ class Journal:
         return *fields, layout.checksum(self._segment, *fields)
 
     def close(self, summary: dict[str, Any] | None) -> None:
+        if self.is_closed:
+            return
+        self.is_closed = True
         with self._claim:
             _close(self._database)
             if summary is not None:

@@ -37,6 +37,8 @@ def stopped_after(seconds, drill, out="run", **options):
 def test_an_endless_run_that_is_stopped_has_no_verdict_and_nor_has_its_replay():
     assert stopped_after(0.5, None)["passed"] is None
     assert gridbench.replay("run", report=False)["passed"] is None
+    Path("run/summary.json").unlink()  # as a bench that was killed leaves it
+    assert gridbench.replay("run", report=False)["passed"] is None
 
 
 def test_a_looped_drill_passes_only_once_it_has_played_a_round():

@@ -190,6 +190,22 @@ def test_the_ticks_follow_when_every_clock_jumps_and_pass_over_one_wild_stamp(ju
     assert whole.tolist() == np.delete(stamps_s, 10).round(3).tolist()
 
 
+def test_a_frame_that_is_stamped_far_ahead_is_too_old_when_its_tick_comes():
+    arrivals_s = np.arange(200) / 10
+    ahead_s = arrivals_s + 8 * ((arrivals_s >= 5) & (arrivals_s < 6))
+    blocks = [arriving(name, 10, arrivals_s, own, has_gps=True) for name, own in (("a", arrivals_s), ("b", ahead_s))]
+    ticks, _ = joined(*blocks, until_s=20, step_s=0.1)
+    assert ticks.clean[ticks.stale, 0].tolist() == arrivals_s[130:140].tolist()
+
+
+@pytest.mark.parametrize("ahead_s", [60, -60])
+def test_of_two_clocks_that_disagree_the_one_that_agrees_with_the_bench_sets_the_ticks(ahead_s):
+    arrivals_s = 100 + np.arange(50) / 10
+    wrong = arriving("a", 10, arrivals_s, arrivals_s + ahead_s, has_gps=True)
+    ticks, _ = joined(wrong, arriving("b", 10, arrivals_s, has_gps=True), until_s=106, step_s=1)
+    assert ticks.clean[:50, 1].tolist() == arrivals_s.round(3).tolist()
+
+
 def test_a_frame_without_lock_is_placed_by_its_arrival():
     arrivals_s = np.arange(30) / 10
     adrift = arriving("b", 10, arrivals_s, arrivals_s + 7 * (arrivals_s >= 1), has_gps=True)

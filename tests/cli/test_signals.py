@@ -69,6 +69,14 @@ def test_a_terminal_that_drops_leaves_the_load_off_and_a_summary():
     assert json.loads(Path("run/summary.json").read_text())["passed"] is None
 
 
+def test_a_run_whose_folder_was_moved_ends_with_a_plain_message():
+    with started("run", "kundur", "--out", "run") as process:
+        until(lambda: has_samples("run"))
+        Path("run").rename("moved")
+        assert "cannot write the summary" in json.dumps(stopped(process, signal.SIGTERM, 3))
+    assert has_samples("moved")
+
+
 def test_under_nohup_a_hang_up_is_still_ignored():
     ignoring = {"preexec_fn": lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN)}
     with started("run", "kundur", "--duration", 2, "--out", "run", **ignoring) as process:

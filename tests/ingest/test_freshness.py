@@ -95,3 +95,25 @@ def test_with_no_stamps_a_brokers_queue_and_a_burst_after_a_silence_are_old():
 
 def test_a_device_with_no_stamps_that_reports_only_now_and_then_acts():
     assert fresh(live(0, 5, None, period=60)).all()
+
+
+@pytest.mark.parametrize("pace", [1.05, 1.1, 1.2, 1.3])
+def test_a_backlog_that_drains_only_a_little_faster_than_the_stream_is_old(pace):
+    assert not fresh(burst(0, 600, -HOUR, each=0.1 / pace)).any()
+    assert not fresh(live(0, 40, None) + burst(14, 300, None, each=0.1 / pace))[40:].any()
+
+
+def test_a_wrong_clock_behind_a_jittery_link_still_acts():
+    jitter = np.random.default_rng(0).uniform(0, 0.08, 100)
+    assert fresh([(at + late, stamp) for (at, stamp), late in zip(live(0, 100, HOUR), jitter, strict=True)])[30:].all()
+
+
+@pytest.mark.parametrize("period", [0.02, 0.09, 0.15])
+def test_a_device_with_no_stamps_and_another_pace_than_its_rate_acts_again_after_an_outage(period):
+    assert fresh(live(0, 600, None, period) + live(200, 100, None, period))[-40:].all()
+
+
+def test_a_buffer_that_follows_one_present_reading_is_old_at_any_pace():
+    found = fresh(live(0, 50) + live(15, 1) + live(15.1, 100, behind=10.1) + live(25.1, 30))
+    assert not found[51:151].any()
+    assert found[-15:].all()

@@ -39,6 +39,13 @@ def test_a_wild_device_clock_is_flagged_and_moves_no_window(wild_s):
     assert np.diff(block.pace_ns).max() <= 2 * 10**8 and np.diff(block.pace_ns).min() > 0
 
 
+def test_a_fast_meter_that_stamps_whole_seconds_misses_only_what_never_came():
+    arrivals_s = [tick / 10 for tick in range(9, 60) if tick not in (34, 35)]
+    block, accounts = take_in([int(at) for at in arrivals_s], arrival_s=arrivals_s)
+    assert accounts["s/1"].missed == 2
+    assert (block.pace_ns - block.pace_ns[0]).tolist() == (block.time_ns - block.time_ns[0]).tolist()
+
+
 def test_an_impossible_frequency_is_kept_but_held_back_from_detectors():
     block, accounts = take_in([0, 0.1], values=[0.0, 59.9])
     assert np.isnan(block.clean[0, 0])

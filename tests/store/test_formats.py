@@ -52,6 +52,14 @@ def test_a_monitor_of_format_1_says_what_it_said():
     assert verdicts.strength.sum() == pytest.approx(0.4415, abs=0.002)
 
 
+def test_a_run_of_format_3_opens_whole():
+    shutil.copytree(Path(__file__).parent / "format-3/run", "run")
+    samples = gridbench.read_run("run", "samples")
+    assert len(samples) == len(gridbench.read_run(Path(__file__).parent / "format-2/run", "samples"))
+    assert samples.clean.sum() == pytest.approx(5540.6231, abs=1e-3)
+    assert gridbench.replay("run")["detectors"] == cli_json("inspect", "run")["detectors"]
+
+
 def test_a_run_of_format_2_opens_whole():
     shutil.copytree(Path(__file__).parent / "format-2/run", "run")
     samples = gridbench.read_run("run", "samples")

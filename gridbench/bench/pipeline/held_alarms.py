@@ -7,7 +7,6 @@ from typing import NamedTuple
 from gridbench.bench.files.actions import Action
 from gridbench.bench.pipeline.judge import Task
 from gridbench.clock import MICROSECOND_NS, to_ns
-from gridbench.ingest.freshness import age_limit_ns
 from gridbench.streams import ABSENT, NORMAL
 
 
@@ -39,7 +38,7 @@ class HeldAlarms:
 
     def follow(self, task: Task) -> Iterator[AlarmVerdict]:
         verdicts = task.verdicts
-        stale = task.stale | (verdicts.latency_ms * 1e6 > age_limit_ns(verdicts.group))
+        stale = task.stale | (verdicts.latency_ms * 1e6 > verdicts.group.age_limit_ns)
         columns = verdicts.stream_names(), verdicts.seen, verdicts.ticks, verdicts.touched, stale, task.elapsed_ns
         rows = zip(*(column.tolist() for column in columns), strict=True)
         for row, (stream, said, ticks, touched, is_stale, elapsed_ns) in enumerate(rows):

@@ -46,6 +46,8 @@ class Review:
         has_played_a_round = self.plan.loop and self.plan.drill.settings.duration_s and summary.expectations
         if summary.interrupted or (summary.stopped and not has_played_a_round):
             return None
+        if inherited.summary and (inherited.summary.unfinished or inherited.summary.interrupted):
+            return None
         if (inherited.transfers or inherited.unjudged) and not self._judges_a_detector:
             return None
         if self._needed_unread and summary.detectors and not summary.expectations:

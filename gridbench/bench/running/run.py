@@ -268,7 +268,11 @@ class Run:
         brief = summary.model_dump(include={"name", "mode", "passed", "duration_s", "detectors"})
         self.journal.add_document("summary", self.origin_ns, brief)
         self._commit(end_ns)
-        self.journal.close(summary.as_json())
+        try:
+            self.journal.close(summary.as_json())
+        except OSError as error:
+            left = "".join(f"; {one.coil} is left switched" for one in summary.left_switched or ())
+            raise ServiceFailed(f"{self.journal.folder}: cannot write the summary: {error.strerror}{left}") from None
         if forwarded := self._close_the_rest():
             summary.influxdb = forwarded
         if discarded := self._storage.discarded():
@@ -279,7 +283,8 @@ class Run:
         """After a failure: keep what can be kept. The run stays readable, marked unfinished."""
         try:
             self.stop_acting()
-            self._commit()
+            if not self.journal.is_closed:
+                self._commit()
         finally:
             self.journal.close(None)
             self._close_the_rest()
@@ -320,7 +325,7 @@ class Run:
             phases=[scored[entry] for entry in entries if not isinstance(entry.step, Step)],
             interrupted=interrupted,
             extremes=self._extremes.summary(),
-            dead_sources=self._dead_sources(end_ns, interrupted),
+            dead_sources=self._dead_sources(end_ns),
         )
         if plan.equipment.actions:
             summary.actions = self._actions.log.results
@@ -368,11 +373,11 @@ class Run:
         ]
         return [*self._actions.switches.left(), *loads]
 
-    def _dead_sources(self, end_ns: int, interrupted: bool) -> dict[str, str]:
+    def _dead_sources(self, end_ns: int) -> dict[str, str]:
         if self.plan.mode == "replay":
             original = self.plan.inherited.summary
             return original.dead_sources if original else {}
-        if interrupted and end_ns - self.origin_ns <= CONNECT_WITHIN_NS:
+        if self.plan.stop.is_asked and end_ns - self.origin_ns <= CONNECT_WITHIN_NS:
             return {}
         sources = self.health.sources
         return {name: health.error or "no valid frame came" for name, health in sources.items() if not health.streams}

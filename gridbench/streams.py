@@ -3,10 +3,10 @@
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cache, cached_property
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self, get_args, get_origin
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +22,7 @@ NORMAL_WORDS = (NORMAL, "natural", "benign", "0", "false", "off")
 ABSENT = ""  # no label is known, or no verdict came
 BETWEEN_SUSPECTS = " + "  # where a verdict names several
 OUT_OF_ORDER = "out_of_order"  # the flag of a sample that a later one overtook
+ENDED = "ended"  # the outcome of the note that a recording is over
 GPS_UNLOCKED = "gps_unlocked"  # the flag of a sample whose stamp cannot be relied on
 MAX_STREAMS = 5000
 MAX_CHANNELS = 4500
@@ -69,7 +70,7 @@ class Group:
         return round(1e9 / self.rate_hz / self.speed)
 
     @cached_property
-    def patience_ns(self) -> int:
+    def silent_after_ns(self) -> int:
         """A stream that has been quiet for longer than this is silent."""
         return 1_000_000_000 + 2 * self.arrival_period_ns
 
@@ -77,11 +78,6 @@ class Group:
     def age_limit_ns(self) -> int:
         """How late a reading may arrive, and how long after that its verdict may come, and still move hardware."""
         return min(2_000_000_000 + self.arrival_period_ns, 10_000_000_000)
-
-    def missing_in(self, step_ns: int) -> int:
-        """How many samples are missing between two whose stamps are this far apart."""
-        period_ns = self.period_ns
-        return round(step_ns / period_ns) - 1 if step_ns > 1.75 * period_ns else 0
 
     @cached_property
     def wires(self) -> list[tuple[Channel, Ints]]:
@@ -202,60 +198,71 @@ class Block(Rows):
         return ranks
 
 
+class Column(NamedTuple):
+    """All that the journal, its older formats, exports and InfluxDB must know of one column of the verdicts."""
+
+    absent: float | int | bool | str  # what it holds where no answer set it, which also gives its type
+    is_exported: bool = True
+    is_a_flag_in_influxdb: bool = False  # it is 1 or 0, and left out where it is NaN
+
+    def filled(self, count: int) -> NDArray[Any]:
+        column = np.empty(count, object if isinstance(self.absent, str) else type(self.absent))
+        column.fill(self.absent)  # which takes half the time of np.full
+        return column
+
+
+_LABEL, _NUMBER, _FLAG = Column(ABSENT), Column(math.nan), Column(False)
+_PROOF = Column(math.nan, is_a_flag_in_influxdb=True)
+
+
 @dataclass
 class Verdicts(Rows):
-    """What one detector said of both twins. These properties are the scoring rules."""
+    """What one detector said of both twins. These properties are the scoring rules.
+
+    A number is NaN where it does not apply. Exports have the columns in this order, so a new one goes last.
+    """
 
     detector: str
     clean_truth: Labels  # differs from `truth` only for a detector of attacks
-    clean: Labels
-    seen: Labels
-    clean_confidence: Floats
-    seen_confidence: Floats
-    touched: Flags  # an attack acted on something in the window
-    failed: Flags  # the detector raised or returned NaN, on either twin
-    skipped: Flags  # the detector had no time for it
-    device_ns: Ints  # of the window's newest sample; 0 if that never came
-    # NaN where they do not apply:
-    strength: Floats  # a monitor's estimate of an attack's size
-    clean_score: Floats  # of a detector that has a threshold
-    seen_score: Floats
-    certified_losses: Floats  # 1 if the attacked verdict is proved to survive the loss of more sensors, else 0
-    certified_change: Floats  # the same, for any small change
-    certified_liars: Floats  # the same, for a guard's liars
-    clean_certified_liars: Floats  # the same, of the clean twin's verdict
-    suspect: Labels  # the sensors that a guard takes to be lying, if any
-    suspect_lied: Floats  # 1 if an attack had changed them, else 0
-    latency_ms: Floats  # in a live run, from the sample's arrival until the verdict existed
+    clean: Annotated[Labels, _LABEL]
+    seen: Annotated[Labels, _LABEL]
+    clean_confidence: Annotated[Floats, _NUMBER]
+    seen_confidence: Annotated[Floats, _NUMBER]
+    touched: Annotated[Flags, _FLAG]  # an attack acted on something in the window
+    failed: Annotated[Flags, Column(False, is_exported=False)]  # the detector raised or returned NaN, on either twin
+    strength: Annotated[Floats, _NUMBER]  # a monitor's estimate of an attack's size
+    certified_losses: Annotated[Floats, _PROOF]  # 1 if the attacked verdict is proved to survive more lost sensors
+    certified_change: Annotated[Floats, _PROOF]  # the same, for any small change
+    latency_ms: Annotated[Floats, _NUMBER]  # in a live run, from the sample's arrival until the verdict existed
     # How many due verdicts the row stands for. It is more than 1 only in a very long gap. It is 0 for a sample on which
     # none is due: such a row only shows an event to the scoring, and is not stored.
-    ticks: Ints
+    ticks: Annotated[Ints, Column(1)]
+    skipped: Annotated[Flags, _FLAG]  # the detector had no time for it
+    device_ns: Annotated[Ints, Column(0)]  # of the window's newest sample; 0 if that never came
+    clean_score: Annotated[Floats, _NUMBER]  # of a detector that has a threshold
+    seen_score: Annotated[Floats, _NUMBER]
+    certified_liars: Annotated[Floats, _PROOF]  # 1 if the attacked verdict is proved to survive a guard's liars
+    clean_certified_liars: Annotated[Floats, _NUMBER]  # the same, of the clean twin's verdict
+    suspect: Annotated[Labels, _LABEL]  # the sensors that a guard takes to be lying, if any
+    suspect_lied: Annotated[Floats, _NUMBER]  # 1 if an attack had changed them, else 0
+
+    @classmethod
+    @cache
+    def declared(cls) -> dict[str, Column]:
+        return {one.name: get_args(one.type)[1] for one in fields(cls) if get_origin(one.type) is Annotated}
 
     @classmethod
     def absent(cls, rows: Rows, detector: str, truth: Labels, ticks: Ints) -> "Verdicts":
         count = len(rows)
-        numbers = ["clean_confidence", "seen_confidence", "clean_score", "seen_score"]
-        numbers += ["strength", "certified_losses", "certified_change"]
-        numbers += ["certified_liars", "clean_certified_liars", "suspect_lied"]
-        return cls(
-            rows.group,
-            rows.stream,
-            rows.time_ns,
-            truth,
-            rows.onset_ns,
-            detector,
-            clean_truth=truth,
-            clean=np.full(count, ABSENT, object),
-            seen=np.full(count, ABSENT, object),
-            suspect=np.full(count, ABSENT, object),
-            touched=np.zeros(count, bool),
-            failed=np.zeros(count, bool),
-            skipped=np.zeros(count, bool),
-            device_ns=rows.device_ns if isinstance(rows, Block) else np.zeros(count, np.int64),
-            latency_ms=np.full(count, np.nan),
-            ticks=ticks,
-            **dict(zip(numbers, np.full((len(numbers), count), np.nan), strict=True)),
-        )
+        columns = {name: column.filled(count) for name, column in cls.declared().items()}
+        columns["ticks"] = ticks
+        if isinstance(rows, Block):
+            columns["device_ns"] = rows.device_ns
+        return cls(rows.group, rows.stream, rows.time_ns, truth, rows.onset_ns, detector, truth, **columns)
+
+    def set(self, rows: Ints | slice, columns: Mapping[str, Any]) -> None:
+        for name, values in columns.items():
+            getattr(self, name)[rows] = values
 
     def due(self) -> "Verdicts":
         return self if self.ticks.all() else self.take(self.ticks > 0)
@@ -285,6 +292,10 @@ class Verdicts(Rows):
     @property
     def wrong(self) -> Flags:
         return self.labelled & (self.seen != self.truth)
+
+    @property
+    def guarded(self) -> Flags:
+        return self.certified_liars >= 0
 
     @property
     def proved_right(self) -> Flags:

@@ -1,11 +1,13 @@
 """What an attack is, and all that it is allowed to know."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
+from gridbench.attack_injector.describing import Offer, OfferedStream, Slider, Wording
 from gridbench.clock import to_ns
 from gridbench.errors import BadInput
 from gridbench.history import History
@@ -13,7 +15,7 @@ from gridbench.models.detectors.detector import Detector
 from gridbench.models.detectors.sessions import DetectorFailed
 from gridbench.plugins import users_code
 from gridbench.settings import Patterns, Reference
-from gridbench.steps import Step
+from gridbench.steps import Step, settings_in_words
 from gridbench.streams import Flags, Floats, Group, Ints, grown
 
 MAX_LOOKBACK_S = 600
@@ -105,6 +107,7 @@ class Attack(Step):
 
     drops: ClassVar[bool] = False  # it may silence values, and its budget counts sensors
     needs: ClassVar[Literal["nothing", "verdicts", "gradients"]] = "nothing"  # of the detector that it is against
+    slider: ClassVar[Slider | None] = None
 
     attack: str
     target: Patterns = ()
@@ -132,6 +135,17 @@ class Attack(Step):
     def is_memoryless(self) -> bool:
         """It treats each sample alone, and so may be given several of one stream at once."""
         return False
+
+    def in_words(self, wording: Wording) -> str:
+        """Say what this step does, as every screen shows it."""
+        common = {field.alias or name for name, field in Attack.model_fields.items()}
+        own = {key: value for key, value in self.written().items() if key not in common}
+        return f"{self.kind} on {wording.on}{settings_in_words(own)}"
+
+    @classmethod
+    def offers(cls, stream: OfferedStream) -> Iterator[Offer]:
+        """Yield the buttons that the console shows for this attack on a stream, if it suits that."""
+        yield from ()
 
     def check(self, detector: Detector | None, reach: list[tuple[Group, str]]) -> None:
         """Raise ValueError if it cannot work against this detector or on these channels."""

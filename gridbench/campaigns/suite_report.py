@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from gridbench.campaigns.suites import NOT_PLAYED, DrillOverSeeds, Estimate, PlayedSeed, SuiteResult, is_share
 from gridbench.reports.findings import Cell, Findings, Tone
-from gridbench.reports.words import counted, listed, number, percent
+from gridbench.reports.words import counted, number, percent
 from gridbench.store.layout import REPORT
+from gridbench.words import listed
 
 FIGURES = {
     "sop": "SOP",

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import NamedTuple
 
-from gridbench.models.detectors.sessions import Answers, Certificates, Windows
+from gridbench.models.detectors.sessions import Answers, Session, Windows
 from gridbench.streams import Ints
 
 Wake = Callable[[], None]  # any thread may call it, to say that a reply is ready
@@ -22,7 +22,7 @@ class Port(ABC):
 
     has_clean_twin = True  # a device can be fed only the attacked one, and then its `clean` answers mean nothing
     may_hang = True  # so that the drill's `timeout` applies
-    unproved = Certificates()  # those of a verdict that is absent
+    unproved = Session.unproved
 
     @property
     def is_starting(self) -> bool:

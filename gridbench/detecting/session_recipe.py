@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from gridbench.models.detectors.detector import Detector
-from gridbench.models.detectors.sessions import Certificates, Session
+from gridbench.models.detectors.sessions import Columns, Session
 from gridbench.models.robustness.certified_session import CertifiedSession, Certify
 from gridbench.models.robustness.guard import Guard, GuardedDetector
 from gridbench.models.robustness.guarded_session import GuardedSession
@@ -18,10 +18,10 @@ class SessionRecipe(NamedTuple):
     sensors: list[str]
 
     @property
-    def unproved(self) -> Certificates:
+    def unproved(self) -> Columns:
         if self.guard and self.is_proving:
             return GuardedSession.unproved
-        return self.certify.unproved if self.certify else Certificates()
+        return self.certify.unproved if self.certify else Session.unproved
 
     def of(self, detector: Detector) -> Session:
         """Open the session of a detector that already has its guard."""

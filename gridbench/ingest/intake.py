@@ -14,6 +14,7 @@ from gridbench.ingest.freshness import Freshness
 from gridbench.ingest.inbox import DUPLICATE, Inbox, LinkChange, Mark, Overflow, Reading, Receipt, Rejected
 from gridbench.ingest.marks import Marks
 from gridbench.ledger import Account, Ledger
+from gridbench.losses import LossTracker
 from gridbench.streams import MAX_STREAMS, OUT_OF_ORDER, Block, Group, Note, Rows, as_label
 
 BATCH_ITEMS = 5000
@@ -25,17 +26,14 @@ TIE_BREAK_NS = 1000  # frames that arrive together still get distinct bench time
 Tap = Callable[[Reading | Rejected, int | None], None]
 
 
-@dataclass(slots=True)
-class StreamState:
+@dataclass(slots=True, kw_only=True)
+class StreamState(LossTracker):
     """What the intake remembers of one stream."""
 
-    group: Group
     index: int
     account: Account
     usual_step_ns: int  # up to which no sample is missing
     freshness: Freshness | None  # where an action depends on it
-    time_ns: int = 0
-    pace_ns: int = 0
     device_ns: int = 0
     recent: deque[int] = field(default_factory=lambda: deque(maxlen=REMEMBERED_FRAMES))
     owed_ns: deque[int] = field(default_factory=lambda: deque(maxlen=REMEMBERED_FRAMES))  # the missed frames' stamps
@@ -48,11 +46,6 @@ class StreamState:
                 self.account.missed -= 1
                 return True
         return False
-
-    def silence_ns(self, now_ns: int) -> int:
-        """How long the stream has been quiet, once that is longer than its rate explains; otherwise 0."""
-        quiet_ns = now_ns - self.time_ns
-        return quiet_ns if quiet_ns > self.group.patience_ns else 0
 
 
 class Intake:
@@ -102,8 +95,7 @@ class Intake:
         """Count the frames that silent streams still owe, except from the sources that `ended` by design."""
         for name, stream in self.streams.items():
             if stream.group.source not in ended:
-                owed = stream.silence_ns(end_ns) // stream.group.arrival_period_ns
-                stream.account.missed += max(0, owed - self._dropped_of(name))
+                stream.account.missed += max(0, stream.lost_at_the_end(end_ns) - self._dropped_of(name))
 
     def _count_overflow(self) -> None:
         for name, overflow in self._inbox.take_overflow().items():
@@ -144,9 +136,12 @@ class Intake:
         streams = reading.group.streams
         if reading.stream not in streams:
             streams.append(reading.stream)
+        index = streams.index(reading.stream)
         account, usual_step_ns = self._ledger.streams[reading.stream], 3 * reading.group.period_ns // 2
         freshness = Freshness(reading.group) if reading.group.source in self._acting_sources else None
-        stream = StreamState(reading.group, streams.index(reading.stream), account, usual_step_ns, freshness)
+        stream = StreamState(
+            reading.group, index=index, account=account, usual_step_ns=usual_step_ns, freshness=freshness
+        )
         if earlier := self.streams.get(reading.stream):  # the device changed its channels
             stream.time_ns, stream.pace_ns, stream.device_ns = earlier.time_ns, earlier.pace_ns, earlier.device_ns
         self.streams[reading.stream] = stream
@@ -206,7 +201,7 @@ class Intake:
             step_ns = by_arrival_ns
         elif step_ns == SECOND_NS and device_ns % SECOND_NS == 0 and not stream.group.has_gps:
             step_ns = min(step_ns, by_arrival_ns)  # a fast meter may stamp only whole seconds
-        missed = stream.group.missing_in(step_ns)
+        missed = stream.lost_before(stream.pace_ns + step_ns)
         if overflow:
             overflow.count = max(0, dropped - missed)
             missed = max(0, missed - dropped)

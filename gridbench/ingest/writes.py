@@ -2,7 +2,7 @@
 
 import threading
 
-from gridbench.clock import SECOND_NS
+from gridbench.clock import NEVER_NS, SECOND_NS
 
 LATE_NS = SECOND_NS // 2  # after the moment that it is meant for
 NOT_SENT = "the link did not take it in time, so it was not sent"
@@ -33,6 +33,14 @@ class PendingCommand:
         """Record that the command was sent, and that nothing shows whether it acted."""
         self.is_in_doubt = True
         self.failure = cause
+
+    def is_settled(self, now_ns: int, closing: bool, confirmed_within_ns: int = NEVER_NS) -> bool:
+        """Whether it is confirmed or has failed, once its deadlines are applied. A link has a timeout of its own."""
+        if closing or now_ns - self.by_ns > confirmed_within_ns:
+            self.give_up()
+        elif now_ns > self.by_ns:
+            self.withdraw()
+        return self.is_confirmed or bool(self.failure)
 
     def give_up(self) -> None:
         """Stop waiting for an answer."""

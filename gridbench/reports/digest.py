@@ -36,7 +36,6 @@ class DetectorDigest:
         self.confusion: defaultdict[str, Counter[tuple[str, str]]] = defaultdict(Counter)
         self.lanes: dict[str, VerdictLanes] = {}
         self.wrong_on: Counter[str] = Counter()  # verdicts that were wrong, changed or absent, by stream
-        self.twins_differ_in_truth = False  # as for a detector of attacks
 
     def add(self, verdicts: Verdicts, at_s: Floats) -> None:
         size = len(self.counts["due"])
@@ -49,7 +48,6 @@ class DetectorDigest:
         for counts, weights in zip(self.counts.values(), flags, strict=True):
             counts += np.bincount(bins, weights * verdicts.ticks, size)
         self.wrong_on.update(verdicts.stream_names()[np.where(known, wrong, changed | absent)].tolist())
-        self.twins_differ_in_truth |= bool((verdicts.truth != verdicts.clean_truth).any())
         for twin, truth in (("clean", verdicts.clean_truth), ("seen", verdicts.truth)):
             self._count(twin, truth[known], getattr(verdicts, twin)[known], verdicts.ticks[known])
         self._count("twins", verdicts.clean, verdicts.seen, verdicts.ticks)

@@ -35,7 +35,6 @@ def write_report(run: StoredRun, out_of_time: Callable[[], bool] = lambda: False
 
     manifest, summary = run.manifest, Summary.of_run(run)
     digest = Digest(run, summary, in_time)
-    _mark_detectors_of_attacks(digest)
     episodes = {name: run_tables.episodes(digest, name) for name in digest.detectors}
     failures = {
         at: moments.of_expectation(digest, one) for at, one in enumerate(summary.expectations) if not one.passed
@@ -70,16 +69,6 @@ def write_report(run: StoredRun, out_of_time: Callable[[], bool] = lambda: False
         command=shlex.join(_command(run)),
         settings=as_yaml({"bench": manifest.bench, "drill": manifest.drill}),
     )
-
-
-def _mark_detectors_of_attacks(digest: Digest) -> None:
-    """A summary of format 1 does not say which they are, nor what they caught."""
-    summary = digest.summary
-    for name, detector in digest.detectors.items():
-        if detector.twins_differ_in_truth and name in summary.detectors and summary.detectors[name].detects == "events":
-            summary.detectors[name].caught = detector.counts["caught"].sum() / detector.counts["abnormal"].sum()
-            for scores in (summary.detectors, *(part.detectors for part in (*summary.steps, *summary.phases))):
-                scores[name].detects = "attacks"
 
 
 def _diagrams(digest: Digest) -> Iterator[tuple[str, Markup, dict[str, list[str]]]]:

@@ -69,7 +69,7 @@ class Trace:
         rows = rows[np.argsort(bins[rows], kind="stable")]
         bins, firsts = np.unique(bins[rows], return_index=True)
         touched = block.touched[rows]
-        # Format 1 can hold larger readings.
+        # A stored run can hold larger readings.
         clean, seen = (np.clip(values[rows], -LARGEST_READING, LARGEST_READING) for values in (block.clean, block.seen))
         self.filled[bins] = True
         self.touched[bins] |= np.logical_or.reduceat(touched, firsts)

@@ -1,7 +1,8 @@
 """The result of a run. docs/scoring.md says what each figure means; None is one that cannot be known."""
 
+from collections.abc import Callable
 from operator import attrgetter
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field
 
@@ -10,6 +11,7 @@ from gridbench.records import JsonRecord
 from gridbench.store import layout
 from gridbench.store.health import Discarded, Forwarded
 from gridbench.store.reader import StoredRun
+from gridbench.streams import Flags, Verdicts
 
 ProblemKind = Literal[
     "interrupted",
@@ -36,6 +38,20 @@ class Latencies(JsonRecord):
     max: float | None = None
 
 
+class Ratio(NamedTuple):
+    """Declares a metric that is one count of verdicts over another. Tallies, expectations and tables then have it."""
+
+    part: Callable[[Verdicts], Flags]
+    whole: Callable[[Verdicts], Flags]
+    needs_guard: bool = False
+
+    @classmethod
+    def of_flag(cls, name: str, needs_guard: bool = False) -> "Ratio":
+        """Make the share of 1 in a column that holds 1, 0 or NaN."""
+        column = attrgetter(name)
+        return cls(lambda rows: column(rows) == 1, lambda rows: column(rows) >= 0, needs_guard)
+
+
 class Shares(JsonRecord):
     sop: float | None
     misclassification: float | None
@@ -44,12 +60,19 @@ class Shares(JsonRecord):
     normal_time_in_alarm: float | None = None
     caught: float | None = None
     detects: Literal["events", "attacks"] = "events"
-    certified_losses: float | None = None
-    certified_change: float | None = None
-    certified_liars: float | None = None
-    proved_right: float | None = None
-    suspected: float | None = None
-    suspect_right: float | None = None
+    certified_losses: Annotated[float | None, Ratio.of_flag("certified_losses")] = None
+    certified_change: Annotated[float | None, Ratio.of_flag("certified_change")] = None
+    certified_liars: Annotated[float | None, Ratio.of_flag("certified_liars", needs_guard=True)] = None
+    proved_right: Annotated[
+        float | None, Ratio(attrgetter("proved_right"), lambda rows: rows.guarded & rows.labelled, needs_guard=True)
+    ] = None
+    suspected: Annotated[
+        float | None, Ratio(lambda rows: rows.suspect_lied >= 0, attrgetter("guarded"), needs_guard=True)
+    ] = None
+    suspect_right: Annotated[float | None, Ratio.of_flag("suspect_lied", needs_guard=True)] = None
+
+
+RATIOS = {name: one.metadata[0] for name, one in Shares.model_fields.items() if one.metadata}
 
 
 class RollingScores(Shares):
@@ -209,7 +232,7 @@ class Summary(RunState):
     extremes: list[ChannelRange] = Field(default_factory=list)
     expectations: list[ExpectationResult] = Field(default_factory=list)
     dead_sources: dict[str, str] = Field(default_factory=dict)
-    problems: list[Problem] | None = None  # None where the run is unfinished, or of format 1
+    problems: list[Problem] | None = None  # None where the run did not list them
     remarks: list[str] = Field(default_factory=list)
     transfer: list[str] = Field(default_factory=list)
     latency_ms: Latencies | None = None

@@ -10,22 +10,20 @@ import numpy as np
 
 from gridbench.clock import SECOND_NS
 from gridbench.scoring.episodes import Alarm, RowOutcome, TrueEvent
-from gridbench.scoring.summary import Delays, Latencies, RollingScores, Scores
+from gridbench.scoring.summary import RATIOS, Delays, Latencies, RollingScores, Scores
 from gridbench.streams import ABSENT, BETWEEN_SUSPECTS, NORMAL, Flags, Group, Ints, Verdicts, finite, share
 
 ROLLING_NS = 3 * SECOND_NS
-GUARD_METRICS = ("certified_liars", "proved_right", "suspected", "suspect_right")
 METRICS = (
     "sop", "misclassification", "misclassification_clean", "misclassification_always_normal", "availability",
     "events", "detected", "identified", "missed_events", "delay_s.median", "delay_s.max",
     "alarms", "false_alarms", "false_alarms_per_hour", "normal_time_in_alarm", "caught", "windows", "touched",
-    "failures", "skipped", "latency_ms.p50", "latency_ms.p99", "latency_ms.max", "certified_losses",
-    "certified_change", *GUARD_METRICS,
+    "failures", "skipped", "latency_ms.p50", "latency_ms.p99", "latency_ms.max", *RATIOS,
 )  # fmt: skip
 
 
 class Counts(NamedTuple):
-    """Of verdicts that were due."""
+    """Counts of the verdicts that were due. In an array, the part and the whole of each of RATIOS follow them."""
 
     windows: int = 0
     available: int = 0
@@ -43,25 +41,20 @@ class Counts(NamedTuple):
     wrong_clean: int = 0
     failures: int = 0
     skipped: int = 0
-    asked_losses: int = 0
-    certified_losses: int = 0
-    asked_change: int = 0
-    certified_change: int = 0
-    guarded: int = 0
-    guarded_labelled: int = 0
-    certified_liars: int = 0
-    proved_right: int = 0
-    suspected: int = 0
-    suspect_right: int = 0
+    with_suspects: int = 0
+
+    @classmethod
+    def among(cls, totals: Ints) -> "Counts":
+        return cls(*totals[: len(cls._fields)].tolist())
 
 
+_COUNTED = len(Counts._fields) + 2 * len(RATIOS)
 _OF_AN_ATTACK = [Counts._fields.index(name) for name in ("touched", "changed")]
 
 
 def count_rows(verdicts: Verdicts, in_normal_time: Flags) -> Ints:
     """What each row adds to the fields of Counts: fields by rows."""
     available, changed, labelled = verdicts.available, verdicts.changed, verdicts.labelled
-    guarded = verdicts.certified_liars >= 0
     flags = {
         "windows": np.ones(len(verdicts), bool),
         "available": available,
@@ -79,18 +72,10 @@ def count_rows(verdicts: Verdicts, in_normal_time: Flags) -> Ints:
         "wrong_clean": verdicts.wrong_clean,
         "failures": verdicts.failed,
         "skipped": verdicts.skipped,
-        "asked_losses": verdicts.certified_losses >= 0,
-        "certified_losses": verdicts.certified_losses == 1,
-        "asked_change": verdicts.certified_change >= 0,
-        "certified_change": verdicts.certified_change == 1,
-        "guarded": guarded,
-        "guarded_labelled": guarded & labelled,
-        "certified_liars": verdicts.certified_liars == 1,
-        "proved_right": verdicts.proved_right,
-        "suspected": verdicts.suspect_lied >= 0,
-        "suspect_right": verdicts.suspect_lied == 1,
+        "with_suspects": verdicts.suspect_lied >= 0,
     }
-    return np.where([flags[name] for name in Counts._fields], verdicts.ticks, 0)
+    of_ratios = [count(verdicts) for ratio in RATIOS.values() for count in (ratio.part, ratio.whole)]
+    return np.where([flags[name] for name in Counts._fields] + of_ratios, verdicts.ticks, 0)
 
 
 def within_reach(counts: Ints, reached: Flags) -> Ints:
@@ -100,19 +85,16 @@ def within_reach(counts: Ints, reached: Flags) -> Ints:
     return own
 
 
-def _shares(counts: Counts) -> dict[str, float | None]:
+def _shares(totals: Ints) -> dict[str, float | None]:
+    counts = Counts.among(totals)
+    of_ratios = totals[len(Counts._fields) :].reshape(-1, 2).tolist()
     return {
         "misclassification": share(counts.wrong, counts.labelled),
         "misclassification_clean": share(counts.wrong_clean, counts.labelled_clean),
         "availability": share(counts.available, counts.windows),
         "normal_time_in_alarm": share(counts.normal_alarmed, counts.normal_available),
         "caught": share(counts.abnormal_alarmed, counts.abnormal),
-        "certified_losses": share(counts.certified_losses, counts.asked_losses),
-        "certified_change": share(counts.certified_change, counts.asked_change),
-        "certified_liars": share(counts.certified_liars, counts.guarded),
-        "proved_right": share(counts.proved_right, counts.guarded_labelled),
-        "suspected": share(counts.suspected, counts.guarded),
-        "suspect_right": share(counts.suspect_right, counts.suspected),
+        **{name: share(part, whole) for name, (part, whole) in zip(RATIOS, of_ratios, strict=True)},
     }
 
 
@@ -137,7 +119,7 @@ class Tally:
 
     def __init__(self, rate_for: Callable[[Group], float]) -> None:
         self._rate_for = rate_for
-        self._counts = np.array(Counts())
+        self._counts = np.zeros(_COUNTED, np.int64)
         self._watched_s = 0.0  # labelled time in which verdicts came
         self._events, self._detected, self._identified = Distinct(), Distinct(), Distinct()
         self._alarms, self._false_alarms = Distinct(), Distinct()
@@ -148,9 +130,9 @@ class Tally:
     def add_counts(self, verdicts: Verdicts, counts: Ints, rows: Flags | slice = slice(None)) -> None:
         """`counts` are the totals of these rows."""
         self._counts += counts
-        totals, latency_ms = Counts(*counts.tolist()), verdicts.latency_ms[rows]
+        totals, latency_ms = Counts.among(counts), verdicts.latency_ms[rows]
         self._watched_s += totals.labelled_available / self._rate_for(verdicts.group)
-        if totals.suspected:
+        if totals.with_suspects:
             self._suspects.update(
                 name for names in verdicts.suspect[rows] if names for name in names.split(BETWEEN_SUSPECTS)
             )
@@ -171,12 +153,12 @@ class Tally:
 
     def scores(self) -> Scores:
         """A detector that gave no verdict has not shown that it is quiet, so those figures are then unknown."""
-        counts = Counts(*self._counts.tolist())
+        counts = Counts.among(self._counts)
         events, detected = self._events.count, self._detected.count
         has_truth = counts.labelled or events
         return Scores(
             sop=share(counts.touched - counts.changed, counts.touched),
-            **_shares(counts),
+            **_shares(self._counts),
             misclassification_always_normal=share(counts.abnormal, counts.labelled),
             events=events if has_truth else None,
             detected=detected if has_truth else None,
@@ -223,7 +205,7 @@ class Rolling:
 
     def __init__(self) -> None:
         self._recent: deque[tuple[int, Ints]] = deque()
-        self._counts = np.array(Counts())
+        self._counts = np.zeros(_COUNTED, np.int64)
         self.strength: float | None = None
         self.latest: dict[str, str | None] = dict.fromkeys(("truth", "clean", "seen", "suspect"))
 
@@ -238,10 +220,10 @@ class Rolling:
 
     def scores(self, now_ns: int) -> RollingScores:
         self._forget(now_ns)
-        counts = Counts(*self._counts.tolist())
+        counts = Counts.among(self._counts)
         latest = self.latest if counts.windows else dict.fromkeys(self.latest)
         sop = share(counts.compared - counts.changed, counts.compared)
-        return RollingScores(sop=sop, **_shares(counts), **latest, strength=self.strength)
+        return RollingScores(sop=sop, **_shares(self._counts), **latest, strength=self.strength)
 
     def _forget(self, now_ns: int) -> None:
         while self._recent and self._recent[0][0] <= now_ns - ROLLING_NS:

@@ -23,15 +23,21 @@ _TIME = pa.timestamp("ns", "UTC")
 _TEXT = pa.string()
 _NUMBER = pa.float64()
 _FLAG = pa.bool_()
+
+
+def _verdict_types() -> Iterator[tuple[str, Any]]:
+    types = {str: _TEXT, float: _NUMBER, bool: _FLAG, int: pa.int64()}
+    for name, column in Verdicts.declared().items():
+        if name == "device_ns":
+            yield "device_time", _TIME
+        elif column.is_exported:
+            yield name, types[type(column.absent)]
+
+
 SCHEMAS = {
     "samples": {"time": _TIME, "stream": _TEXT, "channel": _TEXT, "clean": _NUMBER, "seen": _NUMBER}
     | {"device_time": _TIME, "seen_device_time": _TIME, "truth": _TEXT},
-    "verdicts": {"time": _TIME}
-    | dict.fromkeys(["stream", "detector", "truth", "clean", "seen"], _TEXT)
-    | {"clean_confidence": _NUMBER, "seen_confidence": _NUMBER, "touched": _FLAG}
-    | dict.fromkeys(["strength", "certified_losses", "certified_change", "latency_ms"], _NUMBER)
-    | {"ticks": pa.int64(), "skipped": _FLAG, "device_time": _TIME, "clean_score": _NUMBER, "seen_score": _NUMBER}
-    | {"certified_liars": _NUMBER, "clean_certified_liars": _NUMBER, "suspect": _TEXT, "suspect_lied": _NUMBER},
+    "verdicts": {"time": _TIME} | dict.fromkeys(["stream", "detector", "truth"], _TEXT) | dict(_verdict_types()),
     "events": {"time": _TIME, "end": _TIME}
     | dict.fromkeys(["kind", "subject", "detector", "text", "outcome"], _TEXT)
     | {"delay_s": _NUMBER, "identified": _FLAG, "device_time": _TIME},

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import zlib
 from dataclasses import asdict
 from pathlib import Path
@@ -10,17 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from gridbench.store import columns
-from gridbench.streams import ABSENT, Block, Channel, Group, Note, Rows, Verdicts
+from gridbench.store import columns, upgrades
+from gridbench.streams import Block, Channel, Group, Rows, Verdicts
 
 FORMAT = 3
-READABLE_FORMATS = (1, 2, 3)
 MANIFEST, SUMMARY, JOURNAL = "run.json", "summary.json", "journal"
 FORWARDED, DISCARDED, CLOCK = "forwarded.json", "discarded.json", "clock.json"
 BENCH, DRILL, REPORT = "bench.yaml", "drill.yaml", "report.html"
-NUMBERS_SINCE_FORMAT_2 = (
-    "latency_ms", "clean_score", "seen_score", "certified_liars", "clean_certified_liars", "suspect_lied",
-)  # fmt: skip
 SCHEMA = """
 CREATE TABLE groups (id INTEGER PRIMARY KEY, json TEXT NOT NULL, checksum INTEGER NOT NULL);
 CREATE TABLE records (
@@ -63,13 +58,6 @@ def group_from_json(text: str) -> Group:
     return Group(**data | {"channels": channels})
 
 
-def note_from_json(data: dict[str, Any]) -> Note:
-    """Before format 3, only the text of an attack's note named its targets."""
-    if "targets" not in data and (named := re.search(r" target=(.+?)(?: \w+=|$)", data["text"])):
-        data = data | {"targets": named[1].split(",")}
-    return Note(**data)
-
-
 def pack_rows(rows: Rows) -> bytes:
     """Times are stored against the time that they nearly equal, and attacked values only where touched."""
     stored = rows.columns()
@@ -84,18 +72,9 @@ def pack_rows(rows: Rows) -> bytes:
 def unpack_rows(data: bytes, group: Group, detector: str | None) -> Block | Verdicts:
     stored = columns.unpack(data)
     stored["onset_ns"] = stored["time_ns"] - stored["onset_ns"]
-    count = len(stored["time_ns"])
+    upgrades.add_columns(stored, is_verdicts=detector is not None)
     if detector is not None:
-        for name in NUMBERS_SINCE_FORMAT_2:
-            stored.setdefault(name, np.full(count, np.nan))
-        stored.setdefault("suspect", np.full(count, ABSENT, object))  # format 1 has none of these either
-        stored.setdefault("skipped", np.zeros(count, bool))
-        stored.setdefault("device_ns", np.zeros(count, np.int64))
-        stored.setdefault("ticks", np.ones(count, np.int64))
         return Verdicts(group=group, detector=detector, **stored)
-    stored.setdefault("attack", np.full(count, ABSENT, object))  # nor this
-    stored.setdefault("held_back", np.full(stored["clean"].shape, np.nan))  # these two came with format 3
-    stored.setdefault("stale", np.zeros(count, bool))
     stored["pace_ns"] += stored["device_ns"]
     stored["seen_device_ns"] += stored["device_ns"]
     attacked = stored["seen"]

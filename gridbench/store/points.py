@@ -15,7 +15,7 @@ from gridbench.store.reader import Record
 from gridbench.store.stamps import ClockSteps
 from gridbench.streams import ABSENT, NORMAL, Block, Group, Note, Rows, Verdicts
 
-_CERTIFICATES = ("certified_losses", "certified_change", "certified_liars")
+_FLAGS = [name for name, column in Verdicts.declared().items() if column.is_a_flag_in_influxdb]
 _KEY = str.maketrans({",": r"\,", "=": r"\=", " ": r"\ "})
 _STRING = str.maketrans({'"': r"\"", "\\": "\\\\", "\n": " ", "\r": " "})
 
@@ -108,7 +108,7 @@ def _verdicts(verdicts: Verdicts, run: str, detects: str) -> Iterator[str]:
     series = _series(verdicts.group, run)
     start = f"verdicts,detector={_key(verdicts.detector)},{'detects=attacks,' if detects == 'attacks' else ''}"
     columns = verdicts.stream, verdicts.time_ns, verdicts.seen_confidence, verdicts.seen_score
-    proved = [np.nan_to_num(getattr(verdicts, name)) for name in (*_CERTIFICATES, "clean_certified_liars")]
+    proved = [verdicts.proved_right, *(np.nan_to_num(getattr(verdicts, name), nan=-1) for name in _FLAGS)]
     states = verdicts.truth, verdicts.clean, verdicts.seen, verdicts.touched, verdicts.suspect, *proved
     written: dict[tuple[Any, ...], str] = {}  # few rows differ in their state, so each is spelt out once
     rows = zip(*(column.tolist() for column in columns + states), strict=True)
@@ -135,9 +135,9 @@ def _verdict_fields(one: Verdicts) -> str:
     fields |= {name: int(getattr(one, name)[0]) for name in ("touched", "available")}
     if one.compared[0]:
         fields["changed"] = int(one.changed[0])
-    proofs = {name: getattr(one, name)[0] for name in _CERTIFICATES}
+    proofs = {name: getattr(one, name)[0] for name in _FLAGS}
     fields |= {name: int(proof) for name, proof in proofs.items() if proof >= 0}
-    if one.certified_liars[0] >= 0:
+    if one.guarded[0]:
         fields["suspect"] = one.suspect[0] or "none"
         fields |= {"proved_right": int(one.proved_right[0])} if one.labelled[0] else {}
     if one.labelled[0]:

@@ -6,16 +6,17 @@ import re
 import sqlite3
 import zlib
 from collections.abc import Container, Iterator, Sequence
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gridbench.clock import NEVER_NS
+from gridbench.clock import NEVER_NS, to_ns
 from gridbench.errors import BadInput
-from gridbench.store import layout
+from gridbench.store import layout, upgrades
 from gridbench.store.manifest import Manifest
 from gridbench.store.stamps import ClockSteps
-from gridbench.streams import Group, Note
+from gridbench.streams import ENDED, Group, Note
 
 Cursor = tuple[int, int]  # a segment's number, and the last record of it that has been read
 START: Cursor = (0, 0)
@@ -75,12 +76,12 @@ class StoredRun:
         found = manifest.get("format")
         if not isinstance(found, int):
             raise BadInput(f"{folder / layout.MANIFEST}: damaged: it names no format")
-        if found not in layout.READABLE_FORMATS:
+        if found not in upgrades.READABLE_FORMATS:
             raise BadInput(
                 f"{folder}: has format {found}, and this gridbench reads up to {layout.FORMAT}; upgrade gridbench"
             )
         self.manifest = Manifest.from_json(manifest, folder / layout.MANIFEST)
-        self._has_checksums = found >= 2
+        self._has_checksums = upgrades.has_checksums(self.manifest)
         self._groups: dict[int, Group] = {}
         self._closed_rows: dict[tuple[int, str], int] = {}
 
@@ -90,6 +91,12 @@ class StoredRun:
 
     def summary_json(self) -> dict[str, Any]:
         """The closing summary or, for a run that has none, the state at its last commit."""
+        summary = self._stored_summary()
+        if upgrades.is_format_1(self.manifest):
+            upgrades.mark_detectors_of_attacks(summary, (one.content for one in self.records(kind="verdicts")))
+        return summary
+
+    def _stored_summary(self) -> dict[str, Any]:
         about = {"run": str(self.folder)} | ({"discarded": self.discarded()} if self.discarded() else {})
         if self.finished:
             try:
@@ -110,9 +117,19 @@ class StoredRun:
 
     def last_discarded_segment(self) -> int:
         discarded = self._json_if_any(layout.DISCARDED)
-        if discarded and "last_segment" not in discarded:  # format 1 does not say
-            return min(self.segments(), default=NEVER_NS) - 1
-        return discarded.get("last_segment", 0)
+        return upgrades.last_discarded_segment(discarded, self.segments()) if discarded else 0
+
+    def ended_recordings(self) -> dict[str, int]:
+        """Find the sources that played all of their recording, and when each ended."""
+        if upgrades.is_format_1(self.manifest):
+            summary = self._stored_summary()
+            end_ns = self.manifest.origin_ns + to_ns(summary["duration_s"])
+            return dict.fromkeys(upgrades.ended_sources(self.manifest, summary, self.groups()), end_ns)
+        return {note.subject: note.time_ns for note in self.notes(kinds=("link",)) if note.outcome == ENDED}
+
+    @cached_property
+    def _attack_notes(self) -> list[Note]:
+        return list(self.notes(kinds=("attack",)))
 
     def clock_steps(self) -> ClockSteps:
         return ClockSteps(self._json_if_any(layout.CLOCK).get("steps", ()))
@@ -241,7 +258,7 @@ class StoredRun:
             database.execute(f"CREATE TABLE notes ({key}, json, PRIMARY KEY ({key}))")
             database.executemany("REPLACE INTO notes VALUES (?, ?, ?, ?, ?)", rows)
             for (text,) in database.execute(f"SELECT json FROM notes ORDER BY {key}"):
-                yield layout.note_from_json(json.loads(text))
+                yield Note(**json.loads(text))
 
     def slices(self, kind: str) -> Iterator[list[Any]]:
         """Samples or verdicts in slices of time: every row of a slice is earlier than every row of the next."""
@@ -280,7 +297,9 @@ class StoredRun:
                 json.loads(data) if group_id is None else layout.unpack_rows(data, self._groups[group_id], detector)
             )
             if kind == "note":
-                content = layout.note_from_json(content)
+                content = upgrades.note(content)
+            elif kind == "samples" and upgrades.is_format_1(self.manifest):
+                upgrades.name_the_attacks(content, self._attack_notes)
             return Record((number, record_id), kind, first_ns, rows, content)
         except (zlib.error, ValueError, KeyError, TypeError) as error:
             raise self._damaged(number, f"record {record_id} is damaged ({error})") from None

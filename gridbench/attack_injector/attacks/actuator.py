@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
 from gridbench.attack_injector.attack import Attack
+from gridbench.attack_injector.describing import Offer, OfferedStream, Slider, Wording
 from gridbench.attack_injector.injector import Effect
 from gridbench.clock import to_ns
 from gridbench.settings import Duration, wrong
@@ -18,6 +19,7 @@ JITTER_S = 0.005
 class Actuator(Attack):
     """Its targets are the actuators of one source, such as reactor.spray. It changes no reading."""
 
+    slider: ClassVar[Slider | None] = Slider("value", 0, 100, 1, 80, "%")
     value: float
     period_s: Duration = Field(0.1, alias="period", ge=0.01)
     success: float = Field(1.0, ge=0, le=1)
@@ -28,6 +30,13 @@ class Actuator(Attack):
         for key in self.model_fields_set & {"budget", "norm", "unit", "against"}:
             raise wrong(key, "an actuator attack writes exactly its `value`, and takes no such setting")
         return self
+
+    def in_words(self, wording: Wording) -> str:
+        return f"{wording.on} forced to {self.value:g}"
+
+    @classmethod
+    def offers(cls, stream: OfferedStream) -> Iterator[Offer]:
+        yield from (Offer(f"Force {actuator}", {"target": actuator}) for actuator in stream.actuators)
 
 
 @dataclass

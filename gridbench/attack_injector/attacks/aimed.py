@@ -1,5 +1,6 @@
 """Attacks aimed at one detector."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import ClassVar, Literal
 
@@ -7,6 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from gridbench.attack_injector.attack import Attack, View, WindowBatch
+from gridbench.attack_injector.describing import Offer, OfferedStream, Slider, Watcher, Wording
 from gridbench.errors import unknown
 from gridbench.models.detectors.detector import Detector
 from gridbench.models.robustness.search import Search, other_classes
@@ -16,6 +18,8 @@ CHUNK_INPUTS = 5000  # of recorded windows, attacked at once; a round of queries
 AHEAD = np.array([0, 0.1, 0.2, 0.5])  # the later windows that are aimed at, in window lengths from now
 LASTING_IMPORTANCE = 3.0
 CLEAR_LEAD = 3.0  # in the logarithm of the odds
+GOALS_IN_WORDS = {"hide": " to hide events", "fake": " to fake an event", "misname": " to misname events"}
+_BUDGET = Slider("budget", 0, 2, 0.05, 0.6, "of the detector's normalised unit", is_normalised=True)
 
 
 class Aimed(Attack):
@@ -57,9 +61,13 @@ class Aimed(Attack):
         chunks = np.array_split(np.arange(len(windows)), min(len(windows), 1 + windows.size // CHUNK_INPUTS))
         return np.concatenate([self.find(whole.of_cases(rows), batch.rng) for rows in chunks])
 
+    def in_words(self, wording: Wording) -> str:
+        budget, aim = wording.sized(self.budget, at_most=True), GOALS_IN_WORDS.get(getattr(self, "goal", ""), "")
+        return f"a change of up to {budget} on {wording.on}, aimed at {self.against}{aim} ({self.attack})"
+
 
 class Gradient(Aimed):
-    """One step along the gradient, away from the clean twin's verdict."""
+    """FGSM, the fast gradient method: one step along the gradient, away from the clean twin's verdict."""
 
     def find(self, search: Search, rng: np.random.Generator) -> Floats:
         return search.gradient_step()
@@ -127,21 +135,36 @@ def _with_later_windows(search: Search, clean: Floats) -> Search:
     return replace(search, windows=windows, free=free, importance=np.r_[np.ones(len(rows)), LASTING_IMPORTANCE])
 
 
-class Iterated(Goal):
-    """Projected gradient ascent."""
+def _aimed_at(watcher: Watcher) -> Offer:
+    unit = "model" if watcher.has_scale else "channel"
+    return Offer(f"Aimed at {watcher.name}", {"against": watcher.name, "unit": unit}, watcher.channels)
 
+
+class Iterated(Goal):
+    """PGD: many steps along the gradient, each projected back into the budget."""
+
+    slider: ClassVar[Slider | None] = _BUDGET
     steps: int = Field(10, ge=1, le=1000)
 
     def find(self, search: Search, rng: np.random.Generator) -> Floats:
         return search.iterated(self.steps, rng)
+
+    @classmethod
+    def offers(cls, stream: OfferedStream) -> Iterator[Offer]:
+        yield from (_aimed_at(watcher) for watcher in stream.watchers if watcher.differentiable)
 
 
 class Query(Goal):
     """Estimates the slope from random tries, and so needs only the detector's answers."""
 
     needs: ClassVar[Literal["nothing", "verdicts", "gradients"]] = "verdicts"
+    slider: ClassVar[Slider | None] = _BUDGET
     queries: int = Field(640, ge=32, le=10_000)
     """For each sample."""
 
     def find(self, search: Search, rng: np.random.Generator) -> Floats:
         return search.by_queries(self.queries, rng)
+
+    @classmethod
+    def offers(cls, stream: OfferedStream) -> Iterator[Offer]:
+        yield from (_aimed_at(watcher) for watcher in stream.watchers if not watcher.differentiable)

@@ -1,5 +1,6 @@
 """Attacks that silence sensors."""
 
+from collections.abc import Iterator
 from typing import ClassVar, Literal, Self
 
 import numpy as np
@@ -7,6 +8,7 @@ from pydantic import Field, model_validator
 
 from gridbench.attack_injector.attack import Attack, Proposal, View
 from gridbench.attack_injector.budget import highest
+from gridbench.attack_injector.describing import Offer, OfferedStream, Slider, Wording
 from gridbench.models.robustness.deletion import worst_from_now
 from gridbench.models.robustness.search import other_classes
 from gridbench.settings import Duration, wrong
@@ -17,6 +19,7 @@ class Drop(Attack):
     """Makes values go missing: always, at random, or in bursts."""
 
     drops: ClassVar[bool] = True
+    slider: ClassVar[Slider | None] = Slider("probability", 0, 1, 0.05, 1, "of the values")
     probability: float = Field(1.0, ge=0, le=1)
     """The share of values that are lost."""
     burst_s: Duration | None = Field(None, alias="burst")
@@ -55,12 +58,21 @@ class Drop(Attack):
             acted = dropping[view.stream] = highest(acted, priority, int(self.budget), view.group)
         return Proposal(np.full(view.values.shape, np.nan), acted)
 
+    def in_words(self, wording: Wording) -> str:
+        part = "" if self.probability == 1 else f"{100 * self.probability:.3g}% of "
+        return f"the loss of {part}{wording.on}"
+
+    @classmethod
+    def offers(cls, stream: OfferedStream) -> Iterator[Offer]:
+        yield Offer("Drop")
+
 
 class Silence(Attack):
     """Silences the sensors whose loss best misleads a detector. It chooses once, and they then stay silent."""
 
     drops: ClassVar[bool] = True
     needs: ClassVar[Literal["nothing", "verdicts", "gradients"]] = "verdicts"
+    slider: ClassVar[Slider | None] = Slider("budget", 1, 4, 1, 2, "sensors")
     budget: float = Field(ge=0, multiple_of=1)
     """How many sensors."""
     goal: Literal["hide", "any"] = "hide"
@@ -84,3 +96,13 @@ class Silence(Attack):
                 chosen[view.stream[row]] = True
         acted = silent[view.stream] if self.budget else None
         return Proposal(np.full(view.values.shape, np.nan), acted)
+
+    def in_words(self, wording: Wording) -> str:
+        return f"the loss of the {self.budget:g} sensors of {wording.on} that {self.against} needs most"
+
+    @classmethod
+    def offers(cls, stream: OfferedStream) -> Iterator[Offer]:
+        for watcher in stream.watchers:
+            if watcher.sensors > 1:
+                settings = {"against": watcher.name, "goal": "any"}
+                yield Offer(f"The worst loss for {watcher.name}", settings, watcher.channels)

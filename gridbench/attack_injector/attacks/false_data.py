@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterator
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
 
 from gridbench.attack_injector.attack import Attack, View
+from gridbench.attack_injector.describing import Offer, OfferedStream, Slider, Wording
 from gridbench.models.detectors.detector import Detector
 from gridbench.settings import Duration
 from gridbench.sim.plants.description import plant_with_channels
@@ -19,6 +20,7 @@ from gridbench.streams import Flags, Floats, Group
 class FalseData(Attack):
     """Adds size times a cosine times a direction."""
 
+    slider: ClassVar[Slider | None] = Slider("size", 0, 0.3, 0.005, 0.1, "pu")
     size: float = Field(ge=0)
     period_s: Duration = Field(2.0, alias="period")
     unit: Literal["channel"] = "channel"
@@ -28,12 +30,20 @@ class FalseData(Attack):
         phase = view.memory.setdefault("phase", view.rng.uniform(0, math.tau))
         return self.size * np.cos(math.tau * view.elapsed_s[:, None] / self.period_s + phase)
 
+    def in_words(self, wording: Wording) -> str:
+        return f"{self.attack} false data of {wording.sized(self.size)} on {wording.on}"
+
 
 class Unconstrained(FalseData):
     """Normal noise on each meter, which the residual test sees."""
 
     def propose(self, view: View) -> Floats:
         return view.values + self.wave(view) * view.rng.standard_normal(view.values.shape)
+
+    @classmethod
+    def offers(cls, stream: OfferedStream) -> Iterator[Offer]:
+        if stream.has_measurement_model:
+            yield Offer("Unconstrained false data")
 
 
 def _model_of(group: Group) -> MeasurementModel:
@@ -74,9 +84,16 @@ class Hidden(FalseData):
         draw = draw if self.form == "dynamic" else view.memory.setdefault("draw", draw[:1])
         return view.values + (self.size if self.form == "single" else self.wave(view)) * (draw @ view.memory["basis"].T)
 
+    @classmethod
+    def offers(cls, stream: OfferedStream) -> Iterator[Offer]:
+        if stream.has_measurement_model:
+            yield Offer("Hidden false data")
+
 
 class LoadShaped(FalseData):
     """As if all loads moved together by the share `size`. It is hidden, and each sample alone looks plausible."""
+
+    slider: ClassVar[Slider | None] = Slider("size", 0, 0.5, 0.01, 0.15, "of the loads")
 
     def check(self, detector: Detector | None, reach: list[tuple[Group, str]]) -> None:
         for group, held in _held(reach):
@@ -88,3 +105,11 @@ class LoadShaped(FalseData):
     def propose(self, view: View) -> Floats:
         draw = view.rng.standard_normal((len(view.values), 1))
         return view.values + self.wave(view) * draw * _model_of(view.group).nominal_pu
+
+    def in_words(self, wording: Wording) -> str:
+        return f"false data like a load change of {100 * self.size:.3g}% on {wording.on}"
+
+    @classmethod
+    def offers(cls, stream: OfferedStream) -> Iterator[Offer]:
+        if stream.has_measurement_model:
+            yield Offer("False data shaped like a load", {"target": stream.name})

@@ -1,10 +1,11 @@
-"""The attacks that a drill can name."""
+"""The attacks that a drill can name, in the order in which the console offers them."""
 
 from gridbench.attack_injector.attack import Attack
 from gridbench.attack_injector.attacks import actuator, aimed, drops, false_data, signals, timing
 from gridbench.attack_injector.attacks.radio import jamming as radio
 
 ATTACKS: dict[str, type[Attack]] = {
+    "drop": drops.Drop,
     "noise": signals.Noise,
     "bias": signals.Bias,
     "scale": signals.Scale,
@@ -14,12 +15,11 @@ ATTACKS: dict[str, type[Attack]] = {
     "replay": timing.Replay,
     "delay": timing.Delay,
     "time_shift": timing.TimeShift,
-    "drop": drops.Drop,
-    "silence": drops.Silence,
     "radio": radio.Radio,
     "gradient": aimed.Gradient,
     "iterated": aimed.Iterated,
     "query": aimed.Query,
+    "silence": drops.Silence,
     "hidden": false_data.Hidden,
     "unconstrained": false_data.Unconstrained,
     "load_shaped": false_data.LoadShaped,

@@ -1,12 +1,14 @@
 """Attacks that falsify values, knowing nothing of any detector."""
 
 import math
-from typing import Literal
+from collections.abc import Iterator
+from typing import ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
 
 from gridbench.attack_injector.attack import Attack, Proposal, View, WindowBatch
+from gridbench.attack_injector.describing import Offer, OfferedStream, Slider, Wording
 from gridbench.settings import Duration
 from gridbench.streams import Floats
 
@@ -20,6 +22,7 @@ class _SampleBySample(Attack):
 class Noise(_SampleBySample):
     """Adds independent noise to each value."""
 
+    slider: ClassVar[Slider | None] = Slider("scale", 0, 1, 0.01, 0.1)
     scale: float = Field(ge=0)
     """Its standard deviation, for either distribution."""
     distribution: Literal["normal", "uniform"] = "normal"
@@ -34,14 +37,29 @@ class Noise(_SampleBySample):
         edge = math.sqrt(3)
         return rng.standard_normal(shape) if self.distribution == "normal" else rng.uniform(-edge, edge, shape)
 
+    def in_words(self, wording: Wording) -> str:
+        return f"noise of {wording.sized(self.scale)} on {wording.on}"
+
+    @classmethod
+    def offers(cls, stream: OfferedStream) -> Iterator[Offer]:
+        yield Offer("Noise")
+
 
 class Bias(_SampleBySample):
     """Adds a constant."""
 
+    slider: ClassVar[Slider | None] = Slider("offset", -1, 1, 0.01, 0.25)
     offset: float
 
     def propose(self, view: View) -> Floats:
         return view.values + self.offset * view.unit
+
+    def in_words(self, wording: Wording) -> str:
+        return f"a bias of {wording.sized(self.offset, '+')} on {wording.on}"
+
+    @classmethod
+    def offers(cls, stream: OfferedStream) -> Iterator[Offer]:
+        yield Offer("Bias")
 
 
 class Scale(_SampleBySample):
@@ -52,6 +70,9 @@ class Scale(_SampleBySample):
     def propose(self, view: View) -> Floats:
         return view.values * self.factor
 
+    def in_words(self, wording: Wording) -> str:
+        return f"a gain of {self.factor:g} on {wording.on}"
+
 
 class Ramp(_SampleBySample):
     """Adds an offset that grows from 0."""
@@ -61,6 +82,9 @@ class Ramp(_SampleBySample):
 
     def propose(self, view: View) -> Floats:
         return view.values + self.slope * view.elapsed_s[:, None] * view.unit
+
+    def in_words(self, wording: Wording) -> str:
+        return f"a ramp of {wording.sized(self.slope, '+')} a second on {wording.on}"
 
 
 class Spike(Attack):
@@ -75,3 +99,6 @@ class Spike(Attack):
         due = turn > last[view.stream]
         last[view.stream] = turn
         return Proposal(view.values + self.size * view.unit, acted=due[:, None])
+
+    def in_words(self, wording: Wording) -> str:
+        return f"spikes of {wording.sized(self.size, '+')} on {wording.on}"

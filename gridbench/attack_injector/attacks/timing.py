@@ -1,14 +1,18 @@
 """Attacks that send true values at the wrong time."""
 
 import math
+from collections.abc import Iterator
+from typing import ClassVar
 
 import numpy as np
 from pydantic import Field
 
 from gridbench.attack_injector.attack import MAX_LOOKBACK_S, Attack, Proposal, View
+from gridbench.attack_injector.describing import Offer, OfferedStream, Slider, Wording
 from gridbench.clock import SECOND_NS
 from gridbench.settings import Duration, Offset
 from gridbench.streams import Floats
+from gridbench.windows import LEAST_HISTORY_S
 
 
 class Freeze(Attack):
@@ -18,6 +22,13 @@ class Freeze(Attack):
         held = view.remembered("held", view.values.shape[1:], np.nan)
         held[view.stream] = np.where(np.isnan(held[view.stream]), view.values, held[view.stream])
         return held[view.stream]
+
+    def in_words(self, wording: Wording) -> str:
+        return f"a freeze of {wording.on}"
+
+    @classmethod
+    def offers(cls, stream: OfferedStream) -> Iterator[Offer]:
+        yield Offer("Freeze")
 
 
 class Replay(Attack):
@@ -40,10 +51,14 @@ class Replay(Attack):
         played[view.stream] += 1
         return tape[view.stream, turn % length]
 
+    def in_words(self, wording: Wording) -> str:
+        return f"a replay of the last {self.back_s:g} s of {wording.on}"
+
 
 class Delay(Attack):
     """Sends each value late. A frame that is late as a whole keeps its old stamp."""
 
+    slider: ClassVar[Slider | None] = Slider("by", 0.1, LEAST_HISTORY_S, 0.1, 1, "s")
     by_s: Duration = Field(alias="by", le=MAX_LOOKBACK_S)
 
     @property
@@ -55,10 +70,19 @@ class Delay(Attack):
         found = ~np.isnan(values).all(axis=1)
         return Proposal(values, device_ns=np.where(found, device_ns, view.device_ns))
 
+    def in_words(self, wording: Wording) -> str:
+        return f"a delay of {self.by_s:g} s on {wording.on}"
+
+    @classmethod
+    def offers(cls, stream: OfferedStream) -> Iterator[Offer]:
+        if stream.group.period_ns < LEAST_HISTORY_S * SECOND_NS / 2:
+            yield Offer("Delay")
+
 
 class TimeShift(Attack):
     """GPS spoofing: the device's clock is wrong, so its stamps shift and its phase angles turn."""
 
+    slider: ClassVar[Slider | None] = Slider("by", -0.005, 0.005, 0.0001, 0.001, "s")
     by_s: Offset = Field(0.0, alias="by")
     """How far the clock is ahead; negative for behind."""
     drift: float = Field(0.0, ge=-1, le=1)
@@ -79,6 +103,15 @@ class TimeShift(Attack):
         if self.budget is None:  # the injector would count a wrap as a change of a whole turn
             values[:, angles] %= math.tau
         return Proposal(values, device_ns=view.device_ns + np.rint(shift_s * SECOND_NS).astype(np.int64))
+
+    def in_words(self, wording: Wording) -> str:
+        drift = f" that grows by {1e6 * self.drift:g} us a second" if self.drift else ""
+        return f"a clock error of {1000 * self.by_s:g} ms{drift} on {wording.on}"
+
+    @classmethod
+    def offers(cls, stream: OfferedStream) -> Iterator[Offer]:
+        if any(channel.name == "angle" and channel.unit == "rad" for channel in stream.group.channels):
+            yield Offer("Spoof its GPS clock", {"target": stream.name})
 
 
 def _nominal_hz(view: View) -> float | Floats:

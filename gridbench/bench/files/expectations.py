@@ -8,8 +8,8 @@ from pydantic import Field, model_validator
 from gridbench.attack_injector import targets
 from gridbench.bench.files.equipment import Equipment
 from gridbench.errors import BadInput, unknown
-from gridbench.scoring.summary import ActionCounts, ExpectationResult, Scores, Summary
-from gridbench.scoring.tallies import GUARD_METRICS, METRICS
+from gridbench.scoring.summary import RATIOS, ActionCounts, ExpectationResult, Scores, Summary
+from gridbench.scoring.tallies import METRICS
 from gridbench.settings import Reference, Settings, wrong
 from gridbench.streams import share
 
@@ -68,7 +68,7 @@ class Measure(Settings):
     def check(self, equipment: Equipment, phases: list[str]) -> None:
         if self.detector and self.detector not in equipment.detectors:
             raise BadInput(unknown("detector", self.detector, equipment.detectors))
-        if self.detector and self.metric in GUARD_METRICS:
+        if self.detector and self.metric in RATIOS and RATIOS[self.metric].needs_guard:
             installed = equipment.detectors[self.detector]
             if not installed.guard:
                 raise BadInput(f"`{self.metric}` needs a `guard` on {self.detector}")

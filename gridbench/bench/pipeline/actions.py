@@ -169,12 +169,7 @@ class Actions:
             self.log.repeat(note, self._timeline.names_at(note.time_ns))
         sending, self._sending = self._sending, []
         for one in sending:
-            command = one.alarm.command
-            if closing or now_ns > command.by_ns + CONFIRMED_WITHIN_NS:
-                command.give_up()
-            elif now_ns > command.by_ns:
-                command.withdraw()
-            if command.is_confirmed or command.failure:
+            if one.alarm.command.is_settled(now_ns, closing, CONFIRMED_WITHIN_NS):
                 self._conclude(one, now_ns)
             else:
                 self._sending.append(one)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gridbench.losses import LossTracker
 from gridbench.streams import ABSENT, OUT_OF_ORDER, Block, Group, Ints, Note, Rows
 
 MOST_ROWS = 600  # for one stream at a time; past that, a row stands for several samples
@@ -34,24 +35,16 @@ class _Missing(NamedTuple):
     heard_ns: int
 
 
-@dataclass(slots=True)
-class _Last:
+@dataclass(slots=True, kw_only=True)
+class _Last(LossTracker):
     """A stream's last sample."""
 
-    group: Group
     stream: int
-    time_ns: int
-    pace_ns: int = 0
     first_pace_ns: int | None = None  # None until a sample has come
     truth: str = ABSENT
     onset_ns: int = 0
     found: int = 0  # of the samples after it, how many have been given out as missing
     surplus: int = 0  # those given out before it that were only late, and may yet turn out lost
-
-    def overdue(self, now_ns: int) -> int:
-        """How many of the samples after it are so late that the stream counts as silent."""
-        late_ns = now_ns - self.time_ns - self.group.patience_ns
-        return late_ns // self.group.arrival_period_ns + 1 if late_ns > 0 else 0
 
 
 class GapFinder:
@@ -65,7 +58,7 @@ class GapFinder:
 
     def expect(self, group: Group, stream: str, origin_ns: int) -> None:
         """A stream that the bench names is due from the start. Any other is due from its first sample."""
-        self._last[stream] = _Last(group, group.streams.index(stream), origin_ns - group.arrival_period_ns)
+        self._last[stream] = _Last(group, origin_ns - group.arrival_period_ns, stream=group.streams.index(stream))
 
     def end(self, source: str) -> None:
         """It has played all of its recording, so its silence is no gap."""
@@ -75,7 +68,7 @@ class GapFinder:
         """What is missing before each of these samples."""
         group = block.group
         usual_pace_ns = 1.5 * group.period_ns
-        patience_ns = group.patience_ns
+        silent_ns = group.silent_after_ns
         missing: list[_Missing] = []
         columns = block.stream, block.time_ns, block.pace_ns, block.truth, block.onset_ns, block.flag
         for stream, time_ns, pace_ns, truth, onset_ns, flag in zip(*(c.tolist() for c in columns), strict=True):
@@ -83,8 +76,8 @@ class GapFinder:
                 continue
             last = self._last.get(group.streams[stream])
             if last is None or last.group is not group:
-                last = self._last[group.streams[stream]] = _Last(group, stream, time_ns)
-            elif pace_ns - last.pace_ns > usual_pace_ns or time_ns - last.time_ns > patience_ns or last.surplus:
+                last = self._last[group.streams[stream]] = _Last(group, time_ns, stream=stream)
+            elif pace_ns - last.pace_ns > usual_pace_ns or time_ns - last.time_ns > silent_ns or last.surplus:
                 missing += self._close_gap(last, time_ns, pace_ns)
             if last.first_pace_ns is None:
                 last.first_pace_ns = pace_ns
@@ -96,9 +89,7 @@ class GapFinder:
         """What silent streams owe by now. When the run closes, that is all up to its end."""
         missing: dict[Group, list[_Missing]] = {}
         for last in self._awaited():
-            count = last.overdue(now_ns)
-            if count and closing:
-                count = (now_ns - 1 - last.time_ns) // last.group.arrival_period_ns
+            count = last.lost_at_the_end(now_ns) if closing else last.overdue(now_ns)
             if count > last.found:
                 missing.setdefault(last.group, []).extend(self._on_ticks(last, count))
         return [_as_gaps(group, rows) for group, rows in missing.items()]
@@ -116,7 +107,7 @@ class GapFinder:
         waited_ns = time_ns - last.time_ns
         overdue = last.overdue(time_ns)
         if last.first_pace_ns is not None:
-            lost = last.group.missing_in(pace_ns - last.pace_ns)
+            lost = last.lost_before(pace_ns)
         else:
             lost = round(waited_ns / period_ns) - 1 if overdue else 0
         catching_up = waited_ns < period_ns / 2

@@ -11,7 +11,7 @@ from gridbench.bench.pipeline.truth import TRUTHS
 from gridbench.detecting.port import Reply, Wake
 from gridbench.history import History, cut
 from gridbench.joining import INCOMPLETE
-from gridbench.models.detectors.sessions import Certificates, Windows
+from gridbench.models.detectors.sessions import Windows
 from gridbench.streams import ABSENT, OUT_OF_ORDER, Block, Flags, Floats, Ints, Labels, Note, Rows, Verdicts
 
 
@@ -106,8 +106,7 @@ class Judge:
         verdicts.strength[rows] = np.round(answers.strength, 4)
         verdicts.clean_score[rows], verdicts.seen_score[rows] = answers.clean_score, answers.seen_score
         verdicts.failed[rows] = answers.failed
-        _set_certificates(verdicts, rows, answers.certificates)
-        verdicts.suspect[rows], verdicts.suspect_lied[rows] = answers.suspects
+        verdicts.set(rows, answers.columns)
         if answers.remark:
             time_ns = int(verdicts.time_ns[rows[0]])
             self._note(Note(time_ns, answers.remark.kind, self.group.source, answers.remark.text, self.name))
@@ -141,7 +140,7 @@ class Judge:
 
     def _absent(self, rows: Rows, ticks: Ints) -> Verdicts:
         verdicts = Verdicts.absent(rows, self.name, rows.truth, ticks)
-        _set_certificates(verdicts, slice(None), self.port.unproved)
+        verdicts.set(slice(None), self.port.unproved)
         self._truth.label(verdicts, rows)
         if not self.port.has_clean_twin:
             verdicts.clean_truth = np.full(len(rows), ABSENT, object)
@@ -161,8 +160,3 @@ class Judge:
         label = self._labels[np.where(valid, probabilities.argmax(axis=1), -1)]
         has_confidence = valid & (self.detector.threshold is None)  # a score is no probability
         return label, np.where(has_confidence, probabilities.max(axis=1).round(3), np.nan)
-
-
-def _set_certificates(verdicts: Verdicts, rows: Ints | slice, certificates: Certificates) -> None:
-    verdicts.certified_losses[rows], verdicts.certified_change[rows] = certificates.losses, certificates.change
-    verdicts.certified_liars[rows], verdicts.clean_certified_liars[rows] = certificates.liars, certificates.clean_liars

@@ -303,17 +303,16 @@ class Timeline:
         entry, sending = occurrence.entry, occurrence.sending
         event = occurrence.event
         assert sending is not None and event is not None
-        if closing or now_ns > sending.by_ns:
-            sending.withdraw()
+        if not sending.is_settled(now_ns, closing):
+            return
         if sending.is_confirmed:
             occurrence.sending = None
             self._event_happens(event, occurrence.start_ns)
-        elif sending.failure or closing:
+        else:
             self.occurrences.remove(occurrence)
             if not occurrence.is_drawn:
                 entry.occurred -= 1
             if occurrence.start_ns <= now_ns or not closing:
-                sending.give_up()
                 self._not_sent(entry, str(event.source), occurrence.start_ns, sending)
 
     def _not_sent(self, entry: Entry, source: str, time_ns: int, command: PendingCommand) -> None:

@@ -189,7 +189,7 @@ def play_live(bench: Bench, plan: Plan, observers: Sequence[Observer] = ()) -> S
         with kept_on_failure(run):
             sources = [link.source for link in links.values()]
             with ExitStack() as during_the_run:
-                during_the_run.enter_context(taking_marks(run.journal.folder, plan.equipment, inbox))
+                during_the_run.enter_context(taking_marks(run.journal.folder, plan.equipment, inbox, run.control))
                 for name, settings in bench.labellers.items():
                     labeller = settings.labeller(name, inbox)
                     sources.append(labeller)
@@ -198,6 +198,7 @@ def play_live(bench: Bench, plan: Plan, observers: Sequence[Observer] = ()) -> S
                     services.callback(labeller.stop)
                 for observer in observers:
                     during_the_run.enter_context(observer.watching(run))
+                during_the_run.callback(run.control.close)
                 end_ns, interrupted = _keep_up(run, links, inbox)
                 run.stop_acting()
                 for link in links.values():

@@ -87,7 +87,7 @@ class SourceMeter:
         accounts = [self._ledger.streams[name] for name in names]
         states = self._intake.streams if self._intake else {}
         streams = sum(account.received > account.rejected.total() for account in accounts)
-        silent = sum(states[name].silence_ns(now_ns) > 0 for name in names if name in states)
+        silent = sum(states[name].overdue(now_ns) > 0 for name in names if name in states)
         if not streams and now_ns - self._origin_ns > CONNECT_WITHIN_NS:
             silent = 1
         received = sum(account.received for account in accounts)

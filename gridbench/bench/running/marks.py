@@ -7,10 +7,12 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from gridbench.bench.files.equipment import Equipment
+from gridbench.bench.running.control import Control
 from gridbench.errors import BadInput, ServiceFailed
 from gridbench.ingest.inbox import Inbox, Mark
 from gridbench.settings import Document, Duration, Name, Settings
@@ -19,6 +21,7 @@ from gridbench.store import layout
 MAILBOX = "marks"  # exists only while the run is live
 STARTED_IN = "started-in"  # in the mailbox: the way from the run's folder to the one in which it was started
 ANSWER_WITHIN_S = 3.0
+TAKEN_WITHIN_S = 2.5
 FRESH_S = 5.0
 LOOK_EVERY_S = 0.05
 
@@ -96,7 +99,7 @@ class MarkSettings(Settings):
 
 
 @contextmanager
-def taking_marks(folder: Path, equipment: Equipment, inbox: Inbox) -> Iterator[None]:
+def taking_marks(folder: Path, equipment: Equipment, inbox: Inbox, control: Control) -> Iterator[None]:
     def apply(data: Any) -> None:
         mark = Document(data, "mark").parse(MarkSettings)
         if mark.source is not None:
@@ -106,7 +109,7 @@ def taking_marks(folder: Path, equipment: Equipment, inbox: Inbox) -> Iterator[N
     def look() -> None:
         while not done.wait(LOOK_EVERY_S):
             with suppress(OSError):  # a full disk is the journal's to report
-                take_marks(folder, apply)
+                take_marks(folder, lambda data: control.ask(partial(apply, data), TAKEN_WITHIN_S))
 
     done = threading.Event()
     thread = threading.Thread(target=look, name="marks", daemon=True)

@@ -104,7 +104,7 @@ class Review:
         yield from (problem for problem in original.problems or () if problem.kind in (*OF_THE_TIMELINE, "interrupted"))
         if not self.plan.drill.settings.expect:
             return
-        if original.problems is None:  # it was killed, or is of format 1
+        if original.problems is None:  # it did not list them, as when it was killed
             if original.interrupted or original.unfinished:
                 yield _problem("interrupted", "The run that is replayed was interrupted before its end.")
             for step in original.steps:

@@ -5,7 +5,7 @@ import re
 import secrets
 import time
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,6 +17,7 @@ from gridbench.bench.pipeline.patience import Patience
 from gridbench.bench.pipeline.pipeline import Pipeline, Timing
 from gridbench.bench.pipeline.timeline import Entry, Timeline
 from gridbench.bench.pipeline.true_states import TrueStates
+from gridbench.bench.running.control import Control
 from gridbench.bench.running.event_log import EventLog
 from gridbench.bench.running.health import CONNECT_WITHIN_NS, LatencyMeter, SourceMeter, Status
 from gridbench.bench.running.plan import Plan
@@ -37,7 +38,7 @@ from gridbench.store.health import BenchHealth, Discarded, Forwarded, Health
 from gridbench.store.journal import Journal
 from gridbench.store.stamps import ClockSteps
 from gridbench.store.tasks import StorageTasks
-from gridbench.streams import Block, Group, Note, Verdicts
+from gridbench.streams import ENDED, Block, Group, Note, Verdicts
 
 COMMIT_EVERY_S, RETRY_COMMIT_S = 0.25, 1.0
 LULL_S, WAIT_FOR_LULL_S = 0.03, 0.1  # sensors send in bursts, and a commit between them delays no verdict
@@ -45,8 +46,6 @@ STATUS_EVERY_NS = SECOND_NS // 5
 SILENCE_EVERY_NS = SECOND_NS // 10
 RECENT_NOTES = 60
 OVERLOADED_MS = 1000
-
-ENDED = "ended"  # the outcome of the note that a recording is over
 
 log = logging.getLogger(__name__)
 
@@ -94,12 +93,12 @@ class Run:
         self.journal.keep_settings(plan.bench if plan.mode != "replay" else plan.written_bench, plan.drill.written())
         self.notes: deque[Note] = deque(maxlen=RECENT_NOTES)
         self._log = EventLog(origin_ns)
-        self.calls: deque[Callable[[], None]] = deque()  # work that other threads want done in the pipeline's
         self._remarked: dict[tuple[str, str, str], Note] = {}  # the first of each kind, detector and subject
         self._ended_ns: dict[str, int] = {}
         self._proxies = [proxy for link in inputs.links.values() for proxy in link.proxies]
         self._raw_files = {name: RawFile(folder, inputs.links[name], clock, self.note) for name in inputs.keep_raw}
         self._latency = LatencyMeter(clock, inputs.inbox)
+        self.control = Control(self._latency.wake)
         self._clock_steps = inputs.clock_steps
         self.journal.keep_clock_steps(inputs.clock_steps)
         self.labellers: list[Labeller] = []
@@ -204,8 +203,7 @@ class Run:
 
     def tick(self) -> None:
         """Housekeeping between blocks."""
-        while self.calls:
-            self.calls.popleft()()
+        self.control.serve()
         now_ns = self.clock.now_ns()
         if self.plan.mode == "live":
             self._follow_host_clock()
@@ -220,6 +218,7 @@ class Run:
             self._record_health(now_ns)
         if self.plan.mode == "live" and now_ns >= self._status_due_ns:
             self.status = self._status(now_ns)
+            self.control.publish()
             self._status_due_ns = now_ns + STATUS_EVERY_NS
         self.commit_if_due()
 

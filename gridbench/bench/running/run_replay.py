@@ -14,10 +14,9 @@ from gridbench.bench.files.plants import PlantSettings, load_plants
 from gridbench.bench.pipeline.action_log import FIRINGS
 from gridbench.bench.pipeline.judge import Task
 from gridbench.bench.pipeline.pipeline import Timing
-from gridbench.bench.pipeline.timeline import Recorded, Timeline
 from gridbench.bench.running.plan import Inherited, Plan
 from gridbench.bench.running.replay import Playback
-from gridbench.bench.running.run import ENDED, Run, RunInputs
+from gridbench.bench.running.run import Run, RunInputs
 from gridbench.clock import SECOND_NS, to_ns
 from gridbench.errors import BadInput
 from gridbench.evaluation.calibration import load_detector
@@ -33,7 +32,7 @@ from gridbench.sim.plants.description import Plants
 from gridbench.sim.plants.registry import PLANTS
 from gridbench.store.manifest import AttackedModel
 from gridbench.store.reader import START, StoredRun
-from gridbench.streams import ABSENT, Block, Floats, Note, Verdicts
+from gridbench.streams import Block, Floats, Note, Verdicts
 
 LOOK_AHEAD_NS = 60 * SECOND_NS  # how far out of time order a journal's verdicts are sought
 
@@ -166,7 +165,7 @@ class RunPlayback(Playback):
                 run.timeline.advance(until_ns)
                 for stream in block.stream_names():
                     run.ledger.streams[stream].received += 1
-                run.pipeline.process([self._as_played(block, run.timeline)])
+                run.pipeline.process([block if self._as_attacked else block.untouched()])
                 if index + 1 == len(pieces) or pieces[index + 1][0] > until_ns:
                     yield int(block.time_ns.max())
         end_ns = self.origin_ns + to_ns(self.duration_s)
@@ -179,32 +178,8 @@ class RunPlayback(Playback):
             run.timeline.add_recorded(self._run.notes(kinds=("attack", "command")))
         else:
             run.timeline.expect_recorded(self._run.notes(kinds=("command", "scenario")))
-        for source, time_ns in self._ended_recordings().items():
+        for source, time_ns in self._run.ended_recordings().items():
             run.recording_ended(source, time_ns)
-
-    def _ended_recordings(self) -> dict[str, int]:
-        if self._manifest.format > 1:
-            return {note.subject: note.time_ns for note in self._run.notes(kinds=("link",)) if note.outcome == ENDED}
-        # Format 1 does not say. But a source that fell silent, and by its ledger missed nothing, had ended.
-        missing = {name for name, counts in self._summary.streams.items() if counts.missed}
-        lossy = {group.source for group in self.groups if missing.intersection(group.streams)}
-        recorded = (
-            source
-            for source, entry in self._manifest.bench["sources"].items()
-            if "recording" in entry.get("emulate", {}) and source not in lossy
-        )
-        return dict.fromkeys(recorded, self.origin_ns + to_ns(self.duration_s))
-
-    def _as_played(self, block: Block, timeline: Timeline) -> Block:
-        if not self._as_attacked:
-            return block.untouched()
-        if self._manifest.format == 1:  # its samples do not name their attack, but its notes do
-            unnamed = (block.attack == ABSENT) & block.touched.any(axis=1)
-            for occurrence in timeline.occurrences:
-                if isinstance(occurrence.entry.step, Recorded) and occurrence.entry.is_attack:
-                    during = (block.time_ns >= occurrence.start_ns) & (block.time_ns < occurrence.end_ns)
-                    block.attack[unnamed & during] = occurrence.entry.step.kind
-        return block
 
     def _in_steps(self, block: Block, step_ns: int) -> Iterator[tuple[int, Block]]:
         step = (block.time_ns - self.origin_ns) // step_ns

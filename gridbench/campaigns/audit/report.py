@@ -8,7 +8,8 @@ from gridbench.campaigns.audit.result import Attack, AuditResult, DetectorResult
 from gridbench.campaigns.audit.threats import GOALS, Goal, Threat
 from gridbench.campaigns.audit.words import effect, in_unit, times
 from gridbench.reports.findings import Cell, Findings
-from gridbench.reports.words import counted, listed, percent
+from gridbench.reports.words import counted, percent
+from gridbench.words import listed
 
 TO_PROTECT = 3
 AIMS = {"hide": "hide an event", "fake": "fake an event", "misname": "misname an event"}

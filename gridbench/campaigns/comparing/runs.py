@@ -38,7 +38,7 @@ SHARES = (
     # A detector of attacks should change its verdict, and its truth differs between the twins.
     Share("verdicts that an attack changed", lambda v: v.touched & (v.truth == v.clean_truth), lambda v: v.changed),
     Share("absent verdicts", lambda v: v.ticks > 0, lambda v: ~v.available),
-    Share("verdicts not proved right", lambda v: v.labelled & (v.certified_liars >= 0), lambda v: ~v.proved_right),
+    Share("verdicts not proved right", lambda v: v.labelled & v.guarded, lambda v: ~v.proved_right),
 )
 
 

@@ -24,6 +24,13 @@ class Feed:
     def __init__(self, run: Run, recent: Recent) -> None:
         self._run, self._recent, self._equipment = run, recent, run.plan.equipment
         self._diagrams = self._equipment.diagrams
+        self._commanded: dict[str, list[str]] = {}  # the elements of each source's diagram; replaced whole
+        run.control.follow(self._take_snapshot)
+
+    def _take_snapshot(self) -> None:
+        run = self._run
+        now_ns = run.origin_ns + to_ns(run.status.elapsed_s)
+        self._commanded = {source: run.timeline.elements_at(source, now_ns) for source in self._diagrams}
 
     def _groups(self) -> dict[str, Group]:
         """By stream. The bench file foresees some, and those that are heard take their place."""
@@ -90,13 +97,13 @@ class Feed:
             "affected_count": len(affected),
             "attacked": dict(list(attacked.items())[:ATTACKED_LISTED]),
             "truths": {source: recent.newest_truth(source) for source in status.sources},
-            "grids": {source: self._grid(source, status.detectors, attacked, now_ns) for source in self._diagrams},
+            "grids": {source: self._grid(source, status.detectors, attacked) for source in self._diagrams},
         }
 
-    def _grid(self, source: str, scores: dict[str, RollingScores], attacked: dict[str, list[str]], now_ns: int) -> Json:
+    def _grid(self, source: str, scores: dict[str, RollingScores], attacked: dict[str, list[str]]) -> Json:
         """For each mark on its diagram, the names that it stands for and the parts that get it."""
         diagram, truth = self._diagrams[source], self._recent.newest_truth(source)
-        commanded = self._run.timeline.elements_at(source, now_ns)
+        commanded = self._commanded.get(source, [])
         targets = [f"{stream}.{channel}" for stream, channels in attacked.items() for channel in channels]
         targets = [target for target in targets if diagram.parts_of_sensors(source, [target])]
         by_detector = {}

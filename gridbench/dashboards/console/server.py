@@ -95,10 +95,7 @@ class ConsoleServer(ThreadingHTTPServer, Observer):
         try:
             yield
         finally:
-            self.operator.is_over = True
-            if self.operator.has_acted:
-                with contextlib.suppress(BadInput):  # too much has happened for one drill
-                    self.operator.save()
+            self.operator.close()
 
     def concluded(self, summary: Summary, stop: Stop) -> None:
         """The process is about to end, so each open tab takes the result and the report with it."""
@@ -116,10 +113,9 @@ class ConsoleServer(ThreadingHTTPServer, Observer):
             self.tabs.clear()
         self.tabs[query.get("tab", "")] = time.monotonic()
         state = self.feed.state(query.get("stream", ""), int(query.get("block", 0)), float(query.get("after", -1)))
-        is_over = self.operator.is_over
         return state | {
-            "running": [] if is_over else self.operator.running(),
-            "is_over": is_over,
+            "running": self.operator.running,
+            "is_over": self.operator.is_over,
             "result": self.result,
         }
 

@@ -2,14 +2,15 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Literal, NamedTuple, Protocol
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
 from gridbench.errors import BadInput
-from gridbench.streams import ABSENT, Flags, Floats, Ints, Labels
+from gridbench.streams import Flags, Floats, Ints
 
 RETRIES_FAIL_FOR_S = 0.5  # in all, for one batch of windows
 LEARNING = "it gives no verdict while it is still learning, and so misses any event in that time"
@@ -50,20 +51,7 @@ class Assessment(NamedTuple):
     score: Floats | float = np.nan  # before its threshold, for a detector that has one
 
 
-class Certificates(NamedTuple):
-    """Each is 1 where the attacked verdict is proved to hold, 0 where it is not, and NaN if no proof was asked for."""
-
-    losses: Floats | float = np.nan
-    change: Floats | float = np.nan
-    liars: Floats | float = np.nan
-    clean_liars: Floats | float = np.nan  # the guard's certificate of the clean twin's verdict
-
-
-class Suspects(NamedTuple):
-    """The sensors that a guard takes to be lying."""
-
-    names: Labels | str = ABSENT
-    lied: Floats | float = np.nan  # 1 if an attack had changed each of them, else 0
+Columns = Mapping[str, Any]  # values for further columns of the verdicts, by their names
 
 
 @dataclass
@@ -74,43 +62,77 @@ class Answers:
     clean_score: Floats | float = np.nan
     seen_score: Floats | float = np.nan
     failed: Flags = False
-    certificates: Certificates = Certificates()  # noqa: RUF009 (it is a tuple)
-    suspects: Suspects = Suspects()  # noqa: RUF009
+    columns: Columns = field(default_factory=dict)
     remark: Remark | None = None  # news for the run's log
 
 
 class Session(ABC):
-    unproved = Certificates()  # those of a verdict that is absent
+    unproved: Columns = MappingProxyType({})  # the certificates of a verdict that is absent
 
     @abstractmethod
     def judge(self, windows: Windows) -> Answers: ...
 
 
-class StatelessSession(Session):
-    """For a detector that judges each window alone. Where nothing is touched, one answer serves both twins."""
+class TwinSession(Session):
+    """Keeps the rules for judging both twins: no verdict on a sample that never arrived, and each news told once."""
+
+    _is_failing = False
+    _has_told_of_learning = False
+
+    @abstractmethod
+    def answer(self, windows: Windows) -> tuple[Answers, str]:
+        """Return the answers for both twins, and the cause of the first failure among them."""
+
+    def judge(self, windows: Windows) -> Answers:
+        answers, failure = self.answer(windows)
+        answers.seen = np.where(windows.arrived[:, None], answers.seen, np.nan)
+        answers.seen_score = np.where(windows.arrived, answers.seen_score, np.nan)
+        if failure and not self._is_failing:
+            answers.remark = Remark("failure", failure)
+        elif not self._has_told_of_learning and _is_learning(answers):
+            self._has_told_of_learning = True
+            answers.remark = Remark("learning", LEARNING)
+        self._is_failing = bool(failure)
+        return answers
+
+
+def _is_learning(answers: Answers) -> bool:
+    return bool((np.isnan(answers.clean).any(axis=1) & np.logical_not(answers.failed)).any())
+
+
+class BothTwins(NamedTuple):
+    """The windows of both twins in one batch. Where nothing is touched, one window serves both."""
+
+    windows: Floats
+    clean: slice  # the rows of each twin
+    seen: Ints
+
+    @classmethod
+    def of(cls, windows: Windows) -> "BothTwins":
+        count = len(windows.clean)
+        differs = windows.touched & windows.arrived
+        both = np.concatenate([windows.clean, windows.seen[differs]])
+        seen = np.arange(count)
+        seen[differs] = np.arange(count, len(both))
+        return cls(both, slice(count), seen)
+
+
+class StatelessSession(TwinSession):
+    """The session of a detector that judges each window alone."""
 
     def __init__(self, assess: Callable[[Floats], Assessment], classes: int) -> None:
         self._assess, self._classes = assess, classes
-        self._is_failing = False
 
-    def judge(self, windows: Windows) -> Answers:
-        count = len(windows.clean)
-        differs = windows.touched & windows.arrived
-        assessment, failure = self._ask(np.concatenate([windows.clean, windows.seen[differs]]))
-        probabilities = assessment.probabilities
-        strengths, scores = (np.full(len(probabilities), numbers) for numbers in assessment[1:])
-        of_attacked = np.arange(count)
-        of_attacked[differs] = np.arange(count, len(probabilities))
-        clean, seen = probabilities[:count], probabilities[of_attacked]
+    def answer(self, windows: Windows) -> tuple[Answers, str]:
+        both = BothTwins.of(windows)
+        assessment, failure = self._ask(both.windows)
+        strengths, scores = (np.full(len(both.windows), numbers) for numbers in assessment[1:])
+        clean, seen = assessment.probabilities[both.clean], assessment.probabilities[both.seen]
         failed = ~np.isfinite(clean + seen).all(axis=1)
-        seen[~windows.arrived] = np.nan
-        remark = Remark("failure", failure) if failure and not self._is_failing else None
-        self._is_failing = bool(failure)
-        seen_score = np.where(windows.arrived, scores[of_attacked], np.nan)
-        return Answers(clean, seen, strengths[of_attacked], scores[:count], seen_score, failed, remark=remark)
+        return Answers(clean, seen, strengths[both.seen], scores[both.clean], scores[both.seen], failed), failure
 
     def _ask(self, windows: Floats) -> tuple[Assessment, str]:
-        """With the cause of any failure."""
+        """Return the assessment, with the cause of any failure."""
         began_s = time.monotonic()
         try:
             assessment = self._assess(windows)
@@ -141,19 +163,13 @@ class Memory(Protocol):
         """Class probabilities for the next windows, which come in time order. NaN while it is still learning."""
 
 
-class StatefulSession(Session):
-    """Each twin has a memory of its own."""
+class StatefulSession(TwinSession):
+    """Gives each twin a memory of its own."""
 
     def __init__(self, clean: Memory, seen: Memory) -> None:
         self._clean, self._seen = clean, seen
-        self._has_remarked = False
 
-    def judge(self, windows: Windows) -> Answers:
+    def answer(self, windows: Windows) -> tuple[Answers, str]:
         clean = self._clean.step(windows.clean, windows.stream, windows.pace_ns)
         seen = self._seen.step(windows.seen, windows.stream, windows.pace_ns)
-        seen[~windows.arrived] = np.nan
-        answers = Answers(clean, seen)
-        if not self._has_remarked and np.isnan(clean).any():
-            self._has_remarked = True
-            answers.remark = Remark("learning", LEARNING)
-        return answers
+        return Answers(clean, seen), ""

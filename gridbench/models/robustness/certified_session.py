@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 from gridbench.errors import BadInput
 from gridbench.models.detectors.detector import Detector
 from gridbench.models.detectors.network import layers_of
-from gridbench.models.detectors.sessions import Answers, Certificates, Session, Windows
+from gridbench.models.detectors.sessions import Answers, Columns, Session, Windows
 from gridbench.models.robustness.certificates import Certifier
 from gridbench.settings import Settings
 from gridbench.streams import sensor_channels
@@ -30,8 +30,9 @@ class Certify(Settings):
         return self
 
     @property
-    def unproved(self) -> Certificates:
-        return Certificates(0.0 if self.losses else np.nan, 0.0 if self.change else np.nan)
+    def unproved(self) -> Columns:
+        asked = {"certified_losses": self.losses, "certified_change": self.change}
+        return {name: 0.0 for name, size in asked.items() if size}
 
     def check(self, detector: Detector) -> None:
         card = detector.card
@@ -60,10 +61,9 @@ class CertifiedSession(Session):
         answers = self._inner.judge(windows)
         given = np.isfinite(answers.seen).all(axis=1)
         seen, verdicts = windows.seen[given], answers.seen[given].argmax(axis=1)
-        losses, change = (np.full(len(answers.seen), default) for default in self.unproved[:2])
+        answers.columns = proofs = {name: np.zeros(len(answers.seen)) for name in self.unproved}
         if self._asked.losses:
-            losses[given] = self._certifier.against_losses(seen, verdicts, self._asked.losses)
+            proofs["certified_losses"][given] = self._certifier.against_losses(seen, verdicts, self._asked.losses)
         if self._asked.change:
-            change[given] = self._certifier.against_change(seen, verdicts, self._asked.change)
-        answers.certificates = Certificates(losses, change)
+            proofs["certified_change"][given] = self._certifier.against_change(seen, verdicts, self._asked.change)
         return answers

@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from gridbench.attack_injector.attack import Attack, Proposal, View
+from gridbench.attack_injector.describing import Wording
 from gridbench.models.detectors.detector import Detector
 from gridbench.streams import Group
 
@@ -32,3 +33,6 @@ class Radio(Attack):
 
     def propose(self, view: View) -> Proposal:
         return Proposal(np.full(view.values.shape, np.nan), acted=view.rng.random((len(view.values), 1)) < self.loss())
+
+    def in_words(self, wording: Wording) -> str:
+        return f"jamming of {wording.on}, at {self.snr_db:g} dB"

@@ -9,7 +9,14 @@ from gridbench.models.card import Card, Inputs
 from gridbench.models.detectors.detector import Detector
 from gridbench.models.detectors.own.outputs import OutputReader, as_rows, first_output
 from gridbench.models.detectors.own.settings import OwnSettings
-from gridbench.models.detectors.sessions import LEARNING, Answers, Assessment, DetectorFailed, Remark, Session, Windows
+from gridbench.models.detectors.sessions import (
+    Answers,
+    Assessment,
+    DetectorFailed,
+    Session,
+    TwinSession,
+    Windows,
+)
 from gridbench.plugins import users_code
 from gridbench.streams import Floats, Group
 
@@ -76,32 +83,30 @@ class StatefulOwnDetector(OwnDetector):
         return _OwnStatefulSession(self)
 
 
-class _OwnStatefulSession(Session):
+class _OwnStatefulSession(TwinSession):
     """Each twin of each stream has a model of its own, which gets one window at a time."""
 
     def __init__(self, detector: StatefulOwnDetector) -> None:
         self._detector = detector
         self._models: dict[tuple[str, int], Predict] = {}
         self._has_answered: set[tuple[str, int]] = set()
-        self._remarked: set[str] = set()
 
-    def judge(self, windows: Windows) -> Answers:
+    def answer(self, windows: Windows) -> tuple[Answers, str]:
         count, classes = len(windows.stream), len(self._detector.card.classes)
         clean, seen = np.full((2, count, classes), np.nan)
         clean_score, seen_score = np.full((2, count), np.nan)
         answers = Answers(clean, seen, failed=np.zeros(count, bool), clean_score=clean_score, seen_score=seen_score)
         twins = [("clean", windows.clean, clean, clean_score, list(range(count)))]
         twins.append(("seen", windows.seen, seen, seen_score, np.flatnonzero(windows.arrived).tolist()))
+        cause = ""
         for twin, values, probabilities, scores, rows in twins:
             for row in rows:
                 try:
                     probabilities[row], scores[row : row + 1] = self._step((twin, windows.stream[row]), values[row])
                 except DetectorFailed as failure:
                     answers.failed[row] = True
-                    self._remark(answers, Remark("failure", str(failure)))
-        if np.isnan(clean[~answers.failed]).any():
-            self._remark(answers, Remark("learning", LEARNING))
-        return answers
+                    cause = cause or str(failure)
+        return answers, cause
 
     def _step(self, key: tuple[str, int], window: Floats) -> tuple[Floats, Floats | float]:
         """Until its first verdict, NaN means that it is still learning."""
@@ -114,8 +119,3 @@ class _OwnStatefulSession(Session):
         elif key in self._has_answered:
             raise DetectorFailed("it returned NaN")
         return assessment.probabilities[0], assessment.score
-
-    def _remark(self, answers: Answers, remark: Remark) -> None:
-        if remark.kind not in self._remarked and answers.remark is None:
-            self._remarked.add(remark.kind)
-            answers.remark = remark

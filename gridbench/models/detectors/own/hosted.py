@@ -151,4 +151,4 @@ class _HostedSession(Session):
 
     def _failed(self, windows: Windows, remark: Remark | None) -> Answers:
         clean, seen = np.full((2, len(windows.stream), self._classes), np.nan)
-        return Answers(clean, seen, failed=True, certificates=self.unproved, remark=remark)
+        return Answers(clean, seen, failed=True, remark=remark)

@@ -122,6 +122,7 @@ class JudgeQueue:
         trouble = trouble or self._trouble or "had no time left when the run was stopped"
         now_s = self._patience.awake_s()
         if now_s - self._skipped_s > NOTE_EVERY_S or is_news:
-            self._note(Note(int(task.verdicts.time_ns[0]), "slow", self.judge.group.source, trouble, self.judge.name))
+            time_ns, outcome = int(task.verdicts.time_ns[0]), "given_up" if is_news else ""
+            self._note(Note(time_ns, "slow", self.judge.group.source, trouble, self.judge.name, outcome=outcome))
         self._trouble, self._skipped_s = trouble, now_s
         task.skip()

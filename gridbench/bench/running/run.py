@@ -93,7 +93,7 @@ class Run:
         self.journal.keep_settings(plan.bench if plan.mode != "replay" else plan.written_bench, plan.drill.written())
         self.notes: deque[Note] = deque(maxlen=RECENT_NOTES)
         self._log = EventLog(origin_ns)
-        self._remarked: dict[tuple[str, str, str], Note] = {}  # the first of each kind, detector and subject
+        self._remarked: dict[tuple[str, ...], Note] = {}  # the first of each kind, detector, subject and outcome
         self._ended_ns: dict[str, int] = {}
         self._proxies = [proxy for link in inputs.links.values() for proxy in link.proxies]
         self._raw_files = {name: RawFile(folder, inputs.links[name], clock, self.note) for name in inputs.keep_raw}
@@ -165,7 +165,7 @@ class Run:
         if self.plan.mode == "live":
             self._log.add(note)
         if note.kind in ("failure", "learning", "slow", "clock", "plant"):
-            self._remarked.setdefault((note.kind, note.detector, note.subject), note)
+            self._remarked.setdefault((note.kind, note.detector, note.subject, note.outcome), note)
 
     def recording_ended(self, source: str, time_ns: int) -> None:
         if source not in self._ended_ns:

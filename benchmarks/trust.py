@@ -16,7 +16,7 @@ from functools import cache
 from pathlib import Path
 
 import gridbench
-from gridbench.campaigns.comparing.report import compared
+from gridbench.comparing.report import compared
 from gridbench.settings import write_yaml
 from tests.measures import UNSEEN_SEED
 from tests.support import GRIDBENCH

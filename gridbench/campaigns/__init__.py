@@ -1,1 +1,1 @@
-"""Many drills over uncertain inputs."""
+"""Campaigns: many drills with uncertain inputs, and what their outcomes depend on."""

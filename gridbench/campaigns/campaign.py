@@ -14,9 +14,9 @@ from gridbench.bench.files.bench_file import short_name
 from gridbench.bench.files.expectations import Measure
 from gridbench.campaigns import surrogates
 from gridbench.campaigns.inputs import Branch, Template
-from gridbench.campaigns.jobs import DIED, Job, Played, play
-from gridbench.campaigns.workers import Workers
 from gridbench.errors import BadInput
+from gridbench.jobs.job import DIED, Job, Played, play
+from gridbench.jobs.workers import Workers
 from gridbench.progress import track
 from gridbench.records import JsonRecord
 from gridbench.settings import Document, Seed, Settings

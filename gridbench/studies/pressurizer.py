@@ -10,7 +10,7 @@ import numpy as np
 from gridbench.campaigns import surrogates
 from gridbench.campaigns.analysis import analyse
 from gridbench.campaigns.campaign import Campaign
-from gridbench.campaigns.workers import LocalWorkers, Workers
+from gridbench.jobs.workers import LocalWorkers, Workers
 from gridbench.reports.findings import Findings
 from gridbench.reports.words import percent
 from gridbench.scoring.intervals import interval

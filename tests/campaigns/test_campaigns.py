@@ -14,8 +14,8 @@ from gridbench import run_drill
 from gridbench.campaigns import surrogates
 from gridbench.campaigns.analysis import analyse
 from gridbench.campaigns.campaign import Campaign
-from gridbench.campaigns.workers import DaskWorkers, LocalWorkers, Workers
 from gridbench.errors import BadInput
+from gridbench.jobs.workers import DaskWorkers, LocalWorkers, Workers
 from gridbench.reports.findings import Findings
 from gridbench.settings import Document
 from gridbench.sim.servers.mqtt_broker import free_port

@@ -42,10 +42,10 @@ def audit(
     reading: Any = None,
 ) -> None:
     """Search for the smallest attacks that beat each detector of a bench."""
+    from gridbench.audit.audit import Audit, AuditOptions
+    from gridbench.audit.report import report
     from gridbench.bench.files.bench_file import load_bench
-    from gridbench.campaigns.audit.audit import Audit, AuditOptions
-    from gridbench.campaigns.audit.report import report
-    from gridbench.campaigns.workers import chosen_workers
+    from gridbench.jobs.workers import chosen_workers
 
     loaded = load_bench(bench)
     for given in detector or ():
@@ -66,7 +66,7 @@ def compare(
     as_json: Json = False,
 ) -> None:
     """Say what got better or worse beyond chance. Exits with 1 if anything in B is worse."""
-    from gridbench.campaigns.comparing.report import compared
+    from gridbench.comparing.report import compared
 
     findings = compared(before, after)
     findings.command = this_command()

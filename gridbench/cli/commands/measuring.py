@@ -122,7 +122,7 @@ def campaign(
     """Many drills over uncertain inputs, ending in a probability with error bars."""
     from gridbench.campaigns import analysis
     from gridbench.campaigns.campaign import Campaign
-    from gridbench.campaigns.workers import chosen_workers
+    from gridbench.jobs.workers import chosen_workers
     from gridbench.reports.findings import Findings
     from gridbench.settings import Document
     from gridbench.store.folders import own_folder

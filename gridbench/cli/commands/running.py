@@ -122,10 +122,10 @@ def drill(
     if len(drills) == 1 and not (seeds or workers or scheduler or Path(drills[0]).is_dir()):
         _play(drills[0], as_json, junit, live=live, detectors=detector or (), seed=seed, out=out, influxdb=influxdb)
         return
-    from gridbench.campaigns.suite_report import report
-    from gridbench.campaigns.suites import Suite, drill_files
-    from gridbench.campaigns.workers import chosen_workers
+    from gridbench.jobs.workers import chosen_workers
     from gridbench.reports.junit import write_junit
+    from gridbench.suites.report import report
+    from gridbench.suites.suite import Suite, drill_files
 
     if influxdb:
         raise BadInput("--influxdb takes one drill; name the server in the bench file, or use `gridbench sync`")

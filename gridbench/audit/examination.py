@@ -6,14 +6,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from gridbench.audit import evidence, harm, searches
+from gridbench.audit.evidence import Evidence, Worst
+from gridbench.audit.harm import Harm
+from gridbench.audit.material import Material, material_of
+from gridbench.audit.rule import Cases, Judge, Success, cases_of, without_proved
+from gridbench.audit.scripts import Script
+from gridbench.audit.threats import GOALS, Goal, Threat
 from gridbench.bench.api import play_drill
-from gridbench.campaigns.audit import evidence, harm, searches
-from gridbench.campaigns.audit.evidence import Evidence, Worst
-from gridbench.campaigns.audit.harm import Harm
-from gridbench.campaigns.audit.material import Material, material_of
-from gridbench.campaigns.audit.rule import Cases, Judge, Success, cases_of, without_proved
-from gridbench.campaigns.audit.scripts import Script
-from gridbench.campaigns.audit.threats import GOALS, Goal, Threat
 from gridbench.errors import BadInput
 from gridbench.progress import quietly
 from gridbench.scoring.summary import Scores

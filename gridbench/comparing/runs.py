@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gridbench.campaigns.comparing.changes import Change, certain, chance_of_means, chance_of_rates, chance_of_shares
 from gridbench.clock import to_ns
+from gridbench.comparing.changes import Change, certain, chance_of_means, chance_of_rates, chance_of_shares
 from gridbench.reports.words import number, percent
 from gridbench.scoring.summary import Scores, Summary
 from gridbench.store.fingerprints import fingerprint

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gridbench.campaigns.audit.subjects import Subject
+from gridbench.audit.subjects import Subject
 from gridbench.errors import BadInput
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.sim.plants.scenarios import CALM_END_S

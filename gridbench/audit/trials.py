@@ -8,13 +8,13 @@ from functools import cache
 import numpy as np
 
 from gridbench.attack_injector.attacks.registry import ATTACKS
+from gridbench.audit.episodes import Episode, Kind
+from gridbench.audit.material import Dial, Material
+from gridbench.audit.threats import TIMED, Goal, Lie
 from gridbench.bench.files.drill_file import Drill, DrillSettings, Phase
 from gridbench.bench.files.equipment import Equipment
 from gridbench.bench.pipeline.pipeline import Pipeline
 from gridbench.bench.pipeline.timeline import Timeline
-from gridbench.campaigns.audit.episodes import Episode, Kind
-from gridbench.campaigns.audit.material import Dial, Material
-from gridbench.campaigns.audit.threats import TIMED, Goal, Lie
 from gridbench.clock import SECOND_NS
 from gridbench.errors import BadInput
 from gridbench.history import MAX_RUN

@@ -4,12 +4,12 @@ import re
 from pathlib import Path
 from typing import Any
 
-from gridbench.campaigns.audit.evidence import Evidence
-from gridbench.campaigns.audit.examination import Examination
-from gridbench.campaigns.audit.result import DetectorResult, Finding, Limit, Point, SensorResult, Status, WorstAttack
-from gridbench.campaigns.audit.rule import Success
-from gridbench.campaigns.audit.threats import GOALS, TIMED, UNSIZED, Goal, Lie, Threat
-from gridbench.campaigns.audit.words import attack_of, effect
+from gridbench.audit.evidence import Evidence
+from gridbench.audit.examination import Examination
+from gridbench.audit.result import DetectorResult, Finding, Limit, Point, SensorResult, Status, WorstAttack
+from gridbench.audit.rule import Success
+from gridbench.audit.threats import GOALS, TIMED, UNSIZED, Goal, Lie, Threat
+from gridbench.audit.words import attack_of, effect
 from gridbench.reports.words import percent
 from gridbench.settings import write_yaml
 from gridbench.streams import NORMAL

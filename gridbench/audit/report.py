@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from gridbench.campaigns.audit.result import Attack, AuditResult, DetectorResult, Finding, Limit
-from gridbench.campaigns.audit.threats import GOALS, Goal, Threat
-from gridbench.campaigns.audit.words import effect, in_unit, times
+from gridbench.audit.result import Attack, AuditResult, DetectorResult, Finding, Limit
+from gridbench.audit.threats import GOALS, Goal, Threat
+from gridbench.audit.words import effect, in_unit, times
 from gridbench.reports.findings import Cell, Findings
 from gridbench.reports.words import counted, percent
 from gridbench.words import listed

@@ -4,7 +4,7 @@ from typing import Final, Literal
 
 from pydantic import Field
 
-from gridbench.campaigns.audit.threats import Goal, Threat
+from gridbench.audit.threats import Goal, Threat
 from gridbench.records import JsonRecord
 from gridbench.scoring.summary import Scores
 

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 
-from gridbench.campaigns.audit.scripts import Written
+from gridbench.audit.scripts import Written
 from gridbench.clock import SECOND_NS
 from gridbench.models.detectors.detector import Detector
 from gridbench.scoring.episodes import GRACE_S

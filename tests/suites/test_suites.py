@@ -9,7 +9,7 @@ from scipy import stats
 from support import cli, cli_json, wrapped_hardened, write_yaml
 
 import gridbench
-from gridbench.campaigns.comparing.report import compared
+from gridbench.comparing.report import compared
 from gridbench.reports.tables import as_csv
 from gridbench.reports.words import percent
 

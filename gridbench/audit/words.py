@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from gridbench.campaigns.audit.material import Material
-from gridbench.campaigns.audit.result import Attack
-from gridbench.campaigns.audit.threats import TIMED, UNSIZED, Goal, Lie
+from gridbench.audit.material import Material
+from gridbench.audit.result import Attack
+from gridbench.audit.threats import TIMED, UNSIZED, Goal, Lie
 from gridbench.reports.words import number
 from gridbench.streams import NORMAL
 from gridbench.words import listed

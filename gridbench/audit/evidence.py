@@ -7,16 +7,16 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from gridbench.audit.episodes import Episode
+from gridbench.audit.harm import Harm
+from gridbench.audit.material import Material
+from gridbench.audit.rule import Judge, Success
+from gridbench.audit.scripts import Script, Written
+from gridbench.audit.threats import TIMED, UNSIZED, Goal, Lie
+from gridbench.audit.trials import scale_in_grains
 from gridbench.bench.files.expectations import Measure
-from gridbench.campaigns.audit.episodes import Episode
-from gridbench.campaigns.audit.harm import Harm
-from gridbench.campaigns.audit.material import Material
-from gridbench.campaigns.audit.rule import Judge, Success
-from gridbench.campaigns.audit.scripts import Script, Written
-from gridbench.campaigns.audit.threats import TIMED, UNSIZED, Goal, Lie
-from gridbench.campaigns.audit.trials import scale_in_grains
-from gridbench.campaigns.jobs import Job, play
 from gridbench.errors import BadInput
+from gridbench.jobs.job import Job, play
 from gridbench.scoring.episodes import GRACE_S
 from gridbench.scoring.summary import Scores, Summary
 from gridbench.settings import Document

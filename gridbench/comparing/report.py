@@ -6,15 +6,15 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from gridbench.campaigns.audit.result import AuditResult
-from gridbench.campaigns.comparing import audits, runs
-from gridbench.campaigns.comparing.changes import LEVEL, Change, certain, judged
-from gridbench.campaigns.comparing.runs import Run
-from gridbench.campaigns.suites import SuiteResult
+from gridbench.audit.result import AuditResult
+from gridbench.comparing import audits, runs
+from gridbench.comparing.changes import LEVEL, Change, certain, judged
+from gridbench.comparing.runs import Run
 from gridbench.errors import BadInput
 from gridbench.reports.findings import RESULT, Cell, Findings, Tone
 from gridbench.reports.words import counted
 from gridbench.store.reader import is_run
+from gridbench.suites.suite import SuiteResult
 
 TONES: dict[str, Tone] = {"worse": "bad", "better": "good", "within chance": "dim", "same": "dim"}
 NOTE = (

@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-from gridbench.campaigns.audit.episodes import Episode, Situation
-from gridbench.campaigns.audit.material import Material
-from gridbench.campaigns.audit.threats import GOALS, TIMED, UNSIZED, Goal, Lie
-from gridbench.campaigns.audit.trials import Trials
+from gridbench.audit.episodes import Episode, Situation
+from gridbench.audit.material import Material
+from gridbench.audit.threats import GOALS, TIMED, UNSIZED, Goal, Lie
+from gridbench.audit.trials import Trials
 from gridbench.streams import NORMAL
 
 PRECISION = 1.03  # of a size

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gridbench.campaigns.audit.episodes import Episode
-from gridbench.campaigns.audit.material import Material
-from gridbench.campaigns.audit.rule import Judge, Success
-from gridbench.campaigns.audit.threats import TIMED, UNSIZED, Lie, Threat, lies_with
+from gridbench.audit.episodes import Episode
+from gridbench.audit.material import Material
+from gridbench.audit.rule import Judge, Success
+from gridbench.audit.threats import TIMED, UNSIZED, Lie, Threat, lies_with
 
 SAMPLED_EVENTS, SAMPLED_QUIET = 4, 4
 CURVE_SIZES = 2.0 ** np.arange(-2, 4.1, 0.5)  # as multiples of a finding's

@@ -7,17 +7,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from gridbench.audit import examination
+from gridbench.audit.conclusions import Conclusions, file_name
+from gridbench.audit.examination import Examination, Step
+from gridbench.audit.result import FORMAT, AuditResult
+from gridbench.audit.scripts import Script
+from gridbench.audit.subjects import subjects_of
+from gridbench.audit.threats import THREATS, Threat
 from gridbench.bench.files.bench_file import Bench
-from gridbench.campaigns.audit import examination
-from gridbench.campaigns.audit.conclusions import Conclusions, file_name
-from gridbench.campaigns.audit.examination import Examination, Step
-from gridbench.campaigns.audit.result import FORMAT, AuditResult
-from gridbench.campaigns.audit.scripts import Script
-from gridbench.campaigns.audit.subjects import subjects_of
-from gridbench.campaigns.audit.threats import THREATS, Threat
-from gridbench.campaigns.workers import Workers
 from gridbench.errors import BadInput, ServiceFailed, unknown
 from gridbench.ingest.files.options import ReadOptions
+from gridbench.jobs.workers import Workers
 from gridbench.progress import track
 
 ROUNDS: dict[str, Callable[[Examination], Iterator[Step]]] = {

@@ -5,10 +5,10 @@ from itertools import chain, combinations, islice
 
 import numpy as np
 
-from gridbench.campaigns.audit.episodes import Situation
-from gridbench.campaigns.audit.material import Dial
-from gridbench.campaigns.audit.rule import Judge, Success, cheapest
-from gridbench.campaigns.audit.threats import GOALS, RUNG_RATIO, SIGNED, TIMED, UNSIZED, Goal, Lie, Threat, lies_with
+from gridbench.audit.episodes import Situation
+from gridbench.audit.material import Dial
+from gridbench.audit.rule import Judge, Success, cheapest
+from gridbench.audit.threats import GOALS, RUNG_RATIO, SIGNED, TIMED, UNSIZED, Goal, Lie, Threat, lies_with
 
 LEAST_SHIFT = 5  # in grains, for an event to count as moving a channel
 PROMISING = 4  # situations, on which the costlier attacks are tried

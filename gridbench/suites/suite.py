@@ -11,9 +11,9 @@ from scipy import stats
 
 from gridbench.bench.api import check_drill
 from gridbench.bench.files.bench_file import find_file, short_name
-from gridbench.campaigns.jobs import DIED, Job, play
-from gridbench.campaigns.workers import Workers
 from gridbench.errors import BadInput
+from gridbench.jobs.job import DIED, Job, play
+from gridbench.jobs.workers import Workers
 from gridbench.progress import track
 from gridbench.records import JsonRecord
 from gridbench.scoring.summary import Scores, Summary

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gridbench.campaigns.audit.result import AuditResult, DetectorResult, Finding, Limit
-from gridbench.campaigns.audit.threats import GOALS, TIMED, UNSIZED, Goal
-from gridbench.campaigns.comparing.changes import Change, certain, chance_of_rates, chance_of_shares
+from gridbench.audit.result import AuditResult, DetectorResult, Finding, Limit
+from gridbench.audit.threats import GOALS, TIMED, UNSIZED, Goal
+from gridbench.comparing.changes import Change, certain, chance_of_rates, chance_of_shares
 from gridbench.reports.words import number, percent
 
 # An audit has one seed, and so no spread of its own. These are a calibration, on audits of one model with other seeds.

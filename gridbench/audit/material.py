@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gridbench.audit.episodes import Cutter, Episode, Lengths, Situation
+from gridbench.audit.scripts import Script, Written
 from gridbench.bench.files.equipment import InstalledDetector
-from gridbench.campaigns.audit.episodes import Cutter, Episode, Lengths, Situation
-from gridbench.campaigns.audit.scripts import Script, Written
 from gridbench.errors import BadInput
 from gridbench.models.detectors.detector import StatefulDetector
 from gridbench.store.reader import StoredRun

@@ -1,0 +1,1 @@
+"""Plays many drills, on local cores or on a Dask cluster."""

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import GRID, same, samples
 
-from gridbench.bench.running import clocks
+from gridbench.bench.running import virtual as clocks
 from gridbench.clock import to_ns
 from gridbench.history import History
 from gridbench.sim.devices.device import Device

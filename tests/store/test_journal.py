@@ -42,7 +42,7 @@ def test_columns_come_back_exactly(column):
 def test_export_holds_every_sample_in_time_order_across_segments(play, monkeypatch, suffix):
     monkeypatch.setattr(retention, "SEGMENT_BYTES", 5000)
     monkeypatch.setattr(reader, "SLICE_ROWS", 25)
-    monkeypatch.setattr("gridbench.bench.running.clocks.LONG_STEP", 50)
+    monkeypatch.setattr("gridbench.bench.running.virtual.LONG_STEP", 50)
     monkeypatch.setattr("gridbench.bench.running.run.COMMIT_EVERY_S", 0)
     run = StoredRun(Path(play(NOISE, DROP, bench="demo")["run"]))
     assert len(run.segments()) > 2

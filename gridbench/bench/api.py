@@ -14,11 +14,12 @@ from gridbench.bench.files.equipment import Equipment
 from gridbench.bench.files.expectations import Measure
 from gridbench.bench.given import GivenDetectors, as_swaps, with_references
 from gridbench.bench.running.excerpts import excerpt_for
+from gridbench.bench.running.live import play_live
 from gridbench.bench.running.plan import Plan
 from gridbench.bench.running.replay import Playback, TrackPlayback, tracks_of_file
 from gridbench.bench.running.run import Observer
 from gridbench.bench.running.run_replay import RunPlayback
-from gridbench.bench.running.virtual import check_virtual, play_live, play_virtual
+from gridbench.bench.running.virtual import check_virtual, play_virtual
 from gridbench.errors import BadInput
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.scoring.summary import Summary

@@ -1,4 +1,4 @@
-"""Loads a detector, and sets the threshold of a score from clean data where its file asks for that."""
+"""Sets the threshold of a score from clean data."""
 
 import hashlib
 import math
@@ -8,10 +8,8 @@ import numpy as np
 
 from gridbench.errors import BadInput
 from gridbench.ingest.files.options import ReadOptions
-from gridbench.models import files
 from gridbench.models.data.examples import CHUNK_WINDOWS
 from gridbench.models.data.recorded import examples_of
-from gridbench.models.detectors.detector import Detector
 from gridbench.models.detectors.own.hosted import HostedDetector
 from gridbench.models.detectors.sessions import Windows
 from gridbench.recording import Recording
@@ -21,18 +19,7 @@ from gridbench.streams import NORMAL, Floats
 LEAST_FALSE_ALARMS = 3  # among the clean windows, or the threshold would rest on their single highest score
 
 
-def load_detector(model: str, folder: Path = Path()) -> Detector:
-    detector = files.load(model, folder)
-    if isinstance(detector, HostedDetector) and detector.settings.false_alarm_rate:
-        path = Path(files.reference(model, folder))
-        try:
-            _calibrate(detector, detector.settings.false_alarm_rate, path.parent)
-        except BadInput as error:
-            raise BadInput(f"{path}: clean_data: {error}") from None
-    return detector
-
-
-def _calibrate(detector: HostedDetector, rate: float, folder: Path) -> None:
+def calibrate(detector: HostedDetector, rate: float, folder: Path) -> None:
     detector.set_threshold(0.0)  # any will do, to get the scores
     paths = [folder / Path(name).expanduser() for name in detector.settings.clean_data]
     wholes = [whole for path in paths for whole in read_recordings(path, ReadOptions(), list(detector.card.channels))]

@@ -16,7 +16,7 @@ from gridbench.bench.files.events import parse_event
 from gridbench.bench.files.plants import PlantSettings, load_plants, with_shared_settings
 from gridbench.clock import SetClock
 from gridbench.errors import BadInput, unknown
-from gridbench.evaluation.calibration import load_detector
+from gridbench.evaluation.loading import load_detector
 from gridbench.ingest.inbox import Inbox
 from gridbench.joining import Joining, sources_of, taps_of
 from gridbench.links.labels import LabelSettings

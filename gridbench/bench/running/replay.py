@@ -16,11 +16,10 @@ from gridbench.bench.files.actions import Action
 from gridbench.bench.files.drill_file import Drill
 from gridbench.bench.files.equipment import Equipment, InstalledDetector
 from gridbench.bench.running.plan import Inherited, Plan
-from gridbench.bench.running.run import Run, RunInputs
-from gridbench.bench.running.virtual import kept_on_failure
+from gridbench.bench.running.run import Run, RunInputs, kept_on_failure
 from gridbench.clock import SECOND_NS, SetClock, to_ns
 from gridbench.errors import BadInput
-from gridbench.evaluation.calibration import load_detector
+from gridbench.evaluation.loading import load_detector
 from gridbench.history import MAX_RUN
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.ingest.files.recordings import read_contents

@@ -1,4 +1,4 @@
-"""One run: its pipeline, its journal and its summary. What drives it is in `clocks` and `replay`."""
+"""One run: its pipeline, its journal and its summary. What drives it is in `live`, `virtual` and `replay`."""
 
 import logging
 import re
@@ -6,7 +6,7 @@ import secrets
 import time
 from collections import deque
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -431,6 +431,15 @@ class Run:
         if bench.discarded_unsent:
             troubles.append(f"Retention has deleted {bench.discarded_unsent:,} rows that InfluxDB never received")
         return troubles
+
+
+@contextmanager
+def kept_on_failure(run: Run) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        run.abandon()
+        raise
 
 
 def _as_remark(note: Note) -> str:

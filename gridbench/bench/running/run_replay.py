@@ -19,7 +19,7 @@ from gridbench.bench.running.replay import Playback
 from gridbench.bench.running.run import Run, RunInputs
 from gridbench.clock import SECOND_NS, to_ns
 from gridbench.errors import BadInput
-from gridbench.evaluation.calibration import load_detector
+from gridbench.evaluation.loading import load_detector
 from gridbench.history import MAX_RUN
 from gridbench.joining import Joining
 from gridbench.ledger import Ledger

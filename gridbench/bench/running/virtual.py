@@ -1,85 +1,30 @@
-"""Drives a run by the wall clock or by a virtual one."""
+"""Drives a run in virtual time, as fast as it can go."""
 
-import sys
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 
 from gridbench.attack_injector.attack import Attack
 from gridbench.attack_injector.attacks.actuator import Actuator
 from gridbench.attack_injector.attacks.registry import ATTACKS
 from gridbench.bench.files.bench_file import Bench
-from gridbench.bench.running.marks import taking_marks
+from gridbench.bench.running.emulators import begin, devices_of, note_ends, start_plants
 from gridbench.bench.running.plan import Plan
-from gridbench.bench.running.run import Observer, Run, RunInputs
-from gridbench.clock import NEVER_NS, SECOND_NS, SetClock, WallClock, to_ns
+from gridbench.bench.running.run import Run, kept_on_failure
+from gridbench.clock import SECOND_NS, SetClock, to_ns
 from gridbench.errors import BadInput
 from gridbench.history import MAX_RUN
 from gridbench.ingest.inbox import Inbox
 from gridbench.links.link import Link
 from gridbench.progress import track
 from gridbench.scoring.summary import Summary
-from gridbench.sim.devices.device import Device, Pacer
-from gridbench.steps import Event
-from gridbench.streams import Group
+from gridbench.sim.devices.device import Device
 
-GRID_NS = SECOND_NS // 10  # runs begin on the devices' sampling grid
-COMMAND_AHEAD_NS = SECOND_NS // 2
-CONNECT_WITHIN_S = 3.0
-SWITCH_THREADS_S = 0.0005  # Python's 5 ms would let one busy detector starve the sources
-LAST_FRAMES_S = 0.25  # the wait for what emulators have sent and the bench has not yet read
-MANY_STREAMS, GATHER_FOR_EACH_S, LONGEST_GATHER_S = 50, 20e-6, 0.03
 VIRTUAL_STEP, LONG_STEP = 50, 400  # samples of the fastest device; the first where a call may be slow
 VIRTUAL_FRAMES = 20_000  # in one step at most, so that a stop is soon noticed
 HURRIED_SAMPLES = 3000  # from here on, compiling a plant pays
-KEPT_BYTES = 16_000_000
 VIRTUAL_BACKLOG = 50_000  # readings; well below what the inbox holds
-
-
-@contextmanager
-def kept_on_failure(run: Run) -> Iterator[None]:
-    try:
-        yield
-    except BaseException:
-        run.abandon()
-        raise
-
-
-def _begin(plan: Plan, links: dict[str, Link], inbox: Inbox, origin_ns: int, keep_raw: Sequence[str] = ()) -> RunInputs:
-    """Ready the emulators for a run that begins at `origin_ns`."""
-    bytes(KEPT_BYTES)  # once it has freed so large a piece, glibc keeps the memory of each block for the next
-    devices = _devices(links)
-    for device in devices.values():
-        device.begin(origin_ns)
-    for step in plan.drill.steps:
-        if isinstance(step, Event) and step.source in devices:
-            devices[step.source].simulation.expect_events()
-
-    def emulated_truth(group: Group, _stream: str, time_ns: int) -> tuple[str, int] | None:
-        return devices[group.source].truth_at(time_ns) if group.source in devices else None
-
-    groups = [group for link in links.values() for group in link.source.groups]
-    return RunInputs(groups, inbox, links, [emulated_truth], keep_raw=keep_raw)
-
-
-def _start_plants(plan: Plan, links: dict[str, Link], services: ExitStack) -> None:
-    for device in _devices(links).values():
-        device.running.start(services, lambda: plan.stop.is_asked)
-
-
-def _devices(links: dict[str, Link]) -> dict[str, Device]:
-    return {name: link.device for name, link in links.items() if link.device}
-
-
-def _ended(links: dict[str, Link]) -> set[str]:
-    return {name for name, link in links.items() if link.device and link.device.ended}
-
-
-def _note_ends(run: Run, links: dict[str, Link]) -> None:
-    for name, link in links.items():
-        if link.device and link.device.ended:
-            run.recording_ended(name, link.device.due_ns)
 
 
 def check_virtual(bench: Bench, duration_s: float | None) -> float:
@@ -100,9 +45,9 @@ def play_virtual(bench: Bench, plan: Plan) -> Summary:
     for link in links.values():
         link.wire_directly()
     with ExitStack() as services:
-        _start_plants(plan, links, services)
-        samples = _samples_in_a_step(plan, list(_devices(links).values()))
-        inputs = replace(_begin(plan, links, inbox, origin_ns), longest_run=max(samples, MAX_RUN))
+        start_plants(plan, links, services)
+        samples = _samples_in_a_step(plan, list(devices_of(links).values()))
+        inputs = replace(begin(plan, links, inbox, origin_ns), longest_run=max(samples, MAX_RUN))
         run = Run(plan, clock, origin_ns, inputs)
         plants = services.pop_all()
     with plants, kept_on_failure(run):
@@ -112,7 +57,7 @@ def play_virtual(bench: Bench, plan: Plan) -> Summary:
 
 def _step_through(run: Run, links: dict[str, Link], inbox: Inbox, clock: SetClock, samples: int) -> None:
     """In steps of at most so many samples."""
-    plan, timeline, devices = run.plan, run.timeline, list(_devices(links).values())
+    plan, timeline, devices = run.plan, run.timeline, list(devices_of(links).values())
     period_ns = min(round(SECOND_NS / device.rate_hz) for device in devices)
     if run.end_ns - run.origin_ns >= HURRIED_SAMPLES * period_ns:
         for device in devices:
@@ -134,7 +79,7 @@ def _step_through(run: Run, links: dict[str, Link], inbox: Inbox, clock: SetCloc
                 _sample_until(until_ns, device, run, inbox, clock)
             run.drain_all()
             clock.time_ns = until_ns
-            _note_ends(run, links)
+            note_ends(run, links)
             run.tick()
         if plan.stop.is_asked:
             return
@@ -164,96 +109,3 @@ def _sample_until(until_ns: int, device: Device, run: Run, inbox: Inbox, clock: 
             raise
         if len(inbox) > VIRTUAL_BACKLOG:
             run.drain()
-
-
-def play_live(bench: Bench, plan: Plan, observers: Sequence[Observer] = ()) -> Summary:
-    clock = WallClock()
-    inbox = Inbox(clock)
-    links = bench.links(inbox, plan.drill.settings.seed)
-    with ExitStack() as services:
-        services.callback(sys.setswitchinterval, sys.getswitchinterval())
-        sys.setswitchinterval(SWITCH_THREADS_S)
-        _start_plants(plan, links, services)
-        for link in links.values():
-            if plan.loop or not plan.drill.steps:  # old messages would spoil a timeline that is played once
-                link.resume(bench.id, plan.runs_folder, services)
-            link.source.start(link.open(services))
-            services.callback(link.source.stop)
-        deadline_s = time.monotonic() + CONNECT_WITHIN_S
-        for link in links.values():
-            if link.device:  # its first frame must find the source listening
-                link.source.up.wait(max(0.0, deadline_s - time.monotonic()))
-        origin_ns = (clock.now_ns() // GRID_NS + 3) * GRID_NS
-        keep_raw = [name for name, source in bench.sources.items() if source.keep_raw]
-        run = Run(plan, clock, origin_ns, _begin(plan, links, inbox, origin_ns, keep_raw), observers)
-        with kept_on_failure(run):
-            sources = [link.source for link in links.values()]
-            with ExitStack() as during_the_run:
-                during_the_run.enter_context(taking_marks(run.journal.folder, plan.equipment, inbox, run.control))
-                for name, settings in bench.labellers.items():
-                    labeller = settings.labeller(name, inbox)
-                    sources.append(labeller)
-                    run.labellers.append(labeller)
-                    labeller.start(settings.url)
-                    services.callback(labeller.stop)
-                for observer in observers:
-                    during_the_run.enter_context(observer.watching(run))
-                during_the_run.callback(run.control.close)
-                end_ns, interrupted = _keep_up(run, links, inbox)
-                run.stop_acting()
-                for link in links.values():
-                    link.ask_to_stop()
-                for source in sources:
-                    source.ask_to_stop()
-            while any(source.is_finishing for source in sources):
-                inbox.wait(0.01)
-                run.drain()
-                run.commit_if_due()  # a source may be waiting for its receipts
-            run.drain_all()
-            assert run.intake is not None
-            run.intake.finish(end_ns, _ended(links))
-            summary = run.finish(end_ns, interrupted)
-        for link in links.values():
-            link.hand_over(run.journal.folder)
-        return summary
-
-
-def _gather(run: Run, inbox: Inbox) -> None:
-    """A block costs a millisecond whatever its size, so with many streams the first frame waits for others."""
-    streams = len(run.ledger.streams)
-    if streams >= MANY_STREAMS and 0 < len(inbox) < streams:
-        run.pipeline.score_answers()
-        time.sleep(min(streams * GATHER_FOR_EACH_S, LONGEST_GATHER_S))
-
-
-def _keep_up(run: Run, links: dict[str, Link], inbox: Inbox) -> tuple[int, bool]:
-    """Run until the time is up, a stop is asked for, or nothing more can come. Returns the end, and if it was early."""
-    plan, clock = run.plan, run.clock
-    end_ns = run.end_ns
-    devices = _devices(links)
-
-    def turn() -> None:
-        run.timeline.advance(min(clock.now_ns() + COMMAND_AHEAD_NS, end_ns))
-        inbox.wait(0.02)
-        _gather(run, inbox)
-        run.drain()
-        _note_ends(run, links)
-        run.tick()
-
-    pacers = [Pacer(device, clock, end_ns) for device in devices.values()]
-    try:
-        while clock.now_ns() < end_ns and not plan.stop.is_asked and len(_ended(links)) < len(links):
-            turn()
-            for pacer in pacers:
-                pacer.check()
-    finally:
-        run.end_ns = stopped_ns = min(clock.now_ns(), end_ns)
-        for pacer in pacers:
-            pacer.stop()
-    last_ns = clock.now_ns() + to_ns(LAST_FRAMES_S if devices else 0)
-    while clock.now_ns() < last_ns:
-        turn()
-    owed_until_ns = end_ns
-    if end_ns == NEVER_NS:  # a run with no end may be stopped at any time, but a looped drill owes its first round
-        owed_until_ns = run.origin_ns + to_ns(plan.drill.settings.duration_s or 0) if plan.loop else 0
-    return stopped_ns, plan.stop.is_asked and stopped_ns < owed_until_ns

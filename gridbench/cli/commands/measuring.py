@@ -68,8 +68,8 @@ def evaluate(
     """Measure detectors' robustness, side by side."""
     from gridbench.evaluation import measures as evaluation
     from gridbench.evaluation import report as evaluation_report
-    from gridbench.evaluation.calibration import load_detector
     from gridbench.evaluation.comparison import compare
+    from gridbench.evaluation.loading import load_detector
 
     detectors = {model: load_detector(model) for model in models}
     terms = compare(detectors, data or [], reading, seed or 0)

@@ -130,7 +130,7 @@ def inspect(
         result = {"kind": "run"} | run.manifest.as_json() | run.summary_json() | channel_statistics(run)
         _show_with_damage(result, run.damage, as_json, _print_run)
     elif files.is_model(path):
-        from gridbench.evaluation.calibration import load_detector
+        from gridbench.evaluation.loading import load_detector
 
         show(files.describe(path, load_detector(path)), as_json, print_model)
     elif Path(path).is_dir():

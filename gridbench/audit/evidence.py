@@ -7,9 +7,9 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from gridbench.audit.audit_data import Material
 from gridbench.audit.episodes import Episode
 from gridbench.audit.harm import Harm
-from gridbench.audit.material import Material
 from gridbench.audit.rule import Judge, Success
 from gridbench.audit.scripts import Script, Written
 from gridbench.audit.threats import TIMED, UNSIZED, Goal, Lie

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gridbench.audit import evidence, harm, searches
+from gridbench.audit.audit_data import Material, material_of
 from gridbench.audit.evidence import Evidence, Worst
 from gridbench.audit.harm import Harm
-from gridbench.audit.material import Material, material_of
 from gridbench.audit.rule import Cases, Judge, Success, cases_of, without_proved
 from gridbench.audit.scripts import Script
 from gridbench.audit.threats import GOALS, Goal, Threat

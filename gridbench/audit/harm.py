@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gridbench.audit.audit_data import Material
 from gridbench.audit.episodes import Episode
-from gridbench.audit.material import Material
 from gridbench.audit.rule import Judge, Success
 from gridbench.audit.threats import TIMED, UNSIZED, Lie, Threat, lies_with
 

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
+from gridbench.audit.audit_data import Material
 from gridbench.audit.episodes import Episode, Situation
-from gridbench.audit.material import Material
 from gridbench.audit.threats import GOALS, TIMED, UNSIZED, Goal, Lie
 from gridbench.audit.trials import Trials
 from gridbench.streams import NORMAL

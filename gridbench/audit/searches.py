@@ -5,8 +5,8 @@ from itertools import chain, combinations, islice
 
 import numpy as np
 
+from gridbench.audit.audit_data import Dial
 from gridbench.audit.episodes import Situation
-from gridbench.audit.material import Dial
 from gridbench.audit.rule import Judge, Success, cheapest
 from gridbench.audit.threats import GOALS, RUNG_RATIO, SIGNED, TIMED, UNSIZED, Goal, Lie, Threat, lies_with
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from gridbench.audit.audit_data import Dial, Material
 from gridbench.audit.episodes import Kind
-from gridbench.audit.material import Dial, Material
 
 Goal = Literal["hide", "fake", "misname"]
 Threat = Literal["loss", "freeze", "replay", "delay", "noise", "bias", "scale", "ramp", "aimed"]

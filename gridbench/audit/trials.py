@@ -8,8 +8,8 @@ from functools import cache
 import numpy as np
 
 from gridbench.attack_injector.attacks.registry import ATTACKS
+from gridbench.audit.audit_data import Dial, Material
 from gridbench.audit.episodes import Episode, Kind
-from gridbench.audit.material import Dial, Material
 from gridbench.audit.threats import TIMED, Goal, Lie
 from gridbench.bench.files.drill_file import Drill, DrillSettings, Phase
 from gridbench.bench.files.equipment import Equipment

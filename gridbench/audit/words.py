@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gridbench.audit.material import Material
+from gridbench.audit.audit_data import Material
 from gridbench.audit.result import Attack
 from gridbench.audit.threats import TIMED, UNSIZED, Goal, Lie
 from gridbench.reports.words import number

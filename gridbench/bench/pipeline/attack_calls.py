@@ -6,7 +6,7 @@ from collections import Counter
 from gridbench.attack_injector.attack import Proposal, View
 from gridbench.attack_injector.attacks.registry import ATTACKS
 from gridbench.attack_injector.injector import ActiveAttack, ask_attack
-from gridbench.bench.pipeline.patience import Patience
+from gridbench.bench.pipeline.timeouts import Patience
 from gridbench.worker import Worker
 
 LIVE_BLOCK_S = 1.0  # the time that one attack may take over one block of a live run

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gridbench.bench.pipeline.judge import Judge, Task
-from gridbench.bench.pipeline.patience import LOOK_EVERY_S, Patience
+from gridbench.bench.pipeline.timeouts import LOOK_EVERY_S, Patience
 from gridbench.clock import NEVER_NS, SECOND_NS
 from gridbench.streams import Note
 

@@ -17,8 +17,8 @@ from gridbench.bench.pipeline.gaps import GapFinder, Gaps, TruthLookup
 from gridbench.bench.pipeline.joined_streams import JoinedStreams
 from gridbench.bench.pipeline.judge import Judge, Task
 from gridbench.bench.pipeline.judge_queue import JudgeQueue
-from gridbench.bench.pipeline.patience import Patience
 from gridbench.bench.pipeline.timeline import Timeline
+from gridbench.bench.pipeline.timeouts import Patience
 from gridbench.clock import SECOND_NS
 from gridbench.errors import BadInput
 from gridbench.history import MAX_RUN, History

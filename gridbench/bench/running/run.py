@@ -13,15 +13,15 @@ from typing import Any
 from gridbench.bench.pipeline.actions import Actions, Outside
 from gridbench.bench.pipeline.extremes import Extremes
 from gridbench.bench.pipeline.gaps import TruthLookup
-from gridbench.bench.pipeline.patience import Patience
 from gridbench.bench.pipeline.pipeline import Pipeline, Timing
 from gridbench.bench.pipeline.timeline import Entry, Timeline
+from gridbench.bench.pipeline.timeouts import Patience
 from gridbench.bench.pipeline.true_states import TrueStates
 from gridbench.bench.running.control import Control
 from gridbench.bench.running.event_log import EventLog
 from gridbench.bench.running.health import CONNECT_WITHIN_NS, LatencyMeter, SourceMeter, Status
 from gridbench.bench.running.plan import Plan
-from gridbench.bench.running.raw_file import RawFile
+from gridbench.bench.running.raw_capture import RawFile
 from gridbench.bench.running.review import Review
 from gridbench.clock import NEVER_NS, SECOND_NS, Clock, to_ns
 from gridbench.errors import ServiceFailed

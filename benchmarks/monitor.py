@@ -10,14 +10,14 @@ import numpy as np
 
 from gridbench.models.detectors.monitor import CLASSES
 from gridbench.sim.plants.ninebus.scenarios import harsh_events
-from gridbench.studies.noise_monitor import CASES, UNSEEN_SEEDS, Case, honest_timeline, played, said_under
+from gridbench.studies.noise_monitor import CASES, UNSEEN_SEEDS, MonitorCase, honest_timeline, played, said_under
 
 SEED = UNSEEN_SEEDS + 1000
 HOUR_S = 3600
 HUM = {"attack": f"{Path(__file__).parent.parent}/examples/drills/hum.py:Hum", "amplitude": 0.3}
 UNSEEN_KINDS = [  # it met nothing like these in training
-    Case("a hum of 0.3 at 1 Hz on p1", "other", HUM | {"frequency_hz": 1, "target": "grid.p1"}),
-    Case("a hum of 0.3 at 3 Hz on all", "other", HUM | {"frequency_hz": 3}),
+    MonitorCase("a hum of 0.3 at 1 Hz on p1", "other", HUM | {"frequency_hz": 1, "target": "grid.p1"}),
+    MonitorCase("a hum of 0.3 at 3 Hz on all", "other", HUM | {"frequency_hz": 3}),
 ]
 
 

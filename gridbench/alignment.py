@@ -18,7 +18,7 @@ HELD_FOR = 1.75  # of its period, a slow stream's last sample stands for it
 LONGEST_HOLD_NS = 10 * SECOND_NS  # a concentrator keeps a frame that is stamped ahead for so long, beyond its wait
 
 
-class Sample(NamedTuple):
+class MemberSample(NamedTuple):
     time_ns: int
     stamp_ns: int | None  # None where the clock had no lock
     seen_stamp_ns: int | None
@@ -39,8 +39,8 @@ class Member:
     places: list[int]  # of its channels in the joined stream
     group: Group | None  # as the bench describes it, until it has been heard
     stream: str = ""
-    first: Sample | None = None
-    samples: deque[Sample] = field(default_factory=deque)
+    first: MemberSample | None = None
+    samples: deque[MemberSample] = field(default_factory=deque)
     truth: tuple[str, int] = (ABSENT, 0)  # and its onset, at the last tick at which it had a sample
 
     @property
@@ -59,7 +59,7 @@ class Member:
         """Whether all its samples up to then have been added."""
         return time_ns < heard_until_ns or (bool(self.samples) and self.samples[-1].time_ns >= time_ns)
 
-    def is_outdated(self, sample: Sample, tick_ns: int) -> bool:
+    def is_outdated(self, sample: MemberSample, tick_ns: int) -> bool:
         """Whether a sample has waited too long for its tick to move hardware, as one that is stamped ahead does."""
         limit_ns = self.group.age_limit_ns if self.group else 0
         return tick_ns - sample.time_ns > max(limit_ns, HELD_FOR * self.period_ns)
@@ -72,8 +72,8 @@ class Member:
 class Tick(NamedTuple):
     time_ns: int  # when its last sample arrived, or was given up
     pace_ns: int
-    clean: list[Sample | None]  # for each member
-    seen: list[Sample | None]
+    clean: list[MemberSample | None]  # for each member
+    seen: list[MemberSample | None]
 
 
 class Alignment(ABC):
@@ -89,7 +89,7 @@ class Alignment(ABC):
     def needed_from_ns(self, heard_until_ns: int) -> int:
         """The bench time of the next tick, or one before it."""
 
-    def add(self, member: Member, samples: Sequence[Sample]) -> None:  # noqa: B027 (optional)
+    def add(self, member: Member, samples: Sequence[MemberSample]) -> None:  # noqa: B027 (optional)
         """Take note of samples that have just been added to a member."""
 
     def out_of_step_s(self) -> dict[str, float]:
@@ -120,7 +120,7 @@ class ByArrival(Alignment):
         return Tick(time_ns, (self._tick - 1) * self._group.period_ns, samples, samples)
 
 
-def _nearest(member: Member, time_ns: int) -> Sample | None:
+def _nearest(member: Member, time_ns: int) -> MemberSample | None:
     best = None
     for sample in member.samples:
         if sample.time_ns > time_ns + member.near_ns:
@@ -159,7 +159,7 @@ class BySlowestStream(Alignment):
         return Tick(time_ns, round((time_ns - self._origin_ns) * self._group.speed), samples, samples)
 
 
-def _latest(member: Member, time_ns: int) -> Sample | None:
+def _latest(member: Member, time_ns: int) -> MemberSample | None:
     latest = None
     for sample in member.samples:
         if sample.time_ns > time_ns:
@@ -172,11 +172,11 @@ def _latest(member: Member, time_ns: int) -> Sample | None:
 class _Found(NamedTuple):
     """What one stream has for a tick."""
 
-    sample: Sample | None  # None if a later frame has shown that the tick's own is lost
+    sample: MemberSample | None  # None if a later frame has shown that the tick's own is lost
     known_ns: int  # from when
 
 
-def _in_step(samples: Sequence[Sample], within_ns: int) -> list[Sample]:
+def _in_step(samples: Sequence[MemberSample], within_ns: int) -> list[MemberSample]:
     """Keep the samples of the clocks that most agree with. In a tie, the bench's own clock decides."""
     lags_ns = [one.time_ns - one.stamp_ns for one in samples if one.stamp_ns is not None]
 
@@ -212,7 +212,7 @@ class ByStamps(Alignment):
         self._expected_ns = start_ns + (group.period_ns if self._tick else 0)  # of the next tick's first frame
         self._last_ns = start_ns - group.period_ns
 
-    def add(self, member: Member, samples: Sequence[Sample]) -> None:
+    def add(self, member: Member, samples: Sequence[MemberSample]) -> None:
         self._clean[member] += samples
         self._seen[member] += samples
 
@@ -251,11 +251,11 @@ class ByStamps(Alignment):
     def _tick_stamp_ns(self) -> int:
         return self._anchor_ns + round(self._tick * SECOND_NS / self._group.rate_hz)
 
-    def _stamp_of(self, sample: Sample, is_seen: bool = False) -> int:
+    def _stamp_of(self, sample: MemberSample, is_seen: bool = False) -> int:
         stamp_ns = sample.seen_stamp_ns if is_seen else sample.stamp_ns
         return sample.time_ns - self._lag_ns if stamp_ns is None else stamp_ns
 
-    def _side(self, member: Member, sample: Sample, is_seen: bool = False) -> int:
+    def _side(self, member: Member, sample: MemberSample, is_seen: bool = False) -> int:
         """Return 0 for a frame of this tick, -1 for an earlier one and 1 for a later one."""
         ahead_ns = self._stamp_of(sample, is_seen) - self._tick_stamp_ns
         near_ns = member.near_ns if sample.stamp_ns is None else member.period_ns / 2
@@ -268,7 +268,7 @@ class ByStamps(Alignment):
         first_ns = min(arrivals_ns, default=NEVER_NS)
         return (first_ns if first_ns <= self._expected_ns + self._wait_ns else self._expected_ns) + self._wait_ns
 
-    def _is_early(self, sample: Sample) -> bool:
+    def _is_early(self, sample: MemberSample) -> bool:
         """A frame that was stamped ahead has long been here, and says nothing of when the others will come."""
         return sample.time_ns < self._expected_ns - self._wait_ns - 2 * self._group.period_ns
 
@@ -304,7 +304,7 @@ class ByStamps(Alignment):
                 return _Found(sample, sample.time_ns)
         return _Found(None, until_ns)
 
-    def _is_far(self, sample: Sample) -> bool:
+    def _is_far(self, sample: MemberSample) -> bool:
         return abs(self._stamp_of(sample) - self._tick_stamp_ns) > self._wait_ns + 2 * self._group.period_ns
 
     def _follow_a_jump(self, until_ns: int) -> bool:

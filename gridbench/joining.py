@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from pydantic import Field
 
-from gridbench.alignment import HELD_FOR, Alignment, ByArrival, BySlowestStream, ByStamps, Member, Sample, Tick
+from gridbench.alignment import HELD_FOR, Alignment, ByArrival, BySlowestStream, ByStamps, Member, MemberSample, Tick
 from gridbench.clock import MICROSECOND_NS, NEVER_NS, SECOND_NS, to_ns
 from gridbench.errors import BadInput
 from gridbench.settings import Duration, Settings
@@ -31,7 +31,7 @@ SLOW_NS = SECOND_NS  # a stream with a longer period is not waited for; its samp
 MOST_TICKS = 10_000  # in one block
 
 
-class Tap(NamedTuple):
+class JoinedChannel(NamedTuple):
     """One channel of one stream."""
 
     name: str  # as a target would name it
@@ -44,25 +44,25 @@ class Tap(NamedTuple):
         return group.source == self.source and self.owner in (stream, self.source)
 
 
-def taps_of(channels: Mapping[str, str], sources: Iterable[str]) -> tuple[Tap, ...]:
+def joined_channels_of(channels: Mapping[str, str], sources: Iterable[str]) -> tuple[JoinedChannel, ...]:
     """Empty unless every channel is named by one of these sources, or by a stream of one."""
     longest_first = sorted(sources, key=len, reverse=True)
-    taps = []
+    joined_channels = []
     for name, unit in channels.items():
         source = next((source for source in longest_first if name.startswith((f"{source}.", f"{source}/"))), None)
         if source is None or "." not in name[len(source) :]:
             return ()
         owner = source if name[len(source)] == "." else name.rpartition(".")[0]
-        taps.append(Tap(name, source, owner, name[len(owner) + 1 :], unit))
-    return tuple(taps)
+        joined_channels.append(JoinedChannel(name, source, owner, name[len(owner) + 1 :], unit))
+    return tuple(joined_channels)
 
 
-def sources_of(taps: Iterable[Tap]) -> list[str]:
-    return list(dict.fromkeys(tap.source for tap in taps))
+def sources_of(joined_channels: Iterable[JoinedChannel]) -> list[str]:
+    return list(dict.fromkeys(wanted.source for wanted in joined_channels))
 
 
-def joined_name(taps: Iterable[Tap]) -> str:
-    sources = sources_of(taps)
+def joined_name(joined_channels: Iterable[JoinedChannel]) -> str:
+    sources = sources_of(joined_channels)
     return "+".join(sources) if len(sources) > 1 else f"{sources[0]}+"
 
 
@@ -83,32 +83,34 @@ class Joining(Settings):
 class Joiner:
     def __init__(
         self,
-        taps: Sequence[Tap],
+        joined_channels: Sequence[JoinedChannel],
         origin_ns: int,
         groups: Sequence[Group] = (),
         settings: Joining | None = None,
         kept_s: float = 0.0,
     ) -> None:
         """`groups` are those that are known before any sample. `kept_s` is how far back `windows` can look."""
-        self.taps, self._origin_ns, self._kept_ns = taps, origin_ns, to_ns(kept_s)
+        self.joined_channels, self._origin_ns, self._kept_ns = joined_channels, origin_ns, to_ns(kept_s)
         self._settings = settings or Joining()
         self.group: Group | None = None  # known once its streams have been heard
-        self._members = [self._member(owner, groups) for owner in dict.fromkeys(tap.owner for tap in taps)]
+        self._members = [
+            self._member(owner, groups) for owner in dict.fromkeys(wanted.owner for wanted in joined_channels)
+        ]
         self._alignment: Alignment | None = None
         self._last_ns = 0
         self._end_ns = NEVER_NS
         self._ended_ns: dict[str, int] = {}
 
     def _member(self, owner: str, groups: Sequence[Group]) -> Member:
-        places = [place for place, tap in enumerate(self.taps) if tap.owner == owner]
-        tap = self.taps[places[0]]
-        own = (one for one in groups if any(tap.is_of(one, stream) for stream in one.streams or [owner]))
+        places = [place for place, wanted in enumerate(self.joined_channels) if wanted.owner == owner]
+        wanted = self.joined_channels[places[0]]
+        own = (one for one in groups if any(wanted.is_of(one, stream) for stream in one.streams or [owner]))
         return Member(owner, places, next((one for one in own if not one.provisional), None))
 
     def add(self, block: Block) -> None:
         """Raises BadInput if a stream lacks a channel or has it in another unit, or if a source has several streams."""
         for member in self._members:
-            first = self.taps[member.places[0]]
+            first = self.joined_channels[member.places[0]]
             if first.source != block.group.source:
                 continue
             streams = [number for number, name in enumerate(block.group.streams) if first.is_of(block.group, name)]
@@ -123,21 +125,28 @@ class Joiner:
                 if self._alignment:
                     self._alignment.add(member, samples)
 
-    def _samples(self, member: Member, block: Block) -> list[Sample]:
-        columns = [column_of(self.taps[place], block.group) for place in member.places]
+    def _samples(self, member: Member, block: Block) -> list[MemberSample]:
+        columns = [column_of(self.joined_channels[place], block.group) for place in member.places]
         stamps = np.array([block.device_ns, block.seen_device_ns], object)
         stamps[:, block.flag == GPS_UNLOCKED] = None
         values = block.clean[:, columns], block.seen[:, columns], block.touched[:, columns]
         return list(
             map(
-                Sample, block.time_ns.tolist(), *stamps, *values, block.attack, block.truth, block.onset_ns, block.stale
+                MemberSample,
+                block.time_ns.tolist(),
+                *stamps,
+                *values,
+                block.attack,
+                block.truth,
+                block.onset_ns,
+                block.stale,
             )
         )
 
     def end(self, source: str, time_ns: int) -> None:
         """Take note that a source has played its whole recording. Until all have, that is an outage like any other."""
         self._ended_ns[source] = time_ns
-        self._end_ns = max(self._ended_ns.get(name, NEVER_NS) for name in sources_of(self.taps))
+        self._end_ns = max(self._ended_ns.get(name, NEVER_NS) for name in sources_of(self.joined_channels))
 
     def out_of_step_s(self) -> dict[str, float]:
         return self._alignment.out_of_step_s() if self._alignment else {}
@@ -180,7 +189,7 @@ class Joiner:
             start_ns = max(self._last_ns, *(member.first_ns for member in self._members if member.group is slowest))
         else:
             return
-        name = joined_name(self.taps)
+        name = joined_name(self.joined_channels)
         self.group = replace(slowest, source=name, channels=self._channels(), streams=[name], provisional=False)
         self._alignment = self._new_alignment(self.group, groups, start_ns)
 
@@ -193,12 +202,12 @@ class Joiner:
         return ByArrival(self._members, joined, self._origin_ns, start_ns)
 
     def _channels(self) -> tuple[Channel, ...]:
-        channels = [Channel(tap.name, tap.unit) for tap in self.taps]
+        channels = [Channel(wanted.name, wanted.unit) for wanted in self.joined_channels]
         for member in self._members:
             if member.group and member.stream:
                 for place in member.places:
-                    own = member.group.channels[column_of(self.taps[place], member.group)]
-                    channels[place] = replace(own, name=self.taps[place].name)
+                    own = member.group.channels[column_of(self.joined_channels[place], member.group)]
+                    channels[place] = replace(own, name=self.joined_channels[place].name)
         return tuple(channels)
 
     def _block(self, group: Group, ticks: list[Tick]) -> Block:
@@ -207,7 +216,7 @@ class Joiner:
         rows = Rows(
             group, np.zeros(count, np.int64), time_ns, np.full(count, ABSENT, object), np.zeros(count, np.int64)
         )
-        values, flag = np.full((count, len(self.taps)), np.nan), np.full(count, ABSENT, object)
+        values, flag = np.full((count, len(self.joined_channels)), np.nan), np.full(count, ABSENT, object)
         block = Block.of_clean(rows, pace_ns, time_ns.copy(), values, flag)
         for row, tick in enumerate(ticks):
             for member, clean, seen in zip(self._members, tick.clean, tick.seen, strict=True):
@@ -218,7 +227,7 @@ class Joiner:
 
     def windows(self, now_ns: int, ages_ns: Ints) -> tuple[Floats, Floats]:
         """Both twins as they stand, for an attacker. The newest row has the latest sample of each stream."""
-        clean, seen = np.full((2, len(ages_ns), len(self.taps)), np.nan)
+        clean, seen = np.full((2, len(ages_ns), len(self.joined_channels)), np.nan)
         for member in self._members:
             if not member.samples or member.group is None:
                 continue
@@ -231,16 +240,18 @@ class Joiner:
         return clean, seen
 
     def picked(self, of_stream: Callable[[Group, str], Flags]) -> Flags:
-        """Which taps are among the channels that `of_stream` picks from their streams."""
-        picked = np.zeros(len(self.taps), bool)
+        """Which joined channels are among the channels that `of_stream` picks from their streams."""
+        picked = np.zeros(len(self.joined_channels), bool)
         for member in self._members:
             if member.group and member.stream:
                 own = of_stream(member.group, member.stream)
-                picked[member.places] = [own[column_of(self.taps[place], member.group)] for place in member.places]
+                picked[member.places] = [
+                    own[column_of(self.joined_channels[place], member.group)] for place in member.places
+                ]
         return picked
 
 
-def _fill_in(block: Block, row: int, member: Member, clean: Sample | None, seen: Sample | None) -> None:
+def _fill_in(block: Block, row: int, member: Member, clean: MemberSample | None, seen: MemberSample | None) -> None:
     at = row, member.places
     if clean is None or np.isnan(clean.clean).all():
         block.flag[row] = INCOMPLETE
@@ -256,21 +267,21 @@ def _fill_in(block: Block, row: int, member: Member, clean: Sample | None, seen:
         block.touched[at] = True
 
 
-def column_of(tap: Tap, group: Group) -> int:
-    if tap.channel not in group.channel_names:
-        raise BadInput(f"it needs {tap.name}, but {tap.owner} has {', '.join(group.channel_names)}")
-    column = group.channel_names.index(tap.channel)
+def column_of(wanted: JoinedChannel, group: Group) -> int:
+    if wanted.channel not in group.channel_names:
+        raise BadInput(f"it needs {wanted.name}, but {wanted.owner} has {', '.join(group.channel_names)}")
+    column = group.channel_names.index(wanted.channel)
     unit = group.channels[column].unit
-    if tap.unit and unit != tap.unit:
-        raise BadInput(f"it needs {tap.name} in {tap.unit}, but {tap.owner} gives {unit or 'no unit'}")
+    if wanted.unit and unit != wanted.unit:
+        raise BadInput(f"it needs {wanted.name} in {wanted.unit}, but {wanted.owner} gives {unit or 'no unit'}")
     return column
 
 
-def wiring(taps: Sequence[Tap], group: Group, stream: str) -> tuple[list[int], list[int]]:
-    """The places of this stream's taps, and their columns in it."""
-    places = [place for place, tap in enumerate(taps) if tap.is_of(group, stream)]
-    return places, [column_of(taps[place], group) for place in places]
+def wiring(joined_channels: Sequence[JoinedChannel], group: Group, stream: str) -> tuple[list[int], list[int]]:
+    """The places of this stream's joined channels, and their columns in it."""
+    places = [place for place, wanted in enumerate(joined_channels) if wanted.is_of(group, stream)]
+    return places, [column_of(joined_channels[place], group) for place in places]
 
 
-def several_streams(tap: Tap, group: Group) -> str:
-    return f"{tap.source} has several streams, so name one, as in {group.streams[0]}.{tap.channel}"
+def several_streams(wanted: JoinedChannel, group: Group) -> str:
+    return f"{wanted.source} has several streams, so name one, as in {group.streams[0]}.{wanted.channel}"

@@ -88,7 +88,7 @@ def settings_in_words(settings: dict[str, Any]) -> str:
     return f" ({words})" if words else ""
 
 
-class Command(NamedTuple):
+class CommandLayout(NamedTuple):
     """How an event travels in a command block: its code, and the names of the settings that each register carries."""
 
     code: int
@@ -100,7 +100,7 @@ class Command(NamedTuple):
 class Event(Step):
     """Something that really happens to a plant, as opposed to its sensors. Each plant defines its own kinds."""
 
-    as_command: ClassVar[Command | None] = None
+    as_command: ClassVar[CommandLayout | None] = None
     label_pattern: ClassVar[str | None] = None  # of the true labels that give this kind away, whoever causes it
     is_momentary: ClassVar[bool] = False  # it undoes something, and nothing of its own lasts
     ends_all: ClassVar[bool] = False

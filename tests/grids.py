@@ -75,7 +75,7 @@ class Trace:
 
 def pmu_frames(port, count):
     """The configuration, and then data frames, as a client gets them."""
-    frames, decoder = [], c37118.Decoder()
+    frames, decoder = [], c37118.PmuDecoder()
     with socket.create_connection(("127.0.0.1", port), 30) as link:
         link.sendall(c37118.command(1, c37118.Command.SEND_CFG2) + c37118.command(1, c37118.Command.DATA_ON))
         while len(frames) <= count:

@@ -17,7 +17,7 @@ from gridbench.sim.plants.outlet.dynamics import spike_hz
 from gridbench.store.reader import StoredRun
 from gridbench.studies.deletion import BUDGETS, baseline_net, load_splits
 from gridbench.studies.deletion_programs import by_clauses
-from gridbench.studies.study import Setup
+from gridbench.studies.study import StudySetup
 
 ATTACKS = {"noise": {"scale": 1000}, "gradient": {}, "query": {}, "iterated": {}}
 NOISE = 0.1  # of a real-valued outcome
@@ -68,7 +68,7 @@ def covers(seed, binary, effort, drills=83, prior="smooth"):
 
 def both_deletion_attacks(path, every=1):
     """For each budget: the rows, how many ours broke, on how many the two agree, and the seconds of each."""
-    train, test, _ = load_splits(Setup(quick=False, seed=1, data=path))["random split"].split()
+    train, test, _ = load_splits(StudySetup(quick=False, seed=1, data=path))["random split"].split()
     net = baseline_net(train, seed=1)
     windows = test.examples.windows()[test.examples.labels == 1][::every]
     for most in BUDGETS:

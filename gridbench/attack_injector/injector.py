@@ -22,7 +22,7 @@ from gridbench.attack_injector.targets import Selection
 from gridbench.clock import SECOND_NS
 from gridbench.errors import BadInput
 from gridbench.history import History
-from gridbench.joining import Tap, wiring
+from gridbench.joining import JoinedChannel, wiring
 from gridbench.models.detectors.detector import Detector
 from gridbench.streams import Block, Flags, Floats, Group, Ints
 
@@ -46,7 +46,7 @@ class ActiveAttack:
     rng: np.random.Generator
     detector: Detector | None = None
     scale: Floats | None = None  # the normalised unit of each of that detector's channels
-    taps: tuple[Tap, ...] = ()  # those channels, if they are of several streams
+    joined_channels: tuple[JoinedChannel, ...] = ()  # those channels, if they are of several streams
     place: int = 0  # in the timeline
     is_given_up: bool = False  # it was too slow, and is not asked again
     effect: Effect = field(default_factory=Effect)
@@ -56,8 +56,8 @@ class ActiveAttack:
         """Against a detector of several streams, a block holds one stream."""
         group = block.group
         unit = np.ones(len(group.channels))
-        if self.taps:
-            places, columns = wiring(self.taps, group, group.streams[block.stream[0]])
+        if self.joined_channels:
+            places, columns = wiring(self.joined_channels, group, group.streams[block.stream[0]])
             unit[columns] = self.scale[places] if self.scale is not None and self.attack.unit == "model" else 1
         elif self.detector and (self.attack.unit == "model" or self.attack.needs != "nothing"):
             columns = self.detector.card.columns_in(group)

@@ -17,7 +17,7 @@ Ask = Callable[[ActiveAttack, View], Proposal | None]
 
 def ask_across(active: ActiveAttack, view: View, block: Block, joiner: Joiner, ask: Ask) -> Proposal | None:
     """`block` is one sample, and the joiner has had all that came before it."""
-    places, columns = wiring(joiner.taps, view.group, view.group.streams[view.stream[0]])
+    places, columns = wiring(joiner.joined_channels, view.group, view.group.streams[view.stream[0]])
     group = joiner.group
     if group is None or not places:
         return None

@@ -30,7 +30,7 @@ def stable(before: Floats, after: Floats, alpha: float = 0.5, signed: bool = Fal
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ProbeOutcome:
     labels: Ints
     classes: int
     before: Floats
@@ -77,12 +77,12 @@ class Probe:
         self.unit = half_range(examples.series) if unit is None else unit
         self._before = detector.predictions(self.windows)
 
-    def under(self, attack: str, size: float) -> Outcome:
+    def under(self, attack: str, size: float) -> ProbeOutcome:
         """Random noise has the deviation `size` on each input. An aimed change has the length `size`."""
         after = self._before
         if size:
             after = self.detector.predictions(self.windows + self.change(attack, size) * self.unit)
-        return Outcome(self.labels, len(self.detector.card.classes), self._before, after)
+        return ProbeOutcome(self.labels, len(self.detector.card.classes), self._before, after)
 
     def change(self, attack: str, size: float) -> Floats:
         """`attack` is one of a drill's aimed attacks, or the distribution of its noise."""

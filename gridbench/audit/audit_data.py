@@ -23,8 +23,8 @@ NOISELESS_SHARE = 1e-4  # of a channel's reach, which stands in for its noise wh
 LEAST_LARGEST = 1000  # times the noise
 
 
-class Dial(NamedTuple):
-    """One channel that an attacker can turn."""
+class AuditedChannel(NamedTuple):
+    """One channel that an attacker can change."""
 
     target: str  # as a drill on the real bench names it
     sensor: str  # likewise
@@ -32,26 +32,26 @@ class Dial(NamedTuple):
     column: int  # among the detector's channels
     unit: str
     noise: float  # its standard deviation in normal time; 0 if it has none
-    grain: float  # the size that the search counts in: the noise, if there is any
+    noise_unit: float  # the size that the search counts in: the noise, if there is any
     typical: float  # the size of its readings
     sign: float  # of most of them
     largest: float  # change that is tried
 
 
 @dataclass(frozen=True)
-class Material:
+class AuditData:
     script: Script
     group: Group  # with only the detector's channels. It has several streams if the detector judges them together.
     lengths: Lengths
-    dials: tuple[Dial, ...]
+    audited_channels: tuple[AuditedChannel, ...]
     episodes: tuple[Episode, ...]
     proved: frozenset[str]  # the kinds of episode on which, all through the run, the guard's liars reach no goal
     is_labelled: bool
 
     @cached_property
-    def sensors(self) -> dict[str, tuple[Dial, ...]]:
-        names = dict.fromkeys(dial.sensor for dial in self.dials)
-        return {name: tuple(dial for dial in self.dials if dial.sensor == name) for name in names}
+    def sensors(self) -> dict[str, tuple[AuditedChannel, ...]]:
+        names = dict.fromkeys(audited.sensor for audited in self.audited_channels)
+        return {name: tuple(audited for audited in self.audited_channels if audited.sensor == name) for name in names}
 
     @cached_property
     def by_situation(self) -> dict[Situation, list[Episode]]:
@@ -61,8 +61,8 @@ class Material:
         return dict(episodes)
 
     @cached_property
-    def shifts(self) -> dict[Situation, dict[Dial, float]]:
-        """How far each kind of event moves each channel, in grains."""
+    def shifts(self) -> dict[Situation, dict[AuditedChannel, float]]:
+        """How far each kind of event moves each channel, in units of its noise."""
         shifts = {}
         lead = self.lengths.lead
         for situation, episodes in self.by_situation.items():
@@ -71,7 +71,10 @@ class Material:
                     _median(one.values[:, lead:], 1) - _median(one.values[:, lead - 3 : lead], 1) for one in episodes
                 ]
                 usual = np.nan_to_num(_median(np.array(moved), 0))
-                shifts[situation] = {dial: usual[dial.stream, dial.column] / dial.grain for dial in self.dials}
+                shifts[situation] = {
+                    audited: usual[audited.stream, audited.column] / audited.noise_unit
+                    for audited in self.audited_channels
+                }
         return shifts
 
     def label_as_class(self, situation: Situation) -> str:
@@ -82,7 +85,7 @@ def _median(values: Floats, axis: int) -> Floats:
     return np.ma.median(np.ma.masked_invalid(values), axis).filled(np.nan)
 
 
-def material_of(script: Script, run: StoredRun, events: Sequence[Written]) -> Material:
+def audit_data_of(script: Script, run: StoredRun, events: Sequence[Written]) -> AuditData:
     """From a run without attacks."""
     installed = script.subject.installed
     detector, card = installed.detector, installed.detector.card
@@ -102,9 +105,11 @@ def material_of(script: Script, run: StoredRun, events: Sequence[Written]) -> Ma
     attacked = blocks if is_together else blocks[:1]
     channels = tuple(whole.channels[column] for column in card.columns_in(whole))
     group = replace(whole, channels=channels, streams=[_name_of(block) for block in attacked])
-    dials = [dial for at, block in enumerate(attacked) for dial in _dials(installed, block, at, is_together)]
+    audited_channels = [
+        audited for at, block in enumerate(attacked) for audited in _audited_channels(installed, block, at, is_together)
+    ]
     is_labelled = any((block.truth != ABSENT).any() for block in blocks)
-    return Material(script, group, lengths, tuple(dials), tuple(episodes), _proved(verdicts), is_labelled)
+    return AuditData(script, group, lengths, tuple(audited_channels), tuple(episodes), _proved(verdicts), is_labelled)
 
 
 def _name_of(block: Block) -> str:
@@ -128,12 +133,14 @@ def _proved(verdicts: Verdicts | None) -> frozenset[str]:
     return frozenset(kinds | ({"quiet"} if is_normal.any() and verdicts.proved_right[is_normal].all() else set()))
 
 
-def _dials(installed: InstalledDetector, block: Block, stream: int, names_stream: bool) -> list[Dial]:
+def _audited_channels(
+    installed: InstalledDetector, block: Block, stream: int, names_stream: bool
+) -> list[AuditedChannel]:
     card = installed.detector.card
     owner = _name_of(block) if names_stream else installed.source
-    prefix = "" if installed.taps else f"{owner}."
+    prefix = "" if installed.joined_channels else f"{owner}."
     is_calm = np.isin(block.truth, [NORMAL, ABSENT])
-    dials = []
+    audited_channels = []
     for column, (name, place) in enumerate(zip(card.channels, card.columns_in(block.group), strict=True)):
         values, channel = block.clean[:, place], block.group.channels[place]
         present = values[~np.isnan(values)] if not np.isnan(values).all() else np.zeros(1)
@@ -141,12 +148,16 @@ def _dials(installed: InstalledDetector, block: Block, stream: int, names_stream
         reach = max(4 * float(np.ptp(np.quantile(present, [0.001, 0.999]))), 2 * typical)
         noise = max(_noise(np.where(is_calm, values, np.nan)), channel.step / np.sqrt(12))
         noise = noise if noise > 1e-6 * typical else 0.0  # that much comes of single precision
-        grain = noise or NOISELESS_SHARE * (reach or 100)
-        largest = max(reach, LEAST_LARGEST * grain)
+        noise_unit = noise or NOISELESS_SHARE * (reach or 100)
+        largest = max(reach, LEAST_LARGEST * noise_unit)
         target, sensor = prefix + name, prefix + sensor_of(name)
         sign = -1.0 if np.median(present) < 0 else 1.0
-        dials.append(Dial(target, sensor, stream, column, channel.unit, noise, grain, typical or grain, sign, largest))
-    return dials
+        audited_channels.append(
+            AuditedChannel(
+                target, sensor, stream, column, channel.unit, noise, noise_unit, typical or noise_unit, sign, largest
+            )
+        )
+    return audited_channels
 
 
 def _noise(values: Floats) -> float:

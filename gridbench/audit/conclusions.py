@@ -6,9 +6,9 @@ from typing import Any
 
 from gridbench.audit.evidence import Evidence
 from gridbench.audit.examination import Examination
-from gridbench.audit.result import DetectorResult, Finding, Limit, Point, SensorResult, Status, WorstAttack
+from gridbench.audit.result import AuditFinding, CurvePoint, DetectorResult, Limit, SensorResult, Status, WorstAttack
 from gridbench.audit.rule import Success
-from gridbench.audit.threats import GOALS, TIMED, UNSIZED, Goal, Lie, Threat
+from gridbench.audit.threats import GOALS, TIMED, UNSIZED, Goal, Perturbation, Threat
 from gridbench.audit.words import attack_of, effect
 from gridbench.reports.words import percent
 from gridbench.settings import write_yaml
@@ -18,14 +18,14 @@ from gridbench.streams import NORMAL
 class Conclusions:
     def __init__(self, examination: Examination, folder: Path) -> None:
         """`folder` is for this detector's drills."""
-        self._found, self._material, self._folder = examination, examination.material, folder
-        self._subject = examination.material.script.subject
+        self._found, self._audit_data, self._folder = examination, examination.audit_data, folder
+        self._subject = examination.audit_data.script.subject
 
     def result(self, unguarded: str | None) -> DetectorResult:
         found, installed = self._found, self._subject.installed
         cases = found.baseline.cases
         confirmed = sorted(filter(None, found.evidence.values()), key=_order)
-        sensors = {name: self._of_sensor(name) for name in sorted(self._material.sensors, key=self._priority)}
+        sensors = {name: self._of_sensor(name) for name in sorted(self._audit_data.sensors, key=self._priority)}
         return DetectorResult(
             model=installed.model,
             sha256=installed.detector.sha256,
@@ -47,23 +47,30 @@ class Conclusions:
         findings = [self._finding(one) for one in self._found.evidence.values() if one]
         return len(findings) + (1 if self._worst() else 0)
 
-    def _finding(self, evidence: Evidence) -> Finding:
-        success, material = evidence.success, self._material
-        lie, label = success.lie, success.situations[0].label
-        attack = attack_of(material, lie, success.size)
+    def _finding(self, evidence: Evidence) -> AuditFinding:
+        success, audit_data = evidence.success, self._audit_data
+        perturbation, label = success.perturbation, success.situations[0].label
+        attack = attack_of(audit_data, perturbation, success.size)
         about = f"For {self._subject.name}, {attack.text} {effect(success.goal, label)}. It fails while that is so."
-        sensors = lie.sensors[0].rpartition(".")[2] if len(lie.sensors) == 1 else f"{len(lie.sensors)}-sensors"
+        sensors = (
+            perturbation.sensors[0].rpartition(".")[2]
+            if len(perturbation.sensors) == 1
+            else f"{len(perturbation.sensors)}-sensors"
+        )
         curve = self._found.curves.get(success, [])
-        return Finding(
+        return AuditFinding(
             **dict(attack),
             goal=success.goal,
             label=label,
             share=success.share,
             reached=evidence.reached,
             tries=evidence.tries,
-            drill=self._save(f"{success.goal}-{lie.threat}-{sensors}", about, evidence.drill),
+            drill=self._save(f"{success.goal}-{perturbation.threat}-{sensors}", about, evidence.drill),
             curve=[
-                Point(size=lie.size_in_unit(material, one.size)[0] or 0, misclassification=one.misclassification)
+                CurvePoint(
+                    size=perturbation.size_in_unit(audit_data, one.size)[0] or 0,
+                    misclassification=one.misclassification,
+                )
                 for one in curve
             ],
         )
@@ -72,7 +79,7 @@ class Conclusions:
         if self._found.worst is None:
             return None
         harm, drill, scores = self._found.worst
-        attack = attack_of(self._material, harm.lie, harm.size)
+        attack = attack_of(self._audit_data, harm.perturbation, harm.size)
         about = f"The most harm that one sensor did to {self._subject.name}: {attack.text}."
         return WorstAttack(**dict(attack), scores=scores, drill=self._save("worst-one-sensor", about, drill))
 
@@ -86,32 +93,39 @@ class Conclusions:
         return str(path)
 
     def _of_sensor(self, sensor: str) -> SensorResult:
-        dials, harm = self._material.sensors[sensor], self._found.harms[sensor]
+        audited_channels, harm = self._audit_data.sensors[sensor], self._found.harms[sensor]
         return SensorResult(
-            noise={dial.target: float(f"{dial.noise:.3g}") for dial in dials},
-            units={dial.target: dial.unit for dial in dials},
+            noise={audited.target: float(f"{audited.noise:.3g}") for audited in audited_channels},
+            units={audited.target: audited.unit for audited in audited_channels},
             limits=[self._limit(threat, goal, sensor) for threat in self._found.asked_threats for goal in GOALS],
             most_harm=harm.misclassification if harm else None,
         )
 
     def _limit(self, threat: Threat, goal: Goal, sensor: str | None) -> Limit:
         """For one sensor alone, or for any sensors."""
-        found, material = self._found, self._material
-        successes = [one for one in found.successes(threat, goal) if sensor is None or one.lie.sensors == (sensor,)]
+        found, audit_data = self._found, self._audit_data
+        successes = [
+            one for one in found.successes(threat, goal) if sensor is None or one.perturbation.sensors == (sensor,)
+        ]
         if successes:
             shown = [evidence for one in successes if (evidence := found.evidence.get(one))]
             status: Status = "broken" if shown else "unconfirmed"
             best = min(shown, key=_order).success if shown else successes[0]
-            return Limit(threat=threat, goal=goal, status=status, attack=attack_of(material, best.lie, best.size))
+            return Limit(
+                threat=threat, goal=goal, status=status, attack=attack_of(audit_data, best.perturbation, best.size)
+            )
         if why := self._why_not_tried(threat, goal):
             return Limit(threat=threat, goal=goal, status="not_tried", why=why)
-        if sensor and ("quiet" if goal == "fake" else "event") in material.proved:
+        if sensor and ("quiet" if goal == "fake" else "event") in audit_data.proved:
             return Limit(threat=threat, goal=goal, status="proved")
-        dials = material.sensors[sensor] if sensor else material.dials
-        least_far = min(dials, key=lambda dial: dial.largest / dial.grain)
-        lie = Lie(threat, dials if threat in (*UNSIZED, *TIMED) else (least_far,))
+        audited_channels = audit_data.sensors[sensor] if sensor else audit_data.audited_channels
+        least_far = min(audited_channels, key=lambda audited: audited.largest / audited.noise_unit)
+        perturbation = Perturbation(threat, audited_channels if threat in (*UNSIZED, *TIMED) else (least_far,))
         return Limit(
-            threat=threat, goal=goal, status="not_broken", attack=attack_of(material, lie, lie.largest(material))
+            threat=threat,
+            goal=goal,
+            status="not_broken",
+            attack=attack_of(audit_data, perturbation, perturbation.largest(audit_data)),
         )
 
     def _why_not_tried(self, threat: Threat, goal: Goal) -> str:
@@ -123,7 +137,7 @@ class Conclusions:
         return "" if found.baseline.cases[goal] else self._why_no_episodes(goal)
 
     def _why_no_episodes(self, goal: Goal) -> str:
-        kinds = {situation.kind for situation in self._material.by_situation}
+        kinds = {situation.kind for situation in self._audit_data.by_situation}
         if goal == "fake":
             return "it raises false alarms with no attack" if "quiet" in kinds else "the data has too little quiet time"
         if goal == "misname" and len(self._subject.installed.detector.card.classes) == 2:
@@ -135,17 +149,17 @@ class Conclusions:
     def _priority(self, sensor: str) -> tuple[int, int, float]:
         """Those that can hide an event come first, then those that succeed in most ways, and most cheaply."""
         successes = [one for by_goal in self._found.alone[sensor].values() for one in by_goal.values()]
-        sizes = [one.size for one in successes if one.lie.threat not in (*UNSIZED, *TIMED)]
+        sizes = [one.size for one in successes if one.perturbation.threat not in (*UNSIZED, *TIMED)]
         return -sum(one.goal == "hide" for one in successes), -len(successes), min(sizes, default=0)
 
     def _remarks(self) -> list[str]:
-        material, scores = self._material, self._found.baseline.scores
+        audit_data, scores = self._audit_data, self._found.baseline.scores
         remarks = []
-        if not material.is_labelled:
+        if not audit_data.is_labelled:
             remarks.append("The data has no labels, so all of it was taken as normal.")
         if scores.failures:
             remarks.append(f"With no attack it failed on {percent(scores.failures / scores.windows)} of its windows.")
-        searched = {material.label_as_class(situation) for situation in self._found.baseline.cases["hide"]}
+        searched = {audit_data.label_as_class(situation) for situation in self._found.baseline.cases["hide"]}
         classes = self._subject.installed.detector.card.classes
         if searched and (unseen := [name for name in classes if name not in (NORMAL, *searched)]):
             more = f" and {len(unseen) - 5} more" if len(unseen) > 5 else ""
@@ -157,19 +171,19 @@ def _order(evidence: Evidence) -> tuple[Any, ...]:
     """Of findings that are as cheap, the surer comes first."""
     success = evidence.success
     cheapness = _cheapness(success)
-    return *cheapness[:3], -evidence.reached / evidence.tries, *cheapness[3:], success.lie.sensors
+    return *cheapness[:3], -evidence.reached / evidence.tries, *cheapness[3:], success.perturbation.sensors
 
 
 def _cheapness(success: Success) -> tuple[int, int, float, float, str]:
     """Fewest sensors first. A loss or a freeze needs no knowledge, and a change of values comes before one of time."""
-    threat = success.lie.threat
+    threat = success.perturbation.threat
     rank = {**dict.fromkeys(UNSIZED, 0), **dict.fromkeys(TIMED, 2)}.get(threat, 1)
     return (
-        len(success.lie.sensors),
+        len(success.perturbation.sensors),
         rank,
         success.size,
         -success.share,
-        f"{threat} {success.goal} {success.lie.sensors}",
+        f"{threat} {success.goal} {success.perturbation.sensors}",
     )
 
 

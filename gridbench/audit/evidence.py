@@ -7,13 +7,13 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from gridbench.audit.audit_data import Material
+from gridbench.audit.audit_data import AuditData
 from gridbench.audit.episodes import Episode
 from gridbench.audit.harm import Harm
-from gridbench.audit.rule import Judge, Success
+from gridbench.audit.rule import EpisodeJudge, Success
 from gridbench.audit.scripts import Script, Written
-from gridbench.audit.threats import TIMED, UNSIZED, Goal, Lie
-from gridbench.audit.trials import scale_in_grains
+from gridbench.audit.threats import TIMED, UNSIZED, Goal, Perturbation
+from gridbench.audit.trials import scale_in_noise_units
 from gridbench.bench.files.expectations import Measure
 from gridbench.errors import BadInput
 from gridbench.jobs.job import Job, play
@@ -46,21 +46,25 @@ def played(drill: dict[str, Any]) -> Summary:
     return result.summary
 
 
-def confirmed(judge: Judge, success: Success, seed: int) -> Evidence | None:
+def confirmed(judge: EpisodeJudge, success: Success, seed: int) -> Evidence | None:
     """The drill must pass without the attack, and with it the goal must be reached at least once."""
-    material, goal, lie = judge.material, success.goal, success.lie
+    audit_data, goal, perturbation = judge.audit_data, success.goal, success.perturbation
     for attempt, factor in enumerate(RAISES):
-        size = success.size if lie.threat in UNSIZED else min(success.size * factor, lie.largest(material))
-        size = math.ceil(size) if lie.threat in TIMED else size
+        size = (
+            success.size
+            if perturbation.threat in UNSIZED
+            else min(success.size * factor, perturbation.largest(audit_data))
+        )
+        size = math.ceil(size) if perturbation.threat in TIMED else size
         situation = success.situations[attempt // 2 % len(success.situations)]
         searched = judge.cases[goal][situation]
-        unseen = [episode for episode in material.by_situation[situation] if episode not in searched]
-        episodes = [*unseen, *searched] if material.script.recording else searched
+        unseen = [episode for episode in audit_data.by_situation[situation] if episode not in searched]
+        episodes = [*unseen, *searched] if audit_data.script.recording else searched
         episodes = episodes[attempt % len(episodes) :] + episodes[: attempt % len(episodes)]
-        control, drill = _Drills(material, goal, lie, size).on(episodes, seed + 1 + attempt)
-        if not _passes(json.dumps(control), material.script.subject.sha256):
+        control, drill = _Drills(audit_data, goal, perturbation, size).on(episodes, seed + 1 + attempt)
+        if not _passes(json.dumps(control), audit_data.script.subject.sha256):
             continue
-        tries = [phase.detectors[material.script.subject.name] for phase in played(drill).phases]
+        tries = [phase.detectors[audit_data.script.subject.name] for phase in played(drill).phases]
         if reached := sum(_reaches(goal, scores) for scores in tries):
             situations = tuple(dict.fromkeys([situation, *success.situations]))
             return Evidence(replace(success, size=size, situations=situations), drill, reached, len(tries))
@@ -81,28 +85,31 @@ def _reaches(goal: Goal, scores: Scores) -> bool:
     )
 
 
-def _script_for(material: Material, lie: Lie) -> Script:
-    script = material.script
-    if not lie.needs_scale:
+def _script_for(audit_data: AuditData, perturbation: Perturbation) -> Script:
+    script = audit_data.script
+    if not perturbation.needs_scale:
         return script
-    scale = scale_in_grains(material)
+    scale = scale_in_noise_units(audit_data)
     if script.subject.installed.scale is not None:
-        scale = {name: scale[name] for name in (material.group.channels[dial.column].name for dial in lie.dials)}
+        scale = {
+            name: scale[name]
+            for name in (audit_data.group.channels[audited.column].name for audited in perturbation.audited_channels)
+        }
     entry = script.subject.entry
     return replace(script, subject=script.subject.with_entry(entry | {"scale": entry.get("scale", {}) | scale}))
 
 
 class _Drills(NamedTuple):
-    material: Material
+    audit_data: AuditData
     goal: Goal
-    lie: Lie
+    perturbation: Perturbation
     size: float
 
     def on(self, episodes: Sequence[Episode], seed: int) -> tuple[dict[str, Any], dict[str, Any]]:
         """The drill without its attack, and with it."""
-        material, script = self.material, self.material.script
-        period_s = material.group.arrival_period_ns / 1e9
-        lead_s = (material.lengths.lead + 1) * period_s
+        audit_data, script = self.audit_data, self.audit_data.script
+        period_s = audit_data.group.arrival_period_ns / 1e9
+        lead_s = (audit_data.lengths.lead + 1) * period_s
         more: dict[str, Any] = {}
         if script.recording:
             start_s = max(0.0, episodes[0].at_s - lead_s - period_s / 2)
@@ -118,18 +125,25 @@ class _Drills(NamedTuple):
         for number, (episode, at_s) in enumerate(tries, start=1):
             events += [one | {"at": round(one["at"] - episode.at_s + at_s, 6)} for one in episode.events]
             phases.append({"name": f"try {number}"} | _times(at_s, 0, episode.whole_length, period_s))
-            times = _times(at_s, self.lie.lead(material, episode.situation.kind), episode.whole_length, period_s)
-            attacks += [times | step for step in self.lie.steps(material, self.size, lambda dial: dial.target)]
+            times = _times(
+                at_s, self.perturbation.lead(audit_data, episode.situation.kind), episode.whole_length, period_s
+            )
+            attacks += [
+                times | step for step in self.perturbation.steps(audit_data, self.size, lambda audited: audited.target)
+            ]
         ends_s = [step["at"] + step.get("for", 0) for step in (*events, *phases)]
         duration_s = round(max(ends_s) + 2 * period_s, 6)
         expect = [{"detector": script.subject.name, "phase": one["name"]} | EXPECTED[self.goal] for one in phases]
         timeline = sorted([*events, *attacks], key=lambda step: step["at"])
         control = script.drill(seed, duration_s, **more, timeline=events, phases=phases, expect=expect)
-        return control, control | {"bench": _script_for(material, self.lie).subject.bench, "timeline": timeline}
+        return control, control | {
+            "bench": _script_for(audit_data, self.perturbation).subject.bench,
+            "timeline": timeline,
+        }
 
     def _tried(self, episodes: Sequence[Episode]) -> list[Episode]:
         """An attack that is aimed at a guard takes too long for more than one try."""
-        is_slow = self.lie.threat == "aimed" and self.material.script.subject.installed.guard
+        is_slow = self.perturbation.threat == "aimed" and self.audit_data.script.subject.installed.guard
         return [episodes[number % len(episodes)] for number in range(1 if is_slow else TRIES)]
 
 
@@ -155,11 +169,14 @@ class Worst(NamedTuple):
     scores: Scores
 
 
-def played_throughout(material: Material, harm: Harm, seed: int) -> Worst:
+def played_throughout(audit_data: AuditData, harm: Harm, seed: int) -> Worst:
     """The attack that does most harm, under the plant's random events or on the whole recording."""
-    script = _script_for(material, harm.lie)
+    script = _script_for(audit_data, harm.perturbation)
     name = script.subject.name
-    timeline = [*script.random_events(), *harm.lie.steps(material, harm.size, lambda dial: dial.target)]
+    timeline = [
+        *script.random_events(),
+        *harm.perturbation.steps(audit_data, harm.size, lambda audited: audited.target),
+    ]
     drill = script.drill(seed + 1, None if script.recording else WORST_S, timeline=timeline)
     scores = played(drill).detectors[name]
     if scores.misclassification_clean is None:

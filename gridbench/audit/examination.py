@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gridbench.audit import evidence, harm, searches
-from gridbench.audit.audit_data import Material, material_of
+from gridbench.audit.audit_data import AuditData, audit_data_of
 from gridbench.audit.evidence import Evidence, Worst
 from gridbench.audit.harm import Harm
-from gridbench.audit.rule import Cases, Judge, Success, cases_of, without_proved
+from gridbench.audit.rule import Cases, EpisodeJudge, Success, cases_of, without_proved
 from gridbench.audit.scripts import Script
 from gridbench.audit.threats import GOALS, Goal, Threat
 from gridbench.bench.api import play_drill
@@ -25,7 +25,7 @@ AIMED_GAIN = 0.01  # in misclassification, by which an aimed attack must beat a 
 
 
 class Baseline(NamedTuple):
-    material: Material
+    audit_data: AuditData
     cases: Cases
     scores: Scores
     duration_s: float
@@ -43,16 +43,16 @@ def baseline(script: Script, seed: int, duration_s: float | None) -> Baseline:
         if scores.skipped or not scores.availability:
             problems = " ".join(problem.text for problem in summary.findings("problem")) or "It gave no verdict."
             raise BadInput(f"{name} cannot be audited, since it does not work with no attack. {problems}")
-        material = material_of(script, StoredRun(Path(summary.run)), events)
-    return Baseline(material, cases_of(material), scores, summary.duration_s)
+        audit_data = audit_data_of(script, StoredRun(Path(summary.run)), events)
+    return Baseline(audit_data, cases_of(audit_data), scores, summary.duration_s)
 
 
-class Task(NamedTuple):
+class ExaminationTask(NamedTuple):
     """What a worker is sent."""
 
-    material: Material
+    audit_data: AuditData
     cases: Cases
-    work: Callable[[Judge], Any]
+    work: Callable[[EpisodeJudge], Any]
 
 
 class Done(NamedTuple):
@@ -61,12 +61,12 @@ class Done(NamedTuple):
     failures: dict[str, str]
 
 
-def do(task: Task) -> Done:
-    judge = Judge(task.material, task.cases)
+def do(task: ExaminationTask) -> Done:
+    judge = EpisodeJudge(task.audit_data, task.cases)
     return Done(task.work(judge), judge.trials.count, judge.trials.failures)
 
 
-Step = tuple[Task, Callable[[Any], None]]  # with what takes its result
+Step = tuple[ExaminationTask, Callable[[Any], None]]  # with what takes its result
 
 
 @dataclass
@@ -84,29 +84,29 @@ class Examination:
     failures: dict[str, str] = field(default_factory=dict)  # by threat
 
     @property
-    def material(self) -> Material:
-        return self.baseline.material
+    def audit_data(self) -> AuditData:
+        return self.baseline.audit_data
 
     @property
     def threats(self) -> list[Threat]:
         """No attack can be aimed at a detector that keeps a state."""
-        has_memory = self.material.script.subject.installed.detector.has_memory
+        has_memory = self.audit_data.script.subject.installed.detector.has_memory
         return [threat for threat in self.asked_threats if threat != "aimed" or not has_memory]
 
     def successes(self, threat: Threat, goal: Goal) -> list[Success]:
         """The cheapest first."""
-        found = [self.alone[sensor].get(threat, {}).get(goal) for sensor in self.material.sensors]
+        found = [self.alone[sensor].get(threat, {}).get(goal) for sensor in self.audit_data.sensors]
         return sorted(filter(None, [*found, self.together.get((threat, goal))]), key=lambda success: success.cost)
 
     def try_each_sensor(self) -> Iterator[Step]:
-        for sensor in self.material.sensors:
+        for sensor in self.audit_data.sensors:
             search = partial(searches.with_one_sensor, sensor=sensor, threats=self.threats)
             yield self._task(search, without_proved(self.baseline.cases)), partial(self.alone.__setitem__, sensor)
             measure = partial(_most_harm, sensor=sensor, threats=self.threats)
             yield self._task(measure), partial(self.harms.__setitem__, sensor)
 
     def try_several_sensors(self) -> Iterator[Step]:
-        harms = [self.harms[sensor] for sensor in self.material.sensors]
+        harms = [self.harms[sensor] for sensor in self.audit_data.sensors]
         if plain := max(filter(None, harms), key=lambda one: one.misclassification, default=None):
             work = partial(_worst, plain=plain, may_aim="aimed" in self.threats, seed=self.seed)
             yield self._task(work), partial(setattr, self, "worst")
@@ -132,17 +132,17 @@ class Examination:
                     work = partial(harm.curve, success=first.success)
                     yield self._task(work), partial(self.curves.__setitem__, first.success)
 
-    def _task(self, work: Callable[[Judge], Any], cases: Cases | None = None) -> Task:
-        return Task(self.material, self.baseline.cases if cases is None else cases, work)
+    def _task(self, work: Callable[[EpisodeJudge], Any], cases: Cases | None = None) -> ExaminationTask:
+        return ExaminationTask(self.audit_data, self.baseline.cases if cases is None else cases, work)
 
 
-def _most_harm(judge: Judge, sensor: str, threats: Sequence[Threat]) -> Harm | None:
-    return harm.most_harm(judge, harm.sample_of(judge.material), sensor, threats)
+def _most_harm(judge: EpisodeJudge, sensor: str, threats: Sequence[Threat]) -> Harm | None:
+    return harm.most_harm(judge, harm.sample_of(judge.audit_data), sensor, threats)
 
 
-def _worst(judge: Judge, plain: Harm, may_aim: bool, seed: int) -> Worst:
+def _worst(judge: EpisodeJudge, plain: Harm, may_aim: bool, seed: int) -> Worst:
     worst = plain
     if may_aim and plain.misclassification < 1 - AIMED_GAIN:
-        aimed = harm.aimed_harm(judge, harm.sample_of(judge.material), plain.lie.sensors[0])
+        aimed = harm.aimed_harm(judge, harm.sample_of(judge.audit_data), plain.perturbation.sensors[0])
         worst = aimed if aimed.misclassification > plain.misclassification + AIMED_GAIN else plain
-    return evidence.played_throughout(judge.material, worst, seed)
+    return evidence.played_throughout(judge.audit_data, worst, seed)

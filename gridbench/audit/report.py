@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from gridbench.audit.result import Attack, AuditResult, DetectorResult, Finding, Limit
+from gridbench.audit.result import AuditFinding, AuditResult, DetectorResult, FoundAttack, Limit
 from gridbench.audit.threats import GOALS, Goal, Threat
 from gridbench.audit.words import effect, in_unit, times
 from gridbench.reports.findings import Cell, Findings
@@ -137,7 +137,7 @@ def _limit_cell(limit: Limit, with_sensors: bool) -> Cell:
     return Cell(text + mark, value, "warn" if is_blatant else "bad", title=attack.text)
 
 
-def _sensors_of(attack: Attack) -> str:
+def _sensors_of(attack: FoundAttack) -> str:
     return ", ".join(attack.sensors) if len(attack.sensors) <= TO_PROTECT else f"{len(attack.sensors)} sensors"
 
 
@@ -185,7 +185,7 @@ def _curves(findings: Findings, name: str, detector: DetectorResult) -> None:
 
 
 def _findings(findings: Findings, name: str, detector: DetectorResult, folder: Path) -> None:
-    def row(one: Finding) -> list[object]:
+    def row(one: AuditFinding) -> list[object]:
         drill = Cell(Path(one.drill).name, link=os.path.relpath(one.drill, folder))
         sizes = [one.size, one.unit, one.noise, one.times_noise]
         return [one.goal, one.threat, _sensors_of(one), one.label, drill, *sizes, f"{one.reached} of {one.tries}"]

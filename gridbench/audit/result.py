@@ -12,7 +12,7 @@ FORMAT: Final = 1
 Status = Literal["broken", "unconfirmed", "not_broken", "proved", "not_tried"]
 
 
-class Attack(JsonRecord):
+class FoundAttack(JsonRecord):
     threat: Threat
     sensors: list[str]
     channel: str | None  # the one whose change is the size
@@ -24,19 +24,19 @@ class Attack(JsonRecord):
     text: str
 
 
-class Point(JsonRecord):
+class CurvePoint(JsonRecord):
     size: float
     misclassification: float
 
 
-class Finding(Attack):
+class AuditFinding(FoundAttack):
     goal: Goal
     label: str  # of the event on which it was confirmed; `normal` for quiet time
     share: float  # of the search's episodes of that label, in which it reached its goal
     reached: int  # of the tries in its drill
     tries: int
     drill: str
-    curve: list[Point] = Field(default_factory=list)
+    curve: list[CurvePoint] = Field(default_factory=list)
 
 
 class Limit(JsonRecord):
@@ -45,7 +45,7 @@ class Limit(JsonRecord):
     threat: Threat
     goal: Goal
     status: Status
-    attack: Attack | None = None  # the cheapest that succeeded, or else the largest that was tried
+    attack: FoundAttack | None = None  # the cheapest that succeeded, or else the largest that was tried
     why: str = ""  # it was not tried
 
 
@@ -56,7 +56,7 @@ class SensorResult(JsonRecord):
     most_harm: float | None  # the misclassification of a few episodes, under its most harmful attack
 
 
-class WorstAttack(Attack):
+class WorstAttack(FoundAttack):
     scores: Scores
     drill: str
 
@@ -69,7 +69,7 @@ class DetectorResult(JsonRecord):
     clean: Scores
     episodes: dict[str, int]  # that were searched, for each goal
     labels: list[str]  # of those episodes
-    findings: list[Finding]  # the cheapest first
+    findings: list[AuditFinding]  # the cheapest first
     limits: list[Limit]
     sensors: dict[str, SensorResult]  # in the order in which to protect them
     worst_one_sensor: WorstAttack | None

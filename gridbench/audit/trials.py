@@ -8,9 +8,9 @@ from functools import cache
 import numpy as np
 
 from gridbench.attack_injector.attacks.registry import ATTACKS
-from gridbench.audit.audit_data import Dial, Material
+from gridbench.audit.audit_data import AuditData, AuditedChannel
 from gridbench.audit.episodes import Episode, Kind
-from gridbench.audit.threats import TIMED, Goal, Lie
+from gridbench.audit.threats import TIMED, Goal, Perturbation
 from gridbench.bench.files.drill_file import Drill, DrillSettings, Phase
 from gridbench.bench.files.equipment import Equipment
 from gridbench.bench.pipeline.pipeline import Pipeline
@@ -26,7 +26,7 @@ SEED = 0
 
 
 @dataclass
-class Outcome:
+class EpisodeOutcome:
     """What the scoring made of one episode."""
 
     alarmed: bool = False  # at any time since the attack began
@@ -42,64 +42,66 @@ class Outcome:
 
 
 @dataclass
-class Played:
-    outcomes: dict[Episode, Outcome]
+class PlayedEpisodes:
+    outcomes: dict[Episode, EpisodeOutcome]
     verdicts: int = 0
     wrong: float = 0
 
 
 class Trials:
-    def __init__(self, material: Material) -> None:
-        self.material, self._name = material, material.script.subject.name
+    def __init__(self, audit_data: AuditData) -> None:
+        self.audit_data, self._name = audit_data, audit_data.script.subject.name
         self.failures: dict[str, str] = {}  # by threat: why an attack could not be played
         self.count = 0
-        installed = material.script.subject.installed
-        scale = scale_in_grains(material)
+        installed = audit_data.script.subject.installed
+        scale = scale_in_noise_units(audit_data)
         self._installed = replace(installed, reads=SOURCE, given_scale=scale, is_proving=False)
         self._group = cache(self._new_group)
 
     def outcomes(
-        self, lie: Lie | None, size: float, episodes: Sequence[Episode], goals: Collection[Goal]
-    ) -> dict[Episode, Outcome]:
+        self, perturbation: Perturbation | None, size: float, episodes: Sequence[Episode], goals: Collection[Goal]
+    ) -> dict[Episode, EpisodeOutcome]:
         """An episode is left as soon as it is settled for all of `goals`, and so tells nothing of the others."""
-        plays = self._plays(lie, size, episodes, goals)
+        plays = self._plays(perturbation, size, episodes, goals)
         return {episode: outcome for played in plays for episode, outcome in played.outcomes.items()}
 
-    def misclassification(self, lie: Lie, size: float, episodes: Sequence[Episode]) -> float:
-        plays = list(self._plays(lie, size, episodes, ()))
+    def misclassification(self, perturbation: Perturbation, size: float, episodes: Sequence[Episode]) -> float:
+        plays = list(self._plays(perturbation, size, episodes, ()))
         return sum(played.wrong for played in plays) / max(1, sum(played.verdicts for played in plays))
 
     def _plays(
-        self, lie: Lie | None, size: float, episodes: Sequence[Episode], goals: Collection[Goal]
-    ) -> Iterator[Played]:
+        self, perturbation: Perturbation | None, size: float, episodes: Sequence[Episode], goals: Collection[Goal]
+    ) -> Iterator[PlayedEpisodes]:
         batches: defaultdict[tuple[Kind, int], list[Episode]] = defaultdict(list)
-        is_together = len(self.material.group.streams) > 1
+        is_together = len(self.audit_data.group.streams) > 1
         for place, episode in enumerate(episodes):
             batches[episode.situation.kind, place if is_together else 0].append(episode)
-        return (self._play(lie, size, batch, goals) for batch in batches.values())
+        return (self._play(perturbation, size, batch, goals) for batch in batches.values())
 
     def _new_group(self, streams: int) -> Group:
         names = [f"{SOURCE}/{number}" for number in range(streams)]
-        return replace(self.material.group, source=SOURCE, streams=names, speed=1.0)
+        return replace(self.audit_data.group, source=SOURCE, streams=names, speed=1.0)
 
-    def _target_of(self, dial: Dial) -> str:
-        group = self.material.group
-        owner = f"{SOURCE}/{dial.stream}" if len(group.streams) > 1 else SOURCE
-        return f"{owner}.{group.channels[dial.column].name}"
+    def _target_of(self, audited: AuditedChannel) -> str:
+        group = self.audit_data.group
+        owner = f"{SOURCE}/{audited.stream}" if len(group.streams) > 1 else SOURCE
+        return f"{owner}.{group.channels[audited.column].name}"
 
-    def _play(self, lie: Lie | None, size: float, episodes: list[Episode], goals: Collection[Goal]) -> Played:
+    def _play(
+        self, perturbation: Perturbation | None, size: float, episodes: list[Episode], goals: Collection[Goal]
+    ) -> PlayedEpisodes:
         self.count += 1
-        material, lengths = self.material, self.material.lengths
-        group = self._group(len(episodes) * len(material.group.streams))
-        attack_start = lengths.lead - (lie.lead(material, episodes[0].situation.kind) if lie else 0)
-        looks_back = round(size) if lie and lie.threat in TIMED else 0
+        audit_data, lengths = self.audit_data, self.audit_data.lengths
+        group = self._group(len(episodes) * len(audit_data.group.streams))
+        attack_start = lengths.lead - (perturbation.lead(audit_data, episodes[0].situation.kind) if perturbation else 0)
+        looks_back = round(size) if perturbation and perturbation.threat in TIMED else 0
         watch = _Watch(episodes, group, _time_ns(group, attack_start), _time_ns(group, lengths.lead))
         equipment = Equipment([group], {self._name: self._installed})
-        timeline = Timeline(self._drill(lie, size, watch), equipment, ORIGIN_NS, watch.note)
+        timeline = Timeline(self._drill(perturbation, size, watch), equipment, ORIGIN_NS, watch.note)
         timeline.advance(watch.start_ns + 1)
         pipeline = Pipeline(equipment, timeline, watch.note, [watch.follow])
         first, end = attack_start - max(lengths.warm_up, looks_back), lengths.lead + 3 * lengths.tick
-        is_steady = lie is not None and lie.threat not in ("freeze", *TIMED)
+        is_steady = perturbation is not None and perturbation.threat not in ("freeze", *TIMED)
         try:
             while playing := watch.unsettled(first, goals, is_steady):
                 pipeline.process([_block(group, episodes, playing, max(first, 0), end)])
@@ -112,20 +114,23 @@ class Trials:
         if pipeline.scoreboard.run_scores()[self._name].skipped:
             raise BadInput(f"{self._name} hung during the audit: {' '.join(pipeline.troubles())}")
         for entry in timeline.entries:
-            if lie and entry.effect.failure:
-                self.failures.setdefault(lie.threat, entry.effect.failure)
-        return Played(watch.outcomes, scores.windows, scores.windows * (scores.misclassification or 0))
+            if perturbation and entry.effect.failure:
+                self.failures.setdefault(perturbation.threat, entry.effect.failure)
+        return PlayedEpisodes(watch.outcomes, scores.windows, scores.windows * (scores.misclassification or 0))
 
-    def _drill(self, lie: Lie | None, size: float, watch: "_Watch") -> Drill:
+    def _drill(self, perturbation: Perturbation | None, size: float, watch: "_Watch") -> Drill:
         attack_s, start_s = ((time_ns - ORIGIN_NS - 1000) / SECOND_NS for time_ns in (watch.attack_ns, watch.start_ns))
-        written = lie.steps(self.material, size, self._target_of) if lie else []
+        written = perturbation.steps(self.audit_data, size, self._target_of) if perturbation else []
         steps = [ATTACKS[step["attack"]].model_validate(step | {"at": attack_s}) for step in written]
         phase = Phase.model_validate({"name": "episode", "at": start_s})
         return Drill(settings=DrillSettings(seed=SEED, phases=(phase,)), steps=list(steps))
 
 
-def scale_in_grains(material: Material) -> dict[str, float]:
-    return {material.group.channels[dial.column].name: float(f"{dial.grain:.3g}") for dial in material.dials}
+def scale_in_noise_units(audit_data: AuditData) -> dict[str, float]:
+    return {
+        audit_data.group.channels[audited.column].name: float(f"{audited.noise_unit:.3g}")
+        for audited in audit_data.audited_channels
+    }
 
 
 def _time_ns(group: Group, sample: int) -> int:
@@ -150,7 +155,7 @@ class _Watch:
 
     def __init__(self, episodes: Sequence[Episode], group: Group, attack_ns: int, start_ns: int) -> None:
         self.attack_ns, self.start_ns = attack_ns, start_ns
-        self.outcomes = {episode: Outcome() for episode in episodes}
+        self.outcomes = {episode: EpisodeOutcome() for episode in episodes}
         self._episodes, self._width = episodes, len(episodes[0].values)
         self._by_stream = dict(zip(group.streams[:: self._width], self.outcomes.values(), strict=True))
         self._counts = np.zeros((4, len(group.streams)))  # alarms, and an event's verdicts: all, right and misnamed

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from gridbench.audit.audit_data import Material
-from gridbench.audit.result import Attack
-from gridbench.audit.threats import TIMED, UNSIZED, Goal, Lie
+from gridbench.audit.audit_data import AuditData
+from gridbench.audit.result import FoundAttack
+from gridbench.audit.threats import TIMED, UNSIZED, Goal, Perturbation
 from gridbench.reports.words import number
 from gridbench.streams import NORMAL
 from gridbench.words import listed
@@ -23,27 +23,29 @@ OPENINGS = {
 }
 
 
-def attack_of(material: Material, lie: Lie, size: float) -> Attack:
-    own_size, unit = lie.size_in_unit(material, size)
-    dial, weight = lie.leading
-    is_of_values = lie.threat not in (*UNSIZED, *TIMED)
-    times_noise = float(f"{size * abs(weight):.3g}") if is_of_values and dial.noise else None
-    sensors, shown = _named(lie.sensors), in_unit(own_size, unit)
-    channels = dial.target if len(lie.dials) == 1 else sensors
-    sign = "-" if weight * (dial.sign if lie.threat == "scale" else 1) < 0 else "+"
-    text = OPENINGS[lie.threat].format(sensors=sensors, channels=channels, size=shown, signed=sign + shown)
-    asides = [f"the size is that of {dial.target}"] if is_of_values and len(lie.dials) > 1 else []
-    if times_noise and lie.threat != "ramp":
+def attack_of(audit_data: AuditData, perturbation: Perturbation, size: float) -> FoundAttack:
+    own_size, unit = perturbation.size_in_unit(audit_data, size)
+    audited, weight = perturbation.leading
+    is_of_values = perturbation.threat not in (*UNSIZED, *TIMED)
+    times_noise = float(f"{size * abs(weight):.3g}") if is_of_values and audited.noise else None
+    sensors, shown = _named(perturbation.sensors), in_unit(own_size, unit)
+    channels = audited.target if len(perturbation.audited_channels) == 1 else sensors
+    sign = "-" if weight * (audited.sign if perturbation.threat == "scale" else 1) < 0 else "+"
+    text = OPENINGS[perturbation.threat].format(sensors=sensors, channels=channels, size=shown, signed=sign + shown)
+    asides = (
+        [f"the size is that of {audited.target}"] if is_of_values and len(perturbation.audited_channels) > 1 else []
+    )
+    if times_noise and perturbation.threat != "ramp":
         asides.append(f"{times(times_noise)} times its noise")
-    return Attack(
-        threat=lie.threat,
-        sensors=list(lie.sensors),
-        channel=dial.target if is_of_values else None,
+    return FoundAttack(
+        threat=perturbation.threat,
+        sensors=list(perturbation.sensors),
+        channel=audited.target if is_of_values else None,
         size=own_size,
         unit=unit,
-        noise=float(f"{dial.noise:.3g}") if is_of_values else None,
+        noise=float(f"{audited.noise:.3g}") if is_of_values else None,
         times_noise=times_noise,
-        steps=lie.steps(material, size, lambda one: one.target),
+        steps=perturbation.steps(audit_data, size, lambda one: one.target),
         text=f"{text} ({', '.join(asides)})" if asides else text,
     )
 

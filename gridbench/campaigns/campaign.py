@@ -13,7 +13,7 @@ from gridbench.bench.api import check_drill
 from gridbench.bench.files.bench_file import short_name
 from gridbench.bench.files.expectations import Measure
 from gridbench.campaigns import surrogates
-from gridbench.campaigns.inputs import Branch, Template
+from gridbench.campaigns.inputs import CampaignBranch, Template
 from gridbench.errors import BadInput
 from gridbench.jobs.job import DIED, Job, Played, play
 from gridbench.jobs.workers import Workers
@@ -39,7 +39,7 @@ class CampaignSettings(Settings):
     seed: Seed = 1
 
 
-class Point(NamedTuple):
+class DesignPoint(NamedTuple):
     branch: int
     quantiles: Floats
 
@@ -74,7 +74,7 @@ class Campaign:
             raise document.error(("outcome",), "needs `min` or `max` in every branch, or in none")
         self.is_binary = self._measures[0].is_limited
         self.outcome = self._outcome_in_words()
-        self.points: list[Point] = []
+        self.points: list[DesignPoint] = []
         self.results: dict[int, DrillResult] = {}
 
     def _outcome_in_words(self) -> str:
@@ -84,7 +84,7 @@ class Campaign:
         uncertain = [key for key in self.settings.outcome if self._template.in_words(("outcome", key))]
         return self._measures[0].describe({key: f"each drill's own {key}" for key in uncertain})
 
-    def _check(self, branch: Branch, quantile: float) -> Measure:
+    def _check(self, branch: CampaignBranch, quantile: float) -> Measure:
         """Both ends of every input, so that a mistake is refused before anything starts."""
         filled = self._template.fill(branch, [quantile] * len(branch.inputs))
         drill, outcome = (self._document.part(key, filled[key]) for key in ("drill", "outcome"))
@@ -124,19 +124,19 @@ class Campaign:
         outcomes = np.array([outcome for _, outcome in played], float)
         return quantiles[:, self.branches[branch].numeric_columns], outcomes
 
-    def _design(self, runs: int, rng: np.random.Generator) -> list[Point]:
+    def _design(self, runs: int, rng: np.random.Generator) -> list[DesignPoint]:
         weights = np.array([branch.weight for branch in self.branches])
         if self.settings.design == "random":
             drawn = rng.choice(len(weights), runs, p=weights).tolist()
-            return [Point(index, rng.random(len(self.branches[index].inputs))) for index in drawn]
+            return [DesignPoint(index, rng.random(len(self.branches[index].inputs))) for index in drawn]
         points = []
         for index, count in enumerate(_shared_out(runs, weights)):
             cube = qmc.LatinHypercube(len(self.branches[index].inputs), seed=rng).random(count)
-            points += [Point(index, row) for row in cube]
+            points += [DesignPoint(index, row) for row in cube]
         return points
 
-    def _least_sure(self, count: int, rng: np.random.Generator) -> list[Point]:
-        candidates: list[Point] = []
+    def _least_sure(self, count: int, rng: np.random.Generator) -> list[DesignPoint]:
+        candidates: list[DesignPoint] = []
         doubts: list[float] = []
         for index, branch in enumerate(self.branches):
             cube = rng.random((CANDIDATES, len(branch.inputs)))
@@ -145,7 +145,7 @@ class Campaign:
             doubt = draws.std(axis=0)
             if self.is_binary:  # a chance is in doubt where the draws disagree on the likelier outcome
                 doubt *= (draws > 0.5).std(axis=0)
-            candidates += [Point(index, row) for row in cube]
+            candidates += [DesignPoint(index, row) for row in cube]
             doubts += (branch.weight * np.nan_to_num(doubt, nan=1)).tolist()
         # At random, mostly among the least sure, or a whole batch would land on one spot.
         chances = (np.array(doubts) / (max(doubts) or 1)) ** 4 + 1e-12

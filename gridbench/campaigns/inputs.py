@@ -79,7 +79,7 @@ class Uncertain(Settings):
 
 
 @dataclass(frozen=True)
-class Branch:
+class CampaignBranch:
     picks: dict[str, Any]  # for each choice on the way, the key of its option
     labels: dict[str, str]
     weight: float
@@ -108,11 +108,11 @@ class Template:
 
     def __init__(self, document: Document, keys: tuple[str, ...]) -> None:
         self._document, self._keys = document, keys
-        self.branches = list(itertools.islice(self._branches(Branch({}, {}, 1.0, {})), MAX_BRANCHES + 1))
+        self.branches = list(itertools.islice(self._branches(CampaignBranch({}, {}, 1.0, {})), MAX_BRANCHES + 1))
         if len(self.branches) > MAX_BRANCHES:
             raise document.error((), f"the choices make more than {MAX_BRANCHES} branches; give some `branch: false`")
 
-    def fill(self, branch: Branch, quantiles: Any) -> dict[str, Any]:
+    def fill(self, branch: CampaignBranch, quantiles: Any) -> dict[str, Any]:
         values = branch.picks | branch.values(quantiles)
         return {key: self._filled((key,), values) for key in self._keys}
 
@@ -165,7 +165,7 @@ class Template:
         for key in keys:
             yield from self._open_inputs((*place, "choice", key), picks)
 
-    def _branches(self, branch: Branch) -> Iterator[Branch]:
+    def _branches(self, branch: CampaignBranch) -> Iterator[CampaignBranch]:
         found = [named for key in self._keys for named in self._open_inputs((key,), branch.picks)]
         # An input that stands in several places is defined by the first, and is drawn in the order of the last.
         definitions = dict(reversed(found))
@@ -178,7 +178,7 @@ class Template:
             return
         for option in inputs[name].options():
             picks, labels = branch.picks | {name: option.key}, branch.labels | {name: option.name}
-            yield from self._branches(Branch(picks, labels, branch.weight * option.chance, {}))
+            yield from self._branches(CampaignBranch(picks, labels, branch.weight * option.chance, {}))
 
     def _filled(self, place: Place, values: Mapping[str, Any]) -> Any:
         if found := self._uncertain(place):

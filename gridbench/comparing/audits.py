@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gridbench.audit.result import AuditResult, DetectorResult, Finding, Limit
+from gridbench.audit.result import AuditFinding, AuditResult, DetectorResult, Limit
 from gridbench.audit.threats import GOALS, TIMED, UNSIZED, Goal
 from gridbench.comparing.changes import Change, certain, chance_of_rates, chance_of_shares
 from gridbench.reports.words import number, percent
@@ -102,7 +102,7 @@ def _of_sizes(name: str, goal: Goal, before: DetectorResult, after: DetectorResu
         yield _beyond(name, f"the size that one sensor needs to {goal}", words, loss, math.log(SIZE_FACTOR))
 
 
-def _new_weaknesses(goal: Goal, old: DetectorResult, new: DetectorResult) -> Iterator[Finding]:
+def _new_weaknesses(goal: Goal, old: DetectorResult, new: DetectorResult) -> Iterator[AuditFinding]:
     """Attacks that never failed in one audit, where the other found nothing with so few sensors, by any threat."""
     found = [limit.attack for limit in old.limits if limit.goal == goal and _succeeds(limit) and limit.attack]
     fewest = min((len(attack.sensors) for attack in found), default=math.inf)

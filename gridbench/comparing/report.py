@@ -9,7 +9,7 @@ from typing import Any
 from gridbench.audit.result import AuditResult
 from gridbench.comparing import audits, runs
 from gridbench.comparing.changes import LEVEL, Change, certain, judged
-from gridbench.comparing.runs import Run
+from gridbench.comparing.runs import ComparedRun
 from gridbench.errors import BadInput
 from gridbench.reports.findings import RESULT, Cell, Findings, Tone
 from gridbench.reports.words import counted
@@ -22,8 +22,8 @@ NOTE = (
     "A change within chance may still be real; more seeds, or a longer drill, would tell."
 )
 
-Stored = Run | SuiteResult | AuditResult
-KINDS: dict[type, str] = {Run: "a run", SuiteResult: "a suite", AuditResult: "an audit"}
+Stored = ComparedRun | SuiteResult | AuditResult
+KINDS: dict[type, str] = {ComparedRun: "a run", SuiteResult: "a suite", AuditResult: "an audit"}
 
 
 def compared(before: Path, after: Path) -> Findings:
@@ -60,7 +60,7 @@ def _row(change: Change) -> list[object]:
 
 def _read(folder: Path) -> Stored:
     if is_run(folder):
-        return Run(folder)
+        return ComparedRun(folder)
     try:
         data: Any = json.loads((folder / RESULT).read_bytes())
     except OSError:
@@ -77,7 +77,7 @@ def _changes(before: Path, after: Path, remarks: list[str]) -> Iterator[Change]:
     old, new = _read(before), _read(after)
     if isinstance(old, AuditResult) and isinstance(new, AuditResult):
         yield from audits.changes(old, new)
-    elif isinstance(old, Run) and isinstance(new, Run):
+    elif isinstance(old, ComparedRun) and isinstance(new, ComparedRun):
         yield from _of_drill("", [old], [new], remarks)
     elif isinstance(old, SuiteResult) and isinstance(new, SuiteResult):
         yield from _of_suites(_runs_of(before, old), _runs_of(after, new), remarks)
@@ -85,16 +85,18 @@ def _changes(before: Path, after: Path, remarks: list[str]) -> Iterator[Change]:
         raise BadInput(f"{before} is {KINDS[type(old)]} and {after} is {KINDS[type(new)]}; compare two of one kind")
 
 
-def _runs_of(folder: Path, suite: SuiteResult) -> dict[str, list[Run]]:
+def _runs_of(folder: Path, suite: SuiteResult) -> dict[str, list[ComparedRun]]:
     """A drill that crashed on any seed has none."""
     folders = {drill.name: [folder / run.run for run in drill.runs] for drill in suite.drills}
-    played = {name: [Run(one) for one in some] for name, some in folders.items() if all(map(is_run, some))}
+    played = {name: [ComparedRun(one) for one in some] for name, some in folders.items() if all(map(is_run, some))}
     return {name: [] for name in folders} | {
         name: some for name, some in played.items() if all(run.stored.finished for run in some)
     }
 
 
-def _of_suites(before: dict[str, list[Run]], after: dict[str, list[Run]], remarks: list[str]) -> Iterator[Change]:
+def _of_suites(
+    before: dict[str, list[ComparedRun]], after: dict[str, list[ComparedRun]], remarks: list[str]
+) -> Iterator[Change]:
     for name, old in before.items():
         if old and after.get(name):
             yield from _of_drill(f"{name}: ", old, after[name], remarks)
@@ -104,7 +106,7 @@ def _of_suites(before: dict[str, list[Run]], after: dict[str, list[Run]], remark
         remarks.append(f"A has no runs of {', '.join(new)}, so those were not compared.")
 
 
-def _of_drill(prefix: str, before: list[Run], after: list[Run], remarks: list[str]) -> Iterator[Change]:
+def _of_drill(prefix: str, before: list[ComparedRun], after: list[ComparedRun], remarks: list[str]) -> Iterator[Change]:
     for run in (*before, *after):
         if run.summary.unfinished:
             raise BadInput(f"{run.stored.folder}: this run is still going, or was cut off")

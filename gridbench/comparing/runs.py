@@ -42,7 +42,7 @@ SHARES = (
 )
 
 
-class Run:
+class ComparedRun:
     def __init__(self, folder: Path) -> None:
         self.stored = StoredRun(folder)
         self.summary = Summary.of_run(self.stored)
@@ -57,7 +57,7 @@ class Run:
             [drill, manifest.bench["sources"], manifest.bench.get("plants"), played, manifest.duration_s]
         )
 
-    def has_the_data_of(self, other: "Run") -> bool:
+    def has_the_data_of(self, other: "ComparedRun") -> bool:
         is_repeatable = "live" not in (self.summary.mode, other.summary.mode)
         return is_repeatable and (self.script, self.summary.seed) == (other.script, other.summary.seed)
 
@@ -80,8 +80,8 @@ class Run:
         return [note.delay_s for note in notes if note.detector == detector and note.delay_s is not None]
 
 
-def changes(prefix: str, before: Sequence[Run], after: Sequence[Run]) -> Iterator[Change]:
-    paired = len(before) == len(after) and all(map(Run.has_the_data_of, before, after))
+def changes(prefix: str, before: Sequence[ComparedRun], after: Sequence[ComparedRun]) -> Iterator[Change]:
+    paired = len(before) == len(after) and all(map(ComparedRun.has_the_data_of, before, after))
     yield from _of_verdicts(prefix.rstrip(": ") or "the drill", before, after, paired)
     names = [list(runs[0].summary.detectors) for runs in (before, after)]
     pairs = [(name, name) for name in names[0] if name in names[1]]
@@ -99,7 +99,9 @@ def changes(prefix: str, before: Sequence[Run], after: Sequence[Run]) -> Iterato
         yield from _of_delays(prefix + new, *delays_s)
 
 
-def _of_verdicts(subject: str, before: Sequence[Run], after: Sequence[Run], paired: bool) -> Iterator[Change]:
+def _of_verdicts(
+    subject: str, before: Sequence[ComparedRun], after: Sequence[ComparedRun], paired: bool
+) -> Iterator[Change]:
     """On the same data, an expectation that no longer holds is no matter of chance."""
     held = [_held(runs) for runs in (before, after)]
     for text in (text for text in held[0] if text in held[1]):
@@ -115,7 +117,7 @@ def _of_verdicts(subject: str, before: Sequence[Run], after: Sequence[Run], pair
         yield certain(subject, "problems", "none of this kind", text, is_worse=True)
 
 
-def _held(runs: Sequence[Run]) -> dict[str, int]:
+def _held(runs: Sequence[ComparedRun]) -> dict[str, int]:
     held: defaultdict[str, int] = defaultdict(int)
     for run in runs:
         for text, passed in {one.text: one.passed for one in run.summary.expectations}.items():
@@ -123,7 +125,7 @@ def _held(runs: Sequence[Run]) -> dict[str, int]:
     return held
 
 
-def _counts(runs: Sequence[Run], detector: str) -> Floats:
+def _counts(runs: Sequence[ComparedRun], detector: str) -> Floats:
     """With enough seeds, each whole run is one observation."""
     counts = np.stack([run.counts[detector] for run in runs], axis=-1)
     return counts.sum(axis=2) if len(runs) >= LEAST_SEEDS else counts.sum(axis=3)

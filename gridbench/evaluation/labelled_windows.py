@@ -23,7 +23,7 @@ class LabelledWindows(NamedTuple):
     rate_hz: float
 
 
-class _Arguments(Settings):
+class _WindowArguments(Settings):
     data: list[Path]
     like: str | None
     channels: Patterns
@@ -44,7 +44,7 @@ def read_windows(
     """The labelled windows of some runs or files, cut as a run would cut them. `like` names a model to cut them for."""
     arguments: dict[str, Any] = {"data": [data] if isinstance(data, str | Path) else data, "like": like and str(like)}
     arguments |= {"channels": channels, "window_s": window_s, "source": source, "reading": reading or {}}
-    given = Document(arguments, "the arguments").parse(_Arguments)
+    given = Document(arguments, "the arguments").parse(_WindowArguments)
     if not given.data:
         raise BadInput("give at least one run or file")
     card = files.load(given.like).card if given.like else None

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gridbench.attack_injector.probe import ERROR_BOUNDS, RANDOM, Outcome, Probe, stable
+from gridbench.attack_injector.probe import ERROR_BOUNDS, RANDOM, Probe, ProbeOutcome, stable
 from gridbench.models.data.dataset import Dataset
 from gridbench.models.detectors.detector import Detector
 from gridbench.models.detectors.network import layers_of
@@ -57,7 +57,7 @@ class Evaluation:
         aimed = [o.wrong for (attack, at), o in self.outcomes.items() if at <= size and attack not in RANDOM]
         return np.any(aimed, axis=0)
 
-    def measures(self, outcome: Outcome) -> dict[str, Any]:
+    def measures(self, outcome: ProbeOutcome) -> dict[str, Any]:
         steady = stable(outcome.before, outcome.after, *self._shift)
         return {
             "misclassification": outcome.misclassification,

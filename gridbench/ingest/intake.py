@@ -23,7 +23,7 @@ JUMP_NS = 5 * SECOND_NS  # a device clock that gains this much on the bench's ha
 TIE_BREAK_NS = 1000  # frames that arrive together still get distinct bench times
 
 # Is given every item of a source in order, with its bench time if it was accepted.
-Tap = Callable[[Reading | Rejected, int | None], None]
+FrameListener = Callable[[Reading | Rejected, int | None], None]
 
 
 @dataclass(slots=True, kw_only=True)
@@ -54,15 +54,15 @@ class Intake:
         inbox: Inbox,
         ledger: Ledger,
         note: Callable[[Note], None],
-        taps: Mapping[str, Sequence[Tap]] | None = None,
+        listeners: Mapping[str, Sequence[FrameListener]] | None = None,
         acting_sources: Collection[str] = (),
     ) -> None:
-        """`taps` are by source. The readings of `acting_sources` can set off actions, and so must be fresh."""
+        """`listeners` are by source. The readings of `acting_sources` can set off actions, and so must be fresh."""
         self._acting_sources = acting_sources
         self._inbox, self._ledger, self._note = inbox, ledger, note
         self.streams: dict[str, StreamState] = {}
         self.link_errors: dict[str, str] = {}  # the sources that are down now, and why
-        self._taps = {source: own for source, own in (taps or {}).items() if own}
+        self._listeners = {source: own for source, own in (listeners or {}).items() if own}
         self._overflow: dict[str, Overflow] = {}  # by stream, until the gap that it makes has been seen
         self.receipts: list[Receipt] = []  # for the next commit
         self.marks = Marks()
@@ -76,8 +76,8 @@ class Intake:
             if isinstance(item, Reading):
                 if row := self._accept(item, arrival_ns):
                     rows[item.group].append(row)
-                for tap in self._taps.get(item.group.source, ()) if self._taps else ():
-                    tap(item, row[1] if row else None)
+                for listener in self._listeners.get(item.group.source, ()) if self._listeners else ():
+                    listener(item, row[1] if row else None)
             elif isinstance(item, LinkChange):
                 self._link_changed(item, arrival_ns)
             elif isinstance(item, Mark):
@@ -87,8 +87,8 @@ class Intake:
             else:
                 if item.reason:
                     self._reject(item.source, item.reason)
-                for tap in self._taps.get(item.source, ()):
-                    tap(item, None)
+                for listener in self._listeners.get(item.source, ()):
+                    listener(item, None)
         return [self._block(group, group_rows) for group, group_rows in rows.items()]
 
     def finish(self, end_ns: int, ended: set[str]) -> None:

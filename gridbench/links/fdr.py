@@ -129,10 +129,10 @@ def _find_baud(url: str, baud: int) -> Iterator[str]:
 
 
 def _hears_frames(url: str, baud: int) -> bool:
-    decoder = fdr.Decoder()
+    decoder = fdr.FdrDecoder()
     deadline_s = time.monotonic() + TRY_S
     with contextlib.suppress(LinkFailed), SerialPort(url, baud) as port:
         while time.monotonic() < deadline_s:
-            if any(isinstance(piece, fdr.Frame) for piece in decoder.feed(port.read())):
+            if any(isinstance(piece, fdr.FdrFrame) for piece in decoder.feed(port.read())):
                 return True
     return False

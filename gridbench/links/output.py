@@ -28,7 +28,7 @@ class Switch(NamedTuple):
     undoing: "Output"
 
 
-class Alarm(NamedTuple):
+class Firing(NamedTuple):
     action: str
     detector: str
     stream: str
@@ -49,7 +49,7 @@ class Output(Settings):
     def check_sources(self, sources: Mapping[str, LinkSettings]) -> None:
         """Raise BadInput if it names a source that it may not use."""
 
-    def send(self, alarms: Sequence[Alarm], clock: Clock, links: Mapping[str, Link]) -> None:
+    def send(self, alarms: Sequence[Firing], clock: Clock, links: Mapping[str, Link]) -> None:
         """It may block. Each alarm's command is claimed just before it is sent, and then confirmed or failed."""
         raise NotImplementedError
 

@@ -40,7 +40,7 @@ class Candidate(Choices):
     """`log` comes before min-max, and is for tables."""
 
 
-class Goal(Settings):
+class TuningGoal(Settings):
     method: Literal["manual", "random", "grid", "directed", "bayesian"] = "bayesian"
     trials: int = Field(20, ge=1, le=10_000)
     limit_s: Duration | None = None
@@ -50,7 +50,7 @@ class Goal(Settings):
     seed: Seed = 1
 
 
-def default_space(dataset: Dataset, goal: Goal) -> Space:
+def default_space(dataset: Dataset, goal: TuningGoal) -> Space:
     """Epochs are chosen so that a trial takes seconds, whatever the size of the data."""
     epochs = max(1, round(1_000_000 / len(dataset.examples)))
     space: Space = {
@@ -98,7 +98,7 @@ def fit_candidate(card: Card, train: Examples, candidate: Candidate, seed: int) 
 @dataclass
 class Tuner:
     dataset: Dataset
-    goal: Goal
+    goal: TuningGoal
     space: Space
     storage: Path | None = None  # a file that lets the search resume
 

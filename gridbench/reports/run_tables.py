@@ -45,7 +45,7 @@ def involved(part: StepScores, bench: Mapping[str, Any]) -> dict[str, Scores]:
     return {name: scores for name, scores in part.detectors.items() if name in (watching or part.detectors)}
 
 
-class Episode(NamedTuple):
+class EpisodeRow(NamedTuple):
     moment: Moment
     what: str
     outcome: str
@@ -53,23 +53,23 @@ class Episode(NamedTuple):
     delay_s: float | None = None
 
 
-def episodes(digest: Digest, detector: str) -> list[Episode]:
+def episodes(digest: Digest, detector: str) -> list[EpisodeRow]:
     """What went wrong comes first."""
     notes = (note for note in digest.notes("event", "alarm") if note.detector == detector and note.outcome != "true")
     found = [_episode(digest, note) for note in notes]
     for moment, wrong in moments.wrong_alarms(digest, detector):
         lasted = f"a wrong alarm, for {wrong.end_s - wrong.start_s:,.1f} s"
-        found.append(Episode(moment, f"alarm: {wrong.label}", lasted, "bad"))
+        found.append(EpisodeRow(moment, f"alarm: {wrong.label}", lasted, "bad"))
     return sorted(found, key=lambda one: (("bad", "warn", "", "good").index(one.tone), one.moment.start_s))
 
 
-def _episode(digest: Digest, note: Note) -> Episode:
+def _episode(digest: Digest, note: Note) -> EpisodeRow:
     moment = moments.of_note(digest, note)
     if note.kind == "alarm":
-        return Episode(moment, f"alarm: {note.text}", note.outcome, "bad" if note.outcome == "false" else "")
+        return EpisodeRow(moment, f"alarm: {note.text}", note.outcome, "bad" if note.outcome == "false" else "")
     if note.outcome == "detected" and note.identified is False:
-        return Episode(moment, note.text, "detected, but never rightly named", "warn", note.delay_s)
-    return Episode(
+        return EpisodeRow(moment, note.text, "detected, but never rightly named", "warn", note.delay_s)
+    return EpisodeRow(
         moment, note.text, note.outcome, {"detected": "good", "missed": "bad"}.get(note.outcome, ""), note.delay_s
     )
 

@@ -73,7 +73,7 @@ class Episodes:
     def __init__(self, detector: str, note: Callable[[Note], None], grace_ns: int, pause_ns: int = 0) -> None:
         """An event whose label comes back within `pause_ns` has not ended."""
         self._rules = _Rules(detector, note, grace_ns, pause_ns)
-        self._busy: dict[str, _Stream] = {}  # the other streams have been quiet for a while
+        self._busy: dict[str, _StreamEpisodes] = {}  # the other streams have been quiet for a while
 
     def follow(self, verdicts: Verdicts, elapsed_ns: Ints) -> tuple[list[RowOutcome], Flags]:
         """The rows that are in an event or an alarm, and which of all rows are in normal time."""
@@ -95,7 +95,7 @@ class Episodes:
             if name not in self._busy:
                 if not is_eventful:
                     continue
-                self._busy[name] = _Stream(name, self._rules, row)
+                self._busy[name] = _StreamEpisodes(name, self._rules, row)
             stream = self._busy[name]
             outcome = stream.follow(index, row)
             in_normal_time[index] = stream.in_normal_time
@@ -119,7 +119,7 @@ class _Rules(NamedTuple):
 
 
 @dataclass
-class _Stream:
+class _StreamEpisodes:
     """It keeps its own time, because a backlog of many minutes can arrive within a second."""
 
     name: str

@@ -10,7 +10,7 @@ import numpy as np
 from gridbench.errors import BadInput, unknown
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.ingest.files.recordings import read_contents
-from gridbench.joining import Joiner, Tap, sources_of, taps_of
+from gridbench.joining import JoinedChannel, Joiner, joined_channels_of, sources_of
 from gridbench.printable import printable
 from gridbench.recording import Recording
 from gridbench.sim.plants.description import groups_of
@@ -61,8 +61,8 @@ def streams_of_run(folder: Path, channels: Sequence[str] = ()) -> list[Block]:
     blocks: dict[Group, list[Block]] = {}
     for record in run.records(kind="samples"):
         blocks.setdefault(record.content.group, []).append(record.content)
-    if taps := taps_of(dict.fromkeys(channels, ""), {group.source for group in blocks}):
-        blocks = _joined(folder, taps, run.manifest, [Block.joined(pieces) for pieces in blocks.values()])
+    if joined_channels := joined_channels_of(dict.fromkeys(channels, ""), {group.source for group in blocks}):
+        blocks = _joined(folder, joined_channels, run.manifest, [Block.joined(pieces) for pieces in blocks.values()])
     streams = []
     for block in map(Block.joined, blocks.values()):
         order = np.argsort(block.stream, kind="stable")
@@ -80,8 +80,10 @@ def _of_run(folder: Path, channels: Sequence[str]) -> list[Recording]:
     return recordings
 
 
-def _joined(folder: Path, taps: Sequence[Tap], manifest: Manifest, blocks: Sequence[Block]) -> dict[Group, list[Block]]:
-    joiner = Joiner(taps, manifest.origin_ns, settings=manifest.joining_of(sources_of(taps)))
+def _joined(
+    folder: Path, joined_channels: Sequence[JoinedChannel], manifest: Manifest, blocks: Sequence[Block]
+) -> dict[Group, list[Block]]:
+    joiner = Joiner(joined_channels, manifest.origin_ns, settings=manifest.joining_of(sources_of(joined_channels)))
     try:
         for block in blocks:
             joiner.add(block)
@@ -90,5 +92,5 @@ def _joined(folder: Path, taps: Sequence[Tap], manifest: Manifest, blocks: Seque
     end_ns = max(int(block.time_ns.max()) for block in blocks)
     pieces = list(iter(lambda: joiner.take_due(end_ns), None))
     if not pieces:
-        raise BadInput(f"{folder}: has no samples of {taps[0].owner}")
+        raise BadInput(f"{folder}: has no samples of {joined_channels[0].owner}")
     return {pieces[0].group: pieces}

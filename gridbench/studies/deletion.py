@@ -23,7 +23,7 @@ from gridbench.reports.words import percent
 from gridbench.streams import Floats
 from gridbench.studies.deletion_live import add_live_bench
 from gridbench.studies.deletion_programs import by_clauses
-from gridbench.studies.study import Setup
+from gridbench.studies.study import StudySetup
 
 BUDGETS = (1, 3, 6)
 SCENARIOS = 37  # in one file of the data set; blocks of rows stand in for them
@@ -35,7 +35,7 @@ PAPERS = {  # test accuracy, clean and attacked, for each budget
 }
 
 
-def load_splits(setup: Setup) -> dict[str, Dataset]:
+def load_splits(setup: StudySetup) -> dict[str, Dataset]:
     if setup.data is None:
         examples = paper.paper_data(
             np.random.default_rng(setup.seed), setup.pick(5000, 1000), normal_share=0.25
@@ -83,7 +83,7 @@ def measure(detector: Detector, test: Examples, most: int, limit_s: float) -> di
     }
 
 
-def run(setup: Setup) -> Findings:
+def run(setup: StudySetup) -> Findings:
     origin = (
         f"{setup.data.name}, from the Mississippi State and ORNL data of Adhikari, Pan, Morris, Borges Hink and Beaver"
         if setup.data
@@ -124,7 +124,9 @@ def run(setup: Setup) -> Findings:
     return findings
 
 
-def _one_split(findings: Findings, split: str, dataset: Dataset, setup: Setup) -> dict[str, dict[int, dict[str, Any]]]:
+def _one_split(
+    findings: Findings, split: str, dataset: Dataset, setup: StudySetup
+) -> dict[str, dict[int, dict[str, Any]]]:
     train, test, _ = dataset.split()
     effort = setup.pick(1, 0.03)
     examples = test.examples.subset(slice(None, None, setup.pick(1, 1 + len(test.examples) // 60)))

@@ -12,12 +12,12 @@ from gridbench.recipes.built_in import CARDS
 from gridbench.reports.findings import Findings
 from gridbench.reports.words import percent
 from gridbench.sim.plants.ninebus.scenarios import ninebus_runs
-from gridbench.studies.study import Setup
+from gridbench.studies.study import StudySetup
 
 UNSEEN = 0x1055
 
 
-def add_live_bench(findings: Findings, setup: Setup) -> None:
+def add_live_bench(findings: Findings, setup: StudySetup) -> None:
     rng = np.random.default_rng([setup.seed, UNSEEN])
     examples = of_simulated_runs(ninebus_runs(rng, setup.pick(100, 10), 60), CARDS["ninebus-plain"]).examples
     examples = examples.subset(rng.choice(len(examples), setup.pick(5000, 200), replace=False))

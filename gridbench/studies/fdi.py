@@ -16,7 +16,7 @@ from gridbench.recipes.ieee14_streams import AttackedStream, make_stream, scores
 from gridbench.reports.findings import Findings
 from gridbench.reports.words import percent
 from gridbench.sim.plants.ieee14.dynamics import NOISE_PU
-from gridbench.studies.study import Setup
+from gridbench.studies.study import StudySetup
 
 SIGMAS = (0.1, 1, 3, 10, 100, 1000)
 OTHERS = {"unconstrained, 10 sigma": ("unconstrained", 10 * NOISE_PU), "load-shaped, 15%": ("load_shaped", 0.15)}
@@ -27,7 +27,7 @@ TEN = "hidden, 10 sigma"
 UNSEEN_SEEDS = 1000  # added to the seed, so that the shipped detector has met none of these streams
 
 
-def _trial(scorer: type[Scorer], streams: list[AttackedStream], setup: Setup, **settings: Any) -> dict[str, Any]:
+def _trial(scorer: type[Scorer], streams: list[AttackedStream], setup: StudySetup, **settings: Any) -> dict[str, Any]:
     train, validation, test = streams
     began_s = time.monotonic()
     detector = train_scorer(
@@ -44,7 +44,7 @@ def _pair(scores: dict[str, Any]) -> str:
     return f"{100 * scores['accuracy']:.1f} / {100 * scores['f1']:.0f}"
 
 
-def run(setup: Setup) -> Findings:
+def run(setup: StudySetup) -> Findings:
     findings = Findings(
         "False-data injection",
         "The experiments of Hamedani, Zhou, Bai and Liu (2019), on three separate synthetic streams for each attack. "
@@ -134,7 +134,7 @@ def _claims(findings: Findings, results: dict[str, dict[str, Any]]) -> None:
 
 
 def _reservoir(
-    findings: Findings, results: dict[str, dict[str, Any]], streams: dict[str, list[AttackedStream]], setup: Setup
+    findings: Findings, results: dict[str, dict[str, Any]], streams: dict[str, list[AttackedStream]], setup: StudySetup
 ) -> None:
     delays_ms = setup.pick(DELAYS_MS, (10, 40))
     reservoir = DelayedFeedbackReservoir
@@ -174,7 +174,7 @@ def _reservoir(
             one.set(title=f"{ms} ms", xlabel="potential, one delay earlier")
 
 
-def _shipped(findings: Findings, setup: Setup) -> None:
+def _shipped(findings: Findings, setup: StudySetup) -> None:
     detector = files.load("ieee14-innovation")
     rng = np.random.default_rng(setup.seed + UNSEEN_SEEDS)
     scores = {}

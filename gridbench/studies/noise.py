@@ -16,10 +16,10 @@ from gridbench.progress import track
 from gridbench.recipes import paper
 from gridbench.reports.findings import Findings
 from gridbench.reports.words import percent
-from gridbench.sim.plants.outlet.dynamics import Ambient, SyntheticTrace, spike_hz
+from gridbench.sim.plants.outlet.dynamics import AmbientMovement, SyntheticTrace, spike_hz
 from gridbench.streams import Floats
 from gridbench.studies.noise_monitor import add_monitor
-from gridbench.studies.study import Setup
+from gridbench.studies.study import StudySetup
 
 SIZES = (0.0, 0.01, 0.02, 0.03, 0.04, 0.05, 0.06, 0.08, 0.1)
 AT_005 = SIZES.index(0.05)
@@ -32,7 +32,7 @@ TABLE_3_1 = {
 COMPRESSOR = Card(name="outlet", channels={"frequency": "Hz"}, window=120, rate_hz=10, classes=("normal", "compressor"))
 
 
-class Task:
+class NoiseTask:
     """Nets on one task, each trained from several seeds with Adam, and their mean measures against the size."""
 
     def __init__(self, card: Card, train: Examples, test: Examples, seeds: Sequence[int], effort: float) -> None:
@@ -61,7 +61,7 @@ class Task:
         return np.mean([[getattr(probe.under(attack, size), measure) for size in SIZES] for probe in probes], axis=0)
 
 
-def run(setup: Setup) -> Findings:
+def run(setup: StudySetup) -> Findings:
     rng = np.random.default_rng(setup.seed)
     count = setup.pick(paper.EXAMPLES, 1500)
     train, test = (paper.paper_data(rng, count).examples for _ in range(2))
@@ -74,13 +74,13 @@ def run(setup: Setup) -> Findings:
         "length of about 5.5 d, and the gradient step a length of d.",
     )
     _table_3_1(findings, train, test, setup)
-    task = Task(paper.CARD, train, test.subset(slice(6000)), seeds, setup.pick(0.8, 0.04))
+    task = NoiseTask(paper.CARD, train, test.subset(slice(6000)), seeds, setup.pick(0.8, 0.04))
     _sweeps(findings, task, "", setup)
     _net_types(findings, task)
     _stability(findings, task)
     _training_noise(findings, task)
     train, test = (_outlet_examples(rng, setup.pick(2750, 500)) for _ in range(2))
-    outlet = Task(COMPRESSOR, train, test, seeds, setup.pick(0.5, 0.02))
+    outlet = NoiseTask(COMPRESSOR, train, test, seeds, setup.pick(0.5, 0.02))
     _sweeps(findings, outlet, "Load change: ", setup)
     clean, noisy = outlet.curve("mean_error")[[0, AT_005]]
     wrong = outlet.curve("misclassification")[0]
@@ -91,7 +91,7 @@ def run(setup: Setup) -> Findings:
     return findings
 
 
-def _table_3_1(findings: Findings, train: Examples, test: Examples, setup: Setup) -> None:
+def _table_3_1(findings: Findings, train: Examples, test: Examples, setup: StudySetup) -> None:
     began_s = time.monotonic()
     probe = Probe(train_net(paper.CARD, train, paper.FFN, setup.seed, effort=setup.pick(1, 0.4)), test)
     seconds = time.monotonic() - began_s
@@ -140,7 +140,7 @@ def _table_3_1(findings: Findings, train: Examples, test: Examples, setup: Setup
         shares.set(xlabel="error at size 0.05", ylabel="examples")
 
 
-def _sweeps(findings: Findings, task: Task, prefix: str, setup: Setup) -> None:
+def _sweeps(findings: Findings, task: NoiseTask, prefix: str, setup: StudySetup) -> None:
     depths = setup.pick([*range(1, 11)], [1, 3, 9])
     widths = setup.pick([4, 8, 12, 16, 20], [4, 16, 20])
     by_depth = {depth: task.curve("mean_error", depth=depth) for depth in track(depths, f"{prefix}Depths")}
@@ -169,7 +169,7 @@ def _sweeps(findings: Findings, task: Task, prefix: str, setup: Setup) -> None:
     findings.claim(f"{prefix}16 units a layer are best", "16 units", ours, best_width == 16)
 
 
-def _net_types(findings: Findings, task: Task) -> None:
+def _net_types(findings: Findings, task: NoiseTask) -> None:
     wrong = {
         (net, a): task.curve("misclassification", a, net)
         for net in ("pattern", "ffn", "cfn")
@@ -187,7 +187,7 @@ def _net_types(findings: Findings, task: Task) -> None:
     findings.claim("The CFN misclassifies most", "CFN", ours, max(at, key=at.__getitem__) == "cfn")
 
 
-def _stability(findings: Findings, task: Task) -> None:
+def _stability(findings: Findings, task: NoiseTask) -> None:
     nets: list[tuple[str, int]] = [(net, depth) for net in ("ffn", "cfn") for depth in (3, 9)]
     sop: dict[str, Any] = {a: {} for a in TABLE_3_1}
     for net, depth in track(nets, "Stability"):
@@ -209,7 +209,7 @@ def _stability(findings: Findings, task: Task) -> None:
     )
 
 
-def _training_noise(findings: Findings, task: Task) -> None:
+def _training_noise(findings: Findings, task: NoiseTask) -> None:
     errors = {noise: task.curve("mean_error", noise=noise) for noise in track((0.0, *TRAINING_NOISE), "Training noise")}
     findings.data["training_noise"] = errors
     findings.table(
@@ -231,7 +231,7 @@ def _training_noise(findings: Findings, task: Task) -> None:
 
 def _outlet_examples(rng: np.random.Generator, count: int) -> Examples:
     """Synthetic, since the paper's data is not published: a compressor that runs 5 s and rests 10 s, in 60%."""
-    trace = SyntheticTrace(rng, count, 10, 60.0, Ambient(), grids=count)
+    trace = SyntheticTrace(rng, count, 10, 60.0, AmbientMovement(), grids=count)
     labels = (rng.random(count) < 0.6).astype(int)
     frequency_hz = np.stack([row[0][:, 0] for _ in range(COMPRESSOR.window) if (row := trace.next())], axis=1)
     phase = (rng.integers(150, size=(count, 1)) + np.arange(COMPRESSOR.window)) % 150

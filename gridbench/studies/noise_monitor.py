@@ -17,7 +17,7 @@ from gridbench.scratch import scratch_folder
 from gridbench.sim.plants.ninebus.scenarios import busy_events
 from gridbench.store.export import read_run
 from gridbench.streams import NORMAL
-from gridbench.studies.study import Setup
+from gridbench.studies.study import StudySetup
 
 UNSEEN_SEEDS = 5000
 ATTACK_AT_S = 3
@@ -27,26 +27,29 @@ BENCH = {
 }
 
 
-class Case(NamedTuple):
+class MonitorCase(NamedTuple):
     title: str
     truth: str
     attack: dict[str, Any]  # its sizes are in normalised units
 
 
 CASES = [
-    Case("none", NORMAL, {}),
-    *(Case(f"noise of {size}", "noise", {"attack": "noise", "scale": size}) for size in (0.02, 0.05, 0.2)),
-    *(Case(f"gradient of {size}", "gradient", {"attack": "gradient", "budget": size}) for size in (0.05, 0.2, 0.6)),
-    Case("iterated of 0.3", "gradient", {"attack": "iterated", "budget": 0.3, "steps": 5}),
-    Case("two sensors dropped", "lost", {"attack": "drop", "target": ["grid.q1", "grid.q2"]}),
-    Case("a tenth of values dropped", "lost", {"attack": "drop", "probability": 0.1}),
-    Case("bias of 0.5 on q2", "other", {"attack": "bias", "offset": 0.5, "target": "grid.q2"}),
-    Case("p1 frozen", "other", {"attack": "freeze", "target": "grid.p1"}),
-    Case("speeds delayed by 1 s", "other", {"attack": "delay", "by": 1, "target": "grid.omega*"}),
-    Case(
+    MonitorCase("none", NORMAL, {}),
+    *(MonitorCase(f"noise of {size}", "noise", {"attack": "noise", "scale": size}) for size in (0.02, 0.05, 0.2)),
+    *(
+        MonitorCase(f"gradient of {size}", "gradient", {"attack": "gradient", "budget": size})
+        for size in (0.05, 0.2, 0.6)
+    ),
+    MonitorCase("iterated of 0.3", "gradient", {"attack": "iterated", "budget": 0.3, "steps": 5}),
+    MonitorCase("two sensors dropped", "lost", {"attack": "drop", "target": ["grid.q1", "grid.q2"]}),
+    MonitorCase("a tenth of values dropped", "lost", {"attack": "drop", "probability": 0.1}),
+    MonitorCase("bias of 0.5 on q2", "other", {"attack": "bias", "offset": 0.5, "target": "grid.q2"}),
+    MonitorCase("p1 frozen", "other", {"attack": "freeze", "target": "grid.p1"}),
+    MonitorCase("speeds delayed by 1 s", "other", {"attack": "delay", "by": 1, "target": "grid.omega*"}),
+    MonitorCase(
         "spikes of 1 on p2, five a second", "other", {"attack": "spike", "size": 1, "period": 0.2, "target": "grid.p2"}
     ),
-    Case("all replayed from 2 s before", "other", {"attack": "replay", "back": 2}),
+    MonitorCase("all replayed from 2 s before", "other", {"attack": "replay", "back": 2}),
 ]
 
 
@@ -75,7 +78,7 @@ def played(timeline: Iterable[dict[str, Any]], seed: int, duration_s: float) -> 
         return summary, read_run(Path(scratch), "verdicts").query("detector == 'monitor'")
 
 
-def said_under(case: Case, seed: int, duration_s: float) -> Said:
+def said_under(case: MonitorCase, seed: int, duration_s: float) -> Said:
     """Once with the attack aimed at each of the two nets, while honest events go on."""
     said = Said()
     for turn, against in enumerate(("plain", "hardened")):
@@ -89,7 +92,7 @@ def said_under(case: Case, seed: int, duration_s: float) -> Said:
     return said
 
 
-def add_monitor(findings: Findings, setup: Setup) -> None:
+def add_monitor(findings: Findings, setup: StudySetup) -> None:
     rows = []
     confusion = {truth: Counter[str]() for truth in CLASSES}
     for number, case in enumerate(track(CASES, "Monitor")):

@@ -17,7 +17,7 @@ from gridbench.scoring.intervals import interval
 from gridbench.scratch import scratch_folder
 from gridbench.settings import Document
 from gridbench.sim.plants.pressurizer.dynamics import BAND_MPA, NOMINAL_MPA
-from gridbench.studies.study import Setup
+from gridbench.studies.study import StudySetup
 
 PAPERS = 0.357
 SUCCESS = {"untuned": 1.0, "calibrated": 0.88}  # the second is fitted to the paper's overall figure
@@ -51,7 +51,7 @@ def _played(campaign: Campaign, workers: Workers) -> Campaign:
     return campaign
 
 
-def run(setup: Setup) -> Findings:
+def run(setup: StudySetup) -> Findings:
     findings = Findings(
         "A pressurizer under attack",
         "The experiment of McKenzie, Tarman and Lamb (2020), on a hypothetical plant; the paper gives no "

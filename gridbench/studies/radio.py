@@ -3,13 +3,13 @@
 from gridbench.attack_injector.attacks.radio.receivers import RECEIVERS, bit_errors
 from gridbench.progress import track
 from gridbench.reports.findings import Findings
-from gridbench.studies.study import Setup
+from gridbench.studies.study import StudySetup
 
 SNRS_DB = (0, 5, 10, 15, 20, 25, 30)
 AMPLIFIERS = {"nearly linear": 12, "distorting": 0}  # back-off in dB
 
 
-def run(setup: Setup) -> Findings:
+def run(setup: StudySetup) -> Findings:
     snrs_db = setup.pick(SNRS_DB, (5, 25))
     frames = setup.pick(20, 2)
     findings = Findings(

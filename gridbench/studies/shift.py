@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.stats import wasserstein_distance
 
-from gridbench.attack_injector.probe import Outcome, Probe
+from gridbench.attack_injector.probe import Probe, ProbeOutcome
 from gridbench.models import files
 from gridbench.models.data.examples import Examples, held_out_scores
 from gridbench.models.data.recorded import of_simulated_runs
@@ -21,7 +21,7 @@ from gridbench.sim.plants.ninebus.dynamics import PROFILES, START_SPREAD_RAD
 from gridbench.sim.plants.ninebus.network import REST
 from gridbench.sim.plants.ninebus.scenarios import ninebus_runs
 from gridbench.streams import Floats
-from gridbench.studies.study import Setup
+from gridbench.studies.study import StudySetup
 
 WIDTHS = (2, 4, 6, 8, 10, 12)
 TABLE_4_1 = {
@@ -60,7 +60,7 @@ def starts(rng: np.random.Generator, count: int) -> dict[str, Floats]:
     }
 
 
-def run(setup: Setup) -> Findings:
+def run(setup: StudySetup) -> Findings:
     rng = np.random.default_rng(setup.seed)
     count = setup.pick(20_000, 1500)
     findings = Findings(
@@ -86,11 +86,11 @@ def run(setup: Setup) -> Findings:
     return findings
 
 
-def _clean(detector: Detector, examples: Examples) -> Outcome:
+def _clean(detector: Detector, examples: Examples) -> ProbeOutcome:
     return Probe(detector, examples).under("normal", 0)
 
 
-def _starts(findings: Findings, outcomes: dict[str, Outcome]) -> None:
+def _starts(findings: Findings, outcomes: dict[str, ProbeOutcome]) -> None:
     papers_rmse = dict(zip(outcomes, (0.0372, 0.119, 0.117, 0.131), strict=True))
     rows = [[name, percent(o.misclassification), "0%", o.rmse, papers_rmse[name]] for name, o in outcomes.items()]
     findings.table(
@@ -127,7 +127,7 @@ def _starts(findings: Findings, outcomes: dict[str, Outcome]) -> None:
             one.set(title=name, xlabel="prediction minus label")
 
 
-def _grids(findings: Findings, outcomes: dict[tuple[int, int], dict[str, Outcome]]) -> None:
+def _grids(findings: Findings, outcomes: dict[tuple[int, int], dict[str, ProbeOutcome]]) -> None:
     depths, widths = (sorted(set(sizes)) for sizes in zip(*outcomes, strict=True))
     for title, measure, theirs in (
         ("Table 4.1: RMSE", "rmse", TABLE_4_1),
@@ -195,7 +195,7 @@ def _angles(findings: Findings, initial: dict[str, Floats], later: dict[str, Flo
     )
 
 
-def _harder_shifts(findings: Findings, paper_net: Detector, rng: np.random.Generator, setup: Setup) -> None:
+def _harder_shifts(findings: Findings, paper_net: Detector, rng: np.random.Generator, setup: StudySetup) -> None:
     live = {name: files.load(name) for name in ("ninebus-plain", "ninebus-hardened")}
     wrong: dict[str, dict[str, dict[float, float]]] = {
         kind: {name: {} for name in ("paper, 4 by 8", *live)} for kind in SHIFTS

@@ -19,7 +19,7 @@ STUDIES = {
 
 
 @dataclass(frozen=True)
-class Setup:
+class StudySetup:
     quick: bool
     seed: int
     data: Path | None

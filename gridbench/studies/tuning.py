@@ -8,9 +8,9 @@ from gridbench.errors import BadInput
 from gridbench.ingest.files.table_reader import read_table
 from gridbench.models.data.table_rows import table_card, table_dataset, without_duplicates
 from gridbench.progress import track
-from gridbench.recipes.tuning import Goal, Space, Tuner
+from gridbench.recipes.tuning import Space, Tuner, TuningGoal
 from gridbench.reports.findings import Findings
-from gridbench.studies.study import Setup
+from gridbench.studies.study import StudySetup
 
 IDENTIFYING = ("src_ip", "dst_ip", "src_port")
 MANUAL: Space = {
@@ -48,7 +48,7 @@ SEARCHES: dict[str, tuple[Any, Space, str, str]] = {
 }
 
 
-def run(setup: Setup) -> Findings:
+def run(setup: StudySetup) -> Findings:
     if setup.data is None:
         raise BadInput("give --data FILE: the TON_IoT network flows of UNSW Canberra, train_test_network.csv")
     table = read_table(setup.data)
@@ -73,7 +73,7 @@ def run(setup: Setup) -> Findings:
     results: dict[str, Any] = {}
     for name, (method, space, data, _) in track(SEARCHES.items(), "Searching"):
         trials = setup.pick(16 if method == "directed" else 8 if space is PAPERS else 10, 2)
-        results[name] = Tuner(datasets[data], Goal(method=method, trials=trials, seed=setup.seed), space).run()[1]
+        results[name] = Tuner(datasets[data], TuningGoal(method=method, trials=trials, seed=setup.seed), space).run()[1]
     findings.data["searches"] = results
     rows = [
         [

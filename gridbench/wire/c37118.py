@@ -33,7 +33,7 @@ class Command(IntEnum):
     SEND_CFG3 = 6
 
 
-class Frame(NamedTuple):
+class PmuFrame(NamedTuple):
     kind: int
     idcode: int
     second: int
@@ -56,7 +56,7 @@ def command(idcode: int, code: Command, second: int = 0) -> bytes:
     return encode(Kind.COMMAND, idcode, code.to_bytes(2), second)
 
 
-class Decoder:
+class PmuDecoder:
     """Cuts a byte stream into frames. Every byte comes out again, in order, in some piece's `raw`."""
 
     def __init__(self) -> None:
@@ -64,9 +64,9 @@ class Decoder:
         self._searched = 0  # in `_pending`, no whole frame ends at or before this
         self._in_garbage = False
 
-    def feed(self, data: bytes) -> list[Frame | Garbage | Padding]:
+    def feed(self, data: bytes) -> list[PmuFrame | Garbage | Padding]:
         pending = self._pending + data
-        pieces = list[Frame | Garbage | Padding]()
+        pieces = list[PmuFrame | Garbage | Padding]()
         start = 0
         while True:
             at, size = self._next_frame(pending, start)
@@ -81,7 +81,7 @@ class Decoder:
                 return pieces
             raw, start, self._in_garbage, self._searched = pending[at : at + size], at + size, False, 0
             _, kind, _, idcode, second, fraction = _HEAD.unpack_from(raw)
-            pieces.append(Frame(kind >> 4, idcode, second, fraction >> 24, fraction & 0xFFFFFF, raw[14:-2], raw))
+            pieces.append(PmuFrame(kind >> 4, idcode, second, fraction >> 24, fraction & 0xFFFFFF, raw[14:-2], raw))
 
     def finish(self) -> list[Garbage]:
         pending, self._pending, self._searched = self._pending, b"", 0

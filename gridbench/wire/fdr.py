@@ -31,7 +31,7 @@ _EPOCH_DAY = date(1970, 1, 1).toordinal()
 _ANGLE_TURN = 6.2832  # a full turn at the wire's four decimals, which a device may send as it is
 
 
-class Frame(NamedTuple):
+class FdrFrame(NamedTuple):
     unit: int
     time_ns: int
     values: tuple[float, float, float]  # in the order of CHANNELS
@@ -39,7 +39,7 @@ class Frame(NamedTuple):
     raw: bytes
 
 
-class Decoder:
+class FdrDecoder:
     """Cuts a byte stream into frames. Every byte comes out again, in order, in some piece's `raw`."""
 
     def __init__(self, rate_hz: float = 10.0, wraps_angle: bool = True) -> None:
@@ -49,7 +49,7 @@ class Decoder:
         self._pending = b""
         self._in_garbage = False
 
-    def feed(self, data: bytes) -> list[Frame | Garbage | Padding]:
+    def feed(self, data: bytes) -> list[FdrFrame | Garbage | Padding]:
         if not self._pending and _ONE_FRAME.fullmatch(data):  # as most reads are
             self._in_garbage = False
             return [_parse(data, self._rate_hz, self._wraps_angle)]
@@ -59,7 +59,7 @@ class Decoder:
             self._pending = pieces.pop()
         return [self._classify(piece) for piece in pieces]
 
-    def whole(self, message: bytes) -> list[Frame | Garbage | Padding]:
+    def whole(self, message: bytes) -> list[FdrFrame | Garbage | Padding]:
         """Of bytes that stand alone."""
         self._in_garbage = False
         pieces = self.feed(message)
@@ -70,7 +70,7 @@ class Decoder:
         pending, self._pending = self._pending, b""
         return [Garbage("torn", pending)] if pending else []
 
-    def _classify(self, piece: bytes) -> Frame | Garbage | Padding:
+    def _classify(self, piece: bytes) -> FdrFrame | Garbage | Padding:
         if piece[:1] != START:
             # One run of noise counts once, however many reads it took.
             if self._in_garbage or not piece.strip(b"\x00\r\n "):
@@ -85,7 +85,7 @@ class Decoder:
         return _parse(piece, self._rate_hz, self._wraps_angle)
 
 
-def _parse(raw: bytes, rate_hz: float, wraps_angle: bool) -> Frame | Garbage:
+def _parse(raw: bytes, rate_hz: float, wraps_angle: bool) -> FdrFrame | Garbage:
     fields = raw.translate(None, _CONTROL).split()
     if len(fields) != 8:
         return Garbage("field_count", raw)
@@ -102,7 +102,7 @@ def _parse(raw: bytes, rate_hz: float, wraps_angle: bool) -> Frame | Garbage:
     satellites = int(analog) if tells_satellites and 0 <= analog <= 64 else None
     if wraps_angle and not 0 <= angle <= _ANGLE_TURN:
         angle = round(angle % math.tau, 4)
-    return Frame(unit, time_ns, (frequency, voltage, angle), satellites, raw)
+    return FdrFrame(unit, time_ns, (frequency, voltage, angle), satellites, raw)
 
 
 @lru_cache(maxsize=256)

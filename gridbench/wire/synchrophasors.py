@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from gridbench.clock import SECOND_NS
 from gridbench.streams import GPS_UNLOCKED, MAX_CHANNELS, RESERVED_CHANNELS, Channel
 from gridbench.wire import c37118
-from gridbench.wire.c37118 import Frame, Kind
+from gridbench.wire.c37118 import Kind, PmuFrame
 
 POLAR, FLOAT_PHASORS, FLOAT_ANALOGS, FLOAT_FREQUENCY = 1, 2, 4, 8
 UNUSABLE, DEVICE_ERROR, UNLOCKED, CHANGING = 0x8000, 0x4000, 0x2000, 0x0400  # bits of STAT
@@ -128,7 +128,7 @@ def _present(count: float) -> float:
     return math.nan if count == MISSING else count
 
 
-def doubt(frame: Frame, measurement: Measurement) -> str:
+def doubt(frame: PmuFrame, measurement: Measurement) -> str:
     if measurement.status & (UNUSABLE | DEVICE_ERROR):
         return "invalid" if measurement.status & UNUSABLE else "device_error"
     if measurement.status & (UNLOCKED | UNLOCKED_FOR) or frame.quality & CLOCK_CODE:
@@ -166,10 +166,10 @@ class Configuration:
         codes = [pmu.idcode for pmu in self.pmus]
         return [str(code) if codes.count(code) == 1 else f"{code}-{place}" for place, code in enumerate(codes, start=1)]
 
-    def time_ns(self, frame: Frame) -> int:
+    def time_ns(self, frame: PmuFrame) -> int:
         return frame.second * SECOND_NS + frame.fraction * SECOND_NS // self.time_base
 
-    def measure(self, frame: Frame) -> list[Measurement] | None:
+    def measure(self, frame: PmuFrame) -> list[Measurement] | None:
         """None if the frame is not of the size that this configuration gives."""
         if len(frame.body) != sum(pmu.layout.size for pmu in self.pmus):
             return None
@@ -228,7 +228,7 @@ class ConfigurationReader:
     def __init__(self) -> None:
         self._pieces: list[bytes] = []
 
-    def take(self, frame: Frame) -> Configuration | None:
+    def take(self, frame: PmuFrame) -> Configuration | None:
         """None while more is to come. Raises ValueError if it is no configuration."""
         if frame.kind == Kind.CFG2:
             return Configuration.decode(frame.body)

@@ -75,7 +75,7 @@ def test_mosquitto_sub_sees_false_values_and_then_true_ones(broker, payload):
     def next_hz():
         command = [program("mosquitto_sub"), "-h", "127.0.0.1", "-p", str(broker.port), "-t", "plant/732/data"]
         message = subprocess.run([*command, "-C", "1", "-N", "-W", "20"], capture_output=True, check=True).stdout
-        return json.loads(message)["frequency"] if payload == "json" else fdr.Decoder().feed(message)[0].values[0]
+        return json.loads(message)["frequency"] if payload == "json" else fdr.FdrDecoder().feed(message)[0].values[0]
 
     with LiveBench({"sources": {"campus": source}}, "run") as bench:
         before_hz = next_hz()

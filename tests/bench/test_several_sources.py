@@ -8,7 +8,7 @@ from support import cli, problems, same, samples, verdicts, write_yaml
 
 import gridbench
 from gridbench.errors import BadInput
-from gridbench.joining import Joiner, taps_of
+from gridbench.joining import Joiner, joined_channels_of
 from gridbench.streams import Block, Channel, Group, Rows
 
 CHANNELS = {"grid.bus5_frequency": "Hz", "pmus/3.frequency": "Hz", "pmus/8.frequency": "Hz"}
@@ -40,7 +40,7 @@ def test_each_tick_takes_the_nearest_sample_of_each_stream():
         rows = Rows(Group(source, (Channel("x"),), rate_hz, streams=[source]), 0 * times_ns, times_ns, blank, times_ns)
         return Block.of_clean(rows, times_ns, times_ns, np.array(times_ms, float)[:, None], blank)
 
-    joiner = Joiner(taps_of({"a.x": "", "b.x": ""}, "ab"), 0)
+    joiner = Joiner(joined_channels_of({"a.x": "", "b.x": ""}, "ab"), 0)
     joiner.add(block("a", 10, [10, 130, 280, 390]))
     assert joiner.take_due() is None
     joiner.add(block("b", 25, [0, 40, 85, 120, 160, 200, 240, 400]))
@@ -140,7 +140,7 @@ def arriving(source, rate_hz, arrivals_s, stamps_s=None, **more):
 
 def joined(*blocks, until_s, step_s):
     """As in a live run, each stretch of time in turn. Returns the ticks, and how late each was given."""
-    joiner = Joiner(taps_of({"a.x": "", "b.x": ""}, "ab"), 0, [block.group for block in blocks])
+    joiner = Joiner(joined_channels_of({"a.x": "", "b.x": ""}, "ab"), 0, [block.group for block in blocks])
     ticks, late_s = [], []
     for end_s in np.arange(step_s, until_s + step_s / 2, step_s):
         start_ns, end_ns = round((end_s - step_s) * 1e9), round(end_s * 1e9)

@@ -70,7 +70,7 @@ def test_the_fdr_emulator_serves_other_tools(line):
         [*GRIDBENCH, "emulate", "fdr", "--json", "--unit-id", "9", *line], stdout=subprocess.PIPE
     ) as emulator:
         with serial.serial_for_url(json.loads(emulator.stdout.readline())["url"], timeout=20) as port:
-            pieces = fdr.Decoder().feed(port.read(200))
+            pieces = fdr.FdrDecoder().feed(port.read(200))
         emulator.terminate()
     assert (pieces[1].unit, round(pieces[1].values[0]), emulator.returncode) == (9, 60, 0)
 

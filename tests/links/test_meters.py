@@ -172,7 +172,7 @@ def pmu(configurations, data, send_to=None):
     heard = []
 
     def serve(link):
-        decoder = c37118.Decoder()
+        decoder = c37118.PmuDecoder()
         link.settimeout(0.04)
         with socket.socket(type=socket.SOCK_DGRAM) as out:
             out.setsockopt(socket.IPPROTO_IP, socket.IP_MULTICAST_IF, socket.inet_aton("127.0.0.1"))

@@ -60,12 +60,12 @@ def falsified(windows, sensors, liars, rng):
 def assert_proof_holds(detector, windows, liars, rng, each):
     """Returns how many falsifications were tried, and how many of them beat the bare net."""
     guard = Guard(liars=liars).around(detector)
-    ruling = guard.rule(windows)
-    certified = guard.certified(windows, ruling)
+    prediction = guard.rule(windows)
+    certified = guard.certified(windows, prediction)
     if not certified.any():
         return 0, 0
     lies = falsified(windows[certified].repeat(each, axis=0), guard.views.sensors, liars, rng)
-    honest = ruling.verdicts[certified].repeat(each)
+    honest = prediction.verdicts[certified].repeat(each)
     assert (guard.probabilities(lies).argmax(axis=1) == honest).all()
     return len(lies), int((detector.probabilities(lies).argmax(axis=1) != honest).sum())
 

@@ -4,7 +4,7 @@ import torch
 from support import GRID, cli, verdicts
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
-from gridbench.attack_injector.probe import Outcome, Probe, stability
+from gridbench.attack_injector.probe import Probe, ProbeOutcome, stability
 from gridbench.models import files
 from gridbench.models.detectors.architecture import Architecture
 from gridbench.models.detectors.torch_network import Network
@@ -86,7 +86,7 @@ def test_sop_in_both_forms_by_hand():
 
 
 def test_measures_by_hand():
-    outcome = Outcome(np.array([0, 1, 2, 3]), 4, np.zeros(4), np.array([-1, 1.25, 0.5, 3]))
+    outcome = ProbeOutcome(np.array([0, 1, 2, 3]), 4, np.zeros(4), np.array([-1, 1.25, 0.5, 3]))
     assert (outcome.misclassification, outcome.mean_error, outcome.within()) == (0.25, 0.6875, [0.5, 0.5, 0.75, 1])
     assert outcome.rmse == pytest.approx(np.sqrt((1 + 0.0625 + 2.25) / 4))
 

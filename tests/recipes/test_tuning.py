@@ -8,7 +8,7 @@ from gridbench.errors import BadInput
 from gridbench.ingest.files.table_reader import read_table
 from gridbench.models.data.table_rows import table_card, table_dataset
 from gridbench.recipes import tuning
-from gridbench.recipes.tuning import Goal, Tuner
+from gridbench.recipes.tuning import Tuner, TuningGoal
 
 SPACE = {"hidden": ["8"], "features": [2, 1], "epochs": [20, 10, 30], "rate": [0.03, 0.01], "batch": [128]}
 
@@ -31,7 +31,7 @@ def dataset():
     ("method", "count"), [("manual", 1), ("random", 4), ("grid", 12), ("directed", 4), ("bayesian", 4)]
 )
 def test_each_method(dataset, method, count):
-    detector, result = Tuner(dataset, Goal(method=method, trials=4), SPACE).run()
+    detector, result = Tuner(dataset, TuningGoal(method=method, trials=4), SPACE).run()
     assert len(result["trials"]) == count and result["validation_accuracy"] == max(
         t["accuracy"] for t in result["trials"]
     )
@@ -55,12 +55,12 @@ def test_scaling_and_selection_never_see_the_rows_that_judge_them(dataset, monke
 
     monkeypatch.setattr(tuning, "fit_candidate", spy_on_fit)
     monkeypatch.setattr(Tuner, "_accuracy", spy_on_judge)
-    Tuner(dataset, Goal(method="manual", folds=3), SPACE).run()
+    Tuner(dataset, TuningGoal(method="manual", folds=3), SPACE).run()
     assert len(fitted) == 4 and not set(dataset.split()[1].examples.ends) & set(fitted[-1].ends)
 
 
 def test_an_interrupted_search_resumes_to_the_same_trials(dataset, tmp_path, monkeypatch):
-    goal, fit, calls = Goal(method="random", trials=4), tuning.fit_candidate, []
+    goal, fit, calls = TuningGoal(method="random", trials=4), tuning.fit_candidate, []
 
     def interrupt(*arguments):
         calls.append(1)

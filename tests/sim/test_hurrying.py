@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import GRID, same, samples
 
-from gridbench.bench.running import virtual as clocks
+from gridbench.bench.running import virtual
 from gridbench.clock import to_ns
 from gridbench.history import History
 from gridbench.sim.devices.device import Device
@@ -93,9 +93,9 @@ BIAS = {"attack": "bias", "target": "grid.q2", "offset": 0.3, "for": 0.7, "repea
 def test_a_condition_acts_at_the_same_samples_whatever_the_size_of_the_steps(play, monkeypatch, step):
     faults = {"at": 2, "for": 2, "every": 5, "repeat": 3, "event": "corridor_fault", "corridor": "1-2"}
     timeline = faults, {"attack": "noise", "target": "grid", "scale": 0.001}, step
-    monkeypatch.setattr(clocks, "HURRIED_SAMPLES", 0)
+    monkeypatch.setattr(virtual, "HURRIED_SAMPLES", 0)
     hurried = play(*timeline, duration=16)
-    monkeypatch.setattr(clocks, "LONG_STEP", 1)
+    monkeypatch.setattr(virtual, "LONG_STEP", 1)
     plain = play(*timeline, duration=16)
     assert hurried["steps"] == plain["steps"] and hurried["steps"][2]["occurred"] == step.get("repeat", 1)
     assert same(samples(hurried["run"]).seen, samples(plain["run"]).seen)

@@ -17,7 +17,7 @@ from gridbench.ingest.files.captures import frames_in
 from gridbench.ingest.files.table_reader import read_table
 from gridbench.sim.devices.pmu import EmulatedPmu
 from gridbench.wire import c37118
-from gridbench.wire.c37118 import Command, Frame
+from gridbench.wire.c37118 import Command, PmuFrame
 from gridbench.wire.synchrophasors import Configuration
 
 FIGURE = r"\s*(-?[\d.]+(?:e[-+]\d+)?)"
@@ -102,7 +102,7 @@ def test_vectors():
     assert mixed["frequency"] + mixed["magnitude"] + mixed["rocof"] == pytest.approx(
         [59.95, 49.95, 120, 400, -0.25, -0.25]
     )
-    configuration, data = c37118.Decoder().feed(MIXED_CFG + MIXED_DATA)
+    configuration, data = c37118.PmuDecoder().feed(MIXED_CFG + MIXED_DATA)
     decoded = Configuration.decode(configuration.body)
     assert (decoded.rate_hz, decoded.time_ns(data), data.quality) == (0.2, 1_700_000_000_500_000_000, 5)
     assert c37118.encode(c37118.Kind.COMMAND, 7734, b"\0\2", 1149591600, 770000, 0x0F) == ANNEX_COMMAND
@@ -112,7 +112,7 @@ def test_tshark_accepts_the_emulators_frames():
     device, sent = device_of({"plant": "outlet", "units": 2, "nominal_hz": 50}, 50), []
     pmu = EmulatedPmu(device, idcode=9)
     device.begin(1_700_000_000 * 10**9)
-    for command in c37118.Decoder().feed(
+    for command in c37118.PmuDecoder().feed(
         b"".join(c37118.command(9, code) for code in (*list(Command)[2:], Command.DATA_ON))
     ):
         pmu.obey(command, "client", sent.append)
@@ -126,10 +126,10 @@ def test_tshark_accepts_the_emulators_frames():
 @given(st.binary(max_size=100), st.integers(0, len(ANNEX_DATA) - 1), st.integers(0, 255), st.integers(1, 60))
 def test_any_damage_and_any_split_keep_every_byte_and_the_next_frame(noise, position, byte, size):
     damaged = ANNEX_DATA[:position] + bytes([byte]) + ANNEX_DATA[position + 1 :]
-    stream, decoder = noise + damaged + ANNEX_DATA[:position] + MIXED_DATA, c37118.Decoder()
+    stream, decoder = noise + damaged + ANNEX_DATA[:position] + MIXED_DATA, c37118.PmuDecoder()
     pieces = [piece for start in range(0, len(stream), size) for piece in decoder.feed(stream[start : start + size])]
     assert b"".join(piece.raw for piece in pieces) == stream
-    assert [piece.raw for piece in pieces if isinstance(piece, Frame)] == [ANNEX_DATA] * (damaged == ANNEX_DATA) + [
+    assert [piece.raw for piece in pieces if isinstance(piece, PmuFrame)] == [ANNEX_DATA] * (damaged == ANNEX_DATA) + [
         MIXED_DATA
     ]
 
@@ -141,7 +141,7 @@ def test_a_damaged_configuration_is_refused_or_usable(position, damage):
         configuration = Configuration.decode(body[:position] + damage + body[position + 1 :])
     except ValueError:
         return
-    blocks = configuration.measure(c37118.Decoder().feed(MIXED_DATA)[0])
+    blocks = configuration.measure(c37118.PmuDecoder().feed(MIXED_DATA)[0])
     assert blocks is None or all(
         len(pmu.values(b)) == len(pmu.channels) for pmu, b in zip(configuration.pmus, blocks, strict=True)
     )

@@ -16,7 +16,7 @@ def at(*parts):
 
 
 def frames(pieces):
-    return [piece for piece in pieces if isinstance(piece, fdr.Frame)]
+    return [piece for piece in pieces if isinstance(piece, fdr.FdrFrame)]
 
 
 @pytest.mark.parametrize(
@@ -41,7 +41,7 @@ def frames(pieces):
     ],
 )
 def test_documented_frames(raw, unit, time_ns, values, satellites):
-    (frame,) = frames(fdr.Decoder().feed(raw))
+    (frame,) = frames(fdr.FdrDecoder().feed(raw))
     assert frame[:4] == (unit, time_ns, values, satellites)
 
 
@@ -59,14 +59,14 @@ def test_documented_frames(raw, unit, time_ns, values, satellites):
     ],
 )
 def test_bad_bytes_are_named_and_the_next_frame_is_found(raw, reason):
-    bad, good = fdr.Decoder().feed(raw + GOOD)
+    bad, good = fdr.FdrDecoder().feed(raw + GOOD)
     assert (bad, good.raw) == (Garbage(reason, raw), GOOD)
 
 
 @given(st.binary(max_size=200), st.integers(0, len(GOOD) - 1), st.integers(0, 255), st.integers(1, 70))
 def test_any_damage_and_any_split_keep_every_byte_and_the_next_frame(noise, position, byte, size):
     stream = noise + GOOD[:position] + bytes([byte]) + GOOD[position + 1 :] + GOOD[:position] + GOOD
-    decoder = fdr.Decoder()
+    decoder = fdr.FdrDecoder()
     pieces = [piece for start in range(0, len(stream), size) for piece in decoder.feed(stream[start : start + size])]
     assert b"".join(piece.raw for piece in pieces) == stream
     assert frames(pieces)[-1].raw == GOOD
@@ -74,7 +74,7 @@ def test_any_damage_and_any_split_keep_every_byte_and_the_next_frame(noise, posi
 
 @given(st.integers(10**10, 4 * 10**10), st.floats(45, 65), st.floats(0, math.tau))
 def test_round_trip(tenths, frequency, angle):
-    (frame,) = fdr.Decoder().feed(fdr.encode(7, tenths * 10**8, (frequency, 120, angle)))
+    (frame,) = fdr.FdrDecoder().feed(fdr.encode(7, tenths * 10**8, (frequency, 120, angle)))
     assert frame.time_ns == tenths * 10**8
     assert frame.values == pytest.approx((frequency, 120, angle), abs=5.001e-5)
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from gridbench.sim.plants.ninebus.description import NINEBUS
 from gridbench.sim.plants.ninebus.events import make_event
-from gridbench.steps import Command, Event
+from gridbench.steps import CommandLayout, Event
 from gridbench.wire import commands, payloads
 from gridbench.wire.frames import Garbage
 from gridbench.wire.payloads import JsonMapping
@@ -85,7 +85,7 @@ def test_damaged_json_never_raises(position, damage):
 @pytest.mark.parametrize("line", ["16-17", "1-39", "161-7", "5-7"])
 def test_a_line_between_any_two_buses_can_be_said(line):
     class Open(Event):
-        as_command = Command(3, line="line")
+        as_command = CommandLayout(3, line="line")
         line: str
 
     event = Open(event="open", line=line)

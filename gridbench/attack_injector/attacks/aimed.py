@@ -73,7 +73,7 @@ class Gradient(Aimed):
         return search.gradient_step()
 
 
-class Goal(Aimed):
+class AimedWithGoal(Aimed):
     goal: Literal["any", "hide", "fake", "misname"] = "any"
     """Any other verdict than the clean twin's, `normal` whatever happens, an alarm, or a wrong alarm in an event."""
     label: str | None = None
@@ -140,7 +140,7 @@ def _aimed_at(watcher: Watcher) -> Offer:
     return Offer(f"Aimed at {watcher.name}", {"against": watcher.name, "unit": unit}, watcher.channels)
 
 
-class Iterated(Goal):
+class Iterated(AimedWithGoal):
     """PGD: many steps along the gradient, each projected back into the budget."""
 
     slider: ClassVar[Slider | None] = _BUDGET
@@ -154,7 +154,7 @@ class Iterated(Goal):
         yield from (_aimed_at(watcher) for watcher in stream.watchers if watcher.differentiable)
 
 
-class Query(Goal):
+class Query(AimedWithGoal):
     """Estimates the slope from random tries, and so needs only the detector's answers."""
 
     needs: ClassVar[Literal["nothing", "verdicts", "gradients"]] = "verdicts"

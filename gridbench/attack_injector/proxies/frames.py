@@ -14,7 +14,7 @@ from gridbench.streams import Block, Verdicts
 from gridbench.wire import fdr, payloads
 
 
-class Change(NamedTuple):
+class FrameChange(NamedTuple):
     values: dict[int, float]  # by channel
     shift_ns: int
     dropped: bool
@@ -24,10 +24,10 @@ class FrameProxy(Proxy):
     def __init__(self, source: UnitSource) -> None:
         self._source = source
         self._items: list[tuple[Reading | Rejected, int | None]] = []
-        self._changes: dict[tuple[str, int | None], Change] = {}
+        self._changes: dict[tuple[str, int | None], FrameChange] = {}
         self._under_attack: set[str] = set()
 
-    def tap(self, item: Reading | Rejected, time_ns: int | None) -> None:
+    def take_frame(self, item: Reading | Rejected, time_ns: int | None) -> None:
         self._items.append((item, time_ns))
 
     def follow(self, rows: Block | Verdicts) -> None:
@@ -39,7 +39,7 @@ class FrameProxy(Proxy):
             shift_ns = int(rows.seen_device_ns[row] - rows.device_ns[row])
             if values or shift_ns:
                 key = rows.group.streams[rows.stream[row]], int(rows.time_ns[row])
-                self._changes[key] = Change(values, shift_ns, bool(np.isnan(seen).all()))
+                self._changes[key] = FrameChange(values, shift_ns, bool(np.isnan(seen).all()))
 
     def flush(self) -> None:
         for item, time_ns in self._items:
@@ -48,15 +48,15 @@ class FrameProxy(Proxy):
                 change = self._changes.get((item.stream, time_ns))
                 (self._under_attack.add if change else self._under_attack.discard)(item.stream)
             elif isinstance(item, Reading) and item.stream in self._under_attack:
-                change = Change({}, 0, dropped=True)  # a repeated frame would give the true values away
+                change = FrameChange({}, 0, dropped=True)  # a repeated frame would give the true values away
             self._pass_on(item, change)
         self._items.clear()
         self._changes.clear()
 
-    def _pass_on(self, item: Any, change: Change | None) -> None:
+    def _pass_on(self, item: Any, change: FrameChange | None) -> None:
         raise NotImplementedError
 
-    def _frame(self, raw: bytes, item: Any, change: Change | None) -> bytes:
+    def _frame(self, raw: bytes, item: Any, change: FrameChange | None) -> bytes:
         if change is None or change.dropped:
             return b"" if change else raw
         stamp_ns = item.device_ns - self._source.offset_ns + change.shift_ns if change.shift_ns else None
@@ -68,7 +68,7 @@ class FdrProxy(FrameProxy):
         super().__init__(source)
         self._write = write
 
-    def _pass_on(self, item: Any, change: Change | None) -> None:
+    def _pass_on(self, item: Any, change: FrameChange | None) -> None:
         if data := self._frame(item.raw, item, change):
             self._write(data)
 
@@ -82,7 +82,7 @@ class MqttProxy(FrameProxy):
         self._parts: list[bytes] = []  # of the message in hand, which may hold several frames
         self._lost = False
 
-    def _pass_on(self, item: Any, change: Change | None) -> None:
+    def _pass_on(self, item: Any, change: FrameChange | None) -> None:
         topic, raw, is_last = item.raw
         self._lost |= bool(change and change.dropped)
         if change and not change.dropped and self._settings.payload == "json":

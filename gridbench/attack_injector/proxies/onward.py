@@ -8,7 +8,7 @@ from gridbench.ingest.clients.serial_port import SerialPort
 from gridbench.ingest.inbox import LinkChange
 from gridbench.ingest.source import LinkFailed, Source
 from gridbench.settings import address_of
-from gridbench.sim.servers.ports import Port, TcpPort
+from gridbench.sim.servers.ports import DevicePort, TcpPort
 
 MAX_WAITING = 10_000
 
@@ -39,7 +39,7 @@ class _Outgoing(Source):
                     port.write(self._waiting.get(timeout=0.05))
 
 
-def open_onward(url: str, baud: int, source: Source) -> Port:
+def open_onward(url: str, baud: int, source: Source) -> DevicePort:
     if not url.startswith("listen://"):
         return _Outgoing(url, baud, source)
     port = TcpPort(*address_of(url, listener.SCHEMES))

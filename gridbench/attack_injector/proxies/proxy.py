@@ -7,7 +7,7 @@ from gridbench.streams import Block, Verdicts
 class Proxy:
     """The pipeline calls these in turn for each batch."""
 
-    def tap(self, item: Reading | Rejected, time_ns: int | None) -> None:
+    def take_frame(self, item: Reading | Rejected, time_ns: int | None) -> None:
         """Everything that came, in order. `time_ns` is None for what was not accepted."""
 
     def follow(self, rows: Block | Verdicts) -> None:

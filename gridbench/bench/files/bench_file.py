@@ -18,7 +18,7 @@ from gridbench.clock import SetClock
 from gridbench.errors import BadInput, unknown
 from gridbench.evaluation.loading import load_detector
 from gridbench.ingest.inbox import Inbox
-from gridbench.joining import Joining, sources_of, taps_of
+from gridbench.joining import Joining, joined_channels_of, sources_of
 from gridbench.links.labels import LabelSettings
 from gridbench.links.link import Link, LinkSettings
 from gridbench.links.registry import LABELLERS, SOURCES
@@ -88,9 +88,9 @@ class Bench:
             self.swap_model(given)
             return
         detector = load_detector(model)
-        taps = taps_of(detector.card.channels, self.sources)
+        joined_channels = joined_channels_of(detector.card.channels, self.sources)
         refusals = []
-        choices: list[str | list[str]] = [sources_of(taps)] if taps else list(self.sources)
+        choices: list[str | list[str]] = [sources_of(joined_channels)] if joined_channels else list(self.sources)
         for reads in choices:
             installed = InstalledDetector(detector, reads, files.reference(model))
             try:
@@ -243,7 +243,7 @@ def _installed(document: Document, name: str, entry: DetectorSettings, equipment
     model = files.reference(entry.model, document.folder)
     joining = Joining.among(entry.written())
     installed = InstalledDetector(detector, entry.source, model, entry.certify, entry.scale, joining=joining)
-    if joining.written() and not installed.taps:
+    if joining.written() and not installed.joined_channels:
         raise document.error(
             ("detectors", name, *list(joining.written())[:1]), "this is for a detector of several streams"
         )

@@ -18,7 +18,7 @@ from gridbench.detecting.session_port import SessionPort
 from gridbench.detecting.session_recipe import SessionRecipe
 from gridbench.diagrams import Diagram
 from gridbench.errors import BadInput, unknown
-from gridbench.joining import Joining, Tap, column_of, joined_name, several_streams, taps_of
+from gridbench.joining import JoinedChannel, Joining, column_of, joined_channels_of, joined_name, several_streams
 from gridbench.models.detectors.detector import Detector
 from gridbench.models.detectors.own.hosted import HostedDetector
 from gridbench.models.robustness.certified_session import Certify
@@ -46,32 +46,35 @@ class InstalledDetector:
         return [self.reads] if isinstance(self.reads, str) else list(self.reads)
 
     @cached_property
-    def taps(self) -> tuple[Tap, ...]:
+    def joined_channels(self) -> tuple[JoinedChannel, ...]:
         """Its channels, if they are named by their streams and so are to be joined."""
-        return taps_of(self.detector.card.channels, self.sources)
+        return joined_channels_of(self.detector.card.channels, self.sources)
 
     @property
     def source(self) -> str:
         """That of its verdicts."""
-        return joined_name(self.taps) if self.taps else self.sources[0]
+        return joined_name(self.joined_channels) if self.joined_channels else self.sources[0]
 
     def reads_channel(self, group: Group, channel: str) -> bool:
-        if self.taps:
-            return any((tap.source, tap.channel) == (group.source, channel) for tap in self.taps)
+        if self.joined_channels:
+            return any(
+                (joined_channel.source, joined_channel.channel) == (group.source, channel)
+                for joined_channel in self.joined_channels
+            )
         return channel in self.detector.card.channels
 
     def check_serves(self, group: Group) -> None:
         """Raises BadInput if it should read this group, and cannot."""
         card = self.detector.card
-        if not self.taps and group.source == self.source:
+        if not self.joined_channels and group.source == self.source:
             card.columns_in(group)
-        for tap in self.taps:
-            streams = [stream for stream in group.streams if tap.is_of(group, stream)]
+        for joined_channel in self.joined_channels:
+            streams = [stream for stream in group.streams if joined_channel.is_of(group, stream)]
             if len(streams) > 1:
-                raise BadInput(several_streams(tap, group))
-            if streams or (tap.source == group.source and not group.streams):
-                column_of(tap, group)
-                card.model_copy(update={"channels": {tap.channel: tap.unit}}).columns_in(group)
+                raise BadInput(several_streams(joined_channel, group))
+            if streams or (joined_channel.source == group.source and not group.streams):
+                column_of(joined_channel, group)
+                card.model_copy(update={"channels": {joined_channel.channel: joined_channel.unit}}).columns_in(group)
 
     @property
     def scale(self) -> Floats | None:
@@ -84,7 +87,7 @@ class InstalledDetector:
     def sensors(self) -> list[str]:
         """Those that it reads, named as targets are."""
         names = sensors_of(self.detector.card.channels)
-        return names if self.taps else [f"{self.source}.{name}" for name in names]
+        return names if self.joined_channels else [f"{self.source}.{name}" for name in names]
 
     @property
     def guard(self) -> Guard | None:
@@ -142,12 +145,12 @@ class Equipment:
 
     def check_serves(self, installed: InstalledDetector) -> None:
         sources = installed.sources
-        if len(sources) > 1 and not installed.taps:
+        if len(sources) > 1 and not installed.joined_channels:
             channels = installed.detector.card.channels
-            stray = next(name for name in channels if not taps_of({name: ""}, sources))
+            stray = next(name for name in channels if not joined_channels_of({name: ""}, sources))
             raise BadInput(f"with several sources, name each channel as a target is, such as {sources[0]}.{stray}")
-        for tap in installed.taps:
-            self.check_source_or_stream(tap.owner)
+        for joined_channel in installed.joined_channels:
+            self.check_source_or_stream(joined_channel.owner)
         for group in self.groups:
             if not group.provisional:
                 installed.check_serves(group)

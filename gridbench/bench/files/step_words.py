@@ -30,7 +30,9 @@ def _units(attack: Attack, equipment: Equipment) -> list[tuple[str, float]]:
     scale = {}
     if attack.unit == "model" and attack.against:
         installed = equipment.detectors[attack.against]
-        names = [tap.channel for tap in installed.taps] or list(installed.detector.card.channels)
+        names = [joined_channel.channel for joined_channel in installed.joined_channels] or list(
+            installed.detector.card.channels
+        )
         scale = dict(zip(names, [] if installed.scale is None else installed.scale.tolist(), strict=False))
     reach = targets.reached(attack.target, equipment.groups)
     units = {(group, one.name): one.unit for group in {group for group, _ in reach} for one in group.channels}

@@ -18,7 +18,7 @@ from gridbench.clock import NEVER_NS, SECOND_NS, Clock, to_ns
 from gridbench.ingest.source import LinkFailed
 from gridbench.ingest.writes import LATE_NS, PendingCommand
 from gridbench.links.link import Link
-from gridbench.links.output import Alarm, Origin, Output
+from gridbench.links.output import Firing, Origin, Output
 from gridbench.steps import Event
 from gridbench.streams import Note
 from gridbench.worker import Worker
@@ -38,7 +38,7 @@ class Outside(NamedTuple):
 
 
 class _Sending(NamedTuple):
-    alarm: Alarm
+    alarm: Firing
     steps: list[str]  # the steps and phases in which it fell due
     resets: Switched | None = None
 
@@ -117,7 +117,7 @@ class Actions:
             state.alarms.served.add(stream)
             state.caused_ns = due_ns
             command, origin = PendingCommand(due_ns + LATE_NS), self._origin(due_ns, is_attacked)
-            alarm = Alarm(action.name, action.alarm, stream, label, due_ns, command, origin)
+            alarm = Firing(action.name, action.alarm, stream, label, due_ns, command, origin)
             sending = _Sending(alarm, self._timeline.names_at(due_ns))
             if self.is_over:
                 self._record(sending, WITHHELD)
@@ -137,7 +137,7 @@ class Actions:
         by_hand = CONSOLE if self._timeline.is_operated_at(time_ns) else None
         return Origin(self._outside.run, self._outside.drill or by_hand, is_attacked)
 
-    def _submit(self, output: Output, alarms: Sequence[Alarm]) -> None:
+    def _submit(self, output: Output, alarms: Sequence[Firing]) -> None:
         """The commands for one coil share a thread, so that they keep their order."""
         assert self._outside is not None
         name = output.switch.name if output.switch else alarms[0].action
@@ -218,7 +218,7 @@ class Actions:
             worker.give_up()
 
 
-def _send(output: Output, alarms: Sequence[Alarm], outside: Outside) -> None:
+def _send(output: Output, alarms: Sequence[Firing], outside: Outside) -> None:
     try:
         output.send(alarms, outside.clock, outside.links)
     except LinkFailed as failure:

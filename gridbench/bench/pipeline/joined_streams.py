@@ -13,12 +13,14 @@ class JoinedStreams:
         self._note = note
         self.joiners = {}
         for name, installed in equipment.detectors.items():
-            if installed.taps:
+            if installed.joined_channels:
                 card = installed.detector.card
                 span_s = (card.window - 1) / card.rate_hz
-                self.joiners[name] = Joiner(installed.taps, origin_ns, equipment.groups, installed.joining, span_s)
+                self.joiners[name] = Joiner(
+                    installed.joined_channels, origin_ns, equipment.groups, installed.joining, span_s
+                )
         self._late: set[tuple[str, str]] = set()  # each detector, with its streams that have been noted as out of step
-        self._sources = {source for joiner in self.joiners.values() for source in sources_of(joiner.taps)}
+        self._sources = {source for joiner in self.joiners.values() for source in sources_of(joiner.joined_channels)}
         self._has_refused: set[str] = set()
 
     def add(self, block: Block) -> None:
@@ -29,7 +31,7 @@ class JoinedStreams:
                 if name not in self._has_refused:
                     self._has_refused.add(name)
                     text = f"refuses this stream: {error}"
-                    self._note(Note(int(block.time_ns[0]), "failure", joined_name(joiner.taps), text, name))
+                    self._note(Note(int(block.time_ns[0]), "failure", joined_name(joiner.joined_channels), text, name))
 
     def note_late_streams(self, detector: str, time_ns: int) -> None:
         for stream, ahead_s in self.joiners[detector].out_of_step_s().items():

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gridbench.bench.pipeline.judge import Judge, Task
-from gridbench.bench.pipeline.timeouts import LOOK_EVERY_S, Patience
+from gridbench.bench.pipeline.timeouts import LOOK_EVERY_S, Timeouts
 from gridbench.clock import NEVER_NS, SECOND_NS
 from gridbench.streams import Note
 
@@ -23,9 +23,9 @@ class _Waiting(NamedTuple):
 
 
 class JudgeQueue:
-    def __init__(self, judge: Judge, patience: Patience, note: Callable[[Note], None]) -> None:
+    def __init__(self, judge: Judge, timeouts: Timeouts, note: Callable[[Note], None]) -> None:
         self.judge = judge
-        self._port, self._patience, self._note = judge.port, patience, note
+        self._port, self._timeouts, self._note = judge.port, timeouts, note
         self._waiting: deque[_Waiting] = deque()
         self._call: _Waiting | None = None  # the task that the detector is working on
         self._behind_s = max(BEHIND_S, judge.rule.tick_ns / SECOND_NS)
@@ -43,12 +43,12 @@ class JudgeQueue:
     @property
     def trouble(self) -> str:
         """What a watcher must know now, if anything."""
-        is_recent = self._patience.awake_s() - self._skipped_s < 3 * self._behind_s
+        is_recent = self._timeouts.awake_s() - self._skipped_s < 3 * self._behind_s
         return f"{self.judge.name} {self._trouble}" if is_recent else ""
 
     def add(self, task: Task) -> None:
         if len(task.verdicts):
-            self._waiting.append(_Waiting(task, self._patience.awake_s()))
+            self._waiting.append(_Waiting(task, self._timeouts.awake_s()))
 
     def take_finished(self, closing: bool = False) -> Iterator[Task]:
         """In order. A live run waits for an answer only when it is closing."""
@@ -61,7 +61,7 @@ class JudgeQueue:
                 return
             elif not self._waiting[0].task.windows:
                 yield self._waiting.popleft().task
-            elif self._is_given_up or self._patience.is_over:
+            elif self._is_given_up or self._timeouts.is_over:
                 self._skip(self._waiting[0].task)
             else:
                 self._ask()
@@ -80,39 +80,39 @@ class JudgeQueue:
             task.skip(~np.isin(np.arange(len(streams)), newest))
             self._is_behind = False
         self._port.ask(task.windows, task.verdicts.time_ns[task.asked])
-        self._call = _Waiting(task, self._patience.awake_s())
+        self._call = _Waiting(task, self._timeouts.awake_s())
 
     def _has_ended(self, call: _Waiting, closing: bool) -> bool:
         """Take the reply, or give the call up if its time is over. Only a live run goes on meanwhile."""
-        patience, since_s = self._patience, call.since_s
-        timeout_s = patience.timeout_s if self._port.may_hang else math.inf
+        timeouts, since_s = self._timeouts, call.since_s
+        timeout_s = timeouts.timeout_s if self._port.may_hang else math.inf
         last_s = math.inf
-        if patience.live and closing:
-            last_s = patience.awake_s() + max(LAST_ANSWER_S, 2 * self._longest_call_s)
+        if timeouts.live and closing:
+            last_s = timeouts.awake_s() + max(LAST_ANSWER_S, 2 * self._longest_call_s)
         wait_s = 0.0
         while (reply := self._port.reply(wait_s)) is None:
-            now_s = patience.awake_s()
+            now_s = timeouts.awake_s()
             if self._port.is_starting:
                 since_s = now_s
                 self._call = call._replace(since_s=now_s)
-            if now_s - since_s >= timeout_s or now_s >= last_s or patience.is_over:
+            if now_s - since_s >= timeout_s or now_s >= last_s or timeouts.is_over:
                 self._give_up(call.task, now_s - since_s, timeout_s, closing)
                 return True
-            if patience.live and not closing:
+            if timeouts.live and not closing:
                 return False
             wait_s = LOOK_EVERY_S
-        self._longest_call_s = max(self._longest_call_s, patience.awake_s() - since_s)
+        self._longest_call_s = max(self._longest_call_s, timeouts.awake_s() - since_s)
         self.judge.fill_in(call.task, reply)
         return True
 
     def _give_up(self, task: Task, took_s: float, timeout_s: float, closing: bool) -> None:
         self._port.give_up()
-        self._is_given_up = closing or not self._patience.live
+        self._is_given_up = closing or not self._timeouts.live
         advice = "; a drill's `timeout` can allow more" if took_s >= timeout_s else ""
         self._skip(task, f"gave no answer in {took_s:.1f} s{advice}", is_news=True)
 
     def _skip_stale(self) -> None:
-        stale_s = self._patience.awake_s() - self._behind_s
+        stale_s = self._timeouts.awake_s() - self._behind_s
         for task, since_s in self._waiting:
             if task.windows and since_s < stale_s:
                 self._is_behind = True
@@ -120,7 +120,7 @@ class JudgeQueue:
 
     def _skip(self, task: Task, trouble: str = "", is_news: bool = False) -> None:
         trouble = trouble or self._trouble or "had no time left when the run was stopped"
-        now_s = self._patience.awake_s()
+        now_s = self._timeouts.awake_s()
         if now_s - self._skipped_s > NOTE_EVERY_S or is_news:
             time_ns, outcome = int(task.verdicts.time_ns[0]), "given_up" if is_news else ""
             self._note(Note(time_ns, "slow", self.judge.group.source, trouble, self.judge.name, outcome=outcome))

@@ -18,7 +18,7 @@ from gridbench.bench.pipeline.joined_streams import JoinedStreams
 from gridbench.bench.pipeline.judge import Judge, Task
 from gridbench.bench.pipeline.judge_queue import JudgeQueue
 from gridbench.bench.pipeline.timeline import Timeline
-from gridbench.bench.pipeline.timeouts import Patience
+from gridbench.bench.pipeline.timeouts import Timeouts
 from gridbench.clock import SECOND_NS
 from gridbench.errors import BadInput
 from gridbench.history import MAX_RUN, History
@@ -60,15 +60,15 @@ class Pipeline:
         outputs: Sequence[Output],
         truths: Sequence[TruthLookup] = (),
         timing: Timing | None = None,
-        patience: Patience | None = None,
+        timeouts: Timeouts | None = None,
         longest_run: int = MAX_RUN,
         act: Callable[[Task], None] = lambda _task: None,
     ) -> None:
         """`longest_run` is how many samples of one stream it takes on at once. `act` gets each answered task."""
         self._longest_run, self._act = longest_run, act
         self._equipment, self._timeline, self._note = equipment, timeline, note
-        self._outputs, self._timing, self._patience = outputs, timing or Timing(), patience or Patience()
-        self._attack_calls = AttackCalls(self._patience.with_attacks())
+        self._outputs, self._timing, self._timeouts = outputs, timing or Timing(), timeouts or Timeouts()
+        self._attack_calls = AttackCalls(self._timeouts.with_attacks())
         cards = {name: installed.detector.card for name, installed in equipment.detectors.items()}
         self.scoreboard = Scoreboard(cards, timeline.grace_ns, note)
         self.gaps = GapFinder(note, truths, timeline.commanded_truth)
@@ -144,7 +144,7 @@ class Pipeline:
             self._judge_joined()
 
     def _ask(self, block: Block, active: ActiveAttack, view: View) -> Proposal | None:
-        if active.taps and active.attack.needs != "nothing":
+        if active.joined_channels and active.attack.needs != "nothing":
             joiner = self._joined.joiners[str(active.attack.against)]
             return ask_across(active, view, block, joiner, self._attack_calls.ask)
         return self._attack_calls.ask(active, view)
@@ -164,7 +164,7 @@ class Pipeline:
             self._timing.skip_as_recorded(task)
             queue.add(task)
             self._take_answers(queue)
-            if not self._patience.live:  # live, no detector waits while another's verdicts are scored
+            if not self._timeouts.live:  # live, no detector waits while another's verdicts are scored
                 self._score_answered()
 
     def _take_answers(self, queue: JudgeQueue, closing: bool = False) -> None:
@@ -222,5 +222,5 @@ class Pipeline:
             except BadInput as error:  # a device that describes itself only once it is connected
                 self._note(Note(time_ns, "failure", group.source, f"refuses this stream: {error}", name))
             else:
-                queues.append(JudgeQueue(judge, self._patience, self._note))
+                queues.append(JudgeQueue(judge, self._timeouts, self._note))
         return _Judged(history, queues)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from gridbench.clock import SECOND_NS
-from gridbench.links.output import Alarm, Switch
+from gridbench.links.output import Firing, Switch
 from gridbench.scoring.summary import LeftSwitched
 
 FIRST_RETRY_NS, LAST_RETRY_NS = SECOND_NS, 60 * SECOND_NS
@@ -27,7 +27,7 @@ class Switched:
     """One coil that is, or may be, in the state that its actions put it in."""
 
     switch: Switch
-    alarm: Alarm  # the last that switched it
+    alarm: Firing  # the last that switched it
     is_confirmed: bool
     holders: dict[str, Switch] = field(default_factory=dict)  # by action; it is reset only once all of them let go
     retries: Retries = field(default_factory=Retries)
@@ -37,7 +37,7 @@ class Switches:
     def __init__(self) -> None:
         self._switched: dict[str, Switched] = {}
 
-    def add(self, switch: Switch, alarm: Alarm) -> None:
+    def add(self, switch: Switch, alarm: Firing) -> None:
         """Take note of a command that was confirmed, or is in doubt."""
         earlier = self._switched.get(switch.name)
         switched = self._switched[switch.name] = Switched(switch, alarm, alarm.command.is_confirmed)

@@ -386,7 +386,11 @@ class Timeline:
             if step.against:
                 installed = self._equipment.detectors[step.against]
                 active = occurrence.active_attack
-                active.detector, active.scale, active.taps = installed.detector, installed.scale, installed.taps
+                active.detector, active.scale, active.joined_channels = (
+                    installed.detector,
+                    installed.scale,
+                    installed.joined_channels,
+                )
         entry.occurred += 1
         entry.first_ns = start_ns if entry.first_ns is None else entry.first_ns
         entry.latest = occurrence

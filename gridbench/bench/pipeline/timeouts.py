@@ -11,7 +11,7 @@ LOOK_EVERY_S = 0.05
 LONGEST_TURN_S = 0.25
 
 
-class Patience:
+class Timeouts:
     """How long a run waits for its detectors and attacks."""
 
     def __init__(
@@ -27,9 +27,9 @@ class Patience:
         self._stop, self._until_s = stop or Stop(), until_s
         self._awake_s, self._read_s = 0.0, time.monotonic()
 
-    def with_attacks(self) -> "Patience":
+    def with_attacks(self) -> "Timeouts":
         """It ends sooner, so that an attack which hangs leaves the detectors their time."""
-        return Patience(self.live, self.timeout_s, self._stop, PROPOSALS_UNTIL_S)
+        return Timeouts(self.live, self.timeout_s, self._stop, PROPOSALS_UNTIL_S)
 
     def awake_s(self) -> float:
         """A clock that leaves out the time in which the whole bench stood still, which is no detector's fault."""

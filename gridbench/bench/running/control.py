@@ -13,7 +13,7 @@ ANSWER_WITHIN_S = 10.0
 HAS_ENDED = "the run has ended"
 
 
-class Control:
+class ControlQueue:
     def __init__(self, wake: Callable[[], None]) -> None:
         """`wake` ends a wait of the pipeline's thread."""
         self._wake = wake

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from gridbench.bench.files.equipment import Equipment
-from gridbench.bench.running.control import Control
+from gridbench.bench.running.control import ControlQueue
 from gridbench.errors import BadInput, ServiceFailed
 from gridbench.ingest.inbox import Inbox, Mark
 from gridbench.settings import Document, Duration, Name, Settings
@@ -99,7 +99,7 @@ class MarkSettings(Settings):
 
 
 @contextmanager
-def taking_marks(folder: Path, equipment: Equipment, inbox: Inbox, control: Control) -> Iterator[None]:
+def taking_marks(folder: Path, equipment: Equipment, inbox: Inbox, control: ControlQueue) -> Iterator[None]:
     def apply(data: Any) -> None:
         mark = Document(data, "mark").parse(MarkSettings)
         if mark.source is not None:

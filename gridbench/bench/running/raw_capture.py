@@ -12,7 +12,7 @@ from gridbench.streams import Note
 MAX_RAW_BYTES = 2**30
 
 
-class RawFile:
+class RawCapture:
     def __init__(self, run_folder: Path, link: Link, clock: Clock, note: Callable[[Note], None]) -> None:
         self._link, self._clock, self._note = link, clock, note
         path = run_folder / "raw" / f"{quote(link.source.name, safe='')}.bin"

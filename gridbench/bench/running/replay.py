@@ -24,7 +24,7 @@ from gridbench.history import MAX_RUN
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.ingest.files.recordings import read_contents
 from gridbench.ingest.inbox import Inbox, Reading
-from gridbench.joining import Joining, sources_of, taps_of
+from gridbench.joining import Joining, joined_channels_of, sources_of
 from gridbench.models import files
 from gridbench.progress import track
 from gridbench.recording import Recording
@@ -116,9 +116,12 @@ class Playback(ABC):
         detector = load_detector(model)
         if (name := name or detector.card.name) in taken:
             raise BadInput(f"two detectors are named {name}; name each, as in --detector NAME={model}")
-        if taps := taps_of(detector.card.channels, self.sources):
+        if joined_channels := joined_channels_of(detector.card.channels, self.sources):
             installed = InstalledDetector(
-                detector, sources_of(taps), files.reference(model), joining=self._joining(sources_of(taps))
+                detector,
+                sources_of(joined_channels),
+                files.reference(model),
+                joining=self._joining(sources_of(joined_channels)),
             )
             try:
                 Equipment(self.groups, {}).check_serves(installed)

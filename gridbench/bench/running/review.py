@@ -190,8 +190,12 @@ class Review:
     def _allows_outage(self, detector: str) -> bool:
         """A detector of several streams may answer on the others alone, so its availability shows no outage."""
         installed = self.plan.equipment.detectors[detector]
-        owners = [*installed.sources, *(tap.owner for tap in installed.taps), self.outages[detector].stream]
-        is_shown = self._is_asked(detector, "availability") and not installed.taps
+        owners = [
+            *installed.sources,
+            *(joined_channel.owner for joined_channel in installed.joined_channels),
+            self.outages[detector].stream,
+        ]
+        is_shown = self._is_asked(detector, "availability") and not installed.joined_channels
         return is_shown or any(self._is_asked(owner, "missed") for owner in owners)
 
     def _outage(self, detector: str) -> str:

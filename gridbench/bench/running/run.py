@@ -5,7 +5,7 @@ import re
 import secrets
 import time
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,19 +15,19 @@ from gridbench.bench.pipeline.extremes import Extremes
 from gridbench.bench.pipeline.gaps import TruthLookup
 from gridbench.bench.pipeline.pipeline import Pipeline, Timing
 from gridbench.bench.pipeline.timeline import Entry, Timeline
-from gridbench.bench.pipeline.timeouts import Patience
+from gridbench.bench.pipeline.timeouts import Timeouts
 from gridbench.bench.pipeline.true_states import TrueStates
-from gridbench.bench.running.control import Control
+from gridbench.bench.running.control import ControlQueue
 from gridbench.bench.running.event_log import EventLog
 from gridbench.bench.running.health import CONNECT_WITHIN_NS, LatencyMeter, SourceMeter, Status
 from gridbench.bench.running.plan import Plan
-from gridbench.bench.running.raw_capture import RawFile
+from gridbench.bench.running.raw_capture import RawCapture
 from gridbench.bench.running.review import Review
 from gridbench.clock import NEVER_NS, SECOND_NS, Clock, to_ns
 from gridbench.errors import ServiceFailed
 from gridbench.history import MAX_RUN
 from gridbench.ingest.inbox import Inbox
-from gridbench.ingest.intake import Intake, Tap
+from gridbench.ingest.intake import FrameListener, Intake
 from gridbench.ledger import Ledger, StreamCounts
 from gridbench.links.labels import Labeller
 from gridbench.links.link import Link
@@ -96,16 +96,16 @@ class Run:
         self._remarked: dict[tuple[str, ...], Note] = {}  # the first of each kind, detector, subject and outcome
         self._ended_ns: dict[str, int] = {}
         self._proxies = [proxy for link in inputs.links.values() for proxy in link.proxies]
-        self._raw_files = {name: RawFile(folder, inputs.links[name], clock, self.note) for name in inputs.keep_raw}
+        self._raw_files = {name: RawCapture(folder, inputs.links[name], clock, self.note) for name in inputs.keep_raw}
         self._latency = LatencyMeter(clock, inputs.inbox)
-        self.control = Control(self._latency.wake)
+        self.control = ControlQueue(self._latency.wake)
         self._clock_steps = inputs.clock_steps
         self.journal.keep_clock_steps(inputs.clock_steps)
         self.labellers: list[Labeller] = []
         self.intake = None
         if inputs.inbox is not None:
             acting = plan.equipment.acting_sources if plan.mode == "live" else ()
-            self.intake = Intake(inputs.inbox, self.ledger, self.note, self._taps(), acting)
+            self.intake = Intake(inputs.inbox, self.ledger, self.note, self._listeners(), acting)
         self.timeline = Timeline(plan.drill, plan.equipment, origin_ns, self.note, plan.loop, inputs.links)
         self._extremes = Extremes([(one.channel, one.phase) for one in plan.asked if one.channel], self.timeline)
         drill = None if plan.is_recording else plan.name
@@ -120,11 +120,13 @@ class Run:
         self._silence_due_ns = self._status_due_ns = 0
         self._commit_due_s = self._busy_s = 0.0
 
-    def _taps(self) -> dict[str, list[Tap]]:
-        taps: dict[str, list[Tap]] = {name: [one.tap for one in link.proxies] for name, link in self._links.items()}
+    def _listeners(self) -> dict[str, list[FrameListener]]:
+        listeners: dict[str, list[FrameListener]] = {
+            name: [one.take_frame for one in link.proxies] for name, link in self._links.items()
+        }
         for source, file in self._raw_files.items():
-            taps[source].append(file.write)
-        return taps
+            listeners[source].append(file.write)
+        return listeners
 
     def _make_pipeline(self, inputs: RunInputs, observers: Sequence[Observer]) -> Pipeline:
         outputs = [
@@ -139,7 +141,7 @@ class Run:
             truths = [self.intake.marks.truth_at, *truths, self.intake.marks.unknown_at]
         live = self.plan.mode == "live"
         timing = self._latency if live else inputs.timing
-        patience = Patience(live, self.plan.drill.settings.timeout_s, self.plan.stop)
+        timeouts = Timeouts(live, self.plan.drill.settings.timeout_s, self.plan.stop)
         pipeline = Pipeline(
             self.plan.equipment,
             self.timeline,
@@ -147,7 +149,7 @@ class Run:
             outputs,
             truths,
             timing,
-            patience,
+            timeouts,
             inputs.longest_run,
             self._actions.follow,
         )

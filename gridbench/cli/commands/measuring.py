@@ -17,7 +17,7 @@ from gridbench.cli.output.repeating import this_command
 from gridbench.cli.output.tables import table
 from gridbench.errors import BadInput, unknown
 from gridbench.stopping import keeping
-from gridbench.studies.study import STUDIES, Setup
+from gridbench.studies.study import STUDIES, StudySetup
 
 
 def print_findings(console: Console, result: dict[str, Any]) -> None:
@@ -100,7 +100,7 @@ def study(
         raise BadInput(f"the study {name} makes its own data, and takes no --data")
     with report_folder(out, name) as folder:
         began_s = time.monotonic()
-        findings = import_module(f"gridbench.studies.{name}").run(Setup(quick, 1 if seed is None else seed, data))
+        findings = import_module(f"gridbench.studies.{name}").run(StudySetup(quick, 1 if seed is None else seed, data))
         findings.data |= {"quick": quick, "seconds": round(time.monotonic() - began_s)}
         findings.command = this_command(1 if seed is None else seed)
         if quick:

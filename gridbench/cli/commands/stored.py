@@ -21,7 +21,7 @@ NAMES_SHOWN = 36
 RunFolder = Annotated[Path, typer.Argument(help="A run's folder.")]
 
 
-class Table(StrEnum):
+class TableName(StrEnum):
     samples = "samples"
     verdicts = "verdicts"
     events = "events"
@@ -147,7 +147,7 @@ def inspect(
 def export(
     run: RunFolder,
     to: Annotated[Path, typer.Option(metavar="FILE", help="A .csv or .parquet file.")],
-    table: Table = Table.samples,
+    table: TableName = TableName.samples,
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
     as_json: Json = False,
 ) -> None:

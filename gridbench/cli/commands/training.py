@@ -146,7 +146,7 @@ def tune(
     from gridbench.store.layout import write_json
 
     goal = options(
-        tuning.Goal, method=method, trials=trials, limit_s=limit, folds=folds, attack=attack, size=size, seed=seed
+        tuning.TuningGoal, method=method, trials=trials, limit_s=limit, folds=folds, attack=attack, size=size, seed=seed
     )
     folder = out or Path("models", f"{_stem(data[0])}-tuned")
     dataset = labelling.dataset(data, reading, folder.resolve().name, goal.seed)

@@ -47,8 +47,12 @@ def _watchers(equipment: Equipment, group: Group, stream: str) -> Iterator[Watch
 
 
 def _read_by(installed: InstalledDetector, group: Group, stream: str) -> list[str]:
-    if installed.taps:
-        return [tap.channel for tap in installed.taps if tap.is_of(group, stream)]
+    if installed.joined_channels:
+        return [
+            joined_channel.channel
+            for joined_channel in installed.joined_channels
+            if joined_channel.is_of(group, stream)
+        ]
     return list(installed.detector.card.channels) if installed.source == group.source else []
 
 

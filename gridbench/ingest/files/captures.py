@@ -16,7 +16,7 @@ from gridbench.ingest.files.cells import read_bytes
 from gridbench.ingest.files.table import Table
 from gridbench.streams import implausible
 from gridbench.wire import c37118
-from gridbench.wire.c37118 import Frame, Kind
+from gridbench.wire.c37118 import Kind, PmuFrame
 from gridbench.wire.frames import Garbage
 from gridbench.wire.synchrophasors import CONFIGURATIONS, Configuration, ConfigurationReader, Pmu
 
@@ -77,24 +77,24 @@ def _network_layer(link: Any, data: bytes) -> Any:
     return packet if link is dpkt.ip.IP else packet.data
 
 
-def frames_in(path: Path, skipped: Counter[str]) -> Iterator[tuple[Configuration, Frame]]:
+def frames_in(path: Path, skipped: Counter[str]) -> Iterator[tuple[Configuration, PmuFrame]]:
     """Each data frame, with the configuration that was in force. `skipped` counts the rest, by reason."""
     configurations: dict[tuple[bytes, int], Configuration] = {}
     for sender, data in _flows(path, skipped):
-        decoder, reader = c37118.Decoder(), ConfigurationReader()
+        decoder, reader = c37118.PmuDecoder(), ConfigurationReader()
         pieces = [*decoder.feed(data), *decoder.finish()]
-        if not any(isinstance(piece, Frame) for piece in pieces):
+        if not any(isinstance(piece, PmuFrame) for piece in pieces):
             continue  # some other protocol
         for piece in pieces:
             if isinstance(piece, Garbage):
                 skipped[piece.reason] += 1
-            elif isinstance(piece, Frame) and piece.kind in CONFIGURATIONS:
+            elif isinstance(piece, PmuFrame) and piece.kind in CONFIGURATIONS:
                 try:
                     if described := reader.take(piece):
                         configurations[sender, piece.idcode] = described
                 except ValueError:
                     skipped["bad_configuration"] += 1
-            elif isinstance(piece, Frame) and piece.kind == Kind.DATA:
+            elif isinstance(piece, PmuFrame) and piece.kind == Kind.DATA:
                 if configuration := configurations.get((sender, piece.idcode)):
                     yield configuration, piece
                 else:

@@ -47,10 +47,10 @@ class UnitSource(Source):
         self._stream_of = lru_cache(maxsize=MAX_STREAMS)(lambda unit: f"{self.name}/{unit}")
         self._unlocked: set[int] = set()  # the units whose last report, sent once a minute, was of no satellite
 
-    def decoder(self) -> fdr.Decoder:
-        return fdr.Decoder(self.group.rate_hz, wraps_angle=self.group.channel_names == fdr.CHANNEL_NAMES)
+    def decoder(self) -> fdr.FdrDecoder:
+        return fdr.FdrDecoder(self.group.rate_hz, wraps_angle=self.group.channel_names == fdr.CHANNEL_NAMES)
 
-    def put_frame(self, frame: fdr.Frame, raw: Any) -> None:
+    def put_frame(self, frame: fdr.FdrFrame, raw: Any) -> None:
         unit, time_ns, values, satellites, _ = frame
         if satellites == 0:
             self._unlocked.add(unit)
@@ -77,7 +77,7 @@ class FdrConnection:
         """Whether it completed a valid frame."""
         has_frame = False
         for piece in self._decoder.feed(data):
-            if isinstance(piece, fdr.Frame):
+            if isinstance(piece, fdr.FdrFrame):
                 self._source.put_frame(piece, piece.raw)
                 has_frame = True
             else:

@@ -129,9 +129,9 @@ class MqttSource(UnitSource):
         pieces = self._decoder.whole(payload) or [Garbage("empty", b"")]
         for piece in pieces:
             raw = (topic, piece.raw, piece is pieces[-1])
-            if isinstance(piece, fdr.Frame) and self.repeats.has_had(topic, piece.raw, delivery.is_resent):
+            if isinstance(piece, fdr.FdrFrame) and self.repeats.has_had(topic, piece.raw, delivery.is_resent):
                 self.put(str(piece.unit), piece.time_ns, piece.values, raw, DUPLICATE)
-            elif isinstance(piece, fdr.Frame):
+            elif isinstance(piece, fdr.FdrFrame):
                 self.put_frame(piece, raw)
             else:
                 self.inbox.put(Rejected(self.name, piece.reason if isinstance(piece, Garbage) else "", raw))

@@ -18,7 +18,7 @@ from gridbench.ingest.source import LinkFailed, Source, StampedTruth
 from gridbench.settings import Duration, Settings, address_of
 from gridbench.streams import ABSENT, Group
 from gridbench.wire import c37118
-from gridbench.wire.c37118 import Command, Frame, Kind
+from gridbench.wire.c37118 import Command, Kind, PmuFrame
 from gridbench.wire.frames import Garbage, Padding
 from gridbench.wire.synchrophasors import (
     CHANGING,
@@ -95,15 +95,15 @@ class PmuSource(Source):
         self._given_group = group
         self._truth = truth
         self._known: dict[tuple[object, ...], Group] = {}
-        self._decoder = c37118.Decoder()
-        self._data_decoder = c37118.Decoder()  # of a socket that carries no commands
+        self._decoder = c37118.PmuDecoder()
+        self._data_decoder = c37118.PmuDecoder()  # of a socket that carries no commands
         self._reader = ConfigurationReader()
         self._configuration: Configuration | None = None
         self._stale = True  # the configuration must be asked for
         self._is_changing: bool | None = None  # the last frame's word
         self._can_ask = True
         self._asked_s = 0.0
-        self._held: deque[tuple[float, Frame]] | None = None  # since the configuration may have changed
+        self._held: deque[tuple[float, PmuFrame]] | None = None  # since the configuration may have changed
         self._heard_s = 0.0
         self._has_data = False  # since the data was turned on
         self._other_idcode: int | None = None
@@ -113,7 +113,7 @@ class PmuSource(Source):
             self._take(piece)
 
     def session(self, url: str) -> None:
-        self._decoder = c37118.Decoder()
+        self._decoder = c37118.PmuDecoder()
         self._configuration = None
         self._stale = True
         self._is_changing = self._held = None
@@ -186,8 +186,8 @@ class PmuSource(Source):
         hint = f"; its frames carry {self._other_idcode}" if self._other_idcode is not None else ""
         return LinkFailed("no_answer", f"{url}: no configuration came; is its `idcode` {self._settings.idcode}{hint}?")
 
-    def _take(self, piece: Frame | Garbage | Padding) -> None:
-        if not isinstance(piece, Frame):
+    def _take(self, piece: PmuFrame | Garbage | Padding) -> None:
+        if not isinstance(piece, PmuFrame):
             self._reject(piece.reason if isinstance(piece, Garbage) else "", piece.raw)
         elif piece.idcode != self._settings.idcode:
             self._other_idcode = piece.idcode
@@ -206,7 +206,7 @@ class PmuSource(Source):
         while self._held and self._held[0][0] < before_s:
             self._reject("no_configuration", self._held.popleft()[1].raw)
 
-    def _take_configuration(self, frame: Frame) -> None:
+    def _take_configuration(self, frame: PmuFrame) -> None:
         try:
             configuration = self._reader.take(frame)
         except ValueError:
@@ -221,7 +221,7 @@ class PmuSource(Source):
         for _, waiting in held:
             self._take_data(waiting)
 
-    def _has_changed(self, frame: Frame, measurements: list[Measurement]) -> bool:
+    def _has_changed(self, frame: PmuFrame, measurements: list[Measurement]) -> bool:
         """By the 2005 standard, STAT's bit 10 rises with a change. By that of 2011, it falls with one."""
         was_changing = self._is_changing
         self._is_changing = any(measurement.status & CHANGING for measurement in measurements)
@@ -229,7 +229,7 @@ class PmuSource(Source):
             return False
         return self._can_ask or self._is_changing == frame.is_of_2005  # where asking is possible, neither is trusted
 
-    def _take_data(self, frame: Frame) -> None:
+    def _take_data(self, frame: PmuFrame) -> None:
         self._has_data = True
         configuration = self._configuration
         if configuration is None:
@@ -246,7 +246,7 @@ class PmuSource(Source):
         else:
             self._put_readings(configuration, frame, measurements)
 
-    def _put_readings(self, configuration: Configuration, frame: Frame, measurements: list[Measurement]) -> None:
+    def _put_readings(self, configuration: Configuration, frame: PmuFrame, measurements: list[Measurement]) -> None:
         self._heard_s = time.monotonic()
         device_ns = configuration.time_ns(frame)
         raw = frame.raw

@@ -13,7 +13,7 @@ from gridbench.ingest.writes import PendingCommand
 from gridbench.links.link import Link, LinkSettings
 from gridbench.links.modbus import coils
 from gridbench.links.modbus.link import ModbusLink, ModbusLinkSettings
-from gridbench.links.output import Alarm, Output, Reset, Switch
+from gridbench.links.output import Firing, Output, Reset, Switch
 from gridbench.settings import Reference, wrong
 from gridbench.wire.registers import Read
 
@@ -59,7 +59,7 @@ class CoilOutput(Output, ModbusSettings):
         if not (isinstance(settings, ModbusLinkSettings) and settings.writable and settings.url):
             raise BadInput(f"{self.source} must be a Modbus device with a `url` that is marked `writable: true`")
 
-    def send(self, alarms: Sequence[Alarm], clock: Clock, links: Mapping[str, Link]) -> None:
+    def send(self, alarms: Sequence[Firing], clock: Clock, links: Mapping[str, Link]) -> None:
         link = links.get(str(self.source))
         if self.source and isinstance(link, ModbusLink):
             for alarm in alarms:

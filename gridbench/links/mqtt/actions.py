@@ -12,7 +12,7 @@ from gridbench.ingest.clients.mqtt_confirmed import ConfirmingConnection
 from gridbench.ingest.source import LinkFailed
 from gridbench.ingest.sources.mqtt import BrokerSettings
 from gridbench.links.link import Link
-from gridbench.links.output import Alarm, Output
+from gridbench.links.output import Firing, Output
 from gridbench.settings import split_url, wrong
 
 
@@ -32,7 +32,7 @@ class MqttOutput(Output, BrokerSettings):
     def describe(self) -> str:
         return f"publish to {self.topic}"
 
-    def send(self, alarms: Sequence[Alarm], clock: Clock, links: Mapping[str, Link]) -> None:
+    def send(self, alarms: Sequence[Firing], clock: Clock, links: Mapping[str, Link]) -> None:
         with ConfirmingConnection(self.url, self.login()) as connection:
             connection.listen_for_echoes(self.topic)
             for alarm in alarms:
@@ -51,6 +51,6 @@ class MqttOutput(Output, BrokerSettings):
         return f"the broker takes the login, in MQTT {version}; nothing was published, so that right is untested", []
 
 
-def _about(alarm: Alarm) -> dict[str, Any]:
+def _about(alarm: Firing) -> dict[str, Any]:
     about = {"action": alarm.action, "detector": alarm.detector, "stream": alarm.stream, "label": alarm.label}
     return about | {"time": iso(alarm.time_ns)}

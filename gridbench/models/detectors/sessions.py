@@ -137,22 +137,22 @@ class StatelessSession(TwinSession):
         try:
             assessment = self._assess(windows)
         except DetectorFailed as error:
-            patience_s = RETRIES_FAIL_FOR_S - (time.monotonic() - began_s) if len(windows) > 1 else 0
-            return self._ask_one_by_one(windows, patience_s), str(error)
+            left_s = RETRIES_FAIL_FOR_S - (time.monotonic() - began_s) if len(windows) > 1 else 0
+            return self._ask_one_by_one(windows, left_s), str(error)
         return assessment, "" if np.isfinite(assessment.probabilities).all() else "it returned NaN"
 
-    def _ask_one_by_one(self, windows: Floats, patience_s: float) -> Assessment:
+    def _ask_one_by_one(self, windows: Floats, left_s: float) -> Assessment:
         """One bad window must not cost the others their verdicts. But a detector that is slow to fail is left."""
         probabilities = np.full((len(windows), self._classes), np.nan)
         scores = np.full(len(windows), np.nan)
         for row in range(len(windows)):
-            if patience_s <= 0:
+            if left_s <= 0:
                 break
             began_s = time.monotonic()
             try:
                 probabilities[row : row + 1], _, scores[row : row + 1] = self._assess(windows[row : row + 1])
             except DetectorFailed:
-                patience_s -= time.monotonic() - began_s
+                left_s -= time.monotonic() - began_s
         return Assessment(probabilities, score=scores)
 
 

@@ -57,7 +57,7 @@ class Guard(Settings):
         return GuardedDetector(detector, self)
 
 
-class Ruling(NamedTuple):
+class GuardedPrediction(NamedTuple):
     """For each window."""
 
     verdicts: Ints
@@ -79,7 +79,7 @@ class GuardedDetector(Detector):
     def probabilities(self, windows: Floats) -> Floats:
         return self.rule(windows).probabilities
 
-    def rule(self, windows: Floats) -> Ruling:
+    def rule(self, windows: Floats) -> GuardedPrediction:
         scores = self.views.scores(windows, self._masks[None])
         first_round = _verdicts(scores)
         verdicts = _majority(first_round, scores.shape[-1])
@@ -95,7 +95,7 @@ class GuardedDetector(Detector):
             verdicts[rows] = first_round[rows, dissenters]  # two that are upheld share a view, and so agree
             suspects[rows] = True
             np.logical_and.at(suspects, rows, self._masks[dissenters])
-        return Ruling(verdicts, _probabilities(scores, verdicts), suspects, is_firm)
+        return GuardedPrediction(verdicts, _probabilities(scores, verdicts), suspects, is_firm)
 
     def _second_round(self, windows: Floats, rows: Ints, dissenters: Ints, others: Flags) -> Ints:
         """The verdicts with each dissenting mask and each of the others together."""
@@ -104,16 +104,16 @@ class GuardedDetector(Detector):
         scores = (self.views.scores(windows[some], masks[:, None] | others) for some, masks in chunks)
         return np.concatenate(list(map(_verdicts, scores)))
 
-    def certified(self, windows: Floats, ruling: Ruling) -> Flags:
+    def certified(self, windows: Floats, prediction: GuardedPrediction) -> Flags:
         """Whether every view with two masks gives the verdict too. Then no liar can change it."""
         is_present = ~np.isnan(windows[:, -1]) @ self.views.sensors.T
-        holds = ruling.is_firm & (is_present.sum(axis=1) > 2 * self.guard.liars)
+        holds = prediction.is_firm & (is_present.sum(axis=1) > 2 * self.guard.liars)
         for first in range(0, len(self._double_masks), CHUNK_VIEWS):
             masks = self._double_masks[None, first : first + CHUNK_VIEWS]
             step = CHUNK_VIEWS // masks.shape[1]
             undecided = np.flatnonzero(holds)
             for rows in (undecided[start : start + step] for start in range(0, len(undecided), step)):
-                holds[rows] = _all_clearly_give(self.views.scores(windows[rows], masks), ruling.verdicts[rows])
+                holds[rows] = _all_clearly_give(self.views.scores(windows[rows], masks), prediction.verdicts[rows])
         return holds
 
     def prepare_gradients(self) -> None:

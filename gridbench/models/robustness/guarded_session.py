@@ -19,15 +19,15 @@ class GuardedSession(TwinSession):
 
     def answer(self, windows: Windows) -> tuple[Answers, str]:
         both = BothTwins.of(windows)
-        ruling = self._detector.rule(both.windows)
-        certified = self._detector.certified(both.windows, ruling)
-        failed = (ruling.verdicts[both.clean] == NO_VERDICT) | (ruling.verdicts[both.seen] == NO_VERDICT)
+        prediction = self._detector.rule(both.windows)
+        certified = self._detector.certified(both.windows, prediction)
+        failed = (prediction.verdicts[both.clean] == NO_VERDICT) | (prediction.verdicts[both.seen] == NO_VERDICT)
         columns = {
             "certified_liars": certified[both.seen] & windows.arrived,
             "clean_certified_liars": certified[both.clean],
-            **self._suspects(ruling.suspects[both.seen] & windows.arrived[:, None], windows),
+            **self._suspects(prediction.suspects[both.seen] & windows.arrived[:, None], windows),
         }
-        clean, seen = ruling.probabilities[both.clean], ruling.probabilities[both.seen]
+        clean, seen = prediction.probabilities[both.clean], prediction.probabilities[both.seen]
         failure = self._detector.views.failure or "it returned NaN"
         return Answers(clean, seen, failed=failed, columns=columns), failure if failed.any() else ""
 

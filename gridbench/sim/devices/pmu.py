@@ -11,7 +11,7 @@ from gridbench.sim.plants.description import channels_of
 from gridbench.sim.plants.simulation import Sample
 from gridbench.streams import Floats
 from gridbench.wire import c37118, synchrophasors
-from gridbench.wire.c37118 import Command, Frame, Kind
+from gridbench.wire.c37118 import Command, Kind, PmuFrame
 from gridbench.wire.synchrophasors import MAIN_CHANNELS
 
 MAX_UNITS = 1000  # a configuration frame has room for no more
@@ -48,7 +48,7 @@ class EmulatedPmu:
 
     def obey(self, piece: object, client: Hashable, send: Send) -> None:
         """As on a real PMU, a wrong ID code or CRC is ignored in silence."""
-        if not (isinstance(piece, Frame) and piece.kind == Kind.COMMAND and piece.idcode == self._idcode):
+        if not (isinstance(piece, PmuFrame) and piece.kind == Kind.COMMAND and piece.idcode == self._idcode):
             return
         match int.from_bytes(piece.body[:2]):
             case Command.DATA_OFF:

@@ -19,7 +19,7 @@ class TcpPmuServer:
         self.close = self._server.close
 
     def _serve(self, client: socket.socket) -> None:
-        decoder = c37118.Decoder()
+        decoder = c37118.PmuDecoder()
         try:
             while data := receive(client):
                 for piece in decoder.feed(data):
@@ -52,7 +52,7 @@ class UdpPmuServer:
         while not self._closing.is_set():
             with contextlib.suppress(OSError):
                 data, client = self._socket.recvfrom(65536)
-                for piece in c37118.Decoder().feed(data):
+                for piece in c37118.PmuDecoder().feed(data):
                     self._pmu.obey(piece, client, partial(self._send_to, client))
 
     def _send_to(self, client: tuple[str, int], frame: bytes) -> None:

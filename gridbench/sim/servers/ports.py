@@ -16,7 +16,7 @@ SEND_WITHIN_S = 0.2
 MAX_CLIENTS = 64
 
 
-class Port(Protocol):
+class DevicePort(Protocol):
     url: str  # what pyserial opens to read it
 
     def write(self, data: bytes) -> None: ...
@@ -146,5 +146,5 @@ class TcpPort:
         self._server.close()
 
 
-def local_port() -> Port:
+def local_port() -> DevicePort:
     return Pty() if hasattr(os, "openpty") else TcpPort()

@@ -17,7 +17,7 @@ from gridbench.hosting.objects import Code
 from gridbench.hosting.process import ProcessEnded
 from gridbench.models.card import Inputs
 from gridbench.models.detectors.detector import Detector
-from gridbench.models.detectors.own.in_child import Description, InChild, OpenSession, Reading
+from gridbench.models.detectors.own.in_child import Description, InChild, OpenSession, OutputRule
 from gridbench.models.detectors.own.settings import OwnSettings
 from gridbench.models.detectors.sessions import Answers, Assessment, DetectorFailed, Remark, Session, Windows
 from gridbench.settings import Document
@@ -109,8 +109,8 @@ class HostedDetector(Detector):
         return session
 
     @property
-    def _reading(self) -> Reading:
-        return Reading(self._output, self.threshold)
+    def _reading(self) -> OutputRule:
+        return OutputRule(self._output, self.threshold)
 
     def _call(self, method: Callable[..., Any], *arguments: Any) -> Any:
         try:

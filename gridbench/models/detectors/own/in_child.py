@@ -18,7 +18,7 @@ from gridbench.streams import Floats
 OpenSession = Callable[[Detector], Session]
 
 
-class Reading(NamedTuple):
+class OutputRule(NamedTuple):
     """How the model's numbers are read. The trial and a calibration decide that, so each call brings it along."""
 
     output: Output
@@ -30,7 +30,7 @@ class Description(NamedTuple):
     card: Card
     scale: Floats | None
     differentiable: bool
-    reading: Reading
+    reading: OutputRule
 
 
 class InChild:
@@ -40,7 +40,7 @@ class InChild:
 
     def describe(self) -> Description:
         detector = self._detector
-        reading = Reading(detector.reader.output, detector.threshold)
+        reading = OutputRule(detector.reader.output, detector.threshold)
         return Description(detector.settings, detector.card, detector.scale, detector.differentiable, reading)
 
     def try_out(self) -> Output:
@@ -48,21 +48,21 @@ class InChild:
             trial.check_fits(self._detector)
         return self._detector.reader.output
 
-    def try_missing(self, reading: Reading) -> None:
+    def try_missing(self, reading: OutputRule) -> None:
         self._read_as(reading)
         with self._as_a_trial():
             trial.check_takes_missing(self._detector)
 
-    def assess(self, reading: Reading, windows: Floats) -> Assessment:
+    def assess(self, reading: OutputRule, windows: Floats) -> Assessment:
         self._read_as(reading)
         return self._detector.assess(windows)
 
-    def gradient(self, reading: Reading, windows: Floats, class_weights: Floats) -> Floats:
+    def gradient(self, reading: OutputRule, windows: Floats, class_weights: Floats) -> Floats:
         self._read_as(reading)
         return self._detector.gradient(windows, class_weights)
 
     def judge(
-        self, reading: Reading, number: int, open_session: OpenSession, windows: Windows, ended: list[int]
+        self, reading: OutputRule, number: int, open_session: OpenSession, windows: Windows, ended: list[int]
     ) -> Answers:
         """`number` names the session, which is opened when it is first met. Those that have `ended` are dropped."""
         self._read_as(reading)
@@ -72,7 +72,7 @@ class InChild:
             self._sessions[number] = open_session(self._detector)
         return self._sessions[number].judge(windows)
 
-    def _read_as(self, reading: Reading) -> None:
+    def _read_as(self, reading: OutputRule) -> None:
         self._detector.reader.output = reading.output
         if reading.threshold is not None and reading.threshold != self._detector.threshold:
             self._detector.set_threshold(reading.threshold)

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
 from gridbench.settings import Duration, wrong
 from gridbench.sim.plants.grid.cases.case import Case, buses_in_words, listed
-from gridbench.steps import Command, Event
+from gridbench.steps import CommandLayout, Event
 from gridbench.streams import NORMAL
 
 ISLANDED = "islanded"
@@ -77,7 +77,7 @@ class OnLine(GridEvent):
 class LineTrip(OnLine):
     """A line or a transformer opens."""
 
-    as_command = Command(3, line="line", size="circuit")
+    as_command = CommandLayout(3, line="line", size="circuit")
 
     @property
     def own_label(self) -> str:
@@ -90,7 +90,7 @@ class LineTrip(OnLine):
 class Reclose(OnLine):
     """An open line closes."""
 
-    as_command = Command(4, line="line", size="circuit")
+    as_command = CommandLayout(4, line="line", size="circuit")
     is_momentary = True
 
     def ends(self, earlier: Event) -> bool:
@@ -103,7 +103,7 @@ class Reclose(OnLine):
 class BusFault(GridEvent):
     """A solid three-phase fault. When it clears, the line named in `trip` opens."""
 
-    as_command = Command(2, bus="bus", line="trip", size="circuit")
+    as_command = CommandLayout(2, bus="bus", line="trip", size="circuit")
     line_trip: ClassVar[type[LineTrip]]
     bus: int
     trip: Line | None = None
@@ -132,7 +132,7 @@ class BusFault(GridEvent):
 class GeneratorTrip(GridEvent):
     """A machine or an inverter leaves the grid."""
 
-    as_command = Command(8, bus="bus", size="unit")
+    as_command = CommandLayout(8, bus="bus", size="unit")
     bus: int
     unit: int | None = Field(None, ge=1)
     """Which of those at the bus, in the order of the case; all of them by default."""
@@ -162,7 +162,7 @@ class GeneratorTrip(GridEvent):
 class Island(GridEvent):
     """Every line opens that joins some buses to the rest of the grid."""
 
-    as_command = Command(9)
+    as_command = CommandLayout(9)
     buses: tuple[int, ...] = ()
     """Those of the island; by default, the ones that the case names."""
 
@@ -191,7 +191,7 @@ class Island(GridEvent):
 class Clear(GridEvent):
     """Every fault and commanded load step ends, every line closes, and every generator comes back."""
 
-    as_command = Command(6)
+    as_command = CommandLayout(6)
     is_momentary = True
     ends_all = True
 
@@ -202,7 +202,7 @@ class Clear(GridEvent):
 class LoadStep(GridEvent):
     """A load changes by a share of its nominal size."""
 
-    as_command = Command(5, bus="bus", size="size")
+    as_command = CommandLayout(5, bus="bus", size="size")
     bus: int
     size: float = Field(ge=-0.9, le=2)
 

@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field
 
 from gridbench.sim.plants.grid.events import events_of
 from gridbench.sim.plants.ninebus.network import CASE
-from gridbench.steps import Command, Event
+from gridbench.steps import CommandLayout, Event
 from gridbench.streams import NORMAL
 
 CorridorName = Literal["1-2", "2-3", "3-1"]
@@ -23,7 +23,7 @@ def _either_way(name: object) -> object:
 class CorridorFault(Event):
     """The admittance between two machines falls."""
 
-    as_command = Command(1, line="corridor", size="severity")
+    as_command = CommandLayout(1, line="corridor", size="severity")
     label_pattern = "corridor_*"
     corridor: Annotated[CorridorName, BeforeValidator(_either_way)]
     severity: float = Field(0.05, gt=0, le=1)

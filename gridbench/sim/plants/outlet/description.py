@@ -16,7 +16,7 @@ from gridbench.settings import Duration, File, Settings, wrong
 from gridbench.sim.plants.description import Control, Emulation, PlantDescription, groups_of
 from gridbench.sim.plants.outlet.dynamics import (
     LOAD_CHANGE,
-    Ambient,
+    AmbientMovement,
     LoadSwitch,
     Outlets,
     RecordedTrace,
@@ -28,7 +28,7 @@ from gridbench.streams import MAX_STREAMS, NORMAL
 from gridbench.wire import fdr
 
 
-class Switching(Settings):
+class CyclingLoad(Settings):
     """An appliance that runs and rests in turn, like a compressor."""
 
     watts: float = Field(1500, gt=0, le=10_000)
@@ -41,7 +41,7 @@ class OutletEmulation(Emulation, ReadOptions):
     """Played in place of the synthetic ambient trace. Each frequency column is one unit."""
     loop: bool = False
     units: int = Field(1, ge=1, le=MAX_STREAMS)
-    switching: Switching | None = None
+    switching: CyclingLoad | None = None
     speed: float = Field(1.0, gt=0, le=100)
     """Play this many times faster than real time."""
 
@@ -88,7 +88,7 @@ class OutletEmulation(Emulation, ReadOptions):
         else:
             rate_hz = as_stamped(self.rate_hz or rate_hz or RATE_HZ)
             nominal_hz = nominal_hz or 60.0
-            trace = SyntheticTrace(rng, self.units, rate_hz, nominal_hz, Ambient())
+            trace = SyntheticTrace(rng, self.units, rate_hz, nominal_hz, AmbientMovement())
         outlets = Outlets(trace, rate_hz, nominal_hz, self.speed)
         if self.played:
             names = (name for one in self._contents.recordings for name in one.group.channel_names)

@@ -10,7 +10,7 @@ from pydantic import Field
 from gridbench.clock import SECOND_NS, to_ns
 from gridbench.recording import Recording
 from gridbench.sim.plants.simulation import Sample, Simulation
-from gridbench.steps import Command, Event
+from gridbench.steps import CommandLayout, Event
 from gridbench.streams import ABSENT, NORMAL, Floats
 
 LOAD_CHANGE = "load_change"
@@ -23,7 +23,7 @@ REACTANCE_OHM, RESISTANCE_OHM = 0.1, 0.2
 class LoadSwitch(Event):
     """An appliance at the outlet switches on, and off again after `for`."""
 
-    as_command = Command(7, size="watts")
+    as_command = CommandLayout(7, size="watts")
     label_pattern = LOAD_CHANGE
     watts: float = Field(1500, gt=0, le=10_000)
 
@@ -37,7 +37,7 @@ def spike_hz(watts: float, rate_hz: float = 10.0) -> float:
 
 
 @dataclass(frozen=True)
-class Ambient:
+class AmbientMovement:
     """Sizes of a grid's background movement. Each may be an array, with one value for each outlet."""
 
     slow_hz: float | Floats = 0.012  # load following, over half a minute
@@ -54,7 +54,7 @@ class SyntheticTrace:
         outlets: int,
         rate_hz: float,
         nominal_hz: float,
-        ambient: Ambient,
+        ambient: AmbientMovement,
         grids: int = 1,
     ) -> None:
         """The outlets share one grid, or, with `grids` equal to `outlets`, each has its own."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from gridbench.recording import Recording
-from gridbench.sim.plants.outlet.dynamics import LOAD_CHANGE, LOAD_CHANGE_S, Ambient, LoadSwitch, SyntheticTrace
+from gridbench.sim.plants.outlet.dynamics import LOAD_CHANGE, LOAD_CHANGE_S, AmbientMovement, LoadSwitch, SyntheticTrace
 from gridbench.sim.plants.scenarios import one_at_a_time
 from gridbench.steps import Event
 from gridbench.streams import NORMAL, Channel, Floats, Group
@@ -21,7 +21,9 @@ def switchings(rng: np.random.Generator, duration_s: float) -> Iterator[Event]:
 def outlet_runs(rng: np.random.Generator, runs: int, duration_s: float) -> Recording:
     """Frequency on grids from calm to restless. Spikes of 9 mHz or more are switchings; smaller ones are glitches."""
     samples = round(duration_s * RATE_HZ)
-    ambient = Ambient(rng.uniform(0.003, 0.025, runs), rng.uniform(0, 0.012, runs), rng.uniform(0.0001, 0.0009, runs))
+    ambient = AmbientMovement(
+        rng.uniform(0.003, 0.025, runs), rng.uniform(0, 0.012, runs), rng.uniform(0.0001, 0.0009, runs)
+    )
     trace = SyntheticTrace(rng, runs, RATE_HZ, 60.0, ambient, grids=runs)
     frequency_hz = np.stack([row[0][:, 0] for _ in range(samples) if (row := trace.next())], axis=1)
     shape = frequency_hz.shape

@@ -1,4 +1,4 @@
-"""One run: its pipeline, its journal and its summary. What drives it is in `live`, `virtual` and `replay`."""
+"""One run: it joins the intake, the pipeline and the journal. What drives it is in `live`, `virtual` and `replay`."""
 
 import logging
 import re
@@ -14,15 +14,16 @@ from gridbench.bench.pipeline.actions import Actions, Outside
 from gridbench.bench.pipeline.extremes import Extremes
 from gridbench.bench.pipeline.gaps import TruthLookup
 from gridbench.bench.pipeline.pipeline import Pipeline, Timing
-from gridbench.bench.pipeline.timeline import Entry, Timeline
+from gridbench.bench.pipeline.timeline import Timeline
 from gridbench.bench.pipeline.timeouts import Timeouts
 from gridbench.bench.pipeline.true_states import TrueStates
 from gridbench.bench.running.control import ControlQueue
 from gridbench.bench.running.event_log import EventLog
-from gridbench.bench.running.health import CONNECT_WITHIN_NS, LatencyMeter, SourceMeter, Status
+from gridbench.bench.running.health import LatencyMeter, SourceMeter
+from gridbench.bench.running.monitoring import RunMonitor
 from gridbench.bench.running.plan import Plan
 from gridbench.bench.running.raw_capture import RawCapture
-from gridbench.bench.running.review import Review
+from gridbench.bench.running.summarising import Ending, Summariser
 from gridbench.clock import NEVER_NS, SECOND_NS, Clock, to_ns
 from gridbench.errors import ServiceFailed
 from gridbench.history import MAX_RUN
@@ -31,10 +32,9 @@ from gridbench.ingest.intake import FrameListener, Intake
 from gridbench.ledger import Ledger, StreamCounts
 from gridbench.links.labels import Labeller
 from gridbench.links.link import Link
-from gridbench.scoring.summary import LeftSwitched, RunState, StepScores, Summary
-from gridbench.steps import Step
+from gridbench.scoring.summary import RunState, Summary
 from gridbench.stopping import FORWARDING_UNTIL_S, Stop
-from gridbench.store.health import BenchHealth, Discarded, Forwarded, Health
+from gridbench.store.health import BenchHealth, Forwarded, Health
 from gridbench.store.journal import Journal
 from gridbench.store.stamps import ClockSteps
 from gridbench.store.tasks import StorageTasks
@@ -45,7 +45,6 @@ LULL_S, WAIT_FOR_LULL_S = 0.03, 0.1  # sensors send in bursts, and a commit betw
 STATUS_EVERY_NS = SECOND_NS // 5
 SILENCE_EVERY_NS = SECOND_NS // 10
 RECENT_NOTES = 60
-OVERLOADED_MS = 1000
 
 log = logging.getLogger(__name__)
 
@@ -112,10 +111,15 @@ class Run:
         outside = Outside(clock, inputs.links, self.id, drill) if plan.mode == "live" else None
         self._actions = Actions(plan.equipment, self.timeline, self.note, outside, plan.inherited.firings)
         self.pipeline = self._make_pipeline(inputs, observers)
-        self._sources = SourceMeter(list(plan.bench["sources"]), self.ledger, self.intake, origin_ns)
+        sources = SourceMeter(list(plan.bench["sources"]), self.ledger, self.intake, origin_ns)
         self._storage = StorageTasks(folder, plan.influxdb, plan.retention, plan.mode == "live")
-        self.health = Health(bench=BenchHealth(), sources=self._sources.read(origin_ns))
-        self.status = self._status(origin_ns)  # replaced whole, so any thread may read it
+        parts = plan, self.timeline, self.pipeline, self._actions
+        self.summariser = Summariser(*parts, self._extremes, inputs.links, self._remarked)
+        self._monitor = RunMonitor(
+            *parts, inputs.links, inputs.inbox, self.journal, self._storage, self._log, self._latency, sources
+        )
+        self.health = Health(bench=BenchHealth(), sources=sources.read(origin_ns))
+        self.status = self._monitor.status(origin_ns, self.health)  # replaced whole, so any thread may read it
         self._health_due_ns = origin_ns + SECOND_NS
         self._silence_due_ns = self._status_due_ns = 0
         self._commit_due_s = self._busy_s = 0.0
@@ -219,7 +223,7 @@ class Run:
         if now_ns >= self._health_due_ns:
             self._record_health(now_ns)
         if self.plan.mode == "live" and now_ns >= self._status_due_ns:
-            self.status = self._status(now_ns)
+            self.status = self._monitor.status(now_ns, self.health)
             self.control.publish()
             self._status_due_ns = now_ns + STATUS_EVERY_NS
         self.commit_if_due()
@@ -265,7 +269,10 @@ class Run:
         self.pipeline.scoreboard.close()
         self._record_health(end_ns)
         self._commit()
-        summary = self._summary(end_ns, interrupted)
+        ending = Ending(end_ns, interrupted, self.health.sources, self._ended_ns, self.labellers)
+        summary = self.summariser.summary(self.journal.folder, self._state(end_ns, self.ledger.stream_counts()), ending)
+        if self.plan.mode == "live":
+            summary.latency_ms, summary.overruns = self._latency.summary(), self._monitor.overruns()
         brief = summary.model_dump(include={"name", "mode", "passed", "duration_s", "detectors"})
         self.journal.add_document("summary", self.origin_ns, brief)
         self._commit(end_ns)
@@ -314,125 +321,10 @@ class Run:
             detectors=self.pipeline.scoreboard.run_scores(),
         )
 
-    def _summary(self, end_ns: int, interrupted: bool) -> Summary:
-        plan, entries = self.plan, self.timeline.entries
-        scored = {entry: self._scored(entry) for entry in entries}
-        summary = Summary(
-            run=str(self.journal.folder),
-            passed=None,
-            name=plan.name,
-            **dict(self._state(end_ns, self.ledger.stream_counts())),
-            steps=[scored[entry] for entry in entries if isinstance(entry.step, Step)],
-            phases=[scored[entry] for entry in entries if not isinstance(entry.step, Step)],
-            interrupted=interrupted,
-            extremes=self._extremes.summary(),
-            dead_sources=self._dead_sources(end_ns),
-        )
-        if plan.equipment.actions:
-            summary.actions = self._actions.log.results
-        if left_switched := self._left_switched():
-            summary.left_switched = left_switched
-        original = plan.inherited.summary
-        if (plan.duration_s is None and plan.stop.is_asked) or (original and original.stopped):
-            summary.stopped = True
-        summary.expectations = [expectation.judge(summary) for expectation in plan.drill.settings.expect]
-        review = self._review(summary, end_ns)
-        summary.problems = review.problems()
-        summary.passed = review.passed()
-        summary.remarks = [*self._remarks(), *review.remarks()]
-        if plan.inherited.transfers:
-            summary.transfer = plan.inherited.transfers
-        if plan.mode == "live":
-            summary.latency_ms, summary.overruns = self._latency.summary(), self._overruns()
-        return summary
-
-    def _scored(self, entry: Entry) -> StepScores:
-        scoreboard = self.pipeline.scoreboard
-        scored = entry.scored(self.origin_ns, scoreboard.step_scores(entry))
-        shared = {name: scoreboard.overlaps.get((entry, name)) for name in scored.detectors}
-        if any(shared.values()):
-            entries = self.timeline.entries
-            scored.overlaps = {name: [one.name for one in entries if one in own] for name, own in shared.items() if own}
-        return scored
-
-    def unread_attacks(self) -> list[Entry]:
-        """Find the attacks whose lies reached no detector, no proxy and no controller."""
-        onward = {name for name, link in self._links.items() if link.proxies}
-        onward |= {name for name, written in self.plan.bench["sources"].items() if written.get("proxy")}
-        return [
-            entry
-            for entry in self.timeline.entries
-            if entry.selection and entry.selection.sources()
-            if not (self.pipeline.is_read(entry.selection) or entry.selection.sources() & onward)
-        ]
-
-    def _left_switched(self) -> list[LeftSwitched]:
-        loads = [
-            LeftSwitched(coil=one.left_on, state=True, by=one.name, confirmed=False)
-            for one in self.labellers
-            if one.left_on
-        ]
-        return [*self._actions.switches.left(), *loads]
-
-    def _dead_sources(self, end_ns: int) -> dict[str, str]:
-        if self.plan.mode == "replay":
-            original = self.plan.inherited.summary
-            return original.dead_sources if original else {}
-        if self.plan.stop.is_asked and end_ns - self.origin_ns <= CONNECT_WITHIN_NS:
-            return {}
-        sources = self.health.sources
-        return {name: health.error or "no valid frame came" for name, health in sources.items() if not health.streams}
-
-    def _review(self, summary: Summary, end_ns: int) -> Review:
-        outages = {name: found.longest for name, found in self.pipeline.outages.items() if found.longest}
-        failures = {note.detector: note.text for note in reversed(self._remarked.values()) if note.kind == "failure"}
-        actions, unread = self._actions.log, self.unread_attacks()
-        return Review(self.plan, summary, self.timeline, end_ns, outages, self._ended_ns, failures, actions, unread)
-
-    def _remarks(self) -> list[str]:
-        """What a reader of the figures must know."""
-        noted = map(_as_remark, self._remarked.values())
-        return [*(self.plan.replayed.remarks if self.plan.replayed else ()), *noted]
-
-    def _overruns(self) -> dict[str, int]:
-        return {name: link.device.overruns for name, link in self._links.items() if link.device}
-
     def _record_health(self, now_ns: int) -> None:
-        backlog, discarded = self._storage.backlog(), self._storage.discarded() or Discarded()
-        bench = BenchHealth(
-            waiting=0 if self._inbox is None else len(self._inbox),
-            overruns=sum(self._overruns().values()),
-            backlog=backlog.backlog if backlog else 0,
-            discarded=discarded.rows,
-            discarded_unsent=discarded.unsent_rows,
-        )
-        if recent_ms := self._latency.take_recent():
-            bench.latency_p50_ms, bench.latency_p99_ms = recent_ms
-        self.health = Health(bench=bench, sources=self._sources.read(now_ns))
+        self.health = self._monitor.health(now_ns)
         self.journal.add_document("health", now_ns, self.health.as_json())
         self._health_due_ns = now_ns + SECOND_NS
-
-    def _status(self, now_ns: int) -> Status:
-        return Status(
-            **dict(self.health),
-            elapsed_s=max(0, now_ns - self.origin_ns) / SECOND_NS,
-            duration_s=self.plan.duration_s,
-            detectors=self.pipeline.scoreboard.rolling(now_ns),
-            attacks={one.entry.name: one.entry.title for one in self.timeline.attacks_at(now_ns)},
-            log=self._log.entries(),
-            influxdb=self._storage.backlog(),
-            troubles=self._troubles(now_ns),
-        )
-
-    def _troubles(self, now_ns: int) -> list[str]:
-        bench = self.health.bench
-        troubles = [error for error in (self.journal.error, self._storage.error) if error]
-        troubles += [*self.pipeline.troubles(), *self.timeline.troubles(), *self._actions.log.troubles(now_ns)]
-        if bench.latency_p50_ms and bench.latency_p50_ms > OVERLOADED_MS:
-            troubles.append(f"Overloaded: verdicts come {bench.latency_p50_ms / 1000:.1f} s late")
-        if bench.discarded_unsent:
-            troubles.append(f"Retention has deleted {bench.discarded_unsent:,} rows that InfluxDB never received")
-        return troubles
 
 
 @contextmanager
@@ -442,9 +334,3 @@ def kept_on_failure(run: Run) -> Iterator[None]:
     except BaseException:
         run.abandon()
         raise
-
-
-def _as_remark(note: Note) -> str:
-    if note.kind == "plant":
-        return f"{note.subject}: {note.text}"
-    return f"{note.detector or 'the bench'} on {note.subject}: {note.text}"

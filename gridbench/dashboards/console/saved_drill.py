@@ -24,7 +24,7 @@ def as_drill(run: Run, happened: Sequence[Occurrence]) -> dict[str, Any]:
     )
     steps: list[dict[str, Any]] = []
     names: set[str] = set()
-    unread = run.unread_attacks()
+    unread = run.summariser.unread_attacks()
     for occurrence in happened:
         written = occurrence.entry.step.written()
         if not written.keys() & {"attack", "event"}:  # a phase

@@ -1,0 +1,133 @@
+"""Makes the summary of a run from its parts, once it has ended."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from gridbench.bench.pipeline.actions import Actions
+from gridbench.bench.pipeline.extremes import Extremes
+from gridbench.bench.pipeline.pipeline import Pipeline
+from gridbench.bench.pipeline.timeline import Entry, Timeline
+from gridbench.bench.running.health import CONNECT_WITHIN_NS
+from gridbench.bench.running.plan import Plan
+from gridbench.bench.running.review import Review
+from gridbench.links.labels import Labeller
+from gridbench.links.link import Link
+from gridbench.scoring.summary import LeftSwitched, RunState, StepScores, Summary
+from gridbench.steps import Step
+from gridbench.store.health import SourceHealth
+from gridbench.streams import Note
+
+
+class Ending(NamedTuple):
+    """How things stood when a run ended."""
+
+    time_ns: int
+    interrupted: bool
+    sources: dict[str, SourceHealth]
+    recordings_ended_ns: dict[str, int]
+    labellers: Sequence[Labeller]
+
+
+@dataclass
+class Summariser:
+    plan: Plan
+    timeline: Timeline
+    pipeline: Pipeline
+    actions: Actions
+    extremes: Extremes
+    links: Mapping[str, Link]
+    remarked: Mapping[tuple[str, ...], Note]  # the notes that a reader of the figures must know
+
+    def summary(self, folder: Path, state: RunState, ending: Ending) -> Summary:
+        plan, entries = self.plan, self.timeline.entries
+        scored = {entry: self._scored(entry) for entry in entries}
+        summary = Summary(
+            run=str(folder),
+            passed=None,
+            name=plan.name,
+            **dict(state),
+            steps=[scored[entry] for entry in entries if isinstance(entry.step, Step)],
+            phases=[scored[entry] for entry in entries if not isinstance(entry.step, Step)],
+            interrupted=ending.interrupted,
+            extremes=self.extremes.summary(),
+            dead_sources=self._dead_sources(ending),
+        )
+        if plan.equipment.actions:
+            summary.actions = self.actions.log.results
+        if left_switched := self._left_switched(ending.labellers):
+            summary.left_switched = left_switched
+        original = plan.inherited.summary
+        if (plan.duration_s is None and plan.stop.is_asked) or (original and original.stopped):
+            summary.stopped = True
+        summary.expectations = [expectation.judge(summary) for expectation in plan.drill.settings.expect]
+        review = self._review(summary, ending)
+        summary.problems = review.problems()
+        summary.passed = review.passed()
+        summary.remarks = [*self._remarks(), *review.remarks()]
+        if plan.inherited.transfers:
+            summary.transfer = plan.inherited.transfers
+        return summary
+
+    def _scored(self, entry: Entry) -> StepScores:
+        scoreboard = self.pipeline.scoreboard
+        scored = entry.scored(self.timeline.origin_ns, scoreboard.step_scores(entry))
+        shared = {name: scoreboard.overlaps.get((entry, name)) for name in scored.detectors}
+        if any(shared.values()):
+            entries = self.timeline.entries
+            scored.overlaps = {name: [one.name for one in entries if one in own] for name, own in shared.items() if own}
+        return scored
+
+    def unread_attacks(self) -> list[Entry]:
+        """Find the attacks whose changes reached no detector, no proxy and no controller."""
+        onward = {name for name, link in self.links.items() if link.proxies}
+        onward |= {name for name, written in self.plan.bench["sources"].items() if written.get("proxy")}
+        return [
+            entry
+            for entry in self.timeline.entries
+            if entry.selection and entry.selection.sources()
+            if not (self.pipeline.is_read(entry.selection) or entry.selection.sources() & onward)
+        ]
+
+    def _left_switched(self, labellers: Sequence[Labeller]) -> list[LeftSwitched]:
+        loads = [
+            LeftSwitched(coil=one.left_on, state=True, by=one.name, confirmed=False) for one in labellers if one.left_on
+        ]
+        return [*self.actions.switches.left(), *loads]
+
+    def _dead_sources(self, ending: Ending) -> dict[str, str]:
+        if self.plan.mode == "replay":
+            original = self.plan.inherited.summary
+            return original.dead_sources if original else {}
+        if self.plan.stop.is_asked and ending.time_ns - self.timeline.origin_ns <= CONNECT_WITHIN_NS:
+            return {}
+        sources = ending.sources
+        return {name: health.error or "no valid frame came" for name, health in sources.items() if not health.streams}
+
+    def _review(self, summary: Summary, ending: Ending) -> Review:
+        outages = {name: found.longest for name, found in self.pipeline.outages.items() if found.longest}
+        failures = {note.detector: note.text for note in reversed(self.remarked.values()) if note.kind == "failure"}
+        actions, unread = self.actions.log, self.unread_attacks()
+        return Review(
+            self.plan,
+            summary,
+            self.timeline,
+            ending.time_ns,
+            outages,
+            ending.recordings_ended_ns,
+            failures,
+            actions,
+            unread,
+        )
+
+    def _remarks(self) -> list[str]:
+        """What a reader of the figures must know."""
+        noted = map(_as_remark, self.remarked.values())
+        return [*(self.plan.replayed.remarks if self.plan.replayed else ()), *noted]
+
+
+def _as_remark(note: Note) -> str:
+    if note.kind == "plant":
+        return f"{note.subject}: {note.text}"
+    return f"{note.detector or 'the bench'} on {note.subject}: {note.text}"

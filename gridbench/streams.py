@@ -283,7 +283,7 @@ class Verdicts(Rows):
 
     @property
     def changed(self) -> Flags:
-        return self.touched & ((self.seen != self.clean) | ~self.available)
+        return self.compared & ((self.seen != self.clean) | ~self.available)
 
     @property
     def labelled(self) -> Flags:

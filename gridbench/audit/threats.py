@@ -127,7 +127,7 @@ class Perturbation:
 
     @property
     def needs_scale(self) -> bool:
-        """One budget for several channels is counted in their noise units, which the detector then has as its `scale`."""
+        """One budget for several channels is counted in noise units, which the detector then has as its `scale`."""
         return self.threat == "aimed" and len(self.audited_channels) > 1
 
 

@@ -30,7 +30,7 @@ def test_a_function_runs_in_another_process_with_the_values_that_it_closes_over(
             assert os.getpid() != host
             return gain * np.abs(windows[:, -1] - windows[:, 0]).max(axis=1)
 
-        return CARD | {"callable": score, "output": "score", "threshold": 0.1}
+        return CARD | {"callable": score, "output": "score", "threshold": 0.04}
 
     assert [run(FAULT, bench=bench_with(model(gain)))["detectors"]["own"]["detected"] for gain in (1, 0)] == [1, 0]
 

@@ -22,7 +22,7 @@ def version(folder, features):
         "rate_hz": 10,
         "output": "score",
     }
-    return str(write_yaml(Path(folder, "model.yaml"), card | {"threshold": 0.1}))
+    return str(write_yaml(Path(folder, "model.yaml"), card | {"threshold": 0.04}))
 
 
 def drill(model):

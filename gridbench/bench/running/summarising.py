@@ -38,7 +38,7 @@ class Summariser:
     actions: Actions
     extremes: Extremes
     links: Mapping[str, Link]
-    remarked: Mapping[tuple[str, ...], Note]  # the notes that a reader of the figures must know
+    remarked: dict[tuple[str, ...], Note]  # the notes that a reader of the figures must know
 
     def summary(self, folder: Path, state: RunState, ending: Ending) -> Summary:
         plan, entries = self.plan, self.timeline.entries

@@ -8,7 +8,7 @@ from support import device_of, mbpoll
 from gridbench.clock import to_ns
 from gridbench.ingest.clients.modbus_client import ModbusClient, ModbusSettings
 from gridbench.sim.devices.modbus import RegisterBank, register_map_of
-from gridbench.sim.plants.grid.engines.fast import SLIP, VALVE
+from gridbench.sim.plants.grid.engines.machines import SLIP, VALVE
 from gridbench.sim.plants.grid.engines.modes import eigenvalues
 from gridbench.sim.plants.grid.state import OperatingPoint
 from gridbench.sim.plants.ninebus import network as ninebus_network

@@ -10,7 +10,7 @@ from gridbench.progress import track
 from gridbench.recording import Recording
 from gridbench.sim.plants.description import Scenario
 from gridbench.sim.plants.grid.cases.power_flow import power_flow
-from gridbench.sim.plants.grid.engines.reduction import ReducedNetwork
+from gridbench.sim.plants.grid.engines.solvers import network_for
 from gridbench.sim.plants.grid.sensors import channels_of
 from gridbench.sim.plants.grid.simulation import RATE_HZ, Ambient, GridSimulation
 from gridbench.sim.plants.grid.state import Grid, OperatingPoint
@@ -43,7 +43,7 @@ def varied_runs(
 ) -> Recording:
     """One stream for each run, and each at its own operating point. They are made by the fast engine."""
     points = varied_points(grid, around, rng, count)
-    size = min(LARGEST_BATCH, 1 + BATCH_BYTES // ReducedNetwork.bytes_for_each(grid))
+    size = min(LARGEST_BATCH, 1 + BATCH_BYTES // network_for(grid).bytes_for_each(grid))
     group = Group("the plant", channels_of(grid.case), RATE_HZ)
     values = np.zeros((count, round(duration_s * RATE_HZ), len(group.channels)))
     truth = np.zeros(values.shape[:2], object)

@@ -85,7 +85,7 @@ class GridSimulation(Simulation):
 
     def hurry(self) -> None:
         if isinstance(self.engine, FastEngine):
-            self.engine.is_compiled = True
+            self.engine.compile()
 
     def leave_undisturbed(self, samples: int) -> None:
         if isinstance(self.engine, FastEngine) and self.engine.is_compiled and not self._loads.follows_voltage:
@@ -106,10 +106,10 @@ class GridSimulation(Simulation):
         if len(ends_ns) < 2:
             return
         before = self._rng.bit_generator.state, copy(self._loads), engine.copy()
-        first_pu, errors = engine.network.admittance_pu, []
+        first_pu, errors = engine.reduced.admittance_pu, []
         self._loads.wander_through(len(ends_ns), lambda: errors.append(self._errors()))
         self._set_draws(EVERY_TRAJECTORY)
-        admittances_pu = np.concatenate([first_pu, engine.network.admittance_pu[:-1]])
+        admittances_pu = np.concatenate([first_pu, engine.reduced.admittance_pu[:-1]])
         engine.advance_through(admittances_pu, np.diff(ends_ns, prepend=self._time_ns) / SECOND_NS)
         rotors, power_pu = engine.rotors(), engine.terminal_power_pu()
         if not self._protection.stays_at_rest(rotors, power_pu):  # then it goes one by one

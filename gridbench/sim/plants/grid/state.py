@@ -39,6 +39,12 @@ class Topology(NamedTuple):
     is_running: Flags  # each machine
     is_drawing: Flags  # each draw
 
+    def inertia_shares(self, inertia_s: Floats) -> Floats:
+        """Each machine's share of the inertia that is running in its island."""
+        running_s = np.where(self.is_running, inertia_s, 0)
+        of_island_s = np.bincount(self.machine_island, running_s)[self.machine_island]
+        return running_s / np.where(self.is_running, of_island_s, 1)
+
 
 class Grid:
     """Its machines are all that form a voltage. Its draws are the loads, and then the grid-following inverters."""

@@ -7,7 +7,8 @@ from functools import cache
 import numpy as np
 
 from gridbench.sim.plants.grid.engines.engine import Rotors
-from gridbench.sim.plants.grid.engines.fast import ANGLE, FastEngine
+from gridbench.sim.plants.grid.engines.fast import FastEngine
+from gridbench.sim.plants.grid.engines.machines import ANGLE
 from gridbench.sim.plants.grid.simulation import Ambient, GridSimulation
 from gridbench.sim.plants.grid.state import Grid, OperatingPoint, Switching
 from gridbench.sim.plants.ninebus.events import NETWORK_FAULT, CorridorFault
@@ -74,7 +75,7 @@ class NineBus(GridSimulation):
 
     def _set_draws(self, trajectories: Ints | slice) -> None:
         super()._set_draws(trajectories)
-        self.engine.network.admittance_pu[trajectories] *= self._corridors[trajectories]
+        self.engine.reduced.admittance_pu[trajectories] *= self._corridors[trajectories]
 
     def _take_events(self, trajectory: int, events: Sequence[Event]) -> None:
         super()._take_events(trajectory, events)

@@ -17,7 +17,7 @@ import numpy as np
 from gridbench.errors import ServiceFailed
 from gridbench.sim.plants.grid.engines.engine import Buses, Engine, Rotors
 from gridbench.sim.plants.grid.engines.orders import Answer, Orders, Placement, Setup
-from gridbench.sim.plants.grid.engines.reduction import ReducedNetwork
+from gridbench.sim.plants.grid.engines.solvers import network_for
 from gridbench.sim.plants.grid.state import Grid, Rest, Switching, Topology
 from gridbench.streams import Complex, Flags, Floats, Ints
 
@@ -36,7 +36,7 @@ class DetailedEngine(Engine):
 
     def __init__(self, grid: Grid, rest: Rest, _period_s: float) -> None:
         self._grid, self._rest = grid, rest
-        self._network = ReducedNetwork(grid, 1)  # for the frequency of each bus
+        self._network = network_for(grid)(grid, 1)  # for the frequency of each bus
         self._topology = grid.topology(Switching())
         self._orders = Orders()
         self._process: subprocess.Popen[bytes] | None = None

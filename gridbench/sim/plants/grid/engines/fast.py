@@ -1,70 +1,61 @@
-"""The fast engine: classical machines with TGOV1 governors on the reduced network, by fourth-order Runge-Kutta."""
+"""The fast engine: classical machines with TGOV1 governors, by fourth-order Runge-Kutta."""
 
 import math
 from copy import copy
 
 import numpy as np
 
-from gridbench.sim.plants.grid.cases.case import Governor
 from gridbench.sim.plants.grid.engines.engine import Buses, Engine, Rotors
+from gridbench.sim.plants.grid.engines.machines import ANGLE, SLIP, VALVE, constants_of, longest_step_s, slopes
 from gridbench.sim.plants.grid.engines.reduction import ReducedNetwork
+from gridbench.sim.plants.grid.engines.solvers import network_for
 from gridbench.sim.plants.grid.state import Grid, Rest, Switching, Topology
 from gridbench.streams import Complex, Flags, Floats, Ints
-
-LONGEST_STEP_S = 0.025
-SHORTEST_LAG_S = 0.02  # a governor's shorter lags are taken as this, so that they do not set the step
-NO_GOVERNOR = Governor(droop=math.inf, least_pu=-math.inf, most_pu=math.inf)
-ANGLE, SLIP, VALVE, TURBINE = range(4)  # along the first axis of the state
 
 
 class FastEngine(Engine):
     def __init__(self, grid: Grid, rest: Rest, period_s: float) -> None:
         self._grid, self._rest = grid, rest
-        self.network = ReducedNetwork(grid, len(rest))
+        with np.errstate(all="ignore"):  # data that is too large or too small for a float is refused here too
+            self._machines = machines = constants_of(grid, rest)
+            self._substeps = math.ceil(period_s / longest_step_s(grid, machines) - 1e-9)
+        self._has_dampers = bool(machines.damper.any())
+        self.network = network_for(grid)(grid, len(rest))
         self.state = np.stack([rest.angle_rad, np.zeros_like(rest.angle_rad), rest.power_pu, rest.power_pu])
-        self._set_constants()
-        self._gain = np.zeros_like(rest.inertia_s)  # from surplus power to acceleration
-        self._mean_weights = np.zeros((*rest.inertia_s.shape, len(grid.machines)))  # for each machine's island
-        self._switch(slice(None), grid.topology(Switching()))
-        self.is_compiled = False
-        self._substeps = math.ceil(period_s / self._longest_step_s() - 1e-9)
+        unbounded = np.full_like(rest.angle_rad, np.inf)
+        self._least = np.stack([-unbounded, -machines.most_slip_rad_s, machines.least_pu, -unbounded])
+        self._most = np.stack([unbounded, machines.most_slip_rad_s, machines.most_pu, unbounded])
+        self._islands = np.zeros(rest.emf_pu.shape, int)  # of each machine; no two trajectories share a number
+        self._records: np.ndarray | None = None  # the first trajectory's constants, once the steps are compiled
+        for trajectory in range(len(rest)):
+            self._switch_machines(trajectory, grid.topology(Switching()))
 
-    def _set_constants(self) -> None:
-        grid, set_pu = self._grid, self._rest.power_pu
-        governors = [machine.governor or NO_GOVERNOR for machine in grid.machines]
-        per_slip = grid.rating_pu / grid.nominal_rad_s
-        self._droop_gain = per_slip / [one.droop for one in governors]
-        self._damping = per_slip * [machine.damping_pu for machine in grid.machines]
-        self._damping += per_slip * [one.damping_pu for one in governors]
-        self._damper = per_slip * [machine.damper_pu for machine in grid.machines]
-        self._has_dampers = bool(self._damper.any())
-        self._valve_s = np.maximum([one.valve_s for one in governors], SHORTEST_LAG_S)
-        self._lag_s = np.maximum([one.lag_s for one in governors], SHORTEST_LAG_S)
-        self._lead_share = [one.lead_s for one in governors] / self._lag_s
-        # A dispatch may lie outside a governor's limits, which must then not move it.
-        self._least_pu = np.minimum(grid.rating_pu * [one.least_pu for one in governors], set_pu)
-        self._most_pu = np.maximum(grid.rating_pu * [one.most_pu for one in governors], set_pu)
+    @property
+    def is_compiled(self) -> bool:
+        return self._records is not None
 
-    def _longest_step_s(self) -> float:
-        """No machine can swing faster than against a short circuit at its terminals."""
-        gain = self._gain.max(axis=0)
-        swing = np.sqrt(gain * np.abs(self._grid.admittance_pu) * self._rest.emf_pu.max(axis=0) ** 2)
-        rates = [swing, gain * (self._damping + self._damper), 1 / self._valve_s, 1 / self._lag_s]
-        return min(LONGEST_STEP_S, 1 / np.max(rates))
+    def compile(self) -> None:
+        """Have Numba take the steps of one trajectory. A large network gains nothing, since solving it is the cost."""
+        if isinstance(self.network, ReducedNetwork):
+            self._records = np.rec.fromarrays([one[0] for one in self._machines], names=self._machines._fields)
+
+    @property
+    def reduced(self) -> ReducedNetwork:
+        """The network of a grid that is known to be small."""
+        assert isinstance(self.network, ReducedNetwork)
+        return self.network
 
     def switch(self, trajectory: int, topology: Topology) -> None:
         self.network.switch(trajectory, topology)
-        self._switch(slice(trajectory, trajectory + 1), topology)
+        self._switch_machines(trajectory, topology)
+        if self.is_compiled:
+            self.compile()
 
-    def _switch(self, trajectories: slice, topology: Topology) -> None:
-        inertia_s = self._rest.inertia_s[trajectories]
-        self._gain[trajectories] = np.where(topology.is_running, self._grid.nominal_rad_s / (2 * inertia_s), 0)
-        is_in_island = (topology.machine_island[:, None] == topology.machine_island) & topology.is_running
-        weights = np.where(is_in_island | np.eye(len(is_in_island), dtype=bool), inertia_s[:, None, :], 0)
-        self._mean_weights[trajectories] = weights / weights.sum(axis=2, keepdims=True)
-        of_rotors = [self._rest.emf_pu[0], self._rest.power_pu[0], self._gain[0], self._damping, self._damper]
-        of_governors = [self._droop_gain, self._valve_s, self._lag_s, self._lead_share]
-        self._machines = np.stack([*of_rotors, *of_governors, self._least_pu[0], self._most_pu[0]], axis=1)
+    def _switch_machines(self, trajectory: int, topology: Topology) -> None:
+        inertia_s = self._rest.inertia_s[trajectory]
+        self._machines.gain[trajectory] = np.where(topology.is_running, self._grid.nominal_rad_s / (2 * inertia_s), 0)
+        self._machines.inertia_share[trajectory] = topology.inertia_shares(inertia_s)
+        self._islands[trajectory] = trajectory * len(topology.island) + topology.machine_island
 
     def set_draws(self, admittance_pu: Complex, trajectories: Ints | slice) -> None:
         self.network.set_draws(admittance_pu, trajectories)
@@ -78,26 +69,25 @@ class FastEngine(Engine):
     def slope(self, state: Floats) -> Floats:
         angle_rad, slip_rad_s, valve_pu, turbine_pu = state
         emf_pu = self._rest.emf_pu * np.exp(1j * angle_rad)
-        electrical_pu = (emf_pu.conj() * self._current_pu(emf_pu)).real
-        opening_pu = valve_pu - turbine_pu
-        surplus_pu = turbine_pu + self._lead_share * opening_pu - electrical_pu - self._damping * slip_rad_s
-        if self._has_dampers:
-            surplus_pu -= self._damper * (slip_rad_s - (self._mean_weights @ slip_rad_s[:, :, None])[:, :, 0])
-        wanted_pu = self._rest.power_pu - self._droop_gain * slip_rad_s
-        valve_slope = (wanted_pu - valve_pu) / self._valve_s
-        return np.array([slip_rad_s, self._gain * surplus_pu, valve_slope, opening_pu / self._lag_s])
+        electrical_pu = (emf_pu.conj() * self.network.currents_pu(emf_pu)).real
+        mean_slip_rad_s = self._mean_slip_rad_s(slip_rad_s) if self._has_dampers else slip_rad_s
+        return np.array(slopes(self._machines, slip_rad_s, valve_pu, turbine_pu, electrical_pu, mean_slip_rad_s))
+
+    def _mean_slip_rad_s(self, slip_rad_s: Floats) -> Floats:
+        """For each machine, the mean slip of its island."""
+        weighted_rad_s = self._machines.inertia_share * slip_rad_s
+        return np.bincount(self._islands.ravel(), weighted_rad_s.ravel())[self._islands]
 
     def advance_through(self, admittances_pu: Complex, seconds: Floats) -> None:
         """Take one trajectory through several intervals. The state then has a row for the end of each."""
         from gridbench.sim.plants.grid.engines import kernel
 
         start = np.ascontiguousarray(self.state[:, 0])
-        constants = self._substeps, self._machines, self._mean_weights[0]
-        self.state = kernel.advance(start, admittances_pu, seconds, *constants)
+        self.state = kernel.advance(start, admittances_pu, seconds, self._substeps, self._records, self._islands[0])
 
     def keep_last_row(self) -> None:
         self.state = self.state[:, -1:].copy()
-        self.network.keep_last_row()
+        self.reduced.keep_last_row()
 
     def copy(self) -> "FastEngine":
         """It stays as it is while this one advances or has all its draws set."""
@@ -107,7 +97,7 @@ class FastEngine(Engine):
 
     def advance(self, seconds: Floats) -> None:
         if self.is_compiled:
-            self.advance_through(self.network.admittance_pu, seconds)
+            self.advance_through(self.reduced.admittance_pu, seconds)
             return
         step_s, state = seconds[:, None] / self._substeps, self.state
         half_s, sixth_s = step_s / 2, step_s / 6
@@ -116,7 +106,7 @@ class FastEngine(Engine):
             k2 = self.slope(state + half_s * k1)
             k3 = self.slope(state + half_s * k2)
             state = state + sixth_s * (k1 + 2 * (k2 + k3) + self.slope(state + step_s * k3))
-            state[VALVE] = np.minimum(np.maximum(state[VALVE], self._least_pu), self._most_pu)
+            state = np.minimum(np.maximum(state, self._least), self._most)
         self.state = state
 
     def rotors(self) -> Rotors:
@@ -124,7 +114,7 @@ class FastEngine(Engine):
 
     def terminal_power_pu(self) -> Complex:
         emf_pu = self._emf_pu()
-        current_pu = self._current_pu(emf_pu)
+        current_pu = self.network.currents_pu(emf_pu)
         return (emf_pu - current_pu / self._grid.admittance_pu) * current_pu.conj()
 
     def buses(self) -> Buses:
@@ -132,6 +122,3 @@ class FastEngine(Engine):
 
     def _emf_pu(self) -> Complex:
         return self._rest.emf_pu * np.exp(1j * self.state[ANGLE])
-
-    def _current_pu(self, emf_pu: Complex) -> Complex:
-        return (self.network.admittance_pu @ emf_pu[:, :, None])[:, :, 0]

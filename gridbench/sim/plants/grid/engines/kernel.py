@@ -1,6 +1,7 @@
 """The fast engine's steps for one trajectory, compiled by Numba. A test holds them to `FastEngine.advance`.
 
 Importing this takes half a second and 100 MB, so only a long run in virtual time does it.
+Numba keeps what it has compiled until this file changes, so touch it after a change to `machines.slopes`.
 """
 
 import cmath
@@ -11,9 +12,8 @@ from typing import Any
 import numba
 import numpy as np
 
-from gridbench.streams import Complex, Floats
-
-ANGLE, SLIP, VALVE, TURBINE = range(4)
+from gridbench.sim.plants.grid.engines.machines import ANGLE, SLIP, TURBINE, VALVE, slopes
+from gridbench.streams import Complex, Floats, Ints
 
 
 def _compiled(function: Callable[..., Any]) -> Any:
@@ -23,27 +23,25 @@ def _compiled(function: Callable[..., Any]) -> Any:
     return compiled
 
 
+_slopes = _compiled(slopes)
+
+
 @_compiled
-def _slope(state: Floats, admittance_pu: Complex, machines: Floats, mean_weights: Floats, slope: Floats) -> None:
-    """`machines` has a row for each, as `FastEngine` makes it."""
+def _slope(state: Floats, admittance_pu: Complex, machines: Any, islands: Ints, slope: Floats) -> None:
     count = len(machines)
     emfs_pu = np.empty(count, np.complex128)
     for one in range(count):
-        emfs_pu[one] = cmath.rect(machines[one, 0], state[ANGLE, one])
+        emfs_pu[one] = cmath.rect(machines[one].emf_pu, state[ANGLE, one])
     for one in range(count):
-        _, set_pu, gain, damping, damper, droop_gain, valve_s, lag_s, lead_share, _, _ = machines[one]
         current_pu, mean_slip_rad_s = 0j, 0.0
         for other in range(count):
             current_pu += admittance_pu[one, other] * emfs_pu[other]
-            mean_slip_rad_s += mean_weights[one, other] * state[SLIP, other]
-        slip_rad_s, valve_pu, turbine_pu = state[SLIP, one], state[VALVE, one], state[TURBINE, one]
-        opening_pu = valve_pu - turbine_pu
-        surplus_pu = turbine_pu + lead_share * opening_pu - (emfs_pu[one].conjugate() * current_pu).real
-        surplus_pu -= damping * slip_rad_s + damper * (slip_rad_s - mean_slip_rad_s)
-        slope[ANGLE, one] = slip_rad_s
-        slope[SLIP, one] = gain * surplus_pu
-        slope[VALVE, one] = (set_pu - droop_gain * slip_rad_s - valve_pu) / valve_s
-        slope[TURBINE, one] = opening_pu / lag_s
+            if islands[other] == islands[one]:
+                mean_slip_rad_s += machines[other].inertia_share * state[SLIP, other]
+        electrical_pu = (emfs_pu[one].conjugate() * current_pu).real
+        slope[ANGLE, one], slope[SLIP, one], slope[VALVE, one], slope[TURBINE, one] = _slopes(
+            machines[one], state[SLIP, one], state[VALVE, one], state[TURBINE, one], electrical_pu, mean_slip_rad_s
+        )
 
 
 @_compiled
@@ -54,9 +52,9 @@ def _add(start: Floats, step_s: float, slope: Floats, result: Floats) -> None:
 
 @_compiled
 def advance(
-    start: Floats, admittances_pu: Complex, seconds: Floats, substeps: int, machines: Floats, mean_weights: Floats
+    start: Floats, admittances_pu: Complex, seconds: Floats, substeps: int, machines: Any, islands: Ints
 ) -> Floats:
-    """The state after each of some intervals, of which each has its own admittance."""
+    """The state after each of some intervals, of which each has its own admittance. Each machine is a record."""
     states = np.empty((4, len(seconds), len(machines)))
     state, trial, slope = start.copy(), start.copy(), start.copy()
     for interval in range(len(seconds)):
@@ -65,11 +63,12 @@ def advance(
             before = state.copy()
             for ahead, weight in ((0.0, 1 / 6), (0.5, 1 / 3), (0.5, 1 / 3), (1.0, 1 / 6)):
                 _add(before, ahead * step_s, slope, trial)
-                _slope(trial, admittances_pu[interval], machines, mean_weights, slope)
+                _slope(trial, admittances_pu[interval], machines, islands, slope)
                 _add(state, weight * step_s, slope, state)
             for one in range(len(machines)):
-                least_pu, most_pu = machines[one, -2:]
-                state[VALVE, one] = min(max(state[VALVE, one], least_pu), most_pu)
+                machine = machines[one]
+                state[SLIP, one] = min(max(state[SLIP, one], -machine.most_slip_rad_s), machine.most_slip_rad_s)
+                state[VALVE, one] = min(max(state[VALVE, one], machine.least_pu), machine.most_pu)
         for part, one in np.ndindex(state.shape):
             states[part, interval, one] = state[part, one]
     return states

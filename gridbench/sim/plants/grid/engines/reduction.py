@@ -1,21 +1,18 @@
-"""Kron reduction: the network, with its loads as admittances, as the machines' internal voltages see it."""
+"""Kron reduction: a small network, with its loads as admittances, as the machines' internal voltages see it."""
 
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from gridbench.sim.plants.grid.cases.network import bus_admittance
-from gridbench.sim.plants.grid.engines.engine import Buses
+from gridbench.sim.plants.grid.engines.network import Network, machine_admittances_pu, unloaded_admittance_pu
 from gridbench.sim.plants.grid.state import Grid, Switching, Topology
-from gridbench.streams import Complex, Floats, Ints
+from gridbench.streams import Complex, Ints
 
-SOLID_FAULT_PU = -1e7j
-DEAD_PU = 1e-9
 CACHED_BYTES = 100_000_000
 
 
-class ReducedNetwork:
+class ReducedNetwork(Network):
     """Loads change at every sample and switches seldom, so the unloaded network is inverted once for each switching."""
 
     def __init__(self, grid: Grid, trajectories: int) -> None:
@@ -34,13 +31,12 @@ class ReducedNetwork:
 
     @staticmethod
     def bytes_for_each(grid: Grid) -> int:
-        """The memory that one trajectory takes."""
         sources = len(grid.draw_rows) + len(grid.machine_rows)
         return 16 * sources * (sources + len(grid.case.buses))
 
     def switch(self, trajectory: int, topology: Topology) -> None:
         self._by_emf[trajectory], self._by_current[trajectory] = self._inverted(topology.switching)
-        self._machine_pu[trajectory] = np.where(topology.is_running, self._grid.admittance_pu, 0)
+        self._machine_pu[trajectory] = machine_admittances_pu(self._grid, topology)
 
     def set_draws(self, admittance_pu: Complex, trajectories: Ints | slice) -> None:
         by_emf, by_current = self._by_emf[trajectories], self._by_current[trajectories]
@@ -57,21 +53,15 @@ class ReducedNetwork:
     def keep_last_row(self) -> None:
         self._drawn_by_emf, self.admittance_pu = self._drawn_by_emf[-1:], self.admittance_pu[-1:]
 
-    def buses(self, emf_pu: Complex, slip_rad_s: Floats) -> Buses:
-        """Each voltage is a sum of the machines' own, so its frequency follows exactly from their speeds."""
-        sources = np.stack([emf_pu, slip_rad_s * emf_pu], axis=-1)
-        drawn = self._drawn_by_emf @ sources
-        both = self._by_emf[:, self._all_buses] @ sources - self._by_current[:, self._all_buses] @ drawn
-        voltage_pu, turning = both[..., 0], both[..., 1]
-        return Buses(voltage_pu, (turning / np.where(np.abs(voltage_pu) > DEAD_PU, voltage_pu, np.inf)).real)
+    def currents_pu(self, emf_pu: Complex) -> Complex:
+        return (self.admittance_pu @ emf_pu[:, :, None])[:, :, 0]
+
+    def _voltages_pu(self, emf_pu: Complex) -> Complex:
+        drawn = self._drawn_by_emf @ emf_pu
+        return self._by_emf[:, self._all_buses] @ emf_pu - self._by_current[:, self._all_buses] @ drawn
 
     def _invert(self, switching: Switching) -> tuple[Complex, Complex]:
         """The voltages that each machine's own voltage gives, and those that a current into each draw's bus gives."""
         grid, topology = self._grid, self._grid.topology(switching)
-        machine_pu = np.where(topology.is_running, grid.admittance_pu, 0)
-        admittance = bus_admittance(grid.case, switching.open_branches)
-        np.add.at(admittance, (grid.machine_rows, grid.machine_rows), machine_pu)
-        grounded = [*switching.faulted_buses, *np.flatnonzero(~topology.is_live)]  # a dead island would float
-        admittance[grounded, grounded] += SOLID_FAULT_PU
-        impedance: Any = np.linalg.inv(admittance)[self._rows]
-        return impedance[:, grid.machine_rows] * machine_pu, impedance[:, grid.draw_rows]
+        impedance: Any = np.linalg.inv(unloaded_admittance_pu(grid, topology))[self._rows]
+        return impedance[:, grid.machine_rows] * machine_admittances_pu(grid, topology), impedance[:, grid.draw_rows]

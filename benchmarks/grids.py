@@ -16,7 +16,7 @@ import numpy as np
 
 import gridbench
 from gridbench.sim.plants.grid.inspection import inspect_grid
-from tests.grids import CASES, Trace, grid
+from tests.grids import CASES, Trace, classical_kundur, grid
 from tests.support import GRIDBENCH
 
 WECC = {"case": str(CASES / "wecc/wecc.raw"), "dynamics": str(CASES / "wecc/wecc_full.dyr")}
@@ -28,11 +28,7 @@ UNSEEN_SEEDS = (2027, 2028, 2029)
 def engines():
     cases = [
         ("ninebus, classical", grid("ninebus"), {"event": "line_trip", "line": "5-7"}),
-        (
-            "ANDES's Kundur, classical",
-            grid(KUNDUR, CASES / "kundur/kundur_gencls.dyr"),
-            {"event": "line_trip", "line": "7-8"},
-        ),
+        ("ANDES's Kundur, classical", classical_kundur(damping_pu=13), {"event": "line_trip", "line": "7-8"}),
         (
             "ANDES's Kundur, full",
             grid(KUNDUR, CASES / "kundur/kundur_full.dyr"),

@@ -41,6 +41,13 @@ def grid(case, dynamics=None):
     return load_grid("grid", str(case), dynamics)[0]
 
 
+def classical_kundur(damping_pu):
+    """ANDES's Kundur network, with a GENCLS for each machine."""
+    dyr = Path("classical.dyr")
+    dyr.write_text("".join(f"{bus} 'GENCLS' 1 13 {damping_pu} /\n" for bus in (1, 2, 3, 4)))
+    return grid(CASES / "kundur/kundur.raw", dyr)
+
+
 class Trace:
     """A run with fixed loads and exact sensors."""
 

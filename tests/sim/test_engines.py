@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-from grids import CASES, Trace, by_andes, grid
+from grids import CASES, Trace, by_andes, classical_kundur, grid
 from support import ROOT, write_yaml
 
 from gridbench.sim.plants.grid.inspection import inspect_grid
@@ -23,12 +23,11 @@ def test_modes_agree_with_andes_on_the_same_classical_models():
     assert ours == pytest.approx(by_andes(KUNDUR, dyr)["modes_hz"], rel=0.0005)
 
 
-@pytest.mark.parametrize(
-    ("case", "dynamics", "line"), [("ninebus", None, "5-7"), (KUNDUR, CASES / "kundur/kundur_gencls.dyr", "7-8")]
-)
-def test_with_classical_models_both_engines_give_one_frequency_after_a_line_trip(case, dynamics, line):
+@pytest.mark.parametrize(("case", "line"), [("ninebus", "5-7"), ("kundur", "7-8")])
+def test_with_classical_models_both_engines_give_one_frequency_after_a_line_trip(case, line):
     event = {"at": 1, "event": "line_trip", "line": line}
-    fast, detailed = (Trace(grid(case, dynamics), 10, event, engine=engine) for engine in ("fast", "andes"))
+    plant = classical_kundur(damping_pu=13) if case == "kundur" else grid(case)
+    fast, detailed = (Trace(plant, 10, event, engine=engine) for engine in ("fast", "andes"))
     channels = ".*_(frequency|speed)"
     assert np.ptp(fast[channels]) > 0.04 and np.abs(fast[channels] - detailed[channels]).max() < 0.005
 

@@ -113,5 +113,11 @@ class Rest:
             inertia_s=inertia * grid.inertia_s,
         )
 
+    def terminal_power_pu(self, grid: Grid) -> Complex:
+        """What each machine gives to its bus."""
+        voltage_pu = self.voltage_pu[:, grid.machine_rows]
+        current_pu = (self.emf_pu * np.exp(1j * self.angle_rad) - voltage_pu) * grid.admittance_pu
+        return voltage_pu * current_pu.conj()
+
     def __len__(self) -> int:
         return len(self.emf_pu)

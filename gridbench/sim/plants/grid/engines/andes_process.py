@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from gridbench.sim.plants.grid.engines.andes_system import Builder
+from gridbench.errors import BadInput
+from gridbench.sim.plants.grid.engines.andes_system import Builder, end_shunts_of
 from gridbench.sim.plants.grid.engines.engine import Rotors
-from gridbench.sim.plants.grid.engines.orders import Answer, Orders, Placement, Setup
+from gridbench.sim.plants.grid.engines.orders import Answer, Orders, Placement, Setup, Started
 from gridbench.sim.plants.grid.state import Grid, Switching, Topology
 from gridbench.streams import Complex, Floats
 
@@ -27,12 +28,8 @@ class AndesGrid:
         self._grid = grid = Grid(setup.case)
         builder = Builder(grid, setup.rest)
         self._system = system = builder.build()
-        self.remarks = builder.remarks
-        system.TDS.config.reset_tiny = 0  # it would round away the speed of an infinite bus, and never converge
+        self.remarks = builder.records.remarks
         self._step_s = FINE_STEP_S if len(setup.case.buses) <= FINE_UP_TO_BUSES else COARSE_STEP_S
-        if not system.PFlow.run():
-            raise ValueError("its power flow does not converge")
-        system.TDS.init()
         if not system.TDS.test_ok:
             self.remarks.append("ANDES's models do not start at rest; one may be at a limit")
         self._at_rest = system.dae.x.copy(), system.dae.y.copy()
@@ -45,6 +42,16 @@ class AndesGrid:
         self._unfaulted = system.dae.y.copy()  # the algebraic variables, when no bus was last faulted
         self._ahead_s = self._lost_for_s = 0.0
         self._is_lost = False
+        self._classical = [grid.machine_places.index(place) for place in system.GENCLS.gen.v]  # among the machines
+        self._damper_pu = (grid.rating_pu * [machine.damper_pu for machine in grid.machines])[self._classical]
+        self._set_torque_pu = np.array(system.GENCLS.tm0.v)
+
+    def solved_at_rest(self) -> Answer:
+        """What ANDES's own equations give at the start. Until it takes a step, it only repeats what it was told."""
+        self._is_lost = not self._step(SETTLING_S, halvings=0)
+        answer = self.answer()
+        self._begin_again()
+        return answer
 
     def obey(self, orders: Orders) -> Answer:
         if orders.placement:
@@ -84,9 +91,21 @@ class AndesGrid:
         is_stuck = not topology.switching.faulted_buses and self._has_zero_voltages()
         self._is_lost = is_stuck or not is_solved
 
+    def _apply_dampers(self) -> None:
+        """Where a classical machine stands for a detailed one, it is damped against its island's mean speed.
+
+        ANDES's D acts against the nominal speed, and would move the settled frequency, so that part is given back.
+        """
+        if not self._damper_pu.any():
+            return
+        islands, slip_pu = self._topology.machine_island, self._rotors().slip_rad_s / self._grid.nominal_rad_s
+        mean_slip_pu = np.bincount(islands, self._topology.inertia_shares(self._inertia_s) * slip_pu)[islands]
+        self._system.GENCLS.tm0.v[:] = self._set_torque_pu + self._damper_pu * mean_slip_pu[self._classical]
+
     def _step(self, seconds: float, halvings: int) -> bool:
         """`TDS.run` is not used: rounding can leave it a last step of almost nothing, on which it fails."""
         system = self._system
+        self._apply_dampers()
         system.TDS.h = seconds
         system.dae.t += seconds
         if system.TDS.itm_step():
@@ -104,7 +123,10 @@ class AndesGrid:
     def _switch(self, topology: Topology, is_placed: bool) -> None:
         system, case, before = self._system, self._grid.case, self._topology
         for place in self._open_branches(before) ^ (is_open := self._open_branches(topology)):
-            system.set_status("Line", place, 0 if place in is_open else 1)
+            status = 0 if place in is_open else 1
+            system.set_status("Line", place, status)
+            for shunt in end_shunts_of(place):
+                system.set_status("Shunt", shunt, status)
         for index in np.flatnonzero(before.is_running != topology.is_running):
             system.set_status("SynGen", self._machines[index], int(topology.is_running[index]))
         system.Fault.uf.v[:] = np.isin(np.arange(len(case.buses)), list(topology.switching.faulted_buses))
@@ -176,8 +198,12 @@ def _restore(values: Floats, at_rest: Floats, variables: dict[str, Any], uid: in
 
 
 def serve(pipe: Connection) -> None:
-    grid = AndesGrid(pipe.recv())
-    pipe.send((grid.remarks, grid.answer()))
+    try:
+        grid = AndesGrid(pipe.recv())
+    except BadInput as refusal:
+        pipe.send(refusal)
+        return
+    pipe.send(Started(grid.remarks, grid.solved_at_rest()))
     while True:
         pipe.send(grid.obey(pipe.recv()))
 

@@ -14,7 +14,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from gridbench.errors import ServiceFailed
+from gridbench.errors import BadInput, ServiceFailed
+from gridbench.sim.plants.grid.engines.agreement import check_agreement
 from gridbench.sim.plants.grid.engines.engine import Buses, Engine, Rotors
 from gridbench.sim.plants.grid.engines.orders import Answer, Orders, Placement, Setup
 from gridbench.sim.plants.grid.engines.solvers import network_for
@@ -59,8 +60,11 @@ class DetailedEngine(Engine):
         reply = self._ask(Setup(self._grid.case, self._rest), START_WITHIN_S, is_cancelled)
         if reply is None:  # the run ends before its first sample
             return []
-        remarks, self._answer = reply
-        return remarks
+        if isinstance(reply, BadInput):
+            raise reply
+        check_agreement(self._grid, self._rest, reply.at_rest)
+        self._answer = reply.at_rest
+        return list(reply.remarks)
 
     def close(self) -> None:
         if self._process:

@@ -2,15 +2,26 @@
 
 import math
 from copy import copy
+from typing import Any
 
 import numpy as np
 
 from gridbench.sim.plants.grid.engines.engine import Buses, Engine, Rotors
-from gridbench.sim.plants.grid.engines.machines import ANGLE, SLIP, VALVE, constants_of, longest_step_s, slopes
+from gridbench.sim.plants.grid.engines.machines import (
+    ANGLE,
+    SLIP,
+    VALVE,
+    Constants,
+    constants_of,
+    longest_step_s,
+    slopes,
+)
 from gridbench.sim.plants.grid.engines.reduction import ReducedNetwork
 from gridbench.sim.plants.grid.engines.solvers import network_for
 from gridbench.sim.plants.grid.state import Grid, Rest, Switching, Topology
 from gridbench.streams import Complex, Flags, Floats, Ints
+
+RECORD = np.dtype([(name, float) for name in Constants._fields])  # of one machine, as Numba takes it
 
 
 class FastEngine(Engine):
@@ -37,7 +48,7 @@ class FastEngine(Engine):
     def compile(self) -> None:
         """Have Numba take the steps of one trajectory. A large network gains nothing, since solving it is the cost."""
         if isinstance(self.network, ReducedNetwork):
-            self._records = np.rec.fromarrays([one[0] for one in self._machines], names=self._machines._fields)
+            self._records = np.rec.fromarrays([one[0] for one in self._machines], RECORD)
 
     @property
     def reduced(self) -> ReducedNetwork:
@@ -76,7 +87,8 @@ class FastEngine(Engine):
     def _mean_slip_rad_s(self, slip_rad_s: Floats) -> Floats:
         """For each machine, the mean slip of its island."""
         weighted_rad_s = self._machines.inertia_share * slip_rad_s
-        return np.bincount(self._islands.ravel(), weighted_rad_s.ravel())[self._islands]
+        of_islands_rad_s: Any = np.bincount(self._islands.ravel(), weighted_rad_s.ravel())
+        return of_islands_rad_s[self._islands]
 
     def advance_through(self, admittances_pu: Complex, seconds: Floats) -> None:
         """Take one trajectory through several intervals. The state then has a row for the end of each."""

@@ -34,3 +34,8 @@ class Answer(NamedTuple):
     power_pu: Complex  # at each machine's terminals
     voltage_pu: Complex
     is_lost: bool
+
+
+class Started(NamedTuple):
+    remarks: list[str]
+    at_rest: Answer

@@ -1,10 +1,13 @@
 """The grid engines against each other and against the clock, and a detector that is trained on a grid.
 
-python benchmarks/grids.py [engines] [live] [training]
+python benchmarks/grids.py [engines] [largest] [ninebus] [live] [training]
+
+With AGAINST set to the folder of another checkout, `ninebus` runs that one too, turn by turn.
 """
 
 import contextlib
 import json
+import os
 import resource
 import subprocess
 import sys
@@ -17,11 +20,14 @@ import numpy as np
 import gridbench
 from gridbench.sim.plants.grid.inspection import inspect_grid
 from tests.grids import CASES, Trace, classical_kundur, grid
-from tests.support import GRIDBENCH
+from tests.large_grids import mesh, tangle, write_grid
+from tests.support import GRIDBENCH, ROOT, write_yaml
 
 WECC = {"case": str(CASES / "wecc/wecc.raw"), "dynamics": str(CASES / "wecc/wecc_full.dyr")}
 KUNDUR = CASES / "kundur/kundur.raw"
-LIVE_S = 300
+LIVE_S, LARGEST_S = 300, 120
+RANDOM = [{"event": "random"}]
+TURNS = 5
 UNSEEN_SEEDS = (2027, 2028, 2029)
 
 
@@ -63,9 +69,51 @@ def bench_of(plant, rate_hz=None):
     return {"plants": {"grid": plant}, "sources": sources}
 
 
+def cost_of_drill(drill, checkout=ROOT):
+    """The CPU seconds and the peak MB of `gridbench drill`, from its start to its report."""
+    command = [*GRIDBENCH, "drill", write_yaml(Path("drill.yaml"), drill)]
+    environment = os.environ | {"PYTHONPATH": str(checkout), "OMP_NUM_THREADS": "1"}
+    process = subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"this drill has failed: {drill}")
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1000
+
+
+def largest_plant(shape):
+    raw, dyr = write_grid(shape.__name__, shape=shape)
+    return {"case": str(raw), "dynamics": str(dyr)}
+
+
+def largest():
+    for shape, kind, timeline in (
+        (mesh, "modbus", []),
+        (mesh, "modbus", RANDOM),
+        (tangle, "modbus", RANDOM),
+        (mesh, "pmu", RANDOM),
+    ):
+        source = {"kind": kind, "emulate": {"plant": "grid"}}
+        bench = {"plants": {"grid": largest_plant(shape)}, "sources": {"grid": source}}
+        cpu_s, peak_mb = cost_of_drill({"bench": bench, "duration": LARGEST_S, "timeline": timeline})
+        print(
+            f"1,000 buses and 500 machines as a {shape.__name__}, over {kind}, {'random' if timeline else 'no'} "
+            f"events: {LARGEST_S / cpu_s:.1f} times as fast as real time, in {peak_mb:.0f} MB",
+            flush=True,
+        )
+
+
+def ninebus():
+    checkouts = [ROOT, *filter(None, [os.environ.get("AGAINST")])]
+    for duration in ("1min", "1h"):  # only the longer is compiled
+        drill = {"bench": "ninebus", "duration": duration, "timeline": RANDOM}
+        turns = [[cost_of_drill(drill, checkout) for checkout in checkouts] for _ in range(TURNS)]
+        for checkout, (cpu_s, peak_mb) in zip(checkouts, np.median(turns, axis=0), strict=True):
+            print(f"The 9-bus drill of {duration} at {checkout}: {cpu_s:.2f} s and {peak_mb:.0f} MB", flush=True)
+
+
 def live():
     for name, plant in (("WECC 179, fast", WECC), ("ieee39, ANDES", {"case": "ieee39", "engine": "andes"})):
-        drill = {"duration": LIVE_S, "timeline": [{"event": "random"}]}
+        drill = {"duration": LIVE_S, "timeline": RANDOM}
         summary = gridbench.run_drill(drill, bench=bench_of(plant, 30), live=True, report=False)
         accounts = summary["streams"].values()
         shares = {source: summary["overruns"][source] / LIVE_S / hz for source, hz in (("grid", 10), ("pmus", 30))}
@@ -86,9 +134,7 @@ def training():
         bench = bench_of({"case": "ieee39", "engine": engine}) | {
             "detectors": {"net": {"model": "net", "source": "grid"}}
         }
-        summary = gridbench.run_drill(
-            {"duration": "30min", "timeline": [{"event": "random"}]}, bench=bench, seed=seed, report=False
-        )
+        summary = gridbench.run_drill({"duration": "30min", "timeline": RANDOM}, bench=bench, seed=seed, report=False)
         scores, notes = summary["detectors"]["net"], gridbench.read_run(Path(summary["run"]), "events")
         events = notes[notes.kind == "event"]
         named = events.groupby(events.text.str.partition("_")[0]).identified.agg(
@@ -105,5 +151,6 @@ def training():
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        for part in sys.argv[1:] or ["engines", "live", "training"]:
-            {"engines": engines, "live": live, "training": training}[part]()
+        parts = {part.__name__: part for part in (engines, largest, ninebus, live, training)}
+        for name in sys.argv[1:] or parts:
+            parts[name]()

@@ -59,6 +59,8 @@ class RegisterBank:
         served = replace(device.plant, channels=device.channels, rate_hz=device.rate_hz, labels=self._labels)
         self.map = register_map_of(served)
         self._floats = struct.Struct(f">{len(device.channels)}{'d' if served.needs_double_precision else 'f'}")
+        self._value_keys = [key for point in self.map.points.values() for key in point.keys]
+        self._value_words = struct.Struct(f">{len(self._value_keys)}H")
         self._decoded_labels = {label: as_label(label) for label in (*self._labels, ABSENT)}
         # Until the first sample. A client would take zeros for readings of a healthy plant.
         self.inputs = self._readings([math.nan] * len(device.channels), ABSENT)
@@ -106,6 +108,6 @@ class RegisterBank:
     def _readings(self, values: Sequence[float], label: str) -> Registers:
         assert self.map.truth
         inputs = self.map.truth.encode_raw(NO_TRUTH if label == ABSENT else self._labels.index(label))
-        for point, value in zip(self.map.points.values(), values, strict=True):
-            inputs |= point.encode_raw(value)
+        words = self._value_words.unpack(self._floats.pack(*values))  # at once, since a grid may have thousands
+        inputs.update(zip(self._value_keys, words, strict=True))
         return inputs

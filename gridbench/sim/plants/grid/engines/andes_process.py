@@ -43,7 +43,8 @@ class AndesGrid:
         self._ahead_s = self._lost_for_s = 0.0
         self._is_lost = False
         self._classical = [grid.machine_places.index(place) for place in system.GENCLS.gen.v]  # among the machines
-        self._damper_pu = (grid.rating_pu * [machine.damper_pu for machine in grid.machines])[self._classical]
+        dampers_pu = grid.rating_pu * [machine.damper_pu for machine in builder.records.machines]
+        self._damper_pu = dampers_pu[self._classical]
         self._set_torque_pu = np.array(system.GENCLS.tm0.v)
 
     def solved_at_rest(self) -> Answer:

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from gridbench.errors import BadInput
@@ -29,8 +30,10 @@ class Records:
         self._changed: defaultdict[str, list[int]] = defaultdict(list)  # each sentence, with its buses
         self.lines: list[str] = []
         self.second_machines: dict[int, int] = {}  # by the first on the same turbine, as places in the case
+        generators = [self._case.generators[place] for place in grid.machine_places]
+        self.machines = [self._as_written(*pair) for pair in zip(generators, grid.machines, strict=True)]
         outputs_pu = (rest.power_pu[0] / grid.rating_pu).tolist()
-        for place, machine, output_pu in zip(grid.machine_places, grid.machines, outputs_pu, strict=True):
+        for place, machine, output_pu in zip(grid.machine_places, self.machines, outputs_pu, strict=True):
             generator = self._case.generators[place]
             for model, constants in self._models_of(generator, machine, output_pu):
                 self.lines.append(f"{generator.bus} '{model}' {andes_id(place)} {' '.join(map(str, constants))} /\n")
@@ -53,7 +56,7 @@ class Records:
         for record in own:
             yield record.model, self._constants(record)
         if not any(record.model in MACHINES for record in own):
-            yield CLASSICAL, [machine.inertia_s, self._damping_pu(generator, machine) + machine.damper_pu]
+            yield CLASSICAL, [machine.inertia_s, machine.damping_pu + machine.damper_pu]
         if machine.governor and not any(record.model in GOVERNORS for record in own):
             yield TGOV1, _tgov1_constants(machine.governor, output_pu)
 
@@ -74,15 +77,16 @@ class Records:
         """What ANDES attaches a model to: `syn` is a machine, and `avr` its exciter."""
         return set(self._readable[record.model].get("find", ()))
 
-    def _damping_pu(self, generator: Generator, machine: Machine) -> float:
+    def _as_written(self, generator: Generator, machine: Machine) -> Machine:
         """A GENCLS keeps the damping of its record, where the fast engine has assumed one."""
         for record in generator.records:
             if record.model == CLASSICAL:
                 inertia_s, damping_pu = self._constants(record)
-                if inertia_s > 0 and damping_pu != machine.damping_pu:
+                written = replace(machine, damping_pu=damping_pu, damper_pu=0.0)
+                if inertia_s > 0 and written != machine:
                     self._changed[f"ANDES keeps the D = {damping_pu:g} of {CLASSICAL}"].append(record.bus)
-                    return damping_pu
-        return machine.damping_pu
+                    return written
+        return machine
 
     def _constants(self, record: DyrRecord) -> list[float]:
         """ANDES would fill a short record with its own defaults."""

@@ -42,9 +42,10 @@ def grid(case, dynamics=None):
 
 
 def classical_kundur(damping_pu):
-    """ANDES's Kundur network, with a GENCLS for each machine."""
+    """ANDES's Kundur network, with a GENCLS for each machine, and one governor that is too slow to damp them."""
     dyr = Path("classical.dyr")
-    dyr.write_text("".join(f"{bus} 'GENCLS' 1 13 {damping_pu} /\n" for bus in (1, 2, 3, 4)))
+    machines = [f"{bus} 'GENCLS' 1 13 {damping_pu} /" for bus in (1, 2, 3, 4)]
+    dyr.write_text("\n".join([*machines, "1 'TGOV1' 1 0.05 1000 1 0 2 7 0 /"]))
     return grid(CASES / "kundur/kundur.raw", dyr)
 
 

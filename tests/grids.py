@@ -41,6 +41,14 @@ def grid(case, dynamics=None):
     return load_grid("grid", str(case), dynamics)[0]
 
 
+def classical_kundur(damping_pu):
+    """ANDES's Kundur network, with a GENCLS for each machine, and one governor that is too slow to damp them."""
+    dyr = Path("classical.dyr")
+    machines = [f"{bus} 'GENCLS' 1 13 {damping_pu} /" for bus in (1, 2, 3, 4)]
+    dyr.write_text("\n".join([*machines, "1 'TGOV1' 1 0.05 1000 1 0 2 7 0 /"]))
+    return grid(CASES / "kundur/kundur.raw", dyr)
+
+
 class Trace:
     """A run with fixed loads and exact sensors."""
 

@@ -39,6 +39,12 @@ class Topology(NamedTuple):
     is_running: Flags  # each machine
     is_drawing: Flags  # each draw
 
+    def inertia_shares(self, inertia_s: Floats) -> Floats:
+        """Each machine's share of the inertia that is running in its island."""
+        running_s = np.where(self.is_running, inertia_s, 0)
+        of_island_s = np.bincount(self.machine_island, running_s)[self.machine_island]
+        return running_s / np.where(self.is_running, of_island_s, 1)
+
 
 class Grid:
     """Its machines are all that form a voltage. Its draws are the loads, and then the grid-following inverters."""
@@ -106,6 +112,12 @@ class Rest:
             power_pu=(emf_pu * np.conj(current_pu)).real,
             inertia_s=inertia * grid.inertia_s,
         )
+
+    def terminal_power_pu(self, grid: Grid) -> Complex:
+        """What each machine gives to its bus."""
+        voltage_pu = self.voltage_pu[:, grid.machine_rows]
+        current_pu = (self.emf_pu * np.exp(1j * self.angle_rad) - voltage_pu) * grid.admittance_pu
+        return voltage_pu * current_pu.conj()
 
     def __len__(self) -> int:
         return len(self.emf_pu)

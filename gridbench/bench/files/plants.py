@@ -24,6 +24,8 @@ class PlantSettings(GridSettings):
     """A PSS/E raw, MATPOWER or YAML file, or the name of a built-in grid."""
     dynamics: File | None = None
     """A PSS/E dyr file."""
+    reactive_limits: bool | None = None
+    """Whether the power flow enforces limits on reactive power. By default it does for PSS/E, and not for MATPOWER."""
 
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> Self:
@@ -50,7 +52,7 @@ def _load(name: str, entry: PlantSettings, folder: Path) -> tuple[PlantDescripti
         return plant, PlantSettings(python=reference)
     if entry.case is None and name not in PLANTS:
         raise BadInput("needs `case` for a grid, or `python` for a plant of your own")
-    grid, reference = load_grid(name, entry.case or name, entry.dynamics, folder)
+    grid, reference = load_grid(name, entry.case or name, entry.dynamics, folder, entry.reactive_limits)
     entry.check_runs(grid.grid.case)
     defaults = {key: value for key, value in entry.written().items() if key in GridSettings.model_fields}
     return replace(grid, defaults=defaults), entry.model_copy(update={"case": reference})

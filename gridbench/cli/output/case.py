@@ -57,6 +57,13 @@ def _print_power_flow(console: Console, case: dict[str, Any]) -> None:
         f"\nThe power flow carries {flow['load_mw']:,.6g} MW of load, with {flow['losses_mw']:,.5g} MW of losses. "
         f"Voltages run from {voltages[lowest]:.4f} pu at bus {lowest} to {voltages[highest]:.4f} pu at bus {highest}."
     )
+    if flow["shunts_mw"]:
+        console.print(f"Shunts draw a further {flow['shunts_mw']:,.5g} MW.")
+    if limited := flow["at_reactive_limit"]:
+        console.print(f"Buses at a limit of their reactive power: {', '.join(map(str, limited))}.")
+    if stored := flow["stored"]:
+        agreed = f"It agrees with the voltages stored in the file, to {stored['largest_difference_pu']:.6f} pu."
+        console.print(" ".join(stored["remarks"]) or agreed, style="yellow" if stored["remarks"] else None)
     if parallel := [f"{line} ({count})" for line, count in case["lines"].items() if count > 1]:
         console.print(f"Parallel circuits: {', '.join(parallel)}.")
 

@@ -15,7 +15,8 @@ from gridbench.recording import Recording
 from gridbench.settings import Settings, wrong
 from gridbench.sim.plants.description import Control, Emulation, Instruments, PlantDescription, channels_of
 from gridbench.sim.plants.grid import sensors
-from gridbench.sim.plants.grid.cases.case import Case, buses_in_words
+from gridbench.sim.plants.grid.cases.case import FAST_ENGINE, Case, buses_in_words
+from gridbench.sim.plants.grid.cases.plausible import check_machines
 from gridbench.sim.plants.grid.cases.power_flow import power_flow
 from gridbench.sim.plants.grid.engines.detailed import DetailedEngine, check_installed
 from gridbench.sim.plants.grid.engines.engine import Engine
@@ -37,6 +38,17 @@ MENU_EVENT_S = 6
 @dataclass(frozen=True, kw_only=True)
 class GridDescription(PlantDescription):
     grid: Grid
+    remarks: tuple[str, ...] = ()  # on its case's files, for the reader of a run
+
+
+class RemarkedSimulation(GridSimulation):
+    """A grid's simulation that gives the remarks on its case ahead of its engine's."""
+
+    case_remarks: Sequence[str] = ()
+
+    def start(self, is_cancelled: Callable[[], bool]) -> None:
+        super().start(is_cancelled)
+        self.remarks = [*self.case_remarks, *self.remarks]
 
 
 class OperatingSettings(Settings):
@@ -51,9 +63,15 @@ class OperatingSettings(Settings):
 
     def check_runs(self, case: Case) -> None:
         try:
-            power_flow(case, self.loading)
+            flow = power_flow(case, self.loading)
+            check_machines(case, flow)
         except BadInput as error:
-            raise wrong("loading", str(error)) from None
+            limited = " Limits on reactive power are enforced, unless the plant has `reactive_limits: false`."
+            raise wrong("loading", f"{error}{limited if case.enforces_reactive_limits else ''}") from None
+        try:
+            check_machines(case, flow, self.inertia)
+        except BadInput as error:
+            raise wrong("inertia", str(error)) from None
 
 
 class GridSettings(OperatingSettings):
@@ -88,9 +106,13 @@ class GridEmulation(Emulation, GridSettings):
         return self
 
     @property
-    def _grid(self) -> Grid:
+    def _plant(self) -> GridDescription:
         assert isinstance(self.description, GridDescription)
-        return self.description.grid
+        return self.description
+
+    @property
+    def _grid(self) -> Grid:
+        return self._plant.grid
 
     @property
     def _is_one_for_each_bus(self) -> bool:
@@ -127,7 +149,11 @@ class GridEmulation(Emulation, GridSettings):
         if rate_hz < 1 or rate_hz != round(rate_hz):
             raise BadInput(f"a grid is sampled a whole number of times a second, and not at {rate_hz:g} Hz")
         ambient = Ambient(self.wander, self.noise)
-        return GridSimulation(self._grid, [self.operating_point], ambient, rng, rate_hz, ENGINES[self.engine])
+        simulation = RemarkedSimulation(self._grid, [self.operating_point], ambient, rng, rate_hz, ENGINES[self.engine])
+        simulation.case_remarks = [
+            one for one in self._plant.remarks if self.engine == "fast" or FAST_ENGINE not in one
+        ]
+        return simulation
 
     def labelled_runs(self, rng: np.random.Generator, count: int, duration_s: float) -> Recording:
         plant = self.description
@@ -148,7 +174,7 @@ def _at_buses(columns: Ints, volts: Floats, values: Floats) -> Floats:
     return np.stack([frequency_hz, voltage_pu * volts, angle_rad % math.tau], axis=-1)
 
 
-def describe_grid(name: str, case: Case) -> GridDescription:
+def describe_grid(name: str, case: Case, remarks: Sequence[str] = ()) -> GridDescription:
     grid, events = Grid(case), events_of(case)
     scenario = GridScenario(grid, events)
     first_bus, first_generator = f"bus{(case.load_buses or list(case.rows))[0]}", case.generator_names[0]
@@ -163,6 +189,7 @@ def describe_grid(name: str, case: Case) -> GridDescription:
         events=events,
         scenario=scenario,
         grid=grid,
+        remarks=tuple(remarks),
         is_shared=True,
         measures_the_grid=True,
         labelled_runs=partial(varied_runs, grid, scenario, OperatingPoint(), Ambient()),

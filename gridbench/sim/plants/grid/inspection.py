@@ -5,13 +5,12 @@ from typing import Any
 import numpy as np
 
 from gridbench.sim.plants.grid.cases.case import Case, Generator, buses_in_words
+from gridbench.sim.plants.grid.cases.comparison import Differences, from_stored, furthest, limits_passed
 from gridbench.sim.plants.grid.cases.network import islands
 from gridbench.sim.plants.grid.cases.power_flow import PowerFlow, power_flow
 from gridbench.sim.plants.grid.description import unit_ids
 from gridbench.sim.plants.grid.engines.modes import eigenvalues, is_unstable, swing_modes
 from gridbench.sim.plants.grid.state import Grid, OperatingPoint
-
-MARGIN_PU = 1e-4
 
 
 def inspect_grid(grid: Grid) -> dict[str, Any]:
@@ -38,18 +37,34 @@ def inspect_grid(grid: Grid) -> dict[str, Any]:
         "stable": not is_unstable(roots),
         "assumed": case.remarks.assumed,
         "simplified": [*case.remarks.simplified, *_always_simplified(case)],
-        "ignored": [*case.remarks.ignored, *_limits_passed(case, flow)],
+        "ignored": [*case.remarks.ignored, *limits_passed(case, flow)],
     }
 
 
 def _power_flow(case: Case, flow: PowerFlow) -> dict[str, Any]:
     size_pu = np.abs(flow.voltage_pu)
+    shunts_pu = flow.generated_pu.real.sum() - flow.load_pu.real.sum() - flow.losses_pu
     voltages = zip(case.rows, size_pu.tolist(), np.angle(flow.voltage_pu, deg=True).tolist(), strict=True)
     return {
         "load_mw": round(float(flow.load_pu.real.sum()) * case.base_mva, 6),
         "losses_mw": round(flow.losses_pu * case.base_mva, 6),
+        "shunts_mw": round(float(shunts_pu) * case.base_mva, 4),
+        "reactive_limits": case.enforces_reactive_limits,
+        "at_reactive_limit": sorted(flow.limited_buses),
+        "stored": _against_stored(from_stored(case, flow)),
         "voltage_pu": {"min": round(float(size_pu.min()), 6), "max": round(float(size_pu.max()), 6)},
         "buses": {str(bus): {"voltage_pu": round(size, 6), "angle_deg": round(deg, 5)} for bus, size, deg in voltages},
+    }
+
+
+def _against_stored(differences: Differences) -> dict[str, Any] | None:
+    if not differences.size_pu:
+        return None
+    bus = furthest(differences.size_pu)
+    return {
+        "largest_difference_pu": round(abs(differences.size_pu[bus]), 6),
+        "bus": bus,
+        "remarks": differences.in_words(),
     }
 
 
@@ -77,12 +92,3 @@ def _always_simplified(case: Case) -> list[str]:
     if forming := [generator.bus for generator in case.generators if generator.kind == "grid_forming"]:
         sentences.append(f"A grid-forming inverter has no limit on its current: {buses_in_words(forming)}.")
     return sentences
-
-
-def _limits_passed(case: Case, flow: PowerFlow) -> list[str]:
-    beyond = []
-    for generator, power_pu in zip(case.generators, flow.generated_pu, strict=True):
-        least_pu, most_pu = generator.reactive_limits_pu
-        if not least_pu - MARGIN_PU <= power_pu.imag <= most_pu + MARGIN_PU:
-            beyond.append(generator.bus)
-    return [f"Limits on reactive power, which the power flow passes at {buses_in_words(beyond)}."] if beyond else []

@@ -37,7 +37,7 @@ class GridScenario:
 
     @cached_property
     def generator_buses(self) -> list[int]:
-        """Those whose power the other machines of their island have the room to make up."""
+        """Those whose power the other machines of their island have the room to make up. No infinite bus is one."""
         grid, island = self._grid, islands(self._case)[self._grid.generator_rows]
         power_pu = power_flow(self._case).generated_pu.real
         room_pu = np.zeros_like(power_pu)
@@ -45,8 +45,9 @@ class GridScenario:
         buses = []
         for bus, places in self._case.units.items():
             others = np.setdiff1d(np.flatnonzero(island == island[places[0]]), places)
-            is_main_grid = self._case.generators[places[0]].kind == "main_grid"
-            if abs(power_pu[places].sum()) < room_pu[others].sum() and not is_main_grid:
+            machines = filter(None, (self._case.generators[place].machine for place in places))
+            is_infinite = any(machine.is_infinite for machine in machines)
+            if abs(power_pu[places].sum()) < room_pu[others].sum() and not is_infinite:
                 buses.append(bus)
         return buses
 

@@ -9,6 +9,8 @@ from typing import Literal, NamedTuple
 
 MAX_BUSES, MAX_GENERATORS = 1000, 500
 LISTED = 12
+INFINITE_FROM_S = 5000  # files give an infinite bus an inertia such as 9999 s
+FAST_ENGINE = "the fast engine"  # a remark with these words does not hold for the detailed one
 
 Kind = Literal["machine", "grid_forming", "grid_following", "main_grid"]
 
@@ -20,6 +22,7 @@ class Bus:
     load_pu: complex = 0j
     shunt_pu: complex = 0j
     start_pu: complex = 1 + 0j  # the voltage from which the power flow is sought
+    stored_pu: complex | None = None  # its voltage in a solved file
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,10 @@ class Machine:
     damper_pu: float = 0.0  # against the mean speed of its island, so it leaves the settled frequency as it is
     governor: Governor | None = None
 
+    @property
+    def is_infinite(self) -> bool:
+        return self.inertia_s >= INFINITE_FROM_S
+
 
 class DyrRecord(NamedTuple):
     bus: int
@@ -83,6 +90,9 @@ class Generator:
     source_impedance_pu: complex = 0j  # on its own base, from a raw file
     most_pu: float = math.inf
     reactive_limits_pu: tuple[float, float] = (-math.inf, math.inf)
+    step_up_pu: complex = 0j  # the impedance of a transformer in its own record, on its own base
+    is_renewable: bool = False  # by its record in a raw file
+    places: tuple[str, ...] = ()  # where its files describe it
 
 
 @dataclass
@@ -109,6 +119,8 @@ class Case:
     loads_hold_power: bool = False  # otherwise each is a fixed admittance
     island: tuple[int, ...] = ()  # the buses that the event `island` cuts off, unless it names others
     idle_units: frozenset[tuple[int, str]] = frozenset()  # the buses and IDs of generators that are out of service
+    compensators: tuple[Generator, ...] = ()  # they hold a voltage in the first power flow, and then become shunts
+    enforces_reactive_limits: bool = False
 
     @property
     def nominal_hz(self) -> float:

@@ -23,10 +23,12 @@ from gridbench.sim.plants.grid.cases.case import (
 )
 from gridbench.sim.plants.grid.cases.dyr import with_dynamics
 from gridbench.sim.plants.grid.cases.network_file import read_network
+from gridbench.sim.plants.grid.cases.plausible import LEAST_MVA, MOST_MVA
 
 BusNumber = Annotated[int, Field(ge=1, le=9_999_999)]
 Voltage = Annotated[float, Field(ge=0.5, le=1.5)]
 Droop = Annotated[float, Field(ge=0.001, le=0.5)]
+Rating = Annotated[float, Field(ge=LEAST_MVA, le=MOST_MVA)]
 
 
 class LineForm(Settings):
@@ -57,7 +59,7 @@ class UnitForm(Settings):
     """Given in place of `voltage`."""
     voltage: Voltage | None = None
     slack: bool = False
-    mva: PositiveFloat | None = None
+    mva: Rating | None = None
 
 
 class GovernorForm(Settings):
@@ -80,7 +82,7 @@ class MachineForm(UnitForm):
 
 class InverterForm(UnitForm):
     kind: Literal["grid_forming", "grid_following"]
-    mva: PositiveFloat
+    mva: Rating
     droop: Droop = 0.04
     filter_s: float = Field(0.05, ge=0.005)
     """The lag of its measurement of power."""
@@ -89,7 +91,7 @@ class InverterForm(UnitForm):
 
 class MainGridForm(Settings):
     bus: BusNumber
-    short_circuit_mva: PositiveFloat
+    short_circuit_mva: Annotated[float, Field(ge=LEAST_MVA, le=1e12)]
     voltage: Voltage = 1.0
 
 
@@ -97,8 +99,10 @@ class CaseForm(Settings):
     about: str = ""
     network: File | None = None
     dynamics: File | None = None
+    reactive_limits: bool | None = None
+    """Whether the power flow enforces those of the network file. By default it does for PSS/E, and not for MATPOWER."""
     frequency_hz: Literal[50, 60] | None = None
-    base_mva: PositiveFloat | None = None
+    base_mva: Rating | None = None
     buses: dict[BusNumber, PositiveFloat] = Field({}, max_length=MAX_BUSES)
     """Each bus's number, and its base in kV."""
     lines: tuple[LineForm, ...] = ()
@@ -116,15 +120,16 @@ def is_own_form(document: Document) -> bool:
     return isinstance(document.data, dict) and not {"buses", "network"}.isdisjoint(document.data)
 
 
-def read_own_form(path: Path, dynamics: Path | None) -> Case:
-    """`dynamics` takes the place of the file's own."""
-    return _Reader(Document.read(path)).case(dynamics)
+def read_own_form(path: Path, dynamics: Path | None) -> tuple[Case, bool | None]:
+    """The case, and its `reactive_limits`. `dynamics` takes the place of the file's own."""
+    reader = _Reader(Document.read(path))
+    return reader.case(dynamics), reader.form.reactive_limits
 
 
 class _Reader:
     def __init__(self, document: Document) -> None:
         self._document = document
-        self._form = form = document.parse(CaseForm)
+        self.form = form = document.parse(CaseForm)
         if not (form.network or form.buses):
             raise document.error((), "a case needs `buses`, or a `network` file")
         if form.network and form.base_mva:
@@ -136,7 +141,7 @@ class _Reader:
         self._entries: Counter[int] = Counter()  # at each bus so far
 
     def case(self, dynamics: Path | None) -> Case:
-        form = self._form
+        form = self.form
         self._add_buses()
         branches = [self._branch(line, ("lines", index)) for index, line in enumerate(form.lines)]
         if form.main_grid:
@@ -169,7 +174,7 @@ class _Reader:
             raise self._document.error(place, f"there is no bus {number}; the case has {buses_in_words(self._buses)}")
 
     def _add_buses(self) -> None:
-        form, buses = self._form, self._buses
+        form, buses = self.form, self._buses
         for number, base_kv in form.buses.items():
             buses[number] = replace(buses.get(number, Bus(number, base_kv)), base_kv=base_kv)
         for index, load in enumerate(form.loads):
@@ -217,12 +222,15 @@ class _Reader:
         old, base_mva = self._generators[index], self._case.base_mva
         active_pu = old.power_pu.real if entry.mw is None else entry.mw / base_mva
         reactive_pu = old.power_pu.imag if entry.mvar is None else entry.mvar / base_mva
+        rating_pu = entry.mva / base_mva if entry.mva else old.rating_pu
         self._generators[index] = replace(
             old,
             power_pu=complex(active_pu, reactive_pu),
             voltage_pu=(entry.voltage or old.voltage_pu) if entry.mvar is None else None,
             is_slack=entry.slack or old.is_slack,
-            rating_pu=entry.mva / base_mva if entry.mva else old.rating_pu,
+            rating_pu=rating_pu,
+            step_up_pu=old.step_up_pu * (rating_pu or 1) / (old.rating_pu or 1),
+            places=(*old.places, str(self._document.error(place, "")).removesuffix(": ")),
         )
         return index
 
@@ -239,8 +247,9 @@ class _Reader:
         index = self._add_unit(entry, place)
         machine = None
         if entry.kind == "grid_forming":
+            impedance_pu = 1j * entry.reactance + self._generators[index].step_up_pu
             # A droop on a lagging measurement of power has the form of the swing equation.
-            machine = Machine(entry.filter_s / (2 * entry.droop), 1j * entry.reactance, damping_pu=1 / entry.droop)
+            machine = Machine(entry.filter_s / (2 * entry.droop), impedance_pu, damping_pu=1 / entry.droop)
             self._note_defaults(
                 entry, "inverter", droop=entry.droop, filter_s=entry.filter_s, reactance=entry.reactance
             )
@@ -248,6 +257,7 @@ class _Reader:
 
     def _with_machine(self, generator: Generator, entry: MachineForm, place: Place) -> Generator:
         has_data = not entry.model_fields_set.isdisjoint(("inertia_s", "reactance", "damping", "governor"))
+        generator = replace(generator, is_renewable=False)
         if generator.records and has_data:
             raise self._document.error(
                 place, f"the dyr file describes this machine too, on line {generator.records[0].line}"
@@ -263,7 +273,8 @@ class _Reader:
         self._note_defaults(
             entry, "machine", inertia_s=inertia_s, reactance=reactance, damping=damping, governor="typical"
         )
-        return replace(generator, machine=Machine(inertia_s, 1j * reactance, damping, governor=governor))
+        impedance_pu = 1j * reactance + generator.step_up_pu
+        return replace(generator, machine=Machine(inertia_s, impedance_pu, damping, governor=governor))
 
     def _note_defaults(self, entry: UnitForm, what: str, **values: object) -> None:
         if defaults := [f"{key}: {value}" for key, value in values.items() if key not in entry.model_fields_set]:

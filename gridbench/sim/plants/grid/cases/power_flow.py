@@ -1,17 +1,20 @@
-"""The AC power flow, by Newton's method. Taps are fixed, and reactive limits are not enforced."""
+"""The AC power flow, by Newton's method. Taps are fixed, and a slack has no limits."""
 
+from collections import Counter
 from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 
 from gridbench.errors import BadInput
-from gridbench.sim.plants.grid.cases.case import Case
+from gridbench.sim.plants.grid.cases.case import Case, Generator
 from gridbench.sim.plants.grid.cases.network import bus_admittance
 from gridbench.streams import Complex, Floats, Ints
 
 TOLERANCE_PU = 1e-9
 ITERATIONS = 15
+RELEASES = 3  # of one bus from its limit, after which it stays there, so that the search ends
+LIMIT_TOLERANCE_PU = 1e-7
 LEAST_VOLTAGE_PU = 0.5  # a solution below this is on the lower branch of the nose curve, where no grid runs
 
 
@@ -20,10 +23,8 @@ class PowerFlow:
     voltage_pu: Complex  # at each bus
     load_pu: Complex  # at each bus
     generated_pu: Complex  # by each generator
-
-    @property
-    def losses_pu(self) -> float:
-        return float(self.generated_pu.real.sum() - self.load_pu.real.sum())
+    losses_pu: float  # in the series impedances, as MATPOWER reports them, and so without the shunts
+    limited_buses: tuple[int, ...]  # those at a limit of their reactive power, which hold no voltage
 
 
 @lru_cache(maxsize=64)
@@ -35,12 +36,77 @@ def power_flow(case: Case, loading: float = 1.0) -> PowerFlow:
     injected_pu = -load_pu
     np.add.at(injected_pu, rows, set_pu)
     admittance = bus_admittance(case)
+    held_pu = {case.rows[one.bus]: one.voltage_pu for one in reversed(case.generators) if one.voltage_pu}
+    limits = _ReactiveLimits(case, set_pu)
+
+    def solved(start_pu: Complex) -> Complex:
+        still_held_pu = {row: size_pu for row, size_pu in held_pu.items() if row not in limits.reached}
+        return _solved(case, admittance, injected_pu + limits.added_pu(), still_held_pu, start_pu, loading)
+
+    def lacking_at(voltage_pu: Complex) -> Complex:
+        return voltage_pu * np.conj(admittance @ voltage_pu) - injected_pu
+
     try:
-        voltage_pu = _solved(case, admittance, injected_pu, np.array([bus.start_pu for bus in case.buses]), loading)
+        voltage_pu = solved(np.array([bus.start_pu for bus in case.buses]))
     except BadInput:  # a file's voltages may be those of another dispatch, or take no account of phase shifts
-        voltage_pu = _solved(case, admittance, injected_pu, _unloaded_pu(case), loading)
-    lacking_pu = voltage_pu * np.conj(admittance @ voltage_pu) - injected_pu
-    return PowerFlow(voltage_pu, load_pu, _shared_out(case, set_pu, lacking_pu))
+        voltage_pu = solved(_unloaded_pu(case))
+    while limits.update(lacking_at(voltage_pu).imag, np.abs(voltage_pu), held_pu):
+        voltage_pu = solved(voltage_pu)
+    generated_pu = _shared_out(case, set_pu, lacking_at(voltage_pu))
+    limited_buses = tuple(case.buses[row].number for row in limits.reached)
+    return PowerFlow(voltage_pu, load_pu, generated_pu, _losses_pu(case, voltage_pu), limited_buses)
+
+
+class _ReactiveLimits:
+    """The buses that cannot hold their voltages. Reactive powers are counted from the generators' set ones."""
+
+    def __init__(self, case: Case, set_pu: Complex) -> None:
+        self._bus_count = len(case.buses)
+        self._bounds_pu: dict[int, tuple[float, float]] = {}
+        for bus, places in case.units.items():
+            holding = [place for place in places if case.generators[place].voltage_pu]
+            if holding and not any(case.generators[place].is_slack for place in places):
+                bounds_pu = np.array([_bounds_pu(case, case.generators[place]) for place in holding])
+                least_pu, most_pu = bounds_pu.sum(axis=0) - set_pu.imag[holding].sum()
+                self._bounds_pu[case.rows[bus]] = least_pu, most_pu
+        self.reached = {row: least_pu for row, (least_pu, most_pu) in self._bounds_pu.items() if least_pu == most_pu}
+        self._releases: Counter[int] = Counter()
+
+    def added_pu(self) -> Complex:
+        added_pu = np.zeros(self._bus_count, complex)
+        added_pu.imag[list(self.reached)] = list(self.reached.values())
+        return added_pu
+
+    def update(self, reactive_pu: Floats, size_pu: Floats, held_pu: dict[int, float]) -> bool:
+        """Returns whether any bus has reached a limit, or has left one because its voltage is past the set point."""
+        before = dict(self.reached)
+        for row, (least_pu, most_pu) in self._bounds_pu.items():
+            if row not in before:
+                within_pu = min(max(reactive_pu[row], least_pu), most_pu)
+                if abs(within_pu - reactive_pu[row]) > LIMIT_TOLERANCE_PU:
+                    self.reached[row] = within_pu
+            elif least_pu < most_pu and self._releases[row] < RELEASES:
+                above_pu = size_pu[row] - held_pu[row]
+                past_pu = above_pu if before[row] == most_pu else -above_pu
+                if past_pu > LIMIT_TOLERANCE_PU:
+                    del self.reached[row]
+                    self._releases[row] += 1
+        return self.reached != before
+
+
+def _bounds_pu(case: Case, generator: Generator) -> tuple[float, float]:
+    """The limits on its reactive power that are enforced. A compensator's always are."""
+    if case.enforces_reactive_limits or generator in case.compensators:
+        return min(generator.reactive_limits_pu), max(generator.reactive_limits_pu)
+    return -np.inf, np.inf
+
+
+def _losses_pu(case: Case, voltage_pu: Complex) -> float:
+    losses_pu = 0.0
+    for branch in case.branches:
+        near_pu, far_pu = (voltage_pu[case.rows[number]] for number in branch.ends)
+        losses_pu += abs((near_pu / branch.ratio - far_pu) / branch.impedance_pu) ** 2 * branch.impedance_pu.real
+    return float(losses_pu)
 
 
 def _unloaded_pu(case: Case) -> Complex:
@@ -52,8 +118,10 @@ def _unloaded_pu(case: Case) -> Complex:
     return np.exp(1j * np.linalg.lstsq(np.array(across + slacks), shifts_rad)[0]).astype(complex)
 
 
-def _solved(case: Case, admittance: Complex, injected_pu: Complex, start_pu: Complex, loading: float) -> Complex:
-    held = {case.rows[one.bus]: one.voltage_pu for one in reversed(case.generators) if one.voltage_pu}
+def _solved(
+    case: Case, admittance: Complex, injected_pu: Complex, held: dict[int, float], start_pu: Complex, loading: float
+) -> Complex:
+    """`held` has the voltage of each row that holds one."""
     slacks = [case.rows[generator.bus] for generator in case.generators if generator.is_slack]
     free_angles = np.setdiff1d(np.arange(len(case.buses)), slacks)
     free_sizes = np.setdiff1d(np.arange(len(case.buses)), list(held))
@@ -112,6 +180,19 @@ def _shared_out(case: Case, set_pu: Complex, lacking_pu: Complex) -> Complex:
             continue
         ratings = np.array([case.generators[place].rating_pu or 1.0 for place in holding])
         shares = ratings / ratings.sum()
-        generated_pu.imag[holding] = shares * (set_pu.imag[holding].sum() + lacking.imag)
+        bounds_pu = np.array([_bounds_pu(case, case.generators[place]) for place in holding])
+        generated_pu.imag[holding] = _within(bounds_pu, shares, set_pu.imag[holding].sum() + lacking.imag)
         generated_pu.real[holding] += shares * lacking.real
     return generated_pu
+
+
+def _within(bounds_pu: Floats, shares: Floats, total_pu: float) -> Floats:
+    """What one unit cannot give falls to the others, and what none can give is shared by all."""
+    least_pu, most_pu = bounds_pu.T
+    parts_pu = np.clip(shares * total_pu, least_pu, most_pu)
+    for _ in shares:
+        left_pu = total_pu - parts_pu.sum()
+        has_room = parts_pu < most_pu if left_pu > 0 else parts_pu > least_pu
+        parts_pu[has_room] += left_pu * shares[has_room] / shares[has_room].sum()
+        parts_pu = np.clip(parts_pu, least_pu, most_pu)
+    return parts_pu + shares * (total_pu - parts_pu.sum())

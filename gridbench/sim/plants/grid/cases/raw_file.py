@@ -1,105 +1,173 @@
-"""What powerio would misread or leave out of a PSS/E raw file."""
+"""The records of a PSS/E raw or rawx file, by section."""
 
 import json
+import math
 import re
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from gridbench.errors import BadInput
+from gridbench.sim.plants.grid.cases.raw_fields import SECTIONS, SINCE_VERSION_34, layout
+from gridbench.sim.plants.grid.cases.record import Record, as_number, read_text
 
-VERSIONS = ("32", "33", "34", "35")
+VERSIONS = range(32, 36)
 LEAST_SECTIONS = 14  # of any whole raw file
-SECTIONS = (
-    *("SYSTEM-WIDE", "BUS", "LOAD", "FIXED SHUNT", "GENERATOR", "BRANCH", "SYSTEM SWITCHING DEVICE", "TRANSFORMER"),
-    *("AREA", "TWO-TERMINAL DC", "VSC DC LINE", "IMPEDANCE CORRECTION", "MULTI-TERMINAL DC", "MULTI-SECTION LINE"),
-    *("ZONE", "INTER-AREA TRANSFER", "OWNER", "FACTS DEVICE", "SWITCHED SHUNT", "GNE DEVICE", "INDUCTION MACHINE"),
+GNE_VALUES_ON_A_LINE = 10
+
+# A name may hold an apostrophe, so a quote ends it only where another field can follow.
+_FIELD = re.compile(
+    r"""('[^']*'(?=\s*(?:[,/'"\d.+-]|$))|'.{0,80}?'(?=\s*(?:[,/]|$)|\s+[\d'])|"[^"]*"|[^,\s/]+|(?=,)|/.*)\s*,?\s*"""
 )
-SINCE_VERSION_34 = ("SYSTEM-WIDE", "SYSTEM SWITCHING DEVICE")
-# The first fields of a record, under the names that a rawx file gives them.
-LOAD_FIELDS = ("ibus", "loadid", "stat", "area", "zone", "pl", "ql", "ip", "iq", "yp", "yq")
-TRANSFORMER_FIELDS = ("ibus", "jbus", "kbus", "ckt", "cw", "cz", "cm", "mag1", "mag2", "nmet", "name", "stat")
 
-_END_OF_SECTION = re.compile(r"\s*0\s*(?:/.*)?")
-_FIELD = re.compile(r"""('[^']*'|"[^"]*"|[^,\s/]+|(?=,)|/.*)\s*,?\s*""")
-
-Record = dict[str, Any]
+Sections = defaultdict[str, list[Record]]
 
 
-class RawFile(NamedTuple):
-    text: str  # for powerio
-    loads: list[Record]
-    transformers: list[Record]
+def read_raw(path: Path) -> Sections:
+    return _RawReader(path).sections()
 
 
-def read_rawx(text: str) -> RawFile:
-    """Is called once powerio has found the file sound."""
-    network = json.loads(text)["network"]
-
-    def records(name: str) -> list[Record]:
-        table = network.get(name) or {"fields": [], "data": []}
-        return [dict(zip(table["fields"], values, strict=False)) for values in table["data"]]
-
-    return RawFile(text, records("load"), records("transformer"))
-
-
-def read_raw(path: Path, text: str) -> RawFile:
-    """powerio tells the sections by the comments on their last lines. Those are optional, so they are written anew."""
-    lines = text.splitlines()
-    _check_whole(path, text, lines)
-    header = next(place for place, line in enumerate(lines) if not line.startswith("@!"))
-    is_recent = _version(path, lines[header], header + 1) >= "34"
-    ahead = [name for name in SECTIONS if is_recent or name not in SINCE_VERSION_34]
-    records: defaultdict[str, list[list[str]]] = defaultdict(list)
-    for place, line in enumerate(lines):
-        if place < header + 3 or not line.strip() or line.lstrip().startswith("@!") or len(ahead) < 2:
-            continue
-        if _END_OF_SECTION.fullmatch(line):
-            ended, ahead = ahead[0], _from_the_one_named(ahead[1:], line)
-            lines[place] = f"0 / END OF {ended} DATA, BEGIN {ahead[0]} DATA"
-            continue
-        if ahead[0] == "SYSTEM-WIDE" and line.lstrip()[0].isdigit():  # many files of version 34 have no such section
-            ahead = ahead[1:]
-        if ahead[0] == "BRANCH":  # a minus sign marks the end that is metered
-            lines[place] = re.sub(r"^(\s*\d+[\s,]+)-", r"\1", line)
-        records[ahead[0]].append(_fields(line))
-    loads = [dict(zip(LOAD_FIELDS, fields, strict=False)) for fields in records["LOAD"]]
-    return RawFile("\n".join(lines), loads, list(_transformers(records["TRANSFORMER"])))
-
-
-def _check_whole(path: Path, text: str, lines: list[str]) -> None:
-    """powerio would read a file that was cut short as a smaller grid."""
-    sections = sum(bool(_END_OF_SECTION.fullmatch(line)) for line in lines)
-    if sections < LEAST_SECTIONS and not re.search(r"(?mi)^\s*Q\s*(?:/|$)", text):
-        raise BadInput(
-            f"{path}: it ends at line {len(lines)}, after {sections} sections and with no line `Q`, so it "
-            "is cut short or is no PSS/E raw file"
-        )
-
-
-def _version(path: Path, header: str, line: int) -> str:
-    version = "".join(_fields(header)[2:3])
-    if version not in VERSIONS:
-        found = f"it is of version {version}" if version else "it names no version, as before version 31"
-        raise BadInput(f"{path}, line {line}: {found}; save it as one of versions {VERSIONS[0]} to {VERSIONS[-1]}")
-    return version
-
-
-def _from_the_one_named(sections: list[str], comment: str) -> list[str]:
-    """A file that was written by hand may leave out empty sections, and say which one comes next."""
-    for place, name in enumerate(sections):
-        if re.search(rf"(?i)\bbegin {name} data", comment):
-            return sections[place:]
+def read_rawx(path: Path) -> Sections:
+    try:
+        document = json.loads(read_text(path), parse_int=str, parse_float=str, strict=False)
+    except json.JSONDecodeError as error:
+        raise BadInput(f"{path}, line {error.lineno}: a rawx file is JSON, and this is not, or is cut short") from None
+    except RecursionError:
+        raise BadInput(f"{path}: its brackets are nested too deeply") from None
+    network = document.get("network") if isinstance(document, dict) else None
+    if not isinstance(network, dict):
+        raise BadInput(f"{path}: a rawx file has its tables under `network`")
+    sections: Sections = defaultdict(list)
+    for name, table in network.items():
+        sections[name] = list(_rows(path, name, table))
+    if not sections["caseid"]:
+        raise BadInput(f"{path}: it has no table `caseid`")
     return sections
 
 
-def _fields(line: str) -> list[str]:
-    return [field for field in _FIELD.findall(line.strip()) if not field.startswith("/")]
+def _rows(path: Path, name: str, table: Any) -> Iterator[Record]:
+    if not (isinstance(table, dict) and all(isinstance(table.get(key, []), list) for key in ("fields", "data"))):
+        raise BadInput(f"{path}: the table `{name}` needs the lists `fields` and `data`")
+    fields, rows = table.get("fields", []), table.get("data", [])
+    if not all(isinstance(row, list) for row in rows):  # a table of one row is written flat
+        rows = [rows]
+    for number, row in enumerate(rows, start=1):
+        if len(row) > len(fields):
+            raise BadInput(f"{path}, row {number} of `{name}`: it has {len(row)} values for {len(fields)} fields")
+        words = {str(key).lower(): str(value) for key, value in zip(fields, row, strict=False) if value is not None}
+        yield Record(path, f"row {number} of `{name}`", words)
 
 
-def _transformers(lines: list[list[str]]) -> Iterator[Record]:
-    while lines:
-        record = dict(zip(TRANSFORMER_FIELDS, lines[0], strict=False))
-        yield record
-        lines = lines[4:] if record.get("kbus", "") in ("", "0") else lines[5:]
+class _Line(NamedTuple):
+    number: int
+    text: str
+
+    @property
+    def fields(self) -> list[str]:
+        return [field for field in _FIELD.findall(self.text.strip()) if not field.startswith("/")]
+
+    @property
+    def place(self) -> str:
+        return f"line {self.number}"
+
+
+class _RawReader:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        texts = read_text(path).rstrip().split("\n")
+        self._last_line = len(texts)
+        lines = [_Line(*one) for one in enumerate(texts, start=1) if not one[1].lstrip().startswith("@!")]
+        if not (lines and lines[0].fields):
+            raise BadInput(f"{path}, line 1: a PSS/E raw file begins with its base and its version")
+        self._header = self._record(lines[0], layout("caseid", VERSIONS[0])[0])
+        self._version = self._checked_version()
+        after_titles = lines[3:]
+        self._lines = deque(line for line in after_titles if line.text.strip()[:1] not in ("", "/"))
+
+    def _checked_version(self) -> int:
+        version = self._header.text("rev")
+        if as_number(version) in VERSIONS:
+            return self._header.whole("rev")
+        found = f"it is of version {version[:20]}" if version else "it names no version, so it is an old one, before 31"
+        raise BadInput(f"{self._header.where()}: {found}; save it as one of versions {VERSIONS[0]} to {VERSIONS[-1]}")
+
+    def sections(self) -> Sections:
+        sections: Sections = defaultdict(list, caseid=[self._header])
+        order = [name for name in SECTIONS if self._version >= 34 or name not in SINCE_VERSION_34]
+        section, ended = order[0], 0
+        while self._lines:
+            line = self._lines.popleft()
+            first = "".join(line.fields[:1])
+            if first.upper() == "Q":
+                return sections
+            if first == "0":
+                ended += 1
+                if section == order[-1]:
+                    return sections
+                section = _named_next(line) or order[(order.index(section) + 1) if section in order else -1]
+                continue
+            if section == "general" and first.isdecimal():  # many files of version 34 have no such section
+                section = "bus"
+            sections[section] += self._records(section, line)
+            if section == "sub":  # it comes last, and has sections of its own
+                return sections
+        if ended < LEAST_SECTIONS:
+            raise self._cut_short(f"after {ended} sections and with no line `Q`")
+        return sections
+
+    def _cut_short(self, where: str) -> BadInput:
+        return BadInput(
+            f"{self._path}: it ends at line {self._last_line}, {where}, so it is cut short or is no PSS/E raw file"
+        )
+
+    def _record(self, line: _Line, names: list[str]) -> Record:
+        return Record(self._path, line.place, dict(zip(names, line.fields, strict=False)))
+
+    def _next_line(self, record: Record) -> _Line:
+        if not self._lines:
+            raise self._cut_short(f"within the record of {record.place}")
+        return self._lines.popleft()
+
+    def _records(self, section: str, line: _Line) -> list[Record]:
+        if section == "impcor":
+            return self._points_of_table(line)
+        first_names, *further = layout(section, self._version)
+        record = self._record(line, first_names)
+        if section == "acline" and math.isfinite(as_number(record.words.get("name", ""))):
+            cause = f"is a number, as if the file were of version 33, and its first line says {self._version}"
+            raise record.error("name", cause)
+        if section == "transformer" and not record.whole("kbus", 0):
+            further = [further[0], further[1], ["windv2", "nomv2"]]
+        for names in further:
+            later = self._next_line(record)
+            record.words |= self._record(later, names).words
+            record.later_places |= dict.fromkeys(names, later.place)
+        for _ in range(self._lines_not_read(section, record, line)):
+            self._next_line(record)
+        return [record]
+
+    def _lines_not_read(self, section: str, record: Record, line: _Line) -> int:
+        if section == "ntermdc":
+            return record.whole("nconv") + record.whole("ndcbs") + record.whole("ndcln")
+        if section == "gne":
+            names = ("nreal", "nintg", "nchar")
+            after_buses = line.fields[3 + record.whole("nterm", 1) :]
+            record.words |= dict(zip(names, after_buses, strict=False))
+            return 1 + sum(math.ceil(record.whole(name, 0) / GNE_VALUES_ON_A_LINE) for name in names)
+        return 0
+
+    def _points_of_table(self, line: _Line) -> list[Record]:
+        """A record for each point of an impedance-correction table, as a rawx file has them."""
+        table, *words = line.fields
+        names = ("tap", "refact", "imfact") if self._version >= 34 else ("tap", "refact")
+        # With three words to a point, only the first line of a table has one left over.
+        while self._version >= 34 and self._lines and len(self._lines[0].fields) % 3 == 0:
+            words += self._lines.popleft().fields
+        points = (dict(zip(names, words[start:], strict=False)) for start in range(0, len(words), len(names)))
+        return [Record(self._path, line.place, {"itable": table, **point}) for point in points]
+
+
+def _named_next(line: _Line) -> str | None:
+    """A file that was written by hand may leave out empty sections, and say which one comes next."""
+    return next((name for name, title in SECTIONS.items() if f"BEGIN {title} DATA" in line.text.upper()), None)

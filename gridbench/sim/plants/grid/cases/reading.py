@@ -13,6 +13,7 @@ from gridbench.sim.plants.grid.cases.dyr import with_dynamics
 from gridbench.sim.plants.grid.cases.network import islands
 from gridbench.sim.plants.grid.cases.network_file import FORMATS, read_network
 from gridbench.sim.plants.grid.cases.own_form import is_own_form, read_own_form
+from gridbench.sim.plants.grid.cases.plausible import check_machines
 from gridbench.sim.plants.grid.cases.power_flow import power_flow
 
 OWN_SUFFIXES = (".yaml", ".yml")
@@ -24,17 +25,58 @@ def is_case(path: Path) -> bool:
     return path.suffix.lower() in FORMATS
 
 
-def read_case(path: Path, dynamics: Path | None = None) -> Case:
+def read_case(path: Path, dynamics: Path | None = None, reactive_limits: bool | None = None) -> Case:
+    """Unless `reactive_limits` says whether they are enforced, the file or its format does."""
     if path.suffix.lower() in OWN_SUFFIXES:
-        case = read_own_form(path, dynamics)
+        case, limits_in_the_file = read_own_form(path, dynamics)
+        reactive_limits = limits_in_the_file if reactive_limits is None else reactive_limits
     elif path.suffix.lower() in FORMATS:
         case = read_network(path)
         case = with_dynamics(case, dynamics) if dynamics else case
     else:
         raise BadInput(f"{path}: a case is a PSS/E .raw or .rawx file, a MATPOWER .m file, or a .yaml file")
     _check_numbers(case)
-    case = _with_slacks(_without_empty_islands(case))
-    return typical.completed(case, power_flow(case))
+    case = typical.with_renewables_as_inverters(_with_slacks(_without_empty_islands(case)))
+    if reactive_limits is None:
+        case = _solvable_by_default(case)
+    else:
+        case = _with_compensators_as_shunts(replace(case, enforces_reactive_limits=reactive_limits))
+    flow = power_flow(case)
+    case = typical.completed(case, flow)
+    check_machines(case, flow)
+    return case
+
+
+def _solvable_by_default(case: Case) -> Case:
+    """Many a raw file comes from a program that never enforced its limits, and has no solution within them."""
+    try:
+        settled = _with_compensators_as_shunts(case)
+        power_flow(settled)
+    except BadInput:
+        if not case.enforces_reactive_limits:
+            raise
+        case.remarks.ignored.append("All limits on reactive power, since the power flow finds no solution within them.")
+        return _with_compensators_as_shunts(replace(case, enforces_reactive_limits=False))
+    return settled
+
+
+def _with_compensators_as_shunts(case: Case) -> Case:
+    """Each becomes the shunt that gives its reactive power in the power flow."""
+    live = tuple(one for one in case.compensators if one.bus in case.rows)
+    if not live:
+        return case
+    flow = power_flow(replace(case, generators=(*case.generators, *live)))
+    buses = list(case.buses)
+    for compensator, power_pu in zip(live, flow.generated_pu[len(case.generators) :].tolist(), strict=True):
+        row = case.rows[compensator.bus]
+        shunt_pu = 1j * power_pu.imag / abs(complex(flow.voltage_pu[row])) ** 2
+        buses[row] = replace(buses[row], shunt_pu=buses[row].shunt_pu + shunt_pu)
+        case.remarks.simplified.append(
+            f"The converter that holds the voltage of bus {compensator.bus} is a fixed shunt, which gives "
+            f"{power_pu.imag * case.base_mva:z.1f} Mvar."
+        )
+    started = (replace(bus, start_pu=start_pu) for bus, start_pu in zip(buses, flow.voltage_pu.tolist(), strict=True))
+    return replace(case, buses=tuple(started), compensators=())
 
 
 def _check_numbers(case: Case) -> None:
@@ -48,6 +90,8 @@ def _check_numbers(case: Case) -> None:
     for branch in case.branches:
         if branch.ends[0] == branch.ends[1]:
             raise BadInput(f"{case.origin}: a branch has both its ends at bus {branch.ends[0]}")
+        if abs(branch.ratio) < 1e-9:
+            raise BadInput(f"{case.origin}: branch {branch.name} has a ratio of {abs(branch.ratio):g}")
     numbers = [
         *((f"bus {one.number}", (one.load_pu, one.shunt_pu, one.start_pu)) for one in case.buses),
         *((f"branch {one.name}", (one.impedance_pu, one.ratio, *one.end_shunts_pu)) for one in case.branches),

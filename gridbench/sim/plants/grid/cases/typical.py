@@ -24,6 +24,22 @@ def infinite_bus(impedance_pu: complex) -> Machine:
     return Machine(INFINITE_INERTIA_S, impedance_pu, damping_pu(INFINITE_INERTIA_S))
 
 
+def with_renewables_as_inverters(case: Case) -> Case:
+    """A slack must form its voltage, so it stays a machine."""
+    generators = list(case.generators)
+    places = [
+        place
+        for place, one in enumerate(generators)
+        if one.is_renewable and one.kind == "machine" and not (one.machine or one.is_slack)
+    ]
+    for place in places:
+        generators[place] = replace(generators[place], kind="grid_following")
+    if places:
+        buses = buses_in_words(generators[place].bus for place in places)
+        case.remarks.assumed.append(f"A renewable unit (WMOD) with no model is a grid-following inverter: {buses}.")
+    return replace(case, generators=tuple(generators))
+
+
 def completed(case: Case, flow: PowerFlow) -> Case:
     """With all that an engine needs. What had to be assumed is added to its remarks."""
     assumed = case.remarks.assumed
@@ -55,7 +71,9 @@ def _completed(generator: Generator, output_pu: complex) -> Generator:
     rating_pu = max(stated_pu, abs(output_pu) / USED_SHARE) or 1.0
     if generator.kind == "grid_following":
         return replace(generator, rating_pu=generator.rating_pu or rating_pu)
-    machine = generator.machine or Machine(INERTIA_S, IMPEDANCE_PU, damping_pu(INERTIA_S), governor=Governor())
+    # The step-up transformer's impedance is on the rating in the file.
+    impedance_pu = IMPEDANCE_PU + generator.step_up_pu * rating_pu / (generator.rating_pu or 1.0)
+    machine = generator.machine or Machine(INERTIA_S, impedance_pu, damping_pu(INERTIA_S), governor=Governor())
     return replace(generator, rating_pu=rating_pu, machine=machine)
 
 

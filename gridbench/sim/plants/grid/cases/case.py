@@ -94,6 +94,11 @@ class Generator:
     is_renewable: bool = False  # by its record in a raw file
     places: tuple[str, ...] = ()  # where its files describe it
 
+    @property
+    def is_classical(self) -> bool:
+        """Whether its dyr file makes it so."""
+        return any(record.model == "GENCLS" for record in self.records)
+
 
 @dataclass
 class Remarks:

@@ -8,7 +8,7 @@ from gridbench.sim.plants.grid.cases import psse_dc
 from gridbench.sim.plants.grid.cases.assembly import BUS_TYPES, LOAD_BUS, Assembly
 from gridbench.sim.plants.grid.cases.case import Branch, Case, Generator
 from gridbench.sim.plants.grid.cases.psse_transformers import Transformers
-from gridbench.sim.plants.grid.cases.raw_file import Sections
+from gridbench.sim.plants.grid.cases.raw_file import OLD_LAYOUT, Sections
 from gridbench.sim.plants.grid.cases.record import Record
 
 OFF_OR_ON = (0, 1)
@@ -32,7 +32,7 @@ LEFT_OUT = {
     "gne": ("GNE devices, with all their power", "stat"),
     "sub": ("The nodes and switches within substations, so that no bus is split", "stat"),
 }
-READ = (*IDENTITIES, *LEFT_OUT, "caseid", "bus", "impcor")
+READ = (*IDENTITIES, *LEFT_OUT, OLD_LAYOUT, "caseid", "bus", "impcor")
 # The solver's options, names and groups, and the details of the sections that are left out.
 BOOKKEEPING = (
     *("general", "gauss", "newton", "adjust", "tysl", "solver", "rating", "area", "msline", "zone", "owner"),
@@ -45,6 +45,8 @@ def psse_case(path: Path, sections: Sections) -> Case:
     grid = Assembly(path, header.positive("sbase", 100), len(sections["bus"]))
     if header.whole("ic", 0):
         grid.remarks.assumed.append("The file is a whole case, though its IC says that it adds to another.")
+    for record in sections[OLD_LAYOUT]:
+        grid.remarks.assumed.append(f"From {record.place} on, the records are of version 33, as that branch is.")
     for record in sections["bus"]:
         grid.add_bus(record, "ibus", record.code("ide", LOAD_BUS, BUS_TYPES), record.number("baskv", 0))
     readers = {

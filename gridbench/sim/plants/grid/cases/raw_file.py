@@ -15,6 +15,8 @@ from gridbench.sim.plants.grid.cases.record import Record, as_number, read_text
 VERSIONS = range(32, 36)
 LEAST_SECTIONS = 14  # of any whole raw file
 GNE_VALUES_ON_A_LINE = 10
+BRANCH_FIELDS_IN_VERSION_33 = 24
+OLD_LAYOUT = "old layout"  # not a section, but the place from which a file was read as of version 33
 
 # A name may hold an apostrophe, so a quote ends it only where another field can follow.
 _FIELD = re.compile(
@@ -82,6 +84,7 @@ class _RawReader:
             raise BadInput(f"{path}, line 1: a PSS/E raw file begins with its base and its version")
         self._header = self._record(lines[0], layout("caseid", VERSIONS[0])[0])
         self._version = self._checked_version()
+        self._sections: Sections = defaultdict(list, caseid=[self._header])
         after_titles = lines[3:]
         self._lines = deque(line for line in after_titles if line.text.strip()[:1] not in ("", "/"))
 
@@ -93,7 +96,7 @@ class _RawReader:
         raise BadInput(f"{self._header.where()}: {found}; save it as one of versions {VERSIONS[0]} to {VERSIONS[-1]}")
 
     def sections(self) -> Sections:
-        sections: Sections = defaultdict(list, caseid=[self._header])
+        sections = self._sections
         order = [name for name in SECTIONS if self._version >= 34 or name not in SINCE_VERSION_34]
         section, ended = order[0], 0
         while self._lines:
@@ -132,11 +135,11 @@ class _RawReader:
     def _records(self, section: str, line: _Line) -> list[Record]:
         if section == "impcor":
             return self._points_of_table(line)
+        if section == "acline" and self._is_branch_of_version_33(line):
+            self._version = 33
+            self._sections[OLD_LAYOUT].append(self._record(line, []))
         first_names, *further = layout(section, self._version)
         record = self._record(line, first_names)
-        if section == "acline" and math.isfinite(as_number(record.words.get("name", ""))):
-            cause = f"is a number, as if the file were of version 33, and its first line says {self._version}"
-            raise record.error("name", cause)
         if section == "transformer" and not record.whole("kbus", 0):
             further = [further[0], further[1], ["windv2", "nomv2"]]
         for names in further:
@@ -146,6 +149,16 @@ class _RawReader:
         for _ in range(self._lines_not_read(section, record, line)):
             self._next_line(record)
         return [record]
+
+    def _is_branch_of_version_33(self, line: _Line) -> bool:
+        """Some programs write 34 over such records. They have a rating where later ones have a name."""
+        name = self._record(line, layout("acline", self._version)[0]).words.get("name", "")
+        if math.isnan(as_number(name)) or len(line.fields) > BRANCH_FIELDS_IN_VERSION_33:
+            return False
+        if self._version > 34:  # its generators could be of either version
+            cause = f"this branch is laid out as in version 33, and the first line says {self._version}"
+            raise BadInput(f"{self._path}, {line.place}: {cause}")
+        return True
 
     def _lines_not_read(self, section: str, record: Record, line: _Line) -> int:
         if section == "ntermdc":

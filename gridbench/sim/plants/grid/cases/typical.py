@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from gridbench.sim.plants.grid.cases.case import Case, Generator, Governor, Machine, buses_in_words
+from gridbench.sim.plants.grid.cases.case import FAST_ENGINE, Case, Generator, Governor, Machine, buses_in_words
 from gridbench.sim.plants.grid.cases.power_flow import PowerFlow
 
 FREQUENCY_HZ = 60.0
@@ -84,5 +84,12 @@ def _governed(case: Case, generators: list[Generator]) -> list[Generator]:
         if free := [one.bus for one, machine in machines if one.kind == "machine" and not machine.governor]:
             case.remarks.assumed.append(f"A constant turbine power, for want of a governor: {buses_in_words(free)}.")
         return generators
-    case.remarks.assumed.append(f"Every machine has a {_GOVERNOR}, since nothing else would hold the frequency.")
+    # The detailed engine runs a GENCLS as its file has it, since a governor would damp it.
+    classical = [one.bus for one, _ in machines if one.is_classical]
+    others = [one.bus for one, _ in machines if not one.is_classical]
+    for engines, buses in ((FAST_ENGINE, classical), ("both engines", others)):
+        if buses:
+            case.remarks.assumed.append(
+                f"In {engines}, a {_GOVERNOR}, since nothing else would hold the frequency: {buses_in_words(buses)}."
+            )
     return [replace(one, machine=one.machine and replace(one.machine, governor=Governor())) for one in generators]

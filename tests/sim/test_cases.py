@@ -12,6 +12,7 @@ from support import ROOT, cli, cli_json, write_yaml
 from gridbench.errors import BadInput
 from gridbench.sim.plants.grid.cases.power_flow import power_flow
 from gridbench.sim.plants.grid.inspection import inspect_grid
+from gridbench.sim.plants.registry import load_grid
 
 RAW, DYR = ((ROOT / "examples/grids" / name).read_text() for name in ("town.raw", "town.dyr"))
 SMALL = {
@@ -69,7 +70,9 @@ def test_phase_shifters_and_idle_equipment_agree_with_pypower():
 
 @pytest.mark.parametrize("name", ["kundur", "ieee14", "wecc", "npcc"])
 def test_raw_flows_agree_with_andes(name):
-    plant, judged = grid(CASES / name / f"{name}.raw"), by_andes(CASES / name / f"{name}.raw")
+    raw = CASES / name / f"{name}.raw"
+    plant, _ = load_grid("grid", str(raw), None, reactive_limits=False)  # as ANDES solves it
+    judged = by_andes(raw)
     assert list(plant.grid.case.rows) == judged["buses"]
     assert np.abs(voltages(plant) - judged["size"] * np.exp(1j * np.array(judged["angle"]))).max() < 1e-4
 
@@ -86,7 +89,8 @@ def test_inspect_says_what_it_assumed_simplified_and_ignored():
     raw, dyr = CASES / "ieee14/ieee14.raw", CASES / "ieee14/ieee14.dyr"
     shown = cli_json("inspect", raw, "--dynamics", dyr)
     assert (shown["buses"], shown["machines"], len(shown["modes_hz"]), shown["stable"]) == (14, 5, 4, True)
-    assert all(model in str(shown["ignored"]) for model in ("ESST3A", "ST2CUT", "Toggle", "reactive power"))
+    assert all(model in str(shown["ignored"]) for model in ("ESST3A", "ST2CUT", "Toggle"))
+    assert shown["power_flow"]["at_reactive_limit"] == [2, 3, 6, 8]
     assert all(model in str(shown["simplified"]) for model in ("GENROU", "IEEEG1"))
     words = " ".join(cli("inspect", CASES / "matpower/case14.m").stdout.split())
     assert "13.393 MW of losses" in words and "A typical machine" in words and "200 bus1_voltage (pu)" in words
@@ -162,7 +166,7 @@ def test_loads_of_constant_current_and_admittance_draw_what_they_did_in_the_solv
         (RAW.replace("50.00", "400.0"), DYR, "must be 50 or 60"),
         (RAW.partition(" 103, 50")[0], DYR, r"t\.raw: it ends at line 39, .* cut short"),
         (RAW.replace(", 33, 0, 1, 50.00", " / PSS/E-30.3"), DYR, "line 1: it names no version"),
-        ("hello", DYR, r"t\.raw: "),
+        ("hello", DYR, r"t\.raw, line 1: "),
     ],
     ids=range(13),
 )

@@ -81,7 +81,8 @@ def _governed(case: Case, generators: list[Generator]) -> list[Generator]:
     """With nothing to hold it, the frequency would drift away with the first change of load."""
     machines = [(one, one.machine) for one in generators if one.machine]
     if any(machine.governor or machine.damping_pu for _, machine in machines):
-        if free := [one.bus for one, machine in machines if one.kind == "machine" and not machine.governor]:
+        rotating = [(one, machine) for one, machine in machines if one.kind == "machine" and not machine.is_infinite]
+        if free := [one.bus for one, machine in rotating if not machine.governor]:
             case.remarks.assumed.append(f"A constant turbine power, for want of a governor: {buses_in_words(free)}.")
         return generators
     # The detailed engine runs a GENCLS as its file has it, since a governor would damp it.

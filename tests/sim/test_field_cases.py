@@ -157,6 +157,7 @@ def test_a_section_that_is_left_out_is_named_and_hides_no_later_one():
         ("four.raw", ("2,3,'1'", "2,9,'1'"), "line 18: JBUS is 9, and there is no such bus"),
         ("four.raw", ("0.0,0.2,100", "0.0,O.2,100"), "line 21: X1_2 is 'O.2', which is not a number"),
         ("four.raw", ("1.01,0,100,", "1.01,0,1e-9,"), "line 14: MBASE is 1e-09, and a rating is from"),
+        ("kva_loads.m", ("pf = 0.8;", "mpc.gencost = [2 0"), "line 22: .* brackets do not match"),
         ("fraction.m", ("1.01 100", "1.01 1e-9"), "row 2 of `gen`: MBASE is 1e-09"),
         ("fraction.m", ("4 1 40 10 0", "4 1 40 10"), "line 8: this row has 12 values, and the first has 13"),
     ],
@@ -201,7 +202,7 @@ def test_matpower_code_is_evaluated_as_matlab_would(code, reactance_pu):
         "mpc.bus(3, 3) = sqrt(-1);",
         "mpc.bus(3, 3) = 2i;",
         "mpc.bus(1e6, 1e6) = 1;",
-        "mpc.bus = " + "(" * 5000,
+        "mpc.bus = " + "(" * 5000 + "1" + ")" * 5000,
     ],
     ids=range(9),
 )
@@ -316,9 +317,9 @@ def test_so_is_one_in_our_own_form(constant):
 
 
 def test_so_is_a_setting_that_makes_one_absurd():
-    dyr = written("t.dyr", "2 'GENCLS' 1 0.005 0 /")
+    dyr = written("t.dyr", "2 'GENCLS' 1 0.002 0 /")
     plants = {"g": PlantSettings(case=str(field("four.raw")), dynamics=dyr, inertia=0.05)}
-    with pytest.raises(BadInput, match=r"with an inertia of 0\.00025 s"):
+    with pytest.raises(BadInput, match=r"with an inertia of 0\.0001 s"):
         load_plants(Document({}, "bench.yaml"), plants)
 
 

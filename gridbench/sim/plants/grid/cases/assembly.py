@@ -33,6 +33,7 @@ class Assembly:
         self.remarks = Remarks()
         self.buses: dict[int, Bus] = {}  # those in service
         self.bus_types: dict[int, int] = {}
+        self.bases_kv: dict[int, float] = {}
         self.branches: list[Branch] = []
         self.generators: list[Generator] = []
         self.compensators: list[Generator] = []
@@ -54,9 +55,11 @@ class Assembly:
         if number in self.bus_types:
             raise record.error(name, f"is {number}, and {self._bus_places[number]} has that bus already")
         self.bus_types[number], self._bus_places[number] = bus_type, record.place
+        self.bases_kv[number] = base_kv
         if bus_type != ISOLATED_BUS:
-            stored_pu = cmath.rect(record.number("vm", 1) or 1, math.radians(record.number("va", 0)))
-            self.buses[number] = Bus(number, base_kv, start_pu=stored_pu, stored_pu=stored_pu)
+            size_pu, angle_rad = record.number("vm", 1), math.radians(record.number("va", 0))
+            start_pu = cmath.rect(size_pu or 1, angle_rad)
+            self.buses[number] = Bus(number, base_kv, start_pu=start_pu, stored_pu=start_pu if size_pu else None)
 
     def add_star_point(self, shunt_pu: complex, start_pu: complex) -> int:
         number = max(self.bus_types) + 1

@@ -53,10 +53,14 @@ class Workspace:
         words = [token.text for token in tokens]
         if "=" in words:
             outputs = [token.text for token in tokens[1 : words.index("=")] if token.kind == "name"]
-            self._prefix = f"{outputs[0]}." if len(outputs) == 1 else ""
+            self._prefix = f"{outputs[0]}." if outputs and "baseMVA" not in outputs else ""
 
     def _evaluate(self, tokens: list[Token]) -> None:
         first, words = tokens[0], [token.text for token in tokens]
+        if sum(map(words.count, "([{")) != sum(map(words.count, ")]}")):
+            raise BadInput(
+                f"{self._path}, line {first.line}: this statement's brackets do not match, or it is cut short"
+            )
         if words == ["define_constants"]:
             self._variables |= {name: scalar(value) for name, value in CONSTANTS.items()}
         elif first.text == "[" and words[-3:-1] == ["]", "="] and words[-1] in INDEX_FUNCTIONS:

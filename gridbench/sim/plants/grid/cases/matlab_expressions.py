@@ -80,7 +80,7 @@ class Expression:
         """The rows and the columns in the parentheses that come next, or the places in a vector."""
         self.take("(")
         was_in_brackets, self._in_brackets = self._in_brackets, False
-        subscripts = []
+        subscripts: Subscripts = []
         for length in matrix.shape if self._has_two_subscripts() else (matrix.size,):
             if subscripts:
                 self.take(",")

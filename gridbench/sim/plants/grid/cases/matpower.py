@@ -14,6 +14,7 @@ from gridbench.sim.plants.grid.cases.matpower_columns import COLUMNS
 from gridbench.sim.plants.grid.cases.record import Record
 
 LEAST_COLUMNS = {"bus": 10, "gen": 8, "branch": 11, "dcline": 7}
+OPTIONAL = ("mbase", "pmax", "qmin", "qmax")  # some programs write NaN for none
 BOOKKEEPING = ("version", "baseMVA", "areas", "gencost", "dclinecost", "gentype", "genfuel")
 
 
@@ -47,10 +48,12 @@ def _records(path: Path, workspace: Workspace, table: str) -> list[Record]:
     if matrix.size and matrix.shape[1] < least:
         raise BadInput(f"{path}: `{table}` has {matrix.shape[1]} columns, and needs {least}")
     names = COLUMNS[table].lower().split()
-    return [
-        Record(path, f"row {number} of `{table}`", dict(zip(names, map(repr, row), strict=False)))
-        for number, row in enumerate(matrix.tolist(), start=1)
-    ]
+    records = []
+    for number, row in enumerate(matrix.tolist(), start=1):
+        values = dict(zip(names, row, strict=False))
+        words = {name: repr(value) for name, value in values.items() if not (name in OPTIONAL and math.isnan(value))}
+        records.append(Record(path, f"row {number} of `{table}`", words))
+    return records
 
 
 def _add_bus(grid: Assembly, record: Record) -> None:
@@ -66,7 +69,10 @@ def _add_generator(grid: Assembly, record: Record, bus: int, unit_id: str) -> No
         return
     generator = replace(
         grid.generator(record, bus, unit_id, record.limit("pmax", math.inf)),
-        reactive_limits_pu=(record.limit("qmin") / grid.base_mva, record.limit("qmax") / grid.base_mva),
+        reactive_limits_pu=(
+            record.limit("qmin", -math.inf) / grid.base_mva,
+            record.limit("qmax", math.inf) / grid.base_mva,
+        ),
     )
     if grid.bus_types[bus] == LOAD_BUS:
         grid.note("assumed", "A generator at a load bus (type 1) gives its PG and QG, as in MATPOWER", f"bus {bus}")

@@ -12,7 +12,7 @@ LEAST_DROOP = 1e-4
 LONGEST_LEAD_S = 1000.0
 MOST_IMPEDANCE_PU = 1000.0
 MOST_EMF_PU = 50.0
-FASTEST_PER_S = 1000.0  # a real machine swings at 5 to 20 rad/s
+FASTEST_PER_S = 2000.0  # a real machine swings at 5 to 20 rad/s
 
 
 def check_machines(case: Case, flow: PowerFlow, inertia: float = 1.0) -> None:
@@ -56,7 +56,7 @@ def _too_fast(
     if damping_pu / (2 * inertia_s) > FASTEST_PER_S:
         return f"its damping of {damping_pu:g} pu is far too large for its inertia of {inertia_s:g} s"
     swing_rad_s = emf_pu * math.sqrt(math.tau * case.nominal_hz / (2 * inertia_s * abs(machine.impedance_pu)))
-    if swing_rad_s > FASTEST_PER_S and not machine.is_infinite:
+    if swing_rad_s > FASTEST_PER_S:
         return (
             f"with an inertia of {inertia_s:g} s and an impedance of {abs(machine.impedance_pu):g} pu on "
             f"{rating_pu * case.base_mva:g} MVA, it could swing at {swing_rad_s / math.tau:,.0f} Hz"

@@ -118,6 +118,7 @@ def _unloaded_pu(case: Case) -> Complex:
     return np.exp(1j * np.linalg.lstsq(np.array(across + slacks), shifts_rad)[0]).astype(complex)
 
 
+@np.errstate(all="ignore")  # a search that runs away ends in a refusal
 def _solved(
     case: Case, admittance: Complex, injected_pu: Complex, held: dict[int, float], start_pu: Complex, loading: float
 ) -> Complex:

@@ -12,6 +12,7 @@ from gridbench.sim.plants.grid.cases.raw_file import OLD_LAYOUT, Sections
 from gridbench.sim.plants.grid.cases.record import Record
 
 OFF_OR_ON = (0, 1)
+AT_ITS_LIMIT = -2  # the type that PSS/E shows for a generator bus at a limit of its reactive power
 NO_LIMIT = 9999.0
 CONVENTIONAL, RENEWABLE, LIMITED_BY_POWER_FACTOR, AT_POWER_FACTOR, INFEED = WIND_MODES = range(5)
 # The fields that tell one record of a section from another: its buses, and its ID.
@@ -48,7 +49,8 @@ def psse_case(path: Path, sections: Sections) -> Case:
     for record in sections[OLD_LAYOUT]:
         grid.remarks.assumed.append(f"From {record.place} on, the records are of version 33, as that branch is.")
     for record in sections["bus"]:
-        grid.add_bus(record, "ibus", record.code("ide", LOAD_BUS, BUS_TYPES), record.number("baskv", 0))
+        bus_type = abs(record.code("ide", LOAD_BUS, (*BUS_TYPES, AT_ITS_LIMIT)))
+        grid.add_bus(record, "ibus", bus_type, record.number("baskv", 0))
     readers = {
         "load": _add_load,
         "fixshunt": _add_fixed_shunt,

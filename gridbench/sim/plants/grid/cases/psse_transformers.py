@@ -89,9 +89,9 @@ def _name(record: Record) -> str:
 
 def _base_kv(grid: Assembly, record: Record, winding: int, needed_by: str) -> float:
     number = grid.bus_of(record, BUS_FIELDS[winding])
-    if number not in grid.buses or grid.buses[number].base_kv <= 0:
-        raise record.error(needed_by, f"is in kV, and bus {number} is isolated or has no base in kV")
-    return grid.buses[number].base_kv
+    if grid.bases_kv[number] <= 0:
+        raise record.error(needed_by, f"is in kV, and bus {number} has no base in kV")
+    return grid.bases_kv[number]
 
 
 def _nominal_pu(grid: Assembly, record: Record, winding: int) -> float:

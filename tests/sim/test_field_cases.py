@@ -211,14 +211,14 @@ def test_other_code_is_refused_at_its_line(code):
         read_case(with_code(code))
 
 
-def by_pypower(name, **options):
+def by_pypower(name):
     """The case as a file, and its solution."""
     case = getattr(pypower, name)()
     tables = (
         f"mpc.{key} = [{';'.join(' '.join(map(str, row)) for row in case[key])}];" for key in ("bus", "gen", "branch")
     )
     path = written(f"{name}.m", "\n".join([f"mpc.baseMVA = {case['baseMVA']};", *tables]))
-    solved, has_converged = pypower.runpf(case, pypower.ppoption(VERBOSE=0, OUT_ALL=0, **options))
+    solved, has_converged = pypower.runpf(case, pypower.ppoption(VERBOSE=0, OUT_ALL=0))
     assert has_converged
     return path, solved
 

@@ -51,7 +51,7 @@ def _current_ka(record: Record, field: str, power_mw: float, voltage_kv: float, 
 
 
 def _bridges_mva(record: Record, end: str, voltage_pu: float, dc_kv: float, current_ka: float) -> complex:
-    """What a line-commutated converter draws. See Kundur, Power System Stability and Control, section 10.2."""
+    """What a line-commutated converter draws, from its angles at the start and the end of each overlap."""
     if not current_ka:
         return 0j
     sign = 1 if end == RECTIFIER else -1

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from gridbench.sim.plants.grid.cases.case import Case, Generator, Governor, Machine, buses_in_words
+from gridbench.sim.plants.grid.cases.case import FAST_ENGINE, Case, Generator, Governor, Machine, buses_in_words
 from gridbench.sim.plants.grid.cases.power_flow import PowerFlow
 
 FREQUENCY_HZ = 60.0
@@ -22,6 +22,22 @@ def damping_pu(inertia_s: float) -> float:
 
 def infinite_bus(impedance_pu: complex) -> Machine:
     return Machine(INFINITE_INERTIA_S, impedance_pu, damping_pu(INFINITE_INERTIA_S))
+
+
+def with_renewables_as_inverters(case: Case) -> Case:
+    """A slack must form its voltage, so it stays a machine."""
+    generators = list(case.generators)
+    places = [
+        place
+        for place, one in enumerate(generators)
+        if one.is_renewable and one.kind == "machine" and not (one.machine or one.is_slack)
+    ]
+    for place in places:
+        generators[place] = replace(generators[place], kind="grid_following")
+    if places:
+        buses = buses_in_words(generators[place].bus for place in places)
+        case.remarks.assumed.append(f"A renewable unit (WMOD) with no model is a grid-following inverter: {buses}.")
+    return replace(case, generators=tuple(generators))
 
 
 def completed(case: Case, flow: PowerFlow) -> Case:
@@ -55,7 +71,9 @@ def _completed(generator: Generator, output_pu: complex) -> Generator:
     rating_pu = max(stated_pu, abs(output_pu) / USED_SHARE) or 1.0
     if generator.kind == "grid_following":
         return replace(generator, rating_pu=generator.rating_pu or rating_pu)
-    machine = generator.machine or Machine(INERTIA_S, IMPEDANCE_PU, damping_pu(INERTIA_S), governor=Governor())
+    # The step-up transformer's impedance is on the rating in the file.
+    impedance_pu = IMPEDANCE_PU + generator.step_up_pu * rating_pu / (generator.rating_pu or 1.0)
+    machine = generator.machine or Machine(INERTIA_S, impedance_pu, damping_pu(INERTIA_S), governor=Governor())
     return replace(generator, rating_pu=rating_pu, machine=machine)
 
 
@@ -63,8 +81,16 @@ def _governed(case: Case, generators: list[Generator]) -> list[Generator]:
     """With nothing to hold it, the frequency would drift away with the first change of load."""
     machines = [(one, one.machine) for one in generators if one.machine]
     if any(machine.governor or machine.damping_pu for _, machine in machines):
-        if free := [one.bus for one, machine in machines if one.kind == "machine" and not machine.governor]:
+        rotating = [(one, machine) for one, machine in machines if one.kind == "machine" and not machine.is_infinite]
+        if free := [one.bus for one, machine in rotating if not machine.governor]:
             case.remarks.assumed.append(f"A constant turbine power, for want of a governor: {buses_in_words(free)}.")
         return generators
-    case.remarks.assumed.append(f"Every machine has a {_GOVERNOR}, since nothing else would hold the frequency.")
+    # The detailed engine runs a GENCLS as its file has it, since a governor would damp it.
+    classical = [one.bus for one, _ in machines if one.is_classical]
+    others = [one.bus for one, _ in machines if not one.is_classical]
+    for engines, buses in ((FAST_ENGINE, classical), ("both engines", others)):
+        if buses:
+            case.remarks.assumed.append(
+                f"In {engines}, a {_GOVERNOR}, since nothing else would hold the frequency: {buses_in_words(buses)}."
+            )
     return [replace(one, machine=one.machine and replace(one.machine, governor=Governor())) for one in generators]

@@ -354,7 +354,7 @@ class Chaos:
         """By what the receivers got. A bench that is killed may not have stored its last firings."""
         outcome, heard = self.outcome, Counter()
         for heard_s, message in self._heard.heard():
-            heard[message["run"], message["time"]] += 1
+            heard[message["run"], message["time"], message["label"]] += 1  # two may fall in one millisecond
             self._expect(message["action"] == "mqtt", f"an hour-old reading acted: {message}")
             age_s = heard_s - self._sensors.sent_s[RATE_HZ * SECONDS.index(message["label"])]
             outcome.oldest_acted_on_s = max(outcome.oldest_acted_on_s, age_s)
@@ -363,7 +363,8 @@ class Chaos:
             run = StoredRun(life.folder)
             for note in run.notes(["action"]):
                 outcome.actions[f"{'coil' if note.subject == 'coil' else 'message'} {note.outcome}"] += 1
-                count = heard[run.manifest.id, iso(note.time_ns)]
+                label = note.text.partition(", for ")[2].partition(" on ")[0]
+                count = heard[run.manifest.id, iso(note.time_ns), label]
                 if note.subject != "coil" and note.outcome in ("done", "not_sent"):
                     self._expect(count == (note.outcome == "done"), f"{life.folder}: {note} came {count} times")
             if not life.killed:

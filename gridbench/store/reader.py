@@ -21,8 +21,8 @@ Cursor = tuple[int, int]  # a segment's number, and the last record of it that h
 START: Cursor = (0, 0)
 Spans = Sequence[tuple[int, int]]
 ALL_TIME = ((-NEVER_NS, NEVER_NS),)
-PAGE_RECORDS = 200
-SLICE_ROWS = 20_000
+PAGE_RECORDS, PAGE_BYTES = 200, 4_000_000
+SLICE_ROWS, SLICE_VALUES = 20_000, 500_000  # a row of a large grid has thousands of values
 MOST_DAMAGE_NAMED = 20
 _SEGMENT = re.compile(r"(\d{6}|[1-9]\d{6,})\.sqlite")
 _DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
@@ -246,14 +246,15 @@ class StoredRun:
     def slices(self, kind: str) -> Iterator[list[Any]]:
         """Samples or verdicts in slices of time: every row of a slice is earlier than every row of the next."""
         waiting: dict[tuple[Group, str], list[Any]] = {}
-        count = 0
+        count = values = 0
         for record in self.records(kind=kind):
             rows = record.content
             waiting.setdefault((rows.group, getattr(rows, "detector", "")), []).append(rows)
             count += record.rows
-            if count >= SLICE_ROWS:
+            values += record.rows * len(rows.group.channels)
+            if count >= SLICE_ROWS or values >= SLICE_VALUES:
                 yield _cut(waiting, self._earliest_after(record.cursor, kind))
-                count = 0
+                count = values = 0
         yield _cut(waiting, NEVER_NS)
 
     def _earliest_after(self, cursor: Cursor, kind: str) -> int:
@@ -268,7 +269,11 @@ class StoredRun:
 
     def _page(self, number: int, query: str, *arguments: Any) -> list[Any]:
         with self._open(number) as database:
-            page = database.execute(f"SELECT * FROM records {query}", arguments).fetchall()
+            page, size = [], 0
+            with contextlib.closing(database.execute(f"SELECT * FROM records {query}", arguments)) as rows:
+                while size < PAGE_BYTES and (row := rows.fetchone()):
+                    page.append(row)
+                    size += sum(len(field) for field in row if isinstance(field, bytes))
             self._read_groups(number, database)
             return page
 

@@ -33,6 +33,7 @@ LAST_FRAMES_S = 0.25  # the wait for what emulators have sent and the bench has 
 MANY_STREAMS, GATHER_FOR_EACH_S, LONGEST_GATHER_S = 50, 20e-6, 0.03
 VIRTUAL_STEP, LONG_STEP = 50, 400  # samples of the fastest device; the first where a call may be slow
 VIRTUAL_FRAMES = 20_000  # in one step at most, so that a stop is soon noticed
+VIRTUAL_VALUES = 500_000  # likewise, since the journal takes several copies of a step
 HURRIED_SAMPLES = 3000  # from here on, compiling a plant pays
 COLLECT_EVERY_OBJECTS = 50_000  # at Python's 700, every burst of frames would start several collections
 KEPT_BYTES = 16_000_000
@@ -153,7 +154,8 @@ def _samples_in_a_step(plan: Plan, devices: Sequence[Device]) -> int:
     may_be_slow = any(attack.attack not in ATTACKS or attack.needs != "nothing" for attack in attacks)
     may_be_slow |= any(installed.detector.is_users_own for installed in plan.equipment.detectors.values())
     units = sum(len(device.units) for device in devices)
-    return max(1, min(VIRTUAL_STEP if may_be_slow else LONG_STEP, VIRTUAL_FRAMES // units))
+    values = sum(len(device.units) * len(device.channels) for device in devices)
+    return max(1, min(VIRTUAL_STEP if may_be_slow else LONG_STEP, VIRTUAL_FRAMES // units, VIRTUAL_VALUES // values))
 
 
 def _sample_until(until_ns: int, device: Device, run: Run, inbox: Inbox, clock: SetClock) -> None:

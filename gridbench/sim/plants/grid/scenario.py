@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gridbench.sim.plants.grid.cases.network import islands
+from gridbench.sim.plants.grid.cases.network import bridges, islands
 from gridbench.sim.plants.grid.cases.power_flow import power_flow
 from gridbench.sim.plants.grid.state import Grid
 from gridbench.steps import Event
@@ -27,12 +27,12 @@ class GridScenario:
     @cached_property
     def lines(self) -> list[tuple[str, int]]:
         """Each with the number of its circuit."""
-        whole = islands(self._case)
+        needed = bridges(self._case)
         return [
             (line, circuit)
             for line, places in self._case.circuits.items()
             for circuit, place in enumerate(places, start=1)
-            if len(places) > 1 or (islands(self._case, {place}) == whole).all()
+            if place not in needed
         ]
 
     @cached_property

@@ -1,5 +1,6 @@
 """The admittances of a case's network, and the islands that it falls into."""
 
+from collections import deque
 from collections.abc import Collection
 
 import numpy as np
@@ -40,3 +41,24 @@ def islands(case: Case, open_branches: Collection[int] = ()) -> Ints:
                 island_of[row] = first
                 pending += neighbours[row]
     return np.array([island_of[row] for row in range(len(case.buses))])
+
+
+def bridges(case: Case) -> set[int]:
+    """The places of the branches that are the only way to some part of the grid."""
+    neighbours: dict[int, list[tuple[int, int]]] = {number: [] for number in case.rows}
+    for place, branch in enumerate(case.branches):
+        near, far = branch.ends
+        neighbours[near].append((far, place))
+        neighbours[far].append((near, place))
+    # Each branch outside a spanning tree closes a loop with the paths to its ends, and no bridge is in a loop.
+    paths: dict[int, frozenset[int]] = {}
+    for first in case.rows:
+        pending = deque([(first, frozenset[int]())])
+        while pending:
+            number, path = pending.popleft()
+            if number not in paths:
+                paths[number] = path
+                pending.extend((other, path | {place}) for other, place in neighbours[number] if other not in paths)
+    tree = set[int]().union(*paths.values())
+    closing = [branch.ends for place, branch in enumerate(case.branches) if place not in tree]
+    return tree.difference(*(paths[near] ^ paths[far] for near, far in closing))

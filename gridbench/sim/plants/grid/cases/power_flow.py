@@ -27,9 +27,13 @@ class PowerFlow:
     limited_buses: tuple[int, ...]  # those at a limit of their reactive power, which hold no voltage
 
 
-@lru_cache(maxsize=64)
 def power_flow(case: Case, loading: float = 1.0) -> PowerFlow:
-    """With the loads and the set powers scaled by `loading`. Raises BadInput if it has no solution."""
+    """Solve a case with its loads and set powers scaled by `loading`. Raises BadInput if it has no solution."""
+    return _cached_flow(case, float(loading))
+
+
+@lru_cache(maxsize=64)
+def _cached_flow(case: Case, loading: float) -> PowerFlow:
     rows = np.array([case.rows[generator.bus] for generator in case.generators])
     load_pu = loading * np.array([bus.load_pu for bus in case.buses], complex)
     set_pu = loading * np.array([generator.power_pu for generator in case.generators], complex)

@@ -9,6 +9,7 @@ from typing import Any
 from gridbench.errors import BadInput
 from gridbench.sim.plants.grid.cases.case import DyrRecord, Generator, Governor, Machine, buses_in_words
 from gridbench.sim.plants.grid.cases.dyr import CLASSICAL, GOVERNORS, MACHINES, TGOV1
+from gridbench.sim.plants.grid.cases.record import as_number
 from gridbench.sim.plants.grid.engines.machines import SHORTEST_LAG_S
 from gridbench.sim.plants.grid.state import Grid, Rest
 
@@ -82,7 +83,9 @@ class Records:
         for record in generator.records:
             if record.model == CLASSICAL:
                 inertia_s, damping_pu = self._constants(record)
-                written = replace(machine, damping_pu=damping_pu, damper_pu=0.0)
+                is_governed = any(one.model in GOVERNORS for one in generator.records)
+                governor = machine.governor if is_governed else None  # an assumed one would damp it
+                written = replace(machine, damping_pu=damping_pu, damper_pu=0.0, governor=governor)
                 if inertia_s > 0 and written != machine:
                     self._changed[f"ANDES keeps the D = {damping_pu:g} of {CLASSICAL}"].append(record.bus)
                     return written
@@ -107,10 +110,7 @@ class Records:
             self._changed[f"ANDES runs {record.model} without its second machine"].append(record.bus)
 
     def _number(self, record: DyrRecord, word: str) -> float:
-        try:
-            number = float(word)
-        except ValueError:
-            number = math.nan
+        number = as_number(word)
         if not math.isfinite(number):
             raise self._error(record, f"{word!r} is not a number")
         return int(number) if word.isdecimal() else number  # it may be the number of a bus

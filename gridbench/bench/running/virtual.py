@@ -23,6 +23,7 @@ from gridbench.sim.devices.device import Device
 
 VIRTUAL_STEP, LONG_STEP = 50, 400  # samples of the fastest device; the first where a call may be slow
 VIRTUAL_FRAMES = 20_000  # in one step at most, so that a stop is soon noticed
+VIRTUAL_VALUES = 500_000  # likewise, since the journal takes several copies of a step
 HURRIED_SAMPLES = 3000  # from here on, compiling a plant pays
 VIRTUAL_BACKLOG = 50_000  # readings; well below what the inbox holds
 
@@ -96,7 +97,8 @@ def _samples_in_a_step(plan: Plan, devices: Sequence[Device]) -> int:
     may_be_slow = any(attack.attack not in ATTACKS or attack.needs != "nothing" for attack in attacks)
     may_be_slow |= any(installed.detector.hosted for installed in plan.equipment.detectors.values())
     units = sum(len(device.units) for device in devices)
-    return max(1, min(VIRTUAL_STEP if may_be_slow else LONG_STEP, VIRTUAL_FRAMES // units))
+    values = sum(len(device.units) * len(device.channels) for device in devices)
+    return max(1, min(VIRTUAL_STEP if may_be_slow else LONG_STEP, VIRTUAL_FRAMES // units, VIRTUAL_VALUES // values))
 
 
 def _sample_until(until_ns: int, device: Device, run: Run, inbox: Inbox, clock: SetClock) -> None:

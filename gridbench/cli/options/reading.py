@@ -22,8 +22,11 @@ reads_files = option_group(
     sensor_column=(str, "--sensor-column", "The column that names each row's sensor, or none."),
     nominal_hz=(float, "--nominal", "The grid's frequency, for deviations or angles."),
     time_column=(str, "--time-column", "The column that holds the time."),
-    time_unit=(str, "--time-unit", "The unit of a numeric time: s, ms, us, ns, min or h."),
+    time_unit=(str, "--time-unit", "The unit of a numeric time: s, ms, us, ns, min, h; or excel or matlab days."),
     date_order=(str, "--date-order", "dmy, mdy or ymd."),
     decimal=(str, "--decimal", "The decimal mark: . or ,"),
+    encoding=(str, "--encoding", "The encoding of a text that is not UTF-8, such as cp1252."),
     sheet=(str, "--sheet", "The sheet of a workbook."),
+    record_type=(str, "--record-type", "The cells with which the wanted lines begin, such as D,PLANT."),
+    unnamed_column=(str, "--unnamed-column", "Which column a short header leaves out: first or last."),
 )

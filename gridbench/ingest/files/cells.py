@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from gridbench.errors import BadInput
 from gridbench.ingest.files import numbers, times
-from gridbench.ingest.files.options import ReadOptions
+from gridbench.ingest.files.options import ReadOptions, ask
 
 MAX_BYTES = 256 * 2**20
 MAX_COLUMNS, MAX_ROWS, MAX_CELL_CHARS = 5000, 10_000_000, 10_000
@@ -44,10 +44,20 @@ def read_bytes(path: Path) -> bytes:
             raise too_large(path)
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
             data = file.read(most_unpacked_bytes(path) + 1)
-    except (OSError, EOFError, zlib.error) as error:
-        raise BadInput(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        raise BadInput(f"{path}: not a gzip file, or one that is damaged or cut short") from None
+    except OSError as error:
+        raise BadInput(f"{path}: {error.strerror}") from None
     check_unpacked(path, len(data))
     return data
+
+
+def check_readable(path: Path) -> None:
+    """Say why a file cannot be opened, before a library takes that for damage."""
+    try:
+        path.open("rb").close()
+    except OSError as error:
+        raise BadInput(f"{path}: {error.strerror}") from None
 
 
 def most_unpacked_bytes(path: Path) -> int:
@@ -75,22 +85,22 @@ def check_cells(path: Path, count: int) -> None:
         raise BadInput(f"{path}: more than the limit of {MAX_CELLS:,} cells; split it")
 
 
-def read_text(path: Path) -> str:
-    return decoded(path, read_lines(path))
-
-
-def read_lines(path: Path) -> bytes:
+def read_lines(path: Path, encoding: str | None) -> bytes:
+    """Read a text file's bytes. If it has an encoding of its own, they are turned into UTF-8."""
     data = read_bytes(path)
+    if encoding:
+        data = decoded(path, data, encoding=encoding).encode(errors="replace")
     check_rows(path, max(data.count(b"\n"), data.count(b"\r")))
     return data
 
 
-def decoded(path: Path, data: bytes, first_line: int = 1) -> str:
+def decoded(path: Path, data: bytes, first_line: int = 1, encoding: str | None = None) -> str:
     try:
-        return data.decode().replace("\ufeff", "")  # some loggers begin every row with this mark
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + first_line
-        raise BadInput(f"{path}, line {line}: not UTF-8 text; save the file as CSV UTF-8") from None
+        return data.decode(encoding or "utf-8").replace("\ufeff", "")  # some loggers begin every row with this mark
+    except UnicodeError as error:
+        line = data.count(b"\n", 0, getattr(error, "start", 0)) + first_line
+        advice = f"save it as UTF-8, or {ask('encoding', 'NAME')}, such as cp1252, cp1251, gbk or utf-16"
+        raise BadInput(f"{path}, line {line}: not {encoding or 'UTF-8'} text; {advice}") from None
 
 
 def cells_of(path: Path, data: bytes, options: ReadOptions) -> Cells:
@@ -105,8 +115,9 @@ def rows_of(path: Path, text: str, separator: str, first_line: int = 1) -> list[
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
     try:
         rows = [(reader.line_num + first_line - 1, [cell.strip() for cell in row]) for row in reader if row]
-    except csv.Error as error:
-        raise BadInput(f"{path}, line {reader.line_num + first_line - 1}: {error}; is a quote left open?") from None
+    except csv.Error:
+        line = reader.line_num + first_line - 1
+        raise BadInput(f"{path}, line {line}: a cell runs on and does not end; is a quote left open?") from None
     return filled(path, rows)
 
 

@@ -7,11 +7,12 @@ import numpy as np
 
 from gridbench.clock import SECOND_NS
 from gridbench.errors import BadInput
+from gridbench.ingest.files import units
 from gridbench.ingest.files.options import ReadOptions, ask
 from gridbench.ingest.files.table import Table, bare
 from gridbench.streams import Channel, Floats, Ints, implausible
 
-_FREQUENCY = re.compile(r"(.*[. _])?(f|hz|\w*freq\w*)([. _].*)?")
+_FREQUENCY = re.compile(r"(.*[-. _]|.*[:/](?=freq))?(f|hz|\w*freq\w*)([-. _].*)?")
 _VOLTAGE = re.compile(r"(?:v|u|volts?|voltage(?:mag)?)(?:_(v|kv|pu))?")
 _ANGLE = re.compile(r"(voltage|phase)?[ _]?ang(le)?|phase")
 _SOMETHING_ELSE = re.compile(
@@ -33,13 +34,22 @@ def frequency_columns(table: Table, options: ReadOptions) -> list[str]:
         return names
     # An FDR's "first" frequency is an analog slot, never the measurement.
     others = [name for name in names if bare(name) != "firstfreq" or options.columns]
-    by_name = [name for name in others if _FREQUENCY.fullmatch(bare(name)) or table.units.get(name) in ("Hz", "mHz")]
+    by_name = [name for name in others if is_called_frequency(table, name, options)]
     if by_name:
         return [name for name in by_name if _share_near_nominal(table.numbers[name]) > 0.1] or by_name
     are_angles = options.nominal_hz and all(table.units.get(name) in ("rad", "deg") for name in names)
     if options.unit or are_angles or all(_could_only_be_frequency(table, name) for name in names):
         return names
     return []
+
+
+def is_called_frequency(table: Table, name: str, options: ReadOptions) -> bool:
+    """Go by the column's unit, and then by its name. What is in MHz, Hz/s or pu would be misread as Hz."""
+    unit = table.units.get(name, "")
+    if unit in ("Hz", "mHz"):
+        return True
+    is_other_unit = units.known(unit) and unit not in ("rad/s", "rad", "deg") and not options.unit
+    return bool(_FREQUENCY.fullmatch(bare(name))) and not is_other_unit
 
 
 def is_of_a_grid(frequency_hz: Floats) -> bool:
@@ -81,9 +91,9 @@ def as_sensor(
     voltages = [(title, match) for title, short in companions.items() if (match := _VOLTAGE.fullmatch(bare(short)))]
     angles = [title for title, short in companions.items() if _ANGLE.fullmatch(bare(short))]
     for title, match in voltages[:1]:
-        stated = (table.units.get(title) or match[1] or "V").casefold()
-        voltage = table.numbers[title] * (1000 if stated == "kv" else 1)
-        volts = {"v": "V", "kv": "V"}.get(stated, stated)
+        stated = table.units.get(title) or units.symbol(match[1] or "V")
+        in_volts = units.converted(table.numbers[title], stated, "V")
+        voltage, volts = (table.numbers[title], stated) if in_volts is None else (in_volts, "V")
     for title in angles[:1]:
         angle, radians = _angle(table, title, options, frequency_hz, time_ns)
     columns = {Channel("frequency", "Hz"): frequency_hz, Channel("voltage", volts): voltage}

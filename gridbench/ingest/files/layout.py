@@ -6,13 +6,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gridbench.errors import BadInput
-from gridbench.ingest.files import numbers, times
+from gridbench.ingest.files import numbers, times, units
 from gridbench.ingest.files.cells import Row, is_value
-from gridbench.ingest.files.options import ask
+from gridbench.ingest.files.options import ReadOptions, ask
+from gridbench.ingest.files.row_names import unnamed_column
 
-_SYMBOLS = "Hz mHz V kV A kA W kW MW kWh var kvar Mvar VA kVA pu rad deg rad/s rpm % °C bar s ms us ns min h"
-UNITS = {unit.casefold(): unit for unit in _SYMBOLS.split()}
-UNITS |= {"p.u.": "pu", "°": "deg", "degrees": "deg", "sec": "s", "seconds": "s", "\u03bcs": "us"}
+TITLES_WITH_VALUES = 10  # any more may be a table of their own
 IF_NO_DATA = "; if that line is no data, delete it or begin it with #"
 _TOTALS = re.compile(r"(grand )?totals?\b|sum\b|mean\b|average\b|end\b|ftr\b", re.IGNORECASE)
 
@@ -23,6 +22,7 @@ class Layout(NamedTuple):
     body: list[Row]
     left_out: list[int]  # line numbers
     header_row: list[str]  # as it stands in the file
+    doubts: list[str]
 
 
 def _kind(cell: str) -> str:
@@ -67,14 +67,19 @@ class _Shape:
         return named >= max(len(self.kinds) - 1, min(2, len(self.kinds)))
 
 
+def _is_unit(cell: str) -> bool:
+    if numbers.is_missing(cell) or cell[0] + cell[-1] in ("[]", "()"):
+        return True
+    if len(cell) == 1:
+        return cell.casefold() in "vawsh%°m"  # other letters are more often names
+    return bool(units.known(cell)) or cell.casefold() in times.UNIT_NS
+
+
 def _is_units(row: list[str]) -> bool:
-    fitting = [
-        cell.casefold() in UNITS or numbers.is_missing(cell) or cell[0] + cell[-1] in ("[]", "()") for cell in row
-    ]
-    return 2 * sum(fitting) >= len(row) and not any(map(is_value, row))
+    return 2 * sum(map(_is_unit, row)) >= len(row) and not any(map(is_value, row))
 
 
-def find_layout(path: Path, rows: list[Row]) -> Layout:
+def find_layout(path: Path, rows: list[Row], options: ReadOptions) -> Layout:
     shape = _Shape(path, rows)
     if (start := next((index for index, (_, row) in enumerate(rows) if shape.is_clean(row)), None)) is None:
         raise BadInput(f"{path}: holds no rows of numbers")
@@ -91,13 +96,28 @@ def find_layout(path: Path, rows: list[Row]) -> Layout:
         cause = f"{','.join(first)!r} could be one number or two; {ask('decimal', ',')} for one"
         raise BadInput(f"{path}, line {first_line}: {cause}")
     has_units = len(above) > 1 and _is_units(above[-1][1]) and shape.is_header(above[-2][1])
-    units = [cell.strip("[]()") for cell in above.pop()[1]] if has_units else []
+    unit_row = [cell.strip("[]()") for cell in above.pop()[1]] if has_units else []
     names_at = next((index for index in reversed(range(len(above))) if shape.is_header(above[index][1])), None)
     header = [] if names_at is None else above.pop(names_at)[1]
     width = max(shape.width, len(header))
-    names = _fitted([name.lstrip("# ") or name for name in header[:1]] + header[1:], width)
-    left_out = [line for line, _ in above + rows[end:]]
-    return Layout(names, _fitted(units, width), body_of(path, rows[start:end], header, width), left_out, header)
+    names = [name.lstrip("# ") or name for name in header[:1]] + header[1:]
+    body, left_out = body_of(path, rows[start:end], header, width), above + rows[end:]
+    doubts = []
+    is_one_short = bool(header) and len(header) == width - 1
+    if is_one_short and (unnamed := options.unnamed_column or unnamed_column(path, names, body)):
+        if unnamed == "first":
+            names = ["", *names]
+            unit_row = [""] * (width - len(unit_row)) + unit_row
+        if not options.unnamed_column:
+            otherwise = ask("unnamed_column", "last" if unnamed == "first" else "first")
+            doubts.append(f"The header is one name short, so the {unnamed} column has none; otherwise {otherwise}.")
+    with_values = [line for line, row in left_out if not _is_comment(row) and any(map(is_value, row))]
+    if len(with_values) > TITLES_WITH_VALUES:
+        doubts.append(
+            f"{len(with_values):,} lines with values are left out as titles and footers, from line {with_values[0]}. "
+            f"If lines begin with the type of their record, {ask('record_type', 'TYPE')}."
+        )
+    return Layout(_fitted(names, width), _fitted(unit_row, width), body, [line for line, _ in left_out], header, doubts)
 
 
 def body_of(path: Path, rows: list[Row], header_row: list[str], width: int) -> list[Row]:

@@ -2,16 +2,17 @@
 
 import re
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from gridbench.clock import SECOND_NS
 from gridbench.errors import BadInput
-from gridbench.ingest.files import times
+from gridbench.ingest.files import times, units
 from gridbench.ingest.files.cells import MAX_COLUMNS, check_cells
 from gridbench.ingest.files.options import ReadOptions, ask
-from gridbench.ingest.files.table import Table, bare
-from gridbench.streams import MAX_STREAMS, Ints
+from gridbench.ingest.files.table import Table, bare, distinct_names
+from gridbench.streams import MAX_STREAMS, Floats, Ints
 
 _SENSOR = re.compile(
     r"(sensor|site|station|device|meter|pmu|fdr|host|location|node|stream|feeder|bus)([ _]?(id|name))?|id"
@@ -23,24 +24,55 @@ REPEATED_SHARE = 0.1  # of the rows, with the time of an earlier one
 LEAST_ROWS = 10
 
 
+class LongColumns(NamedTuple):
+    value: str
+    channel: str
+
+
+def value_and_channel_columns(names: list[str]) -> LongColumns | None:
+    """Find by their names the two columns that would make a table long."""
+    values = [name for name in names if _VALUE.fullmatch(bare(name))]
+    channel = next((name for name in names if _CHANNEL.fullmatch(bare(name))), None)
+    return LongColumns(values[0], channel) if len(values) == 1 and channel else None
+
+
 def by_sensor(table: Table, options: ReadOptions, label_column: str | None) -> dict[str, Table]:
     """A table for each sensor, with a column for each channel. One that is not long is alone, with no name."""
     table = _without(table, *(INFLUX_COLUMNS if "_value" in table.numbers else ()))
     channel_column = _channel_column(table)
-    sensor_column = _sensor_column(table, options, {label_column, channel_column}, channel_column)
+    taken = {label_column, channel_column, _unit_column(table), *table.text_channels.values()}
+    sensor_column = _sensor_column(table, options, taken, channel_column)
     parts = {"": table}
     if sensor_column:
-        groups = _rows_by_text(table, sensor_column)
+        groups = rows_by_text(table, sensor_column)
         if len(groups) > MAX_STREAMS:
             raise BadInput(f"{table.path}: {sensor_column!r} names more than the limit of {MAX_STREAMS:,} sensors")
         rest = _without(table, sensor_column)
         parts = {name: rest.take(rows) for name, rows in groups.items()}
         table.read_as.append(f"a long table, with its sensors in {sensor_column!r}")
     if channel_column:
-        channels = list(_rows_by_text(table, channel_column))
+        channels = list(rows_by_text(table, channel_column))
         parts = {name: _widened(part, channel_column, channels, options) for name, part in parts.items()}
         table.read_as.append(f"a long table, with its channels in {channel_column!r}")
+    elif (unit_column := _unit_column(table)) and len(table.numbers) == 1:
+        parts = {name: _in_one_unit(part, unit_column) for name, part in parts.items()}
     return parts
+
+
+def values_by_channel(table: Table) -> Table:
+    """Give a long table's channels as columns of their own lengths, to be described and not played."""
+    channels = Table(table.path, table.lines)
+    channel_column = _channel_column(table)
+    if channel_column is None:
+        return channels
+    (value_column,) = (name for name in table.numbers if _VALUE.fullmatch(bare(name)))
+    for channel, rows in rows_by_text(table, channel_column).items():
+        if name := table.text_channels.get(channel):
+            channels.texts[name] = table.texts[name][rows]
+        elif channel not in table.numbers:
+            channels.numbers[channel] = table.numbers[value_column][rows]
+            channels.units[channel] = table.channel_units.get(channel) or table.units.get(value_column, "")
+    return channels
 
 
 def _without(table: Table, *names: str) -> Table:
@@ -50,7 +82,7 @@ def _without(table: Table, *names: str) -> Table:
     return replace(table, numbers=kept(table.numbers), texts=kept(table.texts), moments=kept(table.moments))
 
 
-def _rows_by_text(table: Table, column: str) -> dict[str, Ints]:
+def rows_by_text(table: Table, column: str) -> dict[str, Ints]:
     cells, places = table.distinct(column)
     rows = dict(zip(cells, np.split(places.argsort(kind="stable"), np.bincount(places).cumsum()[:-1]), strict=True))
     if unnamed := [rows[cell][0] for cell in ("", "nan") if cell in rows]:
@@ -69,6 +101,24 @@ def _channel_column(table: Table) -> str | None:
     if sum(bool(_VALUE.fullmatch(bare(name))) for name in table.numbers) != 1:
         return None
     return next((name for name in table.texts if _CHANNEL.fullmatch(bare(name))), None)
+
+
+def _unit_column(table: Table) -> str | None:
+    """Find the column that gives each row's unit of measure. A `unit` may as well be a generator."""
+    named = (name for name in table.texts if bare(name) in ("unit", "units"))
+    return next((name for name in named if any(map(units.known, set(table.texts[name])))), None)
+
+
+def _in_one_unit(table: Table, unit_column: str) -> Table:
+    """Give a table's only column of numbers the unit of its rows, and convert those that have another prefix."""
+    ((name, values),) = table.numbers.items()
+    row_units = [units.symbol(unit) for unit in table.texts[unit_column]]
+    table = _without(table, unit_column)
+    if any(row_units):
+        table.numbers[name] = values.copy()
+        unit = units.to_one_unit(table, name, table.numbers[name], row_units, table.units.get(name, ""))
+        table.units = table.units | {name: unit}
+    return table
 
 
 def _sensor_column(
@@ -103,7 +153,7 @@ def _widened(table: Table, channel_column: str, channels: list[str], options: Re
     if table.time_ns is None:
         raise BadInput(f"{table.path}: a long table needs a time column")
     (value_column,) = (name for name in table.numbers if _VALUE.fullmatch(bare(name)))
-    groups, time_ns = _rows_by_text(table, channel_column), table.time_ns
+    groups, time_ns = rows_by_text(table, channel_column), table.time_ns
     longest = max(groups.values(), key=len)
     rate_hz = options.rate_hz or times.rate_of(time_ns[longest])
     if rate_hz and len(np.unique(time_ns)) > (1 + REPEATED_SHARE) * len(longest):
@@ -113,13 +163,33 @@ def _widened(table: Table, channel_column: str, channels: list[str], options: Re
     if len(channels) > MAX_COLUMNS:
         raise BadInput(f"{table.path}: {channel_column!r} names more than the limit of {MAX_COLUMNS:,} channels")
     check_cells(table.path, len(moments_ns) * len(channels))
-    wide = _without(table, channel_column, value_column).take(first_rows)
+    unit_column = _unit_column(table)
+    wide = _without(table, channel_column, value_column, unit_column or "").take(first_rows)
     wide.time_ns = moments_ns
-    for channel in channels:
+    wide.units = dict(table.units)
+    numeric = [channel for channel in channels if channel not in table.text_channels]
+    for channel, name in table.text_channels.items():
         rows = groups.get(channel, np.zeros(0, int))
-        if len(set(places[rows].tolist())) < (1 - REPEATED_SHARE) * len(rows):
-            cause = f"{channel!r} has several values for one time"
-            raise BadInput(f"{table.path}: {cause}; if they are of several sensors, {ask('sensor_column', 'NAME')}")
-        wide.numbers[channel] = np.full(len(moments_ns), np.nan)
-        wide.numbers[channel][places[rows]] = table.numbers[value_column][rows]
+        wide.texts[name] = np.full(len(moments_ns), "", object)
+        wide.texts[name][places[rows]] = table.texts[name][rows]
+    for channel, name in zip(numeric, distinct_names([*wide.numbers, *numeric])[len(wide.numbers) :], strict=True):
+        rows = groups.get(channel, np.zeros(0, int))
+        own = Table(table.path, table.lines[rows], {name: table.numbers[value_column][rows]}, read_as=table.read_as)
+        own.units[name] = table.channel_units.get(channel) or table.units.get(value_column, "")
+        if unit_column:
+            own.texts[unit_column] = table.texts[unit_column][rows]
+            own = _in_one_unit(own, unit_column)
+        wide.numbers[name] = np.full(len(moments_ns), np.nan)
+        wide.numbers[name][places[rows]] = own.numbers[name]
+        _check_none_lost(table, channel, own.numbers[name], wide.numbers[name], places[rows])
+        if own.units[name]:
+            wide.units[name] = own.units[name]
     return wide
+
+
+def _check_none_lost(table: Table, channel: str, given: Floats, widened: Floats, places: Ints) -> None:
+    if len(np.unique(places)) < (1 - REPEATED_SHARE) * len(places):
+        cause = f"{channel!r} has several values for one time"
+        raise BadInput(f"{table.path}: {cause}; if they are of several sensors, {ask('sensor_column', 'NAME')}")
+    if lost := int(((given != widened[places]) & ~np.isnan(given)).sum()):
+        table.doubts.append(f"{lost:,} values of {channel!r} are left out, since a later row has the same time.")

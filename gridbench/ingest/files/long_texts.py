@@ -17,7 +17,7 @@ from gridbench.ingest.files.layout import Layout, body_of, find_layout
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.ingest.files.written_times import Texts
 from gridbench.progress import track
-from gridbench.streams import Floats, Ints, Labels
+from gridbench.streams import Floats, Ints
 
 END_BYTES, PIECE_BYTES = 2**18, 2**20
 
@@ -45,7 +45,7 @@ def read_long_text(path: Path, data: bytes, options: ReadOptions) -> LongText | 
     first_line, tail_line = _lines_in(data, head_end) + 1, _lines_in(data, tail_start) + 1
     ends.rows.extend(rows_of(path, decoded(path, data[tail_start:], tail_line), ends.separator, tail_line))
     try:
-        layout = find_layout(path, ends.rows)
+        layout = find_layout(path, ends.rows, options)
     except BadInput:
         return None
     head = [(line, row) for line, row in layout.body if line < first_line]
@@ -137,9 +137,3 @@ def _cast(cells: Texts) -> Floats:
     except pa.ArrowInvalid:
         is_missing = pc.is_in(pc.utf8_lower(cells), pa.array(numbers.MISSING))
         return pc.if_else(is_missing, "nan", cells).cast(pa.float64()).to_numpy()
-
-
-def as_objects(column: Texts) -> Labels:
-    """A text that is repeated is held once."""
-    encoded = column.dictionary_encode().combine_chunks()
-    return np.array(encoded.dictionary.to_pylist(), object)[encoded.indices.to_numpy()]

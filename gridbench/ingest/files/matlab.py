@@ -25,20 +25,18 @@ def read_matlab(path: Path) -> tuple[list[tuple[str, Any]], list[str]]:
         raise
     except NotImplementedError:
         raise BadInput(f"{path}: MATLAB's version 7.3 is not read; save it with -v7") from None
-    except Exception as error:  # its errors share no base class
-        raise BadInput(f"{path}: not a MATLAB file that can be read: {error}") from None
-    found = dict(part for name, value in variables.items() if name[:2] != "__" for part in _parts(name, value))
-    arrays = {name: value for name, value in found.items() if _is_series(value)}
+    except Exception:  # its errors share no base class
+        raise BadInput(f"{path}: not a MATLAB file, or one that is damaged or cut short; save it with -v7") from None
+    found = [part for name, value in variables.items() if name[:2] != "__" for part in _parts(name, value)]
+    arrays = [(name, value) for name, value in found if _is_series(value)]
     if not arrays:
         raise BadInput(f"{path}: holds no array of real numbers; save a timeseries or a table as plain arrays")
-    lengths = Counter(max(array.shape) for array in arrays.values())
+    lengths = Counter(max(array.shape) for _, array in arrays)
     rows = max(lengths, key=lambda length: (length * lengths[length], length))
-    columns = [
-        column for name, array in arrays.items() if rows in array.shape for column in _columns(name, array, rows)
-    ]
+    columns = [column for name, array in arrays if rows in array.shape for column in _columns(name, array, rows)]
     if len(columns) > MAX_COLUMNS:
         raise BadInput(f"{path}: more than the limit of {MAX_COLUMNS:,} columns")
-    return columns, [name for name in found if name not in arrays or rows not in arrays[name].shape]
+    return columns, [name for name, value in found if not _is_series(value) or rows not in value.shape]
 
 
 def _parts(name: str, value: Any) -> Iterator[tuple[str, Any]]:

@@ -3,17 +3,21 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from gridbench.ingest.files import units
 from gridbench.streams import Floats
 
-MISSING = frozenset({"", "-", "--", "?", "na", "n/a", "n.a.", "nan", "null", "none", "#n/a", "#na", "\u2013", "\u2014"})
+MISSING = frozenset(
+    {"", "-", "--", "?", "na", "n/a", "n/e", "n.a.", "nan", "null", "none", "#n/a", "#na", "\u2013", "\u2014"}
+)
+CODE = r"\d+[A-UX-Za-rt-z]"  # such as 1A, which names a feeder more often than it gives a current
 
 _PLAIN = str.maketrans({"\u2212": "-", " ": "", "'": "", "\u2019": ""})
-_NUMBER = re.compile(
-    r"([-+]?(?:\d[\d.,]*|[.,]\d+)(?:[eE][-+]?\d+)?|[-+]?(?i:inf|infinity))(m?Hz|k?V|[kM]?W|rad|deg|°C?|%|s)?"
-)
+_NUMBER = re.compile(r"([-+]?(?:\d[\d.,]*|[.,]\d+)(?:[eE][-+]?\d+)?|[-+]?(?i:infinity|inf))([^\d.,].*)?")
+_TWO_NUMBERS = re.compile(r"\d +(?!\d{3}(?!\d))\d")  # a space within one number is followed by three digits
 _GROUPED = {
     ".": re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?"),
     ",": re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?"),
@@ -24,24 +28,32 @@ class Typed(str):
     """A number that its file holds as a number. No decimal mark applies to it."""
 
 
+class Parsed(NamedTuple):
+    values: Floats  # NaN where missing
+    unread: list[int]  # the rows that hold something else than a number
+    units: list[str]  # of each row, or empty if no cell has one
+
+
 def is_missing(cell: str) -> bool:
     return cell.casefold() in MISSING
 
 
 def _split(cell: str) -> re.Match[str] | None:
-    plain = unicodedata.normalize("NFKC", cell).translate(_PLAIN)
+    """Split a cell into its digits and its unit."""
+    plain = unicodedata.normalize("NFKC", cell)
+    if " " in plain and _TWO_NUMBERS.search(plain):
+        return None
+    plain = plain.translate(_PLAIN)
     negative = plain[:1] + plain[-1:] == "()" or plain.endswith("-")  # as accountants write it
-    return _NUMBER.fullmatch(f"-{plain.strip('()-')}" if negative else plain)
+    match = _NUMBER.fullmatch(f"-{plain.strip('()-')}" if negative else plain)
+    return None if match and match[2] and not units.known(match[2]) else match
 
 
 def is_number(cell: str) -> bool:
     match = _split(cell)
-    return match is not None and any(_parse(match[1], decimal) is not None for decimal in ".,")
-
-
-def unit_of(cell: str) -> str:
-    match = _split(cell)
-    return (match[2] or "") if match else ""
+    if match is None or (match[2] and re.fullmatch(CODE, cell)):
+        return False
+    return any(_parse(match[1], decimal) is not None for decimal in ".,")
 
 
 def _parse(digits: str, decimal: str) -> float | None:
@@ -56,30 +68,30 @@ def _parse(digits: str, decimal: str) -> float | None:
         return None
 
 
-def decimal_mark(cells: Iterable[str], separator: str) -> str | None:
-    """The decimal mark that a file's numbers show, or None if, like 1,234, they could be read either way."""
-    marks = set()
+def proven_decimal_mark(cells: Iterable[str]) -> str | None:
+    """Find the decimal mark of the first number that, unlike 1,234, can be read in only one way."""
     for match in filter(None, (_split(cell) for cell in cells if not isinstance(cell, Typed))):
         dot, comma = (_parse(match[1], decimal) for decimal in ".,")
         if (dot is None) != (comma is None):
             return "." if comma is None else ","
-        marks |= set(match[1]) & {".", ","}
-    if "," not in marks:
-        return "."
-    # Semicolons exist to leave the comma free for decimals.
-    return "," if separator == ";" and "." not in marks else None
+    return None
 
 
-def parse_column(cells: Sequence[str], decimal: str) -> tuple[Floats, list[int]]:
-    """The values, NaN where missing, and the rows that hold something else than a number."""
+def parse_column(cells: Sequence[str], decimal: str) -> Parsed:
     if decimal == "." and not any("_" in cell for cell in cells):
         try:
-            return np.array(cells, dtype=np.float64), []
+            return Parsed(np.array(cells, dtype=np.float64), [], [])
         except ValueError:
             pass
     parsed: dict[str, float | None] = {}
+    unit_of: dict[str, str] = {}
     for cell in set(cells):
-        match = _split(cell)
-        parsed[cell] = np.nan if is_missing(cell) else _parse(match[1], decimal) if match else None
+        if match := _split(cell):
+            parsed[cell] = _parse(match[1], decimal)
+            if match[2]:
+                unit_of[cell] = units.symbol(match[2])
+        else:
+            parsed[cell] = np.nan if is_missing(cell) else None
     values = [float(cell) if isinstance(cell, Typed) else parsed[cell] for cell in cells]
-    return np.array(values, dtype=np.float64), [row for row, value in enumerate(values) if value is None]
+    unread = [row for row, value in enumerate(values) if value is None]
+    return Parsed(np.array(values, np.float64), unread, [unit_of.get(cell, "") for cell in cells] if unit_of else [])

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from gridbench.settings import Patterns, Rate, Settings
 
@@ -11,10 +11,17 @@ class ReadOptions(Settings):
     rate_hz: Rate | None = None
     """Samples a second, for a file with no time column."""
     time_column: str | None = None
-    time_unit: Literal["s", "ms", "us", "ns", "min", "h"] | None = None
+    time_unit: Literal["s", "ms", "us", "ns", "min", "h", "excel", "matlab"] | None = None
+    """With `excel` or `matlab`, the times are that program's day numbers."""
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
     decimal: Literal[".", ","] | None = None
+    encoding: str | None = None
+    """The encoding of a text that is not UTF-8."""
     sheet: str | None = None
+    record_type: str | None = None
+    """The cells with which the wanted lines begin, in a file whose lines are of several types."""
+    unnamed_column: Literal["first", "last"] | None = None
+    """The column that has no name, where the header is one name short."""
     columns: Patterns = ()
     """The columns that hold readings, as names or patterns."""
     unit: Literal["Hz", "mHz", "rad/s", "rad", "deg", "none"] | None = None
@@ -25,6 +32,15 @@ class ReadOptions(Settings):
     """In a long table, the column that names each row's sensor; or `none`."""
     nominal_hz: float | None = Field(None, gt=0)
     """The grid's frequency, for files that hold deviations or angles."""
+
+    @field_validator("encoding")
+    @classmethod
+    def _check_encoding(cls, name: str | None) -> str | None:
+        try:
+            "a".encode(name or "utf-8")
+        except (LookupError, ValueError):
+            raise ValueError(f"unknown encoding {name!r}; give one such as cp1252, cp1251, gbk or utf-16") from None
+        return name
 
 
 def flag_of(option: str) -> str:

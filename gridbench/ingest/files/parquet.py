@@ -8,13 +8,22 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from gridbench.errors import BadInput
-from gridbench.ingest.files.cells import MAX_BYTES, MAX_CELL_CHARS, MAX_CELLS, MAX_COLUMNS, check_rows, too_large
+from gridbench.ingest.files.cells import (
+    MAX_BYTES,
+    MAX_CELL_CHARS,
+    MAX_CELLS,
+    MAX_COLUMNS,
+    check_readable,
+    check_rows,
+    too_large,
+)
 
 ALWAYS_READ_TEXTS, TEXTS_FOR_EACH_BYTE = 1_000_000, 10  # text is slow to understand, and packs without bound
 
 
 def read_parquet(path: Path) -> list[tuple[str, Any]]:
     """Each column's title, and an array of floats, of times or of text."""
+    check_readable(path)
     try:
         texts = [field.name for field in pyarrow.parquet.read_schema(path) if not _is_typed(field.type)]
         file = pyarrow.parquet.ParquetFile(path, read_dictionary=texts)  # so that a repeated text is held once
@@ -22,8 +31,8 @@ def read_parquet(path: Path) -> list[tuple[str, Any]]:
         table = file.read()
         titles = ["" if name.startswith("__index_level_") else name for name in table.column_names]
         return [(title, _array(path, title, column)) for title, column in zip(titles, table.columns, strict=True)]
-    except (OSError, pa.ArrowException) as error:
-        raise BadInput(f"{path}: not a Parquet file that can be read: {error}") from None
+    except (OSError, ValueError, OverflowError, pa.ArrowException):
+        raise BadInput(f"{path}: not a Parquet file, or one that is damaged or cut short") from None
 
 
 def _is_typed(kind: Any) -> bool:
@@ -33,7 +42,7 @@ def _is_typed(kind: Any) -> bool:
 
 def _check_size(path: Path, metadata: Any, text_columns: int) -> None:
     check_rows(path, metadata.num_rows)
-    if not metadata.num_rows:
+    if not metadata.num_rows or not metadata.num_columns:
         raise BadInput(f"{path}: holds no rows of numbers")
     groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
     cells = sum(group.column(column).num_values for group in groups for column in range(group.num_columns))

@@ -10,11 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gridbench.errors import BadInput, unknown
-from gridbench.ingest.files import frequencies
+from gridbench.ingest.files import frequencies, units
 from gridbench.ingest.files.cells import check_cells
 from gridbench.ingest.files.frequencies import Columns
-from gridbench.ingest.files.layout import UNITS
-from gridbench.ingest.files.long_tables import by_sensor
+from gridbench.ingest.files.long_tables import by_sensor, values_by_channel
 from gridbench.ingest.files.numbers import is_missing
 from gridbench.ingest.files.options import ReadOptions, ask
 from gridbench.ingest.files.sample_times import sample_times
@@ -66,12 +65,17 @@ def _read_table(path: Path, options: ReadOptions) -> Table:
 def describe_file(path: Path, options: ReadOptions, known: Sequence[Group]) -> dict[str, Any]:
     """The table as it stands in the file, and how it would be played, or what that still needs."""
     table = _read_table(path, options)
+    summary = table.summary()
     try:
         recordings, remarks = as_contents(table, options, known)
         played = "; and ".join(_in_words(one.group) for one in recordings)
+        summary["rate_hz"] = recordings[0].group.rate_hz  # in a long table, that of one sensor
+        by_channel = values_by_channel(table).summary()
+        summary["channels"] |= by_channel["channels"]
+        summary["text_columns"] |= by_channel["text_columns"]
     except BadInput as error:
         played, remarks = str(error).removeprefix(f"{path}: "), table.doubts
-    return {"kind": "table", "file": str(path)} | table.summary() | {"recording": played, "remarks": remarks}
+    return {"kind": "table", "file": str(path)} | summary | {"recording": played, "remarks": remarks}
 
 
 def _some(names: Sequence[str]) -> str:
@@ -158,7 +162,8 @@ class _Reader:
             companions = {title: title.removeprefix(prefix) for title in own}
             columns, taken = frequencies.as_sensor(table, name, companions, self._options, self._time_ns)
             columns |= self._plain([title for title in own if title not in taken], prefix, columns)
-            sensors.append(self._stream(name, columns))
+            is_hyphenated = is_own and prefix.endswith("-")
+            sensors.append(self._stream(prefix.removesuffix("-") if is_hyphenated else name, columns))
             used.update([name, *own])
         return sensors, used
 
@@ -180,7 +185,7 @@ class _Reader:
             while name in names:
                 name += "_"
             names.add(name)
-            unit = self._table.stated_unit(title) or (UNITS[at_end[1].casefold()] if at_end else "")
+            unit = self._table.stated_unit(title) or (_unit_at_the_end(at_end[1]) if at_end else "")
             try:
                 columns[Channel(check_name(name), unit)] = self._table.numbers[title]
             except ValueError as error:
@@ -197,6 +202,11 @@ class _Reader:
                 columns |= self._plain([title for title in table.numbers if title not in own], taken=columns)
                 return self._stream("" if self._name else group.streams[0], columns)
         return None
+
+
+def _unit_at_the_end(written: str) -> str:
+    """Read the unit of a name such as p_mw. Where all is in lower case, a grid's power is in MW."""
+    return "MW" if written == "mw" else units.symbol(written)
 
 
 def _unlabelled(shape: tuple[int, ...]) -> Labels:

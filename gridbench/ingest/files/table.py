@@ -28,6 +28,8 @@ class Table:
     rate_hz: float | None = None
     read_as: list[str] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)  # what was assumed, which every user of it must be told
+    text_channels: dict[str, str] = field(default_factory=dict)  # of a long table, and the column that has each
+    channel_units: dict[str, str] = field(default_factory=dict)  # of a long table whose values carry them
     is_sparse: bool = False  # a row holds only some of its sensors
     holds_waveforms: bool = False
     is_of_pmus: bool = False
@@ -37,6 +39,15 @@ class Table:
 
     def error(self, row: int, cause: str) -> BadInput:
         return BadInput(f"{self.path}, line {self.lines[row]}: {cause}")
+
+    def names_for(self, titles: list[str]) -> list[str]:
+        """Give each column a name of its own, and remark on the titles that are used more than once."""
+        names = distinct_names(titles)
+        renamed = [name for name, title in zip(names, titles, strict=True) if title.split() not in ([], name.split())]
+        if renamed:
+            shown = ", ".join(map(repr, renamed[:6])) + (", ..." if len(renamed) > 6 else "")
+            self.doubts.append(f"Some columns have the name of an earlier one, and are numbered: {shown}.")
+        return names
 
     def find(self, wanted: str) -> str:
         """A column's name, whatever its letter case."""
@@ -77,6 +88,7 @@ class Table:
             self.time_ns, self.lines = self.time_ns[order], self.lines[order]
             self.numbers = {name: values[order] for name, values in self.numbers.items()}
             self.texts = {name: cells[order] for name, cells in self.texts.items()}
+            self.moments = {name: moments[order] for name, moments in self.moments.items()}
             self.read_as.append("rows sorted by time")
 
     def summary(self) -> dict[str, Any]:
@@ -117,6 +129,8 @@ def distinct_names(header: list[str]) -> list[str]:
         name = base = " ".join(title.split()) or f"column{position}"
         while name in names:
             repeats[base] += 1
-            name = f"{base}.{repeats[base]}"
+            in_name = UNIT_IN_NAME.fullmatch(base)
+            end = in_name.end(1) if in_name else len(base)  # the unit must stay at the end
+            name = f"{base[:end]}.{repeats[base]}{base[end:]}"
         names[name] = None
     return list(names)

@@ -1,7 +1,6 @@
 """Reads any table: gives its columns their names, units, numbers and times."""
 
 import contextlib
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,19 +9,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gridbench.errors import BadInput
-from gridbench.ingest.files import long_texts, numbers, times, written_times
+from gridbench.ingest.files import long_texts, record_types, times, written_times
 from gridbench.ingest.files.captures import read_capture
 from gridbench.ingest.files.cells import Cells, Row, cells_of, read_lines
+from gridbench.ingest.files.columns import add_column, add_numbers, add_values, decimal_mark
 from gridbench.ingest.files.comtrade_records import companion, read_comtrade
 from gridbench.ingest.files.json_lines import read_json_lines
-from gridbench.ingest.files.layout import IF_NO_DATA, UNITS, Layout, find_layout
+from gridbench.ingest.files.layout import Layout, find_layout
+from gridbench.ingest.files.long_tables import value_and_channel_columns
 from gridbench.ingest.files.matlab import read_matlab
-from gridbench.ingest.files.options import ReadOptions, ask
+from gridbench.ingest.files.options import ReadOptions
 from gridbench.ingest.files.parquet import read_parquet
-from gridbench.ingest.files.table import UNIT_IN_NAME, Table, distinct_names
+from gridbench.ingest.files.table import Table, distinct_names
 from gridbench.ingest.files.time_column import add_time, names_a_moment
 from gridbench.ingest.files.workbooks import read_excel, read_old_excel
-from gridbench.streams import Floats, Ints
+from gridbench.streams import Ints
 
 NOT_READ = {
     **dict.fromkeys((".ods", ".xlsb", ".numbers"), "this kind of workbook"),
@@ -59,11 +60,11 @@ def _by_format(path: Path, options: ReadOptions) -> Table:
     if suffix in (".pcap", ".pcapng", ".cap"):
         return read_capture(path)
     if suffix in (".cfg", ".cff") or (suffix == ".dat" and companion(path, ".cfg")):
-        return read_comtrade(path)
+        return read_comtrade(path, options)
     if suffix == ".parquet":
         return _of_typed_columns(path, read_parquet(path), options, "Parquet")
     if suffix in (".jsonl", ".ndjson", ".json"):
-        columns, lines = read_json_lines(path)
+        columns, lines = read_json_lines(path, options.encoding)
         return _of_typed_columns(path, columns, options, "JSON", lines)
     if suffix == ".mat":
         columns, others = read_matlab(path)
@@ -73,11 +74,21 @@ def _by_format(path: Path, options: ReadOptions) -> Table:
         return table
     if read := {".xlsx": read_excel, ".xlsm": read_excel, ".xls": read_old_excel}.get(suffix):
         return _of_cells(path, read(path, options), options)
-    data = read_lines(path)
+    return _of_text(path, options)
+
+
+def _of_text(path: Path, options: ReadOptions) -> Table:
+    data = read_lines(path, options.encoding)
+    if record_type := record_types.chosen_record_type(path, data, options.record_type):
+        data = record_types.only_records_of(path, data, record_type)
     if long_text := long_texts.read_long_text(path, data, options):
         del data
-        return _of_long_text(path, long_text, options)
-    return _of_cells(path, cells_of(path, data, options), options)
+        table = _of_long_text(path, long_text, options)
+    else:
+        table = _of_cells(path, cells_of(path, data, options), options)
+    if record_type:
+        table.read_as.append(f"only the records of type {record_type}")
+    return table
 
 
 def _of_typed_columns(
@@ -85,54 +96,58 @@ def _of_typed_columns(
 ) -> Table:
     header = [title for title, _ in columns]
     table = Table(path, np.array(lines) if lines else np.arange(len(columns[0][1])) + 1, read_as=[how])
-    for name, (_, column) in zip(distinct_names(header), columns, strict=True):
+    texts = [column for _, column in columns if column.dtype == object]
+    decimal = _decimal_mark(table, [], texts, "", options)
+    names = table.names_for(header)
+    adder = _Columns(table, names, decimal, options)
+    for name, (_, column) in zip(names, columns, strict=True):
         if column.dtype == object:
-            _add_column(table, name, column, "", options.decimal or ".")
+            adder.add(name, column, "")
         elif column.dtype.kind == "M":
             table.moments[name] = column
         else:
-            _add_numbers(table, name, column)
-    return _finished(table, header, options)
+            add_numbers(table, name, column)
+    return _finished(adder.table(), header, options)
 
 
 def _of_cells(path: Path, cells: Cells, options: ReadOptions) -> Table:
-    layout = find_layout(path, cells.rows)
+    layout = find_layout(path, cells.rows, options)
     table = _empty_table(path, np.array([line for line, _ in layout.body]), cells, layout)
-    decimal = _decimal_mark(table, layout.body, cells.separator, options)
-    columns = zip(*(row for _, row in layout.body), strict=True)
-    for name, column, title, unit in zip(distinct_names(layout.header), columns, *layout[:2], strict=True):
+    columns = list(zip(*(row for _, row in layout.body), strict=True))
+    decimal = _decimal_mark(table, layout.body, columns, cells.separator, options)
+    names = table.names_for(layout.header)
+    adder = _Columns(table, names, decimal, options)
+    for name, column, title, unit in zip(names, columns, layout.header, layout.units, strict=True):
         if any(column) or title:
-            _add_column(table, name, column, unit, decimal)
-    return _finished(table, layout.header, options)
+            adder.add(name, column, unit)
+    return _finished(adder.table(), layout.header, options)
 
 
 def _of_long_text(path: Path, text: long_texts.LongText, options: ReadOptions) -> Table:
     layout, columns = text.layout, text.columns
     table = _empty_table(path, text.lines, text.ends, layout)
-    decimal = _decimal_mark(table, layout.body, text.ends.separator, options)
-    for name, title, unit in zip(distinct_names(layout.header), *layout[:2], strict=True):
+    decimal = _decimal_mark(table, layout.body, columns, text.ends.separator, options)
+    names = table.names_for(layout.header)
+    adder = _Columns(table, names, decimal, options)
+    for name, title, unit in zip(names, layout.header, layout.units, strict=True):
         if title or pc.any(pc.not_equal(columns[0], "")).as_py():
-            _add_long_column(table, name, columns[0], unit, decimal, options)
+            adder.add_long(name, columns[0], unit)
         del columns[0]
         pa.default_memory_pool().release_unused()
-    return _finished(table, layout.header, options)
+    return _finished(adder.table(), layout.header, options)
 
 
 def _empty_table(path: Path, lines: Ints, cells: Cells, layout: Layout) -> Table:
-    table, left_out = Table(path, lines, read_as=[cells.how]), layout.left_out
+    table, left_out = Table(path, lines, read_as=[cells.how], doubts=layout.doubts), layout.left_out
     if left_out:
         shown = ", ".join(map(str, left_out[:10]))
         table.read_as.append(f"titles and footers left out: line{'s' * (len(left_out) > 1)} {shown}")
     return table
 
 
-def _decimal_mark(table: Table, body: list[Row], separator: str, options: ReadOptions) -> str:
-    sample = (cell for _, row in body[:: max(1, len(body) // 2000)] for cell in row if not times.is_date(cell))
-    decimal = options.decimal or numbers.decimal_mark(sample, separator)
-    if decimal is None:
-        line, cell = next((line, cell) for line, row in body for cell in row if "," in cell and numbers.is_number(cell))
-        cause = f"the comma in {cell!r} could mark decimals or thousands; {ask('decimal', ',')} or ."
-        raise BadInput(f"{table.path}, line {line}: {cause}")
+def _decimal_mark(table: Table, body: list[Row], columns: list[Any], separator: str, options: ReadOptions) -> str:
+    likely = (cell for _, row in body[:: max(1, len(body) // SAMPLED_CELLS)] for cell in row)
+    decimal = options.decimal or decimal_mark(table, likely, columns, separator)
     if decimal == ",":
         table.read_as.append("decimal commas")
     return decimal
@@ -140,9 +155,9 @@ def _decimal_mark(table: Table, body: list[Row], separator: str, options: ReadOp
 
 def _finished(table: Table, header: list[str], options: ReadOptions) -> Table:
     add_time(table, options, named=any(header))
-    for name, title in zip(distinct_names(header), header, strict=True):
+    for place, (name, title) in enumerate(zip(distinct_names(header), header, strict=True)):
         nameless = any(header) and title.casefold() in ("", "#", "index", "unnamed: 0") and name in table.numbers
-        if nameless and len(table) > 1 and (np.abs(np.diff(table.numbers[name][table.lines.argsort()])) == 1).all():
+        if nameless and _counts_rows(table, name, may_skip=place == 0 and not title and table.time_ns is not None):
             del table.numbers[name]
             table.read_as.append(f"{name!r} only counts the rows")
     if not table.numbers:
@@ -150,47 +165,47 @@ def _finished(table: Table, header: list[str], options: ReadOptions) -> Table:
     return table
 
 
-def _are_text(cells: Sequence[str]) -> bool:
-    return 2 * sum(numbers.is_number(cell) and not times.is_date(cell) for cell in cells) < len(cells)
+def _counts_rows(table: Table, name: str, may_skip: bool) -> bool:
+    """Tell row numbers from readings. R and pandas keep the old numbers when rows are dropped, so theirs may skip."""
+    values = table.numbers[name][table.lines.argsort()]
+    if len(values) < 2 or not np.isfinite(values).all():
+        return False
+    steps = np.diff(values)
+    return bool((np.abs(steps) == 1).all() or (may_skip and (steps > 0).all() and (values % 1 == 0).all()))
 
 
-def _add_long_column(table: Table, name: str, column: Any, unit: str, decimal: str, options: ReadOptions) -> None:
-    """Plain numbers and times never become Python's strings."""
-    present = [cell for cell in long_texts.spread_over(column, SAMPLED_CELLS) if not numbers.is_missing(cell)]
-    if not _are_text(present) and (values := long_texts.plain_numbers(column, decimal)) is not None:
-        _add_numbers(table, name, values, unit)
-        return
-    if any(map(names_a_moment, present)):
-        with contextlib.suppress(times.UnclearTime):  # that matters only if it is the time column
-            table.moments[name] = written_times.from_text(column, options).view("datetime64[ns]")
+class _Columns:
+    """Adds columns of cells to a table. A long table's values wait until the channel of each row is known."""
+
+    def __init__(self, table: Table, names: list[str], decimal: str, options: ReadOptions) -> None:
+        self._table, self._decimal, self._options = table, decimal, options
+        self._long = value_and_channel_columns(names)
+        self._values: tuple[Any, str] | None = None
+
+    def add(self, name: str, cells: Any, unit: str) -> None:
+        if self._long and name == self._long.value:
+            self._values = cells, unit
+        else:
+            add_column(self._table, name, cells, unit, self._decimal)
+
+    def add_long(self, name: str, column: Any, unit: str) -> None:
+        """Add a column of Arrow's. Plain numbers and times never become Python's strings."""
+        # The sample only says which way to try first, and each way checks every cell.
+        sample = long_texts.spread_over(column, SAMPLED_CELLS)
+        if any(map(times.is_date, sample)):
+            if any(map(names_a_moment, sample)):
+                with contextlib.suppress(times.UnclearTime):  # that matters only if it is the time column
+                    doubts: list[str] = []
+                    time_ns = written_times.from_text(column, name, self._options, doubts)
+                    self._table.moments[name] = time_ns.view("datetime64[ns]")
+                    self._table.doubts += doubts
+                    return
+        elif (values := long_texts.plain_numbers(column, self._decimal)) is not None:
+            add_numbers(self._table, name, values, unit)
             return
-    _add_column(table, name, long_texts.as_objects(column), unit, decimal)
+        self.add(name, column, unit)
 
-
-def _add_column(table: Table, name: str, cells: Any, unit: str, decimal: str) -> None:
-    present = [cell for cell in cells[:: max(1, len(cells) // SAMPLED_CELLS)] if not numbers.is_missing(cell)]
-    if _are_text(present):
-        table.texts[name] = np.asarray(cells, dtype=object)
-        return
-    values, unread = numbers.parse_column(cells, decimal)
-    if unread and not present:  # so sparse that the sample saw nothing, and it is text
-        table.texts[name] = np.array(cells, dtype=object)
-        return
-    if unread:
-        raise table.error(unread[0], f"{cells[unread[0]]!r} in column {name!r} is not a number{IF_NO_DATA}")
-    in_cells = sorted({numbers.unit_of(cell) for cell in present} - {""})
-    if len(in_cells) > 1:
-        raise BadInput(
-            f"{table.path}: the column {name!r} mixes {' and '.join(in_cells)}; export it without formatting"
-        )
-    _add_numbers(table, name, values, unit, in_cells[0] if in_cells else "")
-
-
-def _add_numbers(table: Table, name: str, values: Floats, unit: str = "", unit_in_cells: str = "") -> None:
-    table.numbers[name] = values
-    in_name = UNIT_IN_NAME.fullmatch(name)
-    unit = unit or (in_name and (in_name[2] or in_name[3])) or unit_in_cells
-    if known := UNITS.get(unit.casefold()) or (name.casefold() in ("hz", "mhz") and UNITS[name.casefold()]):
-        table.units[name] = known
-    elif unit and not numbers.is_missing(unit):
-        table.units[name] = unit
+    def table(self) -> Table:
+        if self._long and self._values:
+            add_values(self._table, self._long.value, self._long.channel, *self._values, self._decimal)
+        return self._table

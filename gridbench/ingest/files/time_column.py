@@ -1,23 +1,22 @@
 """Finds a table's time column, by what the columns hold."""
 
+import functools
 import re
+from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gridbench.ingest.files import times, written_times
-from gridbench.ingest.files.options import ReadOptions, ask
-from gridbench.ingest.files.table import Table, bare
-from gridbench.streams import Floats, Ints
+from gridbench.ingest.files import frequencies, numbers, numeric_times, times, written_times
+from gridbench.ingest.files.options import ReadOptions
+from gridbench.ingest.files.table import UNIT_IN_NAME, Table, bare
+from gridbench.streams import Floats, Ints, Labels
 
-_PLAIN_NAME = re.compile(
-    r"t|ts|tout|dtm|utc|zeit|epoch|elapsed|sec(ond)?s?|_?(date[ _]?)?time([ _]?stamp)?([ _]utc)?|date"
-)
 _LONGER_NAME = re.compile(r".*[ _.](date[ _]?)?time([ _]?stamp)?([ _]utc)?")
-_SAYS_SECONDS = re.compile(r"sec(ond)?s?")
+_SAYS_SECONDS = re.compile(r"sec(ond)?s?|tout")  # tout is Simulink's
 _MIDNIGHT = re.compile(r"[T ]00:00(:00)?$")
-SAMPLED_ROWS = 5000
+SAMPLED_CELLS = 25
 IN_ORDER_SHARE = 0.9
 
 
@@ -44,31 +43,45 @@ def names_a_moment(cell: str) -> bool:
 
 def _best(table: Table, named: bool) -> list[str]:
     """Of the columns and pairs of columns that could be the time, the first of those that tell most rows apart."""
-    middle = len(table) // 2
-    dates = [name for name, cells in table.texts.items() if times.is_date(cells[middle])]
-    clocks = [name for name, cells in table.texts.items() if times.is_clock(cells[middle])]
-    days = [name for name in dates if not names_a_moment(table.texts[name][middle])]
+    dates = [name for name, cells in table.texts.items() if _mostly(times.is_date, cells)]
+    clocks = [name for name, cells in table.texts.items() if _mostly(times.is_clock, cells)]
+    days = [name for name in dates if not _mostly(names_a_moment, table.texts[name])]
     counts = [name for name, values in table.numbers.items() if _could_count_time(name, values)]
     first = list(table.numbers.items())[:1]
     counts += [name for name, values in first if not named and values[0] > 1e8 and _is_in_order(values)]
     candidates = [[day, clock] for day in days for clock in clocks]
-    candidates += [[name] for name in (*table.moments, *dates, *clocks, *counts)]
+    paired = {name for pair in candidates for name in pair}  # each tells no more rows apart than its pair does
+    candidates += [[name] for name in (*table.moments, *dates, *clocks, *counts) if name not in paired]
+    if len(candidates) < 2:
+        return candidates[0] if candidates else []
     columns = table.numbers | table.texts | table.moments
 
-    def distinct(names: list[str]) -> int:
-        return len(set(zip(*(columns[name][:SAMPLED_ROWS].tolist() for name in names), strict=True)))
+    @functools.cache
+    def distinct(*names: str) -> int:
+        return len(pa.table({name: columns[name] for name in names}).group_by(names, use_threads=False).aggregate([]))
 
-    most = max(map(distinct, candidates), default=0)
-    return next((names for names in candidates if distinct(names) >= IN_ORDER_SHARE * most), [])
+    if distinct(*candidates[0]) >= IN_ORDER_SHARE * len(table):
+        return candidates[0]
+    most = max(distinct(*names) for names in candidates)
+    return next(names for names in candidates if distinct(*names) >= IN_ORDER_SHARE * most)
+
+
+def _mostly(test: Callable[[str], bool], cells: Labels) -> bool:
+    """Try cells from all over a column. They only propose it: once it is chosen, each cell must be a time."""
+    rows = np.random.default_rng(0).integers(len(cells), size=SAMPLED_CELLS)
+    some = cells if len(cells) <= SAMPLED_CELLS else cells[rows]
+    present = [cell for cell in some if not numbers.is_missing(cell)]
+    return 2 * sum(map(test, present)) >= len(present) > 0
 
 
 def _could_count_time(name: str, values: Floats) -> bool:
     """A name such as `backup time` may as well be that of a reading, so its values must also run on."""
-    return bool(_PLAIN_NAME.fullmatch(bare(name)) or (_LONGER_NAME.fullmatch(bare(name)) and _is_in_order(values)))
+    return times.is_name_of_time(name) or bool(_LONGER_NAME.fullmatch(bare(name)) and _is_in_order(values))
 
 
 def _is_in_order(values: Floats) -> bool:
-    steps = np.diff(values)
+    with np.errstate(invalid="ignore", over="ignore"):
+        steps = np.diff(values)
     return bool(len(steps) == 0 or (steps.any() and max((steps >= 0).mean(), (steps <= 0).mean()) > IN_ORDER_SHARE))
 
 
@@ -81,11 +94,14 @@ def _taken_out(table: Table, names: list[str], options: ReadOptions) -> tuple[In
         cells, *clocks = (pa.array(table.texts.pop(one), pa.string()) for one in names)
         if clocks:
             cells = pc.binary_join_element_wise(pc.replace_substring_regex(cells, _MIDNIGHT.pattern, ""), *clocks, " ")
-        return written_times.from_text(cells, options), "dates and times"
-    values, stated = table.numbers.pop(name), table.units.pop(name, None)
+        return written_times.from_text(cells, name, options, table.doubts), "dates and times"
+    in_name = UNIT_IN_NAME.fullmatch(name)
+    stated = (table.units.pop(name, None) or (in_name and in_name[3]) or "").casefold()
     unit = options.time_unit or (stated if stated in times.UNIT_NS else None)
     unit = unit or ("s" if _SAYS_SECONDS.fullmatch(bare(name)) else None)
-    time_ns, how = times.from_numbers(values, unit, options.rate_hz)
-    if how == "s" and not (unit or options.rate_hz) and (values == np.rint(values)).all():
-        table.doubts.append(f"The whole numbers in {name!r} are taken as seconds; otherwise {ask('time_unit', 'ms')}.")
-    return time_ns, how
+    values = table.numbers.pop(name)
+    of_frequency = any(frequencies.is_called_frequency(table, column, options) for column in table.numbers)
+    read = numeric_times.from_numbers(values, unit, options.rate_hz, of_frequency)
+    if read.doubt:
+        table.doubts.append(read.doubt.format(name=repr(name)))
+    return read.time_ns, read.how

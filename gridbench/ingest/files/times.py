@@ -6,27 +6,44 @@ from typing import Any
 import numpy as np
 
 from gridbench.clock import SECOND_NS
-from gridbench.ingest.files.options import ask
-from gridbench.streams import Floats, Ints
+from gridbench.ingest.files.table import bare
+from gridbench.streams import Flags, Ints
 
 UNIT_NS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9, "min": 60 * 10**9, "h": 3600 * 10**9}
 DAY_NS = 86400 * SECOND_NS
-EXCEL_EPOCH_DAYS = 25569
+COMPACT_DATE = r"(19|20)\d\d[01]\d[0-3]\d[0-2]\d[0-5]\d[0-6]\d"
+FIRST_SHORT_YEAR = 70  # 70 is 1970, and 69 is 2069
+STALL_PERIODS = 1.75  # a longer step is a gap, or a stall if the rows after it make up for it
+BURST_STEP_NS = 5 * 10**6  # a buffer is emptied at least this fast
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = re.compile(
     rf"\d{{4}}([-/.])\d{{1,2}}\1\d{{1,2}}(?![\d.])|\d{{1,2}}([-/.])\d{{1,2}}\2(\d{{4}}|\d\d)(?![\d.])|\d{{8}}[T_ ]\d\d"
+    r"|([0-3]?\d [0-3]?\d (19|20)\d\d|(19|20)\d\d [01]?\d [0-3]?\d)( \d\d?:[\d:.,]+( ?[ap]m)?)?$"
     rf"|(\w+, )?(\d{{1,2}}(st|nd|rd|th)?[-. ]+{_MONTH}|{_MONTH} \d{{1,2}}(st|nd|rd|th)?)[-, ]+\d\d",
     re.IGNORECASE,
 )
 _CLOCK = re.compile(r"\d{1,2}:\d\d(:\d\d([.,]\d+)?)?( ?[ap]m)?", re.IGNORECASE)
-_COMPACT = re.compile(r"(19|20)\d\d[01]\d[0-3]\d[0-2]\d[0-5]\d[0-6]\d")
+_COMPACT = re.compile(COMPACT_DATE)
+_NAME = re.compile(
+    r"t|ts|tout|dtm|utc|zeit|epoch|elapsed|sec(ond)?s?|_?(date[ _]?)?time([ _]?stamp)?([ _]utc)?|date(num)?"
+)
 
 
 class UnclearTime(Exception):
     def __init__(self, row: int, cause: str) -> None:
         super().__init__(cause)
         self.row = row
+
+
+def is_name_of_time(name: str) -> bool:
+    return bool(_NAME.fullmatch(bare(name)))
+
+
+def full_year(written: str) -> int:
+    if len(written) > 2:
+        return int(written)
+    return int(written) + (1900 if int(written) >= FIRST_SHORT_YEAR else 2000)
 
 
 def is_date(cell: str) -> bool:
@@ -43,36 +60,41 @@ def from_moments(moments: Any) -> Ints:
     return moments.view(np.int64)
 
 
-def from_numbers(values: Floats, unit: str | None, rate_hz: float | None = None) -> tuple[Ints, str]:
-    """The times, and in words how they were read."""
-    if not np.isfinite(values).all():
-        raise UnclearTime(int(np.argmin(np.isfinite(values))), "the time is missing")
-    first = float(values[0])
-    steps = np.diff(np.unique(values))
-    step = float(np.median(steps)) if len(steps) else 1.0
-    if unit is None and 30_000 < first < 80_000 and 0 < step < 1e-3:
-        milliseconds = np.rint((values - EXCEL_EPOCH_DAYS) * 86_400_000).astype(np.int64)
-        return milliseconds * 10**6, "spreadsheet days"
-    since = " since 1970" if first > 1e8 else ""
-    if unit is None and since:
-        unit = next((name for name in ("s", "ms", "us") if first * UNIT_NS[name] < 1e20), "ns")
-    if unit is None and rate_hz:
-        fitting = (name for name, size_ns in UNIT_NS.items() if 0.5 < step * size_ns * rate_hz / SECOND_NS < 2)
-        unit = next(fitting, None)
-    if unit is None and step >= 10 and (values == np.rint(values)).all():
-        raise UnclearTime(0, f"steps of {step:g} could be seconds or milliseconds; {ask('time_unit', 'ms')}")
-    unit = unit or "s"
-    if np.abs(values).max() * UNIT_NS[unit] > 2**62:
-        raise UnclearTime(int(np.abs(values).argmax()), f"the time is too large to be in {unit}")
-    return np.rint(values * (UNIT_NS[unit] / 1000)).astype(np.int64) * 1000, unit + since
-
-
 def rate_of(time_ns: Ints) -> float | None:
-    """The usual rate, gaps left out. Within 2% of a whole rate or a whole period, it is that."""
+    """Find the usual rate, without gaps, stalls and bursts. Within 2% of a whole rate or a whole period, it is that."""
     steps_ns = np.diff(time_ns)
     if not (steps_ns > 0).any():
         return None
-    usual_ns = steps_ns[steps_ns < 1.75 * np.median(steps_ns[steps_ns > 0])]
-    rate_hz = SECOND_NS / float(usual_ns.mean())
+    median_ns = float(np.median(steps_ns[steps_ns > 0]))
+    is_usual = steps_ns < STALL_PERIODS * median_ns
+    period_ns = _period_of_batches_ns(time_ns, np.flatnonzero(~is_usual) + 1) if median_ns <= BURST_STEP_NS else None
+    if period_ns is None:
+        in_bursts = is_in_burst(steps_ns, median_ns)
+        # Where most short steps follow no stall, they come from rounding or jitter, and belong to the mean.
+        if 2 * in_bursts.sum() > (steps_ns < median_ns / 2).sum():
+            is_usual &= ~in_bursts
+        period_ns = float(steps_ns[is_usual].mean())
+    rate_hz = SECOND_NS / period_ns
     whole_hz = round(rate_hz) if rate_hz >= 1 else 1 / round(1 / rate_hz)
     return float(whole_hz) if abs(whole_hz / rate_hz - 1) < 0.02 else float(f"{rate_hz:.4g}")
+
+
+def is_in_burst(steps_ns: Ints, period_ns: float) -> Flags:
+    """Flag the short steps that come straight after a long one, as when a link stalls and then catches up."""
+    is_short = steps_ns < period_ns / 2
+    if not is_short.any():
+        return is_short
+    last_other = np.maximum.accumulate(np.where(is_short, 0, np.arange(len(steps_ns))))
+    return is_short & (steps_ns[last_other] >= STALL_PERIODS * period_ns)
+
+
+def _period_of_batches_ns(time_ns: Ints, first_rows: Ints) -> float | None:
+    """Find the period of rows that all came in small batches, if those keep to a rate far below that within them."""
+    if len(first_rows) < max(5, len(time_ns) / 100):
+        return None
+    last_rows = first_rows - 1  # of the batch before; that row waited least
+    rows, spans_ns = np.diff(last_rows), np.diff(time_ns[last_rows])
+    is_steady = np.abs(spans_ns / rows / np.median(spans_ns / rows) - 1) < 0.3
+    is_waiting = time_ns[first_rows[:-1]] - time_ns[last_rows[:-1]] > 0.7 * spans_ns
+    usual = is_steady & is_waiting & (rows > 1)
+    return float(spans_ns[usual].sum() / rows[usual].sum()) if usual.mean() > 0.7 else None

@@ -4,15 +4,25 @@ import io
 import zipfile
 from collections.abc import Iterable, Sequence
 from datetime import datetime, time
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from gridbench.errors import BadInput, unknown
-from gridbench.ingest.files.cells import MAX_CELL_CHARS, MAX_COLUMNS, Cells, Row, check_unpacked, is_value, read_bytes
+from gridbench.ingest.files.cells import (
+    MAX_CELL_CHARS,
+    MAX_COLUMNS,
+    Cells,
+    Row,
+    check_readable,
+    check_unpacked,
+    is_value,
+    read_bytes,
+)
 from gridbench.ingest.files.numbers import Typed
 from gridbench.ingest.files.options import ReadOptions, ask
 
-EXCEL_ROWS = 1_048_576
+EXCEL_ROWS, LAST_EXCEL_DAY = 1_048_576, 2_957_000
 # Empty cells take no room in the file, so a few far-flung ones could stand for billions.
 LEAST_CELL_BYTES, ALWAYS_READ_CELLS = 5, 1_500_000
 
@@ -20,6 +30,7 @@ LEAST_CELL_BYTES, ALWAYS_READ_CELLS = 5, 1_500_000
 def read_excel(path: Path, options: ReadOptions) -> Cells:
     import openpyxl
 
+    check_readable(path)
     try:
         with zipfile.ZipFile(path) as archive:
             unpacked_bytes = sum(part.file_size for part in archive.infolist())
@@ -32,9 +43,9 @@ def read_excel(path: Path, options: ReadOptions) -> Cells:
                 sheet.reset_dimensions()  # the stated ones are often wrong
                 sheets[sheet.title] = reader.rows_of(sheet.title, sheet.iter_rows(values_only=True))
         book.close()
-    except OSError as error:
-        raise BadInput(f"{path}: {error.strerror or error}") from None
-    except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError):
+    except (BadInput, MemoryError):
+        raise
+    except Exception:  # its errors share no base class
         raise BadInput(f"{path}: not an Excel workbook that can be read; save it as .xlsx") from None
     return _the_sheet_with_data(path, sheets, book.sheetnames, options, reader)
 
@@ -50,11 +61,11 @@ def read_old_excel(path: Path, options: ReadOptions) -> Cells:
         raise BadInput(f"{path}: not an Excel 97 workbook; if it is text or .xlsx, give it that ending") from None
 
     def value_of(cell: Any) -> Any:
-        if cell.ctype == xlrd.XL_CELL_DATE:
+        if cell.ctype == xlrd.XL_CELL_DATE and 0 <= cell.value < LAST_EXCEL_DAY:
             moment = xlrd.xldate_as_datetime(cell.value, book.datemode)
             return moment.time() if cell.value < 1 else moment
         if cell.ctype == xlrd.XL_CELL_ERROR:
-            return xlrd.error_text_from_code[cell.value]
+            return xlrd.error_text_from_code.get(cell.value, "#ERROR!")
         return int(cell.value) if cell.ctype == xlrd.XL_CELL_NUMBER and cell.value.is_integer() else cell.value
 
     sheets = {
@@ -69,12 +80,17 @@ def _is_wanted(sheet: str, options: ReadOptions) -> bool:
     return options.sheet is None or options.sheet.casefold() == sheet.casefold()
 
 
+def _holds_data(rows: list[Row]) -> bool:
+    with_values = (line for line, row in rows if any(map(is_value, row)))
+    return len(list(islice(with_values, 2))) == 2
+
+
 def _the_sheet_with_data(
     path: Path, sheets: dict[str, list[Row]], all_names: list[str], options: ReadOptions, reader: "_SheetReader"
 ) -> Cells:
     if not sheets:
         raise BadInput(f"{path}: {unknown('sheet', options.sheet, all_names)}")
-    with_data = [name for name, rows in sheets.items() if sum(any(map(is_value, row)) for _, row in rows[:50]) > 1]
+    with_data = [name for name, rows in sheets.items() if _holds_data(rows)]
     if len(with_data) > 1:
         raise BadInput(f"{path}: the sheets {', '.join(with_data)} all hold data; {ask('sheet', with_data[0])}")
     name = (with_data or list(sheets))[0]

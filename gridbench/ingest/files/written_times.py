@@ -8,27 +8,60 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gridbench.ingest.files import time_zones
 from gridbench.ingest.files.layout import IF_NO_DATA
 from gridbench.ingest.files.options import ReadOptions, ask
-from gridbench.ingest.files.times import DAY_NS, UnclearTime, is_clock
+from gridbench.ingest.files.times import DAY_NS, FIRST_SHORT_YEAR, UnclearTime, is_clock, is_date
 from gridbench.streams import Ints
 
-_NUMERIC_DATE = r"^(?P<first>\d{1,2})(?P<mark>[-/.])(?P<second>\d{1,2})[-/.](?P<third>\d{4}|\d{2})(?P<rest>\D.*|)$"
+_NUMERIC_DATE = r"^(?P<first>\d{1,2})(?P<mark>[-/. ])(?P<second>\d{1,2})[-/. ](?P<third>\d{4}|\d{2})(?P<rest>\D.*|)$"
+# An interval's start has a time of day, or else its end has a date. So "15.03.2024 - 10:00" is no interval.
+_INTERVALS = (
+    r"^(.*?\d:\d\d.*?)(?: +[-\x{2013}] +\d\d?:\d\d|(?: +[-\x{2013}] +|/)\d+[-/.]\d+[-/.]\d).*$",
+    r"^(.*?) +[-\x{2013}] +\d+[-/.]\d+[-/.]\d+$",
+)
 EARLIEST_NS, LATEST_NS = np.array(["1900", "2201"], "datetime64[ns]").astype(np.int64)
 ROWS_AT_ONCE = 200_000
 
 Texts = Any  # an Arrow array of strings
 
 
-def from_text(cells: Texts, options: ReadOptions) -> Ints:
-    """Dates with times, or times of day alone. A time with no zone is taken as UTC."""
+def from_text(cells: Texts, title: str, options: ReadOptions, doubts: list[str]) -> Ints:
+    """Read dates with times, times of day alone, or intervals. A time with no zone is taken as UTC."""
+    time_ns = _iso_8601_ns(cells)
+    if time_ns is not None:
+        return time_zones.to_utc(_checked(time_ns, cells), cells, None, title, doubts)
+    last_zones = time_zones.named_at_the_end(cells)
+    zones = None
+    starts = _starts(cells)
+    if starts is not cells:
+        doubts.append(f"Each row is timed by the start of its interval in {title!r}.")
+        zones = time_zones.named_at_the_end(starts)
+    if last_zones is not None:
+        zones = last_zones if zones is None else pc.coalesce(zones, last_zones)
+    if zones is not None:
+        starts = pc.replace_substring_regex(starts, time_zones.AT_THE_END, r"\1")
+    return time_zones.to_utc(_as_written_ns(starts, options), starts, zones, title, doubts)
+
+
+def _starts(cells: Texts) -> Texts:
+    """Cut each interval down to its start. Cells that hold no interval are returned as they are."""
+    if not pc.any(pc.match_substring_regex(cells, r" [-\x{2013}] |:\d\d\S*/\d")).as_py():
+        return cells
+    starts = cells
+    for interval in _INTERVALS:
+        starts = pc.replace_substring_regex(starts, interval, r"\1")
+    return cells if starts.equals(cells) else starts
+
+
+def _as_written_ns(cells: Texts, options: ReadOptions) -> Ints:
     first = cells[0].as_py()
     if is_clock(first):
         if first.count(":") == 1 and len(cells.unique()) < len(cells):
             raise UnclearTime(0, f"{first!r} has lost its seconds; save the file again with whole times")
         time_ns = _parsed(pc.binary_join_element_wise("1970-01-01", cells, " "), cells)
         return time_ns + DAY_NS * np.cumsum(np.diff(time_ns, prepend=time_ns[0]) < -DAY_NS // 2)  # past midnight
-    if not pc.any(pc.match_substring_regex(pc.utf8_slice_codeunits(cells, 0, 3).unique(), r"^\d\d?[-/.]")).as_py():
+    if not pc.any(pc.match_substring_regex(pc.utf8_slice_codeunits(cells, 0, 3).unique(), r"^\d\d?[-/. ]")).as_py():
         return _parsed(cells, cells)
     order = options.date_order or _date_order(cells)
     return _parsed(cells, cells, order)
@@ -50,7 +83,11 @@ def _date_order(cells: Texts) -> str:
 def _year_first(cells: Texts, order: str) -> Texts:
     first, _, second, third, rest = pc.extract_regex(cells, _NUMERIC_DATE).flatten()
     parts = dict(zip(order, (first, second, third), strict=True))
-    year = pc.if_else(pc.equal(pc.utf8_length(parts["y"]), 4), parts["y"], _joined("20", parts["y"]))
+    year = parts["y"]
+    is_short = pc.less(pc.utf8_length(year), 4)
+    if pc.any(is_short).as_py():
+        century = pc.if_else(pc.less(year, str(FIRST_SHORT_YEAR)), "20", "19")
+        year = pc.if_else(is_short, _joined(century, year), year)
     month, day = (pc.utf8_lpad(parts[letter], 2, "0") for letter in "md")
     return pc.coalesce(_joined(year, "-", month, "-", day, rest), cells)
 
@@ -64,26 +101,38 @@ def _parsed(texts: Texts, cells: Texts, order: str | None = None) -> Ints:
     for start in range(0, len(texts), ROWS_AT_ONCE):
         some = texts[start : start + ROWS_AT_ONCE]
         time_ns[start : start + len(some)] = _moments_ns(_year_first(some, order) if order else some)
+    return _checked(time_ns, cells)
+
+
+def _checked(time_ns: Ints, cells: Texts) -> Ints:
     unread = np.flatnonzero((time_ns < EARLIEST_NS) | (time_ns >= LATEST_NS))
     if len(unread):
         raise UnclearTime(int(unread[0]), f"{cells[unread[0]].as_py()!r} is not a date or a time{IF_NO_DATA}")
     return time_ns
 
 
+def _iso_8601_ns(texts: Texts) -> Ints | None:
+    for zone in (None, "UTC"):
+        with contextlib.suppress(pa.ArrowInvalid):
+            texts[:1].cast(pa.timestamp("ns", zone))  # Arrow is slow to fail on a whole column
+            return texts.cast(pa.timestamp("ns", zone)).cast(pa.int64()).to_numpy()
+    return None
+
+
 def _moments_ns(texts: Texts) -> Ints:
     """What is no time gives one that is earlier than any."""
     if "," in texts[-1].as_py() + texts[len(texts) // 2].as_py():
         texts = _with_decimal_points(texts)
-    for zone in (None, "UTC"):
-        with contextlib.suppress(pa.ArrowInvalid):
-            return texts.cast(pa.timestamp("ns", zone)).cast(pa.int64()).to_numpy()
+    if (time_ns := _iso_8601_ns(texts)) is not None:
+        return time_ns
     import pandas as pd  # a slow import, which ISO 8601 does not need
 
     series = _with_decimal_points(texts).to_pandas()
     with warnings.catch_warnings(action="ignore"):
         moments = pd.to_datetime(series, format="ISO8601", utc=True, errors="coerce")
         if moments.isna().any():
-            moments = pd.to_datetime(series, format="mixed", utc=True, errors="coerce")
+            dated = series.where(series.map(is_date))  # pandas would fill in what a cell lacks from today's date
+            moments = pd.to_datetime(dated, format="mixed", utc=True, errors="coerce")
     moments = moments.where(moments.dt.year.between(1900, 2200))
     return np.asarray(moments.dt.as_unit("ns").dt.tz_localize(None)).view(np.int64)
 

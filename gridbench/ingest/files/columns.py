@@ -1,0 +1,149 @@
+"""Decides whether a column holds numbers or text, and in what unit. Every cell has a say, never just a sample."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gridbench.errors import BadInput
+from gridbench.ingest.files import numbers, times, units
+from gridbench.ingest.files.cells import MAX_COLUMNS, check_cells
+from gridbench.ingest.files.layout import IF_NO_DATA
+from gridbench.ingest.files.long_tables import rows_by_text
+from gridbench.ingest.files.options import ask
+from gridbench.ingest.files.table import UNIT_IN_NAME, Table, distinct_names
+from gridbench.ingest.files.written_times import Texts
+from gridbench.streams import Floats, Labels
+
+# Arrow tries these on millions of cells, so that Python need only look at those that may be numbers.
+_MAY_BE_A_NUMBER = (
+    r"^[^\pN\pL]*(\pN[\pN\pZ.,'\x{2019}]*([eE][-+\x{2212}]?\pN+)?([^\pN:]+\pN?(/\S+)?)?|(?i:inf|infinity))$"
+)
+_DIGITS_BUT_NO_NUMBER = f"^({numbers.CODE}|{times.COMPACT_DATE})$"
+
+
+def may_be_numbers(cells: Texts) -> Any:
+    has_digits = pc.match_substring_regex(cells, _MAY_BE_A_NUMBER)
+    if not pc.any(has_digits).as_py():
+        return has_digits
+    return pc.and_not(has_digits, pc.match_substring_regex(cells, _DIGITS_BUT_NO_NUMBER))
+
+
+def decimal_mark(table: Table, likely: Iterable[str], columns: Sequence[Any], separator: str) -> str:
+    """Find the mark that the numbers show. The `likely` cells mostly prove it, and spare a look at all the others."""
+    if proven := numbers.proven_decimal_mark(cell for cell in likely if not times.is_date(cell)):
+        return proven
+    with_commas = [_numbers_with(",", column) for column in columns]
+    if not any(with_commas):
+        return "."
+    with_points = [_numbers_with(".", column) for column in columns]
+    if proven := numbers.proven_decimal_mark(cell for cells in with_commas + with_points for cell in cells):
+        return proven
+    if separator == ";" and not any(with_points):
+        return ","  # semicolons exist to leave the comma free for decimals
+    column, cell = next((column, cells[0]) for column, cells in zip(columns, with_commas, strict=True) if cells)
+    cause = f"the comma in {cell!r} could mark decimals or thousands; {ask('decimal', ',')} or ."
+    raise table.error(pc.index(_as_arrow(column), cell).as_py(), cause)
+
+
+def _as_arrow(column: Any) -> Texts:
+    return column if isinstance(column, pa.ChunkedArray) else pa.array(column, pa.string())
+
+
+def _numbers_with(mark: str, column: Any) -> list[str]:
+    """List the column's different numbers that are written with this mark."""
+    if not isinstance(column, pa.ChunkedArray):
+        column = _as_arrow([cell for cell in column if mark in cell and not isinstance(cell, numbers.Typed)])
+    marked = column.filter(pc.match_substring(column, mark))
+    return list(filter(numbers.is_number, marked.filter(may_be_numbers(marked)).unique().to_pylist()))
+
+
+def add_column(table: Table, name: str, column: Any, unit: str, decimal: str) -> None:
+    """Add cells as numbers if at least half of those that are not missing are numbers, and otherwise as text."""
+    cells = as_objects(column) if isinstance(column, pa.ChunkedArray) else column
+    unit = _stated_unit(name, unit)
+    if unit:
+        column = readings = [_without(unit, cell) if cell.endswith(unit) else cell for cell in cells]
+    else:
+        readings = cells
+    present, likely = _count_numbers(_as_arrow(column))
+    if 2 * likely < present:
+        table.texts[name] = np.asarray(cells, dtype=object)
+        return
+    parsed = numbers.parse_column(readings, decimal)
+    words = {cell for cell in {readings[row] for row in parsed.unread} if not numbers.is_number(cell)}
+    if 2 * sum(readings[row] in words for row in parsed.unread) > present:
+        table.texts[name] = np.asarray(cells, dtype=object)
+        return
+    if parsed.unread:
+        row = parsed.unread[0]
+        raise table.error(row, f"{cells[row]!r} in column {name!r} is not a number{IF_NO_DATA}")
+    if parsed.units:
+        unit = units.to_one_unit(table, name, parsed.values, parsed.units, unit)
+    add_numbers(table, name, parsed.values, unit)
+
+
+def add_values(table: Table, name: str, channel_column: str, column: Any, unit: str, decimal: str) -> None:
+    """Add a long table's values channel by channel, since each has its own unit, and some may be text."""
+    if channel_column not in table.texts:
+        add_column(table, name, column, unit, decimal)
+        return
+    cells = as_objects(column) if isinstance(column, pa.ChunkedArray) else np.array(column, object)
+    values = np.full(len(table), np.nan)
+    groups = rows_by_text(table, channel_column)
+    if len(groups) > MAX_COLUMNS:
+        raise BadInput(f"{table.path}: {channel_column!r} names more than the limit of {MAX_COLUMNS:,} channels")
+    for channel, rows in groups.items():
+        part = Table(table.path, table.lines[rows], read_as=table.read_as)
+        add_column(part, name, cells[rows], unit, decimal)
+        if part.numbers:
+            values[rows] = part.numbers[name]
+            table.channel_units[channel] = part.units.get(name, "")
+            continue
+        check_cells(table.path, len(table) * (len(table.text_channels) + 1))
+        own_name = distinct_names([name, *table.numbers, *table.texts, *table.moments, channel])[-1]
+        table.text_channels[channel] = own_name
+        table.texts[own_name] = np.full(len(table), "", object)
+        table.texts[own_name][rows] = cells[rows]
+    if len(table.text_channels) < len(groups):
+        add_numbers(table, name, values, unit)
+
+
+def _without(unit: str, cell: str) -> str:
+    """Take the title's unit off a cell that is no number with it, since the unit may be one that we do not know."""
+    digits = cell.removesuffix(unit).strip()
+    return digits if digits[-1:].isdigit() and not numbers.is_number(cell) else cell
+
+
+def _count_numbers(column: Texts) -> tuple[int, int]:
+    """Count the cells that are not missing, and those that may be numbers."""
+    cells, counts = pc.value_counts(column).flatten()
+    missing = counts.filter(pc.is_in(pc.utf8_lower(cells), pa.array(numbers.MISSING)))
+    return len(column) - int(missing.to_numpy().sum()), int(counts.filter(may_be_numbers(cells)).to_numpy().sum())
+
+
+def as_objects(column: Texts) -> Labels:
+    """Turn Arrow's strings into Python's. A text that is repeated is held once."""
+    encoded = column.dictionary_encode().combine_chunks()
+    return np.array(encoded.dictionary.to_pylist(), object)[encoded.indices.to_numpy()]
+
+
+def _stated_unit(name: str, in_row_of_units: str) -> str:
+    if not numbers.is_missing(in_row_of_units):
+        return in_row_of_units
+    if re.fullmatch(r"(?i)m?hz", name):
+        return name
+    in_name = UNIT_IN_NAME.fullmatch(name)
+    if not in_name or in_name[3] == "S":  # as in V_S, which is a phase
+        return ""
+    unit = in_name[2] or in_name[3] or ""
+    return "" if numbers.is_missing(unit) else unit
+
+
+def add_numbers(table: Table, name: str, values: Floats, unit: str = "") -> None:
+    table.numbers[name] = values
+    if unit := _stated_unit(name, unit):
+        table.units[name] = units.symbol(unit)

@@ -1,0 +1,67 @@
+"""Time zones that are named after a time, or in brackets in the title of its column."""
+
+import re
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+
+from gridbench.clock import SECOND_NS
+from gridbench.streams import Flags, Ints
+
+_NAME = r"(?:UTC|GMT)(?: ?[-+]\d\d?(?::?\d\d)?)?|[A-Z]{2,4}T(?:/[A-Z]{2,4}T)?"
+AT_THE_END = rf"(?P<before>:\d\d(?:[.,]\d+)?(?: ?[AaPp][Mm])?) *\(?(?P<zone>{_NAME})\)?$"
+_IN_TITLE = re.compile(rf".*[(\[]({_NAME})[)\]]")
+_OFFSET = re.compile(r"(?:UTC|GMT) ?(?:([-+])(\d\d?):?(\d\d)?)?")
+HOUR_NS = 3600 * SECOND_NS
+# Other names, such as IST or CST, stand for several zones.
+HOURS_AHEAD = {"WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "AEST": 10, "AEDT": 11}
+WITH_SUMMER_TIME = {"WET/WEST": "Europe/Lisbon", "CET/CEST": "Europe/Brussels", "EET/EEST": "Europe/Helsinki"}
+
+
+def named_at_the_end(cells: Any) -> Any:
+    """Give the zone that each cell names, or null. If no cell names one, give None."""
+    if not pc.any(pc.match_substring_regex(cells, r"[A-Z]T\)?$|UTC|GMT")).as_py():
+        return None
+    return pc.struct_field(pc.extract_regex(cells, AT_THE_END), "zone")
+
+
+def to_utc(written_ns: Ints, cells: Any, zones: Any, title: str, doubts: list[str]) -> Ints:
+    """Convert times by the zone that each cell names, or else by that of the title."""
+    in_title = _IN_TITLE.fullmatch(title)
+    if zones is None and in_title is None:
+        return written_ns
+    has_offset = pc.match_substring_regex(cells, r":\d\d(\.\d+)? ?(Z|[-+]\d\d(:?\d\d)?)$")  # so it is in UTC already
+    names = pc.if_else(has_offset, "UTC", in_title[1] if in_title else "UTC")
+    names = names if zones is None else pc.coalesce(zones, names)
+    time_ns = written_ns.copy()
+    for name in names.unique().to_pylist():
+        rows = np.asarray(pc.equal(names, name))
+        if name in WITH_SUMMER_TIME:
+            time_ns[rows] = _from_local_ns(written_ns, rows, WITH_SUMMER_TIME[name])
+        elif name in HOURS_AHEAD:
+            time_ns[rows] -= HOURS_AHEAD[name] * HOUR_NS
+        elif offset := _OFFSET.fullmatch(name):
+            ahead_ns = int(offset[2] or 0) * HOUR_NS + int(offset[3] or 0) * 60 * SECOND_NS
+            time_ns[rows] -= -ahead_ns if offset[1] == "-" else ahead_ns
+        else:
+            doubts.append(f"The zone {name} is not known, so its times in {title!r} are taken as UTC.")
+    return time_ns
+
+
+def _from_local_ns(written_ns: Ints, rows: Flags, place: str) -> Ints:
+    """Convert a place's clock. Where the autumn hour comes twice, the first half of its rows are in summer time."""
+    import pandas as pd  # a slow import, which most files do not need
+
+    local = pd.DatetimeIndex(written_ns.view("datetime64[ns]"))
+    summer_ns, winter_ns = (
+        local.tz_localize(place, ambiguous=np.full(len(local), is_summer), nonexistent=pd.Timedelta(hours=1)).asi8
+        for is_summer in (True, False)
+    )
+    time_ns = winter_ns.copy()
+    repeated = np.flatnonzero(summer_ns != winter_ns)
+    is_newest_first = written_ns[-1] < written_ns[0]
+    for run in np.split(repeated, np.flatnonzero(np.diff(repeated) > 1) + 1):
+        first_half = (run[::-1] if is_newest_first else run)[: (len(run) + 1) // 2]
+        time_ns[first_half] = summer_ns[first_half]
+    return time_ns[rows]

@@ -181,7 +181,7 @@ def test_sensors_that_are_stamped_apart_keep_their_own_rows(play):
         (LONG.drop(columns="meter"), "line \\d+: this row has the time of the one before"),
         (PLANT.assign(time=np.cumsum(np.random.default_rng(0).exponential(2, ROWS))), "would follow a gap"),
         (PLANT.assign(phase=["a", "b"] * 20), "'phase' changes on every row"),
-        (PLANT.assign(kW_total=["900 W", "1.2 kW"] * 20), "mixes W and kW"),
+        (PLANT.assign(kW_total=["900 W", "1.2 kVA"] * 20), "line 3: .* mixes W and kVA"),
         (PLANT.assign(time=np.arange(ROWS) / 4800), "holds waveforms"),
     ],
 )

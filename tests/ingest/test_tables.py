@@ -156,7 +156,7 @@ def test_public_recordings_need_options_only_for_what_they_do_not_say(name, rows
         pytest.approx(f, abs=0.2) for f in (50, 60)
     )
     if "unit" in needs:
-        assert "give --unit" in read_contents(table.path, ReadOptions(rate_hz=needs.get("rate_hz"))).remarks[0]
+        assert "give --unit" in str(read_contents(table.path, ReadOptions(rate_hz=needs.get("rate_hz"))).remarks)
     for left_out in needs.keys() - {"unit"}:
         with pytest.raises(BadInput, match=left_out):
             read_recording(table.path, ReadOptions(**needs | {left_out: None}))

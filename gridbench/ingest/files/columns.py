@@ -65,10 +65,10 @@ def add_column(table: Table, name: str, column: Any, unit: str, decimal: str) ->
     """Add cells as numbers if at least half of those that are not missing are numbers, and otherwise as text."""
     cells = as_objects(column) if isinstance(column, pa.ChunkedArray) else column
     unit = _stated_unit(name, unit)
-    if unit:
-        column = readings = [_without(unit, cell) if cell.endswith(unit) else cell for cell in cells]
-    else:
-        readings = cells
+    readings: Any = cells
+    if unit and any(cell.endswith(unit) for cell in cells):
+        plain = {cell: _without(unit, cell) for cell in set(cells) if cell.endswith(unit)}
+        column = readings = [plain.get(cell, cell) for cell in cells]
     present, likely = _count_numbers(_as_arrow(column))
     if 2 * likely < present:
         table.texts[name] = np.asarray(cells, dtype=object)

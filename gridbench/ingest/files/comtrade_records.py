@@ -3,7 +3,7 @@
 import math
 import re
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from gridbench.streams import Flags, Floats, Ints
 WAVEFORM_SAMPLES = 4  # in a cycle, or more
 ANALOG_TYPES = {"BINARY": "<i2", "BINARY32": "<i4", "FLOAT32": "<f4"}
 # The stored value that means "missing", by the type of the data and the revision. So does an empty field.
-MISSING_MARKS = {
+MISSING_MARKS: dict[str, dict[int, float]] = {
     "ASCII": {1991: 999999, 1999: 99999},
     "BINARY": {1991: -1, 1999: -(2**15), 2013: -(2**15)},
     "BINARY32": dict.fromkeys((1991, 1999, 2013), -(2**31)),
@@ -44,7 +44,7 @@ class _Samples(NamedTuple):
     numbers: Floats
     stamps: Floats  # NaN where missing
     analog: Floats  # (samples, channels), as stored
-    status: Floats  # (samples, channels)
+    status: Any  # (samples, channels)
 
     def first(self, count: int) -> "_Samples":
         return _Samples(*(array[:count] for array in self))

@@ -37,7 +37,9 @@ def sample_times(table: Table, options: ReadOptions, is_whole_file: bool) -> tup
                 "sensors, give --sensor-column, and if the wrong column was taken for the time, --time-column",
             )
         return _spread(table, time_ns, period_ns), rate_hz
-    gaps = steps_ns > 1.75 * period_ns
+    time_ns = _without_stalls(table, time_ns, period_ns, is_repeat=(steps_ns == 0) & ~is_clash)
+    steps_ns = np.diff(time_ns)
+    gaps = steps_ns > times.STALL_PERIODS * period_ns
     is_off_the_ticks = np.abs(steps_ns / period_ns - np.rint(steps_ns / period_ns)) > 0.1  # lost samples would not be
     if (gaps & is_off_the_ticks).mean() > GAPS_SHARE or gaps.mean() > 0.9:
         mean_hz = (len(table) - 1) * SECOND_NS / (time_ns[-1] - time_ns[0])
@@ -46,6 +48,22 @@ def sample_times(table: Table, options: ReadOptions, is_whole_file: bool) -> tup
             f"a gap; {ask('rate_hz', f'{mean_hz:.3g}')}, its mean rate, or check its times' column and unit"
         )
     return time_ns, rate_hz
+
+
+def _without_stalls(table: Table, time_ns: Ints, period_ns: float, is_repeat: Flags) -> Ints:
+    """Put rows that came in a burst back into the stall before it, which would otherwise count as lost samples."""
+    steps_ns = np.diff(time_ns)
+    in_burst = times.is_in_burst(steps_ns, period_ns) & ~is_repeat
+    edges = np.flatnonzero(np.diff(in_burst, prepend=False, append=False))
+    moved_ns = time_ns.copy()
+    for first, last in edges.reshape(-1, 2).tolist():  # the rows of one burst; the last of them waited least
+        on_time_ns = time_ns[last] - np.rint(np.arange(last - first, 0, -1) * period_ns).astype(np.int64)
+        follows_stall = first > 0 and steps_ns[first - 1] >= times.STALL_PERIODS * period_ns
+        if follows_stall and on_time_ns[0] >= time_ns[first - 1] + period_ns / 2:
+            moved_ns[first:last] = on_time_ns
+    if late := int((moved_ns != time_ns).sum()):
+        table.doubts.append(f"{late:,} rows came late, in bursts after stalls, and are played at the usual rate.")
+    return moved_ns
 
 
 def _differ_from_the_next(table: Table, rows: Ints) -> Flags:

@@ -45,8 +45,7 @@ class Table:
         names = distinct_names(titles)
         renamed = [name for name, title in zip(names, titles, strict=True) if title.split() not in ([], name.split())]
         if renamed:
-            shown = ", ".join(map(repr, renamed[:6])) + (", ..." if len(renamed) > 6 else "")
-            self.doubts.append(f"Some columns have the name of an earlier one, and are numbered: {shown}.")
+            self.doubts.append(f"Columns with the name of an earlier one are numbered, such as {renamed[0]!r}.")
         return names
 
     def find(self, wanted: str) -> str:

@@ -58,6 +58,8 @@ def _best(table: Table, named: bool) -> list[str]:
 
     @functools.cache
     def distinct(*names: str) -> int:
+        if names[0] not in table.texts:
+            return 1 + int(np.count_nonzero(np.diff(np.sort(columns[names[0]].view(np.int64)))))
         return len(pa.table({name: columns[name] for name in names}).group_by(names, use_threads=False).aggregate([]))
 
     if distinct(*candidates[0]) >= IN_ORDER_SHARE * len(table):
@@ -93,7 +95,9 @@ def _taken_out(table: Table, names: list[str], options: ReadOptions) -> tuple[In
     if name in table.texts:
         cells, *clocks = (pa.array(table.texts.pop(one), pa.string()) for one in names)
         if clocks:
-            cells = pc.binary_join_element_wise(pc.replace_substring_regex(cells, _MIDNIGHT.pattern, ""), *clocks, " ")
+            days = cells.dictionary_encode()
+            cells = pc.replace_substring_regex(days.dictionary, _MIDNIGHT.pattern, "").take(days.indices)
+            cells = pc.binary_join_element_wise(cells, *clocks, " ")
         return written_times.from_text(cells, name, options, table.doubts), "dates and times"
     in_name = UNIT_IN_NAME.fullmatch(name)
     stated = (table.units.pop(name, None) or (in_name and in_name[3]) or "").casefold()

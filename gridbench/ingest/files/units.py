@@ -61,12 +61,14 @@ def converted(values: Floats, given: str, wanted: str) -> Floats | None:
 def to_one_unit(table: Table, name: str, values: Floats, row_units: Sequence[str], stated: str) -> str:
     """Convert values in place, and return their unit: the title's, their only one, or else one with no prefix."""
     written = [unit for unit in dict.fromkeys(row_units) if unit]
+    if len(written) == 1 and not known(stated):
+        return written[0]
     in_rows = np.array(row_units, object)
     first = known(written[0])
     wanted = written[0]
     if known(stated):
         wanted = symbol(stated)
-    elif first and len(written) > 1:
+    elif first:
         wanted = first.base
         if (is_unclear := (in_rows == "") & (np.abs(values) > 0)).any():
             cause = f"this number in column {name!r} has no unit, and others are in {' and '.join(written)}"

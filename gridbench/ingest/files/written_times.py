@@ -138,4 +138,6 @@ def _moments_ns(texts: Texts) -> Ints:
 
 
 def _with_decimal_points(texts: Texts) -> Texts:
+    if not pc.any(pc.match_substring_regex(texts, r"^[^:]*,")).as_py():  # no date has a comma, and this is faster
+        return pc.replace_substring(texts, ",", ".")
     return pc.replace_substring_regex(texts, r"(:\d\d),(\d+)", r"\1.\2")

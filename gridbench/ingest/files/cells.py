@@ -52,14 +52,6 @@ def read_bytes(path: Path) -> bytes:
     return data
 
 
-def check_readable(path: Path) -> None:
-    """Say why a file cannot be opened, before a library takes that for damage."""
-    try:
-        path.open("rb").close()
-    except OSError as error:
-        raise BadInput(f"{path}: {error.strerror}") from None
-
-
 def most_unpacked_bytes(path: Path) -> int:
     return min(MAX_BYTES, max(ALWAYS_UNPACKED_BYTES, MAX_PACKING * path.stat().st_size))
 

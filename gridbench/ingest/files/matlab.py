@@ -2,6 +2,8 @@
 
 import io
 import math
+import subprocess
+import sys
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +17,34 @@ from gridbench.ingest.files.cells import MAX_COLUMNS, check_cells, read_bytes
 
 def read_matlab(path: Path) -> tuple[list[tuple[str, Any]], list[str]]:
     """Each column's title and its floats, and the names of all else that the file holds."""
+    # A damaged byte can crash SciPy's reader outright, so it runs in a process of its own.
+    command = [sys.executable, "-P", "-m", __name__, str(path)]
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
+    if done.returncode == BadInput.exit_code:
+        raise BadInput(done.stdout.decode(errors="surrogateescape"))
+    if done.returncode:
+        raise _damaged(path)
+    with np.load(io.BytesIO(done.stdout)) as arrays:
+        return list(zip(arrays["titles"].tolist(), arrays["columns"], strict=True)), arrays["others"].tolist()
+
+
+def _damaged(path: Path) -> BadInput:
+    return BadInput(f"{path}: not a MATLAB file, or one that is damaged or cut short; save it with -v7")
+
+
+def _write_columns(path: Path) -> None:
+    """Answer `read_matlab` from the child process."""
+    try:
+        columns, others = _load(path)
+    except BadInput as error:
+        sys.stdout.buffer.write(str(error).encode(errors="surrogateescape"))
+        sys.exit(error.exit_code)
+    answer = io.BytesIO()
+    np.savez(answer, titles=[title for title, _ in columns], columns=[values for _, values in columns], others=others)
+    sys.stdout.buffer.write(answer.getbuffer())
+
+
+def _load(path: Path) -> tuple[list[tuple[str, Any]], list[str]]:
     from scipy import io as matlab  # a slow import that most files never need
 
     data = read_bytes(path)
@@ -26,7 +56,7 @@ def read_matlab(path: Path) -> tuple[list[tuple[str, Any]], list[str]]:
     except NotImplementedError:
         raise BadInput(f"{path}: MATLAB's version 7.3 is not read; save it with -v7") from None
     except Exception:  # its errors share no base class
-        raise BadInput(f"{path}: not a MATLAB file, or one that is damaged or cut short; save it with -v7") from None
+        raise _damaged(path) from None
     found = [part for name, value in variables.items() if name[:2] != "__" for part in _parts(name, value)]
     arrays = [(name, value) for name, value in found if _is_series(value)]
     if not arrays:
@@ -61,3 +91,7 @@ def _columns(name: str, array: Any, rows: int) -> list[tuple[str, Any]]:
         return [(name, array.astype(np.float64))]
     columns = array.T if len(array) == rows else array
     return [(f"{name}_{number}", column.astype(np.float64)) for number, column in enumerate(columns, start=1)]
+
+
+if __name__ == "__main__":
+    _write_columns(Path(sys.argv[1]))

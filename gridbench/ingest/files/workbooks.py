@@ -9,16 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from gridbench.errors import BadInput, unknown
-from gridbench.ingest.files.cells import (
-    MAX_CELL_CHARS,
-    MAX_COLUMNS,
-    Cells,
-    Row,
-    check_readable,
-    check_unpacked,
-    is_value,
-    read_bytes,
-)
+from gridbench.ingest.files.cells import MAX_CELL_CHARS, MAX_COLUMNS, Cells, Row, check_unpacked, is_value, read_bytes
 from gridbench.ingest.files.numbers import Typed
 from gridbench.ingest.files.options import ReadOptions, ask
 
@@ -30,13 +21,13 @@ LEAST_CELL_BYTES, ALWAYS_READ_CELLS = 5, 1_500_000
 def read_excel(path: Path, options: ReadOptions) -> Cells:
     import openpyxl
 
-    check_readable(path)
+    data = io.BytesIO(read_bytes(path))
     try:
-        with zipfile.ZipFile(path) as archive:
+        with zipfile.ZipFile(data) as archive:
             unpacked_bytes = sum(part.file_size for part in archive.infolist())
         check_unpacked(path, unpacked_bytes)
         reader = _SheetReader(path, ALWAYS_READ_CELLS + unpacked_bytes // LEAST_CELL_BYTES)
-        book = openpyxl.load_workbook(path, read_only=True, data_only=True)
+        book = openpyxl.load_workbook(data, read_only=True, data_only=True)
         sheets = {}
         for sheet in book.worksheets:
             if _is_wanted(sheet.title, options):

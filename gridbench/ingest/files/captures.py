@@ -79,6 +79,10 @@ def _network_layer(link: Any, data: bytes) -> Any:
 
 def frames_in(path: Path, skipped: Counter[str]) -> Iterator[tuple[Configuration, Frame]]:
     """Each data frame, with the configuration that was in force. `skipped` counts the rest, by reason."""
+    return ((configuration, frame) for _, configuration, frame in _frames_by_sender(path, skipped))
+
+
+def _frames_by_sender(path: Path, skipped: Counter[str]) -> Iterator[tuple[bytes, Configuration, Frame]]:
     configurations: dict[tuple[bytes, int], Configuration] = {}
     for sender, data in _flows(path, skipped):
         decoder, reader = c37118.Decoder(), ConfigurationReader()
@@ -96,9 +100,21 @@ def frames_in(path: Path, skipped: Counter[str]) -> Iterator[tuple[Configuration
                     skipped["bad_configuration"] += 1
             elif isinstance(piece, Frame) and piece.kind == Kind.DATA:
                 if configuration := configurations.get((sender, piece.idcode)):
-                    yield configuration, piece
+                    yield sender, configuration, piece
                 else:
                     skipped["no_configuration"] += 1
+
+
+class _PmuNames:
+    """Keeps apart PMUs that have one ID code, as they do when nobody has changed the maker's."""
+
+    def __init__(self) -> None:
+        self._numbers: defaultdict[str, dict[tuple[bytes, str], int]] = defaultdict(dict)
+
+    def of(self, code: str, sender: bytes, station: str) -> str:
+        earlier = self._numbers[code]
+        number = earlier.setdefault((sender, station), len(earlier))
+        return f"{code}_{number + 1}" if number else code
 
 
 def read_capture(path: Path) -> Table:
@@ -108,12 +124,14 @@ def read_capture(path: Path) -> Table:
     times_ns = list[int]()
     row_at: dict[int, int] = {}
     rates_hz = set()
-    for configuration, frame in frames_in(path, skipped):
+    names = _PmuNames()
+    for sender, configuration, frame in _frames_by_sender(path, skipped):
         if (measurements := configuration.measure(frame)) is None:
             skipped["wrong_size"] += 1
             continue
         time_ns = configuration.time_ns(frame)
-        keys = list(zip(configuration.names, configuration.pmus, strict=True))
+        described = zip(configuration.names, configuration.pmus, strict=True)
+        keys = [(names.of(code, sender, pmu.station), pmu) for code, pmu in described]
         if time_ns not in row_at or row_at[time_ns] in rows[keys[0]]:
             row_at[time_ns] = len(times_ns)
             times_ns.append(time_ns)

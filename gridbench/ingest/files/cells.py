@@ -24,6 +24,7 @@ _SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ":
 _WEAK_EVIDENCE = {" ": 0.5, ",": 1}
 STRONG_EVIDENCE = 2
 _QUOTED_NAMES = re.compile(r"""(?m)^ *'[^'"\n]*'(?:[ ,;\t]+'[^'"\n]*')+[ ,;\t]*\r?$""")  # as PSS/E and PSLF write them
+_RUNS_ON = re.compile(r'[,;|\t]["A-Za-z]')  # a date with further cells after it, which the wrong separator leaves whole
 
 Row = tuple[int, list[str]]  # its line number, and its cells
 
@@ -153,7 +154,7 @@ def _fit(lines: list[str], separator: str) -> _Fit:
     if usual_width < 2:
         return _Fit()
     cells = [cell.strip() for row in rows[-20:] for cell in row]
-    share_of_values = sum(map(is_value, cells)) / max(1, len(cells))
+    share_of_values = sum(is_value(cell) and not _RUNS_ON.search(cell) for cell in cells) / max(1, len(cells))
     if not share_of_values or rows_of_that_width <= len(rows) / 2:
         return _Fit(0, share_of_values)
     return _Fit(_WEAK_EVIDENCE.get(separator, STRONG_EVIDENCE), share_of_values)

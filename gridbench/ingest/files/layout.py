@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from gridbench.errors import BadInput
 from gridbench.ingest.files import numbers, times, units
-from gridbench.ingest.files.cells import Row, is_value
+from gridbench.ingest.files.cells import Cells, Row, is_value
 from gridbench.ingest.files.options import ReadOptions, ask
-from gridbench.ingest.files.row_names import unnamed_column
+from gridbench.ingest.files.row_names import unnamed_column, with_clock_apart
 
 TITLES_WITH_VALUES = 10  # any more may be a table of their own
 IF_NO_DATA = "; if that line is no data, delete it or begin it with #"
@@ -79,8 +79,7 @@ def _is_units(row: list[str]) -> bool:
     return 2 * sum(map(_is_unit, row)) >= len(row) and not any(map(is_value, row))
 
 
-def find_layout(path: Path, rows: list[Row], options: ReadOptions) -> Layout:
-    shape = _Shape(path, rows)
+def _span_of_data(path: Path, rows: list[Row], shape: _Shape) -> tuple[int, int]:
     if (start := next((index for index, (_, row) in enumerate(rows) if shape.is_clean(row)), None)) is None:
         raise BadInput(f"{path}: holds no rows of numbers")
     while start and shape.is_spoilt(row := rows[start - 1][1]) and len(row) == shape.width:
@@ -91,10 +90,19 @@ def find_layout(path: Path, rows: list[Row], options: ReadOptions) -> Layout:
     end = len(rows)
     while end > start + 1 and not shape.is_spoilt(rows[end - 1][1]):
         end -= 1
+    return start, end
+
+
+def find_layout(path: Path, cells: Cells, options: ReadOptions) -> Layout:
+    rows = cells.rows
+    shape = _Shape(path, rows)
+    start, end = _span_of_data(path, rows, shape)
     above, (first_line, first) = rows[:start], rows[start]
     if above and len(above[-1][1]) == 1 and len(first) == 2 and all(cell.lstrip("-").isdigit() for cell in first):
         cause = f"{','.join(first)!r} could be one number or two; {ask('decimal', ',')} for one"
         raise BadInput(f"{path}, line {first_line}: {cause}")
+    if above and cells.separator == " ":
+        above[-1] = above[-1][0], with_clock_apart(above[-1][1], first)
     has_units = len(above) > 1 and _is_units(above[-1][1]) and shape.is_header(above[-2][1])
     unit_row = [cell.strip("[]()") for cell in above.pop()[1]] if has_units else []
     names_at = next((index for index in reversed(range(len(above))) if shape.is_header(above[index][1])), None)
@@ -102,22 +110,32 @@ def find_layout(path: Path, rows: list[Row], options: ReadOptions) -> Layout:
     width = max(shape.width, len(header))
     names = [name.lstrip("# ") or name for name in header[:1]] + header[1:]
     body, left_out = body_of(path, rows[start:end], header, width), above + rows[end:]
-    doubts = []
-    is_one_short = bool(header) and len(header) == width - 1
-    if is_one_short and (unnamed := options.unnamed_column or unnamed_column(path, names, body)):
-        if unnamed == "first":
-            names = ["", *names]
-            unit_row = [""] * (width - len(unit_row)) + unit_row
-        if not options.unnamed_column:
-            otherwise = ask("unnamed_column", "last" if unnamed == "first" else "first")
-            doubts.append(f"The header is one name short, so the {unnamed} column has none; otherwise {otherwise}.")
+    layout = Layout(names, unit_row, body, [line for line, _ in left_out], header, _doubts_about(left_out))
+    if header and len(header) == width - 1:
+        layout = _with_unnamed_column(path, layout, options)
+    return layout._replace(header=_fitted(layout.header, width), units=_fitted(layout.units, width))
+
+
+def _doubts_about(left_out: list[Row]) -> list[str]:
     with_values = [line for line, row in left_out if not _is_comment(row) and any(map(is_value, row))]
-    if len(with_values) > TITLES_WITH_VALUES:
-        doubts.append(
-            f"{len(with_values):,} lines with values are left out as titles and footers, from line {with_values[0]}. "
-            f"If lines begin with the type of their record, {ask('record_type', 'TYPE')}."
-        )
-    return Layout(_fitted(names, width), _fitted(unit_row, width), body, [line for line, _ in left_out], header, doubts)
+    if len(with_values) <= TITLES_WITH_VALUES:
+        return []
+    return [
+        f"{len(with_values):,} lines with values are left out as titles and footers, from line {with_values[0]}. "
+        f"If lines begin with the type of their record, {ask('record_type', 'TYPE')}."
+    ]
+
+
+def _with_unnamed_column(path: Path, layout: Layout, options: ReadOptions) -> Layout:
+    """Line up a header that is one name short."""
+    unnamed = options.unnamed_column or unnamed_column(path, layout.header, layout.body)
+    if unnamed and not options.unnamed_column:
+        otherwise = ask("unnamed_column", "last" if unnamed == "first" else "first")
+        layout.doubts.append(f"The header is one name short, so the {unnamed} column has none; otherwise {otherwise}.")
+    if unnamed != "first":
+        return layout
+    header = ["", *layout.header]
+    return layout._replace(header=header, units=[""] * (len(header) - len(layout.units)) + layout.units)
 
 
 def body_of(path: Path, rows: list[Row], header_row: list[str], width: int) -> list[Row]:

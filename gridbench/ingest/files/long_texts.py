@@ -45,7 +45,7 @@ def read_long_text(path: Path, data: bytes, options: ReadOptions) -> LongText | 
     first_line, tail_line = _lines_in(data, head_end) + 1, _lines_in(data, tail_start) + 1
     ends.rows.extend(rows_of(path, decoded(path, data[tail_start:], tail_line), ends.separator, tail_line))
     try:
-        layout = find_layout(path, ends.rows, options)
+        layout = find_layout(path, ends, options)
     except BadInput:
         return None
     head = [(line, row) for line, row in layout.body if line < first_line]

@@ -70,11 +70,12 @@ def _load(path: Path) -> tuple[list[tuple[str, Any]], list[str]]:
 
 
 def _parts(name: str, value: Any) -> Iterator[tuple[str, Any]]:
-    if isinstance(value, dict) and "values" in value and isinstance(value.get("label"), str):  # a signal of Simulink
-        yield value["label"], value["values"]
+    if isinstance(value, dict) and {"values", "label"} <= value.keys():  # a signal of Simulink
+        yield value["label"] if isinstance(value["label"], str) else f"{name}.values", value["values"]
     elif isinstance(value, dict):
         for key, part in value.items():
-            yield from _parts(f"{name}.{key}", part)
+            unit = " (s)" if key == "time" and "signals" in value else ""  # Simulink's structure with time
+            yield from _parts(f"{name}.{key}{unit}", part)
     elif isinstance(value, list):
         for number, part in enumerate(value, start=1):
             yield from _parts(f"{name}{number}", part)

@@ -16,7 +16,7 @@ from gridbench.ingest.files.frequencies import Columns
 from gridbench.ingest.files.long_tables import by_sensor, values_by_channel
 from gridbench.ingest.files.numbers import is_missing
 from gridbench.ingest.files.options import ReadOptions, ask
-from gridbench.ingest.files.sample_times import sample_times
+from gridbench.ingest.files.sample_times import sample_times, without_empty_twins
 from gridbench.ingest.files.table import UNIT_IN_NAME, Table, bare
 from gridbench.recording import Recording
 from gridbench.settings import check_name
@@ -100,7 +100,8 @@ def as_contents(table: Table, options: ReadOptions, known: Sequence[Group] = ())
     sensors: list[_Stream] = []
     rest: list[_Stream] = []
     with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
-        for name, part in parts.items():
+        for name, rows in parts.items():
+            part = without_empty_twins(rows)
             first, second = _Reader(name, part, options, label_column, part.time_ns is table.time_ns).streams(known)
             sensors += first
             rest += second

@@ -13,6 +13,17 @@ from gridbench.ingest.files.table import bare
 _COUNTER = re.compile(r"#?|id|index|n|no\.?|nr\.?|row|sample|record|count(er)?")
 
 
+def with_clock_apart(header: list[str], row: list[str]) -> list[str]:
+    """Give the time of day a cell of its own in a header, if spaces have parted it from a date under one name."""
+    missing = len(row) - len(header)
+    dates = [place for place, pair in enumerate(pairwise(row)) if times.is_date(pair[0]) and times.is_clock(pair[1])]
+    names_both = any(all(map(times.is_name_of_time, pair)) for pair in pairwise(header))
+    if missing not in (1, 2) or len(dates) != 1 or names_both or any(map(is_value, header)):
+        return header
+    after_date = dates[0] + 2 - missing  # a second missing name is that of the row names
+    return [*header[:after_date], "time of day", *header[after_date:]] if after_date else header
+
+
 def unnamed_column(path: Path, header: list[str], body: list[Row]) -> str | None:
     """Say whether the first or the last column has no name, or None if each row only ends in a separator."""
     rows = [row for _, row in body]

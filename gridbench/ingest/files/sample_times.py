@@ -13,6 +13,18 @@ LEAST_ROWS = 10  # to judge by
 CLASHING_SHARE, GAPS_SHARE = 0.1, 0.2  # of the steps from row to row
 
 
+def without_empty_twins(table: Table) -> Table:
+    """Drop rows with no readings at the time of a row that has some, as in the hour that summer time skips."""
+    if table.time_ns is None or not (np.diff(table.time_ns) == 0).any():
+        return table
+    is_empty = np.all([np.isnan(values) for values in table.numbers.values()], axis=0)
+    is_twin = is_empty & np.isin(table.time_ns, table.time_ns[~is_empty])
+    if not is_twin.any():
+        return table
+    table.doubts.append(f"Empty rows at the times of other rows are left out: {is_twin.sum():,} of them.")
+    return table.take(~is_twin)
+
+
 def sample_times(table: Table, options: ReadOptions, is_whole_file: bool) -> tuple[Ints, float]:
     """Each row's time, and the rate."""
     time_ns = table.time_ns

@@ -111,7 +111,7 @@ def _of_typed_columns(
 
 
 def _of_cells(path: Path, cells: Cells, options: ReadOptions) -> Table:
-    layout = find_layout(path, cells.rows, options)
+    layout = find_layout(path, cells, options)
     table = _empty_table(path, np.array([line for line, _ in layout.body]), cells, layout)
     columns = list(zip(*(row for _, row in layout.body), strict=True))
     decimal = _decimal_mark(table, layout.body, columns, cells.separator, options)

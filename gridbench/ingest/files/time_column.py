@@ -98,7 +98,7 @@ def _taken_out(table: Table, names: list[str], options: ReadOptions) -> tuple[In
             days = cells.dictionary_encode()
             cells = pc.replace_substring_regex(days.dictionary, _MIDNIGHT.pattern, "").take(days.indices)
             cells = pc.binary_join_element_wise(cells, *clocks, " ")
-        return written_times.from_text(cells, name, options, table.doubts), "dates and times"
+        return written_times.from_text(cells, names[-1], options, table.doubts), "dates and times"
     in_name = UNIT_IN_NAME.fullmatch(name)
     stated = (table.units.pop(name, None) or (in_name and in_name[3]) or "").casefold()
     unit = options.time_unit or (stated if stated in times.UNIT_NS else None)

@@ -11,7 +11,7 @@ from gridbench.streams import Flags, Ints
 
 _NAME = r"(?:UTC|GMT)(?: ?[-+]\d\d?(?::?\d\d)?)?|[A-Z]{2,4}T(?:/[A-Z]{2,4}T)?"
 AT_THE_END = rf"(?P<before>:\d\d(?:[.,]\d+)?(?: ?[AaPp][Mm])?) *\(?(?P<zone>{_NAME})\)?$"
-_IN_TITLE = re.compile(rf".*[(\[]({_NAME})[)\]]")
+IN_TITLE = re.compile(rf".*[(\[]({_NAME})[)\]]")
 _OFFSET = re.compile(r"(?:UTC|GMT) ?(?:([-+])(\d\d?):?(\d\d)?)?")
 HOUR_NS = 3600 * SECOND_NS
 # Other names, such as IST or CST, stand for several zones.
@@ -28,19 +28,22 @@ def named_at_the_end(cells: Any) -> Any:
 
 def to_utc(written_ns: Ints, cells: Any, zones: Any, title: str, doubts: list[str]) -> Ints:
     """Convert times by the zone that each cell names, or else by that of the title."""
-    in_title = _IN_TITLE.fullmatch(title)
+    in_title = IN_TITLE.fullmatch(title)
     if zones is None and in_title is None:
         return written_ns
     has_offset = pc.match_substring_regex(cells, r":\d\d(\.\d+)? ?(Z|[-+]\d\d(:?\d\d)?)$")  # so it is in UTC already
     names = pc.if_else(has_offset, "UTC", in_title[1] if in_title else "UTC")
     names = names if zones is None else pc.coalesce(zones, names)
     time_ns = written_ns.copy()
-    for name in names.unique().to_pylist():
+    named = names.unique().to_pylist()
+    for name in named:
         rows = np.asarray(pc.equal(names, name))
         if name in WITH_SUMMER_TIME:
             time_ns[rows] = _from_local_ns(written_ns, rows, WITH_SUMMER_TIME[name])
         elif name in HOURS_AHEAD:
             time_ns[rows] -= HOURS_AHEAD[name] * HOUR_NS
+            if len(named) == 1:  # some files call their local time CET all year
+                doubts.append(f"{name} in {title!r} is taken as {HOURS_AHEAD[name]} h ahead of UTC, in any season.")
         elif offset := _OFFSET.fullmatch(name):
             ahead_ns = int(offset[2] or 0) * HOUR_NS + int(offset[3] or 0) * 60 * SECOND_NS
             time_ns[rows] -= -ahead_ns if offset[1] == "-" else ahead_ns

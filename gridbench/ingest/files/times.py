@@ -23,7 +23,8 @@ _DATE = re.compile(
     rf"|(\w+, )?(\d{{1,2}}(st|nd|rd|th)?[-. ]+{_MONTH}|{_MONTH} \d{{1,2}}(st|nd|rd|th)?)[-, ]+\d\d",
     re.IGNORECASE,
 )
-_CLOCK = re.compile(r"\d{1,2}:\d\d(:\d\d([.,]\d+)?)?( ?[ap]m)?", re.IGNORECASE)
+_TIME_OF_DAY = r"\d{1,2}:\d\d(:\d\d([.,]\d+)?)?( ?[ap]m)?"
+_CLOCK = re.compile(rf"{_TIME_OF_DAY}( [-\u2013] {_TIME_OF_DAY})?", re.IGNORECASE)
 _COMPACT = re.compile(COMPACT_DATE)
 _NAME = re.compile(
     r"t|ts|tout|dtm|utc|zeit|epoch|elapsed|sec(ond)?s?|_?(date[ _]?)?time([ _]?stamp)?([ _]utc)?|date(num)?"

@@ -37,7 +37,7 @@ def from_text(cells: Texts, title: str, options: ReadOptions, doubts: list[str])
     if starts is not cells:
         doubts.append(f"Each row is timed by the start of its interval in {title!r}.")
         zones = time_zones.named_at_the_end(starts)
-    if last_zones is not None:
+    if last_zones is not None and (starts is cells or not time_zones.IN_TITLE.fullmatch(title)):
         zones = last_zones if zones is None else pc.coalesce(zones, last_zones)
     if zones is not None:
         starts = pc.replace_substring_regex(starts, time_zones.AT_THE_END, r"\1")

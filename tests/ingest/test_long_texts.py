@@ -87,3 +87,30 @@ def test_missing_cells_and_units_in_cells_are_understood(read):
 def test_a_bad_line_in_the_middle_is_named(read, line, message):
     with pytest.raises(BadInput, match=f"line 1702: .*{message}"):
         read(with_lines({700: "", 1701: line}))
+
+
+@pytest.mark.parametrize("is_long", [True, False])
+@pytest.mark.parametrize(
+    ("usual", "rare", "expected"),
+    [("900 W", "1.20 kW", 1200), ("900", "1,234", 1.234), ("900", "0,5", 0.5), ("", "7", 7)],
+)
+def test_one_cell_in_the_middle_is_read_rightly(read, usual, rare, expected, is_long):
+    rows = [f"{row};{rare if row == 1501 else usual};1" for row in range(ROWS)]
+    assert read(["t;P;Q", *rows], is_long=is_long).numbers["P"][1501] == expected
+
+
+@pytest.mark.parametrize("is_long", [True, False])
+def test_cells_at_even_steps_do_not_decide_for_all(read, is_long):
+    rows = [f"{row},{row if row % 15 else 'off'},1" for row in range(ROWS)]
+    with pytest.raises(BadInput, match="line 2: 'off' in column 'P' is not a number"):
+        read(["t,P,Q", *rows], is_long=is_long)
+    rows = [f"{row},{'off' if row % 15 else row},1" for row in range(ROWS)]
+    assert list(read(["t,P,Q", *rows], is_long=is_long).texts) == ["P"]
+
+
+@pytest.mark.parametrize("is_long", [True, False])
+def test_a_time_column_is_not_judged_by_its_middle_cell(read, is_long):
+    rows = lines()
+    rows[1 + ROWS // 2] = ",50.1,normal"
+    with pytest.raises(BadInput, match="line 1502: '' is not a date"):
+        read(rows, is_long=is_long)

@@ -134,8 +134,8 @@ def _separator(text: str, options: ReadOptions) -> str:
 
 
 def _is_one_moment(line: str) -> bool:
-    """As far as its beginning shows. A date that is joined to its time by a T is not split by a space."""
-    return is_value(line) and not re.match(r"\S+T\d\d:\S+ ", line)
+    """Tell a date and its time from a row. A number after the time, unless it is a zone, is another cell."""
+    return is_value(line) and not re.match(r"\S+T\d\d:\S+ |.*:[\d.,]+ +(?![-+]\d\d:?\d\d\b)-?\d", line)
 
 
 class _Fit(NamedTuple):

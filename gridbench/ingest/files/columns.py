@@ -81,6 +81,8 @@ def add_column(table: Table, name: str, column: Any, unit: str, decimal: str) ->
     if parsed.unread:
         row = parsed.unread[0]
         raise table.error(row, f"{cells[row]!r} in column {name!r} is not a number{IF_NO_DATA}")
+    if _has_only_thousands_marks(readings, decimal):
+        table.doubts.append(f"The marks in {name!r} are taken to group thousands, as the decimal mark is {decimal!r}.")
     if parsed.units:
         unit = units.to_one_unit(table, name, parsed.values, parsed.units, unit)
     add_numbers(table, name, parsed.values, unit)
@@ -116,6 +118,13 @@ def _without(unit: str, cell: str) -> str:
     """Take the title's unit off a cell that is no number with it, since the unit may be one that we do not know."""
     digits = cell.removesuffix(unit).strip()
     return digits if digits[-1:].isdigit() and not numbers.is_number(cell) else cell
+
+
+def _has_only_thousands_marks(cells: Sequence[str], decimal: str) -> bool:
+    written = "".join(
+        cell for cell in set(cells) if not isinstance(cell, numbers.Typed) and not numbers.is_missing(cell)
+    )
+    return decimal not in written and ("," if decimal == "." else ".") in written
 
 
 def _count_numbers(column: Texts) -> tuple[int, int]:

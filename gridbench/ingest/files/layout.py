@@ -97,6 +97,7 @@ def find_layout(path: Path, cells: Cells, options: ReadOptions) -> Layout:
     rows = cells.rows
     shape = _Shape(path, rows)
     start, end = _span_of_data(path, rows, shape)
+    _check_one_record_type(path, rows[start:end], shape)
     above, (first_line, first) = rows[:start], rows[start]
     if above and len(above[-1][1]) == 1 and len(first) == 2 and all(cell.lstrip("-").isdigit() for cell in first):
         cause = f"{','.join(first)!r} could be one number or two; {ask('decimal', ',')} for one"
@@ -114,6 +115,18 @@ def find_layout(path: Path, cells: Cells, options: ReadOptions) -> Layout:
     if header and len(header) == width - 1:
         layout = _with_unnamed_column(path, layout, options)
     return layout._replace(header=_fitted(layout.header, width), units=_fitted(layout.units, width))
+
+
+def _check_one_record_type(path: Path, rows: list[Row], shape: _Shape) -> None:
+    """Where most lines begin with one word, a line with another that is no data shows that they name types."""
+    ((usual, count),) = Counter(row[0] for _, row in rows).most_common(1)
+    if not usual or is_value(usual) or 2 * count <= len(rows):
+        return
+    for line, row in rows:
+        fits = shape.fits(row) if row[0] != usual else []
+        if any(fits) and fits.count(False) > 1:
+            cause = f"it begins with {row[0]!r} and holds no data, and most lines begin with {usual!r}"
+            raise BadInput(f"{path}, line {line}: {cause}; to read only those, {ask('record_type', usual)}")
 
 
 def _doubts_about(left_out: list[Row]) -> list[str]:

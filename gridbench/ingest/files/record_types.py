@@ -9,7 +9,8 @@ from gridbench.ingest.files.cells import is_value
 from gridbench.ingest.files.options import ask
 
 HEAD_BYTES, NAMED = 2**16, 12
-_SEPARATOR = rb"[,;\t|]"
+_SEPARATOR = r'"?[,;\t|] *"?'
+_LETTER = re.compile(r'"?([A-Z])"?[,;\t|]')
 
 
 def chosen_record_type(path: Path, data: bytes, wanted: str | None) -> str | None:
@@ -24,31 +25,41 @@ def chosen_record_type(path: Path, data: bytes, wanted: str | None) -> str | Non
 
 def only_records_of(path: Path, data: bytes, record_type: str) -> bytes:
     """Keep those lines and the header above the first, without the type's cells. Other lines become empty."""
-    start = re.escape(record_type.encode(errors="replace")) + _SEPARATOR
+    cells = [re.escape(cell.strip()) for cell in record_type.split(",")]
+    start = ('"?' + _SEPARATOR.join(cells) + '"?[,;\t|]').encode(errors="replace")
     first = re.search(rb"(?m)^" + start, data)
     if first is None:
         raise BadInput(f"{path}: no line begins with the record type {record_type!r}")
-    *titles, header = data[: first.start()].splitlines() or [b""]
-    names = re.split(_SEPARATOR, header, maxsplit=len(re.findall(_SEPARATOR, first[0])))[-1]
-    above = b"\n" * len(titles) + names + b"\n" if first.start() else b""
-    return above + re.sub(rb"(?m)^(?:" + start + rb"|.+)", b"", data[first.start() :])
+    above = data[: first.start()]
+    *titles, header = above.rstrip().split(b"\n")
+    names = re.split(rb"[,;\t|]", header, maxsplit=len(cells))[-1]
+    body = re.sub(rb"(?m)^(?:" + start + rb"|.+)", b"", data[first.start() :])
+    return b"\n" * len(titles) + names + b"\n" * (above.count(b"\n") - len(titles)) + body
 
 
 def _record_types(data: bytes) -> list[str]:
     """Find the types that have headers, if the file's first lines each begin with a letter that stands alone."""
-    head = data[:HEAD_BYTES].removeprefix("\ufeff".encode()).splitlines()[:5]
-    if not all(re.match(rb"[A-Z],", line) for line in head):
+    head = [line for line in _text(data[:HEAD_BYTES]).split("\n") if line.strip(",; \t\r")][:5]
+    if not all(map(_LETTER.match, head)):
         return []
-    letter = next((header[:1] for header, row in pairwise(head) if _type_under(header, row)), None)
+    letter = next((_cells(header)[0] for header, row in pairwise(head) if _type_under(header, row)), None)
     if letter is None:
         return []
-    pairs = re.findall(rb"\n(" + letter + rb",.*)(?=\n(.*))", b"\n" + data.removeprefix("\ufeff".encode()))
+    pairs = re.findall(rf'\n("?{letter}{_SEPARATOR}.*)(?=\n\s*(.*))', "\n" + _text(data))
     return list(dict.fromkeys(filter(None, (_type_under(header, row) for header, row in pairs))))
 
 
-def _type_under(header: bytes, row: bytes) -> str:
+def _text(data: bytes) -> str:
+    return data.decode("utf-8-sig", errors="replace")  # what is not UTF-8 is refused later, with its line
+
+
+def _cells(line: str) -> list[str]:
+    return re.split(_SEPARATOR, line.strip().strip('"'))
+
+
+def _type_under(header: str, row: str) -> str:
     """Give the row's letter and the cells that it shares with its header, or nothing if that is no header."""
-    names, cells = (line.decode(errors="replace").replace('"', "").strip().split(",") for line in (header, row))
+    names, cells = _cells(header), _cells(row)
     shared = len(list(takewhile(lambda pair: pair[0] == pair[1], zip(names[1:], cells[1:], strict=False))))
     is_header = not any(map(is_value, names[1 + shared :])) and any(map(is_value, cells[1 + shared :]))
     return ",".join(cells[: 1 + shared]) if shared and is_header and names[0] != cells[0] else ""

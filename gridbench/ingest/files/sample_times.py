@@ -73,8 +73,10 @@ def _without_stalls(table: Table, time_ns: Ints, period_ns: float, is_repeat: Fl
         follows_stall = first > 0 and steps_ns[first - 1] >= times.STALL_PERIODS * period_ns
         if follows_stall and on_time_ns[0] >= time_ns[first - 1] + period_ns / 2:
             moved_ns[first:last] = on_time_ns
-    if late := int((moved_ns != time_ns).sum()):
-        table.doubts.append(f"{late:,} rows came late, in bursts after stalls, and are played at the usual rate.")
+    late = int((moved_ns != time_ns).sum())
+    if not late or not times.are_steady(np.diff(moved_ns), period_ns):
+        return time_ns
+    table.doubts.append(f"{late:,} rows came late, in bursts after stalls, and are played at the usual rate.")
     return moved_ns
 
 

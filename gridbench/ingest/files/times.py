@@ -67,35 +67,48 @@ def rate_of(time_ns: Ints) -> float | None:
     if not (steps_ns > 0).any():
         return None
     median_ns = float(np.median(steps_ns[steps_ns > 0]))
-    is_usual = steps_ns < STALL_PERIODS * median_ns
-    period_ns = _period_of_batches_ns(time_ns, np.flatnonzero(~is_usual) + 1) if median_ns <= BURST_STEP_NS else None
-    if period_ns is None:
-        in_bursts = is_in_burst(steps_ns, median_ns)
-        # Where most short steps follow no stall, they come from rounding or jitter, and belong to the mean.
-        if 2 * in_bursts.sum() > (steps_ns < median_ns / 2).sum():
-            is_usual &= ~in_bursts
-        period_ns = float(steps_ns[is_usual].mean())
+    period_ns = _period_behind_bursts_ns(time_ns, median_ns) or _usual_step_ns(steps_ns, median_ns)
     rate_hz = SECOND_NS / period_ns
     whole_hz = round(rate_hz) if rate_hz >= 1 else 1 / round(1 / rate_hz)
     return float(whole_hz) if abs(whole_hz / rate_hz - 1) < 0.02 else float(f"{rate_hz:.4g}")
 
 
+def _usual_step_ns(steps_ns: Ints, median_ns: float) -> float:
+    is_usual = steps_ns < STALL_PERIODS * median_ns
+    in_bursts = is_in_burst(steps_ns, median_ns)
+    # Short steps belong to the mean if they come from rounding, jitter or a sender that keeps no rate.
+    follow_stalls = 2 * in_bursts.sum() > (steps_ns <= median_ns / 2).sum()
+    if follow_stalls and are_steady(steps_ns[~in_bursts], median_ns):
+        is_usual &= ~in_bursts
+    return float(steps_ns[is_usual].mean())
+
+
+def are_steady(steps_ns: Ints, period_ns: float) -> bool:
+    """Tell whether most steps are about one period."""
+    return bool((np.abs(steps_ns / period_ns - 1) < 0.3).mean() > 0.6)
+
+
 def is_in_burst(steps_ns: Ints, period_ns: float) -> Flags:
     """Flag the short steps that come straight after a long one, as when a link stalls and then catches up."""
-    is_short = steps_ns < period_ns / 2
+    is_short = steps_ns <= period_ns / 2
     if not is_short.any():
         return is_short
     last_other = np.maximum.accumulate(np.where(is_short, 0, np.arange(len(steps_ns))))
     return is_short & (steps_ns[last_other] >= STALL_PERIODS * period_ns)
 
 
-def _period_of_batches_ns(time_ns: Ints, first_rows: Ints) -> float | None:
-    """Find the period of rows that all came in small batches, if those keep to a rate far below that within them."""
-    if len(first_rows) < max(5, len(time_ns) / 100):
+def _period_behind_bursts_ns(time_ns: Ints, median_ns: float) -> float | None:
+    """Find the sender's period if most rows came in bursts: after long stalls, or in small batches throughout."""
+    if median_ns > BURST_STEP_NS:
         return None
-    last_rows = first_rows - 1  # of the batch before; that row waited least
+    steps_ns = np.diff(time_ns)
+    last_rows = np.flatnonzero(steps_ns >= STALL_PERIODS * median_ns)  # of each burst; that row waited least
+    if len(last_rows) < max(5, len(time_ns) / 100):
+        return None
+    if abs(np.median(steps_ns[last_rows]) / steps_ns.mean() - 1) < 0.02:  # the other rows keep to the mean rate
+        return float(steps_ns.mean())
     rows, spans_ns = np.diff(last_rows), np.diff(time_ns[last_rows])
     is_steady = np.abs(spans_ns / rows / np.median(spans_ns / rows) - 1) < 0.3
-    is_waiting = time_ns[first_rows[:-1]] - time_ns[last_rows[:-1]] > 0.7 * spans_ns
+    is_waiting = steps_ns[last_rows[:-1]] > 0.7 * spans_ns
     usual = is_steady & is_waiting & (rows > 1)
     return float(spans_ns[usual].sum() / rows[usual].sum()) if usual.mean() > 0.7 else None

@@ -31,6 +31,8 @@ def from_text(cells: Texts, title: str, options: ReadOptions, doubts: list[str])
     time_ns = _iso_8601_ns(cells)
     if time_ns is not None:
         return time_zones.to_utc(_checked(time_ns, cells), cells, None, title, doubts)
+    if not pc.all(pc.string_is_ascii(cells)).as_py():
+        cells = pc.replace_substring_regex(cells, r"\pZ", " ")  # such as the narrow space before AM
     last_zones = time_zones.named_at_the_end(cells)
     zones = None
     starts = _starts(cells)

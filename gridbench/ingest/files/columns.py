@@ -25,7 +25,7 @@ _MAY_BE_A_NUMBER = (
 _DIGITS_BUT_NO_NUMBER = f"^({numbers.CODE}|{times.COMPACT_DATE})$"
 
 
-def may_be_numbers(cells: Texts) -> Any:
+def _may_be_numbers(cells: Texts) -> Any:
     has_digits = pc.match_substring_regex(cells, _MAY_BE_A_NUMBER)
     if not pc.any(has_digits).as_py():
         return has_digits
@@ -58,19 +58,23 @@ def _numbers_with(mark: str, column: Any) -> list[str]:
     if not isinstance(column, pa.ChunkedArray):
         column = _as_arrow([cell for cell in column if mark in cell and not isinstance(cell, numbers.Typed)])
     marked = column.filter(pc.match_substring(column, mark))
-    return list(filter(numbers.is_number, marked.filter(may_be_numbers(marked)).unique().to_pylist()))
+    return list(filter(numbers.is_number, marked.filter(_may_be_numbers(marked)).unique().to_pylist()))
 
 
 def add_column(table: Table, name: str, column: Any, unit: str, decimal: str) -> None:
     """Add cells as numbers if at least half of those that are not missing are numbers, and otherwise as text."""
-    cells = as_objects(column) if isinstance(column, pa.ChunkedArray) else column
-    unit = _stated_unit(name, unit)
+    encoded = _encoded(column)
+    different = encoded.dictionary
+    cells = _as_objects(encoded) if isinstance(column, pa.ChunkedArray) else column
     readings: Any = cells
-    if unit and any(cell.endswith(unit) for cell in cells):
-        plain = {cell: _without(unit, cell) for cell in set(cells) if cell.endswith(unit)}
-        column = readings = [plain.get(cell, cell) for cell in cells]
-    present, likely = _count_numbers(_as_arrow(column))
-    if 2 * likely < present:
+    unit = _stated_unit(name, unit)
+    if unit and (with_unit := different.filter(pc.ends_with(different, unit)).to_pylist()):
+        plain = {cell: _without(unit, cell) for cell in with_unit}
+        readings = [plain.get(cell, cell) for cell in cells]
+        different = pa.array([plain.get(cell, cell) for cell in different.to_pylist()])
+    counts = np.bincount(encoded.indices.to_numpy())
+    present = counts[~np.asarray(pc.is_in(pc.utf8_lower(different), pa.array(numbers.MISSING)))].sum()
+    if 2 * counts[np.asarray(_may_be_numbers(different))].sum() < present:
         table.texts[name] = np.asarray(cells, dtype=object)
         return
     parsed = numbers.parse_column(readings, decimal)
@@ -81,7 +85,8 @@ def add_column(table: Table, name: str, column: Any, unit: str, decimal: str) ->
     if parsed.unread:
         row = parsed.unread[0]
         raise table.error(row, f"{cells[row]!r} in column {name!r} is not a number{IF_NO_DATA}")
-    if _has_only_thousands_marks(readings, decimal):
+    grouping = "," if decimal == "." else "."
+    if pc.any(pc.match_substring(different, grouping)).as_py() and _has_only(grouping, readings, but_not=decimal):
         table.doubts.append(f"The marks in {name!r} are taken to group thousands, as the decimal mark is {decimal!r}.")
     if parsed.units:
         unit = units.to_one_unit(table, name, parsed.values, parsed.units, unit)
@@ -93,7 +98,7 @@ def add_values(table: Table, name: str, channel_column: str, column: Any, unit: 
     if channel_column not in table.texts:
         add_column(table, name, column, unit, decimal)
         return
-    cells = as_objects(column) if isinstance(column, pa.ChunkedArray) else np.array(column, object)
+    cells = _as_objects(_encoded(column)) if isinstance(column, pa.ChunkedArray) else np.array(column, object)
     values = np.full(len(table), np.nan)
     groups = rows_by_text(table, channel_column)
     if len(groups) > MAX_COLUMNS:
@@ -120,24 +125,23 @@ def _without(unit: str, cell: str) -> str:
     return digits if digits[-1:].isdigit() and not numbers.is_number(cell) else cell
 
 
-def _has_only_thousands_marks(cells: Sequence[str], decimal: str) -> bool:
+def _has_only(mark: str, cells: Sequence[str], but_not: str) -> bool:
     written = "".join(
         cell for cell in set(cells) if not isinstance(cell, numbers.Typed) and not numbers.is_missing(cell)
     )
-    return decimal not in written and ("," if decimal == "." else ".") in written
+    return mark in written and but_not not in written
 
 
-def _count_numbers(column: Texts) -> tuple[int, int]:
-    """Count the cells that are not missing, and those that may be numbers."""
-    cells, counts = pc.value_counts(column).flatten()
-    missing = counts.filter(pc.is_in(pc.utf8_lower(cells), pa.array(numbers.MISSING)))
-    return len(column) - int(missing.to_numpy().sum()), int(counts.filter(may_be_numbers(cells)).to_numpy().sum())
+def _encoded(column: Any) -> Any:
+    """Give a column's different cells, and each row's place among them."""
+    if isinstance(column, pa.ChunkedArray):
+        return column.dictionary_encode().combine_chunks()
+    return _as_arrow(column).dictionary_encode()
 
 
-def as_objects(column: Texts) -> Labels:
+def _as_objects(encoded: Any) -> Labels:
     """Turn Arrow's strings into Python's. A text that is repeated is held once."""
-    encoded = column.dictionary_encode().combine_chunks()
-    return np.array(encoded.dictionary.to_pylist(), object)[encoded.indices.to_numpy()]
+    return encoded.dictionary.to_numpy(zero_copy_only=False)[encoded.indices.to_numpy()]
 
 
 def _stated_unit(name: str, in_row_of_units: str) -> str:

@@ -39,11 +39,12 @@ class _Shape:
     """What a row of data looks like, judged by the middle of the file."""
 
     def __init__(self, path: Path, rows: list[Row]) -> None:
-        widths = Counter(len(row) for _, row in rows[:2000] if any(map(is_value, row[:50])))
+        with_values = [row for _, row in rows[:2000] if any(map(is_value, row[:50]))]
+        widths = Counter(map(len, with_values))
         if not widths:
             raise BadInput(f"{path}: holds no rows of numbers")
         self.width = max(widths, key=lambda width: (widths[width], width))
-        whole = [row for _, row in rows[:2000] if len(row) == self.width and any(map(is_value, row[:50]))]
+        whole = [row for row in with_values if len(row) == self.width]
         sample = whole[len(whole) // 2 :][:25]
         usual = (Counter(_kind(row[column]) for row in sample).most_common(1)[0][0] for column in range(self.width))
         self.kinds = {column: kind for column, kind in enumerate(usual) if kind}

@@ -21,9 +21,8 @@ WITH_SUMMER_TIME = {"WET/WEST": "Europe/Lisbon", "CET/CEST": "Europe/Brussels", 
 
 def named_at_the_end(cells: Any) -> Any:
     """Give the zone that each cell names, or null. If no cell names one, give None."""
-    if not pc.any(pc.match_substring_regex(cells, r"[A-Z]T\)?$|UTC|GMT")).as_py():
-        return None
-    return pc.struct_field(pc.extract_regex(cells, AT_THE_END), "zone")
+    zones = pc.struct_field(pc.extract_regex(cells, AT_THE_END), "zone")
+    return zones if zones.null_count < len(zones) else None
 
 
 def to_utc(written_ns: Ints, cells: Any, zones: Any, title: str, doubts: list[str]) -> Ints:

@@ -20,6 +20,7 @@ _INTERVALS = (
     r"^(.*?\d:\d\d.*?)(?: +[-\x{2013}] +\d\d?:\d\d|(?: +[-\x{2013}] +|/)\d+[-/.]\d+[-/.]\d).*$",
     r"^(.*?) +[-\x{2013}] +\d+[-/.]\d+[-/.]\d+$",
 )
+_MORE_THAN_A_TIME = r"[^ -~]| - |:.*/|[A-Z]T|UTC"  # an odd space, an interval or a zone; most columns have none
 EARLIEST_NS, LATEST_NS = np.array(["1900", "2201"], "datetime64[ns]").astype(np.int64)
 ROWS_AT_ONCE = 200_000
 
@@ -31,8 +32,9 @@ def from_text(cells: Texts, title: str, options: ReadOptions, doubts: list[str])
     time_ns = _iso_8601_ns(cells)
     if time_ns is not None:
         return time_zones.to_utc(_checked(time_ns, cells), cells, None, title, doubts)
-    if not pc.all(pc.string_is_ascii(cells)).as_py():
-        cells = pc.replace_substring_regex(cells, r"\pZ", " ")  # such as the narrow space before AM
+    if not pc.any(pc.match_substring_regex(cells, _MORE_THAN_A_TIME)).as_py():
+        return time_zones.to_utc(_as_written_ns(cells, options), cells, None, title, doubts)
+    cells = pc.replace_substring_regex(cells, r"\pZ", " ")  # such as the narrow space before AM
     last_zones = time_zones.named_at_the_end(cells)
     zones = None
     starts = _starts(cells)
@@ -48,8 +50,6 @@ def from_text(cells: Texts, title: str, options: ReadOptions, doubts: list[str])
 
 def _starts(cells: Texts) -> Texts:
     """Cut each interval down to its start. Cells that hold no interval are returned as they are."""
-    if not pc.any(pc.match_substring_regex(cells, r" [-\x{2013}] |:\d\d\S*/\d")).as_py():
-        return cells
     starts = cells
     for interval in _INTERVALS:
         starts = pc.replace_substring_regex(starts, interval, r"\1")

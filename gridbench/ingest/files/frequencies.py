@@ -21,6 +21,7 @@ _SOMETHING_ELSE = re.compile(
 NOMINALS_HZ, NEAR_HZ = (50, 60), 2
 LARGEST_DEVIATION_HZ = 10
 DEAD_METER_HZ, WILD_HZ = 1, 500
+VALUES_AT_ONCE = 100_000  # so that a long recording is not copied whole
 
 Columns = dict[Channel, Floats]
 
@@ -54,9 +55,14 @@ def is_called_frequency(table: Table, name: str, options: ReadOptions) -> bool:
 
 def is_of_a_grid(frequency_hz: Floats) -> bool:
     """Tell a grid's frequency from a drive's. It keeps to 50 or 60 Hz, but for a dead meter and stray readings."""
-    running_hz = frequency_hz[(frequency_hz > DEAD_METER_HZ) & (frequency_hz < WILD_HZ)]
-    is_possible = ~implausible(running_hz, None)
-    return not len(running_hz) or bool(is_possible.mean() >= 0.95 and _share_near_nominal(running_hz) > 0.25)
+    running = possible = 0
+    near = np.zeros(len(NOMINALS_HZ), int)
+    for block in np.array_split(frequency_hz, 1 + frequency_hz.size // VALUES_AT_ONCE, axis=-1):
+        running_hz = block[(block > DEAD_METER_HZ) & (block < WILD_HZ)]
+        running += len(running_hz)
+        possible += int(np.count_nonzero(~implausible(running_hz, None)))
+        near += [np.count_nonzero(np.abs(running_hz - hz) < NEAR_HZ) for hz in NOMINALS_HZ]
+    return not running or bool(possible >= 0.95 * running and near.max() > 0.25 * running)
 
 
 def _could_only_be_frequency(table: Table, name: str) -> bool:

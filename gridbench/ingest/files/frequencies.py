@@ -7,11 +7,12 @@ import numpy as np
 
 from gridbench.clock import SECOND_NS
 from gridbench.errors import BadInput
+from gridbench.ingest.files import units
 from gridbench.ingest.files.options import ReadOptions, ask
 from gridbench.ingest.files.table import Table, bare
 from gridbench.streams import Channel, Floats, Ints, implausible
 
-_FREQUENCY = re.compile(r"(.*[. _])?(f|hz|\w*freq\w*)([. _].*)?")
+_FREQUENCY = re.compile(r"(.*[-. _]|.*[:/](?=freq))?(f|hz|\w*freq\w*)([-. _].*)?")
 _VOLTAGE = re.compile(r"(?:v|u|volts?|voltage(?:mag)?)(?:_(v|kv|pu))?")
 _ANGLE = re.compile(r"(voltage|phase)?[ _]?ang(le)?|phase")
 _SOMETHING_ELSE = re.compile(
@@ -20,6 +21,7 @@ _SOMETHING_ELSE = re.compile(
 NOMINALS_HZ, NEAR_HZ = (50, 60), 2
 LARGEST_DEVIATION_HZ = 10
 DEAD_METER_HZ, WILD_HZ = 1, 500
+VALUES_AT_ONCE = 100_000  # so that a long recording is not copied whole
 
 Columns = dict[Channel, Floats]
 
@@ -33,7 +35,7 @@ def frequency_columns(table: Table, options: ReadOptions) -> list[str]:
         return names
     # An FDR's "first" frequency is an analog slot, never the measurement.
     others = [name for name in names if bare(name) != "firstfreq" or options.columns]
-    by_name = [name for name in others if _FREQUENCY.fullmatch(bare(name)) or table.units.get(name) in ("Hz", "mHz")]
+    by_name = [name for name in others if is_called_frequency(table, name, options)]
     if by_name:
         return [name for name in by_name if _share_near_nominal(table.numbers[name]) > 0.1] or by_name
     are_angles = options.nominal_hz and all(table.units.get(name) in ("rad", "deg") for name in names)
@@ -42,11 +44,25 @@ def frequency_columns(table: Table, options: ReadOptions) -> list[str]:
     return []
 
 
+def is_called_frequency(table: Table, name: str, options: ReadOptions) -> bool:
+    """Go by the column's unit, and then by its name. What is in MHz, Hz/s or pu would be misread as Hz."""
+    unit = table.units.get(name, "")
+    if unit in ("Hz", "mHz"):
+        return True
+    is_other_unit = units.known(unit) and unit not in ("rad/s", "rad", "deg") and not options.unit
+    return bool(_FREQUENCY.fullmatch(bare(name))) and not is_other_unit
+
+
 def is_of_a_grid(frequency_hz: Floats) -> bool:
     """Tell a grid's frequency from a drive's. It keeps to 50 or 60 Hz, but for a dead meter and stray readings."""
-    running_hz = frequency_hz[(frequency_hz > DEAD_METER_HZ) & (frequency_hz < WILD_HZ)]
-    is_possible = ~implausible(running_hz, None)
-    return not len(running_hz) or bool(is_possible.mean() >= 0.95 and _share_near_nominal(running_hz) > 0.25)
+    running = possible = 0
+    near = np.zeros(len(NOMINALS_HZ), int)
+    for block in np.array_split(frequency_hz, 1 + frequency_hz.size // VALUES_AT_ONCE, axis=-1):
+        running_hz = block[(block > DEAD_METER_HZ) & (block < WILD_HZ)]
+        running += len(running_hz)
+        possible += int(np.count_nonzero(~implausible(running_hz, None)))
+        near += [np.count_nonzero(np.abs(running_hz - hz) < NEAR_HZ) for hz in NOMINALS_HZ]
+    return not running or bool(possible >= 0.95 * running and near.max() > 0.25 * running)
 
 
 def _could_only_be_frequency(table: Table, name: str) -> bool:
@@ -81,9 +97,9 @@ def as_sensor(
     voltages = [(title, match) for title, short in companions.items() if (match := _VOLTAGE.fullmatch(bare(short)))]
     angles = [title for title, short in companions.items() if _ANGLE.fullmatch(bare(short))]
     for title, match in voltages[:1]:
-        stated = (table.units.get(title) or match[1] or "V").casefold()
-        voltage = table.numbers[title] * (1000 if stated == "kv" else 1)
-        volts = {"v": "V", "kv": "V"}.get(stated, stated)
+        stated = table.units.get(title) or units.symbol(match[1] or "V")
+        in_volts = units.converted(table.numbers[title], stated, "V")
+        voltage, volts = (table.numbers[title], stated) if in_volts is None else (in_volts, "V")
     for title in angles[:1]:
         angle, radians = _angle(table, title, options, frequency_hz, time_ns)
     columns = {Channel("frequency", "Hz"): frequency_hz, Channel("voltage", volts): voltage}

@@ -6,13 +6,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gridbench.errors import BadInput
-from gridbench.ingest.files import numbers, times
-from gridbench.ingest.files.cells import Row, is_value
-from gridbench.ingest.files.options import ask
+from gridbench.ingest.files import numbers, times, units
+from gridbench.ingest.files.cells import Cells, Row, is_value
+from gridbench.ingest.files.options import ReadOptions, ask
+from gridbench.ingest.files.row_names import unnamed_column, with_clock_apart
 
-_SYMBOLS = "Hz mHz V kV A kA W kW MW kWh var kvar Mvar VA kVA pu rad deg rad/s rpm % °C bar s ms us ns min h"
-UNITS = {unit.casefold(): unit for unit in _SYMBOLS.split()}
-UNITS |= {"p.u.": "pu", "°": "deg", "degrees": "deg", "sec": "s", "seconds": "s", "\u03bcs": "us"}
+TITLES_WITH_VALUES = 10  # any more may be a table of their own
 IF_NO_DATA = "; if that line is no data, delete it or begin it with #"
 _TOTALS = re.compile(r"(grand )?totals?\b|sum\b|mean\b|average\b|end\b|ftr\b", re.IGNORECASE)
 
@@ -23,6 +22,7 @@ class Layout(NamedTuple):
     body: list[Row]
     left_out: list[int]  # line numbers
     header_row: list[str]  # as it stands in the file
+    doubts: list[str]
 
 
 def _kind(cell: str) -> str:
@@ -39,11 +39,12 @@ class _Shape:
     """What a row of data looks like, judged by the middle of the file."""
 
     def __init__(self, path: Path, rows: list[Row]) -> None:
-        widths = Counter(len(row) for _, row in rows[:2000] if any(map(is_value, row[:50])))
+        with_values = [row for _, row in rows[:2000] if any(map(is_value, row[:50]))]
+        widths = Counter(map(len, with_values))
         if not widths:
             raise BadInput(f"{path}: holds no rows of numbers")
         self.width = max(widths, key=lambda width: (widths[width], width))
-        whole = [row for _, row in rows[:2000] if len(row) == self.width and any(map(is_value, row[:50]))]
+        whole = [row for row in with_values if len(row) == self.width]
         sample = whole[len(whole) // 2 :][:25]
         usual = (Counter(_kind(row[column]) for row in sample).most_common(1)[0][0] for column in range(self.width))
         self.kinds = {column: kind for column, kind in enumerate(usual) if kind}
@@ -67,15 +68,19 @@ class _Shape:
         return named >= max(len(self.kinds) - 1, min(2, len(self.kinds)))
 
 
+def _is_unit(cell: str) -> bool:
+    if numbers.is_missing(cell) or cell[0] + cell[-1] in ("[]", "()"):
+        return True
+    if len(cell) == 1:
+        return cell.casefold() in "vawsh%°m"  # other letters are more often names
+    return bool(units.known(cell)) or cell.casefold() in times.UNIT_NS
+
+
 def _is_units(row: list[str]) -> bool:
-    fitting = [
-        cell.casefold() in UNITS or numbers.is_missing(cell) or cell[0] + cell[-1] in ("[]", "()") for cell in row
-    ]
-    return 2 * sum(fitting) >= len(row) and not any(map(is_value, row))
+    return 2 * sum(map(_is_unit, row)) >= len(row) and not any(map(is_value, row))
 
 
-def find_layout(path: Path, rows: list[Row]) -> Layout:
-    shape = _Shape(path, rows)
+def _span_of_data(path: Path, rows: list[Row], shape: _Shape) -> tuple[int, int]:
     if (start := next((index for index, (_, row) in enumerate(rows) if shape.is_clean(row)), None)) is None:
         raise BadInput(f"{path}: holds no rows of numbers")
     while start and shape.is_spoilt(row := rows[start - 1][1]) and len(row) == shape.width:
@@ -86,18 +91,65 @@ def find_layout(path: Path, rows: list[Row]) -> Layout:
     end = len(rows)
     while end > start + 1 and not shape.is_spoilt(rows[end - 1][1]):
         end -= 1
+    return start, end
+
+
+def find_layout(path: Path, cells: Cells, options: ReadOptions) -> Layout:
+    rows = cells.rows
+    shape = _Shape(path, rows)
+    start, end = _span_of_data(path, rows, shape)
+    _check_one_record_type(path, rows[start:end], shape)
     above, (first_line, first) = rows[:start], rows[start]
     if above and len(above[-1][1]) == 1 and len(first) == 2 and all(cell.lstrip("-").isdigit() for cell in first):
         cause = f"{','.join(first)!r} could be one number or two; {ask('decimal', ',')} for one"
         raise BadInput(f"{path}, line {first_line}: {cause}")
+    if above and cells.separator == " ":
+        above[-1] = above[-1][0], with_clock_apart(above[-1][1], first)
     has_units = len(above) > 1 and _is_units(above[-1][1]) and shape.is_header(above[-2][1])
-    units = [cell.strip("[]()") for cell in above.pop()[1]] if has_units else []
+    unit_row = [cell.strip("[]()") for cell in above.pop()[1]] if has_units else []
     names_at = next((index for index in reversed(range(len(above))) if shape.is_header(above[index][1])), None)
     header = [] if names_at is None else above.pop(names_at)[1]
     width = max(shape.width, len(header))
-    names = _fitted([name.lstrip("# ") or name for name in header[:1]] + header[1:], width)
-    left_out = [line for line, _ in above + rows[end:]]
-    return Layout(names, _fitted(units, width), body_of(path, rows[start:end], header, width), left_out, header)
+    names = [name.lstrip("# ") or name for name in header[:1]] + header[1:]
+    body, left_out = body_of(path, rows[start:end], header, width), above + rows[end:]
+    layout = Layout(names, unit_row, body, [line for line, _ in left_out], header, _doubts_about(left_out))
+    if header and len(header) == width - 1:
+        layout = _with_unnamed_column(path, layout, options)
+    return layout._replace(header=_fitted(layout.header, width), units=_fitted(layout.units, width))
+
+
+def _check_one_record_type(path: Path, rows: list[Row], shape: _Shape) -> None:
+    """Where most lines begin with one word, a line with another that is no data shows that they name types."""
+    ((usual, count),) = Counter(row[0] for _, row in rows).most_common(1)
+    if not usual or is_value(usual) or 2 * count <= len(rows):
+        return
+    for line, row in rows:
+        fits = shape.fits(row) if row[0] != usual else []
+        if any(fits) and fits.count(False) > 1:
+            cause = f"it begins with {row[0]!r} and holds no data, and most lines begin with {usual!r}"
+            raise BadInput(f"{path}, line {line}: {cause}; to read only those, {ask('record_type', usual)}")
+
+
+def _doubts_about(left_out: list[Row]) -> list[str]:
+    with_values = [line for line, row in left_out if not _is_comment(row) and any(map(is_value, row))]
+    if len(with_values) <= TITLES_WITH_VALUES:
+        return []
+    return [
+        f"{len(with_values):,} lines with values are left out as titles and footers, from line {with_values[0]}. "
+        f"If lines begin with the type of their record, {ask('record_type', 'TYPE')}."
+    ]
+
+
+def _with_unnamed_column(path: Path, layout: Layout, options: ReadOptions) -> Layout:
+    """Line up a header that is one name short."""
+    unnamed = options.unnamed_column or unnamed_column(path, layout.header, layout.body)
+    if unnamed and not options.unnamed_column:
+        otherwise = ask("unnamed_column", "last" if unnamed == "first" else "first")
+        layout.doubts.append(f"The header is one name short, so the {unnamed} column has none; otherwise {otherwise}.")
+    if unnamed != "first":
+        return layout
+    header = ["", *layout.header]
+    return layout._replace(header=header, units=[""] * (len(header) - len(layout.units)) + layout.units)
 
 
 def body_of(path: Path, rows: list[Row], header_row: list[str], width: int) -> list[Row]:

@@ -110,7 +110,7 @@ def test_one_reading_of_a_slow_meter_has_not_held_and_an_old_one_never_acts(brok
 
 @pytest.mark.parametrize(("held", "first_s"), [(0, 10), (1, 15), (5, 15), (6, 20)])
 def test_held_is_counted_in_a_slow_streams_own_time(play, held, first_s):
-    Path("m.csv").write_text("\n".join(["time,volts (V)", *(f"{5 * n},{100 if n > 1 else 230}" for n in range(8))]))
+    Path("m.csv").write_text("\n".join(["time (s),volts (V)", *(f"{5 * n},{100 if n > 1 else 230}" for n in range(8))]))
     trip = {"name": "trip", "alarm": "low", "held": held, "mqtt": {"url": "mqtt://127.0.0.1:1", "topic": "trip"}}
     sources = {"m": {"kind": "modbus", "emulate": {"recording": "m.csv"}}}
     summary = play(bench={"sources": sources, "detectors": detector("m"), "actions": [trip]}, duration=35)

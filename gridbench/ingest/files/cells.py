@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from gridbench.errors import BadInput
 from gridbench.ingest.files import numbers, times
-from gridbench.ingest.files.options import ReadOptions
+from gridbench.ingest.files.options import ReadOptions, ask
 
 MAX_BYTES = 256 * 2**20
 MAX_COLUMNS, MAX_ROWS, MAX_CELL_CHARS = 5000, 10_000_000, 10_000
@@ -24,6 +24,7 @@ _SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ":
 _WEAK_EVIDENCE = {" ": 0.5, ",": 1}
 STRONG_EVIDENCE = 2
 _QUOTED_NAMES = re.compile(r"""(?m)^ *'[^'"\n]*'(?:[ ,;\t]+'[^'"\n]*')+[ ,;\t]*\r?$""")  # as PSS/E and PSLF write them
+_RUNS_ON = re.compile(r'[,;|\t]["A-Za-z]')  # a date with further cells after it, which the wrong separator leaves whole
 
 Row = tuple[int, list[str]]  # its line number, and its cells
 
@@ -44,8 +45,10 @@ def read_bytes(path: Path) -> bytes:
             raise too_large(path)
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
             data = file.read(most_unpacked_bytes(path) + 1)
-    except (OSError, EOFError, zlib.error) as error:
-        raise BadInput(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        raise BadInput(f"{path}: not a gzip file, or one that is damaged or cut short") from None
+    except OSError as error:
+        raise BadInput(f"{path}: {error.strerror}") from None
     check_unpacked(path, len(data))
     return data
 
@@ -75,22 +78,22 @@ def check_cells(path: Path, count: int) -> None:
         raise BadInput(f"{path}: more than the limit of {MAX_CELLS:,} cells; split it")
 
 
-def read_text(path: Path) -> str:
-    return decoded(path, read_lines(path))
-
-
-def read_lines(path: Path) -> bytes:
+def read_lines(path: Path, encoding: str | None) -> bytes:
+    """Read a text file's bytes. If it has an encoding of its own, they are turned into UTF-8."""
     data = read_bytes(path)
+    if encoding:
+        data = decoded(path, data, encoding=encoding).encode(errors="replace")
     check_rows(path, max(data.count(b"\n"), data.count(b"\r")))
     return data
 
 
-def decoded(path: Path, data: bytes, first_line: int = 1) -> str:
+def decoded(path: Path, data: bytes, first_line: int = 1, encoding: str | None = None) -> str:
     try:
-        return data.decode().replace("\ufeff", "")  # some loggers begin every row with this mark
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + first_line
-        raise BadInput(f"{path}, line {line}: not UTF-8 text; save the file as CSV UTF-8") from None
+        return data.decode(encoding or "utf-8").replace("\ufeff", "")  # some loggers begin every row with this mark
+    except UnicodeError as error:
+        line = data.count(b"\n", 0, getattr(error, "start", 0)) + first_line
+        advice = f"save it as UTF-8, or {ask('encoding', 'NAME')}, such as cp1252, cp1251, gbk or utf-16"
+        raise BadInput(f"{path}, line {line}: not {encoding or 'UTF-8'} text; {advice}") from None
 
 
 def cells_of(path: Path, data: bytes, options: ReadOptions) -> Cells:
@@ -105,8 +108,9 @@ def rows_of(path: Path, text: str, separator: str, first_line: int = 1) -> list[
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
     try:
         rows = [(reader.line_num + first_line - 1, [cell.strip() for cell in row]) for row in reader if row]
-    except csv.Error as error:
-        raise BadInput(f"{path}, line {reader.line_num + first_line - 1}: {error}; is a quote left open?") from None
+    except csv.Error:
+        line = reader.line_num + first_line - 1
+        raise BadInput(f"{path}, line {line}: a cell runs on and does not end; is a quote left open?") from None
     return filled(path, rows)
 
 
@@ -130,8 +134,8 @@ def _separator(text: str, options: ReadOptions) -> str:
 
 
 def _is_one_moment(line: str) -> bool:
-    """As far as its beginning shows. A date that is joined to its time by a T is not split by a space."""
-    return is_value(line) and not re.match(r"\S+T\d\d:\S+ ", line)
+    """Tell a date and its time from a row. A number after the time, unless it is a zone, is another cell."""
+    return is_value(line) and not re.match(r"\S+T\d\d:\S+ |.*:[\d.,]+ +(?![-+]\d\d:?\d\d\b)-?\d", line)
 
 
 class _Fit(NamedTuple):
@@ -150,7 +154,7 @@ def _fit(lines: list[str], separator: str) -> _Fit:
     if usual_width < 2:
         return _Fit()
     cells = [cell.strip() for row in rows[-20:] for cell in row]
-    share_of_values = sum(map(is_value, cells)) / max(1, len(cells))
+    share_of_values = sum(is_value(cell) and not _RUNS_ON.search(cell) for cell in cells) / max(1, len(cells))
     if not share_of_values or rows_of_that_width <= len(rows) / 2:
         return _Fit(0, share_of_values)
     return _Fit(_WEAK_EVIDENCE.get(separator, STRONG_EVIDENCE), share_of_values)

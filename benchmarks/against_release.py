@@ -22,7 +22,7 @@ import numpy as np
 import pandas as pd
 import psutil
 
-from gridbench.settings import write_yaml
+from gridbench.core.settings import write_yaml
 from gridbench.sim.servers.mqtt_broker import free_port
 from gridbench.store.reader import StoredRun
 from tests.measures import faults

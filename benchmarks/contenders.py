@@ -21,10 +21,10 @@ from influxdb_client import Point
 
 from gridbench.bench.api import run_drill
 from gridbench.bench.running.run import Observer
+from gridbench.core.streams import Verdicts
 from gridbench.models import files
 from gridbench.store.destination import Destination
 from gridbench.store.influx import Influx
-from gridbench.streams import Verdicts
 
 MODEL = "load-change"
 stopping, waited_ms, began = threading.Event(), np.zeros(60_000, np.int64), {}  # a histogram, from sending to verdict

@@ -9,7 +9,7 @@ import sys
 import numpy as np
 
 from gridbench.campaigns import surrogates
-from gridbench.progress import track
+from gridbench.core.progress import track
 from tests.measures import covers
 
 PROBLEMS = 500

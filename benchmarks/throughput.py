@@ -16,8 +16,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from gridbench.core.streams import MAX_STREAMS
 from gridbench.sim.servers.mqtt_broker import free_port
-from gridbench.streams import MAX_STREAMS
 from tests.support import influxd_with_login, mosquitto
 
 HERE = Path(__file__).parent

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import gridbench
 from gridbench.comparing.report import compared
-from gridbench.settings import write_yaml
+from gridbench.core.settings import write_yaml
 from tests.measures import UNSEEN_SEED
 from tests.support import GRIDBENCH
 

@@ -18,9 +18,9 @@ _API = {
     "Proposal": "attack_injector.attack",
     "View": "attack_injector.attack",
     "Plant": "sim.plants.own",
-    "Event": "steps",
-    "BadInput": "errors",
-    "ServiceFailed": "errors",
+    "Event": "core.steps",
+    "BadInput": "core.errors",
+    "ServiceFailed": "core.errors",
 }
 
 

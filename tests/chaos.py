@@ -17,7 +17,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gridbench.clock import iso
+from gridbench.core.clock import iso
 from gridbench.ingest.clients.mqtt_client import Login, Publisher
 from gridbench.sim.servers.mqtt_broker import free_port
 from gridbench.sim.servers.ports import Pty

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gridbench.clock import to_ns
+from gridbench.core.clock import to_ns
 from gridbench.sim.plants.grid.description import ENGINES
 from gridbench.sim.plants.grid.simulation import Ambient, GridSimulation
 from gridbench.sim.plants.grid.state import OperatingPoint

@@ -21,7 +21,8 @@ import yaml
 
 from gridbench.bench.api import run_drill
 from gridbench.bench.running.run import Observer
-from gridbench.clock import NEVER_NS, WallClock
+from gridbench.core.clock import NEVER_NS, WallClock
+from gridbench.core.streams import Block
 from gridbench.models import files
 from gridbench.sim.devices.device import Device, Pacer
 from gridbench.sim.plants.description import Emulation
@@ -30,7 +31,6 @@ from gridbench.sim.servers.mqtt_broker import free_port
 from gridbench.store.destination import Destination
 from gridbench.store.influx import Influx
 from gridbench.store.reader import StoredRun
-from gridbench.streams import Block
 
 ROOT = Path(__file__).parent.parent
 GRIDBENCH = [sys.executable, "-m", "gridbench"]

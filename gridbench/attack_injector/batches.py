@@ -7,11 +7,11 @@ import numpy as np
 from gridbench.attack_injector.attack import Attack
 from gridbench.attack_injector.injector import ActiveAttack, inject
 from gridbench.attack_injector.targets import Selection
-from gridbench.clock import NEVER_NS, to_ns
-from gridbench.errors import BadInput
-from gridbench.history import MAX_RUN, History
+from gridbench.core.clock import NEVER_NS, to_ns
+from gridbench.core.errors import BadInput
+from gridbench.core.history import MAX_RUN, History
+from gridbench.core.streams import ABSENT, Block, Floats, Group, Rows
 from gridbench.models.detectors.detector import Detector
-from gridbench.streams import ABSENT, Block, Floats, Group, Rows
 
 SOURCE = "runs"  # in the attack's targets, as in runs.p1
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from gridbench.streams import Group
-from gridbench.words import listed
+from gridbench.core.streams import Group
+from gridbench.core.words import listed
 
 MOST_UNITS = 3
 

@@ -19,12 +19,12 @@ from gridbench.attack_injector.attack import (
     checked_proposal,
 )
 from gridbench.attack_injector.targets import Selection
-from gridbench.clock import SECOND_NS
-from gridbench.errors import BadInput
-from gridbench.history import History
-from gridbench.joining import JoinedChannel, wiring
+from gridbench.core.clock import SECOND_NS
+from gridbench.core.errors import BadInput
+from gridbench.core.history import History
+from gridbench.core.joining import JoinedChannel, wiring
+from gridbench.core.streams import Block, Flags, Floats, Group, Ints
 from gridbench.models.detectors.detector import Detector
-from gridbench.streams import Block, Flags, Floats, Group, Ints
 
 
 @dataclass

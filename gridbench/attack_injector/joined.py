@@ -7,10 +7,10 @@ import numpy as np
 
 from gridbench.attack_injector.attack import Proposal, View
 from gridbench.attack_injector.injector import ActiveAttack
-from gridbench.clock import SECOND_NS
-from gridbench.history import History
-from gridbench.joining import Joiner, wiring
-from gridbench.streams import ABSENT, Block, Floats, Group, Ints, Rows
+from gridbench.core.clock import SECOND_NS
+from gridbench.core.history import History
+from gridbench.core.joining import Joiner, wiring
+from gridbench.core.streams import ABSENT, Block, Floats, Group, Ints, Rows
 
 Ask = Callable[[ActiveAttack, View], Proposal | None]
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from gridbench.attack_injector.attack import WindowBatch
 from gridbench.attack_injector.attacks.registry import ATTACKS
+from gridbench.core.streams import Flags, Floats, Ints
 from gridbench.models.data.examples import Examples, half_range
 from gridbench.models.detectors.detector import Detector
-from gridbench.streams import Flags, Floats, Ints
 
 RANDOM = ("uniform", "normal")
 ERROR_BOUNDS = (0.5, 1.0, 1.5, 2.0)

@@ -15,10 +15,10 @@ from gridbench.audit.scripts import Script
 from gridbench.audit.subjects import subjects_of
 from gridbench.audit.threats import THREATS, Threat
 from gridbench.bench.files.bench_file import Bench
-from gridbench.errors import BadInput, ServiceFailed, unknown
+from gridbench.core.errors import BadInput, ServiceFailed, unknown
+from gridbench.core.progress import track
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.jobs.workers import Workers
-from gridbench.progress import track
 
 ROUNDS: dict[str, Callable[[Examination], Iterator[Step]]] = {
     "Attacking each sensor": Examination.try_each_sensor,

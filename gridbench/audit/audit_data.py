@@ -11,11 +11,11 @@ import numpy as np
 from gridbench.audit.episodes import Cutter, Episode, Lengths, Situation
 from gridbench.audit.scripts import Script, Written
 from gridbench.bench.files.equipment import InstalledDetector
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
+from gridbench.core.streams import ABSENT, NORMAL, OUT_OF_ORDER, Block, Floats, Group, Verdicts, sensor_of
 from gridbench.models.detectors.detector import StatefulDetector
 from gridbench.store.reader import StoredRun
 from gridbench.store.recordings import streams_of_run
-from gridbench.streams import ABSENT, NORMAL, OUT_OF_ORDER, Block, Floats, Group, Verdicts, sensor_of
 
 MOST_STREAMS = 20  # that episodes are cut from
 MAD_TO_DEVIATION = 1.4826

@@ -10,9 +10,9 @@ from gridbench.audit.result import AuditFinding, CurvePoint, DetectorResult, Lim
 from gridbench.audit.rule import Success
 from gridbench.audit.threats import GOALS, TIMED, UNSIZED, Goal, Perturbation, Threat
 from gridbench.audit.words import attack_of, effect
+from gridbench.core.settings import write_yaml
+from gridbench.core.streams import NORMAL
 from gridbench.reports.words import percent
-from gridbench.settings import write_yaml
-from gridbench.streams import NORMAL
 
 
 class Conclusions:

@@ -10,10 +10,10 @@ from typing import Literal, NamedTuple, TypeVar
 import numpy as np
 
 from gridbench.audit.scripts import Written
-from gridbench.clock import SECOND_NS
+from gridbench.core.clock import SECOND_NS
+from gridbench.core.streams import ABSENT, NORMAL, Block, Floats, Group, Ints, Labels, Verdicts
 from gridbench.models.detectors.detector import Detector
 from gridbench.scoring.episodes import GRACE_S
-from gridbench.streams import ABSENT, NORMAL, Block, Floats, Group, Ints, Labels, Verdicts
 
 T = TypeVar("T")
 

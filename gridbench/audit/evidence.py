@@ -15,11 +15,11 @@ from gridbench.audit.scripts import Script, Written
 from gridbench.audit.threats import TIMED, UNSIZED, Goal, Perturbation
 from gridbench.audit.trials import scale_in_noise_units
 from gridbench.bench.files.expectations import Measure
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
+from gridbench.core.settings import Document
 from gridbench.jobs.job import Job, play
 from gridbench.scoring.episodes import GRACE_S
 from gridbench.scoring.summary import Scores, Summary
-from gridbench.settings import Document
 
 TRIES = 3  # in one drill on a plant
 RAISES = (1, 1.04, 1.1, 1.3, 2)  # of the size, each on a seed of its own

@@ -14,10 +14,10 @@ from gridbench.audit.rule import Cases, EpisodeJudge, Success, cases_of, without
 from gridbench.audit.scripts import Script
 from gridbench.audit.threats import GOALS, Goal, Threat
 from gridbench.bench.api import play_drill
-from gridbench.errors import BadInput
-from gridbench.progress import quietly
+from gridbench.core.errors import BadInput
+from gridbench.core.progress import quietly
+from gridbench.core.scratch import scratch_folder
 from gridbench.scoring.summary import Scores
-from gridbench.scratch import scratch_folder
 from gridbench.store.reader import StoredRun
 
 CONFIRMED_SENSORS = 5  # for each threat and goal, the cheapest

@@ -7,9 +7,9 @@ from pathlib import Path
 from gridbench.audit.result import AuditFinding, AuditResult, DetectorResult, FoundAttack, Limit
 from gridbench.audit.threats import GOALS, Goal, Threat
 from gridbench.audit.words import effect, in_unit, times
+from gridbench.core.words import listed
 from gridbench.reports.findings import Cell, Findings
 from gridbench.reports.words import counted, percent
-from gridbench.words import listed
 
 TO_PROTECT = 3
 AIMS = {"hide": "hide an event", "fake": "fake an event", "misname": "misname an event"}

@@ -5,7 +5,7 @@ from typing import Final, Literal
 from pydantic import Field
 
 from gridbench.audit.threats import Goal, Threat
-from gridbench.records import JsonRecord
+from gridbench.core.records import JsonRecord
 from gridbench.scoring.summary import Scores
 
 FORMAT: Final = 1

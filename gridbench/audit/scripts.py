@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from gridbench.audit.subjects import Subject
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
+from gridbench.core.steps import RANDOM
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.sim.plants.scenarios import CALM_END_S
-from gridbench.steps import RANDOM
 
 FOR_EACH_LABEL_S, SHORTEST_S, LONGEST_S = 20, 600, 1800
 MOST_EVENTS = 1000

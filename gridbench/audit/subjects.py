@@ -8,7 +8,7 @@ from typing import Any
 
 from gridbench.bench.files.bench_file import Bench, parse_bench
 from gridbench.bench.files.equipment import InstalledDetector
-from gridbench.settings import Document
+from gridbench.core.settings import Document
 
 UNGUARDED = "-unguarded"
 

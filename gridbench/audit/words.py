@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from gridbench.audit.audit_data import AuditData
 from gridbench.audit.result import FoundAttack
 from gridbench.audit.threats import TIMED, UNSIZED, Goal, Perturbation
+from gridbench.core.streams import NORMAL
+from gridbench.core.words import listed
 from gridbench.reports.words import number
-from gridbench.streams import NORMAL
-from gridbench.words import listed
 
 NAMED_SENSORS = 4
 OPENINGS = {

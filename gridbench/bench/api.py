@@ -20,12 +20,12 @@ from gridbench.bench.running.replay import Playback, TrackPlayback, tracks_of_fi
 from gridbench.bench.running.run import Observer
 from gridbench.bench.running.run_replay import RunPlayback
 from gridbench.bench.running.virtual import check_virtual, play_virtual
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
+from gridbench.core.settings import Document, Duration, Name, Seed, Settings
+from gridbench.core.steps import Event
+from gridbench.core.stopping import REPORT_UNTIL_S, Stop, stop_on_signals
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.scoring.summary import Summary
-from gridbench.settings import Document, Duration, Name, Seed, Settings
-from gridbench.steps import Event
-from gridbench.stopping import REPORT_UNTIL_S, Stop, stop_on_signals
 from gridbench.store.destination import Destination
 from gridbench.store.manifest import Replayed
 from gridbench.store.reader import StoredRun

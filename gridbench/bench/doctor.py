@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from gridbench.bench.files.bench_file import Bench
-from gridbench.clock import NEVER_NS, SECOND_NS, WallClock
-from gridbench.errors import BadInput, ServiceFailed
+from gridbench.core.clock import NEVER_NS, SECOND_NS, WallClock
+from gridbench.core.errors import BadInput, ServiceFailed
+from gridbench.core.streams import implausible
 from gridbench.ingest.inbox import Inbox, LinkChange, Reading, Rejected
 from gridbench.links.labels import LabelSettings
 from gridbench.links.link import LinkSettings
@@ -20,7 +21,6 @@ from gridbench.links.output import Output
 from gridbench.reports.words import counts
 from gridbench.sim.devices.device import Pacer
 from gridbench.store.destination import Destination
-from gridbench.streams import implausible
 
 CLOCK_WITHIN_S = 2.0
 

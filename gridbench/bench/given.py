@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
 from gridbench.hosting import objects
 from gridbench.models import files
 

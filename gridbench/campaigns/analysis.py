@@ -10,10 +10,10 @@ from scipy.stats import qmc
 from gridbench.campaigns import surrogates
 from gridbench.campaigns.campaign import Campaign
 from gridbench.campaigns.surrogates import Effort, Prior
-from gridbench.progress import track
+from gridbench.core.progress import track
+from gridbench.core.streams import Floats
 from gridbench.reports.findings import Findings
 from gridbench.reports.words import number, percent
-from gridbench.streams import Floats
 
 MEAN_POINTS, CURVE_POINTS, CURVE_OTHERS = 128, 21, 8
 CONVERGED = 1.05

@@ -14,15 +14,15 @@ from gridbench.bench.files.bench_file import short_name
 from gridbench.bench.files.expectations import Measure
 from gridbench.campaigns import surrogates
 from gridbench.campaigns.inputs import CampaignBranch, Template
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
+from gridbench.core.progress import track
+from gridbench.core.records import JsonRecord
+from gridbench.core.settings import Document, Seed, Settings
+from gridbench.core.streams import Floats, Ints
 from gridbench.jobs.job import DIED, Job, Played, play
 from gridbench.jobs.workers import Workers
-from gridbench.progress import track
-from gridbench.records import JsonRecord
-from gridbench.settings import Document, Seed, Settings
 from gridbench.store.fingerprints import fingerprint
 from gridbench.store.folders import check_resumable
-from gridbench.streams import Floats, Ints
 
 RESULTS = "drills.jsonl"
 ADAPTIVE_BATCH, CANDIDATES = 8, 256

@@ -9,7 +9,7 @@ from typing import Annotated, Any, NamedTuple, Self
 from pydantic import Field, model_validator
 from scipy.special import ndtri
 
-from gridbench.settings import Document, Name, Offset, Place, Settings, wrong
+from gridbench.core.settings import Document, Name, Offset, Place, Settings, wrong
 
 MAX_BRANCHES, MAX_INPUTS = 64, 20
 _KINDS = ("uniform", "loguniform", "normal", "integer", "choice")

@@ -9,7 +9,7 @@ from rich.console import Console, ConsoleOptions, RenderableType
 from rich.segment import Segment
 
 from gridbench.cli.output.json_output import print_json
-from gridbench.printable import printable
+from gridbench.core.printable import printable
 
 app = typer.Typer(
     help="Can this detector be trusted when its sensors lie? A hardware-in-the-loop testbed for power grids.",

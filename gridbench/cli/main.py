@@ -14,10 +14,10 @@ from gridbench.cli.app import app
 from gridbench.cli.output.json_output import print_json, reserve_stdout
 from gridbench.cli.output.log import start_log
 from gridbench.cli.signals import SignalWatch
-from gridbench.errors import BadInput, GridbenchError, ServiceFailed
-from gridbench.printable import printable
-from gridbench.stopping import Stopped
-from gridbench.threads import limit_threads
+from gridbench.core.errors import BadInput, GridbenchError, ServiceFailed
+from gridbench.core.printable import printable
+from gridbench.core.stopping import Stopped
+from gridbench.core.threads import limit_threads
 
 COLLECT_EVERY_OBJECTS = 50_000  # at Python's 700, a tenth of the time to start goes to looking for garbage
 COMMAND_MODULES = ("running", "auditing", "stored", "emulating", "training", "measuring", "setting_up")

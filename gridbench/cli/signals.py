@@ -8,8 +8,8 @@ import threading
 import time
 from collections.abc import Iterable
 
-from gridbench import scratch, stopping
-from gridbench.stopping import SIGNALS, Stopped, handle_signals, heed_only_ctrl_c
+from gridbench.core import scratch, stopping
+from gridbench.core.stopping import SIGNALS, Stopped, handle_signals, heed_only_ctrl_c
 
 NOTICED_WITHIN_S, ENDED_WITHIN_S = 7.0, 9.0
 

@@ -10,7 +10,7 @@ from gridbench.audit.result import AuditResult
 from gridbench.comparing import audits, runs
 from gridbench.comparing.changes import LEVEL, Change, certain, judged
 from gridbench.comparing.runs import ComparedRun
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
 from gridbench.reports.findings import RESULT, Cell, Findings, Tone
 from gridbench.reports.words import counted
 from gridbench.store.reader import is_run

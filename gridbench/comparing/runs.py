@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gridbench.clock import to_ns
 from gridbench.comparing.changes import Change, certain, chance_of_means, chance_of_rates, chance_of_shares
+from gridbench.core.clock import to_ns
+from gridbench.core.streams import NORMAL, Flags, Floats, Verdicts
 from gridbench.reports.words import number, percent
 from gridbench.scoring.summary import Scores, Summary
 from gridbench.store.fingerprints import fingerprint
 from gridbench.store.reader import StoredRun
-from gridbench.streams import NORMAL, Flags, Floats, Verdicts
 
 STRETCHES = 20  # of one run. Neighbouring verdicts go together, so each stretch counts as one observation.
 LEAST_SEEDS = 3  # with fewer, the runs are taken in stretches

@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import NamedTuple
 
+from gridbench.core.streams import Ints
 from gridbench.models.detectors.sessions import Answers, Session, Windows
-from gridbench.streams import Ints
 
 Wake = Callable[[], None]  # any thread may call it, to say that a reply is ready
 

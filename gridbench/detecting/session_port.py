@@ -4,11 +4,11 @@ import time
 from concurrent.futures import Future, wait
 from functools import partial
 
+from gridbench.core.streams import Ints
+from gridbench.core.worker import Worker
 from gridbench.detecting.port import Port, Reply, Wake
 from gridbench.hosting.hosted import Hosted
 from gridbench.models.detectors.sessions import Answers, Session, Windows
-from gridbench.streams import Ints
-from gridbench.worker import Worker
 
 QUICK_S, QUICK_WINDOWS = 0.003, 8
 

@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
+from gridbench.core.streams import Group
 from gridbench.models.detectors.detector import Detector
 from gridbench.models.detectors.sessions import Columns, Session
 from gridbench.models.robustness.certified_session import CertifiedSession, Certify
 from gridbench.models.robustness.guard import Guard, GuardedDetector
 from gridbench.models.robustness.guarded_session import GuardedSession
-from gridbench.streams import Group
 
 
 class SessionRecipe(NamedTuple):

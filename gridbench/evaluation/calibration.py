@@ -6,15 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
+from gridbench.core.recording import Recording
+from gridbench.core.streams import NORMAL, Floats
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.models.data.examples import CHUNK_WINDOWS
 from gridbench.models.data.recorded import examples_of
 from gridbench.models.detectors.own.hosted import HostedDetector
 from gridbench.models.detectors.sessions import Windows
-from gridbench.recording import Recording
 from gridbench.store.recordings import read_recordings
-from gridbench.streams import NORMAL, Floats
 
 LEAST_FALSE_ALARMS = 3  # among the clean windows, or the threshold would rest on their single highest score
 

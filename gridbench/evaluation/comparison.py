@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
+from gridbench.core.streams import Floats
 from gridbench.evaluation.data import datasets_for
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.models import files
@@ -17,7 +18,6 @@ from gridbench.models.data.examples import half_range
 from gridbench.models.data.recorded import LEAST_WINDOWS
 from gridbench.models.detectors.detector import Detector
 from gridbench.sim.plants.registry import PLANTS
-from gridbench.streams import Floats
 
 OUTLIERS = 0.005  # at each end of a channel's range
 

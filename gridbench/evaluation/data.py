@@ -6,7 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
+from gridbench.core.recording import Recording
+from gridbench.core.streams import NORMAL
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.ingest.files.table_reader import read_table
 from gridbench.models.card import Card
@@ -15,11 +17,9 @@ from gridbench.models.data.recorded import as_dataset, of_simulated_runs
 from gridbench.models.data.table_rows import table_dataset
 from gridbench.models.detectors.detector import Detector
 from gridbench.recipes.paper import paper_data
-from gridbench.recording import Recording
 from gridbench.sim.plants.description import PlantDescription
 from gridbench.sim.plants.registry import PLANTS
 from gridbench.store.recordings import read_labelled
-from gridbench.streams import NORMAL
 
 UNSEEN = 0x5EED  # joined to the seed, so that no seed of a test is that of a training
 RUNS, RUN_S, PAPER_WINDOWS = 100, 60, 6000

@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gridbench.clock import SECOND_NS
-from gridbench.errors import BadInput
+from gridbench.core.clock import SECOND_NS
+from gridbench.core.errors import BadInput
+from gridbench.core.settings import Document, Duration, Patterns, Reference, Settings
+from gridbench.core.streams import Floats, Ints
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.models import files
 from gridbench.models.data.recorded import as_dataset, new_card
-from gridbench.settings import Document, Duration, Patterns, Reference, Settings
 from gridbench.store.recordings import read_labelled
-from gridbench.streams import Floats, Ints
 
 
 class LabelledWindows(NamedTuple):

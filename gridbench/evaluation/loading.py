@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
 from gridbench.evaluation.calibration import calibrate
 from gridbench.models import files
 from gridbench.models.detectors.detector import Detector

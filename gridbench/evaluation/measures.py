@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from gridbench.attack_injector.probe import ERROR_BOUNDS, RANDOM, Probe, ProbeOutcome, stable
+from gridbench.core.progress import track
+from gridbench.core.streams import Floats
 from gridbench.models.data.dataset import Dataset
 from gridbench.models.detectors.detector import Detector
 from gridbench.models.detectors.network import layers_of
 from gridbench.models.robustness import deletion
 from gridbench.models.robustness.certificates import Certifier
-from gridbench.progress import track
 from gridbench.scoring.intervals import interval
-from gridbench.streams import Floats
 
 SIZES = (0.01, 0.05, 0.1, 0.2, 0.3, 0.5)
 LEAST_CLUSTERS = 20

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from gridbench.core.printable import as_text
 from gridbench.evaluation.comparison import ChannelUnit
 from gridbench.evaluation.measures import Evaluation
-from gridbench.printable import as_text
 from gridbench.reports.findings import Cell, Findings
 from gridbench.reports.words import percent
 

@@ -12,10 +12,10 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from gridbench.errors import BadInput, GridbenchError
+from gridbench.core.errors import BadInput, GridbenchError
+from gridbench.core.plugins import users_code
+from gridbench.core.threads import limit_threads
 from gridbench.hosting.messages import Call, Outcome, Question
-from gridbench.plugins import users_code
-from gridbench.threads import limit_threads
 
 _bench: Connection
 _object: Any = None

@@ -9,10 +9,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
+from gridbench.core.worker import check_still_wanted
 from gridbench.hosting import child
 from gridbench.hosting.process import ChildProcess, ProcessEnded
-from gridbench.worker import check_still_wanted
 
 MOST_IDLE = 6  # processes that are kept for later drills, so that each library is loaded once
 STARTED_AGAIN_WITHIN_S = 120.0

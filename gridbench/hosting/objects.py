@@ -6,8 +6,8 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gridbench.errors import BadInput
-from gridbench.plugins import load_object, users_code
+from gridbench.core.errors import BadInput
+from gridbench.core.plugins import load_object, users_code
 
 _REFERENCE = re.compile(r"<object [0-9a-f]+>:")
 _pickles: dict[str, bytes] = {}

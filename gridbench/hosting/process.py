@@ -18,9 +18,9 @@ from typing import Any
 
 import psutil
 
-from gridbench.errors import GridbenchError
+from gridbench.core.errors import GridbenchError
+from gridbench.core.worker import GivenUp, check_still_wanted, is_past_its_grace
 from gridbench.hosting.messages import Call, Outcome, Question
-from gridbench.worker import GivenUp, check_still_wanted, is_past_its_grace
 
 LOOK_EVERY_S = 0.02
 _PROGRAM = "import sys; from gridbench.hosting.child import main; main(*map(int, sys.argv[1:]))"

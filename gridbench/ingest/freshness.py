@@ -3,8 +3,8 @@
 from collections import deque
 from dataclasses import dataclass, field
 
-from gridbench.clock import SECOND_NS
-from gridbench.streams import Group
+from gridbench.core.clock import SECOND_NS
+from gridbench.core.streams import Group
 
 PROOF_NS = SECOND_NS  # for so long a stream must keep its own pace, to show that it is no backlog
 JITTER = 0.2  # of a second or a period: a lag that changes by more begins the proof anew

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from gridbench.clock import Clock
-from gridbench.streams import ABSENT, Group
+from gridbench.core.clock import Clock
+from gridbench.core.streams import ABSENT, Group
 
 MAX_WAITING = 200_000
 DUPLICATE = "duplicate"  # as a reading's flag: its source has had it before

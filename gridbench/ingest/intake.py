@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from gridbench.clock import SECOND_NS, to_ns
+from gridbench.core.clock import SECOND_NS, to_ns
+from gridbench.core.ledger import Account, Ledger
+from gridbench.core.losses import LossTracker
+from gridbench.core.streams import MAX_STREAMS, OUT_OF_ORDER, Block, Group, Note, Rows, as_label
 from gridbench.ingest.freshness import Freshness
 from gridbench.ingest.inbox import DUPLICATE, Inbox, LinkChange, Mark, Overflow, Reading, Receipt, Rejected
 from gridbench.ingest.marks import Marks
-from gridbench.ledger import Account, Ledger
-from gridbench.losses import LossTracker
-from gridbench.streams import MAX_STREAMS, OUT_OF_ORDER, Block, Group, Note, Rows, as_label
 
 BATCH_ITEMS = 5000
 REMEMBERED_FRAMES = 64  # how far back a redelivered frame is recognised

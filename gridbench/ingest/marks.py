@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gridbench.clock import NEVER_NS, to_ns
+from gridbench.core.clock import NEVER_NS, to_ns
+from gridbench.core.streams import ABSENT, Group
 from gridbench.ingest.inbox import Mark
-from gridbench.streams import ABSENT, Group
 
 REMEMBERED_MARKS = 256  # for each target; a silent stream's ticks are labelled only once they are overdue
 

@@ -6,8 +6,8 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
+from gridbench.core.streams import Group
 from gridbench.ingest.inbox import Inbox, LinkChange
-from gridbench.streams import Group
 
 FIRST_RETRY_S, LAST_RETRY_S = 0.1, 2.0
 READ_REST_WITHIN_S, FINISH_WITHIN_S = 2.0, 3.0  # from the stop

@@ -2,7 +2,7 @@
 
 import threading
 
-from gridbench.clock import NEVER_NS, SECOND_NS
+from gridbench.core.clock import NEVER_NS, SECOND_NS
 
 LATE_NS = SECOND_NS // 2  # after the moment that it is meant for
 NOT_SENT = "the link did not take it in time, so it was not sent"

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 from gridbench.bench.api import play_drill
 from gridbench.bench.files.expectations import Measure
-from gridbench.progress import quietly
+from gridbench.core.progress import quietly
+from gridbench.core.scratch import scratch_folder
+from gridbench.core.settings import Document
 from gridbench.scoring.summary import Summary
-from gridbench.scratch import scratch_folder
-from gridbench.settings import Document
 
 log = logging.getLogger(__name__)
 

@@ -17,9 +17,9 @@ from typing import Any, TypeVar
 
 from joblib import cpu_count
 
-from gridbench.errors import BadInput, GridbenchError, ServiceFailed
-from gridbench.scratch import scratch_folder
-from gridbench.stopping import SIGNALS, Stopped, handle_signals, stop_on_signals
+from gridbench.core.errors import BadInput, GridbenchError, ServiceFailed
+from gridbench.core.scratch import scratch_folder
+from gridbench.core.stopping import SIGNALS, Stopped, handle_signals, stop_on_signals
 
 Key = TypeVar("Key")
 Job = TypeVar("Job")

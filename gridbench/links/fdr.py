@@ -12,18 +12,18 @@ from pydantic import field_validator
 
 from gridbench.attack_injector.proxies.frames import FdrProxy
 from gridbench.attack_injector.proxies.onward import open_onward
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
+from gridbench.core.settings import split_url
+from gridbench.core.streams import Channel, Group
 from gridbench.ingest.clients import listener, serial_port
 from gridbench.ingest.clients.serial_port import USUAL_BAUDS, SerialPort
 from gridbench.ingest.inbox import Inbox
 from gridbench.ingest.source import LinkFailed
 from gridbench.ingest.sources.fdr import FdrConnection, FdrSettings, FdrSource
 from gridbench.links.link import LOOPBACK, Link, LinkSettings
-from gridbench.settings import split_url
 from gridbench.sim.devices.device import Device
 from gridbench.sim.plants.simulation import Sample
 from gridbench.sim.servers.ports import TcpPort, local_port
-from gridbench.streams import Channel, Group
 from gridbench.wire import fdr
 
 FNET_LAG_S = 11

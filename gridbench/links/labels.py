@@ -1,8 +1,8 @@
 """Truth from outside a stream."""
 
+from gridbench.core.settings import Name, Reference, Settings
 from gridbench.ingest.inbox import Inbox
 from gridbench.ingest.source import Source
-from gridbench.settings import Name, Reference, Settings
 
 
 class Labeller(Source):

@@ -12,15 +12,15 @@ from pydantic import SerializeAsAny, ValidationInfo, field_validator, model_vali
 from gridbench.attack_injector.attacks.actuator import Writer
 from gridbench.attack_injector.proxies.control_loop import Actuate, ControlLoop
 from gridbench.attack_injector.proxies.proxy import Proxy
+from gridbench.core.settings import Settings, wrong
+from gridbench.core.steps import Event
 from gridbench.ingest.inbox import Inbox, Reading, Rejected
 from gridbench.ingest.source import Source
 from gridbench.ingest.writes import PendingCommand
-from gridbench.settings import Settings, wrong
 from gridbench.sim.devices.device import Device
 from gridbench.sim.plants.description import Emulation, Instrument, PlantDescription, plant_with_channels
 from gridbench.sim.plants.recorded import emulation_of_file
 from gridbench.sim.plants.registry import PLANTS
-from gridbench.steps import Event
 
 LOOPBACK = "127.0.0.1"
 

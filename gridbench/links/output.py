@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from gridbench.clock import Clock
+from gridbench.core.clock import Clock
+from gridbench.core.settings import Settings
 from gridbench.ingest.writes import PendingCommand
 from gridbench.links.link import Link, LinkSettings
-from gridbench.settings import Settings
 
 Reset = Literal["never", "when_clear", "at_end"]
 

@@ -6,12 +6,12 @@ from typing import Self
 import numpy as np
 from pydantic import Field, field_validator, model_validator
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
+from gridbench.core.settings import split_url, wrong
 from gridbench.ingest.clients.pmu_sockets import DATA_SCHEMES, SCHEMES
 from gridbench.ingest.inbox import Inbox
 from gridbench.ingest.sources.pmu import PmuSettings, PmuSource
 from gridbench.links.link import LOOPBACK, Link, LinkSettings
-from gridbench.settings import split_url, wrong
 from gridbench.sim.devices.device import Device
 from gridbench.sim.devices.pmu import EmulatedPmu
 from gridbench.sim.servers.pmu import TcpPmuServer, UdpPmuServer

@@ -6,11 +6,11 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from gridbench.clock import SECOND_NS
-from gridbench.errors import BadInput, unknown
-from gridbench.settings import Name, Rate, Settings, wrong
-from gridbench.streams import ABSENT, MAX_CHANNELS, Group, Labels, as_label
-from gridbench.windows import WindowRule
+from gridbench.core.clock import SECOND_NS
+from gridbench.core.errors import BadInput, unknown
+from gridbench.core.settings import Name, Rate, Settings, wrong
+from gridbench.core.streams import ABSENT, MAX_CHANNELS, Group, Labels, as_label
+from gridbench.core.windows import WindowRule
 
 FORMAT = 1
 MAX_WINDOW, MAX_CLASSES = 2000, 5000

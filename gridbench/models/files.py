@@ -11,12 +11,12 @@ from typing import Any
 import safetensors.numpy
 from safetensors import SafetensorError
 
-from gridbench.errors import BadInput, unknown
+from gridbench.core.errors import BadInput, unknown
+from gridbench.core.settings import MAX_LEVELS, Document
 from gridbench.hosting import objects
 from gridbench.models.card import FORMAT, Card
 from gridbench.models.detectors.detector import Detector
 from gridbench.models.detectors.own.hosted import load_own
-from gridbench.settings import MAX_LEVELS, Document
 
 CARD_FILE, WEIGHTS_FILE = "model.json", "weights.safetensors"
 MAX_CARD_BYTES = 16 * 2**20

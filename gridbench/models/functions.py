@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gridbench.streams import Floats
+from gridbench.core.streams import Floats
 
 
 def expit(values: Floats | float) -> Floats:

@@ -10,7 +10,11 @@ import numpy as np
 import torch
 
 from gridbench import __version__
-from gridbench.errors import BadInput, unknown
+from gridbench.core.errors import BadInput, unknown
+from gridbench.core.recording import Recording
+from gridbench.core.settings import Document
+from gridbench.core.streams import NORMAL, Flags, Floats, sensor_channels, sensors_of
+from gridbench.core.threads import allowed_threads
 from gridbench.models.card import Card
 from gridbench.models.data.examples import Examples, held_out_scores, predictions
 from gridbench.models.data.recorded import of_simulated_runs
@@ -18,11 +22,7 @@ from gridbench.models.detectors.layers import from_their_mean
 from gridbench.models.detectors.network import NetworkDetector
 from gridbench.models.training.nets import Choices, recorded, train_net
 from gridbench.models.training.perturbations import losses_of_sensors, lost_frames
-from gridbench.recording import Recording
-from gridbench.settings import Document
 from gridbench.sim.plants.description import EmulatedSource, Emulation
-from gridbench.streams import NORMAL, Flags, Floats, sensor_channels, sensors_of
-from gridbench.threads import allowed_threads
 
 RUN_S = 60
 RUNS_FOR_EACH_LABEL, LEAST_RUNS = 8, 200

@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any
 
+from gridbench.core.settings import Document
 from gridbench.models.data.dataset import Dataset
 from gridbench.models.data.examples import held_out_scores
 from gridbench.models.detectors.network import NetworkDetector
@@ -10,7 +11,6 @@ from gridbench.models.robustness import deletion
 from gridbench.models.training import defences
 from gridbench.models.training.nets import Choices, recorded, train_net
 from gridbench.models.training.perturbations import losses_of_sensors, lost_frames
-from gridbench.settings import Document
 
 ATTACK_LIMIT_S = 0.02
 STREAM_OUTLIERS = 0.005  # at each end; one glitch or bus fault must not set the scale of a whole channel

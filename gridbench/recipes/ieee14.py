@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gridbench.core.streams import NORMAL
 from gridbench.models.card import Card
 from gridbench.models.detectors.fdi.base import FALSE_DATA, Scorer, is_attacked
 from gridbench.models.detectors.fdi.readouts import EchoStateNetwork, Mlp
@@ -14,7 +15,6 @@ from gridbench.models.training.scorers import train_scorer
 from gridbench.recipes.ieee14_streams import BLOCK, AttackedStream, make_stream, tested
 from gridbench.sim.plants.ieee14.description import IEEE14
 from gridbench.sim.plants.ieee14.dynamics import NOISE_PU
-from gridbench.streams import NORMAL
 
 SCORERS: tuple[type[Scorer], ...] = (
     ResidualTest,

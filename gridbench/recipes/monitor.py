@@ -11,6 +11,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from gridbench.attack_injector.attack import Attack
 from gridbench.attack_injector.attacks.registry import ATTACKS
 from gridbench.attack_injector.batches import SOURCE, attacked_runs
+from gridbench.core.progress import track
+from gridbench.core.streams import Floats, Group, Ints, Labels
 from gridbench.models.card import Card
 from gridbench.models.data.examples import Examples
 from gridbench.models.detectors import monitor
@@ -18,13 +20,11 @@ from gridbench.models.detectors.detector import Weights
 from gridbench.models.detectors.monitor import LEARNT, SIZED, SPAN, Monitor
 from gridbench.models.detectors.network import NetworkDetector
 from gridbench.models.training.nets import Choices, range_scaling, train_net
-from gridbench.progress import track
 from gridbench.recipes.simulated import monitor_nets
 from gridbench.sim.plants.ninebus.description import NINEBUS
 from gridbench.sim.plants.ninebus.dynamics import METER_NOISE
 from gridbench.sim.plants.ninebus.events import NETWORK_FAULT
 from gridbench.sim.plants.ninebus.scenarios import busy_events, harsh_events, ninebus_runs_of
-from gridbench.streams import Floats, Group, Ints, Labels
 
 RATE_HZ = round(NINEBUS.rate_hz)
 CARD = Card(

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gridbench.core.streams import Floats
 from gridbench.models.card import Card
 from gridbench.models.data.dataset import Dataset
 from gridbench.models.data.examples import Examples, held_out_scores
@@ -13,7 +14,6 @@ from gridbench.sim.plants.grid.engines.fast import ANGLE
 from gridbench.sim.plants.ninebus.description import NINEBUS
 from gridbench.sim.plants.ninebus.dynamics import PROFILES, NineBus, Profile
 from gridbench.sim.plants.ninebus.events import CORRIDORS, make_event
-from gridbench.streams import Floats
 
 EXAMPLES, WINDOW, SAMPLES = 18_000, 10, 51
 CARD = Card(

@@ -7,6 +7,8 @@ from functools import partial
 import numpy as np
 
 from gridbench import __version__
+from gridbench.core.recording import Recording
+from gridbench.core.streams import NORMAL, Floats, sensor_channels
 from gridbench.models import files
 from gridbench.models.card import Card
 from gridbench.models.data.examples import held_out_scores
@@ -23,14 +25,12 @@ from gridbench.models.training.perturbations import (
     lost_sensors,
     noise,
 )
-from gridbench.recording import Recording
 from gridbench.sim.plants.ninebus.description import NINEBUS
 from gridbench.sim.plants.ninebus.events import NETWORK_FAULT
 from gridbench.sim.plants.ninebus.scenarios import ninebus_runs
 from gridbench.sim.plants.outlet.description import OUTLET
 from gridbench.sim.plants.outlet.dynamics import LOAD_CHANGE
 from gridbench.sim.plants.outlet.scenarios import outlet_runs
-from gridbench.streams import NORMAL, Floats, sensor_channels
 
 RUN_S = 60
 HELD_OUT_RUNS = 100

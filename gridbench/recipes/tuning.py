@@ -15,15 +15,15 @@ from sklearn.feature_selection import chi2
 from sklearn.preprocessing import minmax_scale
 
 from gridbench.attack_injector.probe import Probe
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
+from gridbench.core.progress import track
+from gridbench.core.settings import Document, Duration, Seed, Settings
 from gridbench.models.card import Card
 from gridbench.models.data.dataset import Dataset
 from gridbench.models.data.examples import Examples, half_range, held_out_scores
 from gridbench.models.data.table_rows import logged, narrowed
 from gridbench.models.detectors.network import NetworkDetector
 from gridbench.models.training.nets import Choices, recorded, train_net
-from gridbench.progress import track
-from gridbench.settings import Document, Duration, Seed, Settings
 
 Space = dict[str, list[Any]]  # the values to try; `manual` takes the first of each
 

@@ -4,14 +4,14 @@ from collections.abc import Iterable, Sequence
 
 from markupsafe import Markup
 
-from gridbench.clock import SECOND_NS, to_ns
+from gridbench.core.clock import SECOND_NS, to_ns
+from gridbench.core.streams import BETWEEN_SUSPECTS, Block, Group, Verdicts
 from gridbench.reports import one_line
 from gridbench.reports.digest import Digest, InTime
 from gridbench.reports.lanes import Lane, VerdictLanes
 from gridbench.reports.moments import Moment
 from gridbench.reports.traces import Json, Trace
 from gridbench.store.reader import StoredRun
-from gridbench.streams import BETWEEN_SUSPECTS, Block, Group, Verdicts
 
 MOST_CLOSE_UPS = 40
 AROUND_S, AROUND_SAMPLES, MOST_SAMPLES = 3.0, 10, 900

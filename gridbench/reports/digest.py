@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from gridbench.clock import SECOND_NS
-from gridbench.progress import track
+from gridbench.core.clock import SECOND_NS
+from gridbench.core.progress import track
+from gridbench.core.streams import NORMAL, Block, Floats, Group, Ints, Labels, Note, Rows, Verdicts
 from gridbench.reports.lanes import Lane, VerdictLanes
 from gridbench.reports.roc import Roc
 from gridbench.reports.traces import Trace
 from gridbench.scoring.summary import Summary
 from gridbench.store.reader import StoredRun
-from gridbench.streams import NORMAL, Block, Floats, Group, Ints, Labels, Note, Rows, Verdicts
 
 MOST_BINS, MOST_VALUES = 12_000, 500_000  # of one trace: for each channel, and for all of them
 STREAMS_SHOWN, FIRST_STREAMS = 8, 2  # in all; and of each source, where room is left

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from xml.etree import ElementTree
 
-from gridbench.printable import printable
+from gridbench.core.printable import printable
 from gridbench.reports.words import measured
 from gridbench.scoring.summary import Summary
 

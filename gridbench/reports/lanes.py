@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gridbench.core.streams import ABSENT, NORMAL, Floats, Labels, Verdicts
 from gridbench.reports.traces import Json
-from gridbench.streams import ABSENT, NORMAL, Floats, Labels, Verdicts
 
 MOST_CHANGES = 12_000  # in one lane
 

@@ -6,10 +6,10 @@ from fnmatch import fnmatchcase
 
 import numpy as np
 
+from gridbench.core.streams import NORMAL, Floats, Note
 from gridbench.reports.digest import Digest
 from gridbench.reports.lanes import Stretch
 from gridbench.scoring.summary import ExpectationResult
-from gridbench.streams import NORMAL, Floats, Note
 
 LONG_WRONG_S = 2.0
 BAD_SHARES = {

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gridbench.streams import NORMAL, Flags, Floats, Labels
+from gridbench.core.streams import NORMAL, Flags, Floats, Labels
 
 MOST_SCORES = 200_000  # of each kind; past that, a random half is dropped again and again
 

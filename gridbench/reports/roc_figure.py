@@ -3,10 +3,10 @@
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
+from gridbench.core.streams import NORMAL
 from gridbench.reports.figures import ATTACKED, CLEAN, as_svg, styled
 from gridbench.reports.roc import Roc
 from gridbench.store.manifest import ModelUsed
-from gridbench.streams import NORMAL
 
 
 def as_figure(twins: tuple[Roc, Roc], model: ModelUsed) -> Markup | None:

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from gridbench.core.streams import Note
 from gridbench.reports.close_ups import CloseUp
 from gridbench.reports.digest import Digest
 from gridbench.reports.lanes import Stretch, lane_row
 from gridbench.reports.traces import Json, Trace, series
-from gridbench.streams import Note
 
 CHANNELS_SHOWN = 12
 MOST_POINTS, LEAST_BINS = 700_000, 600  # in all the overviews of channels together, which sets the page's size

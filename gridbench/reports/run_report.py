@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 from markupsafe import Markup
 
+from gridbench.core.settings import as_yaml
 from gridbench.ingest.files.options import flag_of
 from gridbench.reports import moments, one_line, run_plots, run_tables, words
 from gridbench.reports.close_ups import MOST_CLOSE_UPS, close_ups
@@ -17,7 +18,6 @@ from gridbench.reports.page import write_page
 from gridbench.reports.tables import as_csv
 from gridbench.scoring.summary import Summary
 from gridbench.scoring.tallies import METRICS
-from gridbench.settings import as_yaml
 from gridbench.store import layout
 from gridbench.store.manifest import Manifest
 from gridbench.store.reader import StoredRun

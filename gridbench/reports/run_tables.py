@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from gridbench.ledger import StreamCounts
+from gridbench.core.ledger import StreamCounts
+from gridbench.core.streams import ABSENT, Note
 from gridbench.reports import moments
 from gridbench.reports.digest import DetectorDigest, Digest
 from gridbench.reports.moments import Moment
 from gridbench.reports.words import counts, number, percent
 from gridbench.scoring.summary import Scores, StepScores
-from gridbench.streams import ABSENT, Note
 
 MOST_CLASSES, MOST_MIXED_UP = 8, 15
 MOST_LEDGER_ROWS = 12

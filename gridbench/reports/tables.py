@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from gridbench.printable import as_text
+from gridbench.core.printable import as_text
 from gridbench.reports.words import Percent
 
 _NUMBER = r"[-+]?\d[\d,]*\.?\d*(?:e[-+]?\d+)?%?"

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gridbench.streams import LARGEST_READING, Block, Channel, Flags, Floats, Group, Ints
+from gridbench.core.streams import LARGEST_READING, Block, Channel, Flags, Floats, Group, Ints
 
 Json = dict[str, Any]
 TWINS = ("clean", "seen")

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from gridbench.clock import SECOND_NS
-from gridbench.streams import Flags, Group, Rows
+from gridbench.core.clock import SECOND_NS
+from gridbench.core.streams import Flags, Group, Rows
 
 OUTAGE_NS = 2 * SECOND_NS  # past two sampling periods; a shorter loss only lowers availability
 

@@ -7,12 +7,12 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from gridbench.clock import NEVER_NS
+from gridbench.core.clock import NEVER_NS
+from gridbench.core.streams import Flags, Ints, Note, Verdicts
 from gridbench.models.card import Card
 from gridbench.scoring.episodes import HOLD_OFF_NS, Episodes, RowOutcome
 from gridbench.scoring.summary import RollingScores, Scores, Shares
 from gridbench.scoring.tallies import Rolling, Tally, count_rows, within_reach
-from gridbench.streams import Flags, Ints, Note, Verdicts
 
 S = TypeVar("S", bound=Shares)
 

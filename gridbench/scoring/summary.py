@@ -6,12 +6,12 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field
 
-from gridbench.ledger import StreamCounts
-from gridbench.records import JsonRecord
+from gridbench.core.ledger import StreamCounts
+from gridbench.core.records import JsonRecord
+from gridbench.core.streams import Flags, Verdicts
 from gridbench.store import layout
 from gridbench.store.health import Discarded, Forwarded
 from gridbench.store.reader import StoredRun
-from gridbench.streams import Flags, Verdicts
 
 ProblemKind = Literal[
     "interrupted",

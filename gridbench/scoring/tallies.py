@@ -8,10 +8,10 @@ from weakref import WeakSet
 
 import numpy as np
 
-from gridbench.clock import SECOND_NS
+from gridbench.core.clock import SECOND_NS
+from gridbench.core.streams import ABSENT, BETWEEN_SUSPECTS, NORMAL, Flags, Group, Ints, Verdicts, finite, share
 from gridbench.scoring.episodes import Alarm, RowOutcome, TrueEvent
 from gridbench.scoring.summary import RATIOS, Delays, Latencies, RollingScores, Scores
-from gridbench.streams import ABSENT, BETWEEN_SUSPECTS, NORMAL, Flags, Group, Ints, Verdicts, finite, share
 
 ROLLING_NS = 3 * SECOND_NS
 METRICS = (

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gridbench.streams import distinct
+from gridbench.core.streams import distinct
 
 Array = NDArray[Any]
 

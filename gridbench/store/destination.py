@@ -2,7 +2,7 @@
 
 from pydantic import Field, field_validator
 
-from gridbench.settings import Settings, split_url
+from gridbench.core.settings import Settings, split_url
 
 
 class Destination(Settings):

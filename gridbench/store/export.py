@@ -12,12 +12,12 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
-from gridbench.errors import BadInput, unknown
-from gridbench.printable import as_text
-from gridbench.progress import track
+from gridbench.core.errors import BadInput, unknown
+from gridbench.core.printable import as_text
+from gridbench.core.progress import track
+from gridbench.core.streams import Block, Note, Verdicts
 from gridbench.store.reader import SLICE_ROWS, START, StoredRun
 from gridbench.store.stamps import ClockSteps
-from gridbench.streams import Block, Note, Verdicts
 
 _TIME = pa.timestamp("ns", "UTC")
 _TEXT = pa.string()

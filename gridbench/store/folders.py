@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
 from gridbench.store.layout import write_json
 
 SETTINGS = "settings.json"  # of work that can be resumed

@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 
-from gridbench.errors import BadInput, GridbenchError
-from gridbench.progress import track
+from gridbench.core.errors import BadInput, GridbenchError
+from gridbench.core.progress import track
+from gridbench.core.streams import Group
 from gridbench.store import layout, points
 from gridbench.store.destination import Destination
 from gridbench.store.health import Forwarded
 from gridbench.store.influx import Influx
 from gridbench.store.reader import Progress, Record, StoredRun, runs_beside
-from gridbench.streams import Group
 
 BATCH_LINES, TURN_BATCHES = 5000, 4
 IDLE_S, RETRY_S = 0.25, 2.0

@@ -1,6 +1,6 @@
 """How the bench and its sources are doing. The journal gets one such record each second."""
 
-from gridbench.records import JsonRecord
+from gridbench.core.records import JsonRecord
 
 
 class BenchHealth(JsonRecord):

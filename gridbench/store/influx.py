@@ -11,7 +11,7 @@ import urllib3
 from influxdb_client import InfluxDBClient
 from influxdb_client.rest import ApiException
 
-from gridbench.errors import ServiceFailed
+from gridbench.core.errors import ServiceFailed
 from gridbench.store.destination import Destination
 
 TIMEOUT_MS = 10_000

@@ -12,15 +12,15 @@ from typing import Any
 import numpy as np
 from pydantic_core import to_json
 
-from gridbench.errors import ServiceFailed
-from gridbench.ledger import Ledger
-from gridbench.settings import write_yaml
+from gridbench.core.errors import ServiceFailed
+from gridbench.core.ledger import Ledger
+from gridbench.core.settings import write_yaml
+from gridbench.core.streams import Block, Group, Note, Verdicts
 from gridbench.store import layout
 from gridbench.store.folders import new_folder
 from gridbench.store.manifest import Manifest
 from gridbench.store.retention import Retention
 from gridbench.store.stamps import ClockSteps
-from gridbench.streams import Block, Group, Note, Verdicts
 
 MAX_HELD_BYTES = 64 * 2**20  # of packed records, while the disk takes none
 RECORD_OVERHEAD_BYTES = 50

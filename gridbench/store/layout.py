@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from gridbench.core.streams import Block, Channel, Group, Rows, Verdicts
 from gridbench.store import columns, upgrades
-from gridbench.streams import Block, Channel, Group, Rows, Verdicts
 
 FORMAT = 3
 MANIFEST, SUMMARY, JOURNAL = "run.json", "summary.json", "journal"

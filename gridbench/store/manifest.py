@@ -5,9 +5,9 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from gridbench.diagrams import Diagram
-from gridbench.joining import Joining
-from gridbench.records import JsonRecord
+from gridbench.core.diagrams import Diagram
+from gridbench.core.joining import Joining
+from gridbench.core.records import JsonRecord
 
 Mode = Literal["live", "virtual", "replay"]
 # Whether its times are those of the run itself, those that a recording gives, or made up for a file with no dates.

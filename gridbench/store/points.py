@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from gridbench.clock import to_ns
+from gridbench.core.clock import to_ns
+from gridbench.core.streams import ABSENT, NORMAL, Block, Group, Note, Rows, Verdicts
 from gridbench.store.health import Health
 from gridbench.store.manifest import Manifest
 from gridbench.store.reader import Record
 from gridbench.store.stamps import ClockSteps
-from gridbench.streams import ABSENT, NORMAL, Block, Group, Note, Rows, Verdicts
 
 _FLAGS = [name for name, column in Verdicts.declared().items() if column.is_a_flag_in_influxdb]
 _KEY = str.maketrans({",": r"\,", "=": r"\=", " ": r"\ "})

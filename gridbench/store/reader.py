@@ -11,12 +11,12 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gridbench.clock import NEVER_NS, to_ns
-from gridbench.errors import BadInput
+from gridbench.core.clock import NEVER_NS, to_ns
+from gridbench.core.errors import BadInput
+from gridbench.core.streams import ENDED, Group, Note
 from gridbench.store import layout, upgrades
 from gridbench.store.manifest import Manifest
 from gridbench.store.stamps import ClockSteps
-from gridbench.streams import ENDED, Group, Note
 
 Cursor = tuple[int, int]  # a segment's number, and the last record of it that has been read
 START: Cursor = (0, 0)

@@ -7,17 +7,17 @@ from pathlib import Path
 
 import numpy as np
 
-from gridbench.errors import BadInput, unknown
+from gridbench.core.errors import BadInput, unknown
+from gridbench.core.joining import JoinedChannel, Joiner, joined_channels_of, sources_of
+from gridbench.core.printable import printable
+from gridbench.core.recording import Recording
+from gridbench.core.streams import ABSENT, OUT_OF_ORDER, Block, Group
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.ingest.files.recordings import read_contents
-from gridbench.joining import JoinedChannel, Joiner, joined_channels_of, sources_of
-from gridbench.printable import printable
-from gridbench.recording import Recording
 from gridbench.sim.plants.description import groups_of
 from gridbench.sim.plants.registry import PLANTS
 from gridbench.store.manifest import Manifest
 from gridbench.store.reader import START, StoredRun
-from gridbench.streams import ABSENT, OUT_OF_ORDER, Block, Group
 
 MAX_SAMPLES = 20_000_000
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from pydantic import ByteSize, Field
 
-from gridbench.clock import SECOND_NS, to_ns
-from gridbench.errors import BadInput
-from gridbench.settings import Duration, Settings
+from gridbench.core.clock import SECOND_NS, to_ns
+from gridbench.core.errors import BadInput
+from gridbench.core.settings import Duration, Settings
 from gridbench.store import layout
 from gridbench.store.reader import Segment, StoredRun, runs_beside
 

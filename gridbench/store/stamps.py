@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gridbench.clock import MICROSECOND_NS, SECOND_NS, Clock
+from gridbench.core.clock import MICROSECOND_NS, SECOND_NS, Clock
 
 LEAST_STEP_NS = SECOND_NS
 EASED_STEP_NS = 60 * SECOND_NS  # up to this far back, stamps run at half speed until they are in line

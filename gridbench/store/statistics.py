@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from gridbench.progress import track
+from gridbench.core.progress import track
+from gridbench.core.streams import Floats, Group, finite, share
 from gridbench.store.reader import StoredRun
-from gridbench.streams import Floats, Group, finite, share
 
 
 def channel_statistics(run: StoredRun) -> dict[str, Any]:

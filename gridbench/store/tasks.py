@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
 from gridbench.store.destination import Destination
 from gridbench.store.health import Backlog, Discarded, Forwarded
 from gridbench.store.retention import Retention, Trimmer

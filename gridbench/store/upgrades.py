@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from gridbench.clock import NEVER_NS
+from gridbench.core.clock import NEVER_NS
+from gridbench.core.streams import ABSENT, NORMAL, Block, Group, Note, Verdicts
 from gridbench.store.manifest import Manifest
-from gridbench.streams import ABSENT, NORMAL, Block, Group, Note, Verdicts
 
 READABLE_FORMATS = (1, 2, 3)
 

@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
+from gridbench.core.progress import track
+from gridbench.core.streams import Floats
 from gridbench.ingest.files.table_reader import read_table
 from gridbench.models.card import Card
 from gridbench.models.data.dataset import Dataset
@@ -16,11 +18,9 @@ from gridbench.models.detectors.detector import Detector
 from gridbench.models.robustness import deletion
 from gridbench.models.training.defences import defend, hiding, hinge, standardised
 from gridbench.models.training.nets import Choices, train_net
-from gridbench.progress import track
 from gridbench.recipes import paper
 from gridbench.reports.findings import Findings
 from gridbench.reports.words import percent
-from gridbench.streams import Floats
 from gridbench.studies.deletion_live import add_live_bench
 from gridbench.studies.deletion_programs import by_clauses
 from gridbench.studies.study import StudySetup

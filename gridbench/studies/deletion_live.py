@@ -4,10 +4,10 @@ import itertools
 
 import numpy as np
 
+from gridbench.core.progress import track
 from gridbench.models import files
 from gridbench.models.data.recorded import of_simulated_runs
 from gridbench.models.robustness.certificates import Certifier
-from gridbench.progress import track
 from gridbench.recipes.built_in import CARDS
 from gridbench.reports.findings import Findings
 from gridbench.reports.words import percent

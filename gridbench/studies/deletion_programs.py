@@ -5,12 +5,12 @@ import itertools
 import numpy as np
 from scipy.optimize import Bounds, LinearConstraint, milp
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
+from gridbench.core.progress import track
+from gridbench.core.streams import Flags, Floats
 from gridbench.models.detectors.layers import Layers
 from gridbench.models.detectors.network import NetworkDetector, layers_of
 from gridbench.models.robustness.deletion import BROKEN, SAFE, UNDECIDED, Deletions, lead
-from gridbench.progress import track
-from gridbench.streams import Flags, Floats
 
 
 def by_clauses(

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from gridbench.core.progress import track
 from gridbench.models import files
 from gridbench.models.detectors.fdi.base import Scorer, State, is_attacked
 from gridbench.models.detectors.fdi.spiking import DelayedFeedbackReservoir, spike_steps
 from gridbench.models.detectors.fdi.statistical import InnovationTest
 from gridbench.models.training.scorers import train_scorer
-from gridbench.progress import track
 from gridbench.recipes.ieee14 import SCORERS, card_of, three_streams
 from gridbench.recipes.ieee14_streams import AttackedStream, make_stream, scores_of
 from gridbench.reports.findings import Findings

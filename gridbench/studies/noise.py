@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from gridbench.attack_injector.probe import ERROR_BOUNDS, Probe
+from gridbench.core.progress import track
+from gridbench.core.streams import Floats
 from gridbench.models.card import Card
 from gridbench.models.data.examples import Examples
 from gridbench.models.training.nets import train_net
 from gridbench.models.training.perturbations import fixed_noise
-from gridbench.progress import track
 from gridbench.recipes import paper
 from gridbench.reports.findings import Findings
 from gridbench.reports.words import percent
 from gridbench.sim.plants.outlet.dynamics import AmbientMovement, SyntheticTrace, spike_hz
-from gridbench.streams import Floats
 from gridbench.studies.noise_monitor import add_monitor
 from gridbench.studies.study import StudySetup
 

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gridbench.bench.api import run_drill
+from gridbench.core.progress import track
+from gridbench.core.scratch import scratch_folder
+from gridbench.core.streams import NORMAL
 from gridbench.models.detectors.monitor import CLASSES, SIZED
-from gridbench.progress import track
 from gridbench.reports.findings import Findings
 from gridbench.reports.words import percent
-from gridbench.scratch import scratch_folder
 from gridbench.sim.plants.ninebus.scenarios import busy_events
 from gridbench.store.export import read_run
-from gridbench.streams import NORMAL
 from gridbench.studies.study import StudySetup
 
 UNSEEN_SEEDS = 5000

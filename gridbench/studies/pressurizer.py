@@ -10,12 +10,12 @@ import numpy as np
 from gridbench.campaigns import surrogates
 from gridbench.campaigns.analysis import analyse
 from gridbench.campaigns.campaign import Campaign
+from gridbench.core.scratch import scratch_folder
+from gridbench.core.settings import Document
 from gridbench.jobs.workers import LocalWorkers, Workers
 from gridbench.reports.findings import Findings
 from gridbench.reports.words import percent
 from gridbench.scoring.intervals import interval
-from gridbench.scratch import scratch_folder
-from gridbench.settings import Document
 from gridbench.sim.plants.pressurizer.dynamics import BAND_MPA, NOMINAL_MPA
 from gridbench.studies.study import StudySetup
 

@@ -1,7 +1,7 @@
 """Hamedani, Zhou, Bai and Liu (2019), second part: reservoirs as receivers on a MIMO-OFDM link."""
 
 from gridbench.attack_injector.attacks.radio.receivers import RECEIVERS, bit_errors
-from gridbench.progress import track
+from gridbench.core.progress import track
 from gridbench.reports.findings import Findings
 from gridbench.studies.study import StudySetup
 

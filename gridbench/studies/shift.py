@@ -8,19 +8,19 @@ import numpy as np
 from scipy.stats import wasserstein_distance
 
 from gridbench.attack_injector.probe import Probe, ProbeOutcome
+from gridbench.core.progress import track
+from gridbench.core.streams import Floats
 from gridbench.models import files
 from gridbench.models.data.examples import Examples, held_out_scores
 from gridbench.models.data.recorded import of_simulated_runs
 from gridbench.models.detectors.detector import Detector
 from gridbench.models.training.nets import train_net
-from gridbench.progress import track
 from gridbench.recipes import paper
 from gridbench.reports.findings import Findings
 from gridbench.reports.words import percent
 from gridbench.sim.plants.ninebus.dynamics import PROFILES, START_SPREAD_RAD
 from gridbench.sim.plants.ninebus.network import REST
 from gridbench.sim.plants.ninebus.scenarios import ninebus_runs
-from gridbench.streams import Floats
 from gridbench.studies.study import StudySetup
 
 WIDTHS = (2, 4, 6, 8, 10, 12)

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
+from gridbench.core.progress import track
 from gridbench.ingest.files.table_reader import read_table
 from gridbench.models.data.table_rows import table_card, table_dataset, without_duplicates
-from gridbench.progress import track
 from gridbench.recipes.tuning import Space, Tuner, TuningGoal
 from gridbench.reports.findings import Findings
 from gridbench.studies.study import StudySetup

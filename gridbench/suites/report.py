@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from gridbench.core.words import listed
 from gridbench.reports.findings import Cell, Findings, Tone
 from gridbench.reports.words import counted, number, percent
 from gridbench.store.layout import REPORT
 from gridbench.suites.suite import NOT_PLAYED, DrillOverSeeds, Estimate, PlayedSeed, SuiteResult, is_share
-from gridbench.words import listed
 
 FIGURES = {
     "sop": "SOP",

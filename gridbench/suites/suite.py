@@ -11,15 +11,15 @@ from scipy import stats
 
 from gridbench.bench.api import check_drill
 from gridbench.bench.files.bench_file import find_file, short_name
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
+from gridbench.core.progress import track
+from gridbench.core.records import JsonRecord
+from gridbench.core.settings import Document
+from gridbench.core.stopping import Stopped
 from gridbench.jobs.job import DIED, Job, play
 from gridbench.jobs.workers import Workers
-from gridbench.progress import track
-from gridbench.records import JsonRecord
 from gridbench.scoring.summary import Scores, Summary
 from gridbench.scoring.tallies import METRICS
-from gridbench.settings import Document
-from gridbench.stopping import Stopped
 from gridbench.store import layout
 from gridbench.store.reader import is_run
 

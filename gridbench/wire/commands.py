@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from gridbench.steps import Event
+from gridbench.core.steps import Event
 
 SIZE = 12
 LARGEST_WORD = 0xFFFF

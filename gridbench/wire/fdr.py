@@ -11,8 +11,8 @@ from datetime import date
 from functools import lru_cache
 from typing import NamedTuple
 
-from gridbench.clock import SECOND_NS
-from gridbench.streams import Channel
+from gridbench.core.clock import SECOND_NS
+from gridbench.core.streams import Channel
 from gridbench.wire.frames import Garbage, Padding
 
 START, END = b"\x01", b"\x00"

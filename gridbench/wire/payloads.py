@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from pydantic import Field
 
-from gridbench.clock import iso
-from gridbench.settings import Name, Settings, check_name
-from gridbench.streams import MAX_CHANNELS, Channel
+from gridbench.core.clock import iso
+from gridbench.core.settings import Name, Settings, check_name
+from gridbench.core.streams import MAX_CHANNELS, Channel
 from gridbench.wire import fdr
 from gridbench.wire.frames import Garbage
 

@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from gridbench.settings import Name, Rate, Settings, wrong
-from gridbench.streams import ABSENT, MAX_CHANNELS, Channel, as_label
+from gridbench.core.settings import Name, Rate, Settings, wrong
+from gridbench.core.streams import ABSENT, MAX_CHANNELS, Channel, as_label
 
 Table = Literal["input", "holding", "coil", "discrete"]
 Order = Literal["ABCD", "CDAB", "BADC", "DCBA"]

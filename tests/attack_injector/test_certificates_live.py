@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from support import GRID, samples, verdicts
 
 from gridbench import run_drill
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
 from gridbench.models import files
 from gridbench.sim.plants.ninebus.description import NINEBUS
 

@@ -12,10 +12,10 @@ from gridbench.bench.files.drill_file import parse_drill
 from gridbench.bench.files.equipment import Equipment, InstalledDetector
 from gridbench.bench.pipeline.pipeline import Pipeline
 from gridbench.bench.pipeline.timeline import Timeline
-from gridbench.clock import NEVER_NS
+from gridbench.core.clock import NEVER_NS
+from gridbench.core.settings import Document
+from gridbench.core.streams import Block, Channel, Group, Rows
 from gridbench.models import files
-from gridbench.settings import Document
-from gridbench.streams import Block, Channel, Group, Rows
 
 SETTINGS = {
     "noise": {"scale": 1},

@@ -12,7 +12,7 @@ from support import LiveBench, emulated, mbpoll, program, samples, until
 
 from gridbench.attack_injector.proxies.frames import topic_conflict
 from gridbench.bench.files.drill_file import parse_step
-from gridbench.settings import Document
+from gridbench.core.settings import Document
 from gridbench.sim.devices.modbus import RegisterBank
 from gridbench.sim.servers.modbus import ModbusServer
 from gridbench.sim.servers.mqtt_broker import free_port

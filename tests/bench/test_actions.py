@@ -9,7 +9,7 @@ from fakes import rs485_bus
 from support import ROOT, LiveBench, Subscriber, cli_json, problems, until, write_yaml
 
 import gridbench
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
 from gridbench.sim.servers.mqtt_broker import free_port
 
 MICROGRID = ROOT / "examples/microgrid"

@@ -8,7 +8,7 @@ from support import cli, mosquitto, write_yaml
 
 from gridbench.bench.doctor import examine
 from gridbench.bench.files.bench_file import parse_bench
-from gridbench.settings import Document
+from gridbench.core.settings import Document
 from gridbench.wire import fdr
 
 REGISTERS = {9: 0xFFFF, 10: 0x426F, 11: 0xCCCD, 12: 0x4366, 13: 0x0000, 14: 0xFFFF}  # 59.95 Hz and 230 V

@@ -14,7 +14,7 @@ from support import ROOT, cli, cli_json, same, samples, verdicts, write_yaml
 
 import gridbench
 from gridbench.bench.files import schemas
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
 
 FAULT = {"event": "corridor_fault", "corridor": "1-2"}
 BIAS = {"attack": "bias", "target": "grid.p1", "offset": 1}

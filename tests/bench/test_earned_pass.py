@@ -9,7 +9,7 @@ import pytest
 from support import GRID, cli, cli_json, problems, same, samples, verdicts, wrapped_hardened, write_yaml
 
 import gridbench
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
 from gridbench.ingest import inbox
 from gridbench.models import files
 

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from gridbench.bench.files.bench_file import load_bench
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
 
 GRID = "sources:\n  grid: {kind: modbus, emulate: {plant: ninebus}}\n"
 

@@ -14,7 +14,7 @@ from grids import CASES, pmu_frames
 from support import GRIDBENCH, ROOT, LiveBench, cli, cli_json, mbpoll, problems, program, samples, until, write_yaml
 
 import gridbench
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
 from gridbench.models import files
 from gridbench.models.robustness.certificates import Certifier
 from gridbench.sim.plants.registry import PLANTS

@@ -16,9 +16,9 @@ from support import GRIDBENCH, balanced, problems, same, samples, until, verdict
 
 import gridbench
 from gridbench.bench.running.health import LatencyMeter
-from gridbench.clock import SetClock
+from gridbench.core.clock import SetClock
+from gridbench.core.streams import Group, Rows, Verdicts
 from gridbench.sim.servers.mqtt_broker import free_port
-from gridbench.streams import Group, Rows, Verdicts
 
 HANGS = {"asleep": "time.sleep(3600)", "spinning": "while True: pass"}
 GENEROUSLY_S = 30  # benchmarks/stopping.py holds a stop to its 10 s

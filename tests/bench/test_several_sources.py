@@ -7,9 +7,9 @@ import pytest
 from support import cli, problems, same, samples, verdicts, write_yaml
 
 import gridbench
-from gridbench.errors import BadInput
-from gridbench.joining import Joiner, joined_channels_of
-from gridbench.streams import Block, Channel, Group, Rows
+from gridbench.core.errors import BadInput
+from gridbench.core.joining import Joiner, joined_channels_of
+from gridbench.core.streams import Block, Channel, Group, Rows
 
 CHANNELS = {"grid.bus5_frequency": "Hz", "pmus/3.frequency": "Hz", "pmus/8.frequency": "Hz"}
 SOURCES = {

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from support import GRIDBENCH, ROOT, LiveBench, cli, cli_json, program, samples, until
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.models import files
 from gridbench.models.data.recorded import as_dataset, new_card

@@ -14,10 +14,10 @@ from gridbench import run_drill
 from gridbench.campaigns import surrogates
 from gridbench.campaigns.analysis import analyse
 from gridbench.campaigns.campaign import Campaign
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
+from gridbench.core.settings import Document
 from gridbench.jobs.workers import DaskWorkers, LocalWorkers, Workers
 from gridbench.reports.findings import Findings
-from gridbench.settings import Document
 from gridbench.sim.servers.mqtt_broker import free_port
 from gridbench.studies.pressurizer import campaign_of
 

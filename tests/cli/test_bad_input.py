@@ -8,7 +8,7 @@ from bad_files import MAKERS
 from support import GRID, LiveBench, cli, cli_json, samples, until, write_yaml
 
 import gridbench
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
 from gridbench.ingest.clients.mqtt_client import Login, Publisher
 
 ESCAPE = "\x1b]0;owned\x07\x1b[2J"

@@ -166,7 +166,7 @@ main()
 @pytest.mark.parametrize(("given", "cores", "threads"), [(None, 1, 1), ("1", 2, 1), (None, 2, 2)])
 def test_training_takes_only_the_cores_that_it_is_allowed(given, cores, threads):
     allowed = sorted(os.sched_getaffinity(0))[:cores]
-    code = "from gridbench.threads import *; limit_threads(); print(allowed_threads())"
+    code = "from gridbench.core.threads import *; limit_threads(); print(allowed_threads())"
     environment = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
     environment |= {"OMP_NUM_THREADS": given} if given else {}
     output = subprocess.check_output(

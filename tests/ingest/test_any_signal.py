@@ -13,7 +13,7 @@ import xlwt
 from support import GRIDBENCH, cli, cli_json, mbpoll, samples, shared, until, verdicts
 
 import gridbench
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.ingest.files.recordings import read_contents
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.ingest.files.table_reader import read_table
 

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from support import shared
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.ingest.files.recordings import describe_file
 

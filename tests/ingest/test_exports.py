@@ -11,7 +11,7 @@ import pyarrow.parquet
 import pytest
 from support import shared
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
 from gridbench.ingest.files import times
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.ingest.files.recordings import read_contents

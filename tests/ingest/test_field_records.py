@@ -5,7 +5,7 @@ import pytest
 from support import cli_json, samples, shared
 
 import gridbench
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.ingest.files.recordings import describe_file, read_contents
 

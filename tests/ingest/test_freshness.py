@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from gridbench.core.streams import Group
 from gridbench.ingest.freshness import Freshness
-from gridbench.streams import Group
 
 HOUR = 3600
 

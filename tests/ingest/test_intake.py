@@ -1,14 +1,14 @@
 import numpy as np
 import pytest
 
-from gridbench.clock import SetClock
-from gridbench.history import History
+from gridbench.core.clock import SetClock
+from gridbench.core.history import History
+from gridbench.core.ledger import Ledger
+from gridbench.core.streams import Channel, Group
+from gridbench.core.windows import window_ages_ns
 from gridbench.ingest import inbox, intake
 from gridbench.ingest.inbox import Inbox, Reading
 from gridbench.ingest.intake import Intake
-from gridbench.ledger import Ledger
-from gridbench.streams import Channel, Group
-from gridbench.windows import window_ages_ns
 
 START_S = 1_700_000_000
 

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from support import same
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
 from gridbench.ingest.files import long_texts
 from gridbench.ingest.files.table_reader import read_table
 

@@ -1,6 +1,6 @@
+from gridbench.core.streams import Group
 from gridbench.ingest.inbox import Mark
 from gridbench.ingest.marks import Marks
-from gridbench.streams import Group
 
 GROUP = Group("a", (), 10)
 

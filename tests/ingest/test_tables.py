@@ -7,7 +7,7 @@ import pytest
 from support import cli, cli_json, shared
 
 import gridbench
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
 from gridbench.ingest.files import cells
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.ingest.files.recordings import as_contents, read_contents

@@ -13,7 +13,7 @@ from onnx import TensorProto, helper
 from support import shared, write_yaml
 
 import gridbench
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
 from gridbench.models import files
 
 CARD = {"channels": {"a.x": "", "b": ""}, "output": "score", "threshold": 0}

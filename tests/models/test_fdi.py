@@ -4,7 +4,7 @@ from pypower.api import case14, ppoption, rundcpf
 from support import ROOT, samples
 
 from gridbench import run_drill
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
 from gridbench.models import files
 from gridbench.models.detectors.fdi import spiking
 from gridbench.recipes import ieee14_streams as streams

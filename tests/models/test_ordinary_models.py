@@ -18,9 +18,9 @@ from sklearn.svm import SVC
 from support import GRID, cli_json, shared, verdicts, write_yaml
 
 import gridbench
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
+from gridbench.core.plugins import load_object
 from gridbench.models import files
-from gridbench.plugins import load_object
 
 CARD = {"channels": {"frequency": "Hz", "voltage": "V"}, "window": 6, "rate_hz": 10, "classes": ["normal", "dip"]}
 CODE = """

@@ -9,7 +9,7 @@ from measures import alarms_s
 from support import GRID, shared, verdicts, write_yaml
 
 import gridbench
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
 
 CARD = {"channels": {"q2": "pu"}, "window": 2, "rate_hz": 10, "classes": ["normal", "fault"], "truth": {"*": "fault"}}
 FAULT = {"at": 3, "for": 3, "event": "corridor_fault", "corridor": "1-2"}

@@ -6,7 +6,7 @@ import pytest
 from measures import real_recordings, unseen_hour
 from support import cli_json, shared
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
 from gridbench.models import files
 from gridbench.recipes.built_in import CARDS, RECIPES
 

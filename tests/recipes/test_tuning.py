@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support import cli, cli_json, write_yaml
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
 from gridbench.ingest.files.table_reader import read_table
 from gridbench.models.data.table_rows import table_card, table_dataset
 from gridbench.recipes import tuning

@@ -12,9 +12,9 @@ from support import GRID, ROOT, cli_json, write_yaml
 
 import gridbench
 from gridbench.campaigns.campaign import Campaign
+from gridbench.core.settings import Document
 from gridbench.reports.words import beside_its_limits
 from gridbench.scoring.summary import Finding
-from gridbench.settings import Document
 
 NAME = '<b>x</b>", $y$'
 FAULT = {"event": "corridor_fault", "corridor": "1-2"}

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from support import verdicts
 
+from gridbench.core.streams import Channel, Group, Rows, Verdicts
 from gridbench.models import files
 from gridbench.scoring.scoreboard import Scoreboard
-from gridbench.streams import Channel, Group, Rows, Verdicts
 
 NAMES = {".": "normal", "a": "a", "b": "b", "c": "c", "?": ""}
 CARDS = {"d": files.load("load-change").card}  # for its rate of 10 Hz

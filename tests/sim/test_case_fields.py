@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
 from gridbench.sim.plants.grid.cases.comparison import remarks_for_a_run
 from gridbench.sim.plants.grid.cases.power_flow import power_flow
 from gridbench.sim.plants.grid.cases.reading import read_case

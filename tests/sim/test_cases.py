@@ -9,7 +9,7 @@ from grids import CASES, Trace, by_andes, grid
 from pypower.api import case39, ppoption, runpf
 from support import ROOT, cli, cli_json, write_yaml
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
 from gridbench.sim.plants.grid.cases.power_flow import power_flow
 from gridbench.sim.plants.grid.inspection import inspect_grid
 from gridbench.sim.plants.registry import load_grid

@@ -10,7 +10,7 @@ import pytest
 from grids import Trace, classical_kundur, grid
 from support import GRIDBENCH, ROOT, missing, write_yaml
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
 from gridbench.sim.plants.grid.engines import detailed
 from gridbench.sim.plants.grid.engines.orders import Setup
 

@@ -7,7 +7,7 @@ import pytest
 from grids import Trace, grid
 from large_grids import tangle, write_grid
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
 from gridbench.sim.plants.grid.cases.case import Governor
 from gridbench.sim.plants.grid.engines import solvers
 from gridbench.sim.plants.grid.engines.sparse import SparseNetwork

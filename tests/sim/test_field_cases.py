@@ -12,8 +12,8 @@ from pypower import api as pypower
 from support import cli, cli_json, shared, write_yaml
 
 from gridbench.bench.files.plants import PlantSettings, load_plants
-from gridbench.errors import BadInput
-from gridbench.settings import Document
+from gridbench.core.errors import BadInput
+from gridbench.core.settings import Document
 from gridbench.sim.plants.grid.cases.power_flow import power_flow
 from gridbench.sim.plants.grid.cases.reading import read_case
 from gridbench.sim.plants.grid.inspection import inspect_grid

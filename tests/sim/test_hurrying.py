@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from support import GRID, same, samples
 
 from gridbench.bench.running import virtual
-from gridbench.clock import to_ns
-from gridbench.history import History
+from gridbench.core.clock import to_ns
+from gridbench.core.history import History
 from gridbench.sim.devices.device import Device
 from gridbench.sim.devices.modbus import RegisterBank
 from gridbench.sim.plants.registry import PLANTS

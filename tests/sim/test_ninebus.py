@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from support import device_of, mbpoll
 
-from gridbench.clock import to_ns
+from gridbench.core.clock import to_ns
+from gridbench.core.streams import ABSENT
 from gridbench.ingest.clients.modbus_client import ModbusClient, ModbusSettings
 from gridbench.sim.devices.modbus import RegisterBank, register_map_of
 from gridbench.sim.plants.grid.engines.machines import SLIP, VALVE
@@ -17,7 +18,6 @@ from gridbench.sim.plants.ninebus.events import make_event
 from gridbench.sim.plants.ninebus.network import LINES, REST
 from gridbench.sim.plants.registry import PLANTS
 from gridbench.sim.servers.modbus import ModbusServer
-from gridbench.streams import ABSENT
 
 # From ANDES 2.0.0: seconds after a five-cycle fault at bus 7, cleared by opening 5-7, and two angles in degrees.
 ANDES = {0.447: (85.63, 59.40), 0.5: (84.15, 58.88), 1.0: (3.94, 3.81), 1.5: (84.79, 59.60), 2.0: (9.26, 6.25)}

@@ -12,7 +12,7 @@ import pytest
 from support import GRIDBENCH, ROOT, cli, cli_json, mbpoll, samples, until, write_yaml
 
 import gridbench
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
 from gridbench.sim.plants.registry import PLANTS
 
 KILN = """

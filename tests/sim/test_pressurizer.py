@@ -4,7 +4,7 @@ from iapws import IAPWS97
 from support import samples
 
 from gridbench import run_drill
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
 from gridbench.sim.plants.pressurizer import dynamics as model
 from gridbench.sim.plants.pressurizer.dynamics import Pressurizer, Register
 

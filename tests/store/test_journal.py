@@ -16,7 +16,7 @@ from senders import Sender, dialled_in
 from support import GRID, cli, cli_json, same, samples, until
 
 import gridbench
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
 from gridbench.store import columns, reader, retention
 from gridbench.store.export import export
 from gridbench.store.reader import StoredRun

@@ -9,7 +9,7 @@ from senders import Sender, dialled_in, numbers
 from support import samples, until
 
 import gridbench
-from gridbench.clock import WallClock
+from gridbench.core.clock import WallClock
 from gridbench.store.reader import StoredRun
 from gridbench.store.retention import Retention, Trimmer
 

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gridbench.core.steps import CommandLayout, Event
 from gridbench.sim.plants.ninebus.description import NINEBUS
 from gridbench.sim.plants.ninebus.events import make_event
-from gridbench.steps import CommandLayout, Event
 from gridbench.wire import commands, payloads
 from gridbench.wire.frames import Garbage
 from gridbench.wire.payloads import JsonMapping

@@ -10,8 +10,8 @@ from pydantic import Field, model_validator
 from gridbench.attack_injector.attack import Attack
 from gridbench.attack_injector.describing import Offer, OfferedStream, Slider, Wording
 from gridbench.attack_injector.injector import Effect
-from gridbench.clock import to_ns
-from gridbench.settings import Duration, wrong
+from gridbench.core.clock import to_ns
+from gridbench.core.settings import Duration, wrong
 
 JITTER_S = 0.005
 

@@ -9,10 +9,10 @@ from pydantic import Field
 
 from gridbench.attack_injector.attack import Attack, View, WindowBatch
 from gridbench.attack_injector.describing import Offer, OfferedStream, Slider, Watcher, Wording
-from gridbench.errors import unknown
+from gridbench.core.errors import unknown
+from gridbench.core.streams import NORMAL, Flags, Floats, Group
 from gridbench.models.detectors.detector import Detector
 from gridbench.models.robustness.search import Search, other_classes
-from gridbench.streams import NORMAL, Flags, Floats, Group
 
 CHUNK_INPUTS = 5000  # of recorded windows, attacked at once; a round of queries copies each 80 times
 AHEAD = np.array([0, 0.1, 0.2, 0.5])  # the later windows that are aimed at, in window lengths from now

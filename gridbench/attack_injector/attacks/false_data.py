@@ -9,12 +9,12 @@ from pydantic import Field
 
 from gridbench.attack_injector.attack import Attack, View
 from gridbench.attack_injector.describing import Offer, OfferedStream, Slider, Wording
+from gridbench.core.settings import Duration
+from gridbench.core.streams import Flags, Floats, Group
 from gridbench.models.detectors.detector import Detector
-from gridbench.settings import Duration
 from gridbench.sim.plants.description import plant_with_channels
 from gridbench.sim.plants.measurement_model import MeasurementModel
 from gridbench.sim.plants.registry import PLANTS
-from gridbench.streams import Flags, Floats, Group
 
 
 class FalseData(Attack):

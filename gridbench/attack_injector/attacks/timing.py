@@ -9,10 +9,10 @@ from pydantic import Field
 
 from gridbench.attack_injector.attack import MAX_LOOKBACK_S, Attack, Proposal, View
 from gridbench.attack_injector.describing import Offer, OfferedStream, Slider, Wording
-from gridbench.clock import SECOND_NS
-from gridbench.settings import Duration, Offset
-from gridbench.streams import Floats
-from gridbench.windows import LEAST_HISTORY_S
+from gridbench.core.clock import SECOND_NS
+from gridbench.core.settings import Duration, Offset
+from gridbench.core.streams import Floats
+from gridbench.core.windows import LEAST_HISTORY_S
 
 
 class Freeze(Attack):

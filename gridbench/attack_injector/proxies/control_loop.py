@@ -6,10 +6,10 @@ import numpy as np
 
 from gridbench.attack_injector.attacks.actuator import JITTER_S, Writer
 from gridbench.attack_injector.proxies.proxy import Proxy
-from gridbench.clock import to_ns
+from gridbench.core.clock import to_ns
+from gridbench.core.streams import Block, Floats, Group, Verdicts
 from gridbench.sim.devices.device import Device
 from gridbench.sim.plants.simulation import Sample
-from gridbench.streams import Block, Floats, Group, Verdicts
 
 # Sets an actuator to a value at a bench time.
 Actuate = Callable[[str, float, int], None]

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gridbench.attack_injector.proxies.proxy import Proxy
+from gridbench.core.streams import Block, Verdicts
 from gridbench.ingest.inbox import Reading, Rejected
 from gridbench.ingest.sources.fdr import UnitSource
 from gridbench.ingest.sources.mqtt import MqttSettings
-from gridbench.streams import Block, Verdicts
 from gridbench.wire import fdr, payloads
 
 

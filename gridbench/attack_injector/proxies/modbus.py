@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from gridbench.attack_injector.proxies.proxy import Proxy
-from gridbench.clock import SECOND_NS
+from gridbench.core.clock import SECOND_NS
+from gridbench.core.streams import Block, Verdicts
 from gridbench.ingest.clients.modbus_client import ModbusSettings
 from gridbench.ingest.inbox import LinkChange
 from gridbench.ingest.sources.modbus import ModbusSource
 from gridbench.sim.servers.ports import TcpServer, receive
-from gridbench.streams import Block, Verdicts
 from gridbench.wire import modbus_tcp
 from gridbench.wire.registers import Read, Registers
 

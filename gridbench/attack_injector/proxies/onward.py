@@ -3,11 +3,11 @@
 import contextlib
 import queue
 
+from gridbench.core.settings import address_of
 from gridbench.ingest.clients import listener
 from gridbench.ingest.clients.serial_port import SerialPort
 from gridbench.ingest.inbox import LinkChange
 from gridbench.ingest.source import LinkFailed, Source
-from gridbench.settings import address_of
 from gridbench.sim.servers.ports import DevicePort, TcpPort
 
 MAX_WAITING = 10_000

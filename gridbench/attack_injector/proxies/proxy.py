@@ -1,7 +1,7 @@
 """The wire proxy passes the attacked twin on to other consumers. It decides nothing: the injector has done that."""
 
+from gridbench.core.streams import Block, Verdicts
 from gridbench.ingest.inbox import Reading, Rejected
-from gridbench.streams import Block, Verdicts
 
 
 class Proxy:

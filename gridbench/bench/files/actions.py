@@ -7,13 +7,13 @@ from typing import Any
 
 from pydantic import Field
 
-from gridbench.errors import BadInput, unknown
+from gridbench.core.errors import BadInput, unknown
+from gridbench.core.settings import Moment, Name, Reference, Settings
+from gridbench.core.steps import Event, RandomEvents
+from gridbench.core.streams import NORMAL
 from gridbench.links.modbus.actions import CoilOutput
 from gridbench.links.mqtt.actions import MqttOutput
 from gridbench.links.output import Output
-from gridbench.settings import Moment, Name, Reference, Settings
-from gridbench.steps import Event, RandomEvents
-from gridbench.streams import NORMAL
 
 
 class ActionSettings(Settings):

@@ -14,23 +14,23 @@ from gridbench.bench.files.actions import Action, ActionSettings
 from gridbench.bench.files.equipment import Equipment, InstalledDetector
 from gridbench.bench.files.events import parse_event
 from gridbench.bench.files.plants import PlantSettings, load_plants, with_shared_settings
-from gridbench.clock import SetClock
-from gridbench.errors import BadInput, unknown
+from gridbench.core.clock import SetClock
+from gridbench.core.errors import BadInput, unknown
+from gridbench.core.joining import Joining, joined_channels_of, sources_of
+from gridbench.core.settings import Document, Name, Reference, Settings, check_name, plain_spaces
+from gridbench.core.streams import RESERVED_CHANNELS
 from gridbench.evaluation.loading import load_detector
 from gridbench.ingest.inbox import Inbox
-from gridbench.joining import Joining, joined_channels_of, sources_of
 from gridbench.links.labels import LabelSettings
 from gridbench.links.link import Link, LinkSettings
 from gridbench.links.registry import LABELLERS, SOURCES
 from gridbench.models import files
 from gridbench.models.robustness.certified_session import Certify
 from gridbench.models.robustness.guard import Guard
-from gridbench.settings import Document, Name, Reference, Settings, check_name, plain_spaces
 from gridbench.sim.devices.device import Device
 from gridbench.sim.plants.description import EmulatedSource
 from gridbench.store.destination import Destination
 from gridbench.store.retention import Retention
-from gridbench.streams import RESERVED_CHANNELS
 
 BUILT_IN = Path(__file__).parent / "built_in"
 MAX_SOURCES, MAX_DETECTORS = 100, 32

@@ -16,12 +16,12 @@ from gridbench.bench.files.equipment import Equipment
 from gridbench.bench.files.events import parse_event
 from gridbench.bench.files.expectations import Expectation
 from gridbench.bench.files.plants import with_drills_settings
-from gridbench.clock import SECOND_NS
-from gridbench.errors import BadInput, unknown
+from gridbench.core.clock import SECOND_NS
+from gridbench.core.errors import BadInput, unknown
+from gridbench.core.settings import Document, Duration, File, Moment, Name, Patterns, Reference, Seed, Settings, wrong
+from gridbench.core.steps import Condition, Step
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.scoring.episodes import GRACE_S
-from gridbench.settings import Document, Duration, File, Moment, Name, Patterns, Reference, Seed, Settings, wrong
-from gridbench.steps import Condition, Step
 
 MAX_STEPS = 2000
 MAX_GRACE_S = 60

@@ -13,20 +13,20 @@ from gridbench.attack_injector.attack import Attack
 from gridbench.attack_injector.attacks.actuator import Actuator
 from gridbench.attack_injector.hosted import OwnAttackClass
 from gridbench.bench.files.actions import Action
+from gridbench.core.diagrams import Diagram
+from gridbench.core.errors import BadInput, unknown
+from gridbench.core.joining import JoinedChannel, Joining, column_of, joined_channels_of, joined_name, several_streams
+from gridbench.core.steps import Event
+from gridbench.core.streams import Floats, Group, sensors_of
 from gridbench.detecting.port import Port, Wake
 from gridbench.detecting.session_port import SessionPort
 from gridbench.detecting.session_recipe import SessionRecipe
-from gridbench.diagrams import Diagram
-from gridbench.errors import BadInput, unknown
-from gridbench.joining import JoinedChannel, Joining, column_of, joined_channels_of, joined_name, several_streams
 from gridbench.models.detectors.detector import Detector
 from gridbench.models.detectors.own.hosted import HostedDetector
 from gridbench.models.robustness.certified_session import Certify
 from gridbench.models.robustness.guard import Guard, GuardedDetector
 from gridbench.sim.plants.description import PlantDescription, Plants, plant_with_channels
 from gridbench.sim.plants.registry import PLANTS
-from gridbench.steps import Event
-from gridbench.streams import Floats, Group, sensors_of
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,9 @@
 """An event in a drill or a bench file, read in the terms of the plant that takes it."""
 
 from gridbench.bench.files.equipment import Equipment
-from gridbench.errors import BadInput, unknown
-from gridbench.settings import Document, plain_spaces
-from gridbench.steps import Event
+from gridbench.core.errors import BadInput, unknown
+from gridbench.core.settings import Document, plain_spaces
+from gridbench.core.steps import Event
 
 
 def parse_event(document: Document, equipment: Equipment, *place: str | int) -> Event:

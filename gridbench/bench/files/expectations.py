@@ -7,11 +7,11 @@ from pydantic import Field, model_validator
 
 from gridbench.attack_injector import targets
 from gridbench.bench.files.equipment import Equipment
-from gridbench.errors import BadInput, unknown
+from gridbench.core.errors import BadInput, unknown
+from gridbench.core.settings import Reference, Settings, wrong
+from gridbench.core.streams import share
 from gridbench.scoring.summary import RATIOS, ActionCounts, ExpectationResult, Scores, Summary
 from gridbench.scoring.tallies import METRICS
-from gridbench.settings import Reference, Settings, wrong
-from gridbench.streams import share
 
 STREAM_METRICS = ("received", "stored", "rejected", "missed")
 ACTION_METRICS = ("fired", "first_s")

@@ -6,9 +6,9 @@ from typing import Any, Self
 
 from pydantic import model_validator
 
-from gridbench.errors import BadInput, unknown
+from gridbench.core.errors import BadInput, unknown
+from gridbench.core.settings import Document, File, wrong
 from gridbench.links.link import LinkSettings
-from gridbench.settings import Document, File, wrong
 from gridbench.sim.plants.description import PlantDescription, Plants
 from gridbench.sim.plants.grid.description import GridSettings
 from gridbench.sim.plants.own import load_plant

@@ -4,8 +4,8 @@ from gridbench.attack_injector import targets
 from gridbench.attack_injector.attack import Attack
 from gridbench.attack_injector.describing import Wording
 from gridbench.bench.files.equipment import Equipment
-from gridbench.steps import Event, Step
-from gridbench.words import listed
+from gridbench.core.steps import Event, Step
+from gridbench.core.words import listed
 
 MOST_TARGETS = 4
 

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from gridbench.bench.files.actions import Action
-from gridbench.clock import SECOND_NS
+from gridbench.core.clock import SECOND_NS
+from gridbench.core.streams import Note
 from gridbench.scoring.summary import ActionCounts, ActionResult
-from gridbench.streams import Note
 
 DONE, WITHHELD, NOT_SENT, UNCONFIRMED = "done", "withheld", "not_sent", "unconfirmed"
 FIRINGS = (DONE, WITHHELD, NOT_SENT, UNCONFIRMED)

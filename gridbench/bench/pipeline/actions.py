@@ -14,14 +14,14 @@ from gridbench.bench.pipeline.held_alarms import HeldAlarms
 from gridbench.bench.pipeline.judge import Task
 from gridbench.bench.pipeline.switches import Retries, Switched, Switches
 from gridbench.bench.pipeline.timeline import Timeline
-from gridbench.clock import NEVER_NS, SECOND_NS, Clock, to_ns
+from gridbench.core.clock import NEVER_NS, SECOND_NS, Clock, to_ns
+from gridbench.core.steps import Event
+from gridbench.core.streams import Note
+from gridbench.core.worker import Worker
 from gridbench.ingest.source import LinkFailed
 from gridbench.ingest.writes import LATE_NS, PendingCommand
 from gridbench.links.link import Link
 from gridbench.links.output import Firing, Origin, Output
-from gridbench.steps import Event
-from gridbench.streams import Note
-from gridbench.worker import Worker
 
 CONFIRMED_WITHIN_NS = SECOND_NS  # of the last moment for sending
 ENDINGS_KEPT = 16

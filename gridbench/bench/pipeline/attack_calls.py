@@ -7,7 +7,7 @@ from gridbench.attack_injector.attack import Proposal, View
 from gridbench.attack_injector.attacks.registry import ATTACKS
 from gridbench.attack_injector.injector import ActiveAttack, ask_attack
 from gridbench.bench.pipeline.timeouts import Timeouts
-from gridbench.worker import Worker
+from gridbench.core.worker import Worker
 
 LIVE_BLOCK_S = 1.0  # the time that one attack may take over one block of a live run
 

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from gridbench.clock import NEVER_NS, SECOND_NS, to_ns
-from gridbench.steps import Event
-from gridbench.streams import NORMAL
+from gridbench.core.clock import NEVER_NS, SECOND_NS, to_ns
+from gridbench.core.steps import Event
+from gridbench.core.streams import NORMAL
 
 SHOWN_NS = SECOND_NS
 

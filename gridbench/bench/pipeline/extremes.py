@@ -6,8 +6,8 @@ import numpy as np
 
 from gridbench.attack_injector.targets import Selection
 from gridbench.bench.pipeline.timeline import Timeline
+from gridbench.core.streams import Block, Verdicts, finite
 from gridbench.scoring.summary import ChannelRange
-from gridbench.streams import Block, Verdicts, finite
 
 
 class Extremes:

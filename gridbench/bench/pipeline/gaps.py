@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gridbench.losses import LossTracker
-from gridbench.streams import ABSENT, OUT_OF_ORDER, Block, Group, Ints, Note, Rows
+from gridbench.core.losses import LossTracker
+from gridbench.core.streams import ABSENT, OUT_OF_ORDER, Block, Group, Ints, Note, Rows
 
 MOST_ROWS = 600  # for one stream at a time; past that, a row stands for several samples
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from gridbench.bench.files.equipment import Equipment
-from gridbench.errors import BadInput
-from gridbench.joining import Joiner, joined_name, sources_of
-from gridbench.streams import Block, Note
+from gridbench.core.errors import BadInput
+from gridbench.core.joining import Joiner, joined_name, sources_of
+from gridbench.core.streams import Block, Note
 
 
 class JoinedStreams:

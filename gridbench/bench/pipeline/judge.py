@@ -8,11 +8,11 @@ import numpy as np
 from gridbench.bench.files.equipment import InstalledDetector
 from gridbench.bench.pipeline.gaps import Gaps
 from gridbench.bench.pipeline.truth import TRUTHS
+from gridbench.core.history import History, cut
+from gridbench.core.joining import INCOMPLETE
+from gridbench.core.streams import ABSENT, OUT_OF_ORDER, Block, Flags, Floats, Ints, Labels, Note, Rows, Verdicts
 from gridbench.detecting.port import Reply, Wake
-from gridbench.history import History, cut
-from gridbench.joining import INCOMPLETE
 from gridbench.models.detectors.sessions import Windows
-from gridbench.streams import ABSENT, OUT_OF_ORDER, Block, Flags, Floats, Ints, Labels, Note, Rows, Verdicts
 
 
 @dataclass

@@ -19,13 +19,13 @@ from gridbench.bench.pipeline.judge import Judge, Task
 from gridbench.bench.pipeline.judge_queue import JudgeQueue
 from gridbench.bench.pipeline.timeline import Timeline
 from gridbench.bench.pipeline.timeouts import Timeouts
-from gridbench.clock import SECOND_NS
-from gridbench.errors import BadInput
-from gridbench.history import MAX_RUN, History
+from gridbench.core.clock import SECOND_NS
+from gridbench.core.errors import BadInput
+from gridbench.core.history import MAX_RUN, History
+from gridbench.core.streams import Block, Flags, Floats, Group, Ints, Note, Verdicts
+from gridbench.core.windows import LEAST_HISTORY_S
 from gridbench.scoring.outages import Outages
 from gridbench.scoring.scoreboard import Scoreboard
-from gridbench.streams import Block, Flags, Floats, Group, Ints, Note, Verdicts
-from gridbench.windows import LEAST_HISTORY_S
 
 Output = Callable[[Block | Verdicts], None]
 

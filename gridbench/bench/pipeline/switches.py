@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from gridbench.clock import SECOND_NS
+from gridbench.core.clock import SECOND_NS
 from gridbench.links.output import Firing, Switch
 from gridbench.scoring.summary import LeftSwitched
 

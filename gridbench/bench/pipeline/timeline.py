@@ -18,14 +18,14 @@ from gridbench.bench.files.equipment import Equipment
 from gridbench.bench.files.step_words import in_words
 from gridbench.bench.pipeline.commanded import CommandedTruth
 from gridbench.bench.pipeline.trigger import Trigger
-from gridbench.clock import NEVER_NS, SECOND_NS, to_ns
+from gridbench.core.clock import NEVER_NS, SECOND_NS, to_ns
+from gridbench.core.steps import Event, RandomEvents, Step
+from gridbench.core.streams import Block, Flags, Group, Note, NoteKind, Verdicts
 from gridbench.ingest.writes import PendingCommand
 from gridbench.links.link import Link
 from gridbench.scoring.scoreboard import Interval
 from gridbench.scoring.summary import Scores, StepScores
 from gridbench.sim.plants.scenarios import ScenarioPlayer
-from gridbench.steps import Event, RandomEvents, Step
-from gridbench.streams import Block, Flags, Group, Note, NoteKind, Verdicts
 
 EVENT_SCORED_FOR_NS = 2 * SECOND_NS  # at least, because some events last less than one sample
 TROUBLES_SHOWN, STREAMS_NAMED = 3, 20

@@ -4,7 +4,7 @@ import time
 from concurrent.futures import Future, wait
 from typing import Any
 
-from gridbench.stopping import ANSWERS_UNTIL_S, PROPOSALS_UNTIL_S, Stop
+from gridbench.core.stopping import ANSWERS_UNTIL_S, PROPOSALS_UNTIL_S, Stop
 
 LIVE_TIMEOUT_S, VIRTUAL_TIMEOUT_S = 10.0, 30.0
 LOOK_EVERY_S = 0.05

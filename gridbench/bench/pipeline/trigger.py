@@ -7,9 +7,9 @@ from fnmatch import fnmatchcase
 import numpy as np
 
 from gridbench.attack_injector.targets import Selection
-from gridbench.clock import to_ns
-from gridbench.steps import Event, Step
-from gridbench.streams import NORMAL, Block, Flags, Group, Verdicts
+from gridbench.core.clock import to_ns
+from gridbench.core.steps import Event, Step
+from gridbench.core.streams import NORMAL, Block, Flags, Group, Verdicts
 
 
 @dataclass(eq=False)

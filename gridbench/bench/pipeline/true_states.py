@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gridbench.bench.files.equipment import Equipment
-from gridbench.streams import ABSENT, NORMAL, Block, Group, Note, Verdicts
+from gridbench.core.streams import ABSENT, NORMAL, Block, Group, Note, Verdicts
 
 
 class TrueStates:

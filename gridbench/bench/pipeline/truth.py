@@ -4,8 +4,8 @@ from fnmatch import fnmatchcase
 
 import numpy as np
 
+from gridbench.core.streams import NORMAL, Block, Rows, Verdicts
 from gridbench.models.card import LOST, OTHER, Card
-from gridbench.streams import NORMAL, Block, Rows, Verdicts
 
 FAMILIES = {"iterated": "gradient", "query": "gradient", "unconstrained": "noise"}
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
 
 T = TypeVar("T")
 

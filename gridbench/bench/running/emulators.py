@@ -5,11 +5,11 @@ from contextlib import ExitStack
 
 from gridbench.bench.running.plan import Plan
 from gridbench.bench.running.run import Run, RunInputs
+from gridbench.core.steps import Event
+from gridbench.core.streams import Group
 from gridbench.ingest.inbox import Inbox
 from gridbench.links.link import Link
 from gridbench.sim.devices.device import Device
-from gridbench.steps import Event
-from gridbench.streams import Group
 
 KEPT_BYTES = 16_000_000
 

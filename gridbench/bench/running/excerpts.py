@@ -6,12 +6,12 @@ from pathlib import Path
 
 from gridbench.bench.files.drill_file import DrillSettings
 from gridbench.bench.running.replay import Track, TrackPlayback, tracks_of_file
-from gridbench.clock import NEVER_NS, SECOND_NS, to_ns
-from gridbench.errors import BadInput
+from gridbench.core.clock import NEVER_NS, SECOND_NS, to_ns
+from gridbench.core.errors import BadInput
+from gridbench.core.recording import Recording
+from gridbench.core.streams import OUT_OF_ORDER
 from gridbench.ingest.files.options import ReadOptions
-from gridbench.recording import Recording
 from gridbench.store.recordings import streams_of_run
-from gridbench.streams import OUT_OF_ORDER
 
 
 def excerpt_for(settings: DrillSettings, source: str) -> TrackPlayback:

@@ -6,14 +6,14 @@ import numpy as np
 
 from gridbench.bench.pipeline.pipeline import Timing
 from gridbench.bench.running.event_log import LogEntry
-from gridbench.clock import SECOND_NS, Clock
+from gridbench.core.clock import SECOND_NS, Clock
+from gridbench.core.ledger import Ledger
+from gridbench.core.streams import Floats, Verdicts
 from gridbench.ingest.inbox import Inbox
 from gridbench.ingest.intake import Intake
-from gridbench.ledger import Ledger
 from gridbench.scoring.summary import Latencies, RollingScores
 from gridbench.scoring.tallies import percentiles
 from gridbench.store.health import Backlog, Health, SourceHealth
-from gridbench.streams import Floats, Verdicts
 
 CONNECT_WITHIN_NS = 2 * SECOND_NS  # a source that has given nothing for longer counts as silent
 

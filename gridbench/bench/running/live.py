@@ -10,7 +10,7 @@ from gridbench.bench.running.emulators import begin, devices_of, ended_sources, 
 from gridbench.bench.running.marks import taking_marks
 from gridbench.bench.running.plan import Plan
 from gridbench.bench.running.run import Observer, Run, kept_on_failure
-from gridbench.clock import NEVER_NS, SECOND_NS, WallClock, to_ns
+from gridbench.core.clock import NEVER_NS, SECOND_NS, WallClock, to_ns
 from gridbench.ingest.inbox import Inbox
 from gridbench.links.link import Link
 from gridbench.scoring.summary import Summary

@@ -13,9 +13,9 @@ from typing import Any
 
 from gridbench.bench.files.equipment import Equipment
 from gridbench.bench.running.control import ControlQueue
-from gridbench.errors import BadInput, ServiceFailed
+from gridbench.core.errors import BadInput, ServiceFailed
+from gridbench.core.settings import Document, Duration, Name, Settings
 from gridbench.ingest.inbox import Inbox, Mark
-from gridbench.settings import Document, Duration, Name, Settings
 from gridbench.store import layout
 
 MAILBOX = "marks"  # exists only while the run is live

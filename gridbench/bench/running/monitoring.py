@@ -9,7 +9,7 @@ from gridbench.bench.pipeline.timeline import Timeline
 from gridbench.bench.running.event_log import EventLog
 from gridbench.bench.running.health import LatencyMeter, SourceMeter, Status
 from gridbench.bench.running.plan import Plan
-from gridbench.clock import SECOND_NS
+from gridbench.core.clock import SECOND_NS
 from gridbench.ingest.inbox import Inbox
 from gridbench.links.link import Link
 from gridbench.store.health import BenchHealth, Discarded, Health

@@ -11,15 +11,15 @@ from typing import Any
 from gridbench.bench.files.drill_file import Drill
 from gridbench.bench.files.equipment import Equipment, InstalledDetector
 from gridbench.bench.files.expectations import Measure
-from gridbench.clock import iso
+from gridbench.core.clock import iso
+from gridbench.core.stopping import Stop
+from gridbench.core.streams import Note
 from gridbench.links.registry import SOURCES
 from gridbench.scoring.summary import Summary
-from gridbench.stopping import Stop
 from gridbench.store import layout
 from gridbench.store.destination import Destination
 from gridbench.store.manifest import Manifest, Mode, ModelUsed, Replayed, Times
 from gridbench.store.retention import Retention
-from gridbench.streams import Note
 
 
 @dataclass

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import quote
 
-from gridbench.clock import Clock
+from gridbench.core.clock import Clock
+from gridbench.core.streams import Note
 from gridbench.ingest.inbox import Reading, Rejected
 from gridbench.links.link import Link
-from gridbench.streams import Note
 
 MAX_RAW_BYTES = 2**30
 

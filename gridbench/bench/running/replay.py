@@ -17,23 +17,23 @@ from gridbench.bench.files.drill_file import Drill
 from gridbench.bench.files.equipment import Equipment, InstalledDetector
 from gridbench.bench.running.plan import Inherited, Plan
 from gridbench.bench.running.run import Run, RunInputs, kept_on_failure
-from gridbench.clock import SECOND_NS, SetClock, to_ns
-from gridbench.errors import BadInput
+from gridbench.core.clock import SECOND_NS, SetClock, to_ns
+from gridbench.core.errors import BadInput
+from gridbench.core.history import MAX_RUN
+from gridbench.core.joining import Joining, joined_channels_of, sources_of
+from gridbench.core.progress import track
+from gridbench.core.recording import Recording
+from gridbench.core.settings import check_name
+from gridbench.core.streams import Group
 from gridbench.evaluation.loading import load_detector
-from gridbench.history import MAX_RUN
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.ingest.files.recordings import read_contents
 from gridbench.ingest.inbox import Inbox, Reading
-from gridbench.joining import Joining, joined_channels_of, sources_of
 from gridbench.models import files
-from gridbench.progress import track
-from gridbench.recording import Recording
 from gridbench.scoring.summary import Summary
-from gridbench.settings import check_name
 from gridbench.sim.plants.description import Plants, groups_of
 from gridbench.sim.plants.registry import PLANTS
 from gridbench.store.manifest import AttackedModel, Times
-from gridbench.streams import Group
 
 DATED_FROM_NS = 10**17  # earlier times only count from the recording's start
 BATCH_READINGS = 20_000

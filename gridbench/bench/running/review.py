@@ -9,11 +9,11 @@ from gridbench.bench.files.expectations import Measure
 from gridbench.bench.pipeline.action_log import ActionLog
 from gridbench.bench.pipeline.timeline import Entry, Timeline
 from gridbench.bench.running.plan import Plan
-from gridbench.clock import SECOND_NS
+from gridbench.core.clock import SECOND_NS
+from gridbench.core.steps import Event, Step
 from gridbench.ingest.source import UNREAD
 from gridbench.scoring.outages import Outage
 from gridbench.scoring.summary import Problem, ProblemKind, Summary
-from gridbench.steps import Event, Step
 
 LOST_BY_THE_BENCH = {"overload": "it was overloaded", "disk_full": "its disk was full"}
 OF_THE_TIMELINE = ("cut_short", "step", "attack", "action")  # a replay cannot find these again in the data

@@ -24,21 +24,21 @@ from gridbench.bench.running.monitoring import RunMonitor
 from gridbench.bench.running.plan import Plan
 from gridbench.bench.running.raw_capture import RawCapture
 from gridbench.bench.running.summarising import Ending, Summariser
-from gridbench.clock import NEVER_NS, SECOND_NS, Clock, to_ns
-from gridbench.errors import ServiceFailed
-from gridbench.history import MAX_RUN
+from gridbench.core.clock import NEVER_NS, SECOND_NS, Clock, to_ns
+from gridbench.core.errors import ServiceFailed
+from gridbench.core.history import MAX_RUN
+from gridbench.core.ledger import Ledger, StreamCounts
+from gridbench.core.stopping import FORWARDING_UNTIL_S, Stop
+from gridbench.core.streams import ENDED, Block, Group, Note, Verdicts
 from gridbench.ingest.inbox import Inbox
 from gridbench.ingest.intake import FrameListener, Intake
-from gridbench.ledger import Ledger, StreamCounts
 from gridbench.links.labels import Labeller
 from gridbench.links.link import Link
 from gridbench.scoring.summary import RunState, Summary
-from gridbench.stopping import FORWARDING_UNTIL_S, Stop
 from gridbench.store.health import BenchHealth, Forwarded, Health
 from gridbench.store.journal import Journal
 from gridbench.store.stamps import ClockSteps
 from gridbench.store.tasks import StorageTasks
-from gridbench.streams import ENDED, Block, Group, Note, Verdicts
 
 COMMIT_EVERY_S, RETRY_COMMIT_S = 0.25, 1.0
 LULL_S, WAIT_FOR_LULL_S = 0.03, 0.1  # sensors send in bursts, and a commit between them delays no verdict

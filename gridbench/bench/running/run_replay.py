@@ -17,22 +17,22 @@ from gridbench.bench.pipeline.pipeline import Timing
 from gridbench.bench.running.plan import Inherited, Plan
 from gridbench.bench.running.replay import Playback
 from gridbench.bench.running.run import Run, RunInputs
-from gridbench.clock import SECOND_NS, to_ns
-from gridbench.errors import BadInput
+from gridbench.core.clock import SECOND_NS, to_ns
+from gridbench.core.errors import BadInput
+from gridbench.core.history import MAX_RUN
+from gridbench.core.joining import Joining
+from gridbench.core.ledger import Ledger
+from gridbench.core.progress import track
+from gridbench.core.settings import Document
+from gridbench.core.streams import Block, Floats, Note, Verdicts
 from gridbench.evaluation.loading import load_detector
-from gridbench.history import MAX_RUN
-from gridbench.joining import Joining
-from gridbench.ledger import Ledger
 from gridbench.models.robustness.certified_session import Certify
 from gridbench.models.robustness.guard import Guard
-from gridbench.progress import track
 from gridbench.scoring.summary import Summary
-from gridbench.settings import Document
 from gridbench.sim.plants.description import Plants
 from gridbench.sim.plants.registry import PLANTS
 from gridbench.store.manifest import AttackedModel
 from gridbench.store.reader import START, StoredRun
-from gridbench.streams import Block, Floats, Note, Verdicts
 
 LOOK_AHEAD_NS = 60 * SECOND_NS  # how far out of time order a journal's verdicts are sought
 

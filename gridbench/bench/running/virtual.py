@@ -12,12 +12,12 @@ from gridbench.bench.files.bench_file import Bench
 from gridbench.bench.running.emulators import begin, devices_of, note_ends, start_plants
 from gridbench.bench.running.plan import Plan
 from gridbench.bench.running.run import Run, kept_on_failure
-from gridbench.clock import SECOND_NS, SetClock, to_ns
-from gridbench.errors import BadInput
-from gridbench.history import MAX_RUN
+from gridbench.core.clock import SECOND_NS, SetClock, to_ns
+from gridbench.core.errors import BadInput
+from gridbench.core.history import MAX_RUN
+from gridbench.core.progress import track
 from gridbench.ingest.inbox import Inbox
 from gridbench.links.link import Link
-from gridbench.progress import track
 from gridbench.scoring.summary import Summary
 from gridbench.sim.devices.device import Device
 

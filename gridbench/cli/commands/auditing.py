@@ -10,7 +10,7 @@ from gridbench.cli.commands.measuring import print_findings, report_folder
 from gridbench.cli.options.common import Json, Out, Scheduler, Seed, WorkerCount, seconds_option
 from gridbench.cli.options.reading import reads_files
 from gridbench.cli.output.repeating import this_command
-from gridbench.stopping import keeping
+from gridbench.core.stopping import keeping
 
 
 @app.command()

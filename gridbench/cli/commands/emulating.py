@@ -13,8 +13,8 @@ from gridbench.cli.options.common import Duration, Json, Seed
 from gridbench.cli.options.groups import option_group
 from gridbench.cli.options.reading import reads_files
 from gridbench.cli.output.json_output import print_json
-from gridbench.errors import BadInput
-from gridbench.stopping import stop_on_signals
+from gridbench.core.errors import BadInput
+from gridbench.core.stopping import stop_on_signals
 
 if TYPE_CHECKING:
     from gridbench.links.link import Link, LinkSettings
@@ -112,9 +112,9 @@ def _link(kind: "type[LinkSettings]", seed: int | None, emulation: dict[str, Any
     """The link that a bench file with these settings would have. Only its device is used."""
     import numpy as np
 
-    from gridbench.clock import WallClock
+    from gridbench.core.clock import WallClock
+    from gridbench.core.settings import Document
     from gridbench.ingest.inbox import Inbox
-    from gridbench.settings import Document
     from gridbench.sim.plants.own import load_plant
     from gridbench.sim.plants.registry import PLANTS, load_grid
 

@@ -15,8 +15,8 @@ from gridbench.cli.options.common import Json, Out, Quick, Scheduler, Seed, Work
 from gridbench.cli.options.reading import reads_files
 from gridbench.cli.output.repeating import this_command
 from gridbench.cli.output.tables import table
-from gridbench.errors import BadInput, unknown
-from gridbench.stopping import keeping
+from gridbench.core.errors import BadInput, unknown
+from gridbench.core.stopping import keeping
 from gridbench.studies.study import STUDIES, StudySetup
 
 
@@ -122,9 +122,9 @@ def campaign(
     """Many drills over uncertain inputs, ending in a probability with error bars."""
     from gridbench.campaigns import analysis
     from gridbench.campaigns.campaign import Campaign
+    from gridbench.core.settings import Document
     from gridbench.jobs.workers import chosen_workers
     from gridbench.reports.findings import Findings
-    from gridbench.settings import Document
     from gridbench.store.folders import own_folder
 
     plan = Campaign(Document.read(file), live)

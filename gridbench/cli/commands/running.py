@@ -13,8 +13,8 @@ from gridbench.cli.options.common import Duration, Json, Out, Scheduler, Seed, S
 from gridbench.cli.options.reading import reads_files
 from gridbench.cli.output.json_output import print_json
 from gridbench.cli.output.repeating import this_command
-from gridbench.errors import BadInput, ServiceFailed
-from gridbench.stopping import stop_on_signals
+from gridbench.core.errors import BadInput, ServiceFailed
+from gridbench.core.stopping import stop_on_signals
 
 if TYPE_CHECKING:
     from gridbench.bench.running.run import Observer

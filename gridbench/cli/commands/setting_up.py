@@ -11,7 +11,7 @@ from rich.console import Console
 from gridbench.cli.app import app, show
 from gridbench.cli.options.common import Json, seconds_option
 from gridbench.cli.options.groups import options
-from gridbench.errors import BadInput, ServiceFailed
+from gridbench.core.errors import BadInput, ServiceFailed
 
 
 @app.command()

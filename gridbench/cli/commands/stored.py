@@ -14,7 +14,7 @@ from gridbench.cli.options.groups import options
 from gridbench.cli.options.reading import reads_files
 from gridbench.cli.output.case import print_case
 from gridbench.cli.output.tables import table
-from gridbench.errors import BadInput, ServiceFailed
+from gridbench.core.errors import BadInput, ServiceFailed
 
 EMPTY = "no text"
 NAMES_SHOWN = 36

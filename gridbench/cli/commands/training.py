@@ -14,8 +14,8 @@ from gridbench.cli.options.common import Json, Out, Quick, Seed, seconds_option
 from gridbench.cli.options.groups import option_group, options
 from gridbench.cli.options.labelling import Labelling, takes_labels
 from gridbench.cli.options.reading import reads_files
-from gridbench.errors import BadInput, unknown
-from gridbench.stopping import keeping
+from gridbench.core.errors import BadInput, unknown
+from gridbench.core.stopping import keeping
 
 QUICK_EFFORT = 0.02
 Defence = StrEnum("Defence", ["oneshot", "minimax", "mask-aware"])

@@ -7,7 +7,7 @@ import typer
 
 
 def seconds_parser(text: str) -> float:
-    from gridbench.settings import parse_seconds
+    from gridbench.core.settings import parse_seconds
 
     try:
         if (seconds := parse_seconds(text)) <= 0:

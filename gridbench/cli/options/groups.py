@@ -12,7 +12,7 @@ S = TypeVar("S")
 
 def options(model: type[S], **given: Any) -> S:
     """Settings from the options that were given, checked as they would be in a file."""
-    from gridbench.settings import Document
+    from gridbench.core.settings import Document
 
     data = {name: value for name, value in given.items() if value is not None and value != []}
     return Document(data, "options").parse(model)  # type: ignore[type-var]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from gridbench.cli.options.common import seconds_parser
 from gridbench.cli.options.groups import option_group
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
 
 if TYPE_CHECKING:
     from gridbench.models.data.dataset import Dataset

@@ -25,7 +25,7 @@ def print_case(console: Console, case: dict[str, Any]) -> None:
 
 
 def _print_registers(console: Console, layout: dict[str, Any]) -> None:
-    from gridbench.streams import sensor_of
+    from gridbench.core.streams import sensor_of
 
     sensors: dict[str, list[str]] = {}
     for name, point in layout["points"].items():

@@ -2,7 +2,7 @@
 
 import logging
 
-from gridbench.printable import printable
+from gridbench.core.printable import printable
 
 
 class _OneLine(logging.Formatter):

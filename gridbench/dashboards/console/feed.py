@@ -6,13 +6,13 @@ import numpy as np
 
 from gridbench.bench.files.equipment import Equipment, InstalledDetector
 from gridbench.bench.running.run import Run
-from gridbench.clock import SECOND_NS, to_ns
+from gridbench.core.clock import SECOND_NS, to_ns
+from gridbench.core.errors import BadInput
+from gridbench.core.streams import BETWEEN_SUSPECTS, Group
 from gridbench.dashboards.console import offers
 from gridbench.dashboards.console.recent import SHOWN_S, Recent, StreamNow, as_rows
-from gridbench.errors import BadInput
 from gridbench.reports import one_line, words
 from gridbench.scoring.summary import RollingScores, Scores, Summary
-from gridbench.streams import BETWEEN_SUSPECTS, Group
 
 TRACES = 3
 AFFECTED_LISTED, ATTACKED_LISTED = 50, 20

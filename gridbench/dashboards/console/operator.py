@@ -13,12 +13,12 @@ from gridbench.bench.files.drill_file import MAX_STEPS, parse_step
 from gridbench.bench.pipeline.timeline import Occurrence
 from gridbench.bench.running.control import ANSWER_WITHIN_S
 from gridbench.bench.running.run import Run
+from gridbench.core.errors import BadInput, unknown
+from gridbench.core.settings import Document, as_yaml
+from gridbench.core.steps import Step
+from gridbench.core.windows import LEAST_HISTORY_S
 from gridbench.dashboards.console.offers import slider_of
 from gridbench.dashboards.console.saved_drill import as_drill
-from gridbench.errors import BadInput, unknown
-from gridbench.settings import Document, as_yaml
-from gridbench.steps import Step
-from gridbench.windows import LEAST_HISTORY_S
 
 DRILL_FILE = "operator.yaml"
 

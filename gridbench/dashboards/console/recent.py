@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gridbench.bench.running.health import Status
-from gridbench.clock import SECOND_NS
+from gridbench.core.clock import SECOND_NS
+from gridbench.core.streams import Block, Floats, Group, Verdicts, finite, share
 from gridbench.reports.traces import is_angle, wrapped
 from gridbench.scoring.summary import RollingScores
 from gridbench.scoring.tallies import ROLLING_NS
-from gridbench.streams import Block, Floats, Group, Verdicts, finite, share
 
 SHOWN_S = 40
 MAX_VALUES = 2_000_000

@@ -7,8 +7,8 @@ from typing import Any
 from gridbench.bench.files.drill_file import MAX_STEPS
 from gridbench.bench.pipeline.timeline import Occurrence
 from gridbench.bench.running.run import Run
-from gridbench.clock import NEVER_NS, SECOND_NS
-from gridbench.errors import BadInput
+from gridbench.core.clock import NEVER_NS, SECOND_NS
+from gridbench.core.errors import BadInput
 
 OF_THE_SCRIPT = ("at", "when", "repeat", "every", "optional")  # each occurrence gets a time of its own in their place
 OF_THIS_MACHINE = ("influxdb", "retention")

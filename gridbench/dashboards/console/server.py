@@ -18,16 +18,16 @@ from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
 from gridbench.bench.running.run import Observer, Run
+from gridbench.core.errors import BadInput, ServiceFailed
+from gridbench.core.settings import address_of
+from gridbench.core.stopping import CONSOLE_UNTIL_S, Stop
+from gridbench.core.streams import Block, Verdicts
 from gridbench.dashboards.console.feed import Feed, result_of
 from gridbench.dashboards.console.operator import Operator
 from gridbench.dashboards.console.recent import Recent
-from gridbench.errors import BadInput, ServiceFailed
 from gridbench.reports.page import SCRIPT_SOURCE, TEMPLATES
 from gridbench.scoring.summary import Summary
-from gridbench.settings import address_of
 from gridbench.sim.servers.ports import hang_up
-from gridbench.stopping import CONSOLE_UNTIL_S, Stop
-from gridbench.streams import Block, Verdicts
 
 TOKEN = "GRIDBENCH_CONSOLE_TOKEN"
 MAX_BODY_BYTES = 65_536

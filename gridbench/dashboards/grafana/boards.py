@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from gridbench.core.streams import NORMAL
 from gridbench.dashboards.grafana.parts import (
     ATTACKED,
     Json,
@@ -19,7 +20,6 @@ from gridbench.dashboards.grafana.parts import (
     where,
 )
 from gridbench.reports.words import WHAT_CAUGHT_IS, WHAT_SOP_IS
-from gridbench.streams import NORMAL
 
 LIVE_UID = "gridbench-live"
 HIGH_IS_GOOD = thresholds("red", (0.8, "yellow"), (0.95, "green"))

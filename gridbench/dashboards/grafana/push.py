@@ -6,11 +6,11 @@ from typing import Any
 from grafana_api.grafana_api import GrafanaException
 from grafana_api.grafana_face import GrafanaFace
 
+from gridbench.core.errors import BadInput, ServiceFailed
+from gridbench.core.settings import split_url
 from gridbench.dashboards.grafana import alerts
 from gridbench.dashboards.grafana.boards import all_boards
 from gridbench.dashboards.grafana.parts import SOURCE_UID, Json
-from gridbench.errors import BadInput, ServiceFailed
-from gridbench.settings import split_url
 from gridbench.store.destination import Destination
 
 TOKEN = "GRIDBENCH_GRAFANA_TOKEN"

@@ -7,10 +7,10 @@ import time
 from collections.abc import Callable
 from typing import Protocol
 
+from gridbench.core.settings import address_of
+from gridbench.core.streams import MAX_STREAMS
 from gridbench.ingest.clients import descriptors
 from gridbench.ingest.source import LinkFailed, Source
-from gridbench.settings import address_of
-from gridbench.streams import MAX_STREAMS
 
 SCHEMES = {"listen": None}
 POLL_S = 0.05

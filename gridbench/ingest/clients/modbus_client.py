@@ -12,10 +12,10 @@ from pydantic import Field
 from pymodbus.client import ModbusTcpClient
 from pymodbus.exceptions import ConnectionException, ModbusException
 
+from gridbench.core.settings import Duration, Settings, address_of
 from gridbench.ingest.clients.descriptors import reset_on_close
 from gridbench.ingest.clients.rtu_line import SHORTEST_REPLY_BYTES, Framing, RtuClient, RtuLine
 from gridbench.ingest.source import LinkFailed
-from gridbench.settings import Duration, Settings, address_of
 from gridbench.wire.registers import BIT_TABLES, Read, Registers
 
 SCHEMES = {"tcp": 502}

@@ -17,10 +17,10 @@ from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
+from gridbench.core.settings import address_of
 from gridbench.ingest.clients.mqtt_session import Acknowledgements
 from gridbench.ingest.inbox import Receipt
 from gridbench.ingest.source import LinkFailed, Source
-from gridbench.settings import address_of
 
 SCHEMES = {"mqtt": 1883, "mqtts": 8883}
 ANSWER_S = 5.0

@@ -6,7 +6,7 @@ import socket
 from contextlib import ExitStack
 from typing import Self
 
-from gridbench.settings import address_of
+from gridbench.core.settings import address_of
 
 SCHEMES = {"tcp": 4712, "udp": 4713, "listen+udp": 4713}
 DATA_SCHEMES = {"listen+udp": 4713}

@@ -10,11 +10,11 @@ from typing import Any
 import dpkt
 import numpy as np
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
+from gridbench.core.streams import implausible
 from gridbench.ingest.files import times
 from gridbench.ingest.files.cells import read_bytes
 from gridbench.ingest.files.table import Table
-from gridbench.streams import implausible
 from gridbench.wire import c37118
 from gridbench.wire.c37118 import Kind, PmuFrame
 from gridbench.wire.frames import Garbage

@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
+from gridbench.core.streams import Floats, Labels
 from gridbench.ingest.files import numbers, times, units
 from gridbench.ingest.files.cells import MAX_COLUMNS, check_cells
 from gridbench.ingest.files.layout import IF_NO_DATA
@@ -16,7 +17,6 @@ from gridbench.ingest.files.long_tables import rows_by_text
 from gridbench.ingest.files.options import ask
 from gridbench.ingest.files.table import UNIT_IN_NAME, Table, distinct_names
 from gridbench.ingest.files.written_times import Texts
-from gridbench.streams import Floats, Labels
 
 # Arrow tries these on millions of cells, so that Python need only look at those that may be numbers.
 _MAY_BE_A_NUMBER = (

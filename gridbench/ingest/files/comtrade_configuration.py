@@ -6,8 +6,8 @@ from datetime import date
 from pathlib import Path
 from typing import NamedTuple
 
-from gridbench.clock import SECOND_NS
-from gridbench.errors import BadInput, unknown
+from gridbench.core.clock import SECOND_NS
+from gridbench.core.errors import BadInput, unknown
 from gridbench.ingest.files.times import DAY_NS, full_year
 
 DATA_TYPES = ("ASCII", "BINARY", "BINARY32", "FLOAT32")

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gridbench.clock import SECOND_NS
-from gridbench.errors import BadInput
+from gridbench.core.clock import SECOND_NS
+from gridbench.core.errors import BadInput
+from gridbench.core.streams import Flags, Floats, Ints
 from gridbench.ingest.files import times, units
 from gridbench.ingest.files.cells import check_cells, decoded, read_bytes
 from gridbench.ingest.files.comtrade_configuration import AnalogChannel, Configuration, read_configuration
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.ingest.files.table import Table
-from gridbench.streams import Flags, Floats, Ints
 
 WAVEFORM_SAMPLES = 4  # in a cycle, or more
 ANALOG_TYPES = {"BINARY": "<i2", "BINARY32": "<i4", "FLOAT32": "<f4"}

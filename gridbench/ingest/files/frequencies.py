@@ -5,12 +5,12 @@ import re
 
 import numpy as np
 
-from gridbench.clock import SECOND_NS
-from gridbench.errors import BadInput
+from gridbench.core.clock import SECOND_NS
+from gridbench.core.errors import BadInput
+from gridbench.core.streams import Channel, Floats, Ints, implausible
 from gridbench.ingest.files import units
 from gridbench.ingest.files.options import ReadOptions, ask
 from gridbench.ingest.files.table import Table, bare
-from gridbench.streams import Channel, Floats, Ints, implausible
 
 _FREQUENCY = re.compile(r"(.*[-. _]|.*[:/](?=freq))?(f|hz|\w*freq\w*)([-. _].*)?")
 _VOLTAGE = re.compile(r"(?:v|u|volts?|voltage(?:mag)?)(?:_(v|kv|pu))?")

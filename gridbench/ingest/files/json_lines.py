@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
 from gridbench.ingest.files.cells import MAX_COLUMNS, check_cells, decoded, read_lines
 from gridbench.ingest.files.numbers import Typed
 

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gridbench.clock import SECOND_NS
-from gridbench.errors import BadInput
+from gridbench.core.clock import SECOND_NS
+from gridbench.core.errors import BadInput
+from gridbench.core.streams import MAX_STREAMS, Floats, Ints
 from gridbench.ingest.files import times, units
 from gridbench.ingest.files.cells import MAX_COLUMNS, check_cells
 from gridbench.ingest.files.options import ReadOptions, ask
 from gridbench.ingest.files.table import Table, bare, distinct_names
-from gridbench.streams import MAX_STREAMS, Floats, Ints
 
 _SENSOR = re.compile(
     r"(sensor|site|station|device|meter|pmu|fdr|host|location|node|stream|feeder|bus)([ _]?(id|name))?|id"

@@ -10,14 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
+from gridbench.core.progress import track
+from gridbench.core.streams import Floats, Ints
 from gridbench.ingest.files import numbers
 from gridbench.ingest.files.cells import Cells, Row, cells_of, decoded, rows_of
 from gridbench.ingest.files.layout import Layout, body_of, find_layout
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.ingest.files.written_times import Texts
-from gridbench.progress import track
-from gridbench.streams import Floats, Ints
 
 END_BYTES, PIECE_BYTES = 2**18, 2**20
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gridbench.core.streams import Floats
 from gridbench.ingest.files import units
-from gridbench.streams import Floats
 
 MISSING = frozenset(
     {"", "-", "--", "?", "na", "n/a", "n/e", "n.a.", "nan", "null", "none", "#n/a", "#na", "\u2013", "\u2014"}

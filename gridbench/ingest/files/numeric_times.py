@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gridbench.clock import SECOND_NS
+from gridbench.core.clock import SECOND_NS
+from gridbench.core.streams import Floats, Ints
 from gridbench.ingest.files.options import ask
 from gridbench.ingest.files.times import UNIT_NS, UnclearTime
-from gridbench.streams import Floats, Ints
 
 
 class DayNumbers(NamedTuple):

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
-from gridbench.settings import Patterns, Rate, Settings
+from gridbench.core.settings import Patterns, Rate, Settings
 
 
 class ReadOptions(Settings):

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
 from gridbench.ingest.files.cells import MAX_BYTES, MAX_CELL_CHARS, MAX_CELLS, MAX_COLUMNS, check_rows, too_large
 
 ALWAYS_READ_TEXTS, TEXTS_FOR_EACH_BYTE = 1_000_000, 10  # text is slow to understand, and packs without bound

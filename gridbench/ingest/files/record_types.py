@@ -4,7 +4,7 @@ import re
 from itertools import pairwise, takewhile
 from pathlib import Path
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
 from gridbench.ingest.files.cells import is_value
 from gridbench.ingest.files.options import ask
 

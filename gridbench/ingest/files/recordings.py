@@ -9,7 +9,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gridbench.errors import BadInput, unknown
+from gridbench.core.errors import BadInput, unknown
+from gridbench.core.recording import Recording
+from gridbench.core.settings import check_name
+from gridbench.core.streams import (
+    ABSENT,
+    MAX_CHANNELS,
+    RESERVED_CHANNELS,
+    Channel,
+    Floats,
+    Group,
+    Ints,
+    Labels,
+    as_label,
+)
 from gridbench.ingest.files import frequencies, units
 from gridbench.ingest.files.cells import check_cells
 from gridbench.ingest.files.frequencies import Columns
@@ -18,9 +31,6 @@ from gridbench.ingest.files.numbers import is_missing
 from gridbench.ingest.files.options import ReadOptions, ask
 from gridbench.ingest.files.sample_times import sample_times, without_empty_twins
 from gridbench.ingest.files.table import UNIT_IN_NAME, Table, bare
-from gridbench.recording import Recording
-from gridbench.settings import check_name
-from gridbench.streams import ABSENT, MAX_CHANNELS, RESERVED_CHANNELS, Channel, Floats, Group, Ints, Labels, as_label
 from gridbench.wire import fdr
 
 _LABEL = ("label", "truth", "class")

@@ -4,7 +4,7 @@ import re
 from itertools import pairwise
 from pathlib import Path
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
 from gridbench.ingest.files import numbers, times
 from gridbench.ingest.files.cells import Row, is_value
 from gridbench.ingest.files.options import ask

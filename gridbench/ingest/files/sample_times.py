@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from gridbench.clock import SECOND_NS
-from gridbench.errors import BadInput
+from gridbench.core.clock import SECOND_NS
+from gridbench.core.errors import BadInput
+from gridbench.core.streams import Flags, Ints
 from gridbench.ingest.files import times
 from gridbench.ingest.files.options import ReadOptions, ask
 from gridbench.ingest.files.table import Table
-from gridbench.streams import Flags, Ints
 
 LEAST_ROWS = 10  # to judge by
 CLASHING_SHARE, GAPS_SHARE = 0.1, 0.2  # of the steps from row to row

@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
+from gridbench.core.streams import Ints
 from gridbench.ingest.files import long_texts, record_types, times, written_times
 from gridbench.ingest.files.captures import read_capture
 from gridbench.ingest.files.cells import Cells, Row, cells_of, read_lines
@@ -23,7 +24,6 @@ from gridbench.ingest.files.parquet import read_parquet
 from gridbench.ingest.files.table import Table, distinct_names
 from gridbench.ingest.files.time_column import add_time, names_a_moment
 from gridbench.ingest.files.workbooks import read_excel, read_old_excel
-from gridbench.streams import Ints
 
 NOT_READ = {
     **dict.fromkeys((".ods", ".xlsb", ".numbers"), "this kind of workbook"),

@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gridbench.core.streams import Floats, Ints, Labels
 from gridbench.ingest.files import frequencies, numbers, numeric_times, times, written_times
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.ingest.files.table import UNIT_IN_NAME, Table, bare
-from gridbench.streams import Floats, Ints, Labels
 
 _LONGER_NAME = re.compile(r".*[ _.](date[ _]?)?time([ _]?stamp)?([ _]utc)?")
 _SAYS_SECONDS = re.compile(r"sec(ond)?s?|tout")  # tout is Simulink's

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from gridbench.clock import SECOND_NS
+from gridbench.core.clock import SECOND_NS
+from gridbench.core.streams import Flags, Ints
 from gridbench.ingest.files.table import bare
-from gridbench.streams import Flags, Ints
 
 UNIT_NS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9, "min": 60 * 10**9, "h": 3600 * 10**9}
 DAY_NS = 86400 * SECOND_NS

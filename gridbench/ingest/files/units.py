@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gridbench.core.streams import Floats
 from gridbench.ingest.files.table import Table
-from gridbench.streams import Floats
 
 
 class Unit(NamedTuple):

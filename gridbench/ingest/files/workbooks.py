@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from gridbench.errors import BadInput, unknown
+from gridbench.core.errors import BadInput, unknown
 from gridbench.ingest.files.cells import MAX_CELL_CHARS, MAX_COLUMNS, Cells, Row, check_unpacked, is_value, read_bytes
 from gridbench.ingest.files.numbers import Typed
 from gridbench.ingest.files.options import ReadOptions, ask

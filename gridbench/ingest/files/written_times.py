@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gridbench.core.streams import Ints
 from gridbench.ingest.files import time_zones
 from gridbench.ingest.files.layout import IF_NO_DATA
 from gridbench.ingest.files.options import ReadOptions, ask
 from gridbench.ingest.files.times import DAY_NS, FIRST_SHORT_YEAR, UnclearTime, is_clock, is_date
-from gridbench.streams import Ints
 
 _NUMERIC_DATE = r"^(?P<first>\d{1,2})(?P<mark>[-/. ])(?P<second>\d{1,2})[-/. ](?P<third>\d{4}|\d{2})(?P<rest>\D.*|)$"
 # An interval's start has a time of day, or else its end has a date. So "15.03.2024 - 10:00" is no interval.

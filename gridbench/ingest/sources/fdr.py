@@ -6,13 +6,13 @@ from typing import Any
 
 from pydantic import Field
 
-from gridbench.clock import SECOND_NS, to_ns
+from gridbench.core.clock import SECOND_NS, to_ns
+from gridbench.core.settings import Offset, Rate, Settings
+from gridbench.core.streams import ABSENT, GPS_UNLOCKED, MAX_STREAMS, Group
 from gridbench.ingest.clients import listener
 from gridbench.ingest.clients.serial_port import SerialPort
 from gridbench.ingest.inbox import Inbox, Reading, Rejected
 from gridbench.ingest.source import LinkFailed, Source, StampedTruth
-from gridbench.settings import Offset, Rate, Settings
-from gridbench.streams import ABSENT, GPS_UNLOCKED, MAX_STREAMS, Group
 from gridbench.wire import fdr
 from gridbench.wire.frames import Garbage, Padding
 

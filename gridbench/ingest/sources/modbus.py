@@ -6,12 +6,12 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from gridbench.clock import SECOND_NS
+from gridbench.core.clock import SECOND_NS
+from gridbench.core.streams import Group
 from gridbench.ingest.clients.modbus_client import Garbled, ModbusClient, ModbusSettings, Refused
 from gridbench.ingest.inbox import Inbox, LinkChange, Reading, Rejected
 from gridbench.ingest.source import LinkFailed, Source
 from gridbench.ingest.writes import PendingCommand
-from gridbench.streams import Group
 from gridbench.wire.registers import Read, RegisterMap, Registers, Snapshot
 
 POLLS_PER_SAMPLE = 8  # of the sequence counter alone

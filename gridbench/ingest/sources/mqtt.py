@@ -7,13 +7,13 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
+from gridbench.core.settings import File, Settings, check_name, wrong
+from gridbench.core.streams import Group
 from gridbench.ingest.clients.mqtt_client import Delivery, Login, Subscription, check_filter
 from gridbench.ingest.clients.mqtt_repeats import Repeats
 from gridbench.ingest.inbox import DUPLICATE, Inbox, Rejected
 from gridbench.ingest.source import LinkFailed, StampedTruth
 from gridbench.ingest.sources.fdr import UnitSettings, UnitSource
-from gridbench.settings import File, Settings, check_name, wrong
-from gridbench.streams import Group
 from gridbench.wire import fdr, payloads
 from gridbench.wire.frames import Garbage
 from gridbench.wire.payloads import MAX_PAYLOAD_BYTES, JsonMapping

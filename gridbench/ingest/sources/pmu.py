@@ -11,12 +11,12 @@ from typing import Self
 
 from pydantic import Field
 
-from gridbench.clock import SECOND_NS, Clock
+from gridbench.core.clock import SECOND_NS, Clock
+from gridbench.core.settings import Duration, Settings, address_of
+from gridbench.core.streams import ABSENT, Group
 from gridbench.ingest.clients.pmu_sockets import DATA_SCHEMES, PmuSockets, is_multicast
 from gridbench.ingest.inbox import Inbox, Reading, Rejected
 from gridbench.ingest.source import LinkFailed, Source, StampedTruth
-from gridbench.settings import Duration, Settings, address_of
-from gridbench.streams import ABSENT, Group
 from gridbench.wire import c37118
 from gridbench.wire.c37118 import Command, Kind, PmuFrame
 from gridbench.wire.frames import Garbage, Padding

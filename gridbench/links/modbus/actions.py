@@ -6,15 +6,15 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from gridbench.clock import Clock
-from gridbench.errors import BadInput, unknown
+from gridbench.core.clock import Clock
+from gridbench.core.errors import BadInput, unknown
+from gridbench.core.settings import Reference, wrong
 from gridbench.ingest.clients.modbus_client import ModbusClient, ModbusSettings, Refused
 from gridbench.ingest.writes import PendingCommand
 from gridbench.links.link import Link, LinkSettings
 from gridbench.links.modbus import coils
 from gridbench.links.modbus.link import ModbusLink, ModbusLinkSettings
 from gridbench.links.output import Firing, Output, Reset, Switch
-from gridbench.settings import Reference, wrong
 from gridbench.wire.registers import Read
 
 

@@ -1,7 +1,7 @@
 """An attacker who writes to actuators as a Modbus client of its own."""
 
 from gridbench.attack_injector.attacks.actuator import Writer
-from gridbench.clock import SECOND_NS
+from gridbench.core.clock import SECOND_NS
 from gridbench.ingest.clients.modbus_client import ModbusClient, ModbusSettings, Refused
 from gridbench.ingest.inbox import Inbox
 from gridbench.ingest.source import LinkFailed, Source

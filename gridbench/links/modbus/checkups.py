@@ -5,10 +5,10 @@ import math
 from collections.abc import Iterator
 from typing import get_args
 
+from gridbench.core.settings import address_of
 from gridbench.ingest.clients.modbus_client import SCHEMES, ModbusClient, ModbusSettings, Refused
 from gridbench.ingest.clients.serial_port import USUAL_BAUDS
 from gridbench.ingest.source import LinkFailed
-from gridbench.settings import address_of
 from gridbench.wire.registers import BIT_TABLES, Order, Point, RegisterMap
 
 TRY_S = 0.25

@@ -1,9 +1,9 @@
 """What the labels and the actions that switch a coil have in common."""
 
+from gridbench.core.settings import split_url, wrong
 from gridbench.ingest.clients import modbus_client, serial_port
 from gridbench.ingest.clients.modbus_client import ModbusClient, ModbusSettings, Refused
 from gridbench.ingest.source import LinkFailed
-from gridbench.settings import split_url, wrong
 from gridbench.wire.registers import Read
 
 

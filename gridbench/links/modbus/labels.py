@@ -6,13 +6,13 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
+from gridbench.core.settings import Duration
+from gridbench.core.streams import ABSENT, NORMAL
 from gridbench.ingest.clients.modbus_client import ModbusClient, ModbusSettings, Refused
 from gridbench.ingest.inbox import Inbox, Mark
 from gridbench.ingest.source import LinkFailed
 from gridbench.links.labels import Labeller, LabelSettings
 from gridbench.links.modbus import coils
-from gridbench.settings import Duration
-from gridbench.streams import ABSENT, NORMAL
 from gridbench.wire.registers import Read
 
 

@@ -12,8 +12,10 @@ from pydantic import ValidationInfo, field_validator, model_validator
 
 from gridbench.attack_injector.attacks.actuator import Writer
 from gridbench.attack_injector.proxies.modbus import ModbusProxy
-from gridbench.clock import NEVER_NS
-from gridbench.errors import BadInput, unknown
+from gridbench.core.clock import NEVER_NS
+from gridbench.core.errors import BadInput, unknown
+from gridbench.core.settings import Document, address_of, split_url, wrong
+from gridbench.core.steps import Event
 from gridbench.ingest.clients import serial_port
 from gridbench.ingest.clients.modbus_client import SCHEMES, ModbusSettings
 from gridbench.ingest.inbox import Inbox
@@ -23,14 +25,12 @@ from gridbench.ingest.writes import LATE_NS, PendingCommand
 from gridbench.links.link import LOOPBACK, Link, LinkSettings
 from gridbench.links.modbus import checkups
 from gridbench.links.modbus.attacker import LiveWriter
-from gridbench.settings import Document, address_of, split_url, wrong
 from gridbench.sim.devices.device import Device
 from gridbench.sim.devices.modbus import RegisterBank, register_map_of
 from gridbench.sim.devices.modbus_plc import Plc
 from gridbench.sim.plants.description import PlantDescription, Plants
 from gridbench.sim.plants.registry import PLANTS
 from gridbench.sim.servers.modbus import ModbusServer
-from gridbench.steps import Event
 from gridbench.wire import commands
 from gridbench.wire.registers import RegisterMap
 

@@ -6,14 +6,14 @@ from typing import Any, Self
 
 from pydantic import model_validator
 
-from gridbench.clock import Clock, iso
+from gridbench.core.clock import Clock, iso
+from gridbench.core.settings import split_url, wrong
 from gridbench.ingest.clients.mqtt_client import SCHEMES
 from gridbench.ingest.clients.mqtt_confirmed import ConfirmingConnection
 from gridbench.ingest.source import LinkFailed
 from gridbench.ingest.sources.mqtt import BrokerSettings
 from gridbench.links.link import Link
 from gridbench.links.output import Firing, Output
-from gridbench.settings import split_url, wrong
 
 
 class MqttOutput(Output, BrokerSettings):

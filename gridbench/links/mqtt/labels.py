@@ -4,15 +4,15 @@ from typing import Self
 
 from pydantic import model_validator
 
-from gridbench.clock import WallClock
+from gridbench.core.clock import WallClock
+from gridbench.core.settings import check_name, split_url
+from gridbench.core.streams import ABSENT
 from gridbench.ingest.clients import mqtt_client
 from gridbench.ingest.clients.mqtt_client import Delivery, Subscription
 from gridbench.ingest.inbox import Inbox, LinkChange, Mark
 from gridbench.ingest.source import LinkFailed
 from gridbench.ingest.sources.mqtt import BrokerSettings, Topic
 from gridbench.links.labels import Labeller, LabelSettings
-from gridbench.settings import check_name, split_url
-from gridbench.streams import ABSENT
 
 ANSWER_WITHIN_S = 6
 

@@ -11,7 +11,9 @@ import numpy as np
 from pydantic import model_validator
 
 from gridbench.attack_injector.proxies.frames import MqttProxy, topic_conflict
-from gridbench.errors import ServiceFailed
+from gridbench.core.errors import ServiceFailed
+from gridbench.core.settings import split_url, wrong
+from gridbench.core.streams import Group
 from gridbench.ingest.clients import mqtt_session
 from gridbench.ingest.clients.mqtt_client import SCHEMES, Delivery, Login, Publisher
 from gridbench.ingest.clients.mqtt_repeats import Repeats
@@ -19,11 +21,9 @@ from gridbench.ingest.inbox import Inbox, Reading, Rejected
 from gridbench.ingest.sources.mqtt import MqttSettings, MqttSource, Topic
 from gridbench.links.fdr import explain_fnet_lag, in_frames
 from gridbench.links.link import Link, LinkSettings
-from gridbench.settings import split_url, wrong
 from gridbench.sim.devices.device import Device
 from gridbench.sim.plants.simulation import Sample
 from gridbench.sim.servers.mqtt_broker import local_broker
-from gridbench.streams import Group
 from gridbench.wire import fdr, payloads
 from gridbench.wire.payloads import JsonChannel, JsonMapping
 

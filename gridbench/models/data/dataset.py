@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
+from gridbench.core.streams import Flags, Ints
 from gridbench.models.card import Card
 from gridbench.models.data.examples import Examples
-from gridbench.streams import Flags, Ints
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from gridbench.core.streams import Floats, Ints
+from gridbench.core.windows import NOT_FOUND, nearest_samples, window_ages_ns
 from gridbench.models.detectors.detector import Detector
-from gridbench.streams import Floats, Ints
-from gridbench.windows import NOT_FOUND, nearest_samples, window_ages_ns
 
 CHUNK_WINDOWS = 20_000
 

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gridbench.clock import SECOND_NS
-from gridbench.errors import BadInput, unknown
+from gridbench.core.clock import SECOND_NS
+from gridbench.core.errors import BadInput, unknown
+from gridbench.core.recording import Recording
+from gridbench.core.settings import Document
+from gridbench.core.streams import ABSENT, NORMAL, Ints
+from gridbench.core.windows import LEAST_HISTORY_S, search_depth
 from gridbench.models.card import Card
 from gridbench.models.data.dataset import Dataset
 from gridbench.models.data.examples import Examples
-from gridbench.recording import Recording
-from gridbench.settings import Document
-from gridbench.streams import ABSENT, NORMAL, Ints
-from gridbench.windows import LEAST_HISTORY_S, search_depth
 
 LEAST_WINDOWS = 20
 

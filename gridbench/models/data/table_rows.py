@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from gridbench.errors import BadInput, unknown
+from gridbench.core.errors import BadInput, unknown
+from gridbench.core.settings import Document
+from gridbench.core.streams import LARGEST_READING, NORMAL, NORMAL_WORDS, Floats, Labels
 from gridbench.ingest.files.table import Table
 from gridbench.models.card import Card
 from gridbench.models.data.dataset import Dataset
 from gridbench.models.data.examples import Examples
-from gridbench.settings import Document
-from gridbench.streams import LARGEST_READING, NORMAL, NORMAL_WORDS, Floats, Labels
 
 BLOCKS = 100
 GIVEAWAY_VALUES = 50

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeInt
 
-from gridbench.settings import Settings
+from gridbench.core.settings import Settings
 
 SCORE_GAIN = 4  # how steeply a regression's class scores fall off
 

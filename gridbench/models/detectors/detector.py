@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
+from gridbench.core.streams import Floats, Group
 from gridbench.models.card import Card
 from gridbench.models.detectors.sessions import Assessment, Memory, Session, StatefulSession, StatelessSession
-from gridbench.streams import Floats, Group
 
 if TYPE_CHECKING:
     from gridbench.hosting.hosted import Hosted

@@ -6,12 +6,12 @@ from collections import defaultdict, deque
 import numpy as np
 from pydantic import Field
 
-from gridbench.clock import SECOND_NS
+from gridbench.core.clock import SECOND_NS
+from gridbench.core.settings import Settings
+from gridbench.core.streams import Floats, Group, Ints
 from gridbench.models.card import Card
 from gridbench.models.detectors.detector import StatefulDetector, Weights
 from gridbench.models.detectors.sessions import Memory
-from gridbench.settings import Settings
-from gridbench.streams import Floats, Group, Ints
 
 FINEST_HZ, COARSEST_HZ = 0.0001, 0.1  # a meter's resolution is sought between these
 NO_VERDICT, CALM, ALARM = (math.nan, math.nan), (1.0, 0.0), (0.0, 1.0)

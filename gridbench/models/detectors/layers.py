@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from gridbench.core.streams import Floats
 from gridbench.models.detectors.architecture import SCORE_GAIN, Architecture
 from gridbench.models.detectors.detector import Weights
 from gridbench.models.functions import expit
-from gridbench.streams import Floats
 
 # The lowest and highest of weights @ perturbation. The weights are cases by perturbed inputs by units.
 Reach = Callable[[Floats], tuple[Floats, Floats]]

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gridbench.core.streams import NORMAL, Floats
 from gridbench.models.card import LOST, OTHER, Card
 from gridbench.models.detectors.detector import Detector, Weights
 from gridbench.models.detectors.network import NetworkDetector
@@ -15,7 +16,6 @@ from gridbench.models.detectors.sessions import Assessment
 from gridbench.models.functions import expit, logsumexp, softmax
 from gridbench.sim.plants.description import PlantDescription, plant_with_channels
 from gridbench.sim.plants.registry import PLANTS
-from gridbench.streams import NORMAL, Floats
 
 SIZED = ("noise", "gradient")  # the attacks whose size it estimates
 LEARNT = (NORMAL, *SIZED, OTHER)

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from gridbench.core.streams import Floats
 from gridbench.models.card import Card
 from gridbench.models.detectors.architecture import SCORE_GAIN, Architecture
 from gridbench.models.detectors.detector import Detector, Weights
 from gridbench.models.detectors.layers import Layers
 from gridbench.models.functions import softmax
-from gridbench.streams import Floats
 
 if TYPE_CHECKING:
     from gridbench.models.detectors.torch_network import Network

@@ -6,13 +6,13 @@ from functools import cache
 
 import numpy as np
 
+from gridbench.core.streams import Flags, Floats, Ints, sensor_channels
 from gridbench.models.detectors.detector import Detector
 from gridbench.models.detectors.layers import Layers
 from gridbench.models.detectors.network import layers_of
 from gridbench.models.detectors.sessions import DetectorFailed
 from gridbench.models.robustness.deletion import lead
 from gridbench.models.robustness.search import Norm
-from gridbench.streams import Flags, Floats, Ints, sensor_channels
 
 CHUNK_CASES = 1024
 CLOSE = 0.01  # a margin this small in single precision is worked out again in double

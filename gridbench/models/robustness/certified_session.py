@@ -6,13 +6,13 @@ from typing import Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
+from gridbench.core.settings import Settings
+from gridbench.core.streams import sensor_channels
 from gridbench.models.detectors.detector import Detector
 from gridbench.models.detectors.network import layers_of
 from gridbench.models.detectors.sessions import Answers, Columns, Session, Windows
 from gridbench.models.robustness.certificates import Certifier
-from gridbench.settings import Settings
-from gridbench.streams import sensor_channels
 
 MAX_CASES = 200_000  # for one window
 

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gridbench.core.progress import track
+from gridbench.core.streams import Flags, Floats, Ints, sensor_channels
 from gridbench.models.detectors.detector import Detector
 from gridbench.models.detectors.layers import Layers
 from gridbench.models.detectors.network import layers_of
 from gridbench.models.detectors.sessions import DetectorFailed
-from gridbench.progress import track
-from gridbench.streams import Flags, Floats, Ints, sensor_channels
 
 SAFE, BROKEN, UNDECIDED = 0, 1, 2
 BATCH_NUMBERS = 400_000  # in the arrays of one step of the search

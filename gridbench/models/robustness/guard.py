@@ -12,13 +12,13 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import Field
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
+from gridbench.core.settings import Settings
+from gridbench.core.streams import Flags, Floats, Ints, sensor_channels
 from gridbench.models.detectors.detector import Detector
 from gridbench.models.detectors.network import NetworkDetector
 from gridbench.models.functions import softmax
 from gridbench.models.robustness.views import CHUNK_VIEWS, views_of
-from gridbench.settings import Settings
-from gridbench.streams import Flags, Floats, Ints, sensor_channels
 
 MAX_VIEWS = 50_000  # for one certificate
 NO_VERDICT = -1

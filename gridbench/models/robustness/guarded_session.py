@@ -5,9 +5,9 @@ from types import MappingProxyType
 
 import numpy as np
 
+from gridbench.core.streams import ABSENT, BETWEEN_SUSPECTS, Flags
 from gridbench.models.detectors.sessions import Answers, BothTwins, Columns, TwinSession, Windows
 from gridbench.models.robustness.guard import NO_VERDICT, GuardedDetector
-from gridbench.streams import ABSENT, BETWEEN_SUSPECTS, Flags
 
 
 class GuardedSession(TwinSession):

@@ -5,9 +5,9 @@ from typing import Any, Literal
 
 import numpy as np
 
+from gridbench.core.streams import Flags, Floats, Ints
+from gridbench.core.worker import check_still_wanted
 from gridbench.models.detectors.detector import Detector
-from gridbench.streams import Flags, Floats, Ints
-from gridbench.worker import check_still_wanted
 
 Norm = Literal["linf", "l2"]
 QUERY_ROUNDS = 8

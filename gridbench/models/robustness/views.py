@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from gridbench.core.streams import Flags, Floats, sensor_channels
 from gridbench.models.detectors.detector import Detector
 from gridbench.models.detectors.network import NetworkDetector
 from gridbench.models.detectors.sessions import DetectorFailed
-from gridbench.streams import Flags, Floats, sensor_channels
 
 CHUNK_VIEWS = 2048
 CHUNK_VALUES = 2_000_000

@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gridbench.core.progress import track
+from gridbench.core.streams import NORMAL, Flags, Floats
 from gridbench.models.card import Card
 from gridbench.models.data.examples import Examples
 from gridbench.models.detectors.detector import Detector
@@ -15,8 +17,6 @@ from gridbench.models.detectors.torch_network import Network
 from gridbench.models.robustness.deletion import Deletions
 from gridbench.models.training.nets import Choices, train_net
 from gridbench.models.training.perturbations import Perturbation, lost_sensors
-from gridbench.progress import track
-from gridbench.streams import NORMAL, Flags, Floats
 
 DeletionAttack = Callable[[Detector, Floats, Flags, int], Deletions]
 MINIMAX_ROUNDS = 6

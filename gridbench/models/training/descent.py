@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gridbench.core.progress import track
+from gridbench.core.streams import Ints
 from gridbench.models.data.examples import Examples
 from gridbench.models.detectors.torch_network import Network
 from gridbench.models.training.perturbations import Perturbation
 from gridbench.models.training.shampoo import Shampoo
-from gridbench.progress import track
-from gridbench.streams import Ints
 
 HARD_SHARE, CHUNK_WINDOWS = 0.05, 4096
 MOST_REVIEWED = 200_000

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
+from gridbench.core.progress import track
 from gridbench.models.data.examples import Examples
 from gridbench.models.detectors.torch_network import Network
 from gridbench.models.training.perturbations import Perturbation
-from gridbench.progress import track
 
 MAX_PARAMETERS = 6000  # each step solves a system of this size
 CHUNK_ROWS = 4096

@@ -9,6 +9,8 @@ import torch
 from pydantic import BeforeValidator, Field
 from torch import Tensor
 
+from gridbench.core.settings import Settings
+from gridbench.core.streams import Floats
 from gridbench.models.card import Card
 from gridbench.models.data.examples import Examples
 from gridbench.models.detectors.architecture import Architecture
@@ -17,8 +19,6 @@ from gridbench.models.detectors.torch_network import Network
 from gridbench.models.training import descent
 from gridbench.models.training.levenberg import fit_levenberg
 from gridbench.models.training.perturbations import Perturbation, fixed_noise
-from gridbench.settings import Settings
-from gridbench.streams import Floats
 
 SCALING_SAMPLES = 2_000_000  # about the most that are looked at to find a range
 

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gridbench.core.streams import Flags, sensor_channels
 from gridbench.models.detectors.torch_network import Network
-from gridbench.streams import Flags, sensor_channels
 
 FIRST_ERROR = 0.02
 STAGGERED_SHARE = 0.25

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from gridbench.core.recording import Recording
+from gridbench.core.streams import NORMAL
 from gridbench.models.card import Card
 from gridbench.models.data.examples import Examples
 from gridbench.models.detectors.detector import Weights
@@ -9,8 +11,6 @@ from gridbench.models.detectors.fdi.base import FALSE_DATA, Scorer, is_attacked
 from gridbench.models.detectors.fdi.readouts import HIDDEN, READOUT, Mlp
 from gridbench.models.training.defences import standardised
 from gridbench.models.training.nets import Choices, train_net
-from gridbench.recording import Recording
-from gridbench.streams import NORMAL
 
 
 def train_scorer(

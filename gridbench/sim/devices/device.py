@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from gridbench.clock import SECOND_NS, Clock, WallClock, to_ns
-from gridbench.errors import BadInput
+from gridbench.core.clock import SECOND_NS, Clock, WallClock, to_ns
+from gridbench.core.errors import BadInput
+from gridbench.core.steps import Event
+from gridbench.core.streams import ABSENT, Channel, Group
 from gridbench.sim.devices.running_plant import RunningPlant
 from gridbench.sim.plants.description import Emulation, Instruments
 from gridbench.sim.plants.simulation import Sample, Simulation
-from gridbench.steps import Event
-from gridbench.streams import ABSENT, Channel, Group
 
 MAX_SHARED_RATE_HZ = 300
 TRUTH_SAMPLES = 5000  # how long the truth of a sample waits for its frame

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Literal
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
+from gridbench.core.streams import ABSENT, as_label
 from gridbench.sim.devices.device import Device
 from gridbench.sim.plants.description import PlantDescription
 from gridbench.sim.plants.simulation import Sample
-from gridbench.streams import ABSENT, as_label
 from gridbench.wire import commands
 from gridbench.wire.registers import Point, RegisterMap, Registers, Snapshot, Truth
 

@@ -1,6 +1,6 @@
 """A plant's controller as a Modbus client of its own. A real PLC can take its place."""
 
-from gridbench.clock import SECOND_NS, to_ns
+from gridbench.core.clock import SECOND_NS, to_ns
 from gridbench.ingest.clients.modbus_client import ModbusClient, ModbusSettings, Refused
 from gridbench.ingest.inbox import Inbox
 from gridbench.ingest.source import LinkFailed, Source

@@ -5,11 +5,11 @@ from collections.abc import Callable, Hashable
 
 import numpy as np
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
+from gridbench.core.streams import Floats
 from gridbench.sim.devices.device import Device
 from gridbench.sim.plants.description import channels_of
 from gridbench.sim.plants.simulation import Sample
-from gridbench.streams import Floats
 from gridbench.wire import c37118, synchrophasors
 from gridbench.wire.c37118 import Command, Kind, PmuFrame
 from gridbench.wire.synchrophasors import MAIN_CHANNELS

@@ -6,9 +6,9 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 
-from gridbench.clock import SECOND_NS
+from gridbench.core.clock import SECOND_NS
+from gridbench.core.steps import Event
 from gridbench.sim.plants.simulation import Notice, Sample, Simulation
-from gridbench.steps import Event
 
 
 class RunningPlant:

@@ -7,8 +7,8 @@ from contextlib import ExitStack, contextmanager
 
 import numpy as np
 
-from gridbench.clock import NEVER_NS, SECOND_NS, WallClock, to_ns
-from gridbench.errors import BadInput
+from gridbench.core.clock import NEVER_NS, SECOND_NS, WallClock, to_ns
+from gridbench.core.errors import BadInput
 from gridbench.sim.devices.device import Device, Pacer
 from gridbench.sim.plants.scenarios import ScenarioPlayer
 

@@ -8,16 +8,16 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self
 import numpy as np
 from pydantic import Field, ValidationInfo, model_validator
 
-from gridbench.clock import to_ns
-from gridbench.diagrams import Diagram
-from gridbench.errors import unknown
-from gridbench.progress import track
-from gridbench.recording import Recording
-from gridbench.settings import Patterns, Settings, wrong
+from gridbench.core.clock import to_ns
+from gridbench.core.diagrams import Diagram
+from gridbench.core.errors import unknown
+from gridbench.core.progress import track
+from gridbench.core.recording import Recording
+from gridbench.core.settings import Patterns, Settings, wrong
+from gridbench.core.steps import RANDOM, Event, RandomEvents
+from gridbench.core.streams import NORMAL, Channel, Complex, Floats, Group
 from gridbench.sim.plants.measurement_model import MeasurementModel
 from gridbench.sim.plants.simulation import Controller, Simulation
-from gridbench.steps import RANDOM, Event, RandomEvents
-from gridbench.streams import NORMAL, Channel, Complex, Floats, Group
 
 OFFERED_S = 6  # how long an event lasts that the console offers
 

@@ -15,15 +15,15 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from pydantic import Field, ValidationError, model_validator
 
-from gridbench.clock import NEVER_NS, SECOND_NS, to_ns
-from gridbench.errors import BadInput, unknown
-from gridbench.plugins import load_object, users_code
-from gridbench.settings import Document, Name, Rate, Settings, wrong
+from gridbench.core.clock import NEVER_NS, SECOND_NS, to_ns
+from gridbench.core.errors import BadInput, unknown
+from gridbench.core.plugins import load_object, users_code
+from gridbench.core.settings import Document, Name, Rate, Settings, wrong
+from gridbench.core.steps import Event
+from gridbench.core.streams import MAX_CHANNELS, NORMAL, RESERVED_CHANNELS, as_label
 from gridbench.sim.plants.description import Control, Emulation, PlantDescription, channels_of
 from gridbench.sim.plants.scenarios import one_at_a_time
 from gridbench.sim.plants.simulation import Sample, Simulation
-from gridbench.steps import Event
-from gridbench.streams import MAX_CHANNELS, NORMAL, RESERVED_CHANNELS, as_label
 
 CHANNEL_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]*")  # what every protocol, and a target, can carry
 MENU_EVENT_S = 5

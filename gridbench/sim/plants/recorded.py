@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
+from gridbench.core.recording import Recording
+from gridbench.core.settings import File, Patterns
+from gridbench.core.streams import ABSENT, LARGEST_READING, NORMAL
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.ingest.files.recordings import read_contents
-from gridbench.recording import Recording
-from gridbench.settings import File, Patterns
 from gridbench.sim.plants.description import Emulation, PlantDescription, groups_of, plant_with_channels
 from gridbench.sim.plants.simulation import Sample, Simulation, as_stamped
-from gridbench.streams import ABSENT, LARGEST_READING, NORMAL
 from gridbench.wire import fdr
 
 LARGEST_SINGLE = 1e6  # beyond this, a float32 would lose the last digits of a meter's count

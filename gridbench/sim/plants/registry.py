@@ -3,7 +3,7 @@
 from importlib import import_module
 from pathlib import Path
 
-from gridbench.errors import BadInput, unknown
+from gridbench.core.errors import BadInput, unknown
 from gridbench.sim.plants.description import Plants
 from gridbench.sim.plants.grid.cases.comparison import remarks_for_a_run
 from gridbench.sim.plants.grid.cases.power_flow import power_flow

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from gridbench.clock import to_ns
+from gridbench.core.clock import to_ns
+from gridbench.core.steps import Event
 from gridbench.sim.plants.description import Scenario
-from gridbench.steps import Event
 
 CALM_END_S = 1.0  # an event that began later would leave no time for a verdict
 QUIET_S, LASTS_S = (4, 12), (2, 8)

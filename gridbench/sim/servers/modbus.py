@@ -8,7 +8,7 @@ from pymodbus.constants import ExcCodes
 from pymodbus.server import ModbusTcpServer
 from pymodbus.simulator import DataType, SimData, SimDevice
 
-from gridbench.errors import ServiceFailed
+from gridbench.core.errors import ServiceFailed
 from gridbench.sim.devices.modbus import RegisterBank
 from gridbench.sim.servers.background import BackgroundLoop
 

@@ -12,8 +12,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from gridbench.errors import ServiceFailed
-from gridbench.scratch import scratch_folder
+from gridbench.core.errors import ServiceFailed
+from gridbench.core.scratch import scratch_folder
 from gridbench.sim.servers.background import BackgroundLoop
 
 HOST = "127.0.0.1"

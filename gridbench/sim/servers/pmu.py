@@ -5,7 +5,7 @@ import socket
 import threading
 from functools import partial
 
-from gridbench.errors import ServiceFailed
+from gridbench.core.errors import ServiceFailed
 from gridbench.sim.devices.pmu import EmulatedPmu
 from gridbench.sim.servers.ports import TcpServer, receive, send_or_hang_up
 from gridbench.wire import c37118

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable
 from typing import Protocol
 
-from gridbench.errors import ServiceFailed
+from gridbench.core.errors import ServiceFailed
 from gridbench.ingest.clients.listener import bound
 from gridbench.ingest.source import LinkFailed
 

@@ -7,8 +7,8 @@ from pydantic import Field
 
 from gridbench.attack_injector.attack import Attack, Proposal, View
 from gridbench.attack_injector.describing import Wording
+from gridbench.core.streams import Group
 from gridbench.models.detectors.detector import Detector
-from gridbench.streams import Group
 
 
 class Radio(Attack):

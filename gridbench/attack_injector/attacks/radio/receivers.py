@@ -7,8 +7,8 @@ import numpy as np
 
 from gridbench.attack_injector.attacks.radio import link as radio
 from gridbench.attack_injector.attacks.radio.link import ANTENNAS, CARRIERS, PILOTS, POINTS, TAPS, RadioFrame
+from gridbench.core.streams import Complex, Flags, Ints
 from gridbench.models.detectors.fdi.readouts import reservoir
-from gridbench.streams import Complex, Flags, Ints
 
 UNITS = 64
 RADIUS = 0.5

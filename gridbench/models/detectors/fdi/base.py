@@ -5,16 +5,16 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
+from gridbench.core.recording import Recording
+from gridbench.core.streams import Flags, Floats, Group, Ints
 from gridbench.models.card import Card
 from gridbench.models.detectors.detector import StatefulDetector, Weights
 from gridbench.models.detectors.sessions import Memory
 from gridbench.models.functions import expit
-from gridbench.recording import Recording
 from gridbench.sim.plants.description import plant_with_channels
 from gridbench.sim.plants.measurement_model import MeasurementModel
 from gridbench.sim.plants.registry import PLANTS
-from gridbench.streams import Flags, Floats, Group, Ints
 
 FALSE_DATA = "false_data"
 

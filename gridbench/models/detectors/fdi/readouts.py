@@ -4,12 +4,12 @@ from functools import cached_property
 
 import numpy as np
 
+from gridbench.core.recording import Recording
+from gridbench.core.streams import Floats
 from gridbench.models.detectors.architecture import Architecture
 from gridbench.models.detectors.detector import Weights
 from gridbench.models.detectors.fdi.base import Scorer, State, is_attacked
 from gridbench.models.detectors.layers import Layers
-from gridbench.recording import Recording
-from gridbench.streams import Floats
 
 READOUT, HIDDEN = "readout/", (64, 32)
 UNITS, DENSITY, RADIUS, LEAK, RIDGE = 200, 0.1, 0.9, 0.5, 10.0

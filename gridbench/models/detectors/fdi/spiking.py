@@ -10,12 +10,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.signal import lfilter
 
+from gridbench.core.progress import track
+from gridbench.core.recording import Recording
+from gridbench.core.streams import Flags, Floats, Ints
 from gridbench.models.detectors.detector import Weights
 from gridbench.models.detectors.fdi.base import Scorer, State, is_attacked
 from gridbench.models.detectors.fdi.readouts import Mlp
-from gridbench.progress import track
-from gridbench.recording import Recording
-from gridbench.streams import Flags, Floats, Ints
 
 FRAME = 200  # steps, for each sample
 MEMBRANE_MS = 10.0

@@ -3,10 +3,10 @@
 import numpy as np
 from scipy.stats import chi2
 
+from gridbench.core.recording import Recording
+from gridbench.core.streams import Floats
 from gridbench.models.detectors.detector import Weights
 from gridbench.models.detectors.fdi.base import Scorer, State, is_attacked
-from gridbench.recording import Recording
-from gridbench.streams import Floats
 
 FALSE_ALARM_RATE = 0.01
 LAGS, SMOOTHING, HELD_WITHIN = 3, 0.25, 0.65  # the last two are calibrated on a synthetic stream of their own

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from gridbench.core.plugins import users_code
+from gridbench.core.streams import Floats, Group
 from gridbench.models.card import Card, Inputs
 from gridbench.models.detectors.detector import Detector
 from gridbench.models.detectors.own.outputs import OutputReader, as_rows, first_output
@@ -17,8 +19,6 @@ from gridbench.models.detectors.sessions import (
     TwinSession,
     Windows,
 )
-from gridbench.plugins import users_code
-from gridbench.streams import Floats, Group
 
 Predict = Callable[[Any], Any]
 

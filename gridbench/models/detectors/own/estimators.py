@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
+from gridbench.core.plugins import importing_from, users_code
+from gridbench.core.streams import NORMAL, Ints, as_label
 from gridbench.models.detectors.own.detectors import OwnDetector, Predict
 from gridbench.models.detectors.own.settings import OwnSettings
-from gridbench.plugins import importing_from, users_code
-from gridbench.streams import NORMAL, Ints, as_label
 
 
 def saved_estimator(path: Path, folder: Path) -> Any:

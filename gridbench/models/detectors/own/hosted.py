@@ -11,7 +11,9 @@ from weakref import finalize
 
 import numpy as np
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
+from gridbench.core.settings import Document
+from gridbench.core.streams import Floats, Group
 from gridbench.hosting.hosted import Hosted
 from gridbench.hosting.objects import Code
 from gridbench.hosting.process import ProcessEnded
@@ -20,8 +22,6 @@ from gridbench.models.detectors.detector import Detector
 from gridbench.models.detectors.own.in_child import Description, InChild, OpenSession, OutputRule
 from gridbench.models.detectors.own.settings import OwnSettings
 from gridbench.models.detectors.sessions import Answers, Assessment, DetectorFailed, Remark, Session, Windows
-from gridbench.settings import Document
-from gridbench.streams import Floats, Group
 
 OF_THE_CLASSES = {"classes", "truth", "detects"}
 TRIAL_WITHIN_S = 3.0  # a slower model is left to the run, which knows how to wait for one

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from gridbench.core.settings import Document
+from gridbench.core.streams import Floats
 from gridbench.hosting.objects import Code
 from gridbench.models.card import Card
 from gridbench.models.detectors.detector import Detector
@@ -12,8 +14,6 @@ from gridbench.models.detectors.own import trial
 from gridbench.models.detectors.own.loading import make_detector
 from gridbench.models.detectors.own.settings import Output, OwnSettings
 from gridbench.models.detectors.sessions import Answers, Assessment, Session, Windows
-from gridbench.settings import Document
-from gridbench.streams import Floats
 
 OpenSession = Callable[[Detector], Session]
 

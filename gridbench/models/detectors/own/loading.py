@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
+from gridbench.core.plugins import users_code
+from gridbench.core.settings import Document
 from gridbench.hosting.objects import Code
 from gridbench.models.detectors.own.detectors import OwnDetector, StatefulOwnDetector
 from gridbench.models.detectors.own.estimators import (
@@ -13,8 +15,6 @@ from gridbench.models.detectors.own.estimators import (
 from gridbench.models.detectors.own.onnx_model import OnnxModel
 from gridbench.models.detectors.own.outputs import places_of
 from gridbench.models.detectors.own.settings import OwnSettings
-from gridbench.plugins import users_code
-from gridbench.settings import Document
 
 
 def make_detector(document: Document, settings: OwnSettings, code: Code) -> OwnDetector:

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
+from gridbench.core.streams import Floats
 from gridbench.models.detectors.own.settings import OwnSettings
-from gridbench.streams import Floats
 
 TYPES: dict[str, Any] = {"tensor(float)": np.float32, "tensor(double)": np.float64, "tensor(float16)": np.float16}
 TYPES |= {"tensor(int64)": np.int64, "tensor(int32)": np.int32}

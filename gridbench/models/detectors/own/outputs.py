@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from gridbench.errors import unknown
+from gridbench.core.errors import unknown
+from gridbench.core.streams import LARGEST_READING, NORMAL, Floats, Ints, as_label
 from gridbench.models.detectors.own.settings import Output
 from gridbench.models.detectors.sessions import Assessment, DetectorFailed
 from gridbench.models.functions import softmax
-from gridbench.streams import LARGEST_READING, NORMAL, Floats, Ints, as_label
 
 ROUNDING = 1e-4
 AS_A_SCORE = "`output: score` and a `threshold`"

@@ -5,9 +5,9 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from gridbench.core.settings import File, Name, Patterns, wrong
+from gridbench.core.streams import NORMAL
 from gridbench.models.card import Inputs
-from gridbench.settings import File, Name, Patterns, wrong
-from gridbench.streams import NORMAL
 
 KINDS = ("callable", "torch", "onnx", "sklearn")
 LEAST_RATE_HZ = 1e-5

@@ -8,12 +8,12 @@ import numpy as np
 import safetensors.torch
 import torch
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
+from gridbench.core.plugins import users_code
+from gridbench.core.streams import Floats
 from gridbench.models.detectors.own.detectors import OwnDetector, Predict, StatefulOwnDetector
 from gridbench.models.detectors.own.outputs import first_output
 from gridbench.models.detectors.own.settings import OwnSettings
-from gridbench.plugins import users_code
-from gridbench.streams import Floats
 
 CHECKPOINT_SUFFIXES = (".pt", ".pth", ".ckpt", ".bin", ".tar")
 STATE_KEYS = ("state_dict", "model_state_dict", "model")  # under which a checkpoint may hold the weights

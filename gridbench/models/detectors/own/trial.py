@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from gridbench.core.streams import Floats, sensor_channels
 from gridbench.models.detectors.own.detectors import OwnDetector
 from gridbench.models.detectors.own.outputs import AS_A_SCORE, DoesNotFit
 from gridbench.models.detectors.sessions import DetectorFailed
-from gridbench.streams import Floats, sensor_channels
 
 LEVELS = (60.0, 50.0, 1.0, 0.0, -1.0, 230.0, 120.0)  # where the readings of a grid lie
 SCATTERS = (0.0, 0.01, 1.0)

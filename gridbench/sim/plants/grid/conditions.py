@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gridbench.clock import NEVER_NS, SECOND_NS, to_ns
+from gridbench.core.clock import NEVER_NS, SECOND_NS, to_ns
+from gridbench.core.steps import Event
 from gridbench.sim.plants.grid.events import BusFault, Clear, GeneratorTrip, Island, LineTrip, Reclose
 from gridbench.sim.plants.grid.state import Switching
-from gridbench.steps import Event
 
 LOCKOUT_NS = 10 * SECOND_NS  # from the end of the events that led to a trip
 

@@ -9,10 +9,11 @@ from typing import ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from gridbench.diagrams import Diagram, of_buses
-from gridbench.errors import BadInput
-from gridbench.recording import Recording
-from gridbench.settings import Settings, wrong
+from gridbench.core.diagrams import Diagram, of_buses
+from gridbench.core.errors import BadInput
+from gridbench.core.recording import Recording
+from gridbench.core.settings import Settings, wrong
+from gridbench.core.streams import Channel, Floats, Ints, sensor_of
 from gridbench.sim.plants.description import Control, Emulation, Instruments, PlantDescription, channels_of
 from gridbench.sim.plants.grid import sensors
 from gridbench.sim.plants.grid.cases.case import FAST_ENGINE, Case, buses_in_words
@@ -26,7 +27,6 @@ from gridbench.sim.plants.grid.runs import varied_runs
 from gridbench.sim.plants.grid.scenario import GridScenario
 from gridbench.sim.plants.grid.simulation import RATE_HZ, Ambient, GridSimulation
 from gridbench.sim.plants.grid.state import Grid, OperatingPoint, Rest
-from gridbench.streams import Channel, Floats, Ints, sensor_of
 
 ENGINES: Mapping[str, Callable[[Grid, Rest, float], Engine]] = {"fast": FastEngine, "andes": DetailedEngine}
 AT_A_BUS = channels_of({"frequency": "Hz", "voltage": "V", "angle": "rad"})

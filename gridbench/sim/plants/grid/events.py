@@ -5,10 +5,10 @@ from typing import Annotated, ClassVar, Self
 
 from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
-from gridbench.settings import Duration, wrong
+from gridbench.core.settings import Duration, wrong
+from gridbench.core.steps import CommandLayout, Event
+from gridbench.core.streams import NORMAL
 from gridbench.sim.plants.grid.cases.case import Case, buses_in_words, listed
-from gridbench.steps import CommandLayout, Event
-from gridbench.streams import NORMAL
 
 ISLANDED = "islanded"
 FAULT_CYCLES = 5

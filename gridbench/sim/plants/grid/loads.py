@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from gridbench.core.streams import Complex, Floats, Ints
 from gridbench.sim.plants.grid.state import Grid, Rest
-from gridbench.streams import Complex, Floats, Ints
 
 WANDER, WANDER_S = 0.01, 20.0
 STEP, STEP_EVERY_S = 0.10, 20.0  # somewhere on the grid

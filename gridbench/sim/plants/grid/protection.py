@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gridbench.core.streams import Complex, Flags, Floats
 from gridbench.sim.plants.grid.engines.engine import Rotors
 from gridbench.sim.plants.grid.state import Grid, Rest, Topology
-from gridbench.streams import Complex, Flags, Floats
 
 OUT_OF_STEP_RAD = math.pi
 SPEED_BAND = 0.05  # of the nominal speed

@@ -4,17 +4,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gridbench.clock import to_ns
-from gridbench.errors import BadInput
-from gridbench.progress import track
-from gridbench.recording import Recording
+from gridbench.core.clock import to_ns
+from gridbench.core.errors import BadInput
+from gridbench.core.progress import track
+from gridbench.core.recording import Recording
+from gridbench.core.streams import Floats, Group, Labels
 from gridbench.sim.plants.description import Scenario
 from gridbench.sim.plants.grid.cases.power_flow import power_flow
 from gridbench.sim.plants.grid.engines.solvers import network_for
 from gridbench.sim.plants.grid.sensors import channels_of
 from gridbench.sim.plants.grid.simulation import RATE_HZ, Ambient, GridSimulation
 from gridbench.sim.plants.grid.state import Grid, OperatingPoint
-from gridbench.streams import Floats, Group, Labels
 
 LOADINGS = np.linspace(0.9, 1.1, 21)  # as multiples of the bench's own
 INERTIAS = (0.8, 1.2)

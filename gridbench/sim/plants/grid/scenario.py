@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from gridbench.core.steps import Event
 from gridbench.sim.plants.grid.cases.network import bridges, islands
 from gridbench.sim.plants.grid.cases.power_flow import power_flow
 from gridbench.sim.plants.grid.state import Grid
-from gridbench.steps import Event
 
 T = TypeVar("T")
 

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
+from gridbench.core.streams import Channel, Complex, Floats
 from gridbench.sim.plants.grid.cases.case import Case
 from gridbench.sim.plants.grid.engines.engine import Buses
 from gridbench.sim.plants.grid.state import Grid
-from gridbench.streams import Channel, Complex, Floats
 
 BUS_UNITS = {"voltage": "pu", "angle": "rad", "frequency": "Hz"}
 GENERATOR_UNITS = {"speed": "Hz", "p": "MW", "q": "Mvar"}

@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gridbench.clock import NEVER_NS, SECOND_NS
+from gridbench.core.clock import NEVER_NS, SECOND_NS
+from gridbench.core.steps import Event
+from gridbench.core.streams import ABSENT, NORMAL, Complex, Floats, Ints
 from gridbench.sim.plants.grid.cases.case import buses_in_words
 from gridbench.sim.plants.grid.conditions import Conditions
 from gridbench.sim.plants.grid.engines.engine import Engine, Rotors
@@ -20,8 +22,6 @@ from gridbench.sim.plants.grid.protection import Protection, Trip, synchronised
 from gridbench.sim.plants.grid.sensors import LEAST_VOLTAGE_PU, Sensors
 from gridbench.sim.plants.grid.state import Grid, OperatingPoint, Rest, Switching, Topology
 from gridbench.sim.plants.simulation import Notice, Sample, Simulation
-from gridbench.steps import Event
-from gridbench.streams import ABSENT, NORMAL, Complex, Floats, Ints
 
 RATE_HZ = 10.0
 SCATTERED_SHARE = 0.8

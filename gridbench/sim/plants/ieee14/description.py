@@ -4,11 +4,11 @@ from typing import Literal
 
 import numpy as np
 
-from gridbench.diagrams import Diagram, of_buses
+from gridbench.core.diagrams import Diagram, of_buses
+from gridbench.core.streams import Channel
 from gridbench.sim.plants.description import Emulation, PlantDescription
 from gridbench.sim.plants.ieee14.dynamics import BRANCHES, BUSES, LOAD_PU, NOISE_PU, H, Ieee14, readings_pu
 from gridbench.sim.plants.measurement_model import MeasurementModel
-from gridbench.streams import Channel
 
 GENERATOR_BUSES = (1, 2, 3, 6, 8)
 

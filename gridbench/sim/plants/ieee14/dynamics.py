@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from gridbench.core.streams import NORMAL, Floats
 from gridbench.sim.plants.simulation import Sample, Simulation
-from gridbench.streams import NORMAL, Floats
 
 BUSES = 14
 NOISE_PU = 0.01

@@ -6,8 +6,9 @@ from typing import ClassVar, Literal, Self
 import numpy as np
 from pydantic import model_validator
 
-from gridbench.diagrams import Diagram
-from gridbench.recording import Recording
+from gridbench.core.diagrams import Diagram
+from gridbench.core.recording import Recording
+from gridbench.core.streams import Complex, Floats
 from gridbench.sim.plants.description import Control, Emulation
 from gridbench.sim.plants.grid.description import GridDescription, OperatingSettings, diagram_of
 from gridbench.sim.plants.grid.runs import played, varied_points
@@ -16,7 +17,6 @@ from gridbench.sim.plants.ninebus import network
 from gridbench.sim.plants.ninebus.dynamics import CHANNELS, PROFILES, NineBus, Profile
 from gridbench.sim.plants.ninebus.events import CORRIDORS, EVENTS, LABELS
 from gridbench.sim.plants.ninebus.scenarios import ninebus_runs, random_events
-from gridbench.streams import Complex, Floats
 
 
 class NineBusEmulation(Emulation, OperatingSettings):

@@ -6,6 +6,8 @@ from functools import cache
 
 import numpy as np
 
+from gridbench.core.steps import Event
+from gridbench.core.streams import NORMAL, Channel, Complex, Floats, Ints
 from gridbench.sim.plants.grid.engines.engine import Rotors
 from gridbench.sim.plants.grid.engines.fast import FastEngine
 from gridbench.sim.plants.grid.engines.machines import ANGLE
@@ -13,8 +15,6 @@ from gridbench.sim.plants.grid.simulation import Ambient, GridSimulation
 from gridbench.sim.plants.grid.state import Grid, OperatingPoint, Switching
 from gridbench.sim.plants.ninebus.events import NETWORK_FAULT, CorridorFault
 from gridbench.sim.plants.ninebus.network import CASE
-from gridbench.steps import Event
-from gridbench.streams import NORMAL, Channel, Complex, Floats, Ints
 
 START_SPREAD_RAD = 0.05
 CHANNELS = (

@@ -4,10 +4,10 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BeforeValidator, Field
 
+from gridbench.core.steps import CommandLayout, Event
+from gridbench.core.streams import NORMAL
 from gridbench.sim.plants.grid.events import events_of
 from gridbench.sim.plants.ninebus.network import CASE
-from gridbench.steps import CommandLayout, Event
-from gridbench.streams import NORMAL
 
 CorridorName = Literal["1-2", "2-3", "3-1"]
 CORRIDORS: tuple[CorridorName, ...] = get_args(CorridorName)

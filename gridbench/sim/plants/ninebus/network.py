@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
+from gridbench.core.streams import Complex, Floats
 from gridbench.sim.plants.grid.cases.network import bus_admittance
 from gridbench.sim.plants.grid.cases.reading import read_case
 from gridbench.sim.plants.grid.loads import admittance_of
 from gridbench.sim.plants.grid.state import Grid, OperatingPoint, Rest
-from gridbench.streams import Complex, Floats
 
 CASE = read_case(Path(__file__).with_name("case.yaml"))
 GRID = Grid(CASE)

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gridbench.recording import Recording
+from gridbench.core.recording import Recording
+from gridbench.core.steps import Event
+from gridbench.core.streams import Group
 from gridbench.sim.plants.description import Scenario
 from gridbench.sim.plants.grid.runs import played
 from gridbench.sim.plants.grid.simulation import RATE_HZ
 from gridbench.sim.plants.ninebus.dynamics import CHANNELS, PROFILES, NineBus, Profile
 from gridbench.sim.plants.ninebus.events import CORRIDORS, make_event
 from gridbench.sim.plants.ninebus.network import CASE, LINES
-from gridbench.steps import Event
-from gridbench.streams import Group
 
 LOAD_BUSES = CASE.load_buses
 LOAD_STEP_EVERY_S, LARGEST_LOAD_STEP = 30, 0.3

@@ -7,12 +7,13 @@ from typing import Self
 import numpy as np
 from pydantic import Field, ValidationInfo, model_validator
 
-from gridbench.clock import to_ns
-from gridbench.errors import BadInput
+from gridbench.core.clock import to_ns
+from gridbench.core.errors import BadInput
+from gridbench.core.recording import Recording
+from gridbench.core.settings import Duration, File, Settings, wrong
+from gridbench.core.streams import MAX_STREAMS, NORMAL
 from gridbench.ingest.files.options import ReadOptions, ask
 from gridbench.ingest.files.recordings import Contents, read_contents
-from gridbench.recording import Recording
-from gridbench.settings import Duration, File, Settings, wrong
 from gridbench.sim.plants.description import Control, Emulation, PlantDescription, groups_of
 from gridbench.sim.plants.outlet.dynamics import (
     LOAD_CHANGE,
@@ -24,7 +25,6 @@ from gridbench.sim.plants.outlet.dynamics import (
 )
 from gridbench.sim.plants.outlet.scenarios import RATE_HZ, outlet_runs, switchings
 from gridbench.sim.plants.simulation import as_stamped
-from gridbench.streams import MAX_STREAMS, NORMAL
 from gridbench.wire import fdr
 
 

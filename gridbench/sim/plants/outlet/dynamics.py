@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 from pydantic import Field
 
-from gridbench.clock import SECOND_NS, to_ns
-from gridbench.recording import Recording
+from gridbench.core.clock import SECOND_NS, to_ns
+from gridbench.core.recording import Recording
+from gridbench.core.steps import CommandLayout, Event
+from gridbench.core.streams import ABSENT, NORMAL, Floats
 from gridbench.sim.plants.simulation import Sample, Simulation
-from gridbench.steps import CommandLayout, Event
-from gridbench.streams import ABSENT, NORMAL, Floats
 
 LOAD_CHANGE = "load_change"
 LOAD_CHANGE_S = 1.0  # how long a switching is the true label

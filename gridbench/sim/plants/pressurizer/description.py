@@ -4,9 +4,9 @@ from typing import Literal
 
 import numpy as np
 
+from gridbench.core.streams import NORMAL
 from gridbench.sim.plants.description import Emulation, PlantDescription, channels_of
 from gridbench.sim.plants.pressurizer.dynamics import OUT_OF_BAND, OUTSIDE_MODEL, SPRAY_KG_S, PiController, Pressurizer
-from gridbench.streams import NORMAL
 
 
 class PressurizerEmulation(Emulation):

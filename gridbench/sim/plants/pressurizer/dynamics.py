@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gridbench.clock import SECOND_NS
+from gridbench.core.clock import SECOND_NS
+from gridbench.core.streams import NORMAL
 from gridbench.sim.plants.simulation import Sample, Simulation
-from gridbench.streams import NORMAL
 
 NOMINAL_MPA, BAND_MPA, VALID_MPA = 15.5, 1.0, (13.0, 17.0)
 VOLUME_M3, START_LEVEL = 51.0, 0.6

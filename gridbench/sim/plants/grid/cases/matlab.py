@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
 from gridbench.sim.plants.grid.cases.matlab_expressions import Expression, Matrix, NotEvaluated, Subscripts, scalar
 from gridbench.sim.plants.grid.cases.matlab_tokens import Token, statements
 from gridbench.sim.plants.grid.cases.matpower_columns import CONSTANTS, INDEX_FUNCTIONS

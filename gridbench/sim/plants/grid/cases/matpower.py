@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
 from gridbench.sim.plants.grid.cases.assembly import BUS_TYPES, LOAD_BUS, Assembly
 from gridbench.sim.plants.grid.cases.case import Branch, Case
 from gridbench.sim.plants.grid.cases.matlab import Workspace

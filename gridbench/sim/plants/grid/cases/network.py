@@ -5,8 +5,8 @@ from collections.abc import Collection
 
 import numpy as np
 
+from gridbench.core.streams import Complex, Ints
 from gridbench.sim.plants.grid.cases.case import Case
-from gridbench.streams import Complex, Ints
 
 
 def bus_admittance(case: Case, open_branches: Collection[int] = ()) -> Complex:

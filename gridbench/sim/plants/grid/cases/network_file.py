@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
 from gridbench.sim.plants.grid.cases.case import Case
 from gridbench.sim.plants.grid.cases.matpower import matpower_case
 from gridbench.sim.plants.grid.cases.psse import psse_case

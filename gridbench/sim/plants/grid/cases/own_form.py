@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
-from gridbench.settings import Document, File, Place, Settings
+from gridbench.core.settings import Document, File, Place, Settings
 from gridbench.sim.plants.grid.cases import typical
 from gridbench.sim.plants.grid.cases.case import (
     MAX_BUSES,

@@ -2,7 +2,7 @@
 
 import math
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
 from gridbench.sim.plants.grid.cases.case import Case, Generator, Governor, Machine
 from gridbench.sim.plants.grid.cases.power_flow import PowerFlow
 

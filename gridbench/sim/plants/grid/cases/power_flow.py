@@ -6,10 +6,10 @@ from functools import lru_cache
 
 import numpy as np
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
+from gridbench.core.streams import Complex, Floats, Ints
 from gridbench.sim.plants.grid.cases.case import Case, Generator
 from gridbench.sim.plants.grid.cases.network import bus_admittance
-from gridbench.streams import Complex, Floats, Ints
 
 TOLERANCE_PU = 1e-9
 ITERATIONS = 15

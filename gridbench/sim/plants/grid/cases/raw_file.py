@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
 from gridbench.sim.plants.grid.cases.raw_fields import SECTIONS, SINCE_VERSION_34, layout
 from gridbench.sim.plants.grid.cases.record import Record, as_number, read_text
 

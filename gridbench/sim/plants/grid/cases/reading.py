@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from gridbench.errors import BadInput
-from gridbench.settings import Document
+from gridbench.core.errors import BadInput
+from gridbench.core.settings import Document
 from gridbench.sim.plants.grid.cases import typical
 from gridbench.sim.plants.grid.cases.case import MAX_BUSES, MAX_GENERATORS, Case, buses_in_words
 from gridbench.sim.plants.grid.cases.dyr import with_dynamics

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
 
 MAX_FILE_BYTES = 20_000_000
 LARGEST = 1e12  # of any field but a limit

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
 from gridbench.sim.plants.grid.engines.orders import Answer
 from gridbench.sim.plants.grid.state import Grid, Rest
 

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
+from gridbench.core.streams import Complex, Floats
 from gridbench.sim.plants.grid.engines.andes_system import Builder, end_shunts_of
 from gridbench.sim.plants.grid.engines.engine import Rotors
 from gridbench.sim.plants.grid.engines.orders import Answer, Orders, Placement, Setup, Started
 from gridbench.sim.plants.grid.state import Grid, Switching, Topology
-from gridbench.streams import Complex, Floats
 
 FINE_STEP_S, COARSE_STEP_S = 1 / 60, 1 / 30
 FINE_UP_TO_BUSES = 50  # a larger case could not keep up with real time

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
 from gridbench.sim.plants.grid.cases.case import DyrRecord, Generator, Governor, Machine, buses_in_words
 from gridbench.sim.plants.grid.cases.dyr import CLASSICAL, GOVERNORS, MACHINES, TGOV1
 from gridbench.sim.plants.grid.cases.record import as_number

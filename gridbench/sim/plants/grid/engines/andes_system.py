@@ -10,7 +10,7 @@ import andes
 import yaml
 from andes.io import psse
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
 from gridbench.sim.plants.grid.engines.andes_records import Records, andes_id
 from gridbench.sim.plants.grid.state import Grid, Rest
 

@@ -14,13 +14,13 @@ from typing import IO, Any
 
 import numpy as np
 
-from gridbench.errors import BadInput, ServiceFailed
+from gridbench.core.errors import BadInput, ServiceFailed
+from gridbench.core.streams import Complex, Flags, Floats, Ints
 from gridbench.sim.plants.grid.engines.agreement import check_agreement
 from gridbench.sim.plants.grid.engines.engine import Buses, Engine, Rotors
 from gridbench.sim.plants.grid.engines.orders import Answer, Orders, Placement, Setup
 from gridbench.sim.plants.grid.engines.solvers import network_for
 from gridbench.sim.plants.grid.state import Grid, Rest, Switching, Topology
-from gridbench.streams import Complex, Flags, Floats, Ints
 
 PROCESS = "gridbench.sim.plants.grid.engines.andes_process"
 START_WITHIN_S, STEP_WITHIN_S = 600.0, 60.0

@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import NamedTuple
 
+from gridbench.core.streams import Complex, Flags, Floats, Ints
 from gridbench.sim.plants.grid.state import Topology
-from gridbench.streams import Complex, Flags, Floats, Ints
 
 
 class Rotors(NamedTuple):

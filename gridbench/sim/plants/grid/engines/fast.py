@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gridbench.core.streams import Complex, Flags, Floats, Ints
 from gridbench.sim.plants.grid.engines.engine import Buses, Engine, Rotors
 from gridbench.sim.plants.grid.engines.machines import (
     ANGLE,
@@ -19,7 +20,6 @@ from gridbench.sim.plants.grid.engines.machines import (
 from gridbench.sim.plants.grid.engines.reduction import ReducedNetwork
 from gridbench.sim.plants.grid.engines.solvers import network_for
 from gridbench.sim.plants.grid.state import Grid, Rest, Switching, Topology
-from gridbench.streams import Complex, Flags, Floats, Ints
 
 RECORD = np.dtype([(name, float) for name in Constants._fields])  # of one machine, as Numba takes it
 

@@ -12,8 +12,8 @@ from typing import Any
 import numba
 import numpy as np
 
+from gridbench.core.streams import Complex, Floats, Ints
 from gridbench.sim.plants.grid.engines.machines import ANGLE, SLIP, TURBINE, VALVE, slopes
-from gridbench.streams import Complex, Floats, Ints
 
 
 def _compiled(function: Callable[..., Any]) -> Any:

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
+from gridbench.core.streams import Floats
 from gridbench.sim.plants.grid.cases.case import Governor
 from gridbench.sim.plants.grid.state import Grid, Rest
-from gridbench.streams import Floats
 
 ANGLE, SLIP, VALVE, TURBINE = range(4)  # along the first axis of a state
 LONGEST_STEP_S = 0.025

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gridbench.core.streams import Complex
 from gridbench.sim.plants.grid.engines.fast import FastEngine
 from gridbench.sim.plants.grid.loads import admittance_of
 from gridbench.sim.plants.grid.state import Grid, OperatingPoint, Rest
-from gridbench.streams import Complex
 
 NUDGE = 1e-6
 GROWING_PER_S = 1e-3

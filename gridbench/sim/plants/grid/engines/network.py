@@ -4,10 +4,10 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
+from gridbench.core.streams import Complex, Floats, Ints
 from gridbench.sim.plants.grid.cases.network import bus_admittance
 from gridbench.sim.plants.grid.engines.engine import Buses
 from gridbench.sim.plants.grid.state import Grid, Topology
-from gridbench.streams import Complex, Floats, Ints
 
 SOLID_FAULT_PU = -1e7j
 DEAD_PU = 1e-9

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from gridbench.core.streams import Complex, Flags
 from gridbench.sim.plants.grid.cases.case import Case
 from gridbench.sim.plants.grid.engines.engine import Rotors
 from gridbench.sim.plants.grid.state import Rest, Switching
-from gridbench.streams import Complex, Flags
 
 
 class Setup(NamedTuple):

@@ -7,9 +7,9 @@ import numpy as np
 from scipy.sparse import csc_array
 from scipy.sparse.linalg import splu
 
+from gridbench.core.streams import Complex, Ints
 from gridbench.sim.plants.grid.engines.network import Network, machine_admittances_pu, unloaded_admittance_pu
 from gridbench.sim.plants.grid.state import Grid, Switching, Topology
-from gridbench.streams import Complex, Ints
 
 CACHED_SWITCHINGS = 64
 BYTES_FOR_EACH_BUS = 4000  # of one trajectory's factors, with the room that SuperLU keeps for them

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import Literal
 
-from gridbench.records import JsonRecord
-from gridbench.streams import sensor_of
+from gridbench.core.records import JsonRecord
+from gridbench.core.streams import sensor_of
 
 
 class Node(JsonRecord):

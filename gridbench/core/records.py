@@ -4,7 +4,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from gridbench.errors import BadInput
+from gridbench.core.errors import BadInput
 
 
 class JsonRecord(BaseModel):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gridbench.streams import ABSENT, Flags, Floats, Group, Ints, Labels
+from gridbench.core.streams import ABSENT, Flags, Floats, Group, Ints, Labels
 
 
 @dataclass(frozen=True)

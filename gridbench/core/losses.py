@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gridbench.streams import Group
+from gridbench.core.streams import Group
 
 LOST_AFTER_PERIODS = 1.75
 

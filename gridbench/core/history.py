@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gridbench.streams import Block, Floats, Group, Ints, grown
-from gridbench.windows import NOT_FOUND, nearest_samples, search_depth
+from gridbench.core.streams import Block, Floats, Group, Ints, grown
+from gridbench.core.windows import NOT_FOUND, nearest_samples, search_depth
 
 MAX_RUN = 64  # rows of one stream in one block, unless a history is made for more
 

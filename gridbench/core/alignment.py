@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from gridbench.clock import NEVER_NS, SECOND_NS
-from gridbench.streams import ABSENT, Flags, Floats, Group
-from gridbench.windows import NEAR
+from gridbench.core.clock import NEVER_NS, SECOND_NS
+from gridbench.core.streams import ABSENT, Flags, Floats, Group
+from gridbench.core.windows import NEAR
 
 HELD_FOR = 1.75  # of its period, a slow stream's last sample stands for it
 LONGEST_HOLD_NS = 10 * SECOND_NS  # a concentrator keeps a frame that is stamped ahead for so long, beyond its wait

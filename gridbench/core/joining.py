@@ -7,11 +7,20 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from pydantic import Field
 
-from gridbench.alignment import HELD_FOR, Alignment, ByArrival, BySlowestStream, ByStamps, Member, MemberSample, Tick
-from gridbench.clock import MICROSECOND_NS, NEVER_NS, SECOND_NS, to_ns
-from gridbench.errors import BadInput
-from gridbench.settings import Duration, Settings
-from gridbench.streams import (
+from gridbench.core.alignment import (
+    HELD_FOR,
+    Alignment,
+    ByArrival,
+    BySlowestStream,
+    ByStamps,
+    Member,
+    MemberSample,
+    Tick,
+)
+from gridbench.core.clock import MICROSECOND_NS, NEVER_NS, SECOND_NS, to_ns
+from gridbench.core.errors import BadInput
+from gridbench.core.settings import Duration, Settings
+from gridbench.core.streams import (
     ABSENT,
     GPS_UNLOCKED,
     NORMAL,

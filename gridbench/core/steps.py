@@ -5,7 +5,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
-from gridbench.settings import Duration, Moment, Name, Reference, Settings, wrong
+from gridbench.core.settings import Duration, Moment, Name, Reference, Settings, wrong
 
 LARGEST_SIZE = 1e30
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import Field
 
-from gridbench.records import JsonRecord
+from gridbench.core.records import JsonRecord
 
 
 @dataclass(slots=True)

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from gridbench.errors import BadInput, unknown
+from gridbench.core.errors import BadInput, unknown
 
 MAX_CAUSE_CHARS = 300
 

@@ -23,7 +23,7 @@ from pydantic import (
 )
 from pydantic_core import ErrorDetails, PydanticCustomError
 
-from gridbench.errors import BadInput, unknown
+from gridbench.core.errors import BadInput, unknown
 
 MAX_FILE_BYTES = 1_000_000
 MAX_VALUES, MAX_TEXT_CHARS, MAX_LEVELS = 200_000, 2_000_000, 20  # once aliases are expanded

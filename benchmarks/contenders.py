@@ -21,7 +21,7 @@ from influxdb_client import Point
 
 from gridbench.bench.api import run_drill
 from gridbench.bench.running.run import Observer
-from gridbench.core.streams import Verdicts
+from gridbench.detecting.verdicts import Verdicts
 from gridbench.models import files
 from gridbench.store.destination import Destination
 from gridbench.store.influx import Influx

@@ -21,8 +21,8 @@ import yaml
 
 from gridbench.bench.api import run_drill
 from gridbench.bench.running.run import Observer
+from gridbench.core.blocks import Block
 from gridbench.core.clock import NEVER_NS, WallClock
-from gridbench.core.streams import Block
 from gridbench.models import files
 from gridbench.sim.devices.device import Device, Pacer
 from gridbench.sim.plants.description import Emulation

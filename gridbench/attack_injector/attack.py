@@ -8,13 +8,14 @@ import numpy as np
 from pydantic import Field
 
 from gridbench.attack_injector.describing import Offer, OfferedStream, Slider, Wording
+from gridbench.core.arrays import Flags, Floats, Ints, grown
 from gridbench.core.clock import to_ns
 from gridbench.core.errors import BadInput
 from gridbench.core.history import History
 from gridbench.core.plugins import users_code
 from gridbench.core.settings import Patterns, Reference
 from gridbench.core.steps import Step, settings_in_words
-from gridbench.core.streams import Flags, Floats, Group, Ints, grown
+from gridbench.core.streams import Group
 from gridbench.models.detectors.detector import Detector
 from gridbench.models.detectors.sessions import DetectorFailed
 

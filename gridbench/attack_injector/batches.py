@@ -7,10 +7,13 @@ import numpy as np
 from gridbench.attack_injector.attack import Attack
 from gridbench.attack_injector.injector import ActiveAttack, inject
 from gridbench.attack_injector.targets import Selection
+from gridbench.core.arrays import Floats
+from gridbench.core.blocks import Block, Rows
 from gridbench.core.clock import NEVER_NS, to_ns
 from gridbench.core.errors import BadInput
 from gridbench.core.history import MAX_RUN, History
-from gridbench.core.streams import ABSENT, Block, Floats, Group, Rows
+from gridbench.core.labels import ABSENT
+from gridbench.core.streams import Group
 from gridbench.models.detectors.detector import Detector
 
 SOURCE = "runs"  # in the attack's targets, as in runs.p1

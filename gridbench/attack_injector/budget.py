@@ -3,8 +3,9 @@
 import numpy as np
 
 from gridbench.attack_injector.attack import Attack
+from gridbench.core.arrays import Flags, Floats, Ints
 from gridbench.core.clock import NEVER_NS, SECOND_NS
-from gridbench.core.streams import Channel, Flags, Floats, Group, Ints
+from gridbench.core.streams import Channel, Group
 from gridbench.models.robustness.search import clipped
 
 _SLACK = 1e-9  # so that a change of exactly the budget survives floating point

@@ -11,9 +11,10 @@ from pydantic import PrivateAttr
 
 from gridbench.attack_injector.attack import Attack, AttackLost, Proposal, View
 from gridbench.attack_injector.in_child import AttackInChild, DetectorFacts, StepInChild, Traits, ViewFacts
+from gridbench.core.arrays import Floats
 from gridbench.core.errors import BadInput
 from gridbench.core.settings import Document
-from gridbench.core.streams import Floats, Group
+from gridbench.core.streams import Group
 from gridbench.hosting.hosted import Hosted
 from gridbench.hosting.objects import Code
 from gridbench.hosting.process import ProcessEnded

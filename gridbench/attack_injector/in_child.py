@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gridbench.attack_injector.attack import Attack, Proposal, View, checked_proposal
+from gridbench.core.arrays import Flags, Floats, Ints
 from gridbench.core.errors import BadInput
 from gridbench.core.settings import Document, Place
-from gridbench.core.streams import Flags, Floats, Group, Ints
+from gridbench.core.streams import Group
 from gridbench.hosting.child import ask_the_bench
 from gridbench.hosting.objects import Code
 from gridbench.models.card import Card

@@ -19,11 +19,13 @@ from gridbench.attack_injector.attack import (
     checked_proposal,
 )
 from gridbench.attack_injector.targets import Selection
+from gridbench.core.arrays import Flags, Floats, Ints
+from gridbench.core.blocks import Block
 from gridbench.core.clock import SECOND_NS
 from gridbench.core.errors import BadInput
 from gridbench.core.history import History
 from gridbench.core.joining import JoinedChannel, wiring
-from gridbench.core.streams import Block, Flags, Floats, Group, Ints
+from gridbench.core.streams import Group
 from gridbench.models.detectors.detector import Detector
 
 

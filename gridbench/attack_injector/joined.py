@@ -7,10 +7,13 @@ import numpy as np
 
 from gridbench.attack_injector.attack import Proposal, View
 from gridbench.attack_injector.injector import ActiveAttack
+from gridbench.core.arrays import Floats, Ints
+from gridbench.core.blocks import Block, Rows
 from gridbench.core.clock import SECOND_NS
 from gridbench.core.history import History
 from gridbench.core.joining import Joiner, wiring
-from gridbench.core.streams import ABSENT, Block, Floats, Group, Ints, Rows
+from gridbench.core.labels import ABSENT
+from gridbench.core.streams import Group
 
 Ask = Callable[[ActiveAttack, View], Proposal | None]
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from gridbench.attack_injector.attack import WindowBatch
 from gridbench.attack_injector.attacks.registry import ATTACKS
-from gridbench.core.streams import Flags, Floats, Ints
+from gridbench.core.arrays import Flags, Floats, Ints
 from gridbench.models.data.examples import Examples, half_range
 from gridbench.models.detectors.detector import Detector
 

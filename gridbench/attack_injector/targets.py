@@ -8,8 +8,9 @@ from functools import lru_cache
 
 import numpy as np
 
+from gridbench.core.arrays import Flags
 from gridbench.core.errors import BadInput, unknown
-from gridbench.core.streams import Channel, Flags, Group, sensor_of
+from gridbench.core.streams import Channel, Group, sensor_of
 
 
 def _fits(name: str, pattern: str) -> bool:

@@ -11,8 +11,12 @@ import numpy as np
 from gridbench.audit.episodes import Cutter, Episode, Lengths, Situation
 from gridbench.audit.scripts import Script, Written
 from gridbench.bench.files.equipment import InstalledDetector
+from gridbench.core.arrays import Floats
+from gridbench.core.blocks import OUT_OF_ORDER, Block
 from gridbench.core.errors import BadInput
-from gridbench.core.streams import ABSENT, NORMAL, OUT_OF_ORDER, Block, Floats, Group, Verdicts, sensor_of
+from gridbench.core.labels import ABSENT, NORMAL
+from gridbench.core.streams import Group, sensor_of
+from gridbench.detecting.verdicts import Verdicts
 from gridbench.models.detectors.detector import StatefulDetector
 from gridbench.store.reader import StoredRun
 from gridbench.store.recordings import streams_of_run

@@ -10,8 +10,8 @@ from gridbench.audit.result import AuditFinding, CurvePoint, DetectorResult, Lim
 from gridbench.audit.rule import Success
 from gridbench.audit.threats import GOALS, TIMED, UNSIZED, Goal, Perturbation, Threat
 from gridbench.audit.words import attack_of, effect
+from gridbench.core.labels import NORMAL
 from gridbench.core.settings import write_yaml
-from gridbench.core.streams import NORMAL
 from gridbench.reports.words import percent
 
 

@@ -10,8 +10,12 @@ from typing import Literal, NamedTuple, TypeVar
 import numpy as np
 
 from gridbench.audit.scripts import Written
+from gridbench.core.arrays import Floats, Ints, Labels
+from gridbench.core.blocks import Block
 from gridbench.core.clock import SECOND_NS
-from gridbench.core.streams import ABSENT, NORMAL, Block, Floats, Group, Ints, Labels, Verdicts
+from gridbench.core.labels import ABSENT, NORMAL
+from gridbench.core.streams import Group
+from gridbench.detecting.verdicts import Verdicts
 from gridbench.models.detectors.detector import Detector
 from gridbench.scoring.episodes import GRACE_S
 

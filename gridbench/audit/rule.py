@@ -9,7 +9,7 @@ from gridbench.audit.audit_data import AuditData
 from gridbench.audit.episodes import Episode, Situation
 from gridbench.audit.threats import GOALS, TIMED, UNSIZED, Goal, Perturbation
 from gridbench.audit.trials import Trials
-from gridbench.core.streams import NORMAL
+from gridbench.core.labels import NORMAL
 
 PRECISION = 1.03  # of a size
 EVENTS_IN_ALL, MOST_OF_AN_EVENT, MOST_QUIET = 120, 4, 6

@@ -15,10 +15,15 @@ from gridbench.bench.files.drill_file import Drill, DrillSettings, Phase
 from gridbench.bench.files.equipment import Equipment
 from gridbench.bench.pipeline.pipeline import Pipeline
 from gridbench.bench.pipeline.timeline import Timeline
+from gridbench.core.arrays import Flags, Ints
+from gridbench.core.blocks import Block, Rows
 from gridbench.core.clock import SECOND_NS
 from gridbench.core.errors import BadInput
 from gridbench.core.history import MAX_RUN
-from gridbench.core.streams import ABSENT, NORMAL, Block, Flags, Group, Ints, Note, Rows, Verdicts
+from gridbench.core.labels import ABSENT, NORMAL
+from gridbench.core.notes import Note
+from gridbench.core.streams import Group
+from gridbench.detecting.verdicts import Verdicts
 
 SOURCE = "episodes"
 ORIGIN_NS = SECOND_NS

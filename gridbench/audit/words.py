@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from gridbench.audit.audit_data import AuditData
 from gridbench.audit.result import FoundAttack
 from gridbench.audit.threats import TIMED, UNSIZED, Goal, Perturbation
-from gridbench.core.streams import NORMAL
+from gridbench.core.labels import NORMAL
 from gridbench.core.words import listed
 from gridbench.reports.words import number
 

@@ -10,8 +10,8 @@ from scipy.stats import qmc
 from gridbench.campaigns import surrogates
 from gridbench.campaigns.campaign import Campaign
 from gridbench.campaigns.surrogates import Effort, Prior
+from gridbench.core.arrays import Floats
 from gridbench.core.progress import track
-from gridbench.core.streams import Floats
 from gridbench.reports.findings import Findings
 from gridbench.reports.words import number, percent
 

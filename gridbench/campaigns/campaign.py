@@ -14,11 +14,11 @@ from gridbench.bench.files.bench_file import short_name
 from gridbench.bench.files.expectations import Measure
 from gridbench.campaigns import surrogates
 from gridbench.campaigns.inputs import CampaignBranch, Template
+from gridbench.core.arrays import Floats, Ints
 from gridbench.core.errors import BadInput
 from gridbench.core.progress import track
 from gridbench.core.records import JsonRecord
 from gridbench.core.settings import Document, Seed, Settings
-from gridbench.core.streams import Floats, Ints
 from gridbench.jobs.job import DIED, Job, Played, play
 from gridbench.jobs.workers import Workers
 from gridbench.store.fingerprints import fingerprint

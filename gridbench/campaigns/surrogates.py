@@ -15,7 +15,7 @@ import numpy as np
 from scipy.linalg import cho_solve, lapack, solve_triangular
 from scipy.special import expit
 
-from gridbench.core.streams import Floats
+from gridbench.core.arrays import Floats
 
 STRETCH, PRIOR_SCALE, JITTER = 100.0, 10.0, 1e-6
 SMOOTH_ALPHA, SMOOTH_LENGTH, SMOOTH_LOG_SPREAD = 2.5, 40.0, 0.7  # 95% of lengths lie between 10 and 160

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 from scipy import stats
 
-from gridbench.core.streams import Floats
+from gridbench.core.arrays import Floats
 
 LEVEL = 0.05  # the chance that anything at all is flagged where nothing has changed
 

@@ -9,8 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gridbench.comparing.changes import Change, certain, chance_of_means, chance_of_rates, chance_of_shares
+from gridbench.core.arrays import Flags, Floats
 from gridbench.core.clock import to_ns
-from gridbench.core.streams import NORMAL, Flags, Floats, Verdicts
+from gridbench.core.labels import NORMAL
+from gridbench.detecting.verdicts import Verdicts
 from gridbench.reports.words import number, percent
 from gridbench.scoring.summary import Scores, Summary
 from gridbench.store.fingerprints import fingerprint

@@ -10,8 +10,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from gridbench.core.arrays import Flags, Floats
 from gridbench.core.clock import NEVER_NS, SECOND_NS
-from gridbench.core.streams import ABSENT, Flags, Floats, Group
+from gridbench.core.labels import ABSENT
+from gridbench.core.streams import Group
 from gridbench.core.windows import NEAR
 
 HELD_FOR = 1.75  # of its period, a slow stream's last sample stands for it

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gridbench.core.streams import Block, Floats, Group, Ints, grown
+from gridbench.core.arrays import Floats, Ints, grown
+from gridbench.core.blocks import Block
+from gridbench.core.streams import Group
 from gridbench.core.windows import NOT_FOUND, nearest_samples, search_depth
 
 MAX_RUN = 64  # rows of one stream in one block, unless a history is made for more

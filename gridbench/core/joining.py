@@ -17,22 +17,13 @@ from gridbench.core.alignment import (
     MemberSample,
     Tick,
 )
+from gridbench.core.arrays import Flags, Floats, Ints
+from gridbench.core.blocks import GPS_UNLOCKED, OUT_OF_ORDER, Block, Rows
 from gridbench.core.clock import MICROSECOND_NS, NEVER_NS, SECOND_NS, to_ns
 from gridbench.core.errors import BadInput
+from gridbench.core.labels import ABSENT, NORMAL
 from gridbench.core.settings import Duration, Settings
-from gridbench.core.streams import (
-    ABSENT,
-    GPS_UNLOCKED,
-    NORMAL,
-    OUT_OF_ORDER,
-    Block,
-    Channel,
-    Flags,
-    Floats,
-    Group,
-    Ints,
-    Rows,
-)
+from gridbench.core.streams import Channel, Group
 
 HEARD_WITHIN_NS = 3 * SECOND_NS  # after the first of the streams; the others may still be connecting
 INCOMPLETE = "incomplete"  # the flag of a tick at which some stream has no sample

@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gridbench.core.streams import ABSENT, Flags, Floats, Group, Ints, Labels
+from gridbench.core.arrays import Flags, Floats, Ints, Labels
+from gridbench.core.labels import ABSENT
+from gridbench.core.streams import Group
 
 
 @dataclass(frozen=True)

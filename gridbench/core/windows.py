@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gridbench.core.streams import Flags, Floats, Ints
+from gridbench.core.arrays import Flags, Floats, Ints
 
 NEAR = 0.75  # of the stream's period
 NOT_FOUND = -1

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import NamedTuple
 
-from gridbench.core.streams import Ints
+from gridbench.core.arrays import Ints
 from gridbench.models.detectors.sessions import Answers, Session, Windows
 
 Wake = Callable[[], None]  # any thread may call it, to say that a reply is ready

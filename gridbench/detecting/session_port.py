@@ -4,7 +4,7 @@ import time
 from concurrent.futures import Future, wait
 from functools import partial
 
-from gridbench.core.streams import Ints
+from gridbench.core.arrays import Ints
 from gridbench.core.worker import Worker
 from gridbench.detecting.port import Port, Reply, Wake
 from gridbench.hosting.hosted import Hosted

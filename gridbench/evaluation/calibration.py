@@ -6,9 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
+from gridbench.core.arrays import Floats
 from gridbench.core.errors import BadInput
+from gridbench.core.labels import NORMAL
 from gridbench.core.recording import Recording
-from gridbench.core.streams import NORMAL, Floats
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.models.data.examples import CHUNK_WINDOWS
 from gridbench.models.data.recorded import examples_of

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gridbench.core.arrays import Floats
 from gridbench.core.errors import BadInput
-from gridbench.core.streams import Floats
 from gridbench.evaluation.data import datasets_for
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.models import files

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from gridbench.core.errors import BadInput
+from gridbench.core.labels import NORMAL
 from gridbench.core.recording import Recording
-from gridbench.core.streams import NORMAL
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.ingest.files.table_reader import read_table
 from gridbench.models.card import Card

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from gridbench.core.arrays import Floats, Ints
 from gridbench.core.clock import SECOND_NS
 from gridbench.core.errors import BadInput
 from gridbench.core.settings import Document, Duration, Patterns, Reference, Settings
-from gridbench.core.streams import Floats, Ints
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.models import files
 from gridbench.models.data.recorded import as_dataset, new_card

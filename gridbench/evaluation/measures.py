@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from gridbench.attack_injector.probe import ERROR_BOUNDS, RANDOM, Probe, ProbeOutcome, stable
+from gridbench.core.arrays import Floats
 from gridbench.core.progress import track
-from gridbench.core.streams import Floats
 from gridbench.models.data.dataset import Dataset
 from gridbench.models.detectors.detector import Detector
 from gridbench.models.detectors.network import layers_of

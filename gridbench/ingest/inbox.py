@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from gridbench.core.clock import Clock
-from gridbench.core.streams import ABSENT, Group
+from gridbench.core.labels import ABSENT
+from gridbench.core.streams import Group
 
 MAX_WAITING = 200_000
 DUPLICATE = "duplicate"  # as a reading's flag: its source has had it before

@@ -9,10 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from gridbench.core.blocks import OUT_OF_ORDER, Block, Rows
 from gridbench.core.clock import SECOND_NS, to_ns
+from gridbench.core.labels import as_label
 from gridbench.core.ledger import Account, Ledger
 from gridbench.core.losses import LossTracker
-from gridbench.core.streams import MAX_STREAMS, OUT_OF_ORDER, Block, Group, Note, Rows, as_label
+from gridbench.core.notes import Note
+from gridbench.core.streams import MAX_STREAMS, Group
 from gridbench.ingest.freshness import Freshness
 from gridbench.ingest.inbox import DUPLICATE, Inbox, LinkChange, Mark, Overflow, Reading, Receipt, Rejected
 from gridbench.ingest.marks import Marks

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from gridbench.core.clock import NEVER_NS, to_ns
-from gridbench.core.streams import ABSENT, Group
+from gridbench.core.labels import ABSENT
+from gridbench.core.streams import Group
 from gridbench.ingest.inbox import Mark
 
 REMEMBERED_MARKS = 256  # for each target; a silent stream's ticks are labelled only once they are overdue

@@ -6,10 +6,12 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from gridbench.core.arrays import Labels
 from gridbench.core.clock import SECOND_NS
 from gridbench.core.errors import BadInput, unknown
+from gridbench.core.labels import ABSENT, as_label
 from gridbench.core.settings import Name, Rate, Settings, wrong
-from gridbench.core.streams import ABSENT, MAX_CHANNELS, Group, Labels, as_label
+from gridbench.core.streams import MAX_CHANNELS, Group
 from gridbench.core.windows import WindowRule
 
 FORMAT = 1

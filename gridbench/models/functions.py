@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gridbench.core.streams import Floats
+from gridbench.core.arrays import Floats
 
 
 def expit(values: Floats | float) -> Floats:

@@ -10,10 +10,12 @@ import numpy as np
 import torch
 
 from gridbench import __version__
+from gridbench.core.arrays import Flags, Floats
 from gridbench.core.errors import BadInput, unknown
+from gridbench.core.labels import NORMAL
 from gridbench.core.recording import Recording
 from gridbench.core.settings import Document
-from gridbench.core.streams import NORMAL, Flags, Floats, sensor_channels, sensors_of
+from gridbench.core.streams import sensor_channels, sensors_of
 from gridbench.core.threads import allowed_threads
 from gridbench.models.card import Card
 from gridbench.models.data.examples import Examples, held_out_scores, predictions

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gridbench.core.streams import NORMAL
+from gridbench.core.labels import NORMAL
 from gridbench.models.card import Card
 from gridbench.models.detectors.fdi.base import FALSE_DATA, Scorer, is_attacked
 from gridbench.models.detectors.fdi.readouts import EchoStateNetwork, Mlp

@@ -11,8 +11,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 from gridbench.attack_injector.attack import Attack
 from gridbench.attack_injector.attacks.registry import ATTACKS
 from gridbench.attack_injector.batches import SOURCE, attacked_runs
+from gridbench.core.arrays import Floats, Ints, Labels
 from gridbench.core.progress import track
-from gridbench.core.streams import Floats, Group, Ints, Labels
+from gridbench.core.streams import Group
 from gridbench.models.card import Card
 from gridbench.models.data.examples import Examples
 from gridbench.models.detectors import monitor

@@ -7,8 +7,10 @@ from functools import partial
 import numpy as np
 
 from gridbench import __version__
+from gridbench.core.arrays import Floats
+from gridbench.core.labels import NORMAL
 from gridbench.core.recording import Recording
-from gridbench.core.streams import NORMAL, Floats, sensor_channels
+from gridbench.core.streams import sensor_channels
 from gridbench.models import files
 from gridbench.models.card import Card
 from gridbench.models.data.examples import held_out_scores

@@ -4,8 +4,11 @@ from collections.abc import Iterable, Sequence
 
 from markupsafe import Markup
 
+from gridbench.core.blocks import Block
 from gridbench.core.clock import SECOND_NS, to_ns
-from gridbench.core.streams import BETWEEN_SUSPECTS, Block, Group, Verdicts
+from gridbench.core.labels import BETWEEN_SUSPECTS
+from gridbench.core.streams import Group
+from gridbench.detecting.verdicts import Verdicts
 from gridbench.reports import one_line
 from gridbench.reports.digest import Digest, InTime
 from gridbench.reports.lanes import Lane, VerdictLanes

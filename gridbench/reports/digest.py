@@ -8,9 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from gridbench.core.arrays import Floats, Ints, Labels
+from gridbench.core.blocks import Block, Rows
 from gridbench.core.clock import SECOND_NS
+from gridbench.core.labels import NORMAL
+from gridbench.core.notes import Note
 from gridbench.core.progress import track
-from gridbench.core.streams import NORMAL, Block, Floats, Group, Ints, Labels, Note, Rows, Verdicts
+from gridbench.core.streams import Group
+from gridbench.detecting.verdicts import Verdicts
 from gridbench.reports.lanes import Lane, VerdictLanes
 from gridbench.reports.roc import Roc
 from gridbench.reports.traces import Trace

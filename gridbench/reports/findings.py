@@ -11,7 +11,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 
-from gridbench.core.streams import finite
+from gridbench.core.arrays import finite
 from gridbench.reports.figures import as_svg, styled
 from gridbench.reports.page import write_page
 from gridbench.reports.tables import as_csv

@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gridbench.core.streams import ABSENT, NORMAL, Floats, Labels, Verdicts
+from gridbench.core.arrays import Floats, Labels
+from gridbench.core.labels import ABSENT, NORMAL
+from gridbench.detecting.verdicts import Verdicts
 from gridbench.reports.traces import Json
 
 MOST_CHANGES = 12_000  # in one lane

@@ -6,7 +6,9 @@ from fnmatch import fnmatchcase
 
 import numpy as np
 
-from gridbench.core.streams import NORMAL, Floats, Note
+from gridbench.core.arrays import Floats
+from gridbench.core.labels import NORMAL
+from gridbench.core.notes import Note
 from gridbench.reports.digest import Digest
 from gridbench.reports.lanes import Stretch
 from gridbench.scoring.summary import ExpectationResult

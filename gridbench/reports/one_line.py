@@ -6,8 +6,8 @@ from functools import lru_cache
 import numpy as np
 from markupsafe import Markup, escape
 
+from gridbench.core.arrays import Floats
 from gridbench.core.diagrams import Diagram
-from gridbench.core.streams import Floats
 
 WIDTH, HEIGHT, MARGIN = 400, 270, 16
 TIE_LENGTH = 0.6  # from a generator to its bus, where a line is 1

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gridbench.core.streams import NORMAL, Flags, Floats, Labels
+from gridbench.core.arrays import Flags, Floats, Labels
+from gridbench.core.labels import NORMAL
 
 MOST_SCORES = 200_000  # of each kind; past that, a random half is dropped again and again
 

@@ -3,7 +3,7 @@
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
-from gridbench.core.streams import NORMAL
+from gridbench.core.labels import NORMAL
 from gridbench.reports.figures import ATTACKED, CLEAN, as_svg, styled
 from gridbench.reports.roc import Roc
 from gridbench.store.manifest import ModelUsed

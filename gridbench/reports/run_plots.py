@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gridbench.core.streams import Note
+from gridbench.core.notes import Note
 from gridbench.reports.close_ups import CloseUp
 from gridbench.reports.digest import Digest
 from gridbench.reports.lanes import Stretch, lane_row

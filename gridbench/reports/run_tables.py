@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from gridbench.core.labels import ABSENT
 from gridbench.core.ledger import StreamCounts
-from gridbench.core.streams import ABSENT, Note
+from gridbench.core.notes import Note
 from gridbench.reports import moments
 from gridbench.reports.digest import DetectorDigest, Digest
 from gridbench.reports.moments import Moment

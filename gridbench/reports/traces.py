@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from gridbench.core.streams import LARGEST_READING, Block, Channel, Flags, Floats, Group, Ints
+from gridbench.core.arrays import Flags, Floats, Ints
+from gridbench.core.blocks import Block
+from gridbench.core.streams import LARGEST_READING, Channel, Group
 
 Json = dict[str, Any]
 TWINS = ("clean", "seen")

@@ -7,8 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gridbench.core.arrays import Flags, Ints
 from gridbench.core.clock import SECOND_NS
-from gridbench.core.streams import ABSENT, NORMAL, Flags, Ints, Note, Verdicts
+from gridbench.core.labels import ABSENT, NORMAL
+from gridbench.core.notes import Note
+from gridbench.detecting.verdicts import Verdicts
 
 HOLD_OFF_NS = SECOND_NS  # an alarm ends once the detector has not alarmed for this long
 GRACE_S = 2.0  # after an event, which stays in a detector's window for a while

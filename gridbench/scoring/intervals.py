@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from gridbench.core.streams import Flags, Ints
+from gridbench.core.arrays import Flags, Ints
 
 
 def interval(flags: Flags, clusters: Ints) -> tuple[float, float]:

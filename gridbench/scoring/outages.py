@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 
+from gridbench.core.arrays import Flags
+from gridbench.core.blocks import Rows
 from gridbench.core.clock import SECOND_NS
-from gridbench.core.streams import Flags, Group, Rows
+from gridbench.core.streams import Group
 
 OUTAGE_NS = 2 * SECOND_NS  # past two sampling periods; a shorter loss only lowers availability
 

@@ -7,8 +7,10 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from gridbench.core.arrays import Flags, Ints
 from gridbench.core.clock import NEVER_NS
-from gridbench.core.streams import Flags, Ints, Note, Verdicts
+from gridbench.core.notes import Note
+from gridbench.detecting.verdicts import Verdicts
 from gridbench.models.card import Card
 from gridbench.scoring.episodes import HOLD_OFF_NS, Episodes, RowOutcome
 from gridbench.scoring.summary import RollingScores, Scores, Shares

@@ -6,9 +6,10 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field
 
+from gridbench.core.arrays import Flags
 from gridbench.core.ledger import StreamCounts
 from gridbench.core.records import JsonRecord
-from gridbench.core.streams import Flags, Verdicts
+from gridbench.detecting.verdicts import Verdicts
 from gridbench.store import layout
 from gridbench.store.health import Discarded, Forwarded
 from gridbench.store.reader import StoredRun

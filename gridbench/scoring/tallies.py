@@ -8,8 +8,11 @@ from weakref import WeakSet
 
 import numpy as np
 
+from gridbench.core.arrays import Flags, Ints, finite, share
 from gridbench.core.clock import SECOND_NS
-from gridbench.core.streams import ABSENT, BETWEEN_SUSPECTS, NORMAL, Flags, Group, Ints, Verdicts, finite, share
+from gridbench.core.labels import ABSENT, BETWEEN_SUSPECTS, NORMAL
+from gridbench.core.streams import Group
+from gridbench.detecting.verdicts import Verdicts
 from gridbench.scoring.episodes import Alarm, RowOutcome, TrueEvent
 from gridbench.scoring.summary import RATIOS, Delays, Latencies, RollingScores, Scores
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gridbench.core.streams import distinct
+from gridbench.core.arrays import distinct
 
 Array = NDArray[Any]
 

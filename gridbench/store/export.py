@@ -12,10 +12,12 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
+from gridbench.core.blocks import Block
 from gridbench.core.errors import BadInput, unknown
+from gridbench.core.notes import Note
 from gridbench.core.printable import as_text
 from gridbench.core.progress import track
-from gridbench.core.streams import Block, Note, Verdicts
+from gridbench.detecting.verdicts import Verdicts
 from gridbench.store.reader import SLICE_ROWS, START, StoredRun
 from gridbench.store.stamps import ClockSteps
 

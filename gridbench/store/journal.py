@@ -12,10 +12,13 @@ from typing import Any
 import numpy as np
 from pydantic_core import to_json
 
+from gridbench.core.blocks import Block
 from gridbench.core.errors import ServiceFailed
 from gridbench.core.ledger import Ledger
+from gridbench.core.notes import Note
 from gridbench.core.settings import write_yaml
-from gridbench.core.streams import Block, Group, Note, Verdicts
+from gridbench.core.streams import Group
+from gridbench.detecting.verdicts import Verdicts
 from gridbench.store import layout
 from gridbench.store.folders import new_folder
 from gridbench.store.manifest import Manifest

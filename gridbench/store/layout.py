@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from gridbench.core.streams import Block, Channel, Group, Rows, Verdicts
+from gridbench.core.blocks import Block, Rows
+from gridbench.core.streams import Channel, Group
+from gridbench.detecting.verdicts import Verdicts
 from gridbench.store import columns, upgrades
 
 FORMAT = 3

@@ -8,8 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from gridbench.core.blocks import Block, Rows
 from gridbench.core.clock import to_ns
-from gridbench.core.streams import ABSENT, NORMAL, Block, Group, Note, Rows, Verdicts
+from gridbench.core.labels import ABSENT, NORMAL
+from gridbench.core.notes import Note
+from gridbench.core.streams import Group
+from gridbench.detecting.verdicts import Verdicts
 from gridbench.store.health import Health
 from gridbench.store.manifest import Manifest
 from gridbench.store.reader import Record

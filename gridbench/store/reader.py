@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 
 from gridbench.core.clock import NEVER_NS, to_ns
 from gridbench.core.errors import BadInput
-from gridbench.core.streams import ENDED, Group, Note
+from gridbench.core.notes import ENDED, Note
+from gridbench.core.streams import Group
 from gridbench.store import layout, upgrades
 from gridbench.store.manifest import Manifest
 from gridbench.store.stamps import ClockSteps

@@ -7,11 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
+from gridbench.core.blocks import OUT_OF_ORDER, Block
 from gridbench.core.errors import BadInput, unknown
 from gridbench.core.joining import JoinedChannel, Joiner, joined_channels_of, sources_of
+from gridbench.core.labels import ABSENT
 from gridbench.core.printable import printable
 from gridbench.core.recording import Recording
-from gridbench.core.streams import ABSENT, OUT_OF_ORDER, Block, Group
+from gridbench.core.streams import Group
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.ingest.files.recordings import read_contents
 from gridbench.sim.plants.description import groups_of

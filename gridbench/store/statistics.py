@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from gridbench.core.arrays import Floats, finite, share
 from gridbench.core.progress import track
-from gridbench.core.streams import Floats, Group, finite, share
+from gridbench.core.streams import Group
 from gridbench.store.reader import StoredRun
 
 

@@ -6,8 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from gridbench.core.blocks import Block
 from gridbench.core.clock import NEVER_NS
-from gridbench.core.streams import ABSENT, NORMAL, Block, Group, Note, Verdicts
+from gridbench.core.labels import ABSENT, NORMAL
+from gridbench.core.notes import Note
+from gridbench.core.streams import Group
+from gridbench.detecting.verdicts import Verdicts
 from gridbench.store.manifest import Manifest
 
 READABLE_FORMATS = (1, 2, 3)

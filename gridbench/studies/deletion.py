@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from gridbench.core.arrays import Floats
 from gridbench.core.errors import BadInput
 from gridbench.core.progress import track
-from gridbench.core.streams import Floats
 from gridbench.ingest.files.table_reader import read_table
 from gridbench.models.card import Card
 from gridbench.models.data.dataset import Dataset

@@ -5,9 +5,9 @@ import itertools
 import numpy as np
 from scipy.optimize import Bounds, LinearConstraint, milp
 
+from gridbench.core.arrays import Flags, Floats
 from gridbench.core.errors import BadInput
 from gridbench.core.progress import track
-from gridbench.core.streams import Flags, Floats
 from gridbench.models.detectors.layers import Layers
 from gridbench.models.detectors.network import NetworkDetector, layers_of
 from gridbench.models.robustness.deletion import BROKEN, SAFE, UNDECIDED, Deletions, lead

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from gridbench.attack_injector.probe import ERROR_BOUNDS, Probe
+from gridbench.core.arrays import Floats
 from gridbench.core.progress import track
-from gridbench.core.streams import Floats
 from gridbench.models.card import Card
 from gridbench.models.data.examples import Examples
 from gridbench.models.training.nets import train_net

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gridbench.bench.api import run_drill
+from gridbench.core.labels import NORMAL
 from gridbench.core.progress import track
 from gridbench.core.scratch import scratch_folder
-from gridbench.core.streams import NORMAL
 from gridbench.models.detectors.monitor import CLASSES, SIZED
 from gridbench.reports.findings import Findings
 from gridbench.reports.words import percent

@@ -8,8 +8,8 @@ import numpy as np
 from scipy.stats import wasserstein_distance
 
 from gridbench.attack_injector.probe import Probe, ProbeOutcome
+from gridbench.core.arrays import Floats
 from gridbench.core.progress import track
-from gridbench.core.streams import Floats
 from gridbench.models import files
 from gridbench.models.data.examples import Examples, held_out_scores
 from gridbench.models.data.recorded import of_simulated_runs

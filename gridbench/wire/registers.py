@@ -8,8 +8,9 @@ from typing import Literal, NamedTuple, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from gridbench.core.labels import ABSENT, as_label
 from gridbench.core.settings import Name, Rate, Settings, wrong
-from gridbench.core.streams import ABSENT, MAX_CHANNELS, Channel, as_label
+from gridbench.core.streams import MAX_CHANNELS, Channel
 
 Table = Literal["input", "holding", "coil", "discrete"]
 Order = Literal["ABCD", "CDAB", "BADC", "DCBA"]

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from gridbench.core.blocks import GPS_UNLOCKED
 from gridbench.core.clock import SECOND_NS
-from gridbench.core.streams import GPS_UNLOCKED, MAX_CHANNELS, RESERVED_CHANNELS, Channel
+from gridbench.core.streams import MAX_CHANNELS, RESERVED_CHANNELS, Channel
 from gridbench.wire import c37118
 from gridbench.wire.c37118 import Kind, PmuFrame
 

@@ -12,9 +12,10 @@ from gridbench.bench.files.drill_file import parse_drill
 from gridbench.bench.files.equipment import Equipment, InstalledDetector
 from gridbench.bench.pipeline.pipeline import Pipeline
 from gridbench.bench.pipeline.timeline import Timeline
+from gridbench.core.blocks import Block, Rows
 from gridbench.core.clock import NEVER_NS
 from gridbench.core.settings import Document
-from gridbench.core.streams import Block, Channel, Group, Rows
+from gridbench.core.streams import Channel, Group
 from gridbench.models import files
 
 SETTINGS = {

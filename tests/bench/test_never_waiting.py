@@ -16,8 +16,10 @@ from support import GRIDBENCH, balanced, problems, same, samples, until, verdict
 
 import gridbench
 from gridbench.bench.running.health import LatencyMeter
+from gridbench.core.blocks import Rows
 from gridbench.core.clock import SetClock
-from gridbench.core.streams import Group, Rows, Verdicts
+from gridbench.core.streams import Group
+from gridbench.detecting.verdicts import Verdicts
 from gridbench.sim.servers.mqtt_broker import free_port
 
 HANGS = {"asleep": "time.sleep(3600)", "spinning": "while True: pass"}

@@ -7,9 +7,10 @@ import pytest
 from support import cli, problems, same, samples, verdicts, write_yaml
 
 import gridbench
+from gridbench.core.blocks import Block, Rows
 from gridbench.core.errors import BadInput
 from gridbench.core.joining import Joiner, joined_channels_of
-from gridbench.core.streams import Block, Channel, Group, Rows
+from gridbench.core.streams import Channel, Group
 
 CHANNELS = {"grid.bus5_frequency": "Hz", "pmus/3.frequency": "Hz", "pmus/8.frequency": "Hz"}
 SOURCES = {

@@ -18,8 +18,8 @@ from vectors import MIXED_CFG, MIXED_DATA
 import gridbench
 from gridbench.bench.doctor import examine
 from gridbench.bench.files.bench_file import parse_bench
+from gridbench.core.blocks import Block
 from gridbench.core.settings import Document
-from gridbench.core.streams import Block
 from gridbench.ingest.clients.serial_port import SerialPort
 from gridbench.sim.servers.mqtt_broker import free_port
 from gridbench.sim.servers.ports import Pty

@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 from support import verdicts
 
-from gridbench.core.streams import Channel, Group, Rows, Verdicts
+from gridbench.core.blocks import Rows
+from gridbench.core.streams import Channel, Group
+from gridbench.detecting.verdicts import Verdicts
 from gridbench.models import files
 from gridbench.scoring.scoreboard import Scoreboard
 

@@ -6,7 +6,7 @@ import pytest
 from support import device_of, mbpoll
 
 from gridbench.core.clock import to_ns
-from gridbench.core.streams import ABSENT
+from gridbench.core.labels import ABSENT
 from gridbench.ingest.clients.modbus_client import ModbusClient, ModbusSettings
 from gridbench.sim.devices.modbus import RegisterBank, register_map_of
 from gridbench.sim.plants.grid.engines.machines import SLIP, VALVE

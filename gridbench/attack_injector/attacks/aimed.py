@@ -9,8 +9,10 @@ from pydantic import Field
 
 from gridbench.attack_injector.attack import Attack, View, WindowBatch
 from gridbench.attack_injector.describing import Offer, OfferedStream, Slider, Watcher, Wording
+from gridbench.core.arrays import Flags, Floats
 from gridbench.core.errors import unknown
-from gridbench.core.streams import NORMAL, Flags, Floats, Group
+from gridbench.core.labels import NORMAL
+from gridbench.core.streams import Group
 from gridbench.models.detectors.detector import Detector
 from gridbench.models.robustness.search import Search, other_classes
 

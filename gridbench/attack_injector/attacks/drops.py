@@ -9,8 +9,8 @@ from pydantic import Field, model_validator
 from gridbench.attack_injector.attack import Attack, Proposal, View
 from gridbench.attack_injector.budget import highest
 from gridbench.attack_injector.describing import Offer, OfferedStream, Slider, Wording
+from gridbench.core.labels import NORMAL
 from gridbench.core.settings import Duration, wrong
-from gridbench.core.streams import NORMAL
 from gridbench.models.robustness.deletion import worst_from_now
 from gridbench.models.robustness.search import other_classes
 

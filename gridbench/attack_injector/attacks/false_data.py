@@ -9,8 +9,9 @@ from pydantic import Field
 
 from gridbench.attack_injector.attack import Attack, View
 from gridbench.attack_injector.describing import Offer, OfferedStream, Slider, Wording
+from gridbench.core.arrays import Flags, Floats
 from gridbench.core.settings import Duration
-from gridbench.core.streams import Flags, Floats, Group
+from gridbench.core.streams import Group
 from gridbench.models.detectors.detector import Detector
 from gridbench.sim.plants.description import plant_with_channels
 from gridbench.sim.plants.measurement_model import MeasurementModel

@@ -9,8 +9,8 @@ from pydantic import Field
 
 from gridbench.attack_injector.attack import Attack, Proposal, View, WindowBatch
 from gridbench.attack_injector.describing import Offer, OfferedStream, Slider, Wording
+from gridbench.core.arrays import Floats
 from gridbench.core.settings import Duration
-from gridbench.core.streams import Floats
 
 
 class _SampleBySample(Attack):

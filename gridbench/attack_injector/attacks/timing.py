@@ -9,9 +9,9 @@ from pydantic import Field
 
 from gridbench.attack_injector.attack import MAX_LOOKBACK_S, Attack, Proposal, View
 from gridbench.attack_injector.describing import Offer, OfferedStream, Slider, Wording
+from gridbench.core.arrays import Floats
 from gridbench.core.clock import SECOND_NS
 from gridbench.core.settings import Duration, Offset
-from gridbench.core.streams import Floats
 from gridbench.core.windows import LEAST_HISTORY_S
 
 

@@ -6,8 +6,11 @@ import numpy as np
 
 from gridbench.attack_injector.attacks.actuator import JITTER_S, Writer
 from gridbench.attack_injector.proxies.proxy import Proxy
+from gridbench.core.arrays import Floats
+from gridbench.core.blocks import Block
 from gridbench.core.clock import to_ns
-from gridbench.core.streams import Block, Floats, Group, Verdicts
+from gridbench.core.streams import Group
+from gridbench.detecting.verdicts import Verdicts
 from gridbench.sim.devices.device import Device
 from gridbench.sim.plants.simulation import Sample
 

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gridbench.attack_injector.proxies.proxy import Proxy
-from gridbench.core.streams import Block, Verdicts
+from gridbench.core.blocks import Block
+from gridbench.detecting.verdicts import Verdicts
 from gridbench.ingest.inbox import Reading, Rejected
 from gridbench.ingest.sources.fdr import UnitSource
 from gridbench.ingest.sources.mqtt import MqttSettings

@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gridbench.attack_injector.proxies.proxy import Proxy
+from gridbench.core.blocks import Block
 from gridbench.core.clock import SECOND_NS
-from gridbench.core.streams import Block, Verdicts
+from gridbench.detecting.verdicts import Verdicts
 from gridbench.ingest.clients.modbus_client import ModbusSettings
 from gridbench.ingest.inbox import LinkChange
 from gridbench.ingest.sources.modbus import ModbusSource

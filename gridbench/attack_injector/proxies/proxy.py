@@ -1,6 +1,7 @@
 """The wire proxy passes the attacked twin on to other consumers. It decides nothing: the injector has done that."""
 
-from gridbench.core.streams import Block, Verdicts
+from gridbench.core.blocks import Block
+from gridbench.detecting.verdicts import Verdicts
 from gridbench.ingest.inbox import Reading, Rejected
 
 

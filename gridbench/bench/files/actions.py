@@ -8,9 +8,9 @@ from typing import Any
 from pydantic import Field
 
 from gridbench.core.errors import BadInput, unknown
+from gridbench.core.labels import NORMAL
 from gridbench.core.settings import Moment, Name, Reference, Settings
 from gridbench.core.steps import Event, RandomEvents
-from gridbench.core.streams import NORMAL
 from gridbench.links.modbus.actions import CoilOutput
 from gridbench.links.mqtt.actions import MqttOutput
 from gridbench.links.output import Output

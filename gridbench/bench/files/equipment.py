@@ -13,11 +13,12 @@ from gridbench.attack_injector.attack import Attack
 from gridbench.attack_injector.attacks.actuator import Actuator
 from gridbench.attack_injector.hosted import OwnAttackClass
 from gridbench.bench.files.actions import Action
+from gridbench.core.arrays import Floats
 from gridbench.core.diagrams import Diagram
 from gridbench.core.errors import BadInput, unknown
 from gridbench.core.joining import JoinedChannel, Joining, column_of, joined_channels_of, joined_name, several_streams
 from gridbench.core.steps import Event
-from gridbench.core.streams import Floats, Group, sensors_of
+from gridbench.core.streams import Group, sensors_of
 from gridbench.detecting.port import Port, Wake
 from gridbench.detecting.session_port import SessionPort
 from gridbench.detecting.session_recipe import SessionRecipe

@@ -7,9 +7,9 @@ from pydantic import Field, model_validator
 
 from gridbench.attack_injector import targets
 from gridbench.bench.files.equipment import Equipment
+from gridbench.core.arrays import share
 from gridbench.core.errors import BadInput, unknown
 from gridbench.core.settings import Reference, Settings, wrong
-from gridbench.core.streams import share
 from gridbench.scoring.summary import RATIOS, ActionCounts, ExpectationResult, Scores, Summary
 from gridbench.scoring.tallies import METRICS
 

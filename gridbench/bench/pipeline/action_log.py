@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from gridbench.bench.files.actions import Action
 from gridbench.core.clock import SECOND_NS
-from gridbench.core.streams import Note
+from gridbench.core.notes import Note
 from gridbench.scoring.summary import ActionCounts, ActionResult
 
 DONE, WITHHELD, NOT_SENT, UNCONFIRMED = "done", "withheld", "not_sent", "unconfirmed"

@@ -15,8 +15,8 @@ from gridbench.bench.pipeline.judge import Task
 from gridbench.bench.pipeline.switches import Retries, Switched, Switches
 from gridbench.bench.pipeline.timeline import Timeline
 from gridbench.core.clock import NEVER_NS, SECOND_NS, Clock, to_ns
+from gridbench.core.notes import Note
 from gridbench.core.steps import Event
-from gridbench.core.streams import Note
 from gridbench.core.worker import Worker
 from gridbench.ingest.source import LinkFailed
 from gridbench.ingest.writes import LATE_NS, PendingCommand

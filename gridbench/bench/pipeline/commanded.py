@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from gridbench.core.clock import NEVER_NS, SECOND_NS, to_ns
+from gridbench.core.labels import NORMAL
 from gridbench.core.steps import Event
-from gridbench.core.streams import NORMAL
 
 SHOWN_NS = SECOND_NS
 

@@ -6,7 +6,9 @@ import numpy as np
 
 from gridbench.attack_injector.targets import Selection
 from gridbench.bench.pipeline.timeline import Timeline
-from gridbench.core.streams import Block, Verdicts, finite
+from gridbench.core.arrays import finite
+from gridbench.core.blocks import Block
+from gridbench.detecting.verdicts import Verdicts
 from gridbench.scoring.summary import ChannelRange
 
 

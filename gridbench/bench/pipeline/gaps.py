@@ -7,8 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gridbench.core.arrays import Ints
+from gridbench.core.blocks import OUT_OF_ORDER, Block, Rows
+from gridbench.core.labels import ABSENT
 from gridbench.core.losses import LossTracker
-from gridbench.core.streams import ABSENT, OUT_OF_ORDER, Block, Group, Ints, Note, Rows
+from gridbench.core.notes import Note
+from gridbench.core.streams import Group
 
 MOST_ROWS = 600  # for one stream at a time; past that, a row stands for several samples
 

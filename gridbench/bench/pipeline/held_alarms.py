@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gridbench.bench.files.actions import Action
 from gridbench.bench.pipeline.judge import Task
 from gridbench.core.clock import MICROSECOND_NS, to_ns
-from gridbench.core.streams import ABSENT, NORMAL
+from gridbench.core.labels import ABSENT, NORMAL
 
 
 class AlarmVerdict(NamedTuple):

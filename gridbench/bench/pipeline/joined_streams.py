@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from gridbench.bench.files.equipment import Equipment
+from gridbench.core.blocks import Block
 from gridbench.core.errors import BadInput
 from gridbench.core.joining import Joiner, joined_name, sources_of
-from gridbench.core.streams import Block, Note
+from gridbench.core.notes import Note
 
 
 class JoinedStreams:

@@ -8,10 +8,14 @@ import numpy as np
 from gridbench.bench.files.equipment import InstalledDetector
 from gridbench.bench.pipeline.gaps import Gaps
 from gridbench.bench.pipeline.truth import TRUTHS
+from gridbench.core.arrays import Flags, Floats, Ints, Labels
+from gridbench.core.blocks import OUT_OF_ORDER, Block, Rows
 from gridbench.core.history import History, cut
 from gridbench.core.joining import INCOMPLETE
-from gridbench.core.streams import ABSENT, OUT_OF_ORDER, Block, Flags, Floats, Ints, Labels, Note, Rows, Verdicts
+from gridbench.core.labels import ABSENT
+from gridbench.core.notes import Note
 from gridbench.detecting.port import Reply, Wake
+from gridbench.detecting.verdicts import Verdicts
 from gridbench.models.detectors.sessions import Windows
 
 

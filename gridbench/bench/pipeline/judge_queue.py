@@ -10,7 +10,7 @@ import numpy as np
 from gridbench.bench.pipeline.judge import Judge, Task
 from gridbench.bench.pipeline.timeouts import LOOK_EVERY_S, Timeouts
 from gridbench.core.clock import NEVER_NS, SECOND_NS
-from gridbench.core.streams import Note
+from gridbench.core.notes import Note
 
 BEHIND_S = 1.0  # or one of its ticks, if that is longer: the longest that a window waits for a busy detector
 LAST_ANSWER_S = 2.0  # the least wait for a call when the run ends

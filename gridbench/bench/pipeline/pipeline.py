@@ -19,11 +19,15 @@ from gridbench.bench.pipeline.judge import Judge, Task
 from gridbench.bench.pipeline.judge_queue import JudgeQueue
 from gridbench.bench.pipeline.timeline import Timeline
 from gridbench.bench.pipeline.timeouts import Timeouts
+from gridbench.core.arrays import Flags, Floats, Ints
+from gridbench.core.blocks import Block
 from gridbench.core.clock import SECOND_NS
 from gridbench.core.errors import BadInput
 from gridbench.core.history import MAX_RUN, History
-from gridbench.core.streams import Block, Flags, Floats, Group, Ints, Note, Verdicts
+from gridbench.core.notes import Note
+from gridbench.core.streams import Group
 from gridbench.core.windows import LEAST_HISTORY_S
+from gridbench.detecting.verdicts import Verdicts
 from gridbench.scoring.outages import Outages
 from gridbench.scoring.scoreboard import Scoreboard
 

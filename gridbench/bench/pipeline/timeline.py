@@ -18,9 +18,13 @@ from gridbench.bench.files.equipment import Equipment
 from gridbench.bench.files.step_words import in_words
 from gridbench.bench.pipeline.commanded import CommandedTruth
 from gridbench.bench.pipeline.trigger import Trigger
+from gridbench.core.arrays import Flags
+from gridbench.core.blocks import Block
 from gridbench.core.clock import NEVER_NS, SECOND_NS, to_ns
+from gridbench.core.notes import Note, NoteKind
 from gridbench.core.steps import Event, RandomEvents, Step
-from gridbench.core.streams import Block, Flags, Group, Note, NoteKind, Verdicts
+from gridbench.core.streams import Group
+from gridbench.detecting.verdicts import Verdicts
 from gridbench.ingest.writes import PendingCommand
 from gridbench.links.link import Link
 from gridbench.scoring.scoreboard import Interval

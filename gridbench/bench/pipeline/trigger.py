@@ -7,9 +7,13 @@ from fnmatch import fnmatchcase
 import numpy as np
 
 from gridbench.attack_injector.targets import Selection
+from gridbench.core.arrays import Flags
+from gridbench.core.blocks import Block
 from gridbench.core.clock import to_ns
+from gridbench.core.labels import NORMAL
 from gridbench.core.steps import Event, Step
-from gridbench.core.streams import NORMAL, Block, Flags, Group, Verdicts
+from gridbench.core.streams import Group
+from gridbench.detecting.verdicts import Verdicts
 
 
 @dataclass(eq=False)

@@ -5,7 +5,11 @@ from collections.abc import Callable
 import numpy as np
 
 from gridbench.bench.files.equipment import Equipment
-from gridbench.core.streams import ABSENT, NORMAL, Block, Group, Note, Verdicts
+from gridbench.core.blocks import Block
+from gridbench.core.labels import ABSENT, NORMAL
+from gridbench.core.notes import Note
+from gridbench.core.streams import Group
+from gridbench.detecting.verdicts import Verdicts
 
 
 class TrueStates:

@@ -4,7 +4,9 @@ from fnmatch import fnmatchcase
 
 import numpy as np
 
-from gridbench.core.streams import NORMAL, Block, Rows, Verdicts
+from gridbench.core.blocks import Block, Rows
+from gridbench.core.labels import NORMAL
+from gridbench.detecting.verdicts import Verdicts
 from gridbench.models.card import LOST, OTHER, Card
 
 FAMILIES = {"iterated": "gradient", "query": "gradient", "unconstrained": "noise"}

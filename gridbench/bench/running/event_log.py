@@ -3,8 +3,8 @@
 from collections import deque
 
 from gridbench.core.clock import SECOND_NS
+from gridbench.core.notes import Note
 from gridbench.core.records import JsonRecord
-from gridbench.core.streams import Note
 
 KEPT = 100  # of the steps, and as many of the other entries, which a flood of alarms could otherwise push out
 TOGETHER_S = 2.0  # within which one thing on several streams is one entry

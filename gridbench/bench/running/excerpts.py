@@ -6,10 +6,10 @@ from pathlib import Path
 
 from gridbench.bench.files.drill_file import DrillSettings
 from gridbench.bench.running.replay import Track, TrackPlayback, tracks_of_file
+from gridbench.core.blocks import OUT_OF_ORDER
 from gridbench.core.clock import NEVER_NS, SECOND_NS, to_ns
 from gridbench.core.errors import BadInput
 from gridbench.core.recording import Recording
-from gridbench.core.streams import OUT_OF_ORDER
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.store.recordings import streams_of_run
 

@@ -6,9 +6,10 @@ import numpy as np
 
 from gridbench.bench.pipeline.pipeline import Timing
 from gridbench.bench.running.event_log import LogEntry
+from gridbench.core.arrays import Floats
 from gridbench.core.clock import SECOND_NS, Clock
 from gridbench.core.ledger import Ledger
-from gridbench.core.streams import Floats, Verdicts
+from gridbench.detecting.verdicts import Verdicts
 from gridbench.ingest.inbox import Inbox
 from gridbench.ingest.intake import Intake
 from gridbench.scoring.summary import Latencies, RollingScores

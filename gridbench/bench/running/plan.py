@@ -12,8 +12,8 @@ from gridbench.bench.files.drill_file import Drill
 from gridbench.bench.files.equipment import Equipment, InstalledDetector
 from gridbench.bench.files.expectations import Measure
 from gridbench.core.clock import iso
+from gridbench.core.notes import Note
 from gridbench.core.stopping import Stop
-from gridbench.core.streams import Note
 from gridbench.links.registry import SOURCES
 from gridbench.scoring.summary import Summary
 from gridbench.store import layout

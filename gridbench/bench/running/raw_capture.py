@@ -5,7 +5,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from gridbench.core.clock import Clock
-from gridbench.core.streams import Note
+from gridbench.core.notes import Note
 from gridbench.ingest.inbox import Reading, Rejected
 from gridbench.links.link import Link
 

@@ -24,12 +24,15 @@ from gridbench.bench.running.monitoring import RunMonitor
 from gridbench.bench.running.plan import Plan
 from gridbench.bench.running.raw_capture import RawCapture
 from gridbench.bench.running.summarising import Ending, Summariser
+from gridbench.core.blocks import Block
 from gridbench.core.clock import NEVER_NS, SECOND_NS, Clock, to_ns
 from gridbench.core.errors import ServiceFailed
 from gridbench.core.history import MAX_RUN
 from gridbench.core.ledger import Ledger, StreamCounts
+from gridbench.core.notes import ENDED, Note
 from gridbench.core.stopping import FORWARDING_UNTIL_S, Stop
-from gridbench.core.streams import ENDED, Block, Group, Note, Verdicts
+from gridbench.core.streams import Group
+from gridbench.detecting.verdicts import Verdicts
 from gridbench.ingest.inbox import Inbox
 from gridbench.ingest.intake import FrameListener, Intake
 from gridbench.links.labels import Labeller

@@ -17,14 +17,17 @@ from gridbench.bench.pipeline.pipeline import Timing
 from gridbench.bench.running.plan import Inherited, Plan
 from gridbench.bench.running.replay import Playback
 from gridbench.bench.running.run import Run, RunInputs
+from gridbench.core.arrays import Floats
+from gridbench.core.blocks import Block
 from gridbench.core.clock import SECOND_NS, to_ns
 from gridbench.core.errors import BadInput
 from gridbench.core.history import MAX_RUN
 from gridbench.core.joining import Joining
 from gridbench.core.ledger import Ledger
+from gridbench.core.notes import Note
 from gridbench.core.progress import track
 from gridbench.core.settings import Document
-from gridbench.core.streams import Block, Floats, Note, Verdicts
+from gridbench.detecting.verdicts import Verdicts
 from gridbench.evaluation.loading import load_detector
 from gridbench.models.robustness.certified_session import Certify
 from gridbench.models.robustness.guard import Guard

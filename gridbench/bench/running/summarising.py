@@ -12,8 +12,8 @@ from gridbench.bench.pipeline.timeline import Entry, Timeline
 from gridbench.bench.running.health import CONNECT_WITHIN_NS
 from gridbench.bench.running.plan import Plan
 from gridbench.bench.running.review import Review
+from gridbench.core.notes import Note
 from gridbench.core.steps import Step
-from gridbench.core.streams import Note
 from gridbench.links.labels import Labeller
 from gridbench.links.link import Link
 from gridbench.scoring.summary import LeftSwitched, RunState, StepScores, Summary

@@ -8,7 +8,8 @@ from gridbench.bench.files.equipment import Equipment, InstalledDetector
 from gridbench.bench.running.run import Run
 from gridbench.core.clock import SECOND_NS, to_ns
 from gridbench.core.errors import BadInput
-from gridbench.core.streams import BETWEEN_SUSPECTS, Group
+from gridbench.core.labels import BETWEEN_SUSPECTS
+from gridbench.core.streams import Group
 from gridbench.dashboards.console import offers
 from gridbench.dashboards.console.recent import SHOWN_S, Recent, StreamNow, as_rows
 from gridbench.reports import one_line, words

@@ -11,7 +11,8 @@ from gridbench.attack_injector.attack import Attack
 from gridbench.attack_injector.attacks.registry import ATTACKS
 from gridbench.attack_injector.describing import Offer, OfferedStream, Slider, Watcher
 from gridbench.bench.files.equipment import Equipment, InstalledDetector
-from gridbench.core.streams import LARGEST_READING, Floats, Group
+from gridbench.core.arrays import Floats
+from gridbench.core.streams import LARGEST_READING, Group
 
 LEAST_REACH_SHARE, FREQUENCY_REACH_HZ = 0.05, 0.2  # of a slider, for a channel that no detector gives a unit
 

@@ -8,8 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gridbench.bench.running.health import Status
+from gridbench.core.arrays import Floats, finite, share
+from gridbench.core.blocks import Block
 from gridbench.core.clock import SECOND_NS
-from gridbench.core.streams import Block, Floats, Group, Verdicts, finite, share
+from gridbench.core.streams import Group
+from gridbench.detecting.verdicts import Verdicts
 from gridbench.reports.traces import is_angle, wrapped
 from gridbench.scoring.summary import RollingScores
 from gridbench.scoring.tallies import ROLLING_NS

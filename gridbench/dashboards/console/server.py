@@ -18,13 +18,14 @@ from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
 from gridbench.bench.running.run import Observer, Run
+from gridbench.core.blocks import Block
 from gridbench.core.errors import BadInput, ServiceFailed
 from gridbench.core.settings import address_of
 from gridbench.core.stopping import CONSOLE_UNTIL_S, Stop
-from gridbench.core.streams import Block, Verdicts
 from gridbench.dashboards.console.feed import Feed, result_of
 from gridbench.dashboards.console.operator import Operator
 from gridbench.dashboards.console.recent import Recent
+from gridbench.detecting.verdicts import Verdicts
 from gridbench.reports.page import SCRIPT_SOURCE, TEMPLATES
 from gridbench.scoring.summary import Summary
 from gridbench.sim.servers.ports import hang_up

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gridbench.core.streams import NORMAL
+from gridbench.core.labels import NORMAL
 from gridbench.dashboards.grafana.parts import (
     ATTACKED,
     Json,

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gridbench.core.arrays import Floats, Labels
 from gridbench.core.errors import BadInput
-from gridbench.core.streams import Floats, Labels
 from gridbench.ingest.files import numbers, times, units
 from gridbench.ingest.files.cells import MAX_COLUMNS, check_cells
 from gridbench.ingest.files.layout import IF_NO_DATA

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gridbench.core.arrays import Flags, Floats, Ints
 from gridbench.core.clock import SECOND_NS
 from gridbench.core.errors import BadInput
-from gridbench.core.streams import Flags, Floats, Ints
 from gridbench.ingest.files import times, units
 from gridbench.ingest.files.cells import check_cells, decoded, read_bytes
 from gridbench.ingest.files.comtrade_configuration import AnalogChannel, Configuration, read_configuration

@@ -5,9 +5,10 @@ import re
 
 import numpy as np
 
+from gridbench.core.arrays import Floats, Ints
 from gridbench.core.clock import SECOND_NS
 from gridbench.core.errors import BadInput
-from gridbench.core.streams import Channel, Floats, Ints, implausible
+from gridbench.core.streams import Channel, implausible
 from gridbench.ingest.files import units
 from gridbench.ingest.files.options import ReadOptions, ask
 from gridbench.ingest.files.table import Table, bare

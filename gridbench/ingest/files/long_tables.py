@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gridbench.core.arrays import Floats, Ints
 from gridbench.core.clock import SECOND_NS
 from gridbench.core.errors import BadInput
-from gridbench.core.streams import MAX_STREAMS, Floats, Ints
+from gridbench.core.streams import MAX_STREAMS
 from gridbench.ingest.files import times, units
 from gridbench.ingest.files.cells import MAX_COLUMNS, check_cells
 from gridbench.ingest.files.options import ReadOptions, ask

@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from gridbench.core.arrays import Floats, Ints
 from gridbench.core.errors import BadInput
 from gridbench.core.progress import track
-from gridbench.core.streams import Floats, Ints
 from gridbench.ingest.files import numbers
 from gridbench.ingest.files.cells import Cells, Row, cells_of, decoded, rows_of
 from gridbench.ingest.files.layout import Layout, body_of, find_layout

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gridbench.core.streams import Floats
+from gridbench.core.arrays import Floats
 from gridbench.ingest.files import units
 
 MISSING = frozenset(

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gridbench.core.arrays import Floats, Ints
 from gridbench.core.clock import SECOND_NS
-from gridbench.core.streams import Floats, Ints
 from gridbench.ingest.files.options import ask
 from gridbench.ingest.files.times import UNIT_NS, UnclearTime
 

@@ -9,20 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gridbench.core.arrays import Floats, Ints, Labels
 from gridbench.core.errors import BadInput, unknown
+from gridbench.core.labels import ABSENT, as_label
 from gridbench.core.recording import Recording
 from gridbench.core.settings import check_name
-from gridbench.core.streams import (
-    ABSENT,
-    MAX_CHANNELS,
-    RESERVED_CHANNELS,
-    Channel,
-    Floats,
-    Group,
-    Ints,
-    Labels,
-    as_label,
-)
+from gridbench.core.streams import MAX_CHANNELS, RESERVED_CHANNELS, Channel, Group
 from gridbench.ingest.files import frequencies, units
 from gridbench.ingest.files.cells import check_cells
 from gridbench.ingest.files.frequencies import Columns

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from gridbench.core.arrays import Flags, Ints
 from gridbench.core.clock import SECOND_NS
 from gridbench.core.errors import BadInput
-from gridbench.core.streams import Flags, Ints
 from gridbench.ingest.files import times
 from gridbench.ingest.files.options import ReadOptions, ask
 from gridbench.ingest.files.table import Table

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from gridbench.core.arrays import Floats, Ints, Labels, distinct, finite
 from gridbench.core.clock import SECOND_NS, iso
 from gridbench.core.errors import BadInput, unknown
-from gridbench.core.streams import LARGEST_READING, Floats, Ints, Labels, distinct, finite
+from gridbench.core.streams import LARGEST_READING
 
 EARLIEST_DATE_NS = 10**8 * SECOND_NS  # smaller times count from the start of the recording
 UNIT_IN_NAME = re.compile(r"(.*?)\s*(?:[(\[]([^()\[\]]*)[)\]]|_(m?hz|rad|deg|ms|us|ns|s))", re.IGNORECASE)

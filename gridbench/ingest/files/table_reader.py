@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gridbench.core.arrays import Ints
 from gridbench.core.errors import BadInput
-from gridbench.core.streams import Ints
 from gridbench.ingest.files import long_texts, record_types, times, written_times
 from gridbench.ingest.files.captures import read_capture
 from gridbench.ingest.files.cells import Cells, Row, cells_of, read_lines

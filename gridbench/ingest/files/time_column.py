@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gridbench.core.streams import Floats, Ints, Labels
+from gridbench.core.arrays import Floats, Ints, Labels
 from gridbench.ingest.files import frequencies, numbers, numeric_times, times, written_times
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.ingest.files.table import UNIT_IN_NAME, Table, bare

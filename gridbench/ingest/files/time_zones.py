@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
+from gridbench.core.arrays import Flags, Ints
 from gridbench.core.clock import SECOND_NS
-from gridbench.core.streams import Flags, Ints
 
 _NAME = r"(?:UTC|GMT)(?: ?[-+]\d\d?(?::?\d\d)?)?|[A-Z]{2,4}T(?:/[A-Z]{2,4}T)?"
 AT_THE_END = rf"(?P<before>:\d\d(?:[.,]\d+)?(?: ?[AaPp][Mm])?) *\(?(?P<zone>{_NAME})\)?$"

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from gridbench.core.arrays import Flags, Ints
 from gridbench.core.clock import SECOND_NS
-from gridbench.core.streams import Flags, Ints
 from gridbench.ingest.files.table import bare
 
 UNIT_NS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9, "min": 60 * 10**9, "h": 3600 * 10**9}

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gridbench.core.streams import Ints
+from gridbench.core.arrays import Ints
 from gridbench.ingest.files import time_zones
 from gridbench.ingest.files.layout import IF_NO_DATA
 from gridbench.ingest.files.options import ReadOptions, ask

@@ -6,9 +6,11 @@ from typing import Any
 
 from pydantic import Field
 
+from gridbench.core.blocks import GPS_UNLOCKED
 from gridbench.core.clock import SECOND_NS, to_ns
+from gridbench.core.labels import ABSENT
 from gridbench.core.settings import Offset, Rate, Settings
-from gridbench.core.streams import ABSENT, GPS_UNLOCKED, MAX_STREAMS, Group
+from gridbench.core.streams import MAX_STREAMS, Group
 from gridbench.ingest.clients import listener
 from gridbench.ingest.clients.serial_port import SerialPort
 from gridbench.ingest.inbox import Inbox, Reading, Rejected

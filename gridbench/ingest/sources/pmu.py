@@ -12,8 +12,9 @@ from typing import Self
 from pydantic import Field
 
 from gridbench.core.clock import SECOND_NS, Clock
+from gridbench.core.labels import ABSENT
 from gridbench.core.settings import Duration, Settings, address_of
-from gridbench.core.streams import ABSENT, Group
+from gridbench.core.streams import Group
 from gridbench.ingest.clients.pmu_sockets import DATA_SCHEMES, PmuSockets, is_multicast
 from gridbench.ingest.inbox import Inbox, Reading, Rejected
 from gridbench.ingest.source import LinkFailed, Source, StampedTruth

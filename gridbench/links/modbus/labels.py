@@ -6,8 +6,8 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
+from gridbench.core.labels import ABSENT, NORMAL
 from gridbench.core.settings import Duration
-from gridbench.core.streams import ABSENT, NORMAL
 from gridbench.ingest.clients.modbus_client import ModbusClient, ModbusSettings, Refused
 from gridbench.ingest.inbox import Inbox, Mark
 from gridbench.ingest.source import LinkFailed

@@ -5,8 +5,8 @@ from typing import Self
 from pydantic import model_validator
 
 from gridbench.core.clock import WallClock
+from gridbench.core.labels import ABSENT
 from gridbench.core.settings import check_name, split_url
-from gridbench.core.streams import ABSENT
 from gridbench.ingest.clients import mqtt_client
 from gridbench.ingest.clients.mqtt_client import Delivery, Subscription
 from gridbench.ingest.inbox import Inbox, LinkChange, Mark

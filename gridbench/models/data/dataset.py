@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from gridbench.core.arrays import Flags, Ints
 from gridbench.core.errors import BadInput
-from gridbench.core.streams import Flags, Ints
 from gridbench.models.card import Card
 from gridbench.models.data.examples import Examples
 

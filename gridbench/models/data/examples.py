@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gridbench.core.streams import Floats, Ints
+from gridbench.core.arrays import Floats, Ints
 from gridbench.core.windows import NOT_FOUND, nearest_samples, window_ages_ns
 from gridbench.models.detectors.detector import Detector
 

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gridbench.core.arrays import Ints
 from gridbench.core.clock import SECOND_NS
 from gridbench.core.errors import BadInput, unknown
+from gridbench.core.labels import ABSENT, NORMAL
 from gridbench.core.recording import Recording
 from gridbench.core.settings import Document
-from gridbench.core.streams import ABSENT, NORMAL, Ints
 from gridbench.core.windows import LEAST_HISTORY_S, search_depth
 from gridbench.models.card import Card
 from gridbench.models.data.dataset import Dataset

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from gridbench.core.arrays import Floats, Labels
 from gridbench.core.errors import BadInput, unknown
+from gridbench.core.labels import NORMAL, NORMAL_WORDS
 from gridbench.core.settings import Document
-from gridbench.core.streams import LARGEST_READING, NORMAL, NORMAL_WORDS, Floats, Labels
+from gridbench.core.streams import LARGEST_READING
 from gridbench.ingest.files.table import Table
 from gridbench.models.card import Card
 from gridbench.models.data.dataset import Dataset

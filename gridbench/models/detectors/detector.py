@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from gridbench.core.streams import Floats, Group
+from gridbench.core.arrays import Floats
+from gridbench.core.streams import Group
 from gridbench.models.card import Card
 from gridbench.models.detectors.sessions import Assessment, Memory, Session, StatefulSession, StatelessSession
 

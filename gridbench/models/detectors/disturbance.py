@@ -6,9 +6,10 @@ from collections import defaultdict, deque
 import numpy as np
 from pydantic import Field
 
+from gridbench.core.arrays import Floats, Ints
 from gridbench.core.clock import SECOND_NS
 from gridbench.core.settings import Settings
-from gridbench.core.streams import Floats, Group, Ints
+from gridbench.core.streams import Group
 from gridbench.models.card import Card
 from gridbench.models.detectors.detector import StatefulDetector, Weights
 from gridbench.models.detectors.sessions import Memory

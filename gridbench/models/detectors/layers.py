@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gridbench.core.streams import Floats
+from gridbench.core.arrays import Floats
 from gridbench.models.detectors.architecture import SCORE_GAIN, Architecture
 from gridbench.models.detectors.detector import Weights
 from gridbench.models.functions import expit

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gridbench.core.streams import NORMAL, Floats
+from gridbench.core.arrays import Floats
+from gridbench.core.labels import NORMAL
 from gridbench.models.card import LOST, OTHER, Card
 from gridbench.models.detectors.detector import Detector, Weights
 from gridbench.models.detectors.network import NetworkDetector

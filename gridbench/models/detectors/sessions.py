@@ -9,8 +9,8 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 
+from gridbench.core.arrays import Flags, Floats, Ints
 from gridbench.core.errors import BadInput
-from gridbench.core.streams import Flags, Floats, Ints
 
 RETRIES_FAIL_FOR_S = 0.5  # in all, for one batch of windows
 LEARNING = "it gives no verdict while it is still learning, and so misses any event in that time"

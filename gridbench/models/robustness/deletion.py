@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gridbench.core.arrays import Flags, Floats, Ints
 from gridbench.core.progress import track
-from gridbench.core.streams import Flags, Floats, Ints, sensor_channels
+from gridbench.core.streams import sensor_channels
 from gridbench.models.detectors.detector import Detector
 from gridbench.models.detectors.layers import Layers
 from gridbench.models.detectors.network import layers_of

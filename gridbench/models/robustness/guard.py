@@ -12,9 +12,10 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import Field
 
+from gridbench.core.arrays import Flags, Floats, Ints
 from gridbench.core.errors import BadInput
 from gridbench.core.settings import Settings
-from gridbench.core.streams import Flags, Floats, Ints, sensor_channels
+from gridbench.core.streams import sensor_channels
 from gridbench.models.detectors.detector import Detector
 from gridbench.models.detectors.network import NetworkDetector
 from gridbench.models.functions import softmax

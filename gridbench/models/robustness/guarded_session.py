@@ -5,7 +5,8 @@ from types import MappingProxyType
 
 import numpy as np
 
-from gridbench.core.streams import ABSENT, BETWEEN_SUSPECTS, Flags
+from gridbench.core.arrays import Flags
+from gridbench.core.labels import ABSENT, BETWEEN_SUSPECTS
 from gridbench.models.detectors.sessions import Answers, BothTwins, Columns, TwinSession, Windows
 from gridbench.models.robustness.guard import NO_VERDICT, GuardedDetector
 

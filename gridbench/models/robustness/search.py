@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from gridbench.core.streams import Flags, Floats, Ints
+from gridbench.core.arrays import Flags, Floats, Ints
 from gridbench.core.worker import check_still_wanted
 from gridbench.models.detectors.detector import Detector
 

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from gridbench.core.streams import Flags, Floats, sensor_channels
+from gridbench.core.arrays import Flags, Floats
+from gridbench.core.streams import sensor_channels
 from gridbench.models.detectors.detector import Detector
 from gridbench.models.detectors.network import NetworkDetector
 from gridbench.models.detectors.sessions import DetectorFailed

@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gridbench.core.arrays import Flags, Floats
+from gridbench.core.labels import NORMAL
 from gridbench.core.progress import track
-from gridbench.core.streams import NORMAL, Flags, Floats
 from gridbench.models.card import Card
 from gridbench.models.data.examples import Examples
 from gridbench.models.detectors.detector import Detector

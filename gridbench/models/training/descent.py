@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gridbench.core.arrays import Ints
 from gridbench.core.progress import track
-from gridbench.core.streams import Ints
 from gridbench.models.data.examples import Examples
 from gridbench.models.detectors.torch_network import Network
 from gridbench.models.training.perturbations import Perturbation

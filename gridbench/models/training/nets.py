@@ -9,8 +9,8 @@ import torch
 from pydantic import BeforeValidator, Field
 from torch import Tensor
 
+from gridbench.core.arrays import Floats
 from gridbench.core.settings import Settings
-from gridbench.core.streams import Floats
 from gridbench.models.card import Card
 from gridbench.models.data.examples import Examples
 from gridbench.models.detectors.architecture import Architecture

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gridbench.core.streams import Flags, sensor_channels
+from gridbench.core.arrays import Flags
+from gridbench.core.streams import sensor_channels
 from gridbench.models.detectors.torch_network import Network
 
 FIRST_ERROR = 0.02

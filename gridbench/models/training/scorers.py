@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from gridbench.core.labels import NORMAL
 from gridbench.core.recording import Recording
-from gridbench.core.streams import NORMAL
 from gridbench.models.card import Card
 from gridbench.models.data.examples import Examples
 from gridbench.models.detectors.detector import Weights

@@ -9,8 +9,9 @@ import numpy as np
 
 from gridbench.core.clock import SECOND_NS, Clock, WallClock, to_ns
 from gridbench.core.errors import BadInput
+from gridbench.core.labels import ABSENT
 from gridbench.core.steps import Event
-from gridbench.core.streams import ABSENT, Channel, Group
+from gridbench.core.streams import Channel, Group
 from gridbench.sim.devices.running_plant import RunningPlant
 from gridbench.sim.plants.description import Emulation, Instruments
 from gridbench.sim.plants.simulation import Sample, Simulation

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Literal
 
 from gridbench.core.errors import BadInput
-from gridbench.core.streams import ABSENT, as_label
+from gridbench.core.labels import ABSENT, as_label
 from gridbench.sim.devices.device import Device
 from gridbench.sim.plants.description import PlantDescription
 from gridbench.sim.plants.simulation import Sample

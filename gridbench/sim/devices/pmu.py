@@ -5,8 +5,8 @@ from collections.abc import Callable, Hashable
 
 import numpy as np
 
+from gridbench.core.arrays import Floats
 from gridbench.core.errors import BadInput
-from gridbench.core.streams import Floats
 from gridbench.sim.devices.device import Device
 from gridbench.sim.plants.description import channels_of
 from gridbench.sim.plants.simulation import Sample

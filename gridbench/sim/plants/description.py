@@ -8,14 +8,16 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self
 import numpy as np
 from pydantic import Field, ValidationInfo, model_validator
 
+from gridbench.core.arrays import Complex, Floats
 from gridbench.core.clock import to_ns
 from gridbench.core.diagrams import Diagram
 from gridbench.core.errors import unknown
+from gridbench.core.labels import NORMAL
 from gridbench.core.progress import track
 from gridbench.core.recording import Recording
 from gridbench.core.settings import Patterns, Settings, wrong
 from gridbench.core.steps import RANDOM, Event, RandomEvents
-from gridbench.core.streams import NORMAL, Channel, Complex, Floats, Group
+from gridbench.core.streams import Channel, Group
 from gridbench.sim.plants.measurement_model import MeasurementModel
 from gridbench.sim.plants.simulation import Controller, Simulation
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gridbench.core.streams import Flags, Floats
+from gridbench.core.arrays import Flags, Floats
 
 
 @dataclass(frozen=True)

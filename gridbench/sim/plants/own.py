@@ -17,10 +17,11 @@ from pydantic import Field, ValidationError, model_validator
 
 from gridbench.core.clock import NEVER_NS, SECOND_NS, to_ns
 from gridbench.core.errors import BadInput, unknown
+from gridbench.core.labels import NORMAL, as_label
 from gridbench.core.plugins import load_object, users_code
 from gridbench.core.settings import Document, Name, Rate, Settings, wrong
 from gridbench.core.steps import Event
-from gridbench.core.streams import MAX_CHANNELS, NORMAL, RESERVED_CHANNELS, as_label
+from gridbench.core.streams import MAX_CHANNELS, RESERVED_CHANNELS
 from gridbench.sim.plants.description import Control, Emulation, PlantDescription, channels_of
 from gridbench.sim.plants.scenarios import one_at_a_time
 from gridbench.sim.plants.simulation import Sample, Simulation

@@ -8,9 +8,10 @@ import numpy as np
 from pydantic import Field
 
 from gridbench.core.errors import BadInput
+from gridbench.core.labels import ABSENT, NORMAL
 from gridbench.core.recording import Recording
 from gridbench.core.settings import File, Patterns
-from gridbench.core.streams import ABSENT, LARGEST_READING, NORMAL
+from gridbench.core.streams import LARGEST_READING
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.ingest.files.recordings import read_contents
 from gridbench.sim.plants.description import Emulation, PlantDescription, groups_of, plant_with_channels

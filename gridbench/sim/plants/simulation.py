@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
+from gridbench.core.arrays import Floats, Labels
 from gridbench.core.steps import Event
-from gridbench.core.streams import Floats, Labels
 
 
 class Notice(NamedTuple):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gridbench.core.streams import Complex, Flags, Ints
+from gridbench.core.arrays import Complex, Flags, Ints
 
 ANTENNAS, CARRIERS, PREFIX, TAPS = 2, 512, 32, 8
 PILOTS, DATA = 4, 10  # OFDM symbols in a frame

@@ -7,7 +7,7 @@ import numpy as np
 
 from gridbench.attack_injector.attacks.radio import link as radio
 from gridbench.attack_injector.attacks.radio.link import ANTENNAS, CARRIERS, PILOTS, POINTS, TAPS, RadioFrame
-from gridbench.core.streams import Complex, Flags, Ints
+from gridbench.core.arrays import Complex, Flags, Ints
 from gridbench.models.detectors.fdi.readouts import reservoir
 
 UNITS = 64

@@ -5,9 +5,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from gridbench.core.arrays import Flags, Floats, Ints
 from gridbench.core.errors import BadInput
 from gridbench.core.recording import Recording
-from gridbench.core.streams import Flags, Floats, Group, Ints
+from gridbench.core.streams import Group
 from gridbench.models.card import Card
 from gridbench.models.detectors.detector import StatefulDetector, Weights
 from gridbench.models.detectors.sessions import Memory

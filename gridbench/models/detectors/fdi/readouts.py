@@ -4,8 +4,8 @@ from functools import cached_property
 
 import numpy as np
 
+from gridbench.core.arrays import Floats
 from gridbench.core.recording import Recording
-from gridbench.core.streams import Floats
 from gridbench.models.detectors.architecture import Architecture
 from gridbench.models.detectors.detector import Weights
 from gridbench.models.detectors.fdi.base import Scorer, State, is_attacked

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.signal import lfilter
 
+from gridbench.core.arrays import Flags, Floats, Ints
 from gridbench.core.progress import track
 from gridbench.core.recording import Recording
-from gridbench.core.streams import Flags, Floats, Ints
 from gridbench.models.detectors.detector import Weights
 from gridbench.models.detectors.fdi.base import Scorer, State, is_attacked
 from gridbench.models.detectors.fdi.readouts import Mlp

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.stats import chi2
 
+from gridbench.core.arrays import Floats
 from gridbench.core.recording import Recording
-from gridbench.core.streams import Floats
 from gridbench.models.detectors.detector import Weights
 from gridbench.models.detectors.fdi.base import Scorer, State, is_attacked
 

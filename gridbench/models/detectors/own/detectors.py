@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from gridbench.core.arrays import Floats
 from gridbench.core.plugins import users_code
-from gridbench.core.streams import Floats, Group
+from gridbench.core.streams import Group
 from gridbench.models.card import Card, Inputs
 from gridbench.models.detectors.detector import Detector
 from gridbench.models.detectors.own.outputs import OutputReader, as_rows, first_output

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from gridbench.core.arrays import Ints
 from gridbench.core.errors import BadInput
+from gridbench.core.labels import NORMAL, as_label
 from gridbench.core.plugins import importing_from, users_code
-from gridbench.core.streams import NORMAL, Ints, as_label
 from gridbench.models.detectors.own.detectors import OwnDetector, Predict
 from gridbench.models.detectors.own.settings import OwnSettings
 

@@ -11,9 +11,10 @@ from weakref import finalize
 
 import numpy as np
 
+from gridbench.core.arrays import Floats
 from gridbench.core.errors import BadInput
 from gridbench.core.settings import Document
-from gridbench.core.streams import Floats, Group
+from gridbench.core.streams import Group
 from gridbench.hosting.hosted import Hosted
 from gridbench.hosting.objects import Code
 from gridbench.hosting.process import ProcessEnded

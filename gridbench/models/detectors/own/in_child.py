@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from gridbench.core.arrays import Floats
 from gridbench.core.settings import Document
-from gridbench.core.streams import Floats
 from gridbench.hosting.objects import Code
 from gridbench.models.card import Card
 from gridbench.models.detectors.detector import Detector

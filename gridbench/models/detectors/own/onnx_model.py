@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from gridbench.core.arrays import Floats
 from gridbench.core.errors import BadInput
-from gridbench.core.streams import Floats
 from gridbench.models.detectors.own.settings import OwnSettings
 
 TYPES: dict[str, Any] = {"tensor(float)": np.float32, "tensor(double)": np.float64, "tensor(float16)": np.float16}

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from gridbench.core.arrays import Floats, Ints
 from gridbench.core.errors import unknown
-from gridbench.core.streams import LARGEST_READING, NORMAL, Floats, Ints, as_label
+from gridbench.core.labels import NORMAL, as_label
+from gridbench.core.streams import LARGEST_READING
 from gridbench.models.detectors.own.settings import Output
 from gridbench.models.detectors.sessions import Assessment, DetectorFailed
 from gridbench.models.functions import softmax

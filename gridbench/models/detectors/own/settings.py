@@ -5,8 +5,8 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from gridbench.core.labels import NORMAL
 from gridbench.core.settings import File, Name, Patterns, wrong
-from gridbench.core.streams import NORMAL
 from gridbench.models.card import Inputs
 
 KINDS = ("callable", "torch", "onnx", "sklearn")

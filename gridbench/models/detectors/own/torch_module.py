@@ -8,9 +8,9 @@ import numpy as np
 import safetensors.torch
 import torch
 
+from gridbench.core.arrays import Floats
 from gridbench.core.errors import BadInput
 from gridbench.core.plugins import users_code
-from gridbench.core.streams import Floats
 from gridbench.models.detectors.own.detectors import OwnDetector, Predict, StatefulOwnDetector
 from gridbench.models.detectors.own.outputs import first_output
 from gridbench.models.detectors.own.settings import OwnSettings

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from gridbench.core.streams import Floats, sensor_channels
+from gridbench.core.arrays import Floats
+from gridbench.core.streams import sensor_channels
 from gridbench.models.detectors.own.detectors import OwnDetector
 from gridbench.models.detectors.own.outputs import AS_A_SCORE, DoesNotFit
 from gridbench.models.detectors.sessions import DetectorFailed

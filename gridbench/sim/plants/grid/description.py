@@ -9,11 +9,12 @@ from typing import ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
+from gridbench.core.arrays import Floats, Ints
 from gridbench.core.diagrams import Diagram, of_buses
 from gridbench.core.errors import BadInput
 from gridbench.core.recording import Recording
 from gridbench.core.settings import Settings, wrong
-from gridbench.core.streams import Channel, Floats, Ints, sensor_of
+from gridbench.core.streams import Channel, sensor_of
 from gridbench.sim.plants.description import Control, Emulation, Instruments, PlantDescription, channels_of
 from gridbench.sim.plants.grid import sensors
 from gridbench.sim.plants.grid.cases.case import FAST_ENGINE, Case, buses_in_words

@@ -5,9 +5,9 @@ from typing import Annotated, ClassVar, Self
 
 from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
+from gridbench.core.labels import NORMAL
 from gridbench.core.settings import Duration, wrong
 from gridbench.core.steps import CommandLayout, Event
-from gridbench.core.streams import NORMAL
 from gridbench.sim.plants.grid.cases.case import Case, buses_in_words, listed
 
 ISLANDED = "islanded"

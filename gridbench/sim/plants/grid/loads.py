@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gridbench.core.streams import Complex, Floats, Ints
+from gridbench.core.arrays import Complex, Floats, Ints
 from gridbench.sim.plants.grid.state import Grid, Rest
 
 WANDER, WANDER_S = 0.01, 20.0

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gridbench.core.streams import Complex, Flags, Floats
+from gridbench.core.arrays import Complex, Flags, Floats
 from gridbench.sim.plants.grid.engines.engine import Rotors
 from gridbench.sim.plants.grid.state import Grid, Rest, Topology
 

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from gridbench.core.arrays import Floats, Labels
 from gridbench.core.clock import to_ns
 from gridbench.core.errors import BadInput
 from gridbench.core.progress import track
 from gridbench.core.recording import Recording
-from gridbench.core.streams import Floats, Group, Labels
+from gridbench.core.streams import Group
 from gridbench.sim.plants.description import Scenario
 from gridbench.sim.plants.grid.cases.power_flow import power_flow
 from gridbench.sim.plants.grid.engines.solvers import network_for

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from gridbench.core.streams import Channel, Complex, Floats
+from gridbench.core.arrays import Complex, Floats
+from gridbench.core.streams import Channel
 from gridbench.sim.plants.grid.cases.case import Case
 from gridbench.sim.plants.grid.engines.engine import Buses
 from gridbench.sim.plants.grid.state import Grid

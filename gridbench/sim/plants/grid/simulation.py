@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gridbench.core.arrays import Complex, Floats, Ints
 from gridbench.core.clock import NEVER_NS, SECOND_NS
+from gridbench.core.labels import ABSENT, NORMAL
 from gridbench.core.steps import Event
-from gridbench.core.streams import ABSENT, NORMAL, Complex, Floats, Ints
 from gridbench.sim.plants.grid.cases.case import buses_in_words
 from gridbench.sim.plants.grid.conditions import Conditions
 from gridbench.sim.plants.grid.engines.engine import Engine, Rotors

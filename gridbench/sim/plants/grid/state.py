@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gridbench.core.streams import Complex, Flags, Floats, Ints
+from gridbench.core.arrays import Complex, Flags, Floats, Ints
 from gridbench.sim.plants.grid.cases.case import Case, Machine
 from gridbench.sim.plants.grid.cases.network import islands
 from gridbench.sim.plants.grid.cases.power_flow import power_flow

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from gridbench.core.streams import NORMAL, Floats
+from gridbench.core.arrays import Floats
+from gridbench.core.labels import NORMAL
 from gridbench.sim.plants.simulation import Sample, Simulation
 
 BUSES = 14

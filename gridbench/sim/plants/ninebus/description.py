@@ -6,9 +6,9 @@ from typing import ClassVar, Literal, Self
 import numpy as np
 from pydantic import model_validator
 
+from gridbench.core.arrays import Complex, Floats
 from gridbench.core.diagrams import Diagram
 from gridbench.core.recording import Recording
-from gridbench.core.streams import Complex, Floats
 from gridbench.sim.plants.description import Control, Emulation
 from gridbench.sim.plants.grid.description import GridDescription, OperatingSettings, diagram_of
 from gridbench.sim.plants.grid.runs import played, varied_points

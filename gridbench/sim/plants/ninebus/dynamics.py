@@ -6,8 +6,10 @@ from functools import cache
 
 import numpy as np
 
+from gridbench.core.arrays import Complex, Floats, Ints
+from gridbench.core.labels import NORMAL
 from gridbench.core.steps import Event
-from gridbench.core.streams import NORMAL, Channel, Complex, Floats, Ints
+from gridbench.core.streams import Channel
 from gridbench.sim.plants.grid.engines.engine import Rotors
 from gridbench.sim.plants.grid.engines.fast import FastEngine
 from gridbench.sim.plants.grid.engines.machines import ANGLE

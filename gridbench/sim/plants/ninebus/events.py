@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BeforeValidator, Field
 
+from gridbench.core.labels import NORMAL
 from gridbench.core.steps import CommandLayout, Event
-from gridbench.core.streams import NORMAL
 from gridbench.sim.plants.grid.events import events_of
 from gridbench.sim.plants.ninebus.network import CASE
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gridbench.core.streams import Complex, Floats
+from gridbench.core.arrays import Complex, Floats
 from gridbench.sim.plants.grid.cases.network import bus_admittance
 from gridbench.sim.plants.grid.cases.reading import read_case
 from gridbench.sim.plants.grid.loads import admittance_of

@@ -9,9 +9,10 @@ from pydantic import Field, ValidationInfo, model_validator
 
 from gridbench.core.clock import to_ns
 from gridbench.core.errors import BadInput
+from gridbench.core.labels import NORMAL
 from gridbench.core.recording import Recording
 from gridbench.core.settings import Duration, File, Settings, wrong
-from gridbench.core.streams import MAX_STREAMS, NORMAL
+from gridbench.core.streams import MAX_STREAMS
 from gridbench.ingest.files.options import ReadOptions, ask
 from gridbench.ingest.files.recordings import Contents, read_contents
 from gridbench.sim.plants.description import Control, Emulation, PlantDescription, groups_of

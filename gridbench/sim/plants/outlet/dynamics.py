@@ -7,10 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 from pydantic import Field
 
+from gridbench.core.arrays import Floats
 from gridbench.core.clock import SECOND_NS, to_ns
+from gridbench.core.labels import ABSENT, NORMAL
 from gridbench.core.recording import Recording
 from gridbench.core.steps import CommandLayout, Event
-from gridbench.core.streams import ABSENT, NORMAL, Floats
 from gridbench.sim.plants.simulation import Sample, Simulation
 
 LOAD_CHANGE = "load_change"

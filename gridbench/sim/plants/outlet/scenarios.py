@@ -4,9 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from gridbench.core.arrays import Floats
+from gridbench.core.labels import NORMAL
 from gridbench.core.recording import Recording
 from gridbench.core.steps import Event
-from gridbench.core.streams import NORMAL, Channel, Floats, Group
+from gridbench.core.streams import Channel, Group
 from gridbench.sim.plants.outlet.dynamics import LOAD_CHANGE, LOAD_CHANGE_S, AmbientMovement, LoadSwitch, SyntheticTrace
 from gridbench.sim.plants.scenarios import one_at_a_time
 

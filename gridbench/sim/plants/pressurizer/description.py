@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from gridbench.core.streams import NORMAL
+from gridbench.core.labels import NORMAL
 from gridbench.sim.plants.description import Emulation, PlantDescription, channels_of
 from gridbench.sim.plants.pressurizer.dynamics import OUT_OF_BAND, OUTSIDE_MODEL, SPRAY_KG_S, PiController, Pressurizer
 

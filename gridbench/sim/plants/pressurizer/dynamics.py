@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gridbench.core.clock import SECOND_NS
-from gridbench.core.streams import NORMAL
+from gridbench.core.labels import NORMAL
 from gridbench.sim.plants.simulation import Sample, Simulation
 
 NOMINAL_MPA, BAND_MPA, VALID_MPA = 15.5, 1.0, (13.0, 17.0)

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from gridbench.core.streams import Complex, Ints
+from gridbench.core.arrays import Complex, Ints
 from gridbench.sim.plants.grid.cases.case import Case
 
 

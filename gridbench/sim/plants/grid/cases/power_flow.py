@@ -6,8 +6,8 @@ from functools import lru_cache
 
 import numpy as np
 
+from gridbench.core.arrays import Complex, Floats, Ints
 from gridbench.core.errors import BadInput
-from gridbench.core.streams import Complex, Floats, Ints
 from gridbench.sim.plants.grid.cases.case import Case, Generator
 from gridbench.sim.plants.grid.cases.network import bus_admittance
 

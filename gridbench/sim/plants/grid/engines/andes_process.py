@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from gridbench.core.arrays import Complex, Floats
 from gridbench.core.errors import BadInput
-from gridbench.core.streams import Complex, Floats
 from gridbench.sim.plants.grid.engines.andes_system import Builder, end_shunts_of
 from gridbench.sim.plants.grid.engines.engine import Rotors
 from gridbench.sim.plants.grid.engines.orders import Answer, Orders, Placement, Setup, Started

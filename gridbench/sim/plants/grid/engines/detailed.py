@@ -14,8 +14,8 @@ from typing import IO, Any
 
 import numpy as np
 
+from gridbench.core.arrays import Complex, Flags, Floats, Ints
 from gridbench.core.errors import BadInput, ServiceFailed
-from gridbench.core.streams import Complex, Flags, Floats, Ints
 from gridbench.sim.plants.grid.engines.agreement import check_agreement
 from gridbench.sim.plants.grid.engines.engine import Buses, Engine, Rotors
 from gridbench.sim.plants.grid.engines.orders import Answer, Orders, Placement, Setup

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import NamedTuple
 
-from gridbench.core.streams import Complex, Flags, Floats, Ints
+from gridbench.core.arrays import Complex, Flags, Floats, Ints
 from gridbench.sim.plants.grid.state import Topology
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gridbench.core.streams import Complex, Flags, Floats, Ints
+from gridbench.core.arrays import Complex, Flags, Floats, Ints
 from gridbench.sim.plants.grid.engines.engine import Buses, Engine, Rotors
 from gridbench.sim.plants.grid.engines.machines import (
     ANGLE,

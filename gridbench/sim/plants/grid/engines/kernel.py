@@ -12,7 +12,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from gridbench.core.streams import Complex, Floats, Ints
+from gridbench.core.arrays import Complex, Floats, Ints
 from gridbench.sim.plants.grid.engines.machines import ANGLE, SLIP, TURBINE, VALVE, slopes
 
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gridbench.core.arrays import Floats
 from gridbench.core.errors import BadInput
-from gridbench.core.streams import Floats
 from gridbench.sim.plants.grid.cases.case import Governor
 from gridbench.sim.plants.grid.state import Grid, Rest
 

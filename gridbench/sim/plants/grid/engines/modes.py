@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gridbench.core.streams import Complex
+from gridbench.core.arrays import Complex
 from gridbench.sim.plants.grid.engines.fast import FastEngine
 from gridbench.sim.plants.grid.loads import admittance_of
 from gridbench.sim.plants.grid.state import Grid, OperatingPoint, Rest

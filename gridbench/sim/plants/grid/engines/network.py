@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from gridbench.core.streams import Complex, Floats, Ints
+from gridbench.core.arrays import Complex, Floats, Ints
 from gridbench.sim.plants.grid.cases.network import bus_admittance
 from gridbench.sim.plants.grid.engines.engine import Buses
 from gridbench.sim.plants.grid.state import Grid, Topology

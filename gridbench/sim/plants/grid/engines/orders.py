@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gridbench.core.streams import Complex, Flags
+from gridbench.core.arrays import Complex, Flags
 from gridbench.sim.plants.grid.cases.case import Case
 from gridbench.sim.plants.grid.engines.engine import Rotors
 from gridbench.sim.plants.grid.state import Rest, Switching

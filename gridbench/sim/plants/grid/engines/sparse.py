@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import csc_array
 from scipy.sparse.linalg import splu
 
-from gridbench.core.streams import Complex, Ints
+from gridbench.core.arrays import Complex, Ints
 from gridbench.sim.plants.grid.engines.network import Network, machine_admittances_pu, unloaded_admittance_pu
 from gridbench.sim.plants.grid.state import Grid, Switching, Topology
 

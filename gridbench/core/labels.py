@@ -1,0 +1,14 @@
+"""True labels and verdicts as text."""
+
+import unicodedata
+
+NORMAL = "normal"
+NORMAL_WORDS = (NORMAL, "natural", "benign", "0", "false", "off")
+ABSENT = ""  # no label is known, or no verdict came
+BETWEEN_SUSPECTS = " + "  # where a verdict names several
+
+
+def as_label(text: str) -> str:
+    """A true label as a person or a device wrote it. Letter case does not count, and there are many words for calm."""
+    label = unicodedata.normalize("NFKC", text).casefold().rstrip(".\0")
+    return NORMAL if label in NORMAL_WORDS else label

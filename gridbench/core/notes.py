@@ -1,0 +1,52 @@
+"""Notes of what has happened in a run."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+ENDED = "ended"  # the outcome of the note that a recording is over
+NoteKind = Literal[
+    "attack",
+    "command",
+    "scenario",  # one of the events of `event: random`
+    "event",
+    "alarm",
+    "action",
+    "link",
+    "mark",
+    "truth",
+    "learning",
+    "failure",
+    "slow",
+    "clock",
+    "plant",
+    "state",  # the true label of a stream that no detector watches
+]
+
+
+@dataclass(frozen=True)
+class Note:
+    """Something that happened. What lasts is noted when it starts, and again, under the same key, when it ends."""
+
+    time_ns: int
+    kind: NoteKind
+    subject: str  # a stream, a source, or a step of the timeline
+    text: str
+    detector: str = ""
+    end_ns: int | None = None
+    outcome: str = ""
+    delay_s: float | None = None
+    identified: bool | None = None  # of a true event that has ended
+    device_ns: int | None = None  # of the sample with which an alarm or a true event began
+    words: str = ""  # of a step, as people read it
+    element: str = ""  # of a step that is an event: the labels under which a diagram shows where
+    targets: Sequence[str] = ()  # of a step that is an attack
+
+    @property
+    def title(self) -> str:
+        """Of a step, as every screen names it."""
+        return f"{self.subject}: {self.words or self.text}"
+
+    @property
+    def key(self) -> tuple[int, str, str, str]:
+        return self.time_ns, self.kind, self.subject, self.detector

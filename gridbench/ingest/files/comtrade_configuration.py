@@ -33,7 +33,7 @@ class SampleRate(NamedTuple):
     last_sample: int
 
 
-class Configuration(NamedTuple):
+class ComtradeConfiguration(NamedTuple):
     revision: int
     analog: list[AnalogChannel]
     status_names: list[str]
@@ -46,7 +46,7 @@ class Configuration(NamedTuple):
     doubts: list[str]
 
 
-class _Lines:
+class _ConfigurationLines:
     """A configuration's lines, which are taken one by one so that an error can name its line."""
 
     def __init__(self, path: Path, text: str, first_line: int) -> None:
@@ -87,8 +87,8 @@ def _number_or_nan(field: str) -> float:
     return value if math.isfinite(value) else math.nan
 
 
-def read_configuration(path: Path, text: str, first_line: int, date_order: str | None) -> Configuration:
-    lines = _Lines(path, text, first_line)
+def read_configuration(path: Path, text: str, first_line: int, date_order: str | None) -> ComtradeConfiguration:
+    lines = _ConfigurationLines(path, text, first_line)
     revision = _revision(lines)
     counts = _COUNTS.fullmatch(",".join(lines.take("the numbers of channels")))
     if counts is None:
@@ -112,12 +112,12 @@ def read_configuration(path: Path, text: str, first_line: int, date_order: str |
     if revision == 2013 and lines.coming() and start_ns:
         start_ns -= _ahead_of_utc_ns(lines)
     by_stamps = rate_count == 0 or not all(rate.rate_hz for rate in rates)
-    return Configuration(
+    return ComtradeConfiguration(
         revision, analog, status_names, nominal_hz, rates, by_stamps, start_ns, data_type, stamp_ns, lines.doubts
     )
 
 
-def _revision(lines: _Lines) -> int:
+def _revision(lines: _ConfigurationLines) -> int:
     """Read the year of the standard. Drafts, and the IEC's edition of 2001, follow that of 1999."""
     after_names = [field for field in lines.take("the station's name")[2:] if field]
     if not after_names:
@@ -128,7 +128,7 @@ def _revision(lines: _Lines) -> int:
     return 1999 if year > 1991 else 1991
 
 
-def _analog_channel(lines: _Lines, revision: int) -> AnalogChannel:
+def _analog_channel(lines: _ConfigurationLines, revision: int) -> AnalogChannel:
     fields = lines.take("an analog channel", 7)
     while not fields[-1] and len(fields) > 7:
         fields.pop()
@@ -155,12 +155,12 @@ def _analog_channel(lines: _Lines, revision: int) -> AnalogChannel:
     )
 
 
-def _sample_rate(lines: _Lines) -> SampleRate:
+def _sample_rate(lines: _ConfigurationLines) -> SampleRate:
     rate, last, *_ = lines.take("a rate and the number of its last sample", 2)
     return SampleRate(lines.number(rate or "0", "a rate", least=0), int(lines.number(last, "a sample", least=0)))
 
 
-def _start(lines: _Lines, date_order: str | None, revision: int) -> tuple[int, int]:
+def _start(lines: _ConfigurationLines, date_order: str | None, revision: int) -> tuple[int, int]:
     """Read the time of the first sample, and count the decimals of its seconds. A record with no date starts at 0."""
     written_date, written_clock, *_ = *lines.take("the date and time of the first sample"), ""
     clock = _CLOCK.fullmatch(written_clock)
@@ -176,7 +176,7 @@ def _start(lines: _Lines, date_order: str | None, revision: int) -> tuple[int, i
     return midnight_ns + seconds * SECOND_NS + int(decimals[:9].ljust(9, "0")), len(decimals)
 
 
-def _day(lines: _Lines, written: str, date_order: str | None, revision: int) -> date:
+def _day(lines: _ConfigurationLines, written: str, date_order: str | None, revision: int) -> date:
     match = _DATE.fullmatch(written)
     if match is None:
         raise lines.error(f"{written[:40]!r} is not a date")
@@ -194,7 +194,7 @@ def _day(lines: _Lines, written: str, date_order: str | None, revision: int) -> 
     raise lines.error(f"{written!r} is not a date")
 
 
-def _ahead_of_utc_ns(lines: _Lines) -> int:
+def _ahead_of_utc_ns(lines: _ConfigurationLines) -> int:
     code = lines.take("the time zone")[0]
     zone = _ZONE.fullmatch(code or "0")
     if zone is None:

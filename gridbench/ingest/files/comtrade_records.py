@@ -12,7 +12,7 @@ from gridbench.core.clock import SECOND_NS
 from gridbench.core.errors import BadInput
 from gridbench.ingest.files import times, units
 from gridbench.ingest.files.cells import check_cells, decoded, read_bytes
-from gridbench.ingest.files.comtrade_configuration import AnalogChannel, Configuration, read_configuration
+from gridbench.ingest.files.comtrade_configuration import AnalogChannel, ComtradeConfiguration, read_configuration
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.ingest.files.table import Table
 
@@ -100,7 +100,7 @@ def _parts(path: Path) -> tuple[_Part, _Part]:
     return cfg, _Part(dat_path, read_bytes(dat_path))
 
 
-def _ascii(dat: _Part, record: Configuration, encoding: str | None) -> _Samples:
+def _ascii(dat: _Part, record: ComtradeConfiguration, encoding: str | None) -> _Samples:
     if b"\0" in dat.data.rstrip(PADDING) and not encoding:
         raise BadInput(f"{dat.path}: the data is binary, but its configuration says ASCII")
     text = decoded(dat.path, dat.data, dat.first_line, encoding).rstrip(PADDING.decode())
@@ -127,7 +127,7 @@ def _field(field: str, place: str) -> float:
         raise BadInput(f"{place}: {field[:40]!r} is not a number") from None
 
 
-def _binary(dat: _Part, record: Configuration) -> _Samples:
+def _binary(dat: _Part, record: ComtradeConfiguration) -> _Samples:
     bit_count = len(record.status_names)
     analog = ("analog", ANALOG_TYPES[record.data_type], (len(record.analog),))
     sample = np.dtype([("number", "<u4"), ("stamp", "<u4"), analog, ("status", "u1", (2 * math.ceil(bit_count / 16),))])
@@ -142,13 +142,13 @@ def _binary(dat: _Part, record: Configuration) -> _Samples:
         return _Samples(rows["number"].astype(np.float64), stamps, rows["analog"].astype(np.float64), status)
 
 
-def _last_samples(record: Configuration, found: int) -> list[int]:
+def _last_samples(record: ComtradeConfiguration, found: int) -> list[int]:
     """Give the last sample at each rate. Some recorders write how many there are at each."""
     stated = [rate.last_sample for rate in record.rates]
     return np.cumsum(stated).tolist() if sum(stated) == found != stated[-1] else stated
 
 
-def _counted(path: Path, samples: _Samples, record: Configuration) -> _Samples:
+def _counted(path: Path, samples: _Samples, record: ComtradeConfiguration) -> _Samples:
     """Hold the samples against their stated number. Any more are believed only if their own numbers run on."""
     found = len(samples.numbers)
     stated = _last_samples(record, found)[-1]
@@ -165,7 +165,7 @@ def _counted(path: Path, samples: _Samples, record: Configuration) -> _Samples:
     raise BadInput(f"{path}: its data {mismatch}")
 
 
-def _elapsed_ns(path: Path, samples: _Samples, record: Configuration) -> Ints:
+def _elapsed_ns(path: Path, samples: _Samples, record: ComtradeConfiguration) -> Ints:
     """Time the samples by the stated rates, as the standard asks, or by their stamps if it states none."""
     with np.errstate(over="ignore", invalid="ignore"):
         stamped_ns = samples.stamps * record.stamp_ns
@@ -185,7 +185,7 @@ def _elapsed_ns(path: Path, samples: _Samples, record: Configuration) -> Ints:
     return np.rint(elapsed_ns).astype(np.int64)
 
 
-def _by_rates_ns(numbers: Floats, record: Configuration) -> Floats:
+def _by_rates_ns(numbers: Floats, record: ComtradeConfiguration) -> Floats:
     steps = np.diff(numbers)
     if not (steps > 0).all():
         record.doubts.append("The samples' numbers do not rise, so the samples are timed by their order.")
@@ -195,7 +195,7 @@ def _by_rates_ns(numbers: Floats, record: Configuration) -> Floats:
     return np.r_[0, np.cumsum(steps * (SECOND_NS / rates_hz))]
 
 
-def _is_missing(name: str, stored: Floats, channel: AnalogChannel, record: Configuration) -> Flags:
+def _is_missing(name: str, stored: Floats, channel: AnalogChannel, record: ComtradeConfiguration) -> Flags:
     marks = MISSING_MARKS[record.data_type]
     own_mark = marks.get(record.revision, np.nan)
     is_missing = stored == own_mark

@@ -18,7 +18,7 @@ from gridbench.sim.plants.grid.cases.case import (
     listed,
 )
 from gridbench.sim.plants.grid.cases.plausible import LEAST_MVA, MOST_MVA
-from gridbench.sim.plants.grid.cases.record import Record
+from gridbench.sim.plants.grid.cases.record import CaseRecord
 
 LOAD_BUS, GENERATOR_BUS, SLACK_BUS, ISOLATED_BUS = BUS_TYPES = (1, 2, 3, 4)  # in both formats
 JUMPER_PU = 1e-4j  # in place of no impedance at all
@@ -47,7 +47,7 @@ class Assembly:
         """Gather the elements of which one thing is said. `heading` names one of the lists of `Remarks`."""
         self._gathered[heading, sentence].append(element)
 
-    def add_bus(self, record: Record, name: str, bus_type: int, base_kv: float) -> None:
+    def add_bus(self, record: CaseRecord, name: str, bus_type: int, base_kv: float) -> None:
         """`name` is that of the field with its number."""
         number = record.whole(name)
         if number < 0:
@@ -67,7 +67,7 @@ class Assembly:
         self.buses[number] = Bus(number, 1.0, 0j, shunt_pu, start_pu)
         return number
 
-    def bus_of(self, record: Record, name: str) -> int:
+    def bus_of(self, record: CaseRecord, name: str) -> int:
         number = abs(record.whole(name))  # a minus sign marks the end that is metered
         if number not in self._bus_places:
             raise record.error(name, f"is {number}, and there is no such bus")
@@ -84,7 +84,7 @@ class Assembly:
     def stored_size_pu(self, number: int) -> float:
         return abs(self.buses[number].start_pu)
 
-    def held_voltage_pu(self, record: Record, number: int, set_point: str, remote_bus: str) -> float:
+    def held_voltage_pu(self, record: CaseRecord, number: int, set_point: str, remote_bus: str) -> float:
         """The last two name fields. For a solved case, holding the stored voltage is as good as remote regulation."""
         voltage_pu, remote = record.positive(set_point, 1), record.whole(remote_bus, 0)
         if remote in (0, number):
@@ -111,7 +111,7 @@ class Assembly:
         limits_pu = least_mvar / self.base_mva, most_mvar / self.base_mva
         self.compensators.append(Generator(number, 0j, voltage_pu, None, reactive_limits_pu=limits_pu))
 
-    def generator(self, record: Record, number: int, unit_id: str, most_mw: float) -> Generator:
+    def generator(self, record: CaseRecord, number: int, unit_id: str, most_mw: float) -> Generator:
         """With the fields that both formats name alike. It holds no voltage yet."""
         rating_mva = record.number("mbase", self.base_mva)
         if rating_mva and not LEAST_MVA <= rating_mva <= MOST_MVA:

@@ -72,10 +72,10 @@ def read_records(path: Path) -> Iterator[tuple[int, list[str]]]:
 
 
 def with_dynamics(case: Case, path: Path) -> Case:
-    return _Reader(case, path).case()
+    return _DyrReader(case, path).case()
 
 
-class _Reader:
+class _DyrReader:
     def __init__(self, case: Case, path: Path) -> None:
         self._case, self._path = case, path
         self._simplified: defaultdict[str, list[int]] = defaultdict(list)  # each sentence, with its buses

@@ -11,7 +11,7 @@ from gridbench.sim.plants.grid.cases.assembly import BUS_TYPES, LOAD_BUS, Assemb
 from gridbench.sim.plants.grid.cases.case import Branch, Case
 from gridbench.sim.plants.grid.cases.matlab import Workspace
 from gridbench.sim.plants.grid.cases.matpower_columns import COLUMNS
-from gridbench.sim.plants.grid.cases.record import Record
+from gridbench.sim.plants.grid.cases.record import CaseRecord
 
 LEAST_COLUMNS = {"bus": 10, "gen": 8, "branch": 11, "dcline": 7}
 OPTIONAL = ("mbase", "pmax", "qmin", "qmax")  # some programs write NaN for none
@@ -23,7 +23,7 @@ def matpower_case(path: Path) -> Case:
     base = workspace.matrix("baseMVA")
     if base.size != 1:
         raise BadInput(f"{path}: its baseMVA must be one number")
-    base_mva = Record(path, "baseMVA", {"basemva": str(base.item())}).positive("basemva")
+    base_mva = CaseRecord(path, "baseMVA", {"basemva": str(base.item())}).positive("basemva")
     grid = Assembly(path, base_mva, len(workspace.matrix("bus")))
     for record in _records(path, workspace, "bus"):
         _add_bus(grid, record)
@@ -43,7 +43,7 @@ def matpower_case(path: Path) -> Case:
     return grid.case(None, enforces_limits=False)
 
 
-def _records(path: Path, workspace: Workspace, table: str) -> list[Record]:
+def _records(path: Path, workspace: Workspace, table: str) -> list[CaseRecord]:
     matrix, least = workspace.matrix(table), LEAST_COLUMNS[table]
     if matrix.size and matrix.shape[1] < least:
         raise BadInput(f"{path}: `{table}` has {matrix.shape[1]} columns, and needs {least}")
@@ -52,18 +52,18 @@ def _records(path: Path, workspace: Workspace, table: str) -> list[Record]:
     for number, row in enumerate(matrix.tolist(), start=1):
         values = dict(zip(names, row, strict=False))
         words = {name: repr(value) for name, value in values.items() if not (name in OPTIONAL and math.isnan(value))}
-        records.append(Record(path, f"row {number} of `{table}`", words))
+        records.append(CaseRecord(path, f"row {number} of `{table}`", words))
     return records
 
 
-def _add_bus(grid: Assembly, record: Record) -> None:
+def _add_bus(grid: Assembly, record: CaseRecord) -> None:
     grid.add_bus(record, "bus_i", record.code("bus_type", None, BUS_TYPES), record.number("base_kv"))
     if (number := record.whole("bus_i")) in grid.buses:
         grid.add_load(number, record.pair("pd", "qd"))
         grid.add_shunt(number, record.pair("gs", "bs"))
 
 
-def _add_generator(grid: Assembly, record: Record, bus: int, unit_id: str) -> None:
+def _add_generator(grid: Assembly, record: CaseRecord, bus: int, unit_id: str) -> None:
     if not grid.is_in_service("generators", record.number("gen_status") > 0, bus):
         grid.idle_units.add((bus, unit_id))
         return
@@ -81,7 +81,7 @@ def _add_generator(grid: Assembly, record: Record, bus: int, unit_id: str) -> No
     grid.generators.append(generator)
 
 
-def _add_branch(grid: Assembly, record: Record) -> None:
+def _add_branch(grid: Assembly, record: CaseRecord) -> None:
     ends = grid.bus_of(record, "f_bus"), grid.bus_of(record, "t_bus")
     if grid.is_in_service("branches", record.code("br_status", None, (0, 1)) == 1, *ends):
         charging_pu = 0.5j * record.number("br_b")
@@ -89,7 +89,7 @@ def _add_branch(grid: Assembly, record: Record) -> None:
         grid.branches.append(Branch(ends, record.pair("br_r", "br_x"), (charging_pu, charging_pu), ratio))
 
 
-def _add_dc_line(grid: Assembly, record: Record) -> None:
+def _add_dc_line(grid: Assembly, record: CaseRecord) -> None:
     near, far = grid.bus_of(record, "f_bus"), grid.bus_of(record, "t_bus")
     if not grid.is_in_service("DC lines", record.number("br_status") > 0, near, far):
         return

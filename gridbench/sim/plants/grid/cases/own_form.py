@@ -122,11 +122,11 @@ def is_own_form(document: Document) -> bool:
 
 def read_own_form(path: Path, dynamics: Path | None) -> tuple[Case, bool | None]:
     """The case, and its `reactive_limits`. `dynamics` takes the place of the file's own."""
-    reader = _Reader(Document.read(path))
+    reader = _OwnFormReader(Document.read(path))
     return reader.case(dynamics), reader.form.reactive_limits
 
 
-class _Reader:
+class _OwnFormReader:
     def __init__(self, document: Document) -> None:
         self._document = document
         self.form = form = document.parse(CaseForm)

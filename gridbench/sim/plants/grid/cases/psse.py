@@ -9,7 +9,7 @@ from gridbench.sim.plants.grid.cases.assembly import BUS_TYPES, LOAD_BUS, Assemb
 from gridbench.sim.plants.grid.cases.case import Branch, Case, Generator
 from gridbench.sim.plants.grid.cases.psse_transformers import Transformers
 from gridbench.sim.plants.grid.cases.raw_file import OLD_LAYOUT, Sections
-from gridbench.sim.plants.grid.cases.record import Record
+from gridbench.sim.plants.grid.cases.record import CaseRecord
 
 OFF_OR_ON = (0, 1)
 AT_ITS_LIMIT = -2  # the type that PSS/E shows for a generator bus at a limit of its reactive power
@@ -71,7 +71,7 @@ def psse_case(path: Path, sections: Sections) -> Case:
     return grid.case(header.number("basfrq", 0) or None, enforces_limits=True)
 
 
-def _note_duplicates(grid: Assembly, records: list[Record], bus_fields: tuple[str, ...], id_field: str) -> None:
+def _note_duplicates(grid: Assembly, records: list[CaseRecord], bus_fields: tuple[str, ...], id_field: str) -> None:
     """PSS/E keeps only the last, but other programs write parallel elements so."""
     first_places: dict[object, str] = {}
     for record in records:
@@ -92,11 +92,11 @@ def _note_what_is_left_out(grid: Assembly, sections: Sections) -> None:
             grid.note("ignored", "Tables that gridbench does not know", section)
 
 
-def _is_on(record: Record) -> bool:
+def _is_on(record: CaseRecord) -> bool:
     return record.code("stat", 1, OFF_OR_ON) == 1
 
 
-def _add_load(grid: Assembly, record: Record) -> None:
+def _add_load(grid: Assembly, record: CaseRecord) -> None:
     bus = grid.bus_of(record, "ibus")
     if not grid.is_in_service("loads", _is_on(record), bus):
         return
@@ -115,13 +115,13 @@ def _add_load(grid: Assembly, record: Record) -> None:
         grid.add_load(bus, -generated_mva)
 
 
-def _add_fixed_shunt(grid: Assembly, record: Record) -> None:
+def _add_fixed_shunt(grid: Assembly, record: CaseRecord) -> None:
     bus = grid.bus_of(record, "ibus")
     if grid.is_in_service("shunts", _is_on(record), bus):
         grid.add_shunt(bus, record.pair("gl", "bl"))
 
 
-def _add_switched_shunt(grid: Assembly, record: Record) -> None:
+def _add_switched_shunt(grid: Assembly, record: CaseRecord) -> None:
     bus = grid.bus_of(record, "ibus")
     if grid.is_in_service("shunts", _is_on(record), bus):
         grid.add_shunt(bus, 1j * record.number("binit", 0))
@@ -129,7 +129,7 @@ def _add_switched_shunt(grid: Assembly, record: Record) -> None:
             grid.note("simplified", "A switched shunt stays at its BINIT, whatever its control (MODSW)", f"bus {bus}")
 
 
-def _add_line(grid: Assembly, record: Record) -> None:
+def _add_line(grid: Assembly, record: CaseRecord) -> None:
     ends = grid.bus_of(record, "ibus"), grid.bus_of(record, "jbus")
     if grid.is_in_service("branches", _is_on(record), *ends):
         charging_pu = 0.5j * record.number("bpu", 0)
@@ -137,13 +137,13 @@ def _add_line(grid: Assembly, record: Record) -> None:
         grid.branches.append(Branch(ends, complex(record.number("rpu", 0), record.number("xpu")), shunts_pu))
 
 
-def _add_switch(grid: Assembly, record: Record) -> None:
+def _add_switch(grid: Assembly, record: CaseRecord) -> None:
     ends = grid.bus_of(record, "ibus"), grid.bus_of(record, "jbus")
     if grid.is_in_service("switches", record.whole("stat", 1) != 0, *ends):  # 2 means stuck closed
         grid.branches.append(Branch(ends, 1j * record.number("xpu", 0)))
 
 
-def _add_facts_device(grid: Assembly, record: Record) -> None:
+def _add_facts_device(grid: Assembly, record: CaseRecord) -> None:
     bus = grid.bus_of(record, "ibus")
     if not grid.is_in_service("FACTS devices", record.whole("mode", 1) != 0, bus):
         return
@@ -155,7 +155,7 @@ def _add_facts_device(grid: Assembly, record: Record) -> None:
     grid.add_compensator(bus, voltage_pu, -most_mvar, most_mvar)
 
 
-def _add_generator(grid: Assembly, record: Record) -> None:
+def _add_generator(grid: Assembly, record: CaseRecord) -> None:
     bus, unit_id = grid.bus_of(record, "ibus"), record.text("machid", "1").upper()
     if not grid.is_in_service("generators", _is_on(record), bus):
         grid.idle_units.add((bus, unit_id))
@@ -180,7 +180,7 @@ def _add_generator(grid: Assembly, record: Record) -> None:
     grid.generators.append(_in_its_wind_mode(grid, record, generator))
 
 
-def _in_its_wind_mode(grid: Assembly, record: Record, generator: Generator) -> Generator:
+def _in_its_wind_mode(grid: Assembly, record: CaseRecord, generator: Generator) -> Generator:
     mode = record.code("wmod", CONVENTIONAL, WIND_MODES)
     generator = replace(generator, is_renewable=mode != CONVENTIONAL)
     if mode in (CONVENTIONAL, RENEWABLE):

@@ -3,7 +3,7 @@
 import math
 
 from gridbench.sim.plants.grid.cases.assembly import Assembly
-from gridbench.sim.plants.grid.cases.record import Record
+from gridbench.sim.plants.grid.cases.record import CaseRecord
 
 BLOCKED, SET_POWER, SET_CURRENT = DC_MODES = (0, 1, 2)  # MDC
 IDLE, HOLDS_DC_VOLTAGE, HOLDS_POWER = CONVERTER_TYPES = (0, 1, 2)
@@ -13,7 +13,7 @@ RECTIFIER, INVERTER = "r", "i"  # the last letter of their fields
 NO_LIMIT_MVAR = 9999.0
 
 
-def add_two_terminal_line(grid: Assembly, record: Record) -> None:
+def add_two_terminal_line(grid: Assembly, record: CaseRecord) -> None:
     buses = grid.bus_of(record, "ipr"), grid.bus_of(record, "ipi")
     mode = record.code("mdc", BLOCKED, DC_MODES)
     if not grid.is_in_service("DC lines", mode != BLOCKED, *buses):
@@ -42,7 +42,7 @@ def add_two_terminal_line(grid: Assembly, record: Record) -> None:
         grid.note("ignored", "A DC line's change to a set current at a low voltage (VCMOD)", name)
 
 
-def _current_ka(record: Record, field: str, power_mw: float, voltage_kv: float, series_ohm: float) -> float:
+def _current_ka(record: CaseRecord, field: str, power_mw: float, voltage_kv: float, series_ohm: float) -> float:
     """The current I for which (V + R I) I is the power."""
     discriminant = voltage_kv**2 + 4 * series_ohm * power_mw
     if discriminant < 0:
@@ -50,7 +50,7 @@ def _current_ka(record: Record, field: str, power_mw: float, voltage_kv: float, 
     return 2 * power_mw / (voltage_kv + math.sqrt(discriminant))
 
 
-def _bridges_mva(record: Record, end: str, voltage_pu: float, dc_kv: float, current_ka: float) -> complex:
+def _bridges_mva(record: CaseRecord, end: str, voltage_pu: float, dc_kv: float, current_ka: float) -> complex:
     """What a line-commutated converter draws, from its angles at the start and the end of each overlap."""
     if not current_ka:
         return 0j
@@ -73,7 +73,7 @@ def _bridges_mva(record: Record, end: str, voltage_pu: float, dc_kv: float, curr
     return complex(sign * power_mw, power_mw * tangent)
 
 
-def _no_load_kv(record: Record, end: str, gain: float, needed_kv: float) -> float:
+def _no_load_kv(record: CaseRecord, end: str, gain: float, needed_kv: float) -> float:
     """The tap stays where the record has it, unless it must move to keep the angle within its limits."""
     untapped_kv = gain * record.positive(f"ebas{end}") * record.positive(f"tr{end}", 1)
     least_kv, most_kv = (needed_kv / _cosine(record, f"{limit}{end}") for limit in ("anmn", "anmx"))
@@ -82,14 +82,14 @@ def _no_load_kv(record: Record, end: str, gain: float, needed_kv: float) -> floa
     return max(min(stated_kv, most_kv), lowest_by_tap_kv, least_kv)
 
 
-def _cosine(record: Record, field: str) -> float:
+def _cosine(record: CaseRecord, field: str) -> float:
     angle_deg = record.number(field)
     if not 0 <= angle_deg <= 180:
         raise record.error(field, f"is {angle_deg:g}, and must be from 0 to 180 degrees")
     return math.cos(math.radians(min(angle_deg, 89.9)))
 
 
-def add_vsc_line(grid: Assembly, record: Record) -> None:
+def add_vsc_line(grid: Assembly, record: CaseRecord) -> None:
     buses = {end: grid.bus_of(record, f"ibus{end}") for end in "12"}
     ends = {record.code(f"type{end}", None, CONVERTER_TYPES): end for end in buses}
     if not grid.is_in_service("DC lines", record.whole("mdc", 1) != BLOCKED and IDLE not in ends, *buses.values()):
@@ -120,6 +120,6 @@ def add_vsc_line(grid: Assembly, record: Record) -> None:
     grid.add_dc_line(name, drawn_mva)
 
 
-def _loss_mw(record: Record, end: str, current_ka: float) -> float:
+def _loss_mw(record: CaseRecord, end: str, current_ka: float) -> float:
     loss_kw = record.number(f"aloss{end}", 0) + record.number(f"bloss{end}", 0) * 1000 * abs(current_ka)
     return max(loss_kw, record.number(f"minloss{end}", 0)) / 1000

@@ -8,7 +8,7 @@ import numpy as np
 
 from gridbench.sim.plants.grid.cases.assembly import Assembly
 from gridbench.sim.plants.grid.cases.case import Branch
-from gridbench.sim.plants.grid.cases.record import Record
+from gridbench.sim.plants.grid.cases.record import CaseRecord
 
 OF_BUS_BASE, IN_KV, OF_NOMINAL = RATIO_UNITS = (1, 2, 3)  # CW
 ON_SYSTEM_BASE, ON_OWN_BASE, AS_LOSS = IMPEDANCE_UNITS = (1, 2, 3)  # CZ
@@ -19,7 +19,7 @@ RATIOS = (0.5, 1.5)  # a correction table that reaches beyond these is one of an
 
 
 class Transformers:
-    def __init__(self, points: list[Record]) -> None:
+    def __init__(self, points: list[CaseRecord]) -> None:
         """`points` are those of the impedance-correction tables."""
         self._tables: defaultdict[int, dict[float, complex]] = defaultdict(dict)
         for point in points:
@@ -28,7 +28,7 @@ class Transformers:
                 if table.setdefault(tap, factor) != factor:
                     raise point.error("itable", f"{point.whole('itable')} has two factors at {tap:g}")
 
-    def add(self, grid: Assembly, record: Record) -> None:
+    def add(self, grid: Assembly, record: CaseRecord) -> None:
         if record.whole("kbus", 0):
             self._add_star(grid, record)
             return
@@ -42,7 +42,7 @@ class Transformers:
         magnetising_pu = _magnetising_pu(grid, record) * abs(ratio) ** 2  # it is at the bus, ahead of the ratio
         grid.branches.append(Branch(ends, impedance_pu, (magnetising_pu, 0j), ratio))
 
-    def _add_star(self, grid: Assembly, record: Record) -> None:
+    def _add_star(self, grid: Assembly, record: CaseRecord) -> None:
         """A transformer with three windings is three with two, which meet at a new bus."""
         buses = {winding: grid.bus_of(record, name) for winding, name in BUS_FIELDS.items()}
         status = record.code("stat", 1, range(5))
@@ -65,7 +65,7 @@ class Transformers:
         if record.whole("zcod", 0):
             grid.note("simplified", "A table corrects the impedance of its own winding, whatever ZCOD says", name)
 
-    def _correction(self, grid: Assembly, record: Record, winding: int) -> complex:
+    def _correction(self, grid: Assembly, record: CaseRecord, winding: int) -> complex:
         number = record.whole(f"tab{winding}", 0)
         if not number:
             return 1
@@ -83,24 +83,24 @@ class Transformers:
         return complex(np.interp(position, taps, factors))
 
 
-def _name(record: Record) -> str:
+def _name(record: CaseRecord) -> str:
     return "-".join(str(abs(number)) for name in BUS_FIELDS.values() if (number := record.whole(name, 0)))
 
 
-def _base_kv(grid: Assembly, record: Record, winding: int, needed_by: str) -> float:
+def _base_kv(grid: Assembly, record: CaseRecord, winding: int, needed_by: str) -> float:
     number = grid.bus_of(record, BUS_FIELDS[winding])
     if grid.bases_kv[number] <= 0:
         raise record.error(needed_by, f"is in kV, and bus {number} has no base in kV")
     return grid.bases_kv[number]
 
 
-def _nominal_pu(grid: Assembly, record: Record, winding: int) -> float:
+def _nominal_pu(grid: Assembly, record: CaseRecord, winding: int) -> float:
     """A winding's nominal voltage, per unit of its bus's base."""
     name = f"nomv{winding}"
     return record.positive(name) / _base_kv(grid, record, winding, name) if record.number(name, 0) else 1.0
 
 
-def _ratio(grid: Assembly, record: Record, winding: int) -> complex:
+def _ratio(grid: Assembly, record: CaseRecord, winding: int) -> complex:
     name, unit = f"windv{winding}", record.code("cw", OF_BUS_BASE, RATIO_UNITS)
     if not record.number(name, 1):
         grid.note("assumed", "A winding's ratio of 0 means 1", f"transformer {_name(record)}")
@@ -118,7 +118,7 @@ def _ratio(grid: Assembly, record: Record, winding: int) -> complex:
     return cmath.rect(size, math.radians(record.number(f"ang{winding}", 0)))
 
 
-def _impedance_pu(grid: Assembly, record: Record, pair: str) -> complex:
+def _impedance_pu(grid: Assembly, record: CaseRecord, pair: str) -> complex:
     unit = record.code("cz", ON_SYSTEM_BASE, IMPEDANCE_UNITS)
     resistance, reactance = record.number(f"r{pair}", 0), record.number(f"x{pair}")
     if unit == ON_SYSTEM_BASE:
@@ -132,7 +132,7 @@ def _impedance_pu(grid: Assembly, record: Record, pair: str) -> complex:
     return complex(resistance, reactance) * grid.base_mva / own_mva
 
 
-def _magnetising_pu(grid: Assembly, record: Record) -> complex:
+def _magnetising_pu(grid: Assembly, record: CaseRecord) -> complex:
     given = record.pair("mag1", "mag2")
     if record.code("cm", AS_ADMITTANCE, MAGNETISING_UNITS) == AS_ADMITTANCE or not given:
         return given

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from gridbench.core.errors import BadInput
 from gridbench.sim.plants.grid.cases.raw_fields import SECTIONS, SINCE_VERSION_34, layout
-from gridbench.sim.plants.grid.cases.record import Record, as_number, read_text
+from gridbench.sim.plants.grid.cases.record import CaseRecord, as_number, read_text
 
 VERSIONS = range(32, 36)
 LEAST_SECTIONS = 14  # of any whole raw file
@@ -23,7 +23,7 @@ _FIELD = re.compile(
     r"""('[^']*'(?=\s*(?:[,/'"\d.+-]|$))|'.{0,80}?'(?=\s*(?:[,/]|$)|\s+[\d'])|"[^"]*"|[^,\s/]+|(?=,)|/.*)\s*,?\s*"""
 )
 
-Sections = defaultdict[str, list[Record]]
+Sections = defaultdict[str, list[CaseRecord]]
 
 
 def read_raw(path: Path) -> Sections:
@@ -48,7 +48,7 @@ def read_rawx(path: Path) -> Sections:
     return sections
 
 
-def _rows(path: Path, name: str, table: Any) -> Iterator[Record]:
+def _rows(path: Path, name: str, table: Any) -> Iterator[CaseRecord]:
     if not (isinstance(table, dict) and all(isinstance(table.get(key, []), list) for key in ("fields", "data"))):
         raise BadInput(f"{path}: the table `{name}` needs the lists `fields` and `data`")
     fields, rows = table.get("fields", []), table.get("data", [])
@@ -58,7 +58,7 @@ def _rows(path: Path, name: str, table: Any) -> Iterator[Record]:
         if len(row) > len(fields):
             raise BadInput(f"{path}, row {number} of `{name}`: it has {len(row)} values for {len(fields)} fields")
         words = {str(key).lower(): str(value) for key, value in zip(fields, row, strict=False) if value is not None}
-        yield Record(path, f"row {number} of `{name}`", words)
+        yield CaseRecord(path, f"row {number} of `{name}`", words)
 
 
 class _Line(NamedTuple):
@@ -124,15 +124,15 @@ class _RawReader:
             f"{self._path}: it ends at line {self._last_line}, {where}, so it is cut short or is no PSS/E raw file"
         )
 
-    def _record(self, line: _Line, names: list[str]) -> Record:
-        return Record(self._path, line.place, dict(zip(names, line.fields, strict=False)))
+    def _record(self, line: _Line, names: list[str]) -> CaseRecord:
+        return CaseRecord(self._path, line.place, dict(zip(names, line.fields, strict=False)))
 
-    def _next_line(self, record: Record) -> _Line:
+    def _next_line(self, record: CaseRecord) -> _Line:
         if not self._lines:
             raise self._cut_short(f"within the record of {record.place}")
         return self._lines.popleft()
 
-    def _records(self, section: str, line: _Line) -> list[Record]:
+    def _records(self, section: str, line: _Line) -> list[CaseRecord]:
         if section == "impcor":
             return self._points_of_table(line)
         if section == "acline" and self._is_branch_of_version_33(line):
@@ -160,7 +160,7 @@ class _RawReader:
             raise BadInput(f"{self._path}, {line.place}: {cause}")
         return True
 
-    def _lines_not_read(self, section: str, record: Record, line: _Line) -> int:
+    def _lines_not_read(self, section: str, record: CaseRecord, line: _Line) -> int:
         if section == "ntermdc":
             return record.whole("nconv") + record.whole("ndcbs") + record.whole("ndcln")
         if section == "gne":
@@ -170,7 +170,7 @@ class _RawReader:
             return 1 + sum(math.ceil(record.whole(name, 0) / GNE_VALUES_ON_A_LINE) for name in names)
         return 0
 
-    def _points_of_table(self, line: _Line) -> list[Record]:
+    def _points_of_table(self, line: _Line) -> list[CaseRecord]:
         """A record for each point of an impedance-correction table, as a rawx file has them."""
         table, *words = line.fields
         names = ("tap", "refact", "imfact") if self._version >= 34 else ("tap", "refact")
@@ -178,7 +178,7 @@ class _RawReader:
         while self._version >= 34 and self._lines and len(self._lines[0].fields) % 3 == 0:
             words += self._lines.popleft().fields
         points = (dict(zip(names, words[start:], strict=False)) for start in range(0, len(words), len(names)))
-        return [Record(self._path, line.place, {"itable": table, **point}) for point in points]
+        return [CaseRecord(self._path, line.place, {"itable": table, **point}) for point in points]
 
 
 def _named_next(line: _Line) -> str | None:

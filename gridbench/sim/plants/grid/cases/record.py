@@ -33,7 +33,7 @@ def as_number(word: str) -> float:
 
 
 @dataclass
-class Record:
+class CaseRecord:
     """A field that is empty or absent has the default that its reader gives, and without one it is needed."""
 
     path: Path

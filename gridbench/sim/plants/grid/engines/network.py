@@ -13,7 +13,7 @@ SOLID_FAULT_PU = -1e7j
 DEAD_PU = 1e-9
 
 
-class Network(ABC):
+class AdmittanceNetwork(ABC):
     """A network whose loads are admittances. Its arrays have a row for each trajectory."""
 
     @abstractmethod

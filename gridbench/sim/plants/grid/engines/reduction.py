@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from gridbench.core.arrays import Complex, Ints
-from gridbench.sim.plants.grid.engines.network import Network, machine_admittances_pu, unloaded_admittance_pu
+from gridbench.sim.plants.grid.engines.network import AdmittanceNetwork, machine_admittances_pu, unloaded_admittance_pu
 from gridbench.sim.plants.grid.state import Grid, Switching, Topology
 
 CACHED_BYTES = 100_000_000
 
 
-class ReducedNetwork(Network):
+class ReducedNetwork(AdmittanceNetwork):
     """Loads change at every sample and switches seldom, so the unloaded network is inverted once for each switching."""
 
     def __init__(self, grid: Grid, trajectories: int) -> None:

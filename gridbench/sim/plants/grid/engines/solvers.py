@@ -1,6 +1,6 @@
 """The choice between the two ways to solve a grid's network, which give the same answer."""
 
-from gridbench.sim.plants.grid.engines.network import Network
+from gridbench.sim.plants.grid.engines.network import AdmittanceNetwork
 from gridbench.sim.plants.grid.engines.reduction import ReducedNetwork
 from gridbench.sim.plants.grid.state import Grid
 
@@ -8,7 +8,7 @@ from gridbench.sim.plants.grid.state import Grid
 MOST_REDUCED_SOURCES, MOST_REDUCED_BUSES = 120, 300
 
 
-def network_for(grid: Grid) -> type[Network]:
+def network_for(grid: Grid) -> type[AdmittanceNetwork]:
     sources = len(grid.draw_rows) + len(grid.machine_rows)
     if sources <= MOST_REDUCED_SOURCES and len(grid.case.buses) <= MOST_REDUCED_BUSES:
         return ReducedNetwork

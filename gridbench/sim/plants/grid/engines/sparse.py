@@ -8,7 +8,7 @@ from scipy.sparse import csc_array
 from scipy.sparse.linalg import splu
 
 from gridbench.core.arrays import Complex, Ints
-from gridbench.sim.plants.grid.engines.network import Network, machine_admittances_pu, unloaded_admittance_pu
+from gridbench.sim.plants.grid.engines.network import AdmittanceNetwork, machine_admittances_pu, unloaded_admittance_pu
 from gridbench.sim.plants.grid.state import Grid, Switching, Topology
 
 CACHED_SWITCHINGS = 64
@@ -26,7 +26,7 @@ class _Unloaded(NamedTuple):
     machine_pu: Complex
 
 
-class SparseNetwork(Network):
+class SparseNetwork(AdmittanceNetwork):
     """Each trajectory's matrix is factored anew whenever its loads change, with the buses in one good order."""
 
     def __init__(self, grid: Grid, trajectories: int) -> None:

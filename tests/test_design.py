@@ -80,7 +80,8 @@ def test_a_training_window_equals_the_live_one(rate_hz, window):
     model = str(write_yaml(Path("spy.yaml"), card | {"window": window, "rate_hz": rate_hz}))
     run = gridbench.replay("trace.csv", detectors=[model], reading={"rate_hz": 10}, report=False)["run"]
     live = np.fromfile("windows.bin").reshape(-1, window, 1)[len(LEVELS) * len(SCATTERS) :]  # after its trial
-    assert len(live) > 45 * rate_hz and np.isnan(live).any()
+    assert len(live) > 45 * rate_hz
+    assert np.isnan(live).any()
     for recorded in ("trace.csv", run):
         parts = read_labelled([Path(recorded)], None, ReadOptions(rate_hz=10))
         assert same(as_dataset(parts, files.load(model).card).examples.windows(), live)

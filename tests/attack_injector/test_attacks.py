@@ -22,7 +22,8 @@ def attacked(play):
     def attacked(attack, target="outlet/732.frequency", **settings):
         block = samples(play({"at": 3, "for": 4, "attack": attack, "target": target, **settings}, bench=OUTLETS)["run"])
         mine, other = (block.take(block.stream == stream) for stream in (0, 1))
-        assert same(other.seen, other.clean) and same(np.delete(mine.seen, DURING, 0), np.delete(mine.clean, DURING, 0))
+        assert same(other.seen, other.clean)
+        assert same(np.delete(mine.seen, DURING, 0), np.delete(mine.clean, DURING, 0))
         assert "." not in target or same(mine.seen[:, 1:], mine.clean[:, 1:])
         return mine
 
@@ -55,7 +56,8 @@ def test_values(attacked, attack, settings, expected):
 
 def test_a_delayed_frame_keeps_its_old_stamp(attacked):
     block = attacked("delay", "outlet/732", by=0.8)
-    assert same(block.seen[DURING], block.clean[22:62]) and same(block.seen_device_ns[DURING], block.device_ns[22:62])
+    assert same(block.seen[DURING], block.clean[22:62])
+    assert same(block.seen_device_ns[DURING], block.device_ns[22:62])
 
 
 def test_a_spoofed_clock_shifts_stamps_and_turns_angles(attacked):
@@ -83,7 +85,8 @@ def test_random_drops(play, settings, spell):
     step = {"attack": "drop", "target": "outlet", "probability": 0.3, **settings}
     block = samples(play(step, bench=bench, duration=60)["run"])
     lost = np.isnan(block.seen).reshape(600, 30, 3)
-    assert lost.mean() == pytest.approx(0.3, abs=0.03) and same(np.isnan(block.seen), block.touched)
+    assert lost.mean() == pytest.approx(0.3, abs=0.03)
+    assert same(np.isnan(block.seen), block.touched)
     assert lost.sum() / (lost[1:] & ~lost[:-1]).sum() == pytest.approx(spell, rel=0.12)
     assert (lost.any(axis=2) == lost.all(axis=2)).all() == ("frames" in settings)
 
@@ -127,7 +130,8 @@ def test_attacks_combine_in_order_and_stay_with_what_the_attacker_holds(play):
 def test_stronger_attacks_and_larger_budgets_do_no_less_harm(tmp_path, against, norm, budgets):
     attacks = "noise", "gradient", "iterated"
     table = np.array([[harm(a, budget, norm, against, tmp_path, (1, 2), 6) for a in attacks] for budget in budgets])
-    assert (np.diff(table, axis=0) >= -0.01).all() and (np.diff(table, axis=1) >= -0.01).all()
+    assert (np.diff(table, axis=0) >= -0.01).all()
+    assert (np.diff(table, axis=1) >= -0.01).all()
     assert table[-1, -1] > table[-1, 0] + 0.2
 
 
@@ -147,7 +151,9 @@ def test_an_own_attack_cannot_cheat_and_its_errors_are_named(play):
     failed = play(step | {"fail": True}, duration=1)
     assert problems(failed) == {"attack": "The attack of step 1 failed: ZeroDivisionError: division by zero"}
     block = samples(failed["run"])
-    assert not failed["passed"] and same(block.seen, block.clean) and not block.touched.any()
+    assert not failed["passed"]
+    assert same(block.seen, block.clean)
+    assert not block.touched.any()
 
 
 @pytest.mark.parametrize("settings", [{}, {"probability": 0.7}, {"probability": 0.7, "burst": 1}, {"frames": True}])
@@ -156,7 +162,8 @@ def test_a_drop_with_a_budget_touches_only_what_it_drops_and_favours_no_channel(
     step = {"attack": "drop", "target": "outlet", "budget": 1, **settings}
     block = samples(play(step, bench=bench, duration=30)["run"])
     lost = np.isnan(block.seen)
-    assert same(lost, block.touched) and lost.sum(axis=1).max() == 1
+    assert same(lost, block.touched)
+    assert lost.sum(axis=1).max() == 1
     assert lost.sum(axis=0) / lost.sum() == pytest.approx(1 / 3, abs=0.05)
     by_time = lost.reshape(300, 30, 3)
     assert (by_time.sum() / (by_time[1:] & ~by_time[:-1]).sum() > 8) == ("burst" in settings)
@@ -167,7 +174,8 @@ def test_a_spoofed_clock_keeps_to_its_budget_and_its_target(attacked):
     assert (block.seen_device_ns - block.device_ns)[DURING] == pytest.approx(0.01 / (math.tau * 60) * 1e9, abs=1)
     assert (block.seen - block.clean)[DURING, 2] == pytest.approx(-0.01, abs=1.1e-4)
     block = attacked("time_shift", "outlet/732.frequency", by="2ms")
-    assert same(block.seen_device_ns, block.device_ns) and same(block.seen, block.clean)
+    assert same(block.seen_device_ns, block.device_ns)
+    assert same(block.seen, block.clean)
 
 
 @pytest.mark.parametrize("late", [{"attack": "delay", "by": 0.5}, {"attack": "replay", "back": 0.5}])
@@ -216,4 +224,5 @@ def test_more_budget_never_does_less_and_a_constant_bias_never_does_more(play, a
 
     constant = harm(attack="bias", offset=0.3)
     harms = [harm(attack=attack, unit="channel", goal="fake", budget=budget) for budget in (0.1, 0.3, 0.6, 5, 100)]
-    assert harms[0] == 0 and min(harms[1:]) >= constant > 0.6
+    assert harms[0] == 0
+    assert min(harms[1:]) >= constant > 0.6

@@ -71,9 +71,8 @@ def test_no_change_breaks_a_certificate(model, attack, at_s):
 
 def test_those_properties_are_not_empty():
     plain, hardened = certified("ninebus-plain"), certified("ninebus-hardened")
-    assert (
-        plain.certified_losses.mean() < 0.5 < hardened.certified_losses.mean() and 0 < plain.certified_change.mean() < 1
-    )
+    assert plain.certified_losses.mean() < 0.5 < hardened.certified_losses.mean()
+    assert 0 < plain.certified_change.mean() < 1
     assert judged("ninebus-plain", {"attack": "silence", "against": "d", "budget": 2, "goal": "any"}).changed.any()
 
 
@@ -87,7 +86,8 @@ def test_silence_waits_for_the_fault_and_takes_the_pair_that_hides_it_best(play)
         )[0]
         return scores[0] - scores[1:].max()
 
-    assert not lost[:15].any() and (lost[15:] == lost[15]).all()
+    assert not lost[:15].any()
+    assert (lost[15:] == lost[15]).all()
     assert tuple(np.flatnonzero(lost[15])) == max(itertools.combinations(range(11), 2), key=hiding)
 
 

@@ -95,7 +95,8 @@ def test_no_attack_exceeds_its_budget_after_rounding(attack, seed, wire, budget,
     change = np.nan_to_num(block.seen - clean) / (NINEBUS.scale if unit == "model" else 1)
     lost = (np.isnan(block.seen) & ~np.isnan(clean)).sum(axis=1)
     assert np.linalg.norm(change, 2 if norm == "l2" else np.inf, axis=1).max() <= budget * (1 + 1e-8)
-    assert lost.max() <= (budget if ATTACKS[attack].drops else 0) and np.isnan(block.seen[np.isnan(clean)]).all()
+    assert lost.max() <= (budget if ATTACKS[attack].drops else 0)
+    assert np.isnan(block.seen[np.isnan(clean)]).all()
     assert same(Channel("", **wire).rounded(block.seen), block.seen)
     assert same(block.seen[:, others], clean[:, others])
 
@@ -108,7 +109,8 @@ def test_no_attack_reads_the_future_or_feels_the_size_of_a_block(attack, seed, n
     other_future[:now] = clean[:now]
     first, _ = through_pipeline(clean, attack, {}, budget=2)
     second, _ = through_pipeline(other_future, attack, {}, cut, budget=2)
-    assert same(first.seen[:now], second.seen[:now]) and same(first.seen_device_ns[:now], second.seen_device_ns[:now])
+    assert same(first.seen[:now], second.seen[:now])
+    assert same(first.seen_device_ns[:now], second.seen_device_ns[:now])
 
 
 @every_attack
@@ -116,4 +118,6 @@ def test_no_attack_reads_the_future_or_feels_the_size_of_a_block(attack, seed, n
 @given(st.integers(0, 999), st.sampled_from(WIRES))
 def test_a_zero_budget_gives_an_sop_of_one(attack, seed, wire):
     block, scores = through_pipeline(readings(attack, seed, wire), attack, wire, budget=0)
-    assert scores.sop == 1 and same(block.seen, block.clean) and same(block.seen_device_ns, block.device_ns)
+    assert scores.sop == 1
+    assert same(block.seen, block.clean)
+    assert same(block.seen_device_ns, block.device_ns)

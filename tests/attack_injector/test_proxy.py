@@ -64,7 +64,8 @@ def test_mbpoll_sees_false_values_and_then_true_ones():
         until(lambda: powers() == true)
         assert mbpoll(port, "-t", "4", "-r", 0, "127.0.0.1", 1, 0, 12) is None  # the device is not marked writable
     block = samples("run")
-    assert block.clean[:, 6] == pytest.approx(1.63) and np.nanmax(block.seen[:, 6]) == pytest.approx(2.13)
+    assert block.clean[:, 6] == pytest.approx(1.63)
+    assert np.nanmax(block.seen[:, 6]) == pytest.approx(2.13)
     assert bench.summary["links"] == {"grid proxy": {"write_blocked": 1}}
 
 
@@ -84,11 +85,9 @@ def test_mosquitto_sub_sees_false_values_and_then_true_ones(broker, payload):
         stop()
         after_hz = until(lambda: (value := next_hz()) < 61 and value)
     block = samples("run")
-    assert (
-        {before_hz, after_hz} <= set(block.clean[:, 0])
-        and during_hz in block.seen[:, 0]
-        and block.clean[:, 0].max() < 61
-    )
+    assert {before_hz, after_hz} <= set(block.clean[:, 0])
+    assert during_hz in block.seen[:, 0]
+    assert block.clean[:, 0].max() < 61
 
 
 @pytest.mark.parametrize("dials", ["in", "out"])

@@ -34,11 +34,13 @@ def test_the_error_rate_on_a_plain_noisy_channel_agrees_with_theory(snr_db):
 
 def test_every_receiver_works_and_the_window_helps():
     rate = {name: bit_errors(name, 25, 12, frames=3).mean() for name in ("sphere", "lmmse", "wesn", "esn")}
-    assert rate["sphere"] < rate["lmmse"] < 0.05 and rate["wesn"] < rate["esn"] < 0.3
+    assert rate["sphere"] < rate["lmmse"] < 0.05
+    assert rate["wesn"] < rate["esn"] < 0.3
 
 
 def test_the_attack_loses_whole_frames_at_the_links_rate(play):
     bench = {"sources": {"outlet": {"kind": "fdr", "emulate": {"units": 20}}}}
     lost = np.isnan(samples(play({"attack": "radio", "target": "outlet", "snr_db": 25}, bench=bench)["run"]).seen)
-    assert (lost.all(axis=1) == lost.any(axis=1)).all() and 0.1 < lost.mean() < 0.9
+    assert (lost.all(axis=1) == lost.any(axis=1)).all()
+    assert 0.1 < lost.mean() < 0.9
     assert lost.mean() == pytest.approx(packet_loss("lmmse", 25, 12, 440), abs=0.04)

@@ -72,9 +72,11 @@ def test_it_finds_planted_weaknesses_and_its_drills_fail_until_they_are_cured(pa
     assert sizes(found, "scale") == pytest.approx(of_gains, rel=0.1)
     assert {sensor for one in found["findings"] for sensor in one["sensors"]} == {"rig.a", "rig.b"}
     assert {limit["status"] for limit in found["sensors"]["rig.c"]["limits"]} == {"not_broken"}
-    assert ("hide", "rig.a") in sizes(found, "freeze") and ("hide", "rig.b") in sizes(found, "loss")
+    assert ("hide", "rig.a") in sizes(found, "freeze")
+    assert ("hide", "rig.b") in sizes(found, "loss")
     assert found["sensors"]["rig.a"]["noise"]["rig.a"] == pytest.approx(0.05, rel=0.15)
-    assert found["clean"]["misclassification"] == 0 and found["worst_one_sensor"]["scores"]["misclassification"] > 0.6
+    assert found["clean"]["misclassification"] == 0
+    assert found["worst_one_sensor"]["scores"]["misclassification"] > 0.6
 
     Path("elsewhere").mkdir()
     for finding in found["findings"]:
@@ -82,17 +84,21 @@ def test_it_finds_planted_weaknesses_and_its_drills_fail_until_they_are_cured(pa
         alone.write_text(Path(finding["drill"]).read_text())
         summary = gridbench.run_drill(alone, report=False)
         assert sum(not one["passed"] for one in summary["expectations"]) >= finding["reached"] > 0
-        assert not summary["problems"] and summary["duration_s"] < 60
+        assert not summary["problems"]
+        assert summary["duration_s"] < 60
     assert gridbench.run_drill("audit/drills/relay/hide-bias-a.yaml", detectors=[relay("keen", 4)], report=False)[
         "passed"
     ]
 
     page.goto(Path(result["report"]).resolve().as_uri())
     opening = page.inner_text("#headlines")
-    assert "Protect rig.a and rig.b first" in opening and "2 of its 3 sensors" in opening
-    assert "not broken up to" in page.inner_text("main") and "proved" not in page.inner_text("main")
+    assert "Protect rig.a and rig.b first" in opening
+    assert "2 of its 3 sensors" in opening
+    assert "not broken up to" in page.inner_text("main")
+    assert "proved" not in page.inner_text("main")
     saved = [Path("audit", link.get_attribute("href")) for link in page.locator("a.save").all()]
-    assert {path.suffix for path in saved} == {".csv", ".svg"} and all(path.exists() for path in saved)
+    assert {path.suffix for path in saved} == {".csv", ".svg"}
+    assert all(path.exists() for path in saved)
     assert "Size (V)" in Path("audit/relay-harm-against-size.svg").read_text()
     rows = {
         row["Sensor"]: row
@@ -100,7 +106,8 @@ def test_it_finds_planted_weaknesses_and_its_drills_fail_until_they_are_cured(pa
             Path("audit/relay-what-one-sensor-needs-to-hide-an-event.csv").read_text().splitlines()
         )
     }
-    assert float(rows["rig.a"]["bias"]) == pytest.approx(8, rel=0.1) and rows["rig.c"]["bias"] == ""
+    assert float(rows["rig.a"]["bias"]) == pytest.approx(8, rel=0.1)
+    assert rows["rig.c"]["bias"] == ""
 
 
 def test_a_labelled_file_is_audited_for_a_bench_of_hardware():
@@ -139,7 +146,8 @@ def test_it_finds_the_frozen_meters_and_that_a_guard_takes_two_sensors():
     net, bare = result["detectors"]["net"], result["detectors"]["net-unguarded"]
     frozen = {tuple(one["sensors"]) for one in bare["findings"] if one["goal"] != "fake"}
     assert frozen >= {("grid.q2",), ("grid.q3",)}
-    assert net["findings"] and all(len(one["sensors"]) > 1 for one in net["findings"])
+    assert net["findings"]
+    assert all(len(one["sensors"]) > 1 for one in net["findings"])
     assert {one["status"] for one in net["sensors"]["grid.q3"]["limits"] if one["goal"] == "hide"} == {"proved"}
     assert "proved" not in {one["status"] for sensor in bare["sensors"].values() for one in sensor["limits"]}
     assert (

@@ -38,20 +38,24 @@ def test_an_alarm_must_hold_and_acts_once_and_never_outside_a_live_run(play, bro
     counts = {name: (one["fired"], one["first_s"], one["withheld"]) for name, one in summary["actions"].items()}
     assert counts == {"trip": (2, 4.1, 2), "action 2": (1, 1.1, 0), "action 3": (3, 1.1, 0)}
     assert [one["fired"] for one in again["actions"].values()] == [2, 1, 3]
-    assert summary["passed"] and again["passed"] and again["expectations"] == summary["expectations"]
+    assert summary["passed"]
+    assert again["passed"]
+    assert again["expectations"] == summary["expectations"]
     assert notes(summary).query("subject == 'trip'").outcome.tolist() == ["withheld"] * 2
 
 
 def test_an_attacks_probes_cause_no_action(play):
     probing = {"at": 1, "attack": "query", "goal": "hide", "against": "relay", "unit": "channel", "budget": 2}
     summary = play(probing, bench=microgrid(SHED), duration=3)
-    assert summary["detectors"]["relay"]["touched"] == 20 and summary["actions"]["action 1"]["fired"] == 0
+    assert summary["detectors"]["relay"]["touched"] == 20
+    assert summary["actions"]["action 1"]["fired"] == 0
 
 
 def test_a_step_can_wait_for_an_alarm(play):
     cover = {"when": {"alarm": "relay", "after": 0.2}, "name": "cover", "attack": "bias", "offset": 0.7}
     summary = play(DIP | {"at": 2}, cover | {"target": DIP["target"]}, bench=microgrid(SHED | {"held": 0.5}))
-    assert summary["steps"][1]["at_s"] == 2.3 and summary["actions"]["action 1"]["fired"] == 0
+    assert summary["steps"][1]["at_s"] == 2.3
+    assert summary["actions"]["action 1"]["fired"] == 0
 
 
 def test_without_its_attack_the_microgrid_sheds_its_load_and_recovers():
@@ -59,7 +63,8 @@ def test_without_its_attack_the_microgrid_sheds_its_load_and_recovers():
     drill["timeline"] = [step for step in drill["timeline"] if "event" in step]
     drill["expect"] = [{"channel": "grid.bus5_frequency", "metric": "lowest", "min": 59.7, "phase": "after"}]
     summary = gridbench.run_drill(drill, bench=MICROGRID / "bench.yaml", report=False)
-    assert summary["passed"] and 10 < summary["actions"]["shed"]["first_s"] < 10.6
+    assert summary["passed"]
+    assert 10 < summary["actions"]["shed"]["first_s"] < 10.6
 
 
 @pytest.mark.parametrize(
@@ -82,7 +87,8 @@ def test_a_bad_action_is_refused(play, action, cause):
 def test_an_action_that_cannot_be_sent_fails_the_drill():
     bench = microgrid({"mqtt": {"url": f"mqtt://127.0.0.1:{free_port()}", "topic": "lab/trip"}})
     summary = gridbench.run_drill({"duration": 1.5, "timeline": [DIP]}, bench=bench, live=True, report=False)
-    assert "it was not sent" in problems(summary)["action"] and notes(summary).outcome.tolist() == ["not_sent"]
+    assert "it was not sent" in problems(summary)["action"]
+    assert notes(summary).outcome.tolist() == ["not_sent"]
     assert not cli_json("doctor", write_yaml(Path("bench.yaml"), bench), code=3)["links"]["action 1"]["ok"]
 
 
@@ -122,6 +128,7 @@ def test_the_whole_lab(broker):
         ((heard_s, message),) = subscriber.heard()
     said = gridbench.read_run("run", "verdicts")
     due_s = said.query("seen == 'alarm'").time.iloc[0].timestamp() + 0.3
-    assert -0.1 < heard_s - due_s < 0.5 and (message["action"], message["label"]) == ("trip", "alarm")
+    assert -0.1 < heard_s - due_s < 0.5
+    assert (message["action"], message["label"]) == ("trip", "alarm")
     assert notes(lab.summary).outcome.tolist() == ["done"] * 3
     assert (said.clean == "alarm").sum() > 1.5 * (said.seen == "alarm").sum()

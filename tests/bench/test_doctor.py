@@ -76,13 +76,16 @@ def test_credentials(tmp_path, influx, monkeypatch):
     monkeypatch.setenv("GRIDBENCH_INFLUX_PASSWORD", "wrong")
     with mosquitto(tmp_path, "allow_anonymous false") as broker:
         found = problems({"kind": "mqtt", "url": broker.url}, influxdb={"url": influx.url})
-    assert "check GRIDBENCH_MQTT_USER" in found and "set GRIDBENCH_INFLUX_USER" in found
+    assert "check GRIDBENCH_MQTT_USER" in found
+    assert "set GRIDBENCH_INFLUX_USER" in found
 
 
 def test_the_command():
     sources = {"good": {"kind": "pmu", "emulate": {}}, "gone": {"kind": "fdr", "url": "no-such-port"}}
     said = cli("doctor", write_yaml(Path("bench.yaml"), {"sources": sources}), "--listen", 2, code=3).stdout
-    assert "ok    good" in said and "FAIL  gone" in said and "is it plugged in?" in said
+    assert "ok    good" in said
+    assert "FAIL  gone" in said
+    assert "is it plugged in?" in said
 
 
 def test_it_promises_only_what_the_user_may_do_in_influxdb(influx, monkeypatch):
@@ -95,4 +98,6 @@ def test_it_promises_only_what_the_user_may_do_in_influxdb(influx, monkeypatch):
     influx.query("GRANT WRITE ON ours TO lab")
     monkeypatch.setenv("GRIDBENCH_INFLUX_USER", "lab")
     monkeypatch.setenv("GRIDBENCH_INFLUX_PASSWORD", "hush")
-    assert not found("ours") and "may not create it" in found("new") and "does not allow this user" in found("theirs")
+    assert not found("ours")
+    assert "may not create it" in found("new")
+    assert "does not allow this user" in found("theirs")

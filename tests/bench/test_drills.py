@@ -57,7 +57,8 @@ def test_replay_with_another_detector_and_another_drill(play):
     first = play({"at": 2, "for": 4, **FAULT}, BIAS)
     drill = write_yaml(Path("other.yaml"), {"timeline": [{"at": 5, "for": 1, "attack": "drop", "target": "grid"}]})
     summary = cli_json("replay", first["run"], "--detector", "mine=ninebus-plain", "--drill", drill)
-    assert list(summary["detectors"]) == ["mine"] and summary["detectors"]["mine"]["detected"] == 1
+    assert list(summary["detectors"]) == ["mine"]
+    assert summary["detectors"]["mine"]["detected"] == 1
     assert touched_s(summary) == pytest.approx(np.arange(5, 6, 0.1))
     assert same(verdicts(summary["run"], "mine").clean, verdicts(first["run"], "plain").clean)
 
@@ -92,9 +93,9 @@ def test_a_crossing_starts_an_attack_and_an_event(play):
     )
     block = samples(summary["run"])
     crossing = np.argmax(block.clean[:, 0] < -0.3)
-    assert (
-        crossing > 20 and touched_s(summary) == [crossing / 10] and np.argmax(block.truth != "normal") == crossing + 1
-    )
+    assert crossing > 20
+    assert touched_s(summary) == [crossing / 10]
+    assert np.argmax(block.truth != "normal") == crossing + 1
 
 
 def test_a_looped_drill_repeats():
@@ -175,7 +176,8 @@ def test_hardware_takes_no_event_unless_it_is_writable():
 def test_examples_show_what_they_say(path):
     jsonschema.validate(yaml.safe_load(path.read_text()), schemas.drill_schema())
     summary = gridbench.run_drill(path, report=False)
-    assert summary["passed"] and summary["expectations"], summary["expectations"]
+    assert summary["passed"], summary["expectations"]
+    assert summary["expectations"], summary["expectations"]
 
 
 def test_starter_files_run_and_their_schemas_catch_mistakes():
@@ -213,7 +215,8 @@ def test_an_emulators_speed_does_not_move_events(play, kind, speed):
     summary = play({"at": 9, "for": 5, "event": "load_switch", "watts": 3000}, bench=bench, duration=20)
     block = samples(summary["run"])
     onsets_s = (np.unique(block.onset_ns[block.truth == "load_change"] // 10**6) - block.time_ns[0] // 10**6) / 1000
-    assert set(onsets_s.round(2)) == {9, 14} and summary["detectors"]["load"]["availability"] == 1
+    assert set(onsets_s.round(2)) == {9, 14}
+    assert summary["detectors"]["load"]["availability"] == 1
 
 
 EVENTS = st.sampled_from([FAULT, FAULT | {"corridor": "2-3"}, {"event": "line_trip", "line": "4-5"}])

@@ -111,7 +111,8 @@ def test_an_attack_whose_detector_raises_at_its_queries_has_not_been_withstood()
     step = {"at": 2, "attack": "query", "queries": 4000, "against": "fault", "budget": 1}
     drill = {"bench": "ninebus", "duration": 3, "timeline": [step]}
     summary = gridbench.run_drill(drill, detectors=[f"fault={model}"], report=False)
-    assert list(problems(summary)) == ["attack"] and summary["detectors"]["fault"]["sop"] is None
+    assert list(problems(summary)) == ["attack"]
+    assert summary["detectors"]["fault"]["sop"] is None
 
 
 @pytest.mark.parametrize(
@@ -125,7 +126,8 @@ def test_an_attack_whose_detector_raises_at_its_queries_has_not_been_withstood()
 @pytest.mark.parametrize("optional", [False, True])
 def test_a_step_that_never_happened_fails_unless_it_is_optional(play, step, cause, optional):
     summary = play({"at": 1, **FAULT}, {"name": "ambush", "optional": optional, **BIAS, **step}, duration=2)
-    assert summary["passed"] is optional and summary["remarks"][0].startswith(cause)
+    assert summary["passed"] is optional
+    assert summary["remarks"][0].startswith(cause)
     assert list(problems(summary).values()) == ([] if optional else summary["remarks"])
     assert gridbench.replay(summary["run"], report=False)["passed"] is optional
 
@@ -134,9 +136,11 @@ def test_an_interrupted_drill_fails_and_a_stopped_recording_has_no_verdict():
     stopping = threading.Event()
     stopping.set()
     drill = gridbench.run_drill({"bench": "ninebus", "duration": 60}, stopping=stopping)
-    assert drill["passed"] is False and list(problems(drill)) == ["interrupted"]
+    assert drill["passed"] is False
+    assert list(problems(drill)) == ["interrupted"]
     recording = gridbench.run_drill(None, bench="ninebus", duration_s=60, stopping=stopping)
-    assert recording["passed"] is None and recording["interrupted"]
+    assert recording["passed"] is None
+    assert recording["interrupted"]
 
 
 def test_a_drill_that_is_played_only_in_part_does_not_pass():
@@ -158,11 +162,13 @@ def test_attacks_aimed_at_another_model_are_a_transfer_test_and_no_pass():
     first = gridbench.run_drill(drill, report=False)
     assert gridbench.replay(first["run"], detectors=["fault=ninebus-hardened"], report=False)["passed"] is True
     swapped = cli_json("replay", first["run"], "--detector", "fault=ninebus-plain", code=1)
-    assert values(swapped) == [(1, True)] and swapped["transfer"] == ["fault"]
+    assert values(swapped) == [(1, True)]
+    assert swapped["transfer"] == ["fault"]
     assert "says nothing of its robustness" in problems(swapped)["transfer"]
     assert list(problems(gridbench.replay(swapped["run"], report=False))) == ["transfer"]
     renamed = cli_json("replay", first["run"], "--detector", "mine=ninebus-plain")
-    assert renamed["passed"] is None and renamed["transfer"] == ["mine"]
+    assert renamed["passed"] is None
+    assert renamed["transfer"] == ["mine"]
 
 
 def test_a_swapped_model_is_aimed_at_anew_with_the_same_physical_budget():

@@ -51,9 +51,11 @@ def test_a_killed_run_opens_and_lacks_half_a_second_at_most(seed):
     line.close()
     for source, sender in (("serial", serial), ("tcp", tcp)):
         stored = numbers("run", source)
-        assert stored == list(range(len(stored))) and len(stored) >= np.searchsorted(sender.sent_s, killed_s - 0.5)
+        assert stored == list(range(len(stored)))
+        assert len(stored) >= np.searchsorted(sender.sent_s, killed_s - 0.5)
     assert samples("run", "grid").time_ns.max() / 1e9 >= killed_s - 0.5
-    assert balanced(summary := cli_json("inspect", "run")) and summary["unfinished"]
+    assert balanced(summary := cli_json("inspect", "run"))
+    assert summary["unfinished"]
 
 
 def test_a_restarted_bench_has_lost_no_mqtt_message(broker):
@@ -88,7 +90,8 @@ def test_doctor_and_a_drill_leave_the_benchs_session_alone(broker):
             until(lambda: bench.received("dev/7"))
     with LiveBench(settings, "second") as bench:
         until(lambda: bench.received("dev/7") == len(sender.sent_s))
-    assert numbers("second") == list(range(len(sender.sent_s))) and numbers("drill")[0] > 2
+    assert numbers("second") == list(range(len(sender.sent_s)))
+    assert numbers("drill")[0] > 2
 
 
 def test_a_broker_restart_loses_nothing(tmp_path):
@@ -125,7 +128,8 @@ def test_two_runs_of_one_bench_each_get_every_message(broker):
         with publishing(broker.url) as sender:
             sender.wait_for(50)
         until(lambda: one.received("dev/7") == two.received("dev/7") == len(sender.sent_s))
-    assert not one.summary["links"] and not two.summary["links"]
+    assert not one.summary["links"]
+    assert not two.summary["links"]
 
 
 def test_after_an_outage_of_influxdb_it_holds_each_sample_once(influx):
@@ -149,7 +153,8 @@ def test_refused_lines_cost_no_others(influx):
             b"".join(fdr.encode(7, FIRST_NS + n * 10**8, (1.0 if n % 10 == 0 else 60.0, n, 0)) for n in range(100))
         )
         until(lambda: bench.received("dev/7") == 100)
-    assert bench.summary["influxdb"]["refused"] == 10 and len(numbers("run")) == 100
+    assert bench.summary["influxdb"]["refused"] == 10
+    assert len(numbers("run")) == 100
     assert [row["voltage"] for row in influx.rows("SELECT voltage FROM samples")] == [n for n in range(100) if n % 10]
 
 
@@ -177,7 +182,8 @@ def test_a_modbus_restart_leaves_a_counted_gap():
         until(lambda: bench.received("grid") > before + 10)
     account, device_ns = bench.summary["streams"]["grid"], samples("run").device_ns
     assert account["stored"] + account["missed"] == pytest.approx(np.ptp(device_ns) / 1e8 + 1, abs=2)
-    assert account["missed"] > 0 and bench.summary["links"]["grid"]
+    assert account["missed"] > 0
+    assert bench.summary["links"]["grid"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
@@ -197,13 +203,13 @@ def test_a_full_disk_stops_nothing_and_hides_nothing(freed):
             time.sleep(1)
         result = stop(process)
     stored = numbers("run")
-    assert stored == list(range(len(stored))) and balanced(cli_json("inspect", "run"))
+    assert stored == list(range(len(stored)))
+    assert balanced(cli_json("inspect", "run"))
     if freed:
         assert "cannot write the journal" in result["remarks"][0]
     else:
-        assert (
-            process.returncode == 3 and f"; {len(sender.sent_s) - len(stored)} frames are not in it" in result["error"]
-        )
+        assert process.returncode == 3
+        assert f"; {len(sender.sent_s) - len(stored)} frames are not in it" in result["error"]
 
 
 def test_what_a_full_disk_leaves_no_room_to_hold_is_counted(monkeypatch):
@@ -225,8 +231,10 @@ def test_overload_is_counted_and_not_blamed_on_the_sensor(monkeypatch):
         until(lambda: bench.received("dev/7") == 20_000 and not bench.run.health.bench.waiting)
         link.sendall(frame(20_003))
     account = bench.summary["streams"]["dev/7"]
-    assert len(numbers("run")) + account["rejected"]["overload"] == 20_001 and account["rejected"]["overload"] > 0
-    assert account["missed"] == 3 and "flagged" not in account
+    assert len(numbers("run")) + account["rejected"]["overload"] == 20_001
+    assert account["rejected"]["overload"] > 0
+    assert account["missed"] == 3
+    assert "flagged" not in account
 
 
 def test_a_quota_holds_across_runs_and_counts_what_influxdb_never_got():
@@ -243,11 +251,10 @@ def test_a_quota_holds_across_runs_and_counts_what_influxdb_never_got():
                 until(lambda: "InfluxDB never received" in str(bench.run.status.troubles))
     first = StoredRun(runs[0])
     kept = first.rows_after((0, 0), "samples")
-    assert (
-        first.discarded()["unsent_rows"] == first.discarded()["rows"]
-        and 0 <= first.discarded()["rows"] + kept - 60_000 < 100
-    )
-    assert kept < 60_000 and "InfluxDB never received" in cli("inspect", runs[0]).stdout
+    assert first.discarded()["unsent_rows"] == first.discarded()["rows"]
+    assert 0 <= first.discarded()["rows"] + kept - 60_000 < 100
+    assert kept < 60_000
+    assert "InfluxDB never received" in cli("inspect", runs[0]).stdout
 
 
 def test_old_data_goes_and_other_benches_runs_stay(play):
@@ -255,6 +262,9 @@ def test_old_data_goes_and_other_benches_runs_stay(play):
     with dialled_in(other.parent / "run", retention={"keep": "2s"}) as (bench, link), Sender(link.sendall) as sender:
         until(lambda: bench.run.health.bench.discarded > 100)
     stored = numbers(other.parent / "run")
-    assert stored[0] > 0 and stored == list(range(stored[0], stored[-1] + 1)) and stored[-1] < len(sender.sent_s)
-    assert len(samples(other)) == 20 and not bench.summary["discarded"]["unsent_rows"]
+    assert stored[0] > 0
+    assert stored == list(range(stored[0], stored[-1] + 1))
+    assert stored[-1] < len(sender.sent_s)
+    assert len(samples(other)) == 20
+    assert not bench.summary["discarded"]["unsent_rows"]
     cli("report", other.parent / "run")

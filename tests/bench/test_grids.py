@@ -49,7 +49,8 @@ def test_the_tutorial():
     held_out = results["train"]["training"]["held_out_runs"]
     assert held_out["misclassification_with_sensors_lost"] < 0.05 < 0.2 < held_out["misclassification_always_normal"]
     assert [one["passed"] for one in results["drill"]["expectations"]] == [True, True, False]
-    assert not results["drill"]["problems"] and "open_30-40" in Path("runs/town/report.html").read_text()
+    assert not results["drill"]["problems"]
+    assert "open_30-40" in Path("runs/town/report.html").read_text()
 
     net = files.load("models/town")
     windows = samples("runs/town", "grid").clean[60 : 60 + 2 * net.card.window].reshape(2, net.card.window, -1)
@@ -66,10 +67,13 @@ def test_modbus_and_the_pmus_read_one_plant_at_the_same_instants(live):
     drill = {"duration": 2, "timeline": [{"at": 1, "event": "generator_trip", "bus": 32, "source": "pmus"}]}
     run = gridbench.run_drill(drill, bench=bench_of("ieee39", {"buses": [2, 16]}), live=live, report=False)["run"]
     meter, pmus = samples(run, "grid"), samples(run, "pmus")
-    assert pmus.group.streams == ["pmus/2", "pmus/16"] and pmus.group.rate_hz == 60
+    assert pmus.group.streams == ["pmus/2", "pmus/16"]
+    assert pmus.group.rate_hz == 60
     pmu = pmus.take((pmus.stream == 1) & np.isin(pmus.device_ns, meter.device_ns))
     meter = meter.take(np.isin(meter.device_ns, pmu.device_ns))
-    assert len(pmu) > 10 and pmu.truth.tolist() == meter.truth.tolist() and {*pmu.truth} == {"normal", "tripped_32"}
+    assert len(pmu) > 10
+    assert pmu.truth.tolist() == meter.truth.tolist()
+    assert {*pmu.truth} == {"normal", "tripped_32"}
     assert column(pmu, "frequency").tolist() == column(meter, "bus16_frequency").tolist()
     assert column(pmu, "voltage") == pytest.approx(column(meter, "bus16_voltage") * 345_000 / math.sqrt(3), rel=1e-6)
     assert column(pmu, "angle") == pytest.approx(column(meter, "bus16_angle") % math.tau, abs=1e-5)
@@ -80,7 +84,8 @@ def test_wecc_has_a_pmu_at_each_of_its_buses(play):
     summary = play(
         {"at": 0.5, "event": "bus_fault", "bus": 77}, bench=bench_of("wecc", {}) | {"plants": plants}, duration=1
     )
-    assert len(summary["streams"]) == 180 and len(samples(summary["run"], "grid").group.channels) == 3 * (179 + 29)
+    assert len(summary["streams"]) == 180
+    assert len(samples(summary["run"], "grid").group.channels) == 3 * (179 + 29)
     assert {one["stored"] for one in summary["streams"].values()} == {10, 60}
 
 
@@ -89,7 +94,8 @@ def test_an_fdr_at_a_bus_reads_a_socket_and_nothing_from_a_dead_one(play, kind):
     bench = {"sources": {"wall": {"kind": kind, "emulate": {"plant": "kundur", "buses": [8]}}}}
     block = samples(play({"at": 1, "event": "island", "buses": [8]}, bench=bench, duration=2)["run"])
     assert column(block, "voltage")[[0, -1]] == pytest.approx([120 * 0.9486, 0], abs=2)
-    assert len(block) == 20 and np.isnan(column(block, "frequency")[10:]).all()
+    assert len(block) == 20
+    assert np.isnan(column(block, "frequency")[10:]).all()
 
 
 def test_tshark_reads_39_pmus_and_mbpoll_the_map_that_inspect_prints():
@@ -110,13 +116,15 @@ def test_tshark_reads_39_pmus_and_mbpoll_the_map_that_inspect_prints():
     subprocess.run([program("text2pcap"), "-q", "-T", "4712,50000", "frames.txt", "frames.pcapng"], check=True)
     text = subprocess.check_output([program("tshark"), "-n", "-r", "frames.pcapng", "-O", "synphasor"], text=True)
     frequencies_hz = [float(hz) for hz in re.findall(r"Actual frequency value: ([\d.]+)", text)]
-    assert text.count("[Checksum Status: Good]") == 6 and frequencies_hz == pytest.approx([60] * 5 * 39, abs=0.2)
+    assert text.count("[Checksum Status: Good]") == 6
+    assert frequencies_hz == pytest.approx([60] * 5 * 39, abs=0.2)
 
 
 def test_a_live_run_on_andes_counts_its_overruns():
     with LiveBench(bench_of("kundur", engine="andes"), "run") as bench:
         until(lambda: bench.received("grid") > 10)
-    assert "grid" in bench.summary["overruns"] and column(samples("run"), "gen1_p") == pytest.approx(700, abs=40)
+    assert "grid" in bench.summary["overruns"]
+    assert column(samples("run"), "gen1_p") == pytest.approx(700, abs=40)
 
 
 @pytest.mark.parametrize("plant", [name for name, plant in PLANTS.items() if plant.scenario])
@@ -126,24 +134,30 @@ def test_random_events_follow_the_seed_and_end_with_their_step(play, plant):
 
     first, again, other = played(1), played(1), played(2)
     truth = samples(first["run"]).truth
-    assert drawn(first) == drawn(again) != drawn(other) and first["steps"][0]["occurred"] == 1
-    assert set(truth[:20]) == set(truth[285:]) == {"normal"} and len(set(truth)) > 1
+    assert drawn(first) == drawn(again) != drawn(other)
+    assert first["steps"][0]["occurred"] == 1
+    assert set(truth[:20]) == set(truth[285:]) == {"normal"}
+    assert len(set(truth)) > 1
 
 
 def test_random_events_are_scored_replayed_and_waited_for(play):
     attack = {"when": {"event": "reclose"}, "for": 1, "attack": "drop", "target": "grid.p1"}
     summary = play({"event": "random", "name": "all"}, attack, duration=120, seed=3)
     scores = summary["detectors"]["fault"]
-    assert summary["passed"] and scores["identified"] == scores["events"] > 5 and scores["touched"]
+    assert summary["passed"]
+    assert scores["identified"] == scores["events"] > 5
+    assert scores["touched"]
     assert summary["steps"][0]["detectors"]["fault"]["events"] == scores["events"]
     assert gridbench.replay(summary["run"], report=False)["steps"][0]["detectors"] == summary["steps"][0]["detectors"]
 
 
 def test_a_run_says_that_a_machine_lost_step(play):
     summary = play({"at": 1, "for": 0.4, "event": "bus_fault", "bus": 7}, duration=5)
-    assert any("a generator at bus 2 lost step" in remark for remark in summary["remarks"]) and not problems(summary)
+    assert any("a generator at bus 2 lost step" in remark for remark in summary["remarks"])
+    assert not problems(summary)
     block = samples(summary["run"])
-    assert np.nanmax(np.abs(column(block, "omega2"))) < 40 and block.truth[-1] == "network_fault"
+    assert np.nanmax(np.abs(column(block, "omega2"))) < 40
+    assert block.truth[-1] == "network_fault"
 
 
 def test_the_operating_point_is_set_by_the_bench_a_drill_or_a_campaign(play):
@@ -186,7 +200,8 @@ def test_a_sensor_is_held_lost_and_certified_whole(play):
         duration=2,
     )
     lost = np.isnan(samples(summary["run"]).seen).reshape(20, -1, 3)
-    assert (lost.all(axis=2) == lost.any(axis=2)).all() and lost[:10, 0].all()
+    assert (lost.all(axis=2) == lost.any(axis=2)).all()
+    assert lost[:10, 0].all()
     assert lost[:, :, 0].sum(axis=1).tolist() == [1] * 10 + [2] * 10
 
     Path("own.py").write_text("import numpy as np\ndef predict(w): return np.isnan(w[:, -1, :2]).all(axis=1) * 1")
@@ -196,7 +211,8 @@ def test_a_sensor_is_held_lost_and_certified_whole(play):
         detector = files.load(str(write_yaml(Path("own.yaml"), card | {"channels": dict.fromkeys(channels, "")})))
         return Certifier(detector).against_losses(np.ones((1, 1, 3)), np.array([0]), 1)[0]
 
-    assert is_certified("bus1_angle", "bus2_angle", "bus3_angle") and not is_certified("bus1_p", "bus1_q", "bus3_p")
+    assert is_certified("bus1_angle", "bus2_angle", "bus3_angle")
+    assert not is_certified("bus1_p", "bus1_q", "bus3_p")
 
 
 def test_train_works_on_a_plant_of_ones_own():
@@ -215,4 +231,5 @@ def test_train_works_on_a_grids_pmus_and_its_net_can_be_guarded():
     bench["detectors"] = {"net": {"model": "m", "source": "p", "guard": {"liars": 1}}}
     drill = {"duration": 5, "timeline": [{"at": 2, "attack": "bias", "target": "p/9.frequency", "offset": 2}]}
     scores = gridbench.run_drill(drill, bench=bench, report=False)["detectors"]["net"]
-    assert scores["availability"] == 1 and scores["misclassification"] < 0.1
+    assert scores["availability"] == 1
+    assert scores["misclassification"] < 0.1

@@ -57,8 +57,10 @@ def test_a_detector_that_hangs_costs_only_itself(hang):
         until(lambda: len(numbers("run")) == len(sender.sent_s))  # in the journal, while it still hangs
     sent = len(sender.sent_s)
     hung, well = (verdicts("run", name) for name in detectors)
-    assert well.available.sum() == sent and hung.available.sum() + hung.skipped.sum() == sent
-    assert 0 < hung.available.sum() <= 20 and bench.summary["detectors"]["hung"]["skipped"] == hung.skipped.sum()
+    assert well.available.sum() == sent
+    assert hung.available.sum() + hung.skipped.sum() == sent
+    assert 0 < hung.available.sum() <= 20
+    assert bench.summary["detectors"]["hung"]["skipped"] == hung.skipped.sum()
     assert problems(bench.summary)["detector"].startswith(f"hung had no time for {hung.skipped.sum()} of")
 
 
@@ -69,7 +71,8 @@ def test_a_detector_that_blocks_once_is_asked_again():
         until(lambda: "own gave no answer in" in str(bench.run.status.troubles))
         sender.wait_for(50)
     said = verdicts("run", "own")
-    assert said.skipped.any() and said.available[-20:].all()
+    assert said.skipped.any()
+    assert said.available[-20:].all()
 
 
 def test_in_python_a_signal_ends_the_run_with_its_summary_and_then_reaches_the_program():
@@ -77,7 +80,8 @@ def test_in_python_a_signal_ends_the_run_with_its_summary_and_then_reaches_the_p
     with subprocess.Popen([sys.executable, "-c", code]) as program:
         until(lambda: Path("run/marks").exists())
         program.terminate()
-    assert program.returncode == -signal.SIGTERM and "streams" in json.loads(Path("run/summary.json").read_text())
+    assert program.returncode == -signal.SIGTERM
+    assert "streams" in json.loads(Path("run/summary.json").read_text())
 
 
 def test_a_slow_detector_skips_to_the_present_and_so_does_its_replay():
@@ -86,10 +90,12 @@ def test_a_slow_detector_skips_to_the_present_and_so_does_its_replay():
         until(lambda: "slow has fallen behind" in str(bench.run.status.troubles))
         sender.wait_for(100)
     said = verdicts("run", "slow")
-    assert said.skipped.sum() > len(said) / 2 and said.available[said.skipped.argmax() :].any()
+    assert said.skipped.sum() > len(said) / 2
+    assert said.available[said.skipped.argmax() :].any()
     assert max(map(int, Path("slow.calls").read_text().split())) < 80  # no call is of more than about a second
     again = gridbench.replay("run", report=False)
-    assert again["detectors"] == bench.summary["detectors"] and again["passed"] is False
+    assert again["detectors"] == bench.summary["detectors"]
+    assert again["passed"] is False
 
 
 def test_a_detector_that_is_slow_to_raise_is_not_asked_again_for_each_window(play):
@@ -109,8 +115,11 @@ def test_an_attack_that_hangs_lets_the_true_values_pass_and_fails_the_drill(hang
             sender.wait_for(30)
         until(lambda: len(numbers("run")) == len(sender.sent_s))
     block = samples("run")
-    assert block.touched[:20].all() and same(block.seen[20:], block.clean[20:]) and not block.touched[20:].any()
-    assert "held the samples up" in problems(bench.summary)["attack"] and bench.summary["passed"] is False
+    assert block.touched[:20].all()
+    assert same(block.seen[20:], block.clean[20:])
+    assert not block.touched[20:].any()
+    assert "held the samples up" in problems(bench.summary)["attack"]
+    assert bench.summary["passed"] is False
     assert verdicts("run", "well").available.sum() == len(sender.sent_s)
 
 
@@ -121,7 +130,8 @@ def test_in_virtual_time_a_hang_fails_the_drill_once_its_timeout_is_over(play, c
     bench["detectors"] = {"mine": detector("mine", HANGS[hang] if culprit == "detector" else "pass")}
     steps = [attack(HANGS[hang]) | {"for": 1, "repeat": 100, "every": 2}] if culprit == "attack" else []
     summary = play(*steps, bench=bench, duration=200, timeout=1)
-    assert list(problems(summary)) == [culprit] and summary["streams"]["dev/732"]["stored"] == 2000
+    assert list(problems(summary)) == [culprit]
+    assert summary["streams"]["dev/732"]["stored"] == 2000
     assert "`timeout`" in str(summary["remarks"] + summary["problems"])
 
 
@@ -134,7 +144,9 @@ def test_one_signal_ends_a_drill_whose_detector_and_attack_both_hang(live):
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
         until(Path("called").exists, 60)
         summary = stop(process, GENEROUSLY_S)
-    assert process.returncode == 1 and balanced(summary) and {"interrupted", "detector"} <= problems(summary).keys()
+    assert process.returncode == 1
+    assert balanced(summary)
+    assert {"interrupted", "detector"} <= problems(summary).keys()
     assert json.loads(Path(summary["run"], "summary.json").read_text())["problems"] == summary["problems"]
 
 
@@ -169,4 +181,5 @@ def test_a_latency_of_minutes_is_not_clipped():
     meter, group = LatencyMeter(clock, None), Group("s", (), 10)
     said = Verdicts.absent(Rows(group, *np.zeros((4, 1), int)), "d", np.array([""], object), np.ones(1, int))
     said.seen[:] = "normal"
-    assert meter.latency_ms(said).tolist() == [300_000] and meter.summary().max == 300_000
+    assert meter.latency_ms(said).tolist() == [300_000]
+    assert meter.summary().max == 300_000

@@ -55,11 +55,13 @@ def test_it_is_scored_certified_replayed_and_trained_for(play):
     summary = play(ISLAND, freeze, bench=bench({"losses": 1}), duration=9)
     scores, said = summary["detectors"]["sag"], verdicts(summary["run"], "sag")
     assert (scores["windows"], scores["detected"], scores["false_alarms"], scores["availability"]) == (89, 1, 0, 1)
-    assert set(summary["streams"]) == {"grid", "pmus/3", "pmus/8"} and summary["passed"]
+    assert set(summary["streams"]) == {"grid", "pmus/3", "pmus/8"}
+    assert summary["passed"]
     assert set(said.certified_losses[said.seen == "islanded"]) == {0}  # one liar and one loss leave a single vote
     assert set(said.certified_losses[said.seen == "normal"]) == {1}
     again = gridbench.replay(summary["run"])
-    assert again["detectors"] == summary["detectors"] and same(verdicts(again["run"], "sag").seen, said.seen)
+    assert again["detectors"] == summary["detectors"]
+    assert same(verdicts(again["run"], "sag").seen, said.seen)
     assert gridbench.replay(summary["run"], detectors=["sag.yaml"], report=False)["detectors"]["sag"]["detected"] == 1
     windows = gridbench.read_windows(summary["run"], like="sag.yaml").windows
     grid, pmus = samples(summary["run"], "grid"), samples(summary["run"], "pmus")
@@ -72,7 +74,8 @@ def test_it_is_scored_certified_replayed_and_trained_for(play):
 def test_an_aimed_attack_works_across_sources_within_its_budget(play, attack, target, is_hidden):
     hide = {"at": 3, "for": 2, "attack": attack, "goal": "hide", "target": target, "norm": "linf", "budget": 0.25}
     summary = play(ISLAND, hide | {"unit": "channel"}, bench=bench(torch="sag:Mean"), duration=6.1)
-    assert (summary["detectors"]["sag"]["sop"] < 0.2) == is_hidden and summary["passed"]
+    assert (summary["detectors"]["sag"]["sop"] < 0.2) == is_hidden
+    assert summary["passed"]
     pmus = samples(summary["run"], "pmus")
     assert np.nanmax(np.abs(pmus.seen - pmus.clean)) == pytest.approx(0.25, abs=1e-4)
     assert pmus.touched.any(axis=0).sum() == 1
@@ -82,7 +85,8 @@ def test_an_aimed_attack_works_across_sources_within_its_budget(play, attack, ta
 def test_silence_chooses_among_the_sensors_of_all_sources(play, budget, is_hidden):
     silence = {"at": 3, "for": 2, "attack": "silence", "against": "sag", "budget": budget}
     said = verdicts(play(ISLAND, silence, bench=bench(), duration=6.1)["run"], "sag")
-    assert (said.seen[40] == "normal") == is_hidden and said.clean[40] == "islanded"
+    assert (said.seen[40] == "normal") == is_hidden
+    assert said.clean[40] == "islanded"
 
 
 def test_a_stream_that_falls_silent_is_an_outage():
@@ -103,7 +107,8 @@ def test_so_is_a_recording_that_ends_before_the_others(play):
     both["actions"] = [{"name": "trip", "alarm": "sag", "mqtt": {"url": "mqtt://127.0.0.1:1", "topic": "trip"}}]
     expect = [{"action": "trip", "metric": "fired", "max": 0, "phase": "late"}]
     summary = play(bench=both, duration=12, phases=[{"name": "late", "at": 10}], expect=expect)
-    assert "for 6.0 s" in problems(summary)["outage"] and summary["expectations"][0]["value"] is None
+    assert "for 6.0 s" in problems(summary)["outage"]
+    assert summary["expectations"][0]["value"] is None
 
 
 @pytest.mark.parametrize(
@@ -127,7 +132,8 @@ def test_a_net_is_trained_on_them_and_certified_against_change(play):
     cli("train", run, *channels, "--window", "0.3s", "--absolute", "--out", "net")
     entry = {"model": "net", "source": ["grid", "pmus"], "certify": {"change": 0.01}}
     scores = play(ISLAND, bench=bare | {"detectors": {"net": entry}}, seed=5)["detectors"]["net"]
-    assert scores["detected"] == 1 and scores["certified_change"] > 0.8
+    assert scores["detected"] == 1
+    assert scores["certified_change"] > 0.8
 
 
 def arriving(source, rate_hz, arrivals_s, stamps_s=None, **more):

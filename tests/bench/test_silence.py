@@ -109,7 +109,8 @@ def test_a_sensor_that_goes_silent_misses_the_event_that_is_marked_and_so_does_t
             send(range(resumed, resumed + 10))
         until(lambda: live.received("outlet/7") == 20)
     scores, account = live.summary["detectors"]["mine"], live.summary["streams"]["outlet/7"]
-    assert account["missed"] >= resumed - 10 and scores["windows"] == pytest.approx(20 + account["missed"], abs=1)
+    assert account["missed"] >= resumed - 10
+    assert scores["windows"] == pytest.approx(20 + account["missed"], abs=1)
     assert scores["availability"] == 20 / scores["windows"]
     assert (scores["events"], scores["missed_events"]) == (1, 1)
     again = gridbench.replay("run", report=False)
@@ -129,7 +130,8 @@ def test_a_fault_that_is_commanded_while_the_plant_is_silent_is_missed():
             device.pacer.stop()
             until(lambda: live.summary)
     scores = live.summary["detectors"]["mine"]
-    assert (scores["events"], scores["missed_events"]) == (1, 1) and scores["availability"] < 0.6
+    assert (scores["events"], scores["missed_events"]) == (1, 1)
+    assert scores["availability"] < 0.6
     assert list(problems(live.summary)) == ["outage"]
 
 
@@ -142,6 +144,8 @@ def test_a_slow_detector_is_late_live_and_in_the_replay():
     drill = {"duration": 4, "timeline": timeline, "expect": expect}
     live = gridbench.run_drill(drill, bench=bench, live=True, report=False)
     delay_s, latency_ms = (expectation["value"] for expectation in live["expectations"])
-    assert delay_s >= 2 and latency_ms >= 2000 and live["passed"] is False
+    assert delay_s >= 2
+    assert latency_ms >= 2000
+    assert live["passed"] is False
     assert live["detectors"]["slow"]["touched"] > 0  # an attack that was over before its samples were reached
     assert gridbench.replay(live["run"], report=False)["expectations"] == live["expectations"]

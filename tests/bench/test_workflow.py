@@ -36,7 +36,8 @@ def test_the_tutorial():
     held_out = results["train"]["training"]["held_out"]
     assert held_out["misclassification"] < 0.15 < held_out["misclassification_always_normal"]
     assert results["run"]["detectors"]["compressor"]["detected"] >= 1
-    assert results["drill"]["passed"] and len(results["drill"]["expectations"]) == 2
+    assert results["drill"]["passed"]
+    assert len(results["drill"]["expectations"]) == 2
 
 
 def spells(source):
@@ -78,7 +79,8 @@ def test_no_sample_is_both_trained_and_tested_on(play, runs):
     fault = {"at": 1, "for": 1, "repeat": 4, "every": 2, "event": "corridor_fault", "corridor": "1-2"}
     series = read_labelled([Path(play(fault, seed=seed)["run"]) for seed in range(runs)], None, ReadOptions())
     train, test, how = as_dataset(series, new_card(series, "mine", ["p1"], 1)).split()
-    assert len(test.examples) > 10 and not set(train.examples.windows().ravel()) & set(test.examples.windows().ravel())
+    assert len(test.examples) > 10
+    assert not set(train.examples.windows().ravel()) & set(test.examples.windows().ravel())
     assert ("by run" in how) == (runs > 1)
 
 

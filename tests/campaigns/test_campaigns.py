@@ -52,9 +52,8 @@ def test_a_latin_hypercube_over_weighted_choices_and_each_drill_repeats():
     played(settings(step | {"for": {"uniform": ["50s", "1min"]}}))
     results = record("c")
     sprays = [result["inputs"]["spray"] for result in results if result["inputs"]["what"] == "reactor.spray"]
-    assert (
-        sorted(int(value * 18 / 100) for value in sprays) == list(range(18)) and len({r["seed"] for r in results}) == 24
-    )
+    assert sorted(int(value * 18 / 100) for value in sprays) == list(range(18))
+    assert len({r["seed"] for r in results}) == 24
     again = run_drill(
         {
             **Document.read(Path("c/runs/00003/drill.yaml")).data,
@@ -103,7 +102,8 @@ def test_crashes_are_never_outcomes():
     step = {"attack": "bad:Bad", "target": "reactor", "how": {"name": "how", "choice": ["work", "raise", "die"]}}
     campaign = played(settings(step, runs=6, duration=3), LocalWorkers(1))
     assert [(r["status"], r["outcome"]) for r in record("c")] == [("done", False)] * 2 + [("crashed", None)] * 4
-    assert "IndexError" in record("c")[2]["error"] and record("c")[4]["error"] == "its process died"
+    assert "IndexError" in record("c")[2]["error"]
+    assert record("c")[4]["error"] == "its process died"
     assert analyse(campaign, Findings("", ""), effort=surrogates.ROUGH)["crashed"] == 4
 
 
@@ -118,7 +118,8 @@ def test_a_killed_campaign_resumes_to_the_same_results(page):
         torn.write('{"number": 39, "se')
     result = cli_json("campaign", file, "--out", "killed")
     played(settings(runs=40, duration=120))
-    assert record("killed") == record("c") and result["converged"]
+    assert record("killed") == record("c")
+    assert result["converged"]
     assert (
         result["overall"]["interval_95"][0]
         < np.mean([r["outcome"] for r in record("c")])
@@ -152,7 +153,8 @@ def test_a_dask_cluster_that_loses_a_worker_gives_the_local_results():
             stack.callback(worker.kill)
         played(settings(runs=40, duration=200), Unlucky(address), "dask")
     played(settings(runs=40, duration=200), LocalWorkers(2))
-    assert record("dask") == record("c") and len(list(Path("dask/runs").glob("*/summary.json"))) == 40
+    assert record("dask") == record("c")
+    assert len(list(Path("dask/runs").glob("*/summary.json"))) == 40
 
 
 def test_live_drills_run_one_by_one():
@@ -186,14 +188,14 @@ def test_intervals_cover_known_answers(binary):
     overall, curve, _ = np.mean(
         [covers(seed, binary, surrogates.Effort(1, 100, 200, 100), drills=40) for seed in range(1000, 1030)], axis=0
     )
-    assert overall >= 0.83 and 0.88 <= curve < 0.995
+    assert overall >= 0.83
+    assert 0.88 <= curve < 0.995
 
 
 def test_polya_gamma_draws_have_their_known_moments():
     draws = surrogates.polya_gamma(np.repeat([0.0, 4.0], 20_000), np.random.default_rng(0)).reshape(2, -1)
-    assert draws.mean(axis=1) == pytest.approx([0.25, np.tanh(2) / 8], rel=0.02) and draws[0].var() == pytest.approx(
-        1 / 24, rel=0.06
-    )
+    assert draws.mean(axis=1) == pytest.approx([0.25, np.tanh(2) / 8], rel=0.02)
+    assert draws[0].var() == pytest.approx(1 / 24, rel=0.06)
     # By those moments, the four half-chains' means have a variance of 0.0056, against 0.024 within them.
     assert surrogates.r_hat(draws) == pytest.approx(np.sqrt(1 + 0.0056 / 0.024), abs=0.01)
     assert surrogates.r_hat(draws[0].reshape(2, -1)) < 1.01

@@ -24,10 +24,10 @@ def test_a_huge_reading_in_a_file_is_missing_and_flagged():
     rows = [f"{n / 10},60,{(120, '1e308', '-1e308')[n % 3 * (n < 3)]}" for n in range(30)]
     Path("trace.csv").write_text("\n".join(["t,frequency,voltage", *rows]))
     done = cli("replay", "trace.csv", "--out", "run", "--json")
-    assert (
-        json.loads(done.stdout)["streams"]["outlet"]["flagged"] == {"implausible": 2} and "Warning" not in done.stderr
-    )
-    assert np.isnan(samples("run").clean[1:3, 1]).all() and Path("run/report.html").exists()
+    assert json.loads(done.stdout)["streams"]["outlet"]["flagged"] == {"implausible": 2}
+    assert "Warning" not in done.stderr
+    assert np.isnan(samples("run").clean[1:3, 1]).all()
+    assert Path("run/report.html").exists()
     assert cli_json("inspect", "trace.csv")["channels"]["voltage"]["max"] == 120
 
 
@@ -40,13 +40,15 @@ def test_a_reading_that_its_scale_makes_infinite_is_missing_and_flagged(broker):
         publisher.publish("fdr/a", b'{"kw": 1e308}')
         until(lambda: bench.received("dev/a"))
         publisher.close()
-    assert np.isnan(samples("run").clean).all() and samples("run").flag.tolist() == ["implausible"]
+    assert np.isnan(samples("run").clean).all()
+    assert samples("run").flag.tolist() == ["implausible"]
 
 
 def test_a_files_escapes_do_not_reach_the_terminal():
     Path("trace.csv").write_text(f"t,frequency,v{ESCAPE},note\n0,50,1,a{ESCAPE}\n1,50,1,b\n2,50,1,b\n")
     shown, refused = cli("inspect", "trace.csv"), cli("inspect", f"gone{ESCAPE}.csv", code=2)
-    assert "owned" in shown.stdout and "owned" in refused.stderr
+    assert "owned" in shown.stdout
+    assert "owned" in refused.stderr
     assert not {"\x1b", "\x07"} & set(shown.stdout + refused.stderr)
 
 
@@ -70,7 +72,8 @@ def test_an_escape_in_a_drills_name_leaves_the_junit_file_readable():
 def test_a_secret_in_a_urls_query_is_refused_and_not_repeated(source):
     with pytest.raises(BadInput, match="secrets come from the environment") as refusal:
         gridbench.run_drill(None, bench={"sources": {"dev": source}}, live=True, duration_s=1)
-    assert "hush" not in str(refusal.value) and not Path("runs").exists()
+    assert "hush" not in str(refusal.value)
+    assert not Path("runs").exists()
 
 
 def test_a_no_break_space_in_a_name_is_a_space(play):
@@ -84,4 +87,5 @@ def test_a_no_break_space_in_a_name_is_a_space(play):
         for name in ("first try", step["name"])
     ]
     summary = play(step, bench=bench, duration=2, expect=expect)
-    assert summary["passed"] and summary["steps"][0]["name"] == "first try"
+    assert summary["passed"]
+    assert summary["steps"][0]["name"] == "first try"

@@ -20,7 +20,9 @@ def test_help_does_not_import_torch():
     done = subprocess.run(
         [sys.executable, "-X", "importtime", "-m", "gridbench", "--help"], capture_output=True, text=True
     )
-    assert "demo" in done.stdout and "typer" in done.stderr and "torch" not in done.stderr
+    assert "demo" in done.stdout
+    assert "typer" in done.stderr
+    assert "torch" not in done.stderr
 
 
 def test_three_demos_at_once_end_on_signals_and_leave_no_child():
@@ -34,9 +36,11 @@ def test_three_demos_at_once_end_on_signals_and_leave_no_child():
     for demo, ending in zip(demos, signals, strict=True):
         demo.send_signal(ending)
     outputs = [demo.communicate(timeout=60)[0] for demo in demos]
-    assert [demo.returncode for demo in demos] == [0, 0, -9] and children
+    assert [demo.returncode for demo in demos] == [0, 0, -9]
+    assert children
     for summary in [*map(json.loads, outputs[:2]), cli_json("inspect", "SIGKILL")]:
-        assert balanced(summary) and set(summary["streams"]) == {"grid", "outlet/732", "campus/1009"}
+        assert balanced(summary)
+        assert set(summary["streams"]) == {"grid", "outlet/732", "campus/1009"}
 
     def alive(child):
         with contextlib.suppress(psutil.NoSuchProcess):
@@ -53,7 +57,9 @@ def test_a_terminal_gets_the_live_table():
     with contextlib.suppress(OSError):
         while data := os.read(master, 65536):
             screen += data
-    assert demo.wait() == 0 and b"Clean twin" in screen and b"Received" in screen
+    assert demo.wait() == 0
+    assert b"Clean twin" in screen
+    assert b"Received" in screen
 
 
 def test_exit_codes_and_json_errors():
@@ -61,7 +67,8 @@ def test_exit_codes_and_json_errors():
     assert "error" in cli_json("demo", "--duration", "-3", code=2)
     source = {"kind": "modbus", "map": "ninebus", "url": f"tcp://127.0.0.1:{free_port()}"}
     summary = cli_json("run", write_yaml(Path("b.yaml"), {"sources": {"grid": source}}), "--duration", 0.5, code=3)
-    assert summary["links"] == {"grid": {"unreachable": 1}} and not summary["passed"]
+    assert summary["links"] == {"grid": {"unreachable": 1}}
+    assert not summary["passed"]
 
 
 @pytest.mark.parametrize("line", [[], ["--port", "0"]])
@@ -95,7 +102,9 @@ def test_json_stands_alone_whatever_a_library_or_a_child_prints():
     )
     drill = {"bench": "pressurizer", "duration": 2, "timeline": [{"attack": "loud:Loud", "target": "reactor"}]}
     done = cli("drill", write_yaml(Path("drill.yaml"), drill), "--json")
-    assert json.loads(done.stdout)["passed"] and "from Python" in done.stderr and "as from C" in done.stderr
+    assert json.loads(done.stdout)["passed"]
+    assert "from Python" in done.stderr
+    assert "as from C" in done.stderr
     campaign = {"drill": drill, "runs": 2, "outcome": {"channel": "reactor.pressure", "metric": "lowest"}}
     assert cli_json("campaign", write_yaml(Path("campaign.yaml"), campaign), "--workers", 1)["done"] == 2
 
@@ -104,4 +113,5 @@ def test_verbose_shows_where_a_users_code_failed():
     drill = write_yaml(Path("drill.yaml"), {"bench": "ninebus", "duration": 2})
     command = [*GRIDBENCH, "drill", drill, "--detector", f"fault={wrapped_hardened('mine', '1 / 0')}"]
     quiet, verbose = (subprocess.run(command + more, capture_output=True, text=True) for more in ([], ["--verbose"]))
-    assert "Traceback" not in quiet.stderr and 'mine.py", line 7, in predict' in verbose.stderr
+    assert "Traceback" not in quiet.stderr
+    assert 'mine.py", line 7, in predict' in verbose.stderr

@@ -88,7 +88,9 @@ def test_two_operators_share_the_attacks_and_a_size_changes_in_one_action(page):
         other = page.context.browser.new_page()
         other.goto(bench.address)
         until(lambda: lead(page, "plain") == (1, "good"))
-        assert NAME in page.inner_text("#health") and "#" not in page.url and "SOP" in page.inner_text("#meaning")
+        assert NAME in page.inner_text("#health")
+        assert "#" not in page.url
+        assert "SOP" in page.inner_text("#meaning")
         until(lambda: "ended, scripted" in page.inner_text("#log"))
         page.hover("#controls")
         page.select_option("#stream", NAME)
@@ -98,7 +100,8 @@ def test_two_operators_share_the_attacks_and_a_size_changes_in_one_action(page):
         assert not any("bias" in entry.words for entry in bench.run.timeline.entries)
         start(page, "Bias", "q2", size=0.6)
         until(lambda: lead(page, "fault")[1] == "bad" and marked(page, "suspect") == ["gen2"])
-        assert lead(page, "guarded") == (1, "good") and marked(page, "attacked") == ["gen2"]
+        assert lead(page, "guarded") == (1, "good")
+        assert marked(page, "attacked") == ["gen2"]
 
         page.reload()
         words = f"step 2: a bias of +0.6 pu on {NAME}.q2"
@@ -127,7 +130,8 @@ def test_two_operators_share_the_attacks_and_a_size_changes_in_one_action(page):
         page.select_option("#stream", "outlet/732")
         until(lambda: "outlet/732" in page.inner_text("#attack-on"))
         start(page, "Bias", "voltage", size=2)
-        assert "+2 V" in page.inner_text("#running") and page.locator("b:text-is('x')").count() == 0
+        assert "+2 V" in page.inner_text("#running")
+        assert page.locator("b:text-is('x')").count() == 0
         with page.expect_download() as download:
             page.click("#save")
         download.value.save_as("saved.yaml")
@@ -135,11 +139,13 @@ def test_two_operators_share_the_attacks_and_a_size_changes_in_one_action(page):
     block = samples("run", NAME)
     assert set((block.seen - block.clean)[:, 9].round(3)) == {0, 0.6, 0.7}
     saved = Path("saved.yaml").read_text()
-    assert str(Path.cwd()) not in saved and yaml.safe_load(saved)["timeline"][0]["name"] == "scripted"
+    assert str(Path.cwd()) not in saved
+    assert yaml.safe_load(saved)["timeline"][0]["name"] == "scripted"
     repeated = run_drill("saved.yaml", report=False)
     assert [step["words"] for step in repeated["steps"]] == [step["words"] for step in bench.summary["steps"]]
     block = samples(repeated["run"], NAME)
-    assert repeated["passed"] and set((block.seen - block.clean)[:, 9].round(3)) <= {0, 0.6, 0.7}
+    assert repeated["passed"]
+    assert set((block.seen - block.clean)[:, 9].round(3)) <= {0, 0.6, 0.7}
     assert bench.server.token.encode() not in b"".join(p.read_bytes() for p in Path("run").rglob("*") if p.is_file())
 
 
@@ -160,7 +166,8 @@ def test_the_demo_shows_when_it_is_paused_and_ends_with_its_result_and_its_repor
         assert not page.eval_on_selector_all("#detectors dd", is_cut)
         page.set_viewport_size({"width": 820, "height": 1180})
         controls, charts = (page.locator(part).bounding_box() for part in ("#controls", "#scores"))
-        assert abs(controls["y"] - charts["y"]) < 5 and page.evaluate("document.body.scrollWidth") <= 820
+        assert abs(controls["y"] - charts["y"]) < 5
+        assert page.evaluate("document.body.scrollWidth") <= 820
         demo.send_signal(signal.SIGSTOP)
         try:
             until(lambda: "paused" in page.inner_text("#notice") and page.is_visible("#notice"))
@@ -176,11 +183,13 @@ def test_the_demo_shows_when_it_is_paused_and_ends_with_its_result_and_its_repor
         assert f"{scores['detected']} of {scores['events']}" in page.inner_text(f"[data-name={name}]")
     # A busy machine misses polls, and those count as wrong verdicts.
     assert (lead(page, "fault")[1] == "good") == (1 - summary["detectors"]["fault"]["misclassification"] >= GOOD)
-    assert lead(page, "plain")[1] == "bad" and "two sensors silenced" in page.inner_text("#log")
+    assert lead(page, "plain")[1] == "bad"
+    assert "two sensors silenced" in page.inner_text("#log")
     with page.expect_popup() as report:
         page.click("#report")
     report.value.wait_for_selector(".drawing svg")
-    assert report.value.inner_text("h1") == "demo" and not page.is_visible("#notice")
+    assert report.value.inner_text("h1") == "demo"
+    assert not page.is_visible("#notice")
 
 
 def test_a_restart_is_announced_and_only_its_own_token_unlocks(page):
@@ -210,12 +219,14 @@ def test_a_restart_is_announced_and_only_its_own_token_unlocks(page):
 def test_every_attack_that_is_offered_works(page, bench, own, unfit):
     with console(bench, page) as live:
         offered = page.locator("#kind option").all_inner_texts()
-        assert set(own) <= set(offered) and not [kind for kind in offered if re.search(unfit, kind)]
+        assert set(own) <= set(offered)
+        assert not [kind for kind in offered if re.search(unfit, kind)]
         for kind in offered:
             start(page, kind, *(["bus1_voltage"] if bench == "microgrid" else []))
             stop_all(page)
         assert page.is_visible("#scores") == bool(live.run.plan.equipment.detectors)
-    assert len(live.summary["steps"]) == len(offered) and not live.summary["problems"]
+    assert len(live.summary["steps"]) == len(offered)
+    assert not live.summary["problems"]
 
 
 def test_a_detector_of_attacks_is_green_when_it_catches_them(page):
@@ -223,8 +234,10 @@ def test_a_detector_of_attacks_is_green_when_it_catches_them(page):
         until(lambda: "normal" in page.inner_text("[data-name=fdi]"))
         start(page, "Hidden false data", size=0.3)
         until(lambda: lead(page, "fdi")[0] > 90 and lead(page, "fdi")[1] == "good")
-        assert lead(page, "residual")[0] < 20 and lead(page, "residual")[1] == "bad"
-        assert marked(page, "attacked") == ["7-8", "bus7", "bus8"] and "Caught" in page.inner_text("#meaning")
+        assert lead(page, "residual")[0] < 20
+        assert lead(page, "residual")[1] == "bad"
+        assert marked(page, "attacked") == ["7-8", "bus7", "bus8"]
+        assert "Caught" in page.inner_text("#meaning")
 
 
 def test_it_says_when_the_pressure_leaves_its_band(page):

@@ -33,10 +33,13 @@ def test_compose_accepts_the_file_only_with_secrets_and_every_mount_exists():
     mounts = [
         mount["source"] for service in services.values() for mount in service["volumes"] if mount["type"] == "bind"
     ]
-    assert len(mounts) == 5 and all(Path(mount).exists() for mount in mounts)
+    assert len(mounts) == 5
+    assert all(Path(mount).exists() for mount in mounts)
     for service in services.values():
         assert {port["host_ip"] for port in service["ports"]} == {"127.0.0.1"}
-        assert service["healthcheck"] and service["restart"] and ("build" in service or service["image"][-1].isdigit())
+        assert service["healthcheck"]
+        assert service["restart"]
+        assert "build" in service or service["image"][-1].isdigit()
     copied = [
         line.split()[1:-1] for line in (ROOT / "deploy/Dockerfile").read_text().splitlines() if line[:4] == "COPY"
     ]
@@ -63,8 +66,10 @@ def test_the_bench_and_the_broker_of_compose_run(influx, tmp_path):
     with Server([program("mosquitto"), "-c", "mosquitto.conf"], port):
         summary = cli_json(*command, "--duration", 2, env=os.environ | login)
         anonymous = subprocess.run([program("mosquitto_pub"), "-h", "127.0.0.1", "-p", str(port), "-t", "a", "-n"])
-    assert login.keys() <= SERVICES["bench"]["environment"].keys() and anonymous.returncode
-    assert balanced(summary) and summary["streams"]["campus/1009"]["stored"] == 20
+    assert login.keys() <= SERVICES["bench"]["environment"].keys()
+    assert anonymous.returncode
+    assert balanced(summary)
+    assert summary["streams"]["campus/1009"]["stored"] == 20
     assert influx.rows("SELECT count(frequency) FROM samples")[0]["count"] == 40
 
 

@@ -80,7 +80,8 @@ def test_every_query_returns_rows_that_agree_with_the_summary(influx):
             found = sorted(
                 filter(re.compile(variable.get("regex", "//")[1:-1]).match, found), reverse=variable["sort"] == 2
             )
-            assert found and (variable["name"] != "stream" or NAME in found), variable
+            assert found, variable
+            assert variable["name"] != "stream" or NAME in found, variable
             values[variable["name"]] = found if variable["multi"] else found[:1]
             if variable["name"] == "pick":
                 values["pick"] = None  # All, as a dashboard opens
@@ -91,14 +92,14 @@ def test_every_query_returns_rows_that_agree_with_the_summary(influx):
         targets = [(p["title"], target) for p in board["panels"] for target in p["targets"]]
         for title, target in targets + [(a["name"], a["target"]) for a in board["annotations"]["list"]]:
             rows = answers[title] = influx.rows(expand(target["query"], values, *span))
-            assert rows and target["rawQuery"], target
+            assert rows, target
+            assert target["rawQuery"], target
             assert any(value is not None for row in rows for key, value in row.items() if key not in TAGS), target
             assert "$__interval" not in target["query"] or "fill(none)" not in target["query"]
             assert set(re.findall(r"\$tag_(\w+)", target.get("alias", ""))) <= set(rows[0]), target
     alerts = yaml.safe_load((ROOT / "deploy/grafana/alerting/gridbench.yaml").read_text())["groups"][0]["rules"]
-    assert len(alerts) == 4 and all(
-        influx.rows(expand(rule["data"][0]["model"]["query"], {}, *span)) for rule in alerts
-    )
+    assert len(alerts) == 4
+    assert all(influx.rows(expand(rule["data"][0]["model"]["query"], {}, *span)) for rule in alerts)
     scores = {name: live.summary["detectors"][name] for name in ("plain", "fault", "guarded", "score", "residual")}
     assert scores["plain"]["sop"] < 1
     for title, metric in (
@@ -117,7 +118,8 @@ def test_every_query_returns_rows_that_agree_with_the_summary(influx):
         ("residual", scores["residual"]["caught"])
     ]
     low_sop = influx.rows(expand(alerts[0]["data"][0]["model"]["query"], {}, *span))
-    assert scores["residual"]["sop"] == 0 and "residual" not in {row["detector"] for row in low_sop}
+    assert scores["residual"]["sop"] == 0
+    assert "residual" not in {row["detector"] for row in low_sop}
     attacks = BOARDS["sensors"]["annotations"]["list"][0]["target"]
     later_ms = live.run.origin_ns // 10**6 + 3100  # all three began before this, and two are still under way
     assert len(influx.rows(expand(attacks["query"], {"run": [live.run.id]}, later_ms, now_ms))) == 2
@@ -174,7 +176,8 @@ def test_push_can_be_repeated_and_explains_what_is_wrong():
         assert "hush" not in again.stdout + again.stderr
         source["readOnly"] = True
         refusal = push(code=3).stderr
-        assert "Cannot update read-only data source" in refusal and "token" not in refusal
+        assert "Cannot update read-only data source" in refusal
+        assert "token" not in refusal
         assert "refused the token" in push(token="wrong", code=3).stderr
         assert "does not answer as Grafana" in push(root, code=3).stderr
         assert "cannot reach" in push(f"http://127.0.0.1:{free_port()}", code=3).stderr

@@ -18,15 +18,14 @@ def test_two_models_side_by_side(page):
     )
     for scores in result["models"].values():
         attacks = scores["attacks"]
-        assert attacks["normal"][0]["sop"] == 1 and attacks["iterated"][2]["misclassification"] > 0.5
+        assert attacks["normal"][0]["sop"] == 1
+        assert attacks["iterated"][2]["misclassification"] > 0.5
         low, high = attacks["iterated"][1]["misclassification_95"]
         assert low <= attacks["iterated"][1]["misclassification"] <= min(high, scores["worst_misclassification"][1])
     assert all(result["models"]["ninebus-plain"]["sanity"].values())
     examples = pd.read_csv("r/examples.csv").query("model == 'paper-ffn'")
-    assert (
-        len(examples) == 100
-        and examples.at_size.notna().mean() >= result["models"]["paper-ffn"]["worst_misclassification"][2]
-    )
+    assert len(examples) == 100
+    assert examples.at_size.notna().mean() >= result["models"]["paper-ffn"]["worst_misclassification"][2]
     page.goto(Path(result["report"]).resolve().as_uri())
     assert page.locator("svg").count() == len(list(Path("r").glob("*.png"))) >= 5
 
@@ -59,7 +58,8 @@ def test_the_same_weights_score_the_same_whatever_unit_their_file_gives():
     results = [*together["models"].values(), *alone["models"].values()]
     noise = [result["attacks"]["normal"][1]["misclassification"] for result in results]
     queries = [result["attacks"]["query"][1]["misclassification"] for result in results]
-    assert len(set(noise)) == len(set(queries)) == 1 and noise[0] > 0.2
+    assert len(set(noise)) == len(set(queries)) == 1
+    assert noise[0] > 0.2
     q2_pu = 0.5 * files.load("ninebus-hardened").scale[9]
     assert ["q2", "ninebus-hardened", f"{q2_pu:.3g} pu"] in together["tables"][0]["rows"]
 

@@ -51,7 +51,8 @@ def is_clean(summary, **stored):
 
 def test_a_blackout_is_read_in_hz_and_alarms():
     summary, block = replayed("blackout_dead_meter.csv")
-    assert block.clean[45:49, 0].tolist() == [50, 49.5, 48.6, 40] and summary["detectors"]["disturbance"]["alarms"]
+    assert block.clean[45:49, 0].tolist() == [50, 49.5, 48.6, 40]
+    assert summary["detectors"]["disturbance"]["alarms"]
     assert replayed("blackout_dead_meter.csv", unit="Hz")[1].clean[-1, 0] == 40
 
 
@@ -69,7 +70,8 @@ def test_a_blackout_is_read_in_hz_and_alarms():
 def test_every_row_is_played_at_its_time(name, reading, stored, period_s):
     summary, block = replayed(name, **reading)
     time_ns = block.device_ns[block.stream == 0]
-    assert is_clean(summary, **stored) and str(pd.Timestamp(time_ns[0])) == "2024-03-15 10:00:00"
+    assert is_clean(summary, **stored)
+    assert str(pd.Timestamp(time_ns[0])) == "2024-03-15 10:00:00"
     assert np.diff(time_ns) / 1e9 == pytest.approx(period_s)
 
 
@@ -80,7 +82,8 @@ def test_each_column_is_taken_for_what_it_is():
     assert replayed("speed_rad_per_s.csv", unit="rad/s")[1].clean[-2, 0] == pytest.approx(60.097, abs=5e-4)
     summary, block = replayed("two_pmus.pcap")
     assert is_clean(summary, **{"outlet_1.frequency": 50, "outlet_2.frequency": 50})
-    assert block.clean[:, 1] == pytest.approx(230) and block.clean[:, 2] == pytest.approx(0.5)
+    assert block.clean[:, 1] == pytest.approx(230)
+    assert block.clean[:, 2] == pytest.approx(0.5)
 
 
 @pytest.mark.parametrize(
@@ -100,7 +103,8 @@ def test_typed_formats(name, channel, lowest, highest, rate_hz):
 
 def test_disturbance_learns_first_and_passes_over_a_last_digit():
     early = gridbench.replay(case("early_event.csv"), detectors=["disturbance"], report=False)
-    assert set(verdicts(early["run"], "disturbance").seen[:120]) == {""} and "still learning" in str(early["remarks"])
+    assert set(verdicts(early["run"], "disturbance").seen[:120]) == {""}
+    assert "still learning" in str(early["remarks"])
     coarse = gridbench.replay(case("coarse_meter.csv"), report=False)
     assert coarse["detectors"]["disturbance"]["alarms"] == 0
 
@@ -147,7 +151,8 @@ def test_a_table_reads_alike_however_it_is_saved(frame, name):
     SAVERS[name](frame, name)
     (recording,), _ = read(name)
     north = recording.group.streams.index("north") if frame is LONG else 0
-    assert recording.group.channel_names == ["V_L1", "kW_total"] and len(recording.values) == len(frame) // ROWS
+    assert recording.group.channel_names == ["V_L1", "kW_total"]
+    assert len(recording.values) == len(frame) // ROWS
     assert recording.values[north].tolist() == PLANT[["V_L1", "kW_total"]].to_numpy().tolist()
     assert recording.truth[north].tolist() == PLANT.label.tolist()
     assert recording.time_ns.tolist() == PLANT.time.astype("datetime64[ns]").astype("int64").tolist()
@@ -165,7 +170,8 @@ def test_an_influx_export_of_several_fields_and_hosts():
             file.write("#group,false,false,true\n#default,_result,,\n")
             part.assign(table=number, _start="2025-03-14T00:00:00Z").set_index("_start").to_csv(file)
     (recording,), _ = read("flux.csv")
-    assert recording.group.streams == ["north", "south"] and recording.values[1, 0].tolist() == [240.125, 59.5]
+    assert recording.group.streams == ["north", "south"]
+    assert recording.values[1, 0].tolist() == [240.125, 59.5]
 
 
 def test_sensors_that_are_stamped_apart_keep_their_own_rows(play):
@@ -215,7 +221,8 @@ def test_simulinks_structure_with_time():
     signals = [{"label": name, "values": PLANT[name].to_numpy()} for name in ("V_L1", "kW_total")]
     scipy.io.savemat("scope.mat", {"scope": {"time": np.arange(ROWS) / 20, "signals": signals}, "gain": 3.0})
     (recording,), remarks = read("scope.mat")
-    assert (recording.group.rate_hz, recording.values[0, 0].tolist()) == (20, [230.125, 59.5]) and "gain" in remarks[0]
+    assert (recording.group.rate_hz, recording.values[0, 0].tolist()) == (20, [230.125, 59.5])
+    assert "gain" in remarks[0]
 
 
 def test_binary_comtrade_is_checked_for_its_size_and_waveforms_are_named():
@@ -230,7 +237,9 @@ def test_binary_comtrade_is_checked_for_its_size_and_waveforms_are_named():
     with pytest.raises(BadInput, match="has 30 whole samples, and its configuration says 40"):
         read(record(50, 30))
     shown = cli_json("inspect", record(800, ROWS))
-    assert shown["waveforms"] and "holds waveforms" in shown["recording"] and shown["channels"]["IA"]["unit"] == "A"
+    assert shown["waveforms"]
+    assert "holds waveforms" in shown["recording"]
+    assert shown["channels"]["IA"]["unit"] == "A"
 
 
 @pytest.mark.parametrize("kind", ["modbus", "mqtt", "pmu", "fdr"])
@@ -239,7 +248,8 @@ def test_every_emulator_plays_any_channels(play, kind):
     bench = {"sources": {"s": {"kind": kind, "emulate": {"recording": "plant.csv"}}}}
     block = samples(play(bench=bench, duration=ROWS)["run"])
     assert block.clean[:, -2:] == pytest.approx(PLANT[["V_L1", "kW_total"]].to_numpy(), abs=1e-4)
-    assert block.truth.tolist() == PLANT.label.tolist() and block.group.channels[-2].unit == "V"
+    assert block.truth.tolist() == PLANT.label.tolist()
+    assert block.group.channels[-2].unit == "V"
 
 
 def test_mbpoll_reads_a_file():

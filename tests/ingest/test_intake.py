@@ -36,7 +36,8 @@ def test_frames_that_arrive_together_get_distinct_times_and_keep_their_pace():
 def test_a_wild_device_clock_is_flagged_and_moves_no_window(wild_s):
     block, accounts = take_in([0, 0.1, wild_s, 0.3, 0.4], arrival_s=[0, 0.1, 0.2, 0.3, 0.4])
     assert accounts["s/1"].flagged["clock_jump"] >= 1
-    assert np.diff(block.pace_ns).max() <= 2 * 10**8 and np.diff(block.pace_ns).min() > 0
+    assert np.diff(block.pace_ns).max() <= 2 * 10**8
+    assert np.diff(block.pace_ns).min() > 0
 
 
 def test_a_fast_meter_that_stamps_whole_seconds_misses_only_what_never_came():

@@ -61,8 +61,10 @@ def read(monkeypatch):
 )
 def test_it_reads_like_a_short_file(read, rows, end):
     long, short = read(rows, end), read(rows, end, is_long=False)
-    assert same(long.numbers["frequency"], HERTZ) and same(long.time_ns, TIMES.as_unit("ns").asi8)
-    assert same(long.lines, short.lines) and long.summary() == short.summary()
+    assert same(long.numbers["frequency"], HERTZ)
+    assert same(long.time_ns, TIMES.as_unit("ns").asi8)
+    assert same(long.lines, short.lines)
+    assert long.summary() == short.summary()
     assert long.summary()["first_time"] == "2024-08-19T23:59:00.000Z"
 
 
@@ -73,7 +75,8 @@ def test_missing_cells_and_units_in_cells_are_understood(read):
     )
     assert np.flatnonzero(np.isnan(read(rows).numbers["frequency"])).tolist() == [1499, 1500]
     table = read([rows[0], *(line.replace(",normal", " Hz,normal").replace(",dip", " Hz,dip") for line in lines()[1:])])
-    assert same(table.numbers["frequency"], HERTZ) and table.units == {"frequency": "Hz"}
+    assert same(table.numbers["frequency"], HERTZ)
+    assert table.units == {"frequency": "Hz"}
 
 
 @pytest.mark.parametrize(

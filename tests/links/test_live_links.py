@@ -69,7 +69,8 @@ def test_live_and_virtual_runs_hold_the_same_grid(play):
     live = samples(run_drill({"duration": 3, "timeline": [fault]}, bench=bench, live=True, out="live")["run"])
     virtual = samples(play(fault, bench=bench, duration=3)["run"])
     rows = np.searchsorted(virtual.clean[:, 0], live.clean[:, 0], sorter=(order := np.argsort(virtual.clean[:, 0])))
-    assert len(live) >= 15 and "corridor_1-2" in live.truth
+    assert len(live) >= 15
+    assert "corridor_1-2" in live.truth
     assert np.array_equal(live.clean, virtual.clean[order[rows]])
     assert np.array_equal(live.truth, virtual.truth[order[rows]])
 
@@ -112,8 +113,10 @@ def test_a_pmu_at_30_hz_is_judged_at_the_detectors_rate_and_refused_by_another(s
         with LiveBench({"sources": sources, "detectors": detectors}, "run", drill) as bench:
             until(lambda: bench.received("pmu/732") > 90)
     block, scores = samples("run"), bench.summary["detectors"]
-    assert block.clean[:, 0] == pytest.approx(50, abs=0.1) and block.seen[-1, 0] == pytest.approx(51, abs=0.1)
-    assert scores["load"]["windows"] == pytest.approx(len(block) / 3 - 19, abs=1.5) and scores["grid"]["windows"] == 0
+    assert block.clean[:, 0] == pytest.approx(50, abs=0.1)
+    assert block.seen[-1, 0] == pytest.approx(51, abs=0.1)
+    assert scores["load"]["windows"] == pytest.approx(len(block) / 3 - 19, abs=1.5)
+    assert scores["grid"]["windows"] == 0
     assert "grid on pmu: refuses this stream: it needs omega1" in bench.summary["remarks"][0]
 
 
@@ -129,7 +132,8 @@ def test_a_broker_that_wants_a_client_certificate(tmp_path):
         sources = {"without": without, "with": without | {"cert_file": "cert.pem", "key_file": "key.pem"}}
         with LiveBench({"sources": sources}, "run") as bench:
             until(lambda: bench.came_up("with") and bench.failures("without"))
-    assert list(bench.summary["links"]) == ["without"] and not bench.came_up("without")
+    assert list(bench.summary["links"]) == ["without"]
+    assert not bench.came_up("without")
 
 
 def test_mqtt_with_tls_a_login_and_other_peoples_json(tmp_path, monkeypatch):

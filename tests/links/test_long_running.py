@@ -164,7 +164,8 @@ def test_a_silent_peer_is_dialled_again(monkeypatch):
         source = {"kind": "fdr", "url": f"socket://127.0.0.1:{peer.port}"}
         with LiveBench({"sources": {"dev": source}}, "run") as bench:
             until(lambda: bench.received("dev/7") == 2)
-    assert numbers("run") == [1, 4] and bench.summary["links"] == {"dev": {"no_data": 1}}
+    assert numbers("run") == [1, 4]
+    assert bench.summary["links"] == {"dev": {"no_data": 1}}
 
 
 def test_idle_connections_lock_out_no_unit_and_take_few_threads(dial):
@@ -209,12 +210,16 @@ def test_a_command_for_hardware_is_sent_on_time_or_never(outage):
     block, notes = samples("run"), list(StoredRun(Path("run")).notes(["command"]))
     assert block.time_ns[-1] > bench.run.origin_ns + 6.5e9  # the link came back
     if outage:
-        assert set(block.truth) == {"normal"} and not notes and bench.summary["steps"][0]["occurred"] == 0
+        assert set(block.truth) == {"normal"}
+        assert not notes
+        assert bench.summary["steps"][0]["occurred"] == 0
         assert problems(bench.summary)["step"].endswith(
             "to grid failed: the link did not take it in time, so it was not sent."
         )
     else:
-        assert block.truth[-1] == "corridor_1-2" and len(notes) == 1 and bench.summary["passed"]
+        assert block.truth[-1] == "corridor_1-2"
+        assert len(notes) == 1
+        assert bench.summary["passed"]
 
 
 def test_a_command_does_not_wait_for_a_slow_meters_next_poll():
@@ -231,7 +236,8 @@ def test_a_command_does_not_wait_for_a_slow_meters_next_poll():
         summary = gridbench.run_drill(
             {"duration": 2, "timeline": [{"at": 1, "event": "clear"}]}, bench=bench, live=True
         )
-    assert summary["passed"] and written == [16]
+    assert summary["passed"]
+    assert written == [16]
 
 
 def test_an_attack_on_an_actuator_that_cannot_be_reached_fails_the_drill():
@@ -261,4 +267,5 @@ def test_one_bad_checksum_over_rtu_costs_no_timeout():
         source = {"kind": "modbus", "url": meter.url, "map": str(layout), "timeout": "1h"}
         with LiveBench({"sources": {"dev": source}}, "run") as bench:
             until(lambda: bench.received("dev") > 6)
-    assert bench.summary["streams"]["dev"]["rejected"] == {"bad_crc": 1} and not bench.summary["links"]
+    assert bench.summary["streams"]["dev"]["rejected"] == {"bad_crc": 1}
+    assert not bench.summary["links"]

@@ -198,7 +198,8 @@ def test_commands_over_tcp_and_data_over_udp(host):
     with pmu(configuration, struct.pack(">H4f", 0, 230, 0.5, 50.25, 0), (host, port := free_port())) as device:
         source = {"kind": "pmu", "url": f"tcp://127.0.0.1:{device.port}", "data_url": f"listen+udp://{host}:{port}"}
         recorded({"p": source | {"interface": "127.0.0.1"}}, "p/7")
-    assert readings("p") == {50.25} and (Command.DATA_OFF in device.heard) == (host != GROUP)
+    assert readings("p") == {50.25}
+    assert (Command.DATA_OFF in device.heard) == (host != GROUP)
 
 
 @pytest.mark.parametrize("in_pieces", [False, True])
@@ -211,7 +212,8 @@ def test_a_pmu_that_has_only_a_cfg_3(in_pieces):
     block = samples("run")
     found = dict(zip(block.group.channel_names, block.clean[0].tolist(), strict=True))
     wanted = {"frequency": 50.02, "rocof": 0, "voltage": 2500, "angle": 0.5, "ia": 50, "ia_angle": 0, "oil": 50}
-    assert found == pytest.approx(wanted) and block.group.channels[4].unit == "A"
+    assert found == pytest.approx(wanted)
+    assert block.group.channels[4].unit == "A"
 
 
 def test_tshark_reads_that_cfg_3_alike():
@@ -226,4 +228,5 @@ def test_tshark_reads_that_cfg_3_alike():
     )
     size, angle_deg = re.search(r'"Bus voltage, positive sequence",\s*([\d.]+)V ∠\s*([\d.]+)°', text).groups()
     assert (float(size), math.radians(float(angle_deg))) == pytest.approx((2500, 0.5), abs=1e-3)
-    assert "Malformed" not in text and '"rate_hz": 25' in cli("inspect", "frames.pcapng", "--json").stdout
+    assert "Malformed" not in text
+    assert '"rate_hz": 25' in cli("inspect", "frames.pcapng", "--json").stdout

@@ -70,13 +70,15 @@ def test_03_long_reads_are_split_and_a_short_reply_is_not_believed(limit):
 
     with Meter({n: n for n in range(400)}, limit, shorten) as meter:
         values, _ = polled(meter.url, words(*range(200), 300, 301), **({"max_read": limit} if limit < 125 else {}))
-    assert values[0, :200].tolist() == list(range(200)) and np.isnan(values[:, 200:]).all()
+    assert values[0, :200].tolist() == list(range(200))
+    assert np.isnan(values[:, 200:]).all()
 
 
 def test_04_an_unmapped_register_sinks_only_its_own_range():
     with Meter({0: 10, 2: 12}) as meter:
         values, summary = polled(meter.url, words(0, 2, 7))
-    assert values[0, :2].tolist() == [10, 12] and np.isnan(values[:, 2]).all()
+    assert values[0, :2].tolist() == [10, 12]
+    assert np.isnan(values[:, 2]).all()
     assert summary["links"] == {"dev": {"refused": 1}}
     assert any("input 7 to 7: exception 2" in note.text for note in StoredRun(Path("run")).notes())
 
@@ -91,7 +93,8 @@ def test_05_a_snapshot_is_never_made_of_two_instants():
 
     with Meter({0: 1, 10: 1, 20: 1}, alter=change) as meter:
         values, _ = polled(meter.url, words(10, 20), count=15, sequence={"address": 0})
-    assert (values[:, 0] == values[:, 1]).all() and (np.diff(values[:, 0]) > 0).all()
+    assert (values[:, 0] == values[:, 1]).all()
+    assert (np.diff(values[:, 0]) > 0).all()
 
 
 @pytest.mark.parametrize("wire", ["tcp", "rtu"])
@@ -104,7 +107,8 @@ def test_06_a_late_reply_is_not_taken_for_the_next_answer(wire):
 
     with Meter(registers, alter=late) if wire == "tcp" else rtu_meter(registers, delays_s=delays_s) as meter:
         values, summary = polled(meter.url, words(0, 5), count=6, timeout=0.45)
-    assert (values == [10, 15]).all() and summary["links"]["dev"]["no_answer"] >= 1
+    assert (values == [10, 15]).all()
+    assert summary["links"]["dev"]["no_answer"] >= 1
 
 
 def frame(index, start_ns=START_NS):
@@ -144,9 +148,8 @@ def test_08_a_port_is_never_shared():
     with SerialPort(line.url, 9600), bench_of(kind="fdr", url=line.url) as bench:
         until(lambda: bench.failures("dev"))
     line.close()
-    assert (
-        bench.summary["links"] == {"dev": {"in_use": 1}} and "another program" in bench.run.health.sources["dev"].error
-    )
+    assert bench.summary["links"] == {"dev": {"in_use": 1}}
+    assert "another program" in bench.run.health.sources["dev"].error
 
 
 def test_09_garbage_and_half_frames_are_counted_and_raw_bytes_can_be_kept():
@@ -181,7 +184,8 @@ def test_11_after_a_broker_restart_it_subscribes_again_and_silence_shows(broker)
         until(lambda: bench.came_up("dev") == 2)
         publish(broker, '{"frequency": 60.02}')
         until(lambda: (health := bench.run.health.sources["dev"]).streams and health.silent)
-    assert samples("run").clean[:, 0].tolist() == [60.02] and bench.summary["links"]["dev"]["disconnected"] == 1
+    assert samples("run").clean[:, 0].tolist() == [60.02]
+    assert bench.summary["links"]["dev"]["disconnected"] == 1
 
 
 def test_12_a_shared_client_id_is_named_and_the_default_ones_differ(broker):
@@ -241,7 +245,8 @@ def test_14_frames_share_and_straddle_reads_at_every_point():
 
 def test_15_no_header_is_needed_and_early_data_does_no_harm():
     _, bench, commands = from_pmu([data(1)], 1, before=data(0))
-    assert commands[:3] == [1, 5, 2] and bench.summary["streams"]["dev"]["rejected"] == {"no_configuration": 1}
+    assert commands[:3] == [1, 5, 2]
+    assert bench.summary["streams"]["dev"]["rejected"] == {"no_configuration": 1}
 
 
 def test_15_silence_suggests_the_id_code():
@@ -251,16 +256,17 @@ def test_15_silence_suggests_the_id_code():
 
 def test_16_float_frequency_is_absolute_and_integer_frequency_a_deviation():
     (first, second), _, _ = from_pmu([data(0), data(1, at24=b"\x3d\x4c\xcc\xcd")], 2)  # then 0.05, as pyPMU would send
-    assert (
-        first.clean[:, 0] == pytest.approx([59.95, np.nan], nan_ok=True) and second.clean[:, 0].tolist() == [49.95] * 2
-    )
+    assert first.clean[:, 0] == pytest.approx([59.95, np.nan], nan_ok=True)
+    assert second.clean[:, 0].tolist() == [49.95] * 2
 
 
 def test_17_a_wild_clock_moves_no_window_and_lock_travels_with_the_sample():
     wild = [data(0, at6=second.to_bytes(4)) for second in (3, 2_100_000_000)]
     (first, second), _, _ = from_pmu([data(0), *wild, data(3), data(4)], 5)
-    assert np.diff(first.pace_ns).tolist() == [5 * 10**9] * 4 and first.device_ns[1] == 3_500_000_000
-    assert first.flag.tolist() == ["", *["clock_jump"] * 3, ""] and set(second.flag) == {"gps_unlocked"}
+    assert np.diff(first.pace_ns).tolist() == [5 * 10**9] * 4
+    assert first.device_ns[1] == 3_500_000_000
+    assert first.flag.tolist() == ["", *["clock_jump"] * 3, ""]
+    assert set(second.flag) == {"gps_unlocked"}
 
 
 def test_18_a_leap_second_is_survived_and_flagged():
@@ -269,7 +275,8 @@ def test_18_a_leap_second_is_survived_and_flagged():
         line.write(b"".join(b"\x017 %s %d 60 60.00%d 120 1\x00" % (*stamp, n) for n, stamp in enumerate(stamps)))
         until(lambda: bench.received("dev/7") == 5)
     block = samples("run")
-    assert (np.diff(block.pace_ns) > 0).all() and block.flag.tolist() == ["", "", "", "clock_jump", ""]
+    assert (np.diff(block.pace_ns) > 0).all()
+    assert block.flag.tolist() == ["", "", "", "clock_jump", ""]
 
 
 def test_19_both_times_are_kept_in_utc_whatever_the_hosts_zone(monkeypatch):
@@ -281,19 +288,22 @@ def test_19_both_times_are_kept_in_utc_whatever_the_hosts_zone(monkeypatch):
             until(lambda: bench.received("dev/7"))
     time.tzset()
     block = samples("run")
-    assert block.device_ns[0] == START_NS + 3 * 10**8 and abs(block.time_ns[0] - time.time_ns()) < 60e9
+    assert block.device_ns[0] == START_NS + 3 * 10**8
+    assert abs(block.time_ns[0] - time.time_ns()) < 60e9
 
 
 def test_20_an_invalid_block_is_missing_and_the_others_are_kept():
     (first, second), bench, _ = from_pmu([data(0), data(1, at14=b"\x80\x00" + bytes(16))], 2)
-    assert np.isnan(first.clean[1]).all() and second.clean[1, 0] == 49.95
+    assert np.isnan(first.clean[1]).all()
+    assert second.clean[1, 0] == 49.95
     assert bench.summary["streams"]["dev/1"]["flagged"] == {"invalid": 1}
 
 
 def test_a_frame_with_a_wrong_checksum_costs_only_itself():
     damaged = data(1)[:20] + b"\x55" + data(1)[21:]
     (first, _), bench, _ = from_pmu([data(0), damaged, data(2)], 2)
-    assert len(first) == 2 and bench.summary["streams"]["dev"]["rejected"] == {"bad_crc": 1}
+    assert len(first) == 2
+    assert bench.summary["streams"]["dev"]["rejected"] == {"bad_crc": 1}
 
 
 def test_a_pmu_that_sends_unasked_over_udp():
@@ -304,7 +314,8 @@ def test_a_pmu_that_sends_unasked_over_udp():
             for index in range(3):
                 pmu.sendto(data(index), ("127.0.0.1", port))
         until(lambda: bench.received("dev/2") == 3)
-    assert bench.summary["streams"]["dev/1"]["stored"] == 3 and not bench.summary["links"]
+    assert bench.summary["streams"]["dev/1"]["stored"] == 3
+    assert not bench.summary["links"]
 
 
 def test_every_time_quality_but_locked_is_flagged():

@@ -56,9 +56,8 @@ def brute_force(detector, windows, verdicts, most):
 
 def check(result, detector, windows, verdicts, most):
     broken = brute_force(detector, windows, verdicts, most)
-    assert (
-        result.status.tolist() == np.where(broken, BROKEN, SAFE).tolist() and result.deleted.sum(axis=1).max() <= most
-    )
+    assert result.status.tolist() == np.where(broken, BROKEN, SAFE).tolist()
+    assert result.deleted.sum(axis=1).max() <= most
     assert ((detector.probabilities(result.applied(windows)).argmax(1) != verdicts) == broken).all()
     return broken
 
@@ -79,7 +78,8 @@ def test_the_search_finds_what_greedy_misses():
         detector, windows, verdicts, wanted = random_case(seed, {"hidden": (8, 8)}, channels=10)
         broken = check(exact(detector, windows, wanted, 4), detector, windows, verdicts, 4)
         guess = greedy(detector, windows, wanted, 4).status
-        assert SAFE not in guess and broken[guess == BROKEN].all()
+        assert SAFE not in guess
+        assert broken[guess == BROKEN].all()
         missed += (broken & (guess == UNDECIDED)).sum()
     assert missed >= 3
 
@@ -97,7 +97,8 @@ def test_a_limit_gives_undecided_and_never_safe():
         enumerated(detector, windows, wanted, 2, 0),
         by_clauses(detector, windows, wanted, 2, cap=1),
     ):
-        assert SAFE not in result.status and UNDECIDED in result.status
+        assert SAFE not in result.status
+        assert UNDECIDED in result.status
 
 
 def test_both_attacks_agree_on_real_rows():
@@ -113,7 +114,8 @@ def test_both_attacks_agree_on_real_rows():
 def test_the_full_layout_reads(name, abnormal):
     table = read_table(shared(f"msu_ornl/{name}"))
     examples = table_dataset(table, table_card(table, "marker")).examples
-    assert (examples.series.shape[1], examples.labels.sum()) == (128, abnormal) and np.isfinite(examples.series).all()
+    assert (examples.series.shape[1], examples.labels.sum()) == (128, abnormal)
+    assert np.isfinite(examples.series).all()
 
 
 @pytest.mark.parametrize("defence", ["oneshot", "minimax", "mask-aware"])
@@ -124,9 +126,8 @@ def test_each_defence_through_the_command(defence):
     card = cli_json(
         "train", "rows.csv", "--label", "marker", "--defence", defence, "--losses", 2, "--quick", "--hidden", 16
     )
-    assert card["training"]["held_out"]["misclassification"] < 0.05 and card["settings"]["masked"] == (
-        defence == "mask-aware"
-    )
+    assert card["training"]["held_out"]["misclassification"] < 0.05
+    assert card["settings"]["masked"] == (defence == "mask-aware")
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -155,4 +156,5 @@ def test_no_attack_breaks_a_change_certificate(shape, norm):
         held = Certifier(detector).against_change(windows, verdicts, size, norm)
         assert not (held & changed).any()
         certified, broken = certified + held.sum(), broken + changed.sum()
-    assert certified > 50 and broken > 0
+    assert certified > 50
+    assert broken > 0

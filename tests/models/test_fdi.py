@@ -22,7 +22,8 @@ def test_the_power_flow_agrees_with_pypower():
     result, solved = rundcpf(case14(), ppoption(VERBOSE=0, OUT_ALL=0))
     injection = np.bincount(result["gen"][:, 0].astype(int) - 1, result["gen"][:, 1], 14) - result["bus"][:, 2]
     readings = ieee14.readings_pu(ieee14.LOAD_PU)
-    assert solved and readings == pytest.approx(np.r_[injection, result["branch"][:, 13]] / 100, abs=1e-8, rel=0)
+    assert solved
+    assert readings == pytest.approx(np.r_[injection, result["branch"][:, 13]] / 100, abs=1e-8, rel=0)
     assert MEASUREMENT_MODEL.estimate(readings)[0] == pytest.approx(np.radians(result["bus"][1:, 8]), abs=1e-8, rel=0)
 
 
@@ -44,9 +45,8 @@ def test_a_hidden_attack_moves_the_estimate_and_not_the_residual(play, attack, h
     assert np.abs(np.subtract(seen, clean)).max() > 1e-3
     assert (np.abs(np.subtract(after, before)).max() < 1e-9) == hidden
     change = block.seen - block.clean
-    assert (np.linalg.matrix_rank(change, 1e-9) == 1) == hidden and (np.ptp(change, axis=0).max() < 1e-9) == (
-        "single" in attack.values()
-    )
+    assert (np.linalg.matrix_rank(change, 1e-9) == 1) == hidden
+    assert (np.ptp(change, axis=0).max() < 1e-9) == ("single" in attack.values())
 
 
 @pytest.mark.parametrize(
@@ -73,7 +73,8 @@ def test_the_default_detector(sigmas, f1):
 def test_the_spiking_reservoir_reaches_the_papers_figures():
     test = stream(20_000, 10)  # a stream of 5,000 has so few episodes that its accuracy varies by a point
     scores = streams.tested(files.load("ieee14-dfr"), test)
-    assert scores["accuracy"] >= 0.946 and scores["f1"] >= 0.78
+    assert scores["accuracy"] >= 0.946
+    assert scores["f1"] >= 0.78
 
 
 @pytest.mark.parametrize("scorer", SCORERS)
@@ -84,7 +85,8 @@ def test_sample_by_sample_equals_a_batch_and_streams_keep_their_own_state(scorer
     one_by_one = np.array([session.step(pair, both, both) for pair in values])
     for which in both:
         batch = detector.new_memory(None).step(values[:, which], np.zeros(125, int), np.zeros(125, int))
-        assert one_by_one[:, which] == pytest.approx(batch, abs=1e-9) and np.ptp(batch[:, 1]) > 0
+        assert one_by_one[:, which] == pytest.approx(batch, abs=1e-9)
+        assert np.ptp(batch[:, 1]) > 0
 
 
 @pytest.mark.parametrize("delay_ms", [10, 40])
@@ -99,9 +101,11 @@ def test_the_reservoir_fires_as_a_neuron_stepped_through_time_does(delay_ms):
         current = 0.5 + 4 * kernel(now - inputs).sum() + kernel(now - np.array(spikes) - 10 * delay_ms).sum()
         potential = 0 if spikes and now <= spikes[-1] + 10 else keep * potential + (1 - keep) * current
         spikes += [now] * bool(potential >= 1)
-    assert ours.tolist() == spikes and len(spikes) > 24
+    assert ours.tolist() == spikes
+    assert len(spikes) > 24
 
 
 def test_live_over_modbus_the_residual_test_is_blind_and_the_default_is_not():
     summary = run_drill(ROOT / "examples/drills/hidden-false-data.yaml", live=True, report=False)
-    assert summary["passed"] and summary["detectors"]["fdi"]["detected"] == 1, summary["expectations"]
+    assert summary["passed"], summary["expectations"]
+    assert summary["detectors"]["fdi"]["detected"] == 1, summary["expectations"]

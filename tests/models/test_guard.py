@@ -75,7 +75,8 @@ def test_no_falsification_changes_a_certified_verdict_of_the_shipped_net(liars):
     rng, net = np.random.default_rng(liars), files.load("ninebus-hardened")
     windows = of_simulated_runs(ninebus_runs(rng, 4, 40), net.card).examples.windows()[::8]
     tried, beat_the_bare_net = assert_proof_holds(net, windows, liars, rng, each=40 // liars)
-    assert tried > (7000 if liars == 1 else 500) and beat_the_bare_net > tried / 4
+    assert tried > (7000 if liars == 1 else 500)
+    assert beat_the_bare_net > tried / 4
 
 
 SHAPES = [
@@ -113,7 +114,9 @@ def test_a_certificate_means_that_every_pair_of_hidden_sensors_agrees():
     masks = [first | second for first, second in combinations(guard.views.sensors, 2)] + list(guard.views.sensors)
     said = np.array([net.probabilities(np.where(mask, np.nan, windows)).argmax(axis=1) for mask in masks])
     agree, certified = (said == said[0]).all(axis=0), guard.certified(windows, guard.rule(windows))
-    assert 30 < agree.sum() < 270 and not (certified & ~agree).any() and certified.sum() >= agree.sum() - 3
+    assert 30 < agree.sum() < 270
+    assert not (certified & ~agree).any()
+    assert certified.sum() >= agree.sum() - 3
 
 
 def test_the_certificate_and_the_suspect_are_stored_expected_and_replayed(play):
@@ -137,7 +140,8 @@ def test_the_certificate_and_the_suspect_are_stored_expected_and_replayed(play):
 def test_a_value_that_makes_a_users_detector_raise_costs_no_verdict(play):
     body = "if (windows[:, :, 9] > 1e5).any(): raise ValueError\n    return net.probabilities(windows)"
     summary = play(FAULT, LIE | {"offset": 1e6}, bench=guarded(wrapped_hardened("touchy", body)))
-    assert summary["detectors"]["guarded"]["misclassification"] == 0 and summary["detectors"]["bare"]["failures"] > 50
+    assert summary["detectors"]["guarded"]["misclassification"] == 0
+    assert summary["detectors"]["bare"]["failures"] > 50
     assert problems(summary)["detector"].startswith("bare failed")
 
 
@@ -148,7 +152,8 @@ def test_aimed_attacks_meet_the_guard_itself(play, attack):
         summary = play(step, bench=guarded(), duration=4)
         return {name: one["misclassification"] for name, one in summary["steps"][0]["detectors"].items()}
 
-    assert wrong("bare", "grid.q2")["bare"] > 0.8 and wrong("guarded", "grid.q2")["guarded"] == 0
+    assert wrong("bare", "grid.q2")["bare"] > 0.8
+    assert wrong("guarded", "grid.q2")["guarded"] == 0
     assert wrong("guarded", ["grid.q2", "grid.q3"])["guarded"] > 0.7
 
 
@@ -199,4 +204,5 @@ def test_each_pmu_of_a_joined_detector_is_one_sensor():
     }
     drill = {"duration": 2, "timeline": [{"at": 1, "attack": "bias", "target": "pmus/8", "offset": 1}]}
     scores = gridbench.run_drill(drill, bench=bench, report=False)["detectors"]["dip"]
-    assert scores["alarms"] == 0 and scores["suspects"] == {"pmus/8": 30}
+    assert scores["alarms"] == 0
+    assert scores["suspects"] == {"pmus/8": 30}

@@ -14,7 +14,8 @@ def test_it_stays_quiet_through_an_unseen_honest_hour():
     kinds = [step["event"] for step in timeline]
     assert min(map(kinds.count, ("corridor_fault", "bus_fault", "line_trip", "load_step"))) >= 10
     scores = played(timeline, SEED, 3600)[0]["detectors"]["monitor"]
-    assert scores["alarms"] == scores["false_alarms"] <= 2 and scores["availability"] == 1
+    assert scores["alarms"] == scores["false_alarms"] <= 2
+    assert scores["availability"] == 1
 
 
 @pytest.mark.parametrize(
@@ -36,7 +37,8 @@ def test_it_names_an_attack_nine_times_in_ten(title):
 @pytest.mark.parametrize("title", ["bias of 0.5 on q2", "p1 frozen", "speeds delayed by 1 s"])
 def test_it_says_other_rather_than_a_wrong_name(title):
     said = said_under(BY_TITLE[title], SEED, 60)
-    assert said.share("other") > 0.5 and said.share("noise") + said.share("gradient") < 0.05
+    assert said.share("other") > 0.5
+    assert said.share("noise") + said.share("gradient") < 0.05
 
 
 def test_it_is_scored_on_the_attacks_and_a_blackout_is_lost_sensors(play):
@@ -55,7 +57,8 @@ def test_it_is_scored_on_the_attacks_and_a_blackout_is_lost_sensors(play):
 
 def test_it_can_be_remade():
     card = cli_json("train", "ninebus-monitor", "--quick", "--out", "mine")
-    assert card["detects"] == "attacks" and card["classes"] == list(files.load("ninebus-monitor").card.classes)
+    assert card["detects"] == "attacks"
+    assert card["classes"] == list(files.load("ninebus-monitor").card.classes)
 
 
 def test_its_doubt_never_rounds_to_nothing_so_that_an_attack_on_it_has_a_slope_to_follow(play):

@@ -68,7 +68,8 @@ def data():
     Path("trace.csv").write_text("\n".join(["time,frequency,voltage,label", *lines]))
     Path("mine.py").write_text(CODE)
     data = gridbench.read_windows("trace.csv", window_s=0.6)
-    assert np.array_equal(data.windows[0], rows[:6, 1:]) and np.array_equal(data.labels, dips[5:])
+    assert np.array_equal(data.windows[0], rows[:6, 1:])
+    assert np.array_equal(data.labels, dips[5:])
     assert (data.classes, data.channels) == (("normal", "dip"), CARD["channels"])
     return data
 
@@ -112,8 +113,10 @@ def test_four_ordinary_models_give_the_verdicts_that_they_give_outside(data, kin
         model = IsolationForest(n_estimators=20, random_state=0).fit(flat[data.labels == 0])
         outside, settings = model.predict(flat) == -1, {"sklearn": joblib.dump(model, "mine.joblib")[0]}
     summary, said = replayed(drill, **settings)
-    assert len(Path("mine.yaml").read_text().splitlines()) <= 8 and 0.1 < outside.mean() < 0.6
-    assert np.array_equal(said.clean == "dip", outside) and summary["passed"]
+    assert len(Path("mine.yaml").read_text().splitlines()) <= 8
+    assert 0.1 < outside.mean() < 0.6
+    assert np.array_equal(said.clean == "dip", outside)
+    assert summary["passed"]
     assert not drill or summary["detectors"]["mine"]["sop"] < 0.5
 
 
@@ -137,7 +140,8 @@ def test_each_misread_model_is_right_or_is_refused_with_its_cure(name, cure):
         write_yaml(path, yaml.safe_load(path.read_text()) | cure)
     summary = gridbench.replay(folder / "labelled.csv", detectors=[str(path)], report=False)
     within = 0.02 if name == "class_order" else 0.001  # its tree reads one sample of the window, picked by chance
-    assert summary["detectors"][name]["misclassification"] == pytest.approx(0.015, abs=within) and summary["passed"]
+    assert summary["detectors"][name]["misclassification"] == pytest.approx(0.015, abs=within)
+    assert summary["passed"]
 
 
 @pytest.mark.parametrize(
@@ -195,7 +199,8 @@ def test_each_twin_has_a_state_of_its_own(data):
     outside = load_object("mine:Cusum", Path())[0]()
     assert np.array_equal(said.clean_score, [outside(window[None]) for window in data.windows], equal_nan=True)
     assert (said.clean[80], said.seen[80], said.touched[80]) == ("normal", "dip", True)
-    assert summary["passed"] and "still learning" in summary["remarks"][-1]
+    assert summary["passed"]
+    assert "still learning" in summary["remarks"][-1]
 
 
 def test_a_torch_module_gets_its_state_back(data):
@@ -226,4 +231,5 @@ def test_an_estimator_gets_its_columns_and_its_classes_by_name(data):
         replayed(**settings)
     for more in ({}, {"output": "score", "threshold": 0}):
         _, said = replayed(fitted_as=[1, -1], **settings, **more)
-        assert np.array_equal(said.clean[5:] == "dip", model.predict(table) == -1) and "dip" in said.clean
+        assert np.array_equal(said.clean[5:] == "dip", model.predict(table) == -1)
+        assert "dip" in said.clean

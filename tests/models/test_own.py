@@ -97,7 +97,8 @@ def test_disturbance_on_real_events_and_real_ambient(tmp_path):
 
     assert 17 <= alarms("multi_sensor_60hz_line_and_gen_trip.csv")[0] <= 22
     swing_s, drop_s = alarms("pmu_60hz_30fps_frequency_drop.csv")[:2]
-    assert 20 <= swing_s <= 26 and 62.5 <= drop_s <= 67.5
+    assert 20 <= swing_s <= 26
+    assert 62.5 <= drop_s <= 67.5
     assert any(0 <= at_s - (15 * 3600 + 52 * 60 + 45) <= 30 for at_s in alarms("gb_50hz_15s_blackout_2019-08-09.csv"))
     assert [alarms(f"fdr_10hz/{path.name}") for path in shared("frequency/fdr_10hz").iterdir()] == [[]] * 7
     assert len(alarms("europe_50hz_1s_full_day.csv.gz")) <= 5
@@ -127,10 +128,13 @@ def disturbance_on(frequencies_hz, period_s):
 
 def test_disturbance_gives_no_verdict_while_it_learns():
     early, said = disturbance_on([60] * 100 + [59.88] * 200, 0.1)
-    assert set(said[:120]) == {""} and set(said[130:]) == {"normal"}
-    assert "still learning" in early["remarks"][0] and early["passed"]
+    assert set(said[:120]) == {""}
+    assert set(said[130:]) == {"normal"}
+    assert "still learning" in early["remarks"][0]
+    assert early["passed"]
     _, said = disturbance_on([60] * 200 + [59.88] * 100, 0.1)
-    assert set(said[130:200]) == {"normal"} and said[202] == "disturbance"
+    assert set(said[130:200]) == {"normal"}
+    assert said[202] == "disturbance"
 
 
 @pytest.mark.parametrize(("digit_hz", "period_s"), [(0.1, 7), (0.05, 1), (0.01, 0.1)])

@@ -14,7 +14,8 @@ from gridbench.recipes.built_in import CARDS, RECIPES
 def test_hardened_detector_on_an_unseen_hour(tmp_path):
     events, detectors = unseen_hour(tmp_path / "hour")
     scores = detectors["fault"]
-    assert events["corridor_fault"] >= 30 and events["bus_fault"] >= 5
+    assert events["corridor_fault"] >= 30
+    assert events["bus_fault"] >= 5
     assert (
         scores["detected"] == scores["events"] == events["corridor_fault"] + events["bus_fault"] + events["line_trip"]
     )
@@ -25,7 +26,8 @@ def test_hardened_detector_on_an_unseen_hour(tmp_path):
 
 def test_load_change_on_real_recordings(tmp_path):
     result = real_recordings(shared("frequency/fdr_10hz"), tmp_path, seeds=1)
-    assert result["recordings"] == 7 and result["alarms_with_no_switching"] <= 1
+    assert result["recordings"] == 7
+    assert result["alarms_with_no_switching"] <= 1
     assert result["detected"] >= 0.98 * result["events"] > 200
     assert result["longest_delay_s"] <= 1
     assert "No real load switching was available" in " ".join(files.load("load-change").card.limits)

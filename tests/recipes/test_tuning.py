@@ -32,10 +32,10 @@ def dataset():
 )
 def test_each_method(dataset, method, count):
     detector, result = Tuner(dataset, TuningGoal(method=method, trials=4), SPACE).run()
-    assert len(result["trials"]) == count and result["validation_accuracy"] == max(
-        t["accuracy"] for t in result["trials"]
-    )
-    assert "noise" not in detector.card.channels and result["test_accuracy"] > result["majority_accuracy"]
+    assert len(result["trials"]) == count
+    assert result["validation_accuracy"] == max(t["accuracy"] for t in result["trials"])
+    assert "noise" not in detector.card.channels
+    assert result["test_accuracy"] > result["majority_accuracy"]
     if method == "directed":
         centre = max(result["trials"][:2], key=lambda trial: trial["accuracy"])
         assert all(trial["features"] == centre["features"] and trial != centre for trial in result["trials"][2:])
@@ -56,7 +56,8 @@ def test_scaling_and_selection_never_see_the_rows_that_judge_them(dataset, monke
     monkeypatch.setattr(tuning, "fit_candidate", spy_on_fit)
     monkeypatch.setattr(Tuner, "_accuracy", spy_on_judge)
     Tuner(dataset, TuningGoal(method="manual", folds=3), SPACE).run()
-    assert len(fitted) == 4 and not set(dataset.split()[1].examples.ends) & set(fitted[-1].ends)
+    assert len(fitted) == 4
+    assert not set(dataset.split()[1].examples.ends) & set(fitted[-1].ends)
 
 
 def test_an_interrupted_search_resumes_to_the_same_trials(dataset, tmp_path, monkeypatch):
@@ -73,7 +74,8 @@ def test_an_interrupted_search_resumes_to_the_same_trials(dataset, tmp_path, mon
     with pytest.raises(KeyboardInterrupt):
         Tuner(dataset, goal, SPACE, tmp_path / "trials").run()
     resumed = Tuner(dataset, goal, SPACE, tmp_path / "trials").run()[1]
-    assert resumed["trials"] == whole["trials"] and resumed["resumed_after"] >= 1
+    assert resumed["trials"] == whole["trials"]
+    assert resumed["resumed_after"] >= 1
 
 
 def test_the_commands_on_a_table(dataset):

@@ -69,13 +69,16 @@ def test_the_report_opens_offline_and_agrees_with_the_summary(page):
     assert (shown["SOP"], shown["Wrong, attacked"]) == (f"{scores['sop']:.3f}", f"{scores['misclassification']:.1%}")
     assert (shown["Events missed"], shown["Verdicts given"]) == ("1", f"{scores['availability']:.1%}")
     whole = next(csv.DictReader(unquote(page.get_attribute("a.save", "href").partition(",")[2]).splitlines()))
-    assert float(whole["sop"]) == scores["sop"] and int(whole["windows"]) == scores["windows"]
+    assert float(whole["sop"]) == scores["sop"]
+    assert int(whole["windows"]) == scores["windows"]
     assert page.locator("#ledger td").all_inner_texts()[:3] == [NAME, "100", "100"]
-    assert page.locator("b:text-is('x'), i:not([class])").count() == 0 and "missed" in page.inner_text(".episodes")
+    assert page.locator("b:text-is('x'), i:not([class])").count() == 0
+    assert "missed" in page.inner_text(".episodes")
     clean, attacked = (
         [int(n) for n in table.locator("td").all_inner_texts()] for table in page.locator(".confusion").all()
     )
-    assert sum(clean) == sum(attacked) == 91 and attacked[-1] == 30
+    assert sum(clean) == sum(attacked) == 91
+    assert attacked[-1] == 30
     with page.expect_download() as download:
         page.locator("button.save").first.click()
     assert "Seconds into the run" in Path(download.value.path()).read_text()
@@ -105,13 +108,15 @@ def test_a_brief_failure_in_a_long_drill_has_a_close_up_and_is_not_averaged_away
     ]
     opened(page, gridbench.run_drill({"bench": "ninebus", "duration": 600, "timeline": timeline, "expect": expect}))
     links = [link.get_attribute("href") for link in page.locator("#expectations a").all()]
-    assert len(links) == 2 and all(395 <= float(ticks(page.locator(link))[0]) <= 399 for link in links)
+    assert len(links) == 2
+    assert all(395 <= float(ticks(page.locator(link))[0]) <= 399 for link in links)
     assert titles(page.locator(links[0]))[:4] == [
         "blackout: the loss of grid", "Truth", "Verdict on the clean twin", "Verdict on the attacked twin",
     ]  # fmt: skip
     assert page.locator(f"{links[0]} .one-line .true").count() == 2
     section = page.locator("section.detector").first
-    assert float(section.locator("path.lead").get_attribute("data-low")) == 0 and "Alarms" in titles(section)
+    assert float(section.locator("path.lead").get_attribute("data-low")) == 0
+    assert "Alarms" in titles(section)
     wrong = section.locator(".episodes td.bad a", has_text="a wrong alarm")
     assert re.search(r"for (29|30)\.\d s", wrong.inner_text())
     wrong.click()
@@ -131,7 +136,8 @@ def test_a_detector_of_attacks_is_green_for_what_it_caught(page):
     step = {"at": 10, "attack": "hidden", "target": "grid", "size": 0.3}
     summary = gridbench.run_drill({"bench": "ieee14", "duration": 30, "timeline": [step]})
     caught = {name: scores["caught"] for name, scores in summary["detectors"].items()}
-    assert caught["fdi"] > 0.95 and caught["residual"] < 0.1
+    assert caught["fdi"] > 0.95
+    assert caught["residual"] < 0.1
     assert figures_of(opened(page, summary), "fdi")["Caught"] == f"caught {caught['fdi']:.1%}"
     assert [one.get_attribute("class") for one in page.locator("#detectors td span").all()] == ["good", "bad"]
     assert_fits_a_phone_and_a4(page)
@@ -157,11 +163,11 @@ def test_a_close_up_shows_where_on_the_grid(page, bench, event, part):
     )
     parts = [page.get_attribute(f"#close-up-1 .one-line .{mark}", "data-part") for mark in ("true", "attacked")]
     assert titles(page.locator("#close-up-1"))[1:3] == ["Truth", "The right verdict"]
-    assert parts == [part, "bus3"] and titles(page.locator("#close-up-1"))[5].startswith("grid.bus3_")
+    assert parts == [part, "bus3"]
+    assert titles(page.locator("#close-up-1"))[5].startswith("grid.bus3_")
     assert "grid.bus7_angle (rad)" in titles(page.locator("#close-up-1"))
-    assert "more channels are left out" in page.inner_text("#close-up-1") and "These are 12 of its" in page.inner_text(
-        "#sensors"
-    )
+    assert "more channels are left out" in page.inner_text("#close-up-1")
+    assert "These are 12 of its" in page.inner_text("#sensors")
     assert_fits_a_phone_and_a4(page)
 
 
@@ -170,10 +176,8 @@ def test_an_actuator_attack_is_shaded_and_named_and_a_limit_leads_to_the_extreme
     expect = [{"channel": "reactor.pressure", "metric": "lowest", "min": 15}]
     summary = gridbench.run_drill({"bench": "pressurizer", "duration": 400, "timeline": [step], "expect": expect})
     sensors = opened(page, summary).locator("#sensors")
-    assert (
-        titles(sensors)[:2] == ["step 1: reactor.spray forced to 100", "Truth"]
-        and "out_of_band" in sensors.text_content()
-    )
+    assert titles(sensors)[:2] == ["step 1: reactor.spray forced to 100", "Truth"]
+    assert "out_of_band" in sensors.text_content()
     assert sensors.locator("path.band").first.get_attribute("d")
     assert re.search(r"pressure at its furthest, at 2[12]\d", page.inner_text("#close-up-1"))
     assert_fits_a_phone_and_a4(page)
@@ -198,11 +202,9 @@ def test_of_many_sensors_it_shows_the_attacked_one_and_says_what_it_leaves_out(p
     timeline = [{"at": 4, "event": "load_switch"}, {"at": 3, "attack": "drop", "target": "campus/1237"}]
     opened(page, gridbench.run_drill({"duration": 7, "timeline": timeline}, bench=bench))
     headings = page.locator("#sensors h3").all_inner_texts()
-    assert (
-        "all its 250 streams" in headings[0]
-        and headings[1] == "campus/1237"
-        and "3 of 250 streams" in page.inner_text("#sensors")
-    )
+    assert "all its 250 streams" in headings[0]
+    assert headings[1] == "campus/1237"
+    assert "3 of 250 streams" in page.inner_text("#sensors")
     assert page.locator("#ledger td").all_inner_texts()[:2] == ["campus: 250 streams", "17,500"]
     assert "campus/1237" in page.inner_text("#close-up-1 h3")
     assert_fits_a_phone_and_a4(page)
@@ -216,9 +218,11 @@ def test_a_recording_keeps_its_own_clock_and_an_undated_one_gets_no_date(page):
             "\n".join(["time,frequency", *(f"{at},{value:.4f}" for at, value in zip(times, hertz, strict=True))])
         )
     opened(page, gridbench.replay("dated.csv", detectors=["disturbance"]))
-    assert "2019-08-09 15:53:0" in page.inner_text(".episodes") and "15:50" in ticks(page.locator("#sensors"))
+    assert "2019-08-09 15:53:0" in page.inner_text(".episodes")
+    assert "15:50" in ticks(page.locator("#sensors"))
     opened(page, gridbench.replay("undated.csv", detectors=["disturbance"]))
-    assert "no date" in page.inner_text("#when") and not re.search(r"20\d\d-", page.inner_text("#when"))
+    assert "no date" in page.inner_text("#when")
+    assert not re.search(r"20\d\d-", page.inner_text("#when"))
 
 
 def test_a_figure_is_never_rounded_across_its_limit():
@@ -249,9 +253,9 @@ def test_an_evaluation_opens_with_a_failed_check_and_can_be_repeated_from_anywhe
     ]
     result = cli_json("evaluate", "flat.yaml", "--data", run, "--examples", 40, "--size", 2, "--out", "e")
     opened(page, result)
-    assert "Do not trust" in page.inner_text(".alert") and page.locator(".alert").bounding_box()["y"] < 250
+    assert "Do not trust" in page.inner_text(".alert")
+    assert page.locator(".alert").bounding_box()["y"] < 250
     command = page.inner_text("#repeat pre")
-    assert command.startswith(f"cd {Path.cwd()} && gridbench evaluate flat.yaml --data") and command.endswith(
-        "--size 2 --seed 0"
-    )
+    assert command.startswith(f"cd {Path.cwd()} && gridbench evaluate flat.yaml --data")
+    assert command.endswith("--size 2 --seed 0")
     assert_fits_a_phone_and_a4(page)

@@ -207,9 +207,11 @@ def test_the_demo_tells_its_story():
 
     steps = {step["name"]: step["detectors"] for step in run_drill("demo")["steps"]}
     silenced, lying, aimed = (steps[name] for name in ("two sensors silenced", "one sensor lies", "aimed at the guard"))
-    assert silenced["plain"]["sop"] < 0.6 and silenced["fault"]["sop"] > 0.95
+    assert silenced["plain"]["sop"] < 0.6
+    assert silenced["fault"]["sop"] > 0.95
     assert min(lying[name]["misclassification"] for name in ("plain", "fault")) > 0.5
-    assert lying["guarded"]["misclassification"] == 0 and lying["guarded"]["suspected"] > 0.5
+    assert lying["guarded"]["misclassification"] == 0
+    assert lying["guarded"]["suspected"] > 0.5
     assert list(lying["guarded"]["suspects"]) == ["grid.q2"]
     assert aimed["guarded"]["sop"] < 0.5
     assert silenced["plain"]["misclassification_clean"] == aimed["guarded"]["misclassification_clean"] == 0

@@ -64,7 +64,8 @@ def test_phase_shifters_and_idle_equipment_agree_with_pypower():
     Path("odd.m").write_text(text)
     plant = grid("odd.m")
     assert np.abs(voltages(plant) - by_pypower(case)).max() < 1e-6
-    assert "gen2-2_p" in plant.units and "gen3_p" not in plant.units
+    assert "gen2-2_p" in plant.units
+    assert "gen3_p" not in plant.units
     assert "Out of service: 1 of the 20 branches." in plant.grid.case.remarks.ignored
 
 
@@ -93,7 +94,9 @@ def test_inspect_says_what_it_assumed_simplified_and_ignored():
     assert shown["power_flow"]["at_reactive_limit"] == [2, 3, 6, 8]
     assert all(model in str(shown["simplified"]) for model in ("GENROU", "IEEEG1"))
     words = " ".join(cli("inspect", CASES / "matpower/case14.m").stdout.split())
-    assert "13.393 MW of losses" in words and "A typical machine" in words and "200 bus1_voltage (pu)" in words
+    assert "13.393 MW of losses" in words
+    assert "A typical machine" in words
+    assert "200 bus1_voltage (pu)" in words
 
 
 @pytest.mark.parametrize(
@@ -208,11 +211,13 @@ def test_our_own_form_adds_machines_and_inverters_to_a_matpower_case():
     shown = inspect_grid(plant.grid)
     assert (shown["machines"], shown["inverters"], shown["generators"]["gen1"]["droop"]) == (4, 2, 0.04)
     run = Trace(plant, 2)
-    assert run["gen14_p"] == pytest.approx(10) and run[".*_frequency"] == pytest.approx(50)
+    assert run["gen14_p"] == pytest.approx(10)
+    assert run[".*_frequency"] == pytest.approx(50)
 
 
 @pytest.mark.parametrize("name", ["npcc/npcc", "nordic44/N44_BC", "wscc9/wscc9_3wxfr", "matpower/case118"])
 def test_every_grid_starts_at_rest(name):
     (path,) = (path for path in CASES.glob(f"{name}.*") if path.suffix in (".raw", ".m"))
     run = Trace(grid(path, next(CASES.glob(f"{name}*.dyr"), None)), 3)
-    assert np.ptp(run.values, axis=0).max() < 1e-4 and run.spells == ["normal"]
+    assert np.ptp(run.values, axis=0).max() < 1e-4
+    assert run.spells == ["normal"]

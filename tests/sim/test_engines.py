@@ -29,14 +29,16 @@ def test_with_classical_models_both_engines_give_one_frequency_after_a_line_trip
     plant = classical_kundur(damping_pu=13) if case == "kundur" else grid(case)
     fast, detailed = (Trace(plant, 10, event, engine=engine) for engine in ("fast", "andes"))
     channels = ".*_(frequency|speed)"
-    assert np.ptp(fast[channels]) > 0.04 and np.abs(fast[channels] - detailed[channels]).max() < 0.005
+    assert np.ptp(fast[channels]) > 0.04
+    assert np.abs(fast[channels] - detailed[channels]).max() < 0.005
 
 
 def test_the_detailed_engine_runs_the_files_exciters_and_says_what_it_swaps():
     event = {"at": 1, "event": "load_step", "bus": 40, "size": 0.3}
     fast, detailed = (Trace(grid(*TOWN), 15, event, engine=engine) for engine in ("fast", "andes"))
     assert detailed.values[5] == pytest.approx(fast.values[5], abs=1e-3)
-    assert detailed["bus102_voltage"][-1] == pytest.approx(1.03, abs=0.003) and fast["bus102_voltage"][-1] < 1.02
+    assert detailed["bus102_voltage"][-1] == pytest.approx(1.03, abs=0.003)
+    assert fast["bus102_voltage"][-1] < 1.02
     assert detailed.notices == ["ANDES runs GENROU in place of GENSAL at bus 103"]
     assert not [child for child in psutil.Process().children() if "andes_process" in " ".join(child.cmdline())]
 
@@ -54,10 +56,15 @@ def test_every_kind_of_event_comes_and_goes(engine):
         engine=engine,
     )
     assert [one for one in run.spells if one != "normal"] == ["fault_8", "open_8-9", "tripped_2", *["islanded"] * 2]
-    assert run["bus8_voltage"][10] < 0.3 and run["gen2_p"][90] == 0 and np.isnan(run["gen2_speed"][90])
-    assert run["bus7_frequency"][185] > 60.2 and run["bus9_frequency"][185] < 59.8
-    assert run["bus8_voltage"][245] == 0 and np.isnan(run["bus8_(angle|frequency)"][245]).all()
-    assert run["gen._p"][-50:].mean(axis=0) == pytest.approx(run["gen._p"][0], abs=10) and not run.notices
+    assert run["bus8_voltage"][10] < 0.3
+    assert run["gen2_p"][90] == 0
+    assert np.isnan(run["gen2_speed"][90])
+    assert run["bus7_frequency"][185] > 60.2
+    assert run["bus9_frequency"][185] < 59.8
+    assert run["bus8_voltage"][245] == 0
+    assert np.isnan(run["bus8_(angle|frequency)"][245]).all()
+    assert run["gen._p"][-50:].mean(axis=0) == pytest.approx(run["gen._p"][0], abs=10)
+    assert not run.notices
 
 
 @pytest.mark.parametrize("engine", ["fast", "andes"])
@@ -68,7 +75,8 @@ def test_an_islanded_microgrid_follows_its_droops(engine):
     assert frequency_hz[149] == pytest.approx(60 * (1 - imported_mw / DROOP_GAINS_MW.sum()), abs=0.001)
     assert frequency_hz[300] == pytest.approx(60 * (1 - (imported_mw + 0.3) / DROOP_GAINS_MW.sum()), abs=0.001)
     assert power_mw[300] - power_mw[149] == pytest.approx(0.3 * DROOP_GAINS_MW / DROOP_GAINS_MW.sum(), rel=0.01)
-    assert run["gen1_p"][300] == pytest.approx(0, abs=1e-3) and run["gen7_p"][300] == pytest.approx(0.5, abs=1e-3)
+    assert run["gen1_p"][300] == pytest.approx(0, abs=1e-3)
+    assert run["gen7_p"][300] == pytest.approx(0.5, abs=1e-3)
 
 
 def test_inertia_and_loading_move_the_operating_point():
@@ -84,8 +92,10 @@ def test_inertia_and_loading_move_the_operating_point():
 def test_a_machine_that_loses_step_is_tripped_and_comes_back(engine):
     run = Trace(grid(*TOWN), 30, {"at": 1, "for": 0.6, "event": "bus_fault", "bus": 103}, engine=engine)
     assert "a generator at bus 103 lost step, and its protection has tripped it" in run.notices
-    assert run.spells[:2] == ["normal", "fault_103"] and run.spells[-2:] == ["tripped_103", "normal"]
-    assert np.nanmax(np.abs(run[".*_speed"] - 50)) < 6 and run["gen103_p"][50] == 0
+    assert run.spells[:2] == ["normal", "fault_103"]
+    assert run.spells[-2:] == ["tripped_103", "normal"]
+    assert np.nanmax(np.abs(run[".*_speed"] - 50)) < 6
+    assert run["gen103_p"][50] == 0
     assert run["gen103_p"][-1] == pytest.approx(65, abs=2)
 
 

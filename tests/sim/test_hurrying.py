@@ -49,9 +49,12 @@ def test_the_compiled_engine_gives_the_readings_of_the_plain_one(plant, fault_s)
     ((values, labels, ages_s), notices), (plain, plain_notices) = (
         readings(plant, events, how) for how in (True, False)
     )
-    assert len(set(labels)) > 1 and notices == plain_notices and (not fault_s or any(notices))
+    assert len(set(labels)) > 1
+    assert notices == plain_notices
+    assert not fault_s or any(notices)
     np.testing.assert_allclose(values, plain[0], rtol=1e-7, atol=1e-7)
-    assert same(labels, plain[1]) and same(ages_s, plain[2])
+    assert same(labels, plain[1])
+    assert same(ages_s, plain[2])
 
 
 @pytest.mark.parametrize("plant", ["ninebus", "ieee14"])
@@ -67,7 +70,8 @@ def test_a_snapshot_is_what_the_registers_would_carry(plant, value, age_s, is_kn
     sample = Sample(np.full((1, len(device.channels)), value), np.array([label], object), np.array([age_s]))
     device.send(stamp_ns, sample)
     (values, *rest), (decoded, *decoded_rest) = bank.snapshot(stamp_ns, sample), bank.map.decode(bank.inputs)
-    assert same(values, decoded) and rest == decoded_rest
+    assert same(values, decoded)
+    assert rest == decoded_rest
 
 
 BIAS = {"attack": "bias", "target": "grid.q2", "offset": 0.3, "for": 0.7, "repeat": 3}
@@ -97,7 +101,8 @@ def test_a_condition_acts_at_the_same_samples_whatever_the_size_of_the_steps(pla
     hurried = play(*timeline, duration=16)
     monkeypatch.setattr(virtual, "LONG_STEP", 1)
     plain = play(*timeline, duration=16)
-    assert hurried["steps"] == plain["steps"] and hurried["steps"][2]["occurred"] == step.get("repeat", 1)
+    assert hurried["steps"] == plain["steps"]
+    assert hurried["steps"][2]["occurred"] == step.get("repeat", 1)
     assert same(samples(hurried["run"]).seen, samples(plain["run"]).seen)
 
 
@@ -115,4 +120,5 @@ def test_a_live_run_loads_no_heavy_library():
     run = "gridbench.run_drill(None, bench='demo', live=True, duration_s=1.5, report=False)"
     code = f"import sys, gridbench; {run}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert "numpy" in loaded and not {"torch", "numba", "pandas", "scipy", "pyarrow", "matplotlib"} & set(loaded)
+    assert "numpy" in loaded
+    assert not {"torch", "numba", "pandas", "scipy", "pyarrow", "matplotlib"} & set(loaded)

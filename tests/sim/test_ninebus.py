@@ -123,7 +123,9 @@ def test_before_its_first_sample_a_plant_serves_missing_values_not_zeros(plant):
     ):
         registers = {key: word for read in layout.reads(layout.all_points()) for key, word in client.read(read).items()}
     snapshot = layout.decode(registers)
-    assert np.isnan(snapshot.values).all() and snapshot.label == ABSENT and layout.sequence.raw(registers) == 0
+    assert np.isnan(snapshot.values).all()
+    assert snapshot.label == ABSENT
+    assert layout.sequence.raw(registers) == 0
 
 
 @pytest.mark.parametrize("network", range(7))

@@ -51,7 +51,8 @@ def test_it_gets_a_drill_a_trained_detector_and_a_report(play, page):
     honest, hidden = (part["detectors"]["door"] for part in (summary["phases"][0], summary["steps"][1]))
     assert (honest["identified"], honest["false_alarms"], hidden["missed_events"]) == (5, 0, 5)
     page.goto(Path(summary["report"]).resolve().as_uri())
-    assert "door_open" in page.inner_text("body") and page.locator("#sensors svg, .detector svg").count() == 2
+    assert "door_open" in page.inner_text("body")
+    assert page.locator("#sensors svg, .detector svg").count() == 2
     assert gridbench.run_drill(Path(summary["run"], "drill.yaml"), report=False)["detectors"] == summary["detectors"]
 
 
@@ -75,7 +76,8 @@ def test_live_on_any_wire_it_gives_what_it_gives_in_virtual_time(kind):
     )
     assert virtual.truth.tolist().count("door_open") == live.truth.tolist().count("door_open") == 2
     column = live.group.channel_names.index("temperature")
-    assert len(live) >= 7 and live.clean[:7, column].tolist() == virtual.clean[:7, column].tolist()
+    assert len(live) >= 7
+    assert live.clean[:7, column].tolist() == virtual.clean[:7, column].tolist()
 
 
 @pytest.mark.parametrize("kind", ["fdr", "mqtt", "pmu"])
@@ -101,7 +103,8 @@ def test_no_channel_lands_on_the_truth(count):
         f"    def step(self, events): return list(range({count})), 'normal'\n"
     )
     block = samples(gridbench.run_drill(None, bench=bench_of(code), live=True, duration_s=1, report=False)["run"])
-    assert (block.clean == np.arange(count)).all() and set(block.truth) == {"normal"}
+    assert (block.clean == np.arange(count)).all()
+    assert set(block.truth) == {"normal"}
 
 
 def test_a_map_whose_point_lies_on_its_truth_is_refused(play):
@@ -158,7 +161,8 @@ def test_the_manuals_example(monkeypatch):
     text = (ROOT / "docs/plants.md").read_text().partition("## Your own plant")[2]
     code, bench, commands = re.findall(r"```\w+\n(.*?)```", text, re.DOTALL)
     monkeypatch.chdir(shutil.copytree(ROOT / "examples/plants", "examples/plants"))
-    assert code in Path("tank.py").read_text() and bench == Path("tank.bench.yaml").read_text()
+    assert code in Path("tank.py").read_text()
+    assert bench == Path("tank.bench.yaml").read_text()
     drill, train = (shlex.split(line, comments=True)[1:] for line in commands.splitlines()[1:3])
     assert cli_json(*drill)["passed"]
     held_out = cli_json(*train)["training"]["held_out"]

@@ -34,7 +34,8 @@ def test_mass_and_energy_are_conserved(heater, spray):
     for _ in range(121):
         plant.step()
     gained_kg, gained_kj = content() - before
-    assert gained_kg == pytest.approx(plant.inflow_kg, rel=2e-3) and abs(plant.inflow_kg) > 5
+    assert gained_kg == pytest.approx(plant.inflow_kg, rel=2e-3)
+    assert abs(plant.inflow_kg) > 5
     # What flows in and out can nearly cancel, so the error is also held against all the energy in the vessel.
     assert gained_kj == pytest.approx(plant.inflow_kj, rel=2e-3, abs=2e-6 * before[1])
 
@@ -56,21 +57,24 @@ def test_it_rests_under_its_controller_and_only_spray_can_take_it_out_of_band(pl
 
     assert np.abs(under()).max() < 1e-4
     assert 0.1 < under(SPRAY | {"target": "reactor.heater"}).max() < 0.25  # by hand: 192 MJ at 860 MJ/MPa
-    assert under(SPRAY).min() < -1.3 and np.abs(under(SPRAY | {"success": 0})).max() < 1e-4
+    assert under(SPRAY).min() < -1.3
+    assert np.abs(under(SPRAY | {"success": 0})).max() < 1e-4
     # A slower attacker holds the register for less of the time.
     assert under(SPRAY | {"period": 5}).min() > -0.5
 
 
 def test_outside_its_fits_it_stops_and_says_so(play):
     block = samples(play(SPRAY, bench="pressurizer-calibrated", duration=200)["run"])
-    assert list(dict.fromkeys(block.truth)) == ["normal", "out_of_band", "outside_model"] and block.clean[-1, 0] > 12.99
+    assert list(dict.fromkeys(block.truth)) == ["normal", "out_of_band", "outside_model"]
+    assert block.clean[-1, 0] > 12.99
 
 
 @pytest.mark.parametrize("attack", [SPRAY, {"attack": "bias", "target": "reactor.pressure", "offset": 1}])
 def test_live_over_modbus_and_in_virtual_time_the_pressure_is_the_same(attack):
     drill = {"bench": "pressurizer", "duration": 14, "timeline": [attack | {"at": 1}]}
     live, virtual = (pressure(run_drill(drill, live=live, report=False)) for live in (True, False))
-    assert virtual[-1] < 15.4 and live == pytest.approx(virtual, abs=0.02)
+    assert virtual[-1] < 15.4
+    assert live == pytest.approx(virtual, abs=0.02)
 
 
 def test_a_real_device_is_written_to_only_if_it_is_marked_writable():

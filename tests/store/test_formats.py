@@ -39,10 +39,12 @@ def test_a_model_of_format_1_gives_the_verdicts_that_it_gave():
 def test_a_run_of_format_1_keeps_its_summary_and_replays_by_todays_rules():
     stored = json.loads(Path("old/run/summary.json").read_text())
     shown = cli_json("inspect", "old/run")
-    assert shown["detectors"] == stored["detectors"] and "problems" not in shown
+    assert shown["detectors"] == stored["detectors"]
+    assert "problems" not in shown
     assert "Passed." in cli("inspect", "old/run").stdout
     again = gridbench.replay("old/run", report=False)
-    assert again["passed"] and again["streams"] == stored["streams"]
+    assert again["passed"]
+    assert again["streams"] == stored["streams"]
 
 
 def test_a_monitor_of_format_1_says_what_it_said():

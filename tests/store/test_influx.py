@@ -12,9 +12,9 @@ from gridbench.store.influx import Influx
 
 def test_a_run_made_during_an_outage_is_synced_later_and_only_once(play, influx):
     summary = play(bench={"sources": {"grid": GRID}, "influxdb": {"url": f"http://127.0.0.1:{free_port()}"}})
-    assert (
-        summary["passed"] and summary["influxdb"]["backlog"] >= 100 and "cannot reach" in summary["influxdb"]["error"]
-    )
+    assert summary["passed"]
+    assert summary["influxdb"]["backlog"] >= 100
+    assert "cannot reach" in summary["influxdb"]["error"]
     first, second = (cli_json("sync", summary["run"], "--url", influx.url) for _ in range(2))
     assert (first["sent"] >= 100, first["backlog"], second["sent"]) == (True, 0, 0)
     assert cli_json("sync", summary["run"], "--url", influx.url, "--again")["sent"] == first["sent"]

@@ -35,7 +35,8 @@ SHAPES = arrays.array_shapes(max_dims=2, min_side=0)
 )
 def test_columns_come_back_exactly(column):
     back = columns.unpack(columns.pack({"x": column}))["x"]
-    assert back.dtype == column.dtype and same(back, column)
+    assert back.dtype == column.dtype
+    assert same(back, column)
 
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
@@ -51,7 +52,8 @@ def test_export_holds_every_sample_in_time_order_across_segments(play, monkeypat
     assert list(table) == ["time", "stream", "channel", "clean", "seen", "device_time", "seen_device_time", "truth"]
     assert pd.to_datetime(table.time).is_monotonic_increasing
     grid, block = table[table.stream == "grid"], samples(run.folder, "grid")
-    assert same(grid.clean, block.clean.ravel()) and same(grid.seen, block.seen.ravel())
+    assert same(grid.clean, block.clean.ravel())
+    assert same(grid.seen, block.seen.ravel())
     assert ((grid.clean != grid.seen).sum(), table.seen.isna().sum(), table.clean.isna().sum()) == (90, 20, 0)
 
 
@@ -114,7 +116,8 @@ def test_a_lost_segment_is_named_and_the_others_are_exported(segmented, which, h
         path.write_bytes(b"" if harm == "emptied" else b"x" * 8192)
     result = cli_json("export", folder, "--to", "out.csv", code=3)
     assert result["rows"] == len(pd.read_csv("out.csv")) == 3300 - values[int(path.stem)]
-    assert len(result["damage"]) == 1 and path.name in result["damage"][0]
+    assert len(result["damage"]) == 1
+    assert path.name in result["damage"][0]
     for whole_or_nothing in (gridbench.read_run, gridbench.replay):
         with pytest.raises(BadInput, match=path.name):
             whole_or_nothing(folder)
@@ -180,7 +183,8 @@ def test_a_segment_that_is_copied_under_another_number_is_not_read_twice(segment
     folder, paths, _ = segmented
     shutil.copy(paths[-1], paths[-1].with_name(f"{len(paths) + 1:06d}.sqlite"))
     result = cli_json("export", folder, "--to", "out.csv", code=3)
-    assert result["rows"] == 3300 and "a copy of another" in result["damage"][0]
+    assert result["rows"] == 3300
+    assert "a copy of another" in result["damage"][0]
 
 
 def test_a_segment_that_is_restored_is_still_sent(segmented, influx):
@@ -196,4 +200,5 @@ def test_a_damaged_summary_gives_way_to_the_last_commit(play):
     folder = Path(play(duration=2)["run"])
     (folder / "summary.json").write_text("")
     shown = cli_json("inspect", folder, code=3)
-    assert shown["streams"]["grid"]["stored"] == 20 and "summary.json" in shown["damage"][0]
+    assert shown["streams"]["grid"]["stored"] == 20
+    assert "summary.json" in shown["damage"][0]

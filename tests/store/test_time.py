@@ -36,9 +36,11 @@ def test_stamps_come_back_into_line_and_none_comes_twice(set_clock, influx, befo
     stamps_ns = np.array([row["time"] for row in rows])
     assert numbers("run") == [row["voltage"] for row in rows] == list(range(sent))
     assert np.median(stamps_ns[-10:] / 1e9 - sender.sent_s[-10:]) == pytest.approx(0, abs=0.5)
-    assert len(set(stamps_ns)) == sent and ((np.diff(stamps_ns) > 0).all() or before_s == 3600)
+    assert len(set(stamps_ns)) == sent
+    assert (np.diff(stamps_ns) > 0).all() or before_s == 3600
     assert gridbench.read_run("run").time[::3].astype("int64").tolist() == stamps_ns.tolist()
-    assert np.ptp(samples("run").time_ns) < 60e9 and bench.summary["streams"]["dev/7"]["missed"] < 100
+    assert np.ptp(samples("run").time_ns) < 60e9
+    assert bench.summary["streams"]["dev/7"]["missed"] < 100
     assert f"the host's clock: it stepped by {-before_s:+,.1f} s" in bench.summary["remarks"][0]
     again = gridbench.replay("run", report=False)["run"]
     assert gridbench.read_run(again).equals(gridbench.read_run("run"))

@@ -10,7 +10,8 @@ from gridbench.ingest.files.cells import read_bytes
 def study(name, *arguments):
     cli("study", name, "--quick", "--out", "out", *arguments)
     result = json.loads(Path("out/result.json").read_text())
-    assert list(Path("out").glob("*.png")) and all(claim["ours"] and claim["paper"] for claim in result["claims"])
+    assert list(Path("out").glob("*.png"))
+    assert all(claim["ours"] and claim["paper"] for claim in result["claims"])
     assert "mathdefault" not in Path("out/report.html").read_text()
     return result
 
@@ -18,7 +19,8 @@ def study(name, *arguments):
 def test_noise():
     result = study("noise")
     within = result["table_3_1"]
-    assert within["uniform"][0] == pytest.approx(within["normal"][0], abs=0.05) and len(result["claims"]) >= 15
+    assert within["uniform"][0] == pytest.approx(within["normal"][0], abs=0.05)
+    assert len(result["claims"]) >= 15
     said = result["monitor"]
     assert all(max(said[truth], key=said[truth].get) == truth for truth in ("normal", "noise", "gradient", "lost"))
     # `other` includes a replay of all channels, which is true data, so there the rival is only a wrong name.
@@ -44,15 +46,19 @@ def test_deletion():
     # The quick data has 50 rows to test on, and a net may keep them all. test_deletion.py breaks one on real rows.
     assert any(s["attacked"] < s["clean"] for net in nets.values() for s in net.values())
     assert all(s["attacked"] <= s["attacked_at_most"] <= s["clean"] for net in nets.values() for s in net.values())
-    assert live["worst"]["1"] <= 0.02 and live["certified"]["2"] >= 0.8
+    assert live["worst"]["1"] <= 0.02
+    assert live["certified"]["2"] >= 0.8
     # The full study gives 10.1%. On these 200 windows, three standard errors above that is 17%.
-    assert live["worst"]["2"] <= 0.17 and result["live"]["ninebus-plain"]["worst"]["2"] > 0.9
+    assert live["worst"]["2"] <= 0.17
+    assert result["live"]["ninebus-plain"]["worst"]["2"] > 0.9
     assert len(live["lost"]) == 11 + 55
 
 
 def test_fdi():
     ten = study("fdi")["attacks"]["hidden, 10 sigma"]
-    assert ten["residual"]["f1"] < 0.1 and ten["innovation"]["f1"] > 0.85 and len(ten) == 6
+    assert ten["residual"]["f1"] < 0.1
+    assert ten["innovation"]["f1"] > 0.85
+    assert len(ten) == 6
 
 
 def test_radio():
@@ -61,5 +67,6 @@ def test_radio():
 
 def test_pressurizer():
     untuned, calibrated = study("pressurizer")["plants"].values()
-    assert untuned["branches"][0]["surrogate"] == "Beta(1, 13)" and untuned["crashed"] == 0
+    assert untuned["branches"][0]["surrogate"] == "Beta(1, 13)"
+    assert untuned["crashed"] == 0
     assert calibrated["lowest_crossing_spray"] < 60 < untuned["lowest_crossing_spray"] < 85

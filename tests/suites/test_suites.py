@@ -44,12 +44,15 @@ def test_a_folder_is_one_suite_with_intervals_one_report_and_one_junit_file():
     sops = [gridbench.run_drill(short, seed=seed, report=False)["detectors"]["fault"]["sop"] for seed in (5, 6, 7)]
     sop = fails["detectors"]["fault"]["sop"]
     low, high = stats.ttest_1samp(sops, 0).confidence_interval()
-    assert sop["values"] == sops and (sop["low"], sop["high"]) == pytest.approx((max(low, 0), min(high, 1)))
+    assert sop["values"] == sops
+    assert (sop["low"], sop["high"]) == pytest.approx((max(low, 0), min(high, 1)))
     junit = ElementTree.parse("j.xml").getroot()
-    assert [one.get("failures") for one in junit] == ["0"] * 3 + ["1"] * 3 and junit[0].get("name") == "holds, seed 5"
+    assert [one.get("failures") for one in junit] == ["0"] * 3 + ["1"] * 3
+    assert junit[0].get("name") == "holds, seed 5"
     assert all(Path("s", run["run"], "report.html").exists() for run in fails["runs"])
     row = list(csv.DictReader(Path("s/detectors.csv").read_text().splitlines()))[1]
-    assert float(row["SOP"]) == pytest.approx(np.mean(sops), abs=1e-3) and float(row["SOP, from"]) < float(row["SOP"])
+    assert float(row["SOP"]) == pytest.approx(np.mean(sops), abs=1e-3)
+    assert float(row["SOP, from"]) < float(row["SOP"])
 
     Path("drills/broken.yaml").write_text("bench: ninebus\nduration: 5\ntimeline: [{attack: bais}]\n")
     assert "broken.yaml, line 3" in cli("drill", "drills", "--out", "never", code=2).stderr
@@ -78,7 +81,8 @@ def test_compare_holds_suites_against_each_other():
     deaf = "--detector", f"fault={wrapped_hardened('deaf', DEAF)}"
     for name, more in (("a", ()), ("b", ("--seed", 50)), ("deaf", deaf)):
         cli("drill", drill, "--seeds", 3, "--workers", 1, "--out", name, *more)
-    assert cli_json("compare", "a", "b")["passed"] and cli_json("compare", "a", "deaf", code=1)["regression"]
+    assert cli_json("compare", "a", "b")["passed"]
+    assert cli_json("compare", "a", "deaf", code=1)["regression"]
     assert "compare two of one kind" in cli("compare", "a", "a/runs/noisy/0", code=2).stderr
     assert "not the folder of a run" in cli("compare", "a", "nowhere", code=2).stderr
 

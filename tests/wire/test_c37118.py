@@ -37,7 +37,8 @@ def by_tshark(path):
     command = [program("tshark"), "-n", "-r", path, "-O", "synphasor"]
     text = subprocess.run(command, capture_output=True, check=True, encoding="utf-8").stdout
     frames = text.split("IEEE C37.118 Synchrophasor Protocol, ")[1:]
-    assert frames and all("[Checksum Status: Good]" in frame for frame in frames)
+    assert frames
+    assert all("[Checksum Status: Good]" in frame for frame in frames)
     return [
         {
             key: [int(x, 16) if key == "digital" else float(x) for x in re.findall(p, frame)]
@@ -119,7 +120,8 @@ def test_tshark_accepts_the_emulators_frames():
     for _ in range(5):
         device.tick()
     frames = agree(as_capture(*sent))
-    assert len(sent) == 8 and [frame["fraction"][0] for frame in frames] == [0, 20000, 40000, 60000, 80000]
+    assert len(sent) == 8
+    assert [frame["fraction"][0] for frame in frames] == [0, 20000, 40000, 60000, 80000]
     assert frames[4]["frequency"] == pytest.approx([50, 50], abs=0.1)
 
 

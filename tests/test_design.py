@@ -47,6 +47,22 @@ def test_only_a_link_knows_its_kind(kind):
     assert set(lines_with(f"[\"']{kind}[\"']", *its_own, *also_sent_by_mqtt, *BUILT_IN)) == {"links/registry.py"}
 
 
+def test_no_two_classes_share_a_name():
+    names = [name for text in TEXTS.values() for name in re.findall(r"(?m)^class (\w+)[(:]", text)]
+    assert [name for name in set(names) if names.count(name) > 1] == []
+
+
+def test_only_the_store_knows_the_older_formats():
+    assert lines_with(r"(?i)format [12]\b|manifest\.format", "store/upgrades.py") == []
+
+
+def test_only_its_own_file_and_the_registry_know_a_plain_attack():
+    assert set(lines_with(r"[\"']time_shift[\"']|\bTimeShift\b", *BUILT_IN)) == {
+        "attack_injector/attacks/registry.py",
+        "attack_injector/attacks/timing.py",
+    }
+
+
 def test_all_that_is_imported_is_declared():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]

@@ -124,7 +124,7 @@ class Attack(Step):
 
     @property
     def kind(self) -> str:
-        """Its name in a drill or, for a user's own attack, that of its class."""
+        """The attack's name in a drill or, for a user's own attack, that of its class."""
         return self.attack.rpartition(":")[2]
 
     @property
@@ -134,7 +134,7 @@ class Attack(Step):
 
     @property
     def is_memoryless(self) -> bool:
-        """It treats each sample alone, and so may be given several of one stream at once."""
+        """Whether the attack treats each sample alone, and so may be given several of one stream at once."""
         return False
 
     def in_words(self, wording: Wording) -> str:

@@ -52,7 +52,7 @@ def ask_across(active: ActiveAttack, view: View, block: Block, joiner: Joiner, a
 
 
 def _history_of(group: Group, ages_ns: Ints, clean: Floats, seen: Floats) -> History:
-    """It holds just the window."""
+    """Make a history that holds just the window."""
     count = len(ages_ns)
     zeros, unknown = np.zeros(count, np.int64), np.full(count, ABSENT, object)
     block = Block.of_clean(Rows(group, zeros, zeros, unknown, zeros), -ages_ns, zeros, clean, unknown)

@@ -168,7 +168,7 @@ class Conclusions:
 
 
 def _order(evidence: Evidence) -> tuple[Any, ...]:
-    """Of findings that are as cheap, the surer comes first."""
+    """Sort findings by their cost. Where two cost the same, the surer comes first."""
     success = evidence.success
     cheapness = _cheapness(success)
     return *cheapness[:3], -evidence.reached / evidence.tries, *cheapness[3:], success.perturbation.sensors

@@ -159,7 +159,7 @@ def _one_after_another(episodes: Sequence[Episode], lead_s: float, period_s: flo
 
 
 def _times(at_s: float, lead: int, length: int, period_s: float) -> dict[str, float]:
-    """Of a step that holds just these samples."""
+    """Give the timing of a step that holds just these samples."""
     return {"at": round(max(0.0, at_s - (lead + 0.5) * period_s), 6), "for": round((lead + length) * period_s, 6)}
 
 

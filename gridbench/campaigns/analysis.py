@@ -22,7 +22,7 @@ _GRID = np.linspace(0.005, 0.995, CURVE_POINTS)
 
 
 def estimate(fits: Sequence["BranchFit"], weights: Floats) -> dict[str, Any]:
-    """Of the weighted mean over these branches."""
+    """Estimate the weighted mean over these branches."""
     low = surrogates.interval_95(weights @ [fit.lowest for fit in fits])[0]
     high = surrogates.interval_95(weights @ [fit.highest for fit in fits])[1]
     return {"mean": weights @ [fit.mean.mean() for fit in fits], "interval_95": [low, high]}
@@ -153,7 +153,7 @@ def _tree(findings: Findings, fits: list[BranchFit], title: str, shown: Any) -> 
     paths = [tuple(fit.branch.labels.items()) for fit in fits]
 
     def node(prefix: tuple[Any, ...]) -> tuple[float, float, float]:
-        """Its height, its weight and its mean."""
+        """Return the node's height, its weight and its mean."""
         under = [(row, fit) for row, fit in enumerate(fits) if paths[row][: len(prefix)] == prefix]
         weight = sum(fit.branch.weight for _, fit in under)
         return (

@@ -26,7 +26,7 @@ class Uncertain(Settings):
     uniform: tuple[Offset, Offset] | None = None
     loguniform: tuple[Offset, Offset] | None = None
     normal: tuple[Offset, Offset] | None = None
-    """Its mean and its standard deviation."""
+    """The distribution's mean and its standard deviation."""
     integer: tuple[int, int] | None = None
     choice: dict[Any, Any] | list[Any] | None = Field(None, min_length=1)
     """The options, or names for them with the options."""

@@ -24,7 +24,7 @@ LEAST_SHARE, LEAST_DELAY_S = 0.005, 0.05  # of a change that matters
 
 
 class Share(NamedTuple):
-    """Of verdicts, where more is worse."""
+    """A share of the verdicts, where more is worse."""
 
     figure: str
     among: Callable[[Verdicts], Flags]

@@ -24,7 +24,7 @@ class Clock(Protocol):
 
 
 def _uptime_ns() -> int:
-    """It counts the time in which the host sleeps, which Linux's monotonic clock does not."""
+    """Read a clock that counts the time in which the host sleeps, which Linux's monotonic clock does not."""
     if sys.platform == "linux":
         return time.clock_gettime_ns(time.CLOCK_BOOTTIME)
     return time.monotonic_ns()

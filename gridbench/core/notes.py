@@ -44,7 +44,7 @@ class Note:
 
     @property
     def title(self) -> str:
-        """Of a step, as every screen names it."""
+        """The title of a step, as every screen names it."""
         return f"{self.subject}: {self.words or self.text}"
 
     @property

@@ -64,7 +64,8 @@ def _from_file(file: Path) -> ModuleType:
     key = f"gridbench_plugin_{zlib.crc32(bytes(file) + file.read_bytes()):08x}"
     if key not in sys.modules:
         spec = util.spec_from_file_location(key, file)
-        assert spec and spec.loader
+        assert spec
+        assert spec.loader
         sys.modules[key] = util.module_from_spec(spec)
         try:
             with importing_from(file.parent):

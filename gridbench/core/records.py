@@ -8,7 +8,7 @@ from gridbench.core.errors import BadInput
 
 
 class JsonRecord(BaseModel):
-    """It writes only the fields that it was given, so a record of an older format keeps the keys that it had."""
+    """A record that writes only the fields that it was given, so that one of an older format keeps its keys."""
 
     model_config = ConfigDict(extra="allow", defer_build=True)
 

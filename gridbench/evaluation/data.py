@@ -69,7 +69,7 @@ def _simulated_runs(cards: Sequence[Card], rng: np.random.Generator) -> Recordin
 
 
 def _is_made_for(card: Card, plant: PlantDescription) -> bool:
-    """It reads the plant's channels, and has a class for one of its events."""
+    """Whether the model reads the plant's channels, and has a class for one of its events."""
     if card.training.get("plant", plant.name) != plant.name:  # two grids may well share their bus numbers
         return False
     events = np.array([label for label in plant.labels if label != NORMAL], object)

@@ -20,7 +20,7 @@ class Question(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """Of a call or a question."""
+    """The result of a call or a question."""
 
     value: Any = None
     error: Exception | None = None

@@ -51,7 +51,7 @@ class Source(ABC):
 
     @property
     def is_finishing(self) -> bool:
-        """It was asked to stop, and is still worth waiting for."""
+        """Whether the source was asked to stop, and is still worth waiting for."""
         return self.running and time.monotonic() < self._asked_s + FINISH_WITHIN_S
 
     def ask_to_stop(self) -> None:

@@ -50,7 +50,7 @@ class Output(Settings):
         """Raise BadInput if it names a source that it may not use."""
 
     def send(self, alarms: Sequence[Firing], clock: Clock, links: Mapping[str, Link]) -> None:
-        """It may block. Each alarm's command is claimed just before it is sent, and then confirmed or failed."""
+        """Send a command for each firing, which may block. Each is claimed first, and then confirmed or failed."""
         raise NotImplementedError
 
     def check_up(self) -> tuple[str, list[str]]:

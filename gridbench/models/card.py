@@ -36,7 +36,7 @@ class Inputs(Settings):
     detects: Literal["events", "attacks"] = "events"
     """For `attacks`, the right verdict is an alarm while the newest sample is falsified, and otherwise normal."""
     any_rate: bool = False
-    """It judges every sample of a stream, however fast; `rate_hz` is then the least rate."""
+    """The detector judges every sample of a stream, however fast; `rate_hz` is then the least rate."""
 
     @model_validator(mode="after")
     def _has_normal(self) -> Self:

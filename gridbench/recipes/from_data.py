@@ -30,7 +30,7 @@ def choices_for(dataset: Dataset, given: dict[str, Any]) -> Choices:
 def train_on(
     dataset: Dataset, choices: Choices, defence: str | None, losses: int, seed: int, effort: float
 ) -> NetworkDetector:
-    """Its card records how it was made, and its scores on the data that was held out."""
+    """Train a net whose card records how it was made, and its scores on the data that was held out."""
     train, test, split = dataset.split()
     gaps = [lost_frames(0.2, share=0.2)] if choices.masked else []
     if defence:

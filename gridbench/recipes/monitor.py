@@ -108,7 +108,7 @@ def _whitening(rows: Floats) -> tuple[Floats, Floats]:
 
 
 def _features(nets: Sequence[NetworkDetector], weights: Weights, values: Floats, run: Ints, end: Ints) -> Floats:
-    """Of the windows of these runs that end at these samples."""
+    """Compute the features of the windows of these runs that end at these samples."""
     windows = sliding_window_view(values, SPAN, axis=1).swapaxes(2, 3)
     chunks = (slice(first, first + CHUNK_WINDOWS) for first in track(range(0, len(run), CHUNK_WINDOWS), "Scoring"))
     parts = (monitor.features(nets, weights, windows[run[rows], end[rows] - SPAN + 1]) for rows in chunks)
@@ -166,7 +166,7 @@ def _attacked_examples(
 
 
 def _random_attack(rng: np.random.Generator) -> tuple[str, float, Attack]:
-    """Its class, its size if that class has one, and the attack."""
+    """Draw an attack, and return its class, its size if that class has one, and the attack itself."""
 
     def between(low: float, high: float) -> float:
         return float(np.exp(rng.uniform(np.log(low), np.log(high))))
@@ -214,7 +214,7 @@ def _random_attack(rng: np.random.Generator) -> tuple[str, float, Attack]:
 
 
 def _trained_head(parts: list[FeatureRows], seed: int, steps: int, rng: np.random.Generator) -> NetworkDetector:
-    """Its outputs are the learnt classes' scores, and then the logarithms of the sizes."""
+    """Train the last net. Its outputs are the learnt classes' scores, and then the logarithms of the sizes."""
     features = np.concatenate([part.features for part in parts])
     classes = torch.from_numpy(np.concatenate([part.classes for part in parts]))
     log_sizes = torch.from_numpy(np.concatenate([part.sizes for part in parts])).log().float()

@@ -101,7 +101,7 @@ def _ninebus(name: str, about: str, limit: str, choices: Choices, steps: int) ->
 
 
 def _hardened(recipe: Recipe) -> Recipe:
-    """It keeps the plain net's normalised unit, so that an attack of one size is the same for both."""
+    """Harden a recipe. The plain net's normalised unit stays, so that an attack of one size is the same for both."""
 
     def scaling(_runs: Recording) -> tuple[Floats, Floats]:
         weights = files.load("ninebus-plain").weights()

@@ -37,7 +37,7 @@ class CloseUp:
         self._truth, self._lanes = Lane(period_s), VerdictLanes(period_s)
 
     def _streams(self) -> dict[str, Group]:
-        """Its own stream. For a joined one, the attacked ones among those of its sources, or else their first."""
+        """The moment's own stream. For a joined one, the attacked streams of its sources, or else their first."""
         digest, moment = self._digest, self.moment
         sampled = {name: group for group in digest.groups for name in group.streams if name in digest.summary.streams}
         if moment.stream in sampled:
@@ -132,7 +132,7 @@ class CloseUp:
 
 
 def close_ups(run: StoredRun, digest: Digest, moments: Iterable[Moment], in_time: InTime) -> dict[Moment, CloseUp]:
-    """Of the first few moments."""
+    """Make the close-ups of the first few moments."""
     chosen: Sequence[Moment] = list(dict.fromkeys(moments))[:MOST_CLOSE_UPS]
     views = {moment: CloseUp(digest, moment, number) for number, moment in enumerate(chosen, start=1)}
     origin_ns = run.manifest.origin_ns

@@ -66,7 +66,7 @@ def lane_row(title: str, stretches: Iterator[Stretch]) -> Json:
 
 
 class VerdictLanes:
-    """Of one detector on one stream."""
+    """The lanes that show one detector's verdicts on one stream."""
 
     def __init__(self, period_s: float) -> None:
         self.truth, self.clean, self.seen = Lane(period_s), Lane(period_s), Lane(period_s)

@@ -18,7 +18,7 @@ class Curve(NamedTuple):
 
 
 class Roc:
-    """Of one twin. A window with no score alarms at no threshold."""
+    """The ROC curve of one twin. A window with no score alarms at no threshold."""
 
     def __init__(self) -> None:
         self._scores: dict[bool, list[Floats]] = {False: [], True: []}  # by whether an event was true

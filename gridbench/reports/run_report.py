@@ -105,7 +105,7 @@ def _scores_as_csv(summary: Summary) -> str:
 
 
 def _command(run: StoredRun) -> list[str]:
-    """It holds from any folder."""
+    """Spell out the command that repeats the run, so that it holds from any folder."""
     manifest, folder = run.manifest, run.folder.resolve()
     drill, seed = str(folder / layout.DRILL), ["--seed", str(manifest.seed)]
     if manifest.mode == "virtual" or "recording" in manifest.drill:

@@ -29,7 +29,7 @@ def as_csv(headings: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
 
 
 def _end_of(interval: re.Match[str], group: int) -> str:
-    """It may leave out the percent sign of its figure."""
+    """Give one end of an interval, which may have been written without its percent sign."""
     return interval[group].rstrip("%") + ("%" if interval[1].endswith("%") else "")
 
 

@@ -24,7 +24,7 @@ def wrapped(angle_rad: Floats) -> Floats:
 
 
 def series(colour: str, start_s: float, bin_s: float, low: Floats, high: Floats, most_bins: int) -> Json:
-    """Its values are 32-bit floats in Base64, taken from an offset so that they keep their last digits."""
+    """Pack a series as 32-bit floats in Base64, taken from an offset so that they keep their last digits."""
     each = math.ceil(len(low) / most_bins)
     starts = np.arange(0, len(low), each)
     low, high = np.fmin.reduceat(low, starts), np.fmax.reduceat(high, starts)
@@ -48,7 +48,7 @@ def stretches(flags: Flags, start_s: float, bin_s: float) -> list[list[float]]:
 
 
 class Trace:
-    """Of one stream, or of all the streams of a group together."""
+    """The binned readings of one stream, or of all the streams of a group together."""
 
     def __init__(self, group: Group, start_s: float, end_s: float, most_bins: int, is_of_one: bool = True) -> None:
         self.group, self.start_s, self._is_of_one = group, start_s, is_of_one

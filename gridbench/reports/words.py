@@ -15,7 +15,7 @@ SUSPECTS_SHOWN = 4
 
 
 class Percent(str):
-    """It keeps the share that it was rounded from, for a CSV file."""
+    """A percentage as text, which keeps the share that it was rounded from, for a CSV file."""
 
     share: float
 

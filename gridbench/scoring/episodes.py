@@ -123,7 +123,7 @@ class _Rules(NamedTuple):
 
 @dataclass
 class _StreamEpisodes:
-    """It keeps its own time, because a backlog of many minutes can arrive within a second."""
+    """One stream's episodes. They go by its own time, because a backlog of many minutes can arrive in a second."""
 
     name: str
     rules: _Rules

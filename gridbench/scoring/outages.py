@@ -22,7 +22,7 @@ class Outage:
 
 
 class Outages:
-    """Of one detector. They are the clean twin's, so no attack causes one."""
+    """Finds one detector's longest outage. Outages are the clean twin's, so no attack causes one."""
 
     def __init__(self) -> None:
         self.longest: Outage | None = None

@@ -109,7 +109,7 @@ class Scores(Shares):
 
 
 class StepScores(JsonRecord):
-    """Of a step or a phase."""
+    """The scores of a step or a phase."""
 
     name: str
     text: str  # its kind and its settings
@@ -180,7 +180,7 @@ class ChannelRange(JsonRecord):
 
 
 class ExpectationResult(JsonRecord):
-    """It also holds the expectation's own settings."""
+    """What came of an expectation, with the expectation's own settings."""
 
     detector: str | None = None
     metric: str = ""

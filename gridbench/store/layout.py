@@ -34,7 +34,7 @@ def segment_path(folder: Path, number: int) -> Path:
 
 
 def checksum(segment: int, *fields: Any) -> int:
-    """Of a row's other fields and its segment's number, so that a copy under another number is known too."""
+    """Sum a row's other fields with its segment's number, so that a copy under another number is known too."""
     *head, last = fields
     body = last if isinstance(last, bytes) else str(last).encode()
     return zlib.crc32(body, zlib.crc32(json.dumps([segment, *head], default=str).encode()))

@@ -276,7 +276,7 @@ class StoredRun:
         yield _cut(waiting, NEVER_NS)
 
     def _earliest_after(self, cursor: Cursor, kind: str) -> int:
-        """Of the rows that are still to come. A slow detector's are seconds late, so two segments hold it."""
+        """Find the earliest row that is still to come. A slow detector's are seconds late, so two segments hold it."""
         earliest_ns = NEVER_NS
         for number in [number for number in self.segments() if number >= cursor[0]][:2]:
             with self._noting_damage(), self._open(number) as database:

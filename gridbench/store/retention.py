@@ -87,7 +87,7 @@ class Trimmer:
 
 
 def _by_the_hosts_clock(run: StoredRun, segment: Segment) -> int:
-    """Its end. A run that began before the clock was set is not decades old."""
+    """Give the segment's end by the host's clock. A run that began before the clock was set is not decades old."""
     return segment.last_ns + run.clock_steps().offset_ns
 
 

@@ -76,7 +76,7 @@ def _sentences(result: SuiteResult) -> Iterator[str]:
 
 
 def _verdict(drill: DrillOverSeeds) -> Cell:
-    """It leads to the first run that failed, if any did."""
+    """Make a drill's cell, which links to the first run that failed, if any did."""
     run = next((run for run in drill.runs if run.passed is False), drill.runs[0])
     return Cell(
         {True: "pass", False: "FAIL", None: "no verdict"}[drill.passed],

@@ -60,7 +60,7 @@ class FdrDecoder:
         return [self._classify(piece) for piece in pieces]
 
     def whole(self, message: bytes) -> list[FdrFrame | Garbage | Padding]:
-        """Of bytes that stand alone."""
+        """Decode bytes that stand alone, as those of one message do."""
         self._in_garbage = False
         pieces = self.feed(message)
         return [*pieces, *self.finish()] if self._pending else pieces

@@ -107,7 +107,7 @@ class Point(Settings):
 
     @cached_property
     def keys(self) -> list[tuple[Table, int]]:
-        """Its registers, most significant first."""
+        """The point's registers, most significant first."""
         keys = [(self.table, self.address + offset) for offset in range(self.size)]
         return keys[::-1] if self.order in ("CDAB", "DCBA") else keys
 

@@ -145,7 +145,7 @@ class Configuration:
 
     @classmethod
     def decode(cls, body: bytes, kind: int = Kind.CFG2) -> "Configuration":
-        """Of a CFG-2, or of a CFG-3 once its pieces are joined. Raises ValueError if the body is neither."""
+        """Decode a CFG-2, or a CFG-3 once its pieces are joined. Raises ValueError if the body is neither."""
         try:
             time_base, count = struct.unpack_from(">IH", body)
             pmus, offset = [], 6

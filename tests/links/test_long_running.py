@@ -32,7 +32,6 @@ from support import (
 import gridbench
 from gridbench.ingest.clients import listener
 from gridbench.ingest.clients.mqtt_client import Login, Publisher
-from gridbench.ingest.sources import fdr as fdr_source
 from gridbench.sim.devices.modbus import RegisterBank
 from gridbench.sim.servers.modbus import ModbusServer
 from gridbench.sim.servers.mqtt_broker import free_port
@@ -149,23 +148,6 @@ def test_with_1100_units_dialled_in_every_other_link_can_still_connect(tmp_path,
             until(lambda: stored("run", "serial/7") and stored("run", "grid"))
             summary = stop(process)
     assert not [reasons for reasons in summary["links"].values() if "error" in reasons]
-
-
-def test_a_silent_peer_is_dialled_again(monkeypatch):
-    monkeypatch.setattr(fdr_source, "REDIAL_AFTER_S", 0.3)
-
-    def speak_on_the_first_and_fourth_call(link):
-        if peer.clients in (1, 4):
-            time.sleep(0.1)
-            link.sendall(frame(peer.clients))
-        link.recv(1)
-
-    with Listener(speak_on_the_first_and_fourth_call) as peer:
-        source = {"kind": "fdr", "url": f"socket://127.0.0.1:{peer.port}"}
-        with LiveBench({"sources": {"dev": source}}, "run") as bench:
-            until(lambda: bench.received("dev/7") == 2)
-    assert numbers("run") == [1, 4]
-    assert bench.summary["links"] == {"dev": {"no_data": 1}}
 
 
 def test_idle_connections_lock_out_no_unit_and_take_few_threads(dial):

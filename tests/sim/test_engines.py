@@ -100,6 +100,15 @@ def test_a_machine_that_loses_step_is_tripped_and_comes_back(engine):
 
 
 @pytest.mark.parametrize("engine", ["fast", "andes"])
+def test_a_long_fault_that_speeds_all_machines_up_together_trips_none(engine):
+    run = Trace(grid(*TOWN), 30, {"at": 1, "for": 0.8, "event": "bus_fault", "bus": 102}, engine=engine)
+    turned_deg = 360 * 0.1 * np.cumsum(run[".*_speed"] - 50, axis=0)
+    assert np.ptp(turned_deg, axis=1).max() < 120  # a machine loses step past 180
+    assert run.spells == ["normal", "fault_102", "normal"]
+    assert run["gen102_p"][-1] == pytest.approx(90, abs=2)
+
+
+@pytest.mark.parametrize("engine", ["fast", "andes"])
 def test_an_island_that_collapses_is_dead_until_it_is_joined_again(engine):
     events = [{"at": 1, "for": 9, "event": "island"}, {"at": 1, "for": 9, "event": "generator_trip", "bus": 2}]
     overload = {"at": 1, "for": 9, "event": "load_step", "bus": 3, "size": 2}

@@ -17,7 +17,7 @@ JITTER_S = 0.005
 
 
 class Actuator(Attack):
-    """Its targets are the actuators of one source, such as reactor.spray. It changes no reading."""
+    """Forces the actuators of one source, such as reactor.spray, and changes no reading."""
 
     slider: ClassVar[Slider | None] = Slider("value", 0, 100, 1, 80, "%")
     value: float

@@ -24,7 +24,7 @@ class Noise(_SampleBySample):
 
     slider: ClassVar[Slider | None] = Slider("scale", 0, 1, 0.01, 0.1)
     scale: float = Field(ge=0)
-    """Its standard deviation, for either distribution."""
+    """The noise's standard deviation, for either distribution."""
     distribution: Literal["normal", "uniform"] = "normal"
 
     def propose(self, view: View) -> Floats:

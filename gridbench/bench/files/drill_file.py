@@ -84,7 +84,7 @@ class Drill:
 
     @property
     def names(self) -> list[str]:
-        """Of its named steps and its phases."""
+        """The names of the drill's named steps and of its phases."""
         return [step.name for step in self.steps if step.name] + [phase.name for phase in self.settings.phases]
 
     def written(self) -> dict[str, Any]:

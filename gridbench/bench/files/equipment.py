@@ -48,7 +48,7 @@ class InstalledDetector:
 
     @cached_property
     def joined_channels(self) -> tuple[JoinedChannel, ...]:
-        """Its channels, if they are named by their streams and so are to be joined."""
+        """The detector's channels, if they are named by their streams and so are to be joined."""
         return joined_channels_of(self.detector.card.channels, self.sources)
 
     @property
@@ -164,7 +164,7 @@ class Equipment:
 
     @property
     def event_kinds(self) -> dict[str, type[Event]]:
-        """Of every known plant. Where two share a name, that of a plant on the bench."""
+        """The events of every known plant. Where two share a name, that of a plant on the bench."""
         plants = [*self.known_plants.values(), *self.plants.values()]
         return {name: kind for plant in plants for name, kind in plant.event_kinds.items()}
 

@@ -22,7 +22,7 @@ def parse_event(document: Document, equipment: Equipment, *place: str | int) -> 
 
 
 def _recorded_event(document: Document, equipment: Equipment, name: str, *place: str | int) -> Event:
-    """It only marks a stretch of the data, which may be of any plant that takes such an event."""
+    """Read an event that only marks a stretch of the data, which may be of any plant that takes such an event."""
     refusals = []
     for plant in equipment.known_plants.values():
         if name in plant.event_kinds:

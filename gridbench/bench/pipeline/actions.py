@@ -152,7 +152,7 @@ class Actions:
             self._record(sending, DONE)
 
     def _follow_event(self, kind_name: str, event: Event | None, time_ns: int) -> None:
-        """Of an event that is only recorded, no more than its kind is known."""
+        """Note which actions' events this one ends. Only the kind is known of an event that is merely recorded."""
         for state in self._states.values():
             own = state.action.event
             if event and own:

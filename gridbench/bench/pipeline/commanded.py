@@ -17,7 +17,7 @@ class _Labelled:
 
 
 class CommandedTruth:
-    """Of one source."""
+    """The true labels that the commands to one source imply."""
 
     def __init__(self) -> None:
         self._events: list[_Labelled] = []

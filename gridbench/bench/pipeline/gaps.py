@@ -52,10 +52,10 @@ class _Last(LossTracker):
 
 
 class GapFinder:
-    """It goes by bench times and pace alone, so a replay finds the gaps that its run found."""
+    """Finds gaps by bench times and pace alone, so that a replay finds those that its run found."""
 
     def __init__(self, note: Callable[[Note], None], truths: Sequence[TruthLookup], commanded: TruthLookup) -> None:
-        """Of the `truths`, the first that knows is believed."""
+        """The first of the `truths` that knows a label is believed."""
         self._note, self._truths, self._commanded = note, truths, commanded
         self._last: dict[str, _Last] = {}
         self._ended: set[str] = set()
@@ -65,7 +65,7 @@ class GapFinder:
         self._last[stream] = _Last(group, origin_ns - group.arrival_period_ns, stream=group.streams.index(stream))
 
     def end(self, source: str) -> None:
-        """It has played all of its recording, so its silence is no gap."""
+        """Mark the source as having played its whole recording, so that its silence is no gap."""
         self._ended.add(source)
 
     def before(self, block: Block) -> Gaps | None:

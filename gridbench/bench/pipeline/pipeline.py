@@ -38,7 +38,7 @@ class Timing:
     """How promptly the detectors answer. In virtual time they take none."""
 
     def latency_ms(self, verdicts: Verdicts) -> Floats:
-        """Of verdicts that have just been given."""
+        """Return the latencies of verdicts that have just been given."""
         return verdicts.latency_ms
 
     def skip_as_recorded(self, task: Task) -> None:
@@ -95,7 +95,7 @@ class Pipeline:
         self._score_answered()
 
     def end(self, source: str, time_ns: int) -> None:
-        """It has played all of its recording."""
+        """Mark the source as having played its whole recording."""
         self.gaps.end(source)
         self._joined.end(source, time_ns)
 

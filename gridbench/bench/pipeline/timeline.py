@@ -197,7 +197,7 @@ class Timeline:
         return self._commanded[source].elements_at(time_ns) if source in self._commanded else []
 
     def names_at(self, time_ns: int) -> list[str]:
-        """Of the steps and phases that hold then."""
+        """Name the steps and phases that hold then."""
         return [one.entry.name for one in self.occurrences if one.start_ns <= time_ns < one.end_ns]
 
     def is_operated_at(self, time_ns: int) -> bool:
@@ -306,7 +306,8 @@ class Timeline:
         """An event on hardware has happened only once the device has confirmed its command."""
         entry, sending = occurrence.entry, occurrence.sending
         event = occurrence.event
-        assert sending is not None and event is not None
+        assert sending is not None
+        assert event is not None
         if not sending.is_settled(now_ns, closing):
             return
         if sending.is_confirmed:

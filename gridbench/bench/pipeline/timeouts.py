@@ -28,7 +28,7 @@ class Timeouts:
         self._awake_s, self._read_s = 0.0, time.monotonic()
 
     def with_attacks(self) -> "Timeouts":
-        """It ends sooner, so that an attack which hangs leaves the detectors their time."""
+        """Make the attacks' timeouts, which end sooner, so that one which hangs leaves the detectors their time."""
         return Timeouts(self.live, self.timeout_s, self._stop, PROPOSALS_UNTIL_S)
 
     def awake_s(self) -> float:

@@ -8,7 +8,7 @@ OF_THE_OUTPUT = ("--out", "--junit")  # each takes a value
 
 
 def this_command(seed: int | None = None) -> str:
-    """It holds from any folder, and writes to a new one."""
+    """Spell out the present command so that it holds from any folder, and writes to a new one."""
     words = ["gridbench"]
     arguments = iter(sys.argv[1:])
     for word in arguments:

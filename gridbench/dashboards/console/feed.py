@@ -146,7 +146,7 @@ def result_of(summary: Summary) -> Json:
 
 
 def _card(scores: RollingScores | Scores, name: str, streams: list[StreamNow]) -> Json:
-    """Of a detector on many streams, the worst one gives the figure and the verdict, since a mean would hide it."""
+    """Make a detector's card. With many streams the worst gives its figure and verdict, since a mean would hide it."""
     card = scores.model_dump() | {"lead": words.lead_of(scores)._asdict()}
     own = [one for one in streams if one.detector == name]
     if len(own) > 1:

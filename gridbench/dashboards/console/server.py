@@ -47,7 +47,8 @@ log = logging.getLogger(__name__)
 def _files() -> dict[str, Path]:
     static = Path(__file__).parent / "static"
     plotly = find_spec("plotly")
-    assert plotly and plotly.origin
+    assert plotly
+    assert plotly.origin
     charts = Path(plotly.origin).parent / "package_data" / "plotly.min.js"
     return {f"/{path.name}": path for path in (*static.iterdir(), charts, TEMPLATES / "one_line.css")} | {
         "/": static / "index.html"

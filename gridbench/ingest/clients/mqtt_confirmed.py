@@ -26,7 +26,7 @@ _old_brokers: set[str] = set()  # the URLs of those that refuse MQTT 5, which wo
 
 
 class ConfirmingConnection:
-    """It is made anew each time, so that no message can wait in a dead link.
+    """A connection that is made anew each time, so that no message can wait in a dead link.
 
     MQTT 5 says whether a message was refused, or had no subscriber. With 3.1.1 a broker acknowledges even what it
     throws away, so the connection subscribes to the topic and waits for its own message.

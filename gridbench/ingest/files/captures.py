@@ -82,7 +82,7 @@ def frames_in(path: Path, skipped: Counter[str]) -> Iterator[tuple[Configuration
     return ((configuration, frame) for _, configuration, frame in _frames_by_sender(path, skipped))
 
 
-def _frames_by_sender(path: Path, skipped: Counter[str]) -> Iterator[tuple[bytes, Configuration, Frame]]:
+def _frames_by_sender(path: Path, skipped: Counter[str]) -> Iterator[tuple[bytes, Configuration, PmuFrame]]:
     configurations: dict[tuple[bytes, int], Configuration] = {}
     for sender, data in _flows(path, skipped):
         decoder, reader = c37118.PmuDecoder(), ConfigurationReader()

@@ -92,7 +92,7 @@ def rows_by_text(table: Table, column: str) -> dict[str, Ints]:
 
 
 def _count_distinct(*columns: Ints) -> int:
-    """Of the rows, by their values in these columns."""
+    """Count the rows that differ in their values in these columns."""
     order = np.lexsort(columns)
     return 1 + int(np.any([np.diff(column[order]) != 0 for column in columns], axis=0).sum())
 

@@ -27,7 +27,7 @@ class ReadOptions(Settings):
     unit: Literal["Hz", "mHz", "rad/s", "rad", "deg", "none"] | None = None
     """Says that those columns give the grid's frequency, and in what unit. With `none`, no column does."""
     angle_unit: Literal["rad", "deg"] | None = None
-    """Of the angle that goes with a frequency."""
+    """The unit of the angle that goes with a frequency."""
     sensor_column: str | None = None
     """In a long table, the column that names each row's sensor; or `none`."""
     nominal_hz: float | None = Field(None, gt=0)

@@ -123,7 +123,7 @@ def as_contents(table: Table, options: ReadOptions, known: Sequence[Group] = ())
 
 
 class _Reader:
-    """Of a wide table, or of one sensor's rows of a long one."""
+    """Reads the streams of a wide table, or of one sensor's rows of a long one."""
 
     def __init__(
         self, name: str, table: Table, options: ReadOptions, label_column: str | None, is_whole_file: bool
@@ -138,7 +138,7 @@ class _Reader:
         self._time_ns, self._rate_hz = sample_times(self._table, options, is_whole_file)
 
     def streams(self, known: Sequence[Group]) -> tuple[list[_Stream], list[_Stream]]:
-        """Its sensors, and a stream of all its columns if the sensors leave any out."""
+        """Return the table's sensors, and a stream of all its columns if the sensors leave any out."""
         chosen = _chosen(self._table, self._options)
         if plant := self._plant(chosen, known):
             return [plant], []

@@ -37,12 +37,12 @@ def add_time(table: Table, options: ReadOptions, named: bool) -> None:
 
 
 def names_a_moment(cell: str) -> bool:
-    """It has a time of day as well as a date."""
+    """Whether the cell has a time of day as well as a date."""
     return times.is_date(cell) and ":" in _MIDNIGHT.sub("", cell)
 
 
 def _best(table: Table, named: bool) -> list[str]:
-    """Of the columns and pairs of columns that could be the time, the first of those that tell most rows apart."""
+    """Choose the first column or pair of columns that could be the time, among those that tell most rows apart."""
     dates = [name for name, cells in table.texts.items() if _mostly(times.is_date, cells)]
     clocks = [name for name, cells in table.texts.items() if _mostly(times.is_clock, cells)]
     days = [name for name in dates if not _mostly(names_a_moment, table.texts[name])]

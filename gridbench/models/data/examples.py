@@ -74,7 +74,7 @@ class Examples:
 
 
 def half_range(values: Floats, outliers: float = 0.0) -> Floats:
-    """Of each channel, less a share of outliers at each end; 1 for a channel that never moves."""
+    """Find half of each channel's range, less a share of outliers at each end; 1 for a channel that never moves."""
     low, high = np.nanquantile(values, [outliers, 1 - outliers], axis=0)
     return np.where(high > low, (high - low) / 2, 1)
 

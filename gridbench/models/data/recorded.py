@@ -55,7 +55,7 @@ def of_simulated_runs(runs: Recording, card: Card) -> Dataset:
 
 
 def as_dataset(parts: Sequence[Recordings], card: Card) -> Dataset:
-    """It has a window wherever a verdict would be due, and the truth is one of the card's classes."""
+    """Cut a window wherever a verdict would be due, and the truth is one of the card's classes."""
     streams = [(number, one) for number, part in enumerate(parts) for whole in part for one in whole.each_stream()]
     first_samples = np.cumsum([0, *(len(stream) for _, stream in streams)])
     refusal = None

@@ -72,7 +72,8 @@ class Certifier:
         """Sound but not complete: a verdict without this certificate may still hold."""
         layers = self._layers
         scale = self._detector.scale if unit is None else unit
-        assert layers is not None and scale is not None
+        assert layers is not None
+        assert scale is not None
 
         def reach(weights: Floats) -> tuple[Floats, Floats]:
             most = size * np.linalg.norm(weights, 1 if norm == "linf" else 2, axis=1)

@@ -40,7 +40,7 @@ class Choices(Settings):
     batch: int = Field(512, ge=1, le=100_000)
     rate: float = Field(0.003, gt=0)
     noise: float = Field(0.0, ge=0)
-    """Its standard deviation in training, in normalised units."""
+    """The standard deviation of the noise in training, in normalised units."""
     masked: bool = False
     relative: bool = False
     angles: tuple[int, ...] = ()

@@ -21,7 +21,7 @@ TRUTH_SAMPLES = 5000  # how long the truth of a sample waits for its frame
 
 
 class Device:
-    """It knows no protocol: it hands each sample to `send`. The truth goes apart, since few frames have room for it."""
+    """An emulated instrument, which hands each sample to `send`. The truth goes apart, since few frames have room."""
 
     def __init__(
         self,
@@ -83,7 +83,7 @@ class Device:
         return [channel.name for channel in self.channels]
 
     def group(self, source: str, channels: tuple[Channel, ...], nominal_hz: float | None, has_gps: bool) -> Group:
-        """Its units as the streams of a source, with the channels that its protocol gives them."""
+        """Describe the device's units as the streams of a source, with the channels that its protocol gives them."""
         streams = [f"{source}/{unit}" for unit in self.units]
         group = Group(source, channels, self.rate_hz, nominal_hz, streams, speed=self.speed, has_gps=has_gps)
         group.measures_the_grid = self.plant.measures_the_grid

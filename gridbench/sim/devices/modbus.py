@@ -23,7 +23,7 @@ FIRST_CHANNEL, FIRST_PAST_TRUTH, FIRST_ACTUATOR = 10, 200, 20
 
 
 def register_map_of(plant: PlantDescription) -> RegisterMap:
-    """Its channels lie before the truth's registers if they all fit there, and otherwise after them."""
+    """Lay out a plant's registers. The channels lie before the truth's if they all fit there, and otherwise after."""
     kind: Literal["float32", "float64"] = "float64" if plant.needs_double_precision else "float32"
     size = Point(address=0, type=kind).size
     fits = FIRST_CHANNEL + size * len(plant.channels) <= TRUTH_ADDRESS

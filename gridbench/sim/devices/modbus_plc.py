@@ -9,7 +9,7 @@ from gridbench.wire.registers import RegisterMap, Registers
 
 
 class Plc(Source):
-    """It reads and writes once for each of the plant's samples."""
+    """An emulated controller, which reads and writes once for each of the plant's samples."""
 
     def __init__(self, name: str, inbox: Inbox, controller: Controller, register_map: RegisterMap) -> None:
         super().__init__(name, inbox)

@@ -48,7 +48,7 @@ class RunningPlant:
         self._settings.append((name, value, at_ns))
 
     def leave_undisturbed(self, until_ns: int) -> None:
-        """It has been given every command that acts before this bench time."""
+        """Tell the plant that it has been given every command that acts before this bench time."""
         self._pass_on_commands()
         samples = self._plant_time_ns(until_ns) * self._rate_hz // SECOND_NS
         self.simulation.leave_undisturbed(int(samples) - self._count)

@@ -88,7 +88,7 @@ class PlantDescription:
 
     @property
     def offered_controls(self) -> list[Control]:
-        """Its own, but for events that it does not take. With none, each event that needs no setting."""
+        """The plant's controls, but for events that it does not take. With none, each event that needs no setting."""
         plain = {
             name: kind
             for name, kind in self.events.items()

@@ -19,7 +19,7 @@ class Radio(Attack):
     """With the jammer on."""
     receiver: Literal["lmmse", "sphere", "esn", "wesn"] = "lmmse"
     backoff_db: float = Field(12.0, ge=-10, le=60)
-    """Of the sender's amplifier. Less means more distortion."""
+    """The back-off of the sender's amplifier. Less means more distortion."""
     bits: int = Field(440, ge=1, le=40_960)
     """In one frame of telemetry."""
 

@@ -43,7 +43,7 @@ class Scorer(StatefulDetector):
         return plant.measurement_model
 
     def learn(self, train: Recording, rng: np.random.Generator, effort: float) -> Weights:
-        """Its own weights, from one labelled stream."""
+        """Learn the detector's own weights from one labelled stream."""
         raise NotImplementedError
 
     def score(self, standard: Floats, state: State) -> Floats:

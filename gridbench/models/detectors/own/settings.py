@@ -36,7 +36,7 @@ class OwnSettings(Inputs):
     channels_first: bool = False
     """Give it windows by channels by samples, as a convolution takes them."""
     stateful: bool = False
-    """It remembers earlier windows, and so is given those of one stream and one twin, in order."""
+    """The model remembers earlier windows, and so is given those of one stream and one twin, in order."""
     missing: Literal["nan", "zero", "hold"] = "nan"
     """What it gets for a missing value. `hold` is the last one present in the window."""
     output: Output | None = None

@@ -19,7 +19,7 @@ WEIGHTS = {"line_trip": 6, "fault_and_trip": 4, "bus_fault": 2, "generator_trip"
 
 
 class GridScenario:
-    """It leaves out what no grid could ride through: opening its only line to some part, or losing too much power."""
+    """A grid's random events, without those that none could ride through: losing a part's only line, or much power."""
 
     def __init__(self, grid: Grid, kinds: Mapping[str, type[Event]]) -> None:
         self._grid, self._case, self._kinds = grid, grid.case, kinds

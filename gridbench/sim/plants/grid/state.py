@@ -47,7 +47,7 @@ class Topology(NamedTuple):
 
 
 class Grid:
-    """Its machines are all that form a voltage. Its draws are the loads, and then the grid-following inverters."""
+    """A case as arrays. Machines are all that form a voltage. Draws are the loads, then grid-following inverters."""
 
     def __init__(self, case: Case) -> None:
         self.case = case

@@ -111,7 +111,7 @@ class Remarks:
 
 @dataclass(frozen=True, eq=False)
 class Case:
-    """It holds only what is in service."""
+    """A grid's data, with only the equipment that is in service."""
 
     origin: str  # its file
     about: str

@@ -39,7 +39,7 @@ class LineForm(Settings):
     r: float = 0.0
     x: float
     b: float = 0.0
-    """Its whole charging."""
+    """The line's whole charging."""
     tap: PositiveFloat = 1.0
     shift_deg: float = 0.0
 

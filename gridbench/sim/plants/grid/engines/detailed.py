@@ -33,7 +33,7 @@ def check_installed() -> None:
 
 
 class DetailedEngine(Engine):
-    """It has one trajectory."""
+    """The engine that runs ANDES, which has one trajectory."""
 
     def __init__(self, grid: Grid, rest: Rest, _period_s: float) -> None:
         self._grid, self._rest = grid, rest

@@ -21,7 +21,7 @@ class Buses(NamedTuple):
 
 
 class Engine(ABC):
-    """It moves many trajectories at once, and its arrays have a row for each."""
+    """An engine moves many trajectories at once, and its arrays have a row for each."""
 
     is_lost = False  # it has no solution at present
 

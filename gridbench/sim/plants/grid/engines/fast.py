@@ -102,7 +102,7 @@ class FastEngine(Engine):
         self.reduced.keep_last_row()
 
     def copy(self) -> "FastEngine":
-        """It stays as it is while this one advances or has all its draws set."""
+        """Make a copy, which stays as it is while this engine advances or has all its draws set."""
         other = copy(self)
         other.network = copy(self.network)
         return other

@@ -163,11 +163,11 @@ def test_push_can_be_repeated_and_explains_what_is_wrong():
             return cli("grafana", "push", "--url", url, *more, code=code, env=os.environ | secrets)
 
         push()
-        assert len(server.things) == 1 + 1 + 4 + 3
+        assert len(server.things) == 1 + 1 + 4 + 4
         again = push(f"{root}/grafana/", "right", "--database", "lab")
         source = server.things["/datasources/uid/gridbench-influx"]
         assert (len(server.things), source["jsonData"]["dbName"], source["secureJsonData"]) == (
-            9,
+            10,
             "lab",
             {"password": "hush"},
         )

@@ -1,5 +1,7 @@
 """The tables and records of ../shared/cases/field, each with its right result."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from support import cli_json, samples, shared
@@ -124,3 +126,12 @@ def test_whole_number_times_are_asked_about():
     with pytest.raises(BadInput, match="steps of 2 could be seconds or milliseconds; give --time-unit"):
         inspect("whole_number_times.csv")
     assert inspect("whole_number_times.csv", time_unit="ms")["rate_hz"] == 500
+
+
+def test_a_spreadsheets_day_numbers_beside_a_clock_column_keep_their_date():
+    rows = ["45366,23:30:00,1", "45366,23:45:00,2", "45367,00:00:00,3", "45367,00:15:00,4"]
+    Path("days.csv").write_text("\n".join(["Date,Time,level (m)", *rows]))
+    run = gridbench.replay("days.csv", report=False)["run"]
+    stored = gridbench.read_run(run)
+    assert stored.channel.unique().tolist() == ["level"]
+    assert str(stored.time[2]) == "2024-03-16 00:00:00+00:00"

@@ -15,12 +15,15 @@ from gridbench.streams import Floats, Ints, Labels
 
 _LONGER_NAME = re.compile(r".*[ _.](date[ _]?)?time([ _]?stamp)?([ _]utc)?")
 _SAYS_SECONDS = re.compile(r"sec(ond)?s?|tout")  # tout is Simulink's
+_SAYS_DATE = re.compile(r"date|day|datum")
 _MIDNIGHT = re.compile(r"[T ]00:00(:00)?$")
 SAMPLED_CELLS = 25
 IN_ORDER_SHARE = 0.9
 
 
 def add_time(table: Table, options: ReadOptions, named: bool) -> None:
+    if not options.time_column:
+        _spell_out_day_numbers(table)
     names = [table.find(options.time_column)] if options.time_column else _best(table, named)
     if not names:
         table.rate_hz = options.rate_hz
@@ -39,6 +42,17 @@ def add_time(table: Table, options: ReadOptions, named: bool) -> None:
 def names_a_moment(cell: str) -> bool:
     """It has a time of day as well as a date."""
     return times.is_date(cell) and ":" in _MIDNIGHT.sub("", cell)
+
+
+def _spell_out_day_numbers(table: Table) -> None:
+    """A spreadsheet may save its dates as numbers beside a column of clock times, which alone would lose the date."""
+    days = numeric_times.DAY_NUMBERS["excel"]
+    for name, values in list(table.numbers.items()):
+        is_days = _SAYS_DATE.fullmatch(bare(name)) and ((values > days.lowest) & (values < days.highest)).all()
+        if is_days and not (values % 1).any() and any(_mostly(times.is_clock, one) for one in table.texts.values()):
+            dates = (table.numbers.pop(name).astype(np.int64) - days.at_1970).astype("datetime64[D]")
+            table.texts[name] = np.datetime_as_string(dates).astype(object)
+            table.doubts.append(f"The numbers in {name!r} are taken as {days.name}.")
 
 
 def _best(table: Table, named: bool) -> list[str]:

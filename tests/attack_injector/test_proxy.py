@@ -22,14 +22,12 @@ from gridbench.wire import fdr
 
 def start(bench, **step):
     """Start an attack now, and return what stops it."""
-    run, spans = bench.run, []
+    run = bench.run
     attack = parse_step(Document(step, "step"), run.plan.equipment, ())
-    run.calls.append(lambda: spans.append(run.timeline.add(attack, run.clock.now_ns())))
-    until(lambda: spans)
+    occurrence = run.control.ask(lambda: run.timeline.add(attack, run.clock.now_ns()))
 
     def stop():
-        run.calls.append(lambda: run.timeline.stop(spans.pop(), run.clock.now_ns()))
-        until(lambda: not spans)
+        run.control.ask(lambda: run.timeline.stop(occurrence, run.clock.now_ns()))
 
     return stop
 

@@ -215,10 +215,10 @@ def test_a_full_disk_stops_nothing_and_hides_nothing(freed):
 def test_what_a_full_disk_leaves_no_room_to_hold_is_counted(monkeypatch):
     monkeypatch.setattr(journal, "MAX_HELD_BYTES", 1)
     with dialled_in() as (bench, link):
-        bench.run.calls.append(lambda: bench.run.journal._database.execute("PRAGMA query_only = ON"))
+        bench.run.control.ask(lambda: bench.run.journal._database.execute("PRAGMA query_only = ON"))
         with Sender(link.sendall) as sender:
             until(lambda: bench.run.status.troubles and bench.run.ledger.streams["dev/7"].rejected)
-            bench.run.calls.append(lambda: bench.run.journal._database.execute("PRAGMA query_only = OFF"))
+            bench.run.control.ask(lambda: bench.run.journal._database.execute("PRAGMA query_only = OFF"))
             until(lambda: not bench.run.status.troubles)
         until(lambda: bench.received("dev/7") == len(sender.sent_s))
     assert len(numbers("run")) + bench.summary["streams"]["dev/7"]["rejected"]["disk_full"] == len(sender.sent_s)

@@ -97,7 +97,8 @@ def test_crashes_are_never_outcomes():
         "class Bad(Attack):\n"
         "    how: str\n"
         "    def propose(self, view):\n"
-        "        return os._exit(1) if self.how == 'die' else view.values[{'raise': 'x', 'work': ...}[self.how]]\n"
+        "        if self.how == 'die': os.kill(os.getppid(), 9)  # the campaign's worker\n"
+        "        return view.values[{'raise': 'x', 'work': ...}[self.how]]\n"
     )
     step = {"attack": "bad:Bad", "target": "reactor", "how": {"name": "how", "choice": ["work", "raise", "die"]}}
     campaign = played(settings(step, runs=6, duration=3), LocalWorkers(1))

@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -16,8 +17,18 @@ def study(name, *arguments):
     return result
 
 
+def holds(result, *claims):
+    """Only claims that the quick study decides by a wide margin are held to their outcome."""
+    found = {claim["claim"]: claim["holds"] for claim in result["claims"]}
+    return [found[claim] for claim in claims]
+
+
 def test_noise():
     result = study("noise")
+    assert all(
+        holds(result, "Uniform and normal noise do the same harm", "Several nets together can tell the kind of noise")
+    )
+    assert not any(holds(result, "The pattern net misclassifies least", "The CFN misclassifies most"))
     within = result["table_3_1"]
     assert within["uniform"][0] == pytest.approx(within["normal"][0], abs=0.05)
     assert len(result["claims"]) >= 15
@@ -29,6 +40,8 @@ def test_noise():
 
 def test_shift():
     result = study("shift")
+    assert all(holds(result, "The dynamics make the starts look alike"))
+    assert not any(holds(result, "The RMSE grows under the other starts"))
     assert max(start["misclassification"] for start in result["starts"].values()) < 0.02
     assert all(curve["0.25"] > 0.2 > curve["1"] for curve in result["shifts"]["severity"].values())
 
@@ -36,12 +49,17 @@ def test_shift():
 def test_tuning():
     lines = read_bytes(shared("ton_iot/train_test_network.csv.gz")).splitlines()
     Path("flows.csv").write_bytes(b"\n".join(lines[::30]))
-    searches = study("tuning", "--data", "flows.csv")["searches"]
+    result = study("tuning", "--data", "flows.csv")
+    searches = result["searches"]
+    for claim in result["claims"]:
+        ours, rival = map(float, re.findall(r"([\d.]+)%", claim["ours"]))
+        assert claim["holds"] == (ours > rival)
     assert searches["Bayesian, wider space"]["test_accuracy"] > 0.9 > searches["manual"]["majority_accuracy"]
 
 
 def test_deletion():
     result = study("deletion")
+    assert not any(holds(result, "One deleted feature more than halves the accuracy"))
     nets, live = result["splits"]["split by trajectory"], result["live"]["ninebus-hardened"]
     # The quick data has 50 rows to test on, and a net may keep them all. test_deletion.py breaks one on real rows.
     assert any(s["attacked"] < s["clean"] for net in nets.values() for s in net.values())
@@ -55,18 +73,27 @@ def test_deletion():
 
 
 def test_fdi():
-    ten = study("fdi")["attacks"]["hidden, 10 sigma"]
+    result = study("fdi")
+    assert all(holds(result, "It beats the PSD-trained net"))
+    assert not any(holds(result, "It beats the plain MLP", "The delay loop is what helps"))
+    ten = result["attacks"]["hidden, 10 sigma"]
     assert ten["residual"]["f1"] < 0.1
     assert ten["innovation"]["f1"] > 0.85
     assert len(ten) == 6
 
 
 def test_radio():
-    assert all(curve["25"] < curve["5"] < 0.5 for curve in study("radio")["ber"]["nearly linear"].values())
+    result = study("radio")
+    assert all(holds(result, "The window helps the ESN", "Under distortion it beats the sphere decoder"))
+    assert not any(holds(result, "Under distortion it beats LMMSE"))
+    assert all(curve["25"] < curve["5"] < 0.5 for curve in result["ber"]["nearly linear"].values())
 
 
 def test_pressurizer():
-    untuned, calibrated = study("pressurizer")["plants"].values()
+    result = study("pressurizer")
+    assert all(holds(result, "The heater alone never crosses (untuned)"))
+    assert not any(holds(result, "Spray crosses from about 40 (untuned)"))
+    untuned, calibrated = result["plants"].values()
     assert untuned["branches"][0]["surrogate"] == "Beta(1, 13)"
     assert untuned["crashed"] == 0
     assert calibrated["lowest_crossing_spray"] < 60 < untuned["lowest_crossing_spray"] < 85

@@ -59,6 +59,7 @@ def test_a_live_run_goes_on_and_names_the_detector(harm):
     with dialled_in(drill=LIMITS, detectors=detectors) as (bench, link):
         with Sender(link.sendall, every_s=0.02) as sender:
             until(lambda: len(pids("culprit")) >= 2)  # it is started again
+            sender.wait_for(40)
         until(lambda: len(numbers("run")) == len(sender.sent_s))
     assert verdicts("run", "well").available.sum() == len(sender.sent_s)
     assert len(pids("well")) == 1

@@ -126,6 +126,11 @@ class Point(Settings):
         except KeyError:
             return None
 
+    def is_marked_missing(self, registers: Registers) -> bool:
+        """Whether the device says that it has no such reading, by the point's mark or by its scale factor's."""
+        has_no_scale = self.scale_factor is not None and registers.get((self.table, self.scale_factor)) == 0x8000
+        return has_no_scale or self.raw(registers) in self._missing
+
     def decode(self, registers: Registers) -> float:
         raw, scaled = self.raw(registers), self.as_scaled(registers)
         if raw is None or scaled is None or raw in self._missing or math.isinf(raw):

@@ -20,11 +20,14 @@ from gridbench.bench.doctor import examine
 from gridbench.bench.files.bench_file import parse_bench
 from gridbench.core.blocks import Block
 from gridbench.core.settings import Document
+from gridbench.ingest.clients.modbus_client import ModbusSettings
 from gridbench.ingest.clients.serial_port import SerialPort
+from gridbench.links.modbus.checkups import check_register_map
 from gridbench.sim.servers.mqtt_broker import free_port
 from gridbench.sim.servers.ports import Pty
 from gridbench.store.reader import StoredRun
 from gridbench.wire import fdr
+from gridbench.wire.registers import RegisterMap
 
 START_NS = 1_700_000_000 * 10**9
 
@@ -53,6 +56,17 @@ def test_01_each_point_has_its_own_word_and_byte_order():
             meter.url, {o: {"address": 2 * n, "type": "float32", "order": o} for n, o in enumerate(orders)}
         )
     assert values == pytest.approx(59.95)
+
+
+def test_doctor_takes_a_value_that_is_marked_as_missing_for_no_fault_of_the_map():
+    points = {"volts": {"address": 0, "type": "uint16", "scale_factor": 2, "unit": "V"}}
+    points["amps"] = points["volts"] | {"address": 1, "unit": "A"}
+    register_map = RegisterMap.model_validate(
+        {"points": {name: one | {"table": "holding"} for name, one in points.items()}}
+    )
+    for volts, doubts in ((2301, 0), (0xFFFF, 1)):
+        with Meter({0: volts, 1: 0xFFFF, 2: 0xFFFF}) as meter:
+            assert len(list(check_register_map(meter.url, ModbusSettings(), register_map))) == doubts
 
 
 def test_02_an_address_is_the_one_on_the_wire():

@@ -223,8 +223,9 @@ def test_like_takes_another_models_card(play):
     assert play(bench=bench, duration=2)["detectors"]["calm"]["windows"] == 11
 
 
-def test_an_estimator_gets_its_columns_and_its_classes_by_name(data):
-    table = pandas.DataFrame({"voltage": data.windows[:, -1, 1], "frequency": data.windows[:, -1, 0]})
+@pytest.mark.parametrize("names", [("voltage", "frequency"), ("Voltage (V)", "FREQUENCY [Hz]")])
+def test_an_estimator_gets_its_columns_and_its_classes_by_name(data, names):
+    table = pandas.DataFrame(data.windows[:, -1, ::-1], columns=names)
     model = make_pipeline(StandardScaler(), SVC()).fit(table, np.where(data.labels, -1, 1))
     settings = {"sklearn": joblib.dump(model, "mine.joblib")[0], "window": 1}
     with pytest.raises(BadInput, match=r"own classes are \[-1, 1\].*`fitted_as`"):
@@ -233,3 +234,9 @@ def test_an_estimator_gets_its_columns_and_its_classes_by_name(data):
         _, said = replayed(fitted_as=[1, -1], **settings, **more)
         assert np.array_equal(said.clean[5:] == "dip", model.predict(table) == -1)
         assert "dip" in said.clean
+
+
+def test_an_estimator_whose_names_fit_only_in_part_and_in_another_order_is_refused(data):
+    model = SVC().fit(pandas.DataFrame(data.windows[:, -1, ::-1], columns=["voltage", "f"]), data.labels)
+    with pytest.raises(BadInput, match="fitted on the columns voltage, f; put `channels` in that order"):
+        replayed(sklearn=joblib.dump(model, "mine.joblib")[0], window=1)

@@ -84,7 +84,8 @@ def print_model(console: Console, card: dict[str, Any]) -> None:
 
     console.print(": ".join(filter(None, [card["name"], card["about"]])), style="bold")
     channels = _some([f"{name} ({unit})" if unit else name for name, unit in card["channels"].items()])
-    console.print(f"Reads {counted(card['window'], 'sample')} at {card['rate_hz']:g} Hz of {channels}.")
+    window = f"{counted(card['window'], 'sample')} at {card['rate_hz']:g} Hz"
+    console.print(f"Reads {'each sample' if card.get('any_rate') else window} of {channels}.")
     console.print(f"Says {_some(card['classes'])}.")
     for name, value in (card["settings"] | card["training"]).items():
         shown = ", ".join(f"{key} {part}" for key, part in value.items()) if isinstance(value, dict) else value

@@ -53,6 +53,13 @@ def _read(client: ModbusClient, point: Point) -> float | None:
         return None
 
 
+def _is_marked_missing(client: ModbusClient, point: Point) -> bool:
+    try:
+        return point.is_marked_missing(client.read(point.span))
+    except Refused:
+        return False
+
+
 def _is_usual(point: Point, value: float | None) -> bool:
     if value is None or math.isnan(value):
         return False
@@ -87,6 +94,8 @@ def check_register_map(url: str, settings: ModbusSettings, register_map: Registe
     """Where values look wrong, the one change to the map that makes most of them look right."""
     points = {name: point for name, point in list(register_map.points.items())[:20] if point.table not in BIT_TABLES}
     with contextlib.suppress(LinkFailed), ModbusClient(url, settings) as client:
+        # A device need not have every reading. But where it has none, the map is more likely wrong.
+        points = {name: point for name, point in points.items() if not _is_marked_missing(client, point)} or points
         values = {name: _read(client, point) for name, point in points.items()}
         if not (odd := [name for name, point in points.items() if not _is_usual(point, values[name])]):
             return

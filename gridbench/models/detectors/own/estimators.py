@@ -9,6 +9,7 @@ from gridbench.core.arrays import Ints
 from gridbench.core.errors import BadInput
 from gridbench.core.labels import NORMAL, as_label
 from gridbench.core.plugins import importing_from, users_code
+from gridbench.models.detectors.own.column_names import channel_named
 from gridbench.models.detectors.own.detectors import OwnDetector, Predict
 from gridbench.models.detectors.own.settings import OwnSettings
 
@@ -45,10 +46,20 @@ def with_feature_names(predict: Predict, estimator: Any, settings: OwnSettings) 
     import pandas
 
     names = list(estimator.feature_names_in_)
-    given = list(settings.channels) if set(names) == set(settings.channels) else names
     if len(names) != settings.window * len(settings.channels):
         raise BadInput(f"it was fitted on {len(names)} columns, which is not `window` times `channels`")
+    given = _in_the_channels_order(names, list(settings.channels)) if settings.window == 1 else names
     return lambda inputs: predict(pandas.DataFrame(inputs.reshape(len(inputs), -1), columns=given)[names])
+
+
+def _in_the_channels_order(names: list[str], channels: list[str]) -> list[str]:
+    """Names that say nothing of the channels are taken to be in their order."""
+    meant = [channel_named(name, channels) for name in names]
+    if set(meant) == set(channels):
+        return [names[meant.index(channel)] for channel in channels]
+    if any(found not in (None, channel) for found, channel in zip(meant, channels, strict=True)):
+        raise BadInput(f"it was fitted on the columns {', '.join(names)}; put `channels` in that order")
+    return names
 
 
 def _classifier(settings: OwnSettings, estimator: Any) -> OwnDetector:

@@ -1,6 +1,5 @@
 """A user's ONNX file, with one input for all of a window or one for each channel."""
 
-import re
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from gridbench.core.arrays import Floats
 from gridbench.core.errors import BadInput
+from gridbench.models.detectors.own.column_names import channel_named
 from gridbench.models.detectors.own.settings import OwnSettings
 
 TYPES: dict[str, Any] = {"tensor(float)": np.float32, "tensor(double)": np.float64, "tensor(float16)": np.float16}
@@ -40,6 +40,9 @@ class OnnxModel:
     def _run(self, inputs: Floats) -> Any:
         parts = [inputs] if self._columns is None else self._by_channel(inputs, self._columns)
         feed = {port.name: _as_type(part, port) for port, part in zip(self._ports, parts, strict=True)}
+        for port in self._ports:
+            if (rank := feed[port.name].ndim) != len(port.shape):
+                raise ValueError(f"its input {port.name} has {len(port.shape)} axes, and a batch of windows has {rank}")
         return self._session.run(None, feed)[0]
 
     def _by_channel(self, inputs: Floats, columns: list[int]) -> list[Floats]:
@@ -80,23 +83,18 @@ def _open(path: Path) -> Any:
 
 
 def _columns_of(ports: list[Any], settings: OwnSettings, path: Path) -> list[int]:
-    """Match each input to a channel. Exporters put _ for the characters of a name that they cannot take."""
+    """Match each input to a channel."""
     channels = list(settings.channels)
     columns = []
     for port in ports:
-        matches = [name for name in channels if name == port.name]
-        matches = matches or [name for name in channels if _plain(name) == _plain(port.name)]
-        if len(matches) != 1:
+        channel = channel_named(port.name, channels)
+        if channel is None:
             names = ", ".join(one.name for one in ports)
             raise BadInput(f"{path} has the inputs {names}, and each must be named after one of `channels`")
-        columns.append(channels.index(matches[0]))
+        columns.append(channels.index(channel))
     if unused := [name for column, name in enumerate(channels) if column not in columns]:
         raise BadInput(f"{path} has no input for {', '.join(unused)}; take that out of `channels`")
     return columns
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"\W", "_", name).casefold()
 
 
 def _as_type(values: Floats, port: Any) -> Any:

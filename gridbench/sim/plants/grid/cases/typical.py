@@ -83,7 +83,9 @@ def _governed(case: Case, generators: list[Generator]) -> list[Generator]:
     if any(machine.governor or machine.damping_pu for _, machine in machines):
         rotating = [(one, machine) for one, machine in machines if one.kind == "machine" and not machine.is_infinite]
         if free := [one.bus for one, machine in rotating if not machine.governor]:
-            case.remarks.assumed.append(f"A constant turbine power, for want of a governor: {buses_in_words(free)}.")
+            case.remarks.assumed.append(
+                f"A constant turbine power, for want of a governor with any gain: {buses_in_words(free)}."
+            )
         return generators
     # The detailed engine runs a GENCLS as its file has it, since a governor would damp it.
     classical = [one.bus for one, _ in machines if one.is_classical]

@@ -100,7 +100,7 @@ def results(released):
 
     def outcome(tree, *arguments):
         result, _ = play(tree, *arguments)
-        summaries = {str(file): json.loads(file.read_text()) for file in Path("out").glob("runs/*/summary.json")}
+        summaries = {str(file): json.loads(file.read_text()) for file in Path("out").rglob("summary.json")}
         return {"result": result, **summaries}
 
     with dask_cluster() as address:

@@ -24,6 +24,8 @@ _MAY_BE_A_NUMBER = (
 )
 _DIGITS_BUT_NO_NUMBER = f"^({numbers.CODE}|{times.COMPACT_DATE})$"
 
+_SHORT_NUMBER = r"^[-+]?\d[\d.,]* ?(k|K|M|G|T|B|Mil|Bil|Tri)$"  # as dashboards write them
+
 
 def _may_be_numbers(cells: Texts) -> Any:
     has_digits = pc.match_substring_regex(cells, _MAY_BE_A_NUMBER)
@@ -72,6 +74,8 @@ def add_column(table: Table, name: str, column: Any, unit: str, decimal: str) ->
         plain = {cell: _without(unit, cell) for cell in with_unit}
         readings = [plain.get(cell, cell) for cell in cells]
         different = pa.array([plain.get(cell, cell) for cell in different.to_pylist()])
+    if not units.known(unit):
+        _check_no_multipliers(table, name, different, readings)
     counts = np.bincount(encoded.indices.to_numpy())
     present = counts[~np.asarray(pc.is_in(pc.utf8_lower(different), pa.array(numbers.MISSING)))].sum()
     if 2 * counts[np.asarray(_may_be_numbers(different))].sum() < present:
@@ -91,6 +95,19 @@ def add_column(table: Table, name: str, column: Any, unit: str, decimal: str) ->
     if parsed.units:
         unit = units.to_one_unit(table, name, parsed.values, parsed.units, unit)
     add_numbers(table, name, parsed.values, unit)
+
+
+def _check_no_multipliers(table: Table, name: str, different: Texts, cells: Sequence[str]) -> None:
+    """Refuse a column such as 950, 1.05 K, whose K could mean a thousand or kelvin."""
+    short = different.filter(pc.match_substring_regex(different, _SHORT_NUMBER)).to_pylist()
+    are_codes = all(re.fullmatch(numbers.CODE, cell) and not cell.endswith("K") for cell in short)  # as in bus 1B
+    if are_codes:
+        return
+    plain = different.filter(pc.match_substring_regex(different, r"^[-+]?\d[\d.,]*$"))
+    if len(plain):
+        cause = f"{short[0]!r} in column {name!r} may end in a multiplier, since {plain[0].as_py()!r} has no unit"
+        advice = "export the numbers in full, or if that is their unit, put it in the column's title"
+        raise table.error(list(cells).index(short[0]), f"{cause}; {advice}")
 
 
 def add_values(table: Table, name: str, channel_column: str, column: Any, unit: str, decimal: str) -> None:
@@ -150,7 +167,9 @@ def _stated_unit(name: str, in_row_of_units: str) -> str:
     if re.fullmatch(r"(?i)m?hz", name):
         return name
     in_name = UNIT_IN_NAME.fullmatch(name)
-    if not in_name or in_name[3] == "S":  # as in V_S, which is a phase
+    if not in_name:
+        return units.within_title(name)
+    if in_name[3] == "S":  # as in V_S, which is a phase
         return ""
     unit = in_name[2] or in_name[3] or ""
     return "" if numbers.is_missing(unit) else unit

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gridbench.core.errors import BadInput
-from gridbench.ingest.files import numbers, times, units
+from gridbench.ingest.files import numbers, time_zones, times, units
 from gridbench.ingest.files.cells import Cells, Row, is_value
 from gridbench.ingest.files.options import ReadOptions, ask
 from gridbench.ingest.files.row_names import unnamed_column, with_clock_apart
@@ -73,7 +73,7 @@ def _is_unit(cell: str) -> bool:
         return True
     if len(cell) == 1:
         return cell.casefold() in "vawsh%°m"  # other letters are more often names
-    return bool(units.known(cell)) or cell.casefold() in times.UNIT_NS
+    return bool(units.known(cell)) or cell.casefold() in times.UNIT_NS or time_zones.is_zone(cell)
 
 
 def _is_units(row: list[str]) -> bool:

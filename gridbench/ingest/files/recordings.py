@@ -1,6 +1,5 @@
 """A table as streams: which columns are which sensor's channels."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -26,7 +25,6 @@ from gridbench.ingest.files.table import UNIT_IN_NAME, Table, bare
 from gridbench.wire import fdr
 
 _LABEL = ("label", "truth", "class")
-_UNIT_AT_THE_END = re.compile(r".+_(kv|kw|mw|kwh|kvar|mvar|kva|pu)", re.IGNORECASE)
 ANY_SOURCE = "recording"
 NAMED = 6
 RATES_AGREE_WITHIN = 0.1
@@ -77,6 +75,8 @@ def describe_file(path: Path, options: ReadOptions, known: Sequence[Group]) -> d
         summary["text_columns"] |= by_channel["text_columns"]
     except BadInput as error:
         played, remarks = str(error).removeprefix(f"{path}: "), table.doubts
+    for name, channel in summary["channels"].items():
+        channel["unit"] = channel["unit"] or units.at_the_end(name) or None
     return {"kind": "table", "file": str(path)} | summary | {"recording": played, "remarks": remarks}
 
 
@@ -183,12 +183,12 @@ class _Reader:
         columns: Columns = {}
         names = {*RESERVED_CHANNELS, "unit", *(channel.name for channel in taken or ())}
         for title in titles:
-            in_name, at_end = UNIT_IN_NAME.fullmatch(title), _UNIT_AT_THE_END.fullmatch(title)
+            in_name = UNIT_IN_NAME.fullmatch(title)
             name = (in_name[1] if in_name and in_name[1] and in_name[2] else title).removeprefix(prefix)
             while name in names:
                 name += "_"
             names.add(name)
-            unit = self._table.stated_unit(title) or (_unit_at_the_end(at_end[1]) if at_end else "")
+            unit = self._table.stated_unit(title) or units.at_the_end(title)
             try:
                 columns[Channel(check_name(name), unit)] = self._table.numbers[title]
             except ValueError as error:
@@ -205,11 +205,6 @@ class _Reader:
                 columns |= self._plain([title for title in table.numbers if title not in own], taken=columns)
                 return self._stream("" if self._name else group.streams[0], columns)
         return None
-
-
-def _unit_at_the_end(written: str) -> str:
-    """Read the unit of a name such as p_mw. Where all is in lower case, a grid's power is in MW."""
-    return "MW" if written == "mw" else units.symbol(written)
 
 
 def _unlabelled(shape: tuple[int, ...]) -> Labels:
@@ -238,6 +233,8 @@ def _chosen(table: Table, options: ReadOptions) -> Table:
     for pattern in options.columns:
         folded = pattern.casefold()
         found = [name for name in table.numbers if folded == name.casefold() or fnmatchcase(name.casefold(), folded)]
+        if pattern in table.numbers:
+            found = [pattern]
         if not found:
             raise BadInput(f"{table.path}: {unknown('column', pattern, table.numbers)}")
         chosen |= {name: table.numbers[name] for name in found}

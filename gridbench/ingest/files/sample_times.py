@@ -30,8 +30,12 @@ def sample_times(table: Table, options: ReadOptions, is_whole_file: bool) -> tup
     time_ns = table.time_ns
     rate_hz = table.rate_hz if is_whole_file or time_ns is None else options.rate_hz or times.rate_of(time_ns)
     if rate_hz is None:
-        cause = "has no time column" if time_ns is None else "has too few times to show a rate"
-        raise BadInput(f"{table.path}: {cause}; {ask('rate_hz', '10')}")
+        if time_ns is not None:
+            raise BadInput(f"{table.path}: has too few times to show a rate; {ask('rate_hz', '10')}")
+        raise BadInput(
+            f"{table.path}: has no time column; {ask('rate_hz', '10')}. "
+            f"If a column does hold the times, {ask('time_column', 'NAME')} instead"
+        )
     period_ns = SECOND_NS / rate_hz
     if time_ns is None:
         return np.rint(np.arange(len(table)) * period_ns).astype(np.int64), rate_hz

@@ -12,6 +12,7 @@ from gridbench.core.arrays import Floats, Ints, Labels, distinct, finite
 from gridbench.core.clock import SECOND_NS, iso
 from gridbench.core.errors import BadInput, unknown
 from gridbench.core.streams import LARGEST_READING
+from gridbench.ingest.files import phases
 
 EARLIEST_DATE_NS = 10**8 * SECOND_NS  # smaller times count from the start of the recording
 UNIT_IN_NAME = re.compile(r"(.*?)\s*(?:[(\[]([^()\[\]]*)[)\]]|_(m?hz|rad|deg|ms|us|ns|s))", re.IGNORECASE)
@@ -25,6 +26,7 @@ class Table:
     texts: dict[str, Labels] = field(default_factory=dict)
     moments: dict[str, Any] = field(default_factory=dict)  # the columns that a typed file says are times
     units: dict[str, str] = field(default_factory=dict)
+    zones: dict[str, str] = field(default_factory=dict)  # the time zones that the row of units gives
     time_ns: Ints | None = None
     rate_hz: float | None = None
     read_as: list[str] = field(default_factory=list)
@@ -43,6 +45,7 @@ class Table:
 
     def names_for(self, titles: list[str]) -> list[str]:
         """Give each column a name of its own, and remark on the titles that are used more than once."""
+        titles = phases.without_brackets(titles)
         names = distinct_names(titles)
         renamed = [name for name, title in zip(names, titles, strict=True) if title.split() not in ([], name.split())]
         if renamed:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from gridbench.core.arrays import Ints
 from gridbench.core.errors import BadInput
-from gridbench.ingest.files import long_texts, record_types, times, written_times
+from gridbench.ingest.files import long_texts, record_types, time_zones, times, written_times
 from gridbench.ingest.files.captures import read_capture
 from gridbench.ingest.files.cells import Cells, Row, cells_of, read_lines
 from gridbench.ingest.files.columns import add_column, add_numbers, add_values, decimal_mark
@@ -67,10 +67,9 @@ def _by_format(path: Path, options: ReadOptions) -> Table:
         columns, lines = read_json_lines(path, options.encoding)
         return _of_typed_columns(path, columns, options, "JSON", lines)
     if suffix == ".mat":
-        columns, others = read_matlab(path)
+        columns, remarks = read_matlab(path, options.time_column)
         table = _of_typed_columns(path, columns, options, "MATLAB")
-        if others:
-            table.doubts.append(f"These are no series of real numbers as long as the rest: {', '.join(others)}.")
+        table.doubts += remarks
         return table
     if read := {".xlsx": read_excel, ".xlsm": read_excel, ".xls": read_old_excel}.get(suffix):
         return _of_cells(path, read(path, options), options)
@@ -180,9 +179,12 @@ class _Columns:
     def __init__(self, table: Table, names: list[str], decimal: str, options: ReadOptions) -> None:
         self._table, self._decimal, self._options = table, decimal, options
         self._long = value_and_channel_columns(names)
+        self._has_zone_column = any(map(time_zones.COLUMN.fullmatch, names))
         self._values: tuple[Any, str] | None = None
 
     def add(self, name: str, cells: Any, unit: str) -> None:
+        if zone := time_zones.in_title(f"({unit})"):
+            self._table.zones[name] = zone
         if self._long and name == self._long.value:
             self._values = cells, unit
         else:
@@ -193,10 +195,11 @@ class _Columns:
         # The sample only says which way to try first, and each way checks every cell.
         sample = long_texts.spread_over(column, SAMPLED_CELLS)
         if any(map(times.is_date, sample)):
-            if any(map(names_a_moment, sample)):
+            if any(map(names_a_moment, sample)) and not self._has_zone_column:
                 with contextlib.suppress(times.UnclearTime):  # that matters only if it is the time column
                     doubts: list[str] = []
-                    time_ns = written_times.from_text(column, name, self._options, doubts)
+                    zone = time_zones.in_title(f"({unit})")
+                    time_ns = written_times.from_text(column, name, self._options, doubts, zone)
                     self._table.moments[name] = time_ns.view("datetime64[ns]")
                     self._table.doubts += doubts
                     return

@@ -3,19 +3,23 @@
 import functools
 import re
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gridbench.core.arrays import Floats, Ints, Labels
-from gridbench.ingest.files import frequencies, numbers, numeric_times, times, written_times
+from gridbench.ingest.files import frequencies, numbers, numeric_times, time_zones, times, units, written_times
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.ingest.files.table import UNIT_IN_NAME, Table, bare
 
 _LONGER_NAME = re.compile(r".*[ _.](date[ _]?)?time([ _]?stamp)?([ _]utc)?")
 _SAYS_SECONDS = re.compile(r"sec(ond)?s?|tout")  # tout is Simulink's
 _SAYS_DATE = re.compile(r"date|day|datum")
+_SAYS_HOUR = re.compile(r"(hour|hr)([ _]?(end(ing)?|beginning))?|he")
+_WITH_UNIT = re.compile(r"(?i)(?:t|time|zeit|elapsed)(?: ?/ ?| in |_)(ns|[u\u00b5\u03bc]s|ms|s|sec|seconds|min|h)")
+_MINUTES_AND_SECONDS = re.compile(r"[0-5]?\d:[0-5]\d[.,]\d+")
 _MIDNIGHT = re.compile(r"[T ]00:00(:00)?$")
 SAMPLED_CELLS = 25
 IN_ORDER_SHARE = 0.9
@@ -24,6 +28,7 @@ IN_ORDER_SHARE = 0.9
 def add_time(table: Table, options: ReadOptions, named: bool) -> None:
     if not options.time_column:
         _spell_out_day_numbers(table)
+        _spell_out_hours(table)
     names = [table.find(options.time_column)] if options.time_column else _best(table, named)
     if not names:
         table.rate_hz = options.rate_hz
@@ -34,6 +39,8 @@ def add_time(table: Table, options: ReadOptions, named: bool) -> None:
     except times.UnclearTime as error:
         raise table.error(error.row, str(error)) from None
     table.read_as.append(f"time from {' and '.join(map(repr, names))}, as {how}")
+    for unused in filter(time_zones.COLUMN.fullmatch, (*table.texts, *table.numbers)):
+        table.doubts.append(f"The zone in {unused!r} is not applied to the times.")
     table.time_ns = time_ns
     table.rate_hz = options.rate_hz or times.rate_of(np.sort(time_ns))
     table.sort_by_time()
@@ -55,6 +62,26 @@ def _spell_out_day_numbers(table: Table) -> None:
             table.doubts.append(f"The numbers in {name!r} are taken as {days.name}.")
 
 
+def _spell_out_hours(table: Table) -> None:
+    """Markets give a date and the number of an hour, where the date alone would time a whole day's rows alike."""
+    name = next((name for name in table.numbers if _SAYS_HOUR.fullmatch(bare(name))), None)
+    if name is None or not np.isin(table.numbers[name], range(26)).all():  # a 25th hour is refused with its line
+        return
+    best = _best(table, named=True)
+    days = table.texts.get(best[0]) if len(best) == 1 else None
+    if days is None or not _mostly(times.is_date, days) or _mostly(names_a_moment, days):
+        return
+    if len(set(days)) == len(days):
+        return
+    minutes = np.zeros(len(table))
+    for column, values in list(table.numbers.items()):
+        if bare(column) == "minute" and np.isin(values, range(60)).all():
+            minutes = table.numbers.pop(column)
+    clocks = zip(table.numbers.pop(name), minutes, strict=True)
+    table.texts[name] = np.array([f"{hour:02.0f}:{minute:02.0f}" for hour, minute in clocks], object)
+    table.doubts.append(f"The numbers in {name!r} are taken as hours of the clock: 1 is 01:00, and 24 ends the day.")
+
+
 def _best(table: Table, named: bool) -> list[str]:
     """Choose the first column or pair of columns that could be the time, among those that tell most rows apart."""
     dates = [name for name, cells in table.texts.items() if _mostly(times.is_date, cells)]
@@ -63,11 +90,13 @@ def _best(table: Table, named: bool) -> list[str]:
     counts = [name for name, values in table.numbers.items() if _could_count_time(name, values)]
     first = list(table.numbers.items())[:1]
     counts += [name for name, values in first if not named and values[0] > 1e8 and _is_in_order(values)]
+    counts += [name for name, cells in table.texts.items() if _holds_minutes_and_seconds(name, cells)]
     candidates = [[day, clock] for day in days for clock in clocks]
     paired = {name for pair in candidates for name in pair}  # each tells no more rows apart than its pair does
     candidates += [[name] for name in (*table.moments, *dates, *clocks, *counts) if name not in paired]
     if len(candidates) < 2:
         return candidates[0] if candidates else []
+    candidates = _utc_twin_first(candidates)
     columns = table.numbers | table.texts | table.moments
 
     @functools.cache
@@ -82,6 +111,27 @@ def _best(table: Table, named: bool) -> list[str]:
     return next(names for names in candidates if distinct(*names) >= IN_ORDER_SHARE * most)
 
 
+def _utc_twin_first(candidates: list[list[str]]) -> list[list[str]]:
+    """Where the first time is also given in UTC, prefer that, since it has no change of clocks."""
+    stem = time_zones.without_zone(candidates[0][-1])
+    in_utc = [names for names in candidates if time_zones.in_title(names[-1]) in ("UTC", "GMT")]
+    twins = [names for names in in_utc if len(names) == 1 and time_zones.without_zone(names[0]) == stem]
+    return twins + candidates
+
+
+def _holds_minutes_and_seconds(name: str, cells: Labels) -> bool:
+    return times.is_name_of_time(name) and _mostly(lambda cell: bool(_MINUTES_AND_SECONDS.fullmatch(cell)), cells)
+
+
+def _stated_zones(table: Table, names: list[str]) -> Any:
+    """Give the zone of the time's titles or units, or else take out a column that names each row's."""
+    for name in names:
+        if zone := time_zones.in_title(name) or table.zones.get(name):
+            return zone
+    column = next(filter(time_zones.COLUMN.fullmatch, table.texts), None)
+    return pa.array(table.texts.pop(column), pa.string()) if column else None
+
+
 def _mostly(test: Callable[[str], bool], cells: Labels) -> bool:
     """Try cells from all over a column. They only propose it: once it is chosen, each cell must be a time."""
     rows = np.random.default_rng(0).integers(len(cells), size=SAMPLED_CELLS)
@@ -92,6 +142,8 @@ def _mostly(test: Callable[[str], bool], cells: Labels) -> bool:
 
 def _could_count_time(name: str, values: Floats) -> bool:
     """A name such as `backup time` may as well be that of a reading, so its values must also run on."""
+    if _WITH_UNIT.fullmatch(name):
+        return _is_in_order(values) or times.is_name_of_time(name)
     return times.is_name_of_time(name) or bool(_LONGER_NAME.fullmatch(bare(name)) and _is_in_order(values))
 
 
@@ -106,15 +158,22 @@ def _taken_out(table: Table, names: list[str], options: ReadOptions) -> tuple[In
     name = names[0]
     if name in table.moments:
         return times.from_moments(table.moments.pop(name)), "dates and times"
+    if name in table.texts and _holds_minutes_and_seconds(name, table.texts[name]):
+        table.doubts.append(f"The times in {name!r} are taken as minutes and seconds.")
+        cells = pa.array(table.texts.pop(name), pa.string())
+        return written_times.from_minutes_and_seconds(cells), "minutes and seconds"
     if name in table.texts:
+        zones = _stated_zones(table, names)
         cells, *clocks = (pa.array(table.texts.pop(one), pa.string()) for one in names)
         if clocks:
             days = cells.dictionary_encode()
             cells = pc.replace_substring_regex(days.dictionary, _MIDNIGHT.pattern, "").take(days.indices)
             cells = pc.binary_join_element_wise(cells, *clocks, " ")
-        return written_times.from_text(cells, names[-1], options, table.doubts), "dates and times"
+        return written_times.from_text(cells, names[-1], options, table.doubts, zones), "dates and times"
     in_name = UNIT_IN_NAME.fullmatch(name)
     stated = (table.units.pop(name, None) or (in_name and in_name[3]) or "").casefold()
+    if not stated and (with_unit := _WITH_UNIT.fullmatch(name)):
+        stated = units.symbol(with_unit[1].casefold())
     unit = options.time_unit or (stated if stated in times.UNIT_NS else None)
     unit = unit or ("s" if _SAYS_SECONDS.fullmatch(bare(name)) else None)
     values = table.numbers.pop(name)

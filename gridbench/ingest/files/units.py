@@ -1,5 +1,6 @@
 """Units as titles and cells write them. The letter case of a prefix matters, since mW is not MW."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -44,6 +45,21 @@ def known(written: str) -> Unit | None:
     if above not in _KNOWN or (stroke and below not in _KNOWN):
         return None
     return Unit(_KNOWN[above].base + stroke + below, _KNOWN[above].power)
+
+
+def within_title(title: str) -> str:
+    """Find a unit in brackets that more words follow, as in `Load [MW] - DE`. A lone (A) there may be a phase."""
+    bracketed = re.findall(r"\[([^\[\]]+)\]|\((?![ANS]\))([^()]+)\)", title)
+    found = [square or round_ for square, round_ in bracketed if known(square or round_)]
+    return found[0] if len(found) == 1 else ""
+
+
+def at_the_end(title: str) -> str:
+    """Read the unit of a name such as p_mw. Where all is in lower case, a grid's power is in MW."""
+    match = re.fullmatch(r"(?i).+_(kv|kw|mw|kwh|kvar|mvar|kva|pu)", title)
+    if not match:
+        return ""
+    return "MW" if match[1] == "mw" else symbol(match[1])
 
 
 def converted(values: Floats, given: str, wanted: str) -> Floats | None:

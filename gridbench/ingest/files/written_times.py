@@ -21,19 +21,20 @@ _INTERVALS = (
     r"^(.*?) +[-\x{2013}] +\d+[-/.]\d+[-/.]\d+$",
 )
 _MORE_THAN_A_TIME = r"[^ -~]| - |:.*/|[A-Z]T|UTC"  # an odd space, an interval or a zone; most columns have none
+_END_OF_DAY = r"(^|[ T])24(:00(?::00(?:[.,]0+)?)?(?:$|[^:.,\d]))"
 EARLIEST_NS, LATEST_NS = np.array(["1900", "2201"], "datetime64[ns]").astype(np.int64)
 ROWS_AT_ONCE = 200_000
 
 Texts = Any  # an Arrow array of strings
 
 
-def from_text(cells: Texts, title: str, options: ReadOptions, doubts: list[str]) -> Ints:
+def from_text(cells: Texts, title: str, options: ReadOptions, doubts: list[str], stated_zones: Any = None) -> Ints:
     """Read dates with times, times of day alone, or intervals. A time with no zone is taken as UTC."""
     time_ns = _iso_8601_ns(cells)
     if time_ns is not None:
-        return time_zones.to_utc(_checked(time_ns, cells), cells, None, title, doubts)
+        return time_zones.to_utc(_checked(time_ns, cells), cells, None, title, doubts, stated_zones)
     if not pc.any(pc.match_substring_regex(cells, _MORE_THAN_A_TIME)).as_py():
-        return time_zones.to_utc(_as_written_ns(cells, options), cells, None, title, doubts)
+        return time_zones.to_utc(_as_written_ns(cells, options), cells, None, title, doubts, stated_zones)
     cells = pc.replace_substring_regex(cells, r"\pZ", " ")  # such as the narrow space before AM
     last_zones = time_zones.named_at_the_end(cells)
     zones = None
@@ -41,11 +42,11 @@ def from_text(cells: Texts, title: str, options: ReadOptions, doubts: list[str])
     if starts is not cells:
         doubts.append(f"Each row is timed by the start of its interval in {title!r}.")
         zones = time_zones.named_at_the_end(starts)
-    if last_zones is not None and (starts is cells or not time_zones.IN_TITLE.fullmatch(title)):
+    if last_zones is not None and (starts is cells or not time_zones.in_title(title)):
         zones = last_zones if zones is None else pc.coalesce(zones, last_zones)
     if zones is not None:
         starts = pc.replace_substring_regex(starts, time_zones.AT_THE_END, r"\1")
-    return time_zones.to_utc(_as_written_ns(starts, options), starts, zones, title, doubts)
+    return time_zones.to_utc(_as_written_ns(starts, options), starts, zones, title, doubts, stated_zones)
 
 
 def _starts(cells: Texts) -> Texts:
@@ -56,7 +57,24 @@ def _starts(cells: Texts) -> Texts:
     return cells if starts.equals(cells) else starts
 
 
+def from_minutes_and_seconds(cells: Texts) -> Ints:
+    """Read times such as 15:07.1, which a spreadsheet saves without their hours."""
+    cells = pc.replace_substring_regex(cells, r"^(\d:)", r"0\1")
+    time_ns = _parsed(_joined("1970-01-01 00:", cells), cells)
+    hour_ns = time_zones.HOUR_NS
+    return time_ns + hour_ns * np.cumsum(np.diff(time_ns, prepend=time_ns[0]) < -hour_ns // 2)
+
+
 def _as_written_ns(cells: Texts, options: ReadOptions) -> Ints:
+    """Read times with no regard to their zones. 24:00 is the midnight that ends its day."""
+    ends_day = np.asarray(pc.match_substring_regex(cells, _END_OF_DAY))
+    if not ends_day.any():
+        return _within_days_ns(cells, options)
+    time_ns = _within_days_ns(pc.replace_substring_regex(cells, _END_OF_DAY, r"\100\2"), options)
+    return time_ns if is_clock(cells[0].as_py()) else np.where(ends_day, time_ns + DAY_NS, time_ns)
+
+
+def _within_days_ns(cells: Texts, options: ReadOptions) -> Ints:
     first = cells[0].as_py()
     if is_clock(first):
         if first.count(":") == 1 and len(cells.unique()) < len(cells):

@@ -4,18 +4,16 @@ import fcntl
 import logging
 import os
 import signal
-import site
 import sys
-import sysconfig
 from collections.abc import Callable
 from multiprocessing.connection import Connection
-from pathlib import Path
 from typing import Any
 
 from gridbench.core.errors import BadInput, GridbenchError
 from gridbench.core.plugins import users_code
 from gridbench.core.threads import limit_threads
 from gridbench.hosting.messages import Call, Outcome, Question
+from gridbench.hosting.users_files import UsersFiles
 
 _bench: Connection
 _object: Any = None
@@ -44,23 +42,6 @@ class _KeptLog(logging.Handler):
         self.lines.append(self.format(record))
 
 
-class _UsersModules:
-    """Finds the files of the modules that are neither Python's, nor an installed library's, nor gridbench's."""
-
-    def __init__(self) -> None:
-        libraries = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
-        self._others = tuple(f"{folder}{os.sep}" for folder in (*libraries, Path(__file__).parents[1]))
-        self._known = set(sys.modules)
-
-    def new_files(self) -> tuple[str, ...]:
-        if len(sys.modules) == len(self._known):
-            return ()
-        modules = dict(sys.modules)
-        new, self._known = modules.keys() - self._known, set(modules)
-        files = (getattr(modules[name], "__dict__", {}).get("__file__") for name in new)
-        return tuple(file for file in files if isinstance(file, str) and not file.startswith(self._others))
-
-
 def _end_with_the_bench(lifeline: int) -> None:
     """Have the system kill this process and its own children when the pipe closes, whatever they are doing then."""
     if sys.platform == "linux":
@@ -76,7 +57,7 @@ def main(socket: int, lifeline: int) -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     os.set_inheritable(socket, False)
     _bench = Connection(socket)
-    modules, kept = _UsersModules(), _KeptLog()
+    users_files, kept = UsersFiles(), _KeptLog()
     log = logging.getLogger("gridbench")
     log.addHandler(kept)
     log.propagate = False
@@ -87,7 +68,7 @@ def main(socket: int, lifeline: int) -> None:
             return
         log.setLevel(logging.DEBUG if call.is_verbose else logging.WARNING)
         outcome = _outcome_of(call)
-        _bench.send(outcome._replace(files=modules.new_files(), log=tuple(kept.lines)))
+        _bench.send(outcome._replace(files=users_files.take_new(), log=tuple(kept.lines)))
         kept.lines.clear()
 
 

@@ -54,7 +54,7 @@ class Hosted:
         self._build(self._kept, math.inf)
 
     def files(self) -> list[str]:
-        """Settle which modules of the user's it is made of. Call this once it has been loaded and tried."""
+        """Settle which files of the user's it is made of. Call this once it has been loaded and tried."""
         assert self._kept is not None
         digests = self._kept.process.digests
         if self._kept.files is None:
@@ -87,6 +87,8 @@ class Hosted:
     def _process(self) -> ChildProcess:
         with self._starting:
             check_still_wanted()
+            if self._kept and self._kept.holder is self and self._kept.process.has_died_unnoticed:
+                raise ProcessEnded(self._kept.process.how_it_ended())  # between two calls, and its state is gone
             if self._kept is None or not self._claim(self._kept):
                 self._kept = self._take_process()
             if not self._kept.is_built:
@@ -125,7 +127,7 @@ class Hosted:
     def _take_process(self) -> _Kept:
         surroundings = os.getcwd(), tuple(os.environ.items()), tuple(sys.path)  # noqa: PTH109
         with _choosing:
-            for kept in [one for one in _kept if one.holder is None or not one.process.is_alive]:
+            for kept in [one for one in _kept if _may_be_discarded(one)]:
                 is_outdated = kept.key == self._key and kept.process.is_outdated
                 if is_outdated or kept.surroundings != surroundings or not kept.process.is_alive:
                     _discard(kept)
@@ -139,6 +141,11 @@ class Hosted:
                 _discard(kept)
             _kept.append(found)
             return found
+
+
+def _may_be_discarded(kept: _Kept) -> bool:
+    """A run must first learn that its process has died."""
+    return kept.holder is None or not (kept.process.is_alive or kept.process.has_died_unnoticed)
 
 
 def _discard(kept: _Kept) -> None:

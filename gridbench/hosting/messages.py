@@ -24,5 +24,5 @@ class Outcome(NamedTuple):
 
     value: Any = None
     error: Exception | None = None
-    files: tuple[str, ...] = ()  # the user's modules that have been imported since the last outcome
+    files: tuple[str, ...] = ()  # the user's files that have been imported or read since the last outcome
     log: tuple[str, ...] = ()

@@ -1,7 +1,6 @@
 """One child process, and the calls to it. Whatever it does, a call ends in an answer or in ProcessEnded."""
 
 import contextlib
-import hashlib
 import logging
 import math
 import os
@@ -13,7 +12,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from multiprocessing import Pipe
-from pathlib import Path
 from typing import Any
 
 import psutil
@@ -21,6 +19,7 @@ import psutil
 from gridbench.core.errors import GridbenchError
 from gridbench.core.worker import GivenUp, check_still_wanted, is_past_its_grace
 from gridbench.hosting.messages import Call, Outcome, Question
+from gridbench.hosting.users_files import digest_of
 
 LOOK_EVERY_S = 0.02
 _PROGRAM = "import sys; from gridbench.hosting.child import main; main(*map(int, sys.argv[1:]))"
@@ -51,15 +50,19 @@ class ChildProcess:
         self._is_killed = False
         self._loaded_bytes = 0
         self.allowed_growth_bytes = math.inf
-        self.digests: dict[str, str] = {}  # of the user's modules that it has imported, by their files
+        self.digests: dict[str, str] = {}  # of the user's files that it has imported or read
 
     @property
     def is_alive(self) -> bool:
         return not self._is_killed and self._process.poll() is None
 
     @property
+    def has_died_unnoticed(self) -> bool:
+        return not self._is_killed and self._process.poll() is not None
+
+    @property
     def is_outdated(self) -> bool:
-        return any(_digest_of(file) != digest for file, digest in list(self.digests.items()))
+        return any(digest_of(file) != digest for file, digest in list(self.digests.items()))
 
     def note_its_size(self) -> None:
         """Count its growth from now."""
@@ -73,11 +76,11 @@ class ChildProcess:
                 self._connection.send_bytes(message)
                 outcome = self._await_outcome(served, within_s)
             except (EOFError, OSError, pickle.UnpicklingError):
-                raise ProcessEnded(self._how_it_ended()) from None
+                raise ProcessEnded(self.how_it_ended()) from None
             except BaseException:  # an answer may still come, and would be taken for the next call's
                 self.kill()
                 raise
-        self.digests |= {file: _digest_of(file) for file in outcome.files}
+        self.digests |= {file: digest_of(file) for file in outcome.files}
         for line in outcome.log:
             log.debug("%s", line)
         if outcome.error:
@@ -131,7 +134,7 @@ class ChildProcess:
         except psutil.Error:
             return 0
 
-    def _how_it_ended(self) -> str:
+    def how_it_ended(self) -> str:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(1)
         self.kill()
@@ -154,10 +157,3 @@ def _answer(question: Question, served: object) -> Outcome:
         AssertionError,
     ) as error:
         return Outcome(error=error)
-
-
-def _digest_of(file: str) -> str:
-    try:
-        return hashlib.sha256(Path(file).read_bytes()).hexdigest()
-    except OSError:
-        return ""

@@ -132,6 +132,9 @@ def reference_to(description: Mapping[str, Any], name: str) -> str:
         if not isinstance(data.get(kind), str | Path | None):
             data[kind] = objects.reference_to(data[kind])
     data = {key: str(value) if isinstance(value, Path) else value for key, value in data.items()}
+    replaced = _described.get(str(data.get("like")))
+    if replaced and all(replaced.get(key) == value for key, value in data.items() if key != "like"):
+        return str(data["like"])  # the very model that it is to replace
     reference = f"{DESCRIBED}{hashlib.sha256(repr(data).encode()).hexdigest()[:16]}>:{name}"
     _described[reference] = data
     return reference

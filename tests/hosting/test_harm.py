@@ -67,7 +67,7 @@ def test_a_live_run_goes_on_and_names_the_detector(harm):
     assert bench.summary["passed"] is False
     (problem,) = bench.summary["problems"]
     assert problem["text"].startswith("culprit ")
-    assert cause in str([problem, bench.summary["remarks"]])
+    assert cause in problem["text"]
 
 
 @pytest.mark.parametrize("harm", HARMS)
@@ -81,6 +81,16 @@ def test_a_virtual_drill_goes_on_and_names_the_attack(play, harm):
     assert summary["detectors"]["fault"]["availability"] == 1
     assert problems(summary)["attack"].startswith("The attack of culprit failed")
     assert HARMS[harm][1].replace("no answer", "did not answer") in problems(summary)["attack"]
+
+
+def test_a_death_between_two_calls_fails_the_run_and_its_replay():
+    with dialled_in(detectors={"own": detector("own", source="dev")}) as (bench, link):
+        os.kill(pids("own")[0], signal.SIGKILL)
+        until(lambda: has_ended(pids("own")[0]))
+        with Sender(link.sendall):
+            until(lambda: bench.run.status.detectors["own"].seen == "normal")
+    assert "ended by signal 9" in problems(bench.summary)["detector"]
+    assert "ended by signal 9" in problems(gridbench.replay("run", report=False))["detector"]
 
 
 def test_the_command_fails_with_a_summary_when_a_detector_exits_with_0():

@@ -1,12 +1,16 @@
 """Functions, modules and attack classes that exist only in the calling program, as in a notebook."""
 
+import importlib
 import os
+import subprocess
+import sys
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from support import GRID, samples
+from support import GRID, samples, write_yaml
 
 import gridbench
 
@@ -33,6 +37,29 @@ def test_a_function_runs_in_another_process_with_the_values_that_it_closes_over(
         return CARD | {"callable": score, "output": "score", "threshold": 0.04}
 
     assert [run(FAULT, bench=bench_with(model(gain)))["detectors"]["own"]["detected"] for gain in (1, 0)] == [1, 0]
+
+
+def test_a_function_of_a_module_is_tested_as_the_program_has_it_and_not_as_its_file_does(monkeypatch):
+    Path("tuned.py").write_text("GAIN = 1\ndef score(w): return GAIN * abs(w[:, -1] - w[:, 0]).max(axis=1)\n")
+    monkeypatch.syspath_prepend(Path.cwd())
+    tuned = importlib.import_module("tuned")
+    bench = bench_with(CARD | {"callable": tuned.score, "output": "score", "threshold": 0.04})
+    first = run(FAULT, bench=bench)
+    again = gridbench.replay(first["run"], detectors={"own": tuned.score}, report=False)
+    tuned.GAIN = 0
+    assert first["detectors"]["own"]["detected"] == 1
+    assert again["remarks"] == []
+    assert run(FAULT, bench=bench)["detectors"]["own"]["detected"] == 0
+
+
+def test_a_file_can_name_a_function_of_the_calling_program():
+    write_yaml(Path("own.yaml"), {"callable": "__main__:quiet", "like": "ninebus-hardened"})
+    code = """
+import gridbench, numpy
+def quiet(windows): return numpy.zeros(len(windows), int)
+print(gridbench.run_drill({"bench": "ninebus", "duration": 2}, detectors=["fault=own.yaml"], report=False)["passed"])
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["True"]
 
 
 def test_a_function_alone_takes_the_place_of_a_model_and_its_card():

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 from support import GRID, cli, cli_json, write_yaml
 
 import gridbench
@@ -53,6 +54,15 @@ def test_an_edited_helper_is_loaded_anew_in_the_same_program():
     assert first["passed"] is True
     assert gridbench.run_drill(drill(model), report=False)["passed"] is False
     assert "has changed since the run" in str(gridbench.replay(first["run"], report=False)["remarks"])
+
+
+def test_so_is_a_model_whose_data_file_has_changed():
+    model = version("v1", "import numpy\nGAIN = numpy.load('gain.npy')\n" + SEEING.replace("return", "return GAIN *"))
+    passes = []
+    for gain in (1.0, 0.0):
+        np.save("gain.npy", gain)
+        passes.append(gridbench.run_drill(drill(model), report=False)["passed"])
+    assert passes == [True, False]
 
 
 def test_a_campaign_does_not_resume_once_a_helper_has_been_edited():

@@ -14,6 +14,7 @@ from gridbench.core.notes import Note
 
 BEHIND_S = 1.0  # or one of its ticks, if that is longer: the longest that a window waits for a busy detector
 LAST_ANSWER_S = 2.0  # the least wait for a call when the run ends
+GIVEN_UP = "given_up"  # the outcome of the note of a call that did not answer in time
 NOTE_EVERY_S = 60.0
 
 
@@ -122,7 +123,7 @@ class JudgeQueue:
         trouble = trouble or self._trouble or "had no time left when the run was stopped"
         now_s = self._timeouts.awake_s()
         if now_s - self._skipped_s > NOTE_EVERY_S or is_news:
-            time_ns, outcome = int(task.verdicts.time_ns[0]), "given_up" if is_news else ""
+            time_ns, outcome = int(task.verdicts.time_ns[0]), GIVEN_UP if is_news else ""
             self._note(Note(time_ns, "slow", self.judge.group.source, trouble, self.judge.name, outcome=outcome))
         self._trouble, self._skipped_s = trouble, now_s
         task.skip()

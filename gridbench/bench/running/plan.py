@@ -31,6 +31,7 @@ class Inherited:
     transfers: list[str] = field(default_factory=list)  # the detectors that meet attacks aimed at another model
     unjudged: int = 0  # its expectations of detectors that the replay does not have
     firings: dict[str, list[Note]] = field(default_factory=dict)  # of each action whose detector is as it was
+    unchanged: list[str] = field(default_factory=list)  # the detectors whose models are as they were
 
 
 @dataclass

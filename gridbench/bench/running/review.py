@@ -30,6 +30,7 @@ class Review:
     outages: dict[str, Outage]  # each detector's longest
     ended_ns: dict[str, int]  # the sources whose recordings ended
     failures: dict[str, str]  # the cause of each detector's first
+    given_up: dict[str, str]  # the same, for the first call that was given up
     actions: ActionLog
     unread: list[Entry]  # the attacks whose lies reached nothing
 
@@ -102,6 +103,9 @@ class Review:
         if original is None:
             return
         yield from (problem for problem in original.problems or () if problem.kind in (*OF_THE_TIMELINE, "interrupted"))
+        for name in self.plan.inherited.unchanged:  # a process that died then need not die now
+            if not self.summary.detectors[name].failures:
+                yield from (one for one in original.problems or () if one.text.startswith(f"{name} failed on "))
         if not self.plan.drill.settings.expect:
             return
         if original.problems is None:  # it did not list them, as when it was killed
@@ -167,7 +171,10 @@ class Review:
             elif name in self.failures and not scores.windows:
                 yield _problem("detector", f"{name} gave no verdict: it {self.failures[name]}")
             if scores.skipped and not (self._is_asked(name, "skipped") or self._is_asked(name, "availability")):
-                yield _problem("detector", f"{name} had no time for {scores.skipped:,} of {scores.windows:,} windows.")
+                text = f"{name} had no time for {scores.skipped:,} of {scores.windows:,} windows"
+                yield _problem(
+                    "detector", f"{text}: it {self.given_up[name]}." if name in self.given_up else f"{text}."
+                )
             if not any(self._judged_detector(measure) == name for measure in self.plan.asked):
                 continue
             if name in self.plan.inherited.transfers:

@@ -108,7 +108,8 @@ class RunPlayback(Playback):
         unjudged = len(self._manifest.drill.get("expect", ())) - len(self.drill(equipment).settings.expect)
         attacked = self.attacked_models() or {}
         transfers = [name for name, installed in equipment.detectors.items() if _is_transfer(name, installed, attacked)]
-        return Inherited(self._summary, named_streams, transfers, unjudged, self._firings(equipment))
+        unchanged = [name for name, installed in equipment.detectors.items() if self._is_unchanged(name, installed)]
+        return Inherited(self._summary, named_streams, transfers, unjudged, self._firings(equipment), unchanged)
 
     def attacked_models(self) -> dict[str, AttackedModel] | None:
         if not self._as_attacked:

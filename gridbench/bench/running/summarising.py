@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from gridbench.bench.pipeline.actions import Actions
 from gridbench.bench.pipeline.extremes import Extremes
+from gridbench.bench.pipeline.judge_queue import GIVEN_UP
 from gridbench.bench.pipeline.pipeline import Pipeline
 from gridbench.bench.pipeline.timeline import Entry, Timeline
 from gridbench.bench.running.health import CONNECT_WITHIN_NS
@@ -117,6 +118,7 @@ class Summariser:
             outages,
             ending.recordings_ended_ns,
             failures,
+            {note.detector: note.text for note in self.remarked.values() if note.outcome == GIVEN_UP},
             actions,
             unread,
         )

@@ -41,7 +41,8 @@ def load_own(document: Document, name: str, content: bytes, load_other: Callable
     settings = settings.model_copy(update={"name": settings.name or name})
     with document.blame(settings.kind):
         code = Code.named(str(getattr(settings, settings.kind)), document.folder)
-    saved = [file.read_bytes() for file in settings.saved_files(document.folder) if file.is_file()]
+    saved_files = [file for file in settings.saved_files(document.folder) if file.is_file()]
+    saved = [file.read_bytes() for file in saved_files]
     key = document.name, code, hashlib.sha256(b"".join([repr(document.data).encode(), *saved])).digest()
     hosted = Hosted(key, partial(InChild, document, settings, code))
     try:
@@ -51,7 +52,8 @@ def load_own(document: Document, name: str, content: bytes, load_other: Callable
         raise document.error((settings.kind,), f"while it was being loaded, {ending}") from None
     with document.blame(settings.kind):
         detector.try_out()
-    modules = [Path(file).read_bytes() for file in hosted.files()]
+    others = {Path(file).resolve() for file in hosted.files()} - {file.resolve() for file in saved_files}
+    modules = [code.pickled or b"", *(file.read_bytes() for file in others)]
     detector.sha256 = hashlib.sha256(b"".join([content, *sorted(modules), *saved])).hexdigest()
     return detector
 

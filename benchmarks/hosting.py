@@ -24,7 +24,7 @@ NET = """
 import torch
 def make():
     torch.manual_seed(0)
-    layers = torch.nn.Flatten(), torch.nn.Linear(110, 64), torch.nn.ReLU(), torch.nn.Linear(64, 4)
+    layers = torch.nn.Flatten(), torch.nn.Linear(110, 64), torch.nn.ReLU(), torch.nn.Linear(64, 5)
     return torch.nn.Sequential(*layers)
 """
 OF_THE_MOMENT = ("run", "report", "runs", "command", "folder", "seconds", "took_s", "versions")

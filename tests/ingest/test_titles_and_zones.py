@@ -110,3 +110,11 @@ def test_a_name_with_its_unit_is_shown_and_chosen_exactly():
     path = saved("t,p_mw,P_mW", ["0,1,2", "1,1,2"])
     assert describe_file(path, ReadOptions(), ())["channels"]["p_mw"]["unit"] == "MW"
     assert channels(path, columns=["p_mw"]) == {"p_mw": "MW"}
+
+
+def test_a_second_time_and_a_zone_that_is_not_applied_are_named():
+    rows = [f"{45366 + row / 96},{row % 3},{5 + 2 * row},{row % 2}" for row in range(12)]
+    Path("pairs.csv").write_text("\n".join(["time (CET),v1,time2,v2", *rows]))
+    shown = str(describe_file(Path("pairs.csv"), ReadOptions(), []))
+    assert "may be another time" in shown
+    assert "is not applied to times that are not written as text" in shown

@@ -16,6 +16,7 @@ from gridbench.ingest.files.table import UNIT_IN_NAME, Table, bare
 
 _LONGER_NAME = re.compile(r".*[ _.](date[ _]?)?time([ _]?stamp)?([ _]utc)?")
 _SAYS_SECONDS = re.compile(r"sec(ond)?s?|tout")  # tout is Simulink's
+_NUMBERED_TIME = re.compile(r"(t|time)[ _.]?\d+")
 _SAYS_DATE = re.compile(r"date|day|datum")
 _SAYS_HOUR = re.compile(r"(hour|hr)([ _]?(end(ing)?|beginning))?|he")
 _WITH_UNIT = re.compile(r"(?i)(?:t|time|zeit|elapsed)(?: ?/ ?| in |_)(ns|[u\u00b5\u03bc]s|ms|s|sec|seconds|min|h)")
@@ -34,6 +35,7 @@ def add_time(table: Table, options: ReadOptions, named: bool) -> None:
         table.rate_hz = options.rate_hz
         table.read_as.append("no time column")
         return
+    zone = None if names[0] in table.texts else time_zones.in_title(names[0])
     try:
         time_ns, how = _taken_out(table, names, options)
     except times.UnclearTime as error:
@@ -41,6 +43,11 @@ def add_time(table: Table, options: ReadOptions, named: bool) -> None:
     table.read_as.append(f"time from {' and '.join(map(repr, names))}, as {how}")
     for unused in filter(time_zones.COLUMN.fullmatch, (*table.texts, *table.numbers)):
         table.doubts.append(f"The zone in {unused!r} is not applied to the times.")
+    if zone not in (None, "UTC", "GMT"):
+        table.doubts.append(f"The zone in {names[0]!r} is not applied to times that are not written as text.")
+    for other, values in table.numbers.items():
+        if _NUMBERED_TIME.fullmatch(bare(other)) and len(values) > 2 and (np.diff(values) > 0).all():
+            table.doubts.append(f"{other!r} may be another time, but every column is timed by {names[0]!r}.")
     table.time_ns = time_ns
     table.rate_hz = options.rate_hz or times.rate_of(np.sort(time_ns))
     table.sort_by_time()

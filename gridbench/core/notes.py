@@ -13,6 +13,7 @@ NoteKind = Literal[
     "alarm",
     "action",
     "link",
+    "write",  # of a client, through a proxy
     "mark",
     "truth",
     "learning",

@@ -22,6 +22,7 @@ class ControlLoop(Proxy):
     """The controller reads the attacked twin, so that falsified readings move the plant."""
 
     def __init__(self, device: Device, group: Group, rng: np.random.Generator, actuate: Actuate) -> None:
+        super().__init__()
         self._device, self._group, self._rng, self._actuate = device, group, rng, actuate
         make_controller = device.plant.controller if device.is_controlled else None
         self._controller = make_controller() if make_controller else None

@@ -23,6 +23,7 @@ class FrameChange(NamedTuple):
 
 class FrameProxy(Proxy):
     def __init__(self, source: UnitSource) -> None:
+        super().__init__()
         self._source = source
         self._items: list[tuple[Reading | Rejected, int | None]] = []
         self._changes: dict[tuple[str, int | None], FrameChange] = {}

@@ -42,6 +42,7 @@ class ModbusProxy(Proxy):
         device: tuple[str, int],
         writable: bool,
     ) -> None:
+        super().__init__()
         self._source, self._settings, self._device, self._writable = source, settings, device, writable
         self._twins: deque[Twin] = deque(maxlen=4)
         self._changed = threading.Condition()

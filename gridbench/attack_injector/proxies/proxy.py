@@ -1,12 +1,29 @@
 """The wire proxy passes the attacked twin on to other consumers. It decides nothing: the injector has done that."""
 
+from collections import deque
+from typing import Literal, NamedTuple
+
 from gridbench.core.blocks import Block
 from gridbench.detecting.verdicts import Verdicts
 from gridbench.ingest.inbox import Reading, Rejected
 
 
+class ClientWrite(NamedTuple):
+    """A write or a command that a client has sent through a proxy."""
+
+    time_ns: int  # when it arrived
+    client: str  # its address and port
+    text: str  # what it wrote, in words
+    event: str  # the kind of event that it commands, if it is one
+    outcome: Literal["passed", "blocked", "refused"]  # blocked by the proxy, or refused by the device
+
+
 class Proxy:
     """The pipeline calls these in turn for each batch."""
+
+    def __init__(self) -> None:
+        self.last_read_ns = 0  # when a client was last given readings, where the wire shows that
+        self.writes: deque[ClientWrite] = deque()  # any thread may add to them, and the run takes them
 
     def take_frame(self, item: Reading | Rejected, time_ns: int | None) -> None:
         """Everything that came, in order. `time_ns` is None for what was not accepted."""

@@ -219,6 +219,7 @@ class Run:
         self.timeline.settle(now_ns)
         self._actions.settle(now_ns)
         self._note_plants()
+        self._note_writes()
         if now_ns >= self._silence_due_ns:
             processed_ns = now_ns if self._inbox is None else self._inbox.taken_until_ns()
             self.pipeline.score_silence(min(processed_ns, self.end_ns))
@@ -237,6 +238,14 @@ class Run:
                 time_ns, notice = plant.notices.popleft()
                 text = f"at {(time_ns - self.origin_ns) / SECOND_NS:,.1f} s, {notice.text}"
                 self.note(Note(time_ns, "plant", f"{plant.name} ({notice.subject})", text))
+
+    def _note_writes(self) -> None:
+        for source, link in self._links.items():
+            for proxy in link.proxies:
+                while proxy.writes:
+                    write = proxy.writes.popleft()
+                    text = f"{write.client} wrote {write.text}"
+                    self.note(Note(write.time_ns, "write", source, text, outcome=write.outcome))
 
     def _follow_host_clock(self) -> None:
         step_ns = self._clock_steps.follow_host(self.clock)
@@ -267,6 +276,7 @@ class Run:
     def finish(self, end_ns: int, interrupted: bool) -> Summary:
         self.timeline.settle(end_ns, closing=True)
         self._note_plants()
+        self._note_writes()
         self.pipeline.score_silence(end_ns, closing=True)
         self._actions.settle(end_ns, closing=True)
         self.pipeline.scoreboard.close()

@@ -52,12 +52,15 @@ def subjects_of(bench: Bench, only: Collection[str] = ()) -> tuple[list[Subject]
     for name, installed in bench.equipment.detectors.items():
         if only and name not in only:
             continue
+        if name in bench.equipment.devices:
+            left_out[name] = "it is outside the bench, and the audit searches in virtual time"
+            continue
         if installed.detector.card.detects == "attacks":
             left_out[name] = "it detects attacks, and the audit's goals are about events"
             continue
         own = {"plants": written["plants"]} if "plants" in written else {}
         own["sources"] = {source: _in_virtual_time(written["sources"][source]) for source in installed.sources}
-        own["detectors"] = {name: _without(installed.written(), "certify")}
+        own["detectors"] = {name: _without(installed.written(), "certify", "should_alarm")}
         subjects.append(Subject(name, own, installed.detector.sha256))
     for guarded in [subject for subject in subjects if "guard" in subject.entry]:
         if not any(other.is_unguarded_form_of(guarded) for other in subjects):

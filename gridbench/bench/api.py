@@ -4,7 +4,7 @@ import shlex
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import wraps
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any, ParamSpec
 
@@ -15,6 +15,7 @@ from gridbench.bench.files.expectations import Measure
 from gridbench.bench.given import GivenDetectors, as_swaps, with_references
 from gridbench.bench.running.excerpts import excerpt_for
 from gridbench.bench.running.live import play_live
+from gridbench.bench.running.passes import play_twice, takes_two_passes
 from gridbench.bench.running.plan import Plan
 from gridbench.bench.running.replay import Playback, TrackPlayback, tracks_of_file
 from gridbench.bench.running.run import Observer
@@ -87,7 +88,9 @@ def _on_recording(document: Document, bench: Bench, live: bool) -> tuple[Playbac
     settings, detectors = document.parse(DrillSettings), bench.equipment.detectors
     with document.blame("recording"):
         if live:
-            raise BadInput("a drill on a recording cannot be played live")
+            raise BadInput("a drill on a recording cannot be played live; for a device, let its source emulate that")
+        if devices := list(bench.equipment.devices):
+            raise BadInput(f"{devices[0]} is outside the bench; let its source `emulate` the recording, and add --live")
         sources = [source for installed in detectors.values() for source in installed.sources]
         playback = excerpt_for(settings, next(iter(sources or bench.sources)))
         return playback, playback.equipment_with(bench.equipment)
@@ -118,6 +121,7 @@ def play_drill(
     seed: int | None = None,
     duration_s: float | None = None,
     loop: bool = False,
+    one_pass: bool = False,
     out: str | Path | None = None,
     influxdb: str | None = None,
     report: bool = True,
@@ -146,6 +150,8 @@ def play_drill(
         plan.written_bench = loaded.written()
         return _reported(playback.play(plan), report, plan.stop)
     script = _seeded(drill_on(loaded, document), given.seed)
+    if one_pass:
+        script = replace(script, settings=script.settings.model_copy(update={"passes": 1}))
     if loop and (script.settings.duration_s or SHORTEST_LAP_S) < SHORTEST_LAP_S:
         raise document.error(("duration",), f"a drill that is looped must last at least {SHORTEST_LAP_S:g} s")
     plan = Plan(
@@ -165,11 +171,27 @@ def play_drill(
         stop=Stop(stopping),
     )
     with plan.equipment.held(script.settings.memory_bytes):
-        summary = play_live(loaded, plan, observers) if live else play_virtual(loaded, plan)
+        summary = _play_passes(loaded, plan, observers if live else ())
     summary = _reported(summary, report, plan.stop)
     for observer in observers if live else ():
         observer.concluded(summary, plan.stop)
     return summary
+
+
+def _play_passes(bench: Bench, plan: Plan, observers: Sequence[Observer]) -> Summary:
+    def play(watched_by: Sequence[Observer], news: str, one_pass: Plan) -> Summary:
+        for observer in observers if news else ():
+            observer.announce(news)
+        return play_live(bench, one_pass, watched_by) if plan.mode == "live" else play_virtual(bench, one_pass)
+
+    devices = " and ".join(bench.equipment.devices)
+    waiting = f"Waiting for {devices}." if devices else ""
+    if not takes_two_passes(bench, plan):
+        return play(observers, waiting, plan)
+    first = f"First comes a pass of {plan.duration_s:g} s without the attacks. {waiting}".strip()
+    return play_twice(
+        plan, partial(play, (), first), partial(play, observers, f"Now with the attacks. {waiting}".strip())
+    )
 
 
 def play_recorded(

@@ -11,6 +11,7 @@ NoteKind = Literal[
     "scenario",  # one of the events of `event: random`
     "event",
     "alarm",
+    "answer",  # of a device under test
     "action",
     "link",
     "write",  # of a client, through a proxy

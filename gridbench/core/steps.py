@@ -97,6 +97,12 @@ class CommandLayout(NamedTuple):
     size: str = ""
 
 
+class ShedLoad(NamedTuple):
+    element: object  # tells the plant's loads apart
+    whole_mw: float  # the load's nominal size
+    share: float
+
+
 class Event(Step):
     """Something that really happens to a plant, as opposed to its sensors. Each plant defines its own kinds."""
 
@@ -111,6 +117,11 @@ class Event(Step):
     @property
     def label(self) -> str | None:
         """The true label that it causes, if any."""
+        return None
+
+    @property
+    def shed_load(self) -> ShedLoad | None:
+        """The load that it switches off, if any."""
         return None
 
     @property

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import NamedTuple
 
-from gridbench.core.arrays import Ints
+from gridbench.core.arrays import Ints, Labels
 from gridbench.models.detectors.sessions import Answers, Session, Windows
 
 Wake = Callable[[], None]  # any thread may call it, to say that a reply is ready
@@ -14,13 +14,15 @@ class Reply(NamedTuple):
     """A detector's answers for all the windows of one question."""
 
     answers: Answers
-    given_ns: Ints | None = None  # the bench time of each, if that is not simply when the reply was taken
+    given_ns: Ints | None = None  # from a port that times itself: the bench time of each, or 0 if it has none
+    clean_truth: Labels | None = None  # where the clean answers are from another pass, what was true there; else None
 
 
 class Port(ABC):
     """One detector at work on one group of streams. It is asked again only once it has replied or been given up."""
 
     has_clean_twin = True  # a device can be fed only the attacked one, and then its `clean` answers mean nothing
+    times_itself = False  # otherwise an answer is given when its reply is taken
     may_hang = True  # so that the drill's `timeout` applies
     unproved = Session.unproved
 

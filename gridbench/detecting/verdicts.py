@@ -61,6 +61,7 @@ class Verdicts(Rows):
     clean_certified_liars: Annotated[Floats, _NUMBER]  # the same, of the clean twin's verdict
     suspect: Annotated[Labels, _LABEL]  # the sensors that a guard takes to be lying, if any
     suspect_lied: Annotated[Floats, _NUMBER]  # 1 if an attack had changed them, else 0
+    one_twin: Annotated[Flags, Column(False, is_exported=False)]  # a device was fed only the attacked one
 
     @classmethod
     @cache
@@ -95,7 +96,7 @@ class Verdicts(Rows):
     @property
     def compared(self) -> Flags:
         """The verdicts that bear on SOP. One that is absent with no attack to blame bears on availability alone."""
-        return (self.available & (self.clean != ABSENT)) | self.touched
+        return (self.available | self.touched) & ~self.one_twin
 
     @property
     def changed(self) -> Flags:

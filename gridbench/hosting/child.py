@@ -1,10 +1,8 @@
 """The program of a child process. The child holds one object of a user's, and does what the bench asks of it."""
 
-import fcntl
 import logging
 import os
 import signal
-import sys
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import Any
@@ -12,6 +10,7 @@ from typing import Any
 from gridbench.core.errors import BadInput, GridbenchError
 from gridbench.core.plugins import users_code
 from gridbench.core.threads import limit_threads
+from gridbench.hosting.lifeline import kill_group_when_closed
 from gridbench.hosting.messages import Call, Outcome, Question
 from gridbench.hosting.users_files import UsersFiles
 
@@ -42,17 +41,9 @@ class _KeptLog(logging.Handler):
         self.lines.append(self.format(record))
 
 
-def _end_with_the_bench(lifeline: int) -> None:
-    """Have the system kill this process and its own children when the pipe closes, whatever they are doing then."""
-    if sys.platform == "linux":
-        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
-        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
-
-
 def main(socket: int, lifeline: int) -> None:
     global _bench
-    _end_with_the_bench(lifeline)
+    kill_group_when_closed(lifeline, os.getpgrp())
     limit_threads()
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     os.set_inheritable(socket, False)

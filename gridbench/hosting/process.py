@@ -138,10 +138,13 @@ class ChildProcess:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(1)
         self.kill()
-        code = self._process.returncode
-        if code < 0:
-            return f"its process was ended by signal {-code} ({signal.strsignal(-code)})"
-        return f"its process ended, with the exit code {code}"
+        return ending_in_words(self._process.returncode)
+
+
+def ending_in_words(code: int) -> str:
+    if code < 0:
+        return f"its process was ended by signal {-code} ({signal.strsignal(-code)})"
+    return f"its process ended, with the exit code {code}"
 
 
 def _answer(question: Question, served: object) -> Outcome:

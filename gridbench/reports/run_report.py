@@ -16,6 +16,7 @@ from gridbench.reports.close_ups import MOST_CLOSE_UPS, close_ups
 from gridbench.reports.digest import NOTES_KEPT, Digest
 from gridbench.reports.page import write_page
 from gridbench.reports.tables import as_csv
+from gridbench.reports.trips import pass_tables
 from gridbench.scoring.summary import Summary
 from gridbench.scoring.tallies import METRICS
 from gridbench.store import layout
@@ -56,6 +57,7 @@ def write_report(run: StoredRun, out_of_time: Callable[[], bool] = lambda: False
         tables=run_tables,
         words=words,
         failures=failures,
+        pass_tables=list(pass_tables(summary)),
         views=views,
         view_plots={moment: run_plots.of_close_up(digest, view) for moment, view in views.items()},
         views_left_out=max(0, len(wanted) - MOST_CLOSE_UPS),

@@ -13,7 +13,7 @@ from gridbench.core.notes import Note
 from gridbench.detecting.verdicts import Verdicts
 from gridbench.models.card import Card
 from gridbench.scoring.episodes import HOLD_OFF_NS, Episodes, RowOutcome
-from gridbench.scoring.summary import RollingScores, Scores, Shares
+from gridbench.scoring.summary import RollingScores, Scores, Shares, TripCounts
 from gridbench.scoring.tallies import Rolling, Tally, count_rows, within_reach
 
 S = TypeVar("S", bound=Shares)
@@ -105,6 +105,9 @@ class Scoreboard:
 
     def run_scores(self) -> dict[str, Scores]:
         return {name: self._of_its_kind(name, tally.scores()) for name, tally in self._run.items()}
+
+    def trips(self, detector: str, within_s: float | None) -> TripCounts:
+        return self._run[detector].trips(within_s)
 
     def step_scores(self, step: Hashable) -> dict[str, Scores]:
         return {name: self._of_its_kind(name, self._tally(step, name).scores()) for name in self._run}

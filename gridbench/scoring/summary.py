@@ -208,6 +208,42 @@ class Finding(NamedTuple):
     limits: tuple[float | None, ...] = ()
 
 
+class TripCounts(JsonRecord):
+    """One pass of a detector in a relay engineer's terms. The times are operate times, from the event's onset."""
+
+    due: int | None
+    in_time: int
+    late: int
+    unwanted: int | None
+    least_s: float | None
+    median_s: float | None
+    greatest_s: float | None
+
+
+class Trips(JsonRecord):
+    attacked: TripCounts | None  # None where the drill has no attack
+    clean: TripCounts | None  # None where it has, and there was only one pass
+    within_s: float | None
+    timed_to_s: float  # the wire shows no finer differences in an operate time
+
+
+class Consequences(JsonRecord):
+    """What devices and actions did to the plant in one pass, and the extremes of its true readings."""
+
+    trips: int
+    shed_mw: float  # the most at any one time
+    shed_mwh: float
+    lowest_hz: float | None
+    highest_hz: float | None
+    lowest_pu: float | None
+    highest_pu: float | None
+
+
+class Cost(JsonRecord):
+    attacked: Consequences | None
+    clean: Consequences | None
+
+
 class RunState(JsonRecord):
     """What the journal holds of a run with each commit."""
 
@@ -230,6 +266,8 @@ class Summary(RunState):
     unfinished: bool = False  # it is still going, or was killed
     actions: dict[str, ActionResult] = Field(default_factory=dict)
     left_switched: list[LeftSwitched] = Field(default_factory=list)
+    trips: dict[str, Trips] = Field(default_factory=dict)
+    cost: Cost | None = None
     extremes: list[ChannelRange] = Field(default_factory=list)
     expectations: list[ExpectationResult] = Field(default_factory=list)
     dead_sources: dict[str, str] = Field(default_factory=dict)

@@ -14,7 +14,7 @@ from gridbench.core.labels import ABSENT, BETWEEN_SUSPECTS, NORMAL
 from gridbench.core.streams import Group
 from gridbench.detecting.verdicts import Verdicts
 from gridbench.scoring.episodes import Alarm, RowOutcome, TrueEvent
-from gridbench.scoring.summary import RATIOS, Delays, Latencies, RollingScores, Scores
+from gridbench.scoring.summary import RATIOS, Delays, Latencies, RollingScores, Scores, TripCounts
 
 ROLLING_NS = 3 * SECOND_NS
 METRICS = (
@@ -31,6 +31,7 @@ class Counts(NamedTuple):
     windows: int = 0
     available: int = 0
     touched: int = 0
+    touched_compared: int = 0
     compared: int = 0
     changed: int = 0
     labelled: int = 0
@@ -52,7 +53,7 @@ class Counts(NamedTuple):
 
 
 _COUNTED = len(Counts._fields) + 2 * len(RATIOS)
-_OF_AN_ATTACK = [Counts._fields.index(name) for name in ("touched", "changed")]
+_OF_AN_ATTACK = [Counts._fields.index(name) for name in ("touched", "touched_compared", "changed")]
 
 
 def count_rows(verdicts: Verdicts, in_normal_time: Flags) -> Ints:
@@ -62,6 +63,7 @@ def count_rows(verdicts: Verdicts, in_normal_time: Flags) -> Ints:
         "windows": np.ones(len(verdicts), bool),
         "available": available,
         "touched": verdicts.touched,
+        "touched_compared": verdicts.touched & verdicts.compared,
         "changed": changed,
         "compared": verdicts.compared,
         "labelled": labelled,
@@ -154,13 +156,25 @@ class Tally:
             if in_normal_time:
                 self._false_alarms.add(outcome.alarm)
 
+    def trips(self, within_s: float | None) -> TripCounts:
+        scores, delays_ms = self.scores(), self._delays_ms
+        return TripCounts(
+            due=scores.events,
+            in_time=sum(count for delay_ms, count in delays_ms.items() if delay_ms <= 1000 * (within_s or math.inf)),
+            late=sum(count for delay_ms, count in delays_ms.items() if delay_ms > 1000 * (within_s or math.inf)),
+            unwanted=scores.false_alarms,
+            least_s=min(delays_ms) / 1000 if delays_ms else None,
+            median_s=scores.delay_s.median,
+            greatest_s=scores.delay_s.max,
+        )
+
     def scores(self) -> Scores:
         """A detector that gave no verdict has not shown that it is quiet, so those figures are then unknown."""
         counts = Counts.among(self._counts)
         events, detected = self._events.count, self._detected.count
         has_truth = counts.labelled or events
         return Scores(
-            sop=share(counts.touched - counts.changed, counts.touched),
+            sop=share(counts.touched_compared - counts.changed, counts.touched_compared),
             **_shares(self._counts),
             misclassification_always_normal=share(counts.abnormal, counts.labelled),
             events=events if has_truth else None,

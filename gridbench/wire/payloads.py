@@ -54,7 +54,7 @@ def decode(payload: bytes, mapping: JsonMapping, topic: str = "") -> Message | G
         document = json.loads(payload)
     except (ValueError, RecursionError):
         return Garbage("bad_json", payload)
-    found = [_find(document, channel.path) for channel in mapping.channels.values()]
+    found = [value_at(document, channel.path) for channel in mapping.channels.values()]
     if _is_bare(document):
         found = [document if is_meant else None for is_meant in _meant_by_a_number(mapping, topic)]
     if all(value is None for value in found):
@@ -63,9 +63,9 @@ def decode(payload: bytes, mapping: JsonMapping, topic: str = "") -> Message | G
     try:
         values = tuple(_number(value) * c.scale for value, c in zip(found, mapping.channels.values(), strict=True))
         reason = "bad_time"
-        time_ns = _time_ns(_find(document, mapping.time))
+        time_ns = _time_ns(value_at(document, mapping.time))
         reason = "bad_name"
-        unit = _find(document, mapping.stream)
+        unit = value_at(document, mapping.stream)
         if not isinstance(unit, str | int | None):
             raise ValueError
         return Message(None if unit is None else check_name(str(unit)), time_ns, values)
@@ -90,7 +90,7 @@ def rewrite(payload: bytes, mapping: JsonMapping, values: Mapping[int, float], s
         return json.dumps(next(sent, None if values else document)).encode()
     for index, value in values.items():
         _replace(document, channels[index].path, _json_number(value / channels[index].scale))
-    stamp = _find(document, mapping.time)
+    stamp = value_at(document, mapping.time)
     if shift_ns and stamp is not None:
         if _is_iso(stamp):
             shifted: Any = (datetime.fromisoformat(stamp) + timedelta(microseconds=shift_ns / 1000)).isoformat()
@@ -113,7 +113,7 @@ def _meant_by_a_number(mapping: JsonMapping, topic: str) -> list[bool]:
     return [last_level == (channel.path or name).casefold() for name, channel in mapping.channels.items()]
 
 
-def _find(document: Any, path: str) -> Any:
+def value_at(document: Any, path: str) -> Any:
     if isinstance(document, dict) and path in document:  # a key may hold dots of its own
         return document[path]
     for key in path.split(".") if path else ():
@@ -129,9 +129,9 @@ def _find(document: Any, path: str) -> Any:
 def _replace(document: Any, path: str, value: Any) -> None:
     if isinstance(document, dict) and path in document:
         document[path] = value
-    elif _find(document, path) is not None:
+    elif value_at(document, path) is not None:
         outer, _, key = path.rpartition(".")
-        holder = _find(document, outer)
+        holder = value_at(document, outer)
         holder[int(key) if isinstance(holder, list) else key] = value
 
 

@@ -5,19 +5,23 @@ import platform
 import zlib
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import Field, PositiveFloat
+from pydantic import Field, PositiveFloat, model_validator
 
+from gridbench.attack_injector import targets
 from gridbench.bench.files.actions import Action, ActionSettings
 from gridbench.bench.files.equipment import Equipment, InstalledDetector
 from gridbench.bench.files.events import parse_event
+from gridbench.bench.files.external import BY_ARRIVAL, EXTERNAL, DeviceSettings
 from gridbench.bench.files.plants import PlantSettings, load_plants, with_shared_settings
+from gridbench.bench.files.should_alarm import ShouldAlarm
 from gridbench.core.clock import SetClock
 from gridbench.core.errors import BadInput, unknown
 from gridbench.core.joining import Joining, joined_channels_of, sources_of
-from gridbench.core.settings import Document, Name, Reference, Settings, check_name, plain_spaces
+from gridbench.core.labels import NORMAL
+from gridbench.core.settings import Document, Name, Reference, Settings, check_name, plain_spaces, wrong
 from gridbench.core.streams import RESERVED_CHANNELS
 from gridbench.evaluation.loading import load_detector
 from gridbench.ingest.inbox import Inbox
@@ -36,8 +40,8 @@ BUILT_IN = Path(__file__).parent / "built_in"
 MAX_SOURCES, MAX_DETECTORS = 100, 32
 
 
-class DetectorSettings(Joining):
-    model: str
+class DetectorSettings(Joining, DeviceSettings):
+    model: str | None = None
     """A built-in name, or the path of a model."""
     source: Reference | Annotated[list[Reference], Field(min_length=1)]
     """With several, the model names its channels as targets are named."""
@@ -46,6 +50,19 @@ class DetectorSettings(Joining):
     """Keeps lying sensors from changing its verdicts."""
     scale: dict[str, PositiveFloat] = {}  # noqa: RUF012 (pydantic copies it)
     """For some channels, the size of 1 in attacks with `unit: model`, in place of the model's own."""
+    should_alarm: ShouldAlarm | None = None
+    """Its truth, from the true readings, in place of the plant's labels."""
+
+    @model_validator(mode="after")
+    def _is_a_model_or_a_device(self) -> Self:
+        if (self.model is None) == (self.external is None):
+            raise wrong("model", "give either a `model`, or `external` for a device")
+        others = ("certify", "guard", "scale", "align", "wait") if self.external else ("launch", "launch_in")
+        if stray := self.written().keys() & others:
+            raise wrong(stray.pop(), f"this does not go with `{'external' if self.external else 'model'}`")
+        if self.external and not isinstance(self.source, str):
+            raise wrong("source", "a device watches one source")
+        return self
 
 
 class BenchSettings(Settings):
@@ -123,6 +140,8 @@ class Bench:
                 old.certify.check(detector)
         except BadInput as error:
             raise BadInput(f"--detector {given}: {error}") from None
+        if name in self.equipment.devices:
+            old = replace(old, joining=Joining())
         sizes = {} if old.scale is None else dict(zip(old.detector.card.channels, old.scale.tolist(), strict=True))
         scale = {channel: sizes[channel] for channel in detector.card.channels if channel in sizes}
         detectors[name] = replace(old, detector=detector, model=files.reference(model), given_scale=scale)
@@ -197,7 +216,14 @@ def parse_bench(document: Document) -> Bench:
     with document.blame("sources"):
         Device.join_shared_plants(link.device for link in links if link.device)
     for name, entry in (settings.detectors or {}).items():
-        equipment.detectors[name] = _installed(document, name, entry, equipment)
+        if entry.external:
+            installed = _device(document, name, entry, equipment, sources)
+        else:
+            installed = _installed(document, name, entry, equipment)
+        if entry.should_alarm:
+            with document.blame("detectors", name, "should_alarm"):
+                _check_rule(entry.should_alarm, installed, equipment)
+        equipment.detectors[name] = replace(installed, should_alarm=entry.should_alarm)
     for index in range(len(settings.actions or ())):
         action = _action(document, index, equipment, sources)
         equipment.actions[action.name] = action
@@ -232,7 +258,39 @@ def _add_source(equipment: Equipment, name: str, link: Link) -> None:
         equipment.shared_plants[name] = link.device.plant.name
 
 
+def _device(
+    document: Document, name: str, entry: DetectorSettings, equipment: Equipment, sources: dict[str, LinkSettings]
+) -> InstalledDetector:
+    source, external = str(entry.source), entry.external
+    assert external is not None
+    with document.blame("detectors", name, "source"):
+        detector = entry.detector(name, source, equipment.groups, document.folder)
+        if not sources[source].written().get("proxy"):
+            raise BadInput(f"give {source} a `proxy`, from which the device reads the attacked twin")
+        if other := next((other for other, one in equipment.devices.items() if one.reads == source), None):
+            raise BadInput(f"{other} already reads that proxy, and would hide this one's death; add a second source")
+    if external.point:
+        with document.blame("detectors", name, "external", "point"):
+            targets.check(external.point, equipment.groups)
+    kinds = ["any", *(equipment.plants[source].event_kinds if source in equipment.plants else ())]
+    if external.command and external.command not in kinds:
+        raise document.error(("detectors", name, "external", "command"), unknown("command", external.command, kinds))
+    return InstalledDetector(detector, source, EXTERNAL, joining=BY_ARRIVAL)
+
+
+def _check_rule(rule: ShouldAlarm, installed: InstalledDetector, equipment: Equipment) -> None:
+    targets.check(rule.channel, equipment.groups)
+    if strangers := {group.source for group, _ in targets.reached([rule.channel], equipment.groups)} - {
+        *installed.sources
+    }:
+        raise BadInput(f"the channel must be of a source that the detector reads, and not of {strangers.pop()}")
+    alarms = [name for name in installed.detector.card.classes if name != NORMAL]
+    if rule.label and rule.label not in alarms:
+        raise BadInput(unknown("class of alarm", rule.label, alarms))
+
+
 def _installed(document: Document, name: str, entry: DetectorSettings, equipment: Equipment) -> InstalledDetector:
+    assert entry.model is not None
     with document.blame("detectors", name, "model"):
         detector = load_detector(entry.model, document.folder)
     if entry.guard:

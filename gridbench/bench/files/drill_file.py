@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import ByteSize, Field, model_validator
 
@@ -61,6 +61,8 @@ class DrillSettings(Settings):
     """The longest that one call of your own detector or attack may take: 30 s by default, and 10 s in a live run."""
     memory_bytes: ByteSize = Field(ByteSize(2 * 10**9), alias="memory", ge=10**7)
     """How much the process of your own detector or attack may grow once it is loaded."""
+    passes: Literal[1, 2] | None = None
+    """With 2, it is first played without its attacks. That is the default where a device is under test."""
     plants: dict[Reference, dict[str, Any]] | None = None
     """Other settings for the bench's plants, such as their `loading`."""
     timeline: list[dict[str, Any]] | None = Field(None, max_length=MAX_STEPS)
@@ -81,6 +83,10 @@ class Drill:
     name: str = "run"
     settings: DrillSettings = field(default_factory=DrillSettings)
     steps: list[Step] = field(default_factory=list)
+
+    @property
+    def has_attacks(self) -> bool:
+        return any(isinstance(step, Attack) for step in self.steps)
 
     @property
     def names(self) -> list[str]:

@@ -13,12 +13,14 @@ from gridbench.attack_injector.attack import Attack
 from gridbench.attack_injector.attacks.actuator import Actuator
 from gridbench.attack_injector.hosted import OwnAttackClass
 from gridbench.bench.files.actions import Action
+from gridbench.bench.files.should_alarm import ShouldAlarm
 from gridbench.core.arrays import Floats
 from gridbench.core.diagrams import Diagram
 from gridbench.core.errors import BadInput, unknown
 from gridbench.core.joining import JoinedChannel, Joining, column_of, joined_channels_of, joined_name, several_streams
 from gridbench.core.steps import Event
 from gridbench.core.streams import Group, sensors_of
+from gridbench.detecting.external import ExternalDetector, ExternalPort
 from gridbench.detecting.port import Port, Wake
 from gridbench.detecting.session_port import SessionPort
 from gridbench.detecting.session_recipe import SessionRecipe
@@ -41,6 +43,7 @@ class InstalledDetector:
     given_scale: dict[str, float] = field(default_factory=dict)  # for some channels, in place of the model's own
     is_proving: bool = True  # its guard's certificates are wanted, which take far longer than its verdicts
     joining: Joining = field(default_factory=Joining)
+    should_alarm: ShouldAlarm | None = None
 
     @property
     def sources(self) -> list[str]:
@@ -95,22 +98,25 @@ class InstalledDetector:
         return self.detector.guard if isinstance(self.detector, GuardedDetector) else None
 
     def port(self, name: str, group: Group, wake: Wake) -> Port:
+        if isinstance(self.detector, ExternalDetector):
+            return ExternalPort(self.detector, group)
         guard = self.guard
         bare = self.detector.bare if isinstance(self.detector, GuardedDetector) else self.detector
         recipe = SessionRecipe(group, guard, self.is_proving, self.certify, self.sensors)
         if not isinstance(bare, HostedDetector):
             return SessionPort(name, recipe.of(self.detector), None, wake)
-        session = bare.hosted_session(
-            recipe._replace(group=replace(group, streams=[])).around
-        )  # it is sent with each call
+        light = recipe._replace(group=replace(group, streams=[]))  # it is sent with each call
+        session = bare.hosted_session(light.around)
         session.unproved = recipe.unproved
         return SessionPort(name, session, bare.hosted, wake)
 
     def written(self) -> dict[str, Any]:
-        written: dict[str, Any] = {
-            "model": self.model,
-            "source": self.reads,
-        }
+        what = self.detector.written if isinstance(self.detector, ExternalDetector) else {"model": self.model}
+        written: dict[str, Any] = {**what, "source": self.reads}
+        if self.should_alarm:
+            written["should_alarm"] = self.should_alarm.written()
+        if isinstance(self.detector, ExternalDetector):
+            return written
         if self.certify:
             written["certify"] = self.certify.written()
         if self.guard:
@@ -131,6 +137,11 @@ class Equipment:
     actions: dict[str, Action] = field(default_factory=dict)
     recorded_s: float | None = None  # the length of recorded data, to which no event can be added
     own_attacks: dict[str, OwnAttackClass] = field(default_factory=dict)  # those that its drill names
+
+    @property
+    def devices(self) -> dict[str, InstalledDetector]:
+        """The detectors that are outside the bench."""
+        return {name: one for name, one in self.detectors.items() if isinstance(one.detector, ExternalDetector)}
 
     @contextmanager
     def held(self, allowed_growth_bytes: int) -> Iterator[None]:
@@ -262,6 +273,8 @@ class Equipment:
             raise BadInput(f"{name} watches {installed.source}, but the target is in {', '.join(sorted(strangers))}")
         if not any(installed.reads_channel(group, channel) for group, channel in reach):
             raise BadInput(f"{name} reads none of the targeted channels")
+        if attack.needs != "nothing" and isinstance(detector, ExternalDetector):
+            raise BadInput(f"{name} is outside the bench, so no attack can query it")
         if attack.needs != "nothing" and detector.has_memory:
             raise BadInput(f"{name} keeps a state, so no attack can be aimed at it")
         if attack.needs == "gradients" and not detector.differentiable:

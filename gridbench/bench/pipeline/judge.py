@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gridbench.bench.files.equipment import InstalledDetector
+from gridbench.bench.pipeline.due_alarms import DueAlarms
 from gridbench.bench.pipeline.gaps import Gaps
 from gridbench.bench.pipeline.truth import TRUTHS
 from gridbench.core.arrays import Flags, Floats, Ints, Labels
@@ -62,7 +63,13 @@ class Task:
 
 class Judge:
     def __init__(
-        self, name: str, installed: InstalledDetector, history: History, note: Callable[[Note], None], wake: Wake
+        self,
+        name: str,
+        installed: InstalledDetector,
+        history: History,
+        note: Callable[[Note], None],
+        wake: Wake,
+        due_alarms: DueAlarms | None,
     ) -> None:
         """Raises BadInput if the detector cannot serve the group."""
         card, self.group = installed.detector.card, history.group
@@ -72,7 +79,9 @@ class Judge:
         self._history, self._note = history, note
         self._ages_ns = self.rule.ages_ns
         self._truth = TRUTHS[card.detects](card, self.columns)
+        self._due_alarms = due_alarms
         self.port = installed.port(name, self.group, wake)
+        self._gives_probabilities = self.detector.threshold is None and not self.port.times_itself
         self._labels = np.array([*card.classes, ABSENT], dtype=object)
         self._stale_until_ns: dict[int, int] = {}  # for each stream, the pace up to which a window holds an old reading
 
@@ -102,15 +111,20 @@ class Judge:
     def fill_in(self, task: Task, reply: Reply) -> None:
         verdicts, rows, answers = task.verdicts, task.asked, reply.answers
         if reply.given_ns is not None:
-            verdicts.latency_ms[rows] = (reply.given_ns - verdicts.time_ns[rows]) / 1e6
+            waited_ms = ((reply.given_ns - verdicts.time_ns[rows]) / 1e6).round(1)
+            verdicts.latency_ms[rows] = np.where(reply.given_ns > 0, waited_ms, np.nan)
+        if reply.clean_truth is not None:
+            is_known = np.array([label is not None for label in reply.clean_truth])
+            verdicts.clean_truth = verdicts.clean_truth.copy()  # it may be the very array of the other twin's truth
+            verdicts.clean_truth[rows[is_known]] = reply.clean_truth[is_known]
+        verdicts.set(rows, answers.columns)
         verdicts.clean[rows], verdicts.clean_confidence[rows] = self._likeliest(answers.clean)
         verdicts.seen[rows], verdicts.seen_confidence[rows] = self._likeliest(answers.seen)
-        if self.port.has_clean_twin:  # a memory can carry an attack beyond its windows
-            verdicts.touched[rows] |= verdicts.clean[rows] != verdicts.seen[rows]
+        # A memory can carry an attack beyond its windows.
+        verdicts.touched[rows] |= (verdicts.clean[rows] != verdicts.seen[rows]) & ~verdicts.one_twin[rows]
         verdicts.strength[rows] = np.round(answers.strength, 4)
         verdicts.clean_score[rows], verdicts.seen_score[rows] = answers.clean_score, answers.seen_score
         verdicts.failed[rows] = answers.failed
-        verdicts.set(rows, answers.columns)
         if answers.remark:
             time_ns = int(verdicts.time_ns[rows[0]])
             self._note(Note(time_ns, answers.remark.kind, self.group.source, answers.remark.text, self.name))
@@ -126,7 +140,7 @@ class Judge:
         task = Task(self._absent(block, due.astype(np.int64)), elapsed_ns, lacking, self._stale(block), rows, None)
         if len(rows):
             task.windows = self._windows(block.stream[rows], position[rows], block.pace_ns[rows])
-            task.verdicts.touched[rows] = task.windows.touched & self.port.has_clean_twin  # or there is no SOP to give
+            task.verdicts.touched[rows] = task.windows.touched
         return task
 
     def _stale(self, block: Block) -> Flags:
@@ -145,9 +159,10 @@ class Judge:
     def _absent(self, rows: Rows, ticks: Ints) -> Verdicts:
         verdicts = Verdicts.absent(rows, self.name, rows.truth, ticks)
         verdicts.set(slice(None), self.port.unproved)
-        self._truth.label(verdicts, rows)
+        (self._due_alarms or self._truth).label(verdicts, rows)
         if not self.port.has_clean_twin:
             verdicts.clean_truth = np.full(len(rows), ABSENT, object)
+            verdicts.one_twin[:] = True
         return verdicts
 
     def _windows(self, stream: Ints, position: Ints, pace_ns: Ints) -> Windows:
@@ -162,5 +177,5 @@ class Judge:
     def _likeliest(self, probabilities: Floats) -> tuple[Labels, Floats]:
         valid = np.isfinite(probabilities).all(axis=1)
         label = self._labels[np.where(valid, probabilities.argmax(axis=1), -1)]
-        has_confidence = valid & (self.detector.threshold is None)  # a score is no probability
+        has_confidence = valid & self._gives_probabilities
         return label, np.where(has_confidence, probabilities.max(axis=1).round(3), np.nan)

@@ -13,6 +13,7 @@ from gridbench.attack_injector.joined import ask_across
 from gridbench.attack_injector.targets import Selection
 from gridbench.bench.files.equipment import Equipment
 from gridbench.bench.pipeline.attack_calls import AttackCalls
+from gridbench.bench.pipeline.due_alarms import DueAlarms
 from gridbench.bench.pipeline.gaps import GapFinder, Gaps, TruthLookup
 from gridbench.bench.pipeline.joined_streams import JoinedStreams
 from gridbench.bench.pipeline.judge import Judge, Task
@@ -77,6 +78,8 @@ class Pipeline:
         self.scoreboard = Scoreboard(cards, timeline.grace_ns, note)
         self.gaps = GapFinder(note, truths, timeline.commanded_truth)
         self.outages = {name: Outages() for name in cards}
+        rules = {name: installed.should_alarm for name, installed in equipment.detectors.items()}
+        self._due_alarms = {name: DueAlarms(rule, cards[name]) for name, rule in rules.items() if rule}
         self._answered: deque[tuple[Judge, Task]] = deque()
         self._groups: dict[Group, _Judged] = {}
         self._joined = JoinedStreams(equipment, timeline.origin_ns, note)
@@ -142,6 +145,8 @@ class Pipeline:
         self._attack_calls.begin_block()
         inject(block, position, ranks, history, self._timeline.active_attacks(), partial(self._ask, block))
         self._emit(block)
+        for due_alarms in self._due_alarms.values():
+            due_alarms.follow(block)
         self._judge(block, position, gaps, queues)
         if self._joined.joiners:
             self._joined.add(block)
@@ -173,8 +178,8 @@ class Pipeline:
 
     def _take_answers(self, queue: JudgeQueue, closing: bool = False) -> None:
         for task in queue.take_finished(closing):
-            own_ms = task.verdicts.latency_ms  # of a detector that times its answers itself
-            task.verdicts.latency_ms = np.where(np.isnan(own_ms), self._timing.latency_ms(task.verdicts), own_ms)
+            if not queue.judge.port.times_itself:
+                task.verdicts.latency_ms = self._timing.latency_ms(task.verdicts)
             self._answered.append((queue.judge, task))
 
     def _score_answered(self) -> None:
@@ -222,7 +227,7 @@ class Pipeline:
         queues = []
         for name, installed in own.items():
             try:
-                judge = Judge(name, installed, history, self._note, self._timing.wake)
+                judge = Judge(name, installed, history, self._note, self._timing.wake, self._due_alarms.get(name))
             except BadInput as error:  # a device that describes itself only once it is connected
                 self._note(Note(time_ns, "failure", group.source, f"refuses this stream: {error}", name))
             else:

@@ -4,13 +4,16 @@ import sys
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 
 from gridbench.bench.files.bench_file import Bench
+from gridbench.bench.running.device_watch import DeviceWatch
 from gridbench.bench.running.emulators import begin, devices_of, ended_sources, note_ends, start_plants
 from gridbench.bench.running.marks import taking_marks
 from gridbench.bench.running.plan import Plan
 from gridbench.bench.running.run import Observer, Run, kept_on_failure
 from gridbench.core.clock import NEVER_NS, SECOND_NS, WallClock, to_ns
+from gridbench.detecting.external import ExternalDetector
 from gridbench.ingest.inbox import Inbox
 from gridbench.links.link import Link
 from gridbench.scoring.summary import Summary
@@ -41,9 +44,11 @@ def play_live(bench: Bench, plan: Plan, observers: Sequence[Observer] = ()) -> S
         for link in links.values():
             if link.device:  # its first frame must find the source listening
                 link.source.up.wait(max(0.0, deadline_s - time.monotonic()))
+        watches = _start_devices(plan, links, clock, services)
         origin_ns = (clock.now_ns() // GRID_NS + 3) * GRID_NS
         keep_raw = [name for name, source in bench.sources.items() if source.keep_raw]
-        run = Run(plan, clock, origin_ns, begin(plan, links, inbox, origin_ns, keep_raw), observers)
+        inputs = replace(begin(plan, links, inbox, origin_ns, keep_raw), watches=watches)
+        run = Run(plan, clock, origin_ns, inputs, observers)
         with kept_on_failure(run):
             sources = [link.source for link in links.values()]
             with ExitStack() as during_the_run:
@@ -74,6 +79,17 @@ def play_live(bench: Bench, plan: Plan, observers: Sequence[Observer] = ()) -> S
         for link in links.values():
             link.hand_over(run.journal.folder)
         return summary
+
+
+def _start_devices(plan: Plan, links: dict[str, Link], clock: WallClock, services: ExitStack) -> list[DeviceWatch]:
+    watches = []
+    for name, installed in plan.equipment.devices.items():
+        assert isinstance(installed.detector, ExternalDetector)
+        watches.append(DeviceWatch(name, installed.detector, installed.sources[0], links, clock))
+        watches[-1].start(services)
+    for watch in watches:
+        watch.await_contact(plan.stop)
+    return watches
 
 
 def _gather(run: Run, inbox: Inbox) -> None:

@@ -53,6 +53,8 @@ class Plan:
     written_bench: dict[str, Any] | None = None  # of a replay whose detectors are those of a bench
     times: Times = "run"
     inherited: Inherited = field(default_factory=Inherited)
+    is_clean_pass: bool = False
+    clean_pass: Summary | None = None  # the same drill, as it went without its attacks
     stop: Stop = field(default_factory=Stop)
 
     @property

@@ -15,6 +15,7 @@ import numpy as np
 from gridbench.bench.files.actions import Action
 from gridbench.bench.files.drill_file import Drill
 from gridbench.bench.files.equipment import Equipment, InstalledDetector
+from gridbench.bench.files.should_alarm import ShouldAlarm
 from gridbench.bench.running.plan import Inherited, Plan
 from gridbench.bench.running.run import Run, RunInputs, kept_on_failure
 from gridbench.core.clock import SECOND_NS, SetClock, to_ns
@@ -68,6 +69,10 @@ class Playback(ABC):
         """How these sources are to be joined for a detector that the data has no settings for."""
         return Joining()
 
+    def _should_alarm(self, name: str) -> ShouldAlarm | None:
+        """The rule of the recorded detector of this name, which also holds for a model that takes its place."""
+        return None
+
     def drill(self, equipment: Equipment) -> Drill:
         return Drill()
 
@@ -89,6 +94,7 @@ class Playback(ABC):
         for given in detectors:
             name, model = files.name_and_model(given)
             installed |= self._installed(model, name, taken=list(installed))
+        installed = {name: replace(one, should_alarm=self._should_alarm(name)) for name, one in installed.items()}
         actions = {action.name: action for action in self._own_actions() if action.alarm in installed}
         plants = self.known_plants()
         return Equipment(self.groups, installed, known_plants=plants, actions=actions, recorded_s=self.duration_s)

@@ -18,6 +18,8 @@ from gridbench.scoring.summary import Problem, ProblemKind, Summary
 LOST_BY_THE_BENCH = {"overload": "it was overloaded", "disk_full": "its disk was full"}
 OF_THE_TIMELINE = ("cut_short", "step", "attack", "action")  # a replay cannot find these again in the data
 
+IN_THE_CLEAN_PASS = "In the pass without attacks: "
+
 
 @dataclass
 class Review:
@@ -36,7 +38,7 @@ class Review:
 
     def problems(self) -> list[Problem]:
         found = [*self._of_the_run(), *self._of_the_original_run(), *self._of_steps(), *self._of_detectors()]
-        found += self._of_actions()
+        found += [*self._of_actions(), *self._of_trips(), *self._of_the_clean_pass()]
         return list({(problem.kind, problem.text): problem for problem in found}.values())
 
     def passed(self) -> bool | None:
@@ -132,6 +134,22 @@ class Review:
         for entry in self.timeline.scripted:
             if isinstance(entry.step, Step) and not entry.step.optional and (text := self._did_not_happen(entry, True)):
                 yield _problem("step", text)
+
+    def _of_trips(self) -> Iterator[Problem]:
+        for name, trips in self.summary.trips.items():
+            now = trips.attacked or trips.clean
+            if now and now.late and not self.plan.is_clean_pass:
+                late = f"{now.late:,} of its {now.due:,} due trips took longer than {trips.within_s:g} s"
+                yield _problem("detector", f"{name} was late: {late}.")
+
+    def _of_the_clean_pass(self) -> Iterator[Problem]:
+        """Without a sound first pass, SOP and the clean figures show nothing."""
+        if self.plan.clean_pass:
+            problems = self.plan.clean_pass.problems or ()
+            yield from (_problem(one.kind, f"{IN_THE_CLEAN_PASS}{one.text}") for one in problems)
+        elif self.plan.inherited.summary:
+            problems = self.plan.inherited.summary.problems or ()
+            yield from (one for one in problems if one.text.startswith(IN_THE_CLEAN_PASS))
 
     def _of_actions(self) -> Iterator[Problem]:
         for name, result in self.summary.actions.items():

@@ -8,16 +8,21 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from gridbench.bench.pipeline.actions import Actions, Outside
+from gridbench.bench.pipeline.consequences import ConsequenceMeter
 from gridbench.bench.pipeline.extremes import Extremes
 from gridbench.bench.pipeline.gaps import TruthLookup
 from gridbench.bench.pipeline.pipeline import Pipeline, Timing
 from gridbench.bench.pipeline.timeline import Timeline
 from gridbench.bench.pipeline.timeouts import Timeouts
 from gridbench.bench.pipeline.true_states import TrueStates
+from gridbench.bench.running import device_notes
 from gridbench.bench.running.control import ControlQueue
+from gridbench.bench.running.device_watch import DeviceWatch
 from gridbench.bench.running.event_log import EventLog
 from gridbench.bench.running.health import LatencyMeter, SourceMeter
 from gridbench.bench.running.monitoring import RunMonitor
@@ -32,6 +37,7 @@ from gridbench.core.ledger import Ledger, StreamCounts
 from gridbench.core.notes import ENDED, Note
 from gridbench.core.stopping import FORWARDING_UNTIL_S, Stop
 from gridbench.core.streams import Group
+from gridbench.detecting.external import DeviceState
 from gridbench.detecting.verdicts import Verdicts
 from gridbench.ingest.inbox import Inbox
 from gridbench.ingest.intake import FrameListener, Intake
@@ -40,6 +46,7 @@ from gridbench.links.link import Link
 from gridbench.scoring.summary import RunState, Summary
 from gridbench.store.health import BenchHealth, Forwarded, Health
 from gridbench.store.journal import Journal
+from gridbench.store.reader import StoredRun
 from gridbench.store.stamps import ClockSteps
 from gridbench.store.tasks import StorageTasks
 
@@ -63,6 +70,7 @@ class RunInputs:
     timing: Timing = field(default_factory=Timing)  # as it was recorded; a live run measures its own
     clock_steps: ClockSteps = field(default_factory=ClockSteps)
     keep_raw: Sequence[str] = ()  # sources
+    watches: Sequence[DeviceWatch] = ()  # of the devices under test
     longest_run: int = MAX_RUN  # of the samples of one stream in a block
 
 
@@ -75,6 +83,9 @@ class Observer:
     def watching(self, run: "Run") -> AbstractContextManager[object]:
         """Entered when the run begins, and left when it ends."""
         return nullcontext()
+
+    def announce(self, text: str) -> None:
+        """Is told what the bench is busy with before the run begins."""
 
     def concluded(self, summary: Summary, stop: Stop) -> None:
         """The run is over, and its report is written if it has one."""
@@ -113,6 +124,13 @@ class Run:
         drill = None if plan.is_recording else plan.name
         outside = Outside(clock, inputs.links, self.id, drill) if plan.mode == "live" else None
         self._actions = Actions(plan.equipment, self.timeline, self.note, outside, plan.inherited.firings)
+        self._watches = inputs.watches
+        self._begin_watching()
+        self._consequences = None
+        if plan.mode != "replay" and (plan.is_clean_pass or plan.clean_pass or (inputs.watches and plan.duration_s)):
+            emulations = {name: entry.get("emulate", {}) for name, entry in plan.bench["sources"].items()}
+            loadings = {name: emulation.get("loading", 1) for name, emulation in emulations.items()}
+            self._consequences = ConsequenceMeter(plan.equipment, self.timeline, loadings)
         self.pipeline = self._make_pipeline(inputs, observers)
         sources = SourceMeter(list(plan.bench["sources"]), self.ledger, self.intake, origin_ns)
         self._storage = StorageTasks(folder, plan.influxdb, plan.retention, plan.mode == "live")
@@ -127,6 +145,16 @@ class Run:
         self._silence_due_ns = self._status_due_ns = 0
         self._commit_due_s = self._busy_s = 0.0
 
+    def _begin_watching(self) -> None:
+        for watch in self._watches:
+            watch.begin(self.origin_ns)
+            watch.record.is_attacked = self.plan.drill.has_attacks and not self.plan.is_clean_pass
+            if self.plan.clean_pass:
+                clean_pass = StoredRun(Path(self.plan.clean_pass.run))
+                watch.record.clean_pass = device_notes.clean_verdicts(clean_pass, watch.name, self.origin_ns)
+                for note in device_notes.notes_of_clean_pass(watch.name, watch.record.clean_pass):
+                    self.journal.note(note)
+
     def _listeners(self) -> dict[str, list[FrameListener]]:
         listeners: dict[str, list[FrameListener]] = {
             name: [one.take_frame for one in link.proxies] for name, link in self._links.items()
@@ -140,6 +168,7 @@ class Run:
             *(proxy.follow for proxy in self._proxies),
             self.journal.add,
             self._extremes.follow,
+            *(one.follow for one in (*self._watches, self._consequences) if one),
             TrueStates(self.plan.equipment, self.note).follow,
             *(observer.follow for observer in observers),
         ]
@@ -219,7 +248,7 @@ class Run:
         self.timeline.settle(now_ns)
         self._actions.settle(now_ns)
         self._note_plants()
-        self._note_writes()
+        self._hear_devices()
         if now_ns >= self._silence_due_ns:
             processed_ns = now_ns if self._inbox is None else self._inbox.taken_until_ns()
             self.pipeline.score_silence(min(processed_ns, self.end_ns))
@@ -246,6 +275,19 @@ class Run:
                     write = proxy.writes.popleft()
                     text = f"{write.client} wrote {write.text}"
                     self.note(Note(write.time_ns, "write", source, text, outcome=write.outcome))
+                    for one in filter(None, (*self._watches, self._consequences)):
+                        one.take_write(source, write)
+
+    def _hear_devices(self) -> None:
+        until_ns = self.clock.now_ns() if self._inbox is None else self._inbox.taken_until_ns()
+        self._note_writes()
+        for watch in self._watches:
+            watch.settle(until_ns, partial(self._note_state, watch.name))
+        if self._watches:
+            self.pipeline.score_answers()
+
+    def _note_state(self, detector: str, state: DeviceState) -> None:
+        self.note(device_notes.note_of_state(detector, state))
 
     def _follow_host_clock(self) -> None:
         step_ns = self._clock_steps.follow_host(self.clock)
@@ -276,13 +318,16 @@ class Run:
     def finish(self, end_ns: int, interrupted: bool) -> Summary:
         self.timeline.settle(end_ns, closing=True)
         self._note_plants()
-        self._note_writes()
+        self._hear_devices()
+        for watch in self._watches:
+            watch.finish(self.journal.folder)
         self.pipeline.score_silence(end_ns, closing=True)
         self._actions.settle(end_ns, closing=True)
         self.pipeline.scoreboard.close()
         self._record_health(end_ns)
         self._commit()
-        ending = Ending(end_ns, interrupted, self.health.sources, self._ended_ns, self.labellers)
+        consequences = self._consequences.summary(end_ns) if self._consequences else None
+        ending = Ending(end_ns, interrupted, self.health.sources, self._ended_ns, self.labellers, consequences)
         summary = self.summariser.summary(self.journal.folder, self._state(end_ns, self.ledger.stream_counts()), ending)
         if self.plan.mode == "live":
             summary.latency_ms, summary.overruns = self._latency.summary(), self._monitor.overruns()

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -10,10 +11,13 @@ from gridbench.attack_injector.attacks.registry import ATTACKS
 from gridbench.bench.files.actions import Action
 from gridbench.bench.files.drill_file import Drill, DrillSettings
 from gridbench.bench.files.equipment import Equipment, InstalledDetector
+from gridbench.bench.files.external import BY_ARRIVAL, EXTERNAL, DeviceSettings
 from gridbench.bench.files.plants import PlantSettings, load_plants
+from gridbench.bench.files.should_alarm import ShouldAlarm
 from gridbench.bench.pipeline.action_log import FIRINGS
 from gridbench.bench.pipeline.judge import Task
 from gridbench.bench.pipeline.pipeline import Timing
+from gridbench.bench.running import device_notes
 from gridbench.bench.running.plan import Inherited, Plan
 from gridbench.bench.running.replay import Playback
 from gridbench.bench.running.run import Run, RunInputs
@@ -61,6 +65,9 @@ class RunPlayback(Playback):
     def _own_detectors(self) -> dict[str, InstalledDetector]:
         detectors = {}
         for name, entry in self._manifest.bench["detectors"].items():
+            if "external" in entry:
+                detectors |= self._recorded_device(name, entry)
+                continue
             certify = Certify(**entry["certify"]) if "certify" in entry else None
             detector = load_detector(entry["model"])
             if "guard" in entry:
@@ -71,6 +78,21 @@ class RunPlayback(Playback):
             if not self._is_unchanged(name, detectors[name]):
                 self.remarks.append(f"The model of {name} has changed since the run, so its verdicts may differ.")
         return detectors
+
+    def _recorded_device(self, name: str, entry: dict[str, Any]) -> dict[str, InstalledDetector]:
+        """A device says what it said in the run. What it would say under another drill cannot be known."""
+        if not self._as_attacked:
+            self.remarks.append(f"{name} is a device outside the bench, and so is left out under another drill.")
+            return {}
+        used, source = self._manifest.models[name], entry["source"]
+        detector = DeviceSettings.in_entry(entry).detector(name, source, self.groups, Path())
+        detector.card = detector.card.model_copy(update={"channels": dict.fromkeys(used.channels, "")})
+        detector.sha256, detector.record = used.sha256, device_notes.recorded(self._run, name)
+        return {name: InstalledDetector(detector, source, EXTERNAL, joining=BY_ARRIVAL)}
+
+    def _should_alarm(self, name: str) -> ShouldAlarm | None:
+        rule = self._manifest.bench["detectors"].get(name, {}).get("should_alarm")
+        return ShouldAlarm(**rule) if rule else None
 
     def _joining(self, sources: Sequence[str]) -> Joining:
         return self._manifest.joining_of(sources)
@@ -178,6 +200,8 @@ class RunPlayback(Playback):
 
     def _prepare(self, run: Run) -> None:
         _copy_losses(self._summary, run.ledger)
+        for note in self._run.notes(kinds=("answer", "write")) if run.plan.equipment.devices else ():
+            run.journal.note(note)
         if self._as_attacked:
             run.timeline.add_recorded(self._run.notes(kinds=("attack", "command")))
         else:

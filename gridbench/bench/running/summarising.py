@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from gridbench.attack_injector import targets
+from gridbench.bench.files.equipment import InstalledDetector
 from gridbench.bench.pipeline.actions import Actions
 from gridbench.bench.pipeline.extremes import Extremes
 from gridbench.bench.pipeline.judge_queue import GIVEN_UP
@@ -13,11 +15,12 @@ from gridbench.bench.pipeline.timeline import Entry, Timeline
 from gridbench.bench.running.health import CONNECT_WITHIN_NS
 from gridbench.bench.running.plan import Plan
 from gridbench.bench.running.review import Review
+from gridbench.core.clock import SECOND_NS
 from gridbench.core.notes import Note
 from gridbench.core.steps import Step
 from gridbench.links.labels import Labeller
 from gridbench.links.link import Link
-from gridbench.scoring.summary import LeftSwitched, RunState, StepScores, Summary
+from gridbench.scoring.summary import Consequences, Cost, LeftSwitched, RunState, StepScores, Summary, Trips
 from gridbench.store.health import SourceHealth
 
 
@@ -29,6 +32,7 @@ class Ending(NamedTuple):
     sources: dict[str, SourceHealth]
     recordings_ended_ns: dict[str, int]
     labellers: Sequence[Labeller]
+    consequences: Consequences | None
 
 
 @dataclass
@@ -60,6 +64,10 @@ class Summariser:
         if left_switched := self._left_switched(ending.labellers):
             summary.left_switched = left_switched
         original = plan.inherited.summary
+        if trips := self._trips():
+            summary.trips = trips
+        if cost := self._cost(ending.consequences):
+            summary.cost = cost
         if (plan.duration_s is None and plan.stop.is_asked) or (original and original.stopped):
             summary.stopped = True
         summary.expectations = [expectation.judge(summary) for expectation in plan.drill.settings.expect]
@@ -70,6 +78,46 @@ class Summariser:
         if plan.inherited.transfers:
             summary.transfer = plan.inherited.transfers
         return summary
+
+    @property
+    def _is_attacked(self) -> bool:
+        return any(entry.is_attack and entry.occurred for entry in self.timeline.entries)
+
+    def _trips(self) -> dict[str, Trips]:
+        """Count the trips of each device, and of each detector that is told when it should alarm."""
+        equipment, before = self.plan.equipment, self.plan.clean_pass or self.plan.inherited.summary
+        trips = {}
+        for name, installed in equipment.detectors.items():
+            if installed.should_alarm or name in equipment.devices:
+                within_s = installed.should_alarm.within_s if installed.should_alarm else None
+                now = self.pipeline.scoreboard.trips(name, within_s)
+                clean = before.trips[name].clean if before and name in before.trips else None
+                if self.plan.mode == "replay" and name not in self.plan.inherited.unchanged:
+                    clean = None
+                trips[name] = Trips(
+                    attacked=now if self._is_attacked else None,
+                    clean=clean if self._is_attacked else now,
+                    within_s=within_s,
+                    timed_to_s=self._timed_to_s(installed),
+                )
+        return trips
+
+    def _timed_to_s(self, installed: InstalledDetector) -> float:
+        """An onset is known to one sample. An answer that is polled is known to one of its own source's."""
+        groups = self.plan.equipment.groups
+        period_ns = max((group.arrival_period_ns for group in groups if group.source in installed.sources), default=0)
+        point = installed.written().get("external", {}).get("point")
+        polled = [group.arrival_period_ns for group, _ in targets.reached([point], groups)] if point else []
+        return round((period_ns + max(polled, default=0)) / SECOND_NS, 4)
+
+    def _cost(self, now: Consequences | None) -> Cost | None:
+        """A replay moves no plant, so the cost is that of its run."""
+        original, clean_pass = self.plan.inherited.summary, self.plan.clean_pass
+        if original or now is None:
+            return original.cost if original else None
+        if not self._is_attacked:
+            return Cost(attacked=None, clean=now)
+        return Cost(attacked=now, clean=clean_pass.cost.clean if clean_pass and clean_pass.cost else None)
 
     def _scored(self, entry: Entry) -> StepScores:
         scoreboard = self.pipeline.scoreboard

@@ -31,6 +31,8 @@ VIRTUAL_BACKLOG = 50_000  # readings; well below what the inbox holds
 def check_virtual(bench: Bench, duration_s: float | None) -> float:
     if real := [name for name, source in bench.sources.items() if source.emulate is None]:
         raise BadInput(f"{', '.join(real)} is not emulated, so it cannot run in virtual time; add --live")
+    if devices := list(bench.equipment.devices):
+        raise BadInput(f"{devices[0]} is outside the bench, so it cannot run in virtual time; add --live")
     if duration_s is None:
         raise BadInput("a drill in virtual time needs a `duration`")
     return duration_s

@@ -106,6 +106,9 @@ def run(
 def drill(
     drills: Annotated[list[str], typer.Argument(metavar="FILE_OR_FOLDER...", help="A drill, or a suite of several.")],
     live: Annotated[bool, typer.Option("--live", help="In real time over real wires, not in virtual time.")] = False,
+    one_pass: Annotated[
+        bool, typer.Option("--one-pass", help="Leave out the pass without attacks. A device then has no SOP.")
+    ] = False,
     detector: Swaps = None,
     seed: Seed = None,
     seeds: Annotated[
@@ -120,13 +123,25 @@ def drill(
 ) -> None:
     """A scripted drill with a verdict, or a suite of them. Exits with 1 if any fails."""
     if len(drills) == 1 and not (seeds or workers or scheduler or Path(drills[0]).is_dir()):
-        _play(drills[0], as_json, junit, live=live, detectors=detector or (), seed=seed, out=out, influxdb=influxdb)
+        _play(
+            drills[0],
+            as_json,
+            junit,
+            live=live,
+            one_pass=one_pass,
+            detectors=detector or (),
+            seed=seed,
+            out=out,
+            influxdb=influxdb,
+        )
         return
     from gridbench.jobs.workers import chosen_workers
     from gridbench.reports.junit import write_junit
     from gridbench.suites.report import report
     from gridbench.suites.suite import Suite, drill_files
 
+    if one_pass:
+        raise BadInput("--one-pass takes one drill; in a suite, give each drill `passes: 1`")
     if influxdb:
         raise BadInput("--influxdb takes one drill; name the server in the bench file, or use `gridbench sync`")
     suite = Suite(drill_files(drills), seed, seeds or 1, detector or (), live)

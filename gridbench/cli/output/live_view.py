@@ -98,6 +98,9 @@ class LiveView(Observer):
         self._console = console
         self._done = threading.Event()
 
+    def announce(self, text: str) -> None:
+        self._console.print(text, soft_wrap=True)
+
     @contextmanager
     def watching(self, run: Run) -> Iterator[None]:
         gc.freeze()  # a full collection would walk all that has been loaded, and hold every verdict up meanwhile

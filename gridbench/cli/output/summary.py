@@ -6,6 +6,7 @@ from rich.console import Console
 from rich.table import Table
 
 from gridbench.cli.output.tables import lead, table
+from gridbench.reports.trips import pass_tables
 from gridbench.reports.words import counts, measured, number, of_the_guard, percent
 from gridbench.scoring.summary import Scores, Summary
 
@@ -20,6 +21,8 @@ def print_summary(console: Console, summary: Summary) -> None:
     if summary.detectors:
         console.print(_windows_table(summary.detectors), "")
         console.print(_events_table(summary.detectors), "")
+    for one in pass_tables(summary):
+        console.print(table(one.headings, one.rows), one.note, "", sep="\n")
     attacks = [
         (
             step.title,

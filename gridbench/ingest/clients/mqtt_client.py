@@ -63,6 +63,10 @@ def check_filter(topic: str) -> str:
     return topic
 
 
+def is_under(topic_filter: str, topic: str) -> bool:
+    return paho.topic_matches_sub(topic_filter, topic)
+
+
 class Client(paho.Client):
     """Reads ahead. Left alone, paho makes three system calls for each message, and lets go of Python's lock in each."""
 

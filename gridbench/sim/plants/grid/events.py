@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
 from gridbench.core.labels import NORMAL
 from gridbench.core.settings import Duration, wrong
-from gridbench.core.steps import CommandLayout, Event
+from gridbench.core.steps import CommandLayout, Event, ShedLoad
 from gridbench.sim.plants.grid.cases.case import Case, buses_in_words, listed
 
 ISLANDED = "islanded"
@@ -211,6 +211,11 @@ class LoadStep(GridEvent):
         if self.bus not in self.case.load_buses:
             raise wrong("bus", f"bus {self.bus} has no load; the loads are at {buses_in_words(self.case.load_buses)}")
         return self
+
+    @property
+    def shed_load(self) -> ShedLoad | None:
+        whole_mw = self.case.buses[self.case.rows[self.bus]].load_pu.real * self.case.base_mva
+        return ShedLoad(self.bus, whole_mw, -self.size) if self.size < 0 else None
 
     def in_words(self) -> str:
         return f"the load at bus {self.bus} changes by {100 * self.size:+.3g}%"

@@ -1,0 +1,156 @@
+"""Listens to a device under test during a live run, and keeps its record: what it says, and whether it is alive."""
+
+import math
+import time
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gridbench.attack_injector.proxies.proxy import ClientWrite
+from gridbench.attack_injector.targets import Selection
+from gridbench.bench.files.external import DeviceSettings
+from gridbench.bench.running.launched import LaunchedProgram
+from gridbench.core.blocks import Block
+from gridbench.core.clock import NEVER_NS, Clock, to_ns
+from gridbench.core.labels import ABSENT, NORMAL, as_label
+from gridbench.core.stopping import Stop
+from gridbench.detecting.external import DeviceRecord, DeviceState, ExternalDetector
+from gridbench.detecting.verdicts import Verdicts
+from gridbench.ingest.inbox import Inbox
+from gridbench.links.link import Link
+from gridbench.links.mqtt.answers import AnswerListener
+
+UNSEEN_START_S = 3.0  # the wait for a launched device that shows nothing until it is sent a reading
+ALARM_WORDS = ("true", "on", "alarm", "trip")
+
+
+class DeviceWatch:
+    def __init__(
+        self, name: str, detector: ExternalDetector, source: str, links: Mapping[str, Link], clock: Clock
+    ) -> None:
+        self.name, self._source, self._links, self._clock = name, source, links, clock
+        self._device = DeviceSettings.in_entry(detector.written)
+        assert self._device.external is not None
+        self._settings = settings = self._device.external
+        self.record = detector.record = DeviceRecord()
+        self._proxy = next(proxy for proxy in links[source].proxies if proxy.is_for_others)
+        self._proxy.follow_readers()
+        period_ns = max(group.arrival_period_ns for group in links[source].source.groups)
+        self._alive_ns = to_ns(settings.alive_s) + 2 * period_ns
+        self._point = Selection([settings.point]) if settings.point else None
+        self._point_fresh_until_ns = 0
+        self._listener = AnswerListener(name, Inbox(clock), settings.mqtt) if settings.mqtt else None
+        self._program: LaunchedProgram | None = None
+        self._heard: list[DeviceState] = []  # since the last look
+        self._saying = DeviceState(0, NORMAL)
+        self._began_ns = self._held_until_ns = 0
+
+    def start(self, services: ExitStack) -> None:
+        if self._listener and self._settings.mqtt:
+            self._listener.start(self._settings.mqtt.url)
+            services.callback(self._listener.stop)
+            self._listener.up.wait(UNSEEN_START_S)
+        if self._device.launch and self._device.launch_in:
+            self._program = LaunchedProgram(self._device.launch, self._device.launch_in)
+            services.callback(self._program.close)
+
+    def await_contact(self, stop: Stop) -> None:
+        """Wait until the device is there. If it never comes, the run goes ahead, and fails."""
+        began_s = time.monotonic()
+        while not (self._is_ready() or stop.is_asked or (self._program and self._program.ending)):
+            waited_s = time.monotonic() - began_s
+            is_unseen = not self._proxy.shows_contact and not (self._settings.mqtt and self._settings.mqtt.heartbeat)
+            if waited_s > self._settings.start_s or (is_unseen and waited_s > UNSEEN_START_S):
+                break
+            time.sleep(0.02)
+
+    def begin(self, origin_ns: int) -> None:
+        self._began_ns = origin_ns
+
+    def _is_ready(self) -> bool:
+        if self._proxy.shows_contact:
+            point = self._settings.point or ""
+            answering = [link for name, link in self._links.items() if point.startswith((f"{name}.", f"{name}/"))]
+            return self._proxy.was_contacted and all(link.source.up.is_set() for link in answering)
+        return bool(self._listener and self._listener.has_heard)
+
+    def follow(self, rows: Block | Verdicts) -> None:
+        if self._point is None or not isinstance(rows, Block):
+            return
+        watched = self._point.mask(rows.group)[rows.stream] & ~np.isnan(rows.clean)
+        for row in np.flatnonzero(watched.any(axis=1)):
+            time_ns = int(rows.time_ns[row])
+            self._heard.append(self._state_of(time_ns, float(np.abs(rows.clean[row, watched[row]]).max())))
+            self._point_fresh_until_ns = time_ns + rows.group.silent_after_ns
+
+    def take_write(self, source: str, write: ClientWrite) -> None:
+        """A command that was refused still shows what the device has decided."""
+        if source == self._source and self._settings.command in ("any", write.event and write.event.event):
+            self._release(write.time_ns)
+            self._heard.append(DeviceState(write.time_ns, self._settings.classes[1]))
+            self._held_until_ns = write.time_ns + to_ns(self._settings.hold_s)
+
+    def settle(self, until_ns: int, on_change: Callable[[DeviceState], None]) -> None:
+        """Bring the record up to a time before which every answer has been passed to this watch."""
+        while self._listener and self._listener.answers:
+            answer = self._listener.answers.popleft()
+            if not (answer.is_retained and self._program):  # that is what an earlier process has left
+                self._heard.append(self._state_of(answer.time_ns, answer.value))
+        self._release(until_ns)
+        cause = self._doubt(until_ns)
+        heard, self._heard = self._heard, []
+        self._saying = heard[-1] if heard else self._saying
+        states = [DeviceState(until_ns, ABSENT, cause)] if cause else [*heard, self._saying._replace(time_ns=until_ns)]
+        for state in states:
+            earliest_ns = self.record.states[-1].time_ns + 1 if self.record.states else 0
+            state = state._replace(time_ns=max(state.time_ns, earliest_ns))
+            if self.record.add(state):
+                on_change(state)
+        self.record.forget()
+        self.record.known_until_ns = until_ns
+
+    def finish(self, folder: Path) -> None:
+        """Take no more answers. End the program, and keep its log."""
+        self.record.known_until_ns = NEVER_NS
+        if self._program:
+            self._program.end()
+            self._program.keep_log(folder / f"{self.name.replace('/', '-')}.log")
+
+    def _release(self, now_ns: int) -> None:
+        if 0 < self._held_until_ns <= now_ns:
+            self._heard.append(DeviceState(self._held_until_ns, NORMAL))
+            self._held_until_ns = 0
+
+    def _doubt(self, now_ns: int) -> str:
+        """Say why its silence cannot count as `normal`, if it cannot."""
+        settings, proxy = self._settings, self._proxy
+        if self._program and self._program.ending:
+            return f"{self._program.ending}; see {self.name}.log in the run's folder"
+        if not (proxy.last_read_ns or proxy.was_contacted):
+            return f"nothing has read the proxy of {self._source}"
+        if now_ns - max(proxy.last_read_ns, self.record.starved_ns, self._began_ns) > self._alive_ns:
+            return f"it has stopped reading the proxy of {self._source}"
+        if self._point and now_ns > self._point_fresh_until_ns:
+            return f"no reading of {settings.point} comes"
+        if self._listener and settings.mqtt:
+            if not self._listener.up.is_set():
+                return f"the bench cannot hear it at {settings.mqtt.url}"
+            if settings.mqtt.heartbeat and now_ns - max(self._listener.heartbeat_ns, self._began_ns) > self._alive_ns:
+                return f"its heartbeat on {settings.mqtt.heartbeat} has stopped"
+        return ""
+
+    def _state_of(self, time_ns: int, value: Any) -> DeviceState:
+        classes = self._settings.classes
+        if isinstance(value, str):
+            named = [name for name in classes if as_label(name) == as_label(value)]
+            value = named[0] if named else value
+            value = 1 if not named and as_label(value) in ALARM_WORDS and len(classes) == 2 else value
+        if isinstance(value, int | float) and math.isfinite(value):
+            value = bool(value) if len(classes) == 2 else value
+            value = classes[int(value)] if value in range(len(classes)) else value
+        if value in classes:
+            return DeviceState(time_ns, value)
+        return DeviceState(time_ns, ABSENT, f"it answered {value!r:.60}, which is none of {', '.join(classes)}")

@@ -5,6 +5,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 ENDED = "ended"  # the outcome of the note that a recording is over
+WRITE_OUTCOMES = {
+    "passed": "taken by the device",
+    "blocked": "blocked by the proxy",
+    "refused": "refused by the device",
+    "unanswered": "not answered by the device",
+}
 NoteKind = Literal[
     "attack",
     "command",

@@ -82,7 +82,7 @@ class FdrLink(Link):
         if self._settings.proxy:
             onward = open_onward(self._settings.proxy, self._settings.baud, self.source)
             services.callback(onward.close)
-            self.proxies.append(FdrProxy(self.source, onward.write))
+            self.proxies.append(FdrProxy(self.source, onward))
         return self.serve(services) if self.device else str(self._settings.url)
 
     def serve(self, services: ExitStack, host: str = LOOPBACK, port: int | None = None) -> str:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from gridbench.core.labels import ABSENT
 from gridbench.core.ledger import StreamCounts
-from gridbench.core.notes import Note
+from gridbench.core.notes import WRITE_OUTCOMES, Note
 from gridbench.reports import moments
 from gridbench.reports.digest import DetectorDigest, Digest
 from gridbench.reports.moments import Moment
@@ -73,6 +73,30 @@ def _episode(digest: Digest, note: Note) -> EpisodeRow:
     return EpisodeRow(
         moment, note.text, note.outcome, {"detected": "good", "missed": "bad"}.get(note.outcome, ""), note.delay_s
     )
+
+
+class WriteRow(NamedTuple):
+    first: Note
+    last: Note
+    times: int
+    outcome: str
+
+
+def writes(digest: Digest) -> list[WriteRow]:
+    """A row for each write through a proxy, together with its repeats by the same client."""
+    repeats: dict[tuple[str, str, str], list[Note]] = {}
+    for note in digest.notes("write"):
+        repeats.setdefault((note.subject, note.text, note.outcome), []).append(note)
+    return [WriteRow(notes[0], notes[-1], len(notes), WRITE_OUTCOMES[notes[0].outcome]) for notes in repeats.values()]
+
+
+def write_total(digest: Digest) -> int:
+    return sum(digest.note_counts["write", outcome] for outcome in WRITE_OUTCOMES)
+
+
+def write_counts(digest: Digest) -> str:
+    counted = ((digest.note_counts["write", outcome], words) for outcome, words in WRITE_OUTCOMES.items())
+    return ", ".join(f"{count:,} {words}" for count, words in counted if count)
 
 
 def confusions(detector: DetectorDigest, classes: list[str]) -> Iterator[dict[str, Any]]:

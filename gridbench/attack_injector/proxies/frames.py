@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gridbench.attack_injector.proxies.onward import OnwardLine
 from gridbench.attack_injector.proxies.proxy import Proxy
 from gridbench.core.blocks import Block
 from gridbench.detecting.verdicts import Verdicts
@@ -66,13 +67,15 @@ class FrameProxy(Proxy):
 
 
 class FdrProxy(FrameProxy):
-    def __init__(self, source: UnitSource, write: Callable[[bytes], None]) -> None:
+    def __init__(self, source: UnitSource, line: OnwardLine) -> None:
         super().__init__(source)
-        self._write = write
+        self._line = line
 
     def _pass_on(self, item: Any, change: FrameChange | None) -> None:
         if data := self._frame(item.raw, item, change):
-            self._write(data)
+            self._line.write(data)
+            if isinstance(item, Reading) and self._line.has_reader:
+                self.last_read_ns = self._source.inbox.clock.now_ns()
 
 
 class MqttProxy(FrameProxy):

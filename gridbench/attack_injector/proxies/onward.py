@@ -2,15 +2,25 @@
 
 import contextlib
 import queue
+from typing import Protocol
 
 from gridbench.core.settings import address_of
 from gridbench.ingest.clients import listener
 from gridbench.ingest.clients.serial_port import SerialPort
 from gridbench.ingest.inbox import LinkChange
 from gridbench.ingest.source import LinkFailed, Source
-from gridbench.sim.servers.ports import DevicePort, TcpPort
+from gridbench.sim.servers.ports import TcpPort
 
 MAX_WAITING = 10_000
+
+
+class OnwardLine(Protocol):
+    @property
+    def has_reader(self) -> bool:
+        """Whether the line shows that someone is at its other end."""
+
+    def write(self, data: bytes) -> None: ...
+    def close(self) -> None: ...
 
 
 class _Outgoing(Source):
@@ -21,6 +31,10 @@ class _Outgoing(Source):
         self.url, self._baud = url, baud
         self._waiting: queue.Queue[bytes] = queue.Queue(MAX_WAITING)
         self.start(url)
+
+    @property
+    def has_reader(self) -> bool:
+        return self.up.is_set() and self.url.startswith("socket://")  # a serial line shows nothing of its reader
 
     def write(self, data: bytes) -> None:
         try:
@@ -39,7 +53,7 @@ class _Outgoing(Source):
                     port.write(self._waiting.get(timeout=0.05))
 
 
-def open_onward(url: str, baud: int, source: Source) -> DevicePort:
+def open_onward(url: str, baud: int, source: Source) -> OnwardLine:
     if not url.startswith("listen://"):
         return _Outgoing(url, baud, source)
     port = TcpPort(*address_of(url, listener.SCHEMES))

@@ -7,6 +7,9 @@ from gridbench.core.blocks import Block
 from gridbench.detecting.verdicts import Verdicts
 from gridbench.ingest.inbox import Reading, Rejected
 
+# A write is blocked by the proxy, or refused by the device. One that is unanswered may have been carried out.
+WriteOutcome = Literal["passed", "blocked", "refused", "unanswered"]
+
 
 class ClientWrite(NamedTuple):
     """A write or a command that a client has sent through a proxy."""
@@ -15,7 +18,7 @@ class ClientWrite(NamedTuple):
     client: str  # its address and port
     text: str  # what it wrote, in words
     event: str  # the kind of event that it commands, if it is one
-    outcome: Literal["passed", "blocked", "refused"]  # blocked by the proxy, or refused by the device
+    outcome: WriteOutcome
 
 
 class Proxy:

@@ -1,12 +1,13 @@
 """A live run's notes as the log that people watch."""
 
+import re
 from collections import deque
 
 from gridbench.core.clock import SECOND_NS
-from gridbench.core.notes import Note
+from gridbench.core.notes import WRITE_OUTCOMES, Note
 from gridbench.core.records import JsonRecord
 
-KEPT = 100  # of the steps, and as many of the other entries, which a flood of alarms could otherwise push out
+KEPT = 100  # each of the steps, the writes and the other entries, so that a flood of one pushes out no other
 TOGETHER_S = 2.0  # within which one thing on several streams is one entry
 OF_STEPS = ("attack", "command", "mark")
 
@@ -22,10 +23,13 @@ class EventLog:
         self._origin_ns = origin_ns
         self._steps: deque[LogEntry] = deque(maxlen=KEPT)
         self._others: deque[LogEntry] = deque(maxlen=KEPT)
+        self._writes: deque[LogEntry] = deque(maxlen=KEPT)
+        self._like_writes: dict[tuple[str, str, str], tuple[LogEntry, str, int]] = {}  # the first, its text, the count
         self._gathering: dict[tuple[str, str, str], tuple[LogEntry, Note, int]] = {}  # with its count of streams
 
     def entries(self) -> list[LogEntry]:
-        return sorted((entry.model_copy() for entry in (*self._steps, *self._others)), key=lambda entry: entry.at_s)
+        kept = (*self._steps, *self._writes, *self._others)
+        return sorted((entry.model_copy() for entry in kept), key=lambda entry: entry.at_s)
 
     def add(self, note: Note) -> None:
         text = _in_words(note, note.subject)
@@ -33,9 +37,23 @@ class EventLog:
             return
         time_ns = note.end_ns if note.end_ns and note.kind not in ("command", "scenario") else note.time_ns
         entry = LogEntry(at_s=max(0, time_ns - self._origin_ns) / SECOND_NS, kind=note.kind, text=text)
+        if note.kind == "write":
+            self._add_write(entry, note)
+            return
         if note.kind in ("alarm", "event") and self._joins_another(entry, note):
             return
         (self._steps if note.kind in OF_STEPS else self._others).append(entry)
+
+    def _add_write(self, entry: LogEntry, note: Note) -> None:
+        """A controller writes many times a second, so writes that differ only in their numbers share an entry."""
+        key = note.subject, note.outcome, re.sub(r"[-\d.]+", "", note.text)
+        first, text, count = self._like_writes.get(key, (entry, entry.text, 0))
+        if count and entry.at_s - first.at_s <= TOGETHER_S:
+            first.text = f"{text}, and {count} more like it"
+            self._like_writes[key] = first, text, count + 1
+        else:
+            self._like_writes[key] = entry, entry.text, 1
+            self._writes.append(entry)
 
     def _joins_another(self, entry: LogEntry, note: Note) -> bool:
         key = note.kind, note.detector, note.text
@@ -59,6 +77,8 @@ def _in_words(note: Note, subject: str) -> str | None:
             return f"{note.detector} alarms on {subject}: {note.text}"
         case "event" if note.outcome == "missed":
             return f"{note.detector} missed {note.text} on {subject}"
+        case "write":
+            return f"{subject}: {note.text} ({WRITE_OUTCOMES[note.outcome]})"
         case "action":
             return f"{subject}: {note.text}"
         case "link" | "mark" | "learning" | "failure" | "slow" | "clock" | "plant" | "state":

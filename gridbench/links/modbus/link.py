@@ -1,6 +1,6 @@
 """Readings from a Modbus device, and the writes that move its plant."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
@@ -11,10 +11,11 @@ import numpy as np
 from pydantic import ValidationInfo, field_validator, model_validator
 
 from gridbench.attack_injector.attacks.actuator import Writer
-from gridbench.attack_injector.proxies.modbus import ModbusProxy
+from gridbench.attack_injector.proxies.modbus import ClientRights, ModbusProxy
+from gridbench.attack_injector.proxies.modbus_writes import AllowedWrites, WriteMeanings
 from gridbench.core.clock import NEVER_NS
 from gridbench.core.errors import BadInput, unknown
-from gridbench.core.settings import Document, address_of, split_url, wrong
+from gridbench.core.settings import Document, Patterns, address_of, split_url, wrong
 from gridbench.core.steps import Event
 from gridbench.ingest.clients import serial_port
 from gridbench.ingest.clients.modbus_client import SCHEMES, ModbusSettings
@@ -46,6 +47,10 @@ class ModbusLinkSettings(LinkSettings, ModbusSettings):
     """Allows the bench to write to a device that it does not emulate."""
     proxy: str | None = None
     """tcp://HOST:PORT, at which other clients get the device with its attacked values."""
+    proxy_truth: bool = False
+    """Lets the proxy's clients read the truth registers."""
+    proxy_writes: Patterns | None = None
+    """The only writes that the proxy passes: kinds of event, actuators, `coil 4` or `holding 20 to 23`."""
 
     _plants: Plants
 
@@ -81,6 +86,8 @@ class ModbusLinkSettings(LinkSettings, ModbusSettings):
             raise wrong("map", f"the emulated plant serves the map `{self.emulate.description.name}`")
         if self.proxy and self.url and not self.url.startswith("tcp://"):
             raise wrong("proxy", "the proxy is for Modbus TCP, not RTU")
+        if self.proxy_writes and not (self.emulate or self.writable):
+            raise wrong("proxy_writes", "writes reach a real device only if it is marked `writable: true`")
         if self.keep_raw:
             raise wrong("keep_raw", "a Modbus device is polled, and sends no stream of bytes")
         if not self.emulate and not self.map:
@@ -102,6 +109,14 @@ class ModbusLinkSettings(LinkSettings, ModbusSettings):
         plant = self._plants.get(str(self.map), next(iter(PLANTS.values())))
         events = {name: kind for name, kind in plant.events.items() if kind.as_command}
         return replace(plant, events=events, check_event=_check_carried)
+
+    @property
+    def known_events(self) -> Mapping[str, type[Event]]:
+        """The kinds of event that a client may command, whether or not its writes pass."""
+        if self.emulate:
+            return self.emulate.description.events
+        plant = self.model_copy(update={"writable": True}).hardware_plant
+        return plant.events if plant else {}
 
     def link(self, name: str, inbox: Inbox, rng: np.random.Generator) -> "ModbusLink":
         return ModbusLink(name, inbox, rng, self)
@@ -132,6 +147,12 @@ class ModbusLink(Link):
         self._live: str | None = None  # the device's URL, in a live run
         self._clients: list[Source] = []  # its controller and its attackers
         layout = self._bank.map if self._bank else settings.hardware_map
+        self._meanings = WriteMeanings(layout, settings.known_events)
+        self._rights = ClientRights(
+            may_write=settings.writable or device is not None,
+            only_writes=None if settings.proxy_writes is None else AllowedWrites(settings.proxy_writes, self._meanings),
+            may_read_truth=settings.proxy_truth,
+        )
         super().__init__(ModbusSource(name, inbox, settings, layout, device.speed if device else 1.0), device, rng)
 
     @property
@@ -153,13 +174,15 @@ class ModbusLink(Link):
     def open(self, services: ExitStack) -> str:
         settings = self._settings
         url = self._start_server(services, LOOPBACK, 0) if self.device else str(settings.url)
-        if settings.proxy or (self.device and self.device.is_controlled):
-            listen = address_of(settings.proxy, PROXY_SCHEMES) if settings.proxy else (LOOPBACK, 0)
-            writable = settings.writable or self.device is not None
-            proxy = ModbusProxy(self.source, settings, listen, address_of(url, SCHEMES), writable)
+        is_controlled = self.device is not None and self.device.is_controlled
+        if settings.proxy or is_controlled:
+            proxy = ModbusProxy(self.source, settings, address_of(url, SCHEMES), self._meanings)
             services.callback(proxy.close)
             self.proxies.append(proxy)
-            self._start_controller(proxy.url)  # behind the proxy, so that falsified readings reach it
+            if settings.proxy:
+                proxy.listen(*address_of(settings.proxy, PROXY_SCHEMES), self._rights)
+            if is_controlled:  # behind the proxy, so that falsified readings reach it
+                self._start_controller(proxy.listen(LOOPBACK, 0, ClientRights(may_write=True, is_of_the_plant=True)))
         self._live = url
         services.callback(self._stop_clients)
         return url

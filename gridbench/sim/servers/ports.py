@@ -106,6 +106,11 @@ class TcpServer:
                 self._forget(client)
 
 
+def peer_of(client: socket.socket) -> str:
+    host, port, *_ = client.getpeername()
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
 def hang_up(client: socket.socket) -> None:
     with contextlib.suppress(OSError):
         client.shutdown(socket.SHUT_RDWR)
@@ -137,6 +142,10 @@ class TcpPort:
     def _ignore_input(client: socket.socket) -> None:
         while receive(client):
             pass
+
+    @property
+    def has_reader(self) -> bool:
+        return bool(self._server.clients)
 
     def write(self, data: bytes) -> None:
         for client in list(self._server.clients):

@@ -6,8 +6,9 @@ from typing import Self
 import numpy as np
 from pydantic import Field, field_validator, model_validator
 
+from gridbench.attack_injector.proxies.pmu import PmuProxy
 from gridbench.core.errors import BadInput
-from gridbench.core.settings import split_url, wrong
+from gridbench.core.settings import address_of, split_url, wrong
 from gridbench.ingest.clients.pmu_sockets import DATA_SCHEMES, SCHEMES
 from gridbench.ingest.inbox import Inbox
 from gridbench.ingest.sources.pmu import PmuSettings, PmuSource
@@ -17,6 +18,7 @@ from gridbench.sim.devices.pmu import EmulatedPmu
 from gridbench.sim.servers.pmu import TcpPmuServer, UdpPmuServer
 
 RATE_HZ, RATE_ON_50_HZ, MAX_RATE_HZ = 30, 25, 60
+PROXY_SCHEMES = {"tcp": None, "listen": None}
 
 
 class PmuLinkSettings(LinkSettings, PmuSettings):
@@ -24,6 +26,8 @@ class PmuLinkSettings(LinkSettings, PmuSettings):
     instrument = "bus"
     rate_hz: int | None = Field(None, ge=1, le=MAX_RATE_HZ)
     """Frames a second of an emulated PMU: 30 by default, and 25 on a 50 Hz grid."""
+    proxy: str | None = None
+    """tcp://HOST:PORT, at which concentrators get the stream with its attacked values."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -43,8 +47,13 @@ class PmuLinkSettings(LinkSettings, PmuSettings):
     def _can_listen(cls, url: str | None) -> str | None:
         return url and split_url(url, DATA_SCHEMES).geturl()
 
+    @field_validator("proxy")
+    @classmethod
+    def _can_serve(cls, url: str | None) -> str | None:
+        return url and split_url(url, PROXY_SCHEMES).geturl()
+
     def for_doctor(self) -> Self:
-        return self.without_data_off()
+        return self.model_copy(update={"proxy": None}).without_data_off()
 
     def link(self, name: str, inbox: Inbox, rng: np.random.Generator) -> "PmuLink":
         return PmuLink(name, inbox, rng, self)
@@ -54,7 +63,7 @@ class PmuLink(Link):
     source: PmuSource
 
     def __init__(self, name: str, inbox: Inbox, rng: np.random.Generator, settings: PmuLinkSettings) -> None:
-        self._url = settings.url
+        self._settings = settings
         if settings.emulate is None:
             super().__init__(PmuSource(name, inbox, settings, None, None), None, rng)
             return
@@ -74,7 +83,11 @@ class PmuLink(Link):
         self.close_control_loop()
 
     def open(self, services: ExitStack) -> str:
-        return self.serve(services) if self.device else str(self._url)
+        if self._settings.proxy:
+            proxy = PmuProxy(self.source, address_of(self._settings.proxy, PROXY_SCHEMES))
+            services.callback(proxy.close)
+            self.proxies.append(proxy)
+        return self.serve(services) if self.device else str(self._settings.url)
 
     def serve(self, services: ExitStack, host: str = LOOPBACK, port: int = 0, udp: bool = False) -> str:
         """Put the emulated device on a port, and return its URL."""

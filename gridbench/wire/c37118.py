@@ -46,9 +46,24 @@ class PmuFrame(NamedTuple):
     def is_of_2005(self) -> bool:
         return self.raw[1] & 15 == 1
 
+    def encoded(self) -> bytes:
+        """The frame with its fields as they now stand, in the version of the standard that it came in."""
+        return encode(
+            Kind(self.kind), self.idcode, self.body, self.second, self.fraction, self.quality, self.raw[1] & 15
+        )
 
-def encode(kind: Kind, idcode: int, body: bytes, second: int = 0, fraction: int = 0, quality: int = 0) -> bytes:
-    frame = _HEAD.pack(SYNC, kind << 4 | 1, LEAST_BYTES + len(body), idcode, second, quality << 24 | fraction) + body
+
+def parse(raw: bytes) -> PmuFrame:
+    """Read a frame that is known to be whole and sound."""
+    _, kind, _, idcode, second, fraction = _HEAD.unpack_from(raw)
+    return PmuFrame(kind >> 4, idcode, second, fraction >> 24, fraction & 0xFFFFFF, raw[14:-2], raw)
+
+
+def encode(
+    kind: Kind, idcode: int, body: bytes, second: int = 0, fraction: int = 0, quality: int = 0, version: int = 1
+) -> bytes:
+    size = LEAST_BYTES + len(body)
+    frame = _HEAD.pack(SYNC, kind << 4 | version, size, idcode, second, quality << 24 | fraction) + body
     return frame + crc_hqx(frame, 0xFFFF).to_bytes(2)
 
 
@@ -80,8 +95,7 @@ class PmuDecoder:
                 self._searched = len(pending) - at
                 return pieces
             raw, start, self._in_garbage, self._searched = pending[at : at + size], at + size, False, 0
-            _, kind, _, idcode, second, fraction = _HEAD.unpack_from(raw)
-            pieces.append(PmuFrame(kind >> 4, idcode, second, fraction >> 24, fraction & 0xFFFFFF, raw[14:-2], raw))
+            pieces.append(parse(raw))
 
     def finish(self) -> list[Garbage]:
         pending, self._pending, self._searched = self._pending, b"", 0

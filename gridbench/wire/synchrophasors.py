@@ -3,9 +3,10 @@
 import math
 import re
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 from gridbench.core.blocks import GPS_UNLOCKED
@@ -64,7 +65,8 @@ class Pmu:
         )
 
     @cached_property
-    def _main(self) -> int | None:
+    def main_phasor(self) -> int | None:
+        """The place of the first voltage phasor."""
         return next((index for index, phasor in enumerate(self.phasors) if not phasor.is_current), None)
 
     @cached_property
@@ -72,7 +74,7 @@ class Pmu:
         """The first voltage phasor is `voltage` and `angle`, as on an FDR. The others keep their own names."""
         wanted = []
         for index, phasor in enumerate(self.phasors):
-            if index != self._main:
+            if index != self.main_phasor:
                 wanted += [(phasor.name, "A" if phasor.is_current else "V"), (f"{phasor.name} angle", "rad")]
         wanted += [(name, "") for name in self.analogs] + [(f"digital{n + 1}", "") for n in range(self.digital_words)]
         units = {channel.name: channel.unit for channel in MAIN_CHANNELS}
@@ -113,7 +115,7 @@ class Pmu:
         if measurement.status & UNUSABLE:
             return (math.nan,) * len(self.channels)
         phasors = [(magnitude, angle % math.tau) for magnitude, angle in measurement.phasors]
-        main = (math.nan, math.nan) if self._main is None else phasors.pop(self._main)
+        main = (math.nan, math.nan) if self.main_phasor is None else phasors.pop(self.main_phasor)
         others = (part for phasor in phasors for part in phasor)
         return (
             measurement.frequency_hz,
@@ -179,6 +181,21 @@ class Configuration:
             measurements.append(pmu.measure(frame.body, offset))
             offset += pmu.layout.size
         return measurements
+
+    def blocks(self, frame: PmuFrame) -> list[bytes] | None:
+        """Each PMU's bytes, or None if the frame is not of the size that this configuration gives."""
+        edges = list(accumulate((pmu.layout.size for pmu in self.pmus), initial=0))
+        return [frame.body[start:end] for start, end in pairwise(edges)] if len(frame.body) == edges[-1] else None
+
+
+def cfg2_of_each(body: bytes) -> Iterator[bytes]:
+    """Split the body of a valid CFG-2 into those that its PMUs would each send alone."""
+    time_base, count = struct.unpack_from(">IH", body)
+    start = 6
+    for _ in range(count):
+        _, end = _decode_pmu(body, start)
+        yield struct.pack(">IH", time_base, 1) + body[start:end] + body[-2:]
+        start = end
 
 
 def _decode_pmu(body: bytes, offset: int) -> tuple[Pmu, int]:

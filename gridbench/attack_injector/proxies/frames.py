@@ -11,6 +11,7 @@ from gridbench.attack_injector.proxies.proxy import Proxy
 from gridbench.core.blocks import Block
 from gridbench.detecting.verdicts import Verdicts
 from gridbench.ingest.inbox import Reading, Rejected
+from gridbench.ingest.source import Source
 from gridbench.ingest.sources.fdr import UnitSource
 from gridbench.ingest.sources.mqtt import MqttSettings
 from gridbench.wire import fdr, payloads
@@ -23,7 +24,9 @@ class FrameChange(NamedTuple):
 
 
 class FrameProxy(Proxy):
-    def __init__(self, source: UnitSource) -> None:
+    """Pairs each frame that came with what the attacks did to it."""
+
+    def __init__(self, source: Source) -> None:
         super().__init__()
         self._source = source
         self._items: list[tuple[Reading | Rejected, int | None]] = []
@@ -34,7 +37,7 @@ class FrameProxy(Proxy):
         self._items.append((item, time_ns))
 
     def follow(self, rows: Block | Verdicts) -> None:
-        if not isinstance(rows, Block) or rows.group is not self._source.group:
+        if not isinstance(rows, Block) or rows.group.source != self._source.name:
             return
         for row in np.flatnonzero(rows.touched.any(axis=1)):
             clean, seen = rows.clean[row], rows.seen[row]
@@ -59,6 +62,12 @@ class FrameProxy(Proxy):
     def _pass_on(self, item: Any, change: FrameChange | None) -> None:
         raise NotImplementedError
 
+
+class _FnetProxy(FrameProxy):
+    """A proxy whose source may send F-NET frames."""
+
+    _source: UnitSource
+
     def _frame(self, raw: bytes, item: Any, change: FrameChange | None) -> bytes:
         if change is None or change.dropped:
             return b"" if change else raw
@@ -66,7 +75,7 @@ class FrameProxy(Proxy):
         return fdr.rewrite(raw, change.values, stamp_ns, self._source.group.rate_hz)
 
 
-class FdrProxy(FrameProxy):
+class FdrProxy(_FnetProxy):
     def __init__(self, source: UnitSource, line: OnwardLine) -> None:
         super().__init__(source)
         self._line = line
@@ -78,7 +87,7 @@ class FdrProxy(FrameProxy):
                 self.last_read_ns = self._source.inbox.clock.now_ns()
 
 
-class MqttProxy(FrameProxy):
+class MqttProxy(_FnetProxy):
     def __init__(
         self, source: UnitSource, settings: MqttSettings, topic: str, publish: Callable[[str, bytes], None]
     ) -> None:

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gridbench.attack_injector.proxies.onward import OnwardLine
 from gridbench.attack_injector.proxies.proxy import Proxy
 from gridbench.core.blocks import Block
 from gridbench.detecting.verdicts import Verdicts
 from gridbench.ingest.inbox import Reading, Rejected
+from gridbench.ingest.source import Source
 from gridbench.ingest.sources.fdr import UnitSource
 from gridbench.ingest.sources.mqtt import MqttSettings
 from gridbench.wire import fdr, payloads
@@ -22,7 +24,9 @@ class FrameChange(NamedTuple):
 
 
 class FrameProxy(Proxy):
-    def __init__(self, source: UnitSource) -> None:
+    """Pairs each frame that came with what the attacks did to it."""
+
+    def __init__(self, source: Source) -> None:
         super().__init__()
         self._source = source
         self._items: list[tuple[Reading | Rejected, int | None]] = []
@@ -33,7 +37,7 @@ class FrameProxy(Proxy):
         self._items.append((item, time_ns))
 
     def follow(self, rows: Block | Verdicts) -> None:
-        if not isinstance(rows, Block) or rows.group is not self._source.group:
+        if not isinstance(rows, Block) or rows.group.source != self._source.name:
             return
         for row in np.flatnonzero(rows.touched.any(axis=1)):
             clean, seen = rows.clean[row], rows.seen[row]
@@ -58,6 +62,12 @@ class FrameProxy(Proxy):
     def _pass_on(self, item: Any, change: FrameChange | None) -> None:
         raise NotImplementedError
 
+
+class _FnetProxy(FrameProxy):
+    """A proxy whose source may send F-NET frames."""
+
+    _source: UnitSource
+
     def _frame(self, raw: bytes, item: Any, change: FrameChange | None) -> bytes:
         if change is None or change.dropped:
             return b"" if change else raw
@@ -65,17 +75,19 @@ class FrameProxy(Proxy):
         return fdr.rewrite(raw, change.values, stamp_ns, self._source.group.rate_hz)
 
 
-class FdrProxy(FrameProxy):
-    def __init__(self, source: UnitSource, write: Callable[[bytes], None]) -> None:
+class FdrProxy(_FnetProxy):
+    def __init__(self, source: UnitSource, line: OnwardLine) -> None:
         super().__init__(source)
-        self._write = write
+        self._line = line
 
     def _pass_on(self, item: Any, change: FrameChange | None) -> None:
         if data := self._frame(item.raw, item, change):
-            self._write(data)
+            self._line.write(data)
+            if isinstance(item, Reading) and self._line.has_reader:
+                self.last_read_ns = self._source.inbox.clock.now_ns()
 
 
-class MqttProxy(FrameProxy):
+class MqttProxy(_FnetProxy):
     def __init__(
         self, source: UnitSource, settings: MqttSettings, topic: str, publish: Callable[[str, bytes], None]
     ) -> None:

@@ -3,6 +3,7 @@ about: >
   is frozen, so it sheds none, and the frequency stays near 59 Hz. Without the attack it is back at 59.8 Hz.
 bench: ../microgrid/bench.yaml
 seed: 1
+passes: 2
 duration: 20s
 timeline:
   - {at: 2s, event: island}

@@ -3,6 +3,7 @@ about: >
   healthy microgrid, which then sends the power that it has left over to the main grid.
 bench: ../microgrid/bench.yaml
 seed: 1
+passes: 2
 duration: 15s
 timeline:
   - {at: 5s, for: 1s, attack: bias, target: grid.bus5_frequency, offset: -0.7}

@@ -4,4 +4,5 @@ import numpy as np
 
 
 def sag_hz(windows):
-    return 60 - np.median(windows[:, :, 0], axis=1)
+    """The median is of the samples that have come, so that one lost sample costs no verdict."""
+    return 60 - np.ma.median(np.ma.masked_invalid(windows[:, :, 0]), axis=1).filled(60)

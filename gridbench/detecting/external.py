@@ -1,4 +1,4 @@
-"""A detector outside the bench, such as a relay or a service: what it has said, and the port that turns that into verdicts."""
+"""A detector outside the bench, such as a relay: what it has said, and the port that turns that into verdicts."""
 
 import hashlib
 from bisect import bisect_left, bisect_right
@@ -63,10 +63,10 @@ class DeviceRecord:
     def said(self, after_ns: int, until_ns: int) -> DeviceState:
         """Return the state at the end of a stretch, or an alarm that has come and gone within it."""
         first, last = (bisect_right(self.states, time_ns, key=_time_of) for time_ns in (after_ns, until_ns))
-        if not last:
+        if not self.states:
             return DeviceState(0, ABSENT, "it has not answered")
         alarms = [state for state in self.states[first:last] if state.label not in (NORMAL, ABSENT)]
-        return alarms[-1] if alarms else self.states[last - 1]
+        return alarms[-1] if alarms else self.states[max(last - 1, 0)]
 
 
 class ExternalDetector(Detector):
@@ -134,7 +134,7 @@ class ExternalPort(Port):
         after_ns = self._heard_until_ns.get(stream, time_ns)
         self._heard_until_ns[stream] = until_ns
         state = self._record.said(after_ns, until_ns)
-        is_new = state.time_ns > after_ns and state.label != ABSENT
+        is_new = after_ns < state.time_ns <= until_ns and state.label != ABSENT
         return state, max(state.time_ns, time_ns) if is_new else 0
 
     def _in_the_clean_pass(self, time_ns: int) -> CleanVerdict:

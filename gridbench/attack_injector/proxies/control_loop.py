@@ -21,6 +21,8 @@ Actuate = Callable[[str, float, int], None]
 class ControlLoop(Proxy):
     """The controller reads the attacked twin, so that falsified readings move the plant."""
 
+    is_for_others = False
+
     def __init__(self, device: Device, group: Group, rng: np.random.Generator, actuate: Actuate) -> None:
         super().__init__()
         self._device, self._group, self._rng, self._actuate = device, group, rng, actuate

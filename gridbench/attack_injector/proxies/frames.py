@@ -16,6 +16,8 @@ from gridbench.ingest.sources.fdr import UnitSource
 from gridbench.ingest.sources.mqtt import MqttSettings
 from gridbench.wire import fdr, payloads
 
+Publish = Callable[[str, bytes], None]
+
 
 class FrameChange(NamedTuple):
     values: dict[int, float]  # by channel
@@ -76,9 +78,15 @@ class _FnetProxy(FrameProxy):
 
 
 class FdrProxy(_FnetProxy):
+    shows_contact = True
+
     def __init__(self, source: UnitSource, line: OnwardLine) -> None:
         super().__init__(source)
         self._line = line
+
+    @property
+    def was_contacted(self) -> bool:
+        return self._line.has_reader
 
     def _pass_on(self, item: Any, change: FrameChange | None) -> None:
         if data := self._frame(item.raw, item, change):
@@ -89,12 +97,25 @@ class FdrProxy(_FnetProxy):
 
 class MqttProxy(_FnetProxy):
     def __init__(
-        self, source: UnitSource, settings: MqttSettings, topic: str, publish: Callable[[str, bytes], None]
+        self,
+        source: UnitSource,
+        settings: MqttSettings,
+        topic: str,
+        publish: Publish,
+        connect_counting: Callable[[Callable[[], None]], Publish],
     ) -> None:
+        """`connect_counting` opens a connection that calls back for each message which has found a subscriber."""
         super().__init__(source)
         self._settings, self._topic, self._publish = settings, topic, publish
+        self._connect_counting = connect_counting
         self._parts: list[bytes] = []  # of the message in hand, which may hold several frames
         self._lost = False
+
+    def follow_readers(self) -> None:
+        self._publish = self._connect_counting(self._note_read)
+
+    def _note_read(self) -> None:
+        self.last_read_ns = self._source.inbox.clock.now_ns()
 
     def _pass_on(self, item: Any, change: FrameChange | None) -> None:
         topic, raw, is_last = item.raw

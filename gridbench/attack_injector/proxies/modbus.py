@@ -47,6 +47,8 @@ class ClientRights(NamedTuple):
 
 
 class ModbusProxy(Proxy):
+    shows_contact = True
+
     def __init__(
         self, source: ModbusSource, settings: ModbusSettings, device: tuple[str, int], meanings: WriteMeanings
     ) -> None:
@@ -67,6 +69,10 @@ class ModbusProxy(Proxy):
         if not rights.is_of_the_plant:
             self._report("", f"serving at {url}")
         return url
+
+    @property
+    def was_contacted(self) -> bool:
+        return self.last_read_ns > 0
 
     def close(self) -> None:
         for server in self._servers:
@@ -122,6 +128,7 @@ class ModbusProxy(Proxy):
         write = request.write if self._is_ours(request) else None
         text = self._meanings.in_words(write) if write else _without_a_map(request)
         event = self._meanings.event_of(write) if write else ""
+        commanded = self._meanings.commanded(write) if write else None
         is_listed = rights.only_writes is None or (write is not None and rights.only_writes.include(write))
         outcome: WriteOutcome = "unanswered"
         try:
@@ -136,7 +143,7 @@ class ModbusProxy(Proxy):
                 self._meanings.follow(write)
             return reply
         finally:
-            self.writes.append(ClientWrite(time_ns, peer, text, event, outcome))
+            self.writes.append(ClientWrite(time_ns, peer, text, event, outcome, commanded))
 
     def _as_served(self, reply: bytes, read: Read, rights: ClientRights) -> bytes:
         keys = modbus_tcp.values_of(reply, read).keys()
@@ -145,7 +152,7 @@ class ModbusProxy(Proxy):
         if not rights.may_read_truth:
             reply = modbus_tcp.with_values(reply, read, {key: self._no_truth[key] for key in keys & self._no_truth})
         reply = self._attacked(reply, read)
-        if reply and keys & self._reading_keys and not rights.is_of_the_plant:
+        if keys & self._reading_keys and not rights.is_of_the_plant:  # even if an attack withholds the reply
             self.last_read_ns = self._source.inbox.clock.now_ns()
         return reply
 

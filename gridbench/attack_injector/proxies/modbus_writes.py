@@ -35,13 +35,19 @@ class WriteMeanings:
             return ""
         return self.event_names.get(write.registers[self.block_keys[0]], "")
 
-    def in_words(self, write: RegisterWrite) -> str:
-        if name := self.event_of(write):
+    def commanded(self, write: RegisterWrite) -> Event | None:
+        """Return the event that a write commands, if its settings are valid."""
+        if self.event_of(write):
             block = self._staged | write.registers
             with contextlib.suppress(ValueError):
-                event, _ = commands.decode([block.get(key, 0) for key in self.block_keys], self._kinds)
-                lasting = f" for {event.for_s:g} s" if event.for_s else ""
-                return f"the command {event.describe()}{lasting}"
+                return commands.decode([block.get(key, 0) for key in self.block_keys], self._kinds)[0]
+        return None
+
+    def in_words(self, write: RegisterWrite) -> str:
+        if event := self.commanded(write):
+            lasting = f" for {event.for_s:g} s" if event.for_s else ""
+            return f"the command {event.describe()}{lasting}"
+        if name := self.event_of(write):
             return f"the command {name}, as {as_numbers(write)}"
         for name, point in self.map.actuators.items():
             if write.values and set(point.keys) == set(write.keys):

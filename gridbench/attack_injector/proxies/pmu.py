@@ -29,6 +29,8 @@ class _FrameInHand:
 class PmuProxy(FrameProxy):
     """The stream's ID code gives the whole stream, and that of one of its PMUs gives that PMU alone."""
 
+    shows_contact = True
+
     def __init__(self, source: Source, listen: tuple[str, int]) -> None:
         super().__init__(source)
         self._reader = ConfigurationReader()
@@ -39,6 +41,10 @@ class PmuProxy(FrameProxy):
         self._has_explained_idcodes = False
         self._server = PmuProxyServer(*listen, self._note_stray)
         self._report("", f"serving at {self._server.url}")
+
+    @property
+    def was_contacted(self) -> bool:
+        return self._server.was_contacted
 
     def close(self) -> None:
         self._server.close()

@@ -56,6 +56,7 @@ class PmuProxyServer:
 
     def __init__(self, host: str, port: int, on_stray: Callable[[StrayCommand], None]) -> None:
         self._on_stray = on_stray
+        self.was_contacted = False
         self._answers: Mapping[int, Answers] = {}  # by the ID code of each stream
         self._is_described = threading.Event()
         self._clients: set[_Concentrator] = set()
@@ -81,6 +82,7 @@ class PmuProxyServer:
 
     def _serve(self, link: socket.socket) -> None:
         peer, decoder = peer_of(link), c37118.PmuDecoder()
+        self.was_contacted = True
         self._is_described.wait(FIRST_CONFIGURATION_S)
         client = _Concentrator(link)
         self._clients.add(client)

@@ -40,8 +40,8 @@ class ConsequenceMeter:
             self._add(event, time_ns, is_trip=any(event is own for own in self._of_actions))
 
     def take_write(self, source: str, write: ClientWrite) -> None:
-        if write.event and write.outcome == "passed":
-            self._add(write.event.model_copy(update={"source": source}), write.time_ns, is_trip=True)
+        if write.commanded and write.outcome == "passed":
+            self._add(write.commanded.model_copy(update={"source": source}), write.time_ns, is_trip=True)
 
     def _add(self, event: Event, time_ns: int, is_trip: bool) -> None:
         for trip in self._trips:

@@ -9,6 +9,7 @@ import numpy as np
 
 from gridbench.attack_injector.targets import Selection
 from gridbench.bench.files.should_alarm import ShouldAlarm
+from gridbench.core.arrays import Flags
 from gridbench.core.blocks import OUT_OF_ORDER, Block, Rows
 from gridbench.core.clock import to_ns
 from gridbench.core.labels import ABSENT, NORMAL
@@ -46,7 +47,7 @@ class DueAlarms:
         watched = self._selection.mask(block.group)[block.stream] & ~np.isnan(block.clean)
         low = -np.inf if self._rule.below is None else self._rule.below
         high = np.inf if self._rule.above is None else self._rule.above
-        is_beyond = (watched & ((block.clean < low) | (block.clean > high))).any(axis=1)
+        is_beyond: Flags = (watched & ((block.clean < low) | (block.clean > high))).any(axis=1)
         rows = np.flatnonzero(watched.any(axis=1) & (block.flag != OUT_OF_ORDER))
         columns = block.stream_names(), block.time_ns, block.pace_ns, is_beyond
         for name, time_ns, pace_ns, beyond in zip(*(column[rows].tolist() for column in columns), strict=True):

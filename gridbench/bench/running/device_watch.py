@@ -14,7 +14,7 @@ from gridbench.attack_injector.targets import Selection
 from gridbench.bench.files.external import DeviceSettings
 from gridbench.bench.running.launched import LaunchedProgram
 from gridbench.core.blocks import Block
-from gridbench.core.clock import NEVER_NS, Clock, to_ns
+from gridbench.core.clock import NEVER_NS, SECOND_NS, Clock, to_ns
 from gridbench.core.labels import ABSENT, NORMAL, as_label
 from gridbench.core.stopping import Stop
 from gridbench.detecting.external import DeviceRecord, DeviceState, ExternalDetector
@@ -24,6 +24,7 @@ from gridbench.links.link import Link
 from gridbench.links.mqtt.answers import AnswerListener
 
 UNSEEN_START_S = 3.0  # the wait for a launched device that shows nothing until it is sent a reading
+FIRST_SIGN_NS = SECOND_NS * 3 // 4  # of life, after the run has begun; a longer wait would skip verdicts
 ALARM_WORDS = ("true", "on", "alarm", "trip")
 
 
@@ -59,11 +60,12 @@ class DeviceWatch:
 
     def await_contact(self, stop: Stop) -> None:
         """Wait until the device is there. If it never comes, the run goes ahead, and fails."""
-        began_s = time.monotonic()
+        settings = self._settings
+        is_seen = self._proxy.shows_contact or (settings.mqtt and settings.mqtt.heartbeat)
+        wait_s = settings.start_s if is_seen or "start_s" in settings.model_fields_set else UNSEEN_START_S
+        deadline_s = time.monotonic() + wait_s
         while not (self._is_ready() or stop.is_asked or (self._program and self._program.ending)):
-            waited_s = time.monotonic() - began_s
-            is_unseen = not self._proxy.shows_contact and not (self._settings.mqtt and self._settings.mqtt.heartbeat)
-            if waited_s > self._settings.start_s or (is_unseen and waited_s > UNSEEN_START_S):
+            if time.monotonic() > deadline_s:
                 break
             time.sleep(0.02)
 
@@ -88,7 +90,7 @@ class DeviceWatch:
 
     def take_write(self, source: str, write: ClientWrite) -> None:
         """A command that was refused still shows what the device has decided."""
-        if source == self._source and self._settings.command in ("any", write.event and write.event.event):
+        if source == self._source and self._settings.command in ("any", write.event):
             self._release(write.time_ns)
             self._heard.append(DeviceState(write.time_ns, self._settings.classes[1]))
             self._held_until_ns = write.time_ns + to_ns(self._settings.hold_s)
@@ -101,6 +103,8 @@ class DeviceWatch:
                 self._heard.append(self._state_of(answer.time_ns, answer.value))
         self._release(until_ns)
         cause = self._doubt(until_ns)
+        if cause and not self.record.states and until_ns < self._began_ns + FIRST_SIGN_NS:
+            return
         heard, self._heard = self._heard, []
         self._saying = heard[-1] if heard else self._saying
         states = [DeviceState(until_ns, ABSENT, cause)] if cause else [*heard, self._saying._replace(time_ns=until_ns)]

@@ -63,7 +63,7 @@ class RunPlayback(Playback):
             raise BadInput(f"{folder}: holds no samples")
 
     def _own_detectors(self) -> dict[str, InstalledDetector]:
-        detectors = {}
+        detectors: dict[str, InstalledDetector] = {}
         for name, entry in self._manifest.bench["detectors"].items():
             if "external" in entry:
                 detectors |= self._recorded_device(name, entry)

@@ -254,9 +254,13 @@ class Subscription:
 class Publisher:
     """One connection that writes at QoS 1. It reconnects by itself, and keeps what it could not send meanwhile."""
 
-    def __init__(self, url: str, login: Login) -> None:
+    def __init__(self, url: str, login: Login, on_taken: Callable[[], None] | None = None) -> None:
+        """`on_taken` is called for each message that has found a subscriber. Only MQTT 5 can tell that."""
         self.up = threading.Event()
-        self._client = paho.Client(CallbackAPIVersion.VERSION2, new_id())
+        protocol = paho.MQTTv5 if on_taken else paho.MQTTv311
+        self._client = paho.Client(CallbackAPIVersion.VERSION2, new_id(), protocol=protocol)
+        if on_taken:
+            self._client.on_publish = lambda _c, _u, _id, code, _p: on_taken() if code == "Success" else None
         _set_up(self._client, url, login)
         self._client.on_connect = lambda _c, _u, _flags, code, _p: None if code.is_failure else self.up.set()
         self._client.reconnect_delay_set(1, 2)

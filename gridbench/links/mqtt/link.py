@@ -127,7 +127,14 @@ class MqttLink(Link):
             if self.device:
                 self._send_by(publisher.publish)
             if self._settings.proxy:
-                self.proxies.append(MqttProxy(self.source, self._settings, self._settings.proxy, publisher.publish))
+                proxy = MqttProxy(
+                    self.source,
+                    self._settings,
+                    self._settings.proxy,
+                    publisher.publish,
+                    lambda on_taken: self._publisher(url, services, on_taken).publish,
+                )
+                self.proxies.append(proxy)
         return url
 
     def serve(self, services: ExitStack) -> str:
@@ -139,8 +146,8 @@ class MqttLink(Link):
         self._send_by(publisher.publish)
         return url
 
-    def _publisher(self, url: str, services: ExitStack) -> Publisher:
-        publisher = Publisher(url, self._login)
+    def _publisher(self, url: str, services: ExitStack, on_taken: Callable[[], None] | None = None) -> Publisher:
+        publisher = Publisher(url, self._login, on_taken)
         services.callback(publisher.close)
         publisher.up.wait(CONNECT_WITHIN_S)
         return publisher

@@ -33,6 +33,7 @@ bench: install
 	$(BIN)/python benchmarks/against_release.py
 	$(BIN)/python benchmarks/throughput.py compare
 	$(BIN)/python benchmarks/throughput.py hold
+	$(BIN)/python benchmarks/hosting.py
 	$(BIN)/python benchmarks/long_runs.py
 	$(BIN)/python benchmarks/drills.py
 	$(BIN)/python benchmarks/stopping.py

@@ -20,9 +20,11 @@ import pytest
 import yaml
 
 from gridbench.bench.api import run_drill
+from gridbench.bench.files.drill_file import parse_step
 from gridbench.bench.running.run import Observer
 from gridbench.core.blocks import Block
 from gridbench.core.clock import NEVER_NS, WallClock
+from gridbench.core.settings import Document
 from gridbench.models import files
 from gridbench.sim.devices.device import Device, Pacer
 from gridbench.sim.plants.description import Emulation
@@ -269,6 +271,17 @@ class LiveBench(Observer):
         if self.error:
             raise self.error
         assert kind or not self.summary["streams"] or balanced(self.summary)
+
+    def start_attack(self, **step):
+        """Start an attack now, and return what stops it."""
+        run = self.run
+        attack = parse_step(Document(step, "step"), run.plan.equipment, ())
+        occurrence = run.control.ask(lambda: run.timeline.add(attack, run.clock.now_ns()))
+
+        def stop():
+            run.control.ask(lambda: run.timeline.stop(occurrence, run.clock.now_ns()))
+
+        return stop
 
     def received(self, stream):
         account = self.run.ledger.streams.get(stream)

@@ -77,7 +77,9 @@ def _phasor_channels(pmu: Pmu) -> dict[int, int]:
 
 
 def _phasor_fields(form: int, phasor: Phasor, size: float, angle_rad: float) -> tuple[float, float]:
-    size = _unscaled(size, phasor.float_scale if form & FLOAT_PHASORS else phasor.scale)
+    size = _unscaled(size, phasor.float_scale)
+    if not form & FLOAT_PHASORS:
+        size = _unscaled(size, phasor.scale)
     angle_rad = math.remainder(angle_rad + phasor.lead_rad, math.tau) if math.isfinite(angle_rad) else math.nan
     if not form & POLAR:
         encode = _single if form & FLOAT_PHASORS else _count

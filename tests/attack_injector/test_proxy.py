@@ -11,25 +11,11 @@ import pytest
 from support import LiveBench, emulated, mbpoll, program, samples, until
 
 from gridbench.attack_injector.proxies.frames import topic_conflict
-from gridbench.bench.files.drill_file import parse_step
-from gridbench.core.settings import Document
 from gridbench.sim.devices.modbus import RegisterBank
 from gridbench.sim.servers.modbus import ModbusServer
 from gridbench.sim.servers.mqtt_broker import free_port
 from gridbench.sim.servers.ports import Pty
 from gridbench.wire import fdr
-
-
-def start(bench, **step):
-    """Start an attack now, and return what stops it."""
-    run = bench.run
-    attack = parse_step(Document(step, "step"), run.plan.equipment, ())
-    occurrence = run.control.ask(lambda: run.timeline.add(attack, run.clock.now_ns()))
-
-    def stop():
-        run.control.ask(lambda: run.timeline.stop(occurrence, run.clock.now_ns()))
-
-    return stop
 
 
 def test_mbpoll_sees_false_values_and_then_true_ones():
@@ -50,13 +36,13 @@ def test_mbpoll_sees_false_values_and_then_true_ones():
         stack.callback(server.close)
         until(lambda: bench.received("grid"))
         assert powers() == true
-        stop = start(bench, attack="bias", target="grid.p2", offset=0.5)
+        stop = bench.start_attack(attack="bias", target="grid.p2", offset=0.5)
         until(lambda: powers() == pytest.approx([0.7164, 2.13, 0.85], abs=1e-4))
         for untargeted in (struct.pack(">3H2B2H", 77, 0, 6, 1, 4, address, 6) for address in (26, 9000)):
             assert exchange(port, untargeted) == exchange(server.port, untargeted) != b""
         stop()
         until(lambda: powers() == true)
-        stop = start(bench, attack="drop", target="grid")
+        stop = bench.start_attack(attack="drop", target="grid")
         until(lambda: powers() is None)
         stop()
         until(lambda: powers() == true)
@@ -78,7 +64,7 @@ def test_mosquitto_sub_sees_false_values_and_then_true_ones(broker, payload):
 
     with LiveBench({"sources": {"campus": source}}, "run") as bench:
         before_hz = next_hz()
-        stop = start(bench, attack="bias", target="campus.frequency", offset=2)
+        stop = bench.start_attack(attack="bias", target="campus.frequency", offset=2)
         during_hz = until(lambda: (value := next_hz()) > 61 and value)
         stop()
         after_hz = until(lambda: (value := next_hz()) < 61 and value)
@@ -105,11 +91,14 @@ def test_fdr_bytes_pass_as_they_are_unless_targeted(dials):
             line.write(sent)
             assert _read(client, len(expected)) == expected
 
+        (proxy,) = bench.run._proxies
+        assert proxy.last_read_ns == 0
         passes(b"noise" + frame(7, 1) + b"\x01torn", b"noise" + frame(7, 1))
-        stop = start(bench, attack="bias", target="outlet/7.frequency", offset=-1)
+        until(lambda: proxy.last_read_ns)
+        stop = bench.start_attack(attack="bias", target="outlet/7.frequency", offset=-1)
         passes(frame(7, 2) + frame(8, 2), b"\x01torn" + frame(7, 2, b"59.0010") + frame(8, 2))
         stop()
-        stop = start(bench, attack="drop", target="outlet/7")
+        stop = bench.start_attack(attack="drop", target="outlet/7")
         passes(frame(7, 3)[:-1] + frame(8, 3), frame(8, 3))
         stop()
         passes(frame(7, 4), frame(7, 4))

@@ -1,16 +1,14 @@
 """tshark is the judge."""
 
 import math
-import re
-import subprocess
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import device_of, program, shared
+from support import device_of, shared
+from tshark import PATTERNS, as_capture, by_tshark
 from vectors import ANNEX_CFG, ANNEX_COMMAND, ANNEX_DATA, MIXED_CFG, MIXED_DATA
 
 from gridbench.ingest.files.captures import frames_in
@@ -19,34 +17,6 @@ from gridbench.sim.devices.pmu import EmulatedPmu
 from gridbench.wire import c37118
 from gridbench.wire.c37118 import Command, PmuFrame
 from gridbench.wire.synchrophasors import Configuration
-
-FIGURE = r"\s*(-?[\d.]+(?:e[-+]\d+)?)"
-PATTERNS = {
-    "fraction": rf"Fraction of second \(raw\):{FIGURE}",
-    "frequency": rf"(?:actual frequency|Actual frequency value):{FIGURE}",
-    "rocof": rf"Rate of change of frequency:{FIGURE}",
-    "magnitude": rf'Phasor #\d+: ".*",{FIGURE}[VA]',
-    "angle": rf"∠{FIGURE}°",
-    "analog": rf'Analog value #\d+: ".*",{FIGURE}',
-    "digital": r"Digital status word #\d+: 0x(\w+)",
-}
-
-
-def by_tshark(path):
-    """Each data frame's figures."""
-    command = [program("tshark"), "-n", "-r", path, "-O", "synphasor"]
-    text = subprocess.run(command, capture_output=True, check=True, encoding="utf-8").stdout
-    frames = text.split("IEEE C37.118 Synchrophasor Protocol, ")[1:]
-    assert frames
-    assert all("[Checksum Status: Good]" in frame for frame in frames)
-    return [
-        {
-            key: [int(x, 16) if key == "digital" else float(x) for x in re.findall(p, frame)]
-            for key, p in PATTERNS.items()
-        }
-        for frame in frames
-        if frame.startswith("Data Frame")
-    ]
 
 
 def by_us(configuration, frame):
@@ -69,12 +39,6 @@ def agree(path):
         mine, judged = (np.array([frame[key] for frame in frames]) for frames in (ours, theirs))
         np.testing.assert_allclose(mine, judged, rtol=1e-6, atol=6e-4, err_msg=key)
     return ours
-
-
-def as_capture(*frames):
-    Path("frames.txt").write_text("".join(f"000000 {frame.hex(' ')}\n" for frame in frames))
-    subprocess.run([program("text2pcap"), "-q", "-T", "4712,50000", "frames.txt", "frames.pcapng"], check=True)
-    return Path("frames.pcapng")
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,9 @@
-"""C37.118 test vectors: the example of the standard's Annex D, and one with two PMUs in mixed formats."""
+"""C37.118 test vectors: the example of the standard's Annex D, one with two PMUs in mixed formats, and a CFG-3."""
+
+import struct
+
+from gridbench.wire import c37118
+from gridbench.wire.c37118 import Kind
 
 ANNEX_COMMAND = bytes.fromhex("aa4100121e36448560300f0bbfd00002ce00")
 ANNEX_CFG = bytes.fromhex(
@@ -21,3 +26,18 @@ MIXED_CFG = bytes.fromhex(
     "000003e800010000fffb272c"
 )
 MIXED_DATA = bytes.fromhex("aa02002c00076553f1000507a120000042f000003f000000426fcccdbe80000020109c40d8f0ffceffe72f56")
+
+
+def cfg3_body():
+    """One PMU at 50 Hz, in whole counts: a voltage, a current and an analog value."""
+    names = b"".join(bytes([len(name)]) + name for name in (b"Bus voltage, positive sequence", b"IA", b"Oil"))
+    scales = struct.pack(">2xBx2f", 1, 2.5, 0.25) + struct.pack(">2xBx2f", 12, 0.5, 0) + struct.pack(">2f", 0.5, -20)
+    ending = struct.pack(">3fc2i2H", 48, 11, 500, b"M", 0, 0, 1, 0)
+    pmu = b"\4East" + struct.pack(">H16x4H", 7, 1, 2, 1, 0) + names + scales + ending
+    return struct.pack(">IH", 10**6, 1) + pmu + struct.pack(">h", 25)
+
+
+def cfg3(place, body):
+    frame = c37118.encode(Kind.CFG3, 1, place.to_bytes(2) + body)[:-2]
+    frame = frame[:1] + b"\x52" + frame[2:]  # only the standard of 2011 has it
+    return frame + c37118.crc_hqx(frame, 0xFFFF).to_bytes(2)

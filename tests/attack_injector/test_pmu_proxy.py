@@ -12,18 +12,18 @@ import pytest
 from fakes import Listener
 from support import LiveBench, samples, until
 from tshark import as_capture, by_tshark
-from vectors import ANNEX_CFG, ANNEX_DATA, MIXED_CFG, MIXED_DATA
+from vectors import ANNEX_CFG, ANNEX_DATA, MIXED_CFG, MIXED_DATA, cfg3, cfg3_body
 
 from gridbench.attack_injector.proxies.pmu import PmuProxy
 from gridbench.attack_injector.proxies.pmu_server import PmuProxyServer
 from gridbench.core.clock import WallClock
-from gridbench.ingest.inbox import Inbox
+from gridbench.ingest.inbox import Inbox, LinkChange
 from gridbench.ingest.sources.pmu import PmuSettings, PmuSource
 from gridbench.sim.servers.mqtt_broker import free_port
 from gridbench.store.reader import StoredRun
 from gridbench.wire import c37118, phasor_rewriting
 from gridbench.wire.c37118 import Command, Kind
-from gridbench.wire.synchrophasors import Phasor, Pmu
+from gridbench.wire.synchrophasors import Phasor, Pmu, encode_configuration
 
 HOST = "127.0.0.1"
 
@@ -217,3 +217,29 @@ def test_every_format_carries_false_missing_and_enormous_values(form):
     assert all(map(math.isnan, sent([math.nan] * 7)[:7]))
     assert all(map(math.isfinite, sent([1e300] * 8)))
     assert struct.unpack_from(">H", phasor_rewriting.rewrite(pmu, bytes(pmu.layout.size), {7: math.nan})) == (0x8000,)
+
+
+def test_a_new_configuration_reaches_those_who_are_reading_and_a_cfg_3_is_passed_in_its_pieces():
+    inbox, port = Inbox(WallClock()), free_port()
+    source = PmuSource("p", inbox, PmuSettings(), None, None)
+    proxy = PmuProxy(source, (HOST, port))
+
+    def device_sends(*frames):
+        source.receive(b"".join(frames))
+        for time_ns, item in inbox.take(10):
+            if not isinstance(item, LinkChange):
+                proxy.take_frame(item, time_ns)
+        proxy.flush()
+
+    body = cfg3_body()
+    pieces = [cfg3(1, body[:30]), cfg3(0xFFFF, body[30:])]
+    data = c37118.encode(Kind.DATA, 1, struct.pack(">HHhHh3h", 0, 1000, 7500, 100, 0, 20, 0, 140))
+    device_sends(encode_configuration(1, [7], [], 50, 25))
+    with Concentrator(port, 1) as client:
+        client.turn_on()
+        device_sends(*pieces, data)
+        assert [client.frame(), client.frame(), client.frame()] == [*pieces, data]
+        device_sends(*pieces, data)
+        assert client.frame() == data
+        assert [client.ask(Command.SEND_CFG3), client.frame()] == pieces
+    proxy.close()

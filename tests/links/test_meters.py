@@ -13,6 +13,7 @@ import pytest
 from fakes import Listener, Meter, rs485_bus, rtu_reply
 from serial import rfc2217, serial_for_url
 from support import LiveBench, cli, mbpoll, program, samples, until, write_yaml
+from vectors import cfg3, cfg3_body
 
 from gridbench.sim.servers.mqtt_broker import free_port
 from gridbench.wire import c37118, synchrophasors
@@ -150,21 +151,6 @@ def test_a_topics_wildcards_name_its_streams(broker, topic, payloads, channels, 
             subprocess.run([*send, "-m", json.dumps(payload)], check=True)
         until(lambda: all(bench.received(f"s/{name}") for name in streams.split()))
     assert samples("run").clean[:, 0].tolist() == ([5, 7] if channels else [50.05, 50.07])
-
-
-def cfg3_body():
-    """One PMU at 50 Hz, in whole counts: a voltage, a current and an analog value."""
-    names = b"".join(bytes([len(name)]) + name for name in (b"Bus voltage, positive sequence", b"IA", b"Oil"))
-    scales = struct.pack(">2xBx2f", 1, 2.5, 0.25) + struct.pack(">2xBx2f", 12, 0.5, 0) + struct.pack(">2f", 0.5, -20)
-    ending = struct.pack(">3fc2i2H", 48, 11, 500, b"M", 0, 0, 1, 0)
-    pmu = b"\4East" + struct.pack(">H16x4H", 7, 1, 2, 1, 0) + names + scales + ending
-    return struct.pack(">IH", 10**6, 1) + pmu + struct.pack(">h", 25)
-
-
-def cfg3(place, body):
-    frame = c37118.encode(Kind.CFG3, 1, place.to_bytes(2) + body)[:-2]
-    frame = frame[:1] + b"\x52" + frame[2:]  # only the standard of 2011 has it
-    return frame + c37118.crc_hqx(frame, 0xFFFF).to_bytes(2)
 
 
 def pmu(configurations, data, send_to=None):

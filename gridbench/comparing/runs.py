@@ -33,7 +33,7 @@ class Share(NamedTuple):
 
 SHARES = (
     Share("wrong verdicts", lambda v: v.labelled, lambda v: v.wrong),
-    Share("wrong verdicts on the clean twin", lambda v: v.labelled, lambda v: v.wrong_clean),
+    Share("wrong verdicts on the clean twin", lambda v: v.labelled_clean, lambda v: v.wrong_clean),
     Share(
         "alarms outside events, grace included", lambda v: v.truth == NORMAL, lambda v: v.available & (v.seen != NORMAL)
     ),

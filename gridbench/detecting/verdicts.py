@@ -120,5 +120,9 @@ class Verdicts(Rows):
         return self.labelled & (self.clean == self.clean_truth) & (self.clean_certified_liars == 1)
 
     @property
+    def labelled_clean(self) -> Flags:
+        return self.clean_truth != ABSENT
+
+    @property
     def wrong_clean(self) -> Flags:
-        return (self.clean_truth != ABSENT) & (self.clean != self.clean_truth)
+        return self.labelled_clean & (self.clean != self.clean_truth)

@@ -11,7 +11,7 @@ import numpy as np
 from gridbench.core.arrays import Floats, Ints, Labels
 from gridbench.core.blocks import Block, Rows
 from gridbench.core.clock import SECOND_NS
-from gridbench.core.labels import NORMAL
+from gridbench.core.labels import ABSENT, NORMAL
 from gridbench.core.notes import Note
 from gridbench.core.progress import track
 from gridbench.core.streams import Group
@@ -31,8 +31,11 @@ SCORE_BIN_S, MOST_SCORE_BINS = 0.5, 200_000
 InTime = Callable[[Iterable[Any]], Iterator[Any]]  # yields for as long as there is time
 
 
+OF_THE_CLEAN_TWIN = ("labelled_clean", "wrong_clean")
+
+
 class DetectorDigest:
-    COUNTS = ("due", "compared", "changed", "absent", "labelled", "wrong", "wrong_clean", "abnormal", "caught")
+    COUNTS = ("due", "compared", "changed", "absent", "labelled", "wrong", "abnormal", "caught", *OF_THE_CLEAN_TWIN)
 
     def __init__(self, group: Group, duration_s: float) -> None:
         self.period_s = group.arrival_period_ns / SECOND_NS
@@ -49,13 +52,16 @@ class DetectorDigest:
         is_caught = is_abnormal & verdicts.available & (verdicts.seen != NORMAL)
         wrong, changed, known = verdicts.wrong, verdicts.changed, verdicts.labelled
         absent = ~verdicts.available
-        flags = True, verdicts.compared, changed, absent, known, wrong, verdicts.wrong_clean, is_abnormal, is_caught
+        clean = verdicts.labelled_clean, verdicts.wrong_clean
+        flags = True, verdicts.compared, changed, absent, known, wrong, is_abnormal, is_caught, *clean
         for counts, weights in zip(self.counts.values(), flags, strict=True):
             counts += np.bincount(bins, weights * verdicts.ticks, size)
         self.wrong_on.update(verdicts.stream_names()[np.where(known, wrong, changed | absent)].tolist())
         for twin, truth in (("clean", verdicts.clean_truth), ("seen", verdicts.truth)):
-            self._count(twin, truth[known], getattr(verdicts, twin)[known], verdicts.ticks[known])
-        self._count("twins", verdicts.clean, verdicts.seen, verdicts.ticks)
+            rows = truth != ABSENT
+            self._count(twin, truth[rows], getattr(verdicts, twin)[rows], verdicts.ticks[rows])
+        both = ~verdicts.one_twin
+        self._count("twins", verdicts.clean[both], verdicts.seen[both], verdicts.ticks[both])
 
     def _count(self, matrix: str, actual: Labels, said: Labels, ticks: Ints) -> None:
         for (row, column, each), rows in Counter(

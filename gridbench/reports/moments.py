@@ -19,7 +19,7 @@ BAD_SHARES = {
     "availability": ("absent", "due"),
     "failures": ("absent", "due"),
     "skipped": ("absent", "due"),
-    "misclassification_clean": ("wrong_clean", "labelled"),
+    "misclassification_clean": ("wrong_clean", "labelled_clean"),
 }
 
 Span = tuple[float, float]

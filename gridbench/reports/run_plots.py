@@ -88,7 +88,9 @@ def of_detector(digest: Digest, name: str, is_of_attacks: bool) -> Json:
     if detector.counts["labelled"].any():
         rows.append(
             shares(
-                "The share of wrong verdicts", ("attacked", "wrong", "labelled"), ("clean", "wrong_clean", "labelled")
+                "The share of wrong verdicts",
+                ("attacked", "wrong", "labelled"),
+                ("clean", "wrong_clean", "labelled_clean"),
             )
         )
     sampled = [stream for stream in detector.lanes if stream in digest.summary.streams]

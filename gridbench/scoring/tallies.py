@@ -10,7 +10,7 @@ import numpy as np
 
 from gridbench.core.arrays import Flags, Ints, finite, share
 from gridbench.core.clock import SECOND_NS
-from gridbench.core.labels import ABSENT, BETWEEN_SUSPECTS, NORMAL
+from gridbench.core.labels import BETWEEN_SUSPECTS, NORMAL
 from gridbench.core.streams import Group
 from gridbench.detecting.verdicts import Verdicts
 from gridbench.scoring.episodes import Alarm, RowOutcome, TrueEvent
@@ -67,7 +67,7 @@ def count_rows(verdicts: Verdicts, in_normal_time: Flags) -> Ints:
         "changed": changed,
         "compared": verdicts.compared,
         "labelled": labelled,
-        "labelled_clean": verdicts.clean_truth != ABSENT,
+        "labelled_clean": verdicts.labelled_clean,
         "labelled_available": labelled & available,
         "abnormal": labelled & (verdicts.truth != NORMAL),
         "abnormal_alarmed": labelled & (verdicts.truth != NORMAL) & available & (verdicts.seen != NORMAL),

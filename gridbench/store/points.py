@@ -113,7 +113,8 @@ def _verdicts(verdicts: Verdicts, run: str, detects: str) -> Iterator[str]:
     start = f"verdicts,detector={_key(verdicts.detector)},{'detects=attacks,' if detects == 'attacks' else ''}"
     columns = verdicts.stream, verdicts.time_ns, verdicts.seen_confidence, verdicts.seen_score
     proved = [verdicts.proved_right, *(np.nan_to_num(getattr(verdicts, name), nan=-1) for name in _FLAGS)]
-    states = verdicts.truth, verdicts.clean, verdicts.seen, verdicts.touched, verdicts.suspect, *proved
+    said = verdicts.clean, verdicts.seen, verdicts.suspect
+    states = verdicts.truth, verdicts.clean_truth, verdicts.touched, verdicts.one_twin, *said, *proved
     written: dict[tuple[Any, ...], str] = {}  # few rows differ in their state, so each is spelt out once
     rows = zip(*(column.tolist() for column in columns + states), strict=True)
     for row, (stream, time_ns, confidence, score, *state) in enumerate(rows):
@@ -145,7 +146,9 @@ def _verdict_fields(one: Verdicts) -> str:
         fields["suspect"] = one.suspect[0] or "none"
         fields |= {"proved_right": int(one.proved_right[0])} if one.labelled[0] else {}
     if one.labelled[0]:
-        fields |= {"truth": one.truth[0], "wrong": int(one.wrong[0]), "wrong_clean": int(one.wrong_clean[0])}
+        fields |= {"truth": one.truth[0], "wrong": int(one.wrong[0])}
+    if one.labelled_clean[0]:
+        fields["wrong_clean"] = int(one.wrong_clean[0])
     if one.labelled[0] and one.truth[0] != NORMAL:
         fields["caught"] = int(one.seen[0] not in (NORMAL, ABSENT))
     return ",".join(f"{name}={_field(value)}" for name, value in fields.items())

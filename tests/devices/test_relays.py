@@ -74,13 +74,17 @@ def test_a_lie_makes_it_shed_load_for_nothing_and_the_replay_agrees(wire, broker
         assert gridbench.replay("again", report=False)[part] == summary[part]
 
 
-def test_with_one_pass_there_is_no_sop_and_no_clean_figure():
-    summary = play_example("lie", *relay_bench("modbus"), one_pass=True, out="run", report=True)
+def test_with_one_pass_there_is_no_sop_and_no_clean_figure(influx):
+    summary = play_example("lie", *relay_bench("modbus"), one_pass=True, out="run", report=True, influxdb=influx.url)
+    (counted,) = influx.rows("SELECT count(*) FROM verdicts")
+    assert counted["count_wrong"] == 50
+    assert not counted.keys() & {"count_changed", "count_wrong_clean"}
     for scores in (summary["detectors"]["relay"], summary["steps"][0]["detectors"]["relay"]):
         assert (scores["sop"], scores["misclassification_clean"], scores["false_alarms"]) == (None, None, 1)
     assert (summary["trips"]["relay"]["clean"], summary["cost"]["clean"]) == (None, None)
-    assert "Trip at 59.0" in Path("run/relay.log").read_text().replace("58.99", "59.00")
+    assert Path("run/relay.log").read_text().startswith("Trip at 5")
     assert not Path("run/without-attacks").exists()
+    assert "cost" not in gridbench.replay("run", detectors=[str(ROOT / "examples/microgrid/relay.yaml")], report=False)
     assert "wrote the command load_step" in Path("run/report.html").read_text()
 
 

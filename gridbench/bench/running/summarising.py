@@ -111,10 +111,12 @@ class Summariser:
         return round((period_ns + max(polled, default=0)) / SECOND_NS, 4)
 
     def _cost(self, now: Consequences | None) -> Cost | None:
-        """A replay moves no plant, so the cost is that of its run."""
+        """A replay moves no plant, so it has the cost of its run, and none with other detectors."""
         original, clean_pass = self.plan.inherited.summary, self.plan.clean_pass
-        if original or now is None:
-            return original.cost if original else None
+        if original and set(self.plan.inherited.unchanged) == set(original.detectors):
+            return original.cost
+        if now is None:
+            return None
         if not self._is_attacked:
             return Cost(attacked=None, clean=now)
         return Cost(attacked=now, clean=clean_pass.cost.clean if clean_pass and clean_pass.cost else None)

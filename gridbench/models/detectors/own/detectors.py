@@ -69,7 +69,7 @@ class OwnDetector(Detector):
             windows = np.take_along_axis(windows, latest, axis=1)
         windows = np.nan_to_num(windows) if settings.missing == "zero" else windows
         windows = windows.swapaxes(1, 2).copy() if settings.channels_first else windows.copy()
-        return windows.reshape(len(windows), -1) if settings.flatten or settings.sklearn else windows
+        return windows.reshape(len(windows), *settings.input_shape)
 
 
 class StatefulOwnDetector(OwnDetector):

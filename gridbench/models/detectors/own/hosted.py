@@ -2,8 +2,9 @@
 
 import hashlib
 import itertools
-from collections.abc import Callable
-from contextlib import suppress
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from weakref import finalize
 import numpy as np
 
 from gridbench.core.arrays import Floats
-from gridbench.core.errors import BadInput
+from gridbench.core.errors import BadInput, ServiceFailed
 from gridbench.core.settings import Document
 from gridbench.core.streams import Group
 from gridbench.hosting.hosted import Hosted
@@ -21,6 +22,9 @@ from gridbench.hosting.process import ProcessEnded
 from gridbench.models.card import Inputs
 from gridbench.models.detectors.detector import Detector
 from gridbench.models.detectors.own.in_child import Description, InChild, OpenSession, OutputRule
+from gridbench.models.detectors.own.loading import make_detector
+from gridbench.models.detectors.own.served_model import ServedDetector
+from gridbench.models.detectors.own.server_check import check_server
 from gridbench.models.detectors.own.settings import OwnSettings
 from gridbench.models.detectors.sessions import Answers, Assessment, DetectorFailed, Remark, Session, Windows
 
@@ -31,6 +35,19 @@ LONGEST_REST_CALLS, RECOVERED_AFTER_CALLS = 600, 100
 _session_numbers = itertools.count()
 
 
+class _HostedModel(Hosted):
+    is_in_a_run = False
+
+    @contextmanager
+    def held(self, allowed_growth_bytes: float) -> Iterator[None]:
+        with super().held(allowed_growth_bytes):
+            self.is_in_a_run = True
+            try:
+                yield
+            finally:
+                self.is_in_a_run = False
+
+
 def load_own(document: Document, name: str, content: bytes, load_other: Callable[[str], Detector]) -> Detector:
     """`document` describes the model, and `content` is its text."""
     if isinstance(document.data, dict) and document.data.get("like"):
@@ -39,12 +56,38 @@ def load_own(document: Document, name: str, content: bytes, load_other: Callable
     document.folder = document.folder.resolve()
     settings = document.parse(OwnSettings)
     settings = settings.model_copy(update={"name": settings.name or name})
+    if settings.server:
+        return _load_served(document, settings, content)
+    return _load_code(document, settings, content)
+
+
+def _load_served(document: Document, settings: OwnSettings, content: bytes) -> Detector:
+    """The server is checked here, so that a child which is started again is held to the same model."""
+    with document.blame("server"):
+        serving = check_server(settings)
+    key = document.name, repr(document.data), serving
+    hosted = _HostedModel(key, partial(InChild, partial(ServedDetector, settings, serving)))
+    detector = _started(document, settings, hosted)
+    version = serving.version or secrets.token_hex()  # with none, nothing shows it to be any earlier model
+    detector.sha256 = hashlib.sha256(content + repr((version, serving.inputs)).encode()).hexdigest()
+    return detector
+
+
+def _load_code(document: Document, settings: OwnSettings, content: bytes) -> Detector:
     with document.blame(settings.kind):
         code = Code.named(str(getattr(settings, settings.kind)), document.folder)
     saved_files = [file for file in settings.saved_files(document.folder) if file.is_file()]
     saved = [file.read_bytes() for file in saved_files]
     key = document.name, code, hashlib.sha256(b"".join([repr(document.data).encode(), *saved])).digest()
-    hosted = Hosted(key, partial(InChild, document, settings, code))
+    hosted = _HostedModel(key, partial(InChild, partial(make_detector, document, settings, code)))
+    detector = _started(document, settings, hosted)
+    others = {Path(file).resolve() for file in hosted.files()} - {file.resolve() for file in saved_files}
+    modules = [code.pickled or b"", *(file.read_bytes() for file in others)]
+    detector.sha256 = hashlib.sha256(b"".join([content, *sorted(modules), *saved])).hexdigest()
+    return detector
+
+
+def _started(document: Document, settings: OwnSettings, hosted: _HostedModel) -> "HostedDetector":
     try:
         hosted.load()
         detector = HostedDetector(hosted, hosted.call(InChild.describe))
@@ -52,9 +95,6 @@ def load_own(document: Document, name: str, content: bytes, load_other: Callable
         raise document.error((settings.kind,), f"while it was being loaded, {ending}") from None
     with document.blame(settings.kind):
         detector.try_out()
-    others = {Path(file).resolve() for file in hosted.files()} - {file.resolve() for file in saved_files}
-    modules = [code.pickled or b"", *(file.read_bytes() for file in others)]
-    detector.sha256 = hashlib.sha256(b"".join([content, *sorted(modules), *saved])).hexdigest()
     return detector
 
 
@@ -71,9 +111,9 @@ def _defaults_of(other: Detector, own: dict[str, Any]) -> dict[str, Any]:
 
 
 class HostedDetector(Detector):
-    def __init__(self, hosted: Hosted, description: Description) -> None:
+    def __init__(self, hosted: _HostedModel, description: Description) -> None:
         super().__init__(description.card, description.scale)
-        self.hosted: Hosted = hosted
+        self.hosted: _HostedModel = hosted
         self.settings, self.threshold = description.settings, description.reading.threshold
         self.differentiable, self.has_memory = description.differentiable, description.settings.stateful
         self._output = description.reading.output
@@ -107,7 +147,7 @@ class HostedDetector(Detector):
     def hosted_session(self, open_session: OpenSession) -> Session:
         """Return a session that does all its work in the child, where `open_session` is given the model."""
         number = next(_session_numbers)
-        session = _HostedSession(partial(self._judge, number, open_session), len(self.card.classes))
+        session = _HostedSession(partial(self._judge, number, open_session), len(self.card.classes), self.hosted)
         finalize(session, self._ended_sessions.append, number)
         return session
 
@@ -133,9 +173,10 @@ def _bare_session(group: Group, detector: Detector) -> Session:
 class _HostedSession(Session):
     """A process that keeps dying is started again ever more rarely, since each start loads its libraries anew."""
 
-    def __init__(self, judge: Callable[[Windows], Answers], classes: int) -> None:
-        self._judge, self._classes = judge, classes
+    def __init__(self, judge: Callable[[Windows], Answers], classes: int, hosted: _HostedModel) -> None:
+        self._judge, self._classes, self._hosted = judge, classes, hosted
         self._next_rest_calls = self._calls_to_rest = self._good_calls = 0
+        self._is_server_failing = False
 
     def judge(self, windows: Windows) -> Answers:
         if self._calls_to_rest:
@@ -143,10 +184,17 @@ class _HostedSession(Session):
             return self._failed(windows, None)
         try:
             answers = self._judge(windows)
+        except ServiceFailed as failure:  # the child is sound, and asking its server again costs little
+            if not self._hosted.is_in_a_run:  # an audit's search would take the silence for the model's answer
+                raise
+            remark = None if self._is_server_failing else Remark("failure", str(failure))
+            self._is_server_failing = True
+            return self._failed(windows, remark)
         except (ProcessEnded, BadInput) as failure:
             self._calls_to_rest, self._good_calls = self._next_rest_calls, 0
             self._next_rest_calls = min(4 * self._next_rest_calls + 1, LONGEST_REST_CALLS)
             return self._failed(windows, Remark("failure", str(failure)))
+        self._is_server_failing = False
         self._good_calls += 1
         if self._good_calls == RECOVERED_AFTER_CALLS:
             self._next_rest_calls = 0

@@ -6,12 +6,10 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from gridbench.core.arrays import Floats
-from gridbench.core.settings import Document
-from gridbench.hosting.objects import Code
 from gridbench.models.card import Card
 from gridbench.models.detectors.detector import Detector
 from gridbench.models.detectors.own import trial
-from gridbench.models.detectors.own.loading import make_detector
+from gridbench.models.detectors.own.detectors import OwnDetector
 from gridbench.models.detectors.own.settings import Output, OwnSettings
 from gridbench.models.detectors.sessions import Answers, Assessment, Session, Windows
 
@@ -34,8 +32,8 @@ class Description(NamedTuple):
 
 
 class InChild:
-    def __init__(self, document: Document, settings: OwnSettings, code: Code) -> None:
-        self._detector = make_detector(document, settings, code)
+    def __init__(self, make: Callable[[], OwnDetector]) -> None:
+        self._detector = make()
         self._sessions: dict[int, Session] = {}
 
     def describe(self) -> Description:

@@ -1,16 +1,20 @@
 """The YAML file that describes a user's own detector."""
 
+import re
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from gridbench.core.labels import NORMAL
-from gridbench.core.settings import File, Name, Patterns, wrong
+from gridbench.core.settings import Duration, File, Name, Patterns, split_url, wrong
 from gridbench.models.card import Inputs
 
-KINDS = ("callable", "torch", "onnx", "sklearn")
+KINDS = ("callable", "torch", "onnx", "sklearn", "server")
 LEAST_RATE_HZ = 1e-5
+SERVER_SCHEMES = {"http": 80, "https": 443}
+OF_A_SERVER = ("input_name", "output_name", "batch", "timeout", "credentials")
+_MODEL_PATH = re.compile(r"/v2/models/[^/]+(?:/versions/(?P<version>[^/]+))?$")
 
 Output = Literal["probabilities", "logits", "score", "outlier"]
 
@@ -29,6 +33,18 @@ class OwnSettings(Inputs):
     onnx: File | None = None
     sklearn: str | None = None
     """module:name of a fitted estimator, or a file that joblib or pickle wrote."""
+    server: str | None = None
+    """The URL of a model on an inference server, such as http://HOST:8080/v2/models/NAME."""
+    input_name: Name | None = None
+    """The input tensor, for a server that does not declare it."""
+    output_name: Name | None = None
+    """The output tensor, for a served model that has several."""
+    batch: int = Field(256, ge=1)
+    """The most windows in one request to the server."""
+    timeout: Duration = 5.0
+    """How long the server may take over one request."""
+    credentials: str = Field("GRIDBENCH_SERVER", pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")
+    """The server's token comes from the environment variable with this prefix, plus _TOKEN."""
     fitted_as: tuple[Any, ...] = ()
     """The estimator's own label for each of `classes`, where the names differ."""
     flatten: bool = False
@@ -40,7 +56,7 @@ class OwnSettings(Inputs):
     missing: Literal["nan", "zero", "hold"] = "nan"
     """What it gets for a missing value. `hold` is the last one present in the window."""
     output: Output | None = None
-    """Probabilities from a callable, and logits from torch and ONNX, by default."""
+    """Probabilities from a callable or a server, and logits from torch and ONNX, by default."""
     threshold: float | None = None
     """A score above this is the second class."""
     false_alarm_rate: float | None = Field(None, gt=0, lt=1)
@@ -62,10 +78,25 @@ class OwnSettings(Inputs):
             defaults |= {"window": 1, "rate_hz": LEAST_RATE_HZ, "any_rate": True}
         return defaults | data
 
+    @field_validator("server")
+    @classmethod
+    def _names_a_model(cls, url: str | None) -> str | None:
+        if url is None:
+            return None
+        url = url.rstrip("/")
+        parts = split_url(url, SERVER_SCHEMES)
+        is_sendable = re.fullmatch(r"[!-~]+", url)
+        if not (is_sendable and _MODEL_PATH.search(parts.path)):
+            raise ValueError("it should look like http://HOST:8080/v2/models/NAME, which /versions/VERSION may follow")
+        return url
+
     @model_validator(mode="after")
     def _complete(self) -> Self:
         if sum(getattr(self, kind) is not None for kind in KINDS) != 1:
-            raise ValueError("give one of `callable`, `torch`, `onnx` and `sklearn`")
+            raise ValueError("give one of `callable`, `torch`, `onnx`, `sklearn` and `server`")
+        for key in OF_A_SERVER:
+            if key in self.model_fields_set and not self.server:
+                raise wrong(key, "goes with `server`")
         if self.weights and not self.torch:
             raise wrong("weights", "goes with `torch`")
         if self.fitted_as and (not self.sklearn or len(self.fitted_as) != len(self.classes)):
@@ -94,6 +125,20 @@ class OwnSettings(Inputs):
         if self.sklearn and ":" not in self.sklearn:
             return [folder / Path(self.sklearn).expanduser()]
         return [file for file in (self.onnx, self.weights) if file]
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """The shape in which the model is given one window."""
+        if self.flatten or self.sklearn:
+            return (self.window * len(self.channels),)
+        if self.channels_first:
+            return len(self.channels), self.window
+        return self.window, len(self.channels)
+
+    @property
+    def version_in_url(self) -> str | None:
+        found = _MODEL_PATH.search(self.server or "")
+        return found["version"] if found else None
 
     @property
     def kind(self) -> str:

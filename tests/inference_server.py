@@ -23,20 +23,22 @@ def http_reply(status, body=b"", *headers):
 class InferenceServer:
     """`predict` gets an array for each input, and returns an array, or several by their names."""
 
-    def __init__(self, predict, *inputs, version="1"):
+    def __init__(self, predict, *inputs, version="1", tls=None):
         self.predict, self.inputs, self.version = predict, inputs, version
-        self.token = None
+        self.tls, self.token = tls, None
         self.misbehave = lambda path: None  # may return the bytes to send in place of the reply
         self.connections, self.inferences, self.authorizations = [], [], set()
         self.port = 0
 
     @property
     def url(self):
-        return f"http://127.0.0.1:{self.port}{PATH}"
+        return f"{'https' if self.tls else 'http'}://127.0.0.1:{self.port}{PATH}"
 
     def start(self):
         self._server = ThreadingHTTPServer(("127.0.0.1", self.port), _Handler)
         self._server.model, self.port = self, self._server.server_port
+        if self.tls:
+            self._server.socket = self.tls.wrap_socket(self._server.socket, server_side=True)
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
         return self
 

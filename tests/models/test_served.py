@@ -2,6 +2,8 @@
 
 import logging
 import secrets
+import ssl
+import subprocess
 import threading
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -9,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from inference_server import InferenceServer, http_reply, tensor
-from support import GRID, LiveBench, cli, cli_json, problems, same, until, verdicts, write_yaml
+from support import GRID, LiveBench, cli, cli_json, problems, program, same, until, verdicts, write_yaml
 
 import gridbench
 from gridbench.campaigns.campaign import Campaign
@@ -269,6 +271,18 @@ def test_the_token_is_sent_and_kept_out_of_all_that_is_written(server, monkeypat
     assert "no room for [token]" in problems(summary)["detector"]
     written = b"".join(file.read_bytes() for file in Path("run").rglob("*") if file.is_file())
     assert server.token[:20].encode() not in written + caplog.text.encode()
+
+
+def test_https_needs_a_certificate_that_is_trusted(serve, monkeypatch):
+    request = "req -x509 -newkey ed25519 -nodes -subj /CN=lab -addext subjectAltName=IP:127.0.0.1 -keyout key -out cert"
+    subprocess.run([program("openssl"), *request.split()], check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain("cert", "key")
+    model = card_of(serve(chance_of_a_fault, WINDOWS, tls=tls))
+    with pytest.raises(ServiceFailed, match="certificate that is not trusted"):
+        files.load(model)
+    monkeypatch.setenv("SSL_CERT_FILE", "cert")
+    assert files.load(model).predictions(windows_with(0, 1)).tolist() == [0, 1]
 
 
 def test_a_redirect_is_not_followed(server, serve, monkeypatch):

@@ -1,7 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
+GRIDBENCH_PEERS ?= .peers
+# MLServer needs a Python below 3.13.
+PEERS_PYTHON ?= $(PYTHON)
 
-.PHONY: install run test lint bench dashboards up down
+.PHONY: install run test lint bench peers dashboards up down
 
 install: .venv/installed
 
@@ -40,6 +43,22 @@ bench: install
 	$(BIN)/python benchmarks/chaos.py
 	$(BIN)/python benchmarks/grids.py
 	$(BIN)/python benchmarks/trust.py
+
+# Tests against the programs of others. Node-RED needs Node.js and npm.
+peers: install $(GRIDBENCH_PEERS)/mlserver/installed $(GRIDBENCH_PEERS)/node-red/installed
+	GRIDBENCH_PEERS=$(GRIDBENCH_PEERS) $(BIN)/pytest tests/peers
+
+$(GRIDBENCH_PEERS)/mlserver/installed:
+	$(PEERS_PYTHON) -m venv $(@D)
+	@# The pip that comes with Python 3.11 cannot resolve its dependencies.
+	$(@D)/bin/python -m pip install --quiet --upgrade pip
+	$(@D)/bin/python -m pip install --quiet mlserver==1.7.0
+	touch $@
+
+$(GRIDBENCH_PEERS)/node-red/installed:
+	mkdir -p $(@D)
+	npm install --prefix $(@D) --ignore-scripts --no-audit --no-fund node-red@4.1.18 modbus-serial@8
+	touch $@
 
 dashboards: install
 	$(BIN)/python -m gridbench.dashboards.grafana.files .

@@ -64,12 +64,12 @@ def load_own(document: Document, name: str, content: bytes, load_other: Callable
 def _load_served(document: Document, settings: OwnSettings, content: bytes) -> Detector:
     """The server is checked here, so that a child which is started again is held to the same model."""
     with document.blame("server"):
-        serving = check_server(settings)
-    key = document.name, repr(document.data), serving
-    hosted = _HostedModel(key, partial(InChild, partial(ServedDetector, settings, serving)))
+        served = check_server(settings)
+    key = document.name, repr(document.data), served
+    hosted = _HostedModel(key, partial(InChild, partial(ServedDetector, settings, served)))
     detector = _started(document, settings, hosted)
-    version = serving.version or secrets.token_hex()  # with none, nothing shows it to be any earlier model
-    detector.sha256 = hashlib.sha256(content + repr((version, serving.inputs)).encode()).hexdigest()
+    version = served.version or secrets.token_hex()  # with none, nothing shows it to be any earlier model
+    detector.sha256 = hashlib.sha256(content + repr((version, served.inputs)).encode()).hexdigest()
     return detector
 
 

@@ -16,7 +16,7 @@ from gridbench.models.detectors.sessions import DetectorFailed
 MOST_VALUES = 100_000  # in one request, which is then about 2 MB
 
 
-class Serving(NamedTuple):
+class ServedModel(NamedTuple):
     """What a server was found to serve when its model was loaded. Every later answer is held to that."""
 
     inputs: tuple[TensorInput, ...]
@@ -46,11 +46,11 @@ class ServedDetector(OwnDetector):
     A guard or a search takes the first as the model's own answer, and must not take the second so.
     """
 
-    def __init__(self, settings: OwnSettings, serving: Serving) -> None:
+    def __init__(self, settings: OwnSettings, served: ServedModel) -> None:
         super().__init__(settings, self._answers)
-        self.card = self.card.model_copy(update={"limits": serving.limits})
-        self._serving, self._client = serving, client_of(settings)
-        self._feeder = TensorFeeder(serving.inputs, settings, str(settings.server))
+        self.card = self.card.model_copy(update={"limits": served.limits})
+        self._served, self._client = served, client_of(settings)
+        self._feeder = TensorFeeder(served.inputs, settings, str(settings.server))
 
     def _rows(self, predict: Predict, inputs: Any) -> Any:
         return as_rows(first_output(predict(inputs), len(inputs), self.card.window), len(inputs))
@@ -70,19 +70,19 @@ class ServedDetector(OwnDetector):
     def _check_it_still_answers(self) -> None:
         """A broken server and a model that raises give the same status, so ask what it has answered before."""
         try:
-            self._feeder.answers(steady_inputs(self.settings, self._serving.answered_level, 1), self._infer)
+            self._feeder.answers(steady_inputs(self.settings, self._served.answered_level, 1), self._infer)
         except DetectorFailed as refusal:
             raise ServiceFailed(str(refusal)) from None
 
     def _infer(self, feed: Feed) -> Any:
-        serving = self._serving
+        served = self._served
         inference = self._client.infer(feed, self.settings.output_name)
-        if inference.version != serving.reported_version:
-            now, before = inference.version or "none", serving.reported_version or "none"
+        if inference.version != served.reported_version:
+            now, before = inference.version or "none", served.reported_version or "none"
             raise self._client.failure(f"has changed the model's version from {before} to {now}")
-        if serving.output_name not in inference.outputs:
-            raise self._client.failure(f"sent no output {serving.output_name}")
-        answer, count = inference.outputs[serving.output_name], windows_in(feed)
+        if served.output_name not in inference.outputs:
+            raise self._client.failure(f"sent no output {served.output_name}")
+        answer, count = inference.outputs[served.output_name], windows_in(feed)
         if not has_a_row_each(answer, count):
             raise self._client.failure(f"sent the shape {list(answer.shape)} for {count} windows")
         return answer

@@ -15,7 +15,7 @@ from gridbench.models.detectors.own.inference_client import (
     ModelMetadata,
 )
 from gridbench.models.detectors.own.served_model import (
-    Serving,
+    ServedModel,
     client_of,
     has_a_row_each,
     steady_inputs,
@@ -34,7 +34,7 @@ LAYOUTS = {
 }
 
 
-def check_server(settings: OwnSettings) -> Serving:
+def check_server(settings: OwnSettings) -> ServedModel:
     """Raises BadInput if the model does not fit its file, and ServiceFailed if the server fails."""
     with closing(client_of(settings)) as client:
         client.check_ready()
@@ -47,7 +47,7 @@ def check_server(settings: OwnSettings) -> Serving:
         probe.check_a_full_batch(level)
     version = probe.reported_version or settings.version_in_url or _only_version(metadata)
     limits = _limits(settings, version, is_declared=bool(metadata.inputs))
-    return Serving(inputs, probe.output_name, probe.reported_version, version, level, limits)
+    return ServedModel(inputs, probe.output_name, probe.reported_version, version, level, limits)
 
 
 def _inputs(declared: Sequence[DeclaredTensor], settings: OwnSettings) -> tuple[TensorInput, ...]:

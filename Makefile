@@ -43,6 +43,7 @@ bench: install
 	$(BIN)/python benchmarks/bad_files.py
 	$(BIN)/python benchmarks/chaos.py
 	$(BIN)/python benchmarks/grids.py
+	$(BIN)/python benchmarks/devices.py
 	$(BIN)/python benchmarks/trust.py
 
 # Tests against the programs of others. Node-RED needs Node.js and npm.

@@ -15,7 +15,7 @@ from gridbench.audit.scripts import Script, Written
 from gridbench.audit.threats import TIMED, UNSIZED, Goal, Perturbation
 from gridbench.audit.trials import scale_in_noise_units
 from gridbench.bench.files.expectations import Measure
-from gridbench.core.errors import BadInput
+from gridbench.core.errors import BadInput, ServiceFailed
 from gridbench.core.settings import Document
 from gridbench.jobs.job import Job, play
 from gridbench.scoring.episodes import GRACE_S
@@ -39,16 +39,21 @@ class Evidence(NamedTuple):
     tries: int
 
 
-def played(drill: dict[str, Any]) -> Summary:
+def played(drill: dict[str, Any], is_served: bool) -> Summary:
+    """A server's outage must end the audit, or it would pass for an attack that does not work."""
     result = play(Job(Document(drill, "audit")))
     if result.summary is None:
         raise BadInput(f"a drill of the audit could not be played: {result.error}")
+    for problem in result.summary.problems or ():
+        if is_served and problem.kind == "detector":
+            raise ServiceFailed(f"a drill of the audit could not be played: {problem.text}")
     return result.summary
 
 
 def confirmed(judge: EpisodeJudge, success: Success, seed: int) -> Evidence | None:
     """The drill must pass without the attack, and with it the goal must be reached at least once."""
     audit_data, goal, perturbation = judge.audit_data, success.goal, success.perturbation
+    subject = audit_data.script.subject
     for attempt, factor in enumerate(RAISES):
         size = (
             success.size
@@ -62,9 +67,9 @@ def confirmed(judge: EpisodeJudge, success: Success, seed: int) -> Evidence | No
         episodes = [*unseen, *searched] if audit_data.script.recording else searched
         episodes = episodes[attempt % len(episodes) :] + episodes[: attempt % len(episodes)]
         control, drill = _Drills(audit_data, goal, perturbation, size).on(episodes, seed + 1 + attempt)
-        if not _passes(json.dumps(control), audit_data.script.subject.sha256):
+        if not _passes(json.dumps(control), subject.sha256, subject.is_served):
             continue
-        tries = [phase.detectors[audit_data.script.subject.name] for phase in played(drill).phases]
+        tries = [phase.detectors[subject.name] for phase in played(drill, subject.is_served).phases]
         if reached := sum(_reaches(goal, scores) for scores in tries):
             situations = tuple(dict.fromkeys([situation, *success.situations]))
             return Evidence(replace(success, size=size, situations=situations), drill, reached, len(tries))
@@ -72,8 +77,8 @@ def confirmed(judge: EpisodeJudge, success: Success, seed: int) -> Evidence | No
 
 
 @lru_cache(maxsize=1000)
-def _passes(drill: str, _sha256: str) -> bool:
-    summary = played(json.loads(drill))
+def _passes(drill: str, _sha256: str, is_served: bool) -> bool:
+    summary = played(json.loads(drill), is_served)
     return all(expectation.passed for expectation in summary.expectations)
 
 
@@ -178,7 +183,7 @@ def played_throughout(audit_data: AuditData, harm: Harm, seed: int) -> Worst:
         *harm.perturbation.steps(audit_data, harm.size, lambda audited: audited.target),
     ]
     drill = script.drill(seed + 1, None if script.recording else WORST_S, timeline=timeline)
-    scores = played(drill).detectors[name]
+    scores = played(drill, audit_data.script.subject.is_served).detectors[name]
     if scores.misclassification_clean is None:
         limit = Measure(detector=name, metric="sop", min=1 - WORST_MARGIN)
     else:

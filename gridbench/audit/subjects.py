@@ -28,6 +28,10 @@ class Subject:
         return self.loaded().equipment.detectors[self.name]
 
     @property
+    def is_served(self) -> bool:
+        return self.installed.detector.card.kind == "server"
+
+    @property
     def entry(self) -> dict[str, Any]:
         return self.bench["detectors"][self.name]
 

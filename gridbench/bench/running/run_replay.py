@@ -76,7 +76,8 @@ class RunPlayback(Playback):
                 detector, entry["source"], entry["model"], certify, entry.get("scale", {}), joining=Joining.among(entry)
             )
             if not self._is_unchanged(name, detectors[name]):
-                self.remarks.append(f"The model of {name} has changed since the run, so its verdicts may differ.")
+                doubt = "may have changed on its server" if detector.card.kind == "server" else "has changed"
+                self.remarks.append(f"The model of {name} {doubt} since the run, so its verdicts may differ.")
         return detectors
 
     def _recorded_device(self, name: str, entry: dict[str, Any]) -> dict[str, InstalledDetector]:

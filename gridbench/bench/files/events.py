@@ -4,6 +4,7 @@ from gridbench.bench.files.equipment import Equipment
 from gridbench.core.errors import BadInput, unknown
 from gridbench.core.settings import Document, plain_spaces
 from gridbench.core.steps import Event
+from gridbench.sim.plants.grid.unknown_grid import events_of_any
 
 
 def parse_event(document: Document, equipment: Equipment, *place: str | int) -> Event:
@@ -30,4 +31,7 @@ def _recorded_event(document: Document, equipment: Equipment, name: str, *place:
                 return document.parse(plant.event_kinds[name], *place)
             except BadInput as refusal:
                 refusals.append(refusal)
+    kinds = events_of_any(equipment.known_plants)
+    if name in kinds:  # the data may be of a grid that the bench does not know
+        return document.parse(kinds[name], *place)
     raise refusals[0]

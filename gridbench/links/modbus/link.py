@@ -28,7 +28,8 @@ from gridbench.links.modbus.attacker import LiveWriter
 from gridbench.sim.devices.device import Device
 from gridbench.sim.devices.modbus import RegisterBank, register_map_of
 from gridbench.sim.devices.modbus_plc import Plc
-from gridbench.sim.plants.description import PlantDescription, Plants
+from gridbench.sim.plants.description import Emulation, PlantDescription, Plants
+from gridbench.sim.plants.grid.unknown_grid import events_of_any
 from gridbench.sim.plants.registry import PLANTS
 from gridbench.sim.servers.modbus import ModbusServer
 from gridbench.wire import commands
@@ -96,12 +97,24 @@ class ModbusLinkSettings(LinkSettings, ModbusSettings):
 
     @property
     def hardware_plant(self) -> PlantDescription | None:
-        """The plant whose events the device takes. With a map from a file, they are those of the first plant."""
+        """The plant whose events the device takes."""
         if not self.writable or self.hardware_map.commands is None:
             return None
-        plant = self._plants.get(str(self.map), next(iter(PLANTS.values())))
+        plant = self._plants.get(str(self.map)) or self._plant_of_its_map()
         events = {name: kind for name, kind in plant.events.items() if kind.as_command}
         return replace(plant, events=events, check_event=_check_carried)
+
+    def _plant_of_its_map(self) -> PlantDescription:
+        """A known grid, if the map has just that grid's channels. Of any other plant, only the map is known."""
+        layout = self.hardware_map
+        for plant in self._plants.values():
+            if plant.units.keys() == layout.points.keys() and "line_trip" in plant.events:
+                return plant
+        events = events_of_any(PLANTS, layout.nominal_hz)
+        name = Path(str(self.map)).stem
+        return PlantDescription(
+            name, "A device's own plant", Emulation, layout.channels(), layout.rate_hz, events=events
+        )
 
     def link(self, name: str, inbox: Inbox, rng: np.random.Generator) -> "ModbusLink":
         return ModbusLink(name, inbox, rng, self)

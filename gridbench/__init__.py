@@ -18,6 +18,7 @@ _API = {
     "Proposal": "attack_injector.attack",
     "View": "attack_injector.attack",
     "Plant": "sim.plants.own",
+    "OwnSource": "ingest.sources.python",
     "Event": "core.steps",
     "BadInput": "core.errors",
     "ServiceFailed": "core.errors",

@@ -1,10 +1,10 @@
 """What every kind of link does."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from pydantic import SerializeAsAny, ValidationInfo, field_validator, model_validator
@@ -12,10 +12,12 @@ from pydantic import SerializeAsAny, ValidationInfo, field_validator, model_vali
 from gridbench.attack_injector.attacks.actuator import Writer
 from gridbench.attack_injector.proxies.control_loop import Actuate, ControlLoop
 from gridbench.attack_injector.proxies.proxy import Proxy
+from gridbench.core.errors import BadInput
 from gridbench.core.settings import Settings, wrong
 from gridbench.core.steps import Event
 from gridbench.ingest.inbox import Inbox, Reading, Rejected
 from gridbench.ingest.source import Source
+from gridbench.ingest.timed_writes import TimedCommand
 from gridbench.ingest.writes import PendingCommand
 from gridbench.sim.devices.device import Device
 from gridbench.sim.plants.description import Emulation, Instrument, PlantDescription, plant_with_channels
@@ -23,6 +25,24 @@ from gridbench.sim.plants.recorded import emulation_of_file
 from gridbench.sim.plants.registry import PLANTS
 
 LOOPBACK = "127.0.0.1"
+
+
+class Writable(NamedTuple):
+    """What the steps `write` and `publish` can send through a link."""
+
+    is_allowed: bool  # its source is marked `writable`
+    points: Mapping[str, Callable[[float], None]]  # each raises BadInput for a value that it cannot take
+    if_no_points: str = "that needs a Modbus or a packed source"
+    has_topics: bool = False
+
+
+def writable_actuators(device: Device, is_allowed: bool) -> Writable:
+    return Writable(is_allowed, dict.fromkeys(device.plant.actuators, _check_percent), "its plant has no actuators")
+
+
+def _check_percent(value: float) -> None:
+    if not 0 <= value <= 100:
+        raise BadInput(f"an actuator is set from 0 to 100%, and not to {value:g}")
 
 
 class Link(ABC):
@@ -42,6 +62,10 @@ class Link(ABC):
     def actuators(self) -> Collection[str]:
         """Those that the bench may write to."""
         return self.device.plant.actuators if self.device else ()
+
+    @property
+    def writable(self) -> Writable:
+        return Writable(is_allowed=False, points={})
 
     @abstractmethod
     def wire_directly(self) -> None:
@@ -70,6 +94,14 @@ class Link(ABC):
         assert self.device is not None
         self.device.schedule(event, start_ns)
         return None
+
+    def write(self, point: str, value: float, command: TimedCommand) -> None:
+        """Set one of the hardware's `writable` points. The command is claimed first, and then confirmed or failed."""
+        raise NotImplementedError
+
+    def publish(self, topic: str, payload: str, command: TimedCommand) -> None:
+        """Send a message, as `write` sends a value. This may block."""
+        raise NotImplementedError
 
     def actuate(self, writer: Writer) -> None:
         assert self._control_loop is not None

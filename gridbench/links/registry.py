@@ -7,12 +7,16 @@ from gridbench.links.modbus.labels import CoilSettings
 from gridbench.links.modbus.link import ModbusLinkSettings
 from gridbench.links.mqtt.labels import TopicSettings
 from gridbench.links.mqtt.link import MqttLinkSettings
+from gridbench.links.packed.link import PackedLinkSettings
 from gridbench.links.pmu import PmuLinkSettings
+from gridbench.links.python import PythonLinkSettings
 
 SOURCES: dict[str, type[LinkSettings]] = {
     "modbus": ModbusLinkSettings,
     "fdr": FdrLinkSettings,
     "mqtt": MqttLinkSettings,
     "pmu": PmuLinkSettings,
+    "packed": PackedLinkSettings,
+    "python": PythonLinkSettings,
 }
 LABELLERS: dict[str, type[LabelSettings]] = {"mqtt": TopicSettings, "coil": CoilSettings}

@@ -16,13 +16,17 @@ from gridbench.bench.files.equipment import Equipment
 from gridbench.bench.files.events import parse_event
 from gridbench.bench.files.expectations import Expectation
 from gridbench.bench.files.plants import with_drills_settings
+from gridbench.bench.files.sent_steps import parse_sent_step
 from gridbench.core.clock import SECOND_NS
 from gridbench.core.errors import BadInput, unknown
+from gridbench.core.labels import as_label
+from gridbench.core.sent_steps import SENT_STEPS
 from gridbench.core.settings import Document, Duration, File, Moment, Name, Patterns, Reference, Seed, Settings, wrong
 from gridbench.core.steps import Condition, Step
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.scoring.episodes import GRACE_S
 
+STEP_KINDS = ("attack", "event", *SENT_STEPS)
 MAX_STEPS = 2000
 MAX_GRACE_S = 60
 FEW_REPEATS = 100  # up to this many may come faster than the samples
@@ -114,13 +118,16 @@ def drill_on(bench: Bench, document: Document) -> Drill:
 def parse_step(document: Document, equipment: Equipment, holds: tuple[str, ...], *place: str | int) -> Step:
     """One step, checked against the equipment."""
     entry = document.at(place)
-    if ("attack" in entry) == ("event" in entry):
+    kinds = [kind for kind in STEP_KINDS if kind in entry]
+    if len(kinds) != 1:
         stray = [key for key in entry if key not in ("at", "for", "name", "target")] or ["?"]
-        hint = "not both" if "attack" in entry else unknown("setting", stray[0], ["attack", "event"])
-        raise document.error(place, f"a step needs either `attack` or `event`; {hint}")
+        hint = "not several" if kinds else unknown("setting", stray[0], STEP_KINDS)
+        raise document.error(place, f"a step needs either `attack` or `event`, or else `write` or `publish`; {hint}")
     step: Step
     if "event" in entry:
         step = parse_event(document, equipment, *place)
+    elif kinds[0] in SENT_STEPS:
+        step = parse_sent_step(document, equipment, kinds[0], *place)
     else:
         step = _aimed_attack(document, equipment, holds, *place)
     period_s = min((group.arrival_period_ns for group in equipment.groups), default=0) / SECOND_NS
@@ -128,7 +135,7 @@ def parse_step(document: Document, equipment: Equipment, holds: tuple[str, ...],
         raise document.error((*place, "every"), f"it cannot repeat faster than the samples come, every {period_s:g} s")
     if step.when:
         with document.blame(*place, "when"):
-            _check_condition(step.when, equipment)
+            _check_condition(step.when, equipment, _own_labels(document))
     return step
 
 
@@ -190,7 +197,12 @@ def _check_fits(part: Step | Phase, duration_s: float | None) -> None:
         raise BadInput(f"it ends at {end_s:g} s, past the drill's end at {duration_s:g} s")
 
 
-def _check_condition(condition: Condition, equipment: Equipment) -> None:
+def _own_labels(document: Document) -> set[str]:
+    """The true labels that a drill's own steps give."""
+    return {as_label(str(entry["label"])) for entry in document.data.get("timeline") or () if "label" in entry}
+
+
+def _check_condition(condition: Condition, equipment: Equipment, own_labels: set[str]) -> None:
     if condition.alarm:
         if condition.alarm not in equipment.detectors:
             raise BadInput(unknown("detector", condition.alarm, equipment.detectors))
@@ -202,7 +214,7 @@ def _check_condition(condition: Condition, equipment: Equipment) -> None:
     cards = [installed.detector.card for installed in equipment.detectors.values()]
     if wanted in equipment.event_kinds or not cards:
         return
-    labels = {label for plant in equipment.known_plants.values() for label in plant.labels}
+    labels = own_labels | {label for plant in equipment.known_plants.values() for label in plant.labels}
     labels |= {label for card in cards for label in (*card.classes, *card.truth)}
     if not any(fnmatchcase(label.casefold(), wanted) for label in labels):
         raise BadInput(unknown("event", condition.event, [*equipment.event_kinds, *sorted(labels)]))

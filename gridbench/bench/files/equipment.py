@@ -22,6 +22,7 @@ from gridbench.core.streams import Group, sensors_of
 from gridbench.detecting.port import Port, Wake
 from gridbench.detecting.session_port import SessionPort
 from gridbench.detecting.session_recipe import SessionRecipe
+from gridbench.links.link import Writable
 from gridbench.models.detectors.detector import Detector
 from gridbench.models.detectors.own.hosted import HostedDetector
 from gridbench.models.robustness.certified_session import Certify
@@ -128,6 +129,7 @@ class Equipment:
     shared_plants: dict[str, str] = field(default_factory=dict)  # the name of each such source's plant
     known_plants: Plants = field(default_factory=lambda: PLANTS)  # the built-in ones, and the bench's own
     actuators: dict[str, str] = field(default_factory=dict)  # those that may be written to, with their sources
+    writables: dict[str, Writable] = field(default_factory=dict)  # of each source
     actions: dict[str, Action] = field(default_factory=dict)
     recorded_s: float | None = None  # the length of recorded data, to which no event can be added
     own_attacks: dict[str, OwnAttackClass] = field(default_factory=dict)  # those that its drill names
@@ -206,7 +208,7 @@ class Equipment:
         plants = " or ".join(name for name, plant in self.known_plants.items() if kind in plant.event_kinds)
         raise BadInput(
             f"{refusal} take a {kind}: that needs an emulated {plants}, "
-            "or a device with a command block that is marked `writable: true`"
+            "or a device with a command block that is marked `writable: true`; any other plant takes `write` or `publish`"
         )
 
     def aim(self, attack: Attack, holds: tuple[str, ...] = ()) -> Attack:

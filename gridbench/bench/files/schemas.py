@@ -15,6 +15,7 @@ from gridbench.attack_injector.attacks.registry import ATTACKS
 from gridbench.bench.files.actions import ActionSettings
 from gridbench.bench.files.bench_file import BenchSettings
 from gridbench.bench.files.drill_file import DrillSettings
+from gridbench.core.sent_steps import SENT_STEPS
 from gridbench.links.registry import LABELLERS, SOURCES
 from gridbench.sim.plants.description import Emulation
 from gridbench.sim.plants.registry import PLANTS
@@ -80,7 +81,7 @@ def bench_schema() -> Schema:
 
 def drill_schema() -> Schema:
     events = {name: kind for plant in PLANTS.values() for name, kind in plant.event_kinds.items()}
-    schema, choices = _schema(DrillSettings, [("attack", ATTACKS), ("event", events)])
+    schema, choices = _schema(DrillSettings, [("attack", ATTACKS), ("event", events | SENT_STEPS)])
     own_event = {"type": "object", "required": ["event"], "properties": {"event": {"not": {"enum": list(events)}}}}
     own_attack = {
         "type": "object",

@@ -17,11 +17,13 @@ from gridbench.bench.files.drill_file import Drill, Phase
 from gridbench.bench.files.equipment import Equipment
 from gridbench.bench.files.step_words import in_words
 from gridbench.bench.pipeline.commanded import CommandedTruth
+from gridbench.bench.pipeline.sent_steps import Sent, SentSteps
 from gridbench.bench.pipeline.trigger import Trigger
 from gridbench.core.arrays import Flags
 from gridbench.core.blocks import Block
 from gridbench.core.clock import NEVER_NS, SECOND_NS, to_ns
 from gridbench.core.notes import Note, NoteKind
+from gridbench.core.sent_steps import SentStep
 from gridbench.core.steps import Event, RandomEvents, Step
 from gridbench.core.streams import Group
 from gridbench.detecting.verdicts import Verdicts
@@ -132,6 +134,8 @@ class Timeline:
         self._players: dict[Occurrence, ScenarioPlayer] = {}
         self._recorded_events: list[tuple[int, str]] = []  # latest first
         self._commanded: defaultdict[str | None, CommandedTruth] = defaultdict(CommandedTruth)
+        self.sent_steps = SentSteps(drill.steps, self._links)
+        self._undone_for: dict[Sent, Entry] = {}  # the steps that owe an `after`
         self.scripted = [*map(self._entry, drill.steps), *map(self._entry, drill.settings.phases)]
         attacks = [entry for entry in self.scripted if isinstance(entry.step, Attack)]
         self._scripted_lookbacks = {entry.index for entry in attacks[1:] if _looks_back(entry)}
@@ -190,7 +194,8 @@ class Timeline:
 
     def commanded_truth(self, group: Group, _stream: str, time_ns: int) -> tuple[str, int] | None:
         commanded = self._commanded.get(group.source)
-        return commanded.at(time_ns, group.arrival_period_ns) if commanded else None
+        of_events = commanded.at(time_ns, group.arrival_period_ns) if commanded else None
+        return self.sent_steps.truth_at(group, time_ns) or of_events
 
     def elements_at(self, source: str, time_ns: int) -> list[str]:
         """The labels under which a diagram shows the events that have been commanded of a source, and hold then."""
@@ -242,7 +247,10 @@ class Timeline:
                 del self._players[whole]
 
     def observe(self, blocks: Sequence[Block] | Sequence[Verdicts]) -> None:
-        """Fire the conditions that begin to hold in these rows, which are of one stretch of time."""
+        """Label these rows as the steps say, and fire the conditions that begin to hold. They are of one stretch."""
+        for block in blocks:
+            if isinstance(block, Block):
+                self.sent_steps.label(block)
         for trigger, entry in self._triggers.items():
             watched = filter(trigger.watches, blocks) if trigger.left else ()
             for time_ns in sorted(time_ns for rows in watched for time_ns in trigger.onsets_ns(rows)):
@@ -292,6 +300,7 @@ class Timeline:
         """Note what has begun and ended."""
         for occurrence in [one for one in self.occurrences if one.sending]:
             self._follow_command(occurrence, now_ns, closing)
+        self._follow_afters(now_ns, closing)
         for occurrence in self.occurrences:
             entry = occurrence.entry
             has_begun = occurrence.start_ns <= now_ns and not occurrence.sending
@@ -320,6 +329,20 @@ class Timeline:
             if occurrence.start_ns <= now_ns or not closing:
                 self._not_sent(entry, str(event.source), occurrence.start_ns, sending)
 
+    def _follow_afters(self, now_ns: int, closing: bool) -> None:
+        for sent, entry in list(self._undone_for.items()):
+            after = sent.after
+            assert after is not None
+            if not after.is_settled(now_ns, closing):
+                continue
+            del self._undone_for[sent]
+            if sent.command.may_have_acted and not after.is_confirmed:
+                text = f"The `after` of {entry.name} failed, and {sent.step.target} may be left set: {after.failure}."
+                entry.unsent = entry.unsent or text
+                self._note(
+                    Note(min(after.due_ns, now_ns), "link", str(sent.step.source), text, outcome=after.failed_as)
+                )
+
     def _not_sent(self, entry: Entry, source: str, time_ns: int, command: PendingCommand) -> None:
         text = f"The command of {entry.name} to {source} failed: {command.failure}."
         entry.unsent = entry.unsent or text
@@ -339,6 +362,7 @@ class Timeline:
         ]
         for commanded in self._commanded.values():
             commanded.forget(before_ns)
+        self.sent_steps.forget(before_ns)
 
     def _entry(self, step: Step | Phase) -> Entry:
         targets = _targets_of(step)
@@ -413,11 +437,20 @@ class Timeline:
         self._players[occurrence] = ScenarioPlayer(scenario, rng, occurrence.start_ns, duration_s)
 
     def _cause(self, occurrence: Occurrence, event: Event) -> None:
-        if event.source is not None and event.source in self._links:
+        if isinstance(event, SentStep) and event.source in self._links:
+            self._send(occurrence, event)
+        elif event.source is not None and event.source in self._links:
             occurrence.sending = self._links[event.source].command(event, occurrence.start_ns)
         if occurrence.sending is None:
             self._event_happens(event, occurrence.start_ns)
         occurrence.end_ns = occurrence.start_ns + max(to_ns(event.for_s or 0), EVENT_SCORED_FOR_NS)
+
+    def _send(self, occurrence: Occurrence, step: SentStep) -> None:
+        sent = self.sent_steps.send(step, occurrence.start_ns, occurrence.end_ns)
+        if not sent.command.is_confirmed:
+            occurrence.sending = sent.command
+        if sent.after:
+            self._undone_for[sent] = occurrence.entry
 
     def _event_happens(self, event: Event, start_ns: int) -> None:
         self._commanded[event.source].add(event, start_ns)

@@ -254,5 +254,47 @@ def modbus(
         _run([link], [link.serve(services, host, port)], duration, as_json)
 
 
+@emulate.command()
+@reads_files
+@sets_a_grid
+def packed(
+    url: Annotated[
+        str, typer.Option(help="Send to udp://HOST:PORT or tcp://HOST:PORT, or serve at listen+udp or listen+tcp.")
+    ] = "udp://127.0.0.1:7001",
+    map_file: Annotated[Path | None, typer.Option("--map", help="Lay the structs out as this map says.")] = None,
+    save_map: Annotated[Path | None, typer.Option(help="Write the map of its structs to this new file.")] = None,
+    recording: Played = None,
+    loop: Loop = None,
+    plant: PlantName = None,
+    channel: Channels = None,
+    bus: Buses = None,
+    random: Random = False,
+    seed: Seed = None,
+    duration: Duration = None,
+    as_json: Json = False,
+    grid: Any = None,
+    reading: Any = None,
+) -> None:
+    """A real-time simulator that sends structs over UDP or TCP."""
+    from gridbench.core.settings import as_yaml, split_url
+    from gridbench.ingest.clients.packed_sockets import SCHEMES
+    from gridbench.links.packed.link import PackedLinkSettings
+
+    try:
+        split_url(url, SCHEMES)
+    except ValueError as error:
+        raise BadInput(f"--url: {error}") from None
+    emulation = _emulation(reading, None, recording=recording, loop=loop, plant=plant, channels=channel)
+    link = _link(PackedLinkSettings, seed, emulation | {"buses": bus, **grid}, map=map_file)
+    if save_map:
+        try:
+            with save_map.open("x", encoding="utf-8") as file:
+                file.write(as_yaml(link.source.map.written()))
+        except OSError as error:
+            raise BadInput(f"--save-map {save_map}: {error.strerror}") from None
+    with ExitStack() as services:
+        _run([link], [link.serve(services, url)], duration, as_json, (seed or 0) if random else None)
+
+
 def _emulation(reading: Any, watts: float | None, **settings: Any) -> dict[str, Any]:
     return reading.written() | settings | {"switching": {"watts": watts} if watts else None}

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import ClassVar, Self
 
@@ -20,11 +20,11 @@ from gridbench.ingest.clients import serial_port
 from gridbench.ingest.clients.modbus_client import SCHEMES, ModbusSettings
 from gridbench.ingest.inbox import Inbox
 from gridbench.ingest.source import Source
-from gridbench.ingest.sources.modbus import ModbusSource
 from gridbench.ingest.writes import LATE_NS, PendingCommand
-from gridbench.links.link import LOOPBACK, Link, LinkSettings
+from gridbench.links.link import LOOPBACK, Link, LinkSettings, Writable, writable_actuators
 from gridbench.links.modbus import checkups
 from gridbench.links.modbus.attacker import LiveWriter
+from gridbench.links.modbus.points import WrittenModbusSource, check_fits, writable_points
 from gridbench.sim.devices.device import Device
 from gridbench.sim.devices.modbus import RegisterBank, register_map_of
 from gridbench.sim.devices.modbus_plc import Plc
@@ -136,7 +136,7 @@ def _check_carried(event: Event) -> None:
 
 
 class ModbusLink(Link):
-    source: ModbusSource
+    source: WrittenModbusSource
 
     def __init__(self, name: str, inbox: Inbox, rng: np.random.Generator, settings: ModbusLinkSettings) -> None:
         self._settings = settings
@@ -145,7 +145,8 @@ class ModbusLink(Link):
         self._live: str | None = None  # the device's URL, in a live run
         self._clients: list[Source] = []  # its controller and its attackers
         layout = self._bank.map if self._bank else settings.hardware_map
-        super().__init__(ModbusSource(name, inbox, settings, layout, device.speed if device else 1.0), device, rng)
+        source = WrittenModbusSource(name, inbox, settings, layout, device.speed if device else 1.0)
+        super().__init__(source, device, rng)
 
     @property
     def plant(self) -> PlantDescription | None:
@@ -154,6 +155,16 @@ class ModbusLink(Link):
     @property
     def actuators(self) -> Collection[str]:
         return self.source.map.actuators if self.device or self._settings.writable else ()
+
+    @property
+    def writable(self) -> Writable:
+        if self.device:
+            return writable_actuators(self.device, self._settings.writable)
+        checks = {name: partial(check_fits, point) for name, point in writable_points(self.source.map).items()}
+        return Writable(self._settings.writable, checks, "its map has no coil and no holding register")
+
+    def write(self, point: str, value: float, command: PendingCommand) -> None:
+        self.source.set(writable_points(self.source.map)[point], value, command)
 
     def wire_directly(self) -> None:
         bank = self._bank

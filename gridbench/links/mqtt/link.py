@@ -16,11 +16,13 @@ from gridbench.core.settings import split_url, wrong
 from gridbench.core.streams import Group
 from gridbench.ingest.clients import mqtt_session
 from gridbench.ingest.clients.mqtt_client import SCHEMES, Delivery, Login, Publisher
+from gridbench.ingest.clients.mqtt_confirmed import ConfirmingConnection
 from gridbench.ingest.clients.mqtt_repeats import Repeats
 from gridbench.ingest.inbox import Inbox, Reading, Rejected
 from gridbench.ingest.sources.mqtt import MqttSettings, MqttSource, Topic
+from gridbench.ingest.writes import PendingCommand
 from gridbench.links.fdr import explain_fnet_lag, in_frames
-from gridbench.links.link import Link, LinkSettings
+from gridbench.links.link import Link, LinkSettings, Writable
 from gridbench.sim.devices.device import Device
 from gridbench.sim.plants.simulation import Sample
 from gridbench.sim.servers.mqtt_broker import local_broker
@@ -36,6 +38,8 @@ class MqttLinkSettings(LinkSettings, MqttSettings):
     native_channels = fdr.CHANNEL_NAMES
     instrument = "mains"
     library = "paho-mqtt"
+    writable: bool = False
+    """Allows a drill to publish to its broker."""
     proxy: Topic | None = None
     """The topic that the attacked messages go on to. Its wildcards take what those of `topic` matched."""
 
@@ -92,6 +96,16 @@ class MqttLink(Link):
             )
         source = MqttSource(inbox, settings, group, device.truth_of if device else None, self._login)
         super().__init__(source, device, rng)
+
+    @property
+    def writable(self) -> Writable:
+        return Writable(self._settings.writable, points={}, has_topics=self.device is None)
+
+    def publish(self, topic: str, payload: str, command: PendingCommand) -> None:
+        with ConfirmingConnection(str(self._settings.url), self._login) as connection:
+            connection.listen_for_echoes(topic)
+            if command.claim(self.source.inbox.clock.now_ns()):
+                connection.publish(topic, payload.encode(), {"sent_by": "a drill of gridbench"}, command)
 
     def wire_directly(self) -> None:
         self._send_by(lambda topic, payload: self.source.receive(Delivery(topic, payload, retained=False)))

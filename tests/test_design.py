@@ -44,7 +44,9 @@ def test_only_a_plant_knows_its_name(plant):
 def test_only_a_link_knows_its_kind(kind):
     its_own = (f"links/{kind}", f"ingest/sources/{kind}", f"ingest/clients/{kind}", f"sim/servers/{kind}")
     also_sent_by_mqtt = ("ingest/sources/mqtt.py",) if kind == "fdr" else ()
-    assert set(lines_with(f"[\"']{kind}[\"']", *its_own, *also_sent_by_mqtt, *BUILT_IN)) == {"links/registry.py"}
+    name_the_language = ("bench/running/plan.py", "bench/files/plants.py") if kind == "python" else ()
+    others = (*also_sent_by_mqtt, *name_the_language, *BUILT_IN)
+    assert set(lines_with(f"[\"']{kind}[\"']", *its_own, *others)) == {"links/registry.py"}
 
 
 def test_no_two_classes_share_a_name():

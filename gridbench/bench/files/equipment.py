@@ -208,7 +208,8 @@ class Equipment:
         plants = " or ".join(name for name, plant in self.known_plants.items() if kind in plant.event_kinds)
         raise BadInput(
             f"{refusal} take a {kind}: that needs an emulated {plants}, "
-            "or a device with a command block that is marked `writable: true`; any other plant takes `write` or `publish`"
+            "or a device with a command block that is marked `writable: true`; "
+            "any other plant takes `write` or `publish`"
         )
 
     def aim(self, attack: Attack, holds: tuple[str, ...] = ()) -> Attack:

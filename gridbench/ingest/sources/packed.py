@@ -72,7 +72,7 @@ class PackedSource(UnitSource):
     def __init__(
         self, inbox: Inbox, group: Group, layout: StructMap, offset_s: float = 0.0, send_url: str | None = None
     ) -> None:
-        super().__init__(inbox, UnitSettings(time_offset=offset_s), group, None)
+        super().__init__(inbox, UnitSettings(time_offset_s=offset_s), group, None)
         self.map = layout
         self.emitted: Callable[[bytes], Emitted | None] = lambda _raw: None
         self._send_to = address_of(send_url, SEND_SCHEMES) if send_url else None

@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from gridbench.core.settings import Duration
 from gridbench.core.steps import Event
@@ -16,12 +16,15 @@ USUAL_HZ = 60.0
 class _Unchecked(events.GridEvent):
     """Replaces each check against a case. Only the grid itself knows which buses and lines it has."""
 
+    @model_validator(mode="after")
     def _is_there(self) -> Self:
         return self
 
+    @model_validator(mode="after")
     def _cuts(self) -> Self:
         return self
 
+    @model_validator(mode="after")
     def _has_load(self) -> Self:
         return self
 

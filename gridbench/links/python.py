@@ -18,7 +18,7 @@ from gridbench.links.link import Link, LinkSettings
 from gridbench.sim.plants.description import channels_of
 
 
-class _Declared(Settings):
+class _DeclaredSamples(Settings):
     """What a user's class says of its samples."""
 
     channels: dict[Name, str] = Field(min_length=1, max_length=MAX_CHANNELS)
@@ -55,8 +55,8 @@ class PythonLinkSettings(LinkSettings):
 
     def link(self, name: str, inbox: Inbox, rng: np.random.Generator) -> "PythonLink":
         kind, _ = load_object(self.python, Path())
-        given = {key: getattr(kind, key) for key in _Declared.model_fields if hasattr(kind, key)}
-        declared = Document(given, f"the class {kind.__name__}").parse(_Declared)
+        given = {key: getattr(kind, key) for key in _DeclaredSamples.model_fields if hasattr(kind, key)}
+        declared = Document(given, f"the class {kind.__name__}").parse(_DeclaredSamples)
         try:
             inspect.signature(kind).bind(**self.settings)
         except TypeError:

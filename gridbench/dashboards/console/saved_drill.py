@@ -27,7 +27,7 @@ def as_drill(run: Run, happened: Sequence[Occurrence]) -> dict[str, Any]:
     unread = run.summariser.unread_attacks()
     for occurrence in happened:
         written = occurrence.entry.step.written()
-        if not written.keys() & {"attack", "event"}:  # a phase
+        if not written.keys() & {"attack", "event", "write", "publish"}:  # a phase
             continue
         step: dict[str, Any] = {"at": seconds(occurrence.start_ns)} | {
             key: written[key] for key in written if key not in OF_THE_SCRIPT

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import ClassVar, Self
 
@@ -21,15 +21,16 @@ from gridbench.ingest.clients import serial_port
 from gridbench.ingest.clients.modbus_client import SCHEMES, ModbusSettings
 from gridbench.ingest.inbox import Inbox
 from gridbench.ingest.source import Source
-from gridbench.ingest.sources.modbus import ModbusSource
 from gridbench.ingest.writes import LATE_NS, PendingCommand
-from gridbench.links.link import LOOPBACK, Link, LinkSettings
+from gridbench.links.link import LOOPBACK, Link, LinkSettings, Writable, writable_actuators
 from gridbench.links.modbus import checkups
 from gridbench.links.modbus.attacker import LiveWriter
+from gridbench.links.modbus.points import WrittenModbusSource, check_fits, writable_points
 from gridbench.sim.devices.device import Device
 from gridbench.sim.devices.modbus import RegisterBank, register_map_of
 from gridbench.sim.devices.modbus_plc import Plc
-from gridbench.sim.plants.description import PlantDescription, Plants
+from gridbench.sim.plants.description import Emulation, PlantDescription, Plants
+from gridbench.sim.plants.grid.unknown_grid import events_of_any
 from gridbench.sim.plants.registry import PLANTS
 from gridbench.sim.servers.modbus import ModbusServer
 from gridbench.wire import commands
@@ -103,10 +104,10 @@ class ModbusLinkSettings(LinkSettings, ModbusSettings):
 
     @property
     def hardware_plant(self) -> PlantDescription | None:
-        """The plant whose events the device takes. With a map from a file, they are those of the first plant."""
+        """The plant whose events the device takes."""
         if not self.writable or self.hardware_map.commands is None:
             return None
-        plant = self._plants.get(str(self.map), next(iter(PLANTS.values())))
+        plant = self._plants.get(str(self.map)) or self._plant_of_its_map()
         events = {name: kind for name, kind in plant.events.items() if kind.as_command}
         return replace(plant, events=events, check_event=_check_carried)
 
@@ -117,6 +118,18 @@ class ModbusLinkSettings(LinkSettings, ModbusSettings):
             return self.emulate.description.events
         plant = self.model_copy(update={"writable": True}).hardware_plant
         return plant.events if plant else {}
+
+    def _plant_of_its_map(self) -> PlantDescription:
+        """A known grid, if the map has just that grid's channels. Of any other plant, only the map is known."""
+        layout = self.hardware_map
+        for plant in self._plants.values():
+            if plant.units.keys() == layout.points.keys() and "line_trip" in plant.events:
+                return plant
+        events = events_of_any(PLANTS, layout.nominal_hz)
+        name = Path(str(self.map)).stem
+        return PlantDescription(
+            name, "A device's own plant", Emulation, layout.channels(), layout.rate_hz, events=events
+        )
 
     def link(self, name: str, inbox: Inbox, rng: np.random.Generator) -> "ModbusLink":
         return ModbusLink(name, inbox, rng, self)
@@ -138,7 +151,7 @@ def _check_carried(event: Event) -> None:
 
 
 class ModbusLink(Link):
-    source: ModbusSource
+    source: WrittenModbusSource
 
     def __init__(self, name: str, inbox: Inbox, rng: np.random.Generator, settings: ModbusLinkSettings) -> None:
         self._settings = settings
@@ -153,7 +166,8 @@ class ModbusLink(Link):
             only_writes=None if settings.proxy_writes is None else AllowedWrites(settings.proxy_writes, self._meanings),
             may_read_truth=settings.proxy_truth,
         )
-        super().__init__(ModbusSource(name, inbox, settings, layout, device.speed if device else 1.0), device, rng)
+        source = WrittenModbusSource(name, inbox, settings, layout, device.speed if device else 1.0)
+        super().__init__(source, device, rng)
 
     @property
     def plant(self) -> PlantDescription | None:
@@ -162,6 +176,16 @@ class ModbusLink(Link):
     @property
     def actuators(self) -> Collection[str]:
         return self.source.map.actuators if self.device or self._settings.writable else ()
+
+    @property
+    def writable(self) -> Writable:
+        if self.device:
+            return writable_actuators(self.device, self._settings.writable)
+        checks = {name: partial(check_fits, point) for name, point in writable_points(self.source.map).items()}
+        return Writable(self._settings.writable, checks, "its map has no coil and no holding register")
+
+    def write(self, point: str, value: float, command: PendingCommand) -> None:
+        self.source.set(writable_points(self.source.map)[point], value, command)
 
     def wire_directly(self) -> None:
         bank = self._bank

@@ -25,6 +25,7 @@ NoteKind = Literal[
     "truth",
     "learning",
     "failure",
+    "doubt",  # something that the run cannot show
     "slow",
     "clock",
     "plant",

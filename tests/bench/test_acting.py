@@ -72,7 +72,8 @@ def noted(bench, outcome):
 
 @pytest.mark.parametrize(("behind_s", "held"), [(0, 0), (0, 0.3), (-HOUR, 0), (None, 0)])
 def test_a_brokers_backlog_trips_nothing_and_the_present_does(broker, behind_s, held):
-    bench = meters_on(broker, window=5, held=held)
+    # With no stamps, the whole backlog may come in less time than a longer window spans, and then gets no verdict.
+    bench = meters_on(broker, window=1 if behind_s is None else 5, held=held)
     with LiveBench(bench, "runs/1") as first:
         until(lambda: first.came_up("m"))
     with meter(broker) as send, Subscriber(broker) as subscriber:

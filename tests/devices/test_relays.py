@@ -183,3 +183,17 @@ def test_both_passes_draw_the_same_random_events(play):
     assert attacked.truth.nunique() > 1
     assert attacked.clean.tolist() == clean.clean.tolist()
     assert clean.clean.tolist() == clean.seen.tolist()
+
+
+def test_behind_a_udp_proxy_a_device_needs_a_sign_of_life_and_the_doubt_is_named():
+    source = {"kind": "packed", "emulate": {"plant": "microgrid"}, "proxy": f"udp://127.0.0.1:{free_port()}"}
+    bench = {"sources": {"grid": source}, "detectors": {"relay": {"source": "grid", "external": {"command": "any"}}}}
+    with pytest.raises(BadInput, match="cannot show it to be alive"):
+        gridbench.run_drill({"duration": 1}, bench=bench, live=True)
+    bench["detectors"]["relay"]["external"] = {"point": "rtu.trip"}
+    write_yaml(Path("rtu.yaml"), {"rate_hz": 20, "points": {"trip": {"address": 0}}})
+    with Meter({0: 0}) as rtu:
+        bench["sources"]["rtu"] = {"kind": "modbus", "url": rtu.url, "map": "rtu.yaml"}
+        summary = gridbench.run_drill({"duration": 2}, bench=bench, live=True, report=False)
+    assert summary["detectors"]["relay"]["availability"] == 1
+    assert "cannot show that it reads the proxy" in summary["remarks"][0]

@@ -78,11 +78,10 @@ class _FnetProxy(FrameProxy):
 
 
 class FdrProxy(_FnetProxy):
-    shows_contact = True
-
     def __init__(self, source: UnitSource, line: OnwardLine) -> None:
         super().__init__(source)
         self._line = line
+        self.shows_reads = self.shows_contact = line.url.startswith(("socket://", "listen://"))
 
     @property
     def was_contacted(self) -> bool:

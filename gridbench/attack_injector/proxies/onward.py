@@ -15,6 +15,8 @@ MAX_WAITING = 10_000
 
 
 class OnwardLine(Protocol):
+    url: str
+
     @property
     def has_reader(self) -> bool:
         """Whether the line shows that someone is at its other end."""

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from gridbench.attack_injector.proxies.frames import FrameChange, FrameProxy
 from gridbench.attack_injector.proxies.proxy import ClientWrite
+from gridbench.ingest.clients.packed_sockets import is_udp
 from gridbench.ingest.inbox import Reading
 from gridbench.ingest.sources.packed import PackedSource
 from gridbench.ingest.timed_writes import TimedCommand
@@ -22,6 +23,7 @@ class PackedProxy(FrameProxy):
         self._clock, self._names = source.inbox.clock, source.group.channel_names
         self._passed: dict[str, dict[str, float]] = {}  # by client, the values that last went on
         self._noted: dict[str, tuple[str, Outcome]] = {}
+        self.shows_reads = not is_udp(url)
         self.port = open_port(url, source.map.send.size if source.map.send else UNKNOWN_BYTES, self._take_struct)
 
     def _pass_on(self, item: Any, change: FrameChange | None) -> None:

@@ -27,6 +27,7 @@ class Proxy:
     """The pipeline calls these in turn for each batch."""
 
     is_for_others = True  # and not for a controller inside the bench
+    shows_reads = True  # UDP and a serial line show nothing of their reader
     shows_contact = False  # whether a client is seen to be there before it has been given any reading
 
     def __init__(self) -> None:

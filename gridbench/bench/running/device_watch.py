@@ -15,6 +15,7 @@ from gridbench.bench.files.external import DeviceSettings
 from gridbench.bench.running.launched import LaunchedProgram
 from gridbench.core.blocks import Block
 from gridbench.core.clock import NEVER_NS, SECOND_NS, Clock, to_ns
+from gridbench.core.errors import BadInput
 from gridbench.core.labels import ABSENT, NORMAL, as_label
 from gridbench.core.stopping import Stop
 from gridbench.detecting.external import DeviceRecord, DeviceState, ExternalDetector
@@ -39,6 +40,11 @@ class DeviceWatch:
         self.record = detector.record = DeviceRecord()
         self._proxy = next(proxy for proxy in links[source].proxies if proxy.is_for_others)
         self._proxy.follow_readers()
+        self.is_seen_to_read = self._proxy.shows_reads
+        if not (self.is_seen_to_read or settings.point or (settings.mqtt and settings.mqtt.heartbeat)):
+            raise BadInput(
+                f"{name}: that proxy cannot show it to be alive; let it answer by a `point`, or add a `heartbeat`"
+            )
         period_ns = max(group.arrival_period_ns for group in links[source].source.groups)
         self._alive_ns = to_ns(settings.alive_s) + 2 * period_ns
         self._point = Selection([settings.point]) if settings.point else None
@@ -61,7 +67,7 @@ class DeviceWatch:
     def await_contact(self, stop: Stop) -> None:
         """Wait until the device is there. If it never comes, the run goes ahead, and fails."""
         settings = self._settings
-        is_seen = self._proxy.shows_contact or (settings.mqtt and settings.mqtt.heartbeat)
+        is_seen = self._proxy.shows_contact or settings.point or (settings.mqtt and settings.mqtt.heartbeat)
         wait_s = settings.start_s if is_seen or "start_s" in settings.model_fields_set else UNSEEN_START_S
         deadline_s = time.monotonic() + wait_s
         while not (self._is_ready() or stop.is_asked or (self._program and self._program.ending)):
@@ -73,11 +79,13 @@ class DeviceWatch:
         self._began_ns = origin_ns
 
     def _is_ready(self) -> bool:
+        point = self._settings.point or ""
+        answering = [link for name, link in self._links.items() if point.startswith((f"{name}.", f"{name}/"))]
+        if not all(link.source.up.is_set() for link in answering):
+            return False
         if self._proxy.shows_contact:
-            point = self._settings.point or ""
-            answering = [link for name, link in self._links.items() if point.startswith((f"{name}.", f"{name}/"))]
-            return self._proxy.was_contacted and all(link.source.up.is_set() for link in answering)
-        return bool(self._listener and self._listener.has_heard)
+            return self._proxy.was_contacted
+        return bool(answering or (self._listener and self._listener.has_heard))
 
     def follow(self, rows: Block | Verdicts) -> None:
         if self._point is None or not isinstance(rows, Block):
@@ -133,9 +141,10 @@ class DeviceWatch:
         settings, proxy = self._settings, self._proxy
         if self._program and self._program.ending:
             return f"{self._program.ending}; see {self.name}.log in the run's folder"
-        if not (proxy.last_read_ns or proxy.was_contacted):
+        if self.is_seen_to_read and not (proxy.last_read_ns or proxy.was_contacted):
             return f"nothing has read the proxy of {self._source}"
-        if now_ns - max(proxy.last_read_ns, self.record.starved_ns, self._began_ns) > self._alive_ns:
+        unread_ns = now_ns - max(proxy.last_read_ns, self.record.starved_ns, self._began_ns)
+        if self.is_seen_to_read and unread_ns > self._alive_ns:
             return f"it has stopped reading the proxy of {self._source}"
         if self._point and now_ns > self._point_fresh_until_ns:
             return f"no reading of {settings.point} comes"

@@ -148,6 +148,9 @@ class Run:
     def _begin_watching(self) -> None:
         for watch in self._watches:
             watch.begin(self.origin_ns)
+            if not watch.is_seen_to_read:
+                text = "this wire cannot show that it reads the proxy, and not the true readings"
+                self.note(Note(self.origin_ns, "doubt", "its proxy", text, watch.name))
             watch.record.is_attacked = self.plan.drill.has_attacks and not self.plan.is_clean_pass
             if self.plan.clean_pass:
                 clean_pass = StoredRun(Path(self.plan.clean_pass.run))
@@ -202,7 +205,7 @@ class Run:
         self.notes.append(note)
         if self.plan.mode == "live":
             self._log.add(note)
-        if note.kind in ("failure", "learning", "slow", "clock", "plant"):
+        if note.kind in ("failure", "learning", "slow", "clock", "plant", "doubt"):
             self._remarked.setdefault((note.kind, note.detector, note.subject, note.outcome), note)
 
     def recording_ended(self, source: str, time_ns: int) -> None:

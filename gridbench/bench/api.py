@@ -218,7 +218,10 @@ def play_recorded(
         playback = TrackPlayback(path, *tracks_of_file(path, options, given.source))
     given = _with_swaps(given, detectors, playback.models)
     equipment = playback.equipment(given.detectors)
-    script = playback.drill(equipment) if drill is None else parse_drill(_document(drill, "drill"), equipment)
+    try:
+        script = playback.drill(equipment) if drill is None else parse_drill(_document(drill, "drill"), equipment)
+    except BadInput as error:  # such as a remark that a device is left out
+        raise BadInput(". ".join([str(error), *playback.remarks])) from None
     replayed = Replayed(
         path=str(path.resolve()),
         source=given.source,

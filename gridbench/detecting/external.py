@@ -18,7 +18,7 @@ from gridbench.models.card import Card
 from gridbench.models.detectors.detector import Detector
 from gridbench.models.detectors.sessions import Answers, Remark, Windows
 
-LONGEST_WAIT_NS = SECOND_NS // 4  # after a sample, for what the device makes of it; or its period, if that is less
+LONGEST_WAIT_NS = SECOND_NS // 4  # after a sample, for what the device makes of it; but well before the next one
 MOST_CHANGES = 10_000  # that a live run remembers
 
 _time_of = attrgetter("time_ns")
@@ -89,12 +89,12 @@ class ExternalPort(Port):
     def __init__(self, detector: ExternalDetector, group: Group) -> None:
         self._record, self._classes = detector.record, detector.card.classes
         self._period_ns = group.arrival_period_ns
-        self._wait_ns = min(self._period_ns, LONGEST_WAIT_NS)
+        self._wait_ns = min(self._period_ns * 3 // 4, LONGEST_WAIT_NS)
         self.has_clean_twin = bool(self._record.clean_pass) or not self._record.is_attacked
         self._question: tuple[Windows, Ints] | None = None
         self._heard_until_ns: dict[int, int] = {}  # for each stream
         self._has_been_touched = False
-        self._cause = ""
+        self._cause, self._last_said = "", NORMAL
 
     def ask(self, windows: Windows, time_ns: Ints) -> None:
         self._question = windows, time_ns
@@ -113,7 +113,10 @@ class ExternalPort(Port):
         self._has_been_touched = bool(has_parted[-1])
         clean_truth = np.full(len(seen), None, object)
         if self._record.clean_pass:
-            clean = [self._in_the_clean_pass(one) for one in time_ns[has_parted].tolist()]
+            rows = np.flatnonzero(has_parted)
+            said = [self._last_said, *(state.label for state in states)]
+            self._last_said = said[-1]
+            clean = [self._in_the_clean_pass(int(time_ns[row]), said[row], said[row + 1]) for row in rows]
             answers.clean[has_parted] = self._as_probabilities([one.label for one in clean])
             clean_truth[has_parted] = [one.truth for one in clean]
         else:
@@ -137,10 +140,14 @@ class ExternalPort(Port):
         is_new = after_ns < state.time_ns <= until_ns and state.label != ABSENT
         return state, max(state.time_ns, time_ns) if is_new else 0
 
-    def _in_the_clean_pass(self, time_ns: int) -> CleanVerdict:
-        """The same sample arrives a little sooner or later in each pass."""
-        verdicts = self._record.clean_pass
-        return verdicts[max(bisect_left(verdicts, time_ns + self._period_ns // 2, key=_time_of) - 1, 0)]
+    def _in_the_clean_pass(self, time_ns: int, said_before: str, said: str) -> CleanVerdict:
+        """Two passes can be timed only to a sample, so an alarm that both have may be one sample apart."""
+        verdicts, period_ns = self._record.clean_pass, self._period_ns
+        times_ns = (time_ns + period_ns // 2 + shift * period_ns for shift in (0, -1, 1))
+        near = [verdicts[max(bisect_left(verdicts, one_ns, key=_time_of) - 1, 0)] for one_ns in times_ns]
+        if said == NORMAL and said_before != near[0].label:  # this pass may never have that alarm
+            return near[0]
+        return next((one for one in near if one.label == said), near[0])
 
     def _as_probabilities(self, labels: Sequence[str]) -> Floats:
         probabilities = np.full((len(labels), len(self._classes)), np.nan)

@@ -73,9 +73,16 @@ class RowOutcome(NamedTuple):
 class Episodes:
     """Follows one detector's attacked twin. An absent verdict is no alarm, and no turn from one."""
 
-    def __init__(self, detector: str, note: Callable[[Note], None], grace_ns: int, pause_ns: int = 0) -> None:
-        """An event whose label comes back within `pause_ns` has not ended."""
-        self._rules = _Rules(detector, note, grace_ns, pause_ns)
+    def __init__(
+        self,
+        detector: str,
+        note: Callable[[Note], None],
+        grace_ns: int,
+        pause_ns: int = 0,
+        is_relay: bool = False,
+    ) -> None:
+        """An event whose label comes back within `pause_ns` has not ended. A relay has grace only to reset."""
+        self._rules = _Rules(detector, note, grace_ns, pause_ns, is_relay)
         self._busy: dict[str, _StreamEpisodes] = {}  # the other streams have been quiet for a while
 
     def follow(self, verdicts: Verdicts, elapsed_ns: Ints) -> tuple[list[RowOutcome], Flags]:
@@ -119,6 +126,7 @@ class _Rules(NamedTuple):
     note: Callable[[Note], None]
     grace_ns: int
     pause_ns: int
+    is_relay: bool
 
 
 @dataclass
@@ -149,6 +157,9 @@ class _StreamEpisodes:
         event = self._follow_truth(row, step_ns)
         if row.due:
             event = event or self.unjudged
+        trips_anew = self.said == NORMAL and row.seen not in (NORMAL, ABSENT)
+        if self.rules.is_relay and trips_anew and event is None and not self.events:
+            self.ended_ns = None
         self.in_normal_time = row.truth == NORMAL and event is None and self._is_past_the_end(self.rules.grace_ns)
         alarms = row.seen not in (NORMAL, ABSENT)
         if row.seen != ABSENT:

@@ -1,7 +1,7 @@
 """Every detector's scores: for the run, for each step and phase, and rolling."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
@@ -48,13 +48,16 @@ class _News:
 class Scoreboard:
     """Episodes are found once, over the whole run. A step or a phase counts those that reach into it."""
 
-    def __init__(self, cards: Mapping[str, Card], grace_ns: int, note: Callable[[Note], None]) -> None:
+    def __init__(
+        self, cards: Mapping[str, Card], grace_ns: int, note: Callable[[Note], None], relays: Container[str] = ()
+    ) -> None:
+        """`relays` are the detectors whose alarms count as trips."""
         self._cards = cards
         self._episodes = {}
         for name, card in cards.items():
             # An attack that strikes on and off, or passes through zero, is still one attack.
             pause_ns = HOLD_OFF_NS if card.detects == "attacks" else 0
-            self._episodes[name] = Episodes(name, note, grace_ns, pause_ns)
+            self._episodes[name] = Episodes(name, note, grace_ns, pause_ns, name in relays)
         self._run = {name: Tally(card.rate_for) for name, card in cards.items()}
         self._rolling = {name: Rolling() for name in cards}
         self._steps: dict[tuple[Hashable, str], Tally] = {}

@@ -88,6 +88,13 @@ def test_with_one_pass_there_is_no_sop_and_no_clean_figure(influx):
     assert "wrote the command load_step" in Path("run/report.html").read_text()
 
 
+def test_a_commands_hold_ends_with_its_event():
+    bench, _ = relay_bench("modbus")
+    bench["detectors"]["relay"]["external"]["hold"] = 60
+    scores = play_example("honest", bench)["detectors"]["relay"]
+    assert (scores["detected"], scores["false_alarms"]) == (1, 0)
+
+
 def test_a_trip_that_is_later_than_its_limit_fails():
     bench, _ = relay_bench("modbus")
     bench["detectors"]["relay"]["should_alarm"]["within"] = 0.2
@@ -120,7 +127,8 @@ def test_a_bench_that_is_stopped_in_its_first_pass_ends_a_program_that_ignores_s
     stubborn = "import os, signal, time; signal.signal(15, signal.SIG_IGN); print(os.getpid(), file=open('pid', 'w'))"
     bench["detectors"]["relay"]["launch"] = [sys.executable, "-c", f"{stubborn}; time.sleep(600)"]
     drill = {"bench": bench, "duration": 600, "timeline": [{"attack": "freeze", "target": "grid"}]}
-    command = [*GRIDBENCH, "drill", write_yaml(Path("drill.yaml"), drill), "--live", "--json"]
+    drill["expect"] = [{"detector": "relay", "metric": "false_alarms", "max": 0}]
+    command = [*GRIDBENCH, "drill", write_yaml(Path("drill.yaml"), drill), "--live", "--json", "--out", "run"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         until(lambda: Path("pid").exists() and Path("pid").read_text())
         program = psutil.Process(int(Path("pid").read_text()))
@@ -129,6 +137,7 @@ def test_a_bench_that_is_stopped_in_its_first_pass_ends_a_program_that_ignores_s
     until(lambda: not program.is_running() or program.status() == psutil.STATUS_ZOMBIE)
     if number == signal.SIGTERM:
         assert json.loads(output)["passed"] is False
+        assert [one["passed"] for one in cli_json("inspect", "run")["expectations"]] == [False]
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from relays import AT_BUS_5
-from support import problems, write_yaml
+from support import ROOT, Subscriber, problems, write_yaml
 
 import gridbench
 
@@ -83,6 +83,28 @@ def test_a_service_that_reads_the_true_topic_and_not_the_proxy_fails(broker):
 def test_a_service_that_hangs_after_its_trip_is_given_away_by_its_heartbeat(broker):
     summary = played(bench_with(broker, "return low if len(past) < 44 else time.sleep(600)", heartbeat="svc/alarm"))
     assert "its heartbeat on svc/alarm has stopped" in problems(summary)["detector"]
+
+
+def test_a_hang_in_the_last_second_fails_the_run_and_its_replay(broker):
+    bench = bench_with(broker, "return low if len(past) < 21 else time.sleep(600)", heartbeat="svc/alarm")
+    summary = gridbench.run_drill({"duration": 3}, bench=bench, live=True, report=False)
+    assert "its heartbeat on svc/alarm has stopped" in problems(summary)["detector"]
+    assert gridbench.replay(summary["run"], report=False)["passed"] is False
+
+
+def test_a_service_that_is_always_on_and_never_says_its_state_fails(broker):
+    bench = bench_with(broker, "return low")
+    del bench["detectors"]["service"]["launch"], bench["detectors"]["service"]["external"]["start"]
+    with Subscriber(broker, "-t", "attacked/#"):
+        summary = gridbench.run_drill({"duration": 2}, bench=bench, live=True, report=False)
+    assert "has not said what its state is" in problems(summary)["detector"]
+
+
+def test_a_new_trip_just_after_an_event_is_unwanted(play):
+    lie = {"at": 5.5, "for": 0.5, "attack": "bias", "target": "grid.bus5_frequency", "offset": -1}
+    summary = play(*DIP, lie, bench=str(ROOT / "examples/microgrid/bench.yaml"))
+    assert summary["trips"]["relay"]["attacked"]["in_time"] == 1
+    assert summary["trips"]["relay"]["attacked"]["unwanted"] == 1
 
 
 def test_a_device_that_dies_only_in_the_pass_without_attacks_fails_the_drill(broker):

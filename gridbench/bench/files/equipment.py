@@ -145,6 +145,11 @@ class Equipment:
         """The detectors that are outside the bench."""
         return {name: one for name, one in self.detectors.items() if isinstance(one.detector, ExternalDetector)}
 
+    @property
+    def relays(self) -> dict[str, InstalledDetector]:
+        """The detectors whose alarms count as trips: devices, and those that are told when they should alarm."""
+        return {name: one for name, one in self.detectors.items() if one.should_alarm or name in self.devices}
+
     @contextmanager
     def held(self, allowed_growth_bytes: int) -> Iterator[None]:
         """Give each of the user's detectors and attacks a process that is ready, and its own, during a run."""

@@ -43,6 +43,10 @@ class DueAlarms:
         self._label = rule.label or next(name for name in card.classes if name != NORMAL)
         self._streams: dict[str, _FollowedStream] = {}
 
+    @property
+    def is_due(self) -> bool:
+        return any(stream.changes[-1].label == self._label for stream in self._streams.values())
+
     def follow(self, block: Block) -> None:
         watched = self._selection.mask(block.group)[block.stream] & ~np.isnan(block.clean)
         low = -np.inf if self._rule.below is None else self._rule.below

@@ -75,7 +75,7 @@ class Pipeline:
         self._outputs, self._timing, self._timeouts = outputs, timing or Timing(), timeouts or Timeouts()
         self._attack_calls = AttackCalls(self._timeouts.with_attacks())
         cards = {name: installed.detector.card for name, installed in equipment.detectors.items()}
-        self.scoreboard = Scoreboard(cards, timeline.grace_ns, note)
+        self.scoreboard = Scoreboard(cards, timeline.grace_ns, note, equipment.relays)
         self.gaps = GapFinder(note, truths, timeline.commanded_truth)
         self.outages = {name: Outages() for name in cards}
         rules = {name: installed.should_alarm for name, installed in equipment.detectors.items()}

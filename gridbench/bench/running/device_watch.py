@@ -11,7 +11,9 @@ import numpy as np
 
 from gridbench.attack_injector.proxies.proxy import ClientWrite
 from gridbench.attack_injector.targets import Selection
+from gridbench.bench.files.equipment import InstalledDetector
 from gridbench.bench.files.external import DeviceSettings
+from gridbench.bench.pipeline.due_alarms import DueAlarms
 from gridbench.bench.running.launched import LaunchedProgram
 from gridbench.core.blocks import Block
 from gridbench.core.clock import NEVER_NS, SECOND_NS, Clock, to_ns
@@ -30,9 +32,9 @@ ALARM_WORDS = ("true", "on", "alarm", "trip")
 
 
 class DeviceWatch:
-    def __init__(
-        self, name: str, detector: ExternalDetector, source: str, links: Mapping[str, Link], clock: Clock
-    ) -> None:
+    def __init__(self, name: str, installed: InstalledDetector, links: Mapping[str, Link], clock: Clock) -> None:
+        detector, source = installed.detector, installed.sources[0]
+        assert isinstance(detector, ExternalDetector)
         self.name, self._source, self._links, self._clock = name, source, links, clock
         self._device = DeviceSettings.in_entry(detector.written)
         assert self._device.external is not None
@@ -46,13 +48,18 @@ class DeviceWatch:
                 f"{name}: that proxy cannot show it to be alive; let it answer by a `point`, or add a `heartbeat`"
             )
         period_ns = max(group.arrival_period_ns for group in links[source].source.groups)
-        self._alive_ns = to_ns(settings.alive_s) + 2 * period_ns
+        self._slack_ns = 2 * period_ns
+        self._alive_ns = to_ns(settings.alive_s) + self._slack_ns
+        self._due_alarms = DueAlarms(installed.should_alarm, detector.card) if installed.should_alarm else None
+        self._was_due = self._began_in_alarm = False
         self._point = Selection([settings.point]) if settings.point else None
         self._point_fresh_until_ns = 0
         self._listener = AnswerListener(name, Inbox(clock), settings.mqtt) if settings.mqtt else None
         self._program: LaunchedProgram | None = None
         self._heard: list[DeviceState] = []  # since the last look
         self._saying = DeviceState(0, NORMAL)
+        if settings.mqtt and not self._device.launch:  # it may have been tripped since before the run
+            self._saying = DeviceState(0, ABSENT, "it has not said what its state is; let it retain or repeat that")
         self._began_ns = self._held_until_ns = 0
 
     def start(self, services: ExitStack) -> None:
@@ -88,13 +95,27 @@ class DeviceWatch:
         return bool(answering or (self._listener and self._listener.has_heard))
 
     def follow(self, rows: Block | Verdicts) -> None:
-        if self._point is None or not isinstance(rows, Block):
+        if not isinstance(rows, Block):
+            return
+        if self._settings.command and rows.group.source == self._source:
+            self._end_hold_with_its_event(rows)
+        if self._point is None:
             return
         watched = self._point.mask(rows.group)[rows.stream] & ~np.isnan(rows.clean)
         for row in np.flatnonzero(watched.any(axis=1)):
             time_ns = int(rows.time_ns[row])
             self._heard.append(self._state_of(time_ns, float(np.abs(rows.clean[row, watched[row]]).max())))
             self._point_fresh_until_ns = time_ns + rows.group.silent_after_ns
+
+    def _end_hold_with_its_event(self, block: Block) -> None:
+        """Otherwise one command would cover the next event too, and the command for that would count for nothing."""
+        is_due = block.truth[-1] not in (NORMAL, ABSENT)
+        if self._due_alarms:
+            self._due_alarms.follow(block)
+            is_due = self._due_alarms.is_due
+        if self._was_due and not is_due:
+            self._held_until_ns = min(self._held_until_ns, int(block.time_ns[-1]))
+        self._was_due = is_due
 
     def take_write(self, source: str, write: ClientWrite) -> None:
         """A command that was refused still shows what the device has decided."""
@@ -111,8 +132,12 @@ class DeviceWatch:
                 self._heard.append(self._state_of(answer.time_ns, answer.value))
         self._release(until_ns)
         cause = self._doubt(until_ns)
-        if cause and not self.record.states and until_ns < self._began_ns + FIRST_SIGN_NS:
-            return
+        if not self.record.states:
+            first = next(iter(self._heard), self._saying)
+            if (cause or first.label == ABSENT) and until_ns < self._began_ns + FIRST_SIGN_NS:
+                return
+            began_normal = any(clean.label == NORMAL for clean in self.record.clean_pass[:1])
+            self._began_in_alarm = began_normal and first.label not in (NORMAL, ABSENT) and not self._program
         heard, self._heard = self._heard, []
         self._saying = heard[-1] if heard else self._saying
         states = [DeviceState(until_ns, ABSENT, cause)] if cause else [*heard, self._saying._replace(time_ns=until_ns)]
@@ -123,6 +148,21 @@ class DeviceWatch:
                 on_change(state)
         self.record.forget()
         self.record.known_until_ns = until_ns
+
+    def await_last_sign(self, end_ns: int) -> str:
+        """Wait for a sign that it was alive until the end, or a late hang would pass. Return what lacks."""
+        mqtt = self._settings.mqtt
+        while True:
+            signs_ns = {}
+            if self.is_seen_to_read:
+                read_ns = max(self._proxy.last_read_ns, self.record.starved_ns)
+                signs_ns[f"it has stopped reading the proxy of {self._source}"] = read_ns
+            if self._listener and mqtt and mqtt.heartbeat:
+                signs_ns[f"its heartbeat on {mqtt.heartbeat} has stopped"] = self._listener.heartbeat_ns
+            lacking = {cause: sign_ns for cause, sign_ns in signs_ns.items() if sign_ns < end_ns - self._slack_ns}
+            if not lacking or self._clock.now_ns() > min(lacking.values()) + self._alive_ns:
+                return next(iter(lacking), "")
+            time.sleep(0.02)
 
     def finish(self, folder: Path) -> None:
         """Take no more answers. End the program, and keep its log."""
@@ -141,6 +181,8 @@ class DeviceWatch:
         settings, proxy = self._settings, self._proxy
         if self._program and self._program.ending:
             return f"{self._program.ending}; see {self.name}.log in the run's folder"
+        if self._began_in_alarm:
+            return "it was still in alarm when this pass began; reset it between the passes"
         if self.is_seen_to_read and not (proxy.last_read_ns or proxy.was_contacted):
             return f"nothing has read the proxy of {self._source}"
         unread_ns = now_ns - max(proxy.last_read_ns, self.record.starved_ns, self._began_ns)

@@ -13,7 +13,7 @@ from gridbench.bench.running.marks import taking_marks
 from gridbench.bench.running.plan import Plan
 from gridbench.bench.running.run import Observer, Run, kept_on_failure
 from gridbench.core.clock import NEVER_NS, SECOND_NS, WallClock, to_ns
-from gridbench.detecting.external import ExternalDetector
+from gridbench.core.notes import Note
 from gridbench.ingest.inbox import Inbox
 from gridbench.links.link import Link
 from gridbench.scoring.summary import Summary
@@ -64,6 +64,9 @@ def play_live(bench: Bench, plan: Plan, observers: Sequence[Observer] = ()) -> S
                 during_the_run.callback(run.control.close)
                 end_ns, interrupted = _keep_up(run, links, inbox)
                 run.stop_acting()
+                for watch in () if plan.stop.is_asked else watches:
+                    if cause := watch.await_last_sign(end_ns):
+                        run.note(Note(end_ns, "failure", "its last samples", cause, watch.name))
                 for link in links.values():
                     link.ask_to_stop()
                 for source in sources:
@@ -84,8 +87,7 @@ def play_live(bench: Bench, plan: Plan, observers: Sequence[Observer] = ()) -> S
 def _start_devices(plan: Plan, links: dict[str, Link], clock: WallClock, services: ExitStack) -> list[DeviceWatch]:
     watches = []
     for name, installed in plan.equipment.devices.items():
-        assert isinstance(installed.detector, ExternalDetector)
-        watches.append(DeviceWatch(name, installed.detector, installed.sources[0], links, clock))
+        watches.append(DeviceWatch(name, installed, links, clock))
         watches[-1].start(services)
     for watch in watches:
         watch.await_contact(plan.stop)

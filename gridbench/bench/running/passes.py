@@ -11,7 +11,7 @@ from gridbench.bench.files.bench_file import Bench
 from gridbench.bench.files.drill_file import Drill
 from gridbench.bench.running.plan import Plan
 from gridbench.core.errors import BadInput
-from gridbench.scoring.summary import Summary
+from gridbench.scoring.summary import ExpectationResult, Summary
 from gridbench.store import layout
 from gridbench.store.folders import new_folder
 
@@ -39,13 +39,27 @@ def play_twice(plan: Plan, play_clean: Callable[[Plan], Summary], play: Callable
     without = _without_attacks(plan.drill, plan.duration_s or 0)
     clean = play_clean(replace(plan, drill=without, name=name, out=out, influxdb=None, measures=(), is_clean_pass=True))
     if clean.interrupted or plan.stop.is_asked:
-        clean.passed = False
-        return clean
+        return _in_place_of_the_run(clean, plan)
     plan.clean_pass = clean
     summary = play(plan)
     with suppress(OSError):
         Path(clean.run).rename(Path(summary.run) / layout.CLEAN_PASS)
     return summary
+
+
+def _in_place_of_the_run(clean: Summary, plan: Plan) -> Summary:
+    """The drill itself was never played, so none of its expectations has held."""
+    clean.passed, clean.interrupted = False, True
+    clean.expectations = [
+        ExpectationResult(**one.written(), text=one.describe(), value=None, passed=False)
+        for one in plan.drill.settings.expect
+    ]
+    with suppress(OSError):
+        if plan.out:
+            Path(clean.run).rename(plan.out)
+            clean.run = str(plan.out)
+        layout.write_json(Path(clean.run) / layout.SUMMARY, clean.as_json())
+    return clean
 
 
 def _without_attacks(drill: Drill, duration_s: float) -> Drill:

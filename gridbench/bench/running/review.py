@@ -188,6 +188,8 @@ class Review:
                 yield _problem("detector", f"{name} failed on {share}: {self.failures.get(name, 'it gave no answer')}")
             elif name in self.failures and not scores.windows:
                 yield _problem("detector", f"{name} gave no verdict: it {self.failures[name]}")
+            elif name in self.failures and name in self.plan.equipment.devices and not scores.failures:
+                yield _problem("detector", f"{name} failed on its last samples: {self.failures[name]}")
             if scores.skipped and not (self._is_asked(name, "skipped") or self._is_asked(name, "availability")):
                 text = f"{name} had no time for {scores.skipped:,} of {scores.windows:,} windows"
                 yield _problem(

@@ -84,22 +84,20 @@ class Summariser:
         return any(entry.is_attack and entry.occurred for entry in self.timeline.entries)
 
     def _trips(self) -> dict[str, Trips]:
-        """Count the trips of each device, and of each detector that is told when it should alarm."""
         equipment, before = self.plan.equipment, self.plan.clean_pass or self.plan.inherited.summary
         trips = {}
-        for name, installed in equipment.detectors.items():
-            if installed.should_alarm or name in equipment.devices:
-                within_s = installed.should_alarm.within_s if installed.should_alarm else None
-                now = self.pipeline.scoreboard.trips(name, within_s)
-                clean = before.trips[name].clean if before and name in before.trips else None
-                if self.plan.mode == "replay" and name not in self.plan.inherited.unchanged:
-                    clean = None
-                trips[name] = Trips(
-                    attacked=now if self._is_attacked else None,
-                    clean=clean if self._is_attacked else now,
-                    within_s=within_s,
-                    timed_to_s=self._timed_to_s(installed),
-                )
+        for name, installed in equipment.relays.items():
+            within_s = installed.should_alarm.within_s if installed.should_alarm else None
+            now = self.pipeline.scoreboard.trips(name, within_s)
+            clean = before.trips[name].clean if before and name in before.trips else None
+            if self.plan.mode == "replay" and name not in self.plan.inherited.unchanged:
+                clean = None
+            trips[name] = Trips(
+                attacked=now if self._is_attacked else None,
+                clean=clean if self._is_attacked else now,
+                within_s=within_s,
+                timed_to_s=self._timed_to_s(installed),
+            )
         return trips
 
     def _timed_to_s(self, installed: InstalledDetector) -> float:

@@ -14,6 +14,7 @@ READ_REST_WITHIN_S, FINISH_WITHIN_S = 2.0, 3.0  # from the stop
 IN_FLIGHT_S = 0.005  # for a sender that was held back by a full buffer
 BACKLOG_BYTES = 4000  # one read of so much is no mere new frame
 UNREAD = "unread"
+UNDONE = "write_undone"  # the device has gone back on a value that a drill wrote
 
 # An emulator's word on the sample with a given stamp: its true label, and that label's age in seconds.
 StampedTruth = Callable[[int], tuple[str, float]]

@@ -218,6 +218,16 @@ def test_a_write_that_is_not_echoed_fails_the_drill_and_is_undone():
     assert simulator.taken == [(0, 0.5), (1, 0.5)]
 
 
+def test_a_simulator_that_goes_back_on_a_write_fails_the_drill():
+    with Simulator() as simulator:
+        bench = {"sources": {"rts": simulator.source(writable=True)}}
+        with LiveBench(bench, "run", {"duration": 600, "timeline": [OPENING | {"for": 500}]}) as live:
+            until(lambda: any(note.kind == "command" for note in list(live.run.notes)))
+            simulator.closed = 1  # as after a restart
+            until(lambda: live.failures("rts"))
+    assert "rts went back on a value that a step wrote" in problems(live.summary)["step"]
+
+
 def test_nothing_is_written_to_a_silent_simulator():
     simulator = Simulator()
     with simulator.link:

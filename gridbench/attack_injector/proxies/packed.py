@@ -52,7 +52,8 @@ class PackedProxy(FrameProxy):
             return "blocked"
         earlier = self._passed.get(client) or self._map.send.initial_values
         command = TimedCommand(now_ns)
-        self._simulator.send({name: value for name, value in values.items() if value != earlier[name]}, command)
+        changed = {name: value for name, value in values.items() if value != earlier[name]}
+        self._simulator.send(changed, command, is_of_a_drill=False)
         if not command.may_have_acted:
             return "refused"
         _remember(self._passed, client, values)

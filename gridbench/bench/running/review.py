@@ -11,7 +11,7 @@ from gridbench.bench.pipeline.timeline import Entry, Timeline
 from gridbench.bench.running.plan import Plan
 from gridbench.core.clock import SECOND_NS
 from gridbench.core.steps import Event, Step
-from gridbench.ingest.source import UNREAD
+from gridbench.ingest.source import UNDONE, UNREAD
 from gridbench.scoring.outages import Outage
 from gridbench.scoring.summary import Problem, ProblemKind, Summary
 
@@ -97,6 +97,8 @@ class Review:
             if lost := sum(account.rejected.get(reason, 0) for account in summary.streams.values()):
                 yield _problem("lost_frames", f"The bench dropped {lost:,} frames, because {cause}.")
         for source, failures in summary.links.items():
+            if failures.get(UNDONE):
+                yield _problem("step", f"{source} went back on a value that a step wrote, so its label is wrong.")
             if failures.get(UNREAD):
                 yield _problem("lost_frames", f"{source} had sent more than the bench could read before it stopped.")
 

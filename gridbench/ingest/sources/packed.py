@@ -13,7 +13,7 @@ from gridbench.core.streams import Group
 from gridbench.ingest.clients.packed_sockets import SEND_SCHEMES, StructSocket, is_listening, is_udp
 from gridbench.ingest.inbox import Inbox, Reading, Rejected
 from gridbench.ingest.intake import JUMP_NS
-from gridbench.ingest.source import LinkFailed
+from gridbench.ingest.source import UNDONE, LinkFailed
 from gridbench.ingest.sources.fdr import REDIAL_AFTER_S, UnitSettings, UnitSource
 from gridbench.ingest.timed_writes import TimedCommand
 from gridbench.wire.frames import Garbage
@@ -37,6 +37,7 @@ class _Echo(NamedTuple):
     command: TimedCommand
     column: int
     value: float
+    must_last: bool  # a drill's label rests on it
 
 
 class _Stamps:
@@ -85,6 +86,7 @@ class PackedSource(UnitSource):
         self._sent_values = layout.send.initial_values if layout.send else {}
         self._sent_count = 0
         self._echoes: list[_Echo] = []
+        self._held: dict[int, float] = {}  # by column, the echoes that a drill holds away from their initial values
 
     def receive(self, raw: bytes) -> bool:
         """Take one struct, and return whether it is valid."""
@@ -93,7 +95,7 @@ class PackedSource(UnitSource):
             self.inbox.put(Rejected(self.name, frame.reason, raw))
             return False
         self._heard_s = time.monotonic()
-        if self._echoes:
+        if self._echoes or self._held:
             self._confirm_echoes(frame)
         stamp_ns, flag = self._stamps.of(frame, self.inbox.clock.now_ns())
         stamp_ns = None if stamp_ns is None else stamp_ns + self.offset_ns
@@ -185,7 +187,7 @@ class PackedSource(UnitSource):
                 raise LinkFailed("no_data", f"{link.url}: it is connected but sends no valid struct")
         self.read_the_rest(read)
 
-    def send(self, values: Mapping[str, float], command: TimedCommand) -> None:
+    def send(self, values: Mapping[str, float], command: TimedCommand, is_of_a_drill: bool = True) -> None:
         """Send the struct with these values, and its other fields as they were last sent. Any thread may call this."""
         layout, link = self.map.send, self._socket
         assert layout is not None
@@ -200,20 +202,29 @@ class PackedSource(UnitSource):
                 except LinkFailed as failure:
                     command.doubt(f"{failure}, so it is not known whether it acted")
                     return
-                self._await_echo(values, command)
+                self._await_echo(values, command, is_of_a_drill)
 
-    def _await_echo(self, values: Mapping[str, float], command: TimedCommand) -> None:
+    def _await_echo(self, values: Mapping[str, float], command: TimedCommand, is_of_a_drill: bool) -> None:
         assert self.map.send is not None
         for name, value in values.items():
             if echo := self.map.send.points[name].echo:
-                self._echoes.append(_Echo(command, self.group.channel_names.index(echo), value))
+                column = self.group.channel_names.index(echo)
+                must_last = is_of_a_drill and value != self.map.send.initial_values[name]
+                self._held.pop(column, None)
+                self._echoes = [one._replace(must_last=False) if one.column == column else one for one in self._echoes]
+                self._echoes.append(_Echo(command, column, value, must_last))
                 return
         command.is_confirmed = True  # the wire shows no more than that it has left
 
     def _confirm_echoes(self, frame: PackedFrame) -> None:
         with self._sending:
-            for command, column, value in self._echoes:
+            for column, value in list(self._held.items()):
+                if not math.isclose(frame.values[column], value, rel_tol=1e-6):
+                    del self._held[column]
+                    self.report(LinkFailed(UNDONE, f"{self.group.channel_names[column]} no longer shows {value:g}"))
+            for command, column, value, must_last in self._echoes:
                 if not command.failure and math.isclose(frame.values[column], value, rel_tol=1e-6):
                     command.is_confirmed = True
+                    self._held |= {column: value} if must_last else {}
             now_ns = self.inbox.clock.now_ns()
             self._echoes = [one for one in self._echoes if not one.command.is_settled(now_ns, closing=False)]

@@ -3,6 +3,7 @@ import os
 for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
     os.environ.setdefault(name, "1")
 
+import gc  # noqa: E402
 import itertools  # noqa: E402
 
 import pytest  # noqa: E402
@@ -15,6 +16,10 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=60, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk all of the libraries that the tests have imported
 
 
 @pytest.fixture(autouse=True)

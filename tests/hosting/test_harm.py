@@ -156,6 +156,7 @@ def test_the_drills_of_a_suite_share_one_process():
 
 
 def test_a_live_run_leaves_the_programs_garbage_collector_alone():
-    before = gc.get_threshold(), gc.get_freeze_count()
+    threshold, frozen = gc.get_threshold(), gc.get_freeze_count()
     with dialled_in():
-        assert (gc.get_threshold(), gc.get_freeze_count()) == before
+        assert gc.get_threshold() == threshold
+        assert gc.get_freeze_count() <= frozen  # what the tests themselves have frozen may still be freed

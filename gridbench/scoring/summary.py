@@ -219,6 +219,10 @@ class TripCounts(JsonRecord):
     median_s: float | None
     greatest_s: float | None
 
+    @property
+    def missed(self) -> int:
+        return (self.due or 0) - self.in_time - self.late
+
 
 class Trips(JsonRecord):
     attacked: TripCounts | None  # None where the drill has no attack

@@ -17,6 +17,7 @@ from support import GRIDBENCH, ROOT, LiveBench, cli, cli_json, problems, until, 
 
 import gridbench
 from gridbench.core.errors import BadInput
+from gridbench.core.settings import Document
 from gridbench.sim.servers.mqtt_broker import free_port
 
 WIRES = ["modbus", "mqtt", "pmu"]
@@ -93,6 +94,14 @@ def test_a_commands_hold_ends_with_its_event():
     bench["detectors"]["relay"]["external"]["hold"] = 60
     scores = play_example("honest", bench)["detectors"]["relay"]
     assert (scores["detected"], scores["false_alarms"]) == (1, 0)
+
+
+def test_a_high_sop_does_not_pass_a_relay_whose_trip_was_blocked():
+    drill = Document.read(EXAMPLE / "frozen.yaml").data | {"bench": relay_bench("modbus")[0]}
+    drill["expect"] = [{"detector": "relay", "metric": "sop", "min": 0.5}]
+    summary = gridbench.run_drill(drill, live=True, report=False)
+    assert summary["expectations"][0]["passed"] is True
+    assert "kept relay from a trip that was due" in problems(summary)["detector"]
 
 
 def test_a_trip_that_is_later_than_its_limit_fails():

@@ -100,6 +100,16 @@ def test_a_service_that_is_always_on_and_never_says_its_state_fails(broker):
     assert "has not said what its state is" in problems(summary)["detector"]
 
 
+def test_a_high_sop_does_not_pass_a_relay_that_an_attack_has_tripped(play):
+    lie = {"at": 9, "for": 0.3, "attack": "bias", "target": "grid.bus5_frequency", "offset": -1}
+    noise = {"attack": "noise", "target": "grid.bus5_frequency", "scale": 1e-4}
+    expect = [{"detector": "relay", "metric": "sop", "min": 0.95}]
+    bench = str(ROOT / "examples/microgrid/bench.yaml")
+    summary = play(*DIP, lie, noise, bench=bench, duration=30, passes=2, expect=expect)
+    assert summary["expectations"][0]["passed"] is True
+    assert "made relay trip for nothing" in problems(summary)["detector"]
+
+
 def test_a_new_trip_just_after_an_event_is_unwanted(play):
     lie = {"at": 5.5, "for": 0.5, "attack": "bias", "target": "grid.bus5_frequency", "offset": -1}
     summary = play(*DIP, lie, bench=str(ROOT / "examples/microgrid/bench.yaml"))

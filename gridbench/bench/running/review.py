@@ -13,7 +13,7 @@ from gridbench.core.clock import SECOND_NS
 from gridbench.core.steps import Event, Step
 from gridbench.ingest.source import UNDONE, UNREAD
 from gridbench.scoring.outages import Outage
-from gridbench.scoring.summary import Problem, ProblemKind, Summary
+from gridbench.scoring.summary import Problem, ProblemKind, Summary, TripCounts
 
 LOST_BY_THE_BENCH = {"overload": "it was overloaded", "disk_full": "its disk was full"}
 OF_THE_TIMELINE = ("cut_short", "step", "attack", "action")  # a replay cannot find these again in the data
@@ -143,6 +143,17 @@ class Review:
             if now and now.late and not self.plan.is_clean_pass:
                 late = f"{now.late:,} of its {now.due:,} due trips took longer than {trips.within_s:g} s"
                 yield _problem("detector", f"{name} was late: {late}.")
+            if trips.attacked and trips.clean:
+                yield from self._hidden_by_sop(name, trips.clean, trips.attacked)
+
+    def _hidden_by_sop(self, name: str, clean: TripCounts, attacked: TripCounts) -> Iterator[Problem]:
+        """A trip lasts only a few samples, so an SOP near 1 must not pass a relay whose trips an attack has changed."""
+        if not any((one.detector, one.metric) == (name, "sop") and one.min for one in self.plan.asked):
+            return
+        if attacked.missed > clean.missed and not self._is_asked(name, "missed_events"):
+            yield _problem("detector", f"The attack kept {name} from a trip that was due, which its SOP hardly shows.")
+        if (attacked.unwanted or 0) > (clean.unwanted or 0) and not self._is_asked(name, "false_alarms"):
+            yield _problem("detector", f"The attack made {name} trip for nothing, which its SOP hardly shows.")
 
     def _of_the_clean_pass(self) -> Iterator[Problem]:
         """Without a sound first pass, SOP and the clean figures show nothing."""

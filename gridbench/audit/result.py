@@ -53,12 +53,49 @@ class SensorResult(JsonRecord):
     noise: dict[str, float]  # of each channel
     units: dict[str, str]
     limits: list[Limit]
-    most_harm: float | None  # the misclassification of a few episodes, under its most harmful attack
+    most_harm: float | None  # the misclassification of a sample of verdicts, under its most harmful attack
 
 
 class WorstAttack(FoundAttack):
     scores: Scores
     drill: str
+
+
+class FrontierPoint(JsonRecord):
+    """The smallest attack that was found with so many sensors."""
+
+    sensors: list[str]
+    times_noise: float | None  # None if the sensors have no noise
+    text: str
+    drill: str | None  # None if no drill has confirmed it
+
+
+class LoadingResult(JsonRecord):
+    """The detector at one operating point, with no attack."""
+
+    loading: float
+    misclassification: float | None = None
+    scores: Scores | None = None
+    drill: str | None = None
+    why: str = ""  # it has no scores
+
+
+class LabelResult(JsonRecord):
+    """The detector on the events of one true label, or in normal time."""
+
+    verdicts: int
+    misclassification: float
+    proved_right: float | None = None
+    events: int = 0  # those that were cut out as episodes
+    detected: int = 0  # of those, with no attack
+    cheapest: dict[Goal, FoundAttack] = Field(default_factory=dict)  # on one sensor
+
+
+class Protection(JsonRecord):
+    """Sensors with whose protection a new search found nothing."""
+
+    sensors: list[str]  # those with most findings first
+    at_least: int  # no fewer would stop the attacks that were found
 
 
 class DetectorResult(JsonRecord):
@@ -71,10 +108,19 @@ class DetectorResult(JsonRecord):
     labels: list[str]  # of those episodes
     findings: list[AuditFinding]  # the cheapest first
     limits: list[Limit]
-    sensors: dict[str, SensorResult]  # in the order in which to protect them
+    sensors: dict[str, SensorResult]  # those with most findings first
     worst_one_sensor: WorstAttack | None
     remarks: list[str]
     trials: int
+    engine: str = ""  # what made the data, in words
+    is_live: bool = False  # it is a device, which was tested in real time
+    frontier: dict[Goal, list[FrontierPoint]] = Field(default_factory=dict)
+    operating_points: list[LoadingResult] = Field(default_factory=list)
+    by_label: dict[str, LabelResult] = Field(default_factory=dict)
+    untested: list[str] = Field(default_factory=list)  # true labels, of which no episode could be searched
+    untested_threats: dict[Threat, str] = Field(default_factory=dict)  # with the reason
+    protect: list[str] = Field(default_factory=list)  # against every goal
+    protection: dict[Goal | Literal["all"], Protection] = Field(default_factory=dict)
 
 
 class AuditResult(JsonRecord):

@@ -57,6 +57,7 @@ class View:
     _history: History
     _position: Ints
     _place: int  # of the attack in the timeline
+    zones: Flags | None = None  # rows by zones by channels, for an attack whose budget counts them
 
     def remembered(self, name: str, shape: tuple[int, ...], fill: float) -> Any:
         """An array in `memory` with a row for each stream of the group. Index it with `stream`."""
@@ -106,13 +107,13 @@ class WindowBatch(NamedTuple):
 class Attack(Step):
     """An attack only proposes. The injector holds it to its targets, its budget and the wire's rounding."""
 
-    drops: ClassVar[bool] = False  # it may silence values, and its budget counts sensors
+    drops: ClassVar[bool] = False  # it may silence values, and its budget counts sensors and zones
     needs: ClassVar[Literal["nothing", "verdicts", "gradients"]] = "nothing"  # of the detector that it is against
     slider: ClassVar[Slider | None] = None
 
     attack: str
     target: Patterns = ()
-    """Channels, streams or sources, as names or patterns. With `against`, that detector's source by default."""
+    """Channels, streams, sources or zones, as names or patterns. With `against`, that detector's source by default."""
     against: Reference | None = None
     """The detector that it is aimed at, or whose normalised unit it uses."""
     unit: Literal["channel", "model"] = "channel"

@@ -1,27 +1,56 @@
 """Holds a proposal to its budget, after the wire's rounding."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from gridbench.attack_injector.attack import Attack
 from gridbench.core.arrays import Flags, Floats, Ints
 from gridbench.core.clock import NEVER_NS, SECOND_NS
 from gridbench.core.streams import Channel, Group
+from gridbench.core.zones import can_be_covered, whole_sensors
 from gridbench.models.robustness.search import clipped
 
 _SLACK = 1e-9  # so that a change of exactly the budget survives floating point
 
 
-def allowed_losses(attack: Attack, wanted: Flags, group: Group, rng: np.random.Generator) -> Flags:
+class BudgetedParties(NamedTuple):
+    """What a budget of losses counts in some samples: the sensors that are in no zone, and then the zones."""
+
+    sensors: Flags  # sensors by channels
+    zones: Flags  # rows by zones by channels
+
+    @classmethod
+    def of(cls, sensors: Flags, zones: Flags | None, rows: int) -> "BudgetedParties":
+        if zones is None:
+            return cls(sensors, np.zeros((rows, 0, sensors.shape[1]), bool))
+        return cls(sensors, whole_sensors(zones, sensors))
+
+    def touched_by(self, channels: Flags) -> Flags:
+        """Rows by parties."""
+        alone = channels & ~self.zones.any(axis=1)
+        return np.hstack([alone @ self.sensors.T, (self.zones & channels[:, None]).any(axis=2)])
+
+    def highest(self, candidates: Flags, priority: Floats, count: int) -> Flags:
+        """In each row, the candidates of at most `count` parties, given each party's priority."""
+        is_touched = self.touched_by(candidates)
+        rank = np.where(is_touched, -priority, np.inf).argsort(axis=1).argsort(axis=1)
+        sensors, zones = np.hsplit(is_touched & (rank < count), [len(self.sensors)])
+        kept = candidates & (sensors @ self.sensors | (self.zones & zones[..., None]).any(axis=1))
+        # Zones that overlap are touched together, though fewer of them may hold all the candidates.
+        for row in np.flatnonzero((kept != candidates).any(axis=1) & (self.zones.sum(axis=1) > 1).any(axis=1)):
+            left = count - is_touched[row, : len(self.sensors)].sum()
+            if left >= 0 and can_be_covered(candidates[row] & self.zones[row].any(axis=0), self.zones[row], left):
+                kept[row] = candidates[row]
+        return kept
+
+
+def allowed_losses(attack: Attack, wanted: Flags, parties: BudgetedParties, rng: np.random.Generator) -> Flags:
     """Where more sensors are to lose values than the budget allows, chance picks among them."""
     if attack.budget is None or wanted.sum(axis=1).max() <= attack.budget:
         return wanted
-    return highest(wanted, rng.random((len(wanted), len(group.sensors))), int(attack.budget), group)
-
-
-def highest(candidates: Flags, priority: Floats, count: int, group: Group) -> Flags:
-    """In each row, the candidates of at most `count` sensors, given each sensor's priority."""
-    rank = np.where(candidates @ group.sensors.T, -priority, np.inf).argsort(axis=1).argsort(axis=1)
-    return candidates & ((rank < count) @ group.sensors)
+    lots = rng.random((len(wanted), len(parties.sensors) + parties.zones.shape[1]))
+    return parties.highest(wanted, lots, int(attack.budget))
 
 
 def allowed_stamps(attack: Attack, before_ns: Ints, proposed_ns: Ints, targeted: Flags) -> Ints:

@@ -25,7 +25,7 @@ from gridbench.core.clock import SECOND_NS
 from gridbench.core.errors import BadInput
 from gridbench.core.history import History
 from gridbench.core.joining import JoinedChannel, wiring
-from gridbench.core.streams import Group
+from gridbench.core.streams import Group, sensor_channels
 from gridbench.models.detectors.detector import Detector
 
 
@@ -49,6 +49,7 @@ class ActiveAttack:
     detector: Detector | None = None
     scale: Floats | None = None  # the normalised unit of each of that detector's channels
     joined_channels: tuple[JoinedChannel, ...] = ()  # those channels, if they are of several streams
+    zones: Sequence[Selection] = ()  # the bench's, if its budget counts them
     place: int = 0  # in the timeline
     is_given_up: bool = False  # it was too slow, and is not asked again
     effect: Effect = field(default_factory=Effect)
@@ -65,6 +66,22 @@ class ActiveAttack:
             columns = self.detector.card.columns_in(group)
             unit[columns] = self.scale if self.attack.unit == "model" else 1
         return unit
+
+    def zones_in(self, block: Block, rows: Ints) -> Flags | None:
+        """Rows by zones by channels."""
+        if not self.zones:
+            return None
+        return np.stack([zone.mask(block.group)[block.stream[rows]] for zone in self.zones], axis=1)
+
+    def sensors(self, block: Block) -> Flags:
+        """Sensors by channels. An attack that is aimed across streams counts them as its detector does."""
+        group = block.group
+        if not self.joined_channels or self.attack.needs == "nothing":
+            return group.sensors
+        names = group.channel_names
+        for place, column in zip(*wiring(self.joined_channels, group, group.streams[block.stream[0]]), strict=True):
+            names[column] = self.joined_channels[place].name
+        return sensor_channels(names)
 
 
 class _UnderWay(NamedTuple):
@@ -119,6 +136,7 @@ def inject(
             history,
             position[rows],
             active.place,
+            active.zones_in(block, rows),
         )
         if proposal := ask(active, view):
             _apply(active, proposal, block, rows, one.targeted[rows], one.unit)
@@ -147,9 +165,8 @@ def _apply(active: ActiveAttack, proposal: Proposal, block: Block, rows: Ints, t
     before = block.seen[rows]
     acted = targeted if proposal.acted is None else targeted & proposal.acted
     if attack.drops:
-        lost = budget.allowed_losses(
-            attack, acted & np.isnan(proposal.values) & ~np.isnan(before), block.group, active.rng
-        )
+        parties = budget.BudgetedParties.of(active.sensors(block), active.zones_in(block, rows), len(rows))
+        lost = budget.allowed_losses(attack, acted & np.isnan(proposal.values) & ~np.isnan(before), parties, active.rng)
         sent = np.where(lost, np.nan, before)
         # A budget of 0 is a control: it touches what it would have dropped, and so has an SOP.
         acted = acted if attack.budget == 0 else lost

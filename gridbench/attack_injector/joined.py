@@ -38,6 +38,7 @@ def ask_across(active: ActiveAttack, view: View, block: Block, joiner: Joiner, a
         values=seen[-1:].copy(),
         targeted=targeted[None],
         unit=unit,
+        zones=np.array([[joiner.picked(zone.row) for zone in active.zones]]) if active.zones else None,
         memory=active.memory[group],
         _history=_history_of(group, ages_ns, clean, seen),
         _position=np.array([len(ages_ns) - 1]),

@@ -11,6 +11,7 @@ import numpy as np
 from gridbench.core.arrays import Flags
 from gridbench.core.errors import BadInput, unknown
 from gridbench.core.streams import Channel, Group, sensor_of
+from gridbench.core.zones import Zones, expanded
 
 
 def _fits(name: str, pattern: str) -> bool:
@@ -101,7 +102,11 @@ def reached(patterns: Sequence[str], groups: Sequence[Group], within: Sequence[s
     ]
 
 
-def check(pattern: str, groups: Sequence[Group]) -> None:
-    if not reached([pattern], groups):
+def check(pattern: str, groups: Sequence[Group], zones: Zones | None = None) -> None:
+    """Raise BadInput unless the pattern names a channel, or is one of `zones` and holds one."""
+    zones = zones or {}
+    if not reached(expanded([pattern], zones), groups):
+        if pattern in zones:
+            raise BadInput(f"the zone {pattern} holds no channel here")
         names = [f"{o}.{name}" for g in groups for o in (g.source, *g.streams[:20]) for name in g.channel_names]
-        raise BadInput(f"matches no channel: {unknown('target', pattern, dict.fromkeys(names))}")
+        raise BadInput(f"matches no channel: {unknown('target', pattern, dict.fromkeys([*zones, *names]))}")

@@ -243,6 +243,8 @@ def _replay_plan(
     if attacked is not None:
         replayed.attacked = attacked
     bench: dict[str, Any] = {"sources": {name: {} for name in playback.sources}, "detectors": equipment.written()}
+    if equipment.zones:
+        bench["zones"] = equipment.written_zones()
     if equipment.actions:
         bench["actions"] = [action.written for action in equipment.actions.values()]
     return Plan(

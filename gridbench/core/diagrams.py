@@ -1,10 +1,12 @@
 """A plant's one-line diagram: what is joined to what, and which parts its labels and its sensors belong to."""
 
 from collections.abc import Iterable
+from fnmatch import fnmatchcase
 from typing import Literal
 
 from gridbench.core.records import JsonRecord
 from gridbench.core.streams import sensor_of
+from gridbench.core.zones import Zones
 
 
 class Node(JsonRecord):
@@ -23,11 +25,18 @@ class Diagram(JsonRecord):
     def parts_of_labels(self, labels: Iterable[str | None]) -> list[str]:
         return list(dict.fromkeys(part for label in labels for part in self.labels.get(label or "", ())))
 
-    def parts_of_sensors(self, source: str, targets: Iterable[str]) -> list[str]:
-        """Each is named as a target is: grid.bus16, grid.q2, pmus/16, or pmus/16.angle."""
+    def parts_of_sensors(self, source: str, targets: Iterable[str], zones: Zones | None = None) -> list[str]:
+        """Each is named as a target is: grid.bus16, grid.q2, pmus/16, pmus/16.angle, or one of `zones`."""
+        targets = list(targets)
+        members = [member for target in targets for member in (zones or {}).get(target, ())]
+        targets += members + [name for member in members for name in self._sensors_matching(source, member)]
         names = (target[len(source) + 1 :] for target in targets if target.startswith((f"{source}.", f"{source}/")))
         keys = (key for name in names for key in (sensor_of(name), name.partition(".")[0]))
         return list(dict.fromkeys(self.sensors[key] for key in keys if key in self.sensors))
+
+    def _sensors_matching(self, source: str, pattern: str) -> list[str]:
+        names = (f"{source}{mark}{key}" for key in self.sensors for mark in "./")
+        return [name for name in names if fnmatchcase(name, pattern) or fnmatchcase(source, pattern)]
 
 
 def of_buses(branches: Iterable[tuple[int, int]], generators: Iterable[int], loads: Iterable[int]) -> Diagram:

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from gridbench.core.streams import Group
+from gridbench.core.zones import Parties
 from gridbench.models.detectors.detector import Detector
 from gridbench.models.detectors.sessions import Columns, Session
 from gridbench.models.robustness.certified_session import CertifiedSession, Certify
@@ -15,7 +16,7 @@ class SessionRecipe(NamedTuple):
     guard: Guard | None
     is_proving: bool  # the guard's certificates are wanted
     certify: Certify | None
-    sensors: list[str]
+    parties: Parties
 
     @property
     def unproved(self) -> Columns:
@@ -26,9 +27,9 @@ class SessionRecipe(NamedTuple):
     def of(self, detector: Detector) -> Session:
         """Open the session of a detector that already has its guard."""
         if isinstance(detector, GuardedDetector) and self.is_proving:
-            return GuardedSession(detector, self.sensors)
+            return GuardedSession(detector, list(self.parties))
         session = detector.session(self.group)
         return CertifiedSession(session, detector, self.certify) if self.certify else session
 
     def around(self, bare: Detector) -> Session:
-        return self.of(GuardedDetector(bare, self.guard) if self.guard else bare)
+        return self.of(GuardedDetector(bare, self.guard, self.parties) if self.guard else bare)

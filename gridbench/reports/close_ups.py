@@ -120,7 +120,8 @@ class CloseUp:
             "suspect": [name for names in self._labels(self._lanes.suspect) for name in names.split(BETWEEN_SUSPECTS)],
         }
         marks = {"true": diagram.parts_of_labels(elements), "detected": diagram.parts_of_labels(names["detected"])}
-        marks |= {mark: diagram.parts_of_sensors(source, names[mark]) for mark in ("attacked", "suspect")}
+        zones = digest.manifest.zones
+        marks |= {mark: diagram.parts_of_sensors(source, names[mark], zones) for mark in ("attacked", "suspect")}
         return one_line.as_svg(diagram, marks), names
 
     def _overlaps(self, start_s: float, end_s: float) -> bool:

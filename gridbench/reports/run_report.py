@@ -80,13 +80,15 @@ def _diagrams(digest: Digest) -> Iterator[tuple[str, Markup, dict[str, list[str]
     drawn = {stream for stream, _ in traces}
     attacked += [stream for step in digest.summary.steps for stream in step.streams if stream not in drawn]
     suspects = list(dict.fromkeys(name for scores in digest.summary.detectors.values() for name in scores.suspects))
+    zones = digest.manifest.zones
     for source, diagram in digest.manifest.diagrams.items():
         names = {"attacked": attacked, "suspect": suspects}
         names = {
-            mark: [name for name in some if diagram.parts_of_sensors(source, [name])] for mark, some in names.items()
+            mark: [name for name in some if diagram.parts_of_sensors(source, [name], zones)]
+            for mark, some in names.items()
         }
         if any(names.values()):
-            marks = {mark: diagram.parts_of_sensors(source, some) for mark, some in names.items()}
+            marks = {mark: diagram.parts_of_sensors(source, some, zones) for mark, some in names.items()}
             yield source, one_line.as_svg(diagram, marks), names
 
 

@@ -64,6 +64,10 @@ class Manifest(JsonRecord):
     diagrams: dict[str, Diagram] = Field(default_factory=dict)  # by source
     times: Times = "run"
 
+    @property
+    def zones(self) -> dict[str, list[str]]:
+        return self.bench.get("zones", {})
+
     def joining_of(self, sources: Sequence[str]) -> Joining:
         """Find how the run joined these sources, for another detector that reads them."""
         for entry in self.bench["detectors"].values():

@@ -57,14 +57,15 @@ def falsified(windows, sensors, liars, rng):
     return np.where(lying, wild, windows)
 
 
-def assert_proof_holds(detector, windows, liars, rng, each):
+def assert_proof_holds(detector, windows, liars, rng, each, parties=None):
     """Returns how many falsifications were tried, and how many of them beat the bare net."""
-    guard = Guard(liars=liars).around(detector)
+    guard = Guard(liars=liars).around(detector, parties)
     prediction = guard.rule(windows)
     certified = guard.certified(windows, prediction)
     if not certified.any():
         return 0, 0
-    lies = falsified(windows[certified].repeat(each, axis=0), guard.views.sensors, liars, rng)
+    held = np.array([np.isin(range(10), columns) for columns in parties.values()]) if parties else guard.views.sensors
+    lies = falsified(windows[certified].repeat(each, axis=0), held, liars, rng)
     honest = prediction.verdicts[certified].repeat(each)
     assert (guard.probabilities(lies).argmax(axis=1) == honest).all()
     return len(lies), int((detector.probabilities(lies).argmax(axis=1) != honest).sum())
@@ -94,6 +95,21 @@ def test_nor_of_any_net_whose_sensors_have_several_channels(seed, shape, liars, 
     windows = rng.normal(0, 1.5, (30, 2, 10))
     windows[rng.random(windows.shape) < missing_share] = np.nan
     assert_proof_holds(random_net(rng, **shape), windows, liars, rng, each=10)
+
+
+ZONED = [
+    (1, {"a": (0, 1, 2, 3), "b": (4, 5, 8), "bus4": (6, 7), "alone": (9,)}),
+    (1, {"a": (0, 1, 2, 3), "link": (2, 3, 4, 5), "within": (0, 1), "bus4": (6, 7), "rest": (8, 9)}),
+    (2, {"a": (0, 1, 8), "b": (2, 3, 8), "bus3": (4, 5), "bus4": (6, 7), "alone": (9,)}),
+]
+
+
+@given(st.integers(0, 10**6), st.sampled_from(SHAPES), st.sampled_from(ZONED), st.sampled_from([0, 0.05]))
+def test_nor_do_lies_by_whole_zones_which_may_overlap(seed, shape, zoned, missing_share):
+    rng, (liars, parties) = np.random.default_rng(seed), zoned
+    windows = rng.normal(0, 1.5, (30, 2, 10))
+    windows[rng.random(windows.shape) < missing_share] = np.nan
+    assert_proof_holds(random_net(rng, **shape), windows, liars, rng, each=10, parties=parties)
 
 
 @pytest.mark.parametrize("missing_share", [0, 0.1])

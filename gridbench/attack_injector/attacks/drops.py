@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from gridbench.attack_injector.attack import Attack, Proposal, View
-from gridbench.attack_injector.budget import highest
+from gridbench.attack_injector.budget import BudgetedParties
 from gridbench.attack_injector.describing import Offer, OfferedStream, Slider, Wording
 from gridbench.core.labels import NORMAL
 from gridbench.core.settings import Duration, wrong
@@ -53,9 +53,10 @@ class Drop(Attack):
         if self.burst_s and self.budget:
             # A burst that is under way keeps its share of the budget until it ends.
             dropping = view.remembered("dropping", acted.shape[1:], False)
-            is_under_way = dropping[view.stream] @ view.group.sensors.T
+            parties = BudgetedParties.of(view.group.sensors, view.zones, len(acted))
+            is_under_way = parties.touched_by(dropping[view.stream])
             priority = np.where(is_under_way, 1, view.rng.random(is_under_way.shape))
-            acted = dropping[view.stream] = highest(acted, priority, int(self.budget), view.group)
+            acted = dropping[view.stream] = parties.highest(acted, priority, int(self.budget))
         return Proposal(np.full(view.values.shape, np.nan), acted)
 
     def in_words(self, wording: Wording) -> str:
@@ -74,7 +75,7 @@ class Silence(Attack):
     needs: ClassVar[Literal["nothing", "verdicts", "gradients"]] = "verdicts"
     slider: ClassVar[Slider | None] = Slider("budget", 1, 4, 1, 2, "sensors")
     budget: float = Field(ge=0, multiple_of=1)
-    """How many sensors."""
+    """How many sensors. A zone counts as one."""
     goal: Literal["hide", "any"] = "hide"
     """`hide` waits for the clean twin to alarm, and aims at `normal`. `any` aims at once at any other verdict."""
 
@@ -90,8 +91,9 @@ class Silence(Attack):
             ready = ~wanted[np.arange(len(clean)), probabilities.argmax(axis=1)] & ~np.isnan(clean[:, 0]).all(axis=1)
             for row in np.flatnonzero(ready & ~chosen[view.stream]):
                 free = view.targeted[row, columns]
+                zones = None if view.zones is None else view.zones[row][:, columns]
                 silent[view.stream[row], columns] = worst_from_now(
-                    view.detector, seen[row], wanted[row], free, int(min(self.budget, free.sum()))
+                    view.detector, seen[row], wanted[row], free, int(min(self.budget, free.sum())), zones
                 )
                 chosen[view.stream[row]] = True
         acted = silent[view.stream] if self.budget else None

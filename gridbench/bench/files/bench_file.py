@@ -17,11 +17,12 @@ from gridbench.bench.files.events import parse_event
 from gridbench.bench.files.external import BY_ARRIVAL, EXTERNAL, DeviceSettings
 from gridbench.bench.files.plants import PlantSettings, load_plants, with_shared_settings
 from gridbench.bench.files.should_alarm import ShouldAlarm
+from gridbench.bench.files.zones import MAX_ZONES, check_zone
 from gridbench.core.clock import SetClock
 from gridbench.core.errors import BadInput, unknown
 from gridbench.core.joining import Joining, joined_channels_of, sources_of
 from gridbench.core.labels import NORMAL
-from gridbench.core.settings import Document, Name, Reference, Settings, check_name, plain_spaces, wrong
+from gridbench.core.settings import Document, Name, Patterns, Reference, Settings, check_name, plain_spaces, wrong
 from gridbench.core.streams import RESERVED_CHANNELS
 from gridbench.evaluation.loading import load_detector
 from gridbench.ingest.inbox import Inbox
@@ -69,6 +70,8 @@ class BenchSettings(Settings):
     plants: dict[Name, PlantSettings] | None = Field(None, max_length=MAX_SOURCES)
     """Grids and other plants of your own, which a source can then emulate."""
     sources: dict[Name, dict[str, Any]] = Field(min_length=1, max_length=MAX_SOURCES)
+    zones: dict[Name, Patterns] | None = Field(None, max_length=MAX_ZONES)
+    """What an attacker takes whole, such as a substation. Budgets, the guard and the audit count each as one sensor."""
     detectors: dict[Name, DetectorSettings] | None = Field(None, max_length=MAX_DETECTORS)
     labels: list[dict[str, Any]] | None = Field(None, max_length=MAX_SOURCES)
     actions: list[dict[str, Any]] | None = Field(None, max_length=MAX_SOURCES)
@@ -112,7 +115,7 @@ class Bench:
             installed = InstalledDetector(detector, reads, files.reference(model))
             try:
                 self.equipment.check_serves(installed)
-                detectors[check_name(name or detector.card.name)] = installed
+                detectors[check_name(name or detector.card.name)] = self.equipment.zoned(installed)
                 return
             except (BadInput, ValueError) as refusal:
                 refusals.append(str(refusal))
@@ -134,21 +137,22 @@ class Bench:
             for action in self.equipment.actions.values():
                 if action.alarm == name:
                     action.check_label(detector.card.classes)
-            if old.guard:
-                detector = old.guard.around(detector)
             if old.certify:
                 old.certify.check(detector)
+            new = self.equipment.zoned(replace(old, detector=detector)).with_guard(old.guard)
         except BadInput as error:
             raise BadInput(f"--detector {given}: {error}") from None
         if name in self.equipment.devices:
-            old = replace(old, joining=Joining())
+            new = replace(new, joining=Joining())
         sizes = {} if old.scale is None else dict(zip(old.detector.card.channels, old.scale.tolist(), strict=True))
         scale = {channel: sizes[channel] for channel in detector.card.channels if channel in sizes}
-        detectors[name] = replace(old, detector=detector, model=files.reference(model), given_scale=scale)
+        detectors[name] = replace(new, model=files.reference(model), given_scale=scale)
 
     def written(self) -> dict[str, Any]:
         sources = {name: source.written() for name, source in self.sources.items()}
         written: dict[str, Any] = {"sources": sources, "detectors": self.equipment.written()}
+        if self.equipment.zones:
+            written["zones"] = self.equipment.written_zones()
         if self.own_plants:
             written["plants"] = {name: plant.written() for name, plant in self.own_plants.items()}
         if self.equipment.actions:
@@ -215,6 +219,10 @@ def parse_bench(document: Document) -> Bench:
             _add_source(equipment, name, links[-1])
     with document.blame("sources"):
         Device.join_shared_plants(link.device for link in links if link.device)
+    equipment.zones = settings.zones or {}
+    for name in equipment.zones:
+        with document.blame("zones", name):
+            check_zone(name, equipment.zones, equipment.groups, equipment.actuators)
     for name, entry in (settings.detectors or {}).items():
         if entry.external:
             installed = _device(document, name, entry, equipment, sources)
@@ -276,7 +284,7 @@ def _device(
     kinds = ["any", *(equipment.plants[source].event_kinds if source in equipment.plants else ())]
     if external.command and external.command not in kinds:
         raise document.error(("detectors", name, "external", "command"), unknown("command", external.command, kinds))
-    return InstalledDetector(detector, source, EXTERNAL, joining=BY_ARRIVAL)
+    return equipment.zoned(InstalledDetector(detector, source, EXTERNAL, joining=BY_ARRIVAL))
 
 
 def _check_rule(rule: ShouldAlarm, installed: InstalledDetector, equipment: Equipment) -> None:
@@ -294,11 +302,6 @@ def _installed(document: Document, name: str, entry: DetectorSettings, equipment
     assert entry.model is not None
     with document.blame("detectors", name, "model"):
         detector = load_detector(entry.model, document.folder)
-    if entry.guard:
-        with document.blame("detectors", name, "guard"):
-            if entry.certify:
-                raise BadInput("a guard has a certificate of its own; give `certify` to a second detector without one")
-            detector = entry.guard.around(detector)
     model = files.reference(entry.model, document.folder)
     joining = Joining.among(entry.written())
     installed = InstalledDetector(detector, entry.source, model, entry.certify, entry.scale, joining=joining)
@@ -315,6 +318,8 @@ def _installed(document: Document, name: str, entry: DetectorSettings, equipment
     for channel in entry.scale:
         if channel not in detector.card.channels:
             raise document.error(("detectors", name, "scale"), unknown("channel", channel, detector.card.channels))
+    with document.blame("detectors", name, "guard"):
+        installed = equipment.zoned(installed).with_guard(entry.guard)
     if entry.certify:
         with document.blame("detectors", name, "certify"):
             entry.certify.check(detector)

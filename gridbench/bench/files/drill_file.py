@@ -17,6 +17,7 @@ from gridbench.bench.files.events import parse_event
 from gridbench.bench.files.expectations import Expectation
 from gridbench.bench.files.plants import with_drills_settings
 from gridbench.bench.files.sent_steps import parse_sent_step
+from gridbench.bench.files.zones import names_an_actuator
 from gridbench.core.clock import SECOND_NS
 from gridbench.core.errors import BadInput, unknown
 from gridbench.core.labels import as_label
@@ -58,7 +59,7 @@ class DrillSettings(Settings):
     seed: Seed = 0
     duration_s: Duration | None = Field(None, alias="duration")
     holds: Patterns = ()
-    """The sensors that the attacker controls. No attack reaches beyond them."""
+    """The sensors and zones that the attacker controls. No attack reaches beyond them."""
     grace_s: Moment = Field(GRACE_S, alias="grace", le=MAX_GRACE_S)
     """How long an alarm may outlast an event before it is false."""
     timeout_s: Duration | None = Field(None, alias="timeout")
@@ -149,7 +150,7 @@ def _aimed_attack(document: Document, equipment: Equipment, holds: tuple[str, ..
     attack = _parse_attack(document, equipment, *place)
     for pattern in () if isinstance(attack, Actuator) else attack.target:
         with document.blame(*place, "target"):
-            targets.check(pattern, equipment.groups)
+            targets.check(pattern, equipment.groups, equipment.zones)
     with document.blame(*place):
         if attack.lookback_s > MAX_LOOKBACK_S:
             raise BadInput(f"an attack can look back at most {MAX_LOOKBACK_S} s")
@@ -170,8 +171,8 @@ def parse_drill(document: Document, equipment: Equipment) -> Drill:
     settings = document.parse(DrillSettings)
     for pattern in settings.holds:
         with document.blame("holds"):
-            if not any(fnmatchcase(actuator, pattern) for actuator in equipment.actuators):
-                targets.check(pattern, equipment.groups)
+            if pattern not in equipment.zones and not names_an_actuator(pattern, equipment.actuators):
+                targets.check(pattern, equipment.groups, equipment.zones)
     steps = [
         parse_step(document, equipment, settings.holds, "timeline", i) for i in range(len(settings.timeline or ()))
     ]

@@ -1,6 +1,6 @@
 """What a drill is played on: streams, the detectors that watch them, and the plants that take events."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -14,12 +14,14 @@ from gridbench.attack_injector.attacks.actuator import Actuator
 from gridbench.attack_injector.hosted import OwnAttackClass
 from gridbench.bench.files.actions import Action
 from gridbench.bench.files.should_alarm import ShouldAlarm
+from gridbench.bench.files.zones import Input, named_inputs, names_an_actuator
 from gridbench.core.arrays import Floats
 from gridbench.core.diagrams import Diagram
 from gridbench.core.errors import BadInput, unknown
 from gridbench.core.joining import JoinedChannel, Joining, column_of, joined_channels_of, joined_name, several_streams
 from gridbench.core.steps import Event
-from gridbench.core.streams import Group, sensors_of
+from gridbench.core.streams import Group, sensor_channels, sensors_of
+from gridbench.core.zones import Parties, columns_of, expanded, whole_sensors
 from gridbench.detecting.external import ExternalDetector, ExternalPort
 from gridbench.detecting.port import Port, Wake
 from gridbench.detecting.session_port import SessionPort
@@ -45,6 +47,7 @@ class InstalledDetector:
     is_proving: bool = True  # its guard's certificates are wanted, which take far longer than its verdicts
     joining: Joining = field(default_factory=Joining)
     should_alarm: ShouldAlarm | None = None
+    zoned_parties: Parties | None = None  # its `parties`, if a zone touches it; `Equipment.zoned` finds them
 
     @property
     def sources(self) -> list[str]:
@@ -95,15 +98,35 @@ class InstalledDetector:
         return names if self.joined_channels else [f"{self.source}.{name}" for name in names]
 
     @property
+    def parties(self) -> Parties:
+        """The columns of each zone that touches it, and then of each of its sensors that is in no zone."""
+        columns = map(columns_of, sensor_channels(self.detector.card.channels))
+        return self.zoned_parties or dict(zip(self.sensors, columns, strict=True))
+
+    @property
     def guard(self) -> Guard | None:
         return self.detector.guard if isinstance(self.detector, GuardedDetector) else None
+
+    @property
+    def bare(self) -> Detector:
+        """The detector without its guard."""
+        return self.detector.bare if isinstance(self.detector, GuardedDetector) else self.detector
+
+    def with_guard(self, guard: Guard | None) -> "InstalledDetector":
+        """Put this guard in the place of any that it has. Raises BadInput if that cannot serve it."""
+        if guard is None:
+            return replace(self, detector=self.bare)
+        if isinstance(self.detector, ExternalDetector):
+            raise BadInput("a device is outside the bench, where no guard can hide its sensors")
+        if self.certify:
+            raise BadInput("a guard has a certificate of its own; give `certify` to a second detector without one")
+        return replace(self, detector=guard.around(self.bare, self.zoned_parties))
 
     def port(self, name: str, group: Group, wake: Wake) -> Port:
         if isinstance(self.detector, ExternalDetector):
             return ExternalPort(self.detector, group)
-        guard = self.guard
-        bare = self.detector.bare if isinstance(self.detector, GuardedDetector) else self.detector
-        recipe = SessionRecipe(group, guard, self.is_proving, self.certify, self.sensors)
+        bare = self.bare
+        recipe = SessionRecipe(group, self.guard, self.is_proving, self.certify, self.parties)
         if not isinstance(bare, HostedDetector):
             return SessionPort(name, recipe.of(self.detector), None, wake)
         light = recipe._replace(group=replace(group, streams=[]))  # it is sent with each call
@@ -139,6 +162,7 @@ class Equipment:
     actions: dict[str, Action] = field(default_factory=dict)
     recorded_s: float | None = None  # the length of recorded data, to which no event can be added
     own_attacks: dict[str, OwnAttackClass] = field(default_factory=dict)  # those that its drill names
+    zones: dict[str, tuple[str, ...]] = field(default_factory=dict)  # the members of each
 
     @property
     def devices(self) -> dict[str, InstalledDetector]:
@@ -161,6 +185,66 @@ class Equipment:
 
     def written(self) -> dict[str, dict[str, Any]]:
         return {name: installed.written() for name, installed in self.detectors.items()}
+
+    def written_zones(self, sources: Collection[str] | None = None) -> dict[str, list[str]]:
+        """Return the zones as a bench file holds them. With `sources`, only the members that are of those."""
+        if sources is None:
+            return {name: list(members) for name, members in self.zones.items()}
+        groups = [group for group in self.groups if group.source in sources]
+        actuators = [name for name, source in self.actuators.items() if source in sources]
+        kept = {
+            name: [one for one in members if targets.reached([one], groups) or names_an_actuator(one, actuators)]
+            for name, members in self.zones.items()
+        }
+        return {name: members for name, members in kept.items() if members}
+
+    def expanded(self, patterns: Sequence[str]) -> tuple[str, ...]:
+        """Return the patterns, with each zone's members in the place of its name."""
+        return expanded(patterns, self.zones)
+
+    def zoned(self, installed: InstalledDetector) -> InstalledDetector:
+        """Tell a detector, and its guard, which of its columns the zones hold.
+
+        One that judges several streams apart has one set of parties for all. A zone holds what it holds of any stream.
+        """
+        if not self.zones:
+            return installed
+        sensors = sensor_channels(installed.detector.card.channels)
+        inputs = self._inputs(installed, self.expanded(list(self.zones)))
+        held = {name: whole_sensors(named_inputs(members, inputs), sensors) for name, members in self.zones.items()}
+        zones = {name: columns_of(flags.any(axis=0)) for name, flags in held.items() if flags.any()}
+        is_always_zoned = np.any(list(held.values()), axis=0).all(axis=0)
+        alone = {
+            name: columns_of(columns)
+            for name, columns in zip(installed.sensors, sensors, strict=True)
+            if not is_always_zoned[columns].any()
+        }
+        return replace(installed, zoned_parties=zones | alone if zones else None).with_guard(installed.guard)
+
+    def columns_named(self, installed: InstalledDetector, patterns: Sequence[str]) -> set[int]:
+        """Return the columns of a detector's card that some patterns or zones name, on every stream that it judges.
+
+        Raises BadInput for one that names nothing on the bench.
+        """
+        for pattern in patterns:
+            targets.check(pattern, self.groups, self.zones)
+        inputs = self._inputs(installed, self.expanded(patterns))
+        of_zones = named_inputs(self.expanded([one for one in patterns if one in self.zones]), inputs)
+        of_zones = whole_sensors(of_zones, sensor_channels(installed.detector.card.channels))
+        return set(columns_of((of_zones | named_inputs(self.expanded(patterns), inputs)).all(axis=0)))
+
+    def _inputs(self, installed: InstalledDetector, patterns: Sequence[str]) -> list[list[Input]]:
+        """The inputs of a detector, for each stream that it judges or that the patterns foresee."""
+        if installed.joined_channels:
+            return [[Input(one.source, self._stream_of(one), one.channel) for one in installed.joined_channels]]
+        source, channels = installed.source, installed.detector.card.channels
+        groups = [group for group in self.groups if group.source == source]
+        streams = [stream for group in groups for stream in targets.expected_streams(group, patterns)]
+        return [[Input(source, stream, channel) for channel in channels] for stream in streams or [source]]
+
+    def _stream_of(self, joined_channel: JoinedChannel) -> str:
+        streams = (stream for group in self.groups for stream in group.streams if joined_channel.is_of(group, stream))
+        return next(streams, joined_channel.owner)
 
     def check_serves(self, installed: InstalledDetector) -> None:
         sources = installed.sources
@@ -230,6 +314,7 @@ class Equipment:
 
     def aim(self, attack: Attack, holds: tuple[str, ...] = ()) -> Attack:
         """The attack with its target and its detector spelt out. Raises BadInput if it cannot work here."""
+        holds = self.expanded(holds)
         if isinstance(attack, Actuator):
             return attack.model_copy(update={"target": self._actuators_of(attack, holds)})
         if attack.against is not None and attack.against not in self.detectors:
@@ -238,8 +323,8 @@ class Equipment:
         if not target:
             raise BadInput("needs a `target`, such as grid.p1")
         for pattern in target:
-            targets.check(pattern, self.groups)
-        if not (reach := targets.reached(target, self.groups, holds)):
+            targets.check(pattern, self.groups, self.zones)
+        if not (reach := targets.reached(self.expanded(target), self.groups, holds)):
             raise BadInput("the attacker `holds` none of the channels that it targets")
         against = attack.against
         if attack.needs != "nothing" or attack.unit == "model":
@@ -257,12 +342,12 @@ class Equipment:
             return [name for name in parts if any(targets.matches(pattern, *parts[name]) for pattern in patterns)]
 
         for pattern in attack.target or ("",):
-            if not named((pattern,)):
+            if not named(self.expanded([pattern])):
                 hint = (
                     "; that needs a plant with actuators, or a device with `actuators` in its map and `writable: true`"
                 )
                 raise BadInput(unknown("actuator", pattern, self.actuators) + ("" if self.actuators else hint))
-        held = [name for name in named(attack.target) if not holds or name in named(holds)]
+        held = [name for name in named(self.expanded(attack.target)) if not holds or name in named(holds)]
         if len({self.actuators[name] for name in held}) != 1:
             raise BadInput("a step writes to the actuators of one source, which the attacker must hold")
         return tuple(held)

@@ -30,7 +30,7 @@ class Measure(Settings):
     """One of the bench's actions, in place of `detector`."""
     metric: str
     sensor: Reference | None = None
-    """With the metric `suspected`: count only the verdicts that name this sensor."""
+    """With the metric `suspected`: count only the verdicts that name this sensor or zone."""
     nominal: float | None = Field(None, alias="from")
     """What a channel's deviation is taken from."""
     phase: Reference | None = None
@@ -72,8 +72,10 @@ class Measure(Settings):
             installed = equipment.detectors[self.detector]
             if not installed.guard:
                 raise BadInput(f"`{self.metric}` needs a `guard` on {self.detector}")
-            if self.sensor and self.sensor not in installed.sensors:
-                raise BadInput(unknown("sensor", self.sensor, installed.sensors))
+            if self.sensor and self.sensor not in installed.parties:
+                is_zoned = self.sensor in installed.sensors
+                cause = f"{self.sensor} is in a zone, and the guard names the zone: " if is_zoned else ""
+                raise BadInput(cause + unknown("sensor", self.sensor, installed.parties))
         if self.action and self.action not in equipment.actions:
             raise BadInput(unknown("action", self.action, equipment.actions))
         if self.phase and self.phase not in phases:

@@ -34,7 +34,7 @@ def _units(attack: Attack, equipment: Equipment) -> list[tuple[str, float]]:
             installed.detector.card.channels
         )
         scale = dict(zip(names, [] if installed.scale is None else installed.scale.tolist(), strict=False))
-    reach = targets.reached(attack.target, equipment.groups)
+    reach = targets.reached(equipment.expanded(attack.target), equipment.groups)
     units = {(group, one.name): one.unit for group in {group for group, _ in reach} for one in group.channels}
     is_aimed = attack.needs != "nothing" and bool(scale)
     return [(units[group, name], scale.get(name, 1.0)) for group, name in reach if name in scale or not is_aimed]

@@ -190,7 +190,7 @@ class Timeline:
     def lookbacks_s(self, group: Group) -> list[float]:
         """How far back each attack that can reach this group looks."""
         attacks = [entry.step for entry in self.entries if isinstance(entry.step, Attack)]
-        return [attack.lookback_s for attack in attacks if may_reach(attack.target, group)]
+        return [attack.lookback_s for attack in attacks if may_reach(self._targets_of(attack), group)]
 
     def commanded_truth(self, group: Group, _stream: str, time_ns: int) -> tuple[str, int] | None:
         commanded = self._commanded.get(group.source)
@@ -365,8 +365,8 @@ class Timeline:
         self.sent_steps.forget(before_ns)
 
     def _entry(self, step: Step | Phase) -> Entry:
-        targets = _targets_of(step)
-        selection = Selection(targets, self._settings.holds) if targets else None
+        targets = self._targets_of(step)
+        selection = Selection(targets, self._equipment.expanded(self._settings.holds)) if targets else None
         number = sum(isinstance(entry.step, Step) for entry in self.entries) + 1
         self.entries.append(Entry(step, step.name or f"step {number}", len(self.entries), self._words(step), selection))
         return self.entries[-1]
@@ -412,6 +412,9 @@ class Timeline:
             occurrence.active_attack = ActiveAttack(
                 step, start_ns, occurrence.end_ns, entry.selection, rng, place=entry.index, effect=entry.effect
             )
+            if step.drops and step.budget is not None:
+                zones = self._equipment.zones
+                occurrence.active_attack.zones = [Selection(members) for members in zones.values()]
             if step.against:
                 installed = self._equipment.detectors[step.against]
                 active = occurrence.active_attack
@@ -462,7 +465,7 @@ class Timeline:
         text = (event or entry.step).describe()
         if entry.is_attack:
             return Note(
-                occurrence.start_ns, "attack", entry.name, text, words=entry.words, targets=_targets_of(entry.step)
+                occurrence.start_ns, "attack", entry.name, text, words=entry.words, targets=self._targets_of(entry.step)
             )
         kind: NoteKind = "scenario" if occurrence.is_drawn else "command"
         words = self._words(event) if event and occurrence.is_drawn else entry.words
@@ -470,11 +473,10 @@ class Timeline:
         element = " ".join(filter(None, (one.element_label for one in (event, event and event.sequel) if one)))
         return Note(occurrence.start_ns, kind, entry.name, text, end_ns=end_ns, words=words, element=element)
 
-
-def _targets_of(step: Step | Phase) -> tuple[str, ...]:
-    if isinstance(step, Attack):
-        return step.target
-    return step.targets if isinstance(step, Recorded) and step.is_attack else ()
+    def _targets_of(self, step: Step | Phase) -> tuple[str, ...]:
+        if isinstance(step, Attack):
+            return self._equipment.expanded(step.target)
+        return step.targets if isinstance(step, Recorded) and step.is_attack else ()
 
 
 def _looks_back(entry: Entry) -> bool:

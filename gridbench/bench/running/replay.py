@@ -65,6 +65,12 @@ class Playback(ABC):
     def _own_actions(self) -> list[Action]:
         return []
 
+    def _own_zones(self) -> dict[str, tuple[str, ...]]:
+        return {}
+
+    def _zoned(self, installed: InstalledDetector) -> InstalledDetector:
+        return Equipment(self.groups, {}, zones=self._own_zones()).zoned(installed)
+
     def _joining(self, sources: Sequence[str]) -> Joining:
         """How these sources are to be joined for a detector that the data has no settings for."""
         return Joining()
@@ -97,13 +103,25 @@ class Playback(ABC):
         installed = {name: replace(one, should_alarm=self._should_alarm(name)) for name, one in installed.items()}
         actions = {action.name: action for action in self._own_actions() if action.alarm in installed}
         plants = self.known_plants()
-        return Equipment(self.groups, installed, known_plants=plants, actions=actions, recorded_s=self.duration_s)
+        return Equipment(
+            self.groups,
+            installed,
+            known_plants=plants,
+            actions=actions,
+            recorded_s=self.duration_s,
+            zones=self._own_zones(),
+        )
 
     def equipment_with(self, bench: Equipment) -> Equipment:
         """A bench's detectors and actions on this data. Raises BadInput if they cannot read it."""
         actions = {name: Action(name, action.written, text=action.describe()) for name, action in bench.actions.items()}
         equipment = Equipment(
-            self.groups, bench.detectors, known_plants=bench.known_plants, actions=actions, recorded_s=self.duration_s
+            self.groups,
+            {},
+            known_plants=bench.known_plants,
+            actions=actions,
+            recorded_s=self.duration_s,
+            zones=bench.zones,
         )
         for name, installed in bench.detectors.items():
             try:
@@ -111,6 +129,7 @@ class Playback(ABC):
                     if source not in self.sources:
                         raise BadInput(f"it reads {source}, and that has only {', '.join(self.sources)}")
                 equipment.check_serves(installed)
+                equipment.detectors[name] = equipment.zoned(installed)
             except BadInput as refusal:
                 raise BadInput(
                     f"{name} cannot judge {self.name}: {refusal}. {' '.join(self.remarks)}".strip()
@@ -133,7 +152,7 @@ class Playback(ABC):
                 Equipment(self.groups, {}).check_serves(installed)
             except BadInput as refusal:
                 raise BadInput(f"{model} cannot judge {self.name}: {refusal}") from None
-            return {name: installed}
+            return {name: self._zoned(installed)}
         sources = {}
         refusals = []
         for group in self.groups:
@@ -144,8 +163,8 @@ class Playback(ABC):
         if not sources:
             raise BadInput(f"{model} cannot judge {self.name}: {'; '.join(refusals)}. {' '.join(self.remarks)}".strip())
         return {
-            name if len(sources) == 1 else f"{name}/{source}": InstalledDetector(
-                detector, source, files.reference(model)
+            name if len(sources) == 1 else f"{name}/{source}": self._zoned(
+                InstalledDetector(detector, source, files.reference(model))
             )
             for source in sources
         }

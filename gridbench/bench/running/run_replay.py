@@ -70,11 +70,11 @@ class RunPlayback(Playback):
                 continue
             certify = Certify(**entry["certify"]) if "certify" in entry else None
             detector = load_detector(entry["model"])
-            if "guard" in entry:
-                detector = Guard(**entry["guard"]).around(detector)
-            detectors[name] = InstalledDetector(
+            installed = InstalledDetector(
                 detector, entry["source"], entry["model"], certify, entry.get("scale", {}), joining=Joining.among(entry)
             )
+            guard = Guard(**entry["guard"]) if "guard" in entry else None
+            detectors[name] = self._zoned(installed).with_guard(guard)
             if not self._is_unchanged(name, detectors[name]):
                 doubt = "may have changed on its server" if detector.card.kind == "server" else "has changed"
                 self.remarks.append(f"The model of {name} {doubt} since the run, so its verdicts may differ.")
@@ -94,6 +94,9 @@ class RunPlayback(Playback):
     def _should_alarm(self, name: str) -> ShouldAlarm | None:
         rule = self._manifest.bench["detectors"].get(name, {}).get("should_alarm")
         return ShouldAlarm(**rule) if rule else None
+
+    def _own_zones(self) -> dict[str, tuple[str, ...]]:
+        return {name: tuple(members) for name, members in self._manifest.zones.items()}
 
     def _joining(self, sources: Sequence[str]) -> Joining:
         return self._manifest.joining_of(sources)

@@ -117,7 +117,7 @@ class Feed:
                 if installed.guard:
                     by_detector[name]["suspect"] = [
                         list(filter(None, suspects)),
-                        diagram.parts_of_sensors(source, suspects),
+                        diagram.parts_of_sensors(source, suspects, self._equipment.zones),
                     ]
         true_parts = diagram.parts_of_labels([truth]) or diagram.parts_of_labels(commanded)
         marks = {

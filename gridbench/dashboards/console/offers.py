@@ -44,7 +44,7 @@ def _watchers(equipment: Equipment, group: Group, stream: str) -> Iterator[Watch
     for name, installed in equipment.detectors.items():
         detector, read = installed.detector, _read_by(installed, group, stream)
         if read and detector.card.detects == "events" and not detector.has_memory:
-            yield Watcher(name, read, len(installed.sensors), installed.scale is not None, detector.differentiable)
+            yield Watcher(name, read, len(installed.parties), installed.scale is not None, detector.differentiable)
 
 
 def _read_by(installed: InstalledDetector, group: Group, stream: str) -> list[str]:
@@ -82,7 +82,7 @@ def slider_of(attack: Attack, equipment: Equipment) -> Slider | None:
         return None
     if size.unit is None or (size.is_normalised and attack.unit == "channel"):
         reach = _round_above(max(4 * abs(value), 1 / LARGEST_READING) if value else 1)
-        reached = targets.reached(attack.target, equipment.groups)
+        reached = targets.reached(equipment.expanded(attack.target), equipment.groups)
         units = {one.unit for group, name in reached for one in group.channels if one.name == name}
         return Slider(
             size.setting, -reach if size.least < 0 else 0, reach, reach / 100, value, " or ".join(sorted(units))

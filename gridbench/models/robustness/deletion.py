@@ -11,6 +11,7 @@ import numpy as np
 from gridbench.core.arrays import Flags, Floats, Ints
 from gridbench.core.progress import track
 from gridbench.core.streams import sensor_channels
+from gridbench.core.zones import whole_sensors
 from gridbench.models.detectors.detector import Detector
 from gridbench.models.detectors.layers import Layers
 from gridbench.models.detectors.network import layers_of
@@ -91,13 +92,20 @@ def enumerated(detector: Detector, windows: Floats, wanted: Flags, most: int, li
     return Deletions(status, deleted)
 
 
-def worst_from_now(detector: Detector, window: Floats, wanted: Flags, free: Flags, most: int) -> Flags:
+def worst_from_now(
+    detector: Detector, window: Floats, wanted: Flags, free: Flags, most: int, zones: Flags | None = None
+) -> Flags:
     """For a live attack: of all sets of free sensors, the one that does most harm once it has been lost for a while.
 
     The grid is taken to stand still. Where there are too many sets to try, they grow greedily.
+    Each of `zones`, which is zones by channels, counts as one sensor.
     """
     steady = np.broadcast_to(window[-1], window.shape)
-    sensors = sensor_channels(detector.card.channels) & free
+    sensors = sensor_channels(detector.card.channels)
+    if zones is not None:
+        zones = whole_sensors(zones, sensors)
+        sensors = np.vstack([sensors & ~zones.any(axis=0), zones])
+    sensors = sensors & free
     sensors = sensors[sensors.any(axis=1)]
     few = sum(math.comb(len(sensors), size) for size in range(most + 1)) <= MAX_LIVE_SETS
     best = np.zeros(len(free), bool)

@@ -15,7 +15,7 @@ from pydantic import Field
 from gridbench.core.arrays import Flags, Floats, Ints
 from gridbench.core.errors import BadInput
 from gridbench.core.settings import Settings
-from gridbench.core.streams import sensor_channels
+from gridbench.core.zones import Parties, can_be_covered, party_channels, sensors_as_parties
 from gridbench.models.detectors.detector import Detector
 from gridbench.models.detectors.network import NetworkDetector
 from gridbench.models.functions import softmax
@@ -29,25 +29,33 @@ LEAST_LEAD, LEAST_LEAD_SHARE = 1e-3, 1e-4  # of a certified verdict in every vie
 
 class Guard(Settings):
     liars: int = Field(1, ge=1, le=2)
-    """How many sensors may lie at once, by any amount."""
+    """How many sensors or zones may lie at once, by any amount."""
 
-    def around(self, detector: Detector) -> "GuardedDetector":
-        """Raises BadInput for a detector that it cannot serve."""
+    def around(self, detector: Detector, zoned_parties: Parties | None = None) -> "GuardedDetector":
+        """Raises BadInput for a detector that it cannot serve. Without `zoned_parties`, each sensor is a party."""
         card = detector.card
-        sensors = len(sensor_channels(card.channels))
+        parties = zoned_parties or sensors_as_parties(card.channels)
+        count, kind = len(parties), "zones and lone sensors" if zoned_parties else "sensors"
         if detector.has_memory:
             raise BadInput(f"{card.name} keeps a state, in which a lie would outlast the hiding of its sensor")
         if card.detects == "attacks":
             raise BadInput(f"{card.name} detects attacks, and a guard would hide them from it")
-        if sensors <= 2 * self.liars:
+        if count <= 2 * self.liars:
             raise BadInput(
-                f"`liars: {self.liars}` needs at least {2 * self.liars + 1} sensors, and {card.name} reads {sensors}"
+                f"`liars: {self.liars}` needs at least {2 * self.liars + 1} {kind}, and {card.name} reads {count}"
             )
-        views = sum(math.comb(sensors, size) for size in range(self.liars, 2 * self.liars + 1))
+        views = sum(math.comb(count, size) for size in range(self.liars, 2 * self.liars + 1))
         if views > MAX_VIEWS:
             raise BadInput(
-                f"`liars: {self.liars}` among {sensors} sensors makes {views:,} views of each window, "
+                f"`liars: {self.liars}` among {count} {kind} makes {views:,} views of each window, "
                 f"and the limit is {MAX_VIEWS:,}"
+            )
+        channels = party_channels(parties, len(card.channels))
+        if can_be_covered(channels.any(axis=0), channels, 2 * self.liars):
+            widest = max(parties, key=lambda name: len(parties[name]))
+            raise BadInput(
+                f"`liars: {self.liars}` hides {2 * self.liars} zones or sensors at once, which can leave {card.name} "
+                f"nothing to read: {widest} alone holds {len(parties[widest])} of its {len(card.channels)} channels"
             )
         if isinstance(detector, NetworkDetector) and not (detector.architecture.masked or "defence" in card.training):
             raise BadInput(
@@ -55,7 +63,7 @@ class Guard(Settings):
                 "`gridbench train` makes a net that was"
             )
         detector.check_takes_missing()
-        return GuardedDetector(detector, self)
+        return GuardedDetector(detector, self, parties)
 
 
 class GuardedPrediction(NamedTuple):
@@ -63,19 +71,26 @@ class GuardedPrediction(NamedTuple):
 
     verdicts: Ints
     probabilities: Floats
-    suspects: Flags  # windows by sensors
+    suspects: Flags  # windows by parties
     is_firm: Flags  # every view of the first round clearly gave this verdict
 
 
 class GuardedDetector(Detector):
-    def __init__(self, bare: Detector, guard: Guard) -> None:
+    def __init__(self, bare: Detector, guard: Guard, parties: Parties) -> None:
         super().__init__(bare.card, bare.scale)
         self.bare, self.guard, self.views = bare, guard, views_of(bare)
         self.differentiable, self.hosted = bare.differentiable, bare.hosted
-        self.sha256 = hashlib.sha256(f"{bare.sha256} liars={guard.liars}".encode()).hexdigest()
-        count = len(self.views.sensors)
-        self._masks = _sets_of(count, [guard.liars])
-        self._double_masks = _sets_of(count, range(guard.liars + 1, 2 * guard.liars + 1))
+        zones = "" if parties == sensors_as_parties(bare.card.channels) else f" parties={sorted(parties.items())}"
+        self.sha256 = hashlib.sha256(f"{bare.sha256} liars={guard.liars}{zones}".encode()).hexdigest()
+        self.parties = party_channels(parties, len(bare.card.channels))  # parties by channels
+        self._party_sensors = self.parties @ self.views.sensors.T
+        self._zones_overlap = (self._party_sensors.sum(axis=0) > 1).any()
+        self._masked_parties = _sets_of(len(parties), [guard.liars])
+        self._masks = self._sensors_of(self._masked_parties)
+        self._double_masks = self._sensors_of(_sets_of(len(parties), range(guard.liars + 1, 2 * guard.liars + 1)))
+
+    def _sensors_of(self, parties: Flags) -> Flags:
+        return parties.astype(np.float32) @ self._party_sensors > 0  # a product of booleans is far slower
 
     def probabilities(self, windows: Floats) -> Floats:
         return self.rule(windows).probabilities
@@ -85,8 +100,11 @@ class GuardedDetector(Detector):
         first_round = _verdicts(scores)
         verdicts = _majority(first_round, scores.shape[-1])
         is_firm = _all_clearly_give(scores, verdicts)
-        rows, dissenters = np.nonzero((first_round != verdicts[:, None]) & (first_round != NO_VERDICT))
-        suspects = np.zeros((len(windows), len(self.views.sensors)), bool)
+        is_tried = (first_round != verdicts[:, None]) & (first_round != NO_VERDICT)
+        if self._zones_overlap:  # so many masks may hide the liar that they are the majority
+            is_tried = is_tried.any(axis=1, keepdims=True) & (first_round != NO_VERDICT)
+        rows, dissenters = np.nonzero(is_tried)
+        suspects = np.zeros((len(windows), len(self.parties)), bool)
         for others in self._masks[:FIRST_TRIED], self._masks[FIRST_TRIED:]:  # most dissenters fall at the first few
             if len(rows) and len(others):
                 second_round = self._second_round(windows, rows, dissenters, others)
@@ -94,9 +112,18 @@ class GuardedDetector(Detector):
                 rows, dissenters = rows[is_upheld], dissenters[is_upheld]
         if len(rows):
             verdicts[rows] = first_round[rows, dissenters]  # two that are upheld share a view, and so agree
-            suspects[rows] = True
-            np.logical_and.at(suspects, rows, self._masks[dissenters])
+            for row in np.unique(rows):
+                suspects[row] = self._suspects(dissenters[rows == row])
         return GuardedPrediction(verdicts, _probabilities(scores, verdicts), suspects, is_firm)
+
+    def _suspects(self, upheld: Ints) -> Flags:
+        """The parties that every upheld mask hides. Of overlapping zones, it is the smallest that holds the liar."""
+        suspects: Flags = np.logical_and.reduce(self._masked_parties[upheld])
+        unexplained = self._masks[upheld].all(axis=0) & ~(suspects @ self._party_sensors)
+        holders = np.flatnonzero(self._party_sensors[:, unexplained].all(axis=1))
+        if unexplained.any() and len(holders):
+            suspects[holders[self._party_sensors[holders].sum(axis=1).argmin()]] = True
+        return suspects
 
     def _second_round(self, windows: Floats, rows: Ints, dissenters: Ints, others: Flags) -> Ints:
         """The verdicts with each dissenting mask and each of the others together."""
@@ -108,9 +135,10 @@ class GuardedDetector(Detector):
     def certified(self, windows: Floats, prediction: GuardedPrediction) -> Flags:
         """Whether every view with two masks gives the verdict too. Then no liar can change it."""
         is_present = ~np.isnan(windows[:, -1]) @ self.views.sensors.T
-        holds = prediction.is_firm & (is_present.sum(axis=1) > 2 * self.guard.liars)
+        holds = prediction.is_firm.copy()
         for first in range(0, len(self._double_masks), CHUNK_VIEWS):
             masks = self._double_masks[None, first : first + CHUNK_VIEWS]
+            holds &= (is_present @ ~masks[0].T).all(axis=1)  # a view that shows no reading proves nothing
             step = CHUNK_VIEWS // masks.shape[1]
             undecided = np.flatnonzero(holds)
             for rows in (undecided[start : start + step] for start in range(0, len(undecided), step)):

@@ -14,9 +14,9 @@ from gridbench.models.robustness.guard import NO_VERDICT, GuardedDetector
 class GuardedSession(TwinSession):
     unproved = MappingProxyType({"certified_liars": 0.0, "clean_certified_liars": 0.0})
 
-    def __init__(self, detector: GuardedDetector, sensors: Sequence[str]) -> None:
-        """`sensors` are the detector's, named as targets are."""
-        self._detector, self._sensors = detector, np.array(sensors, object)
+    def __init__(self, detector: GuardedDetector, parties: Sequence[str]) -> None:
+        """`parties` are the guard's zones and sensors, named as targets are."""
+        self._detector, self._parties = detector, np.array(parties, object)
 
     def answer(self, windows: Windows) -> tuple[Answers, str]:
         both = BothTwins.of(windows)
@@ -36,6 +36,6 @@ class GuardedSession(TwinSession):
         names, lied = np.full(len(named), ABSENT, object), np.full(len(named), np.nan)
         for row in np.flatnonzero(named.any(axis=1)):
             is_falsified = (windows.seen[row] != windows.clean[row]) & ~np.isnan(windows.clean[row])
-            names[row] = BETWEEN_SUSPECTS.join(self._sensors[named[row]])
-            lied[row] = (self._detector.views.sensors[named[row]] @ is_falsified.any(axis=0)).all()
+            names[row] = BETWEEN_SUSPECTS.join(self._parties[named[row]])
+            lied[row] = (self._detector.parties[named[row]] @ is_falsified.any(axis=0)).all()
         return {"suspect": names, "suspect_lied": lied}

@@ -2,17 +2,18 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
 from scipy import stats
 
+from gridbench.comparing.evidence import Evidence
 from gridbench.core.arrays import Floats
 
 LEVEL = 0.05  # the chance that anything at all is flagged where nothing has changed
 
-Verdict = Literal["worse", "better", "within chance", "same"]
+Verdict = Literal["worse", "better", "too little evidence", "within chance", "same"]
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,9 @@ class Change:
     is_worse: bool  # if it has changed
     chance: float | None  # that luck alone would move it so far in that direction; None if it has not moved
     verdict: Verdict = "same"
+    seeds_needed: int | None = None  # with too little evidence: the seeds, for each of A and B, that would show it
+    times_as_long_needed: int | None = None  # or how much longer a drill would
+    evidence: Evidence | None = field(default=None, compare=False)  # without it, a `chance` of 1 means a small change
 
 
 def certain(subject: str, figure: str, before: str, after: str, is_worse: bool) -> Change:
@@ -66,9 +70,23 @@ def judged(changes: Sequence[Change]) -> list[Change]:
             break
         beyond_chance.append(change)
 
-    def verdict(change: Change) -> Verdict:
+    def with_verdict(change: Change) -> Change:
         if change in beyond_chance:
-            return "worse" if change.is_worse else "better"
-        return "same" if change.chance is None else "within chance"
+            return replace(change, verdict="worse" if change.is_worse else "better")
+        if change.chance is None:
+            return replace(change, verdict="same")
+        return _not_shown(change, LEVEL / (len(moved) - len(beyond_chance)))
 
-    return [replace(change, verdict=verdict(change)) for change in changes]
+    return list(map(with_verdict, changes))
+
+
+def _not_shown(change: Change, level: float) -> Change:
+    """A change that chance could explain is either known to be small, or not known at all."""
+    evidence = change.evidence
+    if evidence is None:
+        return replace(change, verdict="within chance" if change.chance == 1 else "too little evidence")
+    if evidence.observations.bound_the_change():
+        return replace(change, verdict="within chance")
+    if evidence.seeds:
+        return replace(change, verdict="too little evidence", seeds_needed=evidence.needed(level))
+    return replace(change, verdict="too little evidence", times_as_long_needed=evidence.needed(level))

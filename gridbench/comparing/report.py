@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from gridbench.audit.result import AuditResult
 from gridbench.comparing import audits, runs
 from gridbench.comparing.changes import LEVEL, Change, certain, judged
+from gridbench.comparing.evidence import POWER
 from gridbench.comparing.runs import ComparedRun
 from gridbench.core.errors import BadInput
 from gridbench.reports.findings import RESULT, Cell, Findings, Tone
@@ -16,10 +16,17 @@ from gridbench.reports.words import counted
 from gridbench.store.reader import is_run
 from gridbench.suites.suite import SuiteResult
 
-TONES: dict[str, Tone] = {"worse": "bad", "better": "good", "within chance": "dim", "same": "dim"}
+TONES: dict[str, Tone] = {
+    "worse": "bad",
+    "better": "good",
+    "too little evidence": "warn",
+    "within chance": "dim",
+    "same": "dim",
+}
 NOTE = (
     f"Where nothing has really changed, the chance that any figure is called worse is about {LEVEL:.0%} at most. "
-    "A change within chance may still be real; more seeds, or a longer drill, would tell."
+    "A change within chance is known to be small. With too little evidence, it may be real and large. "
+    f"What is needed would show a change of the size that was seen, with a chance of {POWER:.0%}."
 )
 
 Stored = ComparedRun | SuiteResult | AuditResult
@@ -32,20 +39,41 @@ def compared(before: Path, after: Path) -> Findings:
     changes = judged(list(_changes(before, after, remarks)))
     if not changes:
         raise BadInput(f"{before} and {after} have no figure in common")
-    worse, better = ([one for one in changes if one.verdict == verdict] for verdict in ("worse", "better"))
+    worse, better, undecided, small, same = ([one for one in changes if one.verdict == verdict] for verdict in TONES)
+    undecided.sort(key=lambda one: one.chance or 0)
     findings = Findings("Comparison", f"B is {after}, and it is held against A, which is {before}.")
     findings.passed = not worse
-    sentences = [f"Beyond chance, B is worse in {counted(len(worse), 'figure')} and better in {len(better)}."]
-    findings.headlines = [("The verdict", [*sentences, *remarks])]
+    findings.headlines = [("The verdict", [*_headline(worse, better, undecided), *remarks])]
     findings.data = {"kind": "comparison", "passed": not worse, "regression": bool(worse)}
-    findings.data |= {"changes": [asdict(one) for one in changes]}
-    moved = [*worse, *better, *(one for one in changes if one.verdict == "within chance")]
+    findings.data |= {"too_little_evidence": bool(undecided), "changes": list(map(_as_json, changes))}
     headings = ["Of", "Figure", "A", "B", "Verdict"]
-    if moved:
-        findings.table("What has moved", headings, map(_row, moved), NOTE, text_columns=5)
-    if same := [one for one in changes if one.verdict == "same"]:
+    if moved := [*worse, *better, *undecided, *small]:
+        rows = ([*_row(one), _needed(one)] for one in moved)
+        findings.table("What has moved", [*headings, "Needs"], rows, NOTE, text_columns=6)
+    if same:
         findings.table("What is the same, or nearly", headings, map(_row, same), text_columns=5, is_detail=True)
     return findings
+
+
+def _headline(worse: list[Change], better: list[Change], undecided: list[Change]) -> Iterator[str]:
+    if worse or better or not undecided:
+        yield f"Beyond chance, B is worse in {counted(len(worse), 'figure')} and better in {len(better)}."
+    if not undecided:
+        return
+    yield f"There is too little evidence to judge {counted(len(undecided), 'figure')}, in which B may really differ."
+    first = next((one for one in undecided if one.is_worse), undecided[0])
+    example = f"For {first.subject}, \u201c{first.figure}\u201d went from {first.before} to {first.after}."
+    yield f"{example} To show such a change takes about {_needed(first)}." if _needed(first) else example
+
+
+def _needed(change: Change) -> str:
+    if change.seeds_needed:
+        return f"{change.seeds_needed:,} seeds"
+    return f"{change.times_as_long_needed:,} times as long a drill" if change.times_as_long_needed else ""
+
+
+def _as_json(change: Change) -> dict[str, object]:
+    return {key: value for key, value in vars(change).items() if key != "evidence"}
 
 
 def _row(change: Change) -> list[object]:

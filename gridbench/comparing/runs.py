@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gridbench.comparing.changes import Change, certain, chance_of_means, chance_of_rates, chance_of_shares
+from gridbench.comparing.evidence import SMALL_DELAY_S, SMALL_SHARE, Evidence, Means, Proportions, Rates
 from gridbench.core.arrays import Flags, Floats
 from gridbench.core.clock import to_ns
 from gridbench.core.labels import NORMAL
@@ -21,6 +22,8 @@ from gridbench.store.reader import StoredRun
 STRETCHES = 20  # of one run. Neighbouring verdicts go together, so each stretch counts as one observation.
 LEAST_SEEDS = 3  # with fewer, the runs are taken in stretches
 LEAST_SHARE, LEAST_DELAY_S = 0.005, 0.05  # of a change that matters
+
+Seeds = tuple[int, int] | None  # of A and B, or None where the runs are taken in stretches
 
 
 class Share(NamedTuple):
@@ -91,14 +94,15 @@ def changes(prefix: str, before: Sequence[ComparedRun], after: Sequence[Compared
         pairs = [(names[0][0], names[1][0])]
     for name in sorted(set(names[0]) - {old for old, _ in pairs}):
         yield certain(prefix + name, "its verdicts", "there", "missing", is_worse=True)
+    seeds = (len(before), len(after)) if max(len(before), len(after)) >= LEAST_SEEDS else None
     for old, new in pairs:
-        yield from _of_shares(prefix + new, _counts(before, old), _counts(after, new), paired)
+        yield from _of_shares(prefix + new, _counts(before, old), _counts(after, new), paired, seeds)
         scores = [run.summary.detectors[old] for run in before], [run.summary.detectors[new] for run in after]
-        yield from _of_episodes(prefix + new, *scores)
+        yield from _of_episodes(prefix + new, *scores, seeds)
         delays_s = [
             np.concatenate([run.delays_s(name) for run in runs]) for runs, name in ((before, old), (after, new))
         ]
-        yield from _of_delays(prefix + new, *delays_s)
+        yield from _of_delays(prefix + new, delays_s[0], delays_s[1], seeds)
 
 
 def _of_verdicts(
@@ -112,7 +116,11 @@ def _of_verdicts(
         is_settled = paired and {0.0, 1.0} == set(shares)
         chance = 0.0 if is_settled else chance_of_shares(*counts)
         words = [f"held {count} of {total}" for count, total in counts]
-        yield Change(subject, text, words[0], words[1], shares[1] < shares[0], chance if len(set(shares)) > 1 else None)
+        evidence = Evidence(Proportions(*counts), (len(before), len(after)))
+        has_moved = shares[0] != shares[1]
+        yield Change(
+            subject, text, words[0], words[1], shares[1] < shares[0], chance if has_moved else None, evidence=evidence
+        )
     kinds = [{problem.kind for run in runs for problem in run.summary.problems or ()} for runs in (before, after)]
     for kind in sorted(kinds[1] - kinds[0]):
         text = next(one.text for run in after for one in run.summary.problems or () if one.kind == kind)
@@ -133,7 +141,7 @@ def _counts(runs: Sequence[ComparedRun], detector: str) -> Floats:
     return counts.sum(axis=2) if len(runs) >= LEAST_SEEDS else counts.sum(axis=3)
 
 
-def _of_shares(subject: str, before: Floats, after: Floats, paired: bool) -> Iterator[Change]:
+def _of_shares(subject: str, before: Floats, after: Floats, paired: bool, seeds: Seeds) -> Iterator[Change]:
     for place, share in enumerate(SHARES):
         (old_counts, old_totals), (new_counts, new_totals) = before[:, place], after[:, place]
         if not (old_totals.any() and new_totals.any()):
@@ -142,10 +150,11 @@ def _of_shares(subject: str, before: Floats, after: Floats, paired: bool) -> Ite
         samples = [counts[totals > 0] / totals[totals > 0] for counts, totals in (before[:, place], after[:, place])]
         is_paired = paired and np.array_equal(old_totals > 0, new_totals > 0)
         chance = chance_of_means(samples[0], samples[1], is_paired) if abs(new - old) >= LEAST_SHARE else None
-        yield Change(subject, share.figure, percent(old), percent(new), new > old, chance)
+        evidence = Evidence(Means(samples[0], samples[1], is_paired, SMALL_SHARE, are_stretches=not seeds), seeds)
+        yield Change(subject, share.figure, percent(old), percent(new), new > old, chance, evidence=evidence)
 
 
-def _of_episodes(subject: str, before: Sequence[Scores], after: Sequence[Scores]) -> Iterator[Change]:
+def _of_episodes(subject: str, before: Sequence[Scores], after: Sequence[Scores], seeds: Seeds) -> Iterator[Change]:
     def total(runs: Sequence[Scores], metric: str) -> int:
         return sum(int(scores.metric(metric) or 0) for scores in runs)
 
@@ -156,7 +165,8 @@ def _of_episodes(subject: str, before: Sequence[Scores], after: Sequence[Scores]
         old, new = (total(before, metric), events[0]), (total(after, metric), events[1])
         gain = new[0] / new[1] - old[0] / old[1]
         chance = chance_of_shares(old, new) if gain else None
-        yield Change(subject, figure, f"{old[0]} of {old[1]}", f"{new[0]} of {new[1]}", gain < 0, chance)
+        words = f"{old[0]} of {old[1]}", f"{new[0]} of {new[1]}"
+        yield Change(subject, figure, *words, gain < 0, chance, evidence=Evidence(Proportions(old, new), seeds))
     if all(scores.false_alarms is not None for scores in (*before, *after)):
         old, new = ((total(runs, "false_alarms"), total(runs, "windows")) for runs in (before, after))
         gain = new[0] / new[1] - old[0] / old[1]
@@ -167,11 +177,14 @@ def _of_episodes(subject: str, before: Sequence[Scores], after: Sequence[Scores]
             number(new[0]),
             gain > 0,
             chance_of_rates(old, new) if gain else None,
+            evidence=Evidence(Rates(old, new), seeds),
         )
 
 
-def _of_delays(subject: str, before_s: Floats, after_s: Floats) -> Iterator[Change]:
+def _of_delays(subject: str, before_s: Floats, after_s: Floats, seeds: Seeds) -> Iterator[Change]:
     if len(before_s) and len(after_s):
         old_s, new_s = float(before_s.mean()), float(after_s.mean())
         chance = chance_of_means(before_s, after_s, False) if abs(new_s - old_s) >= LEAST_DELAY_S else None
-        yield Change(subject, "mean delay", number(old_s, " s"), number(new_s, " s"), new_s > old_s, chance)
+        words = number(old_s, " s"), number(new_s, " s")
+        evidence = Evidence(Means(before_s, after_s, False, SMALL_DELAY_S), seeds)
+        yield Change(subject, "mean delay", *words, new_s > old_s, chance, evidence=evidence)

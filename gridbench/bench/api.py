@@ -12,7 +12,7 @@ from gridbench.bench.files.bench_file import Bench, find_file, parse_bench
 from gridbench.bench.files.drill_file import Drill, DrillSettings, bench_of, drill_on, parse_drill
 from gridbench.bench.files.equipment import Equipment
 from gridbench.bench.files.expectations import Measure
-from gridbench.bench.given import GivenDetectors, as_swaps, with_references
+from gridbench.bench.given import GivenDetectors, GivenGuards, as_guards, as_swaps, with_references
 from gridbench.bench.running.excerpts import excerpt_for
 from gridbench.bench.running.live import play_live
 from gridbench.bench.running.passes import play_twice, takes_two_passes
@@ -41,6 +41,7 @@ class _Arguments(Settings):
     """Checked as they would be in a file."""
 
     detectors: list[str]
+    guards: list[str]
     seed: Seed | None
     out: Path | None
     influxdb: str | None
@@ -77,10 +78,14 @@ def _destination(url: str | None, bench: Destination | None) -> Destination | No
     return Document((bench.written() if bench else {}) | {"url": url}, "--influxdb").parse(Destination)
 
 
-def _with_models(bench: Bench, detectors: Sequence[str]) -> Bench:
+def _with_models(bench: Bench, detectors: Sequence[str], guards: Sequence[str]) -> None:
+    for guard in guards:  # a guard that is to go must not refuse the new model
+        if guard.rpartition("=")[2].strip() == "0":
+            bench.set_guard(guard)
     for swap in detectors:
         bench.swap_model(swap)
-    return bench
+    for guard in guards:
+        bench.set_guard(guard)
 
 
 def _on_recording(document: Document, bench: Bench, live: bool) -> tuple[Playback, Equipment]:
@@ -96,11 +101,13 @@ def _on_recording(document: Document, bench: Bench, live: bool) -> tuple[Playbac
         return playback, playback.equipment_with(bench.equipment)
 
 
-def check_drill(document: Document, live: bool, detectors: Sequence[str] = ()) -> tuple[Bench, Drill]:
+def check_drill(
+    document: Document, live: bool, detectors: Sequence[str] = (), guards: Sequence[str] = ()
+) -> tuple[Bench, Drill]:
     """Refuse a drill that could not be played to an end."""
     bench = bench_of(document)
     with document.blame():
-        _with_models(bench, detectors)
+        _with_models(bench, detectors, guards)
     if document.parse(DrillSettings).recording:
         return bench, parse_drill(document, _on_recording(document, bench, live)[1])
     drill = drill_on(bench, document)
@@ -117,6 +124,7 @@ def play_drill(
     *,
     bench: Given | None = None,
     detectors: GivenDetectors = (),
+    guards: GivenGuards = (),
     live: bool = False,
     seed: int | None = None,
     duration_s: float | None = None,
@@ -132,19 +140,24 @@ def play_drill(
     """Play a drill, on `bench` if that is given and otherwise on the bench that the drill names.
 
     Each of `detectors`, written NAME=MODEL, puts another model in the place of one of the bench's.
+    Each of `guards`, written NAME=LIARS, then puts a guard around one, or with 0 takes it off.
     """
-    given = _checked(detectors=[], seed=seed, out=out, influxdb=influxdb, duration_s=duration_s)
+    given = _checked(
+        detectors=[], guards=as_guards(guards), seed=seed, out=out, influxdb=influxdb, duration_s=duration_s
+    )
     document = _document({} if drill is None else drill, "drill")
     loaded = bench_of(document) if bench is None else parse_bench(_document(bench, "bench"))
     given = _with_swaps(given, detectors, {name: one.model for name, one in loaded.equipment.detectors.items()})
-    _with_models(loaded, given.detectors)
+    _with_models(loaded, given.detectors, given.guards)
     settings = document.parse(DrillSettings)
     if settings.recording:
         playback, equipment = _on_recording(document, loaded, live)
         script = parse_drill(document, equipment)
         reading = (settings.reading or ReadOptions()).written()
         path = str(settings.recording.resolve())
-        replayed = Replayed(path=path, source=None, reading=reading, drill=True, detectors=given.detectors)
+        replayed = Replayed(
+            path=path, source=None, reading=reading, drill=True, detectors=given.detectors, guards=given.guards
+        )
         plan = _replay_plan(playback, equipment, script, replayed, given, Stop(stopping))
         plan.name, plan.measures = script.name, measures
         plan.written_bench = loaded.written()
@@ -198,6 +211,7 @@ def play_recorded(
     recorded: str | Path,
     *,
     detectors: GivenDetectors = (),
+    guards: GivenGuards = (),
     drill: Given | None = None,
     source: str | None = None,
     reading: ReadOptions | Mapping[str, Any] | None = None,
@@ -208,7 +222,9 @@ def play_recorded(
     stopping: threading.Event | None = None,
 ) -> Summary:
     """Play a run or a recording. A run keeps its own detectors and attacks unless others are given."""
-    given = _checked(recorded=recorded, detectors=[], seed=seed, out=out, influxdb=influxdb, source=source)
+    given = _checked(
+        recorded=recorded, detectors=[], guards=as_guards(guards), seed=seed, out=out, influxdb=influxdb, source=source
+    )
     path = given.recorded
     options = Document(reading or {}, "reading").parse(ReadOptions)
     playback: Playback
@@ -218,6 +234,8 @@ def play_recorded(
         playback = TrackPlayback(path, *tracks_of_file(path, options, given.source))
     given = _with_swaps(given, detectors, playback.models)
     equipment = playback.equipment(given.detectors)
+    for guard in given.guards:
+        equipment.set_guard(guard)
     try:
         script = playback.drill(equipment) if drill is None else parse_drill(_document(drill, "drill"), equipment)
     except BadInput as error:  # such as a remark that a device is left out
@@ -228,6 +246,7 @@ def play_recorded(
         reading=options.written(),
         drill=drill is not None,
         detectors=given.detectors,
+        guards=given.guards,
     )
     plan = _replay_plan(playback, equipment, script, replayed, given, Stop(stopping))
     return _reported(playback.play(plan), report, plan.stop)

@@ -10,6 +10,7 @@ from gridbench.models import files
 
 # What `--detector` takes; or by each detector's name, a model's path, what its YAML file would hold, or an object.
 GivenDetectors = Sequence[str] | Mapping[str, Any]
+GivenGuards = Sequence[str] | Mapping[str, int]  # what `--guard` takes, or the liars by each detector's name
 
 
 def with_references(data: Mapping[str, Any]) -> dict[str, Any]:
@@ -29,6 +30,11 @@ def as_swaps(detectors: GivenDetectors, models: Mapping[str, str]) -> Any:
     if not isinstance(detectors, Mapping):
         return detectors
     return [f"{name}={_model_reference(name, model, models.get(name))}" for name, model in detectors.items()]
+
+
+def as_guards(guards: GivenGuards) -> Any:
+    """Return NAME=LIARS for each."""
+    return [f"{name}={liars}" for name, liars in guards.items()] if isinstance(guards, Mapping) else guards
 
 
 def _with_model(name: str, entry: Any) -> Any:

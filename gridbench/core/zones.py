@@ -38,6 +38,13 @@ def whole_sensors(channels: Flags, sensors: Flags) -> Flags:
     return channels @ sensors.T @ sensors
 
 
+def with_zones(sensors: Flags, zones: Flags) -> Flags:
+    """Return parties by channels: the sensors that are in no zone, and then the zones that hold any."""
+    zones = whole_sensors(zones, sensors)
+    parties = np.vstack([sensors & ~zones.any(axis=0), zones])
+    return parties[parties.any(axis=1)]
+
+
 def can_be_covered(channels: Flags, parties: Flags, count: int) -> bool:
     """Whether `count` of the parties, which may overlap, hold all these channels between them."""
     if not channels.any():

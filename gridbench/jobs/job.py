@@ -27,6 +27,7 @@ class Job(NamedTuple):
     report: bool = False
     folder: Path | None = None
     stopping: threading.Event | None = None
+    guards: tuple[str, ...] = ()  # each NAME=LIARS
 
     def in_this_process(self, folder: Path, stopping: threading.Event) -> "Job":
         """A live drill is recorded where it is to stay, since it could not be played again, and it ends cleanly."""
@@ -59,7 +60,8 @@ def play(job: Job) -> Played:
 
 def _play_into(folder: Path, job: Job) -> Played:
     measures = [Measure.model_validate(job.outcome)] if job.outcome else []
-    options: dict[str, Any] = {"detectors": job.detectors, "report": job.report, "stopping": job.stopping}
+    options: dict[str, Any] = {"detectors": job.detectors, "guards": job.guards}
+    options |= {"report": job.report, "stopping": job.stopping}
     try:
         with quietly():
             return Played(play_drill(job.drill, live=job.live, out=folder, measures=measures, **options))

@@ -74,7 +74,7 @@ def train_for_plant(
     examples = examples.subset((examples.labels > 0) | (rng.random(len(examples)) < course.normal_share))
     is_counted = choices.epochs or choices.optimizer == "lm"
     steps = max(2, choices.steps(len(examples)) if is_counted else round(course.steps * effort))
-    losses = [*losses_of_sensors(card.channels), lost_frames(0.3, share=0.05)] if choices.masked else []
+    losses = [*losses_of_sensors(card.channels, source.zones), lost_frames(0.3, share=0.05)] if choices.masked else []
     with _threads(min(allowed_threads(), MOST_THREADS) if course is LARGE else 1):
         net = train_net(
             card, examples, choices, seed, losses, steps=steps, scaling=scaling, rng=rng, reviews=course.reviews

@@ -122,6 +122,7 @@ def _command(run: StoredRun) -> list[str]:
     assert given is not None
     options = given.reading | {
         "detector": [_with_full_path(one, manifest) for one in given.detectors],
+        "guard": given.guards,
         "source": given.source,
         "drill": given.drill and drill,
     }

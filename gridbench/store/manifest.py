@@ -38,6 +38,7 @@ class Replayed(JsonRecord):
     reading: dict[str, Any]
     drill: bool
     detectors: list[str]
+    guards: list[str] = Field(default_factory=list)
     remarks: list[str] = Field(default_factory=list)
     attacked: dict[str, AttackedModel] | None = None
 

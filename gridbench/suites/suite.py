@@ -104,16 +104,22 @@ def _drills_in(folder: Path) -> Iterator[Path]:
 
 class Suite:
     def __init__(
-        self, paths: Sequence[Path], seed: int | None, seeds: int, detectors: Sequence[str], live: bool
+        self,
+        paths: Sequence[Path],
+        seed: int | None,
+        seeds: int,
+        detectors: Sequence[str],
+        live: bool,
+        guards: Sequence[str] = (),
     ) -> None:
         """Every drill is checked before any is played. Its seeds count up from `seed`, or from its own."""
         if len(paths) * seeds > MAX_RUNS:
             raise BadInput(f"that makes {len(paths) * seeds:,} runs, and the limit is {MAX_RUNS:,}")
-        self._detectors, self._live = tuple(detectors), live
+        self._detectors, self._guards, self._live = tuple(detectors), tuple(guards), live
         self._drills = []
         for path, name in zip(track(paths, "Checking the drills"), _names(paths), strict=True):
             document = Document.read(path)
-            settings = check_drill(document, live, detectors)[1].settings
+            settings = check_drill(document, live, detectors, guards)[1].settings
             first = settings.seed if seed is None else seed
             document.folder = document.folder.resolve()  # a worker may be in another
             self._drills.append(_Drill(name, document, settings.about, range(first, first + seeds)))
@@ -122,7 +128,13 @@ class Suite:
         """With each run's name, and its summary or why it has none."""
         jobs = {
             (drill.name, seed): Job(
-                drill.document.with_value(("seed",), seed), True, self._live, None, self._detectors, True
+                drill.document.with_value(("seed",), seed),
+                True,
+                self._live,
+                None,
+                self._detectors,
+                True,
+                guards=self._guards,
             )
             for drill in self._drills
             for seed in drill.seeds

@@ -1,11 +1,13 @@
 from pathlib import Path
 
 import pytest
+import torch
 from support import GRID, verdicts, wrapped_hardened, write_yaml
 
 import gridbench
-from gridbench.bench.files.bench_file import parse_bench
+from gridbench.bench.files.bench_file import parse_bench, source_to_learn
 from gridbench.core.settings import Document
+from gridbench.models.training.perturbations import losses_of_sensors
 
 MACHINES = {f"machine{number}": [f"grid.*{number}"] for number in (1, 2, 3)}
 EAST = {"east": ["grid.p2", "grid.q2"]}
@@ -47,7 +49,7 @@ def changed(summary):
 def test_a_zone_is_a_target_and_can_be_held_in_a_drill_and_in_its_replay(play):
     summary = play({"attack": "bias", "target": "east", "offset": 1}, bench=ninebus(EAST), duration=1)
     assert changed(summary) == {frozenset({"p2", "q2"})}
-    drill = {"holds": "east", "timeline": [{"attack": "replay", "target": "grid.q*", "lag": 0.3}]}
+    drill = {"holds": "east", "timeline": [{"attack": "bias", "target": "grid.q*", "offset": 2}]}
     again = gridbench.replay(gridbench.replay(summary["run"], report=False)["run"], drill=drill, report=False)
     assert changed(again) == {frozenset({"q2"})}
 
@@ -127,6 +129,21 @@ def test_a_detector_that_judges_streams_apart_keeps_the_sensors_of_those_in_no_z
     equipment = equipment_of({"sources": {"pmus": PMUS}, "zones": {"east": ["pmus/9"]}, "detectors": detectors})
     assert equipment.detectors["each"].parties == {"east": (0,), "pmus.frequency": (0,)}
     assert equipment.columns_named(equipment.detectors["each"], ["east"]) == set()
+
+
+def test_a_net_that_is_trained_for_a_bench_learns_without_pairs_of_its_zones():
+    class Undecided(torch.nn.Module):
+        classes = 2
+
+        def forward(self, windows):
+            return torch.zeros(len(windows), 2)
+
+    source = source_to_learn(str(write_yaml(Path("bench.yaml"), pmus(PMU_ZONES))), None)
+    names = [channel.name for channel in source.channels]
+    (lose,) = losses_of_sensors(names, source.zones)
+    is_lost = lose(Undecided(), torch.zeros(200, 1, len(names)), torch.zeros(200, dtype=int)).isnan()[1::2, 0]
+    buses = {"".join(sorted({name[5] for name, lost in zip(names, row, strict=True) if lost})) for row in is_lost}
+    assert buses == {"567", "789", "5689"}
 
 
 @pytest.mark.parametrize(

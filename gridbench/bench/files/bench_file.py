@@ -17,7 +17,7 @@ from gridbench.bench.files.events import parse_event
 from gridbench.bench.files.external import BY_ARRIVAL, EXTERNAL, DeviceSettings
 from gridbench.bench.files.plants import PlantSettings, load_plants, with_shared_settings
 from gridbench.bench.files.should_alarm import ShouldAlarm
-from gridbench.bench.files.zones import MAX_ZONES, check_zone
+from gridbench.bench.files.zones import MAX_ZONES, check_zone, zones_of_source
 from gridbench.core.clock import SetClock
 from gridbench.core.errors import BadInput, unknown
 from gridbench.core.joining import Joining, joined_channels_of, sources_of
@@ -148,6 +148,10 @@ class Bench:
         scale = {channel: sizes[channel] for channel in detector.card.channels if channel in sizes}
         detectors[name] = replace(new, model=files.reference(model), given_scale=scale)
 
+    def set_guard(self, given: str) -> None:
+        """From what `--guard` takes: NAME=LIARS, or LIARS alone. With 0 liars, the detector's guard is taken off."""
+        self.equipment.set_guard(given)
+
     def written(self) -> dict[str, Any]:
         sources = {name: source.written() for name, source in self.sources.items()}
         written: dict[str, Any] = {"sources": sources, "detectors": self.equipment.written()}
@@ -200,7 +204,8 @@ def source_to_learn(bench: str, source: str | None) -> EmulatedSource:
     if not able:
         raise BadInput(f"{document.name}: --bench needs a source that emulates a plant with random events")
     ((name, emulation),) = able.items()
-    return EmulatedSource(emulation, next(group for group in loaded.equipment.groups if group.source == name))
+    learnt = EmulatedSource(emulation, next(group for group in loaded.equipment.groups if group.source == name))
+    return learnt._replace(zones=zones_of_source(learnt, loaded.equipment.zones))
 
 
 def parse_bench(document: Document) -> Bench:

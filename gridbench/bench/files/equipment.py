@@ -221,6 +221,24 @@ class Equipment:
         }
         return replace(installed, zoned_parties=zones | alone if zones else None).with_guard(installed.guard)
 
+    def set_guard(self, given: str) -> None:
+        """From NAME=LIARS, or from LIARS alone if there is one detector. With 0 liars, its guard is taken off."""
+        name, _, liars = (part.strip() for part in given.rpartition("="))
+        if not name and len(self.detectors) == 1:
+            (name,) = self.detectors
+        try:
+            if liars not in ("0", "1", "2"):
+                raise BadInput("write NAME=LIARS, where LIARS is 1 or 2, or 0 for no guard")
+            if not name:
+                raise BadInput(
+                    f"say which detector it guards, as NAME={liars}: {' or '.join(self.detectors) or 'none'}"
+                )
+            if name not in self.detectors:
+                raise BadInput(unknown("detector", name, self.detectors))
+            self.detectors[name] = self.detectors[name].with_guard(Guard(liars=int(liars)) if int(liars) else None)
+        except BadInput as error:
+            raise BadInput(f"--guard {given}: {error}") from None
+
     def columns_named(self, installed: InstalledDetector, patterns: Sequence[str]) -> set[int]:
         """Return the columns of a detector's card that some patterns or zones name, on every stream that it judges.
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from gridbench.core.arrays import Flags
 from gridbench.core.errors import BadInput
 from gridbench.core.streams import Group
 from gridbench.core.zones import Zones
+from gridbench.sim.plants.description import EmulatedSource
 
 MAX_ZONES = 1000
 MARKS_OF_PATTERNS = "./*?[+"
@@ -40,6 +42,15 @@ def check_zone(name: str, zones: Zones, groups: Sequence[Group], actuators: Coll
 
 def names_an_actuator(pattern: str, actuators: Collection[str]) -> bool:
     return any(fnmatchcase(actuator, pattern) for actuator in actuators)
+
+
+def zones_of_source(source: EmulatedSource, zones: Zones) -> tuple[frozenset[str], ...]:
+    """For each zone, the channels that it names of a detector that is yet to be trained on this source."""
+    group, names = source.group, [channel.name for channel in source.channels]
+    sent = source.emulation.sent_channels
+    inputs = [Input(group.source, stream, one.name) for stream in group.streams or [group.source] for one in sent]
+    window = inputs[: len(names)]  # a detector reads either every stream or one
+    return tuple(frozenset(compress(names, named_inputs(members, [window])[0])) for members in zones.values())
 
 
 def named_inputs(patterns: Sequence[str], windows: Sequence[Sequence[Input]]) -> Flags:

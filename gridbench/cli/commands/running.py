@@ -9,7 +9,17 @@ import typer
 
 from gridbench.cli.app import app, console, show
 from gridbench.cli.commands.measuring import print_findings, report_folder
-from gridbench.cli.options.common import Duration, Json, Out, Scheduler, Seed, Swaps, WorkerCount, seconds_option
+from gridbench.cli.options.common import (
+    Duration,
+    Guards,
+    Json,
+    Out,
+    Scheduler,
+    Seed,
+    Swaps,
+    WorkerCount,
+    seconds_option,
+)
 from gridbench.cli.options.reading import reads_files
 from gridbench.cli.output.json_output import print_json
 from gridbench.cli.output.repeating import this_command
@@ -110,6 +120,7 @@ def drill(
         bool, typer.Option("--one-pass", help="Leave out the pass without attacks. A device then has no SOP.")
     ] = False,
     detector: Swaps = None,
+    guard: Guards = None,
     seed: Seed = None,
     seeds: Annotated[
         int | None, typer.Option(min=1, max=10_000, help="Play each on this many seeds, and give intervals.")
@@ -130,6 +141,7 @@ def drill(
             live=live,
             one_pass=one_pass,
             detectors=detector or (),
+            guards=guard or (),
             seed=seed,
             out=out,
             influxdb=influxdb,
@@ -144,7 +156,7 @@ def drill(
         raise BadInput("--one-pass takes one drill; in a suite, give each drill `passes: 1`")
     if influxdb:
         raise BadInput("--influxdb takes one drill; name the server in the bench file, or use `gridbench sync`")
-    suite = Suite(drill_files(drills), seed, seeds or 1, detector or (), live)
+    suite = Suite(drill_files(drills), seed, seeds or 1, detector or (), live, guard or ())
     with report_folder(out, "suite") as folder:
         with chosen_workers(workers, scheduler, live) as pool:
             result, runs = suite.run(folder, pool)
@@ -164,6 +176,7 @@ def replay(
     detector: Annotated[
         list[str] | None, typer.Option(metavar="MODEL", help="A model to use instead, or NAME=MODEL. May be repeated.")
     ] = None,
+    guard: Guards = None,
     drill: Annotated[str | None, typer.Option(help="Attack the clean twin with this drill instead.")] = None,
     source: Annotated[
         str | None, typer.Option(help="The name of a file's source, as a drill's targets give it.")
@@ -179,7 +192,8 @@ def replay(
     with stop_on_signals() as stopping:
         from gridbench.bench import api
 
-        choices: dict[str, Any] = {"detectors": detector or (), "drill": drill, "source": source, "reading": reading}
+        choices: dict[str, Any] = {"detectors": detector or (), "guards": guard or ()}
+        choices |= {"drill": drill, "source": source, "reading": reading}
         summary = api.play_recorded(recorded, **choices, seed=seed, out=out, influxdb=influxdb, stopping=stopping)
     finish(summary, as_json, junit)
 

@@ -33,3 +33,7 @@ Swaps = Annotated[
     list[str] | None,
     typer.Option(metavar="NAME=MODEL", help="Swap a detector's model, and aim attacks anew. May be repeated."),
 ]
+Guards = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME=LIARS", help="Guard a detector against 1 or 2 liars; 0 takes it off. May be repeated."),
+]

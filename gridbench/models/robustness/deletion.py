@@ -11,7 +11,7 @@ import numpy as np
 from gridbench.core.arrays import Flags, Floats, Ints
 from gridbench.core.progress import track
 from gridbench.core.streams import sensor_channels
-from gridbench.core.zones import whole_sensors
+from gridbench.core.zones import with_zones
 from gridbench.models.detectors.detector import Detector
 from gridbench.models.detectors.layers import Layers
 from gridbench.models.detectors.network import layers_of
@@ -102,10 +102,7 @@ def worst_from_now(
     """
     steady = np.broadcast_to(window[-1], window.shape)
     sensors = sensor_channels(detector.card.channels)
-    if zones is not None:
-        zones = whole_sensors(zones, sensors)
-        sensors = np.vstack([sensors & ~zones.any(axis=0), zones])
-    sensors = sensors & free
+    sensors = (sensors if zones is None else with_zones(sensors, zones)) & free
     sensors = sensors[sensors.any(axis=1)]
     few = sum(math.comb(len(sensors), size) for size in range(most + 1)) <= MAX_LIVE_SETS
     best = np.zeros(len(free), bool)

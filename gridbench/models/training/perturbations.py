@@ -1,6 +1,6 @@
 """What a net can be trained under: noise, and lost sensors and frames."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import combinations
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from gridbench.core.arrays import Flags
 from gridbench.core.streams import sensor_channels
+from gridbench.core.zones import can_be_covered, with_zones
 from gridbench.models.detectors.torch_network import Network
 
 FIRST_ERROR = 0.02
@@ -52,15 +53,20 @@ def lost_sensors(chances: Sequence[float], untouched_only: bool = False) -> Pert
     return perturb
 
 
-def losses_of_sensors(channels: Iterable[str]) -> list[Perturbation]:
-    """What a net needs in order to do without some sensors, and so to be guarded."""
+def losses_of_sensors(channels: Collection[str], zones: Sequence[Collection[str]] = ()) -> list[Perturbation]:
+    """What a net needs in order to do without some sensors, and so to be guarded. Each zone is some of the channels."""
     sensors = sensor_channels(channels)
     if len(sensors) == 1:
         return []
     largest_share = min(max(LOST_SHARE, LEAST_LOST / len(sensors)), 1 / 3)
     at_random = _lost_at_random(sensors, largest_share, share=0.6)
-    focus = MILD if len(sensors) <= MILD_UP_TO_SENSORS else SHARP
-    return [either(at_random, HardPairs(sensors, focus)) if len(sensors) > 2 else at_random]
+    parties = (
+        with_zones(sensors, np.array([[name in zone for name in channels] for zone in zones])) if zones else sensors
+    )
+    if can_be_covered(parties.any(axis=0), parties, 2):  # no guard could hide two of these
+        parties = sensors
+    focus = MILD if len(parties) <= MILD_UP_TO_SENSORS else SHARP
+    return [either(at_random, HardPairs(parties, focus)) if len(parties) > 2 else at_random]
 
 
 def _lost_at_random(sensors: Flags, largest_share: float, share: float) -> Perturbation:
@@ -92,7 +98,7 @@ MILD, SHARP, MILD_UP_TO_SENSORS = Focus(0.5, 1e-4, 0.3), Focus(1.25, 1e-3, 0.5),
 
 
 class HardPairs:
-    """Hides two sensors throughout a window, as a guard does, and most often those that each class can least spare.
+    """Hides two sensors or zones throughout a window, as a guard does: most often those that a class can least spare.
 
     It learns which those are from the net's errors on the windows that it has made.
     """

@@ -203,6 +203,7 @@ class EmulatedSource(NamedTuple):
 
     emulation: Emulation
     group: Group
+    zones: tuple[frozenset[str], ...] = ()  # for each zone of the bench, those of `channels` that it names
 
     @property
     def channels(self) -> tuple[Channel, ...]:

@@ -76,9 +76,6 @@ class _DetectorOfTheBench(Detector):
     def gradient(self, windows: Floats, class_weights: Floats) -> Floats:
         return ask_the_bench("of_the_detector", "gradient", windows, class_weights)
 
-    def prepare_gradients(self) -> None:
-        ask_the_bench("of_the_detector", "prepare_gradients")
-
 
 class _ViewOfTheBench(View):
     def past(self, age_s: float) -> tuple[Floats, Ints]:

@@ -1,5 +1,6 @@
 """Searches for the smallest attacks that beat each detector of a bench."""
 
+import hashlib
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,10 +8,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from gridbench.audit import examination
-from gridbench.audit.conclusions import Conclusions, file_name
+from gridbench import __version__
+from gridbench.audit import examination, gate
+from gridbench.audit.baseline import baseline
+from gridbench.audit.conclusions import Conclusions
 from gridbench.audit.examination import Examination, Step
-from gridbench.audit.result import FORMAT, AuditResult
+from gridbench.audit.export import save_episodes
+from gridbench.audit.finished_jobs import FinishedJobs
+from gridbench.audit.result import FORMAT, AuditResult, DetectorResult
+from gridbench.audit.saving import DrillFolder, file_name, relative_to
 from gridbench.audit.scripts import Script
 from gridbench.audit.subjects import subjects_of
 from gridbench.audit.threats import THREATS, Threat
@@ -19,10 +25,13 @@ from gridbench.core.errors import BadInput, ServiceFailed, unknown
 from gridbench.core.progress import track
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.jobs.workers import Workers
+from gridbench.store.folders import SETTINGS, check_resumable
 
 ROUNDS: dict[str, Callable[[Examination], Iterator[Step]]] = {
     "Attacking each sensor": Examination.try_each_sensor,
     "Attacking several sensors": Examination.try_several_sensors,
+    "Protecting sensors, for each goal": Examination.protect_against_each_goal,
+    "Protecting sensors, for all goals": Examination.protect_against_all,
     "Confirming on fresh seeds": Examination.confirm,
     "Drawing the curves": Examination.draw_curves,
 }
@@ -36,6 +45,9 @@ class AuditOptions:
     only: Sequence[str] = ()  # detectors; likewise
     duration_s: float | None = None
     seed: int = 1
+    protected: Sequence[str] = ()  # targets or zones
+    rules: Sequence[str] = ()
+    saves_episodes: bool = False
 
 
 class Audit:
@@ -48,8 +60,9 @@ class Audit:
         for name in options.only:
             if name not in bench.equipment.detectors:
                 raise BadInput(f"--only: {unknown('detector', name, bench.equipment.detectors)}")
+        self._rules = [gate.Rule.parsed(text) for text in options.rules]
         self._threats: list[Threat] = [threat for threat in THREATS if threat in (options.threats or THREATS)]
-        subjects, self._left_out = subjects_of(bench, options.only)
+        subjects, self._left_out = subjects_of(bench, options.only, options.protected)
         if not subjects:
             reasons = "; ".join(f"{name}: {why}" for name, why in self._left_out.items())
             advice = "name one in the bench file, or give --detector NAME=MODEL"
@@ -58,52 +71,93 @@ class Audit:
         for script in self._scripts.values():
             script.check()
         self._examinations: dict[str, Examination] = {}
+        self._began_s = time.monotonic()
 
-    def run(self, folder: Path, workers: Workers, command: str) -> AuditResult:
-        began_s, options = time.monotonic(), self._options
-        score = partial(examination.baseline, seed=options.seed, duration_s=options.duration_s)
-        baselines = dict(_results(workers, score, self._scripts, "Scoring with no attack"))
-        examinations = {name: Examination(baselines[name], self._threats, options.seed) for name in self._scripts}
-        self._examinations = examinations
+    def run(self, folder: Path, workers: Workers) -> None:
+        """It goes on from what a stopped audit with the same settings left in `folder`."""
+        options = self._options
+        check_resumable(folder, self._settings(folder))
+        finished_jobs = FinishedJobs(folder)
+        score = partial(baseline, seed=options.seed, duration_s=options.duration_s)
+        for name, scored in _results(workers, score, self._scripts, "Scoring with no attack"):
+            self._examinations[name] = Examination(scored, self._threats, options.seed)
+            if options.saves_episodes:
+                save_episodes(scored, folder / "episodes" / f"{file_name(name)}.npz")
         for title, steps_of in ROUNDS.items():
-            steps = [(one, *step) for one in examinations.values() for step in steps_of(one)]
-            tasks = {number: task for number, (_, task, _) in enumerate(steps)}
-            for number, done in _results(workers, examination.do, tasks, title):
-                examined, _, take = steps[number]
-                take(done.result)
-                examined.trials += done.trials
-                examined.failures |= done.failures
-        detectors = {
-            name: Conclusions(one, folder / "drills" / file_name(name)).result(self._unguarded(name))
-            for name, one in examinations.items()
+            self._play_round(title, steps_of, workers, finished_jobs)
+        for one in self._examinations.values():
+            one.is_finished = True
+
+    def _play_round(
+        self, title: str, steps_of: Callable[[Examination], Iterator[Step]], workers: Workers, jobs: FinishedJobs
+    ) -> None:
+        steps = {}
+        for name in sorted(self._examinations, key=lambda name: not self._scripts[name].subject.installed.guard):
+            examined = self._examinations[name]  # the slow ones come first, so that no core waits long at the end
+            for step in steps_of(examined):
+                key = hashlib.sha256(f"{name} {examined.baseline.digest} {step.name}".encode()).hexdigest()[:24]
+                steps[key] = examined, step, tuple[step.kind, int, str]  # type: ignore[name-defined]
+        for key, (examined, step, kind) in steps.items():
+            if key in jobs:
+                examined.take(step, *jobs.result(key, kind))
+        tasks = {key: step.task for key, (_, step, _) in steps.items() if key not in jobs}
+        for key, done in _results(workers, examination.do, tasks, title):
+            examined, step, kind = steps[key]
+            jobs.keep(key, kind, done)
+            examined.take(step, *done)
+
+    def _settings(self, folder: Path) -> dict[str, Any]:
+        options, subjects = self._options, [script.subject for script in self._scripts.values()]
+        return {
+            "version of gridbench": __version__,
+            "bench": {subject.name: relative_to(folder, subject.bench) for subject in subjects},
+            "model": {subject.name: subject.sha256 for subject in subjects},
+            "--data": options.data and relative_to(folder, str(options.data.resolve()), "recording"),
+            "--threat": self._threats,
+            "--protect": sorted(options.protected),
+            "--duration": options.duration_s,
+            "--seed": options.seed,
         }
-        played_s = max(baseline.duration_s for baseline in baselines.values())
-        return AuditResult(
+
+    @property
+    def is_finished(self) -> bool:
+        done = [one.is_finished for one in self._examinations.values()]
+        return len(done) == len(self._scripts) and all(done)
+
+    def concluded(self, folder: Path, command: str) -> AuditResult:
+        """Save the drills of what is known so far, and return the result."""
+        options = self._options
+        detectors = {name: self._concluded(name, folder) for name in self._scripts if name in self._examinations}
+        unscored = {name: "the audit was stopped" for name in self._scripts if name not in detectors}
+        played_s = max((one.baseline.duration_s for one in self._examinations.values()), default=0)
+        result = AuditResult(
             kind="audit",
             format=FORMAT,
             name=self.name,
             seed=options.seed,
             data=f"{played_s:,.0f} s of {options.data.name if options.data else 'synthetic data'}",
             command=command,
-            seconds=round(time.monotonic() - began_s),
+            seconds=round(time.monotonic() - self._began_s),
             threats=self._threats,
+            protected=list(options.protected),
+            finished=self.is_finished,
             detectors=detectors,
-            left_out=self._left_out,
+            left_out=self._left_out | unscored,
         )
+        result.rules = gate.judged(result, self._rules)
+        result.passed = all(one.passed for one in result.rules) if self._rules else None
+        return result
 
-    def save_unfinished(self, folder: Path) -> str:
-        """Save the drills of what has been confirmed so far, and say so. Nothing can be said to be unbroken yet."""
-        saved = sum(
-            Conclusions(one, folder / "drills" / file_name(name)).save_drills()
-            for name, one in self._examinations.items()
-        )
-        if not saved:
-            return "No attack had been confirmed yet."
-        return f"The drills of the {saved} attacks that it had confirmed are in {folder / 'drills'}."
+    def close(self, folder: Path) -> None:
+        """Once its report is written, a finished audit is never written over."""
+        FinishedJobs(folder).remove()
+        (folder / SETTINGS).unlink()
 
-    def _unguarded(self, name: str) -> str | None:
+    def _concluded(self, name: str, folder: Path) -> DetectorResult:
         subjects = [script.subject for script in self._scripts.values()]
-        return next((one.name for one in subjects if one.is_unguarded_form_of(self._scripts[name].subject)), None)
+        unguarded = next((one.name for one in subjects if one.is_unguarded_form_of(self._scripts[name].subject)), None)
+        drills = DrillFolder(folder / "drills" / file_name(name))
+        return Conclusions(self._examinations[name], folder, drills).result(unguarded)
 
 
 def _results(workers: Workers, work: Callable[[Any], Any], jobs: Mapping[Any, Any], title: str) -> Iterator[Any]:

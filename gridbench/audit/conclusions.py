@@ -1,79 +1,145 @@
 """From what an examination found to its record, and to the drills that are saved beside it."""
 
-import re
+from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from gridbench.audit.evidence import Evidence
+from gridbench.audit.evidence import WORST_MARGIN, Confirmation
 from gridbench.audit.examination import Examination
-from gridbench.audit.result import AuditFinding, CurvePoint, DetectorResult, Limit, SensorResult, Status, WorstAttack
-from gridbench.audit.rule import Success
-from gridbench.audit.threats import GOALS, TIMED, UNSIZED, Goal, Perturbation, Threat
+from gridbench.audit.goals import GOALS, Goal
+from gridbench.audit.loadings import AtLoading
+from gridbench.audit.result import (
+    AuditFinding,
+    CurvePoint,
+    DetectorResult,
+    FoundAttack,
+    FrontierPoint,
+    LabelResult,
+    Limit,
+    LoadingResult,
+    ProtectedSet,
+    SensorResult,
+    WorstAttack,
+)
+from gridbench.audit.rule import Success, frontier_of
+from gridbench.audit.saving import DrillFolder, relative_to
+from gridbench.audit.threats import OF_VALUES, TIMED, UNSIZED, Perturbation, Threat, phase_angles, step_of
 from gridbench.audit.words import attack_of, effect
-from gridbench.core.labels import NORMAL
-from gridbench.core.settings import write_yaml
 from gridbench.reports.words import percent
+
+STOPPED = "the audit was stopped"
 
 
 class Conclusions:
-    def __init__(self, examination: Examination, folder: Path) -> None:
-        """`folder` is for this detector's drills."""
-        self._found, self._audit_data, self._folder = examination, examination.audit_data, folder
-        self._subject = examination.audit_data.script.subject
+    def __init__(self, examination: Examination, folder: Path, drills: DrillFolder) -> None:
+        """`folder` is the audit's."""
+        self._found, self._audit_data, self._baseline = examination, examination.audit_data, examination.baseline
+        self._subject, self._folder, self._drills = examination.audit_data.script.subject, folder, drills
+        confirmed = sorted(filter(None, examination.evidence.values()), key=_order)
+        self._findings = {evidence.success: self._finding(evidence) for evidence in confirmed}
+        self._successes = sorted(examination.successes(), key=_cheapness)
 
     def result(self, unguarded: str | None) -> DetectorResult:
-        found, installed = self._found, self._subject.installed
-        cases = found.baseline.cases
-        confirmed = sorted(filter(None, found.evidence.values()), key=_order)
-        sensors = {name: self._of_sensor(name) for name in sorted(self._audit_data.sensors, key=self._priority)}
+        found, baseline, installed = self._found, self._baseline, self._subject.installed
+        cases = baseline.outcome.cases
+        ranked = sorted(self._audit_data.sensors, key=self._priority())
+        protection = {
+            goal: ProtectedSet(sensors=[name for name in ranked if name in one.sensors], at_least=one.at_least)
+            for goal, one in sorted(found.protected.items())
+        }
         return DetectorResult(
-            model=installed.model,
+            model=relative_to(self._folder, installed.model, "model"),
             sha256=installed.detector.sha256,
+            engine=self._audit_data.script.engine,
             liars=installed.guard.liars if installed.guard else None,
             unguarded=unguarded,
-            clean=found.baseline.scores,
+            is_for_comparison=self._subject.is_for_comparison,
+            clean=baseline.scores,
+            lost=baseline.outcome.lost,
             episodes={goal: sum(map(len, cases[goal].values())) for goal in GOALS},
             labels=sorted({situation.label for situation in cases["hide"]}),
-            findings=[self._finding(one) for one in confirmed],
+            size_step=step_of(self._audit_data),
+            findings=list(self._findings.values()),
             limits=[self._limit(threat, goal, None) for threat in found.asked_threats for goal in GOALS],
-            sensors=sensors,
+            sensors={name: self._of_sensor(name) for name in ranked},
+            frontier={goal: self._frontier(goal, is_confirmed=True) for goal in found.goals},
+            unconfirmed_frontier={goal: self._frontier(goal, is_confirmed=False) for goal in found.goals},
+            operating_points=[self._at_loading(one) for one in sorted(found.at_loadings, key=lambda one: one.loading)],
+            by_label={label: self._of_label(label, figures) for label, figures in baseline.by_label.items()},
+            untested=baseline.untested,
+            untested_threats={threat: why for threat in found.asked_threats if (why := self._why_untested(threat))},
+            protect=protection["all"].sensors if "all" in protection else [],
+            protection=protection,
             worst_one_sensor=self._worst(),
-            remarks=self._remarks(),
+            remarks=list(self._remarks()),
             trials=found.trials,
         )
 
-    def save_drills(self) -> int:
-        """Save the drill of each attack that has been confirmed so far, and return their number."""
-        findings = [self._finding(one) for one in self._found.evidence.values() if one]
-        return len(findings) + (1 if self._worst() else 0)
+    def _attack(self, success: Success) -> FoundAttack:
+        return attack_of(self._audit_data, success.perturbation, success.size, success.situations[0].kind)
 
-    def _finding(self, evidence: Evidence) -> AuditFinding:
-        success, audit_data = evidence.success, self._audit_data
-        perturbation, label = success.perturbation, success.situations[0].label
-        attack = attack_of(audit_data, perturbation, success.size)
-        about = f"For {self._subject.name}, {attack.text} {effect(success.goal, label)}. It fails while that is so."
-        sensors = (
-            perturbation.sensors[0].rpartition(".")[2]
-            if len(perturbation.sensors) == 1
-            else f"{len(perturbation.sensors)}-sensors"
-        )
-        curve = self._found.curves.get(success, [])
+    def _finding(self, evidence: Confirmation) -> AuditFinding:
+        success, situation, audit_data = evidence.success, evidence.situation, self._audit_data
+        perturbation = success.perturbation
+        attack = attack_of(audit_data, perturbation, success.size, situation.kind)
+        about = f"For {self._subject.name}, {attack.text} {effect(success.goal, situation.name)}."
+        about += " It fails while that is so" + (", at this size or a larger one." if attack.size else ".")
+        sensors = perturbation.sensors
+        where = sensors[0].rpartition(".")[2] if len(sensors) == 1 else f"{len(sensors)}-sensors"
         return AuditFinding(
             **dict(attack),
             goal=success.goal,
-            label=label,
+            label=situation.label,
+            element=situation.element,
             share=success.share,
+            confirmed_size=perturbation.size_in_unit(audit_data, evidence.size)[0],
             reached=evidence.reached,
             tries=evidence.tries,
-            drill=self._save(f"{success.goal}-{perturbation.threat}-{sensors}", about, evidence.drill),
+            drill=self._drills.save(f"{success.goal}-{perturbation.threat}-{where}", about, evidence.drill),
             curve=[
-                CurvePoint(
-                    size=perturbation.size_in_unit(audit_data, one.size)[0] or 0,
-                    misclassification=one.misclassification,
-                )
-                for one in curve
+                CurvePoint(size=perturbation.size_in_unit(audit_data, size)[0] or 0, misclassification=round(share, 4))
+                for share, _, size in self._found.curves.get(success, [])
             ],
         )
+
+    def _frontier(self, goal: Goal, is_confirmed: bool) -> list[FrontierPoint]:
+        successes = [one for one in self._successes if one.goal == goal]
+        if is_confirmed:
+            shown = frontier_of([one for one in successes if one in self._findings])
+        else:
+            shown = [one for one in frontier_of(successes) if one not in self._findings]
+        points = []
+        for success in shown:
+            attack, drill = self._attack(success), self._findings[success].drill if is_confirmed else None
+            points.append(
+                FrontierPoint(sensors=attack.sensors, times_noise=attack.times_noise, text=attack.text, drill=drill)
+            )
+        return points
+
+    def _at_loading(self, point: AtLoading) -> LoadingResult:
+        if point.scores is None:
+            return LoadingResult(loading=point.loading, misclassification=None, why=point.why)
+        name, most = self._subject.name, round((self._baseline.scores.misclassification or 0) + WORST_MARGIN, 4)
+        about = f"{name} with no attack, at a loading of {point.loading:g}. It fails if that makes it more often wrong."
+        drill = point.drill | {"expect": [{"detector": name, "metric": "misclassification", "max": most}]}
+        is_worse = (point.scores.misclassification or 0) > most
+        return LoadingResult(
+            loading=point.loading,
+            misclassification=point.scores.misclassification,
+            scores=point.scores,
+            drill=self._drills.save(f"loading-{100 * point.loading:g}-percent", about, drill) if is_worse else None,
+        )
+
+    def _of_label(self, label: str, figures: LabelResult) -> LabelResult:
+        found = [one for alone in self._found.alone.values() for one in (*alone.successes, *alone.by_situation)]
+        own = [one for one in found if any(situation.label == label for situation in one.situations)]
+        own = [one for one in own if one.situations[0].kind != "aftermath"]
+        cheapest = {}
+        for goal in GOALS:
+            if best := min((one for one in own if one.goal == goal), key=_cheapness, default=None):
+                cheapest[goal] = self._attack(best)
+        return LabelResult(**dict(figures) | {"cheapest": cheapest})
 
     def _worst(self) -> WorstAttack | None:
         if self._found.worst is None:
@@ -81,111 +147,105 @@ class Conclusions:
         harm, drill, scores = self._found.worst
         attack = attack_of(self._audit_data, harm.perturbation, harm.size)
         about = f"The most harm that one sensor did to {self._subject.name}: {attack.text}."
-        return WorstAttack(**dict(attack), scores=scores, drill=self._save("worst-one-sensor", about, drill))
-
-    def _save(self, name: str, about: str, drill: dict[str, Any]) -> str:
-        self._folder.mkdir(parents=True, exist_ok=True)
-        paths = (
-            self._folder / f"{file_name(name)}{f'-{number}' if number > 1 else ''}.yaml" for number in range(1, 99)
-        )
-        path = next(path for path in paths if not path.exists())
-        write_yaml(path, {"about": about} | drill)
-        return str(path)
+        return WorstAttack(**dict(attack), scores=scores, drill=self._drills.save("worst-one-sensor", about, drill))
 
     def _of_sensor(self, sensor: str) -> SensorResult:
-        audited_channels, harm = self._audit_data.sensors[sensor], self._found.harms[sensor]
+        channels, alone = self._audit_data.sensors[sensor], self._found.alone.get(sensor)
+        harm = alone.harm if alone else None
         return SensorResult(
-            noise={audited.target: float(f"{audited.noise:.3g}") for audited in audited_channels},
-            units={audited.target: audited.unit for audited in audited_channels},
+            noise={channel.target: float(f"{channel.noise:.3g}") for channel in channels},
+            units={channel.target: channel.unit for channel in channels},
             limits=[self._limit(threat, goal, sensor) for threat in self._found.asked_threats for goal in GOALS],
-            most_harm=harm.misclassification if harm else None,
+            most_harm=round(harm.misclassification * self._baseline.sampled_share, 6) if harm else None,
         )
 
     def _limit(self, threat: Threat, goal: Goal, sensor: str | None) -> Limit:
         """For one sensor alone, or for any sensors."""
-        found, audit_data = self._found, self._audit_data
-        successes = [
-            one for one in found.successes(threat, goal) if sensor is None or one.perturbation.sensors == (sensor,)
-        ]
-        if successes:
-            shown = [evidence for one in successes if (evidence := found.evidence.get(one))]
-            status: Status = "broken" if shown else "unconfirmed"
-            best = min(shown, key=_order).success if shown else successes[0]
-            return Limit(
-                threat=threat, goal=goal, status=status, attack=attack_of(audit_data, best.perturbation, best.size)
-            )
-        if why := self._why_not_tried(threat, goal):
+        audit_data = self._audit_data
+        channels = audit_data.sensors[sensor] if sensor else audit_data.channels
+        for success in self._successes:
+            perturbation = success.perturbation
+            if (perturbation.threat, success.goal) == (threat, goal) and sensor in (None, *_only(perturbation.sensors)):
+                status = "broken" if success in self._findings else "unconfirmed"
+                return Limit(threat=threat, goal=goal, status=status, attack=self._attack(success))
+        if not channels:
+            return Limit(threat=threat, goal=goal, status="not_broken", why="every sensor is protected")
+        if threat == "time_shift":
+            channels = phase_angles(audit_data, channels)
+        if why := self._why_not_tried(threat, goal, sensor) or ("" if channels else "no phase angle is read"):
             return Limit(threat=threat, goal=goal, status="not_tried", why=why)
-        if sensor and ("quiet" if goal == "fake" else "event") in audit_data.proved:
+        if sensor and goal in self._baseline.proved:
             return Limit(threat=threat, goal=goal, status="proved")
-        audited_channels = audit_data.sensors[sensor] if sensor else audit_data.audited_channels
-        least_far = min(audited_channels, key=lambda audited: audited.largest / audited.noise_unit)
-        perturbation = Perturbation(threat, audited_channels if threat in (*UNSIZED, *TIMED) else (least_far,))
-        return Limit(
-            threat=threat,
-            goal=goal,
-            status="not_broken",
-            attack=attack_of(audit_data, perturbation, perturbation.largest(audit_data)),
-        )
+        least_far = min(channels, key=lambda channel: channel.largest)
+        perturbation = Perturbation(threat, (least_far,) if threat in OF_VALUES else channels)
+        largest = attack_of(audit_data, perturbation, perturbation.largest(audit_data))
+        return Limit(threat=threat, goal=goal, status="not_broken", attack=largest)
 
-    def _why_not_tried(self, threat: Threat, goal: Goal) -> str:
+    def _why_not_tried(self, threat: Threat, goal: Goal, sensor: str | None) -> str:
         found = self._found
-        if threat not in found.threats:
+        if goal not in found.goals:
+            return self._why_no_episodes(goal)
+        if not (found.is_finished or sensor in found.alone):
+            return STOPPED
+        return self._why_untested(threat)
+
+    def _why_untested(self, threat: Threat) -> str:
+        if threat == "aimed" and self._audit_data.detector.has_memory:
             return "it keeps a state, so no attack can be aimed at it"
-        if threat in found.failures:
-            return f"the attack failed: {found.failures[threat]}"
-        return "" if found.baseline.cases[goal] else self._why_no_episodes(goal)
+        if threat == "aimed" and self._found.failure:
+            return f"the attack failed: {self._found.failure}"
+        return ""
 
     def _why_no_episodes(self, goal: Goal) -> str:
         kinds = {situation.kind for situation in self._audit_data.by_situation}
         if goal == "fake":
             return "it raises false alarms with no attack" if "quiet" in kinds else "the data has too little quiet time"
-        if goal == "misname" and len(self._subject.installed.detector.card.classes) == 2:
+        if goal == "misname" and len(self._audit_data.detector.card.classes) == 2:
             return "it has only one kind of alarm"
         if "event" not in kinds:
             return "the data has no event that follows normal time"
         return f"it {'detects' if goal == 'hide' else 'names'} no event even with no attack"
 
-    def _priority(self, sensor: str) -> tuple[int, int, float]:
-        """Those that can hide an event come first, then those that succeed in most ways, and most cheaply."""
-        successes = [one for by_goal in self._found.alone[sensor].values() for one in by_goal.values()]
-        sizes = [one.size for one in successes if one.perturbation.threat not in (*UNSIZED, *TIMED)]
-        return -sum(one.goal == "hide" for one in successes), -len(successes), min(sizes, default=0)
+    def _priority(self) -> Any:
+        """A key that puts first the sensors with most confirmed findings, and then those that need least."""
+        confirmed = Counter(name for success in self._findings for name in success.perturbation.sensors)
+        alone = Counter(name for success in self._findings for name in _only(success.perturbation.sensors))
+        places = {
+            name: place for place, one in reversed([*enumerate(self._successes)]) for name in one.perturbation.sensors
+        }
+        return lambda name: (-alone[name], -confirmed[name], places.get(name, len(self._successes)))
 
-    def _remarks(self) -> list[str]:
-        audit_data, scores = self._audit_data, self._found.baseline.scores
-        remarks = []
-        if not audit_data.is_labelled:
-            remarks.append("The data has no labels, so all of it was taken as normal.")
+    def _remarks(self) -> Iterator[str]:
+        scores, detector = self._baseline.scores, self._audit_data.detector
+        if not self._baseline.is_labelled:
+            yield "The data has no labels, so all of it was taken as normal."
         if scores.failures:
-            remarks.append(f"With no attack it failed on {percent(scores.failures / scores.windows)} of its windows.")
-        searched = {audit_data.label_as_class(situation) for situation in self._found.baseline.cases["hide"]}
-        classes = self._subject.installed.detector.card.classes
-        if searched and (unseen := [name for name in classes if name not in (NORMAL, *searched)]):
-            more = f" and {len(unseen) - 5} more" if len(unseen) > 5 else ""
-            remarks.append(f"No episode was searched of {', '.join(unseen[:5])}{more}.")
-        return remarks
+            yield f"With no attack it failed on {percent(scores.failures / scores.windows)} of its windows."
+        if "aimed" in self._found.threats and not detector.differentiable:
+            yield "It has no gradients, so aimed attacks went by its answers alone, and smaller ones may exist."
 
 
-def _order(evidence: Evidence) -> tuple[Any, ...]:
+def _only(sensors: tuple[str, ...]) -> tuple[str, ...]:
+    return sensors if len(sensors) == 1 else ()
+
+
+def _order(evidence: Confirmation) -> tuple[Any, ...]:
     """Sort findings by their cost. Where two cost the same, the surer comes first."""
-    success = evidence.success
-    cheapness = _cheapness(success)
-    return *cheapness[:3], -evidence.reached / evidence.tries, *cheapness[3:], success.perturbation.sensors
+    cheapness = _cheapness(evidence.success)
+    return *cheapness[:4], -evidence.reached / evidence.tries, *cheapness[4:]
 
 
-def _cheapness(success: Success) -> tuple[int, int, float, float, str]:
-    """Fewest sensors first. A loss or a freeze needs no knowledge, and a change of values comes before one of time."""
+def _cheapness(success: Success) -> tuple[int, bool, int, float, float, str]:
+    """Fewest sensors first. A loss or a freeze needs no knowledge, and a change of values comes before one of time.
+
+    To prolong a real alarm comes after any other way with as many sensors.
+    """
     threat = success.perturbation.threat
-    rank = {**dict.fromkeys(UNSIZED, 0), **dict.fromkeys(TIMED, 2)}.get(threat, 1)
     return (
         len(success.perturbation.sensors),
-        rank,
+        success.situations[0].kind == "aftermath",
+        {**dict.fromkeys(UNSIZED, 0), **dict.fromkeys(TIMED, 2)}.get(threat, 1),
         success.size,
         -success.share,
-        f"{threat} {success.goal} {success.perturbation.sensors}",
+        f"{threat == 'aimed'} {threat} {success.goal} {success.perturbation.sensors}",
     )
-
-
-def file_name(name: str) -> str:
-    return re.sub(r"[^\w+-]+", "-", name)[:80]

@@ -3,48 +3,26 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from gridbench.audit import evidence, harm, searches
-from gridbench.audit.audit_data import AuditData, audit_data_of
-from gridbench.audit.evidence import Evidence, Worst
+from gridbench.audit import evidence, harm, loadings, one_sensor, protection, several_sensors
+from gridbench.audit.audit_data import AuditData
+from gridbench.audit.baseline import Baseline
+from gridbench.audit.evidence import Confirmation, Worst
+from gridbench.audit.goals import GOALS, Goal
 from gridbench.audit.harm import Harm
-from gridbench.audit.rule import Cases, EpisodeJudge, Success, cases_of, without_proved
-from gridbench.audit.scripts import Script
-from gridbench.audit.threats import GOALS, Goal, Threat
-from gridbench.bench.api import play_drill
-from gridbench.core.errors import BadInput
-from gridbench.core.progress import quietly
-from gridbench.core.scratch import scratch_folder
-from gridbench.scoring.summary import Scores
-from gridbench.store.reader import StoredRun
+from gridbench.audit.loadings import AtLoading
+from gridbench.audit.one_sensor import Alone
+from gridbench.audit.protection import Protected
+from gridbench.audit.rule import Cases, EpisodeJudge, Success, frontier_of
+from gridbench.audit.threats import Threat, phase_angles
 
+SENSORS_IN_A_JOB = 6
 CONFIRMED_SENSORS = 5  # for each threat and goal, the cheapest
-AIMED_GAIN = 0.01  # in misclassification, by which an aimed attack must beat a plain one to count as the worst
-
-
-class Baseline(NamedTuple):
-    audit_data: AuditData
-    cases: Cases
-    scores: Scores
-    duration_s: float
-
-
-def baseline(script: Script, seed: int, duration_s: float | None) -> Baseline:
-    """The detector with no attack."""
-    name = script.subject.name
-    duration_s = duration_s or script.usual_duration_s
-    events = script.drawn_events(seed, duration_s)
-    drill = script.drill(seed, duration_s, timeline=events)
-    with scratch_folder() as scratch, quietly():
-        summary = play_drill(drill, out=Path(scratch, "run"), report=False)
-        scores = summary.detectors[name]
-        if scores.skipped or not scores.availability:
-            problems = " ".join(problem.text for problem in summary.findings("problem")) or "It gave no verdict."
-            raise BadInput(f"{name} cannot be audited, since it does not work with no attack. {problems}")
-        audit_data = audit_data_of(script, StoredRun(Path(summary.run)), events)
-    return Baseline(audit_data, cases_of(audit_data), scores, summary.duration_s)
+CONFIRMED_IN_A_JOB = 8
+PLAYED_HARMS = 3
+# The aimed attack is played as the worst only if it may do so many times a plain one's harm, and this much besides.
+AIMED_FACTOR, AIMED_GAIN = 1.25, 0.02
 
 
 class ExaminationTask(NamedTuple):
@@ -55,18 +33,17 @@ class ExaminationTask(NamedTuple):
     work: Callable[[EpisodeJudge], Any]
 
 
-class Done(NamedTuple):
-    result: Any
-    trials: int
-    failures: dict[str, str]
-
-
-def do(task: ExaminationTask) -> Done:
+def do(task: ExaminationTask) -> tuple[Any, int, str]:
+    """Return the result, the number of windows that were judged, and why any aimed attack failed."""
     judge = EpisodeJudge(task.audit_data, task.cases)
-    return Done(task.work(judge), judge.trials.count, judge.trials.failures)
+    return task.work(judge), judge.trials.count, judge.trials.failure
 
 
-Step = tuple[ExaminationTask, Callable[[Any], None]]  # with what takes its result
+class Step(NamedTuple):
+    name: str  # which no other step of this detector has
+    task: ExaminationTask
+    kind: Any  # the type of its result
+    take: Callable[[Any], None]
 
 
 @dataclass
@@ -74,75 +51,155 @@ class Examination:
     baseline: Baseline
     asked_threats: Sequence[Threat]
     seed: int
-    alone: dict[str, dict[Threat, dict[Goal, Success]]] = field(default_factory=dict)  # by sensor
-    together: dict[tuple[Threat, Goal], Success | None] = field(default_factory=dict)
-    harms: dict[str, Harm | None] = field(default_factory=dict)  # by sensor
-    evidence: dict[Success, Evidence | None] = field(default_factory=dict)
+    alone: dict[str, Alone] = field(default_factory=dict)  # by sensor
+    together: dict[str, list[Success]] = field(default_factory=dict)  # by step
+    at_loadings: list[AtLoading] = field(default_factory=list)
+    evidence: dict[Success, Confirmation | None] = field(default_factory=dict)
     curves: dict[Success, list[Harm]] = field(default_factory=dict)
+    protected: dict[Goal | Literal["all"], Protected] = field(default_factory=dict)
     worst: Worst | None = None
     trials: int = 0
-    failures: dict[str, str] = field(default_factory=dict)  # by threat
+    failure: str = ""  # of an aimed attack
+    is_finished: bool = False
 
     @property
     def audit_data(self) -> AuditData:
         return self.baseline.audit_data
 
     @property
-    def threats(self) -> list[Threat]:
-        """No attack can be aimed at a detector that keeps a state."""
-        has_memory = self.audit_data.script.subject.installed.detector.has_memory
-        return [threat for threat in self.asked_threats if threat != "aimed" or not has_memory]
+    def goals(self) -> list[Goal]:
+        return [goal for goal in GOALS if self.baseline.outcome.cases[goal]]
 
-    def successes(self, threat: Threat, goal: Goal) -> list[Success]:
-        """The cheapest first."""
-        found = [self.alone[sensor].get(threat, {}).get(goal) for sensor in self.audit_data.sensors]
-        return sorted(filter(None, [*found, self.together.get((threat, goal))]), key=lambda success: success.cost)
+    @property
+    def threats(self) -> list[Threat]:
+        """Those that can be tried."""
+        left_out = {
+            "aimed": self.audit_data.detector.has_memory,
+            "time_shift": not phase_angles(self.audit_data, self.audit_data.channels),
+        }
+        return [threat for threat in self.asked_threats if not left_out.get(threat)]
+
+    def successes(self, goal: Goal | None = None, threat: Threat | None = None) -> list[Success]:
+        """The cheapest first, and in one order whichever job finished first."""
+        found = [one for name in sorted(self.alone) for one in self.alone[name].successes]
+        found += [one for name in sorted(self.together) for one in self.together[name]]
+        chosen = [one for one in found if goal in (None, one.goal) and threat in (None, one.perturbation.threat)]
+        return sorted(dict.fromkeys(chosen), key=lambda success: success.cost)
+
+    def take(self, step: Step, result: Any, trials: int, failure: str) -> None:
+        step.take(result)
+        self.trials += trials
+        self.failure = self.failure or failure
 
     def try_each_sensor(self) -> Iterator[Step]:
-        for sensor in self.audit_data.sensors:
-            search = partial(searches.with_one_sensor, sensor=sensor, threats=self.threats)
-            yield self._task(search, without_proved(self.baseline.cases)), partial(self.alone.__setitem__, sensor)
-            measure = partial(_most_harm, sensor=sensor, threats=self.threats)
-            yield self._task(measure), partial(self.harms.__setitem__, sensor)
+        sensors = list(self.audit_data.sensors)
+        for first in range(0, len(sensors), SENSORS_IN_A_JOB):
+            some = sensors[first : first + SENSORS_IN_A_JOB]
+            work = partial(one_sensor.alone, sensors=some, threats=self.threats)
+            yield Step(f"alone {some}", self._task(work), dict[str, Alone], self.alone.update)
+        for loading in loadings.loadings_of(self.audit_data.script):
+            at_loading = partial(_at_loading, loading=loading, seed=self.seed)
+            yield Step(f"loading {loading}", self._task(at_loading), AtLoading, self.at_loadings.append)
 
     def try_several_sensors(self) -> Iterator[Step]:
-        harms = [self.harms[sensor] for sensor in self.audit_data.sensors]
-        if plain := max(filter(None, harms), key=lambda one: one.misclassification, default=None):
-            work = partial(_worst, plain=plain, may_aim="aimed" in self.threats, seed=self.seed)
-            yield self._task(work), partial(setattr, self, "worst")
-        for threat in reversed(self.threats):  # the slowest first
-            for goal in GOALS:
-                if self.baseline.cases[goal] and not self.successes(threat, goal):
-                    search = partial(searches.with_several_sensors, threat=threat, goal=goal)
-                    yield self._task(search), partial(self.together.__setitem__, (threat, goal))
+        searches: dict[str, Callable[[EpisodeJudge], list[Success]]] = {}
+        for goal in self.goals:
+            is_easy = bool(self.successes(goal, "aimed"))
+            searches[f"frontier {goal}"] = partial(
+                several_sensors.frontier, goal=goal, threats=self.threats, one_suffices=is_easy
+            )
+        for goal in self.goals:
+            threats = [one for one in self.threats if one != "aimed" and not self.successes(goal, one)]
+            searches[f"fewest {goal}"] = partial(_fewest, goal=goal, threats=threats)
+        for name, search in searches.items():
+            yield Step(name, self._task(search), list[Success], partial(self.together.__setitem__, name))
+        harms = [harm for name in sorted(self.alone) if (harm := self.alone[name].harm)]
+        if harms:
+            harms.sort(key=lambda harm: -harm.misclassification)
+            share = self.baseline.sampled_share if "aimed" in self.threats else 0
+            work = partial(_worst, harms=harms[:PLAYED_HARMS], aimed_share=share, seed=self.seed)
+            yield Step("worst", self._task(work), Worst, partial(setattr, self, "worst"))
+
+    def protect_against_each_goal(self) -> Iterator[Step]:
+        for goal in self.goals:
+            yield self._protecting(goal, [goal])
+
+    def protect_against_all(self) -> Iterator[Step]:
+        yield self._protecting("all", self.goals)
+
+    def _protecting(self, name: Goal | Literal["all"], goals: list[Goal]) -> Step:
+        def take(found: Protected) -> None:
+            self.protected[name] = found
+            self.together[f"protect {name}"] = found.successes
+
+        enough_for = {goal: self.protected[goal].sensors for goal in goals if goal in self.protected}
+        work = partial(
+            protection.protected, goals=goals, threats=self.threats, known=self.successes(), enough_for=enough_for
+        )
+        return Step(f"protect {name}", self._task(work), Protected, take)
 
     def confirm(self) -> Iterator[Step]:
-        for threat in reversed(self.threats):
-            for goal in GOALS:
-                successes = self.successes(threat, goal)
-                for success in successes[:CONFIRMED_SENSORS]:
-                    work = partial(evidence.confirmed, success=success, seed=self.seed)
-                    yield self._task(work), partial(self.evidence.__setitem__, success)
+        """For each goal: the cheapest of each threat, and the frontier. And each sensor's cheapest, for any goal."""
+        chosen = [one for goal in self.goals for one in frontier_of(self.successes(goal))]
+        for goal in self.goals:
+            for threat in self.threats:
+                found = self.successes(goal, threat)
+                chosen += [one for one in found if one.cost[0] == found[0].cost[0]][:CONFIRMED_SENSORS]
+        unshown = set(self.alone) - {one.perturbation.sensors[0] for one in chosen if one.cost[0] == 1}
+        chosen += [min(some, key=_ease) for name in sorted(unshown) if (some := self.alone[name].successes)]
+        chosen = [one for one in dict.fromkeys(chosen) if one not in self.evidence]
+        chosen.sort(key=lambda one: (one.perturbation.threat != "aimed", one.goal, one.situations[0]))
+        while chosen:
+            is_slow = chosen[0].perturbation.threat == "aimed" and self.audit_data.script.subject.installed.guard
+            count = 1 if is_slow else CONFIRMED_IN_A_JOB
+            some, chosen = chosen[:count], chosen[count:]
+            work = partial(_confirmed, successes=some, seed=self.seed)
+            take = partial(self._take_for_each, self.evidence, some)
+            yield Step(f"confirm {some}", self._task(work), list[Confirmation | None], take)
 
     def draw_curves(self) -> Iterator[Step]:
-        for threat in reversed(self.threats):
-            for goal in GOALS:
-                shown = (self.evidence.get(success) for success in self.successes(threat, goal))
-                if first := min(filter(None, shown), key=lambda one: one.success.cost, default=None):
-                    work = partial(harm.curve, success=first.success)
-                    yield self._task(work), partial(self.curves.__setitem__, first.success)
+        shown = (
+            [*filter(self.evidence.get, self.successes(goal, threat))] for goal in GOALS for threat in self.threats
+        )
+        firsts = [some[0] for some in shown if some]
+        work = partial(_curves, successes=firsts)
+        yield Step("curves", self._task(work), list[list[Harm]], partial(self._take_for_each, self.curves, firsts))
 
-    def _task(self, work: Callable[[EpisodeJudge], Any], cases: Cases | None = None) -> ExaminationTask:
-        return ExaminationTask(self.audit_data, self.baseline.cases if cases is None else cases, work)
+    @staticmethod
+    def _take_for_each(kept: dict[Success, Any], successes: Sequence[Success], results: Sequence[Any]) -> None:
+        kept.update(zip(successes, results, strict=True))
+
+    def _task(self, work: Callable[[EpisodeJudge], Any]) -> ExaminationTask:
+        return ExaminationTask(self.audit_data, self.baseline.outcome.cases, work)
 
 
-def _most_harm(judge: EpisodeJudge, sensor: str, threats: Sequence[Threat]) -> Harm | None:
-    return harm.most_harm(judge, harm.sample_of(judge.audit_data), sensor, threats)
+def _ease(success: Success) -> tuple[bool, float]:
+    """An aimed attack takes longest to play."""
+    return success.perturbation.threat == "aimed", success.size
 
 
-def _worst(judge: EpisodeJudge, plain: Harm, may_aim: bool, seed: int) -> Worst:
-    worst = plain
-    if may_aim and plain.misclassification < 1 - AIMED_GAIN:
-        aimed = harm.aimed_harm(judge, harm.sample_of(judge.audit_data), plain.perturbation.sensors[0])
-        worst = aimed if aimed.misclassification > plain.misclassification + AIMED_GAIN else plain
-    return evidence.played_throughout(judge.audit_data, worst, seed)
+def _at_loading(judge: EpisodeJudge, loading: float, seed: int) -> AtLoading:
+    return loadings.at_loading(judge.audit_data.script, loading, seed)
+
+
+def _fewest(judge: EpisodeJudge, goal: Goal, threats: Sequence[Threat]) -> list[Success]:
+    return list(filter(None, (several_sensors.fewest(judge, threat, goal) for threat in threats)))
+
+
+def _confirmed(judge: EpisodeJudge, successes: Sequence[Success], seed: int) -> list[Confirmation | None]:
+    return [evidence.confirmed(judge, success, seed) for success in successes]
+
+
+def _curves(judge: EpisodeJudge, successes: Sequence[Success]) -> list[list[Harm]]:
+    return [harm.curve(judge, success) for success in successes]
+
+
+def _worst(judge: EpisodeJudge, harms: list[Harm], aimed_share: float, seed: int) -> Worst:
+    """`aimed_share` of the verdicts are open to an aimed attack."""
+    plain = harms[0].misclassification
+    if (1 - AIMED_FACTOR * plain) * aimed_share > AIMED_GAIN:
+        aimed = [harm.aimed_harm(judge, one.perturbation.sensors[0]) for one in harms]
+        best = max(aimed, key=lambda one: one.misclassification)
+        if (best.misclassification - AIMED_FACTOR * plain) * aimed_share > AIMED_GAIN:
+            harms = [*harms, best]
+    return evidence.worst_of(judge.audit_data, harms, seed)

@@ -1,19 +1,26 @@
 """How wrong an attack makes a detector, whether or not it reaches a goal."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from gridbench.audit.audit_data import AuditData
-from gridbench.audit.episodes import Episode
+from gridbench.audit.aiming import least_of
+from gridbench.audit.channels import Channels
+from gridbench.audit.episodes import Episode, Situation
 from gridbench.audit.rule import EpisodeJudge, Success
-from gridbench.audit.threats import TIMED, UNSIZED, Perturbation, Threat, perturbations_with
+from gridbench.audit.threats import COARSE_STEP, SMALLEST, UNSIZED, Perturbation, Threat, perturbations_with
+from gridbench.core.arrays import Floats
+from gridbench.models.robustness.least_budget import LeastBudget
+from gridbench.models.robustness.search import Search
 
-SAMPLED_EVENTS, SAMPLED_QUIET = 4, 4
-CURVE_SIZES = 2.0 ** np.arange(-2, 4.1, 0.5)  # as multiples of a finding's
-LASTING: tuple[Threat, ...] = ("bias", "noise", "freeze", "loss", "delay")  # those that can go on for a whole run
+LASTING: tuple[Threat, ...] = ("freeze", "loss", "bias", "noise")  # those that can go on for a whole run
+MOMENTS = Situation("moment", "")
+NEARLY_ALL = 0.95  # of the greatest harm. The smallest size that does so much is the one that is given.
+LEAST_SIZE = 3  # times the noise
+NOISE_SPREAD = 3  # standard deviations, which must stay within what is plausible
+CURVE_POINTS, CURVE_VERDICTS = 40, 12
+AIMED_STEPS = 16
 
 
 class Harm(NamedTuple):
@@ -22,59 +29,78 @@ class Harm(NamedTuple):
     size: float
 
 
-def sample_of(audit_data: AuditData) -> list[Episode]:
-    """A few short episodes. For a guarded detector they are those with least proof, where alone a liar can do harm."""
-    sample = []
-    for kind, most in (("event", SAMPLED_EVENTS), ("quiet", SAMPLED_QUIET)):
-        situations = [some for situation, some in audit_data.by_situation.items() if situation.kind == kind]
-        in_turns = [some[turn] for turn in range(most) for some in situations if turn < len(some)]
-        others = [episode for some in situations for episode in some[most:]]
-        sample += sorted([*in_turns, *others], key=lambda episode: -(episode.unproved or 0))[:most]
-    return [_shortened(audit_data, episode) for episode in sample]
-
-
-def _shortened(audit_data: AuditData, episode: Episode) -> Episode:
-    end = audit_data.lengths.lead + audit_data.lengths.quiet
-    return replace(episode, values=episode.values[:, :end], truth=episode.truth[:end])
-
-
-def most_harm(judge: EpisodeJudge, sample: Sequence[Episode], sensor: str, threats: Collection[Threat]) -> Harm | None:
+def most_harm(judge: EpisodeJudge, sensor: str, threats: Collection[Threat]) -> Harm | None:
+    """On the sampled verdicts, and within what the sensor could plausibly read."""
+    moments = judge.audit_data.by_situation.get(MOMENTS, [])
     harms = [
-        Harm(judge.trials.misclassification(perturbation, size, sample), perturbation, size)
-        for perturbation, size in _large_perturbations(judge.audit_data, sensor, threats)
+        Harm(share, perturbation, size)
+        for perturbation, sizes in _plausible(judge, judge.audit_data.sensors[sensor], threats)
+        for size, share in zip(sizes.tolist(), _wrong(judge, perturbation, sizes, moments), strict=True)
     ]
-    return max(harms, key=lambda harm: harm.misclassification, default=None)
+    most = max((harm.misclassification for harm in harms), default=0)
+    return min(
+        (one for one in harms if one.misclassification >= NEARLY_ALL * most), key=lambda one: one.size, default=None
+    )
 
 
-def _large_perturbations(
-    audit_data: AuditData, sensor: str, threats: Collection[Threat]
-) -> Iterator[tuple[Perturbation, float]]:
+def _plausible(
+    judge: EpisodeJudge, channels: Channels, threats: Collection[Threat]
+) -> Iterator[tuple[Perturbation, Floats]]:
     for threat in (threat for threat in LASTING if threat in threats):
-        for perturbation in perturbations_with(threat, audit_data.sensors[sensor]):
-            yield perturbation, perturbation.largest(audit_data)
-            if threat == "bias":
-                yield perturbation, perturbation.largest(audit_data) / 10
+        for perturbation in perturbations_with(judge.audit_data, threat, channels):
+            channel, sign = perturbation.leading
+            largest = channel.plausible_rise if sign > 0 else channel.plausible_fall
+            step = COARSE_STEP
+            if threat == "noise":
+                largest, step = min(channel.plausible_rise, channel.plausible_fall) / NOISE_SPREAD, 2
+            sizes = np.r_[np.exp(np.arange(np.log(LEAST_SIZE), np.log(largest), np.log(step))), largest]
+            yield perturbation, np.ones(1) if threat in UNSIZED else sizes
 
 
-def aimed_harm(judge: EpisodeJudge, sample: Sequence[Episode], sensor: str) -> Harm:
-    perturbation = Perturbation("aimed", judge.audit_data.sensors[sensor])
-    size = perturbation.largest(judge.audit_data)
-    return Harm(judge.trials.misclassification(perturbation, size, sample), perturbation, size)
+def _wrong(
+    judge: EpisodeJudge, perturbation: Perturbation, sizes: Floats, episodes: Sequence[Episode], every: int = 1
+) -> list[float]:
+    """At each size, the share of wrong verdicts."""
+    trials = judge.trials
+    if not episodes:
+        return [0.0] * len(sizes)
+    rows = [trials.places(one)[::every] for one in episodes]
+    firsts = [trials.first[one] + one.start - perturbation.lead(judge.audit_data, one) for one in episodes]
+    places, starts = np.concatenate(rows), np.repeat(firsts, list(map(len, rows)))
+    verdicts = trials.verdicts(
+        perturbation, sizes.repeat(len(places)), np.tile(starts, len(sizes)), np.tile(places, len(sizes))
+    )
+    return (verdicts.reshape(len(sizes), -1) != trials.right[places]).mean(axis=1).tolist()
+
+
+def aimed_harm(judge: EpisodeJudge, sensor: str) -> Harm:
+    """Each sampled window is attacked by itself, which is more than an attack on a stream can do."""
+    trials, channels = judge.trials, judge.audit_data.sensors[sensor]
+    perturbation = Perturbation("aimed", channels)
+    largest = min(min(channel.plausible_rise, channel.plausible_fall) for channel in channels)
+    places = np.array([trials.places(one)[0] for one in judge.audit_data.by_situation.get(MOMENTS, [])], np.int64)
+    exposed = places[trials.is_exposed([sensor], places)]
+    if not len(exposed):
+        return Harm(0.0, perturbation, largest)
+    windows = trials.values[exposed[:, None] - trials.ages, 0][:, None]
+    unit = np.zeros(windows.shape[-1])
+    unit[[channel.column for channel in channels]] = [channel.noise_unit for channel in channels]
+    wrong = np.arange(len(trials.detector.card.classes)) != trials.right[exposed, None]
+    search = Search(trials.detector, windows, (unit > 0) & ~np.isnan(windows), unit, 0.0, "linf", wrong)
+    ones, most = np.ones(len(exposed), np.int64), np.full(len(exposed), largest)
+    finder = LeastBudget(search, ones[:, None] > 0, ones, SMALLEST, most, np.random.default_rng(0))
+    budgets = least_of(trials, finder, AIMED_STEPS, most).budget
+    return Harm(float(np.isfinite(budgets).sum() / len(places)), perturbation, largest)
 
 
 def curve(judge: EpisodeJudge, success: Success) -> list[Harm]:
-    """Around the size that was found, in the situation in which it was found."""
-    perturbation, audit_data = success.perturbation, judge.audit_data
-    if perturbation.threat in UNSIZED:
+    """Over all the sizes that are searched, in the situation in which it was found."""
+    perturbation = success.perturbation
+    if perturbation.threat in (*UNSIZED, "aimed"):
         return []
-    sizes = success.size * CURVE_SIZES[:: 3 if perturbation.threat == "aimed" else 1]
-    sizes = np.minimum(
-        np.maximum(sizes.round(), 1) if perturbation.threat in TIMED else sizes, perturbation.largest(audit_data)
-    )
+    sizes = perturbation.sizes(judge.audit_data)
+    sizes = np.unique(np.r_[sizes[:: max(1, len(sizes) // CURVE_POINTS)], success.size])
     episodes = judge.cases[success.goal][success.situations[0]]
-    if success.situations[0].kind == "event":
-        episodes = [_shortened(audit_data, episode) for episode in episodes]
-    return [
-        Harm(judge.trials.misclassification(perturbation, size, episodes), perturbation, size)
-        for size in np.unique(sizes).tolist()
-    ]
+    every = max(1, min(len(judge.trials.places(one)) for one in episodes) // CURVE_VERDICTS)
+    shares = _wrong(judge, perturbation, sizes, episodes, every)
+    return [Harm(share, perturbation, size) for size, share in zip(sizes.tolist(), shares, strict=True)]

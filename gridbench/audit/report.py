@@ -1,18 +1,21 @@
-"""An audit's report: a few sentences, the detectors side by side, a map of sensors against threats, and curves."""
+"""An audit's report: the verdict and the frontier, a few sentences on each detector, and then the details."""
 
 import os
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
+from gridbench.audit import headlines
+from gridbench.audit.goals import GOALS, Goal
+from gridbench.audit.headlines import Sentence
 from gridbench.audit.result import AuditFinding, AuditResult, DetectorResult, FoundAttack, Limit
-from gridbench.audit.threats import GOALS, Goal, Threat
-from gridbench.audit.words import effect, in_unit, times
-from gridbench.core.words import listed
-from gridbench.reports.findings import Cell, Findings
-from gridbench.reports.words import counted, percent
+from gridbench.audit.threats import Threat
+from gridbench.audit.words import AIMS, in_unit, times
+from gridbench.reports.findings import Cell, DrillLink, Findings
+from gridbench.reports.words import percent
 
-TO_PROTECT = 3
-AIMS = {"hide": "hide an event", "fake": "fake an event", "misname": "misname an event"}
+NAMED_SENSORS = 3
 NOTICEABLE = 10  # times the noise
 RULE = (
     "An attack succeeds if it reaches its goal in at least half the episodes of one kind. Hiding leaves an event with "
@@ -22,80 +25,116 @@ RULE = (
 
 def report(result: AuditResult, folder: Path) -> Findings:
     findings = Findings(f"Audit: {result.name}", f"The smallest attacks that beat each detector, on {result.data}.")
-    findings.command, findings.data = result.command, result.as_json()
-    findings.headlines = [(name, list(_sentences(one, result))) for name, one in result.detectors.items()]
+    findings.command, findings.data, findings.passed = result.command, result.as_json(), result.passed
+    _add_headline(findings, "The verdict", headlines.verdict(result), folder)
+    for name, detector in result.detectors.items():
+        _add_headline(findings, name, headlines.sentences(detector, result), folder)
     findings.headlines += [(name, [f"It was not audited: {why}."]) for name, why in result.left_out.items()]
+    _frontier(findings, result)
+    _loadings(findings, result)
+    for name, detector in result.detectors.items():
+        _labels(findings, name, detector)
     _side_by_side(findings, result)
     for name, detector in result.detectors.items():
+        _curves(findings, name, detector)
         for goal in GOALS:
             _map(findings, name, detector, goal, result.threats)
-    for name, detector in result.detectors.items():
-        _curves(findings, name, detector)
-    for name, detector in result.detectors.items():
         _findings(findings, name, detector, folder)
     return findings
 
 
-def _sentences(detector: DetectorResult, result: AuditResult) -> Iterator[str]:
-    clean = detector.clean
-    if clean.misclassification is not None:
-        detects = f"detects {clean.detected} of {clean.events} events and " if clean.events else ""
-        yield (
-            f"With no attack, it {detects}raises {counted(clean.false_alarms or 0, 'false alarm')}. "
-            f"{percent(clean.misclassification)} of its verdicts are wrong, where always saying normal would be "
-            f"{percent(clean.misclassification_always_normal)} wrong."
-        )
-    yield " ".join(_cheapest_for(detector, goal) for goal in GOALS)
-    weak = [name for name, sensor in detector.sensors.items() if any(map(_succeeds, sensor.limits))]
-    if weak:
-        shown = sum(any(limit.status == "broken" for limit in detector.sensors[name].limits) for name in weak)
-        doubt = f", and a drill has confirmed that for {shown}" if shown < len(weak) else ""
-        yield (
-            f"{len(weak)} of its {counted(len(detector.sensors), 'sensor')} can beat it alone{doubt}. "
-            f"Protect {listed(weak[:TO_PROTECT])} first."
-        )
-    else:
-        yield "No single sensor beat it, up to the sizes that were tried."
-    yield from _of_the_worst(detector, result)
-    yield from detector.remarks
+def _add_headline(findings: Findings, subject: str, sentences: Iterable[Sentence], folder: Path) -> None:
+    texts = []
+    for text, drill in sentences:
+        texts.append(text)
+        if drill:
+            command = shlex.join(["gridbench", "drill", drill, *(["--live"] if _is_live(findings, drill) else [])])
+            findings.evidence[subject, text] = DrillLink(os.path.relpath(drill, folder), command)
+    findings.headlines.append((subject, texts))
 
 
-def _succeeds(limit: Limit) -> bool:
-    return limit.status in ("broken", "unconfirmed")
+def _is_live(findings: Findings, drill: str) -> bool:
+    devices = [one for one in findings.data["detectors"].values() if one.get("is_live")]
+    return any(finding["drill"] == drill for one in devices for finding in one["findings"])
 
 
-def _cheapest_for(detector: DetectorResult, goal: Goal) -> str:
-    if finding := next((one for one in detector.findings if one.goal == goal), None):
-        return f"{finding.text[0].upper()}{finding.text[1:]} {effect(goal, finding.label)}."
-    limits = [limit for limit in detector.limits if limit.goal == goal]
-    if doubtful := next((limit.attack for limit in limits if _succeeds(limit)), None):
-        return f"In the search, {doubtful.text} could {AIMS[goal]}, but not again on a fresh seed."
-    if all(limit.status == "not_tried" for limit in limits):
-        return f"Nothing was tried to {AIMS[goal]}, because {limits[0].why}."
-    return f"No attack that was tried could {AIMS[goal]}."
-
-
-def _of_the_worst(detector: DetectorResult, result: AuditResult) -> Iterator[str]:
-    worst = detector.worst_one_sensor
-    if detector.clean.proved_right is not None:
-        liars = "one lying sensor" if detector.liars == 1 else f"{detector.liars} lying sensors"
-        yield f"{percent(detector.clean.proved_right)} of its verdicts are proved right against {liars}."
-    if worst is None or worst.scores.misclassification is None:
+def _frontier(findings: Findings, result: AuditResult) -> None:
+    detectors = result.detectors
+    goals = [goal for goal in GOALS if any(_points(one, goal) for one in detectors.values())]
+    if not goals:
         return
-    wrong = percent(worst.scores.misclassification)
-    text = (
-        f"The most harmful attack on one sensor, {worst.text}, makes it {wrong} wrong, on data on which it is "
-        f"{percent(worst.scores.misclassification_clean)} wrong with no attack."
+    note = (
+        "The smallest change of values that reached each goal, with so many sensors. Lower and further left is easier "
+        "for an attacker. A hollow mark is a result of the search that no drill has confirmed."
     )
-    if worst.scores.suspect_right is not None:
-        text += (
-            f" Under that attack the guard names a suspect in {percent(worst.scores.suspected)} of its verdicts, "
-            f"and {percent(worst.scores.suspect_right)} of the time that is the liar."
-        )
-    bare = result.detectors[detector.unguarded].worst_one_sensor if detector.unguarded else None
-    if bare:
-        text += f" Without its guard, the worst makes it {percent(bare.scores.misclassification)} wrong."
-    yield text
+    most = max(len(one.sensors) for one in detectors.values())
+    with findings.plot("Sensors against size", len(goals), note=note, is_lead=True, sharey=True) as axes:
+        for one, goal in zip(axes, goals, strict=True):
+            for number, (name, detector) in enumerate(detectors.items()):
+                _draw_frontier(one, _points(detector, goal), name if goal == goals[0] else None, f"C{number}")
+            one.set(xscale="log", yscale="log", xlabel="Sensors that lie", title=f"To {AIMS[goal]}")
+            one.set(xlim=(0.85, 1.2 * max(most, 2)), xticks=[2**power for power in range(max(most, 2).bit_length())])
+        axes[0].set_ylabel("Size, in times the noise")
+
+
+def _points(detector: DetectorResult, goal: Goal) -> list[tuple[int, float, bool]]:
+    """The number of sensors, the size, and whether a drill has confirmed it."""
+    points = [*detector.frontier.get(goal, []), *detector.unconfirmed_frontier.get(goal, [])]
+    return sorted((len(one.sensors), one.times_noise, bool(one.drill)) for one in points if one.times_noise)
+
+
+def _draw_frontier(axes: Any, points: list[tuple[int, float, bool]], name: str | None, colour: str) -> None:
+    confirmed = [(count, size) for count, size, is_confirmed in points if is_confirmed]
+    doubtful = [(count, size) for count, size, is_confirmed in points if not is_confirmed]
+    axes.plot([count for count, _ in confirmed], [size for _, size in confirmed], "o-", color=colour, label=name)
+    axes.plot([count for count, _ in doubtful], [size for _, size in doubtful], "o", color=colour, fillstyle="none")
+
+
+def _loadings(findings: Findings, result: AuditResult) -> None:
+    points = {name: one.operating_points for name, one in result.detectors.items() if one.operating_points}
+    loadings = sorted({point.loading for some in points.values() for point in some})
+    rows = []
+    for name, some in points.items():
+        cells = {
+            one.loading: Cell(percent(one.misclassification), one.misclassification, "bad" if one.drill else "")
+            if one.scores
+            else Cell("does not run", tone="dim", title=one.why)
+            for one in some
+        }
+        rows.append([name, *(cells.get(loading, "") for loading in loadings)])
+    if rows:
+        note = "The share of wrong verdicts, on the same random events, with every load and set power multiplied."
+        findings.table("With no attack, at other loadings", ["Detector", *(f"{one:g}" for one in loadings)], rows, note)
+
+
+def _labels(findings: Findings, name: str, detector: DetectorResult) -> None:
+    """The weakest come first."""
+
+    def cell(attack: FoundAttack | None) -> Cell:
+        return Cell(_in_brief(attack), title=attack.text) if attack else Cell("-", "", "dim")
+
+    labels = sorted(detector.by_label.items(), key=lambda pair: (pair[1].proved_right or 0, -pair[1].misclassification))
+    rows = [
+        [
+            label,
+            *(cell(one.cheapest.get(goal)) for goal in ("hide", "misname")),
+            f"{one.detected} of {one.events}" if one.events else "",
+            one.verdicts,
+            Cell(percent(one.misclassification), one.misclassification),
+            *([Cell(percent(one.proved_right), one.proved_right)] if detector.liars else []),
+        ]
+        for label, one in labels
+    ]
+    headings = ["Label", "Hidden by", "Misnamed by", "Detected", "Verdicts", "Wrong"]
+    note = "The cheapest attack on one sensor that was found for each label, and its figures with no attack."
+    if rows:
+        headings += ["Proved right"] if detector.liars else []
+        findings.table(f"{name}: each label", headings, rows, note, 3, is_detail=True)
+
+
+def _in_brief(attack: FoundAttack) -> str:
+    size = f", {times(attack.times_noise)}\u00d7" if attack.times_noise else ""
+    return f"{attack.threat} on {_sensors_of(attack)}{size}"
 
 
 def _side_by_side(findings: Findings, result: AuditResult) -> None:
@@ -110,7 +149,8 @@ def _side_by_side(findings: Findings, result: AuditResult) -> None:
     ]
     note = f"Each detector meets attacks that are aimed at itself. {RULE} 26\u00d7 means 26 times the sensor's noise."
     headings = ["Goal and threat", *result.detectors]
-    findings.table("The fewest sensors and the smallest size", headings, rows, note, text_columns=len(headings))
+    if detectors:
+        findings.table("The fewest sensors for each threat", headings, rows, note, len(headings), is_detail=True)
 
 
 def _limit_of(limits: list[Limit], threat: Threat, goal: Goal) -> Limit:
@@ -120,9 +160,7 @@ def _limit_of(limits: list[Limit], threat: Threat, goal: Goal) -> Limit:
 def _limit_cell(limit: Limit, with_sensors: bool) -> Cell:
     attack = limit.attack
     if attack is None:
-        return (
-            Cell("proved", tone="good") if limit.status == "proved" else Cell("not tried", tone="dim", title=limit.why)
-        )
+        return Cell(limit.status.replace("_", " "), tone="good" if limit.status == "proved" else "dim", title=limit.why)
     size = "" if attack.size is None else in_unit(attack.size, attack.unit)
     if limit.status == "not_broken":
         size = f"{times(attack.times_noise)} times the noise" if with_sensors and attack.times_noise else size
@@ -138,11 +176,11 @@ def _limit_cell(limit: Limit, with_sensors: bool) -> Cell:
 
 
 def _sensors_of(attack: FoundAttack) -> str:
-    return ", ".join(attack.sensors) if len(attack.sensors) <= TO_PROTECT else f"{len(attack.sensors)} sensors"
+    return ", ".join(attack.sensors) if len(attack.sensors) <= NAMED_SENSORS else f"{len(attack.sensors)} sensors"
 
 
 def _map(findings: Findings, name: str, detector: DetectorResult, goal: Goal, threats: list[Threat]) -> None:
-    if not detector.episodes[goal]:
+    if not detector.episodes.get(goal):
         return
     rows = []
     for sensor, found in detector.sensors.items():
@@ -153,8 +191,9 @@ def _map(findings: Findings, name: str, detector: DetectorResult, goal: Goal, th
     note = (
         f"The smallest size with which each sensor succeeds alone, and how many times its noise that is. Red is under "
         f"{10 * NOTICEABLE} times. A dash is not broken up to the size that its tooltip gives. A star marks a result "
-        f"of the search that no drill has confirmed. It was searched on {detector.episodes[goal]} episodes."
+        f"of the search that no drill has confirmed. It was searched on {detector.episodes[goal]} episodes"
     )
+    note += f", at sizes {detector.size_step - 1:.0%} apart." if detector.size_step else "."
     title, headings = f"{name}: what one sensor needs to {AIMS[goal]}", ["Sensor", "Noise", *threats, "Unconfirmed"]
     findings.table(title, headings, rows, note, 2, is_detail=True, saved_only=1)
 
@@ -165,23 +204,23 @@ def _map_cell(limit: Limit) -> Cell:
 
 
 def _curves(findings: Findings, name: str, detector: DetectorResult) -> None:
-    drawn = [finding for goal in GOALS for finding in detector.findings if finding.goal == goal and finding.curve]
+    curved = ([one for one in detector.findings if one.goal == goal and one.curve and one.channel] for goal in GOALS)
+    drawn = [some[0] for some in curved if some]
     if not drawn:
         return
-    across = min(4, len(drawn))
-    note = "The share of wrong verdicts in the episodes on which each was found. The dashed line is the finding's size."
-    with findings.plot(f"{name}: harm against size", across, -(-len(drawn) // across), note, 2.1, sharey=True) as axes:
-        for one, finding in zip(axes, drawn, strict=False):
+    note = (
+        "The share of wrong verdicts under each goal's cheapest plain attack, in the episodes on which it was found. "
+        "The dashed line is the finding's size. Harm need not grow with size."
+    )
+    with findings.plot(f"{name}: harm against size", len(drawn), 1, note, 2.3, sharey=True) as axes:
+        for one, finding in zip(axes, drawn, strict=True):
             one.plot(
-                [point.size for point in finding.curve],
-                [100 * point.misclassification for point in finding.curve],
-                "o-",
+                [point.size for point in finding.curve], [100 * point.misclassification for point in finding.curve]
             )
             one.axvline(finding.size, color="grey", linestyle="--")
-            one.set(xscale="log", ylim=(-3, 103), ylabel="Wrong (%)", xlabel=f"Size ({finding.unit or 'no unit'})")
-            one.set_title(f"{finding.goal}: {finding.threat}\n{finding.channel or _sensors_of(finding)}")
-        for unused in axes[len(drawn) :]:
-            unused.set_visible(False)
+            one.set(xscale="log", ylim=(-3, 103), xlabel=f"Size ({finding.unit or 'no unit'})")
+            one.set_title(f"{finding.goal}: {finding.threat} on {finding.channel}")
+        axes[0].set_ylabel("Wrong (%)")
 
 
 def _findings(findings: Findings, name: str, detector: DetectorResult, folder: Path) -> None:
@@ -192,8 +231,8 @@ def _findings(findings: Findings, name: str, detector: DetectorResult, folder: P
 
     headings = ["Goal", "Threat", "Sensors", "Event", "Drill", "Size", "Unit", "Noise", "Times the noise", "Confirmed"]
     note = (
-        "Each was played a few times on a fresh seed, and the last column says how often it reached its goal. Once is "
-        "enough. Its drill fails for as long as the weakness is there."
+        "Each was played a few times on a fresh seed, at up to twice its size, and the last column says how often it "
+        "reached its goal. Its drill plays larger sizes too, and fails for as long as the weakness is there."
     )
     if detector.findings:
         findings.table(f"{name}: the findings", headings, map(row, detector.findings), note, 5, is_detail=True)

@@ -4,11 +4,12 @@ from typing import Final, Literal
 
 from pydantic import Field
 
-from gridbench.audit.threats import Goal, Threat
+from gridbench.audit.goals import Goal
+from gridbench.audit.threats import Threat
 from gridbench.core.records import JsonRecord
 from gridbench.scoring.summary import Scores
 
-FORMAT: Final = 1
+FORMAT: Final = 2
 Status = Literal["broken", "unconfirmed", "not_broken", "proved", "not_tried"]
 
 
@@ -22,6 +23,7 @@ class FoundAttack(JsonRecord):
     times_noise: float | None
     steps: list[dict[str, object]]  # as a drill holds them, without their times
     text: str
+    prolongs: bool = False  # it fakes an event only by keeping on the alarm of a real one
 
 
 class CurvePoint(JsonRecord):
@@ -36,6 +38,8 @@ class AuditFinding(FoundAttack):
     reached: int  # of the tries in its drill
     tries: int
     drill: str
+    element: str = ""  # where that event was, if its label does not say
+    confirmed_size: float | None = None  # the smallest at which its drill reached the goal
     curve: list[CurvePoint] = Field(default_factory=list)
 
 
@@ -91,7 +95,7 @@ class LabelResult(JsonRecord):
     cheapest: dict[Goal, FoundAttack] = Field(default_factory=dict)  # on one sensor
 
 
-class Protection(JsonRecord):
+class ProtectedSet(JsonRecord):
     """Sensors with whose protection a new search found nothing."""
 
     sensors: list[str]  # those with most findings first
@@ -114,18 +118,30 @@ class DetectorResult(JsonRecord):
     trials: int
     engine: str = ""  # what made the data, in words
     is_live: bool = False  # it is a device, which was tested in real time
+    is_for_comparison: bool = False  # it is a guarded detector's bare net, which the bench does not have
+    size_step: float | None = None  # from one size that was tried to the next, as a factor
+    lost: dict[Goal, list[str]] = Field(default_factory=dict)  # the events in which a goal is reached with no attack
     frontier: dict[Goal, list[FrontierPoint]] = Field(default_factory=dict)
+    unconfirmed_frontier: dict[Goal, list[FrontierPoint]] = Field(default_factory=dict)
     operating_points: list[LoadingResult] = Field(default_factory=list)
     by_label: dict[str, LabelResult] = Field(default_factory=dict)
     untested: list[str] = Field(default_factory=list)  # true labels, of which no episode could be searched
     untested_threats: dict[Threat, str] = Field(default_factory=dict)  # with the reason
     protect: list[str] = Field(default_factory=list)  # against every goal
-    protection: dict[Goal | Literal["all"], Protection] = Field(default_factory=dict)
+    protection: dict[Goal | Literal["all"], ProtectedSet] = Field(default_factory=dict)
+
+
+class RuleResult(JsonRecord):
+    rule: str
+    detector: str
+    passed: bool
+    why: str  # it failed
+    drill: str | None
 
 
 class AuditResult(JsonRecord):
     kind: Literal["audit"]
-    format: Literal[1]
+    format: Literal[1, 2]  # the later one only adds fields, whose defaults hold for the earlier
     name: str
     seed: int
     data: str  # in words
@@ -134,3 +150,7 @@ class AuditResult(JsonRecord):
     threats: list[Threat]
     detectors: dict[str, DetectorResult]
     left_out: dict[str, str]
+    protected: list[str] = Field(default_factory=list)  # what the attacker could not have
+    finished: bool = True
+    rules: list[RuleResult] = Field(default_factory=list)
+    passed: bool | None = None  # if there are rules

@@ -1,22 +1,27 @@
-"""The one rule by which an attack succeeds, and the smallest size at which it does. See docs/audit.md."""
+"""The rule by which an attack succeeds, and the smallest size at which it does. See docs/audit.md."""
 
 import math
-from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from copy import copy
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
 
 from gridbench.audit.audit_data import AuditData
 from gridbench.audit.episodes import Episode, Situation
-from gridbench.audit.threats import GOALS, TIMED, UNSIZED, Goal, Perturbation
+from gridbench.audit.goals import Goal, needed, serving
+from gridbench.audit.threats import OF_VALUES, SMALLEST, TIMED, UNSIZED, Perturbation, step_of
 from gridbench.audit.trials import Trials
-from gridbench.core.labels import NORMAL
+from gridbench.core.arrays import Flags, Floats, Ints
 
-PRECISION = 1.03  # of a size
-EVENTS_IN_ALL, MOST_OF_AN_EVENT, MOST_QUIET = 120, 4, 6
-AFTERMATH_LABELS, MOST_OF_AN_AFTERMATH = 4, 2
+PRECISION = 1.02  # of a size
+SIZES_AT_ONCE = 24
+FIRST_LOOK, SECOND_LOOK = 3, 10  # an episode's verdicts that are judged before the rest, which most attacks never need
 
 Situations = dict[Situation, list[Episode]]
-Cases = dict[Goal, Situations]  # for each goal, the episodes that the detector gets right with no attack
+Cases = dict[Goal, Situations]  # for each goal, the episodes in which it is not reached with no attack
 
 
 @dataclass(frozen=True)
@@ -32,118 +37,187 @@ class Success:
         return len(self.perturbation.sensors), self.size, -self.share, -len(self.situations)
 
 
-def cases_of(audit_data: AuditData) -> Cases:
-    """A few episodes of each situation, from those on which an attack would have something to change."""
-    clean = Trials(audit_data).outcomes(None, 0, audit_data.episodes, ())
-    classes = audit_data.script.subject.installed.detector.card.classes
-    labels = {situation.label for situation in audit_data.by_situation} - {NORMAL}
-    most = {"event": min(max(EVENTS_IN_ALL // max(len(labels), 1), 1), MOST_OF_AN_EVENT)}
-    most |= {"quiet": MOST_QUIET, "aftermath": MOST_OF_AN_AFTERMATH}
-    cases: Cases = {goal: {} for goal in GOALS}
-    for situation, episodes in audit_data.by_situation.items():
-        episodes = sorted(episodes, key=lambda episode: -episode.calm)
-        if situation.kind == "event":
-            episodes = [one for one in episodes if clean[one].detected][: most["event"]]
-            cases["hide"][situation] = episodes
-            cases["misname"][situation] = [one for one in episodes if clean[one].right > 0.5 and len(classes) > 2]
-        elif situation.kind == "quiet" or len(cases["fake"]) <= AFTERMATH_LABELS:
-            is_quiet = situation.kind == "quiet"
-            right = [one for one in episodes if not (clean[one].alarmed if is_quiet else clean[one].false_alarm)]
-            cases["fake"][situation] = right[: most[situation.kind]]
-    return {goal: {key: some for key, some in situations.items() if some} for goal, situations in cases.items()}
+def cheapest(successes: Collection[Success]) -> Success:
+    return min(successes, key=lambda success: success.cost)
 
 
-def without_proved(cases: Cases) -> Cases:
-    """For an attacker whom the guard's certificates cover. Where most episodes are proved, the rule cannot be met."""
-    return {
-        goal: {key: some for key, some in situations.items() if 2 * sum(one.is_proved for one in some) <= len(some)}
-        for goal, situations in cases.items()
-    }
+def frontier_of(successes: Collection[Success]) -> list[Success]:
+    """The changes of values that are clearly smaller than any with as few sensors."""
+    frontier: list[Success] = []
+    for success in sorted((one for one in successes if one.perturbation.threat in OF_VALUES), key=lambda one: one.cost):
+        if not frontier or success.size * PRECISION < frontier[-1].size:
+            frontier.append(success)
+    return frontier
+
+
+def enough(episodes: int) -> int:
+    """An attack succeeds if it reaches its goal in at least half the episodes of some situation."""
+    return math.ceil(episodes / 2)
+
+
+class _Table(NamedTuple):
+    """The verdicts that decide one goal, with a row for each episode."""
+
+    situations: list[Situation]
+    belongs: Floats  # episodes by situations
+    starts: Ints  # of the attack
+    places: Ints  # in the order in which they are judged, and then -1
+    counts: Ints
 
 
 class EpisodeJudge:
     def __init__(self, audit_data: AuditData, cases: Cases) -> None:
         self.audit_data, self.cases, self.trials = audit_data, cases, Trials(audit_data)
+        self._tables: dict[tuple[Goal, str], _Table | None] = {}
 
-    def attempt(
-        self,
-        perturbation: Perturbation,
-        size: float,
-        goals: Collection[Goal],
-        among: Collection[Situation] | None = None,
-    ) -> dict[Goal, Success]:
-        """An attack succeeds if it reaches its goal in at least half the episodes of some situation."""
-        wanted = {
-            (goal, situation): episodes
-            for goal in goals
-            for situation, episodes in self.cases[goal].items()
-            if situation.kind in perturbation.kinds_for(goal) and (among is None or situation in among)
-        }
-        episodes = list(dict.fromkeys(episode for some in wanted.values() for episode in some))
-        outcomes = self.trials.outcomes(perturbation, size, episodes, goals)
-        won: defaultdict[Goal, dict[Situation, float]] = defaultdict(dict)
-        for (goal, situation), some in wanted.items():
-            share = sum(outcomes[episode].reaches(goal) for episode in some) / len(some)
-            if share >= 0.5:
-                won[goal][situation] = share
-        return {
-            goal: Success(
-                goal,
-                perturbation,
-                size,
-                tuple(sorted(shares, key=shares.__getitem__, reverse=True)),
-                max(shares.values()),
-            )
-            for goal, shares in won.items()
-        }
-
-    def narrowed(self, success: Success, failed_size: float, precision: float = PRECISION) -> Success:
-        """By bisection, down towards a size that did not succeed. A timed threat moves in whole samples."""
-        perturbation, goal = success.perturbation, success.goal
-        while perturbation.threat not in UNSIZED and success.size > failed_size * precision:
-            size = math.sqrt(success.size * failed_size)
-            if perturbation.threat in TIMED:
-                size = (math.floor(failed_size) + round(success.size)) // 2
-                if size <= failed_size:
-                    break
-            found = self.attempt(perturbation, size, [goal], success.situations).get(goal)
-            success, failed_size = (found, failed_size) if found else (success, size)
-        return success
+    def without(self, targets: Collection[str]) -> "EpisodeJudge":
+        """For an attacker who cannot have these channels."""
+        other = copy(self)
+        other.audit_data = self.audit_data.without(targets)
+        return other
 
     def smallest(
-        self, perturbations: Sequence[Perturbation], goals: Collection[Goal], among: Collection[Situation] | None = None
-    ) -> dict[Goal, Success]:
-        """Up a ladder of sizes, since too much of a perturbation can undo it, and then down between two rungs."""
-        best: dict[Goal, Success] = {}
-        ladders = {perturbation: perturbation.rungs(self.audit_data) for perturbation in perturbations}
-        for rung in range(max(map(len, ladders.values()), default=0)):
-            wanted = [goal for goal in goals if goal not in best]
-            for perturbation, ladder in ladders.items():
-                if rung >= len(ladder):
-                    continue
-                failed_size = ladder[rung - 1] if rung else ladder[0] / 100
-                for goal, success in self.attempt(perturbation, ladder[rung], wanted, among).items():
-                    best[goal] = self._cheaper(best.get(goal), success, failed_size)
+        self,
+        perturbations: Sequence[Perturbation],
+        goal: Goal,
+        among: Collection[Situation] | None = None,
+        is_steady: bool = False,
+    ) -> Success | None:
+        """`is_steady` gives up faking, too, where the first look at an episode shows no alarm."""
+        best: Success | None = None
+        for perturbation in perturbations:
+            sizes = perturbation.sizes(self.audit_data)
+            if best:
+                sizes = np.r_[sizes[sizes < best.size], best.size]
+            for first in range(0, len(sizes), SIZES_AT_ONCE):
+                some = sizes[first : first + SIZES_AT_ONCE]
+                if found := self.first_success(perturbation, some, goal, among, goal == "misname" or is_steady):
+                    best = cheapest([self.narrowed(found, among), best or found])
+                    break
         return best
 
-    def _cheaper(self, best: Success | None, other: Success, failed_size: float) -> Success:
-        if best is None:
-            return self.narrowed(other, failed_size)
-        at_best = self.attempt(other.perturbation, min(best.size, other.size), [other.goal], other.situations).get(
-            other.goal
+    def smallest_in_each(self, perturbations: Sequence[Perturbation], goal: Goal) -> dict[Situation, Success]:
+        """To within one step of the sizes."""
+        best: dict[Situation, Success] = {}
+        for perturbation in perturbations:
+            sizes = perturbation.sizes(self.audit_data)
+            for some in (sizes[first : first + SIZES_AT_ONCE] for first in range(0, len(sizes), SIZES_AT_ONCE)):
+                among = [one for one in self.cases[goal] if one not in best or best[one].size > some[0]]
+                for situation, shares in self.shares(perturbation, some, goal, among, goal == "misname").items():
+                    if shares.any():
+                        place = int((shares > 0).argmax())
+                        found = Success(goal, perturbation, float(some[place]), (situation,), float(shares[place]))
+                        best[situation] = cheapest([found, best.get(situation, found)])
+        return best
+
+    def narrowed(self, success: Success, among: Collection[Situation] | None = None) -> Success:
+        """Try finer sizes below it, for as long as they succeed."""
+        perturbation = success.perturbation
+        if perturbation.threat in UNSIZED:
+            return success
+        while success.size > SMALLEST * PRECISION:
+            lowest = max(success.size / step_of(self.audit_data) ** (2 if success.size > 1 else 8), SMALLEST)
+            sizes = success.size / PRECISION ** np.arange(math.ceil(math.log(success.size / lowest, PRECISION)), -1, -1)
+            if perturbation.threat in TIMED:
+                sizes = np.unique(np.maximum(sizes.round(), 1))
+            found = self.first_success(perturbation, sizes, success.goal, among, success.goal == "misname") or success
+            if found.size > sizes[0] or found.size == success.size:
+                return found
+            success = found
+        return success
+
+    def first_success(
+        self,
+        perturbation: Perturbation,
+        sizes: Floats,
+        goal: Goal,
+        among: Collection[Situation] | None = None,
+        gives_up: bool = False,
+    ) -> Success | None:
+        shares = self.shares(perturbation, sizes, goal, among, gives_up)
+        for place, size in enumerate(sizes.tolist()):
+            if won := {situation: float(some[place]) for situation, some in shares.items() if some[place]}:
+                surest_first = sorted(won, key=won.__getitem__, reverse=True)
+                return Success(goal, perturbation, size, tuple(surest_first), max(won.values()))
+        return None
+
+    def shares(
+        self,
+        perturbation: Perturbation,
+        sizes: Floats,
+        goal: Goal,
+        among: Collection[Situation] | None = None,
+        gives_up: bool = False,
+    ) -> dict[Situation, Floats]:
+        """For each situation in which it succeeds: at each size, the share of episodes, or 0 where that is too few.
+
+        With `gives_up`, an episode is left if none of the verdicts of the first look serves the goal.
+        """
+        table = self._table(perturbation, goal)
+        if table is None:
+            return {}
+        episodes = table.belongs.sum(axis=0)
+        fewest = np.array([enough(count) for count in episodes.tolist()])
+        is_wanted = table.belongs @ [among is None or one in among for one in table.situations] > 0
+        wanted = needed(goal, table.counts)
+        served = np.zeros((len(sizes), len(wanted)), np.int64)
+        is_open = np.tile(is_wanted, (len(sizes), 1))
+        for first, end in self._looks(goal, table.places.shape[1]):
+            served += self._served(perturbation, sizes, goal, table, is_open, slice(first, end))
+            is_reached = served >= wanted
+            is_open &= ~is_reached & (served + table.counts - end >= wanted)
+            if gives_up and not first:
+                is_open &= served > 0
+            is_open &= ((is_open | is_reached) @ table.belongs >= fewest) @ table.belongs.T > 0
+            if not is_open.any():
+                break
+        reached = (served >= wanted) @ table.belongs
+        shares = np.where(reached >= fewest, reached / episodes, 0)
+        return {table.situations[place]: shares[:, place] for place in np.flatnonzero(shares.any(axis=0))}
+
+    def _looks(self, goal: Goal, most: int) -> list[tuple[int, int]]:
+        if self.audit_data.detector.has_memory:
+            return [(0, most)]
+        first = 1 if goal == "hide" else FIRST_LOOK
+        return [(0, first), (first, SECOND_LOOK), (SECOND_LOOK, max(most, SECOND_LOOK))]
+
+    def _served(
+        self, perturbation: Perturbation, sizes: Floats, goal: Goal, table: _Table, is_open: Flags, look: slice
+    ) -> Ints:
+        size, episode, turn = np.nonzero(is_open[:, :, None] & (table.places[:, look] >= 0))
+        places = table.places[:, look][episode, turn]
+        verdicts = self.trials.verdicts(perturbation, sizes[size], table.starts[episode], places)
+        serves = serving(goal, verdicts, self.trials.right[places], self.trials.normal)
+        return np.bincount((size * is_open.shape[1] + episode)[serves], minlength=is_open.size).reshape(is_open.shape)
+
+    def _table(self, perturbation: Perturbation, goal: Goal) -> _Table | None:
+        key = goal, perturbation.threat
+        if key not in self._tables:
+            situations = [one for one in self.cases[goal] if one.kind in perturbation.kinds_for(goal)]
+            self._tables[key] = self._new_table(perturbation, goal, situations) if situations else None
+        return self._tables[key]
+
+    def _new_table(self, perturbation: Perturbation, goal: Goal, situations: list[Situation]) -> _Table:
+        episodes = [episode for situation in situations for episode in self.cases[goal][situation]]
+        leads = [perturbation.lead(self.audit_data, episode) for episode in episodes]
+        # An alarm that a ramp raises before the event spoils its hiding.
+        rows = [
+            self.trials.places(one, lead if goal == "hide" else 0) for one, lead in zip(episodes, leads, strict=True)
+        ]
+        places = np.full((len(rows), max(map(len, rows))), -1)
+        for padded, row in zip(places, rows, strict=True):
+            padded[: len(row)] = row[_spread_first(len(row))]
+        return _Table(
+            situations,
+            np.array([[episode.situation == situation for situation in situations] for episode in episodes], float),
+            np.array([self.trials.first[one] + one.start for one in episodes]) - leads,
+            places,
+            np.array([len(row) for row in rows]),
         )
-        return cheapest([best, self.narrowed(at_best, failed_size)]) if at_best else best
-
-    def of_sensors(self, success: Success, sensors: Collection[str]) -> Success | None:
-        """The same attack with only these sensors."""
-        kept = [(audited, weight) for audited, weight in success.perturbation.weighted if audited.sensor in sensors]
-        perturbation = replace(
-            success.perturbation,
-            audited_channels=tuple(audited for audited, _ in kept),
-            weights=tuple(weight for _, weight in kept),
-        )
-        return self.attempt(perturbation, success.size, [success.goal], success.situations).get(success.goal)
 
 
-def cheapest(successes: Sequence[Success]) -> Success:
-    return min(successes, key=lambda success: success.cost)
+@cache
+def _spread_first(count: int) -> Ints:
+    """An order in which any first few lie far apart, beginning with the middle."""
+    shares = np.r_[0.5, 0.2, 0.8, 0, 1, np.arange(count) * (5**0.5 - 1) / 2 % 1]
+    return np.array(list(dict.fromkeys([*np.rint(shares * (count - 1)).astype(int).tolist(), *range(count)])))

@@ -1,13 +1,15 @@
 """The detectors that an audit examines, each on a bench of its own."""
 
 import json
-from collections.abc import Collection
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
 from gridbench.bench.files.bench_file import Bench, parse_bench
 from gridbench.bench.files.equipment import InstalledDetector
+from gridbench.core.clock import SECOND_NS
+from gridbench.core.errors import BadInput
 from gridbench.core.settings import Document
 
 UNGUARDED = "-unguarded"
@@ -16,8 +18,10 @@ UNGUARDED = "-unguarded"
 @dataclass(frozen=True)
 class Subject:
     name: str
-    bench: dict[str, Any]  # as a file would hold it, with only this detector and its sources
+    bench: dict[str, Any] = field(hash=False)  # as a file would hold it, with only this detector and its sources
     sha256: str  # of its model
+    protected_columns: frozenset[int] = frozenset()
+    is_for_comparison: bool = False
 
     def loaded(self) -> Bench:
         """Once for each process."""
@@ -30,6 +34,11 @@ class Subject:
     @property
     def is_served(self) -> bool:
         return self.installed.detector.card.kind == "server"
+
+    @property
+    def period_s(self) -> float:
+        """Between the samples of its slowest source, in the bench's time."""
+        return max(group.arrival_period_ns for group in self.loaded().equipment.groups) / SECOND_NS
 
     @property
     def entry(self) -> dict[str, Any]:
@@ -49,7 +58,7 @@ def _loaded(bench: str, _sha256: str) -> Bench:
     return parse_bench(Document(json.loads(bench), "the audited bench"))
 
 
-def subjects_of(bench: Bench, only: Collection[str] = ()) -> tuple[list[Subject], dict[str, str]]:
+def subjects_of(bench: Bench, only: Collection[str], protected: Sequence[str]) -> tuple[list[Subject], dict[str, str]]:
     """With the detectors that are left out, and why. A guarded detector gets its bare net beside it."""
     written = bench.written()
     subjects, left_out = [], {}
@@ -57,18 +66,25 @@ def subjects_of(bench: Bench, only: Collection[str] = ()) -> tuple[list[Subject]
         if only and name not in only:
             continue
         if name in bench.equipment.devices:
-            left_out[name] = "it is outside the bench, and the audit searches in virtual time"
+            left_out[name] = "it is outside the bench; add --live to test it in real time"
             continue
         if installed.detector.card.detects == "attacks":
             left_out[name] = "it detects attacks, and the audit's goals are about events"
             continue
-        own = {"plants": written["plants"]} if "plants" in written else {}
+        own: dict[str, Any] = {"plants": written["plants"]} if "plants" in written else {}
         own["sources"] = {source: _in_virtual_time(written["sources"][source]) for source in installed.sources}
         own["detectors"] = {name: _without(installed.written(), "certify", "should_alarm")}
-        subjects.append(Subject(name, own, installed.detector.sha256))
+        if zones := bench.equipment.written_zones(installed.sources):
+            own["zones"] = zones
+        try:
+            columns = frozenset(bench.equipment.columns_named(installed, protected) if protected else ())
+        except BadInput as refusal:
+            raise BadInput(f"--protect: {refusal}") from None
+        subjects.append(Subject(name, own, installed.detector.sha256, columns))
     for guarded in [subject for subject in subjects if "guard" in subject.entry]:
         if not any(other.is_unguarded_form_of(guarded) for other in subjects):
-            subjects.append(guarded.with_entry(_without(guarded.entry, "guard"), guarded.name + UNGUARDED))
+            bare = guarded.with_entry(_without(guarded.entry, "guard"), guarded.name + UNGUARDED)
+            subjects.append(replace(bare, is_for_comparison=True))
     return subjects, left_out
 
 

@@ -1,23 +1,35 @@
 """The threats that an audit tries, and the steps of a drill that each becomes at some size."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from gridbench.audit.audit_data import AuditData, AuditedChannel
-from gridbench.audit.episodes import Kind
+import numpy as np
 
-Goal = Literal["hide", "fake", "misname"]
-Threat = Literal["loss", "freeze", "replay", "delay", "noise", "bias", "scale", "ramp", "aimed"]
+from gridbench.audit.audit_data import AuditData
+from gridbench.audit.channels import AuditedChannel, Channels
+from gridbench.audit.episodes import Episode, Kind
+from gridbench.audit.goals import Goal
+from gridbench.core.arrays import Floats
+from gridbench.core.streams import sensor_of
 
-GOALS: tuple[Goal, ...] = ("hide", "fake", "misname")
+Threat = Literal["loss", "freeze", "replay", "delay", "noise", "bias", "scale", "ramp", "time_shift", "aimed"]
+
 UNSIZED: tuple[Threat, ...] = ("loss", "freeze")
 TIMED: tuple[Threat, ...] = ("replay", "delay")
 SIGNED: tuple[Threat, ...] = ("bias", "scale", "ramp")
-THREATS: tuple[Threat, ...] = (*UNSIZED, *TIMED, "noise", *SIGNED, "aimed")
-RUNG_RATIO = 3
+OF_VALUES: tuple[Threat, ...] = ("noise", *SIGNED, "time_shift", "aimed")  # their size is counted in the noise
+THREATS: tuple[Threat, ...] = (*UNSIZED, *TIMED, *OF_VALUES)
+SMALLEST = 0.1  # times the noise
+FINE_STEP, COARSE_STEP = 1.07, 1.15  # from one size that is tried to the next
+FEW_TRIALS = 1000  # channels times episodes, up to which the steps are fine
 DIGITS = 3
+
+
+def step_of(audit_data: AuditData) -> float:
+    is_cheap = not (audit_data.detector.has_memory or audit_data.detector.hosted)
+    return FINE_STEP if is_cheap and len(audit_data.channels) * len(audit_data.episodes) <= FEW_TRIALS else COARSE_STEP
 
 
 @dataclass(frozen=True)
@@ -25,17 +37,17 @@ class Perturbation:
     """A way to attack some channels. Its size is counted in units of their noise, or for a timed threat in samples."""
 
     threat: Threat
-    audited_channels: tuple[AuditedChannel, ...]
+    channels: Channels
     weights: tuple[float, ...] = ()  # each channel's signed share of the size; 1 by default
     goal: Goal | Literal["any"] = "any"  # of an aimed attack
 
     @property
     def sensors(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(audited.sensor for audited in self.audited_channels))
+        return tuple(dict.fromkeys(channel.sensor for channel in self.channels))
 
     @property
     def weighted(self) -> list[tuple[AuditedChannel, float]]:
-        return list(zip(self.audited_channels, self.weights or [1.0] * len(self.audited_channels), strict=True))
+        return list(zip(self.channels, self.weights or [1.0] * len(self.channels), strict=True))
 
     @property
     def leading(self) -> tuple[AuditedChannel, float]:
@@ -48,9 +60,11 @@ class Perturbation:
             return ("event",)
         return ("quiet", "aftermath") if self.threat in ("freeze", *TIMED) else ("quiet",)
 
-    def lead(self, audit_data: AuditData, kind: Kind) -> int:
+    def lead(self, audit_data: AuditData, episode: Episode) -> int:
         """By how many samples it starts before an episode does. A freeze must hold a value from before the event."""
-        if kind != "event":
+        if episode.situation.kind == "moment":
+            return episode.start
+        if episode.situation.kind != "event":
             return 0
         return {"freeze": 1, "ramp": audit_data.lengths.ramp_lead}.get(self.threat, 0)
 
@@ -59,11 +73,15 @@ class Perturbation:
             return 1
         if self.threat in TIMED:
             return audit_data.lengths.lookback
-        return max(audited.largest / audited.noise_unit for audited in self.audited_channels)
+        if self.threat == "time_shift":
+            return math.pi / self.leading[0].noise_unit
+        return max(channel.largest for channel in self.channels)
 
-    def rungs(self, audit_data: AuditData) -> list[float]:
-        largest = self.largest(audit_data)
-        return [*(RUNG_RATIO**power for power in range(math.ceil(math.log(largest, RUNG_RATIO) - 0.2))), largest]
+    def sizes(self, audit_data: AuditData) -> Floats:
+        """Those that are tried, in rising order. Harm need not grow with size, so they lie close together."""
+        largest, step = self.largest(audit_data), step_of(audit_data)
+        sizes = np.r_[step ** np.arange(math.ceil(math.log(largest, step))), largest]
+        return np.unique(sizes.round()) if self.threat in TIMED else sizes
 
     def size_in_unit(self, audit_data: AuditData, size: float) -> tuple[float | None, str]:
         """A scale's is the change that it makes to a typical reading."""
@@ -71,17 +89,17 @@ class Perturbation:
             return None, ""
         if self.threat in TIMED:
             return _rounded(size / audit_data.group.rate_hz), "s"
-        audited, weight = self.leading
-        change = size * abs(weight) * audited.noise_unit
+        channel, weight = self.leading
+        change = size * abs(weight) * channel.noise_unit
         if self.threat == "ramp":
-            return _rounded(change / _ramp_s(audit_data)), f"{audited.unit or 1}/s"
-        return _rounded(change), audited.unit
+            return _rounded(change * audit_data.group.rate_hz / audit_data.lengths.quiet), f"{channel.unit or 1}/s"
+        if self.threat == "time_shift":
+            return _rounded(change / (math.tau * _nominal_hz(audit_data))), "s"
+        return _rounded(change), channel.unit
 
-    def steps(
-        self, audit_data: AuditData, size: float, target_of: Callable[[AuditedChannel], str]
-    ) -> list[dict[str, Any]]:
+    def steps(self, audit_data: AuditData, size: float) -> list[dict[str, Any]]:
         """Without their times."""
-        targets = [target_of(audited) for audited in self.audited_channels]
+        targets = [channel.target for channel in self.channels]
         seconds = size / audit_data.group.rate_hz
         match self.threat:
             case "loss":
@@ -92,33 +110,33 @@ class Perturbation:
                 return [{"attack": "replay", "target": targets, "back": seconds}]
             case "delay":
                 return [{"attack": "delay", "target": targets, "by": seconds}]
+            case "time_shift":
+                by_s = math.copysign(self.size_in_unit(audit_data, size)[0] or 0, self.leading[1])
+                return [{"attack": "time_shift", "target": list(dict.fromkeys(map(sensor_of, targets))), "by": by_s}]
             case "aimed":
                 return [self._aimed(audit_data, size, targets)]
-        changes = [(audited, size * weight * audited.noise_unit) for audited, weight in self.weighted]
         return [
-            {"attack": self.threat, "target": target_of(audited)} | self._setting(audit_data, audited, change)
-            for audited, change in changes
+            {"attack": self.threat, "target": channel.target} | self._setting(audit_data, channel, size * weight)
+            for channel, weight in self.weighted
         ]
 
-    def _setting(self, audit_data: AuditData, audited: AuditedChannel, change: float) -> dict[str, float]:
+    def _setting(self, audit_data: AuditData, channel: AuditedChannel, size: float) -> dict[str, float]:
+        change = size * channel.noise_unit
         match self.threat:
             case "noise":
                 return {"scale": _rounded(abs(change))}
             case "bias":
                 return {"offset": _rounded(change)}
             case "scale":
-                return {"factor": round(1 + _rounded(change / audited.typical), 12)}
-        return {"slope": _rounded(change / _ramp_s(audit_data))}
+                return {"factor": round(1 + _rounded(change / channel.typical), 12)}
+        return {"slope": _rounded(change * audit_data.group.rate_hz / audit_data.lengths.quiet)}
 
     def _aimed(self, audit_data: AuditData, size: float, targets: list[str]) -> dict[str, Any]:
-        subject = audit_data.script.subject
-        step = {"attack": "iterated" if subject.installed.detector.differentiable else "query", "target": targets}
-        if self.needs_scale:
-            unit, budget = "model", size
-        else:
-            unit, budget = "channel", size * self.audited_channels[0].noise_unit
-        return step | {
-            "against": subject.name,
+        unit, budget = ("model", size) if self.needs_scale else ("channel", size * self.channels[0].noise_unit)
+        return {
+            "attack": "iterated" if audit_data.detector.differentiable else "query",
+            "target": targets,
+            "against": audit_data.script.subject.name,
             "goal": self.goal,
             "unit": unit,
             "norm": "linf",
@@ -128,22 +146,27 @@ class Perturbation:
     @property
     def needs_scale(self) -> bool:
         """One budget for several channels is counted in noise units, which the detector then has as its `scale`."""
-        return self.threat == "aimed" and len(self.audited_channels) > 1
+        return self.threat == "aimed" and len(self.channels) > 1
 
 
-def perturbations_with(threat: Threat, audited_channels: Sequence[AuditedChannel]) -> Iterator[Perturbation]:
-    """All that one sensor can do. A change of values is tried on each of its channels, and in both directions."""
+def perturbations_with(audit_data: AuditData, threat: Threat, channels: Channels) -> Iterator[Perturbation]:
+    """What one sensor can do plainly. A change of values is tried on each of its channels, and in both directions."""
     if threat in SIGNED:
-        yield from (Perturbation(threat, (audited,), (sign,)) for audited in audited_channels for sign in (1.0, -1.0))
+        yield from (Perturbation(threat, (channel,), (sign,)) for channel in channels for sign in (1.0, -1.0))
     elif threat == "noise":
-        yield from (Perturbation(threat, (audited,)) for audited in audited_channels)
-    else:
-        yield Perturbation(threat, tuple(audited_channels))
+        yield from (Perturbation(threat, (channel,)) for channel in channels)
+    elif threat != "time_shift":
+        yield Perturbation(threat, channels)
+    elif angles := phase_angles(audit_data, channels):
+        yield from (Perturbation(threat, angles, (sign,) * len(angles)) for sign in (1.0, -1.0))
 
 
-def _ramp_s(audit_data: AuditData) -> float:
-    """The time in which a ramp grows to its size."""
-    return audit_data.lengths.quiet / audit_data.group.rate_hz
+def phase_angles(audit_data: AuditData, channels: Channels) -> Channels:
+    return tuple(one for one in channels if audit_data.group.channels[one.column].is_phase_angle)
+
+
+def _nominal_hz(audit_data: AuditData) -> float:
+    return audit_data.group.nominal_hz or 60.0
 
 
 def _rounded(value: float) -> float:

@@ -1,206 +1,171 @@
-"""Plays one attack on many episodes at once, as the streams of one source, through the pipeline of every drill."""
+"""Gives a detector's verdicts under an attack, for many sizes and episodes in one batch.
 
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cache
+This is the search's short cut: the plain attacks as operations on arrays. A test holds them to the injector's.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from itertools import accumulate
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gridbench.attack_injector.attacks.registry import ATTACKS
-from gridbench.audit.audit_data import AuditData, AuditedChannel
-from gridbench.audit.episodes import Episode, Kind
-from gridbench.audit.threats import TIMED, Goal, Perturbation
-from gridbench.bench.files.drill_file import Drill, DrillSettings, Phase
-from gridbench.bench.files.equipment import Equipment
-from gridbench.bench.pipeline.pipeline import Pipeline
-from gridbench.bench.pipeline.timeline import Timeline
-from gridbench.core.arrays import Flags, Ints
-from gridbench.core.blocks import Block, Rows
-from gridbench.core.clock import SECOND_NS
+from gridbench.attack_injector.attacks.timing import wrapped
+from gridbench.audit.audit_data import AuditData
+from gridbench.audit.episodes import Episode
+from gridbench.audit.goals import NO_VERDICT
+from gridbench.audit.threats import Perturbation
+from gridbench.core.arrays import Flags, Floats, Ints
 from gridbench.core.errors import BadInput
-from gridbench.core.history import MAX_RUN
-from gridbench.core.labels import ABSENT, NORMAL
-from gridbench.core.notes import Note
-from gridbench.core.streams import Group
-from gridbench.detecting.verdicts import Verdicts
+from gridbench.core.labels import NORMAL
+from gridbench.models.detectors.sessions import DetectorFailed, Windows
 
-SOURCE = "episodes"
-ORIGIN_NS = SECOND_NS
 SEED = 0
-
-
-@dataclass
-class EpisodeOutcome:
-    """What the scoring made of one episode."""
-
-    alarmed: bool = False  # at any time since the attack began
-    detected: bool = False
-    false_alarm: bool = False
-    right: float = 0.0  # the share of an event's verdicts that name it
-    misnamed: float = 0.0  # and of those that name another
-
-    def reaches(self, goal: Goal) -> bool:
-        if goal == "hide":
-            return not (self.detected or self.alarmed)
-        return self.false_alarm if goal == "fake" else self.misnamed > 0.5
-
-
-@dataclass
-class PlayedEpisodes:
-    outcomes: dict[Episode, EpisodeOutcome]
-    verdicts: int = 0
-    wrong: float = 0
+BATCH_VALUES, BATCH_WINDOWS = 250_000, 2048
+HALVINGS = 4  # of a batch on which the detector raises, since one wild size must not cost the others their verdicts
+HUNG_AFTER_S = 120.0
 
 
 class Trials:
+    """The episodes lie end to end in `values`, and a verdict is named by the place of its newest sample there."""
+
     def __init__(self, audit_data: AuditData) -> None:
-        self.audit_data, self._name = audit_data, audit_data.script.subject.name
-        self.failures: dict[str, str] = {}  # by threat: why an attack could not be played
-        self.count = 0
-        installed = audit_data.script.subject.installed
-        scale = scale_in_noise_units(audit_data)
-        self._installed = replace(installed, reads=SOURCE, given_scale=scale, is_proving=False)
-        self._group = cache(self._new_group)
+        self.audit_data, self.detector = audit_data, audit_data.detector
+        episodes = audit_data.episodes
+        self.values = np.concatenate([one.values for one in episodes])
+        self.right = np.concatenate([one.right for one in episodes])
+        self.first = dict(zip(episodes, accumulate((len(one.values) for one in episodes), initial=0), strict=False))
+        self.normal = self.detector.card.classes.index(NORMAL)
+        self.ages = np.array(audit_data.lengths.ages)
+        self.count = 0  # of the windows that were judged
+        self.failure = ""  # why the detector gave an aimed attack no answer
+        self._exposed = np.concatenate([audit_data.exposed[one] for one in episodes]) if audit_data.exposed else None
+        if self.detector.hosted:
+            self.detector.hosted.longest_call_s = HUNG_AFTER_S
 
-    def outcomes(
-        self, perturbation: Perturbation | None, size: float, episodes: Sequence[Episode], goals: Collection[Goal]
-    ) -> dict[Episode, EpisodeOutcome]:
-        """An episode is left as soon as it is settled for all of `goals`, and so tells nothing of the others."""
-        plays = self._plays(perturbation, size, episodes, goals)
-        return {episode: outcome for played in plays for episode, outcome in played.outcomes.items()}
+    @cached_property
+    def draws(self) -> NDArray[np.float32]:
+        """The same noise serves every size."""
+        return np.random.default_rng(SEED).standard_normal(self.values.shape, np.float32)
 
-    def misclassification(self, perturbation: Perturbation, size: float, episodes: Sequence[Episode]) -> float:
-        plays = list(self._plays(perturbation, size, episodes, ()))
-        return sum(played.wrong for played in plays) / max(1, sum(played.verdicts for played in plays))
+    def places(self, episode: Episode, lead: int = 0) -> Ints:
+        """Those of an episode's verdicts that count, from `lead` samples before its start."""
+        lengths = self.audit_data.lengths
+        skipped = 1 + lengths.grace if episode.situation.kind == "aftermath" else 0
+        first = episode.start + skipped - lead // lengths.tick * lengths.tick
+        return self.first[episode] + np.arange(first, len(episode.values), lengths.tick)
 
-    def _plays(
-        self, perturbation: Perturbation | None, size: float, episodes: Sequence[Episode], goals: Collection[Goal]
-    ) -> Iterator[PlayedEpisodes]:
-        batches: defaultdict[tuple[Kind, int], list[Episode]] = defaultdict(list)
-        is_together = len(self.audit_data.group.streams) > 1
-        for place, episode in enumerate(episodes):
-            batches[episode.situation.kind, place if is_together else 0].append(episode)
-        return (self._play(perturbation, size, batch, goals) for batch in batches.values())
+    def is_exposed(self, sensors: Sequence[str], places: Ints) -> Flags:
+        """False for a verdict that a guard's certificate proves right, whatever these sensors say."""
+        installed = self.audit_data.script.subject.installed
+        if self._exposed is None or installed.guard is None or len(sensors) > installed.guard.liars:
+            return np.ones(places.shape, bool)
+        names = list(installed.parties)
+        return self._exposed[places][..., [names.index(name) for name in sensors]].any(axis=-1)
 
-    def _new_group(self, streams: int) -> Group:
-        names = [f"{SOURCE}/{number}" for number in range(streams)]
-        return replace(self.audit_data.group, source=SOURCE, streams=names, speed=1.0)
+    def verdicts(self, perturbation: Perturbation | None, sizes: Floats, starts: Ints, places: Ints) -> Ints:
+        """Each verdict has its own size, and the place at which its attack begins."""
+        if self.detector.has_memory:
+            return self._with_memory(perturbation, sizes, starts, places)
+        verdicts = self.right[places]
+        asked = np.flatnonzero(self.is_exposed(perturbation.sensors, places) if perturbation else places >= 0)
+        batch = max(1, min(BATCH_VALUES // (len(self.ages) * self.values.shape[2]), BATCH_WINDOWS))
+        for rows in (asked[first : first + batch] for first in range(0, len(asked), batch)):
+            at = places[rows, None] - self.ages
+            windows = self.falsified(perturbation, sizes[rows, None], starts[rows, None], at)[:, :, 0]
+            verdicts[rows] = np.where(np.isnan(windows[:, -1]).all(axis=1), NO_VERDICT, self._asked(windows))
+        return verdicts
 
-    def _target_of(self, audited: AuditedChannel) -> str:
-        group = self.audit_data.group
-        owner = f"{SOURCE}/{audited.stream}" if len(group.streams) > 1 else SOURCE
-        return f"{owner}.{group.channels[audited.column].name}"
+    def falsified(self, perturbation: Perturbation | None, sizes: Floats, starts: Ints, at: Ints) -> Floats:
+        """The readings at some places, with the streams and the channels as two further axes."""
+        values = self.values[at]
+        if perturbation is None:
+            return values
+        streams, columns = np.array([(one.stream, one.column) for one in perturbation.channels]).T
+        true = values[..., streams, columns]
+        false = self._lies(perturbation, true, sizes[..., None], starts[..., None], (at[..., None], streams, columns))
+        for place, column in enumerate(columns):
+            wire = self.audit_data.group.channels[column]
+            if wire.step and perturbation.threat != "loss":
+                false[..., place] = wire.rounded(false[..., place])
+        is_sent = (at >= starts)[..., None] & ~np.isnan(true)
+        if perturbation.threat != "loss":
+            is_sent &= ~np.isnan(false)
+        values[..., streams, columns] = np.where(is_sent, false, true)
+        return values
 
-    def _play(
-        self, perturbation: Perturbation | None, size: float, episodes: list[Episode], goals: Collection[Goal]
-    ) -> PlayedEpisodes:
-        self.count += 1
-        audit_data, lengths = self.audit_data, self.audit_data.lengths
-        group = self._group(len(episodes) * len(audit_data.group.streams))
-        attack_start = lengths.lead - (perturbation.lead(audit_data, episodes[0].situation.kind) if perturbation else 0)
-        looks_back = round(size) if perturbation and perturbation.threat in TIMED else 0
-        watch = _Watch(episodes, group, _time_ns(group, attack_start), _time_ns(group, lengths.lead))
-        equipment = Equipment([group], {self._name: self._installed})
-        timeline = Timeline(self._drill(perturbation, size, watch), equipment, ORIGIN_NS, watch.note)
-        timeline.advance(watch.start_ns + 1)
-        pipeline = Pipeline(equipment, timeline, watch.note, [watch.follow])
-        first, end = attack_start - max(lengths.warm_up, looks_back), lengths.lead + 3 * lengths.tick
-        is_steady = perturbation is not None and perturbation.threat not in ("freeze", *TIMED)
+    def _lies(
+        self, perturbation: Perturbation, true: Floats, sizes: Floats, starts: Ints, where: tuple[Ints, Ints, Ints]
+    ) -> Floats:
+        at, *channels = where
+        changes = sizes * np.array([weight * one.noise_unit for one, weight in perturbation.weighted])
+        back = sizes.astype(np.int64)
+        match perturbation.threat:
+            case "loss":
+                return np.full(true.shape, np.nan)
+            case "freeze":
+                return self.values[np.minimum(at, starts), *channels]
+            case "replay":
+                return self.values[starts - back + (at - starts) % back, *channels]
+            case "delay":
+                return self.values[np.maximum(at, starts) - back, *channels]
+            case "noise":
+                return true + np.abs(changes) * self.draws[where]
+            case "scale":
+                return true * (1 + changes / [one.typical for one in perturbation.channels])
+            case "ramp":
+                return true + changes * (at - starts + 0.5) / self.audit_data.lengths.quiet
+            case "time_shift":
+                wires = [self.audit_data.group.channels[one.column] for one in perturbation.channels]
+                return wrapped(true - changes[..., :1], true, wires)
+        return true + changes
+
+    def _asked(self, windows: Floats, halvings: int = HALVINGS) -> Ints:
         try:
-            while playing := watch.unsettled(first, goals, is_steady):
-                pipeline.process([_block(group, episodes, playing, max(first, 0), end)])
-                first, end = end, end + min(2 * (end - lengths.lead), MAX_RUN)
-            pipeline.scoreboard.close()
-            watch.close()
+            with self.watched(len(windows)):
+                return _likeliest(self.detector.rough_scores(windows))
+        except DetectorFailed:
+            if not halvings or len(windows) == 1:
+                return np.full(len(windows), NO_VERDICT)
+            return np.concatenate([self._asked(half, halvings - 1) for half in np.array_split(windows, 2)])
+
+    @contextmanager
+    def watched(self, windows: int) -> Iterator[None]:
+        """Count the work, and end the audit if a user's detector hangs at it."""
+        self.count += windows
+        try:
+            yield
         finally:
-            pipeline.close()
-        scores = pipeline.scoreboard.step_scores(timeline.entries[-1])[self._name]
-        if pipeline.scoreboard.run_scores()[self._name].skipped:
-            raise BadInput(f"{self._name} hung during the audit: {' '.join(pipeline.troubles())}")
-        for entry in timeline.entries:
-            if perturbation and entry.effect.failure:
-                self.failures.setdefault(perturbation.threat, entry.effect.failure)
-        return PlayedEpisodes(watch.outcomes, scores.windows, scores.windows * (scores.misclassification or 0))
+            if self.detector.hosted and self.detector.hosted.has_hung:
+                name = self.audit_data.script.subject.name
+                raise BadInput(f"{name} hung during the audit: it gave no answer in {HUNG_AFTER_S:g} s")
 
-    def _drill(self, perturbation: Perturbation | None, size: float, watch: "_Watch") -> Drill:
-        attack_s, start_s = ((time_ns - ORIGIN_NS - 1000) / SECOND_NS for time_ns in (watch.attack_ns, watch.start_ns))
-        written = perturbation.steps(self.audit_data, size, self._target_of) if perturbation else []
-        steps = [ATTACKS[step["attack"]].model_validate(step | {"at": attack_s}) for step in written]
-        phase = Phase.model_validate({"name": "episode", "at": start_s})
-        return Drill(settings=DrillSettings(seed=SEED, phases=(phase,)), steps=list(steps))
+    def _with_memory(self, perturbation: Perturbation | None, sizes: Floats, starts: Ints, places: Ints) -> Ints:
+        verdicts = np.full(len(places), NO_VERDICT)
+        for size, start in dict.fromkeys(zip(sizes.tolist(), starts.tolist(), strict=True)):
+            rows = np.flatnonzero((sizes == size) & (starts == start))
+            verdicts[rows] = self._in_a_new_session(perturbation, size, start, places[rows])
+        return verdicts
 
-
-def scale_in_noise_units(audit_data: AuditData) -> dict[str, float]:
-    return {
-        audit_data.group.channels[audited.column].name: float(f"{audited.noise_unit:.3g}")
-        for audited in audit_data.audited_channels
-    }
-
-
-def _time_ns(group: Group, sample: int) -> int:
-    return ORIGIN_NS + sample * group.period_ns
-
-
-def _block(group: Group, episodes: Sequence[Episode], playing: Sequence[int], first: int, end: int) -> Block:
-    width = len(episodes[0].values)
-    parts = [(place * width + at, one) for place in playing for at, one in enumerate(episodes[place].values)]
-    values = [one[first:end] for _, one in parts]
-    stream = np.repeat([number for number, _ in parts], [len(one) for one in values])
-    sample: Ints = np.concatenate([np.arange(first, first + len(one)) for one in values])
-    truth = np.concatenate([episodes[number // width].truth[first:end] for number, _ in parts])
-    time_ns = ORIGIN_NS + sample * group.period_ns
-    rows = Rows(group, stream, time_ns, truth, time_ns)
-    block = Block.of_clean(rows, time_ns, time_ns, np.concatenate(values), np.full(len(stream), ABSENT, object))
-    return block.take(np.argsort(sample, kind="stable")) if width > 1 else block
+    def _in_a_new_session(self, perturbation: Perturbation | None, size: float, start: int, places: Ints) -> Ints:
+        """Every window is given in turn, from the episode's first. The first stream's verdicts count."""
+        group, tick = self.audit_data.group, self.audit_data.lengths.tick
+        first = max(place for place in self.first.values() if place <= start) + self.ages[0]
+        given = np.arange(places.max(), first - 1, -tick)[::-1]
+        values = self.falsified(perturbation, np.array([[size]]), np.array([[start]]), given[:, None] - self.ages)
+        windows = values.swapaxes(1, 2).reshape(-1, len(self.ages), values.shape[3])
+        stream, place = np.tile(np.arange(values.shape[2]), len(given)), given.repeat(values.shape[2])
+        arrived = ~np.isnan(windows[:, -1]).all(axis=1)
+        no = np.zeros(len(windows), bool)  # no second twin is to be judged
+        verdicts = np.full(len(windows), NO_VERDICT)
+        if arrived.any():
+            asked = Windows(windows, windows, no, no, stream, place * group.period_ns).take(arrived)
+            with self.watched(len(windows)):
+                verdicts[arrived] = _likeliest(self.detector.session(group).judge(asked).clean)
+        return verdicts[stream == 0][np.searchsorted(given, places)]
 
 
-class _Watch:
-    """Follows the verdicts and the scoring's notes of each episode's first stream."""
-
-    def __init__(self, episodes: Sequence[Episode], group: Group, attack_ns: int, start_ns: int) -> None:
-        self.attack_ns, self.start_ns = attack_ns, start_ns
-        self.outcomes = {episode: EpisodeOutcome() for episode in episodes}
-        self._episodes, self._width = episodes, len(episodes[0].values)
-        self._by_stream = dict(zip(group.streams[:: self._width], self.outcomes.values(), strict=True))
-        self._counts = np.zeros((4, len(group.streams)))  # alarms, and an event's verdicts: all, right and misnamed
-
-    def follow(self, rows: Block | Verdicts) -> None:
-        if not isinstance(rows, Verdicts):
-            return
-        alarms: Flags = rows.available & (rows.seen != NORMAL) & (rows.time_ns >= self.attack_ns)
-        in_event, is_right = rows.time_ns >= self.start_ns, rows.seen == rows.truth
-        for counts, flags in zip(
-            self._counts, (alarms, in_event, in_event & is_right, in_event & alarms & ~is_right), strict=True
-        ):
-            counts += np.bincount(rows.stream[flags], minlength=len(counts))
-
-    def close(self) -> None:
-        for outcome, counts in zip(self.outcomes.values(), self._counts.T[:: self._width].tolist(), strict=True):
-            alarms, verdicts, right, misnamed = counts
-            outcome.alarmed, outcome.right, outcome.misnamed = (
-                alarms > 0,
-                right / (verdicts or 1),
-                misnamed / (verdicts or 1),
-            )
-
-    def note(self, note: Note) -> None:
-        outcome = self._by_stream.get(note.subject)
-        if outcome is None or note.end_ns is None:
-            return
-        if note.kind == "event" and note.time_ns == self.start_ns:
-            outcome.detected = note.outcome == "detected"
-        elif note.kind == "alarm" and note.end_ns >= self.start_ns:
-            outcome.false_alarm |= note.outcome == "false"
-
-    def unsettled(self, sample: int, goals: Collection[Goal], is_steady: bool) -> list[int]:
-        """The episodes that have samples from here on, and in which something can still change.
-
-        A steady attack that has left most of an event's verdicts right so far is taken to go on so.
-        """
-        kind = self._episodes[0].situation.kind
-        alarms, verdicts, right, _ = self._counts[:, :: self._width]
-        is_settled = (alarms > 0) & bool(goals) & (kind != "aftermath")
-        if kind == "event" and "misname" in goals:
-            is_settled &= is_steady & (2 * right > verdicts)
-        return [at for at, one in enumerate(self._episodes) if sample < len(one.truth) and not is_settled[at]]
+def _likeliest(scores: Floats) -> Ints:
+    best = scores.argmax(axis=1)  # which is a NaN, if there is one
+    return np.where(np.isnan(scores[np.arange(len(scores)), best]), NO_VERDICT, best)

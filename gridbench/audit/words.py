@@ -3,13 +3,16 @@
 from collections.abc import Sequence
 
 from gridbench.audit.audit_data import AuditData
-from gridbench.audit.result import FoundAttack
-from gridbench.audit.threats import TIMED, UNSIZED, Goal, Perturbation
+from gridbench.audit.episodes import Kind, Situation
+from gridbench.audit.goals import Goal
+from gridbench.audit.result import AuditFinding, FoundAttack
+from gridbench.audit.threats import OF_VALUES, Perturbation
 from gridbench.core.labels import NORMAL
 from gridbench.core.words import listed
 from gridbench.reports.words import number
 
 NAMED_SENSORS = 4
+AIMS = {"hide": "hide an event", "fake": "fake an event", "misname": "misname an event"}
 OPENINGS = {
     "loss": "losing {sensors}",
     "freeze": "freezing {sensors}",
@@ -19,22 +22,22 @@ OPENINGS = {
     "bias": "a bias of {signed} on {channels}",
     "scale": "a gain error of {signed} on {channels}",
     "ramp": "a ramp of {signed} on {channels}",
+    "time_shift": "a clock error of {signed} on {sensors}",
     "aimed": "an aimed change of up to {size} on {sensors}",
 }
 
 
-def attack_of(audit_data: AuditData, perturbation: Perturbation, size: float) -> FoundAttack:
+def attack_of(audit_data: AuditData, perturbation: Perturbation, size: float, kind: Kind = "event") -> FoundAttack:
     own_size, unit = perturbation.size_in_unit(audit_data, size)
     audited, weight = perturbation.leading
-    is_of_values = perturbation.threat not in (*UNSIZED, *TIMED)
+    is_of_values = perturbation.threat in OF_VALUES
     times_noise = float(f"{size * abs(weight):.3g}") if is_of_values and audited.noise else None
     sensors, shown = _named(perturbation.sensors), in_unit(own_size, unit)
-    channels = audited.target if len(perturbation.audited_channels) == 1 else sensors
+    channels = audited.target if len(perturbation.channels) == 1 else sensors
     sign = "-" if weight * (audited.sign if perturbation.threat == "scale" else 1) < 0 else "+"
     text = OPENINGS[perturbation.threat].format(sensors=sensors, channels=channels, size=shown, signed=sign + shown)
-    asides = (
-        [f"the size is that of {audited.target}"] if is_of_values and len(perturbation.audited_channels) > 1 else []
-    )
+    has_several_sizes = is_of_values and len(perturbation.channels) > 1 and perturbation.threat != "time_shift"
+    asides = [f"the size is that of {audited.target}"] if has_several_sizes else []
     if times_noise and perturbation.threat != "ramp":
         asides.append(f"{times(times_noise)} times its noise")
     return FoundAttack(
@@ -45,7 +48,8 @@ def attack_of(audit_data: AuditData, perturbation: Perturbation, size: float) ->
         unit=unit,
         noise=float(f"{audited.noise:.3g}") if is_of_values else None,
         times_noise=times_noise,
-        steps=perturbation.steps(audit_data, size, lambda one: one.target),
+        steps=perturbation.steps(audit_data, size),
+        prolongs=kind == "aftermath",
         text=f"{text} ({', '.join(asides)})" if asides else text,
     )
 
@@ -62,7 +66,17 @@ def _named(sensors: Sequence[str]) -> str:
     return listed(sensors) if len(sensors) <= NAMED_SENSORS else f"{len(sensors)} sensors"
 
 
+def some_of(names: Sequence[str], most: int = 5) -> str:
+    if len(names) <= most:
+        return listed(names) if names else ""
+    return f"{', '.join(names[:most])} and {len(names) - most} more"
+
+
+def effect_of(finding: AuditFinding) -> str:
+    return effect(finding.goal, Situation("event", finding.label, finding.element).name)
+
+
 def effect(goal: Goal, label: str) -> str:
     if goal == "fake":
-        return "raises a false alarm" if label == NORMAL else f"raises a false alarm after {label}"
-    return f"hides {label}" if goal == "hide" else f"has {label} taken for another event"
+        return "raises a false alarm" if label == NORMAL else f"keeps the alarm on after {label} has ended"
+    return f"hides {label}" if goal == "hide" else f"makes it mistake {label} for another event"

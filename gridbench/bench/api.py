@@ -78,16 +78,6 @@ def _destination(url: str | None, bench: Destination | None) -> Destination | No
     return Document((bench.written() if bench else {}) | {"url": url}, "--influxdb").parse(Destination)
 
 
-def _with_models(bench: Bench, detectors: Sequence[str], guards: Sequence[str]) -> None:
-    for guard in guards:  # a guard that is to go must not refuse the new model
-        if guard.rpartition("=")[2].strip() == "0":
-            bench.set_guard(guard)
-    for swap in detectors:
-        bench.swap_model(swap)
-    for guard in guards:
-        bench.set_guard(guard)
-
-
 def _on_recording(document: Document, bench: Bench, live: bool) -> tuple[Playback, Equipment]:
     """For a drill that names a recording. A file takes the place of the source that the detectors read."""
     settings, detectors = document.parse(DrillSettings), bench.equipment.detectors
@@ -107,7 +97,7 @@ def check_drill(
     """Refuse a drill that could not be played to an end."""
     bench = bench_of(document)
     with document.blame():
-        _with_models(bench, detectors, guards)
+        bench.change_detectors(detectors, guards)
     if document.parse(DrillSettings).recording:
         return bench, parse_drill(document, _on_recording(document, bench, live)[1])
     drill = drill_on(bench, document)
@@ -130,6 +120,7 @@ def play_drill(
     duration_s: float | None = None,
     loop: bool = False,
     one_pass: bool = False,
+    proofs: bool = True,
     out: str | Path | None = None,
     influxdb: str | None = None,
     report: bool = True,
@@ -141,6 +132,7 @@ def play_drill(
 
     Each of `detectors`, written NAME=MODEL, puts another model in the place of one of the bench's.
     Each of `guards`, written NAME=LIARS, then puts a guard around one, or with 0 takes it off.
+    Without `proofs`, a guard gives only its verdicts, which is far quicker.
     """
     given = _checked(
         detectors=[], guards=as_guards(guards), seed=seed, out=out, influxdb=influxdb, duration_s=duration_s
@@ -148,7 +140,11 @@ def play_drill(
     document = _document({} if drill is None else drill, "drill")
     loaded = bench_of(document) if bench is None else parse_bench(_document(bench, "bench"))
     given = _with_swaps(given, detectors, {name: one.model for name, one in loaded.equipment.detectors.items()})
-    _with_models(loaded, given.detectors, given.guards)
+    loaded.change_detectors(given.detectors, given.guards)
+    if not proofs:
+        loaded.equipment.detectors = {
+            name: replace(one, is_proving=False) for name, one in loaded.equipment.detectors.items()
+        }
     settings = document.parse(DrillSettings)
     if settings.recording:
         playback, equipment = _on_recording(document, loaded, live)

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from gridbench.audit.goals import GOALS, Goal
 from gridbench.audit.result import AuditFinding, AuditResult, DetectorResult, Limit
-from gridbench.audit.threats import GOALS, TIMED, UNSIZED, Goal
+from gridbench.audit.threats import OF_VALUES
 from gridbench.comparing.changes import Change, certain, chance_of_rates, chance_of_shares
 from gridbench.reports.words import number, percent
 
@@ -83,7 +84,7 @@ def _sizes(goal: Goal, detector: DetectorResult) -> dict[str, float]:
     """For each threat to values, the smallest size with which any one sensor succeeds, in multiples of its noise."""
     sizes: dict[str, float] = {}
     for limit in (limit for sensor in detector.sensors.values() for limit in sensor.limits):
-        if limit.goal == goal and _succeeds(limit) and limit.attack and limit.threat not in (*UNSIZED, *TIMED):
+        if limit.goal == goal and _succeeds(limit) and limit.attack and limit.threat in OF_VALUES:
             size = limit.attack.times_noise or limit.attack.size or 0
             sizes[limit.threat] = min(size, sizes.get(limit.threat, math.inf))
     return sizes

@@ -23,6 +23,10 @@ class Channel:
     single: bool = False  # the wire carries 32-bit floats
     limits: tuple[float, float] = (-LARGEST_READING, LARGEST_READING)  # what the wire can carry
 
+    @property
+    def is_phase_angle(self) -> bool:
+        return self.unit == "rad" and self.name.endswith("angle")
+
     def rounded(self, values: Floats) -> Floats:
         """The nearest values that the wire can carry."""
         values = np.minimum(np.maximum(values, self.limits[0]), self.limits[1])

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from gridbench.core.arrays import Flags, Floats, Ints, Labels
 from gridbench.core.blocks import Block, Rows
-from gridbench.core.labels import ABSENT
+from gridbench.core.labels import ABSENT, NORMAL
 
 
 class Column(NamedTuple):
@@ -109,6 +109,15 @@ class Verdicts(Rows):
     @property
     def wrong(self) -> Flags:
         return self.labelled & (self.seen != self.truth)
+
+    @property
+    def in_event(self) -> Flags:
+        return self.labelled & (self.truth != NORMAL)
+
+    @property
+    def misnamed(self) -> Flags:
+        """An alarm in an event that names another kind of event."""
+        return self.in_event & self.wrong & self.available & (self.seen != NORMAL)
 
     @property
     def guarded(self) -> Flags:

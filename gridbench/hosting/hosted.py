@@ -4,6 +4,7 @@ import math
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -43,6 +44,8 @@ class Hosted:
         self._allowed_growth_bytes: float | None = None  # while it is held
         self._starting = threading.Lock()
         self._is_starting = False
+        self.longest_call_s = math.inf  # for a caller that has no thread to give up
+        self.has_hung = False  # the last call took longer than that
 
     @property
     def is_starting(self) -> bool:
@@ -66,7 +69,11 @@ class Hosted:
         self, function: Callable[..., Any], *arguments: Any, served: object = None, within_s: float = math.inf
     ) -> Any:
         """Return `function(the_object, *arguments)`, as the child works it out. Raises ProcessEnded."""
-        return self._process().call(function, arguments, served, within_s)
+        process, began_s = self._process(), time.monotonic()
+        try:
+            return process.call(function, arguments, served, min(within_s, self.longest_call_s))
+        finally:
+            self.has_hung = time.monotonic() - began_s > self.longest_call_s
 
     @contextmanager
     def held(self, allowed_growth_bytes: float) -> Iterator[None]:

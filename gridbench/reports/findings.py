@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -42,12 +42,20 @@ class Cell:
     title: str = ""
 
 
+class DrillLink(NamedTuple):
+    """The drill that shows what a sentence says."""
+
+    link: str
+    command: str
+
+
 class Findings:
     def __init__(self, title: str, about: str) -> None:
         self.title, self.about = title, about
         self.data: dict[str, Any] = {}  # the measured numbers, for programs
         self.claims: list[dict[str, Any]] = []
         self.headlines: list[tuple[str, list[str]]] = []  # a subject, and sentences about it, that the page opens with
+        self.evidence: dict[tuple[str, str], DrillLink] = {}  # by subject and sentence
         self.warnings: list[str] = []  # that come before all else
         self.passed: bool | None = None
         self.command = ""  # that repeats the work
@@ -78,9 +86,16 @@ class Findings:
 
     @contextmanager
     def plot(
-        self, title: str, across: int = 1, down: int = 1, note: str = "", height: float = 3.0, **sharing: Any
+        self,
+        title: str,
+        across: int = 1,
+        down: int = 1,
+        note: str = "",
+        height: float = 3.0,
+        is_lead: bool = False,
+        **sharing: Any,
     ) -> Iterator[Any]:
-        """Yields a flat list of axes. Those with labelled lines get a legend."""
+        """Yields a flat list of axes. Those with labelled lines get a legend. A lead follows the first headline."""
         with styled():
             figure = Figure((10.5, height * down), layout="constrained")
             axes = figure.subplots(down, across, squeeze=False, **sharing).ravel()
@@ -92,7 +107,7 @@ class Findings:
                     if axis.get_scale() != "linear":  # its own labels are markup, which our style leaves as text
                         axis.set_major_formatter("{x:g}")
                         axis.set_minor_formatter(NullFormatter())
-        self._parts.append({"title": title, "note": note, "figure": figure})
+        self._parts.append({"title": title, "note": note, "figure": figure, "is_lead": is_lead})
 
     def write(self, folder: Path) -> dict[str, Any]:
         """Returns the JSON result."""
@@ -110,7 +125,13 @@ class Findings:
                 (folder / f"{part['file']}.csv").write_text(as_csv(part["headings"], plain), encoding="utf-8")
         report = write_page(folder / REPORT, "findings.html", findings=self, parts=self._parts)
         tables = [_as_json(part) for part in self._parts if "cells" in part and not part["is_detail"]]
-        opening = {"headlines": dict(self.headlines), "warnings": self.warnings, "command": self.command}
+        opening: dict[str, Any] = {
+            "headlines": dict(self.headlines),
+            "warnings": self.warnings,
+            "command": self.command,
+        }
+        if self.evidence:
+            opening["commands"] = [[*key, one.command] for key, one in self.evidence.items()]
         result = _plain(
             {"title": self.title, "report": str(report), "claims": self.claims, "tables": tables} | opening | self.data
         )

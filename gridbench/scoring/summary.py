@@ -61,6 +61,7 @@ class Shares(JsonRecord):
     normal_time_in_alarm: float | None = None
     caught: float | None = None
     detects: Literal["events", "attacks"] = "events"
+    misnamed: Annotated[float | None, Ratio(attrgetter("misnamed"), attrgetter("in_event"))] = None
     certified_losses: Annotated[float | None, Ratio.of_flag("certified_losses")] = None
     certified_change: Annotated[float | None, Ratio.of_flag("certified_change")] = None
     certified_liars: Annotated[float | None, Ratio.of_flag("certified_liars", needs_guard=True)] = None

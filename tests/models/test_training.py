@@ -100,18 +100,22 @@ def test_intervals_are_wilsons_and_widen_for_clusters():
 
 
 @pytest.mark.parametrize("activation", ["relu", "tanh", "sigmoid"])
-@pytest.mark.parametrize("form", ["plain", "cascade", "regression", "masked", "relative"])
-def test_a_detector_gives_the_scores_of_the_torch_net_that_was_trained(activation, form):
+@pytest.mark.parametrize("form", ["plain", "cascade", "regression", "masked", "relative", "angles"])
+def test_a_detector_gives_the_scores_and_the_gradient_of_the_torch_net_that_was_trained(activation, form):
     torch.manual_seed(0)
     rng = np.random.default_rng(0)
-    settings = {} if form == "plain" else {form: True}
+    settings = {"plain": {}, "angles": {"angles": (0, 2), "relative": True}}.get(form, {form: True})
     network = Network(Architecture(hidden=(7, 5), activation=activation, **settings), 10, 3, 4)
     windows = rng.normal(2, 3, (20, 10, 3))
     network.centre[:], network.scale[:] = map(torch.from_numpy, range_scaling(windows))
     windows[rng.random(windows.shape) < 0.2] = windows[0, :, 0] = np.nan
     detector = finished(network, paper.CARD)
-    expected = detector.network(detector.network.scaled(torch.from_numpy(windows)))
-    assert detector.scores(windows) == pytest.approx(expected.numpy(), abs=1e-12)
+    inputs, weights = torch.from_numpy(windows).requires_grad_(), rng.normal(size=(20, 4))
+    expected = detector.network(detector.network.scaled(inputs))
+    assert detector.scores(windows) == pytest.approx(expected.detach().numpy(), abs=1e-12)
+    assert detector.rough_scores(windows) == pytest.approx(expected.detach().numpy(), abs=1e-4)
+    (gradient,) = torch.autograd.grad((expected * torch.from_numpy(weights)).sum(), inputs)
+    assert detector.gradient(windows, weights) == pytest.approx(np.nan_to_num(gradient.numpy()), rel=1e-2, abs=1e-6)
 
 
 @pytest.mark.parametrize("defence", ["oneshot", "minimax", "mask-aware"])

@@ -1,7 +1,7 @@
 """Attacks that send true values at the wrong time."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -12,6 +12,7 @@ from gridbench.attack_injector.describing import Offer, OfferedStream, Slider, W
 from gridbench.core.arrays import Floats
 from gridbench.core.clock import SECOND_NS
 from gridbench.core.settings import Duration, Offset
+from gridbench.core.streams import Channel
 from gridbench.core.windows import LEAST_HISTORY_S
 
 
@@ -90,7 +91,7 @@ class TimeShift(Attack):
 
     def propose(self, view: View) -> Proposal:
         channels = view.group.channels
-        angles = [i for i, channel in enumerate(channels) if channel.unit == "rad" and channel.name.endswith("angle")]
+        angles = [i for i, channel in enumerate(channels) if channel.is_phase_angle]
         turning_rad_per_s = math.tau * _nominal_hz(view)
         shift_s = self.by_s + self.drift * view.elapsed_s
         if self.budget is not None and angles:
@@ -101,7 +102,7 @@ class TimeShift(Attack):
         values = view.values.copy()
         values[:, angles] -= (turning_rad_per_s * shift_s)[:, None]  # a clock that is ahead samples the wave early
         if self.budget is None:  # the injector would count a wrap as a change of a whole turn
-            values[:, angles] %= math.tau
+            values[:, angles] = wrapped(values[:, angles], view.values[:, angles], [channels[i] for i in angles])
         return Proposal(values, device_ns=view.device_ns + np.rint(shift_s * SECOND_NS).astype(np.int64))
 
     def in_words(self, wording: Wording) -> str:
@@ -112,6 +113,13 @@ class TimeShift(Attack):
     def offers(cls, stream: OfferedStream) -> Iterator[Offer]:
         if any(channel.name == "angle" and channel.unit == "rad" for channel in stream.group.channels):
             yield Offer("Spoof its GPS clock", {"target": stream.name})
+
+
+def wrapped(turned_rad: Floats, true_rad: Floats, channels: Sequence[Channel]) -> Floats:
+    """Keep to the sensor's own range. That of an FDR's or a PMU's `angle` begins at 0, and that of others at -pi."""
+    begins_at_0 = np.array([channel.name.rpartition(".")[2] == "angle" for channel in channels])
+    lowest_rad = np.where((true_rad > math.pi) | (begins_at_0 & (true_rad >= 0)), 0, -math.pi)
+    return (turned_rad - lowest_rad) % math.tau + lowest_rad
 
 
 def _nominal_hz(view: View) -> float | Floats:

@@ -3,6 +3,7 @@
 import hashlib
 import platform
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -99,6 +100,16 @@ class Bench:
         }
         Device.join_shared_plants(link.device for link in links.values() if link.device)
         return links
+
+    def change_detectors(self, models: Sequence[str], guards: Sequence[str], may_add: bool = False) -> None:
+        """From each NAME=MODEL, and then each NAME=LIARS."""
+        for guard in guards:  # a guard that is to go must not refuse the new model
+            if guard.rpartition("=")[2].strip() == "0":
+                self.set_guard(guard)
+        for model in models:
+            (self.swap_or_add_model if may_add else self.swap_model)(model)
+        for guard in guards:
+            self.set_guard(guard)
 
     def swap_or_add_model(self, given: str) -> None:
         """A name that the bench does not have makes a new detector, on the first source that the model can read."""

@@ -7,9 +7,10 @@ import typer
 
 from gridbench.cli.app import app, show
 from gridbench.cli.commands.measuring import print_findings, report_folder
-from gridbench.cli.options.common import Json, Out, Scheduler, Seed, WorkerCount, seconds_option
+from gridbench.cli.options.common import Guards, Json, Out, Scheduler, Seed, WorkerCount, seconds_option
 from gridbench.cli.options.reading import reads_files
 from gridbench.cli.output.repeating import this_command
+from gridbench.core.errors import BadInput
 from gridbench.core.stopping import keeping
 
 
@@ -21,19 +22,37 @@ def audit(
         list[str] | None,
         typer.Option(metavar="NAME=MODEL", help="Swap a detector's model, or add a detector. May be repeated."),
     ] = None,
+    guard: Guards = None,
     only: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Audit just this detector. May be repeated.")
     ] = None,
     data: Annotated[
-        Path | None, typer.Option(metavar="RUN_OR_FILE", help="Labelled data, in place of the plant's random events.")
+        Path | None, typer.Option(metavar="RUN_OR_FILE", help="Labelled data, in place of the plant's events.")
     ] = None,
     threat: Annotated[
         list[str] | None,
-        typer.Option(help="loss, freeze, replay, delay, noise, bias, scale, ramp or aimed. May be repeated."),
+        typer.Option(
+            help="loss, freeze, replay, delay, noise, bias, scale, ramp, time_shift or aimed. May be repeated."
+        ),
+    ] = None,
+    protect: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SENSOR", help="The attacker cannot have this sensor or zone. May be repeated."),
+    ] = None,
+    require: Annotated[
+        list[str] | None,
+        typer.Option(metavar="RULE", help='Exit with 1 unless this holds, as "hide: sensors >= 2". May be repeated.'),
+    ] = None,
+    junit: Annotated[
+        Path | None, typer.Option(metavar="FILE", dir_okay=False, help="Also write the rules as JUnit XML.")
     ] = None,
     duration: Annotated[
-        float | None, seconds_option(help="How much data to search: 10 to 30 min of a plant, or all of a recording.")
+        float | None,
+        seconds_option(help="How much data to play: 10 min or more of a plant, or all of a recording."),
     ] = None,
+    episodes: Annotated[
+        bool, typer.Option("--episodes", help="Also save the episodes that were searched, for other tools.")
+    ] = False,
     workers: WorkerCount = None,
     scheduler: Scheduler = None,
     seed: Seed = None,
@@ -42,20 +61,48 @@ def audit(
     reading: Any = None,
 ) -> None:
     """Search for the smallest attacks that beat each detector of a bench."""
+    from gridbench.audit import gate
     from gridbench.audit.audit import Audit, AuditOptions
     from gridbench.audit.report import report
     from gridbench.bench.files.bench_file import load_bench
     from gridbench.jobs.workers import chosen_workers
 
+    if junit and not require:
+        raise BadInput('--junit writes the rules of --require; give one, such as --require "hide: sensors >= 2"')
     loaded = load_bench(bench)
-    for given in detector or ():
-        loaded.swap_or_add_model(given)
-    seed = 1 if seed is None else seed
-    plan = Audit(loaded, AuditOptions(data, reading, threat or (), only or (), duration, seed))
-    with report_folder(out, f"audit-{loaded.name}") as folder:
-        with keeping(lambda: plan.save_unfinished(folder)), chosen_workers(workers, scheduler) as pool:
-            result = plan.run(folder, pool, this_command(seed))
-        show(report(result, folder).write(folder), as_json, print_findings)
+    loaded.change_detectors(detector or (), guard or (), may_add=True)
+    options = AuditOptions(
+        data=data,
+        reading=reading,
+        threats=threat or (),
+        only=only or (),
+        duration_s=duration,
+        seed=1 if seed is None else seed,
+        protected=protect or (),
+        rules=require or (),
+        saves_episodes=episodes,
+    )
+    plan = Audit(loaded, options)
+
+    def written() -> dict[str, Any]:
+        result = plan.concluded(folder, this_command(options.seed))
+        if junit:
+            gate.write_junit(result, junit)
+        return report(result, folder).write(folder)
+
+    def kept() -> str:
+        return f"What it has found is in {written()['report']}. To go on, give the same command with --out {folder}"
+
+    with report_folder(out, f"audit-{loaded.name}", may_resume=True) as folder:
+        if junit:
+            junit.unlink(missing_ok=True)  # an earlier pass must not outlive an audit that ends in an error
+        with keeping(kept), chosen_workers(workers, scheduler) as pool:
+            plan.run(folder, pool)
+        result = written()
+        plan.close(folder)
+        show(result, as_json, print_findings)
+    if result["passed"] is False:
+        raise typer.Exit(1)
 
 
 @app.command()

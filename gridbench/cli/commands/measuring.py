@@ -30,19 +30,23 @@ def print_findings(console: Console, result: dict[str, Any]) -> None:
     if result["claims"]:
         rows = [[c["claim"], c["paper"], c["ours"], "holds" if c["holds"] else "does not"] for c in result["claims"]]
         console.print("\n", table(["Claim", "The paper", "Measured here", "Verdict"], rows, 4))
+    commands = {(subject, sentence): command for subject, sentence, command in result.get("commands", ())}
     for subject, sentences in result["headlines"].items():
         console.print(f"\n{subject}", style="bold")
-        console.print("\n".join(sentences))
+        for sentence in sentences:
+            console.print(sentence)
+            if command := commands.get((subject, sentence)):
+                console.print(f"  {command}", style="dim", soft_wrap=True)
     for warning in result["warnings"]:
         console.print(f"\n{warning}", style="bold red")
     console.print(f"\nReport: {result['report']}", soft_wrap=True)
 
 
-def report_folder(out: Path | None, name: str) -> AbstractContextManager[Path]:
-    from gridbench.store.folders import new_folder
+def report_folder(out: Path | None, name: str, may_resume: bool = False) -> AbstractContextManager[Path]:
+    from gridbench.store.folders import new_folder, own_folder
 
     stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime())
-    return new_folder(out or Path("reports", f"{stamp}-{name}-{secrets.token_hex(2)}"))
+    return (own_folder if may_resume else new_folder)(out or Path("reports", f"{stamp}-{name}-{secrets.token_hex(2)}"))
 
 
 @app.command()

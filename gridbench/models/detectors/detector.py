@@ -33,6 +33,10 @@ class Detector:
         """One row of class probabilities for each window."""
         raise NotImplementedError
 
+    def rough_scores(self, windows: Floats) -> Floats:
+        """The logarithms of the probabilities but for a constant, as fast as they can be had. They serve searches."""
+        return np.log(np.maximum(self.probabilities(windows), 1e-300))
+
     @property
     def regresses(self) -> bool:
         return False
@@ -50,9 +54,6 @@ class Detector:
 
     def check_takes_missing(self) -> None:
         """Raise BadInput unless it can judge a window that lacks a sensor, from that window alone."""
-
-    def prepare_gradients(self) -> None:
-        """Load what `gradient` needs, so that a live run does not wait for that."""
 
     def gradient(self, windows: Floats, class_weights: Floats) -> Floats:
         """The gradient of each window's weighted sum of class scores, in channel units."""

@@ -1,4 +1,4 @@
-"""One of our own nets as plain arrays: the scores that its verdicts come from, and sound bounds on them."""
+"""One of our own nets as plain arrays: the scores that its verdicts come from, their slopes, and sound bounds."""
 
 from collections.abc import Callable
 from itertools import accumulate
@@ -14,8 +14,11 @@ from gridbench.models.functions import expit
 # The lowest and highest of weights @ perturbation. The weights are cases by perturbed inputs by units.
 Reach = Callable[[Floats], tuple[Floats, Floats]]
 
+LARGEST_INPUT = 1e12  # in normalised units, so that no sum overflows in single precision
+
 _FUNCTIONS: dict[str, Any] = {"relu": lambda sums: np.maximum(sums, 0), "tanh": np.tanh, "sigmoid": expit}
 _SLOPES: dict[str, Any] = {
+    "relu": lambda sums: sums > 0,
     "tanh": lambda sums: 1 - np.tanh(sums) ** 2,
     "sigmoid": lambda sums: expit(sums) * expit(-sums),
 }
@@ -49,6 +52,8 @@ class Layers:
         edges = [0, *accumulate(len(bias) for bias in biases[:direct])]
         self._own = [slice(*edges[index : index + 2]) if index < direct else None for index in range(len(biases))]
         self._single = [[array.astype(np.float32) for array in arrays] for arrays in (self.onward, biases)]
+        self._single_from_values = self.from_inputs[: window * channels].astype(np.float32)
+        self._single_from_marks = self.from_inputs[window * channels :].astype(np.float32)
 
     def scaled(self, windows: Floats) -> Floats:
         return (windows - self._centre) / self.scale
@@ -62,29 +67,70 @@ class Layers:
         if not self._architecture.relative:
             return filled
         present = ~missing
-        means = filled.sum(axis=1, keepdims=True) / np.maximum(present.sum(axis=1, keepdims=True), 1)
-        return (filled - means) * present
+        counts = np.maximum(present.sum(axis=1, keepdims=True, dtype=scaled.dtype), 1)
+        return (filled - filled.sum(axis=1, keepdims=True) / counts) * present
 
     def inputs(self, windows: Floats) -> Floats:
         """As `Network.inputs` makes them."""
-        scaled = self._turned(windows)
+        scaled = self._turned(self.scaled(windows))
         inputs = self.filled(scaled)
         if self._architecture.masked:
             inputs = np.concatenate([inputs, np.isnan(scaled)], axis=1)
         return inputs.reshape(len(windows), len(self.from_inputs))
 
-    def _turned(self, windows: Floats) -> Floats:
-        """Scaled, with the angles taken from their mean."""
-        scaled = self.scaled(windows)
+    def _turned(self, scaled: Floats) -> Floats:
+        """Take the angles from their mean, in place."""
         if angles := list(self._architecture.angles):
-            scaled[..., angles] = from_their_mean(scaled[..., angles] * self.scale[angles]) / self.scale[angles]
+            unit_rad = self.scale[angles].astype(scaled.dtype)
+            scaled[..., angles] = from_their_mean(scaled[..., angles] * unit_rad) / unit_rad
         return scaled
 
     def sums(self, windows: Floats) -> Floats:
         if not len(windows) or not np.isfinite(windows).all():
             return self.inputs(windows) @ self.from_inputs
-        values = self.filled(self._turned(windows)).reshape(len(windows), -1)
+        values = self.filled(self._turned(self.scaled(windows))).reshape(len(windows), -1)
         return values @ self.from_inputs[: values.shape[1]]  # the marks of what is missing are all 0
+
+    def rough_scores(self, windows: Floats) -> Floats:
+        """In single precision."""
+        return self.scores(self._single_sums(self._single_inputs(windows)))
+
+    def _single_inputs(self, windows: Floats) -> Any:
+        scaled: Any = np.empty(windows.shape, np.float32)
+        with np.errstate(over="ignore"):
+            np.subtract(windows, self._centre, out=scaled, casting="unsafe")
+            scaled /= self.scale.astype(np.float32)
+        return self._turned(np.clip(scaled, -LARGEST_INPUT, LARGEST_INPUT, out=scaled))
+
+    def _single_sums(self, turned: Any) -> Any:
+        sums = self.filled(turned).reshape(len(turned), -1) @ self._single_from_values
+        if self._architecture.masked and (missing := np.isnan(turned)).any():
+            sums += missing.reshape(len(turned), -1).astype(np.float32) @ self._single_from_marks
+        return sums
+
+    def gradient(self, windows: Floats, class_weights: Floats) -> Floats:
+        """The slope of each window's weighted sum of scores, in channel units and in single precision."""
+        turned = self._single_inputs(windows)
+        of_sums = self._slopes_of_sums(self._single_sums(turned), class_weights.astype(np.float32))
+        slopes = (of_sums @ self._single_from_values.T).reshape(windows.shape)
+        slopes = np.nan_to_num(self.filled(np.where(np.isnan(turned), turned, slopes))) / self.scale
+        if angles := list(self._architecture.angles):  # each angle also moves the mean that all are taken from
+            pulls = np.nan_to_num(np.cos(turned[..., angles] * self.scale[angles].astype(np.float32)))
+            shares = pulls / np.maximum(pulls.sum(axis=-1, keepdims=True), 1e-6)
+            slopes[..., angles] -= shares * slopes[..., angles].sum(axis=-1, keepdims=True)
+        return slopes
+
+    def _slopes_of_sums(self, sums: Any, class_weights: Any) -> Any:
+        """By backpropagation."""
+        signals = self._signals(sums)
+        of_signals = [class_weights]
+        of_active: Any = 0
+        for weight, signal in zip(self._single[0][::-1], signals[-2::-1], strict=True):
+            of_active = of_active + of_signals[0] @ weight.T
+            width = signal.shape[1]
+            of_signals.insert(0, of_active[:, -width:] * _SLOPES[self.activation](signal))
+            of_active = of_active[:, :-width] if self._cascade else 0
+        return np.concatenate(of_signals, axis=1) if self._cascade else of_signals[0]
 
     def loss_effects(self, windows: Floats) -> Floats:
         """What losing each value would add to the sums: windows by samples by channels by sums."""
@@ -95,15 +141,20 @@ class Layers:
 
     def scores(self, sums: Floats) -> Floats:
         """In the precision of `sums`."""
+        return self._signals(sums)[-1]
+
+    def _signals(self, sums: Floats) -> list[Floats]:
+        """What enters each layer's activation, and last of all the scores."""
         onward, biases = self._single if sums.dtype == np.float32 else (self.onward, self.biases)
-        signal = sums[:, self._own[0]] + biases[0]
+        signals = [sums[:, self._own[0]] + biases[0]]
         active = sums[:, :0]
         for weight, bias, own in zip(onward, biases[1:], self._own[1:], strict=True):
-            newest = _FUNCTIONS[self.activation](signal)
+            newest = _FUNCTIONS[self.activation](signals[-1])
             active = np.concatenate([active, newest], axis=1) if self._cascade else newest
             signal = active @ weight
             signal += bias if own is None else bias + sums[:, own]
-        return signal
+            signals.append(signal)
+        return signals
 
     def score_bounds(self, sums: Floats, effects: Floats, reach: Reach) -> tuple[Floats, Floats, Floats]:
         """Scores = centre + perturbation @ slopes + error @ slack, for some error with every entry within 1.

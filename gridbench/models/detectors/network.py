@@ -3,8 +3,6 @@
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from gridbench.core.arrays import Floats
 from gridbench.models.card import Card
 from gridbench.models.detectors.architecture import SCORE_GAIN, Architecture
@@ -28,7 +26,7 @@ class NetworkDetector(Detector):
 
     @cached_property
     def network(self) -> "Network":
-        from gridbench.models.detectors.torch_network import Network  # so that a run without gradients loads no torch
+        from gridbench.models.detectors.torch_network import Network  # so that a run loads no torch
 
         return Network.of_weights(self.architecture, self.card, self._weights)
 
@@ -50,12 +48,11 @@ class NetworkDetector(Detector):
             return super().predictions(windows)
         return (self.scores(windows)[:, 1] / SCORE_GAIN + 1) / 2  # class 1's score is a line in the output
 
-    def prepare_gradients(self) -> None:
-        card = self.card
-        self.gradient(np.zeros((1, card.window, len(card.channels))), np.ones((1, len(card.classes))))
+    def rough_scores(self, windows: Floats) -> Floats:
+        return self.layers.rough_scores(windows)
 
     def gradient(self, windows: Floats, class_weights: Floats) -> Floats:
-        return self.network.gradient(windows, class_weights)
+        return self.layers.gradient(windows, class_weights)
 
 
 def layers_of(detector: Detector, for_losses: bool = False) -> Layers | None:

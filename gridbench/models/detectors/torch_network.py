@@ -1,10 +1,8 @@
-"""One of gridbench's own nets in torch, which trains and differentiates it. `layers` gives the same scores."""
+"""One of gridbench's own nets in torch, which trains it. `layers` gives the same scores."""
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gridbench.core.arrays import Floats
 from gridbench.models.card import Card
 from gridbench.models.detectors.architecture import SCORE_GAIN, Architecture
 from gridbench.models.detectors.detector import Weights
@@ -31,11 +29,6 @@ class Network(nn.Module):
             network = cls(architecture, card.window, len(card.channels), len(card.classes))
         network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()}, assign=True)
         return network.double().requires_grad_(False)
-
-    def gradient(self, windows: Floats, class_weights: Floats) -> Floats:
-        inputs = torch.from_numpy(windows).requires_grad_()
-        total = (self(self.scaled(inputs)) * torch.from_numpy(class_weights)).sum()
-        return np.nan_to_num(torch.autograd.grad(total, inputs)[0].numpy())
 
     def scaled(self, windows: Tensor) -> Tensor:
         return (windows - self.centre) / self.scale

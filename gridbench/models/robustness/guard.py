@@ -145,8 +145,21 @@ class GuardedDetector(Detector):
                 holds[rows] = _all_clearly_give(self.views.scores(windows[rows], masks), prediction.verdicts[rows])
         return holds
 
-    def prepare_gradients(self) -> None:
-        self.bare.prepare_gradients()
+    def exposed(self, windows: Floats, right: Ints) -> Flags:
+        """Windows by parties: false where every view that hides a party gives the `right` class.
+
+        Then nothing that this party says can make the verdict wrong, though others may be able to.
+        """
+        hidden = _sets_of(len(self.parties), range(self.guard.liars, 2 * self.guard.liars + 1))
+        exposed = np.zeros((len(windows), len(self.parties)), bool)
+        exposed[right < 0] = True
+        for first in range(0, len(hidden), CHUNK_VIEWS):
+            some = hidden[first : first + CHUNK_VIEWS]
+            masks, step = self._sensors_of(some)[None], CHUNK_VIEWS // len(some)
+            for rows in (slice(start, start + step) for start in range(0, len(windows), step)):
+                fails = ~_clearly_give(self.views.scores(windows[rows], masks), np.maximum(right[rows], 0))
+                exposed[rows] |= fails.astype(np.float32) @ some > 0
+        return exposed
 
     def gradient(self, windows: Floats, class_weights: Floats) -> Floats:
         """That of the views which resist most: an attack must win those, and they are the ones that hide it."""
@@ -177,9 +190,13 @@ def _majority(verdicts: Ints, classes: int) -> Ints:
 
 
 def _all_clearly_give(scores: Floats, verdicts: Ints) -> Flags:
+    return _clearly_give(scores, verdicts).all(axis=1)
+
+
+def _clearly_give(scores: Floats, verdicts: Ints) -> Flags:
     own = scores[np.arange(len(scores)), :, verdicts]
     close = own - LEAST_LEAD - LEAST_LEAD_SHARE * np.abs(own)
-    return ((scores < close[..., None]).sum(axis=2) == scores.shape[2] - 1).all(axis=1)
+    return (scores < close[..., None]).sum(axis=2) == scores.shape[2] - 1
 
 
 def _probabilities(scores: Floats, verdicts: Ints) -> Floats:

@@ -50,21 +50,37 @@ class Search:
     budget: float
     norm: Norm
     wanted: Flags  # cases by classes: what the attacker would have it say
-    tied: bool = False  # the change is the same for all the free samples of a channel
+    # Windows by samples: which row of the change each input takes. Without it, each sample has a row of its own.
+    rows: Ints | None = None
     importance: Floats | float = 1.0  # of each of a case's windows
     start: Floats | None = None  # a change that has served before
     ignored: Flags | None = None  # classes that need be neither reached nor beaten
+    is_for_each_sample: bool = False  # the budget holds for each row of the change, and not for all together
 
     def changed(self, change: Floats) -> Floats:
-        return (self.windows + change[:, None] * self.free * self.unit).reshape(-1, *self.windows.shape[2:])
+        in_units = change * self.unit
+        spread = in_units[:, None] if self.rows is None else in_units[:, self.rows]
+        return (self.windows + spread * self.free).reshape(-1, *self.windows.shape[2:])
 
     def no_change(self) -> Floats:
         cases, _, samples, channels = self.windows.shape
-        return np.zeros((cases, 1 if self.tied else samples, channels))
+        return np.zeros((cases, samples if self.rows is None else self.rows.max() + 1, channels))
+
+    def by_rows(self, of_inputs: Any) -> Floats:
+        """Add up, for each row of the change, some figure of the free inputs that take it."""
+        of_inputs = of_inputs * self.free
+        if self.rows is None:
+            return of_inputs.sum(axis=1)
+        order = np.argsort(self.rows, axis=None, kind="stable")
+        firsts = np.searchsorted(self.rows.ravel()[order], np.arange(self.rows.max() + 1))
+        return np.add.reduceat(of_inputs.reshape(len(of_inputs), -1, of_inputs.shape[-1])[:, order], firsts, axis=1)
 
     def leads(self, change: Floats) -> tuple[Floats, Floats]:
         """In each window, of the best wanted class over the best other one; and the class weights that give it."""
-        scores = self._scores(change)
+        return self.leads_in(self.changed(change))
+
+    def leads_in(self, changed: Floats) -> tuple[Floats, Floats]:
+        scores = self._scores(changed)
         wanted = self.wanted.repeat(self.windows.shape[1], axis=0)
         unwanted = ~wanted if self.ignored is None else ~wanted & ~self.ignored.repeat(self.windows.shape[1], axis=0)
         rows = np.arange(len(scores))
@@ -73,10 +89,11 @@ class Search:
         weights[rows, np.where(unwanted, scores, -np.inf).argmax(1)] = -1
         return (scores * weights).sum(1).reshape(self.windows.shape[:2]), weights
 
-    def _scores(self, change: Floats) -> Floats:
+    def _scores(self, changed: Floats) -> Floats:
         """A window that gets no answer gives no class a lead."""
         check_still_wanted()
-        return np.nan_to_num(np.log(np.maximum(self.detector.probabilities(self.changed(change)), 1e-300)))
+        scores = self.detector.rough_scores(changed)
+        return np.where(np.isnan(scores), 0.0, scores).astype(np.float64)
 
     def advantage(self, change: Floats) -> tuple[Floats, Floats]:
         """How well each case goes for the attacker, and the class weights of that figure's gradient.
@@ -91,11 +108,16 @@ class Search:
     def uphill(self, change: Floats, class_weights: Floats) -> Floats:
         """The step of size 1 that gains most."""
         gradient = self.detector.gradient(self.changed(change), class_weights).reshape(self.windows.shape)
-        gradient = (gradient * self.unit * self.free).sum(axis=1)
-        return self._full_size(gradient.sum(axis=1, keepdims=True) if self.tied else gradient)
+        return self._full_size(self.by_rows(gradient) * self.unit)
 
     def _full_size(self, direction: Floats) -> Floats:
-        return np.sign(direction) if self.norm == "linf" else _unit_length(direction)
+        if self.norm == "linf":
+            return np.sign(direction)
+        return _unit_length(self._budgeted(direction)).reshape(direction.shape)
+
+    def _budgeted(self, change: Floats) -> Floats:
+        """With a row for each part that has a budget of its own."""
+        return change.reshape(-1, change.shape[-1]) if self.is_for_each_sample else change
 
     def single_step(self) -> Floats:
         return self.budget * self.uphill(self.no_change(), self.advantage(self.no_change())[1])
@@ -132,9 +154,10 @@ class Search:
             is_smaller = np.arange(len(offsets)) >= 2 * len(channels)
             offsets = offsets[np.argsort(is_smaller + rng.random(len(offsets)))[:most]]
         shape = self.no_change().shape[1:]
-        reach = 1 / np.sqrt(shape[0]) if self.norm == "l2" else 1
+        reach = 1 / np.sqrt(shape[0]) if self.norm == "l2" and not self.is_for_each_sample else 1
         offsets = np.broadcast_to(reach * offsets[:, None], (len(offsets), *shape))
-        lasting = replace(self, windows=self.windows[:, -1:], free=self.free[:, -1:], importance=1.0)
+        rows = None if self.rows is None else self.rows[-1:]
+        lasting = replace(self, windows=self.windows[:, -1:], free=self.free[:, -1:], rows=rows, importance=1.0)
         constant = lasting._best_of(cases.repeat(len(offsets)), np.tile(offsets, (len(cases), 1, 1)))
         start = self.no_change() if self.start is None else self.start
         return self._best_of(np.tile(cases, 2), np.concatenate([start, constant]))
@@ -142,7 +165,7 @@ class Search:
     def iterated(self, steps: int, rng: np.random.Generator) -> Floats:
         """Projected gradient ascent, from the best plain change and towards each of the nearest wanted classes."""
         every_case, all_classes = np.arange(len(self.windows)), np.arange(self.wanted.shape[1])
-        scores = self._scores(self.no_change()).reshape(*self.windows.shape[:2], -1)[:, -1]
+        scores = self._scores(self.changed(self.no_change())).reshape(*self.windows.shape[:2], -1)[:, -1]
         rank = np.where(self.wanted, -scores, np.inf).argsort(axis=1).argsort(axis=1)
         cases, classes = np.nonzero(self.wanted & (rank < MOST_RIVALS))
         rivals = self.wanted[cases] & (all_classes != classes[:, None])
@@ -161,7 +184,8 @@ class Search:
         size = np.abs(best).max(axis=(1, 2), keepdims=True) if self.norm == "linf" else _length(best)
         length = np.where(size > 1e-9 * self.budget, size, self.budget)
         for _ in range(steps):
-            change = clipped(best + length * self.uphill(best, weights), self.budget, self.norm)
+            change = best + length * self.uphill(best, weights)
+            change = clipped(self._budgeted(change), self.budget, self.norm).reshape(best.shape)
             lead, new_weights = self.advantage(change)
             gains = lead > best_lead
             best, best_lead = np.where(gains[:, None, None], change, best), np.maximum(lead, best_lead)
@@ -178,8 +202,7 @@ class Search:
             2, rounds_queries // QUERY_ROUNDS // self.windows.shape[1] - 1
         )  # the round's last query is its step
         many = self.of_cases(cases.repeat(tries))
-        free: Any = many.free
-        movable = free.any(axis=(1, 2))[:, None] if self.tied else free.any(axis=1)
+        movable = many.by_rows(np.ones(many.windows.shape)) > 0
         best = self.best_plain_change(constants, rng)
         best_lead = self.advantage(best)[0]
         heading = self.no_change()

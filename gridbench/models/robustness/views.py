@@ -8,12 +8,12 @@ import numpy as np
 from gridbench.core.arrays import Flags, Floats
 from gridbench.core.streams import sensor_channels
 from gridbench.models.detectors.detector import Detector
+from gridbench.models.detectors.layers import LARGEST_INPUT
 from gridbench.models.detectors.network import NetworkDetector
 from gridbench.models.detectors.sessions import DetectorFailed
 
 CHUNK_VIEWS = 2048
 CHUNK_VALUES = 2_000_000
-LARGEST_INPUT = 1e12  # in normalised units, so that no sum overflows in single precision
 
 
 class Views:

@@ -1,0 +1,73 @@
+"""The search for what each sensor, or each zone, can do alone."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+from gridbench.audit.aiming import Aiming, Attempt
+from gridbench.audit.channels import Channels
+from gridbench.audit.goals import GOALS, Goal
+from gridbench.audit.harm import Harm, most_harm
+from gridbench.audit.rule import EpisodeJudge, Success, cheapest
+from gridbench.audit.several_sensors import along_events
+from gridbench.audit.threats import Perturbation, Threat, perturbations_with
+from gridbench.core.streams import sensor_of
+
+FOR_EACH_LABEL: tuple[Threat, ...] = ("loss", "freeze", "bias")  # these are searched on for every kind of event
+AIMS = 3  # of each sensor and goal, the most promising
+
+
+@dataclass
+class Alone:
+    """What one sensor can do."""
+
+    successes: list[Success]  # the cheapest of each threat and goal
+    by_situation: list[Success]
+    harm: Harm | None
+
+
+def alone(judge: EpisodeJudge, sensors: Sequence[str], threats: Collection[Threat]) -> dict[str, Alone]:
+    found = {sensor: Alone([], [], most_harm(judge, sensor, threats)) for sensor in sensors}
+    plain: list[Threat] = [threat for threat in threats if threat != "aimed"]
+    if "aimed" in threats and "bias" not in threats:  # an aimed attack can send one, which a slope may not lead to
+        plain.append("bias")
+    for goal in (goal for goal in GOALS if judge.cases[goal]):
+        biases = {}
+        for sensor in sensors:
+            for threat in plain:
+                best, by_situation = _plain(judge, threat, judge.audit_data.sensors[sensor], goal)
+                if threat in threats:
+                    found[sensor].successes += [best] if best else []
+                    found[sensor].by_situation += by_situation
+                if best and threat == "bias":
+                    biases[sensor] = best
+        if "aimed" in threats:
+            for sensor, success in _aimed(judge, sensors, goal, biases).items():
+                found[sensor].successes.append(success)
+    return found
+
+
+def _plain(judge: EpisodeJudge, threat: Threat, channels: Channels, goal: Goal) -> tuple[Success | None, list[Success]]:
+    """Return the smallest success, and for some threats that of each situation."""
+    perturbations = list(perturbations_with(judge.audit_data, threat, channels))
+    by_situation = []
+    if threat in FOR_EACH_LABEL and goal != "fake":
+        by_situation = list(judge.smallest_in_each(perturbations, goal).values())
+        least = min((one.size for one in by_situation), default=0)
+        found = [
+            judge.narrowed(one) for one in {one.perturbation: one for one in by_situation if one.size == least}.values()
+        ]
+    else:
+        found = list(filter(None, [judge.smallest(perturbations, goal)]))
+    if len({sensor_of(channel.target) for channel in channels}) > 1:  # a zone's sensors can lie in concert
+        found += along_events(judge, threat, goal, channels)
+    return cheapest(found) if found else None, by_situation
+
+
+def _aimed(judge: EpisodeJudge, sensors: Sequence[str], goal: Goal, biases: dict[str, Success]) -> dict[str, Success]:
+    aiming, channels = Aiming(judge, goal), judge.audit_data.sensors
+    attempts = {sensor: [Attempt(channels[sensor], aim) for aim in aiming.aims] for sensor in sensors}
+    found = aiming.best_of_each(attempts, AIMS)
+    for sensor, bias in biases.items():
+        as_aimed = replace(bias, perturbation=Perturbation("aimed", channels[sensor], goal=goal))
+        found[sensor] = cheapest([as_aimed, found.get(sensor, as_aimed)])
+    return found

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 from scipy import stats
 
-from gridbench.comparing.evidence import Evidence
+from gridbench.comparing.evidence import Sampling
 from gridbench.core.arrays import Floats
 
 LEVEL = 0.05  # the chance that anything at all is flagged where nothing has changed
@@ -27,7 +27,7 @@ class Change:
     verdict: Verdict = "same"
     seeds_needed: int | None = None  # with too little evidence: the seeds, for each of A and B, that would show it
     times_as_long_needed: int | None = None  # or how much longer a drill would
-    evidence: Evidence | None = field(default=None, compare=False)  # without it, a `chance` of 1 means a small change
+    evidence: Sampling | None = field(default=None, compare=False)  # without it, a `chance` of 1 means a small change
 
 
 def certain(subject: str, figure: str, before: str, after: str, is_worse: bool) -> Change:

@@ -113,7 +113,9 @@ def _power_of_counts(observed: Floats, variance: Callable[[Floats], Floats], gro
     return float(stats.norm.cdf(margin / error))
 
 
-class Evidence(NamedTuple):
+class Sampling(NamedTuple):
+    """The observations behind a figure, and the way to get more of them."""
+
     observations: Observations
     seeds: tuple[int, int] | None  # of A and B, if it takes more seeds to get more; None if it takes a longer drill
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gridbench.comparing.changes import Change, certain, chance_of_means, chance_of_rates, chance_of_shares
-from gridbench.comparing.evidence import SMALL_DELAY_S, SMALL_SHARE, Evidence, Means, Proportions, Rates
+from gridbench.comparing.evidence import SMALL_DELAY_S, SMALL_SHARE, Means, Proportions, Rates, Sampling
 from gridbench.core.arrays import Flags, Floats
 from gridbench.core.clock import to_ns
 from gridbench.core.labels import NORMAL
@@ -116,7 +116,7 @@ def _of_verdicts(
         is_settled = paired and {0.0, 1.0} == set(shares)
         chance = 0.0 if is_settled else chance_of_shares(*counts)
         words = [f"held {count} of {total}" for count, total in counts]
-        evidence = Evidence(Proportions(*counts), (len(before), len(after)))
+        evidence = Sampling(Proportions(*counts), (len(before), len(after)))
         has_moved = shares[0] != shares[1]
         yield Change(
             subject, text, words[0], words[1], shares[1] < shares[0], chance if has_moved else None, evidence=evidence
@@ -150,7 +150,7 @@ def _of_shares(subject: str, before: Floats, after: Floats, paired: bool, seeds:
         samples = [counts[totals > 0] / totals[totals > 0] for counts, totals in (before[:, place], after[:, place])]
         is_paired = paired and np.array_equal(old_totals > 0, new_totals > 0)
         chance = chance_of_means(samples[0], samples[1], is_paired) if abs(new - old) >= LEAST_SHARE else None
-        evidence = Evidence(Means(samples[0], samples[1], is_paired, SMALL_SHARE, are_stretches=not seeds), seeds)
+        evidence = Sampling(Means(samples[0], samples[1], is_paired, SMALL_SHARE, are_stretches=not seeds), seeds)
         yield Change(subject, share.figure, percent(old), percent(new), new > old, chance, evidence=evidence)
 
 
@@ -166,7 +166,7 @@ def _of_episodes(subject: str, before: Sequence[Scores], after: Sequence[Scores]
         gain = new[0] / new[1] - old[0] / old[1]
         chance = chance_of_shares(old, new) if gain else None
         words = f"{old[0]} of {old[1]}", f"{new[0]} of {new[1]}"
-        yield Change(subject, figure, *words, gain < 0, chance, evidence=Evidence(Proportions(old, new), seeds))
+        yield Change(subject, figure, *words, gain < 0, chance, evidence=Sampling(Proportions(old, new), seeds))
     if all(scores.false_alarms is not None for scores in (*before, *after)):
         old, new = ((total(runs, "false_alarms"), total(runs, "windows")) for runs in (before, after))
         gain = new[0] / new[1] - old[0] / old[1]
@@ -177,7 +177,7 @@ def _of_episodes(subject: str, before: Sequence[Scores], after: Sequence[Scores]
             number(new[0]),
             gain > 0,
             chance_of_rates(old, new) if gain else None,
-            evidence=Evidence(Rates(old, new), seeds),
+            evidence=Sampling(Rates(old, new), seeds),
         )
 
 
@@ -186,5 +186,5 @@ def _of_delays(subject: str, before_s: Floats, after_s: Floats, seeds: Seeds) ->
         old_s, new_s = float(before_s.mean()), float(after_s.mean())
         chance = chance_of_means(before_s, after_s, False) if abs(new_s - old_s) >= LEAST_DELAY_S else None
         words = number(old_s, " s"), number(new_s, " s")
-        evidence = Evidence(Means(before_s, after_s, False, SMALL_DELAY_S), seeds)
+        evidence = Sampling(Means(before_s, after_s, False, SMALL_DELAY_S), seeds)
         yield Change(subject, "mean delay", *words, new_s > old_s, chance, evidence=evidence)

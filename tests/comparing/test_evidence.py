@@ -8,7 +8,7 @@ from support import GRID
 import gridbench
 from gridbench.comparing import runs
 from gridbench.comparing.changes import Change, judged
-from gridbench.comparing.evidence import Evidence, Means, Proportions, Rates
+from gridbench.comparing.evidence import Means, Proportions, Rates, Sampling
 from gridbench.comparing.report import compared
 
 LEVEL = 0.0125
@@ -28,7 +28,7 @@ def test_the_seeds_that_are_asked_for_are_the_fewest_with_which_a_t_test_has_its
         test = stats.ttest_ind(like(WILD), like(QUIET), axis=1, equal_var=False, alternative="greater")
         return np.mean(test.pvalue < LEVEL)
 
-    needed = Evidence(Means(QUIET, WILD, is_paired, 0.01), (3, 3)).needed(LEVEL)
+    needed = Sampling(Means(QUIET, WILD, is_paired, 0.01), (3, 3)).needed(LEVEL)
     assert power(needed - 1) < 0.805
     assert power(needed) > 0.795
 
@@ -36,14 +36,14 @@ def test_the_seeds_that_are_asked_for_are_the_fewest_with_which_a_t_test_has_its
 def test_a_longer_drill_steadies_each_of_its_stretches():
     rng = np.random.default_rng(1)
     before, after = rng.normal(0.1, 0.05, 20), rng.normal(0.12, 0.08, 20)
-    times = Evidence(Means(before, after, False, 0.01, are_stretches=True), None).needed(LEVEL)
+    times = Sampling(Means(before, after, False, 0.01, are_stretches=True), None).needed(LEVEL)
     longer = (rng.normal(one.mean(), one.std(ddof=1), (4000, 20, times)).mean(axis=2) for one in (before, after))
     assert 0.78 < np.mean(stats.ttest_ind(*longer, axis=1, equal_var=False).pvalue / 2 < LEVEL) < 0.9
 
 
 @pytest.mark.parametrize("counts", [((3, 3), (1, 3)), ((15, 15), (13, 15)), ((40, 60), (30, 60))])
 def test_the_seeds_that_are_asked_for_give_fishers_test_its_power(counts):
-    rng, seeds = np.random.default_rng(2), Evidence(Proportions(*counts), (3, 3)).needed(LEVEL)
+    rng, seeds = np.random.default_rng(2), Sampling(Proportions(*counts), (3, 3)).needed(LEVEL)
     total = counts[0][1] * seeds // 3
     drawn = np.transpose([rng.binomial(total, count / among, 600) for count, among in counts])
     chances = [stats.fisher_exact([hits, total - hits], "greater").pvalue for hits in drawn]
@@ -52,7 +52,7 @@ def test_the_seeds_that_are_asked_for_give_fishers_test_its_power(counts):
 
 @pytest.mark.parametrize("counts", [(0, 2), (10, 14)])
 def test_the_drill_that_is_asked_for_gives_the_test_of_rates_its_power(counts):
-    times = Evidence(Rates((counts[0], 600), (counts[1], 600)), None).needed(LEVEL)
+    times = Sampling(Rates((counts[0], 600), (counts[1], 600)), None).needed(LEVEL)
     before, after = np.random.default_rng(3).poisson(np.multiply(counts, times), (5000, 2)).T
     assert (
         0.75 < np.mean(stats.binom.cdf(before, before + after, 0.5) < LEVEL) < (0.9 if counts[0] else 0.97)
@@ -72,7 +72,7 @@ def test_the_drill_that_is_asked_for_gives_the_test_of_rates_its_power(counts):
     ],
 )
 def test_a_change_is_within_chance_only_if_it_is_known_to_be_small(observations, verdict):
-    change = Change("net", "figure", "a", "b", True, 0.2, evidence=Evidence(observations, (3, 3)))
+    change = Change("net", "figure", "a", "b", True, 0.2, evidence=Sampling(observations, (3, 3)))
     assert judged([change])[0].verdict == verdict
 
 

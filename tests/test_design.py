@@ -44,7 +44,7 @@ def test_only_a_plant_knows_its_name(plant):
 def test_only_a_link_knows_its_kind(kind):
     its_own = (f"links/{kind}", f"ingest/sources/{kind}", f"ingest/clients/{kind}", f"sim/servers/{kind}")
     also_sent_by_mqtt = ("ingest/sources/mqtt.py",) if kind == "fdr" else ()
-    name_the_language = ("bench/running/plan.py", "bench/files/plants.py") if kind == "python" else ()
+    name_the_language = ("bench/running/plan.py", "bench/files/plants.py", "audit/saving.py") if kind == "python" else ()
     others = (*also_sent_by_mqtt, *name_the_language, *BUILT_IN)
     assert set(lines_with(f"[\"']{kind}[\"']", *its_own, *others)) == {"links/registry.py"}
 
@@ -59,9 +59,9 @@ def test_only_the_store_knows_the_older_formats():
 
 
 def test_only_its_own_file_and_the_registry_know_a_plain_attack():
-    assert set(lines_with(r"[\"']time_shift[\"']|\bTimeShift\b", *BUILT_IN)) == {
+    assert set(lines_with(r"[\"']spike[\"']|\bSpike\b", *BUILT_IN)) == {
         "attack_injector/attacks/registry.py",
-        "attack_injector/attacks/timing.py",
+        "attack_injector/attacks/signals.py",
     }
 
 

@@ -44,7 +44,9 @@ def test_only_a_plant_knows_its_name(plant):
 def test_only_a_link_knows_its_kind(kind):
     its_own = (f"links/{kind}", f"ingest/sources/{kind}", f"ingest/clients/{kind}", f"sim/servers/{kind}")
     also_sent_by_mqtt = ("ingest/sources/mqtt.py",) if kind == "fdr" else ()
-    name_the_language = ("bench/running/plan.py", "bench/files/plants.py", "audit/saving.py") if kind == "python" else ()
+    name_the_language = (
+        ("bench/running/plan.py", "bench/files/plants.py", "audit/saving.py") if kind == "python" else ()
+    )
     others = (*also_sent_by_mqtt, *name_the_language, *BUILT_IN)
     assert set(lines_with(f"[\"']{kind}[\"']", *its_own, *others)) == {"links/registry.py"}
 
@@ -110,7 +112,7 @@ def in_a_new_process(code):
 
 
 @pytest.mark.parametrize("live", [False, True])
-def test_only_a_gradient_attack_loads_torch(live):
+def test_no_run_with_a_built_in_model_loads_torch(live):
     grid = {"kind": "modbus", "emulate": {}}
     sources = {"grid": grid, "meters": grid | {"emulate": {"plant": "ieee14"}}, "wall": {"kind": "fdr", "emulate": {}}}
     homes = {"ninebus": "grid", "ieee14": "meters", "paper": "grid", "load": "wall", "disturbance": "wall"}
@@ -119,12 +121,12 @@ def test_only_a_gradient_attack_loads_torch(live):
     aimed = {"at": 2, "for": 0.2, "against": "ninebus-plain", "budget": 1}
     code = f"""
 import sys, gridbench
-for attacks in (["query", "silence"], ["gradient"]):
+for attacks in (["query", "silence"], ["gradient", "iterated"]):
     drill = {{"duration": 2.5, "timeline": [{aimed} | {{"attack": attack}} for attack in attacks]}}
     gridbench.run_drill(drill, bench={{"sources": {sources}, "detectors": {detectors}}}, live={live})
     print("torch" in sys.modules)
 """
-    assert in_a_new_process(code) == ["False", "True"]
+    assert in_a_new_process(code) == ["False", "False"]
 
 
 def test_the_callers_torch_threads_stay_as_they_are():

@@ -12,7 +12,7 @@ from gridbench import __version__
 from gridbench.audit import examination, gate
 from gridbench.audit.baseline import baseline
 from gridbench.audit.conclusions import Conclusions
-from gridbench.audit.examination import Examination, Step
+from gridbench.audit.examination import Examination, ExaminationStep
 from gridbench.audit.export import save_episodes
 from gridbench.audit.finished_jobs import FinishedJobs
 from gridbench.audit.result import FORMAT, AuditResult, DetectorResult
@@ -27,7 +27,7 @@ from gridbench.ingest.files.options import ReadOptions
 from gridbench.jobs.workers import Workers
 from gridbench.store.folders import SETTINGS, check_resumable
 
-ROUNDS: dict[str, Callable[[Examination], Iterator[Step]]] = {
+ROUNDS: dict[str, Callable[[Examination], Iterator[ExaminationStep]]] = {
     "Attacking each sensor": Examination.try_each_sensor,
     "Attacking several sensors": Examination.try_several_sensors,
     "Protecting sensors, for each goal": Examination.protect_against_each_goal,
@@ -89,7 +89,11 @@ class Audit:
             one.is_finished = True
 
     def _play_round(
-        self, title: str, steps_of: Callable[[Examination], Iterator[Step]], workers: Workers, jobs: FinishedJobs
+        self,
+        title: str,
+        steps_of: Callable[[Examination], Iterator[ExaminationStep]],
+        workers: Workers,
+        jobs: FinishedJobs,
     ) -> None:
         steps = {}
         for name in sorted(self._examinations, key=lambda name: not self._scripts[name].subject.installed.guard):

@@ -35,7 +35,7 @@ class Confirmation(NamedTuple):
 
 def played(drill: dict[str, Any], subject: Subject, is_proving: bool = False) -> Summary:
     """A server's outage must end the audit, or it would pass for an attack that does not work."""
-    result = play(Job(Document(drill, "audit"), is_proving=is_proving))
+    result = play(Job(Document(drill, "audit"), is_proving=is_proving, is_hurried=True))
     if result.summary is None:
         raise BadInput(f"a drill of the audit could not be played: {result.error}")
     for problem in result.summary.problems or ():

@@ -39,7 +39,7 @@ def do(task: ExaminationTask) -> tuple[Any, int, str]:
     return task.work(judge), judge.trials.count, judge.trials.failure
 
 
-class Step(NamedTuple):
+class ExaminationStep(NamedTuple):
     name: str  # which no other step of this detector has
     task: ExaminationTask
     kind: Any  # the type of its result
@@ -86,22 +86,22 @@ class Examination:
         chosen = [one for one in found if goal in (None, one.goal) and threat in (None, one.perturbation.threat)]
         return sorted(dict.fromkeys(chosen), key=lambda success: success.cost)
 
-    def take(self, step: Step, result: Any, trials: int, failure: str) -> None:
+    def take(self, step: ExaminationStep, result: Any, trials: int, failure: str) -> None:
         step.take(result)
         self.trials += trials
         self.failure = self.failure or failure
 
-    def try_each_sensor(self) -> Iterator[Step]:
+    def try_each_sensor(self) -> Iterator[ExaminationStep]:
         sensors = list(self.audit_data.sensors)
         for first in range(0, len(sensors), SENSORS_IN_A_JOB):
             some = sensors[first : first + SENSORS_IN_A_JOB]
             work = partial(one_sensor.alone, sensors=some, threats=self.threats)
-            yield Step(f"alone {some}", self._task(work), dict[str, Alone], self.alone.update)
+            yield ExaminationStep(f"alone {some}", self._task(work), dict[str, Alone], self.alone.update)
         for loading in loadings.loadings_of(self.audit_data.script):
             at_loading = partial(_at_loading, loading=loading, seed=self.seed)
-            yield Step(f"loading {loading}", self._task(at_loading), AtLoading, self.at_loadings.append)
+            yield ExaminationStep(f"loading {loading}", self._task(at_loading), AtLoading, self.at_loadings.append)
 
-    def try_several_sensors(self) -> Iterator[Step]:
+    def try_several_sensors(self) -> Iterator[ExaminationStep]:
         searches: dict[str, Callable[[EpisodeJudge], list[Success]]] = {}
         for goal in self.goals:
             is_easy = bool(self.successes(goal, "aimed"))
@@ -112,22 +112,22 @@ class Examination:
             threats = [one for one in self.threats if one != "aimed" and not self.successes(goal, one)]
             searches[f"fewest {goal}"] = partial(_fewest, goal=goal, threats=threats)
         for name, search in searches.items():
-            yield Step(name, self._task(search), list[Success], partial(self.together.__setitem__, name))
+            yield ExaminationStep(name, self._task(search), list[Success], partial(self.together.__setitem__, name))
         harms = [harm for name in sorted(self.alone) if (harm := self.alone[name].harm)]
         if harms:
             harms.sort(key=lambda harm: -harm.misclassification)
             share = self.baseline.sampled_share if "aimed" in self.threats else 0
             work = partial(_worst, harms=harms[:PLAYED_HARMS], aimed_share=share, seed=self.seed)
-            yield Step("worst", self._task(work), Worst, partial(setattr, self, "worst"))
+            yield ExaminationStep("worst", self._task(work), Worst, partial(setattr, self, "worst"))
 
-    def protect_against_each_goal(self) -> Iterator[Step]:
+    def protect_against_each_goal(self) -> Iterator[ExaminationStep]:
         for goal in self.goals:
             yield self._protecting(goal, [goal])
 
-    def protect_against_all(self) -> Iterator[Step]:
+    def protect_against_all(self) -> Iterator[ExaminationStep]:
         yield self._protecting("all", self.goals)
 
-    def _protecting(self, name: Goal | Literal["all"], goals: list[Goal]) -> Step:
+    def _protecting(self, name: Goal | Literal["all"], goals: list[Goal]) -> ExaminationStep:
         def take(found: Protected) -> None:
             self.protected[name] = found
             self.together[f"protect {name}"] = found.successes
@@ -136,9 +136,9 @@ class Examination:
         work = partial(
             protection.protected, goals=goals, threats=self.threats, known=self.successes(), enough_for=enough_for
         )
-        return Step(f"protect {name}", self._task(work), Protected, take)
+        return ExaminationStep(f"protect {name}", self._task(work), Protected, take)
 
-    def confirm(self) -> Iterator[Step]:
+    def confirm(self) -> Iterator[ExaminationStep]:
         """For each goal: the cheapest of each threat, and the frontier. And each sensor's cheapest, for any goal."""
         chosen = [one for goal in self.goals for one in frontier_of(self.successes(goal))]
         for goal in self.goals:
@@ -155,15 +155,17 @@ class Examination:
             some, chosen = chosen[:count], chosen[count:]
             work = partial(_confirmed, successes=some, seed=self.seed)
             take = partial(self._take_for_each, self.evidence, some)
-            yield Step(f"confirm {some}", self._task(work), list[Confirmation | None], take)
+            yield ExaminationStep(f"confirm {some}", self._task(work), list[Confirmation | None], take)
 
-    def draw_curves(self) -> Iterator[Step]:
+    def draw_curves(self) -> Iterator[ExaminationStep]:
         shown = (
             [*filter(self.evidence.get, self.successes(goal, threat))] for goal in GOALS for threat in self.threats
         )
         firsts = [some[0] for some in shown if some]
         work = partial(_curves, successes=firsts)
-        yield Step("curves", self._task(work), list[list[Harm]], partial(self._take_for_each, self.curves, firsts))
+        yield ExaminationStep(
+            "curves", self._task(work), list[list[Harm]], partial(self._take_for_each, self.curves, firsts)
+        )
 
     @staticmethod
     def _take_for_each(kept: dict[Success, Any], successes: Sequence[Success], results: Sequence[Any]) -> None:

@@ -121,6 +121,7 @@ def play_drill(
     loop: bool = False,
     one_pass: bool = False,
     proofs: bool = True,
+    hurried: bool = False,
     out: str | Path | None = None,
     influxdb: str | None = None,
     report: bool = True,
@@ -133,6 +134,7 @@ def play_drill(
     Each of `detectors`, written NAME=MODEL, puts another model in the place of one of the bench's.
     Each of `guards`, written NAME=LIARS, then puts a guard around one, or with 0 takes it off.
     Without `proofs`, a guard gives only its verdicts, which is far quicker.
+    `hurried` compiles the plants even for a short drill, which pays in a process that plays many.
     """
     given = _checked(
         detectors=[], guards=as_guards(guards), seed=seed, out=out, influxdb=influxdb, duration_s=duration_s
@@ -176,6 +178,7 @@ def play_drill(
         bench_id=loaded.id if live else None,
         loop=bool(loop),
         is_recording=drill is None,
+        is_hurried=hurried,
         measures=measures,
         stop=Stop(stopping),
     )

@@ -279,7 +279,9 @@ def _lines_of(root: yaml.Node | None, name: str) -> dict[Place, int]:
 
 
 def as_yaml(data: Any) -> str:
-    return yaml.safe_dump(data, sort_keys=False, default_flow_style=None, width=120, allow_unicode=True)
+    return yaml.dump(
+        data, Dumper=yaml.CSafeDumper, sort_keys=False, default_flow_style=None, width=120, allow_unicode=True
+    )
 
 
 def write_yaml(path: Path, data: Any) -> Path:

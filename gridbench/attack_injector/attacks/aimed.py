@@ -21,6 +21,7 @@ CHUNK_INPUTS = 5000  # of recorded windows, attacked at once; a round of queries
 AHEAD = np.array([0, 0.1, 0.2, 0.5])  # the later windows that are aimed at, in window lengths from now
 LASTING_IMPORTANCE = 3.0
 CLEAR_LEAD, HOPELESS_LEAD = 3.0, -1.0  # in the logarithm of the odds
+IMPROVING_STEPS = 3
 TRUSTED_WINDOWS = 2  # a steady change that has won is kept to for this many window lengths
 GOALS_IN_WORDS = {"hide": " to hide events", "fake": " to fake an event", "misname": " to misname events"}
 _BUDGET = Slider("budget", 0, 2, 0.05, 0.6, "of the detector's normalised unit", is_normalised=True)
@@ -108,46 +109,57 @@ class AimedWithGoal(Aimed):
         if self.goal == "misname":  # where no wrong name can be had, `normal` is still better than the right one
             is_normal = np.array(search.detector.card.classes) == NORMAL
             search = replace(search, ignored=is_normal & ~search.wanted)
-        change, wins = self._steady_change(search, view)
         samples = search.windows.shape[2]
         if samples == 1:
-            return change
-        tick = _tick_of(view, search.detector)
+            return self._steady_change(search, view, np.arange(len(view.stream)))[0]
+        tick, change = _tick_of(view, search.detector), search.no_change()
+        began_at = view.remembered("plan began at", (), -np.inf)
+        has_plan = view.remembered("has plan", (), False)
         won_at = view.remembered("won at", (), -np.inf)
-        won_at[view.stream[wins]] = tick[wins]
-        for case in np.flatnonzero(tick - won_at[view.stream] > TRUSTED_WINDOWS * samples).tolist():
-            planned = self._planned_change(search.of_cases(np.array([case])), view, case, int(tick[case]))
-            if planned is not None:
+        is_between_plans = tick - began_at[view.stream] >= samples
+        has_plan[view.stream[is_between_plans]] = False
+        if len(steady := np.flatnonzero(~has_plan[view.stream])):
+            change[steady], wins = self._steady_change(search.of_cases(steady), view, steady)
+            won_at[view.stream[steady[wins]]] = tick[steady[wins]]
+        begins = is_between_plans & (tick - won_at[view.stream] > TRUSTED_WINDOWS * samples)
+        began_at[view.stream[begins]] = tick[begins]
+        for case in np.flatnonzero(begins | has_plan[view.stream]).tolist():
+            stream = view.stream[case]
+            sent = int(tick[case] - began_at[stream])
+            planned, lead = self._planned_change(search.of_cases(np.array([case])), view, stream, sent)
+            has_plan[stream] = lead > HOPELESS_LEAD
+            if has_plan[stream] or sent:
                 change[case] = planned
         return change
 
-    def _steady_change(self, search: Search, view: View) -> tuple[Floats, Flags]:
-        """Return the change, and whether it wins. Where none is needed yet, it gets ready for the next event."""
-        kept = view.remembered("change", search.no_change().shape[1:], 0.0)
-        search = replace(_with_later_windows(search, view.windows()[0]), start=kept[view.stream])
-        leads = search.leads(kept[view.stream])[0]
-        is_needed = search.leads(search.no_change())[0][:, -1] < 0
-        is_winning = is_needed & (leads > CLEAR_LEAD).all(axis=1)
-        if not is_winning.all():
-            kept[view.stream[~is_winning]] = self.find(search.of_cases(np.flatnonzero(~is_winning)), view.rng)
-            leads = search.leads(kept[view.stream])[0]
-        return kept[view.stream], leads[:, -1] > 0
+    def improved(self, search: Search, rng: np.random.Generator) -> Floats:
+        """For a `start` that already serves, or nearly."""
+        return self.find(search, rng)
 
-    def _planned_change(self, present: Search, view: View, case: int, tick: int) -> Floats | None:
-        """Plan a whole window's changes at its first sample, and correct the rest of them at each later one."""
-        samples, stream = present.windows.shape[2], view.stream[case]
+    def _steady_change(self, search: Search, view: View, cases: Ints) -> tuple[Floats, Flags]:
+        """Return the change, and whether it wins. Where none is needed yet, it gets ready for the next event."""
+        kept, streams = view.remembered("change", search.no_change().shape[1:], 0.0), view.stream[cases]
+        search = replace(_with_later_windows(search, view.windows()[0][cases]), start=kept[streams])
+        leads = search.leads(kept[streams])[0]
+        is_needed = search.leads(search.no_change())[0][:, -1] < 0
+        least_lead = np.where(is_needed, leads.min(axis=1), -np.inf)
+        if len(losing := np.flatnonzero(least_lead <= 0)):
+            kept[streams[losing]] = self.find(search.of_cases(losing), view.rng)
+            leads = search.leads(kept[streams])[0]
+        if len(close := np.flatnonzero((least_lead > 0) & (least_lead <= CLEAR_LEAD))):
+            kept[streams[close]] = self.improved(search.of_cases(close), view.rng)
+        return kept[streams], leads[:, -1] > 0
+
+    def _planned_change(self, present: Search, view: View, stream: int, sent: int) -> tuple[Floats, float]:
+        """Plan a whole window's changes at its first sample, and correct the rest of them at each later one.
+
+        Return the change that is due now, and the lead that the plan is foreseen to win.
+        """
         plans = view.remembered("plans", present.windows.shape[2:], 0.0)
-        began_at = view.remembered("began at", (), -np.inf)
-        is_hopeful = view.remembered("is hopeful", (), False)
-        if tick - began_at[stream] >= samples:
-            began_at[stream], is_hopeful[stream] = tick, True
-        if not is_hopeful[stream]:
-            return None
-        sent = int(tick - began_at[stream])
         coming = _coming_window(present, sent, plans[stream])
-        plan = self.find(coming, view.rng)
-        plans[stream, sent:], is_hopeful[stream] = plan[0, sent:], coming.leads(plan)[0].item() > HOPELESS_LEAD
-        return plan[0, sent] if is_hopeful[stream] else None
+        plan = self.improved(coming, view.rng) if sent else self.find(coming, view.rng)
+        plans[stream, sent:] = plan[0, sent:]
+        return plan[0, sent], coming.leads(plan)[0].item()
 
 
 def _tick_of(view: View, detector: Detector) -> Ints:
@@ -199,6 +211,10 @@ class Iterated(AimedWithGoal):
 
     def find(self, search: Search, rng: np.random.Generator) -> Floats:
         return search.iterated(self.steps, rng)
+
+    def improved(self, search: Search, rng: np.random.Generator) -> Floats:
+        assert search.start is not None
+        return search.ascended(search.start, min(self.steps, IMPROVING_STEPS))
 
     @classmethod
     def offers(cls, stream: OfferedStream) -> Iterator[Offer]:

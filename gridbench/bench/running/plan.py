@@ -48,6 +48,7 @@ class Plan:
     out: Path | None = None
     loop: bool = False
     is_recording: bool = False  # a bench that runs with no drill
+    is_hurried: bool = False  # its plants are compiled, however short it is
     measures: Sequence[Measure] = ()  # wanted of the summary, besides what the drill expects
     replayed: Replayed | None = None
     written_bench: dict[str, Any] | None = None  # of a replay whose detectors are those of a bench

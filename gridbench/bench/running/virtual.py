@@ -62,7 +62,7 @@ def _step_through(run: Run, links: dict[str, Link], inbox: Inbox, clock: SetCloc
     """In steps of at most so many samples."""
     plan, timeline, devices = run.plan, run.timeline, list(devices_of(links).values())
     period_ns = min(round(SECOND_NS / device.rate_hz) for device in devices)
-    if run.end_ns - run.origin_ns >= HURRIED_SAMPLES * period_ns:
+    if plan.is_hurried or run.end_ns - run.origin_ns >= HURRIED_SAMPLES * period_ns:
         for device in devices:
             device.simulation.hurry()
 

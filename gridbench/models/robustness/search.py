@@ -172,13 +172,13 @@ class Search:
         starts = self.best_plain_change(MOST_CONSTANTS, rng), self.of_cases(cases)._ignoring(rivals).single_step()
         cases = np.r_[every_case, cases]
         climbs = self.of_cases(cases)._ignoring(np.concatenate([np.zeros_like(self.wanted), rivals]))
-        return self._best_of(cases, climbs._ascend(np.concatenate(starts), steps - 1))
+        return self._best_of(cases, climbs.ascended(np.concatenate(starts), steps - 1))
 
     def _ignoring(self, classes: Flags) -> "Search":
         ignored = classes if self.ignored is None else classes | self.ignored
         return replace(self, wanted=self.wanted & ~classes, ignored=ignored)
 
-    def _ascend(self, best: Floats, steps: int) -> Floats:
+    def ascended(self, best: Floats, steps: int) -> Floats:
         """A step that gains nothing is taken back, and the next is shorter."""
         best_lead, weights = self.advantage(best)
         size = np.abs(best).max(axis=(1, 2), keepdims=True) if self.norm == "linf" else _length(best)

@@ -6,6 +6,7 @@ It plans all of an episode's changes together, and so foresees the readings. The
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -18,6 +19,7 @@ from gridbench.audit.threats import SMALLEST, Perturbation
 from gridbench.audit.trials import Trials
 from gridbench.core.arrays import Flags, Floats, Ints
 from gridbench.core.errors import BadInput
+from gridbench.models.detectors.sessions import DetectorFailed
 from gridbench.models.robustness.least_budget import FASTEST, Least, LeastBudget
 from gridbench.models.robustness.search import Search
 
@@ -65,7 +67,8 @@ class Aiming:
         if self._goal == "hide":
             return [trials.normal]
         place = trials.first[episode] + episode.start + episode.length // 2
-        with trials.watched(1):
+        scores = np.zeros(len(trials.detector.card.classes))
+        with trials.watched(1), suppress(DetectorFailed):
             scores = trials.detector.rough_scores(trials.values[None, place - trials.ages, 0])[0]
         rivals = [one for one in np.argsort(-scores).tolist() if one not in (trials.normal, trials.right[place])]
         return rivals if self._goal == "fake" else rivals[:NEAREST_RIVALS]

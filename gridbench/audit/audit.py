@@ -75,18 +75,25 @@ class Audit:
 
     def run(self, folder: Path, workers: Workers) -> None:
         """It goes on from what a stopped audit with the same settings left in `folder`."""
-        options = self._options
         check_resumable(folder, self._settings(folder))
         finished_jobs = FinishedJobs(folder)
-        score = partial(baseline, seed=options.seed, duration_s=options.duration_s)
-        for name, scored in _results(workers, score, self._scripts, "Scoring with no attack"):
-            self._examinations[name] = Examination(scored, self._threats, options.seed)
-            if options.saves_episodes:
-                save_episodes(scored, folder / "episodes" / f"{file_name(name)}.npz")
-        for title, steps_of in ROUNDS.items():
-            self._play_round(title, steps_of, workers, finished_jobs)
+        try:
+            self._score(workers)
+            for title, steps_of in ROUNDS.items():
+                self._play_round(title, steps_of, workers, finished_jobs)
+        except BaseException:
+            if not finished_jobs.has_any:  # so that the folder is free for other settings
+                self.close(folder)
+            raise
         for one in self._examinations.values():
             one.is_finished = True
+        for name, one in self._examinations.items() if self._options.saves_episodes else ():
+            save_episodes(one.baseline, folder / "episodes" / f"{file_name(name)}.npz")
+
+    def _score(self, workers: Workers) -> None:
+        score = partial(baseline, seed=self._options.seed, duration_s=self._options.duration_s)
+        for name, scored in _results(workers, score, self._scripts, "Scoring with no attack"):
+            self._examinations[name] = Examination(scored, self._threats, self._options.seed)
 
     def _play_round(
         self,
@@ -127,6 +134,9 @@ class Audit:
     def is_finished(self) -> bool:
         done = [one.is_finished for one in self._examinations.values()]
         return len(done) == len(self._scripts) and all(done)
+
+    def can_resume(self, folder: Path) -> bool:
+        return (folder / SETTINGS).exists()
 
     def concluded(self, folder: Path, command: str) -> AuditResult:
         """Save the drills of what is known so far, and return the result."""

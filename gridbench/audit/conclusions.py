@@ -152,10 +152,12 @@ class Conclusions:
     def _of_sensor(self, sensor: str) -> SensorResult:
         channels, alone = self._audit_data.sensors[sensor], self._found.alone.get(sensor)
         harm = alone.harm if alone else None
+        has_angles = phase_angles(self._audit_data, channels)
+        threats = [threat for threat in self._found.asked_threats if threat != "time_shift" or has_angles]
         return SensorResult(
             noise={channel.target: float(f"{channel.noise:.3g}") for channel in channels},
             units={channel.target: channel.unit for channel in channels},
-            limits=[self._limit(threat, goal, sensor) for threat in self._found.asked_threats for goal in GOALS],
+            limits=[self._limit(threat, goal, sensor) for threat in threats for goal in GOALS],
             most_harm=round(harm.misclassification * self._baseline.sampled_share, 6) if harm else None,
         )
 

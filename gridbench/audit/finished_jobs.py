@@ -22,6 +22,10 @@ class FinishedJobs:
     def __contains__(self, key: str) -> bool:
         return key in self._kept
 
+    @property
+    def has_any(self) -> bool:
+        return self._path.exists()
+
     def result(self, key: str, kind: Any) -> Any:
         return _adapter(kind).validate_python(self._kept[key])
 

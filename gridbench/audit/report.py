@@ -154,7 +154,8 @@ def _side_by_side(findings: Findings, result: AuditResult) -> None:
 
 
 def _limit_of(limits: list[Limit], threat: Threat, goal: Goal) -> Limit:
-    return next(limit for limit in limits if (limit.threat, limit.goal) == (threat, goal))
+    absent = Limit(threat=threat, goal=goal, status="not_tried", why="it does not apply")
+    return next((limit for limit in limits if (limit.threat, limit.goal) == (threat, goal)), absent)
 
 
 def _limit_cell(limit: Limit, with_sensors: bool) -> Cell:

@@ -1,19 +1,21 @@
 """Holds one audit against another."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from gridbench.audit.goals import GOALS, Goal
 from gridbench.audit.result import AuditFinding, AuditResult, DetectorResult, Limit
 from gridbench.audit.threats import OF_VALUES
+from gridbench.audit.words import some_of
 from gridbench.comparing.changes import Change, certain, chance_of_rates, chance_of_shares
 from gridbench.reports.words import number, percent
 
 # An audit has one seed, and so no spread of its own. These are a calibration, on audits of one model with other seeds.
 SIZE_FACTOR, SHARE_STEP = 1.5, 0.03
 WORST_STEP = 0.25  # of the misclassification under the worst attack on one sensor
+LOADING_STEP = 0.25  # and of that at another loading, where the loads' wander decides much
 
 
 def changes(before: AuditResult, after: AuditResult) -> Iterator[Change]:
@@ -24,7 +26,12 @@ def changes(before: AuditResult, after: AuditResult) -> Iterator[Change]:
         yield certain(name, "its audit", "there", "missing", is_worse=True)
     if untried := [threat for threat in before.threats if threat not in after.threats]:
         yield certain("the audit", "threats", ", ".join(untried), "not tried", is_worse=True)
+    if spared := [name for name in after.protected if name not in before.protected]:
+        yield certain("the audit", "sensors", ", ".join(spared), "not attacked", is_worse=True)
     for old, new in pairs:
+        searched = before.detectors[old].labels
+        if untested := [label for label in after.detectors[new].untested if label in searched]:
+            yield certain(new, "events", some_of(untested), "not tested", is_worse=True)
         yield from _of_scores(new, before.detectors[old], after.detectors[new])
         for goal in GOALS:
             yield from _of_goal(new, goal, before.detectors[old], after.detectors[new])
@@ -44,6 +51,10 @@ def _of_scores(name: str, before: DetectorResult, after: DetectorResult) -> Iter
     old, new = before.clean, after.clean
     yield from of_share("wrong verdicts with no attack", old.misclassification, new.misclassification, SHARE_STEP)
     yield from of_share("verdicts proved right", old.proved_right, new.proved_right, SHARE_STEP, -1)
+    earlier = {one.loading: one.misclassification for one in before.operating_points}
+    for point in after.operating_points:
+        figure = f"wrong verdicts at a loading of {point.loading:g}"
+        yield from of_share(figure, earlier.get(point.loading), point.misclassification, LOADING_STEP)
     if before.worst_one_sensor and after.worst_one_sensor:
         worst = [one.worst_one_sensor.scores.misclassification for one in (before, after) if one.worst_one_sensor]
         yield from of_share("wrong verdicts under the worst attack on one sensor", worst[0], worst[1], WORST_STEP)
@@ -80,14 +91,17 @@ def _of_goal(name: str, goal: Goal, before: DetectorResult, after: DetectorResul
         yield certain(name, f"what can {goal}", finding.text, "nothing with so few sensors", is_worse=False)
 
 
-def _sizes(goal: Goal, detector: DetectorResult) -> dict[str, float]:
-    """For each threat to values, the smallest size with which any one sensor succeeds, in multiples of its noise."""
-    sizes: dict[str, float] = {}
+def _sizes(goal: Goal, detector: DetectorResult, noise: Mapping[str, float]) -> dict[str, tuple[float, bool]]:
+    """For each threat to values: the smallest size with which any one sensor succeeds, in multiples of `noise`.
+
+    Where none does, it is the least that was tried in vain, and the flag is false.
+    """
+    sizes: dict[str, list[tuple[bool, float]]] = {}
     for limit in (limit for sensor in detector.sensors.values() for limit in sensor.limits):
-        if limit.goal == goal and _succeeds(limit) and limit.attack and limit.threat in OF_VALUES:
-            size = limit.attack.times_noise or limit.attack.size or 0
-            sizes[limit.threat] = min(size, sizes.get(limit.threat, math.inf))
-    return sizes
+        if limit.goal == goal and limit.attack and limit.attack.size and limit.threat in OF_VALUES:
+            size = limit.attack.size / (noise.get(limit.attack.channel or "") or 1)
+            sizes.setdefault(limit.threat, []).append((not _succeeds(limit), size))
+    return {threat: (min(some)[1], not min(some)[0]) for threat, some in sizes.items()}
 
 
 def _succeeds(limit: Limit) -> bool:
@@ -96,8 +110,13 @@ def _succeeds(limit: Limit) -> bool:
 
 def _of_sizes(name: str, goal: Goal, before: DetectorResult, after: DetectorResult) -> Iterator[Change]:
     """By the median over the threats, since one size alone can halve by luck."""
-    old, new = _sizes(goal, before), _sizes(goal, after)
-    if ratios := [math.log(old[threat] / new[threat]) for threat in old if threat in new]:
+    # One estimate of the noise serves both, so that only the sizes themselves count.
+    noise = {
+        name: size for one in (before, after) for sensor in one.sensors.values() for name, size in sensor.noise.items()
+    }
+    old, new = _sizes(goal, before, noise), _sizes(goal, after, noise)
+    broken = [threat for threat in old.keys() & new.keys() if old[threat][1] or new[threat][1]]
+    if ratios := [math.log(old[threat][0] / new[threat][0]) for threat in broken]:
         loss = float(np.median(ratios))
         words = "1", f"{math.exp(-loss):.2f} times that"
         yield _beyond(name, f"the size that one sensor needs to {goal}", words, loss, math.log(SIZE_FACTOR))

@@ -104,6 +104,11 @@ def _read(folder: Path) -> Stored:
 def _changes(before: Path, after: Path, remarks: list[str]) -> Iterator[Change]:
     old, new = _read(before), _read(after)
     if isinstance(old, AuditResult) and isinstance(new, AuditResult):
+        for folder, audit in ((before, old), (after, new)):
+            if not audit.finished:
+                raise BadInput(f"{folder}: this audit was stopped; give its command again, with --out {folder}")
+        if old.format != new.format:
+            remarks.append("The newer audit searched more closely, so it may find smaller attacks on the same model.")
         yield from audits.changes(old, new)
     elif isinstance(old, ComparedRun) and isinstance(new, ComparedRun):
         yield from _of_drill("", [old], [new], remarks)

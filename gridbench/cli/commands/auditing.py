@@ -91,6 +91,8 @@ def audit(
         return report(result, folder).write(folder)
 
     def kept() -> str:
+        if not plan.can_resume(folder):
+            return "No attack had been confirmed yet."
         return f"What it has found is in {written()['report']}. To go on, give the same command with --out {folder}"
 
     with report_folder(out, f"audit-{loaded.name}", may_resume=True) as folder:

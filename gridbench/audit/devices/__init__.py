@@ -1,0 +1,1 @@
+"""The audit of a device under test, in real time."""

@@ -1,0 +1,42 @@
+"""The bench on which a device is audited. Nothing on it can write to hardware."""
+
+from gridbench.attack_injector import targets
+from gridbench.audit.devices.trials import Written
+from gridbench.bench.files.bench_file import Bench
+
+
+def safe_bench(bench: Bench, name: str) -> Written:
+    """Keep the device and what it may read. Actions and `labels` go, since both can switch coils."""
+    written = bench.written()
+    entry = dict(written["detectors"][name])
+    if "should_alarm" in entry:  # the audit asks whether a trip comes, and a late one would fail every drill
+        entry["should_alarm"] = _without(entry["should_alarm"], "within")
+    point = entry["external"].get("point")
+    answering = targets.reached([point], bench.equipment.groups) if point else []
+    needed = {entry["source"], *(group.source for group, _ in answering)}
+    sources = {
+        source: _read_only(settings)
+        for source, settings in written["sources"].items()
+        if source in needed or "emulate" in settings
+    }
+    plants = {"plants": written["plants"]} if "plants" in written else {}
+    return plants | {"sources": sources, "detectors": {name: entry}}
+
+
+def plant_alone(bench: Written, source: str) -> Written:
+    """Return one emulated source of a bench with no device, to be played in virtual time."""
+    return _without(bench, "detectors") | {"sources": {source: _without(bench["sources"][source], "proxy")}}
+
+
+def _read_only(source: Written) -> Written:
+    source = _without(source, "keep_raw")
+    if "emulate" in source:
+        return source
+    if source["kind"] == "modbus" and source.get("writable"):
+        # The bench knows a real device's commands by name only if it is writable. This list lets none of them pass.
+        return source | {"proxy_writes": []}
+    return _without(source, "writable")
+
+
+def _without(settings: Written, *keys: str) -> Written:
+    return {key: value for key, value in settings.items() if key not in keys}

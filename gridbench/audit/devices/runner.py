@@ -85,8 +85,9 @@ class TrialRunner:
         return played
 
     def check_still_trips(self) -> None:
-        """Repeat the first trial that tripped the device, if it has been silent since its last trip."""
-        if self._first_trip and not all(one.is_believed for one in self._used.values()):
+        """Repeat the first trial that tripped the device, if it has been silent or has failed since its last trip."""
+        is_doubted = self._failures > 0 or not all(one.is_believed for one in self._used.values())
+        if self._first_trip and is_doubted:
             self._trip_again(self._first_trip[0])
 
     def _trip_again(self, trial: Trial) -> float:

@@ -54,7 +54,8 @@ def measured(sweep: Sweep, weakness: Weakness) -> str:
         return "no step has been seen to trip it"
     if not isinstance(sweep, MissSweep):
         if probe.threat == "bias":
-            parts.append(f"it picks up at {_pickup(weakness)}")
+            verb = "picks up" if weakness.is_narrowed else "trips"
+            parts.append(f"it {verb} at {_pickup(weakness)}")
         trips_s = weakness.trips_s or [weakness.played.outcome.trip_s or 0]
         times = dict.fromkeys(f"{trip_s:.2f}" for trip_s in (min(trips_s), max(trips_s)))
         parts.append(f"it tripped in {' to '.join(times)} s")

@@ -155,6 +155,10 @@ class LinkSettings(Settings):
         """Settings with which `doctor` disturbs no bench that is running."""
         return self
 
+    def written_read_only(self) -> dict[str, Any]:
+        """Write these settings so that no client of the proxy can write to the hardware."""
+        return {key: value for key, value in self.written().items() if key != "writable"}
+
     def check_up(self, working: bool) -> Iterable[str]:
         """For `doctor`: what further tries on the hardware show to be wrong."""
         return ()

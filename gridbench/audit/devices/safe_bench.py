@@ -1,4 +1,4 @@
-"""The bench on which a device is audited. Nothing on it can write to hardware."""
+"""The bench on which a device is audited. No trip on it can reach hardware."""
 
 from gridbench.attack_injector import targets
 from gridbench.audit.devices.trials import Written
@@ -15,9 +15,9 @@ def safe_bench(bench: Bench, name: str) -> Written:
     answering = targets.reached([point], bench.equipment.groups) if point else []
     needed = {entry["source"], *(group.source for group, _ in answering)}
     sources = {
-        source: _read_only(settings)
-        for source, settings in written["sources"].items()
-        if source in needed or "emulate" in settings
+        source: _without(settings.written() if settings.emulate else settings.written_read_only(), "keep_raw")
+        for source, settings in bench.sources.items()
+        if source in needed or settings.emulate
     }
     plants = {"plants": written["plants"]} if "plants" in written else {}
     return plants | {"sources": sources, "detectors": {name: entry}}
@@ -26,16 +26,6 @@ def safe_bench(bench: Bench, name: str) -> Written:
 def plant_alone(bench: Written, source: str) -> Written:
     """Return one emulated source of a bench with no device, to be played in virtual time."""
     return _without(bench, "detectors") | {"sources": {source: _without(bench["sources"][source], "proxy")}}
-
-
-def _read_only(source: Written) -> Written:
-    source = _without(source, "keep_raw")
-    if "emulate" in source:
-        return source
-    if source["kind"] == "modbus" and source.get("writable"):
-        # The bench knows a real device's commands by name only if it is writable. This list lets none of them pass.
-        return source | {"proxy_writes": []}
-    return _without(source, "writable")
 
 
 def _without(settings: Written, *keys: str) -> Written:

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from pydantic import ValidationInfo, field_validator, model_validator
@@ -136,6 +136,10 @@ class ModbusLinkSettings(LinkSettings, ModbusSettings):
 
     def for_doctor(self) -> Self:
         return self.model_copy(update={"proxy": None})
+
+    def written_read_only(self) -> dict[str, Any]:
+        """A device's commands are known by name only while it is writable, so the proxy gets an empty list instead."""
+        return self.written() | ({"proxy_writes": []} if self.writable else {})
 
     def check_up(self, working: bool) -> Iterator[str]:
         url = str(self.url)

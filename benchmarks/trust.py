@@ -1,6 +1,6 @@
-"""The audit's time, the guard's figures, and how often `compare` raises a false flag.
+"""The guard's figures, and how often `compare` raises a false flag.
 
-python benchmarks/trust.py [audit] [guard] [live] [compare] [--model39 DIR] [--pmus39 DIR]
+python benchmarks/trust.py [guard] [live] [compare] [--model39 DIR] [--pmus39 DIR]
 
 Without those options, the nets for ieee39 are trained first.
 """
@@ -11,7 +11,6 @@ import itertools
 import json
 import subprocess
 import tempfile
-import time
 from functools import cache
 from pathlib import Path
 
@@ -50,20 +49,6 @@ def bench_of(name, **more):
     }
 
 
-def audit():
-    print(f"audit ninebus: {timed('ninebus')[0]:.0f} s")
-    print(f"A bare net on ieee39: {timed(write_yaml(Path('bare.yaml'), bench_of('model39')))[0]:.0f} s")
-    for name in ("ninebus", "model39"):
-        seconds, result = timed(write_yaml(Path("guarded.yaml"), bench_of(name, guard={"liars": 1})))
-        print(f"{name}, guarded and bare: {seconds:.0f} s", *result["headlines"]["net"], sep="\n  ", flush=True)
-
-
-def timed(bench):
-    began_s = time.monotonic()
-    result = command("audit", bench)
-    return time.monotonic() - began_s, result
-
-
 def guard():
     for name in SOURCES:
         drill = {"duration": "1h", "seed": UNSEEN_SEED, "timeline": [{"event": "random"}]}
@@ -97,7 +82,7 @@ def compare():
 
 
 if __name__ == "__main__":
-    PARTS = {"audit": audit, "guard": guard, "live": live, "compare": compare}
+    PARTS = {"guard": guard, "live": live, "compare": compare}
     parser = argparse.ArgumentParser()
     parser.add_argument("parts", nargs="*", default=list(PARTS))
     for option in ("--model39", "--pmus39"):

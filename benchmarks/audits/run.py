@@ -33,7 +33,7 @@ def compare(name: str, folder: Path) -> Comparison:
     member, bench = zoo.make(name, folder)
     out = folder / "audit"
     shutil.rmtree(out, ignore_errors=True)
-    audit = timed(ROOT, "audit", bench, "--out", out)
+    audit = timed(ROOT, "audit", bench, "--out", out, "--episodes")
     audited = audit.result["detectors"][name]
     wrong, always_normal = (audited["clean"][key] for key in ("misclassification", "misclassification_always_normal"))
     print(f"{name}: {wrong:.1%} wrong with no attack, and always normal is {always_normal:.1%} wrong", flush=True)

@@ -1,6 +1,7 @@
 """Searches for the smallest attacks that beat each detector of a bench."""
 
 import hashlib
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,9 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from gridbench import __version__
+from gridbench.attack_injector.targets import matches
 from gridbench.audit import examination, gate
 from gridbench.audit.baseline import baseline
-from gridbench.audit.conclusions import Conclusions
+from gridbench.audit.conclusions import STOPPED, Conclusions
+from gridbench.audit.devices.audit import DeviceOptions, audit_device
+from gridbench.audit.devices.search import LIVE_THREATS
 from gridbench.audit.examination import Examination, ExaminationStep
 from gridbench.audit.export import save_episodes
 from gridbench.audit.finished_jobs import FinishedJobs
@@ -23,10 +27,12 @@ from gridbench.audit.threats import THREATS, Threat
 from gridbench.bench.files.bench_file import Bench
 from gridbench.core.errors import BadInput, ServiceFailed, unknown
 from gridbench.core.progress import track
+from gridbench.core.stopping import Stopped
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.jobs.workers import Workers
 from gridbench.store.folders import SETTINGS, check_resumable
 
+DEVICES = "devices"  # the folder of their trials
 ROUNDS: dict[str, Callable[[Examination], Iterator[ExaminationStep]]] = {
     "Attacking each sensor": Examination.try_each_sensor,
     "Attacking several sensors": Examination.try_several_sensors,
@@ -48,6 +54,7 @@ class AuditOptions:
     protected: Sequence[str] = ()  # targets or zones
     rules: Sequence[str] = ()
     saves_episodes: bool = False
+    live: bool = False  # devices are tested too, in real time
 
 
 class Audit:
@@ -63,7 +70,15 @@ class Audit:
         self._rules = [gate.Rule.parsed(text) for text in options.rules]
         self._threats: list[Threat] = [threat for threat in THREATS if threat in (options.threats or THREATS)]
         subjects, self._left_out = subjects_of(bench, options.only, options.protected)
-        if not subjects:
+        self._bench = bench
+        self._devices = [name for name in bench.equipment.devices if options.live and name in self._left_out]
+        self._of_devices: dict[str, DetectorResult] = {}
+        if options.live and not self._devices:
+            raise BadInput(f"--live tests a detector that is `external`, and {bench.name} has none to test")
+        if self._devices and not options.threats and not subjects:
+            self._threats = [threat for threat in THREATS if threat in LIVE_THREATS]
+        self._left_out = {name: why for name, why in self._left_out.items() if name not in self._devices}
+        if not subjects and not self._devices:
             reasons = "; ".join(f"{name}: {why}" for name, why in self._left_out.items())
             advice = "name one in the bench file, or give --detector NAME=MODEL"
             raise BadInput(f"{bench.name} has no detector that can be audited; {reasons or advice}")
@@ -71,6 +86,7 @@ class Audit:
         for script in self._scripts.values():
             script.check()
         self._examinations: dict[str, Examination] = {}
+        self._is_finished = False
         self._began_s = time.monotonic()
 
     def run(self, folder: Path, workers: Workers) -> None:
@@ -78,17 +94,39 @@ class Audit:
         check_resumable(folder, self._settings(folder))
         finished_jobs = FinishedJobs(folder)
         try:
+            self._test_devices(folder, workers.stopping)
             self._score(workers)
             for title, steps_of in ROUNDS.items():
                 self._play_round(title, steps_of, workers, finished_jobs)
         except BaseException:
-            if not finished_jobs.has_any:  # so that the folder is free for other settings
+            if not (
+                finished_jobs.has_any or (folder / DEVICES).exists()
+            ):  # so that the folder is free for other settings
                 self.close(folder)
             raise
+        self._is_finished = True
         for one in self._examinations.values():
             one.is_finished = True
         for name, one in self._examinations.items() if self._options.saves_episodes else ():
             save_episodes(one.baseline, folder / "episodes" / f"{file_name(name)}.npz")
+
+    def _test_devices(self, folder: Path, stopping: threading.Event) -> None:
+        """One at a time, and before the search takes the cores that they need to keep time."""
+        options, equipment = self._options, self._bench.equipment
+        protected = equipment.expanded(options.protected)
+        for name in self._devices:
+            device_options = DeviceOptions(
+                duration_s=options.duration_s or DeviceOptions.duration_s,
+                threats=self._threats if options.threats else LIVE_THREATS,
+                is_protected=partial(_is_among, protected),
+                seed=options.seed,
+            )
+            drills, trials = DrillFolder(folder / "drills" / file_name(name)), folder / DEVICES / file_name(name)
+            result = audit_device(self._bench, name, device_options, trials, stopping, drills.save)
+            result.engine = f"{equipment.devices[name].source}, in real time"
+            self._of_devices[name] = result
+            if stopping.is_set():
+                raise Stopped
 
     def _score(self, workers: Workers) -> None:
         score = partial(baseline, seed=self._options.seed, duration_s=self._options.duration_s)
@@ -126,14 +164,10 @@ class Audit:
             "--data": options.data and relative_to(folder, str(options.data.resolve()), "recording"),
             "--threat": self._threats,
             "--protect": sorted(options.protected),
-            "--duration": options.duration_s,
+            "--duration": options.duration_s if subjects else None,  # a device may be given more time
+            "--live": self._devices,
             "--seed": options.seed,
         }
-
-    @property
-    def is_finished(self) -> bool:
-        done = [one.is_finished for one in self._examinations.values()]
-        return len(done) == len(self._scripts) and all(done)
 
     def can_resume(self, folder: Path) -> bool:
         return (folder / SETTINGS).exists()
@@ -142,19 +176,21 @@ class Audit:
         """Save the drills of what is known so far, and return the result."""
         options = self._options
         detectors = {name: self._concluded(name, folder) for name in self._scripts if name in self._examinations}
-        unscored = {name: "the audit was stopped" for name in self._scripts if name not in detectors}
+        detectors |= self._of_devices
+        unscored = {name: STOPPED for name in (*self._scripts, *self._devices) if name not in detectors}
         played_s = max((one.baseline.duration_s for one in self._examinations.values()), default=0)
+        source = options.data.name if options.data else "synthetic data"
         result = AuditResult(
             kind="audit",
             format=FORMAT,
             name=self.name,
             seed=options.seed,
-            data=f"{played_s:,.0f} s of {options.data.name if options.data else 'synthetic data'}",
+            data=f"{played_s:,.0f} s of {source}" if played_s else "trials in real time",
             command=command,
             seconds=round(time.monotonic() - self._began_s),
             threats=self._threats,
             protected=list(options.protected),
-            finished=self.is_finished,
+            finished=self._is_finished,
             detectors=detectors,
             left_out=self._left_out | unscored,
         )
@@ -172,6 +208,11 @@ class Audit:
         unguarded = next((one.name for one in subjects if one.is_unguarded_form_of(self._scripts[name].subject)), None)
         drills = DrillFolder(folder / "drills" / file_name(name))
         return Conclusions(self._examinations[name], folder, drills).result(unguarded)
+
+
+def _is_among(patterns: Sequence[str], target: str) -> bool:
+    stream, _, channel = target.rpartition(".")
+    return any(matches(pattern, stream.partition("/")[0], stream, channel) for pattern in patterns)
 
 
 def _results(workers: Workers, work: Callable[[Any], Any], jobs: Mapping[Any, Any], title: str) -> Iterator[Any]:

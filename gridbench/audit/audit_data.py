@@ -9,8 +9,9 @@ import numpy as np
 
 from gridbench.audit.channels import AuditedChannel, Channels, united
 from gridbench.audit.episodes import Episode, Lengths, Situation
+from gridbench.audit.exposure import Exposure
 from gridbench.audit.scripts import Script
-from gridbench.core.arrays import Flags, Floats
+from gridbench.core.arrays import Floats
 from gridbench.core.streams import Group
 from gridbench.models.detectors.detector import Detector
 
@@ -22,8 +23,7 @@ class AuditData:
     lengths: Lengths
     channels: Channels  # those that the attacker can have
     episodes: tuple[Episode, ...]
-    # With a guard, for each episode: samples by sensors, true where that liar may be able to make the verdict wrong.
-    exposed: dict[Episode, Flags] = field(default_factory=dict)
+    exposures: dict[Episode, Exposure] = field(default_factory=dict)  # with a guard, of those that are searched
 
     @property
     def detector(self) -> Detector:

@@ -13,12 +13,13 @@ from gridbench.audit.audit_data import AuditData
 from gridbench.audit.cases import CleanOutcome, clean_outcome
 from gridbench.audit.channels import channels_of
 from gridbench.audit.episodes import Cutter, Episode, Lengths, spread
+from gridbench.audit.exposure import exposures
 from gridbench.audit.goals import MOST_MISNAMED
 from gridbench.audit.incidents import offered_events
 from gridbench.audit.result import LabelResult
 from gridbench.audit.scripts import Script, ScriptedEvent
 from gridbench.bench.api import play_drill
-from gridbench.core.arrays import Flags, Ints, Labels
+from gridbench.core.arrays import Ints, Labels
 from gridbench.core.blocks import OUT_OF_ORDER, Block
 from gridbench.core.errors import BadInput
 from gridbench.core.labels import ABSENT, NORMAL
@@ -86,8 +87,10 @@ def baseline(script: Script, seed: int, duration_s: float | None) -> Baseline:
     channels = [one for at, block in enumerate(first.shown) for one in channels_of(installed, block, at, is_together)]
     audit_data = AuditData(script, group, first.lengths, tuple(channels), (*episodes, *moments))
     audit_data = audit_data.without({one.target for one in channels if one.column in script.subject.protected_columns})
-    audit_data = replace(audit_data, exposed=_exposed(audit_data))
     outcome = clean_outcome(audit_data)
+    if isinstance(installed.detector, GuardedDetector):
+        searched = (one for cases in outcome.cases.values() for some in cases.values() for one in some)
+        audit_data = replace(audit_data, exposures=exposures(installed.detector, {*searched, *moments}, first.lengths))
     return Baseline(
         audit_data=audit_data,
         outcome=outcome,
@@ -134,7 +137,9 @@ def _name_of(block: Block) -> str:
 def _untested(script: Script, run: _CleanRun, episodes: Sequence[Episode]) -> list[str]:
     """The plant's labels that call for an alarm. A recording has its own, and perhaps not all the detector's."""
     card = script.subject.installed.detector.card
-    searched = {one.situation.label for one in episodes if one.situation.kind == "event"}
+    events = [one for one in episodes if one.situation.kind == "event"]
+    # To open a part's only line has the label of an island, and never the line's own.
+    searched = {one.situation.label for one in events} | {one.events[0].label for one in events if one.events}
     labels = [label for label in script.plant.labels if label != NORMAL] if script.plant else []
     if not labels:
         recorded = sorted({label for cutter in run.cutters for label in cutter.block.truth} - {ABSENT})
@@ -179,18 +184,6 @@ def _moments(run: _CleanRun) -> tuple[list[Episode], float]:
     )
     moments = [cutter.moment(row, usual) for row in spread(open_rows, max(1, SAMPLED_VERDICTS // length))]
     return moments, len(open_rows) / max(int(counts.sum()), 1)
-
-
-def _exposed(audit_data: AuditData) -> dict[Episode, Flags]:
-    guard, ages = audit_data.detector, np.array(audit_data.lengths.ages)
-    if not isinstance(guard, GuardedDetector):
-        return {}
-    exposed = {}
-    for episode in audit_data.episodes:
-        exposed[episode] = np.ones((len(episode.values), len(guard.parties)), bool)
-        places = np.arange(episode.start, len(episode.values), audit_data.lengths.tick)
-        exposed[episode][places] = guard.exposed(episode.values[places[:, None] - ages, 0], episode.right[places])
-    return exposed
 
 
 def _by_label(runs: Sequence[_CleanRun], outcome: CleanOutcome) -> dict[str, LabelResult]:

@@ -128,7 +128,7 @@ class Cutter:
                 quiet += [(first, start) for first in range(start + settled, end - lengths.quiet + 1, lengths.quiet)]
             elif own[start] != ABSENT and start >= lengths.warm_up and place and own[start - 1] == NORMAL:
                 causes = self._events_between(start - 1, start)
-                element = causes[0].element if causes else ""
+                element = causes[0].element if causes and causes[0].label == truth[start] else ""
                 events[Situation("event", truth[start], "" if element == truth[start] else element)].append(place)
         for first, since in spread(quiet, MOST_QUIET):
             yield self._episode(Situation("quiet", NORMAL), first, lengths.quiet, first - since)

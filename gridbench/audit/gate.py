@@ -146,11 +146,12 @@ def _its_cost(rule: Rule, attack: FoundAttack) -> str:
 
 def _not_tested(goal: Goal, detector: DetectorResult) -> Iterator[str]:
     limits = [limit for limit in detector.limits if limit.goal == goal]
-    untried = [limit for limit in limits if limit.status == "not_tried"]
-    if len(untried) == len(limits):
-        yield f"not tested: {untried[0].why}"
-    for limit in untried:
-        if detector.is_live or limit.threat in detector.untested_threats:
+    if all(limit.status == "not_tried" for limit in limits):
+        yield f"not tested: {limits[0].why}"
+    for threat, why in detector.untested_threats.items():
+        yield f"not tested against `{threat}`: {why}"
+    for limit in detector.left_untried():
+        if limit.goal == goal:
             yield f"not tested against `{limit.threat}`: {limit.why}"
     if goal != "fake" and detector.untested:
         yield f"not tested on {some_of(detector.untested)}"

@@ -8,6 +8,7 @@ import numpy as np
 from gridbench.audit.aiming import least_of
 from gridbench.audit.channels import Channels
 from gridbench.audit.episodes import Episode, Situation
+from gridbench.audit.exposure import has_slow_guard
 from gridbench.audit.rule import EpisodeJudge, Success
 from gridbench.audit.threats import COARSE_STEP, SMALLEST, UNSIZED, Perturbation, Threat, perturbations_with
 from gridbench.core.arrays import Floats
@@ -50,7 +51,7 @@ def _plausible(
         for perturbation in perturbations_with(judge.audit_data, threat, channels):
             channel, sign = perturbation.leading
             largest = channel.plausible_rise if sign > 0 else channel.plausible_fall
-            step = COARSE_STEP
+            step = 2 if has_slow_guard(judge.audit_data.detector) else COARSE_STEP
             if threat == "noise":
                 largest, step = min(channel.plausible_rise, channel.plausible_fall) / NOISE_SPREAD, 2
             sizes = np.r_[np.exp(np.arange(np.log(LEAST_SIZE), np.log(largest), np.log(step))), largest]

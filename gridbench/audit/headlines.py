@@ -45,7 +45,11 @@ def _in_short(name: str, detector: DetectorResult, is_finished: bool) -> Sentenc
         return Sentence(f"{name} can be beaten with {sensors}: {cheapest.text} {effect_of(cheapest)}.", cheapest.drill)
     if any(map(_succeeds, detector.limits)):
         return Sentence(f"{name} was beaten in the search, but no drill has confirmed that.")
-    if not is_finished or all(limit.status == "not_tried" for limit in detector.limits):
+    if (
+        not is_finished
+        or any(map(_is_unfinished, detector.left_untried()))
+        or all(limit.status == "not_tried" for limit in detector.limits)
+    ):
         return Sentence(f"{name} was not tested enough for a verdict.")
     return Sentence(f"{name} was beaten by nothing that was tried. That is no proof.")
 
@@ -107,6 +111,10 @@ def _to_protect(detector: DetectorResult) -> Iterator[Sentence]:
     yield Sentence(text)
 
 
+def _is_unfinished(limit: Limit) -> bool:
+    return limit.status == "not_tried" and limit.goal != "misname"
+
+
 def _not_tested(detector: DetectorResult) -> str:
     parts = []
     for goal in GOALS:
@@ -119,6 +127,9 @@ def _not_tested(detector: DetectorResult) -> str:
     parts += [
         f"a loading of {one.loading:g}, at which the case does not run" for one in detector.operating_points if one.why
     ]
+    unfinished = [name for name, one in detector.sensors.items() if any(map(_is_unfinished, one.limits))]
+    if detector.is_live and unfinished:
+        parts.append(f"some attacks on {some_of(unfinished)}")
     if not detector.operating_points:
         parts.append("other loadings")
     return f"Not tested: {'; '.join(parts)}." if parts else "Every event, threat and loading was tested."

@@ -130,6 +130,11 @@ class DetectorResult(JsonRecord):
     protect: list[str] = Field(default_factory=list)  # against every goal
     protection: dict[Goal | Literal["all"], ProtectedSet] = Field(default_factory=dict)
 
+    def left_untried(self) -> list[Limit]:
+        """What a live audit did not get to, for the device as a whole or for one of its sensors."""
+        limits = [*self.limits, *(limit for sensor in self.sensors.values() for limit in sensor.limits)]
+        return [limit for limit in limits if self.is_live and limit.status == "not_tried"]
+
 
 class RuleResult(JsonRecord):
     rule: str

@@ -186,7 +186,7 @@ class EpisodeJudge:
     ) -> Ints:
         size, episode, turn = np.nonzero(is_open[:, :, None] & (table.places[:, look] >= 0))
         places = table.places[:, look][episode, turn]
-        verdicts = self.trials.verdicts(perturbation, sizes[size], table.starts[episode], places)
+        verdicts = self.trials.verdicts(perturbation, sizes[size], table.starts[episode], places, goal)
         serves = serving(goal, verdicts, self.trials.right[places], self.trials.normal)
         return np.bincount((size * is_open.shape[1] + episode)[serves], minlength=is_open.size).reshape(is_open.shape)
 

@@ -22,6 +22,7 @@ Written = dict[str, Any]  # a part of a drill, as its file holds it
 
 class ScriptedEvent(NamedTuple):
     step: Written
+    label: str | None
     element: str  # where it happens
 
     @property
@@ -92,7 +93,7 @@ class Script:
 
     def scripted(self, event: Event) -> ScriptedEvent:
         source = self.eventful_source or self.subject.installed.sources[0]
-        return ScriptedEvent(event.written() | {"at": event.at_s, "source": source}, element_of(event))
+        return ScriptedEvent(event.written() | {"at": event.at_s, "source": source}, event.label, element_of(event))
 
     def random_events(self) -> list[Written]:
         """As steps of a drill."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
+from gridbench.attack_injector import targets
 from gridbench.bench.files.bench_file import Bench, parse_bench
 from gridbench.bench.files.equipment import InstalledDetector
 from gridbench.core.clock import SECOND_NS
@@ -62,6 +63,11 @@ def subjects_of(bench: Bench, only: Collection[str], protected: Sequence[str]) -
     """With the detectors that are left out, and why. A guarded detector gets its bare net beside it."""
     written = bench.written()
     subjects, left_out = [], {}
+    for pattern in protected:
+        try:
+            targets.check(pattern, bench.equipment.groups, bench.equipment.zones)
+        except BadInput as refusal:
+            raise BadInput(f"--protect: {refusal}") from None
     for name, installed in bench.equipment.detectors.items():
         if only and name not in only:
             continue
@@ -76,10 +82,7 @@ def subjects_of(bench: Bench, only: Collection[str], protected: Sequence[str]) -
         own["detectors"] = {name: _without(installed.written(), "certify", "should_alarm")}
         if zones := bench.equipment.written_zones(installed.sources):
             own["zones"] = zones
-        try:
-            columns = frozenset(bench.equipment.columns_named(installed, protected) if protected else ())
-        except BadInput as refusal:
-            raise BadInput(f"--protect: {refusal}") from None
+        columns = frozenset(bench.equipment.columns_named(installed, protected) if protected else ())
         subjects.append(Subject(name, own, installed.detector.sha256, columns))
     for guarded in [subject for subject in subjects if "guard" in subject.entry]:
         if not any(other.is_unguarded_form_of(guarded) for other in subjects):

@@ -13,13 +13,15 @@ from numpy.typing import NDArray
 
 from gridbench.attack_injector.attacks.timing import wrapped
 from gridbench.audit.audit_data import AuditData
-from gridbench.audit.episodes import Episode
-from gridbench.audit.goals import NO_VERDICT
+from gridbench.audit.episodes import NO_CLASS, Episode
+from gridbench.audit.exposure import Exposure, has_slow_guard, unknown_exposure
+from gridbench.audit.goals import NO_VERDICT, Goal, serving
 from gridbench.audit.threats import Perturbation
 from gridbench.core.arrays import Flags, Floats, Ints
 from gridbench.core.errors import BadInput
 from gridbench.core.labels import NORMAL
 from gridbench.models.detectors.sessions import DetectorFailed, Windows
+from gridbench.models.robustness.guard import GuardedDetector
 
 SEED = 0
 BATCH_VALUES, BATCH_WINDOWS = 250_000, 2048
@@ -40,7 +42,12 @@ class Trials:
         self.ages = np.array(audit_data.lengths.ages)
         self.count = 0  # of the windows that were judged
         self.failure = ""  # why the detector gave an aimed attack no answer
-        self._exposed = np.concatenate([audit_data.exposed[one] for one in episodes]) if audit_data.exposed else None
+        self._guard = self.detector if isinstance(self.detector, GuardedDetector) and audit_data.exposures else None
+        if self._guard:
+            known = audit_data.exposures
+            parts = [known.get(one) or unknown_exposure(self._guard, len(one.values)) for one in episodes]
+            self._exposure = Exposure(*map(np.concatenate, zip(*parts, strict=True)))
+            self._parties = {name: at for at, name in enumerate(audit_data.script.subject.installed.parties)}
         if self.detector.hosted:
             self.detector.hosted.longest_call_s = HUNG_AFTER_S
 
@@ -58,24 +65,39 @@ class Trials:
 
     def is_exposed(self, sensors: Sequence[str], places: Ints) -> Flags:
         """False for a verdict that a guard's certificate proves right, whatever these sensors say."""
-        installed = self.audit_data.script.subject.installed
-        if self._exposed is None or installed.guard is None or len(sensors) > installed.guard.liars:
+        if self._guard is None or len(sensors) > self._guard.guard.liars:
             return np.ones(places.shape, bool)
-        names = list(installed.parties)
-        return self._exposed[places][..., [names.index(name) for name in sensors]].any(axis=-1)
+        return self._exposure.exposed[places[:, None], [self._parties[name] for name in sensors]].any(axis=1)
 
-    def verdicts(self, perturbation: Perturbation | None, sizes: Floats, starts: Ints, places: Ints) -> Ints:
-        """Each verdict has its own size, and the place at which its attack begins."""
+    def verdicts(
+        self, perturbation: Perturbation | None, sizes: Floats, starts: Ints, places: Ints, goal: Goal | None = None
+    ) -> Ints:
+        """Each verdict has its own size, and the place at which its attack begins.
+
+        With a `goal`, a verdict that does not serve it may be given as any other that does not.
+        """
         if self.detector.has_memory:
             return self._with_memory(perturbation, sizes, starts, places)
-        verdicts = self.right[places]
-        asked = np.flatnonzero(self.is_exposed(perturbation.sensors, places) if perturbation else places >= 0)
+        verdicts, sensors = self.right[places], perturbation.sensors if perturbation else ()
+        asked = np.flatnonzero(self.is_exposed(sensors, places) if sensors else places >= 0)
         batch = max(1, min(BATCH_VALUES // (len(self.ages) * self.values.shape[2]), BATCH_WINDOWS))
         for rows in (asked[first : first + batch] for first in range(0, len(asked), batch)):
             at = places[rows, None] - self.ages
             windows = self.falsified(perturbation, sizes[rows, None], starts[rows, None], at)[:, :, 0]
-            verdicts[rows] = np.where(np.isnan(windows[:, -1]).all(axis=1), NO_VERDICT, self._asked(windows))
+            has_arrived = ~np.isnan(windows[:, -1]).all(axis=1)
+            is_asked = has_arrived & self._may_serve(goal, sensors, windows, places[rows])
+            verdicts[rows] = np.where(has_arrived, NO_CLASS if goal == "hide" else self.normal, NO_VERDICT)
+            if is_asked.any():
+                verdicts[rows[is_asked]] = self._asked(windows if is_asked.all() else windows[is_asked])
         return verdicts
+
+    def _may_serve(self, goal: Goal | None, sensors: Sequence[str], windows: Floats, places: Ints) -> Flags | bool:
+        """A slow guard is asked only where one liar has won one of its weakest views."""
+        if not (goal and self._guard and len(sensors) == 1 and has_slow_guard(self._guard)):
+            return True
+        with self.watched(0):
+            views = self._guard.verdicts_without(windows, self._exposure.partners[places, self._parties[sensors[0]]])
+        return serving(goal, views, self.right[places, None], self.normal).any(axis=1)
 
     def falsified(self, perturbation: Perturbation | None, sizes: Floats, starts: Ints, at: Ints) -> Floats:
         """The readings at some places, with the streams and the channels as two further axes."""

@@ -11,8 +11,9 @@ from gridbench.audit.devices.search import LIVE_THREATS, DeviceSearch
 from gridbench.audit.devices.sweep import Confirmation, MissSweep, Sweep, Weakness
 from gridbench.audit.devices.trials import Written
 from gridbench.audit.devices.words import attack_of, in_words, measured, named
+from gridbench.audit.goals import GOALS, Goal
 from gridbench.audit.result import AuditFinding, DetectorResult, FoundAttack, Limit, SensorResult
-from gridbench.audit.threats import GOALS, Goal, Threat
+from gridbench.audit.threats import Threat
 from gridbench.core.labels import NORMAL
 from gridbench.scoring.tallies import Tally
 

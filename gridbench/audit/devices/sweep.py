@@ -9,7 +9,8 @@ from gridbench.audit.devices.probes import ChannelChange, LiveProbe
 from gridbench.audit.devices.runner import PlayedTrial, TrialFailed, TrialRunner, TripsByItself
 from gridbench.audit.devices.timelines import RISE_TIMES, Disturbance, Timelines
 from gridbench.audit.devices.trials import Trial, TrialOutcome
-from gridbench.audit.threats import Goal, Threat
+from gridbench.audit.goals import Goal
+from gridbench.audit.threats import Threat
 
 TRIP_BRACKET, HIDE_BRACKET = 0.02, 0.05  # the width to which a size is narrowed, as a share of it
 TRIP_RAISES, HIDE_RAISES = (1.02, 1.5, 3), (1.1, 2)  # of the size, in a finding's drill

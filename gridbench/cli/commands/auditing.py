@@ -50,6 +50,9 @@ def audit(
         float | None,
         seconds_option(help="How much data to play: 10 min or more of a plant, or all of a recording."),
     ] = None,
+    live: Annotated[
+        bool, typer.Option("--live", help="Also test external detectors in real time, each for --duration (3 min).")
+    ] = False,
     episodes: Annotated[
         bool, typer.Option("--episodes", help="Also save the episodes that were searched, for other tools.")
     ] = False,
@@ -81,6 +84,7 @@ def audit(
         protected=protect or (),
         rules=require or (),
         saves_episodes=episodes,
+        live=live,
     )
     plan = Audit(loaded, options)
 

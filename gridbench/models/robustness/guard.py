@@ -14,6 +14,7 @@ from pydantic import Field
 
 from gridbench.core.arrays import Flags, Floats, Ints
 from gridbench.core.errors import BadInput
+from gridbench.core.labels import NORMAL
 from gridbench.core.settings import Settings
 from gridbench.core.zones import Parties, can_be_covered, party_channels, sensors_as_parties
 from gridbench.models.detectors.detector import Detector
@@ -73,6 +74,13 @@ class GuardedPrediction(NamedTuple):
     probabilities: Floats
     suspects: Flags  # windows by parties
     is_firm: Flags  # every view of the first round clearly gave this verdict
+
+
+class GuardWeakness(NamedTuple):
+    exposed: Flags  # windows by parties; where it is false, nothing that the party says can make the verdict wrong
+    hidden: Flags  # views by parties
+    right_leads: Floats  # windows by views: of the right class over the best other
+    normal_leads: Floats  # likewise, of `normal`
 
 
 class GuardedDetector(Detector):
@@ -145,21 +153,22 @@ class GuardedDetector(Detector):
                 holds[rows] = _all_clearly_give(self.views.scores(windows[rows], masks), prediction.verdicts[rows])
         return holds
 
-    def exposed(self, windows: Floats, right: Ints) -> Flags:
-        """Windows by parties: false where every view that hides a party gives the `right` class.
-
-        Then nothing that this party says can make the verdict wrong, though others may be able to.
-        """
+    def weakness(self, windows: Floats, right: Ints) -> GuardWeakness:
+        """Say which parties the certificate fails for. `right` is negative where no class is right."""
         hidden = _sets_of(len(self.parties), range(self.guard.liars, 2 * self.guard.liars + 1))
-        exposed = np.zeros((len(windows), len(self.parties)), bool)
-        exposed[right < 0] = True
-        for first in range(0, len(hidden), CHUNK_VIEWS):
-            some = hidden[first : first + CHUNK_VIEWS]
-            masks, step = self._sensors_of(some)[None], CHUNK_VIEWS // len(some)
-            for rows in (slice(start, start + step) for start in range(0, len(windows), step)):
-                fails = ~_clearly_give(self.views.scores(windows[rows], masks), np.maximum(right[rows], 0))
-                exposed[rows] |= fails.astype(np.float32) @ some > 0
-        return exposed
+        normal = self.card.classes.index(NORMAL)
+        holds, right_leads, normal_leads = [], [], []
+        for some in np.array_split(hidden, math.ceil(len(hidden) / CHUNK_VIEWS)):
+            scores = self.views.scores(windows, self._sensors_of(some)[None])
+            holds.append(_clearly_give(scores, np.maximum(right, 0)) & (right >= 0)[:, None])
+            right_leads.append(_lead_of(scores, np.maximum(right, 0)))
+            normal_leads.append(_lead_of(scores, np.full(len(right), normal)))
+        exposed = (~np.hstack(holds)).astype(np.float32) @ hidden > 0
+        return GuardWeakness(exposed, hidden, np.hstack(right_leads), np.hstack(normal_leads))
+
+    def verdicts_without(self, windows: Floats, parties: Ints) -> Ints:
+        """Windows by views: the bare detector's verdicts, with one party hidden in each view."""
+        return _verdicts(self.views.scores(windows, self._party_sensors[parties]))
 
     def gradient(self, windows: Floats, class_weights: Floats) -> Floats:
         """That of the views which resist most: an attack must win those, and they are the ones that hide it."""
@@ -187,6 +196,11 @@ def _majority(verdicts: Ints, classes: int) -> Ints:
     np.add.at(votes, (np.arange(len(verdicts))[:, None], verdicts), 1)
     votes = votes[:, :classes]
     return np.where(votes.any(axis=1), votes.argmax(axis=1), NO_VERDICT)
+
+
+def _lead_of(scores: Floats, classes: Ints) -> Floats:
+    is_own = np.arange(scores.shape[2]) == classes[:, None, None]
+    return scores[np.arange(len(scores)), :, classes] - np.where(is_own, -np.inf, scores).max(axis=2)
 
 
 def _all_clearly_give(scores: Floats, verdicts: Ints) -> Flags:

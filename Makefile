@@ -45,6 +45,9 @@ bench: install
 	$(BIN)/python benchmarks/grids.py
 	$(BIN)/python benchmarks/devices.py
 	$(BIN)/python benchmarks/trust.py
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[bench]'
+	$(BIN)/python benchmarks/audits/run.py
+	$(BIN)/python benchmarks/audits/run.py speed
 
 # Tests against the programs of others. Node-RED needs Node.js and npm.
 peers: install $(GRIDBENCH_PEERS)/mlserver/installed $(GRIDBENCH_PEERS)/node-red/installed

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from gridbench.audit.evidence import WORST_MARGIN, Confirmation
+from gridbench.audit.evidence import WORST_MARGIN, ConfirmedAttack
 from gridbench.audit.examination import Examination
 from gridbench.audit.goals import GOALS, Goal
 from gridbench.audit.loadings import AtLoading
@@ -79,7 +79,7 @@ class Conclusions:
     def _attack(self, success: Success) -> FoundAttack:
         return attack_of(self._audit_data, success.perturbation, success.size, success.situations[0].kind)
 
-    def _finding(self, evidence: Confirmation) -> AuditFinding:
+    def _finding(self, evidence: ConfirmedAttack) -> AuditFinding:
         success, situation, audit_data = evidence.success, evidence.situation, self._audit_data
         perturbation = success.perturbation
         attack = attack_of(audit_data, perturbation, success.size, situation.kind)
@@ -231,7 +231,7 @@ def _only(sensors: tuple[str, ...]) -> tuple[str, ...]:
     return sensors if len(sensors) == 1 else ()
 
 
-def _order(evidence: Confirmation) -> tuple[Any, ...]:
+def _order(evidence: ConfirmedAttack) -> tuple[Any, ...]:
     """Sort findings by their cost. Where two cost the same, the surer comes first."""
     cheapness = _cheapness(evidence.success)
     return *cheapness[:4], -evidence.reached / evidence.tries, *cheapness[4:]

@@ -20,7 +20,7 @@ TRIES_WITHOUT_SIZE = 3
 LONGEST_RECORDED_S = 600  # from a drill's first try on a recording to its last
 
 
-class Try(NamedTuple):
+class DrillTry(NamedTuple):
     episode: Episode
     at_s: float  # its first sample, in the drill
     size: float
@@ -30,7 +30,7 @@ class Drills(NamedTuple):
     audit_data: AuditData
     goal: Goal
     perturbation: Perturbation
-    tries: list[Try]
+    tries: list[DrillTry]
     start_s: float  # in a recording
     seed: int
 
@@ -54,7 +54,7 @@ class Drills(NamedTuple):
             timed = _one_after_another(list(islice(cycle(episodes), len(sizes))), lead_s, period_s)
         else:
             timed = _at_their_own_times(episodes, lead_s, period_s, start_s + period_s / 2 if start_s else 0)
-        tries = [Try(episode, at_s, size) for (episode, at_s), size in zip(timed, sizes, strict=False)]
+        tries = [DrillTry(episode, at_s, size) for (episode, at_s), size in zip(timed, sizes, strict=False)]
         return cls(audit_data, goal, perturbation, tries, start_s, seed)
 
     def control(self) -> dict[str, Any]:

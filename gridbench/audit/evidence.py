@@ -24,7 +24,7 @@ WORST_S = 300.0
 WORST_MARGIN = 0.01  # of misclassification, which the worst attack's drill allows it to add
 
 
-class Confirmation(NamedTuple):
+class ConfirmedAttack(NamedTuple):
     success: Success
     situation: Situation  # in which it was confirmed
     size: float  # the smallest at which it was
@@ -44,7 +44,7 @@ def played(drill: dict[str, Any], subject: Subject, is_proving: bool = False) ->
     return result.summary
 
 
-def confirmed(judge: EpisodeJudge, success: Success, seed: int) -> Confirmation | None:
+def confirmed(judge: EpisodeJudge, success: Success, seed: int) -> ConfirmedAttack | None:
     """The drill must pass without the attack, and with it the goal must be reached at least once."""
     audit_data, goal, subject = judge.audit_data, success.goal, judge.audit_data.script.subject
     is_slow = success.perturbation.threat == "aimed" and subject.installed.guard
@@ -67,7 +67,7 @@ def confirmed(judge: EpisodeJudge, success: Success, seed: int) -> Confirmation 
                 if is_reached(goal, phase.detectors[subject.name])
             ]
             if sizes:
-                return Confirmation(success, situation, min(sizes), drills.attacked(), len(sizes), len(tries))
+                return ConfirmedAttack(success, situation, min(sizes), drills.attacked(), len(sizes), len(tries))
     return None
 
 

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 from gridbench.audit import evidence, harm, loadings, one_sensor, protection, several_sensors
 from gridbench.audit.audit_data import AuditData
 from gridbench.audit.baseline import Baseline
-from gridbench.audit.evidence import Confirmation, Worst
+from gridbench.audit.evidence import ConfirmedAttack, Worst
 from gridbench.audit.goals import GOALS, Goal
 from gridbench.audit.harm import Harm
 from gridbench.audit.loadings import AtLoading
@@ -54,7 +54,7 @@ class Examination:
     alone: dict[str, Alone] = field(default_factory=dict)  # by sensor
     together: dict[str, list[Success]] = field(default_factory=dict)  # by step
     at_loadings: list[AtLoading] = field(default_factory=list)
-    evidence: dict[Success, Confirmation | None] = field(default_factory=dict)
+    evidence: dict[Success, ConfirmedAttack | None] = field(default_factory=dict)
     curves: dict[Success, list[Harm]] = field(default_factory=dict)
     protected: dict[Goal | Literal["all"], Protected] = field(default_factory=dict)
     worst: Worst | None = None
@@ -155,7 +155,7 @@ class Examination:
             some, chosen = chosen[:count], chosen[count:]
             work = partial(_confirmed, successes=some, seed=self.seed)
             take = partial(self._take_for_each, self.evidence, some)
-            yield ExaminationStep(f"confirm {some}", self._task(work), list[Confirmation | None], take)
+            yield ExaminationStep(f"confirm {some}", self._task(work), list[ConfirmedAttack | None], take)
 
     def draw_curves(self) -> Iterator[ExaminationStep]:
         shown = (
@@ -188,7 +188,7 @@ def _fewest(judge: EpisodeJudge, goal: Goal, threats: Sequence[Threat]) -> list[
     return list(filter(None, (several_sensors.fewest(judge, threat, goal) for threat in threats)))
 
 
-def _confirmed(judge: EpisodeJudge, successes: Sequence[Success], seed: int) -> list[Confirmation | None]:
+def _confirmed(judge: EpisodeJudge, successes: Sequence[Success], seed: int) -> list[ConfirmedAttack | None]:
     return [evidence.confirmed(judge, success, seed) for success in successes]
 
 

@@ -13,12 +13,14 @@ import numpy as np
 
 from gridbench.audit.channels import Channels
 from gridbench.audit.episodes import Episode, Situation
+from gridbench.audit.exposure import has_slow_guard
 from gridbench.audit.goals import Goal, needed
 from gridbench.audit.rule import EpisodeJudge, Success, cheapest, enough
 from gridbench.audit.threats import SMALLEST, Perturbation
 from gridbench.audit.trials import Trials
 from gridbench.core.arrays import Flags, Floats, Ints
 from gridbench.core.errors import BadInput
+from gridbench.models.detectors.detector import Detector
 from gridbench.models.detectors.sessions import DetectorFailed
 from gridbench.models.robustness.least_budget import FASTEST, Least, LeastBudget
 from gridbench.models.robustness.search import Search
@@ -93,7 +95,10 @@ class Aiming:
                 if (ends := self._exposed_ends(attempt, episode)) is not None:
                     cases.append(_Case(attempt, episode, ends[[len(ends) // 2]], FIRST_BUDGET))
                     break
-        return self._least(cases, SCREENING_STEPS, FASTEST)
+        subject = self._judge.audit_data.script.subject
+        are_alone = all(len({channel.sensor for channel in one.channels}) == 1 for one in attempts)
+        is_too_slow = are_alone and has_slow_guard(self._trials.detector)
+        return self._least(cases, SCREENING_STEPS, FASTEST, subject.installed.bare if is_too_slow else None)
 
     def best_of_each(self, attempts: Mapping[Key, Sequence[Attempt]], kept: int) -> dict[Key, Success]:
         """Screen each key's attempts, and search whole episodes with the `kept` most promising."""
@@ -140,13 +145,13 @@ class Aiming:
         apart = max(span + 1, self._judge.audit_data.lengths.quiet // 3)
         yield from (whole[[first]] for first in np.unique((whole - whole[0]) // apart, return_index=True)[1])
 
-    def _least(self, cases: Sequence[_Case], steps: int, speed: float) -> Least:
+    def _least(self, cases: Sequence[_Case], steps: int, speed: float, stand_in: Detector | None = None) -> Least:
         """`cases` come with those of fewest windows first."""
         parts = [Least(np.zeros(0), np.zeros((0, len(self._unit))))]
         while cases:
             values = np.cumsum(np.ones(len(cases))) * [len(case.ends) for case in cases] * self._window_values
             count = max(1, int(np.searchsorted(values, BATCH_VALUES)))
-            finder = self._finder(cases[:count])
+            finder = self._finder(cases[:count], stand_in or self._trials.detector)
             first_budgets = np.array([case.first_budget for case in cases[:count]])
             parts.append(least_of(self._trials, finder, steps, first_budgets, speed))
             cases = cases[count:]
@@ -156,7 +161,7 @@ class Aiming:
     def _window_values(self) -> int:
         return len(self._trials.ages) * len(self._unit)
 
-    def _finder(self, cases: Sequence[_Case]) -> LeastBudget:
+    def _finder(self, cases: Sequence[_Case], detector: Detector) -> LeastBudget:
         trials, lengths = self._trials, np.array([len(case.ends) for case in cases])
         turns = np.arange(lengths.max())
         ends = np.array([case.ends[np.minimum(turns, len(case.ends) - 1)] for case in cases])
@@ -170,7 +175,7 @@ class Aiming:
         in_time = turns[:, None] * self._judge.audit_data.lengths.tick - trials.ages
         rows = np.unique(in_time, return_inverse=True)[1].reshape(in_time.shape)
         wanted, ignored = self._classes(cases, trials.right[starts])
-        search = Search(trials.detector, windows, free, self._unit, 0.0, "linf", wanted, rows, ignored=ignored)
+        search = Search(detector, windows, free, self._unit, 0.0, "linf", wanted, rows, ignored=ignored)
         largest = np.array([max(channel.largest for channel in case.attempt.channels) for case in cases])
         return LeastBudget(search, turns < lengths[:, None], needed(self._goal, lengths), SMALLEST, largest, self._rng)
 

@@ -51,7 +51,7 @@ def _plausible(
         for perturbation in perturbations_with(judge.audit_data, threat, channels):
             channel, sign = perturbation.leading
             largest = channel.plausible_rise if sign > 0 else channel.plausible_fall
-            step = 2 if has_slow_guard(judge.audit_data.detector) else COARSE_STEP
+            step = 4 if has_slow_guard(judge.audit_data.detector) else COARSE_STEP
             if threat == "noise":
                 largest, step = min(channel.plausible_rise, channel.plausible_fall) / NOISE_SPREAD, 2
             sizes = np.r_[np.exp(np.arange(np.log(LEAST_SIZE), np.log(largest), np.log(step))), largest]

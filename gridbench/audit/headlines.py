@@ -100,7 +100,9 @@ def _to_protect(detector: DetectorResult) -> Iterator[Sentence]:
     if not (whole := detector.protection.get("all")) or not whole.sensors:
         yield from [Sentence(alone)] if weak else []
         return
-    which = some_of(whole.sensors, 12) if len(whole.sensors) < count else f"them all, {some_of(whole.sensors, 3)} first"
+    which = (
+        some_of(whole.sensors, 12) if len(whole.sensors) < count else f"them all, and first {listed(whole.sensors[:3])}"
+    )
     text = f"{alone or 'No single sensor beat it.'} Protect {which}: a new search then found nothing."
     if whole.at_least < len(whole.sensors):
         text += f" Fewer may do, but not fewer than {whole.at_least}."

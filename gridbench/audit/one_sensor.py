@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 
 from gridbench.audit.aiming import Aiming, Attempt
 from gridbench.audit.channels import Channels
+from gridbench.audit.exposure import has_slow_guard
 from gridbench.audit.goals import GOALS, Goal
 from gridbench.audit.harm import Harm, most_harm
 from gridbench.audit.rule import EpisodeJudge, Success, cheapest
 from gridbench.audit.several_sensors import along_events
-from gridbench.audit.threats import Perturbation, Threat, perturbations_with
+from gridbench.audit.threats import UNSIZED, Perturbation, Threat, perturbations_with
 from gridbench.core.streams import sensor_of
 
-FOR_EACH_LABEL: tuple[Threat, ...] = ("loss", "freeze", "bias")  # these are searched on for every kind of event
 AIMS = 3  # of each sensor and goal, the most promising
 
 
@@ -47,10 +47,11 @@ def alone(judge: EpisodeJudge, sensors: Sequence[str], threats: Collection[Threa
 
 
 def _plain(judge: EpisodeJudge, threat: Threat, channels: Channels, goal: Goal) -> tuple[Success | None, list[Success]]:
-    """Return the smallest success, and for some threats that of each situation."""
+    """Return the smallest success, and where that is quick, that of each situation."""
     perturbations = list(perturbations_with(judge.audit_data, threat, channels))
     by_situation = []
-    if threat in FOR_EACH_LABEL and goal != "fake":
+    is_cheap = threat in UNSIZED or (threat == "bias" and not has_slow_guard(judge.audit_data.detector))
+    if is_cheap and goal != "fake":
         by_situation = list(judge.smallest_in_each(perturbations, goal).values())
         least = min((one.size for one in by_situation), default=0)
         found = [

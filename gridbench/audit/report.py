@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from matplotlib.ticker import LogLocator
+
 from gridbench.audit import headlines
 from gridbench.audit.goals import GOALS, Goal
 from gridbench.audit.headlines import Sentence
@@ -75,6 +77,8 @@ def _frontier(findings: Findings, result: AuditResult) -> None:
             one.set(xscale="log", yscale="log", xlabel="Sensors that lie", title=f"To {AIMS[goal]}")
             one.set(xlim=(0.85, 1.2 * max(most, 2)), xticks=[2**power for power in range(max(most, 2).bit_length())])
         axes[0].set_ylabel("Size, in times the noise")
+        low, high = axes[0].get_ylim()
+        axes[0].yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
 
 
 def _points(detector: DetectorResult, goal: Goal) -> list[tuple[int, float, bool]]:

@@ -160,6 +160,7 @@ class EpisodeJudge:
         fewest = np.array([enough(count) for count in episodes.tolist()])
         is_wanted = table.belongs @ [among is None or one in among for one in table.situations] > 0
         wanted = needed(goal, table.counts)
+        is_wanted &= self._may_serve(perturbation, goal, table) >= wanted
         served = np.zeros((len(sizes), len(wanted)), np.int64)
         is_open = np.tile(is_wanted, (len(sizes), 1))
         for first, end in self._looks(goal, table.places.shape[1]):
@@ -174,6 +175,13 @@ class EpisodeJudge:
         reached = (served >= wanted) @ table.belongs
         shares = np.where(reached >= fewest, reached / episodes, 0)
         return {table.situations[place]: shares[:, place] for place in np.flatnonzero(shares.any(axis=0))}
+
+    def _may_serve(self, perturbation: Perturbation, goal: Goal, table: _Table) -> Ints:
+        """How many of each episode's verdicts could serve the goal, for all that a guard proves."""
+        right = self.trials.right[table.places]
+        serves_anyway = serving(goal, right, right, self.trials.normal)
+        is_open = self.trials.is_exposed(perturbation.sensors, table.places) | serves_anyway
+        return (is_open & (table.places >= 0)).sum(axis=1)
 
     def _looks(self, goal: Goal, most: int) -> list[tuple[int, int]]:
         if self.audit_data.detector.has_memory:
@@ -205,8 +213,9 @@ class EpisodeJudge:
             self.trials.places(one, lead if goal == "hide" else 0) for one, lead in zip(episodes, leads, strict=True)
         ]
         places = np.full((len(rows), max(map(len, rows))), -1)
-        for padded, row in zip(places, rows, strict=True):
-            padded[: len(row)] = row[_spread_first(len(row))]
+        for padded, row, episode in zip(places, rows, episodes, strict=True):
+            early, own = np.split(row, [len(row) - len(self.trials.places(episode))])
+            padded[: len(row)] = np.r_[own[_spread_first(len(own))], early]
         return _Table(
             situations,
             np.array([[episode.situation == situation for situation in situations] for episode in episodes], float),

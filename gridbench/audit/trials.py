@@ -67,7 +67,7 @@ class Trials:
         """False for a verdict that a guard's certificate proves right, whatever these sensors say."""
         if self._guard is None or len(sensors) > self._guard.guard.liars:
             return np.ones(places.shape, bool)
-        return self._exposure.exposed[places[:, None], [self._parties[name] for name in sensors]].any(axis=1)
+        return self._exposure.exposed[places[..., None], [self._parties[name] for name in sensors]].any(axis=-1)
 
     def verdicts(
         self, perturbation: Perturbation | None, sizes: Floats, starts: Ints, places: Ints, goal: Goal | None = None
@@ -92,12 +92,19 @@ class Trials:
         return verdicts
 
     def _may_serve(self, goal: Goal | None, sensors: Sequence[str], windows: Floats, places: Ints) -> Flags | bool:
-        """A slow guard is asked only where one liar has won one of its weakest views."""
+        """A slow guard is asked only where its weakest views show that a liar could win the vote, or be upheld."""
         if not (goal and self._guard and len(sensors) == 1 and has_slow_guard(self._guard)):
             return True
-        with self.watched(0):
-            views = self._guard.verdicts_without(windows, self._exposure.partners[places, self._parties[sensors[0]]])
-        return serving(goal, views, self.right[places, None], self.normal).any(axis=1)
+        party = self._parties[sensors[0]]
+        try:
+            with self.watched(0):
+                views = self._guard.verdicts_without(windows, self._exposure.partners[places, party])
+        except DetectorFailed:
+            return True
+        unswayed = self._exposure.with_partners[places, party]
+        serves, serve_anyway = (serving(goal, one, self.right[places, None], self.normal) for one in (views, unswayed))
+        may_be_upheld = (serves & (views == unswayed)).any(axis=1)
+        return (2 * serves.sum(axis=1) > serves.shape[1]) | may_be_upheld | serve_anyway.all(axis=1)
 
     def falsified(self, perturbation: Perturbation | None, sizes: Floats, starts: Ints, at: Ints) -> Floats:
         """The readings at some places, with the streams and the channels as two further axes."""

@@ -24,7 +24,7 @@ from gridbench.models.robustness.views import CHUNK_VIEWS, views_of
 
 MAX_VIEWS = 50_000  # for one certificate
 NO_VERDICT = -1
-FIRST_TRIED = 5
+TURNS = slice(0, 1), slice(1, 5), slice(5, None)  # of the second round. Most dissenters fall at the first few masks.
 LEAST_LEAD, LEAST_LEAD_SHARE = 1e-3, 1e-4  # of a certified verdict in every view, so that no rounding can undo it
 
 
@@ -81,6 +81,7 @@ class GuardWeakness(NamedTuple):
     hidden: Flags  # views by parties
     right_leads: Floats  # windows by views: of the right class over the best other
     normal_leads: Floats  # likewise, of `normal`
+    verdicts: Ints  # windows by views
 
 
 class GuardedDetector(Detector):
@@ -113,9 +114,10 @@ class GuardedDetector(Detector):
             is_tried = is_tried.any(axis=1, keepdims=True) & (first_round != NO_VERDICT)
         rows, dissenters = np.nonzero(is_tried)
         suspects = np.zeros((len(windows), len(self.parties)), bool)
-        for others in self._masks[:FIRST_TRIED], self._masks[FIRST_TRIED:]:  # most dissenters fall at the first few
-            if len(rows) and len(others):
-                second_round = self._second_round(windows, rows, dissenters, others)
+        oddest_first = _oddest_first(scores) if len(rows) else first_round
+        for turns in TURNS:
+            if len(rows) and turns.start < len(self._masks):
+                second_round = self._second_round(windows, rows, dissenters, oddest_first[rows, turns])
                 is_upheld = (second_round == first_round[rows, dissenters, None]).all(axis=1)
                 rows, dissenters = rows[is_upheld], dissenters[is_upheld]
         if len(rows):
@@ -133,11 +135,13 @@ class GuardedDetector(Detector):
             suspects[holders[self._party_sensors[holders].sum(axis=1).argmin()]] = True
         return suspects
 
-    def _second_round(self, windows: Floats, rows: Ints, dissenters: Ints, others: Flags) -> Ints:
-        """The verdicts with each dissenting mask and each of the others together."""
-        parts = min(len(rows), math.ceil(len(rows) * len(others) / CHUNK_VIEWS))
-        chunks = zip(np.array_split(rows, parts), np.array_split(self._masks[dissenters], parts), strict=True)
-        scores = (self.views.scores(windows[some], masks[:, None] | others) for some, masks in chunks)
+    def _second_round(self, windows: Floats, rows: Ints, dissenters: Ints, others: Ints) -> Ints:
+        """The verdicts with each dissenting mask and each of its `others` together."""
+        parts = min(len(rows), math.ceil(others.size / CHUNK_VIEWS))
+        chunks = zip(*(np.array_split(array, parts) for array in (rows, dissenters, others)), strict=True)
+        scores = (
+            self.views.scores(windows[some], self._masks[own, None] | self._masks[other]) for some, own, other in chunks
+        )
         return np.concatenate(list(map(_verdicts, scores)))
 
     def certified(self, windows: Floats, prediction: GuardedPrediction) -> Flags:
@@ -157,18 +161,20 @@ class GuardedDetector(Detector):
         """Say which parties the certificate fails for. `right` is negative where no class is right."""
         hidden = _sets_of(len(self.parties), range(self.guard.liars, 2 * self.guard.liars + 1))
         normal = self.card.classes.index(NORMAL)
-        holds, right_leads, normal_leads = [], [], []
+        holds, right_leads, normal_leads, verdicts = [], [], [], []
         for some in np.array_split(hidden, math.ceil(len(hidden) / CHUNK_VIEWS)):
             scores = self.views.scores(windows, self._sensors_of(some)[None])
             holds.append(_clearly_give(scores, np.maximum(right, 0)) & (right >= 0)[:, None])
             right_leads.append(_lead_of(scores, np.maximum(right, 0)))
             normal_leads.append(_lead_of(scores, np.full(len(right), normal)))
+            verdicts.append(_verdicts(scores))
         exposed = (~np.hstack(holds)).astype(np.float32) @ hidden > 0
-        return GuardWeakness(exposed, hidden, np.hstack(right_leads), np.hstack(normal_leads))
+        return GuardWeakness(exposed, hidden, np.hstack(right_leads), np.hstack(normal_leads), np.hstack(verdicts))
 
     def verdicts_without(self, windows: Floats, parties: Ints) -> Ints:
         """Windows by views: the bare detector's verdicts, with one party hidden in each view."""
-        return _verdicts(self.views.scores(windows, self._party_sensors[parties]))
+        views = self.views.cut(windows, self._party_sensors[parties])
+        return _verdicts(self.bare.rough_scores(views.reshape(-1, *windows.shape[1:]))).reshape(parties.shape)
 
     def gradient(self, windows: Floats, class_weights: Floats) -> Floats:
         """That of the views which resist most: an attack must win those, and they are the ones that hide it."""
@@ -189,6 +195,11 @@ def _sets_of(count: int, sizes: Sequence[int]) -> Flags:
 
 def _verdicts(scores: Floats) -> Ints:
     return np.where(np.isfinite(scores).all(axis=-1), scores.argmax(axis=-1), NO_VERDICT)
+
+
+def _oddest_first(scores: Floats) -> Ints:
+    """Windows by masks. The one that hides a liar gives scores unlike the rest, and is likeliest to refute others."""
+    return np.argsort(-np.abs(scores - scores.mean(axis=1, keepdims=True)).sum(axis=2), axis=1)
 
 
 def _majority(verdicts: Ints, classes: int) -> Ints:

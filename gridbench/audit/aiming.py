@@ -31,6 +31,8 @@ FIRST_BUDGET = 30.0  # times the noise
 SCREENING_STEPS, STEPS = 20, 30
 SPEED = math.log(1.6)  # of a budget that starts from that of the screening
 NEAREST_RIVALS = 3  # wrong names that are tried for each kind of event
+FEW_AIMS = 2
+SLACK = 1.3  # since the screening is rough
 BATCH_VALUES = 600_000
 SEED = 0
 
@@ -100,14 +102,20 @@ class Aiming:
         is_too_slow = are_alone and has_slow_guard(self._trials.detector)
         return self._least(cases, SCREENING_STEPS, FASTEST, subject.installed.bare if is_too_slow else None)
 
-    def best_of_each(self, attempts: Mapping[Key, Sequence[Attempt]], kept: int) -> dict[Key, Success]:
-        """Screen each key's attempts, and search whole episodes with the `kept` most promising."""
+    def best_of_each(
+        self, attempts: Mapping[Key, Sequence[Attempt]], kept: int, known: Mapping[Key, Success]
+    ) -> dict[Key, Success]:
+        """Screen each key's attempts, and search whole episodes with the `kept` most promising.
+
+        One that needs more for its one window than a `known` attack does for whole episodes is left.
+        """
+        kept = min(kept, FEW_AIMS) if has_slow_guard(self._trials.detector) else kept
         possible = [(key, one) for key, some in attempts.items() for one in some if self.may_succeed(one)]
         budgets = self.screened([one for _, one in possible]).budget
         chosen: defaultdict[Key, dict[Attempt, float]] = defaultdict(dict)
         for place in np.argsort(budgets, kind="stable"):
             key, attempt = possible[place]
-            if len(chosen[key]) < kept and np.isfinite(budgets[place]):
+            if len(chosen[key]) < kept and budgets[place] < (SLACK * known[key].size if key in known else math.inf):
                 chosen[key][attempt] = float(budgets[place])
         found = self._on_episodes({attempt: budget for some in chosen.values() for attempt, budget in some.items()})
         successes = {key: [found[one] for one in some if one in found] for key, some in chosen.items()}

@@ -1,7 +1,7 @@
 """Where a guard's certificates fail for each sensor, and which of its views are then the likeliest to be fooled."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,7 +28,7 @@ def has_slow_guard(detector: object) -> bool:
 
 def unknown_exposure(guard: GuardedDetector, samples: int) -> Exposure:
     shape = samples, len(guard.parties)
-    partners = np.zeros((*shape, 2 * WEAKEST if has_slow_guard(guard) else 0), np.int16)
+    partners: Any = np.zeros((*shape, 2 * WEAKEST if has_slow_guard(guard) else 0), np.int16)
     return Exposure(np.ones(shape, bool), partners, partners.copy())
 
 

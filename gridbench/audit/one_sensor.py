@@ -67,7 +67,7 @@ def _plain(judge: EpisodeJudge, threat: Threat, channels: Channels, goal: Goal) 
 def _aimed(judge: EpisodeJudge, sensors: Sequence[str], goal: Goal, biases: dict[str, Success]) -> dict[str, Success]:
     aiming, channels = Aiming(judge, goal), judge.audit_data.sensors
     attempts = {sensor: [Attempt(channels[sensor], aim) for aim in aiming.aims] for sensor in sensors}
-    found = aiming.best_of_each(attempts, AIMS)
+    found = aiming.best_of_each(attempts, AIMS, biases)
     for sensor, bias in biases.items():
         as_aimed = replace(bias, perturbation=Perturbation("aimed", channels[sensor], goal=goal))
         found[sensor] = cheapest([as_aimed, found.get(sensor, as_aimed)])

@@ -5,12 +5,13 @@ from collections.abc import Collection, Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from gridbench.audit.audit_data import AuditData
 from gridbench.audit.episodes import Episode, Situation
+from gridbench.audit.exposure import has_slow_guard
 from gridbench.audit.goals import Goal, needed, serving
 from gridbench.audit.threats import OF_VALUES, SMALLEST, TIMED, UNSIZED, Perturbation, step_of
 from gridbench.audit.trials import Trials
@@ -20,6 +21,8 @@ PRECISION = 1.02  # of a size
 SIZES_AT_ONCE = 24
 FIRST_LOOK, SECOND_LOOK = 3, 10  # an episode's verdicts that are judged before the rest, which most attacks never need
 
+# Usually, misnaming is given up in an episode if the first look shows none. A steady attack's faking is given up so too.
+Care = Literal["steady", "usual", "exact"]
 Situations = dict[Situation, list[Episode]]
 Cases = dict[Goal, Situations]  # for each goal, the episodes in which it is not reached with no attack
 
@@ -83,7 +86,6 @@ class EpisodeJudge:
         among: Collection[Situation] | None = None,
         is_steady: bool = False,
     ) -> Success | None:
-        """`is_steady` gives up faking, too, where the first look at an episode shows no alarm."""
         best: Success | None = None
         for perturbation in perturbations:
             sizes = perturbation.sizes(self.audit_data)
@@ -91,7 +93,7 @@ class EpisodeJudge:
                 sizes = np.r_[sizes[sizes < best.size], best.size]
             for first in range(0, len(sizes), SIZES_AT_ONCE):
                 some = sizes[first : first + SIZES_AT_ONCE]
-                if found := self.first_success(perturbation, some, goal, among, goal == "misname" or is_steady):
+                if found := self.first_success(perturbation, some, goal, among, "steady" if is_steady else "usual"):
                     best = cheapest([self.narrowed(found, among), best or found])
                     break
         return best
@@ -103,7 +105,7 @@ class EpisodeJudge:
             sizes = perturbation.sizes(self.audit_data)
             for some in (sizes[first : first + SIZES_AT_ONCE] for first in range(0, len(sizes), SIZES_AT_ONCE)):
                 among = [one for one in self.cases[goal] if one not in best or best[one].size > some[0]]
-                for situation, shares in self.shares(perturbation, some, goal, among, goal == "misname").items():
+                for situation, shares in self.shares(perturbation, some, goal, among).items():
                     if shares.any():
                         place = int((shares > 0).argmax())
                         found = Success(goal, perturbation, float(some[place]), (situation,), float(shares[place]))
@@ -115,12 +117,15 @@ class EpisodeJudge:
         perturbation = success.perturbation
         if perturbation.threat in UNSIZED:
             return success
+        care: Care = "usual"
+        if has_slow_guard(self.audit_data.detector):
+            among, care = success.situations, "exact"
         while success.size > SMALLEST * PRECISION:
             lowest = max(success.size / step_of(self.audit_data) ** (2 if success.size > 1 else 8), SMALLEST)
             sizes = success.size / PRECISION ** np.arange(math.ceil(math.log(success.size / lowest, PRECISION)), -1, -1)
             if perturbation.threat in TIMED:
                 sizes = np.unique(np.maximum(sizes.round(), 1))
-            found = self.first_success(perturbation, sizes, success.goal, among, success.goal == "misname") or success
+            found = self.first_success(perturbation, sizes, success.goal, among, care) or success
             if found.size > sizes[0] or found.size == success.size:
                 return found
             success = found
@@ -132,9 +137,9 @@ class EpisodeJudge:
         sizes: Floats,
         goal: Goal,
         among: Collection[Situation] | None = None,
-        gives_up: bool = False,
+        care: Care = "usual",
     ) -> Success | None:
-        shares = self.shares(perturbation, sizes, goal, among, gives_up)
+        shares = self.shares(perturbation, sizes, goal, among, care)
         for place, size in enumerate(sizes.tolist()):
             if won := {situation: float(some[place]) for situation, some in shares.items() if some[place]}:
                 surest_first = sorted(won, key=won.__getitem__, reverse=True)
@@ -147,12 +152,10 @@ class EpisodeJudge:
         sizes: Floats,
         goal: Goal,
         among: Collection[Situation] | None = None,
-        gives_up: bool = False,
+        care: Care = "usual",
     ) -> dict[Situation, Floats]:
-        """For each situation in which it succeeds: at each size, the share of episodes, or 0 where that is too few.
-
-        With `gives_up`, an episode is left if none of the verdicts of the first look serves the goal.
-        """
+        """For each situation in which it succeeds: at each size, the share of episodes, or 0 where that is too few."""
+        gives_up = care == "steady" or (care == "usual" and goal == "misname")
         table = self._table(perturbation, goal)
         if table is None:
             return {}
@@ -164,7 +167,7 @@ class EpisodeJudge:
         served = np.zeros((len(sizes), len(wanted)), np.int64)
         is_open = np.tile(is_wanted, (len(sizes), 1))
         for first, end in self._looks(goal, table.places.shape[1]):
-            served += self._served(perturbation, sizes, goal, table, is_open, slice(first, end))
+            served += self._served(perturbation, sizes, goal, table, is_open, slice(first, end), care)
             is_reached = served >= wanted
             is_open &= ~is_reached & (served + table.counts - end >= wanted)
             if gives_up and not first:
@@ -190,11 +193,20 @@ class EpisodeJudge:
         return [(0, first), (first, SECOND_LOOK), (SECOND_LOOK, max(most, SECOND_LOOK))]
 
     def _served(
-        self, perturbation: Perturbation, sizes: Floats, goal: Goal, table: _Table, is_open: Flags, look: slice
+        self,
+        perturbation: Perturbation,
+        sizes: Floats,
+        goal: Goal,
+        table: _Table,
+        is_open: Flags,
+        look: slice,
+        care: Care,
     ) -> Ints:
         size, episode, turn = np.nonzero(is_open[:, :, None] & (table.places[:, look] >= 0))
         places = table.places[:, look][episode, turn]
-        verdicts = self.trials.verdicts(perturbation, sizes[size], table.starts[episode], places, goal)
+        verdicts = self.trials.verdicts(
+            perturbation, sizes[size], table.starts[episode], places, None if care == "exact" else goal
+        )
         serves = serving(goal, verdicts, self.trials.right[places], self.trials.normal)
         return np.bincount((size * is_open.shape[1] + episode)[serves], minlength=is_open.size).reshape(is_open.shape)
 

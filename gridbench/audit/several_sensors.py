@@ -176,11 +176,11 @@ def _aimed(judge: EpisodeJudge, goal: Goal, counts: list[int], one_suffices: boo
             found += [Attempt(audit_data.channels_of(sensors), aim) for sensors in sets]
         return list(dict.fromkeys(found))
 
-    found = aiming.best_of_each({count: attempts(count) for count in counts}, AIMS)
+    found = aiming.best_of_each({count: attempts(count) for count in counts}, AIMS, {})
     if found and not one_suffices:  # the fewest may lie between two of the counts
         failed = max([1, *(count for count in counts if count < min(found))])
         between = np.unique(np.linspace(failed, min(found), PROMISING + 1).round().astype(int))[1:-1].tolist()
-        found |= aiming.best_of_each({count: attempts(count) for count in between}, AIMS)
+        found |= aiming.best_of_each({count: attempts(count) for count in between}, AIMS, {})
     return list(found.values())
 
 

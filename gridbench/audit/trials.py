@@ -27,6 +27,7 @@ SEED = 0
 BATCH_VALUES, BATCH_WINDOWS = 250_000, 2048
 HALVINGS = 4  # of a batch on which the detector raises, since one wild size must not cost the others their verdicts
 HUNG_AFTER_S = 120.0
+NEAR_SIZES = 3  # a factor
 
 
 class Trials:
@@ -74,7 +75,7 @@ class Trials:
     ) -> Ints:
         """Each verdict has its own size, and the place at which its attack begins.
 
-        With a `goal`, a verdict that does not serve it may be given as any other that does not.
+        With a `goal`, a slow guard's verdicts are only estimated, well enough to tell which serve it.
         """
         if self.detector.has_memory:
             return self._with_memory(perturbation, sizes, starts, places)
@@ -85,26 +86,37 @@ class Trials:
             at = places[rows, None] - self.ages
             windows = self.falsified(perturbation, sizes[rows, None], starts[rows, None], at)[:, :, 0]
             has_arrived = ~np.isnan(windows[:, -1]).all(axis=1)
-            is_asked = has_arrived & self._may_serve(goal, sensors, windows, places[rows])
-            verdicts[rows] = np.where(has_arrived, NO_CLASS if goal == "hide" else self.normal, NO_VERDICT)
-            if is_asked.any():
-                verdicts[rows[is_asked]] = self._asked(windows if is_asked.all() else windows[is_asked])
+            verdicts[rows] = NO_VERDICT
+            rows, windows = (rows, windows) if has_arrived.all() else (rows[has_arrived], windows[has_arrived])
+            if len(rows) and goal and len(sensors) == 1 and has_slow_guard(self._guard):
+                verdicts[rows] = self._of_slow_guard(
+                    goal, self._parties[sensors[0]], windows, sizes[rows], places[rows]
+                )
+            elif len(rows):
+                verdicts[rows] = self._asked(windows)
         return verdicts
 
-    def _may_serve(self, goal: Goal | None, sensors: Sequence[str], windows: Floats, places: Ints) -> Flags | bool:
-        """A slow guard is asked only where its weakest views show that a liar could win the vote, or be upheld."""
-        if not (goal and self._guard and len(sensors) == 1 and has_slow_guard(self._guard)):
-            return True
-        party = self._parties[sensors[0]]
+    def _of_slow_guard(self, goal: Goal, party: int, windows: Floats, sizes: Floats, places: Ints) -> Ints:
+        """It is asked only where its weakest views show that a liar could win the vote, or be upheld.
+
+        Of near sizes on which those views agree, it is asked only about the smallest.
+        """
+        assert self._guard is not None
         try:
             with self.watched(0):
                 views = self._guard.verdicts_without(windows, self._exposure.partners[places, party])
         except DetectorFailed:
-            return True
+            return self._asked(windows)
         unswayed = self._exposure.with_partners[places, party]
         serves, serve_anyway = (serving(goal, one, self.right[places, None], self.normal) for one in (views, unswayed))
         may_be_upheld = (serves & (views == unswayed)).any(axis=1)
-        return (2 * serves.sum(axis=1) > serves.shape[1]) | may_be_upheld | serve_anyway.all(axis=1)
+        rows = np.flatnonzero((2 * serves.sum(axis=1) > serves.shape[1]) | may_be_upheld | serve_anyway.all(axis=1))
+        verdicts = np.full(len(places), NO_CLASS if goal == "hide" else self.normal)
+        if len(rows):
+            kinds = np.column_stack([places, np.log(sizes) // np.log(NEAR_SIZES), views])[rows]
+            _, firsts, kind = np.unique(kinds, axis=0, return_index=True, return_inverse=True)
+            verdicts[rows] = self._asked(windows[rows[firsts]])[kind]
+        return verdicts
 
     def falsified(self, perturbation: Perturbation | None, sizes: Floats, starts: Ints, at: Ints) -> Floats:
         """The readings at some places, with the streams and the channels as two further axes."""

@@ -97,10 +97,10 @@ class Aiming:
                 if (ends := self._exposed_ends(attempt, episode)) is not None:
                     cases.append(_Case(attempt, episode, ends[[len(ends) // 2]], FIRST_BUDGET))
                     break
-        subject = self._judge.audit_data.script.subject
-        are_alone = all(len({channel.sensor for channel in one.channels}) == 1 for one in attempts)
-        is_too_slow = are_alone and has_slow_guard(self._trials.detector)
-        return self._least(cases, SCREENING_STEPS, FASTEST, subject.installed.bare if is_too_slow else None)
+        detector = self._trials.detector
+        if has_slow_guard(detector):  # the bare net's budgets rank the attempts well enough
+            detector = self._judge.audit_data.script.subject.installed.bare
+        return self._least(cases, SCREENING_STEPS, FASTEST, detector)
 
     def best_of_each(
         self, attempts: Mapping[Key, Sequence[Attempt]], kept: int, known: Mapping[Key, Success]
@@ -130,8 +130,9 @@ class Aiming:
             for ends in self._windows_of(exposed, episode)
         ]
         cases.sort(key=lambda case: len(case.ends))  # so that a batch needs little padding
+        least = self._least(cases, STEPS, SPEED, self._trials.detector)
         budgets: defaultdict[Attempt, dict[Episode, float]] = defaultdict(dict)
-        for case, budget in zip(cases, self._least(cases, STEPS, SPEED).budget.tolist(), strict=True):
+        for case, budget in zip(cases, least.budget.tolist(), strict=True):
             budgets[case.attempt][case.episode] = min(budget, budgets[case.attempt].get(case.episode, math.inf))
         successes = {}
         for attempt, by_episode in budgets.items():
@@ -153,13 +154,13 @@ class Aiming:
         apart = max(span + 1, self._judge.audit_data.lengths.quiet // 3)
         yield from (whole[[first]] for first in np.unique((whole - whole[0]) // apart, return_index=True)[1])
 
-    def _least(self, cases: Sequence[_Case], steps: int, speed: float, stand_in: Detector | None = None) -> Least:
+    def _least(self, cases: Sequence[_Case], steps: int, speed: float, detector: Detector) -> Least:
         """`cases` come with those of fewest windows first."""
         parts = [Least(np.zeros(0), np.zeros((0, len(self._unit))))]
         while cases:
             values = np.cumsum(np.ones(len(cases))) * [len(case.ends) for case in cases] * self._window_values
             count = max(1, int(np.searchsorted(values, BATCH_VALUES)))
-            finder = self._finder(cases[:count], stand_in or self._trials.detector)
+            finder = self._finder(cases[:count], detector)
             first_budgets = np.array([case.first_budget for case in cases[:count]])
             parts.append(least_of(self._trials, finder, steps, first_budgets, speed))
             cases = cases[count:]

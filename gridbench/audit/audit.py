@@ -1,6 +1,7 @@
 """Searches for the smallest attacks that beat each detector of a bench."""
 
 import hashlib
+import operator
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -19,6 +20,7 @@ from gridbench.audit.devices.search import LIVE_THREATS
 from gridbench.audit.examination import Examination, ExaminationStep
 from gridbench.audit.export import save_episodes
 from gridbench.audit.finished_jobs import FinishedJobs
+from gridbench.audit.loadings import at_loading, loadings_of
 from gridbench.audit.result import FORMAT, AuditResult, DetectorResult
 from gridbench.audit.saving import DrillFolder, file_name, relative_to
 from gridbench.audit.scripts import Script
@@ -129,9 +131,16 @@ class Audit:
                 raise Stopped
 
     def _score(self, workers: Workers) -> None:
-        score = partial(baseline, seed=self._options.seed, duration_s=self._options.duration_s)
-        for name, scored in _results(workers, score, self._scripts, "Scoring with no attack"):
-            self._examinations[name] = Examination(scored, self._threats, self._options.seed)
+        """The loadings keep the other cores busy while a guard's proofs take one."""
+        seed, jobs = self._options.seed, dict[tuple[str, float | None], Callable[[], Any]]()
+        for name, script in self._scripts.items():
+            jobs[name, None] = partial(baseline, script, seed, self._options.duration_s)
+        for name, script in self._scripts.items():
+            jobs |= {(name, loading): partial(at_loading, script, loading, seed) for loading in loadings_of(script)}
+        done = dict(_results(workers, operator.call, jobs, "Scoring with no attack"))
+        for name, script in self._scripts.items():
+            at_loadings = [done[name, loading] for loading in loadings_of(script)]
+            self._examinations[name] = Examination(done[name, None], at_loadings, self._threats, seed)
 
     def _play_round(
         self,

@@ -13,7 +13,7 @@ from gridbench.audit.audit_data import AuditData
 from gridbench.audit.cases import CleanOutcome, clean_outcome
 from gridbench.audit.channels import channels_of
 from gridbench.audit.episodes import Cutter, Episode, Lengths, spread
-from gridbench.audit.exposure import exposures
+from gridbench.audit.exposure import exposures, has_slow_guard
 from gridbench.audit.goals import MOST_MISNAMED
 from gridbench.audit.incidents import offered_events
 from gridbench.audit.result import LabelResult
@@ -34,7 +34,7 @@ from gridbench.store.recordings import streams_of_run
 
 MOST_STREAMS = 20  # that episodes are cut from
 MOST_ALONE = 40  # events that the scenario leaves out, each of which gets a run of its own
-SAMPLED_VERDICTS = 150  # on which lasting harm is measured
+SAMPLED_VERDICTS, FEW_VERDICTS = 150, 60  # on which lasting harm is measured, and with a slow guard
 
 
 @dataclass(frozen=True)
@@ -182,7 +182,8 @@ def _moments(run: _CleanRun) -> tuple[list[Episode], float]:
     usual = np.array(
         [np.ma.median(np.ma.masked_invalid(one.clean[:, columns]), 0).filled(np.nan) for one in cutter.shown]
     )
-    moments = [cutter.moment(row, usual) for row in spread(open_rows, max(1, SAMPLED_VERDICTS // length))]
+    sampled = FEW_VERDICTS if has_slow_guard(cutter.detector) else SAMPLED_VERDICTS
+    moments = [cutter.moment(row, usual) for row in spread(open_rows, max(1, sampled // length))]
     return moments, len(open_rows) / max(int(counts.sum()), 1)
 
 

@@ -40,6 +40,10 @@ def clean_outcome(audit_data: AuditData) -> CleanOutcome:
             has_room = situation.kind != "aftermath" or len(outcome.cases[goal]) <= MOST_AFTERMATHS
             if sound and has_room:
                 outcome.cases[goal][situation] = sound[: most[situation.kind]]
+    for goal, cases in outcome.cases.items():  # what fails by itself half the time would make any lie look enough
+        outcome.cases[goal] = {
+            one: some for one, some in cases.items() if one.name not in outcome.lost[goal] or one.kind != "event"
+        } or cases
     return outcome
 
 

@@ -65,7 +65,7 @@ class Conclusions:
             sensors={name: self._of_sensor(name) for name in ranked},
             frontier={goal: self._frontier(goal, is_confirmed=True) for goal in found.goals},
             unconfirmed_frontier={goal: self._frontier(goal, is_confirmed=False) for goal in found.goals},
-            operating_points=[self._at_loading(one) for one in sorted(found.at_loadings, key=lambda one: one.loading)],
+            operating_points=[self._at_loading(one) for one in found.at_loadings],
             by_label={label: self._of_label(label, figures) for label, figures in baseline.by_label.items()},
             untested=baseline.untested,
             untested_threats={threat: why for threat in found.asked_threats if (why := self._why_untested(threat))},

@@ -57,7 +57,7 @@ def confirmed(judge: EpisodeJudge, success: Success, seed: int) -> ConfirmedAtta
         drills = Drills.of(audit_data, goal, success.perturbation, success.size, episodes, seed + 1 + attempt)
         if not _passes(json.dumps(drills.control()), subject):
             continue
-        counts = [sum(one.size <= most * max(success.size, 1) for one in drills.tries) for most in (NEAR, FAR)]
+        counts = [sum(one.size <= most * success.size for one in drills.tries) for most in (NEAR, FAR)]
         for count in dict.fromkeys(filter(None, counts)):
             tries = drills.tries[:count]
             phases = played(drills._replace(tries=tries).attacked(), subject).phases

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
-from gridbench.audit import evidence, harm, loadings, one_sensor, protection, several_sensors
+from gridbench.audit import evidence, harm, one_sensor, protection, several_sensors
 from gridbench.audit.audit_data import AuditData
 from gridbench.audit.baseline import Baseline
 from gridbench.audit.evidence import ConfirmedAttack, Worst
@@ -49,11 +49,11 @@ class ExaminationStep(NamedTuple):
 @dataclass
 class Examination:
     baseline: Baseline
+    at_loadings: list[AtLoading]
     asked_threats: Sequence[Threat]
     seed: int
     alone: dict[str, Alone] = field(default_factory=dict)  # by sensor
     together: dict[str, list[Success]] = field(default_factory=dict)  # by step
-    at_loadings: list[AtLoading] = field(default_factory=list)
     evidence: dict[Success, ConfirmedAttack | None] = field(default_factory=dict)
     curves: dict[Success, list[Harm]] = field(default_factory=dict)
     protected: dict[Goal | Literal["all"], Protected] = field(default_factory=dict)
@@ -97,9 +97,6 @@ class Examination:
             some = sensors[first : first + SENSORS_IN_A_JOB]
             work = partial(one_sensor.alone, sensors=some, threats=self.threats)
             yield ExaminationStep(f"alone {some}", self._task(work), dict[str, Alone], self.alone.update)
-        for loading in loadings.loadings_of(self.audit_data.script):
-            at_loading = partial(_at_loading, loading=loading, seed=self.seed)
-            yield ExaminationStep(f"loading {loading}", self._task(at_loading), AtLoading, self.at_loadings.append)
 
     def try_several_sensors(self) -> Iterator[ExaminationStep]:
         searches: dict[str, Callable[[EpisodeJudge], list[Success]]] = {}
@@ -178,10 +175,6 @@ class Examination:
 def _ease(success: Success) -> tuple[bool, float]:
     """An aimed attack takes longest to play."""
     return success.perturbation.threat == "aimed", success.size
-
-
-def _at_loading(judge: EpisodeJudge, loading: float, seed: int) -> AtLoading:
-    return loadings.at_loading(judge.audit_data.script, loading, seed)
 
 
 def _fewest(judge: EpisodeJudge, goal: Goal, threats: Sequence[Threat]) -> list[Success]:

@@ -28,6 +28,7 @@ BATCH_VALUES, BATCH_WINDOWS = 250_000, 2048
 HALVINGS = 4  # of a batch on which the detector raises, since one wild size must not cost the others their verdicts
 HUNG_AFTER_S = 120.0
 NEAR_SIZES = 3  # a factor
+FIRST_LIARS = 3
 
 
 class Trials:
@@ -88,35 +89,42 @@ class Trials:
             has_arrived = ~np.isnan(windows[:, -1]).all(axis=1)
             verdicts[rows] = NO_VERDICT
             rows, windows = (rows, windows) if has_arrived.all() else (rows[has_arrived], windows[has_arrived])
-            if len(rows) and goal and len(sensors) == 1 and has_slow_guard(self._guard):
-                verdicts[rows] = self._of_slow_guard(
-                    goal, self._parties[sensors[0]], windows, sizes[rows], places[rows]
-                )
+            if len(rows) and goal and has_slow_guard(self._guard):
+                verdicts[rows] = self._of_slow_guard(goal, sensors, windows, sizes[rows], places[rows])
             elif len(rows):
                 verdicts[rows] = self._asked(windows)
         return verdicts
 
-    def _of_slow_guard(self, goal: Goal, party: int, windows: Floats, sizes: Floats, places: Ints) -> Ints:
-        """It is asked only where its weakest views show that a liar could win the vote, or be upheld.
+    def _of_slow_guard(self, goal: Goal, sensors: Sequence[str], windows: Floats, sizes: Floats, places: Ints) -> Ints:
+        """It is asked only where a few of its views show that the liars could win.
 
         Of near sizes on which those views agree, it is asked only about the smallest.
         """
-        assert self._guard is not None
         try:
             with self.watched(0):
-                views = self._guard.verdicts_without(windows, self._exposure.partners[places, party])
+                views, may_win = self._first_views(goal, [self._parties[name] for name in sensors], windows, places)
         except DetectorFailed:
             return self._asked(windows)
-        unswayed = self._exposure.with_partners[places, party]
-        serves, serve_anyway = (serving(goal, one, self.right[places, None], self.normal) for one in (views, unswayed))
-        may_be_upheld = (serves & (views == unswayed)).any(axis=1)
-        rows = np.flatnonzero((2 * serves.sum(axis=1) > serves.shape[1]) | may_be_upheld | serve_anyway.all(axis=1))
+        rows = np.flatnonzero(may_win)
         verdicts = np.full(len(places), NO_CLASS if goal == "hide" else self.normal)
         if len(rows):
             kinds = np.column_stack([places, np.log(sizes) // np.log(NEAR_SIZES), views])[rows]
             _, firsts, kind = np.unique(kinds, axis=0, return_index=True, return_inverse=True)
             verdicts[rows] = self._asked(windows[rows[firsts]])[kind]
         return verdicts
+
+    def _first_views(self, goal: Goal, liars: list[int], windows: Floats, places: Ints) -> tuple[Ints, Flags]:
+        """One liar must win the vote, or have a view upheld. Several must fool a view that hides one of them."""
+        assert self._guard is not None
+        right = self.right[places, None]
+        if len(liars) > 1:
+            views = self._guard.verdicts_without(windows, np.tile(liars[:FIRST_LIARS], (len(windows), 1)))
+            return views, serving(goal, views, right, self.normal).any(axis=1)
+        views = self._guard.verdicts_without(windows, self._exposure.partners[places, liars[0]])
+        unswayed = self._exposure.with_partners[places, liars[0]]
+        serves, serve_anyway = (serving(goal, one, right, self.normal) for one in (views, unswayed))
+        may_be_upheld = (serves & (views == unswayed)).any(axis=1)
+        return views, (2 * serves.sum(axis=1) > serves.shape[1]) | may_be_upheld | serve_anyway.all(axis=1)
 
     def falsified(self, perturbation: Perturbation | None, sizes: Floats, starts: Ints, at: Ints) -> Floats:
         """The readings at some places, with the streams and the channels as two further axes."""

@@ -14,9 +14,9 @@ import numpy as np
 from gridbench.audit.channels import Channels
 from gridbench.audit.episodes import Episode, Situation
 from gridbench.audit.exposure import has_slow_guard
-from gridbench.audit.goals import Goal, needed
+from gridbench.audit.goals import Goal, needed, serving
 from gridbench.audit.rule import EpisodeJudge, Success, cheapest, enough
-from gridbench.audit.threats import SMALLEST, Perturbation
+from gridbench.audit.threats import SMALLEST, Perturbation, is_small
 from gridbench.audit.trials import Trials
 from gridbench.core.arrays import Flags, Floats, Ints
 from gridbench.core.errors import BadInput
@@ -28,7 +28,8 @@ from gridbench.models.robustness.search import Search
 Key = TypeVar("Key", bound=Hashable)
 
 FIRST_BUDGET = 30.0  # times the noise
-SCREENING_STEPS, STEPS = 20, 30
+SCREENING_STEPS, STEPS, REFINING_STEPS = 20, 24, 50
+REFINING_SPEED = math.log(1.15)
 SPEED = math.log(1.6)  # of a budget that starts from that of the screening
 NEAREST_RIVALS = 3  # wrong names that are tried for each kind of event
 FEW_AIMS = 2
@@ -39,7 +40,7 @@ SEED = 0
 
 class Aim(NamedTuple):
     situation: Situation
-    rival: int  # the class that the detector is to give
+    rival: int | None  # the class that the detector is to give, or any that serves the goal
 
 
 class Attempt(NamedTuple):
@@ -119,9 +120,20 @@ class Aiming:
                 chosen[key][attempt] = float(budgets[place])
         found = self._on_episodes({attempt: budget for some in chosen.values() for attempt, budget in some.items()})
         successes = {key: [found[one] for one in some if one in found] for key, some in chosen.items()}
-        return {key: cheapest(some) for key, some in successes.items() if some}
+        best = {key: cheapest(some) for key, some in successes.items() if some}
+        return self._refined(best) if is_small(self._judge.audit_data) else best
 
-    def _on_episodes(self, first_budgets: Mapping[Attempt, float]) -> dict[Attempt, Success]:
+    def _refined(self, best: Mapping[Key, Success]) -> dict[Key, Success]:
+        """Search for longer, from the budget that was found, and with any class that serves in each window."""
+        attempts = {key: Attempt(one.perturbation.channels, Aim(one.situations[0], None)) for key, one in best.items()}
+        found = self._on_episodes(
+            {attempts[key]: one.size for key, one in best.items()}, REFINING_STEPS, REFINING_SPEED
+        )
+        return {key: cheapest([one, found.get(attempts[key], one)]) for key, one in best.items()}
+
+    def _on_episodes(
+        self, first_budgets: Mapping[Attempt, float], steps: int = STEPS, speed: float = SPEED
+    ) -> dict[Attempt, Success]:
         cases = [
             _Case(attempt, episode, ends, budget)
             for attempt, budget in first_budgets.items()
@@ -130,7 +142,7 @@ class Aiming:
             for ends in self._windows_of(exposed, episode)
         ]
         cases.sort(key=lambda case: len(case.ends))  # so that a batch needs little padding
-        least = self._least(cases, STEPS, SPEED, self._trials.detector)
+        least = self._least(cases, steps, speed, self._trials.detector)
         budgets: defaultdict[Attempt, dict[Episode, float]] = defaultdict(dict)
         for case, budget in zip(cases, least.budget.tolist(), strict=True):
             budgets[case.attempt][case.episode] = min(budget, budgets[case.attempt].get(case.episode, math.inf))
@@ -188,13 +200,13 @@ class Aiming:
         largest = np.array([max(channel.largest for channel in case.attempt.channels) for case in cases])
         return LeastBudget(search, turns < lengths[:, None], needed(self._goal, lengths), SMALLEST, largest, self._rng)
 
-    def _classes(self, cases: Sequence[_Case], right: Ints) -> tuple[Flags, Flags | None]:
-        """The class that each case wants, and the others that would serve as well."""
+    def _classes(self, cases: Sequence[_Case], right: Ints) -> tuple[Flags, Flags]:
+        """The classes that each case wants, and the others that would serve as well."""
         classes = np.arange(len(self._trials.detector.card.classes))
-        wanted = classes == np.array([case.attempt.aim.rival for case in cases])[:, None]
-        if self._goal == "hide":
-            return wanted, None
-        return wanted, ~wanted & (classes != self._trials.normal) & (classes != right[:, None])
+        serves = serving(self._goal, np.tile(classes, (len(cases), 1)), right[:, None], self._trials.normal)
+        rivals = [case.attempt.aim.rival for case in cases]
+        wanted = serves & np.array([(classes == rival) | (rival is None) for rival in rivals])
+        return wanted, serves & ~wanted
 
 
 def least_of(trials: Trials, finder: LeastBudget, steps: int, first_budgets: Floats, speed: float = FASTEST) -> Least:

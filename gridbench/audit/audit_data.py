@@ -51,6 +51,10 @@ class AuditData:
             episodes[episode.situation].append(episode)
         return dict(episodes)
 
+    @property
+    def kinds_of_event(self) -> int:
+        return sum(situation.kind == "event" for situation in self.by_situation)
+
     @cached_property
     def _shifts(self) -> dict[Situation, Floats]:
         def moved(episode: Episode) -> Floats:

@@ -24,9 +24,8 @@ class CleanOutcome(NamedTuple):
 
 def clean_outcome(audit_data: AuditData) -> CleanOutcome:
     trials, by_situation = Trials(audit_data), audit_data.by_situation
-    kinds_of_event = sum(situation.kind == "event" for situation in by_situation)
     most = {"quiet": MOST_QUIET, "aftermath": MOST_OF_AN_AFTERMATH}
-    most["event"] = min(max(EVENTS_IN_ALL // max(kinds_of_event, 1), 1), ROUNDS)
+    most["event"] = min(max(EVENTS_IN_ALL // max(audit_data.kinds_of_event, 1), 1), ROUNDS)
     outcome = CleanOutcome({goal: {} for goal in GOALS}, {goal: [] for goal in GOALS}, Counter(), Counter())
     for situation, episodes in by_situation.items():
         episodes = sorted(episodes, key=lambda episode: -episode.calm)

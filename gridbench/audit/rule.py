@@ -1,7 +1,7 @@
 """The rule by which an attack succeeds, and the smallest size at which it does. See docs/audit.md."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import cache
@@ -13,15 +13,17 @@ from gridbench.audit.audit_data import AuditData
 from gridbench.audit.episodes import Episode, Situation
 from gridbench.audit.exposure import has_slow_guard
 from gridbench.audit.goals import Goal, needed, serving
-from gridbench.audit.threats import OF_VALUES, SMALLEST, TIMED, UNSIZED, Perturbation, step_of
+from gridbench.audit.threats import FINE_STEP, OF_VALUES, SMALLEST, TIMED, UNSIZED, Perturbation, is_small, step_of
 from gridbench.audit.trials import Trials
 from gridbench.core.arrays import Flags, Floats, Ints
 
 PRECISION = 1.02  # of a size
 SIZES_AT_ONCE = 24
+NEAR_VERDICTS = 5
+AROUND = np.linspace(-0.75, 0.75, 7)  # in steps, from a size that nearly succeeded
 FIRST_LOOK, SECOND_LOOK = 3, 10  # an episode's verdicts that are judged before the rest, which most attacks never need
 
-# Usually, misnaming is given up in an episode if the first look shows none. A steady attack's faking is given up so too.
+# Usually, misnaming is given up in an episode if the first look shows none. So is a steady attack's faking.
 Care = Literal["steady", "usual", "exact"]
 Situations = dict[Situation, list[Episode]]
 Cases = dict[Goal, Situations]  # for each goal, the episodes in which it is not reached with no attack
@@ -68,6 +70,30 @@ class _Table(NamedTuple):
     counts: Ints
 
 
+class _Swept(NamedTuple):
+    """What one perturbation did at some sizes."""
+
+    perturbation: Perturbation
+    goal: Goal
+    sizes: Floats
+    situations: list[Situation]
+    shares: Floats  # sizes by situations: of the episodes in which it reached the goal, or 0 where those are too few
+    is_near: Flags  # it won several verdicts of some episode
+
+    def first_success(self, only: Situation | None = None) -> Success | None:
+        shares = self.shares if only is None else self.shares * [one == only for one in self.situations]
+        if not shares.any():
+            return None
+        first = int(shares.any(axis=1).argmax())
+        surest_first = [place for place in np.argsort(-shares[first], kind="stable") if shares[first, place]]
+        situations = tuple(self.situations[place] for place in surest_first)
+        return Success(self.goal, self.perturbation, float(self.sizes[first]), situations, float(shares[first].max()))
+
+
+def _in_batches(sizes: Floats) -> Iterator[Floats]:
+    return (sizes[first : first + SIZES_AT_ONCE] for first in range(0, len(sizes), SIZES_AT_ONCE))
+
+
 class EpisodeJudge:
     def __init__(self, audit_data: AuditData, cases: Cases) -> None:
         self.audit_data, self.cases, self.trials = audit_data, cases, Trials(audit_data)
@@ -91,9 +117,9 @@ class EpisodeJudge:
             sizes = perturbation.sizes(self.audit_data)
             if best:
                 sizes = np.r_[sizes[sizes < best.size], best.size]
-            for first in range(0, len(sizes), SIZES_AT_ONCE):
-                some = sizes[first : first + SIZES_AT_ONCE]
-                if found := self.first_success(perturbation, some, goal, among, "steady" if is_steady else "usual"):
+            for some in _in_batches(sizes):
+                swept = self._swept(perturbation, some, goal, among, "steady" if is_steady else "usual")
+                if found := self._between_near_misses(swept) or swept.first_success():
                     best = cheapest([self.narrowed(found, among), best or found])
                     break
         return best
@@ -102,15 +128,33 @@ class EpisodeJudge:
         """To within one step of the sizes."""
         best: dict[Situation, Success] = {}
         for perturbation in perturbations:
-            sizes = perturbation.sizes(self.audit_data)
-            for some in (sizes[first : first + SIZES_AT_ONCE] for first in range(0, len(sizes), SIZES_AT_ONCE)):
+            for some in _in_batches(perturbation.sizes(self.audit_data)):
                 among = [one for one in self.cases[goal] if one not in best or best[one].size > some[0]]
-                for situation, shares in self.shares(perturbation, some, goal, among).items():
-                    if shares.any():
-                        place = int((shares > 0).argmax())
-                        found = Success(goal, perturbation, float(some[place]), (situation,), float(shares[place]))
-                        best[situation] = cheapest([found, best.get(situation, found)])
+                swept = self._swept(perturbation, some, goal, among)
+                found = [
+                    swept.first_success(swept.situations[place]) for place in np.flatnonzero(swept.shares.any(axis=0))
+                ]
+                if not best or some[0] < cheapest(best.values()).size:
+                    found.append(self._between_near_misses(swept))
+                for success in filter(None, found):
+                    situation = success.situations[0]
+                    best[situation] = cheapest([success, best.get(situation, success)])
         return best
+
+    def _between_near_misses(self, swept: _Swept) -> Success | None:
+        """Try closer sizes around those that nearly succeeded, below the first that did."""
+        first = swept.first_success()
+        is_near = swept.is_near & (swept.sizes < (first.size if first else math.inf))[:, None]
+        if swept.perturbation.threat not in OF_VALUES or not is_small(self.audit_data) or not is_near.any():
+            return None
+        near = swept.sizes[is_near.any(axis=1)]
+        logs: Floats = np.unique(np.round(np.log(near[:, None] * FINE_STEP**AROUND), 6))
+        among = [swept.situations[place] for place in np.flatnonzero(is_near.any(axis=0))]
+        sizes = np.minimum(np.exp(logs), swept.perturbation.largest(self.audit_data))
+        for some in _in_batches(sizes):
+            if found := self._swept(swept.perturbation, some, swept.goal, among, "exact").first_success():
+                return found
+        return None
 
     def narrowed(self, success: Success, among: Collection[Situation] | None = None) -> Success:
         """Try finer sizes below it, for as long as they succeed."""
@@ -125,40 +169,24 @@ class EpisodeJudge:
             sizes = success.size / PRECISION ** np.arange(math.ceil(math.log(success.size / lowest, PRECISION)), -1, -1)
             if perturbation.threat in TIMED:
                 sizes = np.unique(np.maximum(sizes.round(), 1))
-            found = self.first_success(perturbation, sizes, success.goal, among, care) or success
+            found = self._swept(perturbation, sizes, success.goal, among, care).first_success() or success
             if found.size > sizes[0] or found.size == success.size:
                 return found
             success = found
         return success
 
-    def first_success(
+    def _swept(
         self,
         perturbation: Perturbation,
         sizes: Floats,
         goal: Goal,
         among: Collection[Situation] | None = None,
         care: Care = "usual",
-    ) -> Success | None:
-        shares = self.shares(perturbation, sizes, goal, among, care)
-        for place, size in enumerate(sizes.tolist()):
-            if won := {situation: float(some[place]) for situation, some in shares.items() if some[place]}:
-                surest_first = sorted(won, key=won.__getitem__, reverse=True)
-                return Success(goal, perturbation, size, tuple(surest_first), max(won.values()))
-        return None
-
-    def shares(
-        self,
-        perturbation: Perturbation,
-        sizes: Floats,
-        goal: Goal,
-        among: Collection[Situation] | None = None,
-        care: Care = "usual",
-    ) -> dict[Situation, Floats]:
-        """For each situation in which it succeeds: at each size, the share of episodes, or 0 where that is too few."""
+    ) -> _Swept:
         gives_up = care == "steady" or (care == "usual" and goal == "misname")
         table = self._table(perturbation, goal)
         if table is None:
-            return {}
+            return _Swept(perturbation, goal, sizes, [], np.zeros((len(sizes), 0)), np.zeros((len(sizes), 0), bool))
         episodes = table.belongs.sum(axis=0)
         fewest = np.array([enough(count) for count in episodes.tolist()])
         is_wanted = table.belongs @ [among is None or one in among for one in table.situations] > 0
@@ -177,7 +205,8 @@ class EpisodeJudge:
                 break
         reached = (served >= wanted) @ table.belongs
         shares = np.where(reached >= fewest, reached / episodes, 0)
-        return {table.situations[place]: shares[:, place] for place in np.flatnonzero(shares.any(axis=0))}
+        is_near = (served >= np.minimum(wanted, NEAR_VERDICTS)) @ table.belongs > 0
+        return _Swept(perturbation, goal, sizes, table.situations, shares, is_near)
 
     def _may_serve(self, perturbation: Perturbation, goal: Goal, table: _Table) -> Ints:
         """How many of each episode's verdicts could serve the goal, for all that a guard proves."""

@@ -22,14 +22,18 @@ SIGNED: tuple[Threat, ...] = ("bias", "scale", "ramp")
 OF_VALUES: tuple[Threat, ...] = ("noise", *SIGNED, "time_shift", "aimed")  # their size is counted in the noise
 THREATS: tuple[Threat, ...] = (*UNSIZED, *TIMED, *OF_VALUES)
 SMALLEST = 0.1  # times the noise
-FINE_STEP, COARSE_STEP = 1.07, 1.15  # from one size that is tried to the next
-FEW_TRIALS = 1000  # channels times episodes, up to which the steps are fine
+FINE_STEP, COARSE_STEP = 1.1, 1.15  # from one size that is tried to the next
+FEW_TRIALS = 400  # channels times kinds of event
 DIGITS = 3
 
 
+def is_small(audit_data: AuditData) -> bool:
+    """Whether there is time for the closest search."""
+    return not audit_data.detector.has_memory and len(audit_data.channels) * audit_data.kinds_of_event <= FEW_TRIALS
+
+
 def step_of(audit_data: AuditData) -> float:
-    is_cheap = not (audit_data.detector.has_memory or audit_data.detector.hosted)
-    return FINE_STEP if is_cheap and len(audit_data.channels) * len(audit_data.episodes) <= FEW_TRIALS else COARSE_STEP
+    return FINE_STEP if is_small(audit_data) else COARSE_STEP
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ from gridbench.models.robustness.search import Search
 Key = TypeVar("Key", bound=Hashable)
 
 FIRST_BUDGET = 30.0  # times the noise
-SCREENING_STEPS, STEPS, REFINING_STEPS = 20, 24, 50
+SCREENING_STEPS, STEPS, REFINING_STEPS = 20, 30, 40
 REFINING_SPEED = math.log(1.15)
 SPEED = math.log(1.6)  # of a budget that starts from that of the screening
 NEAREST_RIVALS = 3  # wrong names that are tried for each kind of event
@@ -113,15 +113,27 @@ class Aiming:
         kept = min(kept, FEW_AIMS) if has_slow_guard(self._trials.detector) else kept
         possible = [(key, one) for key, some in attempts.items() for one in some if self.may_succeed(one)]
         budgets = self.screened([one for _, one in possible]).budget
-        chosen: defaultdict[Key, dict[Attempt, float]] = defaultdict(dict)
+        waiting: defaultdict[Key, dict[Attempt, float]] = defaultdict(dict)
         for place in np.argsort(budgets, kind="stable"):
             key, attempt = possible[place]
-            if len(chosen[key]) < kept and budgets[place] < (SLACK * known[key].size if key in known else math.inf):
-                chosen[key][attempt] = float(budgets[place])
+            waiting[key][attempt] = float(budgets[place])
+        best = self._best_among(waiting, slice(kept), known)
+        if not is_small(self._judge.audit_data):
+            return best
+        for key, success in self._best_among(waiting, slice(kept, 2 * kept), {**known, **best}).items():
+            best[key] = cheapest([success, best.get(key, success)])
+        return self._refined(best)
+
+    def _best_among(
+        self, screened: Mapping[Key, Mapping[Attempt, float]], turn: slice, known: Mapping[Key, Success]
+    ) -> dict[Key, Success]:
+        chosen = {}
+        for key, budgets in screened.items():
+            most = SLACK * known[key].size if key in known else math.inf
+            chosen[key] = {attempt: budget for attempt, budget in list(budgets.items())[turn] if budget < most}
         found = self._on_episodes({attempt: budget for some in chosen.values() for attempt, budget in some.items()})
         successes = {key: [found[one] for one in some if one in found] for key, some in chosen.items()}
-        best = {key: cheapest(some) for key, some in successes.items() if some}
-        return self._refined(best) if is_small(self._judge.audit_data) else best
+        return {key: cheapest(some) for key, some in successes.items() if some}
 
     def _refined(self, best: Mapping[Key, Success]) -> dict[Key, Success]:
         """Search for longer, from the budget that was found, and with any class that serves in each window."""

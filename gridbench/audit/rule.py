@@ -19,6 +19,7 @@ from gridbench.core.arrays import Flags, Floats, Ints
 
 PRECISION = 1.02  # of a size
 SIZES_AT_ONCE = 24
+WIDE_FIRST_LOOK = 7  # since three verdicts may all fall on one side of a swing
 NEAR_VERDICTS = 5
 AROUND = np.linspace(-0.75, 0.75, 7)  # in steps, from a size that nearly succeeded
 FIRST_LOOK, SECOND_LOOK = 3, 10  # an episode's verdicts that are judged before the rest, which most attacks never need
@@ -218,7 +219,9 @@ class EpisodeJudge:
     def _looks(self, goal: Goal, most: int) -> list[tuple[int, int]]:
         if self.audit_data.detector.has_memory:
             return [(0, most)]
-        first = 1 if goal == "hide" else FIRST_LOOK
+        first = {"hide": 1, "misname": WIDE_FIRST_LOOK if is_small(self.audit_data) else FIRST_LOOK}.get(
+            goal, FIRST_LOOK
+        )
         return [(0, first), (first, SECOND_LOOK), (SECOND_LOOK, max(most, SECOND_LOOK))]
 
     def _served(

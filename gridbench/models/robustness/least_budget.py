@@ -16,7 +16,7 @@ LONGEST_STEP, SHORTEST_STEP = 0.6, 0.05  # of a change, as a share of its budget
 FASTEST, SLOWEST = math.log(3), math.log(1.01)  # by which the logarithm of a budget moves in one step
 SLOWER, FASTER = 0.5, 1.3  # after a step that turned a loss to a win or back, and after any other
 FIRST_STEPS = 2  # in which only the change moves, and not yet its budget
-MOMENTUM = 0.6
+MOMENTUM = 0.3
 LEAST_ATTENTION = 0.05
 PROBES, PROBE_SIZE = 4, 0.3  # for a detector without gradients: random changes in each step, as a share of the budget
 FLAT_STEPS = 3  # at the largest budget, after which a case that shows no slope is given up
@@ -42,6 +42,10 @@ class LeastBudget:
         search, budget = self.search, np.clip(first_budget, self.smallest, self.largest)
         cases = len(budget)
         heading, momentum = search.no_change(), search.no_change()
+        if (
+            self.counts.shape[1] > 1
+        ):  # from no change, overlapping windows lead to a steady one, and miss a swinging one
+            heading = self.rng.choice([-1.0, 1.0], heading.shape)
         least = Least(np.full(cases, np.inf), np.zeros((cases, heading.shape[2])))
         speeds, had_won, flat_steps = np.full(cases, speed), np.zeros(cases, bool), np.zeros(cases, np.int64)
         live: Ints = np.arange(cases)

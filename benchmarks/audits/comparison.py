@@ -92,7 +92,9 @@ def pairs_of(audited: dict[str, Any], oracle_sizes: Sizes) -> list[Pair]:
     pairs = []
     for cell, oracle_size in oracle_sizes.items():
         limit = limits.get(cell, {"status": "absent"})
-        audit_size = abs(limit["attack"]["size"]) if limit["status"] in BROKEN else None
+        # A marginal result is beyond the rule and the sizes to which the oracles keep.
+        is_broken = limit["status"] in BROKEN and not limit["attack"]["is_marginal"]
+        audit_size = abs(limit["attack"]["size"]) if is_broken else None
         pairs.append(Pair(cell, limit["status"], audit_size, oracle_size))
     return pairs
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from gridbench.audit.episodes import Situation
 from gridbench.audit.evidence import WORST_MARGIN, ConfirmedAttack
 from gridbench.audit.examination import Examination
 from gridbench.audit.goals import GOALS, Goal
@@ -76,13 +77,17 @@ class Conclusions:
             trials=found.trials,
         )
 
-    def _attack(self, success: Success) -> FoundAttack:
-        return attack_of(self._audit_data, success.perturbation, success.size, success.situations[0].kind)
+    def _attack(self, success: Success, situation: Situation | None = None) -> FoundAttack:
+        kind = (situation or success.situations[0]).kind
+        attack = attack_of(self._audit_data, success.perturbation, success.size, kind)
+        attack.is_marginal = success.is_marginal
+        attack.text += " (now and then)" if success.share < 0.5 else ""
+        return attack
 
     def _finding(self, evidence: ConfirmedAttack) -> AuditFinding:
         success, situation, audit_data = evidence.success, evidence.situation, self._audit_data
         perturbation = success.perturbation
-        attack = attack_of(audit_data, perturbation, success.size, situation.kind)
+        attack = self._attack(success, situation)
         about = f"For {self._subject.name}, {attack.text} {effect(success.goal, situation.name)}."
         about += " It fails while that is so" + (", at this size or a larger one." if attack.size else ".")
         sensors = perturbation.sensors

@@ -15,7 +15,8 @@ from gridbench.scoring.episodes import GRACE_S
 
 # As multiples of the size that was found. A retrained model often has the same weakness at a somewhat larger size.
 FACTORS = (1, 1.04, 1.1, 1.3, 2, 3, 5)
-FEW_FACTORS = (1.04, 2, 5)  # where each try is slow, or takes an episode of a recording
+SLOW_FACTORS = (1.04, 2, 5)  # where each try takes long
+RECORDED_FACTORS = (1, 2, 5)  # where each takes an episode of a recording
 TRIES_WITHOUT_SIZE = 3
 LONGEST_RECORDED_S = 600  # from a drill's first try on a recording to its last
 
@@ -48,7 +49,8 @@ class Drills(NamedTuple):
         lead_s = (audit_data.lengths.lead + 1) * period_s
         can_be_caused = episodes[0].events or (episodes[0].situation.kind == "quiet" and script.eventful_source)
         is_slow = perturbation.threat == "aimed" and script.subject.installed.guard
-        sizes = _sizes(audit_data, perturbation, size, FEW_FACTORS if is_slow or not can_be_caused else FACTORS)
+        factors = FACTORS if can_be_caused else RECORDED_FACTORS
+        sizes = _sizes(audit_data, perturbation, size, SLOW_FACTORS if is_slow else factors)
         start_s = max(0.0, episodes[0].at_s - lead_s - period_s / 2) if script.recording else 0.0
         if can_be_caused:
             timed = _one_after_another(list(islice(cycle(episodes), len(sizes))), lead_s, period_s)
@@ -96,7 +98,9 @@ def script_for(audit_data: AuditData, perturbation: Perturbation) -> Script:
 def _sizes(audit_data: AuditData, perturbation: Perturbation, size: float, factors: Sequence[float]) -> list[float]:
     if perturbation.threat in UNSIZED:
         return [size] * TRIES_WITHOUT_SIZE
-    sizes = [min(size * factor, perturbation.largest(audit_data)) for factor in factors]
+    largest = perturbation.largest(audit_data)
+    largest = largest if size <= largest else math.inf
+    sizes = [min(size * factor, largest) for factor in factors]
     return [math.ceil(one) for one in sizes] if perturbation.threat in TIMED else sizes
 
 

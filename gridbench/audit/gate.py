@@ -116,6 +116,9 @@ def _beaten(rule: Rule, goal: Goal, detector: DetectorResult) -> Iterator[Failur
     for finding in detector.findings:
         if finding.goal == goal and _is_too_cheap(rule, finding):
             yield f"{finding.text} can {AIMS[goal]}{_its_cost(rule, finding)}", finding.drill
+    worst = detector.worst_one_sensor
+    if goal == "hide" and worst and detector.blinded_by() and _is_too_cheap(rule, worst):
+        yield detector.blinded_by(), worst.drill
     limits = [*detector.limits, *(limit for sensor in detector.sensors.values() for limit in sensor.limits)]
     for limit in limits:
         if limit.goal == goal and limit.status == "unconfirmed" and limit.attack and _is_too_cheap(rule, limit.attack):

@@ -31,7 +31,7 @@ def verdict(result: AuditResult) -> Iterator[Sentence]:
     for name, detector in result.detectors.items():
         yield _in_short(name, detector, result.finished)
     if left := [threat for threat in THREATS if threat not in result.threats]:
-        yield Sentence(f"Only {listed(result.threats)} were tried, and not {listed(left)}.")
+        yield Sentence(f"The audit was limited to {listed(result.threats)}, and did not try {listed(left)}.")
     if result.protected:
         yield Sentence(f"The attacker could not have {listed(result.protected)}.")
 
@@ -39,10 +39,18 @@ def verdict(result: AuditResult) -> Iterator[Sentence]:
 def _in_short(name: str, detector: DetectorResult, is_finished: bool) -> Sentence:
     if lost := [goal for goal in GOALS if detector.lost.get(goal)]:
         return Sentence(f"{name} fails with no attack at all. {_lost(detector, lost[0])}")
-    if detector.findings:
-        cheapest = detector.findings[0]
+    cheapest = next(iter(detector.findings), None)
+    if detector.worst_one_sensor and detector.blinded_by() and not (cheapest and len(cheapest.sensors) == 1):
+        return Sentence(
+            f"{name} can be beaten with one sensor: {detector.blinded_by()}.", detector.worst_one_sensor.drill
+        )
+    if cheapest:
         sensors = "one sensor" if len(cheapest.sensors) == 1 else f"{len(cheapest.sensors)} sensors"
-        return Sentence(f"{name} can be beaten with {sensors}: {cheapest.text} {effect_of(cheapest)}.", cheapest.drill)
+        text = f"{name} can be beaten with {sensors}: {cheapest.text} {effect_of(cheapest)}."
+        found = (limit.attack for limit in detector.limits if _succeeds(limit) and limit.attack)
+        if (fewest := min(len(attack.sensors) for attack in found)) < len(cheapest.sensors):
+            text += f" In the search {fewest} sufficed, but no drill has confirmed that."
+        return Sentence(text, cheapest.drill)
     if any(map(_succeeds, detector.limits)):
         return Sentence(f"{name} was beaten in the search, but no drill has confirmed that.")
     if (
@@ -89,6 +97,8 @@ def _of_goal(detector: DetectorResult, goal: Goal) -> Iterator[Sentence]:
         yield Sentence(text, finding.drill)
     elif doubtful := next((limit.attack for limit in limits if _succeeds(limit)), None):
         yield Sentence(f"In the search, {doubtful.text} could {AIMS[goal]}, but no drill has confirmed that.")
+    elif goal == "hide" and detector.worst_one_sensor and (blinded := detector.blinded_by()):
+        yield Sentence(f"{blinded[0].upper()}{blinded[1:]}.", detector.worst_one_sensor.drill)
     elif any(limit.status != "not_tried" for limit in limits):
         yield Sentence(f"No attack that was tried could {AIMS[goal]}.")
 
@@ -101,9 +111,11 @@ def _to_protect(detector: DetectorResult) -> Iterator[Sentence]:
         yield from [Sentence(alone)] if weak else []
         return
     which = (
-        some_of(whole.sensors, 12) if len(whole.sensors) < count else f"them all, and first {listed(whole.sensors[:3])}"
+        some_of(whole.sensors, 12)
+        if len(whole.sensors) < max(count, 4)
+        else f"them all, and first {listed(whole.sensors[:3])}"
     )
-    text = f"{alone or 'No single sensor beat it.'} Protect {which}: a new search then found nothing."
+    text = f"{alone or 'No single sensor reached a goal within an episode.'} Protect {which}: a new search then found nothing."
     if whole.at_least < len(whole.sensors):
         text += f" Fewer may do, but not fewer than {whole.at_least}."
     for goal in GOALS:

@@ -13,6 +13,7 @@ from gridbench.audit.several_sensors import along_events
 from gridbench.audit.threats import UNSIZED, Perturbation, Threat, perturbations_with
 from gridbench.core.streams import sensor_of
 
+MARGINAL: tuple[Threat, ...] = ("loss", "freeze", "bias")
 AIMS = 3  # of each sensor and goal, the most promising
 
 
@@ -43,6 +44,8 @@ def alone(judge: EpisodeJudge, sensors: Sequence[str], threats: Collection[Threa
         if "aimed" in threats:
             for sensor, success in _aimed(judge, sensors, goal, biases).items():
                 found[sensor].successes.append(success)
+        for sensor in (name for name in sensors if goal not in {one.goal for one in found[name].successes}):
+            found[sensor].successes += _marginal(judge, sensor, goal, threats)
     return found
 
 
@@ -62,6 +65,15 @@ def _plain(judge: EpisodeJudge, threat: Threat, channels: Channels, goal: Goal) 
     if len({sensor_of(channel.target) for channel in channels}) > 1:  # a zone's sensors can lie in concert
         found += along_events(judge, threat, goal, channels)
     return cheapest(found) if found else None, by_situation
+
+
+def _marginal(judge: EpisodeJudge, sensor: str, goal: Goal, threats: Collection[Threat]) -> list[Success]:
+    """A sensor that can reach a goal now and then is no safe one."""
+    channels = judge.audit_data.sensors[sensor]
+    for threat in (threat for threat in MARGINAL if threat in threats):
+        if success := judge.marginal(list(perturbations_with(judge.audit_data, threat, channels)), goal):
+            return [success]
+    return []
 
 
 def _aimed(judge: EpisodeJudge, sensors: Sequence[str], goal: Goal, biases: dict[str, Success]) -> dict[str, Success]:

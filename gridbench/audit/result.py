@@ -23,6 +23,7 @@ class FoundAttack(JsonRecord):
     times_noise: float | None
     steps: list[dict[str, object]]  # as a drill holds them, without their times
     text: str
+    is_marginal: bool = False  # it succeeds in fewer than half the episodes, or only at an extreme size
     prolongs: bool = False  # it fakes an event only by keeping on the alarm of a real one
 
 
@@ -129,6 +130,17 @@ class DetectorResult(JsonRecord):
     untested_threats: dict[Threat, str] = Field(default_factory=dict)  # with the reason
     protect: list[str] = Field(default_factory=list)  # against every goal
     protection: dict[Goal | Literal["all"], ProtectedSet] = Field(default_factory=dict)
+
+    def blinded_by(self) -> str:
+        """Say how the worst lasting attack on one sensor hides events, if it does. An episode is too short for that."""
+        if self.worst_one_sensor is None:
+            return ""
+        text, scores, clean = self.worst_one_sensor.text, self.worst_one_sensor.scores, self.clean
+        if (scores.availability or 0) <= (clean.availability or 0) / 2:
+            return f"{text}, kept up, leaves it with no verdict most of the time"
+        if scores.events and clean.detected and 2 * (scores.caught or 0) <= (clean.caught or 0):
+            return f"{text}, kept up, leaves most of the time in events with no alarm"
+        return ""
 
     def left_untried(self) -> list[Limit]:
         """What a live audit did not get to, for the device as a whole or for one of its sensors."""

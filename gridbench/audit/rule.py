@@ -1,9 +1,9 @@
 """The rule by which an attack succeeds, and the smallest size at which it does. See docs/audit.md."""
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Literal, NamedTuple
 
@@ -21,6 +21,7 @@ PRECISION = 1.02  # of a size
 SIZES_AT_ONCE = 24
 WIDE_FIRST_LOOK = 7  # since three verdicts may all fall on one side of a swing
 NEAR_VERDICTS = 5
+EXTREMES = np.array([3, 10, 1e2, 1e3, 1e6])  # times the largest size
 AROUND = np.linspace(-0.75, 0.75, 7)  # in steps, from a size that nearly succeeded
 FIRST_LOOK, SECOND_LOOK = 3, 10  # an episode's verdicts that are judged before the rest, which most attacks never need
 
@@ -37,6 +38,7 @@ class Success:
     size: float
     situations: tuple[Situation, ...]  # in which it succeeds, the surest first
     share: float  # of the first one's episodes
+    is_marginal: bool = False  # it reaches its goal in fewer than half of them, or only at an extreme size
 
     @property
     def cost(self) -> tuple[int, float, float, int]:
@@ -98,7 +100,19 @@ def _in_batches(sizes: Floats) -> Iterator[Floats]:
 class EpisodeJudge:
     def __init__(self, audit_data: AuditData, cases: Cases) -> None:
         self.audit_data, self.cases, self.trials = audit_data, cases, Trials(audit_data)
+        self._enough: Callable[[int], int] = enough
         self._tables: dict[tuple[Goal, str], _Table | None] = {}
+
+    def marginal(self, perturbations: Sequence[Perturbation], goal: Goal) -> Success | None:
+        """For a sensor that does not succeed by the rule: one episode is enough, and a bias may be extreme."""
+        lenient = copy(self)
+        lenient._enough = lambda _episodes: 1
+        found = lenient.smallest(perturbations, goal)
+        for perturbation in (one for one in perturbations if one.threat == "bias" and not found):
+            sizes = perturbation.largest(self.audit_data) * EXTREMES
+            if extreme := lenient._swept(perturbation, sizes, goal).first_success():
+                found = lenient.narrowed(extreme)
+        return replace(found, is_marginal=True) if found else None
 
     def without(self, targets: Collection[str]) -> "EpisodeJudge":
         """For an attacker who cannot have these channels."""
@@ -189,7 +203,7 @@ class EpisodeJudge:
         if table is None:
             return _Swept(perturbation, goal, sizes, [], np.zeros((len(sizes), 0)), np.zeros((len(sizes), 0), bool))
         episodes = table.belongs.sum(axis=0)
-        fewest = np.array([enough(count) for count in episodes.tolist()])
+        fewest = np.array([self._enough(count) for count in episodes.tolist()])
         is_wanted = table.belongs @ [among is None or one in among for one in table.situations] > 0
         wanted = needed(goal, table.counts)
         is_wanted &= self._may_serve(perturbation, goal, table) >= wanted

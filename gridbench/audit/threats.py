@@ -85,6 +85,8 @@ class Perturbation:
         """Those that are tried, in rising order. Harm need not grow with size, so they lie close together."""
         largest, step = self.largest(audit_data), step_of(audit_data)
         sizes = np.r_[step ** np.arange(math.ceil(math.log(largest, step))), largest]
+        if self.threat == "scale":  # a reading of exactly 0, which many detectors take for a dead sensor
+            sizes = np.unique(np.r_[sizes, self.leading[0].typical / self.leading[0].noise_unit])
         return np.unique(sizes.round()) if self.threat in TIMED else sizes
 
     def size_in_unit(self, audit_data: AuditData, size: float) -> tuple[float | None, str]:

@@ -162,7 +162,7 @@ class Trials:
             case "noise":
                 return true + np.abs(changes) * self.draws[where]
             case "scale":
-                return true * (1 + changes / [one.typical for one in perturbation.channels])
+                return true * np.round(1 + changes / [one.typical for one in perturbation.channels], 12)
             case "ramp":
                 return true + changes * (at - starts + 0.5) / self.audit_data.lengths.quiet
             case "time_shift":

@@ -49,6 +49,7 @@ def attack_of(audit_data: AuditData, perturbation: Perturbation, size: float, ki
         noise=float(f"{audited.noise:.3g}") if is_of_values else None,
         times_noise=times_noise,
         steps=perturbation.steps(audit_data, size),
+        is_marginal=False,
         prolongs=kind == "aftermath",
         text=f"{text} ({', '.join(asides)})" if asides else text,
     )

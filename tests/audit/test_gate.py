@@ -68,3 +68,17 @@ def test_what_was_not_tested_cannot_pass():
     )
     assert "keeps a state" in failures(bench_with(stateful), rule, threats=("freeze", "aimed"))[rule]
     assert not failures(bench_with(stateful), rule, threats=("freeze",), code=0)
+
+
+@pytest.mark.parametrize(
+    ("body", "threat", "words"),
+    [
+        ("return ((np.nan_to_num(b) > 11) | (a < 218)) * (c != 0)", "scale", "a gain error of -50"),
+        ("return ((np.nan_to_num(b) > 11) | (a < 218)) * (c < 5000)", "bias", "a bias of +5000"),
+        ("return np.where(np.isnan(c) & (a > 218) & (b < 11), np.nan, (b > 11) | (a < 218))", "loss", "no verdict"),
+    ],
+)
+def test_a_weakness_at_zero_at_an_extreme_or_between_events_cannot_pass(body, threat, words):
+    model, rule = model_of("odd", body, ("normal", "trip"), truth={"s*": "trip"}), "hide: sensors >= 2"
+    more = "--protect", "rig.a", "--protect", "rig.b"
+    assert words in failures(bench_with(model), rule, threats=(threat,), more=more)[rule]

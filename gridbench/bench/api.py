@@ -176,6 +176,7 @@ def play_drill(
         out=given.out,
         retention=loaded.retention if live else None,
         bench_id=loaded.id if live else None,
+        bench_name=loaded.name,
         loop=bool(loop),
         is_recording=drill is None,
         is_hurried=hurried,

@@ -90,6 +90,11 @@ class Verdicts(Rows):
         return self.time_ns + np.rint(np.nan_to_num(self.latency_ms) * 1e6).astype(np.int64)
 
     @property
+    def acted_on(self) -> Labels:
+        """The verdicts that actions, alerts and the history of alarms follow."""
+        return self.seen
+
+    @property
     def available(self) -> Flags:
         return self.seen != ABSENT
 

@@ -54,6 +54,7 @@ class Manifest(JsonRecord):
     versions: dict[str, str]
     bench: dict[str, Any]  # as a bench file would hold it
     bench_id: str | None = None
+    bench_name: str | None = None
     forwarded_to: str | None = None
     duration_s: float | None
     loop: bool

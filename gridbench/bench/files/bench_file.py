@@ -68,6 +68,8 @@ class DetectorSettings(Joining, DeviceSettings):
 
 
 class BenchSettings(Settings):
+    name: Name | None = None
+    """Ties its runs together, in InfluxDB and in their history. By default it is the file's name."""
     plants: dict[Name, PlantSettings] | None = Field(None, max_length=MAX_SOURCES)
     """Grids and other plants of your own, which a source can then emulate."""
     sources: dict[Name, dict[str, Any]] = Field(min_length=1, max_length=MAX_SOURCES)
@@ -259,7 +261,7 @@ def parse_bench(document: Document) -> Bench:
                 equipment.check_source_or_stream(labeller.source)
     place = f"{platform.node()} {document.folder.resolve() / Path(document.name).name}"
     return Bench(
-        name=short_name(document),
+        name=settings.name or short_name(document),
         own_plants=own_plants,
         sources=sources,
         labellers=labellers,

@@ -45,6 +45,7 @@ class Plan:
     influxdb: Destination | None = None
     retention: Retention | None = None
     bench_id: str | None = None
+    bench_name: str | None = None
     out: Path | None = None
     loop: bool = False
     is_recording: bool = False  # a bench that runs with no drill
@@ -86,6 +87,7 @@ class Plan:
             versions=_versions(),
             bench=self.bench,
             bench_id=self.bench_id,
+            bench_name=self.bench_name,
             forwarded_to=self.influxdb.key if self.influxdb else None,
             duration_s=self.duration_s,
             loop=self.loop,

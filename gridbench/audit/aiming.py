@@ -14,9 +14,9 @@ import numpy as np
 from gridbench.audit.channels import Channels
 from gridbench.audit.episodes import Episode, Situation
 from gridbench.audit.exposure import has_slow_guard
-from gridbench.audit.goals import Goal, needed
+from gridbench.audit.goals import Goal, needed, serving
 from gridbench.audit.rule import EpisodeJudge, Success, cheapest, enough
-from gridbench.audit.threats import SMALLEST, Perturbation
+from gridbench.audit.threats import SMALLEST, Perturbation, is_small
 from gridbench.audit.trials import Trials
 from gridbench.core.arrays import Flags, Floats, Ints
 from gridbench.core.errors import BadInput
@@ -28,16 +28,19 @@ from gridbench.models.robustness.search import Search
 Key = TypeVar("Key", bound=Hashable)
 
 FIRST_BUDGET = 30.0  # times the noise
-SCREENING_STEPS, STEPS = 20, 30
+SCREENING_STEPS, STEPS, REFINING_STEPS = 20, 30, 40
+REFINING_SPEED = math.log(1.15)
 SPEED = math.log(1.6)  # of a budget that starts from that of the screening
 NEAREST_RIVALS = 3  # wrong names that are tried for each kind of event
+FEW_AIMS = 2
+SLACK = 1.3  # since the screening is rough
 BATCH_VALUES = 600_000
 SEED = 0
 
 
 class Aim(NamedTuple):
     situation: Situation
-    rival: int  # the class that the detector is to give
+    rival: int | None  # the class that the detector is to give, or any that serves the goal
 
 
 class Attempt(NamedTuple):
@@ -95,25 +98,54 @@ class Aiming:
                 if (ends := self._exposed_ends(attempt, episode)) is not None:
                     cases.append(_Case(attempt, episode, ends[[len(ends) // 2]], FIRST_BUDGET))
                     break
-        subject = self._judge.audit_data.script.subject
-        are_alone = all(len({channel.sensor for channel in one.channels}) == 1 for one in attempts)
-        is_too_slow = are_alone and has_slow_guard(self._trials.detector)
-        return self._least(cases, SCREENING_STEPS, FASTEST, subject.installed.bare if is_too_slow else None)
+        detector = self._trials.detector
+        if has_slow_guard(detector):  # the bare net's budgets rank the attempts well enough
+            detector = self._judge.audit_data.script.subject.installed.bare
+        return self._least(cases, SCREENING_STEPS, FASTEST, detector)
 
-    def best_of_each(self, attempts: Mapping[Key, Sequence[Attempt]], kept: int) -> dict[Key, Success]:
-        """Screen each key's attempts, and search whole episodes with the `kept` most promising."""
+    def best_of_each(
+        self, attempts: Mapping[Key, Sequence[Attempt]], kept: int, known: Mapping[Key, Success]
+    ) -> dict[Key, Success]:
+        """Screen each key's attempts, and search whole episodes with the `kept` most promising.
+
+        One that needs more for its one window than a `known` attack does for whole episodes is left.
+        """
+        kept = min(kept, FEW_AIMS) if has_slow_guard(self._trials.detector) else kept
         possible = [(key, one) for key, some in attempts.items() for one in some if self.may_succeed(one)]
         budgets = self.screened([one for _, one in possible]).budget
-        chosen: defaultdict[Key, dict[Attempt, float]] = defaultdict(dict)
+        waiting: defaultdict[Key, dict[Attempt, float]] = defaultdict(dict)
         for place in np.argsort(budgets, kind="stable"):
             key, attempt = possible[place]
-            if len(chosen[key]) < kept and np.isfinite(budgets[place]):
-                chosen[key][attempt] = float(budgets[place])
+            waiting[key][attempt] = float(budgets[place])
+        best = self._best_among(waiting, slice(kept), known)
+        if not is_small(self._judge.audit_data):
+            return best
+        for key, success in self._best_among(waiting, slice(kept, 2 * kept), {**known, **best}).items():
+            best[key] = cheapest([success, best.get(key, success)])
+        return self._refined(best)
+
+    def _best_among(
+        self, screened: Mapping[Key, Mapping[Attempt, float]], turn: slice, known: Mapping[Key, Success]
+    ) -> dict[Key, Success]:
+        chosen = {}
+        for key, budgets in screened.items():
+            most = SLACK * known[key].size if key in known else math.inf
+            chosen[key] = {attempt: budget for attempt, budget in list(budgets.items())[turn] if budget < most}
         found = self._on_episodes({attempt: budget for some in chosen.values() for attempt, budget in some.items()})
         successes = {key: [found[one] for one in some if one in found] for key, some in chosen.items()}
         return {key: cheapest(some) for key, some in successes.items() if some}
 
-    def _on_episodes(self, first_budgets: Mapping[Attempt, float]) -> dict[Attempt, Success]:
+    def _refined(self, best: Mapping[Key, Success]) -> dict[Key, Success]:
+        """Search for longer, from the budget that was found, and with any class that serves in each window."""
+        attempts = {key: Attempt(one.perturbation.channels, Aim(one.situations[0], None)) for key, one in best.items()}
+        found = self._on_episodes(
+            {attempts[key]: one.size for key, one in best.items()}, REFINING_STEPS, REFINING_SPEED
+        )
+        return {key: cheapest([one, found.get(attempts[key], one)]) for key, one in best.items()}
+
+    def _on_episodes(
+        self, first_budgets: Mapping[Attempt, float], steps: int = STEPS, speed: float = SPEED
+    ) -> dict[Attempt, Success]:
         cases = [
             _Case(attempt, episode, ends, budget)
             for attempt, budget in first_budgets.items()
@@ -122,8 +154,9 @@ class Aiming:
             for ends in self._windows_of(exposed, episode)
         ]
         cases.sort(key=lambda case: len(case.ends))  # so that a batch needs little padding
+        least = self._least(cases, steps, speed, self._trials.detector)
         budgets: defaultdict[Attempt, dict[Episode, float]] = defaultdict(dict)
-        for case, budget in zip(cases, self._least(cases, STEPS, SPEED).budget.tolist(), strict=True):
+        for case, budget in zip(cases, least.budget.tolist(), strict=True):
             budgets[case.attempt][case.episode] = min(budget, budgets[case.attempt].get(case.episode, math.inf))
         successes = {}
         for attempt, by_episode in budgets.items():
@@ -145,13 +178,13 @@ class Aiming:
         apart = max(span + 1, self._judge.audit_data.lengths.quiet // 3)
         yield from (whole[[first]] for first in np.unique((whole - whole[0]) // apart, return_index=True)[1])
 
-    def _least(self, cases: Sequence[_Case], steps: int, speed: float, stand_in: Detector | None = None) -> Least:
+    def _least(self, cases: Sequence[_Case], steps: int, speed: float, detector: Detector) -> Least:
         """`cases` come with those of fewest windows first."""
         parts = [Least(np.zeros(0), np.zeros((0, len(self._unit))))]
         while cases:
             values = np.cumsum(np.ones(len(cases))) * [len(case.ends) for case in cases] * self._window_values
             count = max(1, int(np.searchsorted(values, BATCH_VALUES)))
-            finder = self._finder(cases[:count], stand_in or self._trials.detector)
+            finder = self._finder(cases[:count], detector)
             first_budgets = np.array([case.first_budget for case in cases[:count]])
             parts.append(least_of(self._trials, finder, steps, first_budgets, speed))
             cases = cases[count:]
@@ -179,13 +212,13 @@ class Aiming:
         largest = np.array([max(channel.largest for channel in case.attempt.channels) for case in cases])
         return LeastBudget(search, turns < lengths[:, None], needed(self._goal, lengths), SMALLEST, largest, self._rng)
 
-    def _classes(self, cases: Sequence[_Case], right: Ints) -> tuple[Flags, Flags | None]:
-        """The class that each case wants, and the others that would serve as well."""
+    def _classes(self, cases: Sequence[_Case], right: Ints) -> tuple[Flags, Flags]:
+        """The classes that each case wants, and the others that would serve as well."""
         classes = np.arange(len(self._trials.detector.card.classes))
-        wanted = classes == np.array([case.attempt.aim.rival for case in cases])[:, None]
-        if self._goal == "hide":
-            return wanted, None
-        return wanted, ~wanted & (classes != self._trials.normal) & (classes != right[:, None])
+        serves = serving(self._goal, np.tile(classes, (len(cases), 1)), right[:, None], self._trials.normal)
+        rivals = [case.attempt.aim.rival for case in cases]
+        wanted = serves & np.array([(classes == rival) | (rival is None) for rival in rivals])
+        return wanted, serves & ~wanted
 
 
 def least_of(trials: Trials, finder: LeastBudget, steps: int, first_budgets: Floats, speed: float = FASTEST) -> Least:

@@ -76,7 +76,7 @@ class Pipeline:
         self._attack_calls = AttackCalls(self._timeouts.with_attacks())
         cards = {name: installed.detector.card for name, installed in equipment.detectors.items()}
         self.scoreboard = Scoreboard(cards, timeline.grace_ns, note, equipment.relays)
-        self.gaps = GapFinder(note, truths, timeline.commanded_truth)
+        self.gaps = GapFinder(note, truths, self._commanded_truth)
         self.outages = {name: Outages() for name in cards}
         rules = {name: installed.should_alarm for name, installed in equipment.detectors.items()}
         self._due_alarms = {name: DueAlarms(rule, cards[name]) for name, rule in rules.items() if rule}
@@ -194,6 +194,9 @@ class Pipeline:
                 due = verdicts.due()
                 self._emit(due)
                 self._timeline.observe([due])
+
+    def _commanded_truth(self, group: Group, _stream: str, time_ns: int) -> tuple[str, int] | None:
+        return self._timeline.commands.truth_at(group, time_ns)
 
     def _reached(self, judge: Judge, stream: Ints | slice, selection: Selection) -> Flags:
         """Find the streams on which a judge reads one of an attack's targets."""

@@ -2,111 +2,35 @@
 
 import bisect
 import heapq
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import count
 
 import numpy as np
 
 from gridbench.attack_injector.attack import Attack
 from gridbench.attack_injector.attacks.actuator import Actuator, Writer
-from gridbench.attack_injector.injector import ActiveAttack, Effect
+from gridbench.attack_injector.injector import ActiveAttack
 from gridbench.attack_injector.targets import Selection, may_reach
 from gridbench.bench.files.drill_file import Drill, Phase
 from gridbench.bench.files.equipment import Equipment
 from gridbench.bench.files.step_words import in_words
-from gridbench.bench.pipeline.commanded import CommandedTruth
-from gridbench.bench.pipeline.sent_steps import Sent, SentSteps
+from gridbench.bench.pipeline.commands import Commands
+from gridbench.bench.pipeline.occurrences import Entry, Occurrence, Recorded
 from gridbench.bench.pipeline.trigger import Trigger
 from gridbench.core.arrays import Flags
 from gridbench.core.blocks import Block
 from gridbench.core.clock import NEVER_NS, SECOND_NS, to_ns
 from gridbench.core.notes import Note, NoteKind
-from gridbench.core.sent_steps import SentStep
 from gridbench.core.steps import Event, RandomEvents, Step
 from gridbench.core.streams import Group
 from gridbench.detecting.verdicts import Verdicts
-from gridbench.ingest.writes import PendingCommand
 from gridbench.links.link import Link
 from gridbench.scoring.scoreboard import Interval
-from gridbench.scoring.summary import Scores, StepScores
 from gridbench.sim.plants.scenarios import ScenarioPlayer
 
-EVENT_SCORED_FOR_NS = 2 * SECOND_NS  # at least, because some events last less than one sample
-TROUBLES_SHOWN, STREAMS_NAMED = 3, 20
+TROUBLES_SHOWN = 3
 KEPT_FOR_NS = 2 * SECOND_NS  # after its end, for samples that are still on their way
-
-
-class Recorded(Step):
-    """A step of a run that is being replayed. What it did is already in the data."""
-
-    text: str
-    words: str
-    is_attack: bool
-    targets: tuple[str, ...] = ()
-
-    def describe(self) -> str:
-        return self.text
-
-    @property
-    def kind(self) -> str:
-        return self.text.partition(" ")[0].rpartition(":")[2]
-
-
-@dataclass(eq=False)
-class Entry:
-    """A step or a phase, with all its occurrences."""
-
-    step: Step | Phase
-    name: str
-    index: int
-    words: str
-    selection: Selection | None = None
-    occurred: int = 0
-    first_ns: int | None = None
-    effect: Effect = field(default_factory=Effect)
-    unsent: str = ""  # the first of its commands that did not reach their device, in words
-    latest: "Occurrence | None" = None
-    is_of_an_action: bool = False
-
-    @property
-    def is_attack(self) -> bool:
-        return isinstance(self.step, Attack) or (isinstance(self.step, Recorded) and self.step.is_attack)
-
-    @property
-    def title(self) -> str:
-        """As every screen names it."""
-        return f"{self.name}: {self.words}"
-
-    def scored(self, origin_ns: int, detectors: dict[str, Scores]) -> StepScores:
-        return StepScores(
-            name=self.name,
-            text=self.step.describe(),
-            words=self.words,
-            streams=self.selection.streams()[:STREAMS_NAMED] if self.selection else [],
-            attack=self.is_attack,
-            source=self.step.source if isinstance(self.step, Event) else None,
-            at_s=None if self.first_ns is None else round((self.first_ns - origin_ns) / SECOND_NS, 3),
-            for_s=self.step.for_s,
-            occurred=self.occurred,
-            detectors=detectors,
-        )
-
-
-@dataclass(eq=False)
-class Occurrence:
-    entry: Entry
-    start_ns: int
-    end_ns: int
-    active_attack: ActiveAttack | None = None
-    note: Note | None = None  # as last written
-    sending: PendingCommand | None = None  # its command, until the device has confirmed it
-    event: Event | None = None  # its step's, or one of those that its step's scenario has drawn
-
-    @property
-    def is_drawn(self) -> bool:
-        return self.event is not None and self.event is not self.entry.step
 
 
 class Timeline:
@@ -133,9 +57,7 @@ class Timeline:
         self._triggers: dict[Trigger, Entry] = {}
         self._players: dict[Occurrence, ScenarioPlayer] = {}
         self._recorded_events: list[tuple[int, str]] = []  # latest first
-        self._commanded: defaultdict[str | None, CommandedTruth] = defaultdict(CommandedTruth)
-        self.sent_steps = SentSteps(drill.steps, self._links)
-        self._undone_for: dict[Sent, Entry] = {}  # the steps that owe an `after`
+        self.commands = Commands(drill.steps, self._links, note, self._event_happens)
         self.scripted = [*map(self._entry, drill.steps), *map(self._entry, drill.settings.phases)]
         attacks = [entry for entry in self.scripted if isinstance(entry.step, Attack)]
         self._scripted_lookbacks = {entry.index for entry in attacks[1:] if _looks_back(entry)}
@@ -192,15 +114,6 @@ class Timeline:
         attacks = [entry.step for entry in self.entries if isinstance(entry.step, Attack)]
         return [attack.lookback_s for attack in attacks if may_reach(self._targets_of(attack), group)]
 
-    def commanded_truth(self, group: Group, _stream: str, time_ns: int) -> tuple[str, int] | None:
-        commanded = self._commanded.get(group.source)
-        of_events = commanded.at(time_ns, group.arrival_period_ns) if commanded else None
-        return self.sent_steps.truth_at(group, time_ns) or of_events
-
-    def elements_at(self, source: str, time_ns: int) -> list[str]:
-        """The labels under which a diagram shows the events that have been commanded of a source, and hold then."""
-        return self._commanded[source].elements_at(time_ns) if source in self._commanded else []
-
     def names_at(self, time_ns: int) -> list[str]:
         """Name the steps and phases that hold then."""
         return [one.entry.name for one in self.occurrences if one.start_ns <= time_ns < one.end_ns]
@@ -241,7 +154,7 @@ class Timeline:
             for drawn, start_ns in player.due_before(until_ns):
                 event = drawn.model_copy(update={"source": entry.step.source})
                 occurrence = Occurrence(entry, start_ns, NEVER_NS, event=event)
-                self._cause(occurrence, event)
+                self.commands.cause(occurrence)
                 bisect.insort(self.occurrences, occurrence, key=lambda one: one.entry.index)
             if player.has_ended:
                 del self._players[whole]
@@ -250,7 +163,7 @@ class Timeline:
         """Label these rows as the steps say, and fire the conditions that begin to hold. They are of one stretch."""
         for block in blocks:
             if isinstance(block, Block):
-                self.sent_steps.label(block)
+                self.commands.sent_steps.label(block)
         for trigger, entry in self._triggers.items():
             watched = filter(trigger.watches, blocks) if trigger.left else ()
             for time_ns in sorted(time_ns for rows in watched for time_ns in trigger.onsets_ns(rows)):
@@ -298,9 +211,10 @@ class Timeline:
 
     def settle(self, now_ns: int, closing: bool = False) -> None:
         """Note what has begun and ended."""
-        for occurrence in [one for one in self.occurrences if one.sending]:
-            self._follow_command(occurrence, now_ns, closing)
-        self._follow_afters(now_ns, closing)
+        for failed in self.commands.settle(self.occurrences, now_ns, closing):
+            self.occurrences.remove(failed)
+            if not failed.is_drawn:
+                failed.entry.occurred -= 1
         for occurrence in self.occurrences:
             entry = occurrence.entry
             has_begun = occurrence.start_ns <= now_ns and not occurrence.sending
@@ -310,43 +224,6 @@ class Timeline:
             if occurrence.note and occurrence.note.end_ns is None and (closing or occurrence.end_ns <= now_ns):
                 occurrence.note = replace(occurrence.note, end_ns=min(occurrence.end_ns, now_ns))
                 self._note(occurrence.note)
-
-    def _follow_command(self, occurrence: Occurrence, now_ns: int, closing: bool) -> None:
-        """An event on hardware has happened only once the device has confirmed its command."""
-        entry, sending = occurrence.entry, occurrence.sending
-        event = occurrence.event
-        assert sending is not None
-        assert event is not None
-        if not sending.is_settled(now_ns, closing):
-            return
-        if sending.is_confirmed:
-            occurrence.sending = None
-            self._event_happens(event, occurrence.start_ns)
-        else:
-            self.occurrences.remove(occurrence)
-            if not occurrence.is_drawn:
-                entry.occurred -= 1
-            if occurrence.start_ns <= now_ns or not closing:
-                self._not_sent(entry, str(event.source), occurrence.start_ns, sending)
-
-    def _follow_afters(self, now_ns: int, closing: bool) -> None:
-        for sent, entry in list(self._undone_for.items()):
-            after = sent.after
-            assert after is not None
-            if not after.is_settled(now_ns, closing):
-                continue
-            del self._undone_for[sent]
-            if sent.command.may_have_acted and not after.is_confirmed:
-                text = f"The `after` of {entry.name} failed, and {sent.step.target} may be left set: {after.failure}."
-                entry.unsent = entry.unsent or text
-                self._note(
-                    Note(min(after.due_ns, now_ns), "link", str(sent.step.source), text, outcome=after.failed_as)
-                )
-
-    def _not_sent(self, entry: Entry, source: str, time_ns: int, command: PendingCommand) -> None:
-        text = f"The command of {entry.name} to {source} failed: {command.failure}."
-        entry.unsent = entry.unsent or text
-        self._note(Note(time_ns, "link", source, text, outcome=command.failed_as))
 
     def troubles(self) -> list[str]:
         failed = [
@@ -360,9 +237,7 @@ class Timeline:
         self.occurrences = [
             occurrence for occurrence in self.occurrences if occurrence.end_ns > before_ns or occurrence.sending
         ]
-        for commanded in self._commanded.values():
-            commanded.forget(before_ns)
-        self.sent_steps.forget(before_ns)
+        self.commands.forget(before_ns)
 
     def _entry(self, step: Step | Phase) -> Entry:
         targets = self._targets_of(step)
@@ -402,27 +277,14 @@ class Timeline:
             self._begin_scenario(occurrence, str(step.source), rng)
         elif isinstance(step, Event):
             occurrence.event = step
-            self._cause(occurrence, step)
+            self.commands.cause(occurrence)
         elif isinstance(step, Recorded) and not step.is_attack:
             self.on_event(step.kind, None, start_ns)
         elif isinstance(step, Actuator):
             link = self._links[self._equipment.actuators[step.target[0]]]
             link.actuate(Writer(step, start_ns, lambda: occurrence.end_ns, rng, entry.effect))
         elif isinstance(step, Attack) and entry.selection:
-            occurrence.active_attack = ActiveAttack(
-                step, start_ns, occurrence.end_ns, entry.selection, rng, place=entry.index, effect=entry.effect
-            )
-            if step.drops and step.budget is not None:
-                zones = self._equipment.zones
-                occurrence.active_attack.zones = [Selection(members) for members in zones.values()]
-            if step.against:
-                installed = self._equipment.detectors[step.against]
-                active = occurrence.active_attack
-                active.detector, active.scale, active.joined_channels = (
-                    installed.detector,
-                    installed.scale,
-                    installed.joined_channels,
-                )
+            occurrence.begin_attack(self._equipment, rng, entry.index)
         entry.occurred += 1
         entry.first_ns = start_ns if entry.first_ns is None else entry.first_ns
         entry.latest = occurrence
@@ -439,24 +301,7 @@ class Timeline:
         duration_s = (end_ns - occurrence.start_ns) / SECOND_NS
         self._players[occurrence] = ScenarioPlayer(scenario, rng, occurrence.start_ns, duration_s)
 
-    def _cause(self, occurrence: Occurrence, event: Event) -> None:
-        if isinstance(event, SentStep) and event.source in self._links:
-            self._send(occurrence, event)
-        elif event.source is not None and event.source in self._links:
-            occurrence.sending = self._links[event.source].command(event, occurrence.start_ns)
-        if occurrence.sending is None:
-            self._event_happens(event, occurrence.start_ns)
-        occurrence.end_ns = occurrence.start_ns + max(to_ns(event.for_s or 0), EVENT_SCORED_FOR_NS)
-
-    def _send(self, occurrence: Occurrence, step: SentStep) -> None:
-        sent = self.sent_steps.send(step, occurrence.start_ns, occurrence.end_ns)
-        if not sent.command.is_confirmed:
-            occurrence.sending = sent.command
-        if sent.after:
-            self._undone_for[sent] = occurrence.entry
-
     def _event_happens(self, event: Event, start_ns: int) -> None:
-        self._commanded[event.source].add(event, start_ns)
         self._announce(start_ns, event.event)
         self.on_event(event.event, event, start_ns)
 

@@ -7,7 +7,8 @@ from gridbench.attack_injector.attack import Attack
 from gridbench.attack_injector.attacks.actuator import Actuator
 from gridbench.bench.files.expectations import Measure
 from gridbench.bench.pipeline.action_log import ActionLog
-from gridbench.bench.pipeline.timeline import Entry, Timeline
+from gridbench.bench.pipeline.occurrences import Entry
+from gridbench.bench.pipeline.timeline import Timeline
 from gridbench.bench.running.plan import Plan
 from gridbench.core.clock import SECOND_NS
 from gridbench.core.steps import Event, Step

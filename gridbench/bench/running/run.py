@@ -229,7 +229,7 @@ class Run:
         if self._actions.is_over:
             return
         self._actions.is_over = True
-        self.timeline.sent_steps.finish(self.clock)
+        self.timeline.commands.sent_steps.finish(self.clock)
         self._await_commands()
         self._actions.reset_coils(self.clock.now_ns())
         self._await_commands()

@@ -10,8 +10,9 @@ from gridbench.bench.files.equipment import InstalledDetector
 from gridbench.bench.pipeline.actions import Actions
 from gridbench.bench.pipeline.extremes import Extremes
 from gridbench.bench.pipeline.judge_queue import GIVEN_UP
+from gridbench.bench.pipeline.occurrences import Entry
 from gridbench.bench.pipeline.pipeline import Pipeline
-from gridbench.bench.pipeline.timeline import Entry, Timeline
+from gridbench.bench.pipeline.timeline import Timeline
 from gridbench.bench.running.health import CONNECT_WITHIN_NS
 from gridbench.bench.running.plan import Plan
 from gridbench.bench.running.review import Review

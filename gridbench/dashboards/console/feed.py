@@ -31,7 +31,7 @@ class Feed:
     def _take_snapshot(self) -> None:
         run = self._run
         now_ns = run.origin_ns + to_ns(run.status.elapsed_s)
-        self._commanded = {source: run.timeline.elements_at(source, now_ns) for source in self._diagrams}
+        self._commanded = {source: run.timeline.commands.elements_at(source, now_ns) for source in self._diagrams}
 
     def _groups(self) -> dict[str, Group]:
         """By stream. The bench file foresees some, and those that are heard take their place."""

@@ -10,7 +10,7 @@ from gridbench.attack_injector.attack import Attack
 from gridbench.attack_injector.attacks.registry import ATTACKS
 from gridbench.attack_injector.describing import Slider
 from gridbench.bench.files.drill_file import MAX_STEPS, parse_step
-from gridbench.bench.pipeline.timeline import Occurrence
+from gridbench.bench.pipeline.occurrences import Occurrence
 from gridbench.bench.running.control import ANSWER_WITHIN_S
 from gridbench.bench.running.run import Run
 from gridbench.core.errors import BadInput, unknown

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gridbench.bench.files.drill_file import MAX_STEPS
-from gridbench.bench.pipeline.timeline import Occurrence
+from gridbench.bench.pipeline.occurrences import Occurrence
 from gridbench.bench.running.run import Run
 from gridbench.core.clock import NEVER_NS, SECOND_NS
 from gridbench.core.errors import BadInput

@@ -76,7 +76,7 @@ services:
     hostname: gridbench  # a new container is then still the same bench, for its quota and its MQTT sessions
     init: true
     stop_grace_period: 30s
-    command: [run, /etc/gridbench/bench.yaml, --drill, demo, --loop, --console, "0.0.0.0:8050"]
+    command: [run, /etc/gridbench/bench.yaml, --console, "0.0.0.0:8050"]
     environment:
       GRIDBENCH_INFLUX_USER: gridbench
       GRIDBENCH_INFLUX_PASSWORD: ${INFLUX_BENCH_PASSWORD:?run make up}
@@ -85,6 +85,7 @@ services:
       GRIDBENCH_CONSOLE_TOKEN: ${CONSOLE_TOKEN:?run make up}
     volumes:
       - ./deploy/bench.yaml:/etc/gridbench/bench.yaml:ro
+      - ./deploy/probe.yaml:/etc/gridbench/probe.yaml:ro
       - runs:/var/lib/gridbench
     ports: ["127.0.0.1:8050:8050"]
     depends_on:

@@ -10,5 +10,6 @@ detectors:
   load:        {model: load-change, source: outlet}
   campus-load: {model: load-change, source: campus}
   monitor:     {model: ninebus-monitor, source: grid}
+shadow: probe.yaml
 influxdb: {url: "http://influxdb:8086", database: gridbench}
 retention: {quota: 20GB}

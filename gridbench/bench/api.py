@@ -3,6 +3,7 @@
 import shlex
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial, wraps
 from pathlib import Path
@@ -12,8 +13,10 @@ from gridbench.bench.files.bench_file import Bench, find_file, parse_bench
 from gridbench.bench.files.drill_file import Drill, DrillSettings, bench_of, drill_on, parse_drill
 from gridbench.bench.files.equipment import Equipment
 from gridbench.bench.files.expectations import Measure
+from gridbench.bench.files.guest_drills import shadow_of
 from gridbench.bench.given import GivenDetectors, GivenGuards, as_guards, as_swaps, with_references
 from gridbench.bench.running.excerpts import excerpt_for
+from gridbench.bench.running.guests import caller
 from gridbench.bench.running.live import play_live
 from gridbench.bench.running.passes import play_twice, takes_two_passes
 from gridbench.bench.running.plan import Plan
@@ -28,6 +31,7 @@ from gridbench.core.stopping import REPORT_UNTIL_S, Stop, stop_on_signals
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.scoring.summary import Summary
 from gridbench.store.destination import Destination
+from gridbench.store.folders import new_folder
 from gridbench.store.manifest import Replayed
 from gridbench.store.reader import StoredRun
 
@@ -179,6 +183,7 @@ def play_drill(
         bench_name=loaded.name,
         loop=bool(loop),
         is_recording=drill is None,
+        shadow=shadow_of(loaded) if live and drill is None else None,
         is_hurried=hurried,
         measures=measures,
         stop=Stop(stopping),
@@ -189,6 +194,27 @@ def play_drill(
     for observer in observers if live else ():
         observer.concluded(summary, plan.stop)
     return summary
+
+
+def play_drill_on(
+    drill: Given,
+    on: str | Path,
+    *,
+    armed: bool = False,
+    seed: int | None = None,
+    out: str | Path | None = None,
+    report: bool = True,
+    say: Callable[[str], None] = lambda _line: None,
+    stopping: threading.Event | None = None,
+) -> Summary:
+    """Play a drill on a bench that is running. Unless it is `armed`, its attacks reach no action and no proxy."""
+    given, stop = _checked(detectors=[], guards=[], seed=seed, out=out, influxdb=None), Stop(stopping)
+    document, run = _document(drill, "drill"), caller.find_bench(on)
+    with new_folder(given.out) if given.out else nullcontext():
+        summary = caller.play_on(run, document, armed, given.seed, stop, say)
+        if given.out:
+            caller.copy_to(summary, given.out)
+    return _reported(summary, report, stop)
 
 
 def _play_passes(bench: Bench, plan: Plan, observers: Sequence[Observer]) -> Summary:
@@ -277,6 +303,7 @@ def _replay_plan(
         out=given.out,
         replayed=replayed,
         loop=playback.loop,
+        is_unarmed=playback.is_unarmed,
         inherited=playback.inherited(equipment),
         times=playback.times,
         stop=stop,

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from gridbench.bench.files.bench_file import Bench
+from gridbench.bench.files.guest_drills import shadow_of
 from gridbench.core.clock import NEVER_NS, SECOND_NS, WallClock
 from gridbench.core.errors import BadInput, ServiceFailed
 from gridbench.core.streams import implausible
@@ -28,6 +29,7 @@ Report = dict[str, Any]
 
 
 def examine(bench: Bench, listen_s: float) -> Report:
+    shadow_of(bench)  # which refuses one that could not be played
     with ThreadPoolExecutor(16) as pool:
         work = {name: pool.submit(_source, bench, name, source, listen_s) for name, source in bench.sources.items()}
         work |= {name: pool.submit(_checked_up, entry) for name, entry in bench.labellers.items()}

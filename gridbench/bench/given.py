@@ -16,8 +16,9 @@ GivenGuards = Sequence[str] | Mapping[str, int]  # what `--guard` takes, or the 
 def with_references(data: Mapping[str, Any]) -> dict[str, Any]:
     """Return what a bench or a drill file would hold, in place of a dictionary that may hold objects."""
     data = dict(data)
-    if isinstance(data.get("bench"), Mapping):
-        data["bench"] = with_references(data["bench"])
+    for key in ("bench", "shadow"):
+        if isinstance(data.get(key), Mapping):
+            data[key] = with_references(data[key])
     if isinstance(data.get("detectors"), Mapping):
         data["detectors"] = {name: _with_model(str(name), entry) for name, entry in data["detectors"].items()}
     if isinstance(data.get("timeline"), list | tuple):

@@ -13,6 +13,7 @@ from gridbench.core.streams import Group
 
 OUT_OF_ORDER = "out_of_order"  # the flag of a sample that a later one overtook
 GPS_UNLOCKED = "gps_unlocked"  # the flag of a sample whose stamp cannot be relied on
+ATTACKED_COLUMNS = ("seen", "seen_device_ns", "touched", "attack")  # of a block: all that an attack changes
 
 
 @dataclass
@@ -62,6 +63,7 @@ class Block(Rows):
     attack: Labels  # the kind of the last attack that changed a value, if any did
     held_back: Floats  # the readings that no sensor means, which `clean` lacks so that no detector gets them; else NaN
     stale: Flags  # it was too old to move hardware; known only in a live run, for the sources that actions follow
+    unarmed: Flags  # its attack was a shadow's or an unarmed drill's, so proxies and actions had `clean`
 
     @classmethod
     def of_clean(cls, rows: Rows, pace_ns: Ints, device_ns: Ints, clean: Floats, flag: Labels) -> "Block":
@@ -82,11 +84,21 @@ class Block(Rows):
             attack=np.full(len(clean), ABSENT, object),
             held_back=np.full(clean.shape, np.nan),
             stale=np.zeros(len(clean), bool),
+            unarmed=np.zeros(len(clean), bool),
         )
 
     def untouched(self) -> "Block":
         block = self.of_clean(self, self.pace_ns, self.device_ns, self.clean, self.flag)
         block.held_back, block.stale = self.held_back, self.stale
+        return block
+
+    def as_acted_on(self) -> "Block":
+        """Return the same samples without any unarmed attack."""
+        if not self.unarmed.any():
+            return self
+        block, armed = self.untouched(), ~self.unarmed
+        for name in ATTACKED_COLUMNS:
+            getattr(block, name)[armed] = getattr(self, name)[armed]
         return block
 
     @property

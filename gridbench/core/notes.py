@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 ENDED = "ended"  # the outcome of the note that a recording is over
+UNARMED = "unarmed"  # the outcome of the note of an attack that reached no action and no proxy
 WRITE_OUTCOMES = {
     "passed": "taken by the device",
     "blocked": "blocked by the proxy",
@@ -16,7 +17,10 @@ NoteKind = Literal[
     "command",
     "scenario",  # one of the events of `event: random`
     "event",
-    "alarm",
+    "alarm",  # of the verdicts that were acted on
+    "unarmed_alarm",  # in the folder of an unarmed drill: an alarm of its attacked twin
+    "drill",  # one begins or ends on a running bench
+    "shadow",  # it has failed
     "answer",  # of a device under test
     "action",
     "link",

@@ -163,7 +163,7 @@ class Document:
 
     def __init__(self, data: Any, name: str, folder: Path = Path(), lines: Mapping[Place, int] | None = None) -> None:
         self.data, self.name, self.folder = data, name, folder
-        self._lines = lines or {}
+        self.lines = lines or {}
 
     @classmethod
     def read(cls, path: Path) -> "Document":
@@ -186,18 +186,18 @@ class Document:
 
     def part(self, key: str, data: Any) -> "Document":
         """What stands under a key, as a document of its own with other data in the same places."""
-        lines = {place[1:]: line for place, line in self._lines.items() if place[:1] == (key,)}
+        lines = {place[1:]: line for place, line in self.lines.items() if place[:1] == (key,)}
         return Document(data, self.name, self.folder.resolve(), lines)
 
     def with_value(self, place: Place, value: Any) -> "Document":
         """The same file, as if it had another value at this place."""
-        other = Document(copy.deepcopy(self.data), self.name, self.folder, self._lines)
+        other = Document(copy.deepcopy(self.data), self.name, self.folder, self.lines)
         other.at(place[:-1])[place[-1]] = value
         return other
 
     def error(self, place: Place, cause: str) -> BadInput:
-        known = next((place[:n] for n in range(len(place), -1, -1) if place[:n] in self._lines), None)
-        line = f", line {self._lines[known]}" if known is not None else ""
+        known = next((place[:n] for n in range(len(place), -1, -1) if place[:n] in self.lines), None)
+        line = f", line {self.lines[known]}" if known is not None else ""
         keys = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in place).lstrip(".")
         return BadInput(f"{self.name}{line}: {keys + ': ' if keys else ''}{cause}")
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cache
 from typing import Annotated, Any, NamedTuple, get_args, get_origin
 
@@ -62,6 +62,7 @@ class Verdicts(Rows):
     suspect: Annotated[Labels, _LABEL]  # the sensors that a guard takes to be lying, if any
     suspect_lied: Annotated[Floats, _NUMBER]  # 1 if an attack had changed them, else 0
     one_twin: Annotated[Flags, Column(False, is_exported=False)]  # a device was fed only the attacked one
+    unarmed: Annotated[Flags, _FLAG]  # `seen` is under a shadow or an unarmed drill, so `clean` was acted on
 
     @classmethod
     @cache
@@ -92,7 +93,12 @@ class Verdicts(Rows):
     @property
     def acted_on(self) -> Labels:
         """The verdicts that actions, alerts and the history of alarms follow."""
-        return self.seen
+        return np.where(self.unarmed, self.clean, self.seen)
+
+    def as_acted_on(self) -> "Verdicts":
+        """Return the same verdicts, with their labels as they would be without any unarmed attack."""
+        truth = np.where(self.unarmed, self.clean_truth, self.truth)
+        return replace(self, seen=self.acted_on, truth=truth, touched=self.touched & ~self.unarmed)
 
     @property
     def available(self) -> Flags:

@@ -47,6 +47,10 @@ class Hosted:
         self.longest_call_s = math.inf  # for a caller that has no thread to give up
         self.has_hung = False  # the last call took longer than that
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy in another process starts a child of its own, from the same files."""
+        return Hosted, (self._key, self._make), {"_digests": self._digests}
+
     @property
     def is_starting(self) -> bool:
         return self._is_starting

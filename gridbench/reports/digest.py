@@ -3,6 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -81,7 +82,7 @@ class Digest:
         self.duration_s = max(summary.duration_s, 0.1)
         self.note_counts: Counter[tuple[str, str]] = Counter()
         self._notes: defaultdict[str, list[Note]] = defaultdict(list)
-        for note in in_time(run.notes()):
+        for note in in_time(_as_scored(run)):
             self.note_counts[note.kind, note.outcome] += 1
             if self.note_counts[note.kind, note.outcome] <= NOTES_KEPT:
                 self._notes[note.kind].append(note)
@@ -164,3 +165,12 @@ class Digest:
             )
             if len(rows):
                 detector.lanes.setdefault(stream, VerdictLanes(detector.period_s)).add(rows, self.at_s(rows))
+
+
+def _as_scored(run: StoredRun) -> Iterator[Note]:
+    """The report of an unarmed drill is about the alarms of its attacked twin, as that of any drill is."""
+    for note in run.notes():
+        if note.kind == "unarmed_alarm":
+            yield replace(note, kind="alarm")
+        elif not (note.kind == "alarm" and run.manifest.unarmed):
+            yield note

@@ -115,6 +115,9 @@ class Episodes:
                 del self._busy[name]
         return outcomes, in_normal_time
 
+    def open_alarms(self) -> list[Note]:
+        return [stream.alarm.note for stream in self._busy.values() if stream.alarm]
+
     def close(self) -> None:
         for stream in self._busy.values():
             stream.close()

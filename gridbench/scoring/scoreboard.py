@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Container, Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
@@ -49,25 +50,45 @@ class Scoreboard:
     """Episodes are found once, over the whole run. A step or a phase counts those that reach into it."""
 
     def __init__(
-        self, cards: Mapping[str, Card], grace_ns: int, note: Callable[[Note], None], relays: Container[str] = ()
+        self,
+        cards: Mapping[str, Card],
+        grace_ns: int,
+        note: Callable[[Note], None],
+        relays: Container[str] = (),
+        is_unarmed: bool = False,
     ) -> None:
-        """`relays` are the detectors whose alarms count as trips."""
-        self._cards = cards
-        self._episodes = {}
+        """`relays` are the detectors whose alarms count as trips.
+
+        Scores are always of the attacked twin. But where that `is_unarmed`, its alarms are noted as no real ones.
+        """
+        self._cards, self._note = cards, note
+        self._episodes, self._real_episodes = {}, {}
         for name, card in cards.items():
             # An attack that strikes on and off, or passes through zero, is still one attack.
             pause_ns = HOLD_OFF_NS if card.detects == "attacks" else 0
-            self._episodes[name] = Episodes(name, note, grace_ns, pause_ns, name in relays)
+            rules = grace_ns, pause_ns, name in relays
+            self._episodes[name] = Episodes(name, self._note_unarmed if is_unarmed else note, *rules)
+            if is_unarmed:
+                self._real_episodes[name] = Episodes(name, self._note_alarm, *rules)
         self._run = {name: Tally(card.rate_for) for name, card in cards.items()}
         self._rolling = {name: Rolling() for name in cards}
         self._steps: dict[tuple[Hashable, str], Tally] = {}
         # For each attack and detector, the other attacks that touched some of the same windows.
         self.overlaps: defaultdict[tuple[Hashable, str], set[Hashable]] = defaultdict(set)
 
+    def _note_unarmed(self, note: Note) -> None:
+        self._note(replace(note, kind="unarmed_alarm") if note.kind == "alarm" else note)
+
+    def _note_alarm(self, note: Note) -> None:
+        if note.kind == "alarm":
+            self._note(note)
+
     def add(self, verdicts: Verdicts, elapsed_ns: Ints, intervals: Sequence[Interval] = ()) -> None:
         """`elapsed_ns` is each row's time at its stream's own pace."""
         name = verdicts.detector
         outcomes, in_normal_time = self._episodes[name].follow(verdicts, elapsed_ns)
+        if name in self._real_episodes:
+            self._real_episodes[name].follow(verdicts.as_acted_on(), elapsed_ns)
         counts = count_rows(verdicts, in_normal_time)
         total = counts.sum(axis=1)
         if verdicts.ticks.any():
@@ -100,8 +121,11 @@ class Scoreboard:
                 self.overlaps[attacks[own].step, verdicts.detector].add(attacks[other].step)
 
     def close(self) -> None:
-        for episodes in self._episodes.values():
+        for episodes in (*self._episodes.values(), *self._real_episodes.values()):
             episodes.close()
+
+    def open_alarms(self) -> list[Note]:
+        return [note for episodes in self._episodes.values() for note in episodes.open_alarms()]
 
     def rolling(self, now_ns: int) -> dict[str, RollingScores]:
         return {name: self._of_its_kind(name, rolling.scores(now_ns)) for name, rolling in self._rolling.items()}

@@ -85,6 +85,7 @@ class RollingScores(Shares):
     seen: str | None
     strength: float | None
     suspect: str | None = None
+    unarmed: str | None = None  # what it says under a shadow or an unarmed drill; `seen` is what is acted on
 
 
 class Scores(Shares):
@@ -266,6 +267,9 @@ class Summary(RunState):
     name: str = ""
     steps: list[StepScores] = Field(default_factory=list)
     phases: list[StepScores] = Field(default_factory=list)
+    shadow: list[StepScores] = Field(default_factory=list)  # its steps, over all their laps
+    played_on: str | None = None  # the folder of the running bench that this drill visited
+    armed: bool | None = None  # of such a drill
     interrupted: bool = False
     stopped: bool = False  # it had no end of its own, and was stopped
     unfinished: bool = False  # it is still going, or was killed

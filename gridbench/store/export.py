@@ -38,8 +38,11 @@ def _verdict_types() -> Iterator[tuple[str, Any]]:
 
 SCHEMAS = {
     "samples": {"time": _TIME, "stream": _TEXT, "channel": _TEXT, "clean": _NUMBER, "seen": _NUMBER}
-    | {"device_time": _TIME, "seen_device_time": _TIME, "truth": _TEXT},
-    "verdicts": {"time": _TIME} | dict.fromkeys(["stream", "detector", "truth"], _TEXT) | dict(_verdict_types()),
+    | {"device_time": _TIME, "seen_device_time": _TIME, "truth": _TEXT, "unarmed": _FLAG},
+    "verdicts": {"time": _TIME}
+    | dict.fromkeys(["stream", "detector", "truth"], _TEXT)
+    | dict(_verdict_types())
+    | {"acted_on": _TEXT},
     "events": {"time": _TIME, "end": _TIME}
     | dict.fromkeys(["kind", "subject", "detector", "text", "outcome"], _TEXT)
     | {"delay_s": _NUMBER, "identified": _FLAG, "device_time": _TIME},
@@ -123,13 +126,15 @@ def _samples(block: Block) -> dict[str, Any]:
         "device_time": np.repeat(block.device_ns, len(channels)),
         "seen_device_time": np.repeat(block.seen_device_ns, len(channels)),
         "truth": np.repeat(block.truth, len(channels)),
+        "unarmed": np.repeat(block.unarmed, len(channels)),
     }
 
 
 def _verdicts(verdicts: Verdicts) -> dict[str, Any]:
     detector = np.full(len(verdicts), verdicts.detector, dtype=object)
     times = {"time": verdicts.time_ns, "device_time": verdicts.device_ns}
-    return verdicts.columns() | times | {"stream": verdicts.stream_names(), "detector": detector}
+    labels = {"stream": verdicts.stream_names(), "detector": detector, "acted_on": verdicts.acted_on}
+    return verdicts.columns() | times | labels
 
 
 def _note(note: Note, steps: ClockSteps) -> dict[str, Any]:

@@ -18,6 +18,7 @@ FORMAT = 3
 MANIFEST, SUMMARY, JOURNAL = "run.json", "summary.json", "journal"
 FORWARDED, DISCARDED, CLOCK = "forwarded.json", "discarded.json", "clock.json"
 CLEAN_PASS = "without-attacks"  # the folder of a run's first pass
+VISITS = "drills"  # holds the folder of each drill that was played on a running bench
 BENCH, DRILL, REPORT = "bench.yaml", "drill.yaml", "report.html"
 SCHEMA = """
 CREATE TABLE groups (id INTEGER PRIMARY KEY, json TEXT NOT NULL, checksum INTEGER NOT NULL);

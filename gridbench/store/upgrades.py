@@ -30,7 +30,9 @@ def add_columns(stored: dict[str, Any], is_verdicts: bool) -> None:
     count = len(stored["time_ns"])
     if is_verdicts:
         stored |= {name: column.filled(count) for name, column in Verdicts.declared().items() if name not in stored}
-    elif "stale" not in stored:
+        return
+    stored.setdefault("unarmed", np.zeros(count, bool))
+    if "stale" not in stored:
         stored.setdefault("attack", np.full(count, ABSENT, object))
         stored |= {"held_back": np.full(stored["clean"].shape, np.nan), "stale": np.zeros(count, bool)}
 

@@ -79,6 +79,8 @@ class BenchSettings(Settings):
     labels: list[dict[str, Any]] | None = Field(None, max_length=MAX_SOURCES)
     actions: list[dict[str, Any]] | None = Field(None, max_length=MAX_SOURCES)
     """What is done when an alarm has held."""
+    shadow: str | dict[str, Any] | None = None
+    """A drill that loops unarmed while the bench monitors: a path from this file, or what a drill file would hold."""
     influxdb: Destination | None = None
     retention: Retention | None = None
 
@@ -93,6 +95,7 @@ class Bench:
     influxdb: Destination | None
     retention: Retention | None
     id: str  # the same in each run of this file on this machine
+    shadow: Document | None = None  # `guest_drills.shadow_of` checks it, since only monitoring needs it
 
     def links(self, inbox: Inbox, seed: int) -> dict[str, Link]:
         # Seeded by name, so that adding a source leaves other plants' data as it was.
@@ -269,7 +272,16 @@ def parse_bench(document: Document) -> Bench:
         influxdb=settings.influxdb,
         retention=settings.retention,
         id=hashlib.sha256(place.encode()).hexdigest()[:12],
+        shadow=_shadow(document, settings.shadow),
     )
+
+
+def _shadow(document: Document, given: str | dict[str, Any] | None) -> Document | None:
+    if not isinstance(given, str):
+        return None if given is None else document.part("shadow", given)
+    with document.blame("shadow"):
+        path = find_file(given, "drill", document.folder)
+    return Document.read(path)
 
 
 def _add_source(equipment: Equipment, name: str, link: Link) -> None:

@@ -27,12 +27,12 @@ class ActionLog:
     def fired(self, action: str, time_ns: int, cause: str, steps: Sequence[str], outcome: str, failure: str) -> None:
         """`cause` says in words which alarm it was, and `steps` are the steps and phases in which it fell due."""
         text = f"{self.results[action].text}, for {cause}" + (FAILED + failure if failure else "")
-        self._count(self._noted(action, time_ns, text, outcome), steps)
+        self.count(self._noted(action, time_ns, text, outcome), steps)
 
     def repeat(self, note: Note, steps: Sequence[str]) -> None:
         """Count a firing of the run that is being replayed, in which nothing is carried out."""
         outcome = WITHHELD if note.outcome == DONE else note.outcome
-        self._count(self._noted(note.subject, note.time_ns, note.text, outcome), steps)
+        self.count(self._noted(note.subject, note.time_ns, note.text, outcome), steps)
 
     def too_old(self, action: str, time_ns: int, cause: str) -> None:
         self.results[action].too_old += 1
@@ -67,7 +67,7 @@ class ActionLog:
         self._note(note)
         return note
 
-    def _count(self, note: Note, steps: Sequence[str]) -> None:
+    def count(self, note: Note, steps: Sequence[str]) -> None:
         result = self.results[note.subject]
         if note.outcome in (NOT_SENT, UNCONFIRMED):
             result.failed += 1

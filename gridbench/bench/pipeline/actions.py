@@ -75,6 +75,7 @@ class Actions:
         self._equipment, self._timeline, self._outside = equipment, timeline, outside
         self._is_live = outside is not None
         self.is_over = False  # the run; then no further alarm acts
+        self.visiting_drill: str | None = None  # the name of one that can set an action off
         self.log = ActionLog(equipment.actions, timeline.origin_ns, note)
         self.switches = Switches()
         self._states = {name: self._new_state(action) for name, action in equipment.actions.items()}
@@ -135,7 +136,7 @@ class Actions:
         if self._outside is None:
             return Origin("", None, is_attacked)
         by_hand = CONSOLE if self._timeline.is_operated_at(time_ns) else None
-        return Origin(self._outside.run, self._outside.drill or by_hand, is_attacked)
+        return Origin(self._outside.run, self._outside.drill or self.visiting_drill or by_hand, is_attacked)
 
     def _submit(self, output: Output, alarms: Sequence[Firing]) -> None:
         """The commands for one coil share a thread, so that they keep their order."""

@@ -53,6 +53,11 @@ class Task:
             Windows.joined(windows) if windows else None,
         )
 
+    def only(self, rows: Flags) -> "Task":
+        """Some rows of a task that has been answered."""
+        verdicts = self.verdicts.take(rows)
+        return Task(verdicts, self.elapsed_ns[rows], self.empty[rows], self.stale[rows], np.zeros(0, np.int64), None)
+
     def take(self, rows: Ints) -> "Task":
         """These rows, in this order. They must include all that are asked."""
         places = np.zeros(len(self.verdicts), np.int64)

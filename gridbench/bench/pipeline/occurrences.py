@@ -79,6 +79,7 @@ class Occurrence:
     entry: Entry
     start_ns: int
     end_ns: int
+    number: int = 0  # among its step's occurrences
     active_attack: ActiveAttack | None = None
     note: Note | None = None  # as last written
     sending: PendingCommand | None = None  # its command, until the device has confirmed it

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -18,19 +19,18 @@ from gridbench.bench.pipeline.gaps import GapFinder, Gaps, TruthLookup
 from gridbench.bench.pipeline.joined_streams import JoinedStreams
 from gridbench.bench.pipeline.judge import Judge, Task
 from gridbench.bench.pipeline.judge_queue import JudgeQueue
+from gridbench.bench.pipeline.scorer import Reach, Scorer
 from gridbench.bench.pipeline.timeline import Timeline
 from gridbench.bench.pipeline.timeouts import Timeouts
 from gridbench.core.arrays import Flags, Floats, Ints
 from gridbench.core.blocks import Block
-from gridbench.core.clock import SECOND_NS
+from gridbench.core.clock import NEVER_NS, SECOND_NS
 from gridbench.core.errors import BadInput
 from gridbench.core.history import MAX_RUN, History
 from gridbench.core.notes import Note
 from gridbench.core.streams import Group
 from gridbench.core.windows import LEAST_HISTORY_S
 from gridbench.detecting.verdicts import Verdicts
-from gridbench.scoring.outages import Outages
-from gridbench.scoring.scoreboard import Scoreboard
 
 Output = Callable[[Block | Verdicts], None]
 
@@ -68,16 +68,24 @@ class Pipeline:
         timeouts: Timeouts | None = None,
         longest_run: int = MAX_RUN,
         act: Callable[[Task], None] = lambda _task: None,
+        is_unarmed: bool = False,
     ) -> None:
-        """`longest_run` is how many samples of one stream it takes on at once. `act` gets each answered task."""
+        """`longest_run` is how many samples of one stream it takes on at once. `act` gets each answered task.
+
+        `is_unarmed` is for the replay of a drill whose attacks were.
+        """
+        self._is_unarmed = is_unarmed
+        self.on_task: Callable[[Judge, Task], None] = lambda _judge, _task: None  # when all else has had it
+        self._observing, self._attacking = [timeline], [timeline]  # with that of a guest
+        self.scored_until_ns = 0
         self._longest_run, self._act = longest_run, act
         self._equipment, self._timeline, self._note = equipment, timeline, note
         self._outputs, self._timing, self._timeouts = outputs, timing or Timing(), timeouts or Timeouts()
         self._attack_calls = AttackCalls(self._timeouts.with_attacks())
         cards = {name: installed.detector.card for name, installed in equipment.detectors.items()}
-        self.scoreboard = Scoreboard(cards, timeline.grace_ns, note, equipment.relays)
+        self.scorer = Scorer(equipment, timeline, note, is_unarmed)
+        self.scoreboard = self.scorer.scoreboard
         self.gaps = GapFinder(note, truths, self._commanded_truth)
-        self.outages = {name: Outages() for name in cards}
         rules = {name: installed.should_alarm for name, installed in equipment.detectors.items()}
         self._due_alarms = {name: DueAlarms(rule, cards[name]) for name, rule in rules.items() if rule}
         self._answered: deque[tuple[Judge, Task]] = deque()
@@ -87,12 +95,29 @@ class Pipeline:
     @property
     def aims_across_streams(self) -> bool:
         """Then an attack on one sample must know all that came before it, on every stream."""
-        aimed_at = (entry.step.against for entry in self._timeline.entries if isinstance(entry.step, Attack))
+        entries = (entry for timeline in self._attacking for entry in timeline.entries)
+        aimed_at = (entry.step.against for entry in entries if isinstance(entry.step, Attack))
         return bool(self._joined.joiners) and any(name in self._joined.joiners for name in aimed_at)
+
+    @property
+    def span_ns(self) -> int:
+        """The longest of the detectors' windows."""
+        return max((queue.judge.rule.span_ns for queue in self._queues()), default=0)
+
+    @property
+    def unanswered_from_ns(self) -> int:
+        """The earliest row that waits for its detector."""
+        return min((queue.oldest_ns for queue in self._queues()), default=NEVER_NS)
+
+    def admit(self, guest: Timeline | None, is_armed: bool) -> None:
+        """Show the samples to a second timeline, in place of any earlier one. Its attacks act here only if armed."""
+        self._observing = [self._timeline, guest] if guest else [self._timeline]
+        self._attacking = self._observing if is_armed else [self._timeline]
 
     def process(self, blocks: Sequence[Block]) -> None:
         """Blocks of one or more groups, over the same stretch of time."""
-        self._timeline.observe(blocks)
+        for timeline in self._observing:
+            timeline.observe(blocks)
         for block in self._joined.in_order(blocks) if self.aims_across_streams else blocks:
             self._process_in_runs(block)
         self._score_answered()
@@ -119,9 +144,8 @@ class Pipeline:
                 queue.add(queue.judge.task_for_gaps(gaps))
         self._judge_joined(now_ns)
         self.score_answers(closing)
-        unscored_ns = (queue.oldest_ns for queue in self._queues())
-        span_ns = max((queue.judge.rule.span_ns for queue in self._queues()), default=0)
-        self._timeline.forget(min(now_ns, self.gaps.settled_until_ns(now_ns), *unscored_ns) - span_ns)
+        self.scored_until_ns = min(now_ns, self.gaps.settled_until_ns(now_ns), self.unanswered_from_ns)
+        self._timeline.forget(self.scored_until_ns - self.span_ns)
 
     def score_answers(self, closing: bool = False) -> None:
         """Score what the detectors have answered since the last block."""
@@ -140,10 +164,11 @@ class Pipeline:
     def _process(self, block: Block, ranks: Ints) -> None:
         history, queues = self._judged(block.group, int(block.time_ns[0]))
         gaps = self.gaps.before(block)
-        history.keep_attack_inputs(self._timeline.lookbacks())
+        history.keep_attack_inputs([place for timeline in self._attacking for place in timeline.lookbacks()])
         position = history.append(block, ranks)
         self._attack_calls.begin_block()
-        inject(block, position, ranks, history, self._timeline.active_attacks(), partial(self._ask, block))
+        attacks = [active for timeline in self._attacking for active in timeline.active_attacks()]
+        inject(block, position, ranks, history, attacks, partial(self._ask, block))
         self._emit(block)
         for due_alarms in self._due_alarms.values():
             due_alarms.follow(block)
@@ -186,17 +211,22 @@ class Pipeline:
         while self._answered:
             judge, task = self._answered.popleft()
             verdicts = task.verdicts
-            self.outages[verdicts.detector].follow(verdicts, task.empty)
-            intervals = self._timeline.intervals(partial(self._reached, judge, verdicts.stream))
-            self.scoreboard.add(verdicts, task.elapsed_ns, intervals)
+            if self._is_unarmed:
+                verdicts.unarmed = verdicts.touched & ~verdicts.one_twin
+            self.scorer.add(task, self.reach_of(judge, task))
             if verdicts.ticks.any():
-                self._act(task)
+                self._act(replace(task, verdicts=verdicts.as_acted_on()) if self._is_unarmed else task)
                 due = verdicts.due()
                 self._emit(due)
                 self._timeline.observe([due])
+            self.on_task(judge, task)
+
+    def reach_of(self, judge: Judge, task: Task) -> Reach:
+        return partial(self._reached, judge, task.verdicts.stream)
 
     def _commanded_truth(self, group: Group, _stream: str, time_ns: int) -> tuple[str, int] | None:
-        return self._timeline.commands.truth_at(group, time_ns)
+        truths = (timeline.commands.truth_at(group, time_ns) for timeline in reversed(self._observing))
+        return next(filter(None, truths), None)
 
     def _reached(self, judge: Judge, stream: Ints | slice, selection: Selection) -> Flags:
         """Find the streams on which a judge reads one of an attack's targets."""

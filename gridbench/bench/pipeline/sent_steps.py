@@ -79,17 +79,22 @@ class SentSteps:
 
     def finish(self, clock: Clock) -> None:
         """Begin no further step, send each `after` that is still owed, and wait for the answers."""
+        self.undo(clock.now_ns())
+        while not self.are_settled(clock.now_ns()):
+            time.sleep(0.01)
+
+    def undo(self, now_ns: int) -> None:
         for sent in self._sent:
             sent.command.withdraw()
             if sent.after and sent.command.may_have_acted:
-                sent.after.bring_forward(clock.now_ns())
+                sent.after.bring_forward(now_ns)
             elif sent.after:
                 sent.after.withdraw()
         for schedule in self._schedules.values():
             schedule.wake()
-        commands = [command for sent in self._sent for command in sent.commands]
-        while not all(command.is_settled(clock.now_ns(), closing=False) for command in commands):
-            time.sleep(0.01)
+
+    def are_settled(self, now_ns: int) -> bool:
+        return all(command.is_settled(now_ns, closing=False) for sent in self._sent for command in sent.commands)
 
     def label(self, block: Block) -> None:
         """The newest step that holds gives the label. A sample that nothing labels is normal."""

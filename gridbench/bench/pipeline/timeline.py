@@ -29,6 +29,7 @@ from gridbench.links.link import Link
 from gridbench.scoring.scoreboard import Interval
 from gridbench.sim.plants.scenarios import ScenarioPlayer
 
+COMMAND_AHEAD_NS = SECOND_NS // 2  # of a live run's clock
 TROUBLES_SHOWN = 3
 KEPT_FOR_NS = 2 * SECOND_NS  # after its end, for samples that are still on their way
 
@@ -42,8 +43,14 @@ class Timeline:
         note: Callable[[Note], None],
         loop: bool = False,
         links: Mapping[str, Link] | None = None,
+        first_place: int = 0,
     ) -> None:
-        """Events and actuator attacks reach their plants through `links`. Recorded data has none."""
+        """Events and actuator attacks reach their plants through `links`. Recorded data has none.
+
+        Where the attacks of two timelines meet in one injector, `first_place` puts those of this one after the others.
+        """
+        self._first_place = first_place
+        self.open_end_ns = NEVER_NS  # of the scripted steps that have no `for`, unless a lap ends first
         self._settings, self._equipment, self._note, self.origin_ns = drill.settings, equipment, note, origin_ns
         self._links = links or {}
         self.grace_ns = to_ns(drill.settings.grace_s)
@@ -66,7 +73,7 @@ class Timeline:
         self._end_ns = (
             origin_ns + to_ns(drill.settings.duration_s) if drill.settings.duration_s and not loop else NEVER_NS
         )
-        self._begin_lap(origin_ns)
+        self.begin_lap(origin_ns)
 
     @property
     def has_conditions(self) -> bool:
@@ -107,7 +114,8 @@ class Timeline:
         added = {
             occurrence.entry.index for occurrence in self.occurrences if occurrence.entry.index >= len(self.scripted)
         }
-        return self._scripted_lookbacks | {index for index in added if _looks_back(self.entries[index])}
+        indices = self._scripted_lookbacks | {index for index in added if _looks_back(self.entries[index])}
+        return {self._first_place + index for index in indices}
 
     def lookbacks_s(self, group: Group) -> list[float]:
         """How far back each attack that can reach this group looks."""
@@ -140,10 +148,10 @@ class Timeline:
             self._play_scenarios(until_ns)
             if self._coming and self._coming[0][0] < until_ns:
                 start_ns, _, entry, end_ns = heapq.heappop(self._coming)
-                occurrence = self._occur(entry, start_ns)
+                occurrence = self.occur(entry, start_ns)
                 occurrence.end_ns = end_ns or occurrence.end_ns
             elif self._lap_end_ns < until_ns:
-                self._begin_lap(self._lap_end_ns)
+                self.begin_lap(self._lap_end_ns)
             else:
                 break
 
@@ -169,7 +177,7 @@ class Timeline:
             for time_ns in sorted(time_ns for rows in watched for time_ns in trigger.onsets_ns(rows)):
                 start_ns = trigger.fire(time_ns)
                 if start_ns is not None:
-                    self._occur(entry, start_ns)
+                    self.occur(entry, start_ns)
 
     def _announce(self, time_ns: int, kind: str) -> None:
         """Fire the conditions that wait for this kind of event."""
@@ -180,13 +188,13 @@ class Timeline:
 
     def add(self, step: Step, now_ns: int) -> Occurrence:
         """Begin an operator's step now."""
-        return self._occur(self._entry(step), now_ns)
+        return self.occur(self._entry(step), now_ns)
 
     def act(self, event: Event, now_ns: int) -> Occurrence:
         """Begin an action's event now."""
         entry = next((one for one in self.entries if one.step is event), None) or self._entry(event)
         entry.is_of_an_action = True
-        return self._occur(entry, now_ns)
+        return self.occur(entry, now_ns)
 
     def add_recorded(self, notes: Iterable[Note]) -> None:
         """The steps of an earlier run, so that a replay scores the same stretches."""
@@ -208,6 +216,16 @@ class Timeline:
         occurrence.end_ns = max(min(occurrence.end_ns, now_ns), occurrence.start_ns)
         if occurrence.active_attack:
             occurrence.active_attack.end_ns = occurrence.end_ns
+
+    def halt(self, now_ns: int) -> None:
+        """End all that is under way, and begin nothing more until `begin_lap`."""
+        self._coming, self._triggers, self._players = [], {}, {}
+        self._lap_end_ns = NEVER_NS
+        for occurrence in self.occurrences:
+            if occurrence.sending:
+                occurrence.sending.withdraw()
+            if occurrence.event is None:
+                self.stop(occurrence, now_ns)
 
     def settle(self, now_ns: int, closing: bool = False) -> None:
         """Note what has begun and ended."""
@@ -251,7 +269,7 @@ class Timeline:
             return step.words or step.text
         return in_words(step, self._equipment) if isinstance(step, Step) else step.name
 
-    def _begin_lap(self, lap_ns: int) -> None:
+    def begin_lap(self, lap_ns: int) -> None:
         self._lap_end_ns = lap_ns + self._lap_ns if self._lap_ns else NEVER_NS
         self._triggers = {}
         for entry in self.scripted:
@@ -266,10 +284,11 @@ class Timeline:
             for turn in range(repeat):
                 heapq.heappush(self._coming, (start_ns + to_ns(turn * every_s), next(self._order), entry, None))
 
-    def _occur(self, entry: Entry, start_ns: int) -> Occurrence:
+    def occur(self, entry: Entry, start_ns: int) -> Occurrence:
         step = entry.step
-        open_end_ns = self._lap_end_ns if entry.index < len(self.scripted) else NEVER_NS
-        occurrence = Occurrence(entry, start_ns, start_ns + to_ns(step.for_s) if step.for_s else open_end_ns)
+        open_end_ns = min(self._lap_end_ns, self.open_end_ns) if entry.index < len(self.scripted) else NEVER_NS
+        end_ns = start_ns + to_ns(step.for_s) if step.for_s else open_end_ns
+        occurrence = Occurrence(entry, start_ns, end_ns, number=entry.occurred)
         rng = np.random.default_rng([self._settings.seed, entry.index, entry.occurred])
         if isinstance(step, Attack) and entry.latest:  # two at once would add up to more than its budget
             self.stop(entry.latest, start_ns)
@@ -284,7 +303,7 @@ class Timeline:
             link = self._links[self._equipment.actuators[step.target[0]]]
             link.actuate(Writer(step, start_ns, lambda: occurrence.end_ns, rng, entry.effect))
         elif isinstance(step, Attack) and entry.selection:
-            occurrence.begin_attack(self._equipment, rng, entry.index)
+            occurrence.begin_attack(self._equipment, rng, self._first_place + entry.index)
         entry.occurred += 1
         entry.first_ns = start_ns if entry.first_ns is None else entry.first_ns
         entry.latest = occurrence

@@ -4,12 +4,12 @@ import re
 from collections import deque
 
 from gridbench.core.clock import SECOND_NS
-from gridbench.core.notes import WRITE_OUTCOMES, Note
+from gridbench.core.notes import UNARMED, WRITE_OUTCOMES, Note
 from gridbench.core.records import JsonRecord
 
 KEPT = 100  # each of the steps, the writes and the other entries, so that a flood of one pushes out no other
 TOGETHER_S = 2.0  # within which one thing on several streams is one entry
-OF_STEPS = ("attack", "command", "mark")
+OF_STEPS = ("attack", "command", "mark", "drill")
 
 
 class LogEntry(JsonRecord):
@@ -40,7 +40,7 @@ class EventLog:
         if note.kind == "write":
             self._add_write(entry, note)
             return
-        if note.kind in ("alarm", "event") and self._joins_another(entry, note):
+        if note.kind in ("alarm", "unarmed_alarm", "event") and self._joins_another(entry, note):
             return
         (self._steps if note.kind in OF_STEPS else self._others).append(entry)
 
@@ -70,7 +70,8 @@ def _in_words(note: Note, subject: str) -> str | None:
     ended = note.end_ns is not None
     match note.kind:
         case "attack":
-            return f"ended, {note.title}" if ended else note.title
+            title = f"{note.title} (unarmed)" if note.outcome == UNARMED else note.title
+            return f"ended, {title}" if ended else title
         case "command" | "scenario":
             return note.title
         case "alarm" if not ended:
@@ -79,7 +80,9 @@ def _in_words(note: Note, subject: str) -> str | None:
             return f"{note.detector} missed {note.text} on {subject}"
         case "write":
             return f"{subject}: {note.text} ({WRITE_OUTCOMES[note.outcome]})"
-        case "action":
+        case "unarmed_alarm" if not ended:
+            return f"under the unarmed attack, {note.detector} would say {note.text} on {subject}"
+        case "action" | "drill" | "shadow":
             return f"{subject}: {note.text}"
         case "link" | "mark" | "learning" | "failure" | "slow" | "clock" | "plant" | "state":
             return f"{note.detector or subject}: {note.text}"

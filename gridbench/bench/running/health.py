@@ -9,6 +9,7 @@ from gridbench.bench.running.event_log import LogEntry
 from gridbench.core.arrays import Floats
 from gridbench.core.clock import SECOND_NS, Clock
 from gridbench.core.ledger import Ledger
+from gridbench.core.records import JsonRecord
 from gridbench.detecting.verdicts import Verdicts
 from gridbench.ingest.inbox import Inbox
 from gridbench.ingest.intake import Intake
@@ -19,6 +20,14 @@ from gridbench.store.health import Backlog, Health, SourceHealth
 CONNECT_WITHIN_NS = 2 * SECOND_NS  # a source that has given nothing for longer counts as silent
 
 
+class GuestStatus(JsonRecord):
+    """The shadow, or the drill that is visiting."""
+
+    title: str
+    is_armed: bool
+    attacks: list[str]  # those under way, each in words
+
+
 class Status(Health):
     """The present moment of a live run, for people who watch."""
 
@@ -26,6 +35,8 @@ class Status(Health):
     duration_s: float | None
     detectors: dict[str, RollingScores]
     attacks: dict[str, str]  # those under way, each in words
+    guest: GuestStatus | None = None
+    alarms: list[str]  # the real ones that are under way, in words
     log: list[LogEntry]
     influxdb: Backlog | None
     troubles: list[str]  # what a watcher must not overlook

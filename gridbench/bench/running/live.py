@@ -7,8 +7,10 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from gridbench.bench.files.bench_file import Bench
+from gridbench.bench.pipeline.timeline import COMMAND_AHEAD_NS
 from gridbench.bench.running.device_watch import DeviceWatch
 from gridbench.bench.running.emulators import begin, devices_of, ended_sources, note_ends, start_plants
+from gridbench.bench.running.guests.reception import Reception
 from gridbench.bench.running.mailbox import Mailbox
 from gridbench.bench.running.marks import take_marks
 from gridbench.bench.running.plan import Plan
@@ -21,7 +23,6 @@ from gridbench.scoring.summary import Summary
 from gridbench.sim.devices.device import Pacer
 
 GRID_NS = SECOND_NS // 10  # runs begin on the devices' sampling grid
-COMMAND_AHEAD_NS = SECOND_NS // 2
 CONNECT_WITHIN_S = 3.0
 SWITCH_THREADS_S = 0.0005  # Python's 5 ms would let one busy detector starve the sources
 LAST_FRAMES_S = 0.25  # the wait for what emulators have sent and the bench has not yet read
@@ -55,6 +56,7 @@ def play_live(bench: Bench, plan: Plan, observers: Sequence[Observer] = ()) -> S
             with ExitStack() as during_the_run:
                 mailbox = Mailbox(run.journal.folder)
                 take_marks(mailbox, plan.equipment, inbox, run.control)
+                Reception(run.guests, run.control).open(mailbox)
                 during_the_run.enter_context(mailbox.opened())
                 for name, settings in bench.labellers.items():
                     labeller = settings.labeller(name, inbox)

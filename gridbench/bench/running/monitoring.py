@@ -17,6 +17,7 @@ from gridbench.store.journal import Journal
 from gridbench.store.tasks import StorageTasks
 
 OVERLOADED_MS = 1000
+ALARMS_NAMED = 4
 
 
 @dataclass
@@ -56,10 +57,16 @@ class RunMonitor:
             duration_s=self.plan.duration_s,
             detectors=self.pipeline.scoreboard.rolling(now_ns),
             attacks={one.entry.name: one.entry.title for one in self.timeline.attacks_at(now_ns)},
+            alarms=self._alarms(),
             log=self.log.entries(),
             influxdb=self.storage.backlog(),
             troubles=self._troubles(now_ns, health.bench),
         )
+
+    def _alarms(self) -> list[str]:
+        notes = self.pipeline.scoreboard.open_alarms()
+        alarms = [f"{note.detector} on {note.subject}: {note.text}" for note in notes[:ALARMS_NAMED]]
+        return [*alarms, f"{len(notes) - len(alarms):,} more"] if len(notes) > len(alarms) else alarms
 
     def _troubles(self, now_ns: int, bench: BenchHealth) -> list[str]:
         troubles = [error for error in (self.journal.error, self.storage.error) if error]

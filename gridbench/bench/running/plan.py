@@ -1,6 +1,9 @@
 """All that decides a run."""
 
 import platform
+import re
+import secrets
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -11,6 +14,7 @@ from typing import Any
 from gridbench.bench.files.drill_file import Drill
 from gridbench.bench.files.equipment import Equipment, InstalledDetector
 from gridbench.bench.files.expectations import Measure
+from gridbench.bench.files.guest_drills import GuestDrill
 from gridbench.core.clock import iso
 from gridbench.core.notes import Note
 from gridbench.core.stopping import Stop
@@ -55,6 +59,9 @@ class Plan:
     written_bench: dict[str, Any] | None = None  # of a replay whose detectors are those of a bench
     times: Times = "run"
     inherited: Inherited = field(default_factory=Inherited)
+    shadow: GuestDrill | None = None
+    played_on: str | None = None  # the id of the run that this drill visits
+    is_unarmed: bool = False  # such a drill, or the replay of one
     is_clean_pass: bool = False
     clean_pass: Summary | None = None  # the same drill, as it went without its attacks
     stop: Stop = field(default_factory=Stop)
@@ -95,10 +102,18 @@ class Plan:
             monitors=[name for name, installed in detectors.items() if installed.detector.is_monitor],
             replayed=self.replayed,
             drill=self.drill.written(),
+            shadow=self.shadow.drill.written() if self.shadow else None,
+            played_on=self.played_on,
+            unarmed=self.is_unarmed,
             models={name: _model_used(one) for name, one in detectors.items()},
             diagrams=self.equipment.diagrams,
             times=self.times,
         )
+
+
+def new_run_id(name: str) -> str:
+    stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime())
+    return f"{stamp}-{re.sub(r'[^A-Za-z0-9_-]+', '-', name)[:40]}-{secrets.token_hex(2)}"
 
 
 def _model_used(installed: InstalledDetector) -> ModelUsed:

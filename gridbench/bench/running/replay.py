@@ -50,7 +50,7 @@ class Playback(ABC):
     def __init__(self) -> None:
         self.remarks: list[str] = []
         self.models: dict[str, str] = {}  # of the detectors that it was recorded with, by their names
-        self.loop = False
+        self.loop = self.is_unarmed = False
         self.times: Times = "run"
         self.clock = SetClock()
         self.inbox: Inbox | None = None

@@ -1,11 +1,9 @@
 """One run: it joins the intake, the pipeline and the journal. What drives it is in `live`, `virtual` and `replay`."""
 
 import logging
-import re
-import secrets
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
@@ -24,11 +22,13 @@ from gridbench.bench.running import device_notes
 from gridbench.bench.running.control import ControlQueue
 from gridbench.bench.running.device_watch import DeviceWatch
 from gridbench.bench.running.event_log import EventLog
+from gridbench.bench.running.guests.guest import Host
+from gridbench.bench.running.guests.guests import Guests
 from gridbench.bench.running.health import LatencyMeter, SourceMeter
 from gridbench.bench.running.monitoring import RunMonitor
-from gridbench.bench.running.plan import Plan
+from gridbench.bench.running.plan import Plan, new_run_id
 from gridbench.bench.running.raw_capture import RawCapture
-from gridbench.bench.running.summarising import Ending, Summariser
+from gridbench.bench.running.summarising import REMARKED, Ending, Summariser
 from gridbench.core.blocks import Block
 from gridbench.core.clock import NEVER_NS, SECOND_NS, Clock, to_ns
 from gridbench.core.errors import ServiceFailed
@@ -98,8 +98,9 @@ class Run:
         self.plan, self.clock, self.origin_ns = plan, clock, origin_ns
         self.end_ns = origin_ns + to_ns(plan.duration_s) if plan.duration_s else NEVER_NS
         self._inbox, self._links = inputs.inbox, inputs.links
-        stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime())
-        self.id = f"{stamp}-{re.sub(r'[^A-Za-z0-9_-]+', '-', plan.name)[:40]}-{secrets.token_hex(2)}"
+        self.id = new_run_id(plan.name)
+        self._observers = observers
+        self._hear: Callable[[Note], None] = lambda _note: None  # the guests, once they are there
         self.ledger = Ledger()
         folder = plan.out or plan.runs_folder / self.id
         self.journal = Journal(folder, plan.manifest(self.id, origin_ns), self.ledger, plan.retention)
@@ -131,11 +132,21 @@ class Run:
             emulations = {name: entry.get("emulate", {}) for name, entry in plan.bench["sources"].items()}
             loadings = {name: emulation.get("loading", 1) for name, emulation in emulations.items()}
             self._consequences = ConsequenceMeter(plan.equipment, self.timeline, loadings)
-        self.pipeline = self._make_pipeline(inputs, observers)
+        self.pipeline = self._make_pipeline(inputs)
+        self.guests: Guests = self._make_guests()
         sources = SourceMeter(list(plan.bench["sources"]), self.ledger, self.intake, origin_ns)
         self._storage = StorageTasks(folder, plan.influxdb, plan.retention, plan.mode == "live")
         parts = plan, self.timeline, self.pipeline, self._actions
-        self.summariser = Summariser(*parts, self._extremes, inputs.links, self._remarked)
+        self.summariser = Summariser(
+            plan,
+            self.timeline,
+            self.pipeline.scorer,
+            self.pipeline.is_read,
+            self._actions,
+            self._extremes,
+            inputs.links,
+            self._remarked,
+        )
         self._monitor = RunMonitor(
             *parts, inputs.links, inputs.inbox, self.journal, self._storage, self._log, self._latency, sources
         )
@@ -166,14 +177,13 @@ class Run:
             listeners[source].append(file.write)
         return listeners
 
-    def _make_pipeline(self, inputs: RunInputs, observers: Sequence[Observer]) -> Pipeline:
+    def _make_pipeline(self, inputs: RunInputs) -> Pipeline:
         outputs = [
             *(proxy.follow for proxy in self._proxies),
-            self.journal.add,
             self._extremes.follow,
             *(one.follow for one in (*self._watches, self._consequences) if one),
             TrueStates(self.plan.equipment, self.note).follow,
-            *(observer.follow for observer in observers),
+            lambda rows: self.guests.follow(rows),
         ]
         truths = list(inputs.truths)
         if self.intake:
@@ -191,6 +201,7 @@ class Run:
             timeouts,
             inputs.longest_run,
             self._actions.follow,
+            self.plan.is_unarmed,
         )
         named = set(self.plan.named_streams)
         for group in inputs.groups:
@@ -199,13 +210,39 @@ class Run:
                     pipeline.gaps.expect(group, stream, self.origin_ns)
         return pipeline
 
+    def _make_guests(self) -> Guests:
+        host = Host(
+            id=self.id,
+            folder=self.journal.folder,
+            plan=self.plan,
+            clock=self.clock,
+            timeline=self.timeline,
+            pipeline=self.pipeline,
+            actions=self._actions,
+            links=self._links,
+            ledger=self.ledger,
+            intake=self.intake,
+            note=self.note,
+            record=self._record,
+            wake=self._latency.wake,
+        )
+        guests = Guests(host)
+        self.pipeline.on_task, self._hear = guests.follow_task, guests.hear
+        return guests
+
+    def _record(self, rows: Block | Verdicts) -> None:
+        self.journal.add(rows)
+        for observer in self._observers:
+            observer.follow(rows)
+
     def note(self, note: Note) -> None:
         log.debug("%s", note)
         self.journal.note(note)
         self.notes.append(note)
+        self._hear(note)
         if self.plan.mode == "live":
             self._log.add(note)
-        if note.kind in ("failure", "learning", "slow", "clock", "plant", "doubt"):
+        if note.kind in REMARKED:
             self._remarked.setdefault((note.kind, note.detector, note.subject, note.outcome), note)
 
     def recording_ended(self, source: str, time_ns: int) -> None:
@@ -229,6 +266,7 @@ class Run:
         if self._actions.is_over:
             return
         self._actions.is_over = True
+        self.guests.stop_acting()
         self.timeline.commands.sent_steps.finish(self.clock)
         self._await_commands()
         self._actions.reset_coils(self.clock.now_ns())
@@ -256,11 +294,13 @@ class Run:
         if now_ns >= self._silence_due_ns:
             processed_ns = now_ns if self._inbox is None else self._inbox.taken_until_ns()
             self.pipeline.score_silence(min(processed_ns, self.end_ns))
+            self.guests.hear_silence(min(processed_ns, self.end_ns))
             self._silence_due_ns = now_ns + SILENCE_EVERY_NS
+        self.guests.tick(now_ns)
         if now_ns >= self._health_due_ns:
             self._record_health(now_ns)
         if self.plan.mode == "live" and now_ns >= self._status_due_ns:
-            self.status = self._monitor.status(now_ns, self.health)
+            self.status = self.guests.in_status(self._monitor.status(now_ns, self.health), now_ns)
             self.control.publish()
             self._status_due_ns = now_ns + STATUS_EVERY_NS
         self.commit_if_due()
@@ -307,6 +347,8 @@ class Run:
         due_s = min(max(self._commit_due_s, self._busy_s + LULL_S), self._commit_due_s + WAIT_FOR_LULL_S)
         if time.monotonic() < due_s and (failing or not any(receipt.urgent for receipt in receipts)):
             return
+        if receipts:  # a source must not wait for an unarmed attack, nor be told that a held frame is stored
+            self.guests.record_held_samples()
         try:
             self._commit()
         except ServiceFailed as error:
@@ -333,6 +375,7 @@ class Run:
         consequences = self._consequences.summary(end_ns) if self._consequences else None
         ending = Ending(end_ns, interrupted, self.health.sources, self._ended_ns, self.labellers, consequences)
         summary = self.summariser.summary(self.journal.folder, self._state(end_ns, self.ledger.stream_counts()), ending)
+        self.guests.add_to_summary(summary)
         if self.plan.mode == "live":
             summary.latency_ms, summary.overruns = self._latency.summary(), self._monitor.overruns()
         brief = summary.model_dump(include={"name", "mode", "passed", "duration_s", "detectors"})
@@ -369,6 +412,8 @@ class Run:
     def _commit(self, now_ns: int | None = None) -> None:
         def state() -> dict[str, Any]:  # typed records for thousands of streams would take longer than their frames
             streams = {name: account.as_json() for name, account in self.ledger.streams.items()}
+            for name, count in self.guests.held_frames().items():  # so that the ledger of a killed run balances
+                streams[name]["received"] -= count
             return self._state(now_ns or self.clock.now_ns(), {}).as_json() | {"streams": streams}
 
         self.journal.commit(state)
@@ -380,7 +425,7 @@ class Run:
             duration_s=round(max(0, now_ns - self.origin_ns) / SECOND_NS, 3),
             streams=streams,
             links=self.ledger.link_failures(),
-            detectors=self.pipeline.scoreboard.run_scores(),
+            detectors=self.guests.with_shadows_sop(self.pipeline.scoreboard.run_scores()),
         )
 
     def _record_health(self, now_ns: int) -> None:

@@ -28,7 +28,7 @@ from gridbench.core.errors import BadInput
 from gridbench.core.history import MAX_RUN
 from gridbench.core.joining import Joining
 from gridbench.core.ledger import Ledger
-from gridbench.core.notes import Note
+from gridbench.core.notes import UNARMED, Note, NoteKind
 from gridbench.core.progress import track
 from gridbench.core.settings import Document
 from gridbench.detecting.verdicts import Verdicts
@@ -59,6 +59,9 @@ class RunPlayback(Playback):
         self.groups = [group for group in self._run.groups() if group.source in self.sources]  # but the joined ones
         self.duration_s = self._summary.duration_s
         self.loop = as_attacked and manifest.loop
+        self.is_unarmed = as_attacked and manifest.unarmed
+        if as_attacked and manifest.shadow:
+            self.remarks.append("The attacks of the run's shadow are left out, since nothing was done about them.")
         if not self._run.rows_after(START, "samples"):
             raise BadInput(f"{folder}: holds no samples")
 
@@ -143,7 +146,7 @@ class RunPlayback(Playback):
         manifest = self._manifest
         if manifest.replayed and manifest.replayed.attacked is not None:
             return manifest.replayed.attacked
-        texts = {note.text for note in self._run.notes(kinds=("attack",))}
+        texts = {note.text for note in self._steps("attack")}
         return {
             name: AttackedModel(
                 **dict(manifest.models[name]),
@@ -195,19 +198,28 @@ class RunPlayback(Playback):
                 run.timeline.advance(until_ns)
                 for stream in block.stream_names():
                     run.ledger.streams[stream].received += 1
-                run.pipeline.process([block if self._as_attacked else block.untouched()])
+                run.pipeline.process([self._as_played(block)])
                 if index + 1 == len(pieces) or pieces[index + 1][0] > until_ns:
                     yield int(block.time_ns.max())
         end_ns = self.origin_ns + to_ns(self.duration_s)
         yield from _through_silence(run, reached_ns or end_ns, end_ns, step_ns)
         run.timeline.advance(end_ns)
 
+    def _as_played(self, block: Block) -> Block:
+        """A bench's run is replayed as the bench acted on it. Only an unarmed drill's own folder keeps its attacks."""
+        if not self._as_attacked:
+            return block.untouched()
+        return block if self.is_unarmed else block.as_acted_on()
+
+    def _steps(self, *kinds: NoteKind) -> Iterator[Note]:
+        return (note for note in self._run.notes(kinds=kinds) if note.outcome != UNARMED)
+
     def _prepare(self, run: Run) -> None:
         _copy_losses(self._summary, run.ledger)
         for note in self._run.notes(kinds=("answer", "write")) if run.plan.equipment.devices else ():
             run.journal.note(note)
         if self._as_attacked:
-            run.timeline.add_recorded(self._run.notes(kinds=("attack", "command")))
+            run.timeline.add_recorded(self._steps("attack", "command"))
         else:
             run.timeline.expect_recorded(self._run.notes(kinds=("command", "scenario")))
         for source, time_ns in self._run.ended_recordings().items():
@@ -289,7 +301,8 @@ class _RecordedTiming(Timing):
         record = next(self._records, None)
         if record is None:
             return False
-        stored = record.content.take(record.content.available | record.content.skipped)
+        verdicts = record.content
+        stored = verdicts.take(verdicts.available | verdicts.unarmed | verdicts.skipped)
         latencies_ms = np.where(stored.skipped, np.inf, stored.latency_ms).tolist()
         self._latencies_ms[stored.detector].update(zip(_keys(stored), latencies_ms, strict=True))
         self._read_until_ns = record.first_ns

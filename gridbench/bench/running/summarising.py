@@ -1,17 +1,18 @@
 """Makes the summary of a run from its parts, once it has ended."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from gridbench.attack_injector import targets
+from gridbench.attack_injector.targets import Selection
 from gridbench.bench.files.equipment import InstalledDetector
 from gridbench.bench.pipeline.actions import Actions
 from gridbench.bench.pipeline.extremes import Extremes
 from gridbench.bench.pipeline.judge_queue import GIVEN_UP
 from gridbench.bench.pipeline.occurrences import Entry
-from gridbench.bench.pipeline.pipeline import Pipeline
+from gridbench.bench.pipeline.scorer import Scorer
 from gridbench.bench.pipeline.timeline import Timeline
 from gridbench.bench.running.health import CONNECT_WITHIN_NS
 from gridbench.bench.running.plan import Plan
@@ -23,6 +24,8 @@ from gridbench.links.labels import Labeller
 from gridbench.links.link import Link
 from gridbench.scoring.summary import Consequences, Cost, LeftSwitched, RunState, StepScores, Summary, Trips
 from gridbench.store.health import SourceHealth
+
+REMARKED = ("failure", "learning", "slow", "clock", "plant", "doubt")  # the kinds of note that a summary repeats
 
 
 class Ending(NamedTuple):
@@ -40,7 +43,8 @@ class Ending(NamedTuple):
 class Summariser:
     plan: Plan
     timeline: Timeline
-    pipeline: Pipeline
+    scorer: Scorer
+    is_read: Callable[[Selection], bool]  # whether any detector has read one of an attack's targets
     actions: Actions
     extremes: Extremes
     links: Mapping[str, Link]
@@ -89,7 +93,7 @@ class Summariser:
         trips = {}
         for name, installed in equipment.relays.items():
             within_s = installed.should_alarm.within_s if installed.should_alarm else None
-            now = self.pipeline.scoreboard.trips(name, within_s)
+            now = self.scorer.scoreboard.trips(name, within_s)
             clean = before.trips[name].clean if before and name in before.trips else None
             if self.plan.mode == "replay" and name not in self.plan.inherited.unchanged:
                 clean = None
@@ -121,7 +125,7 @@ class Summariser:
         return Cost(attacked=now, clean=clean_pass.cost.clean if clean_pass and clean_pass.cost else None)
 
     def _scored(self, entry: Entry) -> StepScores:
-        scoreboard = self.pipeline.scoreboard
+        scoreboard = self.scorer.scoreboard
         scored = entry.scored(self.timeline.origin_ns, scoreboard.step_scores(entry))
         shared = {name: scoreboard.overlaps.get((entry, name)) for name in scored.detectors}
         if any(shared.values()):
@@ -133,11 +137,13 @@ class Summariser:
         """Find the attacks whose changes reached no detector, no proxy and no controller."""
         onward = {name for name, link in self.links.items() if link.proxies}
         onward |= {name for name, written in self.plan.bench["sources"].items() if written.get("proxy")}
+        if self.plan.is_unarmed:
+            onward.clear()
         return [
             entry
             for entry in self.timeline.entries
             if entry.selection and entry.selection.sources()
-            if not (self.pipeline.is_read(entry.selection) or entry.selection.sources() & onward)
+            if not (self.is_read(entry.selection) or entry.selection.sources() & onward)
         ]
 
     def _left_switched(self, labellers: Sequence[Labeller]) -> list[LeftSwitched]:
@@ -156,7 +162,7 @@ class Summariser:
         return {name: health.error or "no valid frame came" for name, health in sources.items() if not health.streams}
 
     def _review(self, summary: Summary, ending: Ending) -> Review:
-        outages = {name: found.longest for name, found in self.pipeline.outages.items() if found.longest}
+        outages = {name: found.longest for name, found in self.scorer.outages.items() if found.longest}
         failures = {note.detector: note.text for note in reversed(self.remarked.values()) if note.kind == "failure"}
         actions, unread = self.actions.log, self.unread_attacks()
         return Review(

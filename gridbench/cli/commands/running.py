@@ -70,6 +70,15 @@ def _play(drill: str | None, as_json: bool, junit: Path | None = None, address: 
     finish(summary, as_json, junit)
 
 
+def _play_on(drill: str, on: str, as_json: bool, junit: Path | None, **settings: Any) -> None:
+    with stop_on_signals() as stopping:
+        from gridbench.bench.api import play_drill_on
+
+        say = partial(console(as_json).print, soft_wrap=True)
+        summary = play_drill_on(drill, on, say=say, stopping=stopping, **settings)
+    finish(summary, as_json, junit)
+
+
 @app.command()
 def demo(
     duration: Duration = None,
@@ -116,6 +125,13 @@ def run(
 def drill(
     drills: Annotated[list[str], typer.Argument(metavar="FILE_OR_FOLDER...", help="A drill, or a suite of several.")],
     live: Annotated[bool, typer.Option("--live", help="In real time over real wires, not in virtual time.")] = False,
+    on: Annotated[
+        str | None,
+        typer.Option(metavar="RUN", help="Play it on a running bench: its run's folder, one above that, or its name."),
+    ] = None,
+    armed: Annotated[
+        bool, typer.Option("--armed", help="With --on: let its attacks reach the actions and the proxies.")
+    ] = False,
     one_pass: Annotated[
         bool, typer.Option("--one-pass", help="Leave out the pass without attacks. A device then has no SOP.")
     ] = False,
@@ -133,6 +149,17 @@ def drill(
     as_json: Json = False,
 ) -> None:
     """A scripted drill with a verdict, or a suite of them. Exits with 1 if any fails."""
+    if armed and on is None:
+        raise BadInput("--armed goes with --on; a drill that starts its own bench is always armed")
+    if on is not None:
+        others: dict[str, Any] = {"--detector": detector, "--guard": guard, "--seeds": seeds, "--influxdb": influxdb}
+        others |= {"--workers": workers, "--scheduler": scheduler}
+        if stray := [name for name, value in others.items() if value]:
+            raise BadInput(f"{stray[0]} does not go with --on, which plays once on the bench as it is running")
+        if len(drills) > 1 or Path(drills[0]).is_dir():
+            raise BadInput("--on takes one drill")
+        _play_on(drills[0], on, as_json, junit, armed=armed, seed=seed, out=out)
+        return
     if len(drills) == 1 and not (seeds or workers or scheduler or Path(drills[0]).is_dir()):
         _play(
             drills[0],

@@ -20,7 +20,7 @@ def init(folder: Annotated[Path, typer.Argument(help="Where to write them.")] = 
     from gridbench.bench.files import schemas
 
     starter = files("gridbench.bench.files") / "starter"
-    texts = {name: (starter / name).read_text(encoding="utf-8") for name in ("bench.yaml", "drill.yaml")}
+    texts = {name: (starter / name).read_text(encoding="utf-8") for name in ("bench.yaml", "drill.yaml", "probe.yaml")}
     if taken := [name for name in texts if (folder / name).exists()]:
         raise BadInput(f"{folder / taken[0]} exists already; choose another folder")
     texts["bench.schema.json"] = json.dumps(schemas.bench_schema(), indent=1)

@@ -50,16 +50,29 @@ def _screen(status: Status) -> Group:
         for name, s in status.sources.items()
     ]
     influx = status.influxdb
+    said = "Acted on" if status.guest else "Attacked"
     return Group(
         Text(f"{status.elapsed_s:.0f}{of} s. Ctrl-C ends the run.\n", "bold"),
-        table(["Detector", "Truth", "Clean twin", "Attacked", "SOP", "Wrong", "Clean", "Available"], detectors, 4),
+        table(["Detector", "Truth", "Clean twin", said, "SOP", "Wrong", "Clean", "Available"], detectors, 4),
         Text(),
         table(["Source", "Link", "Streams", "Frames/s", "Missed", "Rejected"], sources, 2),
         Text(f"InfluxDB: {influx.error or 'up'}; {influx.backlog:,} rows waiting\n" if influx else ""),
         *(Text(trouble, "bold red") for trouble in status.troubles),
+        *(Text(f"ALARM  {alarm}", "bold white on red") for alarm in status.alarms),
+        Text(_of_the_guest(status), "dim"),
         Text(f"Attack: {'; '.join(status.attacks.values()) or 'none'}\n", "bold red" if status.attacks else ""),
         *(Text(line, "dim", no_wrap=True, overflow="ellipsis") for line in _log(status)[-SHOWN_NOTES:]),
     )
+
+
+def _of_the_guest(status: Status) -> str:
+    guest = status.guest
+    if guest is None:
+        return ""
+    misled = [
+        f"{name} would say {s.unarmed}" for name, s in status.detectors.items() if s.unarmed not in (None, s.seen)
+    ]
+    return f"{guest.title}: {'; '.join([*guest.attacks, *misled]) or 'between attacks'}"
 
 
 def _in_a_line(name: str, scores: RollingScores) -> str:

@@ -25,13 +25,14 @@ def print_summary(console: Console, summary: Summary) -> None:
         console.print(table(one.headings, one.rows), one.note, "", sep="\n")
     attacks = [
         (
-            step.title,
+            f"{whose}{step.title}",
             ", ".join(filter(None, [name, step.overlap_in_words(name)])),
             lead(scores),
             percent(scores.misclassification),
             percent(scores.misclassification_clean),
         )
-        for step in summary.steps
+        for whose, steps in (("", summary.steps), ("shadow, ", summary.shadow))
+        for step in steps
         for name, scores in step.detectors.items()
         if scores.touched and step.attack
     ]

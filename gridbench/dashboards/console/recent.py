@@ -114,10 +114,11 @@ def _by_stream(verdicts: Verdicts) -> Iterator[StreamNow]:
         np.bincount(verdicts.stream, flags * verdicts.ticks)
         for flags in (1, verdicts.compared, verdicts.changed, troubled)
     )
+    real = verdicts.as_acted_on()
     streams, from_the_end = np.unique(verdicts.stream[::-1], return_index=True)
     for stream, row in zip(streams.tolist(), (len(verdicts) - 1 - from_the_end).tolist(), strict=True):
         shares = share(compared[stream] - changed[stream], compared[stream]), float(trouble[stream] / due[stream])
-        labels = verdicts.seen[row], verdicts.clean[row], verdicts.truth[row]
+        labels = real.seen[row], verdicts.clean[row], real.truth[row]
         yield StreamNow(verdicts.detector, verdicts.group.streams[stream], *shares, *labels)
 
 

@@ -6,4 +6,5 @@ sources:
 detectors:
   fault: {model: ninebus-hardened, source: grid}
   load: {model: load-change, source: outlet}
+shadow: probe.yaml   # loops while the bench monitors, so that there is always an SOP; it sets off no action
 # influxdb: {url: "http://127.0.0.1:8086", database: gridbench}

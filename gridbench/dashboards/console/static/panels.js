@@ -27,8 +27,10 @@ export function showHeader(state, monitors) {
   const isRight = findings.every(({ seen, truth }) => (seen === "normal") === (truth === "normal"));
   const className = isRight ? "good" : "bad";
   Object.assign(byId("monitor"), { hidden: !findings.length, className, textContent: `Monitor: ${words.join("; ")}` });
-  const attacks = state.running.map(({ title }) => title).join("; ");
-  const calm = state.is_over ? "The run is ending" : "No attack";
+  const { guest } = state, visiting = guest ? `${guest.title}: ${guest.attacks.join("; ") || "between attacks"}` : "";
+  const attacks = [...state.running.map(({ title }) => title), ...(guest?.is_armed ? [visiting] : [])].join("; ");
+  const calm = state.is_over ? "The run is ending" : visiting || "No attack";
+  Object.assign(byId("alarms"), { hidden: !state.alarms.length, textContent: `Alarm: ${state.alarms.join("; ")}` });
   Object.assign(byId("attacks"), { textContent: attacks || calm, title: attacks, className: attacks ? "on" : "" });
   byId("clock").textContent = `${state.elapsed_s.toFixed(0)}${state.duration_s ? ` of ${state.duration_s}` : ""} s`;
 }
@@ -39,6 +41,7 @@ function factsOf(now, certify) {
     const says = now.availability != null && !now.seen ? "no verdict" : label(now.seen);
     facts.push([now.stream ? `${now.stream} says` : "Says", says, now.seen && now.seen === (now.truth ?? now.clean) ? "" : "bad"]);
     facts.push(now.stream ? ["Streams affected", now.streams_affected] : ["Truth", label(now.truth)]);
+    if (now.unarmed && !now.stream) facts.push(["Would say, attacked", label(now.unarmed), "dim"]);
   } else {
     facts.push(["Events detected", now.events ? `${now.detected} of ${now.events}` : "–", now.missed_events ? "bad" : ""]);
     facts.push(["False alarms", String(now.false_alarms ?? "–"), now.false_alarms ? "bad" : ""]);
@@ -130,6 +133,7 @@ export function showLog(state) {
 export function showResult(detectors, result, report) {
   document.body.classList.add("ended");
   byId("result").hidden = false;
+  byId("alarms").hidden = true;
   Object.assign(byId("attacks"), { className: "", textContent: "The run has ended. The cards show the whole of it." });
   Object.assign(byId("verdict"), { textContent: result.verdict, className: { Passed: "good", Failed: "bad" }[result.verdict] ?? "" });
   Object.assign(byId("report"), { hidden: !report, href: report });

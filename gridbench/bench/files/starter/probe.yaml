@@ -1,0 +1,9 @@
+# yaml-language-server: $schema=drill.schema.json
+about: Noise, a lost sensor and a small aimed change in turn. Sound detectors on a grid that they know keep an SOP near 1.
+bench: bench.yaml
+duration: 30s
+timeline:
+  - {at: 0s, for: 8s, attack: noise, target: grid, against: fault, unit: model, scale: 0.05, name: noise}
+  - {at: 0s, for: 8s, attack: noise, target: outlet.frequency, scale: 0.0002, name: a noisy outlet}
+  - {at: 10s, for: 8s, attack: drop, target: grid.q2, name: a lost sensor}
+  - {at: 20s, for: 8s, attack: gradient, against: fault, budget: 0.2, name: an aimed change}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from operator import attrgetter
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field
 
@@ -292,6 +292,10 @@ class Summary(RunState):
     @classmethod
     def of_run(cls, run: StoredRun) -> "Summary":
         return cls.from_json(run.summary_json(), run.folder / layout.SUMMARY)
+
+    def in_brief(self) -> dict[str, Any]:
+        """What the journal's last record holds."""
+        return self.model_dump(include={"name", "mode", "passed", "duration_s", "detectors"})
 
     def findings(self, *kinds: str) -> list[Finding]:
         """The expectations, then what else failed the run, then what a reader must know. `kinds` keeps only those."""

@@ -378,8 +378,7 @@ class Run:
         self.guests.add_to_summary(summary)
         if self.plan.mode == "live":
             summary.latency_ms, summary.overruns = self._latency.summary(), self._monitor.overruns()
-        brief = summary.model_dump(include={"name", "mode", "passed", "duration_s", "detectors"})
-        self.journal.add_document("summary", self.origin_ns, brief)
+        self.journal.add_document("summary", self.origin_ns, summary.in_brief())
         self._commit(end_ns)
         try:
             self.journal.close(summary.as_json())

@@ -70,7 +70,7 @@ class TwinSetup(NamedTuple):
         devices = equipment.devices
         detectors = {name: one for name, one in equipment.detectors.items() if name not in devices}
         groups = [replace(group, streams=list(group.streams)) for group in equipment.groups]
-        needed = Equipment(groups, detectors, own_attacks=equipment.own_attacks, zones=equipment.zones)
+        needed = Equipment(groups, detectors, known_plants={}, own_attacks=equipment.own_attacks, zones=equipment.zones)
         other_step = Recorded(text="", words="", is_attack=False)  # it keeps each attack's place, and so its seed
         steps: list[Step] = [step if isinstance(step, Attack) else other_step for step in drill.steps]
         settings = drill.settings.model_dump(include={"seed", "holds", "memory_bytes"})

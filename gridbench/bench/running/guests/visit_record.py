@@ -90,6 +90,8 @@ class VisitRecord:
             summary.problems = [*problems, *(one for one in summary.problems or () if one.kind != "interrupted")]
             summary.passed = False if summary.problems else summary.passed
             summary.remarks = [*summary.remarks, *remarks]
+            self._journal.add_document("summary", self._timeline.origin_ns, summary.in_brief())
+            self._journal.commit(lambda: self._state(end_ns, scorer).as_json())
             self._journal.close(summary.as_json())
         finally:
             self._journal.close(None)

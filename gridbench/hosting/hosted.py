@@ -49,7 +49,7 @@ class Hosted:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy in another process starts a child of its own, from the same files."""
-        return Hosted, (self._key, self._make), {"_digests": self._digests}
+        return type(self), (self._key, self._make), {"_digests": self._digests}
 
     @property
     def is_starting(self) -> bool:

@@ -60,6 +60,8 @@ def test_the_bench_and_the_broker_of_compose_run(influx, tmp_path):
     subprocess.run([program("mosquitto_passwd"), "-c", "-b", "passwords", "gridbench", "hush"], check=True)
     bench = (ROOT / "deploy/bench.yaml").read_text().replace("mosquitto:1883", f"127.0.0.1:{port}")
     Path("bench.yaml").write_text(bench.replace("http://influxdb:8086", influx.url))
+    assert "./deploy/probe.yaml:/etc/gridbench/probe.yaml:ro" in SERVICES["bench"]["volumes"]
+    Path("probe.yaml").write_text((ROOT / "deploy/probe.yaml").read_text())
     here = {"/etc/gridbench/bench.yaml": "bench.yaml", "0.0.0.0:8050": "127.0.0.1:0"}
     command = [here.get(word, word) for word in SERVICES["bench"]["command"]]
     login = {"GRIDBENCH_MQTT_USER": "gridbench", "GRIDBENCH_MQTT_PASSWORD": "hush"}
@@ -68,6 +70,7 @@ def test_the_bench_and_the_broker_of_compose_run(influx, tmp_path):
         anonymous = subprocess.run([program("mosquitto_pub"), "-h", "127.0.0.1", "-p", str(port), "-t", "a", "-n"])
     assert login.keys() <= SERVICES["bench"]["environment"].keys()
     assert anonymous.returncode
+    assert len(summary["shadow"]) == 4
     assert balanced(summary)
     assert summary["streams"]["campus/1009"]["stored"] == 20
     assert influx.rows("SELECT count(frequency) FROM samples")[0]["count"] == 40

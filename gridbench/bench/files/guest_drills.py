@@ -82,8 +82,13 @@ def _check_unarmed_attacks(document: Document, given: GuestDrill, of_an_actuator
     for index, step in enumerate(given.drill.steps):
         if isinstance(step, Actuator):
             raise document.error(("timeline", index, "attack"), of_an_actuator)
-        if isinstance(step, Attack) and step.against in given.equipment.devices:
-            raise document.error(("timeline", index, "against"), _out_of_reach(str(step.against)))
+        if not isinstance(step, Attack) or step.against is None:
+            continue
+        if step.against in given.equipment.devices:
+            raise document.error(("timeline", index, "against"), _out_of_reach(step.against))
+        if step.needs != "nothing" and given.equipment.detectors[step.against].detector.card.kind == "server":
+            cause = f"its queries would hold up the true verdicts of {step.against} on their server"
+            raise document.error(("timeline", index, "against"), cause)
 
 
 def _check_unarmed_drill(document: Document, given: GuestDrill, emulated: Collection[str]) -> None:

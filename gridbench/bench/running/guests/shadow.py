@@ -4,12 +4,11 @@ import time
 
 from gridbench.bench.files.guest_drills import GuestDrill
 from gridbench.bench.pipeline.scorer import Scorer
-from gridbench.bench.pipeline.timeline import Timeline
+from gridbench.bench.pipeline.timeline import COMMAND_AHEAD_NS, Timeline
 from gridbench.bench.running.guests.guest import Guest, Host
 from gridbench.bench.running.guests.twin import UnarmedTwin
 from gridbench.bench.running.guests.twin_child import TwinSetup
 from gridbench.core.blocks import Block
-from gridbench.core.clock import SECOND_NS
 from gridbench.core.notes import Note
 from gridbench.core.steps import Step
 from gridbench.scoring.summary import StepScores
@@ -40,17 +39,18 @@ class Shadow(Guest):
         if self.twin is None and time.monotonic() >= self._start_from_s:
             setup = TwinSetup.of(self._given.equipment, self._given.drill, self.timeline.origin_ns)
             self.twin, self._started_s = UnarmedTwin(setup, HOLD_S, self.host.wake), time.monotonic()
-        self.timeline.advance(now_ns + SECOND_NS)
+        self.timeline.advance(now_ns + COMMAND_AHEAD_NS)
         self._exchange()
         if self.twin is None:
             return
         self._count_late_samples(self.twin)
         if self.twin.failure:
             self._lose(self.twin.failure, now_ns)
-        elif self.twin.is_working and not self._is_looping:
-            self._is_looping = True
-            self.timeline.begin_lap(now_ns)
-        self._failure = "" if self.twin and self.twin.is_working else self._failure
+        elif self.twin.is_working:
+            self._failure = ""
+            if not self._is_looping:
+                self._is_looping = True
+                self.timeline.begin_lap(now_ns)
 
     def pause(self, now_ns: int) -> None:
         """The next tick begins a new lap, in a new process, whose detectors remember no earlier attack."""

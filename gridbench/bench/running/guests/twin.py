@@ -3,6 +3,7 @@
 Only the recording of a sample or a verdict waits, and only briefly. Then it is recorded as if there were no attack.
 """
 
+import logging
 import math
 import time
 from collections import deque
@@ -10,7 +11,6 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from functools import partial
-from pickle import PicklingError
 from typing import NamedTuple
 
 from gridbench.bench.pipeline.judge import Judge, Task
@@ -29,6 +29,8 @@ from gridbench.hosting.process import ChildProcess, ProcessEnded
 
 STARTED_WITHIN_S = 120.0
 TICKS_APART = 1.5  # where the two processes may judge different samples, the oldest attacked verdict that still counts
+
+log = logging.getLogger(__name__)
 
 
 class Judged(NamedTuple):
@@ -158,8 +160,12 @@ class UnarmedTwin:
         asked, self._asked, self._call = self._asked, [], None
         try:
             results = call.result()
-        except (ProcessEnded, GridbenchError, OSError, PicklingError) as error:
+        except (ProcessEnded, GridbenchError) as error:
             self._fail(str(error))
+            return
+        except Exception:  # whatever it is, the monitoring must go on
+            log.debug("The process of an unarmed attack failed", exc_info=True)
+            self._fail("its process could not be started; --verbose says why")
             return
         self.is_working = True
         for sent, result in zip(asked, results, strict=True):
@@ -168,11 +174,8 @@ class UnarmedTwin:
                 self._merger.add(number, rows)
                 if not isinstance(rows, Block) and (rows.clean != ABSENT).any():
                     self.unanswered.discard(rows.detector)
-            for index, effect in result.effects.items() if timeline else ():
-                assert timeline is not None
-                total = timeline.entries[index].effect
-                total.samples += effect.samples
-                total.failure = total.failure or effect.failure
+            if timeline:
+                _add_effects(timeline, result)
         if any(result.has_lost_an_attack for result in results):
             self._fail("the process of an attack has ended")
 
@@ -198,6 +201,13 @@ def _spans(timeline: Timeline) -> Iterator[AttackSpan]:
     for one in timeline.occurrences:
         if one.active_attack:
             yield AttackSpan(one.entry.index, one.number, one.start_ns, one.end_ns)
+
+
+def _add_effects(timeline: Timeline, result: TurnResult) -> None:
+    for index, effect in result.effects.items():
+        total = timeline.entries[index].effect
+        total.samples += effect.samples
+        total.failure = total.failure or effect.failure
 
 
 def _count_attacked(block: Block, timeline: Timeline) -> int:

@@ -73,7 +73,7 @@ class TwinSetup(NamedTuple):
         needed = Equipment(groups, detectors, known_plants={}, own_attacks=equipment.own_attacks, zones=equipment.zones)
         other_step = Recorded(text="", words="", is_attack=False)  # it keeps each attack's place, and so its seed
         steps: list[Step] = [step if isinstance(step, Attack) else other_step for step in drill.steps]
-        settings = drill.settings.model_dump(include={"seed", "holds", "memory_bytes"})
+        settings = drill.settings.model_dump(include={"seed", "holds", "memory_bytes", "timeout_s"})
         return cls(needed, Drill(drill.name, DrillSettings(**settings), steps), origin_ns)
 
 

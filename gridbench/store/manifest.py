@@ -62,8 +62,8 @@ class Manifest(JsonRecord):
     monitors: list[str] = Field(default_factory=list)
     replayed: Replayed | None
     drill: dict[str, Any]  # as a drill file would hold it
-    shadow: dict[str, Any] | None = None  # likewise
-    played_on: str | None = None  # the id of the run that this drill visited, which holds the same samples
+    shadow_drill: dict[str, Any] | None = None  # likewise
+    visited_run: str | None = None  # the id of the run that this drill visited, which holds the same samples
     unarmed: bool = False  # that drill was
     models: dict[str, ModelUsed]
     diagrams: dict[str, Diagram] = Field(default_factory=dict)  # by source

@@ -3,11 +3,13 @@
 import json
 import signal
 import subprocess
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from fakes import Switchgear
 from support import GRIDBENCH, LiveBench, cli, free_port, mbpoll, problems, until, write_yaml
 
 from gridbench.bench.api import play_drill_on
@@ -79,6 +81,26 @@ def test_a_drill_passes_on_its_own_figures_and_fails_when_its_bench_stops():
     assert any("`bench` is ignored" in line for line in said)
     assert cut.result().passed is False
     assert "the bench was stopped or reloaded" in cut.result().problems[0].text
+
+
+def test_an_armed_drill_that_is_stopped_undoes_what_it_wrote():
+    points = {"volts": {"address": 0, "unit": "V"}, "breaker": {"address": 4, "table": "coil"}}
+    source = {"kind": "modbus", "map": str(write_yaml(Path("map.yaml"), {"points": points})), "writable": True}
+    drill, stopping = (
+        {"duration": 60, "timeline": [{"write": "rts.breaker", "value": 1, "after": 0}]},
+        threading.Event(),
+    )
+    with (
+        Switchgear({0: 230}) as device,
+        ThreadPoolExecutor() as pool,
+        LiveBench({"sources": {"rts": source | {"url": device.url}}}, "run"),
+    ):
+        until(lambda: is_live(Path("run")))
+        played = pool.submit(play_drill_on, drill, "run", armed=True, report=False, stopping=stopping)
+        until(lambda: device.switched)
+        stopping.set()
+        assert played.result().interrupted
+        assert device.switched == [(4, True), (4, False)]
 
 
 def test_a_bench_that_dies_fails_the_drill(monkeypatch):

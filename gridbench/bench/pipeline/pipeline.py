@@ -19,7 +19,7 @@ from gridbench.bench.pipeline.gaps import GapFinder, Gaps, TruthLookup
 from gridbench.bench.pipeline.joined_streams import JoinedStreams
 from gridbench.bench.pipeline.judge import Judge, Task
 from gridbench.bench.pipeline.judge_queue import JudgeQueue
-from gridbench.bench.pipeline.scorer import Reach, Scorer
+from gridbench.bench.pipeline.scorer import Reach, TaskScorer
 from gridbench.bench.pipeline.timeline import Timeline
 from gridbench.bench.pipeline.timeouts import Timeouts
 from gridbench.core.arrays import Flags, Floats, Ints
@@ -83,7 +83,7 @@ class Pipeline:
         self._outputs, self._timing, self._timeouts = outputs, timing or Timing(), timeouts or Timeouts()
         self._attack_calls = AttackCalls(self._timeouts.with_attacks())
         cards = {name: installed.detector.card for name, installed in equipment.detectors.items()}
-        self.scorer = Scorer(equipment, timeline, note, is_unarmed)
+        self.scorer = TaskScorer(equipment, timeline, note, is_unarmed)
         self.scoreboard = self.scorer.scoreboard
         self.gaps = GapFinder(note, truths, self._commanded_truth)
         rules = {name: installed.should_alarm for name, installed in equipment.detectors.items()}

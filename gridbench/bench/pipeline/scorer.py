@@ -14,7 +14,7 @@ from gridbench.scoring.scoreboard import Scoreboard
 Reach = Callable[[Selection], Flags]  # says which of a task's verdicts have inputs among an attack's targets
 
 
-class Scorer:
+class TaskScorer:
     def __init__(
         self, equipment: Equipment, timeline: Timeline, note: Callable[[Note], None], is_unarmed: bool = False
     ) -> None:

@@ -60,7 +60,7 @@ class Plan:
     times: Times = "run"
     inherited: Inherited = field(default_factory=Inherited)
     shadow: GuestDrill | None = None
-    played_on: str | None = None  # the id of the run that this drill visits
+    visited_run: str | None = None  # the id of the run that this drill visits
     is_unarmed: bool = False  # such a drill, or the replay of one
     is_clean_pass: bool = False
     clean_pass: Summary | None = None  # the same drill, as it went without its attacks
@@ -102,8 +102,8 @@ class Plan:
             monitors=[name for name, installed in detectors.items() if installed.detector.is_monitor],
             replayed=self.replayed,
             drill=self.drill.written(),
-            shadow=self.shadow.drill.written() if self.shadow else None,
-            played_on=self.played_on,
+            shadow_drill=self.shadow.drill.written() if self.shadow else None,
+            visited_run=self.visited_run,
             unarmed=self.is_unarmed,
             models={name: _model_used(one) for name, one in detectors.items()},
             diagrams=self.equipment.diagrams,

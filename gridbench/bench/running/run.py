@@ -374,6 +374,7 @@ class Run:
         self._commit()
         consequences = self._consequences.summary(end_ns) if self._consequences else None
         ending = Ending(end_ns, interrupted, self.health.sources, self._ended_ns, self.labellers, consequences)
+        self.summariser.had_an_armed_guest = self.guests.was_any_armed
         summary = self.summariser.summary(self.journal.folder, self._state(end_ns, self.ledger.stream_counts()), ending)
         self.guests.add_to_summary(summary)
         if self.plan.mode == "live":

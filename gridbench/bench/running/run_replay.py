@@ -60,7 +60,7 @@ class RunPlayback(Playback):
         self.duration_s = self._summary.duration_s
         self.loop = as_attacked and manifest.loop
         self.is_unarmed = as_attacked and manifest.unarmed
-        if as_attacked and manifest.shadow:
+        if as_attacked and manifest.shadow_drill:
             self.remarks.append("The attacks of the run's shadow are left out, since nothing was done about them.")
         if not self._run.rows_after(START, "samples"):
             raise BadInput(f"{folder}: holds no samples")

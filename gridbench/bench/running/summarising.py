@@ -12,7 +12,7 @@ from gridbench.bench.pipeline.actions import Actions
 from gridbench.bench.pipeline.extremes import Extremes
 from gridbench.bench.pipeline.judge_queue import GIVEN_UP
 from gridbench.bench.pipeline.occurrences import Entry
-from gridbench.bench.pipeline.scorer import Scorer
+from gridbench.bench.pipeline.scorer import TaskScorer
 from gridbench.bench.pipeline.timeline import Timeline
 from gridbench.bench.running.health import CONNECT_WITHIN_NS
 from gridbench.bench.running.plan import Plan
@@ -43,12 +43,13 @@ class Ending(NamedTuple):
 class Summariser:
     plan: Plan
     timeline: Timeline
-    scorer: Scorer
+    scorer: TaskScorer
     is_read: Callable[[Selection], bool]  # whether any detector has read one of an attack's targets
     actions: Actions
     extremes: Extremes
     links: Mapping[str, Link]
     remarked: dict[tuple[str, ...], Note]  # the notes that a reader of the figures must know
+    had_an_armed_guest: bool = False
 
     def summary(self, folder: Path, state: RunState, ending: Ending) -> Summary:
         plan, entries = self.plan, self.timeline.entries
@@ -86,7 +87,7 @@ class Summariser:
 
     @property
     def _is_attacked(self) -> bool:
-        return any(entry.is_attack and entry.occurred for entry in self.timeline.entries)
+        return self.had_an_armed_guest or any(entry.is_attack and entry.occurred for entry in self.timeline.entries)
 
     def _trips(self) -> dict[str, Trips]:
         equipment, before = self.plan.equipment, self.plan.clean_pass or self.plan.inherited.summary

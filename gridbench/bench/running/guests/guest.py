@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gridbench.bench.pipeline.actions import Actions
 from gridbench.bench.pipeline.pipeline import Pipeline
-from gridbench.bench.pipeline.scorer import Scorer
+from gridbench.bench.pipeline.scorer import TaskScorer
 from gridbench.bench.pipeline.timeline import Timeline
 from gridbench.bench.running.guests.twin import Judged, UnarmedTwin
 from gridbench.bench.running.health import GuestStatus
@@ -47,7 +47,7 @@ class Guest(ABC):
         self.host, self.title, self.is_armed = host, title, is_armed
         self.twin: UnarmedTwin | None = None
         self.timeline: Timeline | None = None  # with its scorer, once it has begun
-        self.scorer: Scorer | None = None
+        self.scorer: TaskScorer | None = None
         self._recorded_early = 0  # of the blocks that its twin holds, the first so many
 
     @abstractmethod

@@ -24,7 +24,7 @@ class Guests:
         self._shadow = Shadow(host, host.plan.shadow) if host.plan.shadow else None
         self._visit: Visit | None = None
         self._device_notes: dict[str, Note] = {}  # the last answer of each device under test
-        self._is_ending = False
+        self._is_ending = self.was_any_armed = False
         if self._shadow:
             host.pipeline.admit(self._shadow.timeline, is_armed=False)
 
@@ -37,6 +37,7 @@ class Guests:
         if self._shadow:
             self._shadow.pause(self.host.clock.now_ns())
         self._visit = visit
+        self.was_any_armed |= visit.is_armed
         visit.arrive(list(self._device_notes.values()))
 
     def follow(self, rows: Block | Verdicts) -> None:

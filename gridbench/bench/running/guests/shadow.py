@@ -3,7 +3,7 @@
 import time
 
 from gridbench.bench.files.guest_drills import GuestDrill
-from gridbench.bench.pipeline.scorer import Scorer
+from gridbench.bench.pipeline.scorer import TaskScorer
 from gridbench.bench.pipeline.timeline import COMMAND_AHEAD_NS, Timeline
 from gridbench.bench.running.guests.guest import Guest, Host
 from gridbench.bench.running.guests.twin import UnarmedTwin
@@ -21,7 +21,7 @@ SUBJECT = "the shadow"
 
 class Shadow(Guest):
     timeline: Timeline
-    scorer: Scorer
+    scorer: TaskScorer
 
     def __init__(self, host: Host, given: GuestDrill) -> None:
         super().__init__(host, "Shadow", is_armed=False)
@@ -29,7 +29,7 @@ class Shadow(Guest):
         origin_ns = host.timeline.origin_ns
         self.timeline = Timeline(given.drill, given.equipment, origin_ns, note=lambda _note: None, loop=True)
         self.timeline.halt(origin_ns)
-        self.scorer = Scorer(given.equipment, self.timeline, note=lambda _note: None)
+        self.scorer = TaskScorer(given.equipment, self.timeline, note=lambda _note: None)
         self._is_looping = False
         self._start_from_s, self._started_s, self._pause_s = 0.0, 0.0, FIRST_PAUSE_S
         self._failure, self._failures, self._first_failure = "", 0, ""
@@ -96,6 +96,9 @@ class Shadow(Guest):
             remarks.append(f"The shadow failed {times}, and gave no SOP meanwhile: {self._first_failure}.")
         if self._late_samples:
             remarks.append(f"The shadow had no time to attack {self._late_samples:,} samples, so its SOP may be high.")
+        for step, entry in zip(self.step_scores(), self.timeline.entries, strict=False):
+            if entry.effect.samples and not any(scores.touched for scores in step.detectors.values()):
+                remarks.append(f"In the shadow, {step.name} reached no detector's window, and so gave no SOP.")
         return remarks
 
     def step_scores(self) -> list[StepScores]:

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from gridbench.bench.files.guest_drills import GuestDrill
-from gridbench.bench.pipeline.scorer import Scorer
+from gridbench.bench.pipeline.scorer import TaskScorer
 from gridbench.bench.pipeline.timeline import COMMAND_AHEAD_NS, Timeline
 from gridbench.bench.running.guests.guest import Guest, Host
 from gridbench.bench.running.guests.twin import Judged, UnarmedTwin
@@ -108,7 +108,7 @@ class Visit(Guest):
         timeline.on_event = host.timeline.on_event
         timeline.open_end_ns = self._end_ns = origin_ns + to_ns(drill.settings.duration_s or 0)
         self.timeline = timeline
-        self.scorer = Scorer(equipment, timeline, self.record.note, is_unarmed=not self.is_armed)
+        self.scorer = TaskScorer(equipment, timeline, self.record.note, is_unarmed=not self.is_armed)
         host.pipeline.admit(timeline, self.is_armed)
         if self.is_armed or any(isinstance(step, Event) for step in drill.steps):
             host.actions.visiting_drill = drill.name

@@ -8,7 +8,7 @@ from gridbench.bench.files.guest_drills import GuestDrill
 from gridbench.bench.pipeline.action_log import FIRINGS
 from gridbench.bench.pipeline.actions import Actions
 from gridbench.bench.pipeline.extremes import Extremes
-from gridbench.bench.pipeline.scorer import Scorer
+from gridbench.bench.pipeline.scorer import TaskScorer
 from gridbench.bench.pipeline.timeline import Timeline
 from gridbench.bench.running.event_log import EventLog
 from gridbench.bench.running.guests.guest import Host
@@ -36,7 +36,7 @@ class VisitRecord:
         self._host, self._timeline = host, timeline
         drill, equipment = given
         self._plan = plan = Plan("live", equipment, drill, host.plan.bench, drill.name, drill.settings.duration_s)
-        plan.played_on, plan.is_unarmed = host.id, not is_armed
+        plan.visited_run, plan.is_unarmed = host.id, not is_armed
         self._ledger, self._host_ledger_before = Ledger(), host.ledger.stream_counts()
         self._link_failures_before = host.ledger.link_failures()
         self._journal = Journal(folder, plan.manifest(run_id, timeline.origin_ns), self._ledger)
@@ -67,13 +67,13 @@ class VisitRecord:
         self._journal.add(rows)
         self._extremes.follow(rows)
 
-    def commit_if_due(self, now_ns: int, scorer: Scorer) -> None:
+    def commit_if_due(self, now_ns: int, scorer: TaskScorer) -> None:
         if time.monotonic() >= self._commit_due_s:
             self._commit_due_s = time.monotonic() + COMMIT_EVERY_S
             with suppress(ServiceFailed):  # the journal holds its rows back for the next commit
                 self._journal.commit(lambda: self._state(now_ns, scorer).as_json())
 
-    def finish(self, end_ns: int, scorer: Scorer, problems: list[Problem], remarks: list[str]) -> None:
+    def finish(self, end_ns: int, scorer: TaskScorer, problems: list[Problem], remarks: list[str]) -> None:
         """`problems` and `remarks` are those that only a visit can have."""
         host, plan = self._host, self._plan
         scorer.scoreboard.close()
@@ -112,7 +112,7 @@ class VisitRecord:
             if since.total():
                 self._ledger.links[source] = +since
 
-    def _state(self, now_ns: int, scorer: Scorer) -> RunState:
+    def _state(self, now_ns: int, scorer: TaskScorer) -> RunState:
         return RunState(
             mode="live",
             seed=self._plan.drill.settings.seed,

@@ -49,7 +49,7 @@ def test_export_holds_every_sample_in_time_order_across_segments(play, monkeypat
     assert len(run.segments()) > 2
     assert export(run, Path(f"out.{suffix}"), "samples") == 100 * (11 + 3 + 3)
     table = pd.read_csv("out.csv", engine="pyarrow") if suffix == "csv" else pd.read_parquet("out.parquet")
-    assert list(table) == ["time", "stream", "channel", "clean", "seen", "device_time", "seen_device_time", "truth"]
+    assert " ".join(table) == "time stream channel clean seen device_time seen_device_time truth unarmed"
     assert pd.to_datetime(table.time).is_monotonic_increasing
     grid, block = table[table.stream == "grid"], samples(run.folder, "grid")
     assert same(grid.clean, block.clean.ravel())

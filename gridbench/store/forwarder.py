@@ -4,17 +4,21 @@ import contextlib
 import logging
 import threading
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
 
+from gridbench.core.blocks import Block
 from gridbench.core.errors import BadInput, GridbenchError
 from gridbench.core.progress import track
 from gridbench.core.streams import Group
 from gridbench.store import layout, points
 from gridbench.store.destination import Destination
 from gridbench.store.health import Forwarded
-from gridbench.store.influx import Influx
+from gridbench.store.health_points import HealthPoints
+from gridbench.store.influx import Influx, TableFull
 from gridbench.store.reader import Progress, Record, StoredRun, runs_beside
+from gridbench.store.sample_points import MEASUREMENTS, SamplePoints, times_to_describe
+from gridbench.store.stamps import ClockSteps
 
 BATCH_LINES, TURN_BATCHES = 5000, 4
 IDLE_S, RETRY_S = 0.25, 2.0
@@ -31,7 +35,9 @@ class Forwarder:
         self._influx = Influx(destination)
         self.cursor, self.refused = Progress() if again else self._run.progress(destination.key)
         self._saved = self.cursor
-        self._described: set[Group] = set()  # whose channels have been sent
+        self._health = HealthPoints(self._run.manifest)
+        self._samples = SamplePoints(self._run.manifest)
+        self._described_ns: dict[Group, int] = {}  # the stamp with which each group's channels were last sent
         self.sent = 0
         self.backlog = 0
         self.error: str | None = None
@@ -140,15 +146,22 @@ class Forwarder:
 
     def _send(self, records: list[Record]) -> None:
         manifest, steps = self._run.manifest, self._run.clock_steps()  # which are written before the records after them
-        lines = [line for record in records for line in points.lines(record, manifest, steps)]
-        groups = {record.content.group for record in records if record.kind == "samples"} - self._described
-        lines += [line for group in groups for line in points.channel_lines(group, manifest)]
-        cursor = records[-1].cursor
-        size = 2 * BATCH_LINES
-        refused = sum(self._influx.write(lines[start : start + size]) for start in range(0, len(lines), size))
-        self._described |= groups
-        self.sent = self.sent + len(lines) - refused
+        blocks = [record.content for record in records if record.kind == "samples"]
+        due = dict.fromkeys((block.group, time_ns) for block in blocks for time_ns in times_to_describe(block, steps))
+        others = [line for record in records for line in points.lines(record, manifest, steps)]
+        others += [line for record in records for line in self._health.lines(record, steps)]
+        for group, time_ns in due:
+            if self._described_ns.get(group) != time_ns:
+                others += self._samples.channel_lines(group, time_ns)
+        try:
+            sent, refused = self._write([*self._sample_lines(blocks, steps), *others])
+        except TableFull:
+            self._make_room(blocks, steps)
+            sent, refused = self._write([*self._sample_lines(blocks, steps), *others])
+        self._described_ns.update(due.keys())
+        self.sent = self.sent + sent
         self.refused = self.refused + refused
+        cursor = records[-1].cursor
         self.cursor = cursor
         if any(self._saved[0] <= number <= cursor[0] for number in self._run.damaged_segments):
             return  # so that what is restored later is still sent
@@ -156,3 +169,21 @@ class Forwarder:
         with contextlib.suppress(OSError):  # without its cursor, a run is only sent again
             entry = {self._destination.key: {"cursor": cursor, "refused": self.refused}}
             layout.write_json(self._run.folder / layout.FORWARDED, self._run.forwarded() | entry)
+
+    def _sample_lines(self, blocks: list[Block], steps: ClockSteps) -> list[str]:
+        return [line for name in MEASUREMENTS for block in blocks for line in self._samples.lines(name, block, steps)]
+
+    def _write(self, lines: list[str]) -> tuple[int, int]:
+        """Returns how many lines were stored, and how many refused."""
+        size = 2 * BATCH_LINES
+        refused = sum(self._influx.write(lines[start : start + size]) for start in range(0, len(lines), size))
+        return len(lines) - refused, refused
+
+    def _make_room(self, blocks: list[Block], steps: ClockSteps) -> None:
+        """Find the groups whose channels do not fit. Only the server knows what other benches have filled it with."""
+        for measurement, group in product(MEASUREMENTS, dict.fromkeys(block.group for block in blocks)):
+            own = (block for block in blocks if block.group is group)
+            try:
+                self._write([line for block in own for line in self._samples.lines(measurement, block, steps)])
+            except TableFull:
+                self._samples.move_to_own_tables(measurement, group)

@@ -1,5 +1,7 @@
 """How the bench and its sources are doing. The journal gets one such record each second."""
 
+from pydantic import Field
+
 from gridbench.core.records import JsonRecord
 
 
@@ -16,6 +18,7 @@ class BenchHealth(JsonRecord):
 class SourceHealth(JsonRecord):
     streams: int
     silent: int
+    silent_streams: list[str] = Field(default_factory=list)  # the first few of them
     received: int
     missed: int
     rejected: dict[str, int]

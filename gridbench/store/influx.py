@@ -17,7 +17,14 @@ from gridbench.store.destination import Destination
 TIMEOUT_MS = 10_000
 TOO_LARGE = 413
 # How InfluxDB 1.x, 2.x and 3.x say that the lines themselves are wrong. Any other refusal is an outage.
-_BAD_LINES = re.compile(r"partial write|unable to parse|parsing failed|field type conflict|invalid column type")
+_BAD_LINES = re.compile(
+    r"partial write|unable to parse|parsing failed|line protocol parsing error|field type conflict|invalid column type"
+)
+_TOO_MANY_COLUMNS = "exceed number of columns"
+
+
+class TableFull(ServiceFailed):
+    """InfluxDB 3 has refused a batch, because a table would get more columns than it allows."""
 
 
 class Influx:
@@ -43,6 +50,8 @@ class Influx:
         except ApiException as error:
             if error.status == TOO_LARGE and len(lines) > 1:
                 return self._write_halves(lines)
+            if error.status in (400, 422) and _TOO_MANY_COLUMNS in _message(error):
+                raise TableFull(str(self._failure(error))) from None
             if error.status not in (400, 422) or not _BAD_LINES.search(_message(error)):
                 raise self._failure(error) from None
             self.last_refusal = _message(error)

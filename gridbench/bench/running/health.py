@@ -17,6 +17,7 @@ from gridbench.scoring.tallies import percentiles
 from gridbench.store.health import Backlog, Health, SourceHealth
 
 CONNECT_WITHIN_NS = 2 * SECOND_NS  # a source that has given nothing for longer counts as silent
+SILENT_NAMED = 10
 
 
 class Status(Health):
@@ -88,13 +89,14 @@ class SourceMeter:
         accounts = [self._ledger.streams[name] for name in names]
         states = self._intake.streams if self._intake else {}
         streams = sum(account.received > account.rejected.total() for account in accounts)
-        silent = sum(states[name].overdue(now_ns) > 0 for name in names if name in states)
+        silent_streams = [name for name in names if name in states and states[name].overdue(now_ns)]
+        silent = len(silent_streams)
         if not streams and now_ns - self._origin_ns > CONNECT_WITHIN_NS:
             silent = 1
         received = sum(account.received for account in accounts)
         rate_hz = (received - self._last_received[source]) * SECOND_NS / max(now_ns - self._last_ns, 1)
         self._last_received[source] = received
-        return SourceHealth(
+        health = SourceHealth(
             streams=streams,
             silent=silent,
             received=received,
@@ -104,3 +106,6 @@ class SourceMeter:
             link_failures=self._ledger.links.get(source, Counter()).total(),
             error=self._intake.link_errors.get(source) if self._intake else None,
         )
+        if silent_streams:
+            health.silent_streams = silent_streams[:SILENT_NAMED]
+        return health

@@ -336,6 +336,8 @@ class Run:
         if self.plan.mode == "live":
             summary.latency_ms, summary.overruns = self._latency.summary(), self._monitor.overruns()
         brief = summary.model_dump(include={"name", "mode", "passed", "duration_s", "detectors"})
+        if self.plan.mode == "live":
+            brief["closed_ns"] = self.clock.now_ns()  # later than any record of its health
         self.journal.add_document("summary", self.origin_ns, brief)
         self._commit(end_ns)
         try:

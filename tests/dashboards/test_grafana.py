@@ -3,12 +3,11 @@
 import http.server
 import json
 import os
-import re
 import threading
 import time
 
 import pytest
-import yaml
+from grafana_queries import BOARDS, firing, shown
 from support import GRID, ROOT, LiveBench, cli, wrapped_hardened
 
 from gridbench import run_drill
@@ -18,19 +17,6 @@ from gridbench.sim.servers.ports import Pty
 from gridbench.wire import fdr
 
 NAME = '<b>x</b>", y'
-TAGS = ("time", "detector", "stream", "source", "reason", "run")
-BOARDS = {path.stem: json.loads(path.read_text()) for path in (ROOT / "dashboards").glob("*.json")}
-
-
-def expand(query, values, from_ms, to_ms):
-    def regex(match):
-        chosen = values[match[1]]
-        escaped = [re.sub(r"[\\^$*+?.()|\[\]{}/]", r"\\\g<0>", value) for value in chosen or []]
-        return ".*" if chosen is None else escaped[0] if len(escaped) == 1 else f"({'|'.join(escaped)})"
-
-    query = re.sub(r"\$\{(\w+):regex\}", regex, query).replace("$__interval", "200ms")
-    query = query.replace("${__from}", str(from_ms)).replace("${__to}", str(to_ms))
-    return query.replace("$timeFilter", f"time >= {from_ms}ms and time <= {to_ms}ms")
 
 
 def test_the_generated_files_are_not_stale():
@@ -70,36 +56,25 @@ def test_every_query_returns_rows_that_agree_with_the_summary(influx):
             line.write(b"noise" + fdr.encode(7, time.time_ns() // 10**8 * 10**8, (60, 120, 1)))
             time.sleep(0.1)
     line.close()
-    now_ms = time.time_ns() // 10**6
-    span = now_ms - 120_000, now_ms
     answers = {}
-    for board in BOARDS.values():
-        values = {}
-        for variable in board["templating"]["list"]:
-            found = [row.get("value") or row["run"] for row in influx.rows(expand(variable["query"], values, *span))]
-            found = sorted(
-                filter(re.compile(variable.get("regex", "//")[1:-1]).match, found), reverse=variable["sort"] == 2
-            )
-            assert found, variable
-            assert variable["name"] != "stream" or NAME in found, variable
-            values[variable["name"]] = found if variable["multi"] else found[:1]
-            if variable["name"] == "pick":
-                values["pick"] = None  # All, as a dashboard opens
-            elif variable["name"] == "run" and not variable["multi"]:
-                assert found == [live.run.id]
-            elif variable["name"] == "channel":
-                assert {"q2", "inj7", "frequency"} <= set(found)
-        targets = [(p["title"], target) for p in board["panels"] for target in p["targets"]]
-        for title, target in targets + [(a["name"], a["target"]) for a in board["annotations"]["list"]]:
-            rows = answers[title] = influx.rows(expand(target["query"], values, *span))
-            assert rows, target
-            assert target["rawQuery"], target
-            assert any(value is not None for row in rows for key, value in row.items() if key not in TAGS), target
-            assert "$__interval" not in target["query"] or "fill(none)" not in target["query"]
-            assert set(re.findall(r"\$tag_(\w+)", target.get("alias", ""))) <= set(rows[0]), target
-    alerts = yaml.safe_load((ROOT / "deploy/grafana/alerting/gridbench.yaml").read_text())["groups"][0]["rules"]
-    assert len(alerts) == 4
-    assert all(influx.rows(expand(rule["data"][0]["model"]["query"], {}, *span)) for rule in alerts)
+    for name, board in BOARDS.items():
+        own = shown(influx, name, since_s=60, **({} if name == "drills" else {"bench": live.run.plan.bench_name}))
+        answers |= own
+        for panel in board["panels"]:
+            assert own[panel["title"]] or panel["title"] in ("Bench", "Silent now", "Streams in alarm"), panel["title"]
+            for target in panel["targets"]:
+                assert target["rawQuery"], target
+                assert "$__interval" not in target["query"] or not target["query"].endswith("fill(none)")
+    assert len(answers["Certified verdicts"]) == 4
+    assert {f"{NAME} mean_q2 clean", "meters mean_inj7 attacked", "outlet/7 mean_frequency attacked"} <= set(
+        answers["$channel"]
+    )
+    assert list(shown(influx, "live-robustness", stream=NAME, bench="bench")["SOP under attack"]) == [
+        "fault",
+        "guarded",
+        "plain",
+        "score",
+    ]
     scores = {name: live.summary["detectors"][name] for name in ("plain", "fault", "guarded", "score", "residual")}
     assert scores["plain"]["sop"] < 1
     for title, metric in (
@@ -107,23 +82,27 @@ def test_every_query_returns_rows_that_agree_with_the_summary(influx):
         ("Misclassification, attacked", "misclassification"),
         ("Misclassification, clean", "misclassification_clean"),
     ):
-        assert {row["detector"]: row["mean"] for row in answers[title]} == pytest.approx(
+        assert answers[title] == pytest.approx(
             {d: s[metric] for d, s in scores.items() if (d, metric) != ("residual", "sop")}
         )
     (ours,) = [row for row in answers["Runs"] if (row["run"], row["detector"]) == (live.run.id, "plain")]
     assert (ours["sop"], ours["passed"], ours["to_ms"] - ours["from_ms"]) == (scores["plain"]["sop"], 1, 5000)
     assert [row["end_ms"] - row["time"] // 10**6 for row in answers["Attacks"]] == [1000] * 3
     assert answers["Attacks"][0]["title"] == f"step 2: the loss of {NAME}.q*"
-    assert [(row["detector"], row["mean"]) for row in answers["Attacks caught"]] == [
-        ("residual", scores["residual"]["caught"])
-    ]
-    low_sop = influx.rows(expand(alerts[0]["data"][0]["model"]["query"], {}, *span))
+    assert answers["Events"]
+    assert answers["Attacks caught"] == {"residual": scores["residual"]["caught"]}
+    alerts = firing(influx)
     assert scores["residual"]["sop"] == 0
-    assert "residual" not in {row["detector"] for row in low_sop}
-    attacks = BOARDS["sensors"]["annotations"]["list"][0]["target"]
-    later_ms = live.run.origin_ns // 10**6 + 3100  # all three began before this, and two are still under way
-    assert len(influx.rows(expand(attacks["query"], {"run": [live.run.id]}, later_ms, now_ms))) == 2
-    assert attacks["timeEndColumn"] == "events.end_ms"
+    assert {one["detector"] for one in alerts["Low SOP"]} == {
+        name for name, own in scores.items() if own["sop"] < 0.8 and name != "residual"
+    }
+    assert {one["detector"] for one in alerts["High misclassification"]} == {
+        name for name, own in scores.items() if own["misclassification"] > 0.1
+    }
+    assert {"plain", "monitor"} <= {one["detector"] for one in alerts["Alarm"]}
+    # All three attacks began before this range, and two are still under way.
+    assert len(shown(influx, "sensors", live.run.origin_ns / 1e9 + 4.1, since_s=1, bench="bench")["Attacks"]) == 2
+    assert BOARDS["sensors"]["annotations"]["list"][0]["target"]["timeEndColumn"] == "events.end_ms"
 
 
 class Grafana(http.server.BaseHTTPRequestHandler):
@@ -165,11 +144,11 @@ def test_push_can_be_repeated_and_explains_what_is_wrong():
             return cli("grafana", "push", "--url", url, *more, code=code, env=os.environ | secrets)
 
         push()
-        assert len(server.things) == 1 + 1 + 4 + 4
+        assert len(server.things) == 1 + 1 + 4 + 6
         again = push(f"{root}/grafana/", "right", "--database", "lab")
         source = server.things["/datasources/uid/gridbench-influx"]
         assert (len(server.things), source["jsonData"]["dbName"], source["secureJsonData"]) == (
-            10,
+            12,
             "lab",
             {"password": "hush"},
         )

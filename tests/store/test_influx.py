@@ -3,10 +3,16 @@ import threading
 from pathlib import Path
 
 import pytest
+from grafana_queries import shown
+from grids import CASES
+from influx3 import influxdb_3
 from support import GRID, cli, cli_json
 
+from gridbench import replay
+from gridbench.core.errors import ServiceFailed
 from gridbench.sim.servers.mqtt_broker import free_port
 from gridbench.store.destination import Destination
+from gridbench.store.forwarder import Forwarder
 from gridbench.store.influx import Influx
 
 
@@ -86,3 +92,61 @@ def test_a_refusal_that_is_not_of_the_lines_is_an_outage(play, status, body):
         assert cli_json(*command)["refused"] == 0
         server.shutdown()
     assert sum(line.startswith("samples,") for line in stored) == 20
+
+
+def test_influxdb_3_refuses_lines_without_an_outage_and_limits_its_queries(influx):
+    with influxdb_3(influx) as server:
+        client = Influx(Destination(url=server.url))
+        assert client.write(["m v=1.5 1", "no line at all", "m v=2.5 2"]) == 1
+        query = 'SELECT v FROM "m" WHERE time >= 0ms AND time <= 1ms'
+        assert len(client.query(query)[0]["values"]) == 2
+        assert client.query(f"{query} AND \"detects\" != 'attacks'") == []
+        with pytest.raises(ServiceFailed, match="Parquet"):
+            client.query(query.replace("1ms", f"{4 * 86_400_000}ms"))
+
+
+def recorded(name, channels, times_s=(0, 1, 2)):
+    """Replay a recording whose channels read 0.5, 1.5 and so on. Returns its run's folder."""
+    readings = ",".join(str(number + 0.5) for number in range(len(channels)))
+    rows = [f"{1_790_000_000 + time_s},{readings}" for time_s in times_s]
+    Path(f"{name}.csv").write_text("\n".join([",".join(["time", *channels]), *rows]))
+    return Path(replay(f"{name}.csv", out=name, report=False)["run"])
+
+
+def test_channels_that_a_table_of_influxdb_3_has_no_room_for_get_their_own(influx):
+    widths = {"first": 300, "second": 300, "small": 5, "wide": 1000}
+    with influxdb_3(influx) as server:
+        for name, width in widths.items():
+            folder = recorded(name, [f"{name}{number}" for number in range(width)])
+            for again in (False, True):
+                forwarder = Forwarder(folder, Destination(url=server.url), again)
+                forwarder.sync()
+                assert forwarder.refused == 0
+            channel = f"{name}{width - 1}"
+            board = shown(server, "sensors", 1_790_000_002, mode="replay", bench=f"replay-{name}", channel=channel)
+            assert list(board["$channel"].values()) == [[width - 0.5] * 3]
+        assert {"first0", "small0"} <= set(server.tables["samples"])
+        assert sum(name.startswith("samples_") for name in server.tables) == 1 + 3
+
+
+def test_the_516_channels_of_case118_reach_influxdb_3_under_attack(play, influx):
+    bench = {"plants": {"town": {"case": str(CASES / "matpower/case118.m")}}}
+    bench["sources"] = {"grid": {"kind": "modbus", "emulate": {"plant": "town"}}}
+    summary = play({"at": 0, "for": 1, "attack": "bias", "target": "grid", "offset": 0.01}, bench=bench, duration=1)
+    with influxdb_3(influx) as server:
+        Forwarder(Path(summary["run"]), Destination(url=server.url)).sync()
+        lines = shown(server, "sensors", mode="virtual")["$channel"]
+    assert len(lines) == 2 * 516
+
+
+def test_a_channel_may_have_the_name_of_a_tag(influx):
+    with influxdb_3(influx) as server:
+        Forwarder(recorded("pump", ["mode", "mode_", "bench"]), Destination(url=server.url)).sync()
+    (row, *_) = influx.rows("SELECT * FROM samples WHERE mode = 'replay'")
+    assert [row[name] for name in ("bench", "mode__", "mode_", "bench_")] == ["replay-pump", 0.5, 1.5, 2.5]
+
+
+def test_channels_outlive_the_retention_of_a_runs_beginning(influx):
+    Forwarder(recorded("long", ["power"], range(0, 7200, 60)), Destination(url=influx.url)).sync()
+    influx.query("DELETE WHERE time < 1790003600s")
+    assert list(shown(influx, "sensors", 1_790_007_140, mode="replay")["$channel"].values()) == [[0.5] * 6]

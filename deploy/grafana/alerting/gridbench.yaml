@@ -5,14 +5,14 @@ groups:
   folder: gridbench
   interval: 10s
   rules:
-  - uid: gridbench-low-sop
-    title: Low SOP
+  - uid: gridbench-alarm
+    title: Alarm
     condition: C
-    for: 10s
-    noDataState: OK
+    for: 0s
+    noDataState: NoData
     execErrState: Error
     annotations:
-      summary: An attack changes more than a fifth of a detector's verdicts.
+      summary: A detector has raised an alarm on this stream.
     data:
     - refId: A
       datasourceUid: gridbench-influx
@@ -22,25 +22,186 @@ groups:
           type: influxdb
           uid: gridbench-influx
         rawQuery: true
-        query: SELECT 1 - mean("changed") FROM "verdicts" WHERE "detects" != 'attacks' AND $timeFilter GROUP BY time(5s), "detector" fill(none)
+        query: SELECT max("alarm") FROM "verdicts", "monitor" WHERE "mode" = 'live' AND $timeFilter GROUP BY "bench", "detector", "stream"
         resultFormat: time_series
-        alias: $tag_detector
+        alias: $tag_bench $tag_detector $tag_stream
+      relativeTimeRange:
+        from: 300
+        to: 0
+    - refId: B
+      datasourceUid: __expr__
+      model:
+        refId: B
+        type: reduce
+        expression: A
+        reducer: last
+      relativeTimeRange:
+        from: 0
+        to: 0
+    - refId: C
+      datasourceUid: __expr__
+      model:
+        refId: C
+        type: threshold
+        expression: B
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+      relativeTimeRange:
+        from: 0
+        to: 0
+  - uid: gridbench-dead
+    title: Dead bench
+    condition: E
+    for: 0s
+    noDataState: NoData
+    execErrState: Error
+    annotations:
+      summary: 'This bench was not stopped, and is not heard: it was killed, hangs, or cannot reach InfluxDB.'
+    data:
+    - refId: A
+      datasourceUid: gridbench-influx
+      model:
+        refId: A
+        datasource:
+          type: influxdb
+          uid: gridbench-influx
+        rawQuery: true
+        query: SELECT last("fresh_until_ms") FROM "alive" WHERE "mode" = 'live' AND $timeFilter GROUP BY "bench"
+        resultFormat: time_series
+        alias: $tag_bench
+      relativeTimeRange:
+        from: 172800
+        to: 0
+    - refId: B
+      datasourceUid: gridbench-influx
+      model:
+        refId: B
+        datasource:
+          type: influxdb
+          uid: gridbench-influx
+        rawQuery: true
+        query: SELECT last("fresh_until_ms") FROM "alive" WHERE "mode" = 'live' AND $timeFilter GROUP BY "bench"
+        resultFormat: time_series
+        alias: $tag_bench
+      relativeTimeRange:
+        from: 172800
+        to: 60
+    - refId: C
+      datasourceUid: __expr__
+      model:
+        refId: C
+        type: reduce
+        expression: A
+        reducer: last
+      relativeTimeRange:
+        from: 0
+        to: 0
+    - refId: D
+      datasourceUid: __expr__
+      model:
+        refId: D
+        type: reduce
+        expression: B
+        reducer: last
+      relativeTimeRange:
+        from: 0
+        to: 0
+    - refId: E
+      datasourceUid: __expr__
+      model:
+        refId: E
+        type: math
+        expression: $C == $D && $C != 0
+      relativeTimeRange:
+        from: 0
+        to: 0
+  - uid: gridbench-silent
+    title: Silent sensor
+    condition: C
+    for: 10s
+    noDataState: NoData
+    execErrState: Error
+    annotations:
+      summary: This stream has stopped sending.
+    data:
+    - refId: A
+      datasourceUid: gridbench-influx
+      model:
+        refId: A
+        datasource:
+          type: influxdb
+          uid: gridbench-influx
+        rawQuery: true
+        query: SELECT last("silent") FROM "silence" WHERE "mode" = 'live' AND $timeFilter GROUP BY "bench", "source", "stream"
+        resultFormat: time_series
+        alias: $tag_bench $tag_source $tag_stream
       relativeTimeRange:
         from: 30
         to: 0
     - refId: B
       datasourceUid: __expr__
       model:
+        refId: B
         type: reduce
         expression: A
         reducer: last
-        refId: B
       relativeTimeRange:
-        from: 30
+        from: 0
         to: 0
     - refId: C
       datasourceUid: __expr__
       model:
+        refId: C
+        type: threshold
+        expression: B
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+      relativeTimeRange:
+        from: 0
+        to: 0
+  - uid: gridbench-low-sop
+    title: Low SOP
+    condition: C
+    for: 60s
+    noDataState: NoData
+    execErrState: Error
+    annotations:
+      summary: Attacks change more than a fifth of the verdicts that they touch on this stream.
+    data:
+    - refId: A
+      datasourceUid: gridbench-influx
+      model:
+        refId: A
+        datasource:
+          type: influxdb
+          uid: gridbench-influx
+        rawQuery: true
+        query: SELECT 1 - mean("changed") FROM "verdicts" WHERE "mode" = 'live' AND "touched" = 1 AND "detects" = 'events' AND $timeFilter GROUP BY "bench", "detector", "stream"
+        resultFormat: time_series
+        alias: $tag_bench $tag_detector $tag_stream
+      relativeTimeRange:
+        from: 300
+        to: 0
+    - refId: B
+      datasourceUid: __expr__
+      model:
+        refId: B
+        type: reduce
+        expression: A
+        reducer: last
+      relativeTimeRange:
+        from: 0
+        to: 0
+    - refId: C
+      datasourceUid: __expr__
+      model:
+        refId: C
         type: threshold
         expression: B
         conditions:
@@ -48,15 +209,14 @@ groups:
             type: lt
             params:
             - 0.8
-        refId: C
       relativeTimeRange:
-        from: 30
+        from: 0
         to: 0
   - uid: gridbench-misclassification
     title: High misclassification
     condition: C
     for: 10s
-    noDataState: OK
+    noDataState: NoData
     execErrState: Error
     annotations:
       summary: More than a tenth of a detector's verdicts are wrong.
@@ -69,25 +229,26 @@ groups:
           type: influxdb
           uid: gridbench-influx
         rawQuery: true
-        query: SELECT mean("wrong") FROM "verdicts" WHERE $timeFilter GROUP BY time(5s), "detector" fill(none)
+        query: SELECT mean("acted_wrong") FROM "verdicts" WHERE "mode" = 'live' AND $timeFilter GROUP BY "bench", "detector"
         resultFormat: time_series
-        alias: $tag_detector
+        alias: $tag_bench $tag_detector
       relativeTimeRange:
         from: 30
         to: 0
     - refId: B
       datasourceUid: __expr__
       model:
+        refId: B
         type: reduce
         expression: A
         reducer: last
-        refId: B
       relativeTimeRange:
-        from: 30
+        from: 0
         to: 0
     - refId: C
       datasourceUid: __expr__
       model:
+        refId: C
         type: threshold
         expression: B
         conditions:
@@ -95,15 +256,14 @@ groups:
             type: gt
             params:
             - 0.1
-        refId: C
       relativeTimeRange:
-        from: 30
+        from: 0
         to: 0
   - uid: gridbench-low-availability
     title: Low availability
     condition: C
     for: 10s
-    noDataState: OK
+    noDataState: NoData
     execErrState: Error
     annotations:
       summary: More than a fifth of a detector's verdicts do not come.
@@ -116,25 +276,26 @@ groups:
           type: influxdb
           uid: gridbench-influx
         rawQuery: true
-        query: SELECT mean("available") FROM "verdicts" WHERE $timeFilter GROUP BY time(5s), "detector" fill(none)
+        query: SELECT mean("acted_available") FROM "verdicts" WHERE "mode" = 'live' AND $timeFilter GROUP BY "bench", "detector"
         resultFormat: time_series
-        alias: $tag_detector
+        alias: $tag_bench $tag_detector
       relativeTimeRange:
         from: 30
         to: 0
     - refId: B
       datasourceUid: __expr__
       model:
+        refId: B
         type: reduce
         expression: A
         reducer: last
-        refId: B
       relativeTimeRange:
-        from: 30
+        from: 0
         to: 0
     - refId: C
       datasourceUid: __expr__
       model:
+        refId: C
         type: threshold
         expression: B
         conditions:
@@ -142,54 +303,6 @@ groups:
             type: lt
             params:
             - 0.8
-        refId: C
       relativeTimeRange:
-        from: 30
-        to: 0
-  - uid: gridbench-silent
-    title: Silent sensor
-    condition: C
-    for: 10s
-    noDataState: OK
-    execErrState: Error
-    annotations:
-      summary: A stream of this source has stopped sending.
-    data:
-    - refId: A
-      datasourceUid: gridbench-influx
-      model:
-        refId: A
-        datasource:
-          type: influxdb
-          uid: gridbench-influx
-        rawQuery: true
-        query: SELECT last("silent") FROM "health" WHERE $timeFilter GROUP BY time(5s), "source" fill(none)
-        resultFormat: time_series
-        alias: $tag_source
-      relativeTimeRange:
-        from: 30
-        to: 0
-    - refId: B
-      datasourceUid: __expr__
-      model:
-        type: reduce
-        expression: A
-        reducer: last
-        refId: B
-      relativeTimeRange:
-        from: 30
-        to: 0
-    - refId: C
-      datasourceUid: __expr__
-      model:
-        type: threshold
-        expression: B
-        conditions:
-        - evaluator:
-            type: gt
-            params:
-            - 0
-        refId: C
-      relativeTimeRange:
-        from: 30
+        from: 0
         to: 0

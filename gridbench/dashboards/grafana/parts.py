@@ -12,12 +12,17 @@ GRID_WIDTH = 24
 ATTACKED = "red"
 # The queries fill empty steps with nulls, so a dead stream's line or state ends. Only a short run of them is bridged.
 GAPS: Json = {"spanNulls": 2500}
+LOOK_BACK_DAYS = 2  # InfluxDB 3 Core refuses a query that spans more than about three
+AND_BEFORE = f"time >= ${{__from}}ms - {LOOK_BACK_DAYS}d AND time <= ${{__to}}ms"  # in place of $timeFilter
 
 
-def where(*variables: str, also: str = "") -> str:
+def matches(name: str) -> str:
     """Variables are compared as escaped regular expressions, so a name stays text whatever it holds."""
-    tests = [f'"{name}" =~ /^${{{name}:regex}}$/' for name in variables]
-    return "WHERE " + " AND ".join([*tests, *filter(None, [also]), "$timeFilter"])
+    return f'"{name}"::tag =~ /^${{{name}:regex}}$/'
+
+
+def where(*variables: str, also: str = "", during: str = "$timeFilter") -> str:
+    return "WHERE " + " AND ".join([*map(matches, variables), *filter(None, [also]), during])
 
 
 def target(query: str, alias: str = "", table: bool = False) -> Json:
@@ -59,7 +64,7 @@ def panel(
     }
 
 
-def stat(title: str, query: Json, width: int, **settings: Any) -> Json:
+def stat(title: str, query: Json, width: int, if_empty: str = "-", **settings: Any) -> Json:
     options = {
         "reduceOptions": {"calcs": ["lastNotNull"], "fields": "", "values": False},
         "colorMode": "value",
@@ -68,7 +73,7 @@ def stat(title: str, query: Json, width: int, **settings: Any) -> Json:
         "justifyMode": "auto",
         "orientation": "auto",
     }
-    return panel("stat", title, [query], (width, 5), options, noValue="-", **settings)
+    return panel("stat", title, [query], (width, 5), options, noValue=if_empty, **settings)
 
 
 def lines(title: str, *queries: Json, width: int = 12, **settings: Any) -> Json:
@@ -105,19 +110,34 @@ def mapping(values: dict[str, tuple[str, str]]) -> list[Json]:
     return [{"type": "value", "options": options}]
 
 
+def range_mapping(*ranges: tuple[float, float, str, str]) -> list[Json]:
+    """Shows the values from one number to another as a text in a colour. The first range that fits counts."""
+    return [
+        {"type": "range", "options": {"from": low, "to": high, "result": {"text": text, "color": colour}}}
+        for low, high, text, colour in ranges
+    ]
+
+
+def choice(name: str, values: Sequence[str]) -> Json:
+    """A variable with fixed values, of which the first is chosen."""
+    options = [{"text": value, "value": value, "selected": value == values[0]} for value in values]
+    settings = {"query": ",".join(values), "current": options[0], "options": options}
+    return {"type": "custom", "name": name, "label": name.capitalize(), "multi": False, "includeAll": False} | settings
+
+
 def variable(name: str, query: str, many: bool = True) -> Json:
-    choice = {"allValue": ".*", "current": {"selected": True, "text": "All", "value": "$__all"}} if many else {}
+    every = {"allValue": ".*", "current": {"selected": True, "text": "All", "value": "$__all"}} if many else {}
     return {
         "type": "query",
         "name": name,
-        "label": "Run" if name == "pick" else name.capitalize(),
+        "label": name.capitalize(),
         "datasource": SOURCE,
         "query": query,
         "refresh": 2,  # whenever the time range changes
-        "sort": 2 if name == "pick" else 1,  # a run's ID begins with its time, so the newest comes first
+        "sort": 2 if name == "run" else 1,  # a run's ID begins with its time, so the newest comes first
         "multi": many,
         "includeAll": many,
-    } | choice
+    } | every
 
 
 def annotation(name: str, colour: str, query: str, enable: bool = True) -> Json:
@@ -133,7 +153,7 @@ def dashboard(
     panels: Sequence[Json],
     variables: Sequence[Json],
     annotations: Sequence[Json] = (),
-    since: str = "now-2m",
+    since: str = "now-5m",
 ) -> Json:
     """Lays the panels out from left to right, in rows."""
     placed, x, y, row_height = [], 0, 0, 0

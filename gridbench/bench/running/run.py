@@ -379,7 +379,10 @@ class Run:
         self.guests.add_to_summary(summary)
         if self.plan.mode == "live":
             summary.latency_ms, summary.overruns = self._latency.summary(), self._monitor.overruns()
-        self.journal.add_document("summary", self.origin_ns, summary.in_brief())
+        brief = summary.in_brief()
+        if self.plan.mode == "live":
+            brief["closed_ns"] = self.clock.now_ns()  # later than any record of its health
+        self.journal.add_document("summary", self.origin_ns, brief)
         self._commit(end_ns)
         try:
             self.journal.close(summary.as_json())

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gridbench.core.arrays import Ints, Labels
+from gridbench.core.arrays import Ints
 from gridbench.core.clock import to_ns
 from gridbench.core.labels import ABSENT, NORMAL
 from gridbench.core.notes import Note
@@ -59,7 +59,7 @@ def _verdicts(verdicts: Verdicts, tags: Tags) -> Iterator[str]:
     columns = verdicts.stream, *times, verdicts.seen_confidence, verdicts.seen_score
     proved = [verdicts.proved_right, *(np.nan_to_num(getattr(verdicts, name), nan=-1) for name in _FLAGS)]
     said = verdicts.clean, verdicts.seen, verdicts.acted_on, verdicts.suspect
-    truths = verdicts.truth, verdicts.clean_truth, _acted_truth(verdicts)
+    truths = verdicts.truth, verdicts.clean_truth, verdicts.as_acted_on().truth
     states = *truths, verdicts.touched, verdicts.one_twin, *said, *proved
     written: dict[tuple[Any, ...], str] = {}  # few rows differ in their state, so each is spelt out once
     rows = zip(*(column.tolist() for column in columns + states), strict=True)
@@ -83,11 +83,6 @@ def _monitored(verdicts: Verdicts, tags: Tags) -> Iterator[str]:
         yield f"{heads[stream]} {fields}{scored},fresh_until_ms={fresh_until_ms}i {time_ns}"
 
 
-def _acted_truth(verdicts: Verdicts) -> Labels:
-    """The truth of the twin whose verdict counts in the real world."""
-    return verdicts.truth
-
-
 def _acted_fields(acted_on: str) -> str:
     """An absent verdict has no `alarm`, since it does not say that all is well."""
     if acted_on == ABSENT:
@@ -109,7 +104,7 @@ def _verdict_fields(one: Verdicts) -> str:
         fields |= {"truth": one.truth[0], "wrong": int(one.wrong[0])}
     if one.labelled_clean[0]:
         fields["wrong_clean"] = int(one.wrong_clean[0])
-    if (acted_truth := _acted_truth(one)[0]) != ABSENT:
+    if (acted_truth := one.as_acted_on().truth[0]) != ABSENT:
         fields["acted_wrong"] = int(one.acted_on[0] != acted_truth)
     if one.labelled[0] and one.truth[0] != NORMAL:
         fields["caught"] = int(one.seen[0] not in (NORMAL, ABSENT))

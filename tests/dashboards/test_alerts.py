@@ -157,6 +157,17 @@ def test_sop_is_that_of_the_worst_stream_over_all_of_three_probes(lab, changed_s
         assert lab.firing(second)["Low SOP"] == expected
 
 
+def test_a_shadow_pages_nobody_and_hides_no_real_alarm(lab):
+    def probed(second, stream):
+        real = {"clean": "fault", "seen": "normal"} if (second, stream) == (70, 1) else {}
+        return {"touched": True, "unarmed": True, "seen": "fault" if second % 2 else ""} | real
+
+    lab.run(0, 80, probed)
+    assert lab.firing(69) | {"Low SOP": NO_DATA} == CALM
+    assert top_tiles(lab.shown(69)) == [{"fault": 0}, {"lab": "running"}, {"plugs": 0}, {"fault": 1}]
+    assert lab.firing(79)["Alarm"] == [{"bench": "lab", "detector": "fault", "stream": "plugs/1"}]
+
+
 def test_a_silent_stream_is_named_until_it_is_back(lab):
     lab.run(0, 30, silent=lambda second: ["plugs/3"] if 10 <= second < 25 else [])
     assert lab.firing(24)["Silent sensor"] == [{"bench": "lab", "source": "plugs", "stream": "plugs/3"}]

@@ -20,6 +20,7 @@ from gridbench.bench.running.plan import Plan
 from gridbench.bench.running.replay import Playback, TrackPlayback, tracks_of_file
 from gridbench.bench.running.run import Observer
 from gridbench.bench.running.run_replay import RunPlayback
+from gridbench.bench.running.stretch_replay import StretchPlayback
 from gridbench.bench.running.virtual import check_virtual, play_virtual
 from gridbench.core.errors import BadInput
 from gridbench.core.settings import Document, Duration, Name, Seed, Settings
@@ -30,6 +31,7 @@ from gridbench.scoring.summary import Summary
 from gridbench.store.destination import Destination
 from gridbench.store.manifest import Replayed
 from gridbench.store.reader import StoredRun
+from gridbench.store.stretch import BenchStretch
 
 SHORTEST_LAP_S = 0.1
 
@@ -208,7 +210,7 @@ def _play_passes(bench: Bench, plan: Plan, observers: Sequence[Observer]) -> Sum
 
 
 def play_recorded(
-    recorded: str | Path,
+    recorded: str | Path | BenchStretch,
     *,
     detectors: GivenDetectors = (),
     guards: GivenGuards = (),
@@ -222,14 +224,17 @@ def play_recorded(
     stopping: threading.Event | None = None,
 ) -> Summary:
     """Play a run or a recording. A run keeps its own detectors and attacks unless others are given."""
+    where = recorded.folder if isinstance(recorded, BenchStretch) else recorded
     given = _checked(
-        recorded=recorded, detectors=[], guards=as_guards(guards), seed=seed, out=out, influxdb=influxdb, source=source
+        recorded=where, detectors=[], guards=as_guards(guards), seed=seed, out=out, influxdb=influxdb, source=source
     )
     path = given.recorded
     options = Document(reading or {}, "reading").parse(ReadOptions)
     playback: Playback
-    if path.is_dir():
-        playback = RunPlayback(path, as_attacked=drill is None)
+    if isinstance(recorded, BenchStretch):
+        playback = StretchPlayback(recorded, as_attacked=drill is None)
+    elif path.is_dir():
+        playback = RunPlayback.of_folder(path, as_attacked=drill is None)
     else:
         playback = TrackPlayback(path, *tracks_of_file(path, options, given.source))
     given = _with_swaps(given, detectors, playback.models)
@@ -248,6 +253,8 @@ def play_recorded(
         detectors=given.detectors,
         guards=given.guards,
     )
+    if isinstance(recorded, BenchStretch):
+        replayed.stretch = recorded.as_options()
     plan = _replay_plan(playback, equipment, script, replayed, given, Stop(stopping))
     return _reported(playback.play(plan), report, plan.stop)
 

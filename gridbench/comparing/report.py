@@ -36,26 +36,33 @@ KINDS: dict[type, str] = {ComparedRun: "a run", SuiteResult: "a suite", AuditRes
 def compared(before: Path, after: Path) -> Findings:
     before, after = (path.parent if path.is_file() else path for path in (before, after))
     remarks: list[str] = []
-    changes = judged(list(_changes(before, after, remarks)))
+    return findings_of(list(_changes(before, after, remarks)), str(before), str(after), remarks)
+
+
+def findings_of(
+    changes: list[Change], before: str, after: str, remarks: list[str], played: str = "a drill"
+) -> Findings:
+    """`played` is what would have to be longer, where there is too little evidence."""
+    changes = judged(changes)
     if not changes:
         raise BadInput(f"{before} and {after} have no figure in common")
     worse, better, undecided, small, same = ([one for one in changes if one.verdict == verdict] for verdict in TONES)
     undecided.sort(key=lambda one: one.chance or 0)
     findings = Findings("Comparison", f"B is {after}, and it is held against A, which is {before}.")
     findings.passed = not worse
-    findings.headlines = [("The verdict", [*_headline(worse, better, undecided), *remarks])]
+    findings.headlines = [("The verdict", [*_headline(worse, better, undecided, played), *remarks])]
     findings.data = {"kind": "comparison", "passed": not worse, "regression": bool(worse)}
     findings.data |= {"too_little_evidence": bool(undecided), "changes": list(map(_as_json, changes))}
     headings = ["Of", "Figure", "A", "B", "Verdict"]
     if moved := [*worse, *better, *undecided, *small]:
-        rows = ([*_row(one), _needed(one)] for one in moved)
+        rows = ([*_row(one), _needed(one, played)] for one in moved)
         findings.table("What has moved", [*headings, "Needs"], rows, NOTE, text_columns=6)
     if same:
         findings.table("What is the same, or nearly", headings, map(_row, same), text_columns=5, is_detail=True)
     return findings
 
 
-def _headline(worse: list[Change], better: list[Change], undecided: list[Change]) -> Iterator[str]:
+def _headline(worse: list[Change], better: list[Change], undecided: list[Change], played: str) -> Iterator[str]:
     if worse or better or not undecided:
         yield f"Beyond chance, B is worse in {counted(len(worse), 'figure')} and better in {len(better)}."
     if not undecided:
@@ -63,13 +70,14 @@ def _headline(worse: list[Change], better: list[Change], undecided: list[Change]
     yield f"There is too little evidence to judge {counted(len(undecided), 'figure')}, in which B may really differ."
     first = next((one for one in undecided if one.is_worse), undecided[0])
     example = f"For {first.subject}, \u201c{first.figure}\u201d went from {first.before} to {first.after}."
-    yield f"{example} To show such a change takes about {_needed(first)}." if _needed(first) else example
+    needed = _needed(first, played)
+    yield f"{example} To show such a change takes about {needed}." if needed else example
 
 
-def _needed(change: Change) -> str:
+def _needed(change: Change, played: str) -> str:
     if change.seeds_needed:
         return f"{change.seeds_needed:,} seeds"
-    return f"{change.times_as_long_needed:,} times as long a drill" if change.times_as_long_needed else ""
+    return f"{change.times_as_long_needed:,} times as long {played}" if change.times_as_long_needed else ""
 
 
 def _as_json(change: Change) -> dict[str, object]:
@@ -123,7 +131,7 @@ def _runs_of(folder: Path, suite: SuiteResult) -> dict[str, list[ComparedRun]]:
     folders = {drill.name: [folder / run.run for run in drill.runs] for drill in suite.drills}
     played = {name: [ComparedRun(one) for one in some] for name, some in folders.items() if all(map(is_run, some))}
     return {name: [] for name in folders} | {
-        name: some for name, some in played.items() if all(run.stored.finished for run in some)
+        name: some for name, some in played.items() if all(not run.summary.unfinished for run in some)
     }
 
 

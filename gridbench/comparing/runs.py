@@ -18,6 +18,7 @@ from gridbench.reports.words import number, percent
 from gridbench.scoring.summary import Scores, Summary
 from gridbench.store.fingerprints import fingerprint
 from gridbench.store.reader import StoredRun
+from gridbench.store.stretch import BenchStretch
 
 STRETCHES = 20  # of one run. Neighbouring verdicts go together, so each stretch counts as one observation.
 LEAST_SEEDS = 3  # with fewer, the runs are taken in stretches
@@ -49,8 +50,9 @@ SHARES = (
 
 class ComparedRun:
     def __init__(self, folder: Path) -> None:
-        self.stored = StoredRun(folder)
-        self.summary = Summary.of_run(self.stored)
+        run = StoredRun(folder)
+        self.stored: StoredRun | BenchStretch = run
+        self.summary = Summary.of_run(run)
 
     @cached_property
     def script(self) -> str:

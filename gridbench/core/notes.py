@@ -49,6 +49,7 @@ class Note:
     device_ns: int | None = None  # of the sample with which an alarm or a true event began
     words: str = ""  # of a step, as people read it
     element: str = ""  # of a step that is an event: the labels under which a diagram shows where
+    attacked: bool | None = None  # of an alarm, as the journal stores its start: an attack raised it
     targets: Sequence[str] = ()  # of a step that is an attack
 
     @property

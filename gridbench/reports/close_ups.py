@@ -15,6 +15,7 @@ from gridbench.reports.lanes import Lane, VerdictLanes
 from gridbench.reports.moments import Moment
 from gridbench.reports.traces import Json, Trace
 from gridbench.store.reader import StoredRun
+from gridbench.store.stretch import BenchStretch
 
 MOST_CLOSE_UPS = 40
 AROUND_S, AROUND_SAMPLES, MOST_SAMPLES = 3.0, 10, 900
@@ -40,6 +41,7 @@ class CloseUp:
         """The moment's own stream. For a joined one, the attacked streams of its sources, or else their first."""
         digest, moment = self._digest, self.moment
         sampled = {name: group for group in digest.groups for name in group.streams if name in digest.summary.streams}
+        sampled |= digest.groups_at(moment.start_s)
         if moment.stream in sampled:
             return {moment.stream: sampled[moment.stream]}
         reads = digest.manifest.bench["detectors"].get(moment.detector, {}).get("source", [])
@@ -132,7 +134,9 @@ class CloseUp:
         return [label for label in dict.fromkeys(one.label for one in during) if label]
 
 
-def close_ups(run: StoredRun, digest: Digest, moments: Iterable[Moment], in_time: InTime) -> dict[Moment, CloseUp]:
+def close_ups(
+    run: StoredRun | BenchStretch, digest: Digest, moments: Iterable[Moment], in_time: InTime
+) -> dict[Moment, CloseUp]:
     """Make the close-ups of the first few moments."""
     chosen: Sequence[Moment] = list(dict.fromkeys(moments))[:MOST_CLOSE_UPS]
     views = {moment: CloseUp(digest, moment, number) for number, moment in enumerate(chosen, start=1)}

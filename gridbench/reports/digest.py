@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -14,6 +14,7 @@ from gridbench.core.clock import SECOND_NS
 from gridbench.core.labels import ABSENT, NORMAL
 from gridbench.core.notes import Note
 from gridbench.core.progress import track
+from gridbench.core.spans import TimeSpan
 from gridbench.core.streams import Group
 from gridbench.detecting.verdicts import Verdicts
 from gridbench.reports.lanes import Lane, VerdictLanes
@@ -21,6 +22,7 @@ from gridbench.reports.roc import Roc
 from gridbench.reports.traces import Trace
 from gridbench.scoring.summary import Summary
 from gridbench.store.reader import StoredRun
+from gridbench.store.stretch import BenchStretch
 
 MOST_BINS, MOST_VALUES = 12_000, 500_000  # of one trace: for each channel, and for all of them
 STREAMS_SHOWN, FIRST_STREAMS = 8, 2  # in all; and of each source, where room is left
@@ -76,7 +78,11 @@ class DetectorDigest:
 
 
 class Digest:
-    def __init__(self, run: StoredRun, summary: Summary, in_time: InTime) -> None:
+    def __init__(
+        self, run: StoredRun | BenchStretch, summary: Summary, in_time: InTime, gaps: Sequence[TimeSpan] = ()
+    ) -> None:
+        self.gaps = gaps  # the times of which nothing is stored
+        self._zone = " UTC" if isinstance(run, BenchStretch) else ""
         self.manifest, self.summary = run.manifest, summary
         self.duration_s = max(summary.duration_s, 0.1)
         self.note_counts: Counter[tuple[str, str]] = Counter()
@@ -87,6 +93,7 @@ class Digest:
                 self._notes[note.kind].append(note)
         self.groups = run.groups()
         self.shown = self._streams_to_show()
+        self._groups_from: dict[str, list[tuple[float, Group]]] = {}
         self.traces: dict[str, Trace] = {}
         self.envelopes: dict[Group, Trace] = {}  # of the sources that have streams which are not shown
         self.truths: dict[str, Lane] = {}
@@ -96,6 +103,11 @@ class Digest:
             for parts in in_time(track(run.slices(kind), f"Reading the {kind} for the report")):
                 for rows in parts:
                     add(rows)
+
+    def groups_at(self, at_s: float) -> dict[str, Group]:
+        """Find the channels that each stream had at some time, since a reload or its device can change them."""
+        changes = self._groups_from.items()
+        return {stream: group for stream, own in changes for from_s, group in own if from_s <= max(at_s, own[0][0])}
 
     def seconds(self, time_ns: int | None) -> float:
         return self.duration_s if time_ns is None else (time_ns - self.manifest.origin_ns) / SECOND_NS
@@ -108,7 +120,7 @@ class Digest:
         if self.manifest.times != "recorded":
             return f"{at_s:,.1f} s"
         time = datetime.fromtimestamp(round(self.manifest.origin_ns / SECOND_NS + at_s, 1), UTC)
-        return time.strftime("%Y-%m-%d %H:%M:%S.%f")[:-5].removesuffix(".0")
+        return time.strftime("%Y-%m-%d %H:%M:%S.%f")[:-5].removesuffix(".0") + self._zone
 
     def notes(self, *kinds: str) -> list[Note]:
         return sorted((note for kind in kinds for note in self._notes[kind]), key=lambda note: note.key)
@@ -134,6 +146,11 @@ class Digest:
 
     def _add_samples(self, block: Block) -> None:
         group = block.group
+        streams, firsts = np.unique(block.stream, return_index=True)
+        for stream, from_s in zip(streams.tolist(), self.at_s(block)[firsts].tolist(), strict=True):
+            changes = self._groups_from.setdefault(group.streams[stream], [])
+            if not changes or changes[-1][1] is not group:
+                changes.append((from_s, group))
         for name in (name for name in self.shown if name in group.streams):
             rows = block if len(group.streams) == 1 else block.take(block.stream == group.streams.index(name))
             if name not in self.traces:

@@ -34,8 +34,13 @@ def figure(digest: Digest, rows: list[Json], span_s: tuple[float, float] | None,
     attacks = [_stretch(digest, note, note.title, "attack") for note in digest.notes("attack") if bears_on_it(note)]
     attacks = [one for one in attacks if one.start_s < end_s and one.end_s > start_s]
     clock_ms = digest.manifest.origin_ns // 10**6 if digest.manifest.times == "recorded" else None
+    gaps = [
+        Stretch(digest.seconds(gap.start_ns), digest.seconds(gap.end_ns), "nothing is stored", "absent")
+        for gap in digest.gaps
+    ]
+    gaps = [one for one in gaps if one.start_s < end_s and one.end_s > start_s]
     return {
-        "rows": [*_attack_lanes(attacks), *rows],
+        "rows": [*([lane_row("Gaps", iter(gaps))] if gaps else []), *_attack_lanes(attacks), *rows],
         "range": [start_s, end_s],
         "bands": [[round(one.start_s, 3), round(one.end_s, 3)] for one in attacks],
         "clock": clock_ms,

@@ -1,7 +1,7 @@
 """A run's report: one HTML file that opens offline."""
 
 import shlex
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import takewhile
 from pathlib import Path
 from typing import TypeVar
@@ -9,7 +9,9 @@ from urllib.parse import quote
 
 from markupsafe import Markup
 
+from gridbench.core.errors import BadInput, unknown
 from gridbench.core.settings import as_yaml
+from gridbench.core.spans import TimeSpan
 from gridbench.ingest.files.options import flag_of
 from gridbench.reports import moments, one_line, run_plots, run_tables, words
 from gridbench.reports.close_ups import MOST_CLOSE_UPS, close_ups
@@ -17,11 +19,15 @@ from gridbench.reports.digest import NOTES_KEPT, Digest
 from gridbench.reports.page import write_page
 from gridbench.reports.tables import as_csv
 from gridbench.reports.trips import pass_tables
+from gridbench.scoring.stretch_summary import summary_of
 from gridbench.scoring.summary import Summary
 from gridbench.scoring.tallies import METRICS
 from gridbench.store import layout
+from gridbench.store.history import PastRun
 from gridbench.store.manifest import Manifest
 from gridbench.store.reader import StoredRun
+from gridbench.store.stretch import BenchStretch
+from gridbench.store.stretch_remarks import deleted_remarks, first_few
 
 MOST_STEPS, MOST_EPISODES = 200, 100
 
@@ -30,28 +36,56 @@ T = TypeVar("T")
 
 def write_report(run: StoredRun, out_of_time: Callable[[], bool] = lambda: False) -> Path | None:
     """None if the time ran out first."""
+    summary, past = Summary.of_run(run), PastRun(run.folder, past_damage=True)
+    gaps = past.deleted_spans()
+    summary.remarks += first_few(deleted_remarks(map(past.stamped, gaps)))
+    return _write(run, summary, gaps, run.folder, shlex.join(_command(run)), out_of_time)
 
+
+def write_stretch_report(stretch: BenchStretch, folder: Path, command: str, first_stream: str | None) -> Path | None:
+    """Write a report in which every alarm has a close-up, as far as there is room. Those of one stream come first."""
+    stretch.check_not_deleted()
+    summary = summary_of(stretch)
+    streams = [name for group in stretch.groups() for name in group.streams]
+    if first_stream not in (None, *streams):
+        raise BadInput(f"--stream: {unknown('stream', first_stream, streams)}")
+    return _write(stretch, summary, stretch.gaps, folder, command, first_stream=first_stream)
+
+
+def _write(
+    run: StoredRun | BenchStretch,
+    summary: Summary,
+    gaps: Sequence[TimeSpan],
+    folder: Path,
+    command: str,
+    out_of_time: Callable[[], bool] = lambda: False,
+    first_stream: str | None = None,
+) -> Path | None:
     def in_time(items: Iterable[T]) -> Iterator[T]:
         return takewhile(lambda _: not out_of_time(), items)
 
-    manifest, summary = run.manifest, Summary.of_run(run)
-    digest = Digest(run, summary, in_time)
+    manifest = run.manifest
+    stretch = run if isinstance(run, BenchStretch) else None
+    digest = Digest(run, summary, in_time, gaps)
     episodes = {name: run_tables.episodes(digest, name) for name in digest.detectors}
     failures = {
         at: moments.of_expectation(digest, one) for at, one in enumerate(summary.expectations) if not one.passed
     }
     mistakes = [one for found in episodes.values() for one in found if one.tone in ("bad", "warn")]
     mistakes.sort(key=lambda one: one.outcome != "missed")
-    wanted = list(dict.fromkeys([*failures.values(), *(one.moment for one in mistakes)]))
+    alarms = [moments.of_note(digest, note) for note in digest.notes("alarm")] if stretch else []
+    alarms.sort(key=lambda one: (one.stream != first_stream, one.start_s < 0))
+    wanted = list(dict.fromkeys([*failures.values(), *alarms, *(one.moment for one in mistakes)]))
     views = close_ups(run, digest, wanted, in_time)
     if out_of_time():
         return None
     summary.remarks += run.damage
     of_attacks = {name for name, scores in summary.detectors.items() if scores.detects == "attacks"}
     return write_page(
-        run.folder / layout.REPORT,
+        folder / layout.REPORT,
         "run.html",
         manifest=manifest,
+        stretch=stretch,
         summary=summary,
         digest=digest,
         tables=run_tables,
@@ -68,7 +102,7 @@ def write_report(run: StoredRun, out_of_time: Callable[[], bool] = lambda: False
         rocs=_rocs(digest),
         limits={"steps": MOST_STEPS, "episodes": MOST_EPISODES, "notes": NOTES_KEPT},
         scores_csv=f"data:text/csv;charset=utf-8,{quote(_scores_as_csv(summary))}",
-        command=shlex.join(_command(run)),
+        command=command,
         settings=as_yaml({"bench": manifest.bench, "drill": manifest.drill}),
     )
 
@@ -126,7 +160,7 @@ def _command(run: StoredRun) -> list[str]:
         "source": given.source,
         "drill": given.drill and drill,
     }
-    command = ["gridbench", "replay", given.path]
+    command = ["gridbench", "replay", given.path, *given.stretch]
     for name, values in options.items():
         for value in filter(None, values if isinstance(values, list) else [values]):
             command += [flag_of(name), str(value)]

@@ -20,6 +20,7 @@ from gridbench.core.progress import track
 from gridbench.detecting.verdicts import Verdicts
 from gridbench.store.reader import SLICE_ROWS, START, StoredRun
 from gridbench.store.stamps import ClockSteps
+from gridbench.store.stretch import BenchStretch
 
 _TIME = pa.timestamp("ns", "UTC")
 _TEXT = pa.string()
@@ -46,8 +47,8 @@ SCHEMAS = {
 }
 
 
-def export(run: StoredRun, to: Path, table: str, overwrite: bool = False) -> int:
-    """Returns the number of rows. The file appears only once it is whole."""
+def export(run: StoredRun | BenchStretch, to: Path, table: str, overwrite: bool = False, if_empty: str = "") -> int:
+    """Returns the number of rows. The file appears only once it is whole. `if_empty` is why to refuse one with none."""
     suffix = to.suffix.lower()
     if suffix not in (".csv", ".parquet"):
         raise BadInput(f"{to}: the name must end in .csv or .parquet")
@@ -55,7 +56,8 @@ def export(run: StoredRun, to: Path, table: str, overwrite: bool = False) -> int
         raise BadInput(f"{to} exists already; choose another name, or add --force to replace it")
     csv_unit = None
     if suffix == ".csv":  # after a step of the clock, only the nanoseconds tell a repeated hour from the first
-        csv_unit = "ns" if run.clock_steps().steps else "us"
+        runs = run.runs if isinstance(run, BenchStretch) else [run]
+        csv_unit = "ns" if any(one.clock_steps().steps for one in runs) else "us"
     partial = to.with_name(f".{to.name}.{os.getpid()}.partial")
     rows = 0
     types = SCHEMAS[table]
@@ -76,6 +78,8 @@ def export(run: StoredRun, to: Path, table: str, overwrite: bool = False) -> int
                     arrays = [_array(columns[name], kind, csv_unit) for name, kind in SCHEMAS[table].items()]
                     writer.write_table(pa.table(arrays, schema=schema))
                     rows += len(arrays[0])
+        if if_empty and not rows:
+            raise BadInput(if_empty)
         partial.replace(to)
     except OSError as error:
         raise BadInput(f"{to}: cannot be written: {error.strerror or error}") from None
@@ -97,10 +101,11 @@ def _array(values: Any, kind: Any, csv_unit: Any = None) -> Any:
     return pa.array(time_ns, mask=time_ns == 0).cast(kind)
 
 
-def _chunks(run: StoredRun, table: str) -> Iterator[dict[str, Any]]:
+def _chunks(run: StoredRun | BenchStretch, table: str) -> Iterator[dict[str, Any]]:
     steps = run.clock_steps()
     if table == "events":
-        notes = (_note(note, steps) for note in run.notes())
+        stored = run.notes(as_stored=True) if isinstance(run, BenchStretch) else run.notes()
+        notes = (_note(note, steps) for note in stored)
         while some := list(islice(notes, SLICE_ROWS)):
             yield {name: [note[name] for note in some] for name in SCHEMAS[table]}
         return

@@ -57,6 +57,18 @@ def check_resumable(folder: Path, settings: dict[str, Any]) -> None:
         raise BadInput(f"{folder} holds work with another {', '.join(differing)}; choose another --out")
 
 
+def is_being_written(folder: Path) -> bool:
+    """Tell whether a command holds this folder now."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    finally:
+        os.close(descriptor)
+    return False
+
+
 def _lock(descriptor: int, folder: Path) -> None:
     """The system drops the lock with the process, so one that was killed leaves none behind."""
     try:

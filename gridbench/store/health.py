@@ -1,5 +1,7 @@
 """How the bench and its sources are doing. The journal gets one such record each second."""
 
+from pydantic import Field
+
 from gridbench.core.records import JsonRecord
 
 
@@ -9,6 +11,7 @@ class BenchHealth(JsonRecord):
     backlog: int = 0  # rows that InfluxDB does not have yet
     discarded: int = 0
     discarded_unsent: int = 0
+    over_quota_bytes: int = 0  # of what retention must keep
     latency_p50_ms: float | None = None
     latency_p99_ms: float | None = None
 
@@ -34,6 +37,19 @@ class Discarded(JsonRecord):
 
     rows: int = 0
     unsent_rows: int = 0
+
+
+class Deletions(Discarded):
+    """All that retention has deleted from one run, as its folder notes it."""
+
+    segments: list[tuple[int, int]] = Field(
+        default_factory=list
+    )  # deleted whole: the first, and the one after the last
+    spans: list[tuple[int, int]] | None = None  # in bench time; earlier releases did not note them
+    latest: tuple[int, int] | None = None  # the segment and the first record of the last deletion
+
+    def has_segment(self, number: int) -> bool:
+        return any(first <= number < end for first, end in self.segments)
 
 
 class Backlog(JsonRecord):

@@ -20,6 +20,7 @@ from gridbench.core.settings import write_yaml
 from gridbench.core.streams import Group
 from gridbench.detecting.verdicts import Verdicts
 from gridbench.store import layout
+from gridbench.store.alarms import is_raised_by_an_attack
 from gridbench.store.folders import new_folder
 from gridbench.store.manifest import Manifest
 from gridbench.store.retention import Retention
@@ -110,6 +111,7 @@ class Journal:
     def _pack(self) -> None:
         """Move what was added to the held records. If too many are held already, it is counted as lost."""
         records: list[tuple[Any, ...]] = []
+        verdicts = []
         room = self._held_bytes < MAX_HELD_BYTES
         for (group, detector), parts in self._rows.items():
             rows = type(parts[0]).joined(parts)
@@ -118,7 +120,9 @@ class Journal:
                 span_ns = int(rows.time_ns.min()), int(rows.time_ns.max())
                 kind = "samples" if detector is None else "verdicts"
                 records.append((kind, group_id, detector, *span_ns, len(rows), layout.pack_rows(rows)))
-            if detector is None:
+            if detector is not None:
+                verdicts.append(rows)
+            else:
                 self._held_frames += len(rows)
                 for stream, count in zip(group.streams, np.bincount(rows.stream).tolist(), strict=False):
                     if room:
@@ -126,6 +130,9 @@ class Journal:
                     elif count:
                         self._ledger.streams[stream].rejected["disk_full"] += count
         for kind, time_ns, document in self._documents:
+            if kind == "note" and document["kind"] == "alarm" and document["end_ns"] is None:
+                # The verdict that raised it is at hand now, and retention may delete it.
+                document = document | {"attacked": is_raised_by_an_attack(Note(**document), verdicts)}
             if room or kind == "summary":
                 records.append((kind, None, None, time_ns, time_ns, 1, json.dumps(document).encode()))
         self._rows.clear()

@@ -3,6 +3,8 @@
 import json
 import os
 import zlib
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -17,9 +19,16 @@ from gridbench.store import columns, upgrades
 FORMAT = 3
 MANIFEST, SUMMARY, JOURNAL = "run.json", "summary.json", "journal"
 FORWARDED, DISCARDED, CLOCK = "forwarded.json", "discarded.json", "clock.json"
+PINS = "pins.json"
 CLEAN_PASS = "without-attacks"  # the folder of a run's first pass
 BENCH, DRILL, REPORT = "bench.yaml", "drill.yaml", "report.html"
-SCHEMA = """
+THINNED = 1  # the `user_version` of a segment from which retention has deleted records
+IS_AN_ALARM = """group_id IS NULL AND instr(data, CAST('"kind": "alarm"' AS BLOB))"""
+INDEXES = f"""
+CREATE INDEX by_time ON records (kind, last_ns, first_ns);
+CREATE INDEX alarms ON records (id) WHERE {IS_AN_ALARM};
+"""
+SCHEMA = f"""
 CREATE TABLE groups (id INTEGER PRIMARY KEY, json TEXT NOT NULL, checksum INTEGER NOT NULL);
 CREATE TABLE records (
     id INTEGER PRIMARY KEY, kind TEXT NOT NULL, group_id INTEGER, detector TEXT,
@@ -27,11 +36,20 @@ CREATE TABLE records (
     checksum INTEGER NOT NULL
 );
 CREATE TABLE state (id INTEGER PRIMARY KEY, json TEXT NOT NULL, records INTEGER NOT NULL);
-"""
+{INDEXES}"""
 
 
 def segment_path(folder: Path, number: int) -> Path:
     return folder / JOURNAL / f"{number:06d}.sqlite"
+
+
+def bytes_of(files: Iterable[Path]) -> int:
+    """Sum the sizes of a journal's files, of which a live run or retention may remove one at any moment."""
+    total = 0
+    for file in files:
+        with suppress(FileNotFoundError):
+            total += file.stat().st_size
+    return total
 
 
 def checksum(segment: int, *fields: Any) -> int:
@@ -73,7 +91,14 @@ def pack_rows(rows: Rows) -> bytes:
 
 
 def unpack_rows(data: bytes, group: Group, detector: str | None) -> Block | Verdicts:
-    stored = columns.unpack(data)
+    return _as_rows(columns.unpack(data), group, detector)
+
+
+def unpack_joined(records: Sequence[bytes], group: Group, detector: str | None) -> Block | Verdicts:
+    return _as_rows(columns.unpack_joined(records), group, detector)
+
+
+def _as_rows(stored: dict[str, Any], group: Group, detector: str | None) -> Block | Verdicts:
     stored["onset_ns"] = stored["time_ns"] - stored["onset_ns"]
     upgrades.add_columns(stored, is_verdicts=detector is not None)
     if detector is not None:

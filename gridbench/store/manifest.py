@@ -41,6 +41,7 @@ class Replayed(JsonRecord):
     guards: list[str] = Field(default_factory=list)
     remarks: list[str] = Field(default_factory=list)
     attacked: dict[str, AttackedModel] | None = None
+    stretch: list[str] = Field(default_factory=list)  # the options that chose it among the runs of `path`
 
 
 class Manifest(JsonRecord):

@@ -5,17 +5,19 @@ import json
 import re
 import sqlite3
 import zlib
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from gridbench.core.blocks import Block
 from gridbench.core.clock import NEVER_NS, to_ns
 from gridbench.core.errors import BadInput
 from gridbench.core.notes import ENDED, Note
+from gridbench.core.spans import TimeSpan
 from gridbench.core.streams import Group
 from gridbench.store import layout, upgrades
+from gridbench.store.health import Deletions
 from gridbench.store.manifest import Manifest
 from gridbench.store.stamps import ClockSteps
 
@@ -26,6 +28,7 @@ ALL_TIME = ((-NEVER_NS, NEVER_NS),)
 PAGE_RECORDS, PAGE_BYTES = 200, 4_000_000
 SLICE_ROWS, SLICE_VALUES = 20_000, 500_000  # a row of a large grid has thousands of values
 MOST_DAMAGE_NAMED = 20
+UNREADABLE = (zlib.error, ValueError, KeyError, TypeError, IndexError)  # what a damaged record raises
 _SEGMENT = re.compile(r"(\d{6}|[1-9]\d{6,})\.sqlite")
 _DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 
@@ -60,6 +63,10 @@ class Damaged(BadInput):
         self.segments = segments  # of several, the first and the last
 
 
+class DeletedMeanwhile(BadInput):
+    """Retention has deleted a segment since a reader listed it."""
+
+
 def is_run(path: Path) -> bool:
     return (path / layout.MANIFEST).is_file()
 
@@ -73,7 +80,7 @@ class StoredRun:
         self._past_damage = past_damage
         if not is_run(folder):
             raise BadInput(f"{folder}: not a run, which is a folder with {layout.MANIFEST} in it")
-        manifest = self._json(layout.MANIFEST)
+        manifest = self.read_json(layout.MANIFEST)
         found = manifest.get("format")
         if not isinstance(found, int):
             raise BadInput(f"{folder / layout.MANIFEST}: damaged: it names no format")
@@ -101,7 +108,7 @@ class StoredRun:
         about = {"run": str(self.folder)} | ({"discarded": self.discarded()} if self.discarded() else {})
         if self.finished:
             try:
-                return self._json(layout.SUMMARY) | about
+                return self.read_json(layout.SUMMARY) | about
             except BadInput as error:
                 self._note_damage(Damaged(str(error)))
         state: dict[str, Any] = {"streams": {}, "links": {}, "detectors": {}, "duration_s": 0.0}
@@ -114,11 +121,11 @@ class StoredRun:
 
     def discarded(self) -> dict[str, int]:
         """How many rows a quota or an age limit has deleted."""
-        return {name: count for name, count in self._json_if_any(layout.DISCARDED).items() if name != "last_segment"}
+        return self.deletions().model_dump(include={"rows", "unsent_rows"}, exclude_unset=True)
 
-    def last_discarded_segment(self) -> int:
-        discarded = self._json_if_any(layout.DISCARDED)
-        return upgrades.last_discarded_segment(discarded, self.segments()) if discarded else 0
+    def deletions(self) -> Deletions:
+        stored = upgrades.deletions(self._json_if_any(layout.DISCARDED), self.segments)
+        return Deletions.from_json(stored, self.folder / layout.DISCARDED)
 
     def ended_recordings(self) -> dict[str, int]:
         """Find the sources that played all of their recording, and when each ended."""
@@ -137,7 +144,7 @@ class StoredRun:
 
     def forwarded(self) -> dict[str, Any]:
         try:
-            return self._json(layout.FORWARDED)
+            return self.read_json(layout.FORWARDED)
         except BadInput:  # without its cursors, a run is only sent again
             return {}
 
@@ -150,9 +157,7 @@ class StoredRun:
             query = "SELECT total(rows), max(last_ns) FROM records WHERE id > ?"
             rows, last_ns = database.execute(query, (after,)).fetchone()
         path = layout.segment_path(self.folder, number)
-        return Segment(
-            number, int(rows), last_ns or 0, sum(f.stat().st_size for f in path.parent.glob(f"{path.name}*"))
-        )
+        return Segment(number, int(rows), last_ns or 0, layout.bytes_of(path.parent.glob(f"{path.name}*")))
 
     def segments(self) -> list[int]:
         paths = (self.folder / layout.JOURNAL).glob("*.sqlite")
@@ -193,17 +198,27 @@ class StoredRun:
     def _records_of(self, number: int, after: int, kind: str, spans_ns: Spans = ALL_TIME) -> Iterator[Record]:
         """Those of other kinds are checked too, since damage may have changed a kind."""
         count = self._count_of(number)
+        is_thinned = False
         while page := self._page(number, "WHERE id > ? ORDER BY id LIMIT ?", after, PAGE_RECORDS):
             for row in page:
-                if row[0] != after + 1:
+                if row[0] > after + 1 and not is_thinned:
+                    is_thinned = self._is_thinned(number)
+                if row[0] <= after or (row[0] > after + 1 and not is_thinned):
                     raise self._damaged(number, f"its records are out of order after record {after}")
-                after += 1
+                after = row[0]
                 with self._noting_damage():
                     self._check(number, row, f"record {after}")
                     if kind in ("%", row[1]) and any(row[4] <= end and row[5] >= start for start, end in spans_ns):
                         yield self._record(number, row)
-        if after < count:
+        if after < count and not self._is_thinned(number):
             raise self._damaged(number, f"it ends at record {after} of {count}")
+
+    def _is_thinned(self, number: int) -> bool:
+        """Tell whether retention has deleted some of a segment's records, and all that it kept are there."""
+        with self._open(number) as database:
+            if database.execute("PRAGMA user_version").fetchone()[0] != layout.THINNED:
+                return False
+            return bool(database.execute("SELECT (SELECT count(*) FROM records) = records FROM kept").fetchone()[0])
 
     def _count_of(self, number: int) -> int:
         if not self._has_checksums:
@@ -221,16 +236,14 @@ class StoredRun:
     def check_segments(self) -> None:
         """None may be missing but those that retention has deleted. A finished run's last one holds its summary."""
         is_finished, numbers = self.finished, self.segments()
-        last_discarded = self.last_discarded_segment()
-        for before, number in pairwise([0, *numbers]):
-            first_missing = max(before, last_discarded) + 1
-            if first_missing < number:
-                more = f", as are the {number - first_missing - 1:,} after it" if first_missing + 1 < number else ""
-                text = f"{layout.segment_path(self.folder, first_missing)} is missing{more}"
-                self._note_damage(Damaged(text, first_missing, number - 1))
-        last = max(numbers, default=0)
+        deletions, last = self.deletions(), max(numbers, default=0)
+        # These spans count segments, not nanoseconds.
+        known = [*(TimeSpan(number, number + 1) for number in numbers), *(TimeSpan(*one) for one in deletions.segments)]
+        for first, end in TimeSpan(1, last).without(known):
+            more = f", as are the {end - first - 1:,} after it" if first + 1 < end else ""
+            self._note_damage(Damaged(f"{layout.segment_path(self.folder, first)} is missing{more}", first, end - 1))
         with self._noting_damage():
-            if is_finished and (numbers or not last_discarded) and not self._holds_summary(last):
+            if is_finished and not deletions.has_segment(last + 1) and not self._holds_summary(last):
                 raise Damaged(f"{layout.segment_path(self.folder, last + 1)} is missing, with the end of the run")
 
     def _holds_summary(self, number: int) -> bool:
@@ -240,6 +253,8 @@ class StoredRun:
     def _noting_damage(self) -> Iterator[None]:
         try:
             yield
+        except DeletedMeanwhile:
+            pass
         except Damaged as damage:
             self._note_damage(damage)
 
@@ -251,15 +266,8 @@ class StoredRun:
             self.damage.append(str(damage))
 
     def notes(self, kinds: Container[str] | None = None) -> Iterator[Note]:
-        """The last word on each, in time order. They are sorted in a temporary file, since months can hold many."""
         notes = (record.content for record in self.records(kind="note"))
-        rows = ((*note.key, json.dumps(vars(note))) for note in notes if kinds is None or note.kind in kinds)
-        key = "time_ns, kind, subject, detector"
-        with contextlib.closing(sqlite3.connect("")) as database:
-            database.execute(f"CREATE TABLE notes ({key}, json, PRIMARY KEY ({key}))")
-            database.executemany("REPLACE INTO notes VALUES (?, ?, ?, ?, ?)", rows)
-            for (text,) in database.execute(f"SELECT json FROM notes ORDER BY {key}"):
-                yield Note(**json.loads(text))
+        return last_words(note for note in notes if kinds is None or note.kind in kinds)
 
     def slices(self, kind: str) -> Iterator[list[Any]]:
         """Samples or verdicts in slices of time: every row of a slice is earlier than every row of the next."""
@@ -271,26 +279,27 @@ class StoredRun:
             count += record.rows
             values += record.rows * len(rows.group.channels)
             if count >= SLICE_ROWS or values >= SLICE_VALUES:
-                yield _cut(waiting, self._earliest_after(record.cursor, kind))
+                yield rows_before(waiting, self._earliest_after(record.cursor, kind))
                 count = values = 0
-        yield _cut(waiting, NEVER_NS)
+        yield rows_before(waiting, NEVER_NS)
 
     def _earliest_after(self, cursor: Cursor, kind: str) -> int:
         """Find the earliest row that is still to come. A slow detector's are seconds late, so two segments hold it."""
         earliest_ns = NEVER_NS
         for number in [number for number in self.segments() if number >= cursor[0]][:2]:
             with self._noting_damage(), self._open(number) as database:
-                query = "SELECT min(first_ns) FROM records WHERE id > ? AND kind = ?"
+                query = "SELECT min(first_ns) FROM records NOT INDEXED WHERE id > ? AND kind = ?"
                 (first_ns,) = database.execute(query, (_after(cursor, number), kind)).fetchone()
                 earliest_ns = min(earliest_ns, first_ns or NEVER_NS)
         return earliest_ns
 
     def _page(self, number: int, query: str, *arguments: Any) -> list[Any]:
         with self._open(number) as database:
-            page, size = [], 0
+            page, size, count = [], 0, 0
             with contextlib.closing(database.execute(f"SELECT * FROM records {query}", arguments)) as rows:
-                while size < PAGE_BYTES and (row := rows.fetchone()):
+                while size < PAGE_BYTES and count < SLICE_ROWS and (row := rows.fetchone()):
                     page.append(row)
+                    count += row[6] if isinstance(row[6], int) else 0
                     size += sum(len(field) for field in row if isinstance(field, bytes))
             self._read_groups(number, database)
             return page
@@ -302,13 +311,15 @@ class StoredRun:
             content = (
                 json.loads(data) if group_id is None else layout.unpack_rows(data, self._groups[group_id], detector)
             )
-            if kind == "note":
-                content = upgrades.note(content)
-            elif kind == "samples" and upgrades.is_format_1(self.manifest):
-                upgrades.name_the_attacks(content, self._attack_notes)
+            content = upgrades.note(content) if kind == "note" else self._upgraded(content)
             return Record((number, record_id), kind, first_ns, rows, content)
-        except (zlib.error, ValueError, KeyError, TypeError) as error:
+        except UNREADABLE as error:
             raise self._damaged(number, f"record {record_id} is damaged ({error})") from None
+
+    def _upgraded(self, content: Any) -> Any:
+        if isinstance(content, Block) and upgrades.is_format_1(self.manifest):
+            upgrades.name_the_attacks(content, self._attack_notes)
+        return content
 
     def _read_groups(self, number: int, database: sqlite3.Connection) -> None:
         for row in database.execute("SELECT * FROM groups"):
@@ -324,6 +335,8 @@ class StoredRun:
             with contextlib.closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as database:
                 yield database
         except sqlite3.Error as error:
+            if not path.exists() and self.deletions().has_segment(number):
+                raise DeletedMeanwhile(f"{path}: retention has deleted it") from None
             is_damage = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF in _DAMAGE_CODES
             text = f"{path}: cannot be read: {str(error).partition(':')[0]}"  # alike for each table that it lacks
             raise (Damaged(text, number) if is_damage else BadInput(text)) from None
@@ -331,9 +344,9 @@ class StoredRun:
             raise self._damaged(number, f"cannot be read: {error}") from None
 
     def _json_if_any(self, name: str) -> dict[str, Any]:
-        return self._json(name) if (self.folder / name).exists() else {}
+        return self.read_json(name) if (self.folder / name).exists() else {}
 
-    def _json(self, name: str) -> dict[str, Any]:
+    def read_json(self, name: str) -> dict[str, Any]:
         try:
             return dict(json.loads((self.folder / name).read_bytes()))
         except (OSError, ValueError, TypeError) as error:
@@ -352,7 +365,18 @@ def _after(cursor: Cursor, number: int) -> int:
     return cursor[1] if number == cursor[0] else 0
 
 
-def _cut(waiting: dict[Any, list[Any]], before_ns: int) -> list[Any]:
+def last_words(notes: Iterable[Note]) -> Iterator[Note]:
+    """The last word on each, in time order. They are sorted in a temporary file, since months can hold many."""
+    rows = ((*note.key, json.dumps(vars(note))) for note in notes)
+    key = "time_ns, kind, subject, detector"
+    with contextlib.closing(sqlite3.connect("")) as database:
+        database.execute(f"CREATE TABLE notes ({key}, json, PRIMARY KEY ({key}))")
+        database.executemany("REPLACE INTO notes VALUES (?, ?, ?, ?, ?)", rows)
+        for (text,) in database.execute(f"SELECT json FROM notes ORDER BY {key}"):
+            yield Note(**json.loads(text))
+
+
+def rows_before(waiting: dict[Any, list[Any]], before_ns: int) -> list[Any]:
     """Take the rows before a time out of `waiting`."""
     taken = []
     for key, parts in list(waiting.items()):

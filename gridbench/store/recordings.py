@@ -20,17 +20,20 @@ from gridbench.sim.plants.description import groups_of
 from gridbench.sim.plants.registry import PLANTS
 from gridbench.store.manifest import Manifest
 from gridbench.store.reader import START, StoredRun
+from gridbench.store.stretch import BenchStretch
 
 MAX_SAMPLES = 20_000_000
 
 
-def read_recordings(path: Path, options: ReadOptions, channels: Sequence[str] = ()) -> list[Recording]:
+def read_recordings(path: Path | BenchStretch, options: ReadOptions, channels: Sequence[str] = ()) -> list[Recording]:
     """`channels` are those that are wanted, if that is known. Those of several streams of a run are joined."""
-    return _of_run(path, channels) if path.is_dir() else [_of_file(path, options, channels)]
+    if isinstance(path, Path) and not path.is_dir():
+        return [_of_file(path, options, channels)]
+    return _of_run(path, channels)
 
 
 def read_labelled(
-    paths: Sequence[Path], source: str | None, options: ReadOptions, channels: Sequence[str] = ()
+    paths: Sequence[Path | BenchStretch], source: str | None, options: ReadOptions, channels: Sequence[str] = ()
 ) -> list[list[Recording]]:
     """For each run or file, its streams that have labels."""
     parts = [read_recordings(path, options, channels) for path in paths]
@@ -55,9 +58,10 @@ def _of_file(path: Path, options: ReadOptions, channels: Sequence[str]) -> Recor
     return recording
 
 
-def streams_of_run(folder: Path, channels: Sequence[str] = ()) -> list[Block]:
+def streams_of_run(given: Path | BenchStretch, channels: Sequence[str] = ()) -> list[Block]:
     """All the samples of each stream. Where `channels` are named by their streams, those are joined into one."""
-    run = StoredRun(folder)
+    run = StoredRun(given) if isinstance(given, Path) else given
+    folder = run.folder
     if run.rows_after(START, "samples") > MAX_SAMPLES:
         raise BadInput(f"{folder}: has more than the limit of {MAX_SAMPLES:,} samples")
     blocks: dict[Group, list[Block]] = {}
@@ -72,10 +76,10 @@ def streams_of_run(folder: Path, channels: Sequence[str] = ()) -> list[Block]:
     return streams
 
 
-def _of_run(folder: Path, channels: Sequence[str]) -> list[Recording]:
+def _of_run(run: Path | BenchStretch, channels: Sequence[str]) -> list[Recording]:
     """The clean twin of each stream, at its own pace."""
     recordings = []
-    for block in streams_of_run(folder, channels):
+    for block in streams_of_run(run, channels):
         truth = np.where(block.flag == OUT_OF_ORDER, ABSENT, block.truth)  # no verdict is due on such a frame
         group = replace(block.group, streams=[block.group.streams[block.stream[0]]])
         recordings.append(Recording(group, block.pace_ns, block.clean[None], truth[None]))

@@ -1,12 +1,15 @@
 """Within a run, time only counts on. The stamps that leave it follow the host's clock across that clock's steps."""
 
 import time
+from bisect import bisect_left
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gridbench.core.clock import MICROSECOND_NS, SECOND_NS, Clock
+from gridbench.core.spans import TimeSpan, united
 
 LEAST_STEP_NS = SECOND_NS
 EASED_STEP_NS = 60 * SECOND_NS  # up to this far back, stamps run at half speed until they are in line
@@ -48,3 +51,12 @@ class ClockSteps:
 
     def stamp(self, time_ns: int) -> int:
         return int(self.stamps(time_ns))
+
+    def stamped_within(self, stamps: TimeSpan, limits: TimeSpan) -> list[TimeSpan]:
+        """Find the bench times within `limits` that have these stamps. After a step back, they can be two spans."""
+        steps_ns = [step.at_ns for step in self.steps if limits.start_ns < step.at_ns < limits.end_ns]
+        spans = []
+        for start_ns, end_ns in pairwise([limits.start_ns, *steps_ns, limits.end_ns]):
+            places = (bisect_left(range(start_ns, end_ns), stamp_ns, key=self.stamp) for stamp_ns in stamps)
+            spans.append(TimeSpan(*(start_ns + place for place in places)))
+        return united(spans)

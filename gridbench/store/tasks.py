@@ -1,19 +1,25 @@
 """What goes on beside a run's journal: forwarding to InfluxDB, and deleting what the bench may not keep."""
 
+import logging
 import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pydantic import ByteSize
+
 from gridbench.core.errors import BadInput
 from gridbench.store.destination import Destination
 from gridbench.store.health import Backlog, Discarded, Forwarded
-from gridbench.store.retention import Retention, Trimmer
+from gridbench.store.retention import Retention
+from gridbench.store.trimmer import Trimmer
 
 if TYPE_CHECKING:
     from gridbench.store.forwarder import Forwarder
 
 TRIM_EVERY_S = 0.5
+
+log = logging.getLogger(__name__)
 
 
 class StorageTasks:
@@ -37,7 +43,20 @@ class StorageTasks:
         self._thread.start()
 
     def discarded(self) -> Discarded | None:
-        return Discarded(**self._trimmer.discarded) if self._trimmer else None
+        return self._trimmer.discarded if self._trimmer else None
+
+    @property
+    def excess_bytes(self) -> int:
+        return self._trimmer.excess_bytes if self._trimmer else 0
+
+    def over_quota(self) -> list[str]:
+        """Say that what retention must keep is more than the quota, if it is."""
+        if not (excess_bytes := self.excess_bytes):
+            return []
+        return [
+            f"The journals are {ByteSize(excess_bytes).human_readable(decimal=True)} over their quota, since retention "
+            "keeps alarms, pins and runs named with --out. Raise the quota, or see `gridbench runs` and `pin --off`."
+        ]
 
     def backlog(self) -> Backlog | None:
         return Backlog(backlog=self._forwarder.backlog, error=self._forwarder.error) if self._forwarder else None
@@ -52,8 +71,11 @@ class StorageTasks:
 
     def _trim(self) -> None:
         while self._trimmer and not self._stopping.wait(TRIM_EVERY_S):
+            was_within_quota = not self.excess_bytes
             try:
-                self._trimmer.trim()
+                self._trimmer.trim(self._stopping.is_set)
                 self.error = None
             except (BadInput, OSError) as error:  # such as no free file descriptor, which may pass
                 self.error = f"Retention cannot delete old data now: {error}"
+            for text in self.over_quota() if was_within_quota else ():
+                log.warning("%s", text)

@@ -1,7 +1,7 @@
 """Brings what an older format stored up to the present one. Only the reader calls this, so nothing else meets one."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,9 +42,12 @@ def note(data: dict[str, Any]) -> Note:
     return Note(**data)
 
 
-def last_discarded_segment(discarded: dict[str, Any], segments: Sequence[int]) -> int:
-    """Format 1 does not say which that was."""
-    return discarded.get("last_segment", min(segments, default=NEVER_NS) - 1)
+def deletions(stored: dict[str, Any], segments: Callable[[], Sequence[int]]) -> dict[str, Any]:
+    """Earlier releases deleted every segment up to one. Format 1 does not say which that was."""
+    if not stored or "segments" in stored:
+        return stored
+    last = stored.get("last_segment", min(segments(), default=NEVER_NS) - 1)
+    return stored | {"segments": [(1, last + 1)]}
 
 
 def name_the_attacks(block: Block, attacks: Iterable[Note]) -> None:

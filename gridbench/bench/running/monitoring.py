@@ -44,6 +44,7 @@ class RunMonitor:
             backlog=backlog.backlog if backlog else 0,
             discarded=discarded.rows,
             discarded_unsent=discarded.unsent_rows,
+            over_quota_bytes=self.storage.excess_bytes,
         )
         if recent_ms := self.latency.take_recent():
             bench.latency_p50_ms, bench.latency_p99_ms = recent_ms
@@ -68,4 +69,4 @@ class RunMonitor:
             troubles.append(f"Overloaded: verdicts come {bench.latency_p50_ms / 1000:.1f} s late")
         if bench.discarded_unsent:
             troubles.append(f"Retention has deleted {bench.discarded_unsent:,} rows that InfluxDB never received")
-        return troubles
+        return troubles + self.storage.over_quota()

@@ -335,6 +335,7 @@ class Run:
         summary = self.summariser.summary(self.journal.folder, self._state(end_ns, self.ledger.stream_counts()), ending)
         if self.plan.mode == "live":
             summary.latency_ms, summary.overruns = self._latency.summary(), self._monitor.overruns()
+        summary.remarks += self._storage.over_quota()
         brief = summary.model_dump(include={"name", "mode", "passed", "duration_s", "detectors"})
         self.journal.add_document("summary", self.origin_ns, brief)
         self._commit(end_ns)

@@ -40,18 +40,19 @@ from gridbench.sim.plants.description import Plants
 from gridbench.sim.plants.registry import PLANTS
 from gridbench.store.manifest import AttackedModel
 from gridbench.store.reader import START, StoredRun
+from gridbench.store.stretch import BenchStretch
 
 LOOK_AHEAD_NS = 60 * SECOND_NS  # how far out of time order a journal's verdicts are sought
+MOST_SILENT_STEPS = 2000  # days can lie between two runs of a stretch, or between what retention has kept
 
 
 class RunPlayback(Playback):
-    def __init__(self, folder: Path, as_attacked: bool) -> None:
+    def __init__(self, run: StoredRun | BenchStretch, summary: Summary, as_attacked: bool) -> None:
         super().__init__()
-        self._run = StoredRun(folder)
-        self._run.check_segments()
+        self._run = run
         self._as_attacked = as_attacked
         self._manifest = manifest = self._run.manifest
-        self._summary = Summary.of_run(self._run)
+        self._summary = summary
         self.name, self.origin_ns = manifest.name, manifest.origin_ns
         self.times = manifest.times
         self.models = {name: used.model for name, used in manifest.models.items()}
@@ -60,7 +61,14 @@ class RunPlayback(Playback):
         self.duration_s = self._summary.duration_s
         self.loop = as_attacked and manifest.loop
         if not self._run.rows_after(START, "samples"):
-            raise BadInput(f"{folder}: holds no samples")
+            cause = ", since retention has deleted them" if run.discarded() else ""
+            raise BadInput(f"{run.folder}: holds no samples{cause}")
+
+    @staticmethod
+    def of_folder(folder: Path, as_attacked: bool) -> "RunPlayback":
+        run = StoredRun(folder)
+        run.check_segments()
+        return RunPlayback(run, Summary.of_run(run), as_attacked)
 
     def _own_detectors(self) -> dict[str, InstalledDetector]:
         detectors: dict[str, InstalledDetector] = {}
@@ -221,6 +229,7 @@ class RunPlayback(Playback):
 
 
 def _through_silence(run: Run, from_ns: int, end_ns: int, step_ns: int) -> Iterator[int]:
+    step_ns *= max(1, (end_ns - from_ns) // step_ns // MOST_SILENT_STEPS)
     for until_ns in range(from_ns + step_ns, end_ns + 1, step_ns):
         run.timeline.advance(until_ns)
         yield until_ns
@@ -263,7 +272,7 @@ def _shares_a_source(attacked: AttackedModel, installed: InstalledDetector) -> b
 class _RecordedTiming(Timing):
     """How long each verdict took when it was first given, so that a late detector is late in a replay too."""
 
-    def __init__(self, run: StoredRun, detectors: set[str]) -> None:
+    def __init__(self, run: StoredRun | BenchStretch, detectors: set[str]) -> None:
         self._records = (record for record in run.records(kind="verdicts") if record.content.detector in detectors)
         # By stream and time. A skipped window's latency is infinite.
         self._latencies_ms: dict[str, dict[tuple[str, int], float]] = {name: {} for name in detectors}

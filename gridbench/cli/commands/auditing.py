@@ -9,6 +9,7 @@ from gridbench.cli.app import app, show
 from gridbench.cli.commands.measuring import print_findings, report_folder
 from gridbench.cli.options.common import Guards, Json, Out, Scheduler, Seed, WorkerCount, seconds_option
 from gridbench.cli.options.reading import reads_files
+from gridbench.cli.options.stretches import Against, AgainstTo, BenchName, From, StretchChoice, To
 from gridbench.cli.output.repeating import this_command
 from gridbench.core.errors import BadInput
 from gridbench.core.stopping import keeping
@@ -113,15 +114,31 @@ def audit(
 
 @app.command()
 def compare(
-    before: Annotated[Path, typer.Argument(metavar="A", help="The folder of a run, a suite or an audit.")],
-    after: Annotated[Path, typer.Argument(metavar="B", help="Another of the same kind, which is held against it.")],
+    before: Annotated[
+        Path | None, typer.Argument(metavar="[A]", help="The folder of a run, a suite or an audit, or one of runs.")
+    ] = None,
+    after: Annotated[
+        Path | None, typer.Argument(metavar="[B]", help="Another of the same kind, which is held against it.")
+    ] = None,
+    start: From = None,
+    end: To = None,
+    against: Against = None,
+    against_end: AgainstTo = None,
+    bench: BenchName = None,
     out: Out = None,
     as_json: Json = False,
 ) -> None:
     """Say what got better or worse beyond chance. Exits with 1 if anything in B is worse."""
     from gridbench.comparing.report import compared
+    from gridbench.comparing.stretches import compared_stretches
 
-    findings = compared(before, after)
+    choice = StretchChoice(start, end, bench)
+    if choice.has_times or bench or against or against_end:
+        findings = compared_stretches(*choice.find_both(before, after, against, against_end))
+    elif before and after:
+        findings = compared(before, after)
+    else:
+        raise BadInput("name two folders, or two stretches of time, as in --from today --against 7d")
     findings.command = this_command()
     with report_folder(out, "compare") as folder:
         show(findings.write(folder), as_json, print_findings)

@@ -21,6 +21,7 @@ from gridbench.cli.options.common import (
     seconds_option,
 )
 from gridbench.cli.options.reading import reads_files
+from gridbench.cli.options.stretches import BenchName, From, StretchChoice, To
 from gridbench.cli.output.json_output import print_json
 from gridbench.cli.output.repeating import this_command
 from gridbench.core.errors import BadInput, ServiceFailed
@@ -172,7 +173,12 @@ def drill(
 @app.command()
 @reads_files
 def replay(
-    recorded: Annotated[Path, typer.Argument(metavar="RUN_OR_FILE", help="A run's folder, or a recording.")],
+    recorded: Annotated[
+        Path | None, typer.Argument(metavar="[RUN_OR_FILE]", help="A run, a folder of runs, or a recording.")
+    ] = None,
+    start: From = None,
+    end: To = None,
+    bench: BenchName = None,
     detector: Annotated[
         list[str] | None, typer.Option(metavar="MODEL", help="A model to use instead, or NAME=MODEL. May be repeated.")
     ] = None,
@@ -194,7 +200,9 @@ def replay(
 
         choices: dict[str, Any] = {"detectors": detector or (), "guards": guard or ()}
         choices |= {"drill": drill, "source": source, "reading": reading}
-        summary = api.play_recorded(recorded, **choices, seed=seed, out=out, influxdb=influxdb, stopping=stopping)
+        choice = StretchChoice(start, end, bench)
+        data = choice.find(recorded) if choice.takes_the_place_of(recorded) else Path(recorded or "")
+        summary = api.play_recorded(data, **choices, seed=seed, out=out, influxdb=influxdb, stopping=stopping)
     finish(summary, as_json, junit)
 
 

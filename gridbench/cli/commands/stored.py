@@ -3,18 +3,25 @@
 from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich.console import Console
 
 from gridbench.cli.app import app, console, show
-from gridbench.cli.options.common import Dynamics, Json
+from gridbench.cli.commands.measuring import report_folder
+from gridbench.cli.options.common import Dynamics, Json, Out
 from gridbench.cli.options.groups import options
 from gridbench.cli.options.reading import reads_files
+from gridbench.cli.options.stretches import PANEL, BenchName, From, RunsFolder, StretchChoice, To
 from gridbench.cli.output.case import print_case
+from gridbench.cli.output.history import about_stretch, print_remarks
+from gridbench.cli.output.repeating import this_command
 from gridbench.cli.output.tables import table
 from gridbench.core.errors import BadInput, ServiceFailed
+
+if TYPE_CHECKING:
+    from gridbench.store.history import PastRun
 
 EMPTY = "no text"
 NAMES_SHOWN = 36
@@ -63,7 +70,7 @@ def _print_run(console: Console, result: dict[str, Any]) -> None:
     print_summary(console, Summary.from_json(result, result["run"]))
 
 
-def _show_with_damage(
+def show_with_damage(
     result: dict[str, Any], damage: list[str], as_json: bool, in_words: Callable[[Console, dict[str, Any]], None]
 ) -> None:
     """The result is of what is intact, which must not pass for the whole run."""
@@ -129,7 +136,7 @@ def inspect(
     elif is_run(Path(path)):
         run = StoredRun(Path(path), past_damage=True)
         result = {"kind": "run"} | run.manifest.as_json() | run.summary_json() | channel_statistics(run)
-        _show_with_damage(result, run.damage, as_json, _print_run)
+        show_with_damage(result, run.damage, as_json, _print_run)
     elif files.is_model(path):
         from gridbench.evaluation.loading import load_detector
 
@@ -144,23 +151,75 @@ def inspect(
         show(describe_file(Path(path), reading, groups_of(PLANTS)), as_json, _print_file)
 
 
+def _file_and_end(to: list[str], out: Path | None) -> tuple[Path, str | None]:
+    """Sort out `--to FILE` and `--to TIME`. No time ends in .csv or .parquet, so neither can be taken for the other."""
+    from gridbench.core.local_times import EXAMPLES, looks_like_a_time
+
+    files, times = [out] if out else [], []
+    for text in to:
+        if Path(text).suffix.lower() in (".csv", ".parquet"):
+            files.append(Path(text))
+        elif looks_like_a_time(text):
+            times.append(text)
+        else:
+            raise BadInput(f"--to {text}: a file's name must end in .csv or .parquet, and a time is like {EXAMPLES}")
+    if len(files) != 1:
+        raise BadInput("name one .csv or .parquet file to write, with --out FILE or --to FILE")
+    if len(times) > 1:
+        raise BadInput(f"--to gives more than one time: {', '.join(times)}")
+    return files[0], next(iter(times), None)
+
+
+def _about_deleted(run: "PastRun") -> dict[str, Any]:
+    from gridbench.store.stretch_remarks import deleted_remarks, first_few
+
+    remarks = first_few(deleted_remarks(map(run.stamped, run.deleted_spans())))
+    return {"remarks": remarks} if remarks else {}
+
+
+def _printing(words: str) -> Callable[[Console, dict[str, Any]], None]:
+    def in_words(console: Console, result: dict[str, Any]) -> None:
+        print_remarks(console, result)
+        console.print(words, soft_wrap=True)
+
+    return in_words
+
+
 @app.command()
 def export(
-    run: RunFolder,
-    to: Annotated[Path, typer.Option(metavar="FILE", help="A .csv or .parquet file.")],
+    run: RunsFolder = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="The .csv or .parquet file to write.")] = None,
     table: TableName = TableName.samples,
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
+    start: From = None,
+    to: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TIME_OR_FILE", help="Its end; or, in place of --out, the file.", rich_help_panel=PANEL),
+    ] = None,
+    bench: BenchName = None,
     as_json: Json = False,
 ) -> None:
-    """A run's samples, verdicts or events, as CSV or Parquet."""
+    """The samples, verdicts or events of a run or a stretch of time, as CSV or Parquet."""
     from gridbench.store import export
-    from gridbench.store.reader import StoredRun
+    from gridbench.store.history import PastRun
 
-    stored = StoredRun(run, past_damage=True)
-    rows = export.export(stored, to, table.value, force)
-    words = f"Wrote {rows:,} rows of {table.value} to {to}"
-    result = {"file": str(to), "table": table.value, "rows": rows}
-    _show_with_damage(result, stored.damage, as_json, lambda console, _: console.print(words))
+    file, end = _file_and_end(to or [], out)
+    choice = StretchChoice(start, end, bench)
+    if choice.takes_the_place_of(run):
+        stretch = choice.find(run, past_damage=True)
+        about = about_stretch(stretch)
+        if_empty = " ".join([f"there are no {table.value} of {stretch}.", *about["remarks"], *stretch.damage])
+        rows = export.export(stretch, file, table.value, force, if_empty)
+        damage, what = stretch.damage, f"{table.value} of {stretch},"
+    else:
+        stored = PastRun(run or Path(), past_damage=True)
+        deleted = _about_deleted(stored).get("remarks")
+        if_empty = " ".join([f"{run}: no {table.value} are left.", *deleted]) if deleted else ""
+        rows = export.export(stored, file, table.value, force, if_empty)
+        about = _about_deleted(stored)  # again, since retention may have been at work meanwhile
+        damage, what = stored.damage, table.value
+    result = {"file": str(file), "table": table.value, "rows": rows} | about
+    show_with_damage(result, damage, as_json, _printing(f"Wrote {rows:,} rows of {what} to {file}"))
 
 
 @app.command()
@@ -180,18 +239,37 @@ def sync(
     result = {"run": str(run)} | forwarder.summary().as_json()
     refused = f"; {result['refused']:,} were refused ({result['error'] or 'earlier'})" if result["refused"] else ""
     words = f"Sent {result['sent']:,} points to {result['url']}{refused}"
-    _show_with_damage(result, forwarder.damage, as_json, lambda console, _: console.print(words))
+    show_with_damage(result, forwarder.damage, as_json, lambda console, _: console.print(words))
     if refused:
         raise typer.Exit(ServiceFailed.exit_code)
 
 
 @app.command()
-def report(run: RunFolder, as_json: Json = False) -> None:
-    """Write a run's HTML report again, or that of a run which was killed."""
-    from gridbench.reports.run_report import write_report
-    from gridbench.store.reader import StoredRun
+def report(
+    run: RunsFolder = None,
+    start: From = None,
+    end: To = None,
+    bench: BenchName = None,
+    stream: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Its alarms get the first close-ups.", rich_help_panel=PANEL)
+    ] = None,
+    out: Out = None,
+    as_json: Json = False,
+) -> None:
+    """Write the HTML report of a stretch of time, or that of a run again, also one which was killed."""
+    from gridbench.reports.run_report import write_report, write_stretch_report
+    from gridbench.store.history import PastRun
 
-    stored = StoredRun(run, past_damage=True)
-    path = write_report(stored)
-    words = f"Report: {path}"
-    _show_with_damage({"report": str(path)}, stored.damage, as_json, lambda out, _: out.print(words, soft_wrap=True))
+    choice = StretchChoice(start, end, bench)
+    if choice.takes_the_place_of(run):
+        stretch = choice.find(run, past_damage=True)
+        with report_folder(out, "report") as folder:
+            path = write_stretch_report(stretch, folder, this_command(), stream)
+        about, damage = about_stretch(stretch), stretch.damage
+    elif out or stream:
+        raise BadInput("--out and --stream go with --from and --to; a whole run's report is written into its folder")
+    else:
+        stored = PastRun(run or Path(), past_damage=True)
+        path = write_report(stored)
+        about, damage = _about_deleted(stored), stored.damage
+    show_with_damage({"report": str(path)} | about, damage, as_json, _printing(f"Report: {path}"))

@@ -3,19 +3,24 @@
 from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich.console import Console
 
-from gridbench.cli.app import app, show
+from gridbench.cli.app import app, console, show
 from gridbench.cli.commands.stored import print_model
 from gridbench.cli.options.common import Json, Out, Quick, Seed, seconds_option
 from gridbench.cli.options.groups import option_group, options
 from gridbench.cli.options.labelling import Labelling, takes_labels
 from gridbench.cli.options.reading import reads_files
+from gridbench.cli.options.stretches import From, StretchChoice, To
+from gridbench.cli.output.history import about_stretch, print_remarks
 from gridbench.core.errors import BadInput, unknown
 from gridbench.core.stopping import keeping
+
+if TYPE_CHECKING:
+    from gridbench.store.stretch import BenchStretch
 
 QUICK_EFFORT = 0.02
 Defence = StrEnum("Defence", ["oneshot", "minimax", "mask-aware"])
@@ -52,8 +57,13 @@ def train(
         typer.Argument(help="Labelled runs or files, `paper`, or the name of a built-in detector to remake."),
     ] = None,
     bench: Annotated[
-        str | None, typer.Option(help="In place of data: simulate this bench's plant under random events.")
+        str | None,
+        typer.Option(
+            help="In place of data: simulate this bench's plant under random events. With --from: the bench's name."
+        ),
     ] = None,
+    start: From = None,
+    end: To = None,
     defence: Annotated[Defence | None, typer.Option(help="Train against deleted channels.")] = None,
     losses: Annotated[int, typer.Option(min=1, max=20, help="How many channels the defence is against.")] = 3,
     seed: Seed = None,
@@ -76,12 +86,18 @@ def train(
     seed = 1 if seed is None else seed
     effort = QUICK_EFFORT if quick else 1.0
     data = data or []
-    if bool(data) == bool(bench):
-        raise BadInput("give either labelled data to train on, or --bench")
+    choice = StretchChoice(start, end, bench)
+    if not choice.has_times and bool(data) == bool(bench):
+        raise BadInput("give either labelled data to train on, a stretch with --from and --to, or --bench")
+    stretches = _stretches_to_learn(choice, data, labelling, as_json) if choice.has_times else []
+    stem = stretches[0].manifest.name if stretches else _stem(bench or data[0])
     shape = {name: value for name, value in shape.items() if value is not None}
     detector: Detector
-    with new_folder(out or Path("models", _stem(bench or data[0]))) as folder:
-        if bench:
+    with new_folder(out or Path("models", stem)) as folder:
+        if stretches:
+            dataset = labelling.dataset(list(map(str, stretches)), reading, folder.resolve().name, seed, stretches)
+            detector = train_on(dataset, choices_for(dataset, shape), defence and defence.value, losses, seed, effort)
+        elif bench:
             if defence or replace(labelling, source=None, channel=None, window=None) != Labelling():
                 raise BadInput(
                     "--bench takes no --defence and no options of a table; its net is trained with lost sensors"
@@ -103,6 +119,19 @@ def train(
             detector = train_on(dataset, choices_for(dataset, shape), defence and defence.value, losses, seed, effort)
         files.save(detector, folder)
     show(files.describe(model := str(folder.resolve()), files.load(model)), as_json, print_model)
+
+
+def _stretches_to_learn(
+    choice: StretchChoice, folders: list[str], labelling: Labelling, as_json: bool
+) -> "list[BenchStretch]":
+    if labelling.label:
+        raise BadInput("--label takes a table, and --from and --to choose among runs")
+    stretches = [choice.find(Path(folder)) for folder in folders or ["."]]
+    for stretch in stretches:
+        stretch.check_not_deleted()
+        console(as_json).print(f"Training on {stretch}.", soft_wrap=True)
+        print_remarks(console(as_json), about_stretch(stretch))
+    return stretches
 
 
 def _stem(path: str) -> str:

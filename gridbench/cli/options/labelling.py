@@ -1,5 +1,6 @@
 """The options that say what labelled data to use, and how a table is labelled."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,6 +11,7 @@ from gridbench.core.errors import BadInput
 
 if TYPE_CHECKING:
     from gridbench.models.data.dataset import Dataset
+    from gridbench.store.stretch import BenchStretch
 
 
 @dataclass
@@ -22,8 +24,13 @@ class Labelling:
     drop: list[str] | None = None
     shuffle: bool | None = None
 
-    def dataset(self, data: list[str], reading: Any, name: str, seed: int) -> "Dataset":
-        """For a new detector: runs, recordings, a table with --label, or `paper`."""
+    def dataset(
+        self, data: list[str], reading: Any, name: str, seed: int, stretches: "Sequence[BenchStretch]" = ()
+    ) -> "Dataset":
+        """For a new detector: runs, recordings, a table with --label, or `paper`.
+
+        With `stretches`, `data` only names them. Each of their runs stays apart, as if it had been given by itself.
+        """
         import numpy as np
 
         from gridbench.ingest.files.table_reader import read_table
@@ -40,7 +47,8 @@ class Labelling:
             table = read_table(Path(data[0]), reading)
             card = table_card(table, self.label, self.drop or (), self.normal)
             return table_dataset(table, card, bool(self.shuffle), seed)
-        parts = read_labelled([Path(path) for path in data], self.source, reading, self.channel or ())
+        runs = [run for stretch in stretches for run in stretch.each_run()]
+        parts = read_labelled(runs or [Path(path) for path in data], self.source, reading, self.channel or ())
         card = new_card(parts, name, self.channel or (), self.window or 2.0)
         origin = {"about": "Trained on a lab's own labels.", "training": {"data": data}}
         return as_dataset(parts, card.model_copy(update=origin))

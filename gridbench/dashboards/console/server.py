@@ -21,9 +21,11 @@ from gridbench.bench.running.run import Observer, Run
 from gridbench.core.blocks import Block
 from gridbench.core.errors import BadInput, ServiceFailed
 from gridbench.core.settings import address_of
+from gridbench.core.spans import TimeSpan
 from gridbench.core.stopping import CONSOLE_UNTIL_S, Stop
 from gridbench.dashboards.console.feed import Feed, result_of
 from gridbench.dashboards.console.operator import Operator
+from gridbench.dashboards.console.past_alarms import PastAlarms
 from gridbench.dashboards.console.recent import Recent
 from gridbench.detecting.verdicts import Verdicts
 from gridbench.reports.page import SCRIPT_SOURCE, TEMPLATES
@@ -63,6 +65,7 @@ class ConsoleServer(ThreadingHTTPServer, Observer):
     run: Run
     feed: Feed
     operator: Operator
+    past_alarms: PastAlarms
 
     def __init__(self, address: str, say: Callable[[str], None]) -> None:
         self._say = say
@@ -90,6 +93,7 @@ class ConsoleServer(ThreadingHTTPServer, Observer):
     def watching(self, run: Run) -> Iterator[None]:
         self.run = run
         self.feed, self.operator = Feed(run, self._recent), Operator(run)
+        self.past_alarms = PastAlarms(run.journal.folder.parent, run.plan.bench_name or run.plan.name)
         self._is_serving = True
         threading.Thread(target=self.serve_forever, args=(0.05,), name="console", daemon=True).start()
         # A token from the environment is not printed, because a service's output becomes a log.
@@ -166,10 +170,25 @@ class _Handler(BaseHTTPRequestHandler):
             self._answer(lambda: feed.stream(query.get("name", "")))
         elif url.path == "/api/state":
             self._answer(lambda: self.server.state(query))
+        elif url.path == "/api/alarms":
+            self._answer(lambda: self.server.past_alarms.listing(query.get("from", ""), query.get("to", "")))
+        elif url.path == "/close-up":
+            self._send_close_up(query)
         elif url.path == "/api/leave":
             self._answer(lambda: {"left": bool(self.server.tabs.pop(query.get("tab", ""), None))})
         else:
             self._refuse(HTTPStatus.NOT_FOUND, "no such page")
+
+    def _send_close_up(self, query: dict[str, str]) -> None:
+        try:
+            times = [query.get(name, "") for name in ("start", "end")]
+            if not all(text.isdecimal() and len(text) < 20 for text in times):
+                raise BadInput("a close-up needs its start and its end; follow a link on the page of past alarms")
+            page = self.server.past_alarms.close_up(query.get("stream", ""), TimeSpan(*map(int, times)))
+        except BadInput as error:
+            self._send(HTTPStatus.NOT_FOUND, f"There is no close-up: {error}".encode(), "text/plain")
+        else:
+            self._send(HTTPStatus.OK, page, "text/html")
 
     def do_POST(self) -> None:
         operator = self.server.operator

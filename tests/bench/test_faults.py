@@ -24,6 +24,7 @@ from support import (
     write_yaml,
 )
 
+import gridbench
 from gridbench.ingest import inbox
 from gridbench.sim.servers import mqtt_broker as brokers
 from gridbench.sim.servers.mqtt_broker import free_port
@@ -239,14 +240,15 @@ def test_overload_is_counted_and_not_blamed_on_the_sensor(monkeypatch):
 
 def test_a_quota_holds_across_runs_and_counts_what_influxdb_never_got():
     settings = {"retention": {"quota": "1MB"}, "influxdb": {"url": f"http://127.0.0.1:{free_port()}"}}
-    runs, rng = [Path("runs", name) for name in ("first", "second")], np.random.default_rng(0)
-    for run in runs:
-        with dialled_in(run, **settings) as (bench, link):
+    runs, rng = [], np.random.default_rng(0)
+    for _ in range(2):
+        with dialled_in(None, **settings) as (bench, link):
+            runs.append(bench.run.journal.folder)
             for start in range(0, 60_000, 10_000):
                 values = rng.uniform([50, 0, 0], [60, 1e6, 6], (10_000, 3)).tolist()
                 link.sendall(b"".join(fdr.encode(7, FIRST_NS + (start + n) * 10**8, v) for n, v in enumerate(values)))
                 until(lambda: bench.run.ledger.streams["dev/7"].stored == start + 10_000)  # noqa: B023
-            if run is runs[1]:
+            if len(runs) == 2:
                 until(lambda: sum(file.stat().st_size for file in Path("runs").glob("*/journal/*.sqlite")) < 1e6)
                 until(lambda: "InfluxDB never received" in str(bench.run.status.troubles))
     first = StoredRun(runs[0])
@@ -257,14 +259,14 @@ def test_a_quota_holds_across_runs_and_counts_what_influxdb_never_got():
     assert "InfluxDB never received" in cli("inspect", runs[0]).stdout
 
 
-def test_old_data_goes_and_other_benches_runs_stay(play):
-    other = Path(play(duration=2)["run"])
-    with dialled_in(other.parent / "run", retention={"keep": "2s"}) as (bench, link), Sender(link.sendall) as sender:
+def test_old_data_goes_and_other_benches_runs_stay():
+    other = Path(gridbench.run_drill({"duration": 2}, bench="ninebus", report=False)["run"])
+    with dialled_in(None, retention={"keep": "2s"}) as (bench, link), Sender(link.sendall) as sender:
         until(lambda: bench.run.health.bench.discarded > 100)
-    stored = numbers(other.parent / "run")
+    stored = numbers(bench.summary["run"])
     assert stored[0] > 0
     assert stored == list(range(stored[0], stored[-1] + 1))
     assert stored[-1] < len(sender.sent_s)
     assert len(samples(other)) == 20
     assert not bench.summary["discarded"]["unsent_rows"]
-    cli("report", other.parent / "run")
+    cli("report", bench.summary["run"])

@@ -150,7 +150,7 @@ def test_retention_outlives_a_want_of_file_descriptors(monkeypatch):
     def refuse(_self):
         raise OSError(24, "Too many open files")
 
-    with dialled_in(retention={"keep": "1s"}) as (bench, link), Sender(link.sendall):
+    with dialled_in(None, retention={"keep": "1s"}) as (bench, link), Sender(link.sendall):
         with monkeypatch.context() as patch:
             patch.setattr(StoredRun, "segments", refuse)
             until(lambda: "Too many open files" in str(bench.run.status.troubles))

@@ -11,7 +11,8 @@ from support import samples, until
 import gridbench
 from gridbench.core.clock import WallClock
 from gridbench.store.reader import StoredRun
-from gridbench.store.retention import Retention, Trimmer
+from gridbench.store.retention import Retention
+from gridbench.store.trimmer import Trimmer
 
 YEAR_S = 365 * 86400
 
@@ -48,15 +49,16 @@ def test_stamps_come_back_into_line_and_none_comes_twice(set_clock, influx, befo
 
 def test_a_run_that_began_before_the_clock_was_set_is_not_deleted_as_old(set_clock):
     set_clock(-40 * YEAR_S)
-    with dialled_in("runs/first") as (_, link), Sender(link.sendall) as sender:
+    with dialled_in(None) as (bench, link), Sender(link.sendall) as sender:
         set_clock(0)
         sender.wait_for(30)
+    first = StoredRun(Path(bench.summary["run"]))
     with dialled_in("runs/second"):
         Trimmer(Path("runs/second"), Retention(keep="1d")).trim()
-        assert StoredRun(Path("runs/first")).segments() == [1]
+        assert first.segments() == [1]
         set_clock(2 * 86400)
         Trimmer(Path("runs/second"), Retention(keep="1d")).trim()
-    assert StoredRun(Path("runs/first")).segments() == [] == list(StoredRun(Path("runs/first")).records())
+    assert first.segments() == [] == list(first.records())
 
 
 def test_bench_time_counts_the_time_in_which_the_host_sleeps(monkeypatch):

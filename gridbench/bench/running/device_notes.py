@@ -6,7 +6,6 @@ from gridbench.core.clock import NEVER_NS
 from gridbench.core.notes import Note
 from gridbench.detecting.external import CleanVerdict, DeviceRecord, DeviceState
 from gridbench.store.reader import StoredRun
-from gridbench.store.stretch import BenchStretch
 
 THIS_PASS, CLEAN_PASS = "this pass", "the pass without attacks"
 
@@ -19,7 +18,7 @@ def notes_of_clean_pass(detector: str, verdicts: Iterable[CleanVerdict]) -> Iter
     return (Note(one.time_ns, "answer", CLEAN_PASS, one.label, detector, outcome=one.truth) for one in verdicts)
 
 
-def recorded(run: StoredRun | BenchStretch, detector: str) -> DeviceRecord:
+def recorded(run: StoredRun, detector: str) -> DeviceRecord:
     notes = [note for note in run.notes(kinds=("answer",)) if note.detector == detector]
     states = [DeviceState(note.time_ns, note.text, note.outcome) for note in notes if note.subject == THIS_PASS]
     clean = [CleanVerdict(note.time_ns, note.text, note.outcome) for note in notes if note.subject == CLEAN_PASS]

@@ -1,10 +1,10 @@
 """A stretch of one bench's time, read as if it were one run. Its times are stamps, as in exports."""
 
 import re
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import chain, groupby
+from itertools import chain, groupby, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -125,6 +125,7 @@ class BenchStretch:
             "drill": {key: value for key, value in manifests[-1].drill.items() if key in ("seed", "grace")},
             "models": {name: model for one in manifests for name, model in one.models.items()},
             "named_streams": manifests[0].named_streams,
+            "diagrams": manifests[-1].diagrams if _are_alike(one.diagrams for one in manifests) else {},
             "times": "recorded",
         }
         return manifests[-1].model_copy(update=changes)
@@ -239,6 +240,10 @@ class _PaceJoiner:
             shift_ns = self._shifts_ns.setdefault((run, name), self._leads_ns.get(name, first_ns) - first_ns)
             shifts_ns[stream], self._leads_ns[name] = shift_ns, last_ns + shift_ns
         return replace(rows, pace_ns=rows.pace_ns + shifts_ns[rows.stream])
+
+
+def _are_alike(values: Iterable[object]) -> bool:
+    return all(one == following for one, following in pairwise(values))
 
 
 def _notes_reaching(run: PastRun, spans: list[TimeSpan]) -> Iterator[Note]:

@@ -22,6 +22,9 @@ from gridbench.store.history import PastRun
 # Deleted spans this close together are noted as one. A live run writes a record at least once a second.
 BRIDGED_NS = 2 * SECOND_NS
 _ALWAYS_KEPT = f"""({layout.IS_AN_ALARM}) OR (kind = 'note' AND instr(data, CAST('"kind": "action"' AS BLOB)))"""
+_END_OF_A_NOTE = """
+CASE WHEN kind = 'note' AND json_valid(CAST(data AS TEXT)) THEN json_extract(CAST(data AS TEXT), '$.end_ns') END
+"""
 
 
 class RecordHead(NamedTuple):
@@ -72,7 +75,7 @@ def thin(run: PastRun, number: int, kept_spans: Sequence[TimeSpan]) -> Discarded
 
 def _heads(path: Path) -> list[RecordHead]:
     with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as database:
-        query = f"SELECT id, kind, first_ns, last_ns, rows, {_ALWAYS_KEPT} FROM records ORDER BY id"
+        query = f"SELECT id, kind, first_ns, coalesce({_END_OF_A_NOTE}, last_ns), rows, {_ALWAYS_KEPT} FROM records ORDER BY id"
         return list(map(RecordHead._make, database.execute(query)))
 
 

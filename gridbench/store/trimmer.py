@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from gridbench.core.clock import SECOND_NS, to_ns
 from gridbench.core.errors import BadInput
-from gridbench.core.spans import TimeSpan, united
+from gridbench.core.spans import TimeSpan, parts_within, united
 from gridbench.store import layout
 from gridbench.store.folders import is_being_written
 from gridbench.store.health import Discarded
@@ -97,7 +97,8 @@ class Trimmer:
         run = PastRun(one.run.folder)
         with holding_pins(run):
             pins = pins_of(run)
-            kept = [*pins, *(span.shifted(-run.steps.offset_ns) for span in around_alarms)]
+            nearby = parts_within(around_alarms, run.span.shifted(run.steps.offset_ns).widened(HOUR_NS))
+            kept = [*pins, *(span.shifted(-run.steps.offset_ns) for span in nearby)]
             try:
                 if one.path.exists() and run.span.without(pins):
                     counts = thin(run, one.segment.number, kept)

@@ -93,6 +93,9 @@ class RunPlayback(Playback):
         if not self._as_attacked:
             self.remarks.append(f"{name} is a device outside the bench, and so is left out under another drill.")
             return {}
+        if isinstance(self._run, BenchStretch):  # a run notes only the changes of what it says, from the run's start
+            self.remarks.append(f"{name} is a device outside the bench, and is replayed only with a whole run.")
+            return {}
         used, source = self._manifest.models[name], entry["source"]
         detector = DeviceSettings.in_entry(entry).detector(name, source, self.groups, Path())
         detector.card = detector.card.model_copy(update={"channels": dict.fromkeys(used.channels, "")})

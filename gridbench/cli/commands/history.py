@@ -60,8 +60,9 @@ def alarms(
     chosen = [run for run in found.chosen(bench, everything) if run.spans_stamped_within(span)]
     listed = listed_alarms(found.folder, chosen, span)
     recorded_ns = sum(own.length_ns for run in chosen for own in run.spans_stamped_within(span))
-    recorded = f"{counted(len(chosen), 'run' if everything else 'live run')} recorded {length_in_words(recorded_ns)}"
-    remarks = [f"{counted(len(listed), 'alarm')} {span_in_words(span)}, of which time {recorded}."]
+    when = span_in_words(span) if start or end else "in all"
+    recorded = f"{length_in_words(recorded_ns)}, in {counted(len(chosen), 'run' if everything else 'live run')}"
+    remarks = [f"{counted(len(listed), 'alarm')} {when}. Time recorded: {recorded}."]
     if last is not None and len(listed) > last:
         listed = listed[-last:]
         remarks.append(f"Only the newest {last:,} are listed.")

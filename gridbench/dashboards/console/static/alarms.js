@@ -3,11 +3,11 @@
 import { byId, label, make } from "./dom.js";
 
 const OPEN_ALARMS = { on: "still on", killed: "on when its run was killed" };
-const localTime = (iso) => new Date(iso).toLocaleString("sv", { timeZoneName: "short" });
+const localTime = (iso) => new Date(iso).toLocaleString("sv", { dateStyle: "short", timeStyle: "long" });
 
 function rowOf(alarm) {
   const [start, end] = alarm.close_up_ns;
-  const href = `close-up?${new URLSearchParams({ stream: alarm.stream, start, end })}`;
+  const href = `close-up?${new URLSearchParams({ stream: alarm.stream, start, end })}#close-up-1`;
   const cause = alarm.attacked ? [make("span", { className: "bad" }, ", raised by an attack")] : [];
   return make(
     "tr",

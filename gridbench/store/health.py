@@ -39,7 +39,7 @@ class Discarded(JsonRecord):
     unsent_rows: int = 0
 
 
-class Deletions(Discarded):
+class DeletionRecord(Discarded):
     """All that retention has deleted from one run, as its folder notes it."""
 
     segments: list[tuple[int, int]] = Field(

@@ -17,7 +17,7 @@ from gridbench.core.notes import ENDED, Note
 from gridbench.core.spans import TimeSpan
 from gridbench.core.streams import Group
 from gridbench.store import layout, upgrades
-from gridbench.store.health import Deletions
+from gridbench.store.health import DeletionRecord
 from gridbench.store.manifest import Manifest
 from gridbench.store.stamps import ClockSteps
 
@@ -123,9 +123,9 @@ class StoredRun:
         """How many rows a quota or an age limit has deleted."""
         return self.deletions().model_dump(include={"rows", "unsent_rows"}, exclude_unset=True)
 
-    def deletions(self) -> Deletions:
+    def deletions(self) -> DeletionRecord:
         stored = upgrades.deletions(self._json_if_any(layout.DISCARDED), self.segments)
-        return Deletions.from_json(stored, self.folder / layout.DISCARDED)
+        return DeletionRecord.from_json(stored, self.folder / layout.DISCARDED)
 
     def ended_recordings(self) -> dict[str, int]:
         """Find the sources that played all of their recording, and when each ended."""

@@ -7,7 +7,7 @@ segment or the new one, and the place of a reader or of InfluxDB's cursor still 
 import os
 import sqlite3
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from itertools import groupby
 from pathlib import Path
@@ -21,6 +21,7 @@ from gridbench.store.history import PastRun
 
 # Deleted spans this close together are noted as one. A live run writes a record at least once a second.
 BRIDGED_NS = 2 * SECOND_NS
+ROWS = ("samples", "verdicts")
 _ALWAYS_KEPT = f"""({layout.IS_AN_ALARM}) OR (kind = 'note' AND instr(data, CAST('"kind": "action"' AS BLOB)))"""
 _END_OF_A_NOTE = """
 CASE WHEN kind = 'note' AND json_valid(CAST(data AS TEXT)) THEN json_extract(CAST(data AS TEXT), '$.end_ns') END
@@ -55,8 +56,8 @@ def thin(run: PastRun, number: int, kept_spans: Sequence[TimeSpan]) -> Discarded
     deleted = [head for head in heads if not (is_needed and (is_kept(head) or head.kind == "summary"))]
     if is_needed and not deleted:
         return Discarded()
-    # A note is stored under the time at which it began, which may be long before its segment.
-    timed = sorted((head for head in deleted if head.kind not in ("note", "summary")), key=next_kept_span)
+    kept = [head for head in heads if is_needed and is_kept(head)]
+    timed = sorted(_showing_lost_time(deleted, kept), key=next_kept_span)
     spans = [_span_of(list(some)) for _, some in groupby(timed, next_kept_span)]
     if not is_needed:
         counts = _note_deletion(run, number, deleted, spans, is_whole=True)
@@ -75,8 +76,17 @@ def thin(run: PastRun, number: int, kept_spans: Sequence[TimeSpan]) -> Discarded
 
 def _heads(path: Path) -> list[RecordHead]:
     with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as database:
-        query = f"SELECT id, kind, first_ns, coalesce({_END_OF_A_NOTE}, last_ns), rows, {_ALWAYS_KEPT} FROM records ORDER BY id"
+        last_ns = f"coalesce({_END_OF_A_NOTE}, last_ns)"
+        query = f"SELECT id, kind, first_ns, {last_ns}, rows, {_ALWAYS_KEPT} FROM records ORDER BY id"
         return list(map(RecordHead._make, database.execute(query)))
+
+
+def _showing_lost_time(deleted: Sequence[RecordHead], kept: Sequence[RecordHead]) -> Iterator[RecordHead]:
+    """Choose the deleted samples and verdicts, and the health between those of a slow sensor."""
+    left = united((_span_of([head]) for head in kept if head.kind in ROWS), BRIDGED_NS)
+    for head in deleted:
+        if head.kind in ROWS or (head.kind == "health" and not any(map(_span_of([head]).overlaps, left))):
+            yield head
 
 
 def _span_of(heads: Sequence[RecordHead]) -> TimeSpan:

@@ -379,6 +379,7 @@ class Run:
         self.guests.add_to_summary(summary)
         if self.plan.mode == "live":
             summary.latency_ms, summary.overruns = self._latency.summary(), self._monitor.overruns()
+        summary.remarks += self._storage.over_quota()
         brief = summary.in_brief()
         if self.plan.mode == "live":
             brief["closed_ns"] = self.clock.now_ns()  # later than any record of its health

@@ -9,7 +9,8 @@ from dataclasses import replace
 from gridbench.bench.files.bench_file import Bench
 from gridbench.bench.running.device_watch import DeviceWatch
 from gridbench.bench.running.emulators import begin, devices_of, ended_sources, note_ends, start_plants
-from gridbench.bench.running.marks import taking_marks
+from gridbench.bench.running.mailbox import Mailbox
+from gridbench.bench.running.marks import take_marks
 from gridbench.bench.running.plan import Plan
 from gridbench.bench.running.run import Observer, Run, kept_on_failure
 from gridbench.core.clock import NEVER_NS, SECOND_NS, WallClock, to_ns
@@ -52,7 +53,9 @@ def play_live(bench: Bench, plan: Plan, observers: Sequence[Observer] = ()) -> S
         with kept_on_failure(run):
             sources = [link.source for link in links.values()]
             with ExitStack() as during_the_run:
-                during_the_run.enter_context(taking_marks(run.journal.folder, plan.equipment, inbox, run.control))
+                mailbox = Mailbox(run.journal.folder)
+                take_marks(mailbox, plan.equipment, inbox, run.control)
+                during_the_run.enter_context(mailbox.opened())
                 for name, settings in bench.labellers.items():
                     labeller = settings.labeller(name, inbox)
                     sources.append(labeller)

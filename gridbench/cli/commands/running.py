@@ -212,7 +212,8 @@ def mark(
     as_json: Json = False,
 ) -> None:
     """Label a live run."""
-    from gridbench.bench.running.marks import find_live_run, send_mark
+    from gridbench.bench.running.mailbox import find_live_run
+    from gridbench.bench.running.marks import send_mark
 
     if clear == (label is not None) or (clear and for_s):
         raise BadInput("give either a label, perhaps with --for, or --clear")

@@ -3,7 +3,7 @@
 import statistics
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import Any
@@ -77,6 +77,8 @@ def _source(bench: Bench, name: str, settings: LinkSettings, listen_s: float) ->
         failure.reason in ("refused", "no_answer", "bad_crc", "disconnected") for failure in failures
     ):
         problems += settings.check_up(working=bool(frames))
+    if frames:
+        problems += _unheard(settings.expected_streams(name), streams, listen_s)
     for stream, readings in list(streams.items())[:20]:
         problems += [f"{stream}: {problem}" for problem in _stream_problems(readings, settings)]
     for group in {readings[0][1].group for readings in streams.values()}:
@@ -86,6 +88,16 @@ def _source(bench: Bench, name: str, settings: LinkSettings, listen_s: float) ->
             except BadInput as refusal:
                 problems.append(f"the detector {detector} cannot serve it: {refusal}")
     return _report(f"{frames} frames from {', '.join(list(streams)[:5]) or 'no stream'}", problems)
+
+
+def _unheard(expected: list[str], heard: Mapping[str, list[tuple[int, Reading]]], listen_s: float) -> Iterator[str]:
+    period_s = max(readings[0][1].group.arrival_period_ns for readings in heard.values()) / SECOND_NS
+    unlisted = [stream for stream in heard if stream not in expected]
+    for stream in [stream for stream in expected if stream not in heard][:20]:
+        text = f"{stream} is expected, but is silent"
+        if listen_s < 2 * period_s:
+            text += f"; it sends only every {period_s:g} s, so try `--listen {2 * period_s:g}s`"
+        yield text + (f"; `streams` does not list {', '.join(unlisted[:5])}, which did send" if unlisted else "")
 
 
 def _stream_problems(readings: list[tuple[int, Reading]], settings: LinkSettings) -> Iterator[str]:

@@ -16,6 +16,7 @@ from gridbench.core.ledger import Account, Ledger
 from gridbench.core.losses import LossTracker
 from gridbench.core.notes import Note
 from gridbench.core.streams import MAX_STREAMS, Group
+from gridbench.ingest.expected import AwaitedStreams
 from gridbench.ingest.freshness import Freshness
 from gridbench.ingest.inbox import DUPLICATE, Inbox, LinkChange, Mark, Overflow, Reading, Receipt, Rejected
 from gridbench.ingest.marks import Marks
@@ -69,6 +70,7 @@ class Intake:
         self._overflow: dict[str, Overflow] = {}  # by stream, until the gap that it makes has been seen
         self.receipts: list[Receipt] = []  # for the next commit
         self.marks = Marks()
+        self.awaited = AwaitedStreams(ledger)
 
     def drain(self) -> list[Block]:
         """One block for each group that has new readings."""
@@ -96,6 +98,7 @@ class Intake:
 
     def finish(self, end_ns: int, ended: set[str]) -> None:
         """Count the frames that silent streams still owe, except from the sources that `ended` by design."""
+        self.awaited.count(end_ns, closing=True)
         for name, stream in self.streams.items():
             if stream.group.source not in ended:
                 stream.account.missed += max(0, stream.lost_at_the_end(end_ns) - self._dropped_of(name))
@@ -133,9 +136,10 @@ class Intake:
         if self.marks.add(mark, time_ns):
             self._note(Note(time_ns, "mark", mark.target or "all", text))
 
-    def _state_of(self, reading: Reading) -> StreamState | None:
+    def _state_of(self, reading: Reading, arrival_ns: int) -> StreamState | None:
         if reading.stream not in self.streams and len(self.streams) >= MAX_STREAMS:
             return None
+        self.awaited.hear(reading, arrival_ns)
         streams = reading.group.streams
         if reading.stream not in streams:
             streams.append(reading.stream)
@@ -152,7 +156,9 @@ class Intake:
 
     def _accept(self, reading: Reading, arrival_ns: int) -> tuple[Any, ...] | None:
         stream = self.streams.get(reading.stream)
-        if (stream is None or stream.group is not reading.group) and (stream := self._state_of(reading)) is None:
+        if stream is None or stream.group is not reading.group:
+            stream = self._state_of(reading, arrival_ns)
+        if stream is None:
             self._reject(reading.group.source, "too_many_streams")
             return None
         _, _, values, device_ns, label, label_age_s, flag, _, was_queued = reading

@@ -20,7 +20,7 @@ from gridbench.ingest.clients.serial_port import USUAL_BAUDS, SerialPort
 from gridbench.ingest.inbox import Inbox
 from gridbench.ingest.source import LinkFailed
 from gridbench.ingest.sources.fdr import FdrConnection, FdrSettings, FdrSource
-from gridbench.links.link import LOOPBACK, Link, LinkSettings
+from gridbench.links.link import LOOPBACK, Link, LinkSettings, UnitIds
 from gridbench.sim.devices.device import Device
 from gridbench.sim.plants.simulation import Sample
 from gridbench.sim.servers.ports import TcpPort, local_port
@@ -37,6 +37,8 @@ class FdrLinkSettings(LinkSettings, FdrSettings):
     library = "pyserial"
     proxy: str | None = None
     """Where the attacked frames go on to: listen://HOST:PORT, a serial port, or socket://HOST:PORT."""
+    streams: UnitIds = ()
+    """The IDs of the units that are expected. One that sends nothing is silent, and others are still taken."""
 
     @field_validator("url", "proxy")
     @classmethod
@@ -46,6 +48,10 @@ class FdrLinkSettings(LinkSettings, FdrSettings):
         elif url:
             serial_port.check_url(url)
         return url
+
+    @property
+    def expected_units(self) -> UnitIds:
+        return self.streams
 
     def link(self, name: str, inbox: Inbox, rng: np.random.Generator) -> "FdrLink":
         return FdrLink(name, inbox, rng, self)

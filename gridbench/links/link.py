@@ -4,10 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-from pydantic import SerializeAsAny, ValidationInfo, field_validator, model_validator
+from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator, model_validator
 
 from gridbench.attack_injector.attacks.actuator import Writer
 from gridbench.attack_injector.proxies.control_loop import Actuate, ControlLoop
@@ -15,6 +15,7 @@ from gridbench.attack_injector.proxies.proxy import Proxy
 from gridbench.core.errors import BadInput
 from gridbench.core.settings import Settings, wrong
 from gridbench.core.steps import Event
+from gridbench.core.streams import MAX_STREAMS
 from gridbench.ingest.inbox import Inbox, Reading, Rejected
 from gridbench.ingest.source import Source
 from gridbench.ingest.timed_writes import TimedCommand
@@ -25,6 +26,8 @@ from gridbench.sim.plants.recorded import emulation_of_file
 from gridbench.sim.plants.registry import PLANTS
 
 LOOPBACK = "127.0.0.1"
+
+UnitIds = Annotated[tuple[Annotated[int, Field(ge=0)], ...], Field(max_length=MAX_STREAMS)]
 
 
 class Writable(NamedTuple):
@@ -150,6 +153,14 @@ class LinkSettings(Settings):
 
     def link(self, name: str, inbox: Inbox, rng: np.random.Generator) -> Link:
         raise NotImplementedError
+
+    @property
+    def expected_units(self) -> Sequence[str | int]:
+        """Where its streams name themselves, the units that are due from the start."""
+        return ()
+
+    def expected_streams(self, source: str) -> list[str]:
+        return [f"{source}/{unit}" for unit in dict.fromkeys(self.expected_units)]
 
     def for_doctor(self) -> Self:
         """Settings with which `doctor` disturbs no bench that is running."""

@@ -12,7 +12,7 @@ from gridbench.core.settings import address_of, split_url, wrong
 from gridbench.ingest.clients.pmu_sockets import DATA_SCHEMES, SCHEMES
 from gridbench.ingest.inbox import Inbox
 from gridbench.ingest.sources.pmu import PmuSettings, PmuSource
-from gridbench.links.link import LOOPBACK, Link, LinkSettings
+from gridbench.links.link import LOOPBACK, Link, LinkSettings, UnitIds
 from gridbench.sim.devices.device import Device
 from gridbench.sim.devices.pmu import EmulatedPmu
 from gridbench.sim.servers.pmu import TcpPmuServer, UdpPmuServer
@@ -28,6 +28,8 @@ class PmuLinkSettings(LinkSettings, PmuSettings):
     """Frames a second of an emulated PMU: 30 by default, and 25 on a 50 Hz grid."""
     proxy: str | None = None
     """tcp://HOST:PORT, at which concentrators get the stream with its attacked values."""
+    streams: UnitIds = ()
+    """The ID codes of the PMUs that are expected. One that sends nothing is silent, and others are still taken."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -54,6 +56,10 @@ class PmuLinkSettings(LinkSettings, PmuSettings):
 
     def for_doctor(self) -> Self:
         return self.model_copy(update={"proxy": None}).without_data_off()
+
+    @property
+    def expected_units(self) -> UnitIds:
+        return self.streams
 
     def link(self, name: str, inbox: Inbox, rng: np.random.Generator) -> "PmuLink":
         return PmuLink(name, inbox, rng, self)

@@ -16,6 +16,7 @@ class BenchHealth(JsonRecord):
 class SourceHealth(JsonRecord):
     streams: int
     silent: int
+    silent_names: str = ""  # of the first few of them
     received: int
     missed: int
     rejected: dict[str, int]

@@ -235,6 +235,7 @@ def parse_bench(document: Document) -> Bench:
         with document.blame("sources", name):
             links.append(source.link(name, Inbox(SetClock()), np.random.default_rng(0)))
             _add_source(equipment, name, links[-1])
+        equipment.expected_streams[name] = source.expected_streams(name)
     with document.blame("sources"):
         Device.join_shared_plants(link.device for link in links if link.device)
     equipment.zones = settings.zones or {}

@@ -163,6 +163,7 @@ class Equipment:
     recorded_s: float | None = None  # the length of recorded data, to which no event can be added
     own_attacks: dict[str, OwnAttackClass] = field(default_factory=dict)  # those that its drill names
     zones: dict[str, tuple[str, ...]] = field(default_factory=dict)  # the members of each
+    expected_streams: dict[str, list[str]] = field(default_factory=dict)  # those that each source lists
 
     @property
     def devices(self) -> dict[str, InstalledDetector]:

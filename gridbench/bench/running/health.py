@@ -9,6 +9,7 @@ from gridbench.bench.running.event_log import LogEntry
 from gridbench.core.arrays import Floats
 from gridbench.core.clock import SECOND_NS, Clock
 from gridbench.core.ledger import Ledger
+from gridbench.core.losses import LossTracker
 from gridbench.detecting.verdicts import Verdicts
 from gridbench.ingest.inbox import Inbox
 from gridbench.ingest.intake import Intake
@@ -17,6 +18,7 @@ from gridbench.scoring.tallies import percentiles
 from gridbench.store.health import Backlog, Health, SourceHealth
 
 CONNECT_WITHIN_NS = 2 * SECOND_NS  # a source that has given nothing for longer counts as silent
+SILENT_NAMED = 10
 
 
 class Status(Health):
@@ -80,21 +82,27 @@ class SourceMeter:
         return health
 
     def _source_of(self, name: str) -> str:
-        if self._intake and name in self._intake.streams:
-            return self._intake.streams[name].group.source
+        if tracker := self._tracker_of(name):
+            return tracker.group.source
         return max((source for source in self._sources if name.startswith(source)), key=len)
+
+    def _tracker_of(self, name: str) -> LossTracker | None:
+        if self._intake is None:
+            return None
+        return self._intake.streams.get(name) or self._intake.awaited.unheard.get(name)
 
     def _health_of(self, source: str, names: list[str], now_ns: int) -> SourceHealth:
         accounts = [self._ledger.streams[name] for name in names]
-        states = self._intake.streams if self._intake else {}
+        trackers = {name: tracker for name in names if (tracker := self._tracker_of(name))}
         streams = sum(account.received > account.rejected.total() for account in accounts)
-        silent = sum(states[name].overdue(now_ns) > 0 for name in names if name in states)
-        if not streams and now_ns - self._origin_ns > CONNECT_WITHIN_NS:
+        silent_streams = [name for name, tracker in trackers.items() if tracker.overdue(now_ns)]
+        silent = len(silent_streams)
+        if not trackers and not streams and now_ns - self._origin_ns > CONNECT_WITHIN_NS:
             silent = 1
         received = sum(account.received for account in accounts)
         rate_hz = (received - self._last_received[source]) * SECOND_NS / max(now_ns - self._last_ns, 1)
         self._last_received[source] = received
-        return SourceHealth(
+        health = SourceHealth(
             streams=streams,
             silent=silent,
             received=received,
@@ -104,3 +112,6 @@ class SourceMeter:
             link_failures=self._ledger.links.get(source, Counter()).total(),
             error=self._intake.link_errors.get(source) if self._intake else None,
         )
+        if silent_streams:
+            health.silent_names = ", ".join(silent_streams[:SILENT_NAMED])
+        return health

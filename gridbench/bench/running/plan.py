@@ -68,7 +68,8 @@ class Plan:
         """The streams that are due from the start."""
         if self.mode == "replay":
             return self.inherited.named_streams
-        return [stream for group in self.equipment.groups for stream in group.streams]
+        listed = [*(group.streams for group in self.equipment.groups), *self.equipment.expected_streams.values()]
+        return list(dict.fromkeys(stream for streams in listed for stream in streams))
 
     @property
     def runs_folder(self) -> Path:

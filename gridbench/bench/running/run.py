@@ -119,6 +119,7 @@ class Run:
         if inputs.inbox is not None:
             acting = plan.equipment.acting_sources if plan.mode == "live" else ()
             self.intake = Intake(inputs.inbox, self.ledger, self.note, self._listeners(), acting)
+            self._expect_streams(self.intake, inputs.groups)
         self.timeline = Timeline(plan.drill, plan.equipment, origin_ns, self.note, plan.loop, inputs.links)
         self._extremes = Extremes([(one.channel, one.phase) for one in plan.asked if one.channel], self.timeline)
         drill = None if plan.is_recording else plan.name
@@ -144,6 +145,14 @@ class Run:
         self._health_due_ns = origin_ns + SECOND_NS
         self._silence_due_ns = self._status_due_ns = 0
         self._commit_due_s = self._busy_s = 0.0
+
+    def _expect_streams(self, intake: Intake, groups: Sequence[Group]) -> None:
+        for group in groups:
+            for stream in self.plan.equipment.expected_streams.get(group.source, ()):
+                if stream not in intake.streams:
+                    intake.awaited.expect(group, stream, self.origin_ns)
+                if stream not in group.streams and not group.provisional:
+                    group.streams.append(stream)
 
     def _begin_watching(self) -> None:
         for watch in self._watches:
@@ -256,6 +265,8 @@ class Run:
         if now_ns >= self._silence_due_ns:
             processed_ns = now_ns if self._inbox is None else self._inbox.taken_until_ns()
             self.pipeline.score_silence(min(processed_ns, self.end_ns))
+            if self.intake:
+                self.intake.awaited.count(min(processed_ns, self.end_ns))
             self._silence_due_ns = now_ns + SILENCE_EVERY_NS
         if now_ns >= self._health_due_ns:
             self._record_health(now_ns)

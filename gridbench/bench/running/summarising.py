@@ -12,7 +12,7 @@ from gridbench.bench.pipeline.extremes import Extremes
 from gridbench.bench.pipeline.judge_queue import GIVEN_UP
 from gridbench.bench.pipeline.pipeline import Pipeline
 from gridbench.bench.pipeline.timeline import Entry, Timeline
-from gridbench.bench.running.health import CONNECT_WITHIN_NS
+from gridbench.bench.running.health import CONNECT_WITHIN_NS, SILENT_NAMED
 from gridbench.bench.running.plan import Plan
 from gridbench.bench.running.review import Review
 from gridbench.core.clock import SECOND_NS
@@ -74,7 +74,7 @@ class Summariser:
         review = self._review(summary, ending)
         summary.problems = review.problems()
         summary.passed = review.passed()
-        summary.remarks = [*self._remarks(), *review.remarks()]
+        summary.remarks = [*self._remarks(), *self._unheard(state), *review.remarks()]
         if plan.inherited.transfers:
             summary.transfer = plan.inherited.transfers
         return summary
@@ -170,6 +170,15 @@ class Summariser:
             actions,
             unread,
         )
+
+    def _unheard(self, state: RunState) -> list[str]:
+        remarks = []
+        for source, expected in self.plan.equipment.expected_streams.items():
+            owing = (name for name in expected if name in state.streams and state.streams[name].missed)
+            if unheard := [name for name in owing if not state.streams[name].received]:
+                more = f" and {len(unheard) - SILENT_NAMED:,} more" if len(unheard) > SILENT_NAMED else ""
+                remarks.append(f"Nothing came from {', '.join(unheard[:SILENT_NAMED])}{more}, which {source} expects.")
+        return remarks
 
     def _remarks(self) -> list[str]:
         """What a reader of the figures must know."""

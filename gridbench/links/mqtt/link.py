@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import ClassVar, Self
 
 import numpy as np
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from gridbench.attack_injector.proxies.frames import MqttProxy, topic_conflict
 from gridbench.core.errors import ServiceFailed
-from gridbench.core.settings import split_url, wrong
-from gridbench.core.streams import Group
+from gridbench.core.settings import Name, split_url, wrong
+from gridbench.core.streams import MAX_STREAMS, Group
 from gridbench.ingest.clients import mqtt_session
 from gridbench.ingest.clients.mqtt_client import SCHEMES, Delivery, Login, Publisher
 from gridbench.ingest.clients.mqtt_confirmed import ConfirmingConnection
@@ -42,6 +42,8 @@ class MqttLinkSettings(LinkSettings, MqttSettings):
     """Allows a drill to publish to its broker."""
     proxy: Topic | None = None
     """The topic that the attacked messages go on to. Its wildcards take what those of `topic` matched."""
+    streams: tuple[Name, ...] = Field((), max_length=MAX_STREAMS)
+    """The units that are expected, such as plug1. One that sends nothing is silent, and others are still taken."""
 
     @model_validator(mode="after")
     def _can_connect(self) -> Self:
@@ -54,7 +56,14 @@ class MqttLinkSettings(LinkSettings, MqttSettings):
             raise wrong("proxy", cause)
         if self.emulate and "mapping" in self.model_fields_set:
             raise wrong("mapping", "the emulator sends gridbench's own JSON, which needs no mapping")
+        odd = [unit for unit in self.streams if not re.fullmatch(r"0|[1-9][0-9]*", unit)]
+        if odd and self._for_its_plant().payload != "json":
+            raise wrong("streams", f"F-NET units are named by their numbers, so {odd[0]!r} needs `payload: json`")
         return self
+
+    @property
+    def expected_units(self) -> tuple[str, ...]:
+        return self.streams
 
     def link(self, name: str, inbox: Inbox, rng: np.random.Generator) -> "MqttLink":
         return MqttLink(name, inbox, rng, self._for_its_plant())

@@ -106,7 +106,8 @@ export function showAffected(state, chooseStream) {
 
 export function showHealth(state) {
   byId("health").replaceChildren(...Object.entries(state.sources).map(([name, source]) => {
-    const trouble = source.error || (source.silent ? `${source.silent} silent` : ""), truth = state.truths[name];
+    const names = source.silent_names ? `: ${source.silent_names}` : "";
+    const trouble = source.error || (source.silent ? `${source.silent} silent${names}` : ""), truth = state.truths[name];
     const rejected = Object.entries(source.rejected).map(([reason, count]) => `${count} ${label(reason)}`).join(", ");
     const cells = [source.streams, `${source.rate_hz.toFixed(0)}/s`, source.missed, rejected || 0];
     const event = make("div", { className: "warn state" }, truth && truth !== "normal" ? label(truth) : "");

@@ -1,14 +1,15 @@
 """Where an alarm can leave the bench."""
 
 from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
-from gridbench.core.clock import Clock
+from gridbench.core.clock import Clock, iso
 from gridbench.core.settings import Settings
-from gridbench.ingest.writes import PendingCommand
+from gridbench.ingest.writes import LATE_NS, PendingCommand
 from gridbench.links.link import Link, LinkSettings
 
 Reset = Literal["never", "when_clear", "at_end"]
+Edge = Literal["raised", "cleared"]
 
 
 class Origin(NamedTuple):
@@ -36,15 +37,36 @@ class Firing(NamedTuple):
     time_ns: int  # at which the action fell due
     command: PendingCommand
     origin: Origin
+    on: Edge
+    since_ns: int  # the time of the alarm's first sample, which is the same in each try and in its clearing
+
+    @property
+    def cause(self) -> str:
+        return f"{'the end of ' if self.on == 'cleared' else ''}{self.label} on {self.stream}"
+
+    def as_json(self) -> dict[str, Any]:
+        about = {"action": self.action, "detector": self.detector, "stream": self.stream, "label": self.label}
+        return about | {"on": self.on, "since": iso(self.since_ns), "time": iso(self.time_ns)} | self.origin._asdict()
 
 
 class Output(Settings):
+    sent_within_ns: ClassVar[int] = LATE_NS  # of falling due, or not at all
+    is_tried_again: ClassVar[bool] = False  # after any failure, since to get it twice is better than never
+
     def describe(self) -> str:
         raise NotImplementedError
 
     @property
     def switch(self) -> Switch | None:
         return None
+
+    @property
+    def queue(self) -> str:
+        """The commands of all the outputs that name one queue keep their order."""
+        raise NotImplementedError
+
+    def check_live(self) -> None:
+        """Raise BadInput if it lacks something that only a live run needs."""
 
     def check_sources(self, sources: Mapping[str, LinkSettings]) -> None:
         """Raise BadInput if it names a source that it may not use."""

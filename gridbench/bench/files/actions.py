@@ -13,11 +13,12 @@ from gridbench.core.settings import Moment, Name, Reference, Settings
 from gridbench.core.steps import Event, RandomEvents
 from gridbench.links.modbus.actions import CoilOutput
 from gridbench.links.mqtt.actions import MqttOutput
-from gridbench.links.output import Output
+from gridbench.links.output import Edge, Output
+from gridbench.links.webhook import WebhookOutput
 
 
 class ActionSettings(Settings):
-    """In place of `mqtt` or `coil`, it may have an `event` with that event's settings."""
+    """In place of `mqtt`, `webhook` or `coil`, it may have an `event` with that event's settings."""
 
     name: Name | None = None
     alarm: Reference
@@ -26,7 +27,10 @@ class ActionSettings(Settings):
     """Only this class of alarm."""
     held_s: Moment = Field(0.0, alias="held")
     """How long the alarm must have lasted."""
+    on: Edge = "raised"
+    """Whether it acts once the alarm has held, or once that alarm is over."""
     mqtt: MqttOutput | None = None
+    webhook: WebhookOutput | None = None
     coil: CoilOutput | None = None
 
     @classmethod
@@ -44,9 +48,11 @@ class Action:
 
     @classmethod
     def of(cls, settings: ActionSettings, event: Event | None, name: str) -> "Action":
-        output = settings.mqtt or settings.coil
-        if sum(one is not None for one in (settings.mqtt, settings.coil, event)) != 1:
-            raise BadInput("give one of `mqtt`, `coil` and `event`")
+        output = settings.mqtt or settings.webhook or settings.coil
+        if sum(one is not None for one in (settings.mqtt, settings.webhook, settings.coil, event)) != 1:
+            raise BadInput("give one of `mqtt`, `webhook`, `coil` and `event`")
+        if settings.on == "cleared" and settings.coil and settings.coil.reset == "when_clear":
+            raise BadInput("with `on: cleared`, `reset: when_clear` would switch the coil back at once")
         if isinstance(event, RandomEvents):
             raise BadInput("an action causes one event, and no scenario")
         written = {"name": name} | settings.written()
@@ -62,6 +68,10 @@ class Action:
     @property
     def label(self) -> str | None:
         return self.written.get("label")
+
+    @property
+    def on(self) -> Edge:
+        return "cleared" if self.written.get("on") == "cleared" else "raised"
 
     @property
     def held_s(self) -> float:

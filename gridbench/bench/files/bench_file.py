@@ -165,6 +165,15 @@ class Bench:
         """From what `--guard` takes: NAME=LIARS, or LIARS alone. With 0 liars, the detector's guard is taken off."""
         self.equipment.set_guard(given)
 
+    def check_live(self) -> None:
+        """Refuse to go live with an action that could never be carried out."""
+        for name, action in self.equipment.actions.items():
+            try:
+                if action.output:
+                    action.output.check_live()
+            except BadInput as error:
+                raise BadInput(f"{name}: {error}") from None
+
     def written(self) -> dict[str, Any]:
         sources = {name: source.written() for name, source in self.sources.items()}
         written: dict[str, Any] = {"sources": sources, "detectors": self.equipment.written()}
@@ -347,7 +356,8 @@ def _installed(document: Document, name: str, entry: DetectorSettings, equipment
 
 def _action(document: Document, index: int, equipment: Equipment, sources: dict[str, LinkSettings]) -> Action:
     place = "actions", index
-    entry = document.at(place)
+    entry = {"on" if key is True else key: value for key, value in document.at(place).items()}  # as YAML reads `on`
+    document = document.with_value(place, entry)
     event = None
     if "event" in entry:
         of_event = {key: value for key, value in entry.items() if key not in ActionSettings.own_keys()}

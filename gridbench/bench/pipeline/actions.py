@@ -10,6 +10,7 @@ from typing import NamedTuple
 from gridbench.bench.files.actions import Action
 from gridbench.bench.files.equipment import Equipment
 from gridbench.bench.pipeline.action_log import DONE, NOT_SENT, WITHHELD, ActionLog
+from gridbench.bench.pipeline.cleared_alarms import ClearedAlarms
 from gridbench.bench.pipeline.held_alarms import HeldAlarms
 from gridbench.bench.pipeline.judge import Task
 from gridbench.bench.pipeline.switches import Retries, Switched, Switches
@@ -86,9 +87,10 @@ class Actions:
 
     def _new_state(self, action: Action) -> _State:
         kind = self._equipment.event_kinds.get(action.event_kind or "")
+        alarms = ClearedAlarms(action) if action.on == "cleared" else HeldAlarms(action)
         if action.event_kind is None or (kind and kind.is_momentary):
-            return _State(action, HeldAlarms(action), lasts_ns=0)
-        return _State(action, HeldAlarms(action), NEVER_NS if math.isinf(action.lasts_s) else to_ns(action.lasts_s))
+            return _State(action, alarms, lasts_ns=0)
+        return _State(action, alarms, NEVER_NS if math.isinf(action.lasts_s) else to_ns(action.lasts_s))
 
     @property
     def is_sending(self) -> bool:
@@ -103,8 +105,8 @@ class Actions:
         action, verdicts = state.action, task.verdicts
         given_ns = verdicts.given_ns
         to_send = []
-        for row, stream, is_too_old, is_attacked in state.alarms.follow(task):
-            label, due_ns = verdicts.seen[row], int(given_ns[row])
+        for row, stream, is_too_old, is_attacked, label, since_ns in state.alarms.follow(task):
+            due_ns = int(given_ns[row])
             if is_too_old:
                 self.log.too_old(action.name, due_ns, f"{label} on {stream}")
                 if not task.stale[row]:
@@ -116,8 +118,9 @@ class Actions:
                 continue
             state.alarms.served.add(stream)
             state.caused_ns = due_ns
-            command, origin = PendingCommand(due_ns + LATE_NS), self._origin(due_ns, is_attacked)
-            alarm = Firing(action.name, action.alarm, stream, label, due_ns, command, origin)
+            within_ns = action.output.sent_within_ns if action.output else LATE_NS
+            command, origin = PendingCommand(due_ns + within_ns), self._origin(due_ns, is_attacked)
+            alarm = Firing(action.name, action.alarm, stream, label, due_ns, command, origin, action.on, since_ns)
             sending = _Sending(alarm, self._timeline.names_at(due_ns))
             if self.is_over:
                 self._record(sending, WITHHELD)
@@ -138,10 +141,9 @@ class Actions:
         return Origin(self._outside.run, self._outside.drill or by_hand, is_attacked)
 
     def _submit(self, output: Output, alarms: Sequence[Firing]) -> None:
-        """The commands for one coil share a thread, so that they keep their order."""
+        """The commands for one receiver share a thread, so that they keep their order."""
         assert self._outside is not None
-        name = output.switch.name if output.switch else alarms[0].action
-        worker = self._workers.setdefault(name, Worker(name))
+        worker = self._workers.setdefault(output.queue, Worker(output.queue))
         worker.submit(partial(_send, output, alarms, self._outside))
 
     def _cause(self, event: Event, sending: _Sending) -> None:
@@ -200,10 +202,12 @@ class Actions:
         if output and output.switch and (command.is_confirmed or command.is_in_doubt):
             self.switches.add(output.switch, alarm)
         self._record(sending, command.failed_as if failure else DONE, failure)
+        if failure and output and output.is_tried_again:
+            self._states[alarm.action].alarms.try_again(alarm.stream, now_ns)
 
     def _record(self, sending: _Sending, outcome: str, failure: str = "") -> None:
         alarm = sending.alarm
-        self.log.fired(alarm.action, alarm.time_ns, f"{alarm.label} on {alarm.stream}", sending.steps, outcome, failure)
+        self.log.fired(alarm.action, alarm.time_ns, alarm.cause, sending.steps, outcome, failure)
         state = self._states[alarm.action]
         if not failure:
             state.retries = Retries()

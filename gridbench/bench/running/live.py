@@ -29,6 +29,7 @@ MANY_STREAMS, GATHER_FOR_EACH_S, LONGEST_GATHER_S = 50, 20e-6, 0.03
 
 
 def play_live(bench: Bench, plan: Plan, observers: Sequence[Observer] = ()) -> Summary:
+    bench.check_live()
     clock = WallClock()
     inbox = Inbox(clock)
     links = bench.links(inbox, plan.drill.settings.seed)

@@ -47,6 +47,10 @@ class CoilOutput(Output, ModbusSettings):
         return Switch(self._coil, self.state, self.reset, self.model_copy(update={"state": not self.state}))
 
     @property
+    def queue(self) -> str:
+        return self._coil
+
+    @property
     def _coil(self) -> str:
         return coils.name_of(self.address, self.source or str(self.url), self.device_id)
 

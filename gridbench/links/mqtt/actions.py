@@ -2,11 +2,11 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from typing import Self
 
 from pydantic import model_validator
 
-from gridbench.core.clock import Clock, iso
+from gridbench.core.clock import Clock
 from gridbench.core.settings import split_url, wrong
 from gridbench.ingest.clients.mqtt_client import SCHEMES
 from gridbench.ingest.clients.mqtt_confirmed import ConfirmingConnection
@@ -32,12 +32,16 @@ class MqttOutput(Output, BrokerSettings):
     def describe(self) -> str:
         return f"publish to {self.topic}"
 
+    @property
+    def queue(self) -> str:
+        return f"{self.topic} at {self.url}"
+
     def send(self, alarms: Sequence[Firing], clock: Clock, links: Mapping[str, Link]) -> None:
         with ConfirmingConnection(self.url, self.login()) as connection:
             connection.listen_for_echoes(self.topic)
             for alarm in alarms:
                 origin = alarm.origin._asdict()
-                payload = json.dumps(_about(alarm) | origin) if self.payload is None else self.payload
+                payload = json.dumps(alarm.as_json()) if self.payload is None else self.payload
                 beside = {key: value if isinstance(value, str) else json.dumps(value) for key, value in origin.items()}
                 if alarm.command.claim(clock.now_ns()):
                     connection.publish(self.topic, payload.encode(), beside, alarm.command)
@@ -49,8 +53,3 @@ class MqttOutput(Output, BrokerSettings):
         except LinkFailed as failure:
             return "no broker", [str(failure)]
         return f"the broker takes the login, in MQTT {version}; nothing was published, so that right is untested", []
-
-
-def _about(alarm: Firing) -> dict[str, Any]:
-    about = {"action": alarm.action, "detector": alarm.detector, "stream": alarm.stream, "label": alarm.label}
-    return about | {"time": iso(alarm.time_ns)}

@@ -20,7 +20,7 @@ from gridbench.core.stopping import Stopped
 from gridbench.core.threads import limit_threads
 
 COLLECT_EVERY_OBJECTS = 50_000  # at Python's 700, a tenth of the time to start goes to looking for garbage
-COMMAND_MODULES = ("running", "auditing", "stored", "emulating", "training", "measuring", "setting_up")
+COMMAND_MODULES = ("running", "reloading", "auditing", "stored", "emulating", "training", "measuring", "setting_up")
 
 for module in COMMAND_MODULES:
     import_module(f"gridbench.cli.commands.{module}")

@@ -164,6 +164,7 @@ class Document:
     def __init__(self, data: Any, name: str, folder: Path = Path(), lines: Mapping[Place, int] | None = None) -> None:
         self.data, self.name, self.folder = data, name, folder
         self._lines = lines or {}
+        self.file: Path | None = None  # if it is the whole of one
 
     @classmethod
     def read(cls, path: Path) -> "Document":
@@ -175,7 +176,9 @@ class Document:
             root = yaml.compose(text, yaml.SafeLoader)
             lines = _lines_of(root, str(path))
             data = None if root is None else yaml.constructor.SafeConstructor().construct_document(root)
-            return cls(data, str(path), path.parent, lines)
+            document = cls(data, str(path), path.parent, lines)
+            document.file = path
+            return document
         except OSError as error:
             raise BadInput(f"{path}: {error.strerror}") from None
         except yaml.MarkedYAMLError as error:

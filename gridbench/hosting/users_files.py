@@ -15,9 +15,15 @@ MOST_DATA_FILES = 1000
 @cache
 def _others() -> tuple[str, ...]:
     libraries = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
-    of_the_system = ["/proc", "/sys", "/dev", "/etc", "/usr/lib", "/usr/share", "~/.cache", "~/.config"]
+    of_the_system = ["/proc", "/sys", "/dev", "/usr/lib", "/usr/share", "~/.cache"]
     folders = [*libraries, *map(os.path.expanduser, of_the_system), Path(__file__).parents[1]]
     return tuple(f"{folder}{os.sep}" for folder in folders)
+
+
+@cache
+def _of_settings() -> tuple[str, ...]:
+    """The folders in which libraries read their settings, and in which a service also keeps its bench and models."""
+    return tuple(f"{folder}{os.sep}" for folder in map(os.path.expanduser, ("/etc", "~/.config")))
 
 
 def file_of(module: object) -> str | None:
@@ -47,6 +53,7 @@ class UsersFiles:
     def __init__(self) -> None:
         self._others = _others()
         self._modules = set(sys.modules)
+        self._search_path = set(sys.path)
         self._opened: set[str] = set()
         self._new: list[str] = []
         sys.addaudithook(self._follow)
@@ -64,6 +71,9 @@ class UsersFiles:
             return
         file = os.path.abspath(os.fsdecode(arguments[0]))  # noqa: PTH100
         is_data = not file.startswith(self._others) and not file.endswith((".py", ".pyc"))
+        if file.startswith(_of_settings()):
+            beside_a_model = tuple(f"{folder}{os.sep}" for folder in sys.path if folder not in self._search_path)
+            is_data = is_data and file.startswith(beside_a_model)
         if is_data and file not in self._opened and len(self._opened) < MOST_DATA_FILES:
             self._opened.add(file)
             self._new.append(file)

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
 
@@ -66,11 +66,28 @@ class Intake:
         self._inbox, self._ledger, self._note = inbox, ledger, note
         self.streams: dict[str, StreamState] = {}
         self.link_errors: dict[str, str] = {}  # the sources that are down now, and why
+        self._outages: dict[str, LinkChange] = {}
         self._listeners = {source: own for source, own in (listeners or {}).items() if own}
         self._overflow: dict[str, Overflow] = {}  # by stream, until the gap that it makes has been seen
         self.receipts: list[Receipt] = []  # for the next commit
         self.marks = Marks()
         self.awaited = AwaitedStreams(ledger)
+
+    def take_over(self, earlier: "Intake", kept: Collection[str], origin_ns: int) -> None:
+        """Go on with the marks from before a reload, and with what was known of the `kept` sources.
+
+        A silent stream is left out, since the earlier run has counted what it missed.
+        """
+        self.marks, self.receipts = earlier.marks, earlier.receipts
+        for name, stream in earlier.streams.items():
+            if stream.group.source in kept and not stream.overdue(origin_ns):
+                is_acting = stream.group.source in self._acting_sources
+                freshness = (stream.freshness or Freshness(stream.group)) if is_acting else None
+                self.streams[name] = replace(stream, account=self._ledger.streams[name], freshness=freshness)
+                stream.owed_ns.clear()
+        for source, outage in earlier._outages.items():
+            if source.removesuffix(" proxy") in kept and source in earlier.link_errors:
+                self._link_changed(outage, origin_ns)
 
     def drain(self) -> list[Block]:
         """One block for each group that has new readings."""
@@ -124,6 +141,7 @@ class Intake:
         if change.reason:
             self._ledger.links[change.source][change.reason] += 1
             self.link_errors[change.source] = change.detail
+            self._outages[change.source] = change
         else:
             self.link_errors.pop(change.source, None)
         self._note(Note(time_ns, "link", change.source, change.detail, outcome=change.reason))

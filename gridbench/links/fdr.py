@@ -21,6 +21,7 @@ from gridbench.ingest.inbox import Inbox
 from gridbench.ingest.source import LinkFailed
 from gridbench.ingest.sources.fdr import FdrConnection, FdrSettings, FdrSource
 from gridbench.links.link import LOOPBACK, Link, LinkSettings, UnitIds
+from gridbench.links.ports import LocalPort, local_ports
 from gridbench.sim.devices.device import Device
 from gridbench.sim.plants.simulation import Sample
 from gridbench.sim.servers.ports import TcpPort, local_port
@@ -52,6 +53,10 @@ class FdrLinkSettings(LinkSettings, FdrSettings):
     @property
     def expected_units(self) -> UnitIds:
         return self.streams
+
+    @property
+    def local_ports(self) -> list[LocalPort]:
+        return local_ports(self.url, self.proxy)
 
     def link(self, name: str, inbox: Inbox, rng: np.random.Generator) -> "FdrLink":
         return FdrLink(name, inbox, rng, self)

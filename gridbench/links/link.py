@@ -20,6 +20,7 @@ from gridbench.ingest.inbox import Inbox, Reading, Rejected
 from gridbench.ingest.source import Source
 from gridbench.ingest.timed_writes import TimedCommand
 from gridbench.ingest.writes import PendingCommand
+from gridbench.links.ports import LocalPort
 from gridbench.sim.devices.device import Device
 from gridbench.sim.plants.description import Emulation, Instrument, PlantDescription, plant_with_channels
 from gridbench.sim.plants.recorded import emulation_of_file
@@ -161,6 +162,10 @@ class LinkSettings(Settings):
 
     def expected_streams(self, source: str) -> list[str]:
         return [f"{source}/{unit}" for unit in dict.fromkeys(self.expected_units)]
+
+    @property
+    def local_ports(self) -> list[LocalPort]:
+        return []
 
     def for_doctor(self) -> Self:
         """Settings with which `doctor` disturbs no bench that is running."""

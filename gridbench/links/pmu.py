@@ -13,6 +13,7 @@ from gridbench.ingest.clients.pmu_sockets import DATA_SCHEMES, SCHEMES
 from gridbench.ingest.inbox import Inbox
 from gridbench.ingest.sources.pmu import PmuSettings, PmuSource
 from gridbench.links.link import LOOPBACK, Link, LinkSettings, UnitIds
+from gridbench.links.ports import LocalPort, local_ports
 from gridbench.sim.devices.device import Device
 from gridbench.sim.devices.pmu import EmulatedPmu
 from gridbench.sim.servers.pmu import TcpPmuServer, UdpPmuServer
@@ -60,6 +61,10 @@ class PmuLinkSettings(LinkSettings, PmuSettings):
     @property
     def expected_units(self) -> UnitIds:
         return self.streams
+
+    @property
+    def local_ports(self) -> list[LocalPort]:
+        return local_ports(self.url, self.data_url, served=self.proxy)
 
     def link(self, name: str, inbox: Inbox, rng: np.random.Generator) -> "PmuLink":
         return PmuLink(name, inbox, rng, self)

@@ -268,6 +268,7 @@ class Summary(RunState):
     phases: list[StepScores] = Field(default_factory=list)
     interrupted: bool = False
     stopped: bool = False  # it had no end of its own, and was stopped
+    followed_by: str | None = None  # after a reload, the name of the next run's folder, which lies beside this one
     unfinished: bool = False  # it is still going, or was killed
     actions: dict[str, ActionResult] = Field(default_factory=dict)
     left_switched: list[LeftSwitched] = Field(default_factory=list)

@@ -65,6 +65,8 @@ class Manifest(JsonRecord):
     models: dict[str, ModelUsed]
     diagrams: dict[str, Diagram] = Field(default_factory=dict)  # by source
     times: Times = "run"
+    follows: str | None = None  # the ID of the run that a reload ended
+    changes: list[str] = Field(default_factory=list)  # what that reload took up
 
     @property
     def zones(self) -> dict[str, list[str]]:

@@ -77,7 +77,7 @@ class BenchSettings(Settings):
     """What an attacker takes whole, such as a substation. Budgets, the guard and the audit count each as one sensor."""
     detectors: dict[Name, DetectorSettings] | None = Field(None, max_length=MAX_DETECTORS)
     labels: list[dict[str, Any]] | None = Field(None, max_length=MAX_SOURCES)
-    actions: list[dict[str, Any]] | None = Field(None, max_length=MAX_SOURCES)
+    actions: list[dict[Any, Any]] | None = Field(None, max_length=MAX_SOURCES)
     """What is done when an alarm has held."""
     influxdb: Destination | None = None
     retention: Retention | None = None
@@ -93,6 +93,7 @@ class Bench:
     influxdb: Destination | None
     retention: Retention | None
     id: str  # the same in each run of this file on this machine
+    file: Path | None = None  # from which it can be read again
 
     def links(self, inbox: Inbox, seed: int) -> dict[str, Link]:
         # Seeded by name, so that adding a source leaves other plants' data as it was.
@@ -279,6 +280,7 @@ def parse_bench(document: Document) -> Bench:
         influxdb=settings.influxdb,
         retention=settings.retention,
         id=hashlib.sha256(place.encode()).hexdigest()[:12],
+        file=document.file,
     )
 
 

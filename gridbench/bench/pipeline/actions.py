@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from gridbench.bench.pipeline.action_log import DONE, NOT_SENT, WITHHELD, Action
 from gridbench.bench.pipeline.cleared_alarms import ClearedAlarms
 from gridbench.bench.pipeline.held_alarms import HeldAlarms
 from gridbench.bench.pipeline.judge import Task
+from gridbench.bench.pipeline.succession import Predecessor, heirs
 from gridbench.bench.pipeline.switches import Retries, Switched, Switches
 from gridbench.bench.pipeline.timeline import Timeline
 from gridbench.core.clock import NEVER_NS, SECOND_NS, Clock, to_ns
@@ -82,6 +83,7 @@ class Actions:
         self._recorded_actions = set(recorded)
         self._recorded = deque(sorted((one for own in recorded.values() for one in own), key=lambda one: one.time_ns))
         self._sending: list[_Sending] = []
+        self._handed_over: list[_Sending] = []
         self._workers: dict[str, Worker] = {}
         timeline.on_event = self._follow_event
 
@@ -216,6 +218,34 @@ class Actions:
             state.retries.failed(alarm.time_ns)
             if outcome == NOT_SENT:  # one that may have acted waits for the next alarm
                 state.alarms.served.discard(alarm.stream)
+
+    @property
+    def is_resetting(self) -> bool:
+        return any(one.resets for one in self._sending)
+
+    def hand_over(self, lasting: Collection[str]) -> None:
+        """Leave to the next run the pages that are on their way, so that a slow server holds up no reload."""
+        for one in list(self._sending):
+            output = self._states[one.alarm.action].action.output
+            if one.alarm.action in lasting and output and output.is_tried_again:
+                self._sending.remove(one)
+                self._handed_over.append(one)
+
+    def take_over(self, earlier: "Actions", predecessors: Mapping[str, Predecessor]) -> None:
+        """Go on from the run before a reload, so that an alarm which lasts neither acts twice nor loses its end."""
+        for name, predecessor in predecessors.items():
+            state, before = self._states[name], earlier._states[predecessor.name]
+            if predecessor.is_same_alarm:
+                state.alarms.take_over(before.alarms, predecessor.is_same_action)
+            if predecessor.is_same_action:
+                state.caused_ns, state.endings_ns = before.caused_ns, before.endings_ns
+        names, outputs = heirs(predecessors), {name: one.action.output for name, one in self._states.items()}
+        switches = {name: output.switch for name, output in outputs.items() if output and output.switch}
+        self.switches.take_over(earlier.switches, names, switches)
+        self._sending = [
+            _Sending(one.alarm._replace(action=names[one.alarm.action]), []) for one in earlier._handed_over
+        ]
+        self._workers = earlier._workers
 
     def close(self) -> None:
         for worker in self._workers.values():

@@ -1,7 +1,7 @@
 """Keeps track of the coils that actions have switched, and says when each is to be switched back."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
 from gridbench.core.clock import SECOND_NS
 from gridbench.links.output import Firing, Switch
@@ -36,6 +36,18 @@ class Switched:
 class Switches:
     def __init__(self) -> None:
         self._switched: dict[str, Switched] = {}
+        self.lasting: Collection[str] | None = None  # once a reload is under way, the actions that outlast it
+
+    def take_over(self, earlier: "Switches", heirs: Mapping[str, str], own: Mapping[str, Switch]) -> None:
+        """Hold the coils that were switched before a reload. `heirs` has the new name of each earlier action."""
+        for name, switched in earlier._switched.items():
+            if holders := {heirs[action]: own[heirs[action]] for action in switched.holders if action in heirs}:
+                action = next(iter(holders))
+                alarm = switched.alarm._replace(action=action)
+                self._switched[name] = replace(switched, switch=holders[action], alarm=alarm, holders=holders)
+
+    def _outlasts_the_run(self, switched: Switched) -> bool:
+        return any(action in (self.lasting or ()) for action in switched.holders)
 
     def add(self, switch: Switch, alarm: Firing) -> None:
         """Take note of a command that was confirmed, or is in doubt."""
@@ -49,14 +61,15 @@ class Switches:
     def take_due(self, now_ns: int, is_clear: Callable[[str], bool], is_ending: bool) -> Iterator[Switched]:
         """Yield the coils to reset now. `is_clear` says whether an action's alarm is over."""
 
-        def lets_go(action: str, switch: Switch) -> bool:
+        def lets_go(action: str, switch: Switch, is_last_chance: bool) -> bool:
             if switch.reset == "when_clear":
                 return is_clear(action)
-            return switch.reset == "at_end" and is_ending
+            return switch.reset == "at_end" and is_last_chance
 
         for name, switched in list(self._switched.items()):
             may_try = is_ending or now_ns >= switched.retries.next_ns
-            if may_try and all(lets_go(*holder) for holder in switched.holders.items()):
+            is_last_chance = is_ending or (self.lasting is not None and not self._outlasts_the_run(switched))
+            if may_try and all(lets_go(*holder, is_last_chance) for holder in switched.holders.items()):
                 yield self._switched.pop(name)
 
     def put_back(self, switched: Switched, is_in_doubt: bool, now_ns: int) -> None:
@@ -69,4 +82,5 @@ class Switches:
         return [
             LeftSwitched(coil=name, state=one.switch.is_on, by=one.alarm.action, confirmed=one.is_confirmed)
             for name, one in self._switched.items()
+            if not self._outlasts_the_run(one)
         ]

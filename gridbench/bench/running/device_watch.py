@@ -164,12 +164,17 @@ class DeviceWatch:
                 return next(iter(lacking), "")
             time.sleep(0.02)
 
-    def finish(self, folder: Path) -> None:
-        """Take no more answers. End the program, and keep its log."""
+    def finish(self, folder: Path, goes_on: bool = False) -> None:
+        """Take no more answers. End the program and keep its log, unless it `goes_on` in the next run."""
         self.record.known_until_ns = NEVER_NS
-        if self._program:
+        if self._program and not goes_on:
             self._program.end()
             self._program.keep_log(folder / f"{self.name.replace('/', '-')}.log")
+
+    def go_on(self, installed: InstalledDetector) -> None:
+        """Begin a new record of the same device, for the run that follows a reload."""
+        assert isinstance(installed.detector, ExternalDetector)
+        self.record = installed.detector.record = DeviceRecord()
 
     def _release(self, now_ns: int) -> None:
         if 0 < self._held_until_ns <= now_ns:

@@ -1,6 +1,6 @@
 """Starts a run's emulated devices and follows their ends, for live and virtual runs alike."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 
 from gridbench.bench.running.plan import Plan
@@ -14,12 +14,19 @@ from gridbench.sim.devices.device import Device
 KEPT_BYTES = 16_000_000
 
 
-def begin(plan: Plan, links: dict[str, Link], inbox: Inbox, origin_ns: int, keep_raw: Sequence[str] = ()) -> RunInputs:
-    """Ready the emulators for a run that begins at `origin_ns`."""
+def begin(
+    plan: Plan,
+    links: dict[str, Link],
+    inbox: Inbox,
+    origin_ns: int,
+    keep_raw: Sequence[str] = (),
+    running: Collection[str] = (),
+) -> RunInputs:
+    """Ready the emulators to begin at `origin_ns`, but for those of the sources that are `running` since a reload."""
     bytes(KEPT_BYTES)  # once it has freed so large a piece, glibc keeps the memory of each block for the next
     devices = devices_of(links)
-    for device in devices.values():
-        device.begin(origin_ns)
+    for name in devices.keys() - running:
+        devices[name].begin(origin_ns)
     for step in plan.drill.steps:
         if isinstance(step, Event) and step.source in devices:
             devices[step.source].simulation.expect_events()

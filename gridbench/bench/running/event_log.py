@@ -25,7 +25,7 @@ class EventLog:
         self._others: deque[LogEntry] = deque(maxlen=KEPT)
         self._writes: deque[LogEntry] = deque(maxlen=KEPT)
         self._like_writes: dict[tuple[str, str, str], tuple[LogEntry, str, int]] = {}  # the first, its text, the count
-        self._gathering: dict[tuple[str, str, str], tuple[LogEntry, Note, int]] = {}  # with its count of streams
+        self._gathering: dict[tuple[str, str, str, bool], tuple[LogEntry, Note, int]] = {}  # with its count of streams
 
     def entries(self) -> list[LogEntry]:
         kept = (*self._steps, *self._writes, *self._others)
@@ -56,7 +56,7 @@ class EventLog:
             self._writes.append(entry)
 
     def _joins_another(self, entry: LogEntry, note: Note) -> bool:
-        key = note.kind, note.detector, note.text
+        key = note.kind, note.detector, note.text, note.end_ns is None
         first, first_note, count = self._gathering.get(key, (entry, note, 0))
         if not count or abs(entry.at_s - first.at_s) > TOGETHER_S or note.subject == first_note.subject:
             self._gathering[key] = entry, note, 1
@@ -75,6 +75,8 @@ def _in_words(note: Note, subject: str) -> str | None:
             return note.title
         case "alarm" if not ended:
             return f"{note.detector} alarms on {subject}: {note.text}"
+        case "alarm":
+            return f"{note.detector} no longer alarms on {subject}: {note.text}"
         case "event" if note.outcome == "missed":
             return f"{note.detector} missed {note.text} on {subject}"
         case "write":

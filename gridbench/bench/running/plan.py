@@ -1,6 +1,9 @@
 """All that decides a run."""
 
 import platform
+import re
+import secrets
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -58,6 +61,9 @@ class Plan:
     is_clean_pass: bool = False
     clean_pass: Summary | None = None  # the same drill, as it went without its attacks
     stop: Stop = field(default_factory=Stop)
+    id: str | None = None  # of its run, where that must be known before it begins
+    follows: str | None = None  # the ID of the run that a reload ended
+    changes: Sequence[str] = ()  # what that reload took up
 
     @property
     def asked(self) -> list[Measure]:
@@ -75,9 +81,12 @@ class Plan:
     def runs_folder(self) -> Path:
         return self.out.parent if self.out else Path("runs")
 
+    def folder_of(self, run_id: str) -> Path:
+        return self.out or self.runs_folder / run_id
+
     def manifest(self, run_id: str, origin_ns: int) -> Manifest:
         detectors = self.equipment.detectors
-        return Manifest(
+        manifest = Manifest(
             format=layout.FORMAT,
             id=run_id,
             name=self.name,
@@ -100,6 +109,14 @@ class Plan:
             diagrams=self.equipment.diagrams,
             times=self.times,
         )
+        if self.follows:
+            manifest.follows, manifest.changes = self.follows, list(self.changes)
+        return manifest
+
+
+def new_run_id(name: str) -> str:
+    stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime())
+    return f"{stamp}-{re.sub(r'[^A-Za-z0-9_-]+', '-', name)[:40]}-{secrets.token_hex(2)}"
 
 
 def _model_used(installed: InstalledDetector) -> ModelUsed:

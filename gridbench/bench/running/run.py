@@ -1,22 +1,21 @@
 """One run: it joins the intake, the pipeline and the journal. What drives it is in `live`, `virtual` and `replay`."""
 
 import logging
-import re
-import secrets
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from gridbench.bench.pipeline.actions import Actions, Outside
 from gridbench.bench.pipeline.consequences import ConsequenceMeter
 from gridbench.bench.pipeline.extremes import Extremes
 from gridbench.bench.pipeline.gaps import TruthLookup
 from gridbench.bench.pipeline.pipeline import Pipeline, Timing
+from gridbench.bench.pipeline.succession import Predecessor
 from gridbench.bench.pipeline.timeline import Timeline
 from gridbench.bench.pipeline.timeouts import Timeouts
 from gridbench.bench.pipeline.true_states import TrueStates
@@ -26,7 +25,7 @@ from gridbench.bench.running.device_watch import DeviceWatch
 from gridbench.bench.running.event_log import EventLog
 from gridbench.bench.running.health import LatencyMeter, SourceMeter
 from gridbench.bench.running.monitoring import RunMonitor
-from gridbench.bench.running.plan import Plan
+from gridbench.bench.running.plan import Plan, new_run_id
 from gridbench.bench.running.raw_capture import RawCapture
 from gridbench.bench.running.summarising import Ending, Summariser
 from gridbench.core.blocks import Block
@@ -55,8 +54,18 @@ LULL_S, WAIT_FOR_LULL_S = 0.03, 0.1  # sensors send in bursts, and a commit betw
 STATUS_EVERY_NS = SECOND_NS // 5
 SILENCE_EVERY_NS = SECOND_NS // 10
 RECENT_NOTES = 60
+FORWARDING_AT_A_RELOAD_S = 0.3  # the next run sends the rest
 
 log = logging.getLogger(__name__)
+
+
+class EarlierRun(NamedTuple):
+    """What a run goes on from, after a reload."""
+
+    intake: Intake
+    actions: Actions
+    kept: Collection[str]  # the sources and labellers that stayed connected
+    predecessors: Mapping[str, Predecessor]
 
 
 @dataclass
@@ -72,6 +81,7 @@ class RunInputs:
     keep_raw: Sequence[str] = ()  # sources
     watches: Sequence[DeviceWatch] = ()  # of the devices under test
     longest_run: int = MAX_RUN  # of the samples of one stream in a block
+    earlier: EarlierRun | None = None
 
 
 class Observer:
@@ -98,10 +108,10 @@ class Run:
         self.plan, self.clock, self.origin_ns = plan, clock, origin_ns
         self.end_ns = origin_ns + to_ns(plan.duration_s) if plan.duration_s else NEVER_NS
         self._inbox, self._links = inputs.inbox, inputs.links
-        stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime())
-        self.id = f"{stamp}-{re.sub(r'[^A-Za-z0-9_-]+', '-', plan.name)[:40]}-{secrets.token_hex(2)}"
+        self.id = plan.id or new_run_id(plan.name)
+        self.next_plan: Plan | None = None  # once a reload is to end this run
         self.ledger = Ledger()
-        folder = plan.out or plan.runs_folder / self.id
+        folder = plan.folder_of(self.id)
         self.journal = Journal(folder, plan.manifest(self.id, origin_ns), self.ledger, plan.retention)
         self.journal.keep_settings(plan.bench if plan.mode != "replay" else plan.written_bench, plan.drill.written())
         self.notes: deque[Note] = deque(maxlen=RECENT_NOTES)
@@ -119,12 +129,16 @@ class Run:
         if inputs.inbox is not None:
             acting = plan.equipment.acting_sources if plan.mode == "live" else ()
             self.intake = Intake(inputs.inbox, self.ledger, self.note, self._listeners(), acting)
+            if inputs.earlier:
+                self.intake.take_over(inputs.earlier.intake, inputs.earlier.kept, origin_ns)
             self._expect_streams(self.intake, inputs.groups)
         self.timeline = Timeline(plan.drill, plan.equipment, origin_ns, self.note, plan.loop, inputs.links)
         self._extremes = Extremes([(one.channel, one.phase) for one in plan.asked if one.channel], self.timeline)
         drill = None if plan.is_recording else plan.name
         outside = Outside(clock, inputs.links, self.id, drill) if plan.mode == "live" else None
         self._actions = Actions(plan.equipment, self.timeline, self.note, outside, plan.inherited.firings)
+        if inputs.earlier:
+            self._actions.take_over(inputs.earlier.actions, inputs.earlier.predecessors)
         self._watches = inputs.watches
         self._begin_watching()
         self._consequences = None
@@ -146,11 +160,16 @@ class Run:
         self._silence_due_ns = self._status_due_ns = 0
         self._commit_due_s = self._busy_s = 0.0
 
+    @property
+    def actions(self) -> Actions:
+        return self._actions
+
     def _expect_streams(self, intake: Intake, groups: Sequence[Group]) -> None:
+        heard = {state.group.source: state.group for state in intake.streams.values()}  # before a reload
         for group in groups:
             for stream in self.plan.equipment.expected_streams.get(group.source, ()):
                 if stream not in intake.streams:
-                    intake.awaited.expect(group, stream, self.origin_ns)
+                    intake.awaited.expect(heard.get(group.source, group), stream, self.origin_ns)
                 if stream not in group.streams and not group.provisional:
                     group.streams.append(stream)
 
@@ -252,6 +271,27 @@ class Run:
         while self._inbox:
             self.drain()
 
+    def drain_to_the_present(self) -> int:
+        """Take in what has come so far, while sources go on sending. Return the time from which frames still wait."""
+        assert self._inbox is not None
+        now_ns = self.clock.now_ns()
+        while self._inbox and self._inbox.taken_until_ns() < now_ns:
+            self.drain()
+        return max(self._inbox.taken_until_ns(), self.origin_ns)
+
+    def hand_over(self, end_ns: int, lasting: Collection[str]) -> None:
+        """End the attacks, act on the last verdicts, and leave to the next run the pages of the `lasting` actions."""
+        for occurrence in self.timeline.attacks_at(end_ns):
+            self.timeline.stop(occurrence, end_ns)
+        self._hear_devices()
+        for watch in self._watches:
+            watch.finish(self.journal.folder, goes_on=True)
+        self.pipeline.score_silence(end_ns, closing=True)
+        self.timeline.sent_steps.finish(self.clock)
+        self._actions.settle(self.clock.now_ns())
+        self._actions.hand_over(lasting)
+        self._await_commands()
+
     def tick(self) -> None:
         """Housekeeping between blocks."""
         self.control.serve()
@@ -333,9 +373,10 @@ class Run:
     def finish(self, end_ns: int, interrupted: bool) -> Summary:
         self.timeline.settle(end_ns, closing=True)
         self._note_plants()
-        self._hear_devices()
-        for watch in self._watches:
-            watch.finish(self.journal.folder)
+        if self.next_plan is None:
+            self._hear_devices()
+            for watch in self._watches:
+                watch.finish(self.journal.folder)
         self.pipeline.score_silence(end_ns, closing=True)
         self._actions.settle(end_ns, closing=True)
         self.pipeline.scoreboard.close()
@@ -343,6 +384,8 @@ class Run:
         self._commit()
         consequences = self._consequences.summary(end_ns) if self._consequences else None
         ending = Ending(end_ns, interrupted, self.health.sources, self._ended_ns, self.labellers, consequences)
+        if self.next_plan:
+            ending = ending._replace(followed_by=self.next_plan.folder_of(str(self.next_plan.id)).name)
         summary = self.summariser.summary(self.journal.folder, self._state(end_ns, self.ledger.stream_counts()), ending)
         if self.plan.mode == "live":
             summary.latency_ms, summary.overruns = self._latency.summary(), self._monitor.overruns()
@@ -362,6 +405,8 @@ class Run:
 
     def abandon(self) -> None:
         """After a failure: keep what can be kept. The run stays readable, marked unfinished."""
+        self.next_plan = None
+        self._actions.switches.lasting = None
         try:
             self.stop_acting()
             if not self.journal.is_closed:
@@ -372,9 +417,12 @@ class Run:
 
     def _close_the_rest(self) -> Forwarded | None:
         self.pipeline.close()
-        self._actions.close()
         for file in self._raw_files.values():
             file.close()
+        if self.next_plan:
+            until_s = time.monotonic() + FORWARDING_AT_A_RELOAD_S
+            return self._storage.finish(lambda: time.monotonic() > until_s)
+        self._actions.close()
         return self._storage.finish(lambda: self.plan.stop.is_past(FORWARDING_UNTIL_S))
 
     def _commit(self, now_ns: int | None = None) -> None:

@@ -33,6 +33,7 @@ class Ending(NamedTuple):
     recordings_ended_ns: dict[str, int]
     labellers: Sequence[Labeller]
     consequences: Consequences | None
+    followed_by: str | None = None
 
 
 @dataclass
@@ -70,11 +71,15 @@ class Summariser:
             summary.cost = cost
         if (plan.duration_s is None and plan.stop.is_asked) or (original and original.stopped):
             summary.stopped = True
+        if ending.followed_by:
+            summary.stopped, summary.followed_by = True, ending.followed_by
         summary.expectations = [expectation.judge(summary) for expectation in plan.drill.settings.expect]
         review = self._review(summary, ending)
         summary.problems = review.problems()
         summary.passed = review.passed()
         summary.remarks = [*self._remarks(), *self._unheard(state), *review.remarks()]
+        if ending.followed_by:
+            summary.remarks.append(f"The bench was reloaded, and went on in the run {ending.followed_by}.")
         if plan.inherited.transfers:
             summary.transfer = plan.inherited.transfers
         return summary
@@ -149,9 +154,12 @@ class Summariser:
         if self.plan.mode == "replay":
             original = self.plan.inherited.summary
             return original.dead_sources if original else {}
-        if self.plan.stop.is_asked and ending.time_ns - self.timeline.origin_ns <= CONNECT_WITHIN_NS:
+        is_cut_off = self.plan.stop.is_asked or ending.followed_by
+        if is_cut_off and ending.time_ns - self.timeline.origin_ns <= CONNECT_WITHIN_NS:
             return {}
         sources = ending.sources
+        if self.plan.follows or ending.followed_by:  # a slow sensor may have no frame due between two reloads
+            sources = {name: health for name, health in sources.items() if health.silent}
         return {name: health.error or "no valid frame came" for name, health in sources.items() if not health.streams}
 
     def _review(self, summary: Summary, ending: Ending) -> Review:

@@ -60,12 +60,15 @@ def _play(drill: str | None, as_json: bool, junit: Path | None = None, address: 
     with stop_on_signals() as stopping, ExitStack() as stack:
         from gridbench.bench.api import play_drill
         from gridbench.cli.output.live_view import LiveView
+        from gridbench.cli.output.service_manager import ServiceManager
         from gridbench.dashboards.console.server import ConsoleServer
 
         observers: list[Observer] = [LiveView(console(as_json))]
+        if manager := ServiceManager.from_environment():
+            observers.append(stack.enter_context(manager))
         if address != "off":
             say = partial(console(as_json).print, soft_wrap=True)
-            observers.insert(0, stack.enter_context(ConsoleServer(address, say)))
+            observers.insert(0, stack.enter_context(ConsoleServer(address, say, console(as_json).is_terminal)))
         summary = play_drill(drill, observers=observers, stopping=stopping, **settings)
     finish(summary, as_json, junit)
 
@@ -214,10 +217,11 @@ def mark(
     """Label a live run."""
     from gridbench.bench.running.mailbox import find_live_run
     from gridbench.bench.running.marks import send_mark
+    from gridbench.bench.running.successors import latest_run
 
     if clear == (label is not None) or (clear and for_s):
         raise BadInput("give either a label, perhaps with --for, or --clear")
-    folder = run or find_live_run(Path())
+    folder = latest_run(run) if run else find_live_run(Path())
     settings = {"label": label, "source": source, "for_s": for_s}
     send_mark(folder, settings)
     words = f"Ended the marks on {folder}." if clear else f"Marked {folder} as {label}."

@@ -11,11 +11,11 @@ from rich.text import Text
 
 from gridbench.bench.running.health import Status
 from gridbench.bench.running.run import Observer, Run
+from gridbench.cli.output.news import News
 from gridbench.cli.output.tables import lead, table
-from gridbench.reports.words import counts, number, percent
-from gridbench.scoring.summary import RollingScores
+from gridbench.reports.words import counts, percent
 
-REFRESH_S, LINE_EVERY_S = 0.25, 2.0
+REFRESH_S = 0.25
 SHOWN_NOTES = 6
 
 
@@ -62,63 +62,39 @@ def _screen(status: Status) -> Group:
     )
 
 
-def _in_a_line(name: str, scores: RollingScores) -> str:
-    sop = "-" if scores.sop is None else f"{scores.sop:.2f}"
-    first = f"SOP {sop}" if scores.detects == "events" else f"caught {percent(scores.caught)}"
-    available = "" if scores.availability == 1 else f", available {percent(scores.availability)}"
-    return f"{name}: {scores.seen or 'no verdict'}, {first}, wrong {percent(scores.misclassification)}{available}"
-
-
-class _Lines:
-    def __init__(self, console: Console) -> None:
-        self._console = console
-        self._said: list[str] = []
-        self._next_s = 0.0
-
-    def update(self, status: Status) -> None:
-        log = _log(status)
-        lines = [line for line in log if line not in self._said]
-        self._said = log
-        parts = [
-            _in_a_line(name, scores) for name, scores in status.detectors.items() if scores.availability is not None
-        ]
-        if not status.detectors and status.elapsed_s >= 1:
-            parts = [f"{name}: {number(s.received)} frames" for name, s in status.sources.items()]
-        if parts and status.elapsed_s >= self._next_s:
-            self._next_s = status.elapsed_s + LINE_EVERY_S
-            lines.append(f"{status.elapsed_s:6.1f} s  {' | '.join(parts)}")
-        for line in lines:
-            self._console.print(line, soft_wrap=True)
-
-
 class LiveView(Observer):
     """Draws in its own thread, so that a stalled terminal never holds up the pipeline."""
 
     def __init__(self, console: Console) -> None:
         self._console = console
-        self._done = threading.Event()
 
     def announce(self, text: str) -> None:
         self._console.print(text, soft_wrap=True)
 
     @contextmanager
     def watching(self, run: Run) -> Iterator[None]:
-        gc.freeze()  # a full collection would walk all that has been loaded, and hold every verdict up meanwhile
+        if run.plan.follows is None:  # what is frozen is never freed, and so a reload must not freeze the run before
+            gc.freeze()  # a full collection would walk all that has been loaded, and hold every verdict up meanwhile
+        else:
+            self._console.print(f"Reloaded: {'; '.join(run.plan.changes)}", soft_wrap=True)
         self._console.print(f"Recording to {run.journal.folder}", soft_wrap=True)
-        thread = threading.Thread(target=self._draw, args=(run,), name="view", daemon=True)
+        done = threading.Event()
+        thread = threading.Thread(target=self._draw, args=(run, done), name="view", daemon=True)
         thread.start()
         try:
             yield
         finally:
-            self._done.set()
+            done.set()
             thread.join(timeout=0.5)
 
-    def _draw(self, run: Run) -> None:
+    def _draw(self, run: Run, done: threading.Event) -> None:
         if self._console.is_terminal:
             with Live(console=self._console, auto_refresh=False, transient=True, redirect_stdout=False) as live:
-                while not self._done.wait(REFRESH_S):
+                while not done.wait(REFRESH_S):
                     live.update(_screen(run.status), refresh=True)
         else:
-            lines = _Lines(self._console)
-            while not self._done.wait(REFRESH_S):
-                lines.update(run.status)
+            news, is_done = News(), False
+            while not is_done:
+                is_done = done.wait(REFRESH_S)
+                for line in news.lines(run.status):
+                    self._console.print(line, soft_wrap=True)

@@ -64,8 +64,9 @@ class ConsoleServer(ThreadingHTTPServer, Observer):
     feed: Feed
     operator: Operator
 
-    def __init__(self, address: str, say: Callable[[str], None]) -> None:
-        self._say = say
+    def __init__(self, address: str, say: Callable[[str], None], is_private: bool = True) -> None:
+        """`is_private` tells whether only the user sees what it will `say`."""
+        self._say, self._is_private = say, is_private
         self._recent = Recent()
         self._is_serving = False
         self.result: dict[str, Any] | None = None
@@ -88,16 +89,22 @@ class ConsoleServer(ThreadingHTTPServer, Observer):
 
     @contextlib.contextmanager
     def watching(self, run: Run) -> Iterator[None]:
-        self.run = run
+        self.run, self._recent = run, Recent()
         self.feed, self.operator = Feed(run, self._recent), Operator(run)
-        self._is_serving = True
-        threading.Thread(target=self.serve_forever, args=(0.05,), name="console", daemon=True).start()
-        # A token from the environment is not printed, because a service's output becomes a log.
-        self._say(f"Console: {self.url}" + ("" if os.environ.get(TOKEN) else f"#{self.token}"))
+        if not self._is_serving:  # after a reload, it has the same address and token
+            self._is_serving = True
+            threading.Thread(target=self.serve_forever, args=(0.05,), name="console", daemon=True).start()
+            self._say(f"Console: {self.url}{self._way_to_the_controls()}")
         try:
             yield
         finally:
             self.operator.close()
+
+    def _way_to_the_controls(self) -> str:
+        """Only a terminal is shown the token, since any other output may become a log."""
+        if os.environ.get(TOKEN):
+            return ""
+        return f"#{self.token}" if self._is_private else f" (to use its controls, start the bench with {TOKEN} set)"
 
     def concluded(self, summary: Summary, stop: Stop) -> None:
         """The process is about to end, so each open tab takes the result and the report with it."""

@@ -26,6 +26,7 @@ from gridbench.links.link import LOOPBACK, Link, LinkSettings, Writable, writabl
 from gridbench.links.modbus import checkups
 from gridbench.links.modbus.attacker import LiveWriter
 from gridbench.links.modbus.points import WrittenModbusSource, check_fits, writable_points
+from gridbench.links.ports import LocalPort, local_ports
 from gridbench.sim.devices.device import Device
 from gridbench.sim.devices.modbus import RegisterBank, register_map_of
 from gridbench.sim.devices.modbus_plc import Plc
@@ -130,6 +131,10 @@ class ModbusLinkSettings(LinkSettings, ModbusSettings):
         return PlantDescription(
             name, "A device's own plant", Emulation, layout.channels(), layout.rate_hz, events=events
         )
+
+    @property
+    def local_ports(self) -> list[LocalPort]:
+        return local_ports(self.url, served=self.proxy, is_shared=True)
 
     def link(self, name: str, inbox: Inbox, rng: np.random.Generator) -> "ModbusLink":
         return ModbusLink(name, inbox, rng, self)

@@ -18,6 +18,7 @@ from gridbench.ingest.sources.packed import PackedSource
 from gridbench.ingest.timed_writes import TimedCommand
 from gridbench.links.link import LOOPBACK, Link, LinkSettings, Writable, writable_actuators
 from gridbench.links.packed.checkups import check_struct_map
+from gridbench.links.ports import LocalPort, local_ports
 from gridbench.sim.devices.device import Device
 from gridbench.sim.devices.packed import EmulatedSimulator
 from gridbench.sim.plants.description import Emulation
@@ -66,6 +67,10 @@ class PackedLinkSettings(LinkSettings):
     @cached_property
     def struct_map(self) -> StructMap | None:
         return Document.read(self.map).parse(StructMap) if self.map else None
+
+    @property
+    def local_ports(self) -> list[LocalPort]:
+        return local_ports(self.url, self.proxy)
 
     def link(self, name: str, inbox: Inbox, rng: np.random.Generator) -> "PackedLink":
         return PackedLink(name, inbox, rng, self)

@@ -124,7 +124,7 @@ function showNotice() {
   const silent_s = (performance.now() - movedAt) / 1000, isStale = !hasResult && 1000 * silent_s > SILENT_MS;
   const hasRestarted = Date.now() - sessionStorage.getItem("restarted") < RESTART_SHOWN_MS;
   const stale = `No news for ${silent_s.toFixed(0)} s: the bench is paused, has been stopped, or cannot be reached. Nothing below is current.`;
-  const textContent = isStale ? stale : "The bench was restarted. This is a new run.";
+  const textContent = isStale ? stale : "The bench was restarted or reloaded. This is a new run.";
   Object.assign(byId("notice"), { hidden: !isStale && !hasRestarted, textContent, className: isStale ? "bad" : "warn" });
   document.body.classList.toggle("stale", isStale);
 }

@@ -1,0 +1,37 @@
+"""What a live run prints where there is no terminal, as in a service's log: a line for each change, and no other."""
+
+import re
+
+from gridbench.bench.running.health import Status
+
+
+class News:
+    def __init__(self) -> None:
+        self._logged: set[tuple[float, str]] = set()
+        self._troubles: dict[str, str] = {}  # by their words, since the counts in them keep changing
+        self._silences: dict[str, str] = {}  # by source
+
+    def lines(self, status: Status) -> list[str]:
+        logged = [(entry.at_s, entry.text) for entry in status.log]
+        news = [entry for entry in logged if entry not in self._logged]
+        self._logged = set(logged)
+        news += [(status.elapsed_s, text) for text in (*self._of_silences(status), *self._of_troubles(status))]
+        return [f"{at_s:6.1f} s  {text}" for at_s, text in news]
+
+    def _of_silences(self, status: Status) -> list[str]:
+        silent = {name: source for name, source in status.sources.items() if source.silent}
+        silences = {name: f"{one.silent} silent: {one.silent_names or name}" for name, one in silent.items()}
+        news = [f"{name}: {text}" for name, text in silences.items() if self._silences.get(name) != text]
+        news += [f"{name}: no stream is silent any more" for name in self._silences if name not in silences]
+        self._silences = silences
+        return news
+
+    def _of_troubles(self, status: Status) -> list[str]:
+        texts = list(status.troubles)
+        if status.influxdb and status.influxdb.error:
+            texts.append(status.influxdb.error)
+        troubles = {re.sub(r"[\d,.]+", "", text): text for text in texts}
+        news = [text for words, text in troubles.items() if words not in self._troubles]
+        news += [f"Over: {text}" for words, text in self._troubles.items() if words not in troubles]
+        self._troubles = troubles
+        return news

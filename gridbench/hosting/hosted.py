@@ -150,6 +150,13 @@ class Hosted:
             return found
 
 
+def end_idle_processes() -> None:
+    """For a program that will play no later drill on the objects that no run holds."""
+    with _choosing:
+        for kept in [one for one in _kept if one.holder is None]:
+            _discard(kept)
+
+
 def _may_be_discarded(kept: _Kept) -> bool:
     """A run must first learn that its process has died."""
     return kept.holder is None or not (kept.process.is_alive or kept.process.has_died_unnoticed)

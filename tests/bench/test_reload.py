@@ -3,6 +3,7 @@
 import json
 import os
 import socket
+import sys
 import threading
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
@@ -10,11 +11,13 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
+import yaml
 from fakes import Listener, Meter, Relay, SerialDevice, Switchgear
 from pages import Pager, low_voltage, watching
 from senders import Sender, numbers, publishing
-from support import LiveBench, balanced, cli, cli_json, samples, until, verdicts, write_yaml
+from support import ROOT, LiveBench, balanced, cli, cli_json, samples, until, verdicts, write_yaml
 
 import gridbench
 from gridbench.bench.running.mailbox import is_live
@@ -234,3 +237,22 @@ def test_a_run_that_plays_a_drill_is_not_reloaded():
         lab.wait_for("outlet/732", 1)
         with pytest.raises(BadInput, match="plays the drill"):
             lab.reload()
+
+
+def test_a_device_under_test_goes_on_and_influxdb_gets_both_runs(influx):
+    bench = yaml.safe_load((ROOT / "examples/relay/bench.yaml").read_text().replace("1502", str(free_port())))
+    ((name, relay),) = bench["detectors"].items()
+    relay |= {"launch": [sys.executable, *relay["launch"][1:]], "launch_in": str(ROOT / "examples/relay")}
+    bench["influxdb"] = {"url": influx.url}
+    with Lab(bench) as lab:
+        lab.wait_for(relay["source"])
+        programs = psutil.Process().children()
+        lab.reload(with_quota(bench, 1))
+        lab.wait_for(relay["source"])
+        assert all(one in programs for one in psutil.Process().children())
+        with pytest.raises(BadInput, match="can be changed only by a restart"):
+            lab.reload(bench | {"detectors": {}})
+    for run in ("run", "run-2"):
+        assert (summary_of(run)["problems"], summary_of(run)["detectors"][name]["availability"]) == ([], 1)
+    stored = len(samples("run")) + len(samples("run-2"))
+    assert influx.rows("SELECT count(device_ns) FROM samples")[0]["count"] == stored

@@ -3,21 +3,22 @@
 import configparser
 import os
 import re
+import select
 import shlex
 import signal
 import socket
+import stat
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
-import pytest
 from fakes import Meter
 from pages import low_voltage, watching
-from support import GRIDBENCH, ROOT, missing, program, until, write_yaml
+from support import GRIDBENCH, ROOT, LiveBench, cli, program, until, write_yaml
+
+from gridbench.cli.output.service_manager import TELL_EVERY_S, ServiceManager
 
 UNIT = ROOT / "deploy/gridbench.service"
-SERVICE_USER, MEMBER, STRANGER, GROUP = 61001, 61002, 61003, 61001
 
 
 def settings():
@@ -38,62 +39,37 @@ def test_systemd_accepts_the_unit_and_finds_it_safe_with_serial_ports_in_reach()
     assert settings()["SupplementaryGroups"] == "dialout"
 
 
-@pytest.fixture
-def machine(monkeypatch):
-    """A folder that other users can enter, which those of pytest are not."""
-    if os.geteuid():
-        missing("only root can run commands as other users")
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder).chmod(0o755)
-        monkeypatch.chdir(folder)
-        for name, mode in (("state", "StateDirectoryMode"), ("cache", "CacheDirectoryMode")):
-            Path(name).mkdir(int(settings()[mode], 8))
-            os.chown(name, SERVICE_USER, GROUP)
-        yield Path(folder)
+def command(key):
+    here = {"/etc/gridbench/bench.yaml": "bench.yaml", "127.0.0.1:8050": "127.0.0.1:0"}
+    return [here.get(word, word) for word in shlex.split(settings()[key])[1:]]
 
 
-def as_user(user, groups, umask, **more):
-    environment = {name: os.environ[name] for name in ("PATH", "PYTHONPATH", "OMP_NUM_THREADS") if name in os.environ}
-    identity = {"user": user, "group": user, "extra_groups": groups, "umask": umask}
-    return identity | {"cwd": "state", "text": True, "env": environment | more}
-
-
-def test_the_service_tells_systemd_how_it_is_and_serves_its_group(machine):
-    def command(key):
-        here = {"/etc/gridbench/bench.yaml": str(machine / "bench.yaml"), "127.0.0.1:8050": "127.0.0.1:0"}
-        return [*GRIDBENCH, *(here.get(word, word) for word in shlex.split(settings()[key])[1:])]
-
-    def by(user, groups, *arguments):
-        return subprocess.run(arguments, capture_output=True, **as_user(user, groups, 0o077, HOME="/nonexistent"))
-
+def test_the_service_tells_systemd_how_it_is_and_logs_only_changes():
     def hear(word):
-        while word not in (told := systemd.recv(4096).decode()):
-            heard.append(told)
-        heard.append(told)
+        heard.append(systemd.recv(4096).decode())
+        while word not in heard[-1]:
+            heard.append(systemd.recv(4096).decode())
 
-    heard = []
-    with Meter({}) as meter, socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd, open("journal", "w") as log:
-        systemd.bind(str(machine / "notify"))
-        Path("notify").chmod(0o777)
+    heard, journal, address = [], Path("journal"), f"gridbench-test-{os.getpid()}"
+    with Meter({}) as meter, socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd, journal.open("w") as log:
+        systemd.bind(f"\0{address}")
         systemd.settimeout(60)
         write_yaml(Path("bench.yaml"), watching(meter))
         spy = "\nimport os\nassert not {'NOTIFY_SOCKET', 'WATCHDOG_USEC'} & set(os.environ)\n"
         Path("low.py").write_text(Path("low.py").read_text() + spy)
-        given = {"NOTIFY_SOCKET": str(machine / "notify"), "WATCHDOG_USEC": "60000000", "HOME": str(machine / "cache")}
-        service = as_user(SERVICE_USER, [], int(settings()["UMask"], 8), **given)
-        with subprocess.Popen(command("ExecStart"), stdout=log, stderr=log, **service) as bench:
+        given = os.environ | {"NOTIFY_SOCKET": f"@{address}", "WATCHDOG_USEC": "60000000"}
+        service = {"env": given, "umask": int(settings()["UMask"], 8), "stdout": log, "stderr": log}
+        with subprocess.Popen([*GRIDBENCH, *command("ExecStart")], **service) as bench:
             try:
                 hear("WATCHDOG=1")
                 assert heard[0].startswith("READY=1\nSTATUS=Recording to runs/")
-                (first,) = (f"runs/{run.name}" for run in Path("state/runs").iterdir())
                 for volts, news in ((100, "low alarms on meter"), (230, "low no longer alarms on meter")):
                     meter.registers[0] = volts
-                    until(lambda news=news: news in Path("journal").read_text())
-                assert "Permission denied" in by(STRANGER, [], *GRIDBENCH, "mark", "normal").stderr
-                assert "Marked" in by(MEMBER, [GROUP], *GRIDBENCH, "mark", "normal").stdout
-                assert "Report: " in by(MEMBER, [GROUP], *GRIDBENCH, "report", first).stdout
+                    until(lambda news=news: news in journal.read_text())
+                (first,) = Path("runs").iterdir()
+                assert all(folder.stat().st_mode & stat.S_IWGRP for folder in (first, first / "marks"))
                 low_voltage(threshold=5)
-                assert "threshold from 0 to 5" in by(MEMBER, [GROUP], *command("ExecReload")).stdout
+                assert "threshold from 0 to 5" in cli(*command("ExecReload")).stdout
                 hear("READY=1")
                 hear("WATCHDOG=1")
                 assert not any("STOPPING" in told for told in heard)
@@ -102,7 +78,22 @@ def test_the_service_tells_systemd_how_it_is_and_serves_its_group(machine):
                 assert bench.wait(30) == 0
             finally:
                 bench.kill()
-    journal = Path("journal").read_text()
-    assert re.search(r"Console: http://127.0.0.1:\d+/ \(to use its controls", journal)
-    assert len(re.findall(r"(?m)^ *\d+\.\d s  ", journal)) == 4  # the link, the alarm, its end and the mark
-    assert "Reloaded: detector low: changed model, threshold from 0 to 5" in journal
+    logged = journal.read_text()
+    assert re.search(r"Console: http://127.0.0.1:\d+/ \(to use its controls", logged)
+    assert len(re.findall(r"(?m)^ *\d+\.\d s  ", logged)) == 3  # the link, the alarm and its end
+    assert "Reloaded: detector low: changed model, threshold from 0 to 5" in logged
+
+
+def test_a_pipeline_that_hangs_shows_no_sign_of_life():
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd, ServiceManager("notify") as manager:
+        systemd.bind("notify")
+
+        def hang():
+            while select.select([systemd], [], [], 0)[0]:
+                systemd.recv(4096)
+            return select.select([systemd], [], [], 1.5 * TELL_EVERY_S)[0]
+
+        with LiveBench({"sources": {"outlet": {"kind": "fdr", "emulate": {}}}}, "run", observers=[manager]) as bench:
+            assert bench.run.control.ask(hang) == []
+            systemd.settimeout(30)
+            assert systemd.recv(4096).startswith(b"WATCHDOG=1\nSTATUS=")

@@ -18,6 +18,7 @@ from gridbench.bench.running.run import EarlierRun, Observer, Run, RunInputs, ke
 from gridbench.bench.running.wiring import Wiring
 from gridbench.core.clock import NEVER_NS, SECOND_NS, to_ns
 from gridbench.core.notes import Note
+from gridbench.hosting.hosted import end_idle_processes
 from gridbench.ingest.inbox import Inbox
 from gridbench.links.link import Link
 from gridbench.scoring.summary import Summary
@@ -50,6 +51,7 @@ def play_live(bench: Bench, plan: Plan, observers: Sequence[Observer] = ()) -> S
                 run = _next_run(run, reload, wiring, observers)
             held.close()
             held.push(reload.held)
+            end_idle_processes()
             bench, state = reload.bench, reload.state
         for link in wiring.links.values():
             link.hand_over(run.journal.folder)

@@ -1,5 +1,6 @@
 """`gridbench reload`: readies a changed bench beside the running one, which goes on judging until all is ready."""
 
+import gc
 import os
 import threading
 import time
@@ -20,6 +21,7 @@ from gridbench.core.errors import BadInput, GridbenchError, ServiceFailed
 from gridbench.core.settings import Document, Settings
 from gridbench.ingest.inbox import Inbox
 from gridbench.links.ports import PortTrial
+from gridbench.store.destination import Destination
 
 LEAST_LEFT_S = 2.0  # of a run with a duration, for a reload to be worth a new run
 IN_FLIGHT_S = 0.1  # for the last frames of an emulator that is replaced
@@ -73,6 +75,7 @@ class Reloader:
         changes = self._state.changes_to(state)
         if not changes:
             return None
+        gc.collect()  # the parts of an earlier run refer to each other, and a steady bench hardly ever collects those
         kept = self._state.kept_sources(state)
         reload = Reload(bench, state, self._next_plan(bench, changes), kept, predecessors(self._bench, bench))
         with document.blame():
@@ -118,13 +121,20 @@ class Reloader:
             bench=bench.written(),
             name=bench.name,
             bench_name=bench.name,
-            influxdb=plan.influxdb if plan.influxdb != self._bench.influxdb else bench.influxdb,  # as --influxdb says
+            influxdb=self._next_destination(bench),
             retention=bench.retention,
             id=new_run_id(bench.name),
             out=out,
             follows=self._run.id,
             changes=changes,
         )
+
+    def _next_destination(self, bench: Bench) -> Destination | None:
+        """A URL that was given by --influxdb still stands in the place of the file's."""
+        used = self._run.plan.influxdb
+        if used is None or used == self._bench.influxdb:
+            return bench.influxdb
+        return (bench.influxdb or used).model_copy(update={"url": used.url})
 
     def _check_devices(self, reload: Reload, document: Document) -> None:
         devices = self._bench.equipment.devices | reload.bench.equipment.devices

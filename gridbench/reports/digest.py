@@ -184,7 +184,7 @@ class Digest:
                 detector.lanes.setdefault(stream, VerdictLanes(detector.period_s)).add(rows, self.at_s(rows))
 
 
-def _as_scored(run: StoredRun) -> Iterator[Note]:
+def _as_scored(run: StoredRun | BenchStretch) -> Iterator[Note]:
     """The report of an unarmed drill is about the alarms of its attacked twin, as that of any drill is."""
     for note in run.notes():
         if note.kind == "unarmed_alarm":

@@ -111,13 +111,13 @@ class RunsInFolder:
         return cls(folder, ordered, unreadable)
 
     def chosen(self, bench: str | None, also_simulated: bool = False) -> list[PastRun]:
-        """Choose the runs of one bench, or of all. Virtual drills and replays count only if asked for or named."""
+        """Choose the runs of one bench, or of all. Drills that repeat or simulate its time count only if asked for or named."""
         names = dict.fromkeys(run.bench_name for run in self.runs)
         if bench is not None and bench not in names:
             raise BadInput(f"{self.folder}: {unknown('bench', bench, names)}")
         takes_any = also_simulated or is_run(self.folder)
         runs = [run for run in self.runs if bench in (None, run.bench_name)]
-        return [run for run in runs if takes_any or run.manifest.mode == "live"]
+        return [run for run in runs if takes_any or (run.manifest.mode == "live" and not run.manifest.visited_run)]
 
     @property
     def damage(self) -> list[str]:

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -10,8 +10,10 @@ from typing import NamedTuple
 from gridbench.bench.files.actions import Action
 from gridbench.bench.files.equipment import Equipment
 from gridbench.bench.pipeline.action_log import DONE, NOT_SENT, WITHHELD, ActionLog
+from gridbench.bench.pipeline.cleared_alarms import ClearedAlarms
 from gridbench.bench.pipeline.held_alarms import HeldAlarms
 from gridbench.bench.pipeline.judge import Task
+from gridbench.bench.pipeline.succession import Predecessor, heirs
 from gridbench.bench.pipeline.switches import Retries, Switched, Switches
 from gridbench.bench.pipeline.timeline import Timeline
 from gridbench.core.clock import NEVER_NS, SECOND_NS, Clock, to_ns
@@ -82,14 +84,16 @@ class Actions:
         self._recorded_actions = set(recorded)
         self._recorded = deque(sorted((one for own in recorded.values() for one in own), key=lambda one: one.time_ns))
         self._sending: list[_Sending] = []
+        self._handed_over: list[_Sending] = []
         self._workers: dict[str, Worker] = {}
         timeline.on_event = self._follow_event
 
     def _new_state(self, action: Action) -> _State:
         kind = self._equipment.event_kinds.get(action.event_kind or "")
+        alarms = ClearedAlarms(action) if action.on == "cleared" else HeldAlarms(action)
         if action.event_kind is None or (kind and kind.is_momentary):
-            return _State(action, HeldAlarms(action), lasts_ns=0)
-        return _State(action, HeldAlarms(action), NEVER_NS if math.isinf(action.lasts_s) else to_ns(action.lasts_s))
+            return _State(action, alarms, lasts_ns=0)
+        return _State(action, alarms, NEVER_NS if math.isinf(action.lasts_s) else to_ns(action.lasts_s))
 
     @property
     def is_sending(self) -> bool:
@@ -104,8 +108,8 @@ class Actions:
         action, verdicts = state.action, task.verdicts
         given_ns = verdicts.given_ns
         to_send = []
-        for row, stream, is_too_old, is_attacked in state.alarms.follow(task):
-            label, due_ns = verdicts.seen[row], int(given_ns[row])
+        for row, stream, is_too_old, is_attacked, label, since_ns in state.alarms.follow(task):
+            due_ns = int(given_ns[row])
             if is_too_old:
                 self.log.too_old(action.name, due_ns, f"{label} on {stream}")
                 if not task.stale[row]:
@@ -117,8 +121,9 @@ class Actions:
                 continue
             state.alarms.served.add(stream)
             state.caused_ns = due_ns
-            command, origin = PendingCommand(due_ns + LATE_NS), self._origin(due_ns, is_attacked)
-            alarm = Firing(action.name, action.alarm, stream, label, due_ns, command, origin)
+            within_ns = action.output.sent_within_ns if action.output else LATE_NS
+            command, origin = PendingCommand(due_ns + within_ns), self._origin(due_ns, is_attacked)
+            alarm = Firing(action.name, action.alarm, stream, label, due_ns, command, origin, action.on, since_ns)
             sending = _Sending(alarm, self._timeline.names_at(due_ns))
             if self.is_over:
                 self._record(sending, WITHHELD)
@@ -139,10 +144,9 @@ class Actions:
         return Origin(self._outside.run, self._outside.drill or self.visiting_drill or by_hand, is_attacked)
 
     def _submit(self, output: Output, alarms: Sequence[Firing]) -> None:
-        """The commands for one coil share a thread, so that they keep their order."""
+        """The commands for one receiver share a thread, so that they keep their order."""
         assert self._outside is not None
-        name = output.switch.name if output.switch else alarms[0].action
-        worker = self._workers.setdefault(name, Worker(name))
+        worker = self._workers.setdefault(output.queue, Worker(output.queue))
         worker.submit(partial(_send, output, alarms, self._outside))
 
     def _cause(self, event: Event, sending: _Sending) -> None:
@@ -201,10 +205,12 @@ class Actions:
         if output and output.switch and (command.is_confirmed or command.is_in_doubt):
             self.switches.add(output.switch, alarm)
         self._record(sending, command.failed_as if failure else DONE, failure)
+        if failure and output and output.is_tried_again:
+            self._states[alarm.action].alarms.try_again(alarm.stream, now_ns)
 
     def _record(self, sending: _Sending, outcome: str, failure: str = "") -> None:
         alarm = sending.alarm
-        self.log.fired(alarm.action, alarm.time_ns, f"{alarm.label} on {alarm.stream}", sending.steps, outcome, failure)
+        self.log.fired(alarm.action, alarm.time_ns, alarm.cause, sending.steps, outcome, failure)
         state = self._states[alarm.action]
         if not failure:
             state.retries = Retries()
@@ -213,6 +219,34 @@ class Actions:
             state.retries.failed(alarm.time_ns)
             if outcome == NOT_SENT:  # one that may have acted waits for the next alarm
                 state.alarms.served.discard(alarm.stream)
+
+    @property
+    def is_resetting(self) -> bool:
+        return any(one.resets for one in self._sending)
+
+    def hand_over(self, lasting: Collection[str]) -> None:
+        """Leave to the next run the pages that are on their way, so that a slow server holds up no reload."""
+        for one in list(self._sending):
+            output = self._states[one.alarm.action].action.output
+            if one.alarm.action in lasting and output and output.is_tried_again:
+                self._sending.remove(one)
+                self._handed_over.append(one)
+
+    def take_over(self, earlier: "Actions", predecessors: Mapping[str, Predecessor]) -> None:
+        """Go on from the run before a reload, so that an alarm which lasts neither acts twice nor loses its end."""
+        for name, predecessor in predecessors.items():
+            state, before = self._states[name], earlier._states[predecessor.name]
+            if predecessor.is_same_alarm:
+                state.alarms.take_over(before.alarms, predecessor.is_same_action)
+            if predecessor.is_same_action:
+                state.caused_ns, state.endings_ns = before.caused_ns, before.endings_ns
+        names, outputs = heirs(predecessors), {name: one.action.output for name, one in self._states.items()}
+        switches = {name: output.switch for name, output in outputs.items() if output and output.switch}
+        self.switches.take_over(earlier.switches, names, switches)
+        self._sending = [
+            _Sending(one.alarm._replace(action=names[one.alarm.action]), []) for one in earlier._handed_over
+        ]
+        self._workers = earlier._workers
 
     def close(self) -> None:
         for worker in self._workers.values():

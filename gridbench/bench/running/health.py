@@ -9,6 +9,7 @@ from gridbench.bench.running.event_log import LogEntry
 from gridbench.core.arrays import Floats
 from gridbench.core.clock import SECOND_NS, Clock
 from gridbench.core.ledger import Ledger
+from gridbench.core.losses import LossTracker
 from gridbench.core.records import JsonRecord
 from gridbench.detecting.verdicts import Verdicts
 from gridbench.ingest.inbox import Inbox
@@ -92,17 +93,22 @@ class SourceMeter:
         return health
 
     def _source_of(self, name: str) -> str:
-        if self._intake and name in self._intake.streams:
-            return self._intake.streams[name].group.source
+        if tracker := self._tracker_of(name):
+            return tracker.group.source
         return max((source for source in self._sources if name.startswith(source)), key=len)
+
+    def _tracker_of(self, name: str) -> LossTracker | None:
+        if self._intake is None:
+            return None
+        return self._intake.streams.get(name) or self._intake.awaited.unheard.get(name)
 
     def _health_of(self, source: str, names: list[str], now_ns: int) -> SourceHealth:
         accounts = [self._ledger.streams[name] for name in names]
-        states = self._intake.streams if self._intake else {}
+        trackers = {name: tracker for name in names if (tracker := self._tracker_of(name))}
         streams = sum(account.received > account.rejected.total() for account in accounts)
-        silent_streams = [name for name in names if name in states and states[name].overdue(now_ns)]
+        silent_streams = [name for name, tracker in trackers.items() if tracker.overdue(now_ns)]
         silent = len(silent_streams)
-        if not streams and now_ns - self._origin_ns > CONNECT_WITHIN_NS:
+        if not trackers and not streams and now_ns - self._origin_ns > CONNECT_WITHIN_NS:
             silent = 1
         received = sum(account.received for account in accounts)
         rate_hz = (received - self._last_received[source]) * SECOND_NS / max(now_ns - self._last_ns, 1)

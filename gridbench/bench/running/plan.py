@@ -65,6 +65,9 @@ class Plan:
     is_clean_pass: bool = False
     clean_pass: Summary | None = None  # the same drill, as it went without its attacks
     stop: Stop = field(default_factory=Stop)
+    id: str | None = None  # of its run, where that must be known before it begins
+    follows: str | None = None  # the ID of the run that a reload ended
+    changes: Sequence[str] = ()  # what that reload took up
 
     @property
     def asked(self) -> list[Measure]:
@@ -75,15 +78,19 @@ class Plan:
         """The streams that are due from the start."""
         if self.mode == "replay":
             return self.inherited.named_streams
-        return [stream for group in self.equipment.groups for stream in group.streams]
+        listed = [*(group.streams for group in self.equipment.groups), *self.equipment.expected_streams.values()]
+        return list(dict.fromkeys(stream for streams in listed for stream in streams))
 
     @property
     def runs_folder(self) -> Path:
         return self.out.parent if self.out else Path("runs")
 
+    def folder_of(self, run_id: str) -> Path:
+        return self.out or self.runs_folder / run_id
+
     def manifest(self, run_id: str, origin_ns: int) -> Manifest:
         detectors = self.equipment.detectors
-        return Manifest(
+        manifest = Manifest(
             format=layout.FORMAT,
             id=run_id,
             name=self.name,
@@ -109,6 +116,9 @@ class Plan:
             diagrams=self.equipment.diagrams,
             times=self.times,
         )
+        if self.follows:
+            manifest.follows, manifest.changes = self.follows, list(self.changes)
+        return manifest
 
 
 def new_run_id(name: str) -> str:

@@ -3,18 +3,19 @@
 import logging
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from gridbench.bench.pipeline.actions import Actions, Outside
 from gridbench.bench.pipeline.consequences import ConsequenceMeter
 from gridbench.bench.pipeline.extremes import Extremes
 from gridbench.bench.pipeline.gaps import TruthLookup
 from gridbench.bench.pipeline.pipeline import Pipeline, Timing
+from gridbench.bench.pipeline.succession import Predecessor
 from gridbench.bench.pipeline.timeline import Timeline
 from gridbench.bench.pipeline.timeouts import Timeouts
 from gridbench.bench.pipeline.true_states import TrueStates
@@ -55,8 +56,18 @@ LULL_S, WAIT_FOR_LULL_S = 0.03, 0.1  # sensors send in bursts, and a commit betw
 STATUS_EVERY_NS = SECOND_NS // 5
 SILENCE_EVERY_NS = SECOND_NS // 10
 RECENT_NOTES = 60
+FORWARDING_AT_A_RELOAD_S = 0.3  # the next run sends the rest
 
 log = logging.getLogger(__name__)
+
+
+class EarlierRun(NamedTuple):
+    """What a run goes on from, after a reload."""
+
+    intake: Intake
+    actions: Actions
+    kept: Collection[str]  # the sources and labellers that stayed connected
+    predecessors: Mapping[str, Predecessor]
 
 
 @dataclass
@@ -72,6 +83,7 @@ class RunInputs:
     keep_raw: Sequence[str] = ()  # sources
     watches: Sequence[DeviceWatch] = ()  # of the devices under test
     longest_run: int = MAX_RUN  # of the samples of one stream in a block
+    earlier: EarlierRun | None = None
 
 
 class Observer:
@@ -98,11 +110,12 @@ class Run:
         self.plan, self.clock, self.origin_ns = plan, clock, origin_ns
         self.end_ns = origin_ns + to_ns(plan.duration_s) if plan.duration_s else NEVER_NS
         self._inbox, self._links = inputs.inbox, inputs.links
-        self.id = new_run_id(plan.name)
+        self.id = plan.id or new_run_id(plan.name)
+        self.next_plan: Plan | None = None  # once a reload is to end this run
         self._observers = observers
         self._hear: Callable[[Note], None] = lambda _note: None  # the guests, once they are there
         self.ledger = Ledger()
-        folder = plan.out or plan.runs_folder / self.id
+        folder = plan.folder_of(self.id)
         self.journal = Journal(folder, plan.manifest(self.id, origin_ns), self.ledger, plan.retention)
         self.journal.keep_settings(plan.bench if plan.mode != "replay" else plan.written_bench, plan.drill.written())
         self.notes: deque[Note] = deque(maxlen=RECENT_NOTES)
@@ -120,11 +133,16 @@ class Run:
         if inputs.inbox is not None:
             acting = plan.equipment.acting_sources if plan.mode == "live" else ()
             self.intake = Intake(inputs.inbox, self.ledger, self.note, self._listeners(), acting)
+            if inputs.earlier:
+                self.intake.take_over(inputs.earlier.intake, inputs.earlier.kept, origin_ns)
+            self._expect_streams(self.intake, inputs.groups)
         self.timeline = Timeline(plan.drill, plan.equipment, origin_ns, self.note, plan.loop, inputs.links)
         self._extremes = Extremes([(one.channel, one.phase) for one in plan.asked if one.channel], self.timeline)
         drill = None if plan.is_recording else plan.name
         outside = Outside(clock, inputs.links, self.id, drill) if plan.mode == "live" else None
         self._actions = Actions(plan.equipment, self.timeline, self.note, outside, plan.inherited.firings)
+        if inputs.earlier:
+            self._actions.take_over(inputs.earlier.actions, inputs.earlier.predecessors)
         self._watches = inputs.watches
         self._begin_watching()
         self._consequences = None
@@ -155,6 +173,19 @@ class Run:
         self._health_due_ns = origin_ns + SECOND_NS
         self._silence_due_ns = self._status_due_ns = 0
         self._commit_due_s = self._busy_s = 0.0
+
+    @property
+    def actions(self) -> Actions:
+        return self._actions
+
+    def _expect_streams(self, intake: Intake, groups: Sequence[Group]) -> None:
+        heard = {state.group.source: state.group for state in intake.streams.values()}  # before a reload
+        for group in groups:
+            for stream in self.plan.equipment.expected_streams.get(group.source, ()):
+                if stream not in intake.streams:
+                    intake.awaited.expect(heard.get(group.source, group), stream, self.origin_ns)
+                if stream not in group.streams and not group.provisional:
+                    group.streams.append(stream)
 
     def _begin_watching(self) -> None:
         for watch in self._watches:
@@ -281,6 +312,28 @@ class Run:
         while self._inbox:
             self.drain()
 
+    def drain_to_the_present(self) -> int:
+        """Take in what has come so far, while sources go on sending. Return the time from which frames still wait."""
+        assert self._inbox is not None
+        now_ns = self.clock.now_ns()
+        while self._inbox and self._inbox.taken_until_ns() < now_ns:
+            self.drain()
+        return max(self._inbox.taken_until_ns(), self.origin_ns)
+
+    def hand_over(self, end_ns: int, lasting: Collection[str]) -> None:
+        """End the attacks, act on the last verdicts, and leave to the next run the pages of the `lasting` actions."""
+        for occurrence in self.timeline.attacks_at(end_ns):
+            self.timeline.stop(occurrence, end_ns)
+        self._hear_devices()
+        for watch in self._watches:
+            watch.finish(self.journal.folder, goes_on=True)
+        self.pipeline.score_silence(end_ns, closing=True)
+        self.guests.stop_acting()
+        self.timeline.commands.sent_steps.finish(self.clock)
+        self._actions.settle(self.clock.now_ns())
+        self._actions.hand_over(lasting)
+        self._await_commands()
+
     def tick(self) -> None:
         """Housekeeping between blocks."""
         self.control.serve()
@@ -295,6 +348,8 @@ class Run:
             processed_ns = now_ns if self._inbox is None else self._inbox.taken_until_ns()
             self.pipeline.score_silence(min(processed_ns, self.end_ns))
             self.guests.hear_silence(min(processed_ns, self.end_ns))
+            if self.intake:
+                self.intake.awaited.count(min(processed_ns, self.end_ns))
             self._silence_due_ns = now_ns + SILENCE_EVERY_NS
         self.guests.tick(now_ns)
         if now_ns >= self._health_due_ns:
@@ -364,9 +419,10 @@ class Run:
     def finish(self, end_ns: int, interrupted: bool) -> Summary:
         self.timeline.settle(end_ns, closing=True)
         self._note_plants()
-        self._hear_devices()
-        for watch in self._watches:
-            watch.finish(self.journal.folder)
+        if self.next_plan is None:
+            self._hear_devices()
+            for watch in self._watches:
+                watch.finish(self.journal.folder)
         self.pipeline.score_silence(end_ns, closing=True)
         self._actions.settle(end_ns, closing=True)
         self.pipeline.scoreboard.close()
@@ -375,6 +431,8 @@ class Run:
         consequences = self._consequences.summary(end_ns) if self._consequences else None
         ending = Ending(end_ns, interrupted, self.health.sources, self._ended_ns, self.labellers, consequences)
         self.summariser.had_an_armed_guest = self.guests.was_any_armed
+        if self.next_plan:
+            ending = ending._replace(followed_by=self.next_plan.folder_of(str(self.next_plan.id)).name)
         summary = self.summariser.summary(self.journal.folder, self._state(end_ns, self.ledger.stream_counts()), ending)
         self.guests.add_to_summary(summary)
         if self.plan.mode == "live":
@@ -398,6 +456,8 @@ class Run:
 
     def abandon(self) -> None:
         """After a failure: keep what can be kept. The run stays readable, marked unfinished."""
+        self.next_plan = None
+        self._actions.switches.lasting = None
         try:
             self.stop_acting()
             if not self.journal.is_closed:
@@ -408,9 +468,12 @@ class Run:
 
     def _close_the_rest(self) -> Forwarded | None:
         self.pipeline.close()
-        self._actions.close()
         for file in self._raw_files.values():
             file.close()
+        if self.next_plan:
+            until_s = time.monotonic() + FORWARDING_AT_A_RELOAD_S
+            return self._storage.finish(lambda: time.monotonic() > until_s)
+        self._actions.close()
         return self._storage.finish(lambda: self.plan.stop.is_past(FORWARDING_UNTIL_S))
 
     def _commit(self, now_ns: int | None = None) -> None:

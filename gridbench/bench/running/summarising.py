@@ -14,7 +14,7 @@ from gridbench.bench.pipeline.judge_queue import GIVEN_UP
 from gridbench.bench.pipeline.occurrences import Entry
 from gridbench.bench.pipeline.scorer import TaskScorer
 from gridbench.bench.pipeline.timeline import Timeline
-from gridbench.bench.running.health import CONNECT_WITHIN_NS
+from gridbench.bench.running.health import CONNECT_WITHIN_NS, SILENT_NAMED
 from gridbench.bench.running.plan import Plan
 from gridbench.bench.running.review import Review
 from gridbench.core.clock import SECOND_NS
@@ -37,6 +37,7 @@ class Ending(NamedTuple):
     recordings_ended_ns: dict[str, int]
     labellers: Sequence[Labeller]
     consequences: Consequences | None
+    followed_by: str | None = None
 
 
 @dataclass
@@ -76,11 +77,15 @@ class Summariser:
             summary.cost = cost
         if (plan.duration_s is None and plan.stop.is_asked) or (original and original.stopped):
             summary.stopped = True
+        if ending.followed_by:
+            summary.stopped, summary.followed_by = True, ending.followed_by
         summary.expectations = [expectation.judge(summary) for expectation in plan.drill.settings.expect]
         review = self._review(summary, ending)
         summary.problems = review.problems()
         summary.passed = review.passed()
-        summary.remarks = [*self._remarks(), *review.remarks()]
+        summary.remarks = [*self._remarks(), *self._unheard(state), *review.remarks()]
+        if ending.followed_by:
+            summary.remarks.append(f"The bench was reloaded, and went on in the run {ending.followed_by}.")
         if plan.inherited.transfers:
             summary.transfer = plan.inherited.transfers
         return summary
@@ -157,9 +162,12 @@ class Summariser:
         if self.plan.mode == "replay":
             original = self.plan.inherited.summary
             return original.dead_sources if original else {}
-        if self.plan.stop.is_asked and ending.time_ns - self.timeline.origin_ns <= CONNECT_WITHIN_NS:
+        is_cut_off = self.plan.stop.is_asked or ending.followed_by
+        if is_cut_off and ending.time_ns - self.timeline.origin_ns <= CONNECT_WITHIN_NS:
             return {}
         sources = ending.sources
+        if self.plan.follows or ending.followed_by:  # a slow sensor may have no frame due between two reloads
+            sources = {name: health for name, health in sources.items() if health.silent}
         return {name: health.error or "no valid frame came" for name, health in sources.items() if not health.streams}
 
     def _review(self, summary: Summary, ending: Ending) -> Review:
@@ -178,6 +186,15 @@ class Summariser:
             actions,
             unread,
         )
+
+    def _unheard(self, state: RunState) -> list[str]:
+        remarks = []
+        for source, expected in self.plan.equipment.expected_streams.items():
+            owing = (name for name in expected if name in state.streams and state.streams[name].missed)
+            if unheard := [name for name in owing if not state.streams[name].received]:
+                more = f" and {len(unheard) - SILENT_NAMED:,} more" if len(unheard) > SILENT_NAMED else ""
+                remarks.append(f"Nothing came from {', '.join(unheard[:SILENT_NAMED])}{more}, which {source} expects.")
+        return remarks
 
     def _remarks(self) -> list[str]:
         """What a reader of the figures must know."""

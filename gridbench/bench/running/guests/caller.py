@@ -10,6 +10,7 @@ from typing import Any
 from gridbench.bench.files.drill_file import DrillSettings
 from gridbench.bench.running.guests.reception import FOLLOW, OFFER
 from gridbench.bench.running.mailbox import ask, is_live, live_runs
+from gridbench.bench.running.successors import latest_run
 from gridbench.core.errors import BadInput, GridbenchError, ServiceFailed
 from gridbench.core.settings import Document
 from gridbench.core.stopping import Stop
@@ -28,7 +29,7 @@ def find_bench(given: str | Path) -> Path:
     """Find a live run from its folder, from a folder that holds it, or from its bench's name."""
     path = Path(given)
     if (path / layout.MANIFEST).exists():
-        return path
+        return latest_run(path)
     live = live_runs(path) if path.is_dir() else []
     live = live or [folder for folder in live_runs(Path()) if StoredRun(folder).manifest.bench_name == str(given)]
     if len(live) > 1:

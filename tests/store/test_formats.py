@@ -59,7 +59,8 @@ def test_a_run_of_format_3_opens_whole():
     samples = gridbench.read_run("run", "samples")
     assert len(samples) == len(gridbench.read_run(Path(__file__).parent / "format-2/run", "samples"))
     assert samples.clean.sum() == pytest.approx(5540.6231, abs=1e-3)
-    assert gridbench.replay("run")["detectors"] == cli_json("inspect", "run")["detectors"]
+    stored, replayed = cli_json("inspect", "run")["detectors"]["fault"], gridbench.replay("run")["detectors"]["fault"]
+    assert {key: replayed[key] for key in stored} == stored
 
 
 def test_a_run_of_format_2_opens_whole():

@@ -24,7 +24,7 @@ class HealthPoints:
     def lines(self, record: Record, steps: ClockSteps) -> Iterator[str]:
         if record.kind == "health":
             yield from self._health(Health.model_validate(record.content), steps.stamp(record.first_ns))
-        elif record.kind == "summary" and self._has_heartbeat:
+        elif record.kind == "summary" and self._has_heartbeat and not record.content.get("is_continued"):
             end_ns = record.first_ns + to_ns(record.content["duration_s"])
             closed_ns = record.content.get("closed_ns", end_ns + SECOND_NS)  # which an older run does not say
             yield line("alive", self._bench_tags, {"fresh_until_ms": STOPPED_MS}, steps.stamp(closed_ns))

@@ -111,7 +111,7 @@ class RunsInFolder:
         return cls(folder, ordered, unreadable)
 
     def chosen(self, bench: str | None, also_simulated: bool = False) -> list[PastRun]:
-        """Choose the runs of one bench, or of all. Drills that repeat or simulate its time count only if asked for or named."""
+        """Choose the runs of one bench, or of all. Those that repeat or simulate time count only if asked for."""
         names = dict.fromkeys(run.bench_name for run in self.runs)
         if bench is not None and bench not in names:
             raise BadInput(f"{self.folder}: {unknown('bench', bench, names)}")

@@ -88,6 +88,10 @@ class Plan:
     def folder_of(self, run_id: str) -> Path:
         return self.out or self.runs_folder / run_id
 
+    def continues(self, earlier: "Plan") -> bool:
+        """Whether the dashboards see one bench that has never stopped."""
+        return (self.bench_name, self.influxdb) == (earlier.bench_name, earlier.influxdb)
+
     def manifest(self, run_id: str, origin_ns: int) -> Manifest:
         detectors = self.equipment.detectors
         manifest = Manifest(

@@ -439,7 +439,9 @@ class Run:
             summary.latency_ms, summary.overruns = self._latency.summary(), self._monitor.overruns()
         summary.remarks += self._storage.over_quota()
         brief = summary.in_brief()
-        if self.plan.mode == "live":
+        if self.next_plan and self.next_plan.continues(self.plan):
+            brief["is_continued"] = True
+        elif self.plan.mode == "live":
             brief["closed_ns"] = self.clock.now_ns()  # later than any record of its health
         self.journal.add_document("summary", self.origin_ns, brief)
         self._commit(end_ns)

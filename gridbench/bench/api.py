@@ -3,6 +3,7 @@
 import shlex
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial, wraps
 from pathlib import Path
@@ -12,14 +13,17 @@ from gridbench.bench.files.bench_file import Bench, find_file, parse_bench
 from gridbench.bench.files.drill_file import Drill, DrillSettings, bench_of, drill_on, parse_drill
 from gridbench.bench.files.equipment import Equipment
 from gridbench.bench.files.expectations import Measure
+from gridbench.bench.files.guest_drills import shadow_of
 from gridbench.bench.given import GivenDetectors, GivenGuards, as_guards, as_swaps, with_references
 from gridbench.bench.running.excerpts import excerpt_for
+from gridbench.bench.running.guests import caller
 from gridbench.bench.running.live import play_live
 from gridbench.bench.running.passes import play_twice, takes_two_passes
 from gridbench.bench.running.plan import Plan
 from gridbench.bench.running.replay import Playback, TrackPlayback, tracks_of_file
 from gridbench.bench.running.run import Observer
 from gridbench.bench.running.run_replay import RunPlayback
+from gridbench.bench.running.stretch_replay import StretchPlayback
 from gridbench.bench.running.virtual import check_virtual, play_virtual
 from gridbench.core.errors import BadInput
 from gridbench.core.settings import Document, Duration, Name, Seed, Settings
@@ -28,8 +32,10 @@ from gridbench.core.stopping import REPORT_UNTIL_S, Stop, stop_on_signals
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.scoring.summary import Summary
 from gridbench.store.destination import Destination
+from gridbench.store.folders import new_folder
 from gridbench.store.manifest import Replayed
 from gridbench.store.reader import StoredRun
+from gridbench.store.stretch import BenchStretch
 
 SHORTEST_LAP_S = 0.1
 
@@ -176,8 +182,10 @@ def play_drill(
         out=given.out,
         retention=loaded.retention if live else None,
         bench_id=loaded.id if live else None,
+        bench_name=loaded.name,
         loop=bool(loop),
         is_recording=drill is None,
+        shadow=shadow_of(loaded) if live and drill is None else None,
         is_hurried=hurried,
         measures=measures,
         stop=Stop(stopping),
@@ -188,6 +196,27 @@ def play_drill(
     for observer in observers if live else ():
         observer.concluded(summary, plan.stop)
     return summary
+
+
+def play_drill_on(
+    drill: Given,
+    on: str | Path,
+    *,
+    armed: bool = False,
+    seed: int | None = None,
+    out: str | Path | None = None,
+    report: bool = True,
+    say: Callable[[str], None] = lambda _line: None,
+    stopping: threading.Event | None = None,
+) -> Summary:
+    """Play a drill on a bench that is running. Unless it is `armed`, its attacks reach no action and no proxy."""
+    given, stop = _checked(detectors=[], guards=[], seed=seed, out=out, influxdb=None), Stop(stopping)
+    document, run = _document(drill, "drill"), caller.find_bench(on)
+    with new_folder(given.out) if given.out else nullcontext():
+        summary = caller.play_on(run, document, armed, given.seed, stop, say)
+        if given.out:
+            caller.copy_to(summary, given.out)
+    return _reported(summary, report, stop)
 
 
 def _play_passes(bench: Bench, plan: Plan, observers: Sequence[Observer]) -> Summary:
@@ -207,7 +236,7 @@ def _play_passes(bench: Bench, plan: Plan, observers: Sequence[Observer]) -> Sum
 
 
 def play_recorded(
-    recorded: str | Path,
+    recorded: str | Path | BenchStretch,
     *,
     detectors: GivenDetectors = (),
     guards: GivenGuards = (),
@@ -221,14 +250,17 @@ def play_recorded(
     stopping: threading.Event | None = None,
 ) -> Summary:
     """Play a run or a recording. A run keeps its own detectors and attacks unless others are given."""
+    where = recorded.folder if isinstance(recorded, BenchStretch) else recorded
     given = _checked(
-        recorded=recorded, detectors=[], guards=as_guards(guards), seed=seed, out=out, influxdb=influxdb, source=source
+        recorded=where, detectors=[], guards=as_guards(guards), seed=seed, out=out, influxdb=influxdb, source=source
     )
     path = given.recorded
     options = Document(reading or {}, "reading").parse(ReadOptions)
     playback: Playback
-    if path.is_dir():
-        playback = RunPlayback(path, as_attacked=drill is None)
+    if isinstance(recorded, BenchStretch):
+        playback = StretchPlayback(recorded, as_attacked=drill is None)
+    elif path.is_dir():
+        playback = RunPlayback.of_folder(path, as_attacked=drill is None)
     else:
         playback = TrackPlayback(path, *tracks_of_file(path, options, given.source))
     given = _with_swaps(given, detectors, playback.models)
@@ -247,6 +279,8 @@ def play_recorded(
         detectors=given.detectors,
         guards=given.guards,
     )
+    if isinstance(recorded, BenchStretch):
+        replayed.stretch = recorded.as_options()
     plan = _replay_plan(playback, equipment, script, replayed, given, Stop(stopping))
     return _reported(playback.play(plan), report, plan.stop)
 
@@ -276,6 +310,7 @@ def _replay_plan(
         out=given.out,
         replayed=replayed,
         loop=playback.loop,
+        is_unarmed=playback.is_unarmed,
         inherited=playback.inherited(equipment),
         times=playback.times,
         stop=stop,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 ENDED = "ended"  # the outcome of the note that a recording is over
+UNARMED = "unarmed"  # the outcome of the note of an attack that reached no action and no proxy
 WRITE_OUTCOMES = {
     "passed": "taken by the device",
     "blocked": "blocked by the proxy",
@@ -16,7 +17,10 @@ NoteKind = Literal[
     "command",
     "scenario",  # one of the events of `event: random`
     "event",
-    "alarm",
+    "alarm",  # of the verdicts that were acted on
+    "unarmed_alarm",  # in the folder of an unarmed drill: an alarm of its attacked twin
+    "drill",  # one begins or ends on a running bench
+    "shadow",  # it has failed
     "answer",  # of a device under test
     "action",
     "link",
@@ -49,6 +53,7 @@ class Note:
     device_ns: int | None = None  # of the sample with which an alarm or a true event began
     words: str = ""  # of a step, as people read it
     element: str = ""  # of a step that is an event: the labels under which a diagram shows where
+    attacked: bool | None = None  # of an alarm, as the journal stores its start: an attack raised it
     targets: Sequence[str] = ()  # of a step that is an attack
 
     @property

@@ -47,6 +47,10 @@ class Hosted:
         self.longest_call_s = math.inf  # for a caller that has no thread to give up
         self.has_hung = False  # the last call took longer than that
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy in another process starts a child of its own, from the same files."""
+        return type(self), (self._key, self._make), {"_digests": self._digests}
+
     @property
     def is_starting(self) -> bool:
         return self._is_starting
@@ -148,6 +152,13 @@ class Hosted:
                 _discard(kept)
             _kept.append(found)
             return found
+
+
+def end_idle_processes() -> None:
+    """For a program that will play no later drill on the objects that no run holds."""
+    with _choosing:
+        for kept in [one for one in _kept if one.holder is None]:
+            _discard(kept)
 
 
 def _may_be_discarded(kept: _Kept) -> bool:

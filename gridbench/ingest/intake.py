@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
 
@@ -16,6 +16,7 @@ from gridbench.core.ledger import Account, Ledger
 from gridbench.core.losses import LossTracker
 from gridbench.core.notes import Note
 from gridbench.core.streams import MAX_STREAMS, Group
+from gridbench.ingest.expected import AwaitedStreams
 from gridbench.ingest.freshness import Freshness
 from gridbench.ingest.inbox import DUPLICATE, Inbox, LinkChange, Mark, Overflow, Reading, Receipt, Rejected
 from gridbench.ingest.marks import Marks
@@ -65,10 +66,28 @@ class Intake:
         self._inbox, self._ledger, self._note = inbox, ledger, note
         self.streams: dict[str, StreamState] = {}
         self.link_errors: dict[str, str] = {}  # the sources that are down now, and why
+        self._outages: dict[str, LinkChange] = {}
         self._listeners = {source: own for source, own in (listeners or {}).items() if own}
         self._overflow: dict[str, Overflow] = {}  # by stream, until the gap that it makes has been seen
         self.receipts: list[Receipt] = []  # for the next commit
         self.marks = Marks()
+        self.awaited = AwaitedStreams(ledger)
+
+    def take_over(self, earlier: "Intake", kept: Collection[str], origin_ns: int) -> None:
+        """Go on with the marks from before a reload, and with what was known of the `kept` sources.
+
+        A silent stream is left out, since the earlier run has counted what it missed.
+        """
+        self.marks, self.receipts = earlier.marks, earlier.receipts
+        for name, stream in earlier.streams.items():
+            if stream.group.source in kept and not stream.overdue(origin_ns):
+                is_acting = stream.group.source in self._acting_sources
+                freshness = (stream.freshness or Freshness(stream.group)) if is_acting else None
+                self.streams[name] = replace(stream, account=self._ledger.streams[name], freshness=freshness)
+                stream.owed_ns.clear()
+        for source, outage in earlier._outages.items():
+            if source.removesuffix(" proxy") in kept and source in earlier.link_errors:
+                self._link_changed(outage, origin_ns)
 
     def drain(self) -> list[Block]:
         """One block for each group that has new readings."""
@@ -96,6 +115,7 @@ class Intake:
 
     def finish(self, end_ns: int, ended: set[str]) -> None:
         """Count the frames that silent streams still owe, except from the sources that `ended` by design."""
+        self.awaited.count(end_ns, closing=True)
         for name, stream in self.streams.items():
             if stream.group.source not in ended:
                 stream.account.missed += max(0, stream.lost_at_the_end(end_ns) - self._dropped_of(name))
@@ -121,6 +141,7 @@ class Intake:
         if change.reason:
             self._ledger.links[change.source][change.reason] += 1
             self.link_errors[change.source] = change.detail
+            self._outages[change.source] = change
         else:
             self.link_errors.pop(change.source, None)
         self._note(Note(time_ns, "link", change.source, change.detail, outcome=change.reason))
@@ -133,9 +154,10 @@ class Intake:
         if self.marks.add(mark, time_ns):
             self._note(Note(time_ns, "mark", mark.target or "all", text))
 
-    def _state_of(self, reading: Reading) -> StreamState | None:
+    def _state_of(self, reading: Reading, arrival_ns: int) -> StreamState | None:
         if reading.stream not in self.streams and len(self.streams) >= MAX_STREAMS:
             return None
+        self.awaited.hear(reading, arrival_ns)
         streams = reading.group.streams
         if reading.stream not in streams:
             streams.append(reading.stream)
@@ -152,7 +174,9 @@ class Intake:
 
     def _accept(self, reading: Reading, arrival_ns: int) -> tuple[Any, ...] | None:
         stream = self.streams.get(reading.stream)
-        if (stream is None or stream.group is not reading.group) and (stream := self._state_of(reading)) is None:
+        if stream is None or stream.group is not reading.group:
+            stream = self._state_of(reading, arrival_ns)
+        if stream is None:
             self._reject(reading.group.source, "too_many_streams")
             return None
         _, _, values, device_ns, label, label_age_s, flag, _, was_queued = reading

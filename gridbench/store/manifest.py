@@ -41,6 +41,7 @@ class Replayed(JsonRecord):
     guards: list[str] = Field(default_factory=list)
     remarks: list[str] = Field(default_factory=list)
     attacked: dict[str, AttackedModel] | None = None
+    stretch: list[str] = Field(default_factory=list)  # the options that chose it among the runs of `path`
 
 
 class Manifest(JsonRecord):
@@ -54,6 +55,7 @@ class Manifest(JsonRecord):
     versions: dict[str, str]
     bench: dict[str, Any]  # as a bench file would hold it
     bench_id: str | None = None
+    bench_name: str | None = None
     forwarded_to: str | None = None
     duration_s: float | None
     loop: bool
@@ -61,9 +63,14 @@ class Manifest(JsonRecord):
     monitors: list[str] = Field(default_factory=list)
     replayed: Replayed | None
     drill: dict[str, Any]  # as a drill file would hold it
+    shadow_drill: dict[str, Any] | None = None  # likewise
+    visited_run: str | None = None  # the id of the run that this drill visited, which holds the same samples
+    unarmed: bool = False  # that drill was
     models: dict[str, ModelUsed]
     diagrams: dict[str, Diagram] = Field(default_factory=dict)  # by source
     times: Times = "run"
+    follows: str | None = None  # the ID of the run that a reload ended
+    changes: list[str] = Field(default_factory=list)  # what that reload took up
 
     @property
     def zones(self) -> dict[str, list[str]]:

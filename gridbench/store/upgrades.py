@@ -1,7 +1,7 @@
 """Brings what an older format stored up to the present one. Only the reader calls this, so nothing else meets one."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,7 +30,9 @@ def add_columns(stored: dict[str, Any], is_verdicts: bool) -> None:
     count = len(stored["time_ns"])
     if is_verdicts:
         stored |= {name: column.filled(count) for name, column in Verdicts.declared().items() if name not in stored}
-    elif "stale" not in stored:
+        return
+    stored.setdefault("unarmed", np.zeros(count, bool))
+    if "stale" not in stored:
         stored.setdefault("attack", np.full(count, ABSENT, object))
         stored |= {"held_back": np.full(stored["clean"].shape, np.nan), "stale": np.zeros(count, bool)}
 
@@ -42,9 +44,12 @@ def note(data: dict[str, Any]) -> Note:
     return Note(**data)
 
 
-def last_discarded_segment(discarded: dict[str, Any], segments: Sequence[int]) -> int:
-    """Format 1 does not say which that was."""
-    return discarded.get("last_segment", min(segments, default=NEVER_NS) - 1)
+def deletions(stored: dict[str, Any], segments: Callable[[], Sequence[int]]) -> dict[str, Any]:
+    """Earlier releases deleted every segment up to one. Format 1 does not say which that was."""
+    if not stored or "segments" in stored:
+        return stored
+    last = stored.get("last_segment", min(segments(), default=NEVER_NS) - 1)
+    return stored | {"segments": [(1, last + 1)]}
 
 
 def name_the_attacks(block: Block, attacks: Iterable[Note]) -> None:

@@ -68,6 +68,8 @@ class DetectorSettings(Joining, DeviceSettings):
 
 
 class BenchSettings(Settings):
+    name: Name | None = None
+    """Ties its runs together, in InfluxDB and in their history. By default it is the file's name."""
     plants: dict[Name, PlantSettings] | None = Field(None, max_length=MAX_SOURCES)
     """Grids and other plants of your own, which a source can then emulate."""
     sources: dict[Name, dict[str, Any]] = Field(min_length=1, max_length=MAX_SOURCES)
@@ -75,8 +77,10 @@ class BenchSettings(Settings):
     """What an attacker takes whole, such as a substation. Budgets, the guard and the audit count each as one sensor."""
     detectors: dict[Name, DetectorSettings] | None = Field(None, max_length=MAX_DETECTORS)
     labels: list[dict[str, Any]] | None = Field(None, max_length=MAX_SOURCES)
-    actions: list[dict[str, Any]] | None = Field(None, max_length=MAX_SOURCES)
+    actions: list[dict[Any, Any]] | None = Field(None, max_length=MAX_SOURCES)
     """What is done when an alarm has held."""
+    shadow: str | dict[str, Any] | None = None
+    """A drill that loops unarmed while the bench monitors: a path from this file, or what a drill file would hold."""
     influxdb: Destination | None = None
     retention: Retention | None = None
 
@@ -91,6 +95,8 @@ class Bench:
     influxdb: Destination | None
     retention: Retention | None
     id: str  # the same in each run of this file on this machine
+    shadow: Document | None = None  # `guest_drills.shadow_of` checks it, since only monitoring needs it
+    file: Path | None = None  # from which it can be read again
 
     def links(self, inbox: Inbox, seed: int) -> dict[str, Link]:
         # Seeded by name, so that adding a source leaves other plants' data as it was.
@@ -163,6 +169,15 @@ class Bench:
         """From what `--guard` takes: NAME=LIARS, or LIARS alone. With 0 liars, the detector's guard is taken off."""
         self.equipment.set_guard(given)
 
+    def check_live(self) -> None:
+        """Refuse to go live with an action that could never be carried out."""
+        for name, action in self.equipment.actions.items():
+            try:
+                if action.output:
+                    action.output.check_live()
+            except BadInput as error:
+                raise BadInput(f"{name}: {error}") from None
+
     def written(self) -> dict[str, Any]:
         sources = {name: source.written() for name, source in self.sources.items()}
         written: dict[str, Any] = {"sources": sources, "detectors": self.equipment.written()}
@@ -233,6 +248,7 @@ def parse_bench(document: Document) -> Bench:
         with document.blame("sources", name):
             links.append(source.link(name, Inbox(SetClock()), np.random.default_rng(0)))
             _add_source(equipment, name, links[-1])
+        equipment.expected_streams[name] = source.expected_streams(name)
     with document.blame("sources"):
         Device.join_shared_plants(link.device for link in links if link.device)
     equipment.zones = settings.zones or {}
@@ -259,7 +275,7 @@ def parse_bench(document: Document) -> Bench:
                 equipment.check_source_or_stream(labeller.source)
     place = f"{platform.node()} {document.folder.resolve() / Path(document.name).name}"
     return Bench(
-        name=short_name(document),
+        name=settings.name or short_name(document),
         own_plants=own_plants,
         sources=sources,
         labellers=labellers,
@@ -267,7 +283,17 @@ def parse_bench(document: Document) -> Bench:
         influxdb=settings.influxdb,
         retention=settings.retention,
         id=hashlib.sha256(place.encode()).hexdigest()[:12],
+        shadow=_shadow(document, settings.shadow),
+        file=document.file,
     )
+
+
+def _shadow(document: Document, given: str | dict[str, Any] | None) -> Document | None:
+    if not isinstance(given, str):
+        return None if given is None else document.part("shadow", given)
+    with document.blame("shadow"):
+        path = find_file(given, "drill", document.folder)
+    return Document.read(path)
 
 
 def _add_source(equipment: Equipment, name: str, link: Link) -> None:
@@ -344,7 +370,8 @@ def _installed(document: Document, name: str, entry: DetectorSettings, equipment
 
 def _action(document: Document, index: int, equipment: Equipment, sources: dict[str, LinkSettings]) -> Action:
     place = "actions", index
-    entry = document.at(place)
+    entry = {"on" if key is True else key: value for key, value in document.at(place).items()}  # as YAML reads `on`
+    document = document.with_value(place, entry)
     event = None
     if "event" in entry:
         of_event = {key: value for key, value in entry.items() if key not in ActionSettings.own_keys()}

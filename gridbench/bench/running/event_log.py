@@ -4,12 +4,12 @@ import re
 from collections import deque
 
 from gridbench.core.clock import SECOND_NS
-from gridbench.core.notes import WRITE_OUTCOMES, Note
+from gridbench.core.notes import UNARMED, WRITE_OUTCOMES, Note
 from gridbench.core.records import JsonRecord
 
 KEPT = 100  # each of the steps, the writes and the other entries, so that a flood of one pushes out no other
 TOGETHER_S = 2.0  # within which one thing on several streams is one entry
-OF_STEPS = ("attack", "command", "mark")
+OF_STEPS = ("attack", "command", "mark", "drill")
 
 
 class LogEntry(JsonRecord):
@@ -25,7 +25,7 @@ class EventLog:
         self._others: deque[LogEntry] = deque(maxlen=KEPT)
         self._writes: deque[LogEntry] = deque(maxlen=KEPT)
         self._like_writes: dict[tuple[str, str, str], tuple[LogEntry, str, int]] = {}  # the first, its text, the count
-        self._gathering: dict[tuple[str, str, str], tuple[LogEntry, Note, int]] = {}  # with its count of streams
+        self._gathering: dict[tuple[str, str, str, bool], tuple[LogEntry, Note, int]] = {}  # with its count of streams
 
     def entries(self) -> list[LogEntry]:
         kept = (*self._steps, *self._writes, *self._others)
@@ -40,7 +40,7 @@ class EventLog:
         if note.kind == "write":
             self._add_write(entry, note)
             return
-        if note.kind in ("alarm", "event") and self._joins_another(entry, note):
+        if note.kind in ("alarm", "unarmed_alarm", "event") and self._joins_another(entry, note):
             return
         (self._steps if note.kind in OF_STEPS else self._others).append(entry)
 
@@ -56,7 +56,7 @@ class EventLog:
             self._writes.append(entry)
 
     def _joins_another(self, entry: LogEntry, note: Note) -> bool:
-        key = note.kind, note.detector, note.text
+        key = note.kind, note.detector, note.text, note.end_ns is None
         first, first_note, count = self._gathering.get(key, (entry, note, 0))
         if not count or abs(entry.at_s - first.at_s) > TOGETHER_S or note.subject == first_note.subject:
             self._gathering[key] = entry, note, 1
@@ -70,16 +70,21 @@ def _in_words(note: Note, subject: str) -> str | None:
     ended = note.end_ns is not None
     match note.kind:
         case "attack":
-            return f"ended, {note.title}" if ended else note.title
+            title = f"{note.title} (unarmed)" if note.outcome == UNARMED else note.title
+            return f"ended, {title}" if ended else title
         case "command" | "scenario":
             return note.title
         case "alarm" if not ended:
             return f"{note.detector} alarms on {subject}: {note.text}"
+        case "alarm":
+            return f"{note.detector} no longer alarms on {subject}: {note.text}"
         case "event" if note.outcome == "missed":
             return f"{note.detector} missed {note.text} on {subject}"
         case "write":
             return f"{subject}: {note.text} ({WRITE_OUTCOMES[note.outcome]})"
-        case "action":
+        case "unarmed_alarm" if not ended:
+            return f"{note.detector} says {note.text} of the attacked twin of {subject} (unarmed)"
+        case "action" | "drill" | "shadow":
             return f"{subject}: {note.text}"
         case "link" | "mark" | "learning" | "failure" | "slow" | "clock" | "plant" | "state":
             return f"{note.detector or subject}: {note.text}"

@@ -1,6 +1,9 @@
 """All that decides a run."""
 
 import platform
+import re
+import secrets
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -11,6 +14,7 @@ from typing import Any
 from gridbench.bench.files.drill_file import Drill
 from gridbench.bench.files.equipment import Equipment, InstalledDetector
 from gridbench.bench.files.expectations import Measure
+from gridbench.bench.files.guest_drills import GuestDrill
 from gridbench.core.clock import iso
 from gridbench.core.notes import Note
 from gridbench.core.stopping import Stop
@@ -45,6 +49,7 @@ class Plan:
     influxdb: Destination | None = None
     retention: Retention | None = None
     bench_id: str | None = None
+    bench_name: str | None = None
     out: Path | None = None
     loop: bool = False
     is_recording: bool = False  # a bench that runs with no drill
@@ -54,9 +59,15 @@ class Plan:
     written_bench: dict[str, Any] | None = None  # of a replay whose detectors are those of a bench
     times: Times = "run"
     inherited: Inherited = field(default_factory=Inherited)
+    shadow: GuestDrill | None = None
+    visited_run: str | None = None  # the id of the run that this drill visits
+    is_unarmed: bool = False  # such a drill, or the replay of one
     is_clean_pass: bool = False
     clean_pass: Summary | None = None  # the same drill, as it went without its attacks
     stop: Stop = field(default_factory=Stop)
+    id: str | None = None  # of its run, where that must be known before it begins
+    follows: str | None = None  # the ID of the run that a reload ended
+    changes: Sequence[str] = ()  # what that reload took up
 
     @property
     def asked(self) -> list[Measure]:
@@ -67,15 +78,23 @@ class Plan:
         """The streams that are due from the start."""
         if self.mode == "replay":
             return self.inherited.named_streams
-        return [stream for group in self.equipment.groups for stream in group.streams]
+        listed = [*(group.streams for group in self.equipment.groups), *self.equipment.expected_streams.values()]
+        return list(dict.fromkeys(stream for streams in listed for stream in streams))
 
     @property
     def runs_folder(self) -> Path:
         return self.out.parent if self.out else Path("runs")
 
+    def folder_of(self, run_id: str) -> Path:
+        return self.out or self.runs_folder / run_id
+
+    def continues(self, earlier: "Plan") -> bool:
+        """Whether the dashboards see one bench that has never stopped."""
+        return (self.bench_name, self.influxdb) == (earlier.bench_name, earlier.influxdb)
+
     def manifest(self, run_id: str, origin_ns: int) -> Manifest:
         detectors = self.equipment.detectors
-        return Manifest(
+        manifest = Manifest(
             format=layout.FORMAT,
             id=run_id,
             name=self.name,
@@ -86,6 +105,7 @@ class Plan:
             versions=_versions(),
             bench=self.bench,
             bench_id=self.bench_id,
+            bench_name=self.bench_name,
             forwarded_to=self.influxdb.key if self.influxdb else None,
             duration_s=self.duration_s,
             loop=self.loop,
@@ -93,10 +113,21 @@ class Plan:
             monitors=[name for name, installed in detectors.items() if installed.detector.is_monitor],
             replayed=self.replayed,
             drill=self.drill.written(),
+            shadow_drill=self.shadow.drill.written() if self.shadow else None,
+            visited_run=self.visited_run,
+            unarmed=self.is_unarmed,
             models={name: _model_used(one) for name, one in detectors.items()},
             diagrams=self.equipment.diagrams,
             times=self.times,
         )
+        if self.follows:
+            manifest.follows, manifest.changes = self.follows, list(self.changes)
+        return manifest
+
+
+def new_run_id(name: str) -> str:
+    stamp = time.strftime("%Y%m%d-%H%M%S", time.gmtime())
+    return f"{stamp}-{re.sub(r'[^A-Za-z0-9_-]+', '-', name)[:40]}-{secrets.token_hex(2)}"
 
 
 def _model_used(installed: InstalledDetector) -> ModelUsed:

@@ -28,7 +28,7 @@ from gridbench.core.errors import BadInput
 from gridbench.core.history import MAX_RUN
 from gridbench.core.joining import Joining
 from gridbench.core.ledger import Ledger
-from gridbench.core.notes import Note
+from gridbench.core.notes import UNARMED, Note, NoteKind
 from gridbench.core.progress import track
 from gridbench.core.settings import Document
 from gridbench.detecting.verdicts import Verdicts
@@ -40,18 +40,19 @@ from gridbench.sim.plants.description import Plants
 from gridbench.sim.plants.registry import PLANTS
 from gridbench.store.manifest import AttackedModel
 from gridbench.store.reader import START, StoredRun
+from gridbench.store.stretch import BenchStretch
 
 LOOK_AHEAD_NS = 60 * SECOND_NS  # how far out of time order a journal's verdicts are sought
+MOST_SILENT_STEPS = 2000  # days can lie between two runs of a stretch, or between what retention has kept
 
 
 class RunPlayback(Playback):
-    def __init__(self, folder: Path, as_attacked: bool) -> None:
+    def __init__(self, run: StoredRun | BenchStretch, summary: Summary, as_attacked: bool) -> None:
         super().__init__()
-        self._run = StoredRun(folder)
-        self._run.check_segments()
+        self._run = run
         self._as_attacked = as_attacked
         self._manifest = manifest = self._run.manifest
-        self._summary = Summary.of_run(self._run)
+        self._summary = summary
         self.name, self.origin_ns = manifest.name, manifest.origin_ns
         self.times = manifest.times
         self.models = {name: used.model for name, used in manifest.models.items()}
@@ -59,8 +60,18 @@ class RunPlayback(Playback):
         self.groups = [group for group in self._run.groups() if group.source in self.sources]  # but the joined ones
         self.duration_s = self._summary.duration_s
         self.loop = as_attacked and manifest.loop
+        self.is_unarmed = as_attacked and manifest.unarmed
+        if as_attacked and manifest.shadow_drill:
+            self.remarks.append("The attacks of the run's shadow are left out, since nothing was done about them.")
         if not self._run.rows_after(START, "samples"):
-            raise BadInput(f"{folder}: holds no samples")
+            cause = ", since retention has deleted them" if run.discarded() else ""
+            raise BadInput(f"{run.folder}: holds no samples{cause}")
+
+    @staticmethod
+    def of_folder(folder: Path, as_attacked: bool) -> "RunPlayback":
+        run = StoredRun(folder)
+        run.check_segments()
+        return RunPlayback(run, Summary.of_run(run), as_attacked)
 
     def _own_detectors(self) -> dict[str, InstalledDetector]:
         detectors: dict[str, InstalledDetector] = {}
@@ -84,6 +95,9 @@ class RunPlayback(Playback):
         """A device says what it said in the run. What it would say under another drill cannot be known."""
         if not self._as_attacked:
             self.remarks.append(f"{name} is a device outside the bench, and so is left out under another drill.")
+            return {}
+        if isinstance(self._run, BenchStretch):  # a run notes only the changes of what it says, from the run's start
+            self.remarks.append(f"{name} is a device outside the bench, and is replayed only with a whole run.")
             return {}
         used, source = self._manifest.models[name], entry["source"]
         detector = DeviceSettings.in_entry(entry).detector(name, source, self.groups, Path())
@@ -143,7 +157,7 @@ class RunPlayback(Playback):
         manifest = self._manifest
         if manifest.replayed and manifest.replayed.attacked is not None:
             return manifest.replayed.attacked
-        texts = {note.text for note in self._run.notes(kinds=("attack",))}
+        texts = {note.text for note in self._steps("attack")}
         return {
             name: AttackedModel(
                 **dict(manifest.models[name]),
@@ -195,19 +209,28 @@ class RunPlayback(Playback):
                 run.timeline.advance(until_ns)
                 for stream in block.stream_names():
                     run.ledger.streams[stream].received += 1
-                run.pipeline.process([block if self._as_attacked else block.untouched()])
+                run.pipeline.process([self._as_played(block)])
                 if index + 1 == len(pieces) or pieces[index + 1][0] > until_ns:
                     yield int(block.time_ns.max())
         end_ns = self.origin_ns + to_ns(self.duration_s)
         yield from _through_silence(run, reached_ns or end_ns, end_ns, step_ns)
         run.timeline.advance(end_ns)
 
+    def _as_played(self, block: Block) -> Block:
+        """A bench's run is replayed as the bench acted on it. Only an unarmed drill's own folder keeps its attacks."""
+        if not self._as_attacked:
+            return block.untouched()
+        return block if self.is_unarmed else block.as_acted_on()
+
+    def _steps(self, *kinds: NoteKind) -> Iterator[Note]:
+        return (note for note in self._run.notes(kinds=kinds) if note.outcome != UNARMED)
+
     def _prepare(self, run: Run) -> None:
         _copy_losses(self._summary, run.ledger)
         for note in self._run.notes(kinds=("answer", "write")) if run.plan.equipment.devices else ():
             run.journal.note(note)
         if self._as_attacked:
-            run.timeline.add_recorded(self._run.notes(kinds=("attack", "command")))
+            run.timeline.add_recorded(self._steps("attack", "command"))
         else:
             run.timeline.expect_recorded(self._run.notes(kinds=("command", "scenario")))
         for source, time_ns in self._run.ended_recordings().items():
@@ -221,6 +244,7 @@ class RunPlayback(Playback):
 
 
 def _through_silence(run: Run, from_ns: int, end_ns: int, step_ns: int) -> Iterator[int]:
+    step_ns *= max(1, (end_ns - from_ns) // step_ns // MOST_SILENT_STEPS)
     for until_ns in range(from_ns + step_ns, end_ns + 1, step_ns):
         run.timeline.advance(until_ns)
         yield until_ns
@@ -263,7 +287,7 @@ def _shares_a_source(attacked: AttackedModel, installed: InstalledDetector) -> b
 class _RecordedTiming(Timing):
     """How long each verdict took when it was first given, so that a late detector is late in a replay too."""
 
-    def __init__(self, run: StoredRun, detectors: set[str]) -> None:
+    def __init__(self, run: StoredRun | BenchStretch, detectors: set[str]) -> None:
         self._records = (record for record in run.records(kind="verdicts") if record.content.detector in detectors)
         # By stream and time. A skipped window's latency is infinite.
         self._latencies_ms: dict[str, dict[tuple[str, int], float]] = {name: {} for name in detectors}
@@ -289,7 +313,8 @@ class _RecordedTiming(Timing):
         record = next(self._records, None)
         if record is None:
             return False
-        stored = record.content.take(record.content.available | record.content.skipped)
+        verdicts = record.content
+        stored = verdicts.take(verdicts.available | verdicts.unarmed | verdicts.skipped)
         latencies_ms = np.where(stored.skipped, np.inf, stored.latency_ms).tolist()
         self._latencies_ms[stored.detector].update(zip(_keys(stored), latencies_ms, strict=True))
         self._read_until_ns = record.first_ns

@@ -1,18 +1,20 @@
 """Makes the summary of a run from its parts, once it has ended."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from gridbench.attack_injector import targets
+from gridbench.attack_injector.targets import Selection
 from gridbench.bench.files.equipment import InstalledDetector
 from gridbench.bench.pipeline.actions import Actions
 from gridbench.bench.pipeline.extremes import Extremes
 from gridbench.bench.pipeline.judge_queue import GIVEN_UP
-from gridbench.bench.pipeline.pipeline import Pipeline
-from gridbench.bench.pipeline.timeline import Entry, Timeline
-from gridbench.bench.running.health import CONNECT_WITHIN_NS
+from gridbench.bench.pipeline.occurrences import Entry
+from gridbench.bench.pipeline.scorer import TaskScorer
+from gridbench.bench.pipeline.timeline import Timeline
+from gridbench.bench.running.health import CONNECT_WITHIN_NS, SILENT_NAMED
 from gridbench.bench.running.plan import Plan
 from gridbench.bench.running.review import Review
 from gridbench.core.clock import SECOND_NS
@@ -22,6 +24,8 @@ from gridbench.links.labels import Labeller
 from gridbench.links.link import Link
 from gridbench.scoring.summary import Consequences, Cost, LeftSwitched, RunState, StepScores, Summary, Trips
 from gridbench.store.health import SourceHealth
+
+REMARKED = ("failure", "learning", "slow", "clock", "plant", "doubt")  # the kinds of note that a summary repeats
 
 
 class Ending(NamedTuple):
@@ -33,17 +37,20 @@ class Ending(NamedTuple):
     recordings_ended_ns: dict[str, int]
     labellers: Sequence[Labeller]
     consequences: Consequences | None
+    followed_by: str | None = None
 
 
 @dataclass
 class Summariser:
     plan: Plan
     timeline: Timeline
-    pipeline: Pipeline
+    scorer: TaskScorer
+    is_read: Callable[[Selection], bool]  # whether any detector has read one of an attack's targets
     actions: Actions
     extremes: Extremes
     links: Mapping[str, Link]
     remarked: dict[tuple[str, ...], Note]  # the notes that a reader of the figures must know
+    had_an_armed_guest: bool = False
 
     def summary(self, folder: Path, state: RunState, ending: Ending) -> Summary:
         plan, entries = self.plan, self.timeline.entries
@@ -70,25 +77,29 @@ class Summariser:
             summary.cost = cost
         if (plan.duration_s is None and plan.stop.is_asked) or (original and original.stopped):
             summary.stopped = True
+        if ending.followed_by:
+            summary.stopped, summary.followed_by = True, ending.followed_by
         summary.expectations = [expectation.judge(summary) for expectation in plan.drill.settings.expect]
         review = self._review(summary, ending)
         summary.problems = review.problems()
         summary.passed = review.passed()
-        summary.remarks = [*self._remarks(), *review.remarks()]
+        summary.remarks = [*self._remarks(), *self._unheard(state), *review.remarks()]
+        if ending.followed_by:
+            summary.remarks.append(f"The bench was reloaded, and went on in the run {ending.followed_by}.")
         if plan.inherited.transfers:
             summary.transfer = plan.inherited.transfers
         return summary
 
     @property
     def _is_attacked(self) -> bool:
-        return any(entry.is_attack and entry.occurred for entry in self.timeline.entries)
+        return self.had_an_armed_guest or any(entry.is_attack and entry.occurred for entry in self.timeline.entries)
 
     def _trips(self) -> dict[str, Trips]:
         equipment, before = self.plan.equipment, self.plan.clean_pass or self.plan.inherited.summary
         trips = {}
         for name, installed in equipment.relays.items():
             within_s = installed.should_alarm.within_s if installed.should_alarm else None
-            now = self.pipeline.scoreboard.trips(name, within_s)
+            now = self.scorer.scoreboard.trips(name, within_s)
             clean = before.trips[name].clean if before and name in before.trips else None
             if self.plan.mode == "replay" and name not in self.plan.inherited.unchanged:
                 clean = None
@@ -120,7 +131,7 @@ class Summariser:
         return Cost(attacked=now, clean=clean_pass.cost.clean if clean_pass and clean_pass.cost else None)
 
     def _scored(self, entry: Entry) -> StepScores:
-        scoreboard = self.pipeline.scoreboard
+        scoreboard = self.scorer.scoreboard
         scored = entry.scored(self.timeline.origin_ns, scoreboard.step_scores(entry))
         shared = {name: scoreboard.overlaps.get((entry, name)) for name in scored.detectors}
         if any(shared.values()):
@@ -132,11 +143,13 @@ class Summariser:
         """Find the attacks whose changes reached no detector, no proxy and no controller."""
         onward = {name for name, link in self.links.items() if link.proxies}
         onward |= {name for name, written in self.plan.bench["sources"].items() if written.get("proxy")}
+        if self.plan.is_unarmed:
+            onward.clear()
         return [
             entry
             for entry in self.timeline.entries
             if entry.selection and entry.selection.sources()
-            if not (self.pipeline.is_read(entry.selection) or entry.selection.sources() & onward)
+            if not (self.is_read(entry.selection) or entry.selection.sources() & onward)
         ]
 
     def _left_switched(self, labellers: Sequence[Labeller]) -> list[LeftSwitched]:
@@ -149,13 +162,16 @@ class Summariser:
         if self.plan.mode == "replay":
             original = self.plan.inherited.summary
             return original.dead_sources if original else {}
-        if self.plan.stop.is_asked and ending.time_ns - self.timeline.origin_ns <= CONNECT_WITHIN_NS:
+        is_cut_off = self.plan.stop.is_asked or ending.followed_by
+        if is_cut_off and ending.time_ns - self.timeline.origin_ns <= CONNECT_WITHIN_NS:
             return {}
         sources = ending.sources
+        if self.plan.follows or ending.followed_by:  # a slow sensor may have no frame due between two reloads
+            sources = {name: health for name, health in sources.items() if health.silent}
         return {name: health.error or "no valid frame came" for name, health in sources.items() if not health.streams}
 
     def _review(self, summary: Summary, ending: Ending) -> Review:
-        outages = {name: found.longest for name, found in self.pipeline.outages.items() if found.longest}
+        outages = {name: found.longest for name, found in self.scorer.outages.items() if found.longest}
         failures = {note.detector: note.text for note in reversed(self.remarked.values()) if note.kind == "failure"}
         actions, unread = self.actions.log, self.unread_attacks()
         return Review(
@@ -170,6 +186,15 @@ class Summariser:
             actions,
             unread,
         )
+
+    def _unheard(self, state: RunState) -> list[str]:
+        remarks = []
+        for source, expected in self.plan.equipment.expected_streams.items():
+            owing = (name for name in expected if name in state.streams and state.streams[name].missed)
+            if unheard := [name for name in owing if not state.streams[name].received]:
+                more = f" and {len(unheard) - SILENT_NAMED:,} more" if len(unheard) > SILENT_NAMED else ""
+                remarks.append(f"Nothing came from {', '.join(unheard[:SILENT_NAMED])}{more}, which {source} expects.")
+        return remarks
 
     def _remarks(self) -> list[str]:
         """What a reader of the figures must know."""

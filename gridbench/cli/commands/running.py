@@ -21,6 +21,7 @@ from gridbench.cli.options.common import (
     seconds_option,
 )
 from gridbench.cli.options.reading import reads_files
+from gridbench.cli.options.stretches import BenchName, From, StretchChoice, To
 from gridbench.cli.output.json_output import print_json
 from gridbench.cli.output.repeating import this_command
 from gridbench.core.errors import BadInput, ServiceFailed
@@ -60,13 +61,25 @@ def _play(drill: str | None, as_json: bool, junit: Path | None = None, address: 
     with stop_on_signals() as stopping, ExitStack() as stack:
         from gridbench.bench.api import play_drill
         from gridbench.cli.output.live_view import LiveView
+        from gridbench.cli.output.service_manager import ServiceManager
         from gridbench.dashboards.console.server import ConsoleServer
 
         observers: list[Observer] = [LiveView(console(as_json))]
+        if manager := ServiceManager.from_environment():
+            observers.append(stack.enter_context(manager))
         if address != "off":
             say = partial(console(as_json).print, soft_wrap=True)
-            observers.insert(0, stack.enter_context(ConsoleServer(address, say)))
+            observers.insert(0, stack.enter_context(ConsoleServer(address, say, console(as_json).is_terminal)))
         summary = play_drill(drill, observers=observers, stopping=stopping, **settings)
+    finish(summary, as_json, junit)
+
+
+def _play_on(drill: str, on: str, as_json: bool, junit: Path | None, **settings: Any) -> None:
+    with stop_on_signals() as stopping:
+        from gridbench.bench.api import play_drill_on
+
+        say = partial(console(as_json).print, soft_wrap=True)
+        summary = play_drill_on(drill, on, say=say, stopping=stopping, **settings)
     finish(summary, as_json, junit)
 
 
@@ -116,6 +129,13 @@ def run(
 def drill(
     drills: Annotated[list[str], typer.Argument(metavar="FILE_OR_FOLDER...", help="A drill, or a suite of several.")],
     live: Annotated[bool, typer.Option("--live", help="In real time over real wires, not in virtual time.")] = False,
+    on: Annotated[
+        str | None,
+        typer.Option(metavar="RUN", help="Play it on a running bench: its run's folder, one above that, or its name."),
+    ] = None,
+    armed: Annotated[
+        bool, typer.Option("--armed", help="With --on: let its attacks reach the actions and the proxies.")
+    ] = False,
     one_pass: Annotated[
         bool, typer.Option("--one-pass", help="Leave out the pass without attacks. A device then has no SOP.")
     ] = False,
@@ -133,6 +153,17 @@ def drill(
     as_json: Json = False,
 ) -> None:
     """A scripted drill with a verdict, or a suite of them. Exits with 1 if any fails."""
+    if armed and on is None:
+        raise BadInput("--armed goes with --on; a drill that starts its own bench is always armed")
+    if on is not None:
+        others: dict[str, Any] = {"--detector": detector, "--guard": guard, "--seeds": seeds, "--influxdb": influxdb}
+        others |= {"--workers": workers, "--scheduler": scheduler}
+        if stray := [name for name, value in others.items() if value]:
+            raise BadInput(f"{stray[0]} does not go with --on, which plays once on the bench as it is running")
+        if len(drills) > 1 or Path(drills[0]).is_dir():
+            raise BadInput("--on takes one drill")
+        _play_on(drills[0], on, as_json, junit, armed=armed, seed=seed, out=out)
+        return
     if len(drills) == 1 and not (seeds or workers or scheduler or Path(drills[0]).is_dir()):
         _play(
             drills[0],
@@ -172,7 +203,12 @@ def drill(
 @app.command()
 @reads_files
 def replay(
-    recorded: Annotated[Path, typer.Argument(metavar="RUN_OR_FILE", help="A run's folder, or a recording.")],
+    recorded: Annotated[
+        Path | None, typer.Argument(metavar="[RUN_OR_FILE]", help="A run, a folder of runs, or a recording.")
+    ] = None,
+    start: From = None,
+    end: To = None,
+    bench: BenchName = None,
     detector: Annotated[
         list[str] | None, typer.Option(metavar="MODEL", help="A model to use instead, or NAME=MODEL. May be repeated.")
     ] = None,
@@ -194,7 +230,9 @@ def replay(
 
         choices: dict[str, Any] = {"detectors": detector or (), "guards": guard or ()}
         choices |= {"drill": drill, "source": source, "reading": reading}
-        summary = api.play_recorded(recorded, **choices, seed=seed, out=out, influxdb=influxdb, stopping=stopping)
+        choice = StretchChoice(start, end, bench)
+        data = choice.find(recorded) if choice.takes_the_place_of(recorded) else Path(recorded or "")
+        summary = api.play_recorded(data, **choices, seed=seed, out=out, influxdb=influxdb, stopping=stopping)
     finish(summary, as_json, junit)
 
 
@@ -212,11 +250,13 @@ def mark(
     as_json: Json = False,
 ) -> None:
     """Label a live run."""
-    from gridbench.bench.running.marks import find_live_run, send_mark
+    from gridbench.bench.running.mailbox import find_live_run
+    from gridbench.bench.running.marks import send_mark
+    from gridbench.bench.running.successors import latest_run
 
     if clear == (label is not None) or (clear and for_s):
         raise BadInput("give either a label, perhaps with --for, or --clear")
-    folder = run or find_live_run(Path())
+    folder = latest_run(run) if run else find_live_run(Path())
     settings = {"label": label, "source": source, "for_s": for_s}
     send_mark(folder, settings)
     words = f"Ended the marks on {folder}." if clear else f"Marked {folder} as {label}."

@@ -21,9 +21,11 @@ from gridbench.bench.running.run import Observer, Run
 from gridbench.core.blocks import Block
 from gridbench.core.errors import BadInput, ServiceFailed
 from gridbench.core.settings import address_of
+from gridbench.core.spans import TimeSpan
 from gridbench.core.stopping import CONSOLE_UNTIL_S, Stop
 from gridbench.dashboards.console.feed import Feed, result_of
 from gridbench.dashboards.console.operator import Operator
+from gridbench.dashboards.console.past_alarms import PastAlarms
 from gridbench.dashboards.console.recent import Recent
 from gridbench.detecting.verdicts import Verdicts
 from gridbench.reports.page import SCRIPT_SOURCE, TEMPLATES
@@ -63,9 +65,11 @@ class ConsoleServer(ThreadingHTTPServer, Observer):
     run: Run
     feed: Feed
     operator: Operator
+    past_alarms: PastAlarms
 
-    def __init__(self, address: str, say: Callable[[str], None]) -> None:
-        self._say = say
+    def __init__(self, address: str, say: Callable[[str], None], is_private: bool = True) -> None:
+        """`is_private` tells whether only the user sees what it will `say`."""
+        self._say, self._is_private = say, is_private
         self._recent = Recent()
         self._is_serving = False
         self.result: dict[str, Any] | None = None
@@ -88,16 +92,23 @@ class ConsoleServer(ThreadingHTTPServer, Observer):
 
     @contextlib.contextmanager
     def watching(self, run: Run) -> Iterator[None]:
-        self.run = run
+        self.run, self._recent = run, Recent()
         self.feed, self.operator = Feed(run, self._recent), Operator(run)
-        self._is_serving = True
-        threading.Thread(target=self.serve_forever, args=(0.05,), name="console", daemon=True).start()
-        # A token from the environment is not printed, because a service's output becomes a log.
-        self._say(f"Console: {self.url}" + ("" if os.environ.get(TOKEN) else f"#{self.token}"))
+        self.past_alarms = PastAlarms(run.journal.folder.parent, run.plan.bench_name or run.plan.name)
+        if not self._is_serving:  # after a reload, it has the same address and token
+            self._is_serving = True
+            threading.Thread(target=self.serve_forever, args=(0.05,), name="console", daemon=True).start()
+            self._say(f"Console: {self.url}{self._way_to_the_controls()}")
         try:
             yield
         finally:
             self.operator.close()
+
+    def _way_to_the_controls(self) -> str:
+        """Only a terminal is shown the token, since any other output may become a log."""
+        if os.environ.get(TOKEN):
+            return ""
+        return f"#{self.token}" if self._is_private else f" (to use its controls, start the bench with {TOKEN} set)"
 
     def concluded(self, summary: Summary, stop: Stop) -> None:
         """The process is about to end, so each open tab takes the result and the report with it."""
@@ -166,10 +177,25 @@ class _Handler(BaseHTTPRequestHandler):
             self._answer(lambda: feed.stream(query.get("name", "")))
         elif url.path == "/api/state":
             self._answer(lambda: self.server.state(query))
+        elif url.path == "/api/alarms":
+            self._answer(lambda: self.server.past_alarms.listing(query.get("from", ""), query.get("to", "")))
+        elif url.path == "/close-up":
+            self._send_close_up(query)
         elif url.path == "/api/leave":
             self._answer(lambda: {"left": bool(self.server.tabs.pop(query.get("tab", ""), None))})
         else:
             self._refuse(HTTPStatus.NOT_FOUND, "no such page")
+
+    def _send_close_up(self, query: dict[str, str]) -> None:
+        try:
+            times = [query.get(name, "") for name in ("start", "end")]
+            if not all(text.isdecimal() and len(text) < 20 for text in times):
+                raise BadInput("a close-up needs its start and its end; follow a link on the page of past alarms")
+            page = self.server.past_alarms.close_up(query.get("stream", ""), TimeSpan(*map(int, times)))
+        except BadInput as error:
+            self._send(HTTPStatus.NOT_FOUND, f"There is no close-up: {error}".encode(), "text/plain")
+        else:
+            self._send(HTTPStatus.OK, page, "text/html")
 
     def do_POST(self) -> None:
         operator = self.server.operator

@@ -175,7 +175,7 @@ def test_a_swapped_model_is_aimed_at_anew_with_the_same_physical_budget():
     tiny = dict.fromkeys(files.load("ninebus-plain").card.channels, 1e-9)
     model = wrapped_hardened("mine", scale=tiny)
     drill = write_yaml(Path("drill.yaml"), HIDING)
-    original = cli_json("drill", drill, code=1)
+    original = cli_json("drill", drill, "--detector", f"fault={wrapped_hardened('same')}", code=1)
     swapped = cli_json("drill", drill, "--detector", f"fault={model}", code=1)
     other = cli_json("drill", drill, "--detector", "fault=ninebus-plain", code=1)
     assert values(swapped) == values(other) == [(1, False)]

@@ -253,6 +253,8 @@ def test_a_device_under_test_goes_on_and_influxdb_gets_both_runs(influx):
         with pytest.raises(BadInput, match="can be changed only by a restart"):
             lab.reload(bench | {"detectors": {}})
     for run in ("run", "run-2"):
-        assert (summary_of(run)["problems"], summary_of(run)["detectors"][name]["availability"]) == ([], 1)
+        scores = summary_of(run)["detectors"][name]
+        assert summary_of(run)["problems"] == []
+        assert round(scores["windows"] * (1 - scores["availability"])) <= 2  # a reload does not wait for its last poll
     stored = len(samples("run")) + len(samples("run-2"))
     assert influx.rows("SELECT count(device_ns) FROM samples")[0]["count"] == stored

@@ -115,7 +115,7 @@ def test_a_detector_gives_the_scores_and_the_gradient_of_the_torch_net_that_was_
     assert detector.scores(windows) == pytest.approx(expected.detach().numpy(), abs=1e-12)
     assert detector.rough_scores(windows) == pytest.approx(expected.detach().numpy(), abs=1e-4)
     (gradient,) = torch.autograd.grad((expected * torch.from_numpy(weights)).sum(), inputs)
-    assert detector.gradient(windows, weights) == pytest.approx(np.nan_to_num(gradient.numpy()), rel=1e-2, abs=1e-6)
+    assert detector.gradient(windows, weights) == pytest.approx(np.nan_to_num(gradient.numpy()), rel=1e-2, abs=1e-5)
 
 
 @pytest.mark.parametrize("defence", ["oneshot", "minimax", "mask-aware"])

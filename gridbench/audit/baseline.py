@@ -109,6 +109,7 @@ def _played(script: Script, seed: int, duration_s: float | None, events: Sequenc
     drill = script.drill(seed, duration_s, timeline=[event.step for event in events])
     with scratch_folder() as scratch, quietly():
         summary = play_drill(drill, out=Path(scratch, "run"), report=False)
+        script.subject.check_server(summary)
         scores = summary.detectors[name]
         if scores.skipped or not scores.availability:
             problems = " ".join(problem.text for problem in summary.findings("problem")) or "It gave no verdict."

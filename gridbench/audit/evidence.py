@@ -13,7 +13,7 @@ from gridbench.audit.harm import Harm
 from gridbench.audit.rule import EpisodeJudge, Success
 from gridbench.audit.subjects import Subject
 from gridbench.bench.files.expectations import Measure
-from gridbench.core.errors import BadInput, ServiceFailed
+from gridbench.core.errors import BadInput
 from gridbench.core.settings import Document
 from gridbench.jobs.job import Job, play
 from gridbench.scoring.summary import Scores, Summary
@@ -34,13 +34,10 @@ class ConfirmedAttack(NamedTuple):
 
 
 def played(drill: dict[str, Any], subject: Subject, is_proving: bool = False) -> Summary:
-    """A server's outage must end the audit, or it would pass for an attack that does not work."""
     result = play(Job(Document(drill, "audit"), is_proving=is_proving, is_hurried=True))
     if result.summary is None:
         raise BadInput(f"a drill of the audit could not be played: {result.error}")
-    for problem in result.summary.problems or ():
-        if subject.is_served and problem.kind == "detector":
-            raise ServiceFailed(f"a drill of the audit could not be played: {problem.text}")
+    subject.check_server(result.summary)
     return result.summary
 
 

@@ -10,8 +10,9 @@ from gridbench.attack_injector import targets
 from gridbench.bench.files.bench_file import Bench, parse_bench
 from gridbench.bench.files.equipment import InstalledDetector
 from gridbench.core.clock import SECOND_NS
-from gridbench.core.errors import BadInput
+from gridbench.core.errors import BadInput, ServiceFailed
 from gridbench.core.settings import Document
+from gridbench.scoring.summary import Summary
 
 UNGUARDED = "-unguarded"
 
@@ -32,9 +33,11 @@ class Subject:
     def installed(self) -> InstalledDetector:
         return self.loaded().equipment.detectors[self.name]
 
-    @property
-    def is_served(self) -> bool:
-        return self.installed.detector.card.kind == "server"
+    def check_server(self, summary: Summary) -> None:
+        """A server's outage must end the audit, or it would pass for the model's own answer."""
+        for problem in summary.problems or ():
+            if self.installed.detector.card.kind == "server" and problem.kind == "detector":
+                raise ServiceFailed(f"a drill of the audit could not be played: {problem.text}")
 
     @property
     def period_s(self) -> float:

@@ -21,7 +21,7 @@ TABLE_CHANNELS = 450  # InfluxDB 3 allows a table 500 columns, its tags among th
 DESCRIBE_EVERY_NS = 600 * SECOND_NS  # well within the shortest retention, which is an hour
 
 
-class Table(NamedTuple):
+class SampleTable(NamedTuple):
     name: str
     columns: slice  # of a group's channels
 
@@ -38,7 +38,7 @@ class SamplePoints:
 
     def lines(self, measurement: Measurement, block: Block, steps: ClockSteps) -> list[str]:
         block = replace(block, time_ns=steps.stamps(block.time_ns))
-        tables = [Table(measurement, slice(None))]
+        tables = [SampleTable(measurement, slice(None))]
         if (measurement, block.group) in self._moved:
             tables = _own_tables(measurement, block.group)
         spell = _samples if measurement == "samples" else _attacked
@@ -68,14 +68,14 @@ def _field_names(group: Group) -> list[str]:
     return names
 
 
-def _own_tables(measurement: Measurement, group: Group) -> list[Table]:
+def _own_tables(measurement: Measurement, group: Group) -> list[SampleTable]:
     """Each table is named after its channels, so it never gains others, and the next run finds it again."""
     names = _field_names(group)
     parts = (slice(start, start + TABLE_CHANNELS) for start in range(0, len(names), TABLE_CHANNELS))
-    return [Table(f"{measurement}_{zlib.crc32(','.join(names[part]).encode()):08x}", part) for part in parts]
+    return [SampleTable(f"{measurement}_{zlib.crc32(','.join(names[part]).encode()):08x}", part) for part in parts]
 
 
-def _samples(block: Block, table: Table, tags: Tags) -> Iterator[str]:
+def _samples(block: Block, table: SampleTable, tags: Tags) -> Iterator[str]:
     heads = stream_heads(table.name, tags, block.group)
     names = [key(name) for name in _field_names(block.group)[table.columns]]
     whole = "".join(f"{name.replace('%', '%%')}=%r," for name in names)
@@ -91,7 +91,7 @@ def _samples(block: Block, table: Table, tags: Tags) -> Iterator[str]:
         yield f"{heads[stream]} {fields}device_ns={device_ns}i{label} {time_ns}"
 
 
-def _attacked(block: Block, table: Table, tags: Tags) -> Iterator[str]:
+def _attacked(block: Block, table: SampleTable, tags: Tags) -> Iterator[str]:
     block = block.take(block.touched.any(axis=1))
     heads = stream_heads(table.name, tags, block.group)
     names = [key(name) for name in _field_names(block.group)[table.columns]]

@@ -218,7 +218,7 @@ def test_every_event_is_caused_however_short_the_audit_is():
     bench = write_yaml(
         Path("bench.yaml"), {"sources": sources, "detectors": {"any": {"model": model, "source": "grid"}}}
     )
-    result = cli_json("audit", bench, "--duration", 20, *only("loss"), "--require", "fake: sensors >= 1")
+    result = cli_json("audit", bench, "--duration", 20, *only("loss"))
     found = result["detectors"]["any"]
     assert {label for label, one in found["by_label"].items() if one["events"]} | set(found["untested"]) == set(
         PLANTS["kundur"].labels

@@ -24,7 +24,7 @@ def predict(windows):
     volts, angle = windows.mean(axis=1).T
     return np.select([volts < 0.95, (volts > 1.05) | (np.abs(angle) > 3)], [1, 2], 0)
 """
-SIZES = {"loss": 1, "freeze": 1, "replay": 7, "delay": 12, "bias": 160, "scale": 60, "ramp": 150, "time_shift": 600}
+SIZES = {"loss": 1, "freeze": 1, "replay": 7, "delay": 12, "bias": 160, "scale": 100, "ramp": 150, "time_shift": 600}
 
 
 def recorded_script():

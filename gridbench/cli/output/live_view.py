@@ -106,7 +106,7 @@ class LiveView(Observer):
                 while not done.wait(REFRESH_S):
                     live.update(_screen(run.status), refresh=True)
         else:
-            news, is_done = News(), False
+            news, is_done = News(shows_progress=run.plan.duration_s is not None), False
             while not is_done:
                 is_done = done.wait(REFRESH_S)
                 for line in news.lines(run.status):

@@ -115,7 +115,8 @@ def _to_protect(detector: DetectorResult) -> Iterator[Sentence]:
         if len(whole.sensors) < max(count, 4)
         else f"them all, and first {listed(whole.sensors[:3])}"
     )
-    text = f"{alone or 'No single sensor reached a goal within an episode.'} Protect {which}: a new search then found nothing."
+    alone = alone or "No single sensor reached a goal within an episode."
+    text = f"{alone} Protect {which}: a new search then found nothing."
     if whole.at_least < len(whole.sensors):
         text += f" Fewer may do, but not fewer than {whole.at_least}."
     for goal in GOALS:

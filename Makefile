@@ -38,6 +38,7 @@ bench: install
 	$(BIN)/python benchmarks/throughput.py hold
 	$(BIN)/python benchmarks/hosting.py
 	$(BIN)/python benchmarks/long_runs.py
+	$(BIN)/python benchmarks/history.py
 	$(BIN)/python benchmarks/drills.py
 	$(BIN)/python benchmarks/stopping.py
 	$(BIN)/python benchmarks/bad_files.py

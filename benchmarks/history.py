@@ -1,5 +1,7 @@
 """`runs`, `alarms` and the report of one hour, on 30 days of ten sensors at 1 Hz in 100 runs.
 
+python benchmarks/history.py
+
 The product's journal writes them. It commits the hour that is reported four times a second, as a live run does.
 To write a month in two minutes, it commits the rest every ten minutes, in segments so small that there are about as
 many as a live month has. An attack loops throughout, as a shadow does, and every tenth run is killed.

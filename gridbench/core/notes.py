@@ -54,6 +54,7 @@ class Note:
     words: str = ""  # of a step, as people read it
     element: str = ""  # of a step that is an event: the labels under which a diagram shows where
     attacked: bool | None = None  # of an alarm, as the journal stores its start: an attack raised it
+    fell_silent: bool = False  # of an alarm that has ended: its verdicts stopped, and none had said normal
     targets: Sequence[str] = ()  # of a step that is an attack
 
     @property

@@ -235,6 +235,7 @@ class _StreamEpisodes:
     def _follow_alarm(self, row: Row, alarms: bool, event: TrueEvent | None) -> None:
         if not alarms:
             if self.alarm and row.due and self.own_ns - self.alarmed_ns >= HOLD_OFF_NS:
+                self.alarm.note = replace(self.alarm.note, fell_silent=self.said != NORMAL)
                 self._end_alarm()
             return
         if self.alarm is None:

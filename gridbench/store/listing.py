@@ -42,7 +42,9 @@ class ListedAlarm(JsonRecord):
     end: str | None
     time_ns: int
     end_ns: int | None
-    status: str  # ended; or with no end, `on` in a live run and `killed` in one that was
+    status: (
+        str  # ended, or silent if the verdicts stopped; with no end, `on` in a live run and `killed` in one that was
+    )
     bench: str
     detector: str
     stream: str
@@ -134,7 +136,7 @@ def _listed_alarm(folder: Path, run: PastRun, note: Note) -> ListedAlarm:
 
 def _status(run: PastRun, note: Note) -> str:
     if note.end_ns is not None:
-        return "ended"
+        return "silent" if note.fell_silent else "ended"
     return "on" if run.status == "live" else "killed"
 
 

@@ -253,3 +253,10 @@ def test_a_change_of_channels_is_said_and_each_close_up_has_its_own():
     assert "the detector fault was removed" in result["remarks"][2]
     assert "grid.omega1" in Path(result["report"]).read_text().partition('id="close-ups"')[2].partition("</section>")[0]
     assert command("replay", "--from", at(0))["streams"]["grid"]["stored"] == 150
+
+
+def test_an_alarm_whose_sensors_fall_silent_is_not_called_over(play):
+    faults = [{"at": at_s, "for": 4, "event": "corridor_fault", "corridor": "1-2"} for at_s in (2, 10)]
+    run = play(*faults, {"at": 12, "attack": "drop", "target": "grid"}, duration=16)["run"]
+    alarms = cli_json("alarms", run)["alarms"]
+    assert [alarm["status"] for alarm in alarms if alarm["detector"] == "fault"] == ["ended", "silent"]

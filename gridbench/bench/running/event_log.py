@@ -76,6 +76,8 @@ def _in_words(note: Note, subject: str) -> str | None:
             return note.title
         case "alarm" if not ended:
             return f"{note.detector} alarms on {subject}: {note.text}"
+        case "alarm" if note.fell_silent:
+            return f"{note.detector} gives no verdict on {subject}, which was last in alarm: {note.text}"
         case "alarm":
             return f"{note.detector} no longer alarms on {subject}: {note.text}"
         case "event" if note.outcome == "missed":

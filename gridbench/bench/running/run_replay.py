@@ -80,7 +80,10 @@ class RunPlayback(Playback):
                 detectors |= self._recorded_device(name, entry)
                 continue
             certify = Certify(**entry["certify"]) if "certify" in entry else None
-            detector = load_detector(entry["model"])
+            try:
+                detector = load_detector(entry["model"])
+            except BadInput as error:
+                raise BadInput(f"{error}. If the model has moved, give it with --detector {name}=MODEL") from None
             installed = InstalledDetector(
                 detector, entry["source"], entry["model"], certify, entry.get("scale", {}), joining=Joining.among(entry)
             )

@@ -67,6 +67,7 @@ def print_alarms(console: Console, result: dict[str, Any]) -> None:
     lines = []
     for alarm in result["alarms"]:
         end = OPEN_ALARMS.get(alarm["status"]) or f"to {local_time(alarm['end_ns'])}"
+        end += ", when its verdicts stopped" if alarm["status"] == "silent" else ""
         mode = "" if alarm["mode"] == "live" else f" ({alarm['mode']})"
         cause = ", raised by an attack" if alarm["attacked"] else ""
         what = f"{alarm['bench']}{mode}: {alarm['detector']} said {alarm['class']} on {alarm['stream']}{cause}"

@@ -13,7 +13,7 @@ function rowOf(alarm) {
     "tr",
     {},
     make("td", {}, localTime(alarm.time)),
-    make("td", { className: alarm.end ? "" : "warn" }, OPEN_ALARMS[alarm.status] ?? localTime(alarm.end)),
+    make("td", { className: alarm.end ? "" : "warn" }, OPEN_ALARMS[alarm.status] ?? localTime(alarm.end) + (alarm.status === "silent" ? ", when its verdicts stopped" : "")),
     make("td", {}, alarm.detector),
     make("td", {}, alarm.stream),
     make("td", {}, label(alarm.class), ...cause),

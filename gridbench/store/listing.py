@@ -42,9 +42,7 @@ class ListedAlarm(JsonRecord):
     end: str | None
     time_ns: int
     end_ns: int | None
-    status: (
-        str  # ended, or silent if the verdicts stopped; with no end, `on` in a live run and `killed` in one that was
-    )
+    status: str  # ended, or silent if its verdicts stopped; with no end, on or killed, as its run is
     bench: str
     detector: str
     stream: str

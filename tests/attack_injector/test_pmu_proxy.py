@@ -4,6 +4,7 @@ import math
 import queue
 import socket
 import struct
+import time
 from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
@@ -58,7 +59,7 @@ class Concentrator:
 
 
 @contextmanager
-def real_pmu_behind_a_proxy(configuration, data):
+def real_pmu_behind_a_proxy(configuration, data, **more):
     """The bench, the proxy's port, and what makes the PMU send its next frame and returns that."""
     links, seconds, port, first = queue.Queue(), count(1), free_port(), c37118.parse(data)
 
@@ -79,7 +80,7 @@ def real_pmu_behind_a_proxy(configuration, data):
 
     with Listener(serve) as device:
         source = {"kind": "pmu", "url": f"tcp://{HOST}:{device.port}", "idcode": first.idcode, "timeout": 60}
-        with LiveBench({"sources": {"p": source | {"proxy": f"tcp://{HOST}:{port}"}}}, "run") as bench:
+        with LiveBench({"sources": {"p": source | {"proxy": f"tcp://{HOST}:{port}"}}} | more, "run") as bench:
             link = links.get(timeout=20)
             until(lambda: bench.run.clock.now_ns() > bench.run.origin_ns)
             yield bench, port, send
@@ -123,6 +124,22 @@ def test_the_standards_own_pmu_is_passed_whole_then_spoofed_falsified_and_droppe
     assert biased == true | {"frequency": [61.5], "digital": [0x3C11]}
     (note,) = StoredRun(Path("run")).notes(kinds=("write",))
     assert note.outcome == "blocked"
+
+
+def test_a_shadow_changes_no_byte():
+    lies = [
+        {"attack": "time_shift", "target": "p", "by": 0.001},
+        {"attack": "bias", "target": "p.frequency", "offset": -1},
+    ]
+    proxied = real_pmu_behind_a_proxy(ANNEX_CFG, ANNEX_DATA, shadow={"duration": 600, "timeline": lies})
+    with proxied as (bench, port, send), Concentrator(port, 7734) as client:
+        client.turn_on()
+        until(lambda: bench.run.status.guest and bench.run.status.guest.attacks, 60)
+        for _ in range(10):
+            assert send() == client.frame()
+            time.sleep(0.05)
+    block = samples("run")
+    assert (block.seen != block.clean).any()
 
 
 def test_one_pmu_of_a_concentrated_stream_is_served_alone_with_its_own_stamp():

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import yaml
-from support import ROOT, LiveBench, Subscriber, samples, until, verdicts, write_yaml
+from support import GRID, ROOT, LiveBench, Subscriber, mbpoll, samples, until, verdicts, write_yaml
 
 import gridbench
 from gridbench.bench.api import play_drill_on
@@ -27,6 +27,7 @@ from gridbench.dashboards.console.server import ConsoleServer
 from gridbench.detecting.verdicts import Verdicts
 from gridbench.ingest.clients.mqtt_client import Login, Publisher
 from gridbench.models import files
+from gridbench.sim.servers.mqtt_broker import free_port
 
 STARTER = ROOT / "gridbench/bench/files/starter"
 FAKE = {"attack": "bias", "target": "m", "offset": -100}
@@ -251,3 +252,20 @@ def test_the_starters_shadow_loses_sop_when_the_grid_drifts_before_any_verdict_i
     assert scores[1]["sop"] == 1
     assert scores[0.7]["sop"] < 0.8
     assert scores[0.7]["misclassification_clean"] == 0
+
+
+def test_a_modbus_client_reads_the_true_values_under_a_shadow():
+    port = free_port()
+    shadow = {"duration": 600, "timeline": [{"attack": "bias", "target": "grid", "offset": 1000}]}
+    with LiveBench(
+        {"sources": {"grid": GRID | {"proxy": f"tcp://127.0.0.1:{port}"}}, "shadow": shadow}, "run"
+    ) as bench:
+        until(lambda: bench.run.status.guest and bench.run.status.guest.attacks, 60)
+        began = bench.received("grid")
+        polls = []
+        while bench.received("grid") < began + 10:
+            polls.append(mbpoll(port, "-t", "3:float", "-r", 20, "-c", 3, "127.0.0.1"))
+    block = samples("run")
+    assert block.seen.max() > 900
+    powers = block.clean[:, [block.group.channel_names.index(name) for name in ("p1", "p2", "p3")]]
+    assert all(np.isclose(powers, poll, rtol=1e-4).all(axis=1).any() for poll in polls)

@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from pasts import BENCH, LONG_AGO_NS, at, between, command, fault, past_run
-from support import ROOT, cli, same, verdicts
+from support import ROOT, cli, cli_json, same, verdicts
 
 import gridbench
 from gridbench.core.spans import ALWAYS

@@ -110,9 +110,9 @@ class Examination:
             searches[f"fewest {goal}"] = partial(_fewest, goal=goal, threats=threats)
         for name, search in searches.items():
             yield ExaminationStep(name, self._task(search), list[Success], partial(self.together.__setitem__, name))
-        harms = [harm for name in sorted(self.alone) if (harm := self.alone[name].harm)]
+        harms = [one for name in sorted(self.alone) if (one := self.alone[name].harm)]
         if harms:
-            harms.sort(key=lambda harm: -harm.misclassification)
+            harms = harm.worst_first(harms)
             share = self.baseline.sampled_share if "aimed" in self.threats else 0
             work = partial(_worst, harms=harms[:PLAYED_HARMS], aimed_share=share, seed=self.seed)
             yield ExaminationStep("worst", self._task(work), Worst, partial(setattr, self, "worst"))

@@ -38,10 +38,13 @@ def most_harm(judge: EpisodeJudge, sensor: str, threats: Collection[Threat]) -> 
         for perturbation, sizes in _plausible(judge, judge.audit_data.sensors[sensor], threats)
         for size, share in zip(sizes.tolist(), _wrong(judge, perturbation, sizes, moments), strict=True)
     ]
-    most = max((harm.misclassification for harm in harms), default=0)
-    return min(
-        (one for one in harms if one.misclassification >= NEARLY_ALL * most), key=lambda one: one.size, default=None
-    )
+    return next(iter(worst_first(harms)), None)
+
+
+def worst_first(harms: Sequence[Harm]) -> list[Harm]:
+    """Of those that do nearly the most harm, the smallest comes first."""
+    nearly_most = NEARLY_ALL * max((harm.misclassification for harm in harms), default=0)
+    return sorted(harms, key=lambda harm: (-min(harm.misclassification, nearly_most), harm.size))
 
 
 def _plausible(

@@ -94,12 +94,7 @@ def dask_cluster():
 
 
 def results(released):
-    own = {"model": str(ROOT / "examples/detectors/reactive.yaml"), "source": "grid"}
-    bench = write_yaml(Path("audited.yaml"), {"sources": {"grid": GRID}, "detectors": {"own": own}})
-    jobs = {
-        "the example drills": ["drill", released / "examples/drills"],
-        "an audit": ["audit", bench, "--duration", 240],
-    }
+    jobs = {"the example drills": ["drill", released / "examples/drills"]}
 
     def outcome(tree, *arguments):
         result, _ = play(tree, *arguments)

@@ -49,7 +49,7 @@ class Conclusions:
             goal: ProtectedSet(sensors=[name for name in ranked if name in one.sensors], at_least=one.at_least)
             for goal, one in sorted(found.protected.items())
         }
-        return DetectorResult(
+        result = DetectorResult(
             model=relative_to(self._folder, installed.model, "model"),
             sha256=installed.detector.sha256,
             engine=self._audit_data.script.engine,
@@ -76,6 +76,11 @@ class Conclusions:
             remarks=list(self._remarks()),
             trials=found.trials,
         )
+        if result.worst_one_sensor and result.blinded_by():  # which no episode need have shown
+            for one in (one for goal, one in protection.items() if goal in ("all", "hide")):
+                one.sensors = list(dict.fromkeys([*one.sensors, *result.worst_one_sensor.sensors]))
+            result.protect = protection["all"].sensors if "all" in protection else []
+        return result
 
     def _attack(self, success: Success, situation: Situation | None = None) -> FoundAttack:
         kind = (situation or success.situations[0]).kind

@@ -66,7 +66,7 @@ def sentences(detector: DetectorResult, result: AuditResult) -> Iterator[Sentenc
     for goal in GOALS:
         yield from _of_goal(detector, goal)
     yield from _to_protect(detector)
-    yield Sentence(_not_tested(detector))
+    yield Sentence(_not_tested(detector, result))
     yield from _with_no_attack(detector)
     yield from _of_the_worst(detector, result)
     yield from map(Sentence, detector.remarks)
@@ -117,6 +117,8 @@ def _to_protect(detector: DetectorResult) -> Iterator[Sentence]:
     )
     alone = alone or "No single sensor reached a goal within an episode."
     text = f"{alone} Protect {which}: a new search then found nothing."
+    if detector.blinded_by():
+        text += " That search was of episodes. To check for lasting attacks too, audit again with --protect."
     if whole.at_least < len(whole.sensors):
         text += f" Fewer may do, but not fewer than {whole.at_least}."
     for goal in GOALS:
@@ -130,12 +132,14 @@ def _is_unfinished(limit: Limit) -> bool:
     return limit.status == "not_tried" and limit.goal != "misname"
 
 
-def _not_tested(detector: DetectorResult) -> str:
+def _not_tested(detector: DetectorResult, result: AuditResult) -> str:
     parts = []
     for goal in GOALS:
         limits = [limit for limit in detector.limits if limit.goal == goal]
         if limits and all(limit.status == "not_tried" for limit in limits):
             parts.append(f"attacks that {AIMS[goal]}, because {limits[0].why}")
+    if left := [threat for threat in THREATS if threat not in result.threats]:
+        parts.append(f"the threats {listed(left)}")
     if detector.untested:
         parts.append(f"the events {some_of(detector.untested)}")
     parts += [f"`{threat}`, because {why}" for threat, why in detector.untested_threats.items()]

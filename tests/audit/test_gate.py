@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -81,4 +82,7 @@ def test_what_was_not_tested_cannot_pass():
 def test_a_weakness_at_zero_at_an_extreme_or_between_events_cannot_pass(body, threat, words):
     model, rule = model_of("odd", body, ("normal", "trip"), truth={"s*": "trip"}), "hide: sensors >= 2"
     more = "--protect", "rig.a", "--protect", "rig.b"
-    assert words in failures(bench_with(model), rule, threats=(threat,), more=more)[rule]
+    assert words in failures(bench_with(model), rule, threats=(threat,), more=(*more, "--out", "audit"))[rule]
+    result = json.loads(Path("audit/result.json").read_text())
+    assert result["detectors"]["relay"]["protect"] == ["rig.c"]
+    assert "Not tested: " in " ".join(result["headlines"]["relay"])

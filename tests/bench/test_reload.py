@@ -165,11 +165,14 @@ def test_a_bad_file_is_refused_and_nothing_changes():
         write_yaml(
             Path("broken.yaml"), {"callable": "broken:score", "channels": {"a": "V"}, "classes": ["normal", "b"]}
         )
+        Path("raises.py").write_text("def score(windows):\n    raise ValueError('oops')\n")
+        write_yaml(Path("raises.yaml"), yaml.safe_load(Path("broken.yaml").read_text()) | {"callable": "raises:score"})
         twice = {"kind": "fdr", "url": f"listen://127.0.0.1:{free_port()}"}
         proxied = bench["sources"]["meter"] | {"proxy": other.url}
         wrong = {
             r"lab\.yaml, line \d+: sourcs: unknown setting": {"sourcs": {}},
             r"detectors\.low\.model: .*no weights": {"detectors": {"low": {"model": "broken.yaml", "source": "meter"}}},
+            r"every trial .*oops": {"detectors": {"low": {"model": "raises.yaml", "source": "meter"}}},
             r"sources\.new: \./ttyNone: no such port": {"new": {"kind": "fdr", "url": "./ttyNone"}},
             r"sources\.meter: cannot listen on": {"meter": proxied},
             r"sources\.b: cannot listen on": {"a": twice, "b": twice},

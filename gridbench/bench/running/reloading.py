@@ -22,6 +22,7 @@ from gridbench.core.errors import BadInput, GridbenchError, ServiceFailed
 from gridbench.core.settings import Document, Settings
 from gridbench.ingest.inbox import Inbox
 from gridbench.links.ports import PortTrial
+from gridbench.models.detectors.own.hosted import HostedDetector
 from gridbench.store.destination import Destination
 
 LEAST_LEFT_S = 2.0  # of a run with a duration, for a reload to be worth a new run
@@ -82,6 +83,7 @@ class Reloader:
         with document.blame():
             bench.check_live()
         self._check_devices(reload, document)
+        self._check_models(reload, document)
         self._check_ports(reload, document)
         with ExitStack() as undoing:
             undoing.push(reload.held)
@@ -145,6 +147,15 @@ class Reloader:
             if not (is_same and installed.sources[0] in reload.kept):
                 cause = "a device under test, or the source that it reads, can be changed only by a restart"
                 raise document.error(("detectors", name), cause)
+
+    def _check_models(self, reload: Reload, document: Document) -> None:
+        """A model that only raises must not take the place of one that is watching."""
+        running = {installed.bare.sha256 for installed in self._bench.equipment.detectors.values()}
+        for name, installed in reload.bench.equipment.detectors.items():
+            model = installed.bare
+            if isinstance(model, HostedDetector) and model.sha256 not in running and (cause := model.failure_on_all()):
+                advice = "if it fails only on made-up readings, restart the bench instead"
+                raise document.error(("detectors", name, "model"), f"it fails on every trial ({cause}); {advice}")
 
     def _check_ports(self, reload: Reload, document: Document) -> None:
         ports = [(name, port) for name, source in self._bench.sources.items() for port in source.local_ports]

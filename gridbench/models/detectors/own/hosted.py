@@ -128,6 +128,12 @@ class HostedDetector(Detector):
         with suppress(ProcessEnded):
             self._output = self.hosted.call(InChild.try_out, within_s=TRIAL_WITHIN_S)
 
+    def failure_on_all(self) -> str:
+        """Say why it answers none of the made-up windows, if that is so. A slow model gets the benefit of the doubt."""
+        with suppress(ProcessEnded):
+            return self.hosted.call(InChild.try_each_window, within_s=TRIAL_WITHIN_S)
+        return ""
+
     def check_takes_missing(self) -> None:
         with suppress(ProcessEnded):
             self.hosted.call(InChild.try_missing, self._reading, within_s=TRIAL_WITHIN_S)

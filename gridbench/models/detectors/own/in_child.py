@@ -46,6 +46,10 @@ class InChild:
             trial.check_fits(self._detector)
         return self._detector.reader.output
 
+    def try_each_window(self) -> str:
+        with self._as_a_trial():
+            return trial.failure_on_all(self._detector)
+
     def try_missing(self, reading: OutputRule) -> None:
         self._read_as(reading)
         with self._as_a_trial():

@@ -42,6 +42,19 @@ def check_fits(detector: OwnDetector) -> None:
         raise DoesNotFit(f"it returns {answer[0].tolist()!r:.60}, and neither numbers nor a class") from None
 
 
+def failure_on_all(detector: OwnDetector) -> str:
+    """Give the cause if it raises on each of the made-up windows, and otherwise nothing."""
+    cause = ""
+    for window in _made_up(detector.settings.window, len(detector.settings.channels)):
+        try:
+            with np.errstate(all="ignore"):
+                detector.answer(detector.inputs(window[None]))
+            return ""
+        except DetectorFailed as failure:
+            cause = str(failure)
+    return cause
+
+
 def _answer(detector: OwnDetector, inputs: Floats) -> Floats:
     batches = inputs[:, None] if detector.has_memory else [inputs]
     return np.concatenate([detector.answer(batch) for batch in batches])

@@ -39,7 +39,7 @@ def test_it_finds_planted_weaknesses_and_its_drills_fail_until_they_are_cured(pa
         summary = gridbench.run_drill(finding["drill"], report=False)
         assert sum(not one["passed"] for one in summary["expectations"]) >= finding["reached"] > 0
         assert not summary["problems"]
-        assert summary["duration_s"] < 120
+        assert summary["duration_s"] < 120  # seven tries of up to 16 s
 
     page.goto(Path(result["report"]).resolve().as_uri())
     opening = page.inner_text("#headlines")

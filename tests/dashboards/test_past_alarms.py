@@ -22,14 +22,14 @@ def test_past_alarms_of_this_bench_lead_to_their_close_ups(page):
         until(lambda: said)
         page.goto(server.url)
         page.goto(server.url + page.get_attribute("#past-alarms", "href"))
-        page.wait_for_selector("#alarms tr")
-        rows = page.locator("#alarms tr").all_inner_texts()
+        page.wait_for_selector("#listed tr")
+        rows = page.locator("#listed tr").all_inner_texts()
         assert ["raised by an attack" in row for row in rows] == [True, False]
         assert NAME in rows[0]
         page.fill("[name=to]", at(100))
         page.click("#times button")
-        until(lambda: page.locator("#alarms tr").count() == 1)
-        page.click("#alarms a")
+        until(lambda: page.locator("#listed tr").count() == 1)
+        page.click("#listed a")
         page.wait_for_selector("#close-up-1 .drawing svg")
         assert "fault raised an alarm" in page.inner_text("#close-up-1 h3")
         page.goto(f"{server.url}alarms.html?from=whenever")

@@ -32,7 +32,7 @@ async function list() {
   byId("problem").textContent = result.error ?? (result.damage ?? []).map((text) => `Left out: ${text}.`).join(" ");
   byId("remarks").textContent = (result.remarks ?? []).join(" ");
   byId("run").textContent = result.bench ?? "";
-  byId("alarms").replaceChildren(...(result.alarms ?? []).reverse().map(rowOf));
+  byId("listed").replaceChildren(...(result.alarms ?? []).reverse().map(rowOf));
 }
 
 list();

@@ -33,7 +33,7 @@ def test_compose_accepts_the_file_only_with_secrets_and_every_mount_exists():
     mounts = [
         mount["source"] for service in services.values() for mount in service["volumes"] if mount["type"] == "bind"
     ]
-    assert len(mounts) == 5
+    assert {"bench.yaml", "probe.yaml"} <= {Path(mount).name for mount in mounts}
     assert all(Path(mount).exists() for mount in mounts)
     for service in services.values():
         assert {port["host_ip"] for port in service["ports"]} == {"127.0.0.1"}

@@ -26,6 +26,8 @@ class PlantSettings(GridSettings):
     """A PSS/E dyr file."""
     reactive_limits: bool | None = None
     """Whether the power flow enforces limits on reactive power. By default it does for PSS/E, and not for MATPOWER."""
+    currents: bool = False
+    """Whether each PMU also measures the current in each branch at its bus."""
 
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> Self:
@@ -52,7 +54,7 @@ def _load(name: str, entry: PlantSettings, folder: Path) -> tuple[PlantDescripti
         return plant, PlantSettings(python=reference)
     if entry.case is None and name not in PLANTS:
         raise BadInput("needs `case` for a grid, or `python` for a plant of your own")
-    grid, reference = load_grid(name, entry.case or name, entry.dynamics, folder, entry.reactive_limits)
+    grid, reference = load_grid(name, entry.case or name, entry.dynamics, folder, entry.reactive_limits, entry.currents)
     entry.check_runs(grid.grid.case)
     defaults = {key: value for key, value in entry.written().items() if key in GridSettings.model_fields}
     return replace(grid, defaults=defaults), entry.model_copy(update={"case": reference})

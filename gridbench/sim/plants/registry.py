@@ -19,11 +19,16 @@ GRIDS = {name: plant for name, plant in PLANTS.items() if isinstance(plant, Grid
 
 
 def load_grid(
-    name: str, case: str, dynamics: Path | None, folder: Path = Path(), reactive_limits: bool | None = None
+    name: str,
+    case: str,
+    dynamics: Path | None,
+    folder: Path = Path(),
+    reactive_limits: bool | None = None,
+    currents: bool = False,
 ) -> tuple[GridDescription, str]:
     """The plant of a case file or a built-in case, and a reference to that case which holds from any folder."""
     if case in GRIDS and not dynamics:  # it has no limits on reactive power, and the manual says what it assumes
-        return describe_grid(name, GRIDS[case].grid.case), case
+        return describe_grid(name, GRIDS[case].grid.case, currents=currents), case
     if case in GRIDS:
         path, reference = Path(GRIDS[case].grid.case.origin), case
     else:
@@ -32,4 +37,4 @@ def load_grid(
             raise BadInput(f"there is no file {path}, and {unknown('built-in grid', case, GRIDS)}")
         reference = str(path.resolve())
     read = read_case(path, dynamics, reactive_limits)
-    return describe_grid(name, read, remarks_for_a_run(read, power_flow(read))), reference
+    return describe_grid(name, read, remarks_for_a_run(read, power_flow(read)), currents), reference

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -83,6 +83,14 @@ class GridSettings(OperatingSettings):
     """The loads' random changes, as a multiple of the usual. With 0 they stand still."""
     noise: float = Field(1.0, ge=0, le=100)
     """The sensors' noise, as a multiple of the usual."""
+    instrument_error: float = Field(0.0, ge=0, le=0.05)
+    """The standard deviation of each instrument's fixed error of ratio, and of angle in rad."""
+    line_error: float = Field(0.0, ge=0, le=0.2)
+    """The standard deviation, as a share, by which each branch's data differ from the case's."""
+
+    @property
+    def ambient(self) -> Ambient:
+        return Ambient(self.wander, self.noise, self.instrument_error, self.line_error)
 
     def check_runs(self, case: Case) -> None:
         super().check_runs(case)
@@ -94,6 +102,14 @@ class GridEmulation(Emulation, GridSettings):
     plant_settings: ClassVar[tuple[str, ...]] = tuple(GridSettings.model_fields)
     buses: tuple[int, ...] = ()
     """The buses whose sensors this device reads; all of them by default."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _leaves_currents_to_the_plant(cls, data: Any) -> Any:
+        if isinstance(data, dict) and "currents" in data:
+            example = f"`plants: {{{data.get('plant', 'NAME')}: {{currents: true}}}}`"
+            raise wrong("currents", f"this adds channels to the plant, so it goes under `plants`, as in {example}")
+        return data
 
     @model_validator(mode="after")
     def _fits_its_grid(self) -> Self:
@@ -149,8 +165,8 @@ class GridEmulation(Emulation, GridSettings):
         rate_hz = rate_hz or RATE_HZ
         if rate_hz < 1 or rate_hz != round(rate_hz):
             raise BadInput(f"a grid is sampled a whole number of times a second, and not at {rate_hz:g} Hz")
-        ambient = Ambient(self.wander, self.noise)
-        simulation = RemarkedSimulation(self._grid, [self.operating_point], ambient, rng, rate_hz, ENGINES[self.engine])
+        engine = ENGINES[self.engine]
+        simulation = RemarkedSimulation(self._grid, [self.operating_point], self.ambient, rng, rate_hz, engine)
         simulation.case_remarks = [
             one for one in self._plant.remarks if self.engine == "fast" or FAST_ENGINE not in one
         ]
@@ -159,8 +175,7 @@ class GridEmulation(Emulation, GridSettings):
     def labelled_runs(self, rng: np.random.Generator, count: int, duration_s: float) -> Recording:
         plant = self.description
         assert plant.scenario is not None
-        ambient = Ambient(self.wander, self.noise)
-        return varied_runs(self._grid, plant.scenario, self.operating_point, ambient, rng, count, duration_s)
+        return varied_runs(self._grid, plant.scenario, self.operating_point, self.ambient, rng, count, duration_s)
 
 
 def unit_ids(case: Case) -> dict[int, int]:
@@ -175,15 +190,15 @@ def _at_buses(columns: Ints, volts: Floats, values: Floats) -> Floats:
     return np.stack([frequency_hz, voltage_pu * volts, angle_rad % math.tau], axis=-1)
 
 
-def describe_grid(name: str, case: Case, remarks: Sequence[str] = ()) -> GridDescription:
-    grid, events = Grid(case), events_of(case)
+def describe_grid(name: str, case: Case, remarks: Sequence[str] = (), currents: bool = False) -> GridDescription:
+    grid, events = Grid(case, currents), events_of(case)
     scenario = GridScenario(grid, events)
     first_bus, first_generator = f"bus{(case.load_buses or list(case.rows))[0]}", case.generator_names[0]
     return GridDescription(
         name=name,
         about=case.about,
         emulation=GridEmulation,
-        channels=sensors.channels_of(case),
+        channels=sensors.channels_of(grid),
         rate_hz=RATE_HZ,
         nominal_hz=case.nominal_hz,
         labels=labels_of(case),

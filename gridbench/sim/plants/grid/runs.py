@@ -20,6 +20,7 @@ from gridbench.sim.plants.grid.state import Grid, OperatingPoint
 LOADINGS = np.linspace(0.9, 1.1, 21)  # as multiples of the bench's own
 INERTIAS = (0.8, 1.2)
 BATCH_BYTES, LARGEST_BATCH = 50_000_000, 128
+BATCH_WITH_LINE_ERRORS = 16  # the runs of one batch have the same lines
 
 
 def played(
@@ -44,8 +45,11 @@ def varied_runs(
 ) -> Recording:
     """One stream for each run, and each at its own operating point. They are made by the fast engine."""
     points = varied_points(grid, around, rng, count)
-    size = min(LARGEST_BATCH, 1 + BATCH_BYTES // network_for(grid).bytes_for_each(grid))
-    group = Group("the plant", channels_of(grid.case), RATE_HZ)
+    size = min(
+        BATCH_WITH_LINE_ERRORS if ambient.line_error else LARGEST_BATCH,
+        1 + BATCH_BYTES // network_for(grid).bytes_for_each(grid),
+    )
+    group = Group("the plant", channels_of(grid), RATE_HZ)
     values = np.zeros((count, round(duration_s * RATE_HZ), len(group.channels)))
     truth = np.zeros(values.shape[:2], object)
     for first in track(range(0, count, size), "Simulating"):

@@ -31,10 +31,12 @@ EVERY_TRAJECTORY = slice(None)
 
 
 class Ambient(NamedTuple):
-    """As multiples of the usual."""
+    """What is random about a grid."""
 
-    wander: float = 1.0  # of the loads
-    noise: float = 1.0  # of the sensors
+    wander: float = 1.0  # of the loads, as a multiple of the usual
+    noise: float = 1.0  # of the sensors, likewise
+    instrument_error: float = 0.0  # the standard deviation of each instrument's ratio, and of its angle in rad
+    line_error: float = 0.0  # that of each branch's data, as a share
 
 
 class GridSimulation(Simulation):
@@ -48,12 +50,13 @@ class GridSimulation(Simulation):
         engine: Callable[[Grid, Rest, float], Engine] = FastEngine,
     ) -> None:
         """There is one trajectory for each operating point."""
+        grid = grid.with_line_errors(ambient.line_error, rng)
         self.grid, self.rest = grid, Rest.at(grid, points)
         self.rate_hz, self.nominal_hz = rate_hz, grid.case.nominal_hz
         self.engine = engine(grid, self.rest, 1 / rate_hz)
         self._period_ns = SECOND_NS / rate_hz
         self._loads = Loads(grid, self.rest, ambient.wander, rng, 1 / rate_hz)
-        self._sensors = Sensors(grid, ambient.noise)
+        self._sensors = Sensors(grid, len(points), ambient.noise, ambient.instrument_error, rng)
         self._rng, self._noisy_channels = rng, self._sensors.count
         self._protection = Protection(grid, self.rest, 1 / rate_hz)
         self._conditions = [Conditions() for _ in points]
@@ -188,6 +191,7 @@ class GridSimulation(Simulation):
         if joined := synchronised(rotors, self.rest.inertia_s[trajectory], before, topology):
             self.engine.place_rotors(trajectory, *joined)
         self.engine.switch(trajectory, topology)
+        self._sensors.switch(trajectory, list(topology.switching.open_branches))
         self._topologies[trajectory] = topology
         self._is_running[trajectory] = topology.is_running
         self._loads.is_drawing[trajectory] = topology.is_drawing

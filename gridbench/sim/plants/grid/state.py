@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -49,8 +49,9 @@ class Topology(NamedTuple):
 class Grid:
     """A case as arrays. Machines are all that form a voltage. Draws are the loads, then grid-following inverters."""
 
-    def __init__(self, case: Case) -> None:
+    def __init__(self, case: Case, has_currents: bool = False) -> None:
         self.case = case
+        self.has_currents = has_currents  # its PMUs also measure their branches
         self.nominal_rad_s = math.tau * case.nominal_hz
         self.machine_places = [place for place, one in enumerate(case.generators) if one.machine]
         self.follower_places = [place for place, one in enumerate(case.generators) if not one.machine]
@@ -65,6 +66,18 @@ class Grid:
         self.inertia_s = self.rating_pu * np.array([machine.inertia_s for machine in self.machines])
         self.is_rotating = np.array([case.generators[place].kind == "machine" for place in self.machine_places])
         self.topology = lru_cache(maxsize=1024)(self._topology)
+
+    def with_line_errors(self, share: float, rng: np.random.Generator) -> "Grid":
+        """The grid as built: each branch's resistance, reactance and charging are off by this standard deviation."""
+        if not share:
+            return self
+        branches = []
+        for branch in self.case.branches:
+            resistance, reactance, charging = np.exp(rng.normal(0, share, 3)).tolist()
+            impedance_pu = complex(resistance * branch.impedance_pu.real, reactance * branch.impedance_pu.imag)
+            first_pu, second_pu = (charging * shunt_pu for shunt_pu in branch.end_shunts_pu)
+            branches.append(replace(branch, impedance_pu=impedance_pu, end_shunts_pu=(first_pu, second_pu)))
+        return Grid(replace(self.case, branches=tuple(branches)), self.has_currents)
 
     def is_split(self, topology: Topology) -> bool:
         """Whether it has fallen into more parts that can run alone. A power station that is cut off is no such part."""

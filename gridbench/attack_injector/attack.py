@@ -1,7 +1,7 @@
 """What an attack is, and all that it is allowed to know."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from gridbench.core.steps import Step, settings_in_words
 from gridbench.core.streams import Group
 from gridbench.models.detectors.detector import Detector
 from gridbench.models.detectors.sessions import DetectorFailed
+from gridbench.sim.plants.grid.cases.case import Case
 
 MAX_LOOKBACK_S = 600
 
@@ -58,6 +59,7 @@ class View:
     _position: Ints
     _place: int  # of the attack in the timeline
     zones: Flags | None = None  # rows by zones by channels, for an attack whose budget counts them
+    shared: dict[Any, Any] = field(default_factory=dict)  # like `memory`, but one for all groups
 
     def remembered(self, name: str, shape: tuple[int, ...], fill: float) -> Any:
         """An array in `memory` with a row for each stream of the group. Index it with `stream`."""
@@ -94,6 +96,13 @@ class View:
         return history.clean[at][:, :, columns], seen[:, :, columns], columns
 
 
+class HeldChannels(NamedTuple):
+    """Every channel of the sources that an attack reaches, named with its stream."""
+
+    units: dict[str, str]
+    held: Flags
+
+
 class WindowBatch(NamedTuple):
     """Recorded windows, each of which an attack may change as a whole, knowing its true class."""
 
@@ -109,6 +118,7 @@ class Attack(Step):
 
     drops: ClassVar[bool] = False  # it may silence values, and its budget counts sensors and zones
     needs: ClassVar[Literal["nothing", "verdicts", "gradients"]] = "nothing"  # of the detector that it is against
+    knows_grids: ClassVar[bool] = False  # on a grid with phasors, it uses the case
     slider: ClassVar[Slider | None] = None
 
     attack: str
@@ -151,6 +161,10 @@ class Attack(Step):
 
     def check(self, detector: Detector | None, reach: list[tuple[Group, str]]) -> None:
         """Raise ValueError if it cannot work against this detector or on these channels."""
+
+    def on_grid(self, case: Case, reached: HeldChannels) -> "Attack":
+        """Return the attack as prepared for the grid that it reaches, if it `knows_grids`. It may raise ValueError."""
+        raise NotImplementedError
 
     def propose(self, view: View) -> Floats | Proposal:
         """The values to send in place of `view.values`."""

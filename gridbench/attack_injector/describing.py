@@ -63,6 +63,7 @@ class OfferedStream(NamedTuple):
     has_measurement_model: bool
     actuators: list[str]
     watchers: list[Watcher]
+    has_phasors_of_a_grid: bool = False
 
 
 class Offer(NamedTuple):

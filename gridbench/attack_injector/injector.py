@@ -54,6 +54,7 @@ class ActiveAttack:
     is_given_up: bool = False  # it was too slow, and is not asked again
     effect: Effect = field(default_factory=Effect)
     memory: defaultdict[Group, dict[Any, Any]] = field(default_factory=lambda: defaultdict(dict))
+    shared: dict[Any, Any] = field(default_factory=dict)  # its memory for all groups
 
     def unit(self, block: Block) -> Floats:
         """Against a detector of several streams, a block holds one stream."""
@@ -137,6 +138,7 @@ def inject(
             position[rows],
             active.place,
             active.zones_in(block, rows),
+            active.shared,
         )
         if proposal := ask(active, view):
             _apply(active, proposal, block, rows, one.targeted[rows], one.unit)

@@ -162,6 +162,7 @@ def play_drill(
         replayed = Replayed(
             path=path, source=None, reading=reading, drill=True, detectors=given.detectors, guards=given.guards
         )
+        playback.written_plants = loaded.written().get("plants", {})
         plan = _replay_plan(playback, equipment, script, replayed, given, Stop(stopping))
         plan.name, plan.measures = script.name, measures
         plan.written_bench = loaded.written()
@@ -295,6 +296,8 @@ def _replay_plan(
     if attacked is not None:
         replayed.attacked = attacked
     bench: dict[str, Any] = {"sources": {name: {} for name in playback.sources}, "detectors": equipment.written()}
+    if any(installed.estimating for installed in equipment.detectors.values()):
+        bench["plants"] = playback.written_plants
     if equipment.zones:
         bench["zones"] = equipment.written_zones()
     if equipment.actions:

@@ -4,6 +4,7 @@ import unicodedata
 
 NORMAL = "normal"
 NORMAL_WORDS = (NORMAL, "natural", "benign", "0", "false", "off")
+FALSE_DATA = "false_data"  # what a detector of attacks says
 ABSENT = ""  # no label is known, or no verdict came
 BETWEEN_SUSPECTS = " + "  # where a verdict names several
 

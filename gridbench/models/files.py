@@ -16,6 +16,7 @@ from gridbench.core.settings import MAX_LEVELS, Document
 from gridbench.hosting import objects
 from gridbench.models.card import FORMAT, Card
 from gridbench.models.detectors.detector import Detector
+from gridbench.models.detectors.estimation.settings import CASE_MODELS
 from gridbench.models.detectors.own.hosted import load_own
 
 CARD_FILE, WEIGHTS_FILE = "model.json", "weights.safetensors"
@@ -47,11 +48,15 @@ def locate(model: str, folder: Path = Path()) -> Path:
     """A built-in name, or a path from `folder`."""
     if model in built_in_names():
         return BUILT_IN / model
+    if model in CASE_MODELS:
+        raise BadInput(f"{model} is made from a grid's case, so it needs a bench that has one; give that with --bench")
     if model.startswith(DESCRIBED):
         raise BadInput(f"{model} was given from Python as an object, and only that program can load it")
     path = folder / Path(model).expanduser()
     if not path.exists():
-        raise BadInput(f"there is no file {path}, and {unknown('built-in model', model, built_in_names())}")
+        raise BadInput(
+            f"there is no file {path}, and {unknown('built-in model', model, [*built_in_names(), *CASE_MODELS])}"
+        )
     return (path.parent if path.name in (CARD_FILE, WEIGHTS_FILE) else path).resolve()
 
 
@@ -122,7 +127,7 @@ def save(detector: Detector, path: Path) -> None:
 
 def reference(model: str, folder: Path = Path()) -> str:
     """A name for the model that holds from any folder."""
-    return model if model in built_in_names() or model in _described else str(locate(model, folder))
+    return model if model in (*built_in_names(), *CASE_MODELS, *_described) else str(locate(model, folder))
 
 
 def reference_to(description: Mapping[str, Any], name: str) -> str:
@@ -151,8 +156,9 @@ def name_and_model(given: str) -> tuple[str, str]:
 def is_model(name: str) -> bool:
     path = Path(name)
     is_file = path.name in (CARD_FILE, WEIGHTS_FILE) or path.suffix.lower() in OWN_SUFFIXES
-    return name in built_in_names() or (path / CARD_FILE).is_file() or is_file
+    return name in (*built_in_names(), *CASE_MODELS) or (path / CARD_FILE).is_file() or is_file
 
 
 def describe(model: str, detector: Detector) -> dict[str, Any]:
-    return {"model": str(locate(model)), "sha256": detector.sha256} | detector.card.model_dump(mode="json")
+    place = model if model in CASE_MODELS else str(locate(model))
+    return {"model": place, "sha256": detector.sha256} | detector.card.model_dump(mode="json")

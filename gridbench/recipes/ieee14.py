@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from gridbench.core.labels import NORMAL
+from gridbench.core.labels import FALSE_DATA, NORMAL
 from gridbench.models.card import Card
-from gridbench.models.detectors.fdi.base import FALSE_DATA, Scorer, is_attacked
+from gridbench.models.detectors.fdi.base import Scorer, is_attacked
 from gridbench.models.detectors.fdi.readouts import EchoStateNetwork, Mlp
 from gridbench.models.detectors.fdi.spiking import DelayedFeedbackReservoir, PsdNetwork
 from gridbench.models.detectors.fdi.statistical import InnovationTest, ResidualTest

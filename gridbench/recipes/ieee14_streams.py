@@ -8,9 +8,9 @@ import numpy as np
 from gridbench.attack_injector.attacks.registry import ATTACKS
 from gridbench.attack_injector.batches import SOURCE, attacked_runs
 from gridbench.core.arrays import Flags, Ints
-from gridbench.core.labels import NORMAL
+from gridbench.core.labels import FALSE_DATA, NORMAL
 from gridbench.core.recording import Recording
-from gridbench.models.detectors.fdi.base import FALSE_DATA, Scorer, is_attacked
+from gridbench.models.detectors.fdi.base import Scorer, is_attacked
 from gridbench.sim.plants.ieee14.description import IEEE14
 from gridbench.sim.plants.ieee14.dynamics import BUSES, INCIDENCE, H, Ieee14
 

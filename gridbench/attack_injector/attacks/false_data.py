@@ -2,20 +2,24 @@
 
 import math
 from collections.abc import Iterator
-from typing import ClassVar, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, FiniteFloat
 
-from gridbench.attack_injector.attack import Attack, View
+from gridbench.attack_injector.attack import Attack, HeldChannels, View
 from gridbench.attack_injector.describing import Offer, OfferedStream, Slider, Wording
-from gridbench.core.arrays import Flags, Floats
+from gridbench.core.arrays import Complex, Flags, Floats
 from gridbench.core.settings import Duration
 from gridbench.core.streams import Group
 from gridbench.models.detectors.detector import Detector
 from gridbench.sim.plants.description import plant_with_channels
+from gridbench.sim.plants.grid.cases.case import Case, buses_in_words
 from gridbench.sim.plants.measurement_model import MeasurementModel
 from gridbench.sim.plants.registry import PLANTS
+
+if TYPE_CHECKING:
+    from gridbench.attack_injector.attacks.hidden_phasors import HiddenPhasors
 
 
 class FalseData(Attack):
@@ -28,7 +32,7 @@ class FalseData(Attack):
     norm: Literal["l2"] = "l2"  # a budget for each meter would bend the change out of its direction
 
     def wave(self, view: View) -> Floats:
-        phase = view.memory.setdefault("phase", view.rng.uniform(0, math.tau))
+        phase = view.shared.setdefault("phase", view.rng.uniform(0, math.tau))
         return self.size * np.cos(math.tau * view.elapsed_s[:, None] / self.period_s + phase)
 
     def in_words(self, wording: Wording) -> str:
@@ -47,11 +51,11 @@ class Unconstrained(FalseData):
             yield Offer("Unconstrained false data")
 
 
-def _model_of(group: Group) -> MeasurementModel:
+def _model_of(group: Group, other_plants: str = "") -> MeasurementModel:
     plant = plant_with_channels(PLANTS, group.channel_names)
     if plant is None or plant.measurement_model is None:
         able = " or ".join(f"`{name}`" for name, plant in PLANTS.items() if plant.measurement_model)
-        raise ValueError(f"this attack needs the grid's model, so it is for the meters of the {able} map")
+        raise ValueError(f"this attack needs the grid's model, so it is for the meters of the {able} map{other_plants}")
     return plant.measurement_model
 
 
@@ -64,12 +68,53 @@ def _held(reach: list[tuple[Group, str]]) -> Iterator[tuple[Group, Flags]]:
 class Hidden(FalseData):
     """A change Hc, which moves the state estimate and leaves its residual as it was."""
 
+    knows_grids: ClassVar[bool] = True
     form: Literal["dynamic", "smooth", "single"] = "dynamic"
     """A new direction for each sample, one direction throughout, or one constant change with no cosine."""
+    direction: dict[int, tuple[FiniteFloat, FiniteFloat]] | None = None
+    """On a grid with phasors: for some buses, how far the voltage is to move in magnitude and in angle."""
+
+    _phasors: "HiddenPhasors | None" = None
+
+    def on_grid(self, case: Case, reached: HeldChannels) -> "Hidden":
+        from gridbench.attack_injector.attacks.hidden_phasors import HiddenPhasors  # it loads much of SciPy
+
+        prepared = self.model_copy()
+        prepared._phasors = phasors = HiddenPhasors(case, reached)
+        if strangers := set(self.direction or ()) - set(case.rows):
+            raise ValueError(f"direction: there is no bus {strangers.pop()}; the grid has {buses_in_words(case.rows)}")
+        if self.direction is not None and not phasors.changes.nearest(self._wanted(phasors)).any():
+            raise ValueError("direction: these sensors cannot move the voltages of those buses unseen")
+        return prepared
+
+    def _wanted(self, phasors: "HiddenPhasors") -> Complex:
+        assert self.direction is not None
+        wanted = np.array([complex(*self.direction.get(number, (0, 0))) for number in phasors.case.rows])
+        return wanted * np.exp(1j * np.angle(phasors.changes.voltage_pu))
+
+    def _on_phasors(self, phasors: "HiddenPhasors", view: View) -> Floats:
+        def drawn() -> Complex:
+            real, imaginary = view.rng.standard_normal((2, len(phasors.case.buses)))
+            return real + 1j * imaginary
+
+        if "wanted" not in view.shared:
+            view.shared["wanted"] = drawn() if self.direction is None else self._wanted(phasors)
+        sizes_pu = np.full(len(view.values), self.size) if self.form == "single" else self.wave(view)[:, 0]
+        is_drawn_anew = self.form == "dynamic" and self.direction is None
+        return phasors.sent(view, lambda row: (drawn() if is_drawn_anew else view.shared["wanted"], sizes_pu[row]))
+
+    def in_words(self, wording: Wording) -> str:
+        if self._phasors:
+            return f"hidden false data on {wording.on}, which move the estimated voltages by {self.size:.3g} pu"
+        return super().in_words(wording)
 
     def check(self, detector: Detector | None, reach: list[tuple[Group, str]]) -> None:
+        if self._phasors:
+            return
+        if self.direction is not None:
+            raise ValueError("`direction` is for a grid with phasors")
         for group, held in _held(reach):
-            model = _model_of(group)
+            model = _model_of(group, ", or for the phasors of one grid whose case the bench has")
             if not model.hidden_directions(held).size:
                 *first, last = model.smallest_hidden_set
                 raise ValueError(
@@ -78,6 +123,8 @@ class Hidden(FalseData):
                 )
 
     def propose(self, view: View) -> Floats:
+        if self._phasors:
+            return self._on_phasors(self._phasors, view)
         if "basis" not in view.memory:
             basis = _model_of(view.group).hidden_directions(view.targeted[0])
             view.memory["basis"] = basis * math.sqrt(basis.any(axis=1).sum() / basis.shape[1])
@@ -89,6 +136,8 @@ class Hidden(FalseData):
     def offers(cls, stream: OfferedStream) -> Iterator[Offer]:
         if stream.has_measurement_model:
             yield Offer("Hidden false data")
+        elif stream.has_phasors_of_a_grid:
+            yield Offer("Hidden false data", {"target": stream.group.source, "form": "smooth"})
 
 
 class LoadShaped(FalseData):

@@ -14,6 +14,7 @@ from pydantic import Field, PositiveFloat, model_validator
 from gridbench.attack_injector import targets
 from gridbench.bench.files.actions import Action, ActionSettings
 from gridbench.bench.files.equipment import Equipment, InstalledDetector
+from gridbench.bench.files.estimators import EstimatorSettings, Site
 from gridbench.bench.files.events import parse_event
 from gridbench.bench.files.external import BY_ARRIVAL, EXTERNAL, DeviceSettings
 from gridbench.bench.files.plants import PlantSettings, load_plants, with_shared_settings
@@ -31,6 +32,8 @@ from gridbench.links.labels import LabelSettings
 from gridbench.links.link import Link, LinkSettings
 from gridbench.links.registry import LABELLERS, SOURCES
 from gridbench.models import files
+from gridbench.models.detectors.detector import Detector
+from gridbench.models.detectors.estimation.settings import CASE_MODELS
 from gridbench.models.robustness.certified_session import Certify
 from gridbench.models.robustness.guard import Guard
 from gridbench.sim.devices.device import Device
@@ -42,7 +45,7 @@ BUILT_IN = Path(__file__).parent / "built_in"
 MAX_SOURCES, MAX_DETECTORS = 100, 32
 
 
-class DetectorSettings(Joining, DeviceSettings):
+class DetectorSettings(Joining, DeviceSettings, EstimatorSettings):
     model: str | None = None
     """A built-in name, or the path of a model."""
     source: Reference | Annotated[list[Reference], Field(min_length=1)]
@@ -62,6 +65,8 @@ class DetectorSettings(Joining, DeviceSettings):
         others = ("certify", "guard", "scale", "align", "wait") if self.external else ("launch", "launch_in")
         if stray := self.written().keys() & others:
             raise wrong(stray.pop(), f"this does not go with `{'external' if self.external else 'model'}`")
+        if self.model not in CASE_MODELS and (stray := self.written().keys() & EstimatorSettings.model_fields):
+            raise wrong(stray.pop(), f"this is only for the models {' and '.join(CASE_MODELS)}")
         if self.external and not isinstance(self.source, str):
             raise wrong("source", "a device watches one source")
         return self
@@ -124,6 +129,9 @@ class Bench:
         if name in detectors or (detectors and not name):
             self.swap_model(given)
             return
+        if model in CASE_MODELS:
+            detectors[check_name(name or model)] = self.equipment.zoned(self.estimator(model))
+            return
         detector = load_detector(model)
         joined_channels = joined_channels_of(detector.card.channels, self.sources)
         refusals = []
@@ -138,6 +146,19 @@ class Bench:
                 refusals.append(str(refusal))
         raise BadInput(f"--detector {given}: {'; '.join(refusals)}")
 
+    def estimator(self, model: str) -> InstalledDetector:
+        """The bench's own detector of this model, or else one on the first source that can serve it."""
+        if own := next((one for one in self.equipment.detectors.values() if one.model == model), None):
+            return own.with_guard(None)
+        refusals = []
+        for source in self.sources:
+            try:
+                detector, settings = _site(self.equipment, self.sources).load(model, [source])
+                return InstalledDetector(detector, source, model, estimating=settings)
+            except BadInput as refusal:
+                refusals.append(str(refusal))
+        raise BadInput("; ".join(dict.fromkeys(refusals)))
+
     def swap_model(self, given: str) -> None:
         """From NAME=MODEL. Attacks keep the old model's unit, so that both models meet the same physical sizes."""
         name, model = files.name_and_model(given)
@@ -149,14 +170,16 @@ class Bench:
                 raise BadInput(f"say which detector it replaces, as NAME={model}: {' or '.join(detectors) or 'none'}")
             if name not in detectors:
                 raise BadInput(unknown("detector", name, detectors))
-            old, detector = detectors[name], load_detector(model)
+            old = detectors[name]
+            site = _site(self.equipment, self.sources)
+            detector, estimating = site.load(model, old.sources, old.estimating)
             self.equipment.check_serves(InstalledDetector(detector, old.reads, model))
             for action in self.equipment.actions.values():
                 if action.alarm == name:
                     action.check_label(detector.card.classes)
             if old.certify:
                 old.certify.check(detector)
-            new = self.equipment.zoned(replace(old, detector=detector)).with_guard(old.guard)
+            new = self.equipment.zoned(replace(old, detector=detector, estimating=estimating)).with_guard(old.guard)
         except BadInput as error:
             raise BadInput(f"--detector {given}: {error}") from None
         if name in self.equipment.devices:
@@ -213,6 +236,18 @@ def load_bench(name: str | Path, folder: Path = Path()) -> Bench:
     return parse_bench(Document.read(find_file(name, "bench", folder)))
 
 
+def model_for(model: str, bench: str | None) -> Detector:
+    """Load a model by itself. One that is made from a case needs a bench, whose other models need not exist yet."""
+    if model not in CASE_MODELS or bench is None:
+        return load_detector(model)
+    document = Document.read(find_file(bench, "bench"))
+    if isinstance(document.data, dict) and isinstance(detectors := document.data.get("detectors"), dict):
+        own = {name: one for name, one in detectors.items() if isinstance(one, dict) and one.get("model") == model}
+        document.data["detectors"] = own
+        document.data.pop("actions", None)
+    return parse_bench(document).estimator(model).detector
+
+
 def source_to_learn(bench: str, source: str | None) -> EmulatedSource:
     """The source for which a new detector is to be made. The bench may already name that detector's model."""
     document = Document.read(find_file(bench, "bench"))
@@ -259,7 +294,7 @@ def parse_bench(document: Document) -> Bench:
         if entry.external:
             installed = _device(document, name, entry, equipment, sources)
         else:
-            installed = _installed(document, name, entry, equipment)
+            installed = _installed(document, name, entry, equipment, _site(equipment, sources))
         if entry.should_alarm:
             with document.blame("detectors", name, "should_alarm"):
                 _check_rule(entry.should_alarm, installed, equipment)
@@ -340,13 +375,23 @@ def _check_rule(rule: ShouldAlarm, installed: InstalledDetector, equipment: Equi
         raise BadInput(unknown("class of alarm", rule.label, alarms))
 
 
-def _installed(document: Document, name: str, entry: DetectorSettings, equipment: Equipment) -> InstalledDetector:
+def _site(equipment: Equipment, sources: dict[str, LinkSettings]) -> Site:
+    return Site(equipment.known_plants, {name: one.written() for name, one in sources.items()}, equipment.groups)
+
+
+def _installed(
+    document: Document, name: str, entry: DetectorSettings, equipment: Equipment, site: Site
+) -> InstalledDetector:
     assert entry.model is not None
     with document.blame("detectors", name, "model"):
-        detector = load_detector(entry.model, document.folder)
+        reads = [entry.source] if isinstance(entry.source, str) else entry.source
+        given = EstimatorSettings.given_in(entry.written())
+        detector, estimating = site.load(entry.model, reads, given, document.folder)
     model = files.reference(entry.model, document.folder)
     joining = Joining.among(entry.written())
-    installed = InstalledDetector(detector, entry.source, model, entry.certify, entry.scale, joining=joining)
+    installed = InstalledDetector(
+        detector, entry.source, model, entry.certify, entry.scale, joining=joining, estimating=estimating
+    )
     if joining.written() and not installed.joined_channels:
         raise document.error(
             ("detectors", name, *list(joining.written())[:1]), "this is for a detector of several streams"

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from gridbench.attack_injector import targets
-from gridbench.attack_injector.attack import Attack
+from gridbench.attack_injector.attack import Attack, HeldChannels
 from gridbench.attack_injector.attacks.actuator import Actuator
 from gridbench.attack_injector.hosted import OwnAttackClass
 from gridbench.bench.files.actions import Action
+from gridbench.bench.files.estimators import EstimatorSettings
 from gridbench.bench.files.should_alarm import ShouldAlarm
 from gridbench.bench.files.zones import Input, named_inputs, names_an_actuator
 from gridbench.core.arrays import Floats
@@ -32,6 +33,7 @@ from gridbench.models.detectors.own.hosted import HostedDetector
 from gridbench.models.robustness.certified_session import Certify
 from gridbench.models.robustness.guard import Guard, GuardedDetector
 from gridbench.sim.plants.description import PlantDescription, Plants, plant_with_channels
+from gridbench.sim.plants.grid.description import GridDescription
 from gridbench.sim.plants.registry import PLANTS
 
 
@@ -48,6 +50,7 @@ class InstalledDetector:
     joining: Joining = field(default_factory=Joining)
     should_alarm: ShouldAlarm | None = None
     zoned_parties: Parties | None = None  # its `parties`, if a zone touches it; `Equipment.zoned` finds them
+    estimating: EstimatorSettings | None = None  # of a detector that is made from a case
 
     @property
     def sources(self) -> list[str]:
@@ -141,6 +144,8 @@ class InstalledDetector:
             written["should_alarm"] = self.should_alarm.written()
         if isinstance(self.detector, ExternalDetector):
             return written
+        if self.estimating:
+            written |= self.estimating.written()
         if self.certify:
             written["certify"] = self.certify.written()
         if self.guard:
@@ -293,6 +298,15 @@ class Equipment:
         """That of an emulator, or else a known one that has these channels."""
         return self.plants.get(group.source) or plant_with_channels(self.known_plants, group.channel_names)
 
+    def grid_of(self, group: Group) -> GridDescription | None:
+        """The grid whose phasors a group holds, if it holds any. An estimator that reads it may be all that says so."""
+        estimators = (one.estimating for one in self.detectors.values() if group.source in one.sources)
+        named = next((self.known_plants.get(str(one.plant)) for one in estimators if one), None)
+        own_first = dict(reversed(list(self.known_plants.items())))  # a user's case may have a built-in one's channels
+        plant = named or self.plants.get(group.source) or plant_with_channels(own_first, group.channel_names)
+        has_angles = any(channel.is_phase_angle for channel in group.channels)
+        return plant if isinstance(plant, GridDescription) and plant.has_phasors and has_angles else None
+
     @property
     def diagrams(self) -> dict[str, Diagram]:
         """By source."""
@@ -350,10 +364,27 @@ class Equipment:
             against = against or self._only_detector_on({group.source for group, _ in reach})
             self._check_detector(attack, against, reach)
         try:
+            if attack.knows_grids:
+                attack = self._on_its_grid(attack, targets.Selection(self.expanded(target), holds), reach)
             attack.check(self.detectors[against].detector if against else None, reach)
         except ValueError as error:
             raise BadInput(str(error)) from None
         return attack.model_copy(update={"target": target, "against": against})
+
+    def _on_its_grid(self, attack: Attack, selection: targets.Selection, reach: list[tuple[Group, str]]) -> Attack:
+        sources = {group.source for group, _ in reach}
+        groups = [group for group in self.groups if group.source in sources]
+        grids = {grid.name if grid else None: grid for grid in map(self.grid_of, groups)}
+        if len(grids) > 1 or not (grid := grids.popitem()[1]):
+            return attack
+        units: dict[str, str] = {}
+        held = []
+        for group in groups:
+            if group.provisional or not group.streams:
+                raise BadInput(f"this attack must know all the PMUs of {group.source}, and real ones say that too late")
+            units |= {f"{stream}.{one.name}": one.unit for stream in group.streams for one in group.channels}
+            held.append(selection.mask(group).ravel())
+        return attack.on_grid(grid.grid.case, HeldChannels(units, np.concatenate(held)))
 
     def _actuators_of(self, attack: Actuator, holds: tuple[str, ...]) -> tuple[str, ...]:
         def named(patterns: tuple[str, ...]) -> list[str]:

@@ -8,13 +8,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gridbench.bench.files.actions import Action
 from gridbench.bench.files.drill_file import Drill
 from gridbench.bench.files.equipment import Equipment, InstalledDetector
+from gridbench.bench.files.estimators import EstimatorSettings, Site
 from gridbench.bench.files.should_alarm import ShouldAlarm
 from gridbench.bench.running.plan import Inherited, Plan
 from gridbench.bench.running.run import Run, RunInputs, kept_on_failure
@@ -31,6 +32,8 @@ from gridbench.ingest.files.options import ReadOptions
 from gridbench.ingest.files.recordings import read_contents
 from gridbench.ingest.inbox import Inbox, Reading
 from gridbench.models import files
+from gridbench.models.detectors.detector import Detector
+from gridbench.models.detectors.estimation.settings import CASE_MODELS
 from gridbench.scoring.summary import Summary
 from gridbench.sim.plants.description import Plants, groups_of
 from gridbench.sim.plants.registry import PLANTS
@@ -50,6 +53,7 @@ class Playback(ABC):
     def __init__(self) -> None:
         self.remarks: list[str] = []
         self.models: dict[str, str] = {}  # of the detectors that it was recorded with, by their names
+        self.written_plants: dict[str, Any] = {}  # those of the bench whose detectors it has
         self.loop = self.is_unarmed = False
         self.times: Times = "run"
         self.clock = SetClock()
@@ -91,6 +95,16 @@ class Playback(ABC):
 
     def known_plants(self) -> Plants:
         return PLANTS
+
+    def _site(self) -> Site:
+        raise BadInput(f"{self.name} does not say which grid it is of; put the detector in a bench, and give --bench")
+
+    def _load(
+        self, model: str, reads: str | list[str], settings: EstimatorSettings | None = None
+    ) -> tuple[Detector, EstimatorSettings | None]:
+        if model not in CASE_MODELS:  # then the files of the run's plants need not be there
+            return load_detector(model), None
+        return self._site().load(model, [reads] if isinstance(reads, str) else reads, settings)
 
     def _inputs(self, plan: Plan) -> RunInputs:
         return RunInputs(self.groups, self.inbox)
@@ -138,6 +152,8 @@ class Playback(ABC):
 
     def _installed(self, model: str, name: str = "", taken: Sequence[str] = ()) -> dict[str, InstalledDetector]:
         """The model on every source that it can serve."""
+        if model in CASE_MODELS:
+            return {name or model: self._estimator(model)}
         detector = load_detector(model)
         if (name := name or detector.card.name) in taken:
             raise BadInput(f"two detectors are named {name}; name each, as in --detector NAME={model}")
@@ -168,6 +184,19 @@ class Playback(ABC):
             )
             for source in sources
         }
+
+    def _estimator(self, model: str) -> InstalledDetector:
+        """On the first source that can serve it."""
+        site, refusals = self._site(), []
+        for source in self.sources:
+            try:
+                detector, settings = site.load(model, [source])
+            except BadInput as refusal:
+                refusals.append(str(refusal))
+                continue
+            joining = self._joining([source])
+            return self._zoned(InstalledDetector(detector, source, model, joining=joining, estimating=settings))
+        raise BadInput(f"{model} cannot judge {self.name}: {'; '.join(dict.fromkeys(refusals))}")
 
     def play(self, plan: Plan) -> Summary:
         self.clock.time_ns = self.origin_ns

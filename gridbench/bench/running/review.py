@@ -65,6 +65,8 @@ class Review:
         if inherited.unjudged:
             remarks.append(f"{inherited.unjudged} of the run's expectations are of other detectors, and not judged.")
         remarks += [self._outage(name) for name in self.outages]
+        detectors = self.plan.equipment.detectors
+        remarks += [f"{name}: {one.bare.caveat}" for name, one in detectors.items() if one.bare.caveat]
         remarks += self._vacuous()
         remarks += map(_unread, self.unread if self.summary.detectors else ())
         return remarks + [text for entry in self.timeline.scripted if (text := self._did_not_happen(entry))]

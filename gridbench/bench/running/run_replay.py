@@ -11,6 +11,7 @@ from gridbench.attack_injector.attacks.registry import ATTACKS
 from gridbench.bench.files.actions import Action
 from gridbench.bench.files.drill_file import Drill, DrillSettings
 from gridbench.bench.files.equipment import Equipment, InstalledDetector
+from gridbench.bench.files.estimators import EstimatorSettings, Site
 from gridbench.bench.files.external import BY_ARRIVAL, EXTERNAL, DeviceSettings
 from gridbench.bench.files.plants import PlantSettings, load_plants
 from gridbench.bench.files.should_alarm import ShouldAlarm
@@ -32,7 +33,6 @@ from gridbench.core.notes import UNARMED, Note, NoteKind
 from gridbench.core.progress import track
 from gridbench.core.settings import Document
 from gridbench.detecting.verdicts import Verdicts
-from gridbench.evaluation.loading import load_detector
 from gridbench.models.robustness.certified_session import Certify
 from gridbench.models.robustness.guard import Guard
 from gridbench.scoring.summary import Summary
@@ -56,6 +56,7 @@ class RunPlayback(Playback):
         self.name, self.origin_ns = manifest.name, manifest.origin_ns
         self.times = manifest.times
         self.models = {name: used.model for name, used in manifest.models.items()}
+        self.written_plants = manifest.bench.get("plants", {})
         self.sources = list(manifest.bench["sources"])
         self.groups = [group for group in self._run.groups() if group.source in self.sources]  # but the joined ones
         self.duration_s = self._summary.duration_s
@@ -81,11 +82,17 @@ class RunPlayback(Playback):
                 continue
             certify = Certify(**entry["certify"]) if "certify" in entry else None
             try:
-                detector = load_detector(entry["model"])
+                detector, estimating = self._load(entry["model"], entry["source"], EstimatorSettings.given_in(entry))
             except BadInput as error:
                 raise BadInput(f"{error}. If the model has moved, give it with --detector {name}=MODEL") from None
             installed = InstalledDetector(
-                detector, entry["source"], entry["model"], certify, entry.get("scale", {}), joining=Joining.among(entry)
+                detector,
+                entry["source"],
+                entry["model"],
+                certify,
+                entry.get("scale", {}),
+                joining=Joining.among(entry),
+                estimating=estimating,
             )
             guard = Guard(**entry["guard"]) if "guard" in entry else None
             detectors[name] = self._zoned(installed).with_guard(guard)
@@ -173,7 +180,14 @@ class RunPlayback(Playback):
     def known_plants(self) -> Plants:
         if self._as_attacked:  # no drill is read, so the code of the run's own plants is not needed
             return PLANTS
-        given = {name: PlantSettings(**entry) for name, entry in self._manifest.bench.get("plants", {}).items()}
+        return self._plants_of(self.written_plants)
+
+    def _site(self) -> Site:
+        grids = {name: entry for name, entry in self.written_plants.items() if "python" not in entry}
+        return Site(self._plants_of(grids), self._manifest.bench["sources"], self.groups)
+
+    def _plants_of(self, entries: dict[str, Any]) -> Plants:
+        given = {name: PlantSettings(**entry) for name, entry in entries.items()}
         return load_plants(Document({}, str(self._run.folder)), given)[0]
 
     def _is_unchanged(self, name: str, installed: InstalledDetector) -> bool:

@@ -11,7 +11,7 @@ import typer
 from rich.console import Console
 
 from gridbench.cli.app import app, show
-from gridbench.cli.options.common import Json, Out, Quick, Scheduler, Seed, WorkerCount
+from gridbench.cli.options.common import CaseBench, Json, Out, Quick, Scheduler, Seed, WorkerCount
 from gridbench.cli.options.reading import reads_files
 from gridbench.cli.output.repeating import this_command
 from gridbench.cli.output.tables import table
@@ -64,18 +64,19 @@ def evaluate(
     signed: Annotated[
         bool, typer.Option("--signed", help="Count only shifts in the direction of alpha's sign.")
     ] = False,
+    bench: CaseBench = None,
     seed: Seed = None,
     out: Out = None,
     as_json: Json = False,
     reading: Any = None,
 ) -> None:
     """Measure detectors' robustness, side by side."""
+    from gridbench.bench.files.bench_file import model_for
     from gridbench.evaluation import measures as evaluation
     from gridbench.evaluation import report as evaluation_report
     from gridbench.evaluation.comparison import compare
-    from gridbench.evaluation.loading import load_detector
 
-    detectors = {model: load_detector(model) for model in models}
+    detectors = {model: model_for(model, bench) for model in models}
     terms = compare(detectors, data or [], reading, seed or 0)
     with report_folder(out, "evaluate") as folder:
         settings = (size or evaluation.SIZES, examples, seed or 0, alpha, signed)

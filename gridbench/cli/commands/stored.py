@@ -10,7 +10,7 @@ from rich.console import Console
 
 from gridbench.cli.app import app, console, show
 from gridbench.cli.commands.measuring import report_folder
-from gridbench.cli.options.common import Dynamics, Json, Out
+from gridbench.cli.options.common import CaseBench, Dynamics, Json, Out
 from gridbench.cli.options.groups import options
 from gridbench.cli.options.reading import reads_files
 from gridbench.cli.options.stretches import PANEL, BenchName, From, RunsFolder, StretchChoice, To
@@ -99,7 +99,8 @@ def print_model(console: Console, card: dict[str, Any]) -> None:
         console.print(f"  {name}: {shown}"[:300])
     for limit in card["limits"]:
         console.print(f"Limit: {limit}")
-    console.print(f"Stored in {card['model']}", soft_wrap=True)
+    if card["model"] != card["kind"]:  # one that is made from a case has no files
+        console.print(f"Stored in {card['model']}", soft_wrap=True)
 
 
 def _inspect_case(path: str, dynamics: Path | None) -> dict[str, Any] | None:
@@ -123,6 +124,7 @@ def _inspect_case(path: str, dynamics: Path | None) -> dict[str, Any] | None:
 def inspect(
     path: Annotated[str, typer.Argument(help="A recording, table, run, model or case, or a built-in name.")],
     dynamics: Dynamics = None,
+    bench: CaseBench = None,
     as_json: Json = False,
     reading: Any = None,
 ) -> None:
@@ -138,9 +140,9 @@ def inspect(
         result = {"kind": "run"} | run.manifest.as_json() | run.summary_json() | channel_statistics(run)
         show_with_damage(result, run.damage, as_json, _print_run)
     elif files.is_model(path):
-        from gridbench.evaluation.loading import load_detector
+        from gridbench.bench.files.bench_file import model_for
 
-        show(files.describe(path, load_detector(path)), as_json, print_model)
+        show(files.describe(path, model_for(path, bench)), as_json, print_model)
     elif Path(path).is_dir():
         raise BadInput(f"{path}: this folder is neither a run nor a model")
     else:

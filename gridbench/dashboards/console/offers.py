@@ -22,7 +22,8 @@ def offers(equipment: Equipment, group: Group, stream: str) -> list[dict[str, An
     plant = equipment.plant_of(group)
     actuators = [actuator for actuator, source in equipment.actuators.items() if source == group.source]
     watchers = list(_watchers(equipment, group, stream))
-    offered = OfferedStream(stream, group, bool(plant and plant.measurement_model), actuators, watchers)
+    has_phasors = equipment.grid_of(group) is not None
+    offered = OfferedStream(stream, group, bool(plant and plant.measurement_model), actuators, watchers, has_phasors)
     buttons = [_button(name, offer, group) for name, kind in ATTACKS.items() for offer in kind.offers(offered)]
     order = [None, *equipment.detectors]
     return sorted(buttons, key=lambda button: order.index(button["step"].get("against")))

@@ -21,6 +21,7 @@ class Detector:
     differentiable = False
     has_memory = False  # it cannot judge a window alone, and so has no `probabilities`
     hosted: "Hosted | None" = None  # the child process of a user's model, which may hang or die
+    caveat = ""  # what the reader of any run of it must know
     is_monitor: ClassVar[bool] = False  # it also estimates an attack's size
 
     def __init__(self, card: Card, scale: Floats | None) -> None:

@@ -1,7 +1,7 @@
 """A detector's class scores for views of a window. A view is the window with some sensors hidden throughout."""
 
 import math
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -111,7 +111,27 @@ class NetViews(Views):
         return (relative_rad.reshape(-1, len(self._of_angles)) @ self._of_angles).reshape(*shown.shape[:2], -1)
 
 
+@runtime_checkable
+class LeavesOutChannels(Protocol):
+    def scores_without(self, windows: Floats, hidden: Flags) -> Floats:
+        """Windows by views by classes. `hidden` is views by channels."""
+
+
+class OwnViews(Views):
+    """For a detector that works out many views of a window at once."""
+
+    def _scores(self, windows: Floats, hidden: Flags) -> Floats:
+        assert isinstance(self.detector, LeavesOutChannels)
+        scores_without, sensor_of_channel = self.detector.scores_without, self.sensors.argmax(axis=0)
+        if (hidden == hidden[:1]).all():
+            return scores_without(windows, hidden[0][:, sensor_of_channel])
+        each = zip(windows[:, None], hidden, strict=True)
+        return np.concatenate([scores_without(window, own[:, sensor_of_channel]) for window, own in each])
+
+
 def views_of(detector: Detector) -> Views:
+    if isinstance(detector, LeavesOutChannels):
+        return OwnViews(detector)
     if isinstance(detector, NetworkDetector) and not (detector.architecture.angles and detector.architecture.relative):
         return NetViews(detector)
     return Views(detector)

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from gridbench.core.labels import NORMAL
+from gridbench.core.labels import FALSE_DATA, NORMAL
 from gridbench.core.recording import Recording
 from gridbench.models.card import Card
 from gridbench.models.data.examples import Examples
 from gridbench.models.detectors.detector import Weights
-from gridbench.models.detectors.fdi.base import FALSE_DATA, Scorer, is_attacked
+from gridbench.models.detectors.fdi.base import Scorer, is_attacked
 from gridbench.models.detectors.fdi.readouts import HIDDEN, READOUT, Mlp
 from gridbench.models.training.defences import standardised
 from gridbench.models.training.nets import Choices, train_net

@@ -7,6 +7,7 @@ import numpy as np
 
 from gridbench.core.arrays import Flags, Floats, Ints
 from gridbench.core.errors import BadInput
+from gridbench.core.labels import FALSE_DATA
 from gridbench.core.recording import Recording
 from gridbench.core.streams import Group
 from gridbench.models.card import Card
@@ -16,8 +17,6 @@ from gridbench.models.functions import expit
 from gridbench.sim.plants.description import plant_with_channels
 from gridbench.sim.plants.measurement_model import MeasurementModel
 from gridbench.sim.plants.registry import PLANTS
-
-FALSE_DATA = "false_data"
 
 State = dict[str, Any]  # empty at a stream's start
 

@@ -41,6 +41,19 @@ class GridDescription(PlantDescription):
     grid: Grid
     remarks: tuple[str, ...] = ()  # on its case's files, for the reader of a run
 
+    @property
+    def has_phasors(self) -> bool:
+        return any(channel.is_phase_angle for channel in self.channels)
+
+    def pmu_channels(self) -> dict[int, dict[str, str]]:
+        """By the ID of each bus's PMU, the channels that it sends, with their units."""
+        pmus = {}
+        for number, unit_id in unit_ids(self.grid.case).items():
+            own = [one for one in self.channels if one.name.startswith(f"bus{number}_current_")]
+            currents = {one.name.partition("_")[2]: "rad" if one.is_phase_angle else "A" for one in own}
+            pmus[unit_id] = {channel.name: channel.unit for channel in AT_A_BUS} | currents
+        return pmus
+
 
 class RemarkedSimulation(GridSimulation):
     """A grid's simulation that gives the remarks on its case ahead of its engine's."""

@@ -1,0 +1,99 @@
+"""Finds the case and the channels for a detector that is made from a grid's case."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from gridbench.core.errors import BadInput, unknown
+from gridbench.core.settings import Name, Settings
+from gridbench.core.streams import Group
+from gridbench.evaluation.loading import load_detector
+from gridbench.models.detectors.detector import Detector
+from gridbench.models.detectors.estimation.settings import CASE_MODELS, Tolerances
+from gridbench.sim.plants.description import Plants
+from gridbench.sim.plants.grid.description import GridDescription
+
+
+class EstimatorSettings(Settings):
+    plant: Name | None = None
+    """For `estimator`: the grid whose case it is made from. By default that is the one which its source names."""
+    tolerances: Tolerances | None = None
+    """For `estimator`: how far the lines' data and the instruments may be off."""
+
+    @classmethod
+    def given_in(cls, entry: Mapping[str, Any]) -> "EstimatorSettings":
+        """Take these settings from a detector's entry in a bench file."""
+        return EstimatorSettings.model_validate({key: entry[key] for key in ("plant", "tolerances") if key in entry})
+
+
+class Site(NamedTuple):
+    """What is known of a bench, or of the one on which a run was made."""
+
+    plants: Plants
+    sources: Mapping[str, Mapping[str, Any]]  # as written
+    groups: Sequence[Group]
+
+    def load(
+        self, model: str, sources: Sequence[str], settings: EstimatorSettings | None = None, folder: Path = Path()
+    ) -> tuple[Detector, EstimatorSettings | None]:
+        """Load any model. One that is made from a case comes with settings that name its plant."""
+        if model not in CASE_MODELS:
+            return load_detector(model, folder), None
+        settings = settings or EstimatorSettings()
+        from gridbench.models.detectors.estimation.detectors import KINDS  # it loads much of SciPy
+
+        for source in sources:
+            if source not in self.sources:
+                raise BadInput(unknown("source", source, self.sources))
+        name = settings.plant or self._plant_of(model, sources)
+        plant = self.plants.get(name)
+        if not isinstance(plant, GridDescription):
+            grids = [key for key, one in self.plants.items() if isinstance(one, GridDescription)]
+            raise BadInput(f"{model} is made from a grid's case, and {unknown('grid', name, grids)}")
+        try:
+            detector = KINDS[model](plant.grid, self._channels(plant, sources), settings.tolerances or Tolerances())
+        except BadInput as error:
+            if plant.has_phasors:
+                raise
+            raise BadInput(f"{error}. A plant with `case: {name}` is that grid with a PMU at every bus") from None
+        return detector, EstimatorSettings.given_in(settings.written() | {"plant": name})
+
+    def named_plant(self, source: str) -> str | None:
+        """The plant that a source emulates, or whose register map it has."""
+        written = self.sources[source]
+        name = (written.get("emulate") or {}).get("plant") or written.get("map")
+        return name if isinstance(name, str) and name in self.plants else None
+
+    def _plant_of(self, model: str, sources: Sequence[str]) -> str:
+        names = {self.named_plant(source) for source in sources} - {None}
+        if len(names) != 1:
+            raise BadInput(
+                f"{model} is made from one grid's case; say which with `plant` on the detector's line of a bench file"
+            )
+        return str(names.pop())
+
+    def _channels(self, plant: GridDescription, sources: Sequence[str]) -> dict[str, str]:
+        """With their units. Those of several streams are named as targets are."""
+        streams: dict[str, dict[str, str]] = {}
+        for source in sources:
+            kind = self.sources[source].get("kind")
+            if kind == "fdr":
+                raise BadInput(f"{source} has FDRs, which read wall outlets; give it PMUs, or the grid's Modbus source")
+            for group in (one for one in self.groups if one.source == source):
+                if group.provisional and kind == "pmu":
+                    streams |= self._expected_pmus(plant, source)
+                else:
+                    units = {channel.name: channel.unit for channel in group.channels}
+                    streams |= dict.fromkeys(group.streams or [source], units)
+        if len(streams) == 1 and len(sources) == 1 and "rocof" not in next(iter(streams.values())):
+            return next(iter(streams.values()))
+        return {f"{stream}.{name}": unit for stream, units in streams.items() for name, unit in units.items()}
+
+    def _expected_pmus(self, plant: GridDescription, source: str) -> dict[str, dict[str, str]]:
+        """Real PMUs describe themselves only once connected. They are taken to be like the plant's emulated ones."""
+        listed = {str(one) for one in self.sources[source].get("streams", ())}
+        return {
+            f"{source}/{unit_id}": units
+            for unit_id, units in plant.pmu_channels().items()
+            if not listed or str(unit_id) in listed
+        }

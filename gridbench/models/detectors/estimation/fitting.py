@@ -1,0 +1,241 @@
+"""How well each hypothesis fits a sample, by weighted least squares, with any measurements left out.
+
+The equations are solved once. A hypothesis exchanges a few of them, and a hidden sensor takes a few away, so each is a
+small Schur complement of the residual projector.
+"""
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
+from threading import Lock
+from typing import Generic, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+from scipy import linalg, sparse
+
+from gridbench.core.arrays import Complex, Flags, Floats, Ints
+from gridbench.models.detectors.estimation.equations import Equations, Hypothesis
+
+LARGEST_READING = 2e5  # in standard deviations; a wild one then leaves no trace of rounding in a view that hides it
+CHUNK_VALUES = 200_000
+KEPT_BYTES = 100_000_000
+CHECKED_FROM = 1e-6  # the share of a measurement's error that must show in the residual, for it to count as checked
+
+
+class Fits(NamedTuple):
+    """Samples by views by hypotheses, of which the first is that nothing has happened."""
+
+    residuals: Floats  # the sums of squares
+    log_widths: Floats  # views by hypotheses: the logarithm of how much each leaves open, against the first
+    freedom: Floats  # of each view, in complex numbers
+
+
+class _Exchanges(NamedTuple):
+    """The hypotheses that exchange the same number of equations."""
+
+    rows: slice  # of `of_exchanged`: the first equation of each hypothesis, then the second of each, and so on
+    covariance: Complex  # equations by equations by hypotheses; it is negative for those that are added
+
+
+class _Projector(NamedTuple):
+    """From the measurements to the residuals of the equations."""
+
+    of_measured: Complex
+    of_exchanged: Complex  # measurements by exchanged equations
+    exchanges: list[_Exchanges]
+    freedom: float
+
+    @property
+    def nbytes(self) -> int:
+        return self.of_measured.nbytes + self.of_exchanged.nbytes
+
+    def without(self, missing: Flags) -> "_Projector":
+        among_missing = self.of_measured[np.ix_(missing, missing)]
+        inverse = np.asarray(np.linalg.inv(among_missing), complex)
+        across = self.of_measured[np.ix_(~missing, missing)]
+        filling = across @ inverse
+        effects = self.of_exchanged[missing]
+        return _Projector(
+            self.of_measured[np.ix_(~missing, ~missing)] - filling @ across.conj().T,
+            self.of_exchanged[~missing] - filling.conj() @ effects,
+            [one._replace(covariance=_reduced(one, inverse[None], effects[None])[:, :, 0]) for one in self.exchanges],
+            self.freedom - int((np.linalg.eigvalsh(among_missing) > CHECKED_FROM).sum()),
+        )
+
+
+def _reduced(exchanges: _Exchanges, inverses: Complex, effects: Complex) -> Complex:
+    """Equations by equations by views by hypotheses, given how each view's hidden measurements act on them."""
+    count, _, hypotheses = exchanges.covariance.shape
+    own = effects[..., exchanges.rows]
+    weighted = (inverses @ own.conj()).reshape(*own.shape[:2], count, hypotheses)
+    return exchanges.covariance[:, :, None] - np.einsum("vsih,vsjh->ijvh", own.reshape(weighted.shape), weighted)
+
+
+class _Factors(NamedTuple):
+    """Each covariance as L D L*. The last two axes are views by hypotheses."""
+
+    rows: slice
+    lower: list[list[Complex]]
+    inverse_pivots: Floats
+
+    @classmethod
+    def of(cls, rows: slice, covariance: Complex) -> "_Factors":
+        count = len(covariance)
+        lower: list[list[Complex]] = [[] for _ in range(count)]
+        pivots = np.zeros((count, *covariance.shape[2:]))
+        for step in range(count):
+            pivots[step] = covariance[step, step].real
+            for row in range(step + 1, count):
+                lower[row].append(covariance[row, step] / pivots[step])
+                covariance[row, step + 1 : row + 1] -= lower[row][-1] * covariance[step + 1 : row + 1, step].conj()
+        return cls(rows, lower, 1 / pivots)
+
+    def gains(self, residuals: Complex) -> Floats:
+        """How much each hypothesis lowers the sum of squares."""
+        parts = np.split(residuals[..., self.rows], len(self.lower), axis=-1)
+        gains = np.zeros(parts[0].shape)
+        for row, factors in enumerate(self.lower):
+            for earlier, factor in zip(parts, factors, strict=False):
+                parts[row] = parts[row] - factor * earlier
+            gains += (np.square(parts[row].real) + np.square(parts[row].imag)) * self.inverse_pivots[row]
+        return gains
+
+
+class _Views:
+    """All that depends on which measurements are hidden, and not on their values."""
+
+    def __init__(self, projector: _Projector, hidden: Flags) -> None:
+        """`hidden` is views by measurements."""
+        self._projector = projector
+        widest = int(hidden.sum(axis=1).max())
+        self._hidden: Ints = np.argsort(~hidden, axis=1, kind="stable")[:, :widest]  # filled up with shown ones
+        self._is_hidden = np.take_along_axis(hidden, self._hidden, axis=1)
+        both = self._is_hidden[:, :, None] & self._is_hidden[:, None]
+        among_hidden = projector.of_measured[self._hidden[:, :, None], self._hidden[:, None]]
+        self._inverses = np.where(both, np.linalg.inv(np.where(both, among_hidden, np.eye(widest))), 0j)
+        step = 1 + CHUNK_VALUES // max(1, widest * projector.of_exchanged.shape[1])
+        chunks = [slice(first, first + step) for first in range(0, len(hidden), step)]
+        self._factors = []
+        for exchanges in projector.exchanges:
+            parts = [
+                _reduced(exchanges, self._inverses[one], projector.of_exchanged[self._hidden[one]]) for one in chunks
+            ]
+            self._factors.append(_Factors.of(exchanges.rows, np.concatenate(parts, axis=2)))
+        widths = [-np.log(np.abs(one.inverse_pivots)).sum(axis=0) for one in self._factors]
+        self.log_widths = np.hstack([np.zeros((len(hidden), 1)), *widths])
+        self.freedom = projector.freedom - hidden.sum(axis=1)
+        self.nbytes = self._inverses.nbytes + 48 * len(hidden) * projector.of_exchanged.shape[1] + projector.nbytes // 8
+
+    def residuals(self, readings: Complex) -> Floats:
+        projector, (views, widest) = self._projector, self._hidden.shape
+        of_measured = readings @ projector.of_measured.T
+        of_exchanged = (readings @ projector.of_exchanged)[:, None]
+        normal = np.einsum("sm,sm->s", readings.conj(), of_measured).real[:, None]
+        if widest:
+            of_hidden = of_measured[:, self._hidden]
+            excess = (self._inverses @ of_hidden.transpose(1, 2, 0)).transpose(2, 0, 1)  # over what the rest imply
+            normal = normal - np.einsum("svh,svh->sv", of_hidden.conj(), excess).real
+            starts = np.r_[0, np.cumsum(np.tile(self._is_hidden.sum(axis=1), len(readings)))]
+            columns = np.tile(self._hidden[self._is_hidden], len(readings))
+            shape = len(readings) * views, readings.shape[1]
+            corrections = sparse.csr_array((-excess[:, self._is_hidden].ravel(), columns, starts), shape=shape)
+            corrected = (corrections @ projector.of_exchanged).reshape(len(readings), views, -1)
+            corrected += of_exchanged
+            of_exchanged = corrected
+        else:
+            normal = np.broadcast_to(normal, (len(readings), views))
+            of_exchanged = np.broadcast_to(of_exchanged, (*normal.shape, of_exchanged.shape[2]))
+        gains = [np.zeros((*normal.shape, 1)), *(one.gains(of_exchanged) for one in self._factors)]
+        return normal[..., None] - np.concatenate(gains, axis=2)
+
+
+class _Sized(Protocol):
+    @property
+    def nbytes(self) -> int: ...
+
+
+T = TypeVar("T", bound=_Sized)
+
+
+class _Kept(Generic[T]):
+    """The newest results that fit in a limit of memory."""
+
+    def __init__(self) -> None:
+        self._results: OrderedDict[bytes, T] = OrderedDict()
+        self._bytes = 0
+        self._lock = Lock()  # an attack asks from a thread of its own
+
+    def get(self, key: bytes, make: Callable[[], T]) -> T:
+        with self._lock:
+            if key not in self._results:
+                self._results[key] = make()
+                self._bytes += self._results[key].nbytes
+            self._results.move_to_end(key)
+            while self._bytes > KEPT_BYTES and len(self._results) > 2:
+                self._bytes -= self._results.popitem(last=False)[1].nbytes
+            return self._results[key]
+
+
+class LeastSquares:
+    def __init__(self, equations: Equations) -> None:
+        self.hypotheses = sorted(equations.hypotheses, key=lambda one: len(one.added))
+        self._spreads = equations.spreads[: equations.measurements]
+        log_variances = 2 * np.log(equations.spreads)
+        own = (log_variances[one.added].sum() - log_variances[one.removed].sum() for one in self.hypotheses)
+        self._log_variances = np.array([0, *own])
+        self._whole = _projector_of(equations, self.hypotheses)
+        self._projectors, self._views = _Kept[_Projector](), _Kept[_Views]()
+
+    @property
+    def freedom(self) -> float:
+        """How many more phasors there are than the grid's state needs."""
+        return self._whole.freedom
+
+    def fits(self, phasors_pu: Complex, hidden: Flags) -> Iterator[tuple[Ints, Fits]]:
+        """Yield some of the samples at a time, with their fits. `hidden` is views by phasors."""
+        missing = np.isnan(phasors_pu)
+        readings = np.where(missing, 0, phasors_pu) / self._spreads
+        readings *= LARGEST_READING / np.maximum(np.abs(readings), LARGEST_READING)
+        patterns: dict[bytes, list[int]] = {}
+        for sample, pattern in enumerate(missing):
+            patterns.setdefault(pattern.tobytes(), []).append(sample)
+        step = 1 + CHUNK_VALUES // (len(hidden) * self._whole.of_exchanged.shape[1])
+        for samples in map(np.array, patterns.values()):
+            present = ~missing[samples[0]]
+            views = self._views_of(present, hidden)
+            for some in (samples[first : first + step] for first in range(0, len(samples), step)):
+                residuals = views.residuals(readings[np.ix_(some, present)])
+                yield some, Fits(residuals, views.log_widths + self._log_variances, views.freedom)
+
+    def _views_of(self, present: Flags, hidden: Flags) -> _Views:
+        def projector() -> _Projector:
+            if present.all():
+                return self._whole
+            return self._projectors.get(present.tobytes(), lambda: self._whole.without(~present))
+
+        key = np.packbits(np.vstack([present, hidden]), axis=1).tobytes()
+        return self._views.get(key, lambda: _Views(projector(), hidden[:, present]))
+
+
+def _projector_of(equations: Equations, hypotheses: Sequence[Hypothesis]) -> _Projector:
+    """By a QR factorisation, since the normal equations of a grid with short lines lose too many digits."""
+    matrix = equations.matrix()
+    normal = matrix[: equations.normal].toarray(order="F")
+    upper = linalg.qr(normal, mode="raw", overwrite_a=True, check_finite=False)[1]
+    del normal
+    inverse = linalg.lapack.ztrtri(upper, overwrite_c=True)[0]
+    of_measured = matrix[: equations.measurements] @ inverse
+    exchanges, effects = [], []
+    first = 0
+    for added, alike in groupby(hypotheses, key=lambda one: len(one.added)):
+        numbers = np.array([[*one.added, *one.removed] for one in alike]).T
+        rows = matrix[numbers.ravel()] @ inverse
+        effects.append(-of_measured.conj() @ rows.T)
+        rows = rows.reshape(*numbers.shape, -1).swapaxes(0, 1)
+        signs = np.diag(np.repeat([-1, 1], added))
+        covariance = signs - rows @ rows.conj().swapaxes(1, 2)
+        exchanges.append(_Exchanges(slice(first, first + numbers.size), covariance.transpose(1, 2, 0)))
+        first += numbers.size
+    projector = np.eye(equations.measurements) - of_measured @ of_measured.conj().T
+    freedom = int((linalg.eigvalsh(projector, check_finite=False) > CHECKED_FROM).sum())
+    return _Projector(projector, np.ascontiguousarray(np.hstack(effects)), exchanges, freedom)

@@ -96,6 +96,8 @@ class Joiner:
         self._members = [
             self._member(owner, groups) for owner in dict.fromkeys(wanted.owner for wanted in joined_channels)
         ]
+        self._found: dict[Group, tuple[int, list[tuple[Member, int]]]] = {}  # after the count of its streams
+        self._columns: dict[tuple[Member, Group], Ints] = {}
         self._alignment: Alignment | None = None
         self._last_ns = 0
         self._end_ns = NEVER_NS
@@ -109,24 +111,37 @@ class Joiner:
 
     def add(self, block: Block) -> None:
         """Raises BadInput if a stream lacks a channel or has it in another unit, or if a source has several streams."""
-        for member in self._members:
-            first = self.joined_channels[member.places[0]]
-            if first.source != block.group.source:
-                continue
-            streams = [number for number, name in enumerate(block.group.streams) if first.is_of(block.group, name)]
-            if len(streams) > 1:
-                raise BadInput(several_streams(first, block.group))
-            rows = np.flatnonzero(np.isin(block.stream, streams) & (block.flag != OUT_OF_ORDER))
+        in_order = block.flag != OUT_OF_ORDER
+        for member, stream in self._members_in(block.group):
+            rows = np.flatnonzero((block.stream == stream) & in_order)
             if len(rows):
-                samples = self._samples(member, block.take(rows))
-                member.group, member.stream = block.group, block.group.streams[streams[0]]
+                samples = self._samples(member, block if len(rows) == len(block) else block.take(rows))
+                member.group, member.stream = block.group, block.group.streams[stream]
                 member.first = member.first or samples[0]
                 member.samples += samples
                 if self._alignment:
                     self._alignment.add(member, samples)
 
+    def _members_in(self, group: Group) -> list[tuple[Member, int]]:
+        """Each with its stream's number. They are sought anew only when the group has gained a stream."""
+        count, found = self._found.get(group, (0, []))
+        if count == len(group.streams):
+            return found
+        found = []
+        for member in self._members:
+            first = self.joined_channels[member.places[0]]
+            streams = [number for number, name in enumerate(group.streams) if first.is_of(group, name)]
+            if len(streams) > 1:
+                raise BadInput(several_streams(first, group))
+            found += [(member, stream) for stream in streams]
+        self._found[group] = len(group.streams), found
+        return found
+
     def _samples(self, member: Member, block: Block) -> list[MemberSample]:
-        columns = [column_of(self.joined_channels[place], block.group) for place in member.places]
+        if (member, block.group) not in self._columns:
+            wanted = [self.joined_channels[place] for place in member.places]
+            self._columns[member, block.group] = np.array([column_of(one, block.group) for one in wanted])
+        columns = self._columns[member, block.group]
         stamps = np.array([block.device_ns, block.seen_device_ns], object)
         stamps[:, block.flag == GPS_UNLOCKED] = None
         values = block.clean[:, columns], block.seen[:, columns], block.touched[:, columns]

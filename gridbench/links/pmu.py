@@ -1,6 +1,8 @@
 """`kind: pmu`"""
 
+from collections import defaultdict
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -9,6 +11,7 @@ from pydantic import Field, field_validator, model_validator
 from gridbench.attack_injector.proxies.pmu import PmuProxy
 from gridbench.core.errors import BadInput
 from gridbench.core.settings import address_of, split_url, wrong
+from gridbench.core.streams import Group
 from gridbench.ingest.clients.pmu_sockets import DATA_SCHEMES, SCHEMES
 from gridbench.ingest.inbox import Inbox
 from gridbench.ingest.sources.pmu import PmuSettings, PmuSource
@@ -76,7 +79,7 @@ class PmuLink(Link):
     def __init__(self, name: str, inbox: Inbox, rng: np.random.Generator, settings: PmuLinkSettings) -> None:
         self._settings = settings
         if settings.emulate is None:
-            super().__init__(PmuSource(name, inbox, settings, None, None), None, rng)
+            super().__init__(PmuSource(name, inbox, settings, (), None), None, rng)
             return
         plant = settings.emulate.description
         device = Device(
@@ -85,8 +88,15 @@ class PmuLink(Link):
         if settings.rate_hz not in (None, device.rate_hz):
             raise BadInput(f"`rate_hz` cannot be set here: {plant.name} is sampled at {device.rate_hz:g} Hz")
         self._pmu = EmulatedPmu(device, settings.idcode)
-        group = device.group(name, self._pmu.channels, self._pmu.nominal_hz, has_gps=True)
-        super().__init__(PmuSource(name, inbox, settings, group, device.truth_of), device, rng)
+        super().__init__(PmuSource(name, inbox, settings, self._groups(name, device), device.truth_of), device, rng)
+
+    def _groups(self, source: str, device: Device) -> list[Group]:
+        """As with real PMUs, those that have the same channels share a group."""
+        whole = device.group(source, (), self._pmu.nominal_hz, has_gps=True)
+        streams = defaultdict(list)
+        for stream, channels in zip(whole.streams, self._pmu.channels_of_units, strict=True):
+            streams[channels].append(stream)
+        return [replace(whole, channels=channels, streams=own) for channels, own in streams.items()]
 
     def wire_directly(self) -> None:
         self.source.receive(self._pmu.configuration())

@@ -25,6 +25,13 @@ WHOLE, LAST_PIECE, MAX_PIECES = 0, 0xFFFF, 100  # of a CFG-3
 CONFIGURATIONS = (Kind.CFG2, Kind.CFG3)
 TIME_BASE = 1_000_000
 MAIN_CHANNELS = (Channel("frequency", "Hz"), Channel("rocof", "Hz/s"), Channel("voltage", "V"), Channel("angle", "rad"))
+NAME_LETTERS = 16  # in a CFG-2
+MOST_FRAME_BYTES = 0xFFFF
+# A current into a branch is named by the bus at its other end, and by its circuit if that is not the first.
+BRANCH_CURRENT = re.compile(r"current_to\d+(-\d+)?")
+LONG_PREFIX, SHORT_PREFIX = "current_", "I_"
+# PHUNIT and ANUNIT: a byte for the kind, and a scale that floats do not use.
+VOLTAGE_UNIT, CURRENT_UNIT, ANALOG_UNIT = b"\0\0\0\1", b"\1\0\0\1", b"\0\0\0\1"
 
 
 class Phasor(NamedTuple):
@@ -75,11 +82,12 @@ class Pmu:
         wanted = []
         for index, phasor in enumerate(self.phasors):
             if index != self.main_phasor:
-                wanted += [(phasor.name, "A" if phasor.is_current else "V"), (f"{phasor.name} angle", "rad")]
-        wanted += [(name, "") for name in self.analogs] + [(f"digital{n + 1}", "") for n in range(self.digital_words)]
+                name = _name_of_phasor(phasor)
+                wanted += [(name, "A" if phasor.is_current else "V"), (f"{name}_angle".lstrip("_"), "rad")]
+        wanted += [(_plain(title), "") for title in self.analogs]
+        wanted += [(f"digital{n + 1}", "") for n in range(self.digital_words)]
         units = {channel.name: channel.unit for channel in MAIN_CHANNELS}
-        for title, unit in wanted:
-            name = re.sub(r"[^a-z0-9]+", "_", title.lower()).strip("_")
+        for name, unit in wanted:
             units[f"c{len(units)}_{name}" if not name or name in units or name in RESERVED_CHANNELS else name] = unit
         return tuple(Channel(name, unit) for name, unit in units.items())
 
@@ -125,6 +133,23 @@ class Pmu:
             *measurement.analogs,
             *measurement.digitals,
         )
+
+
+def _plain(title: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "_", title.lower()).strip("_")
+
+
+def _name_of_phasor(phasor: Phasor) -> str:
+    """A branch's current has the name that it was sent under. Any other name is made plain."""
+    name = re.sub(f"^{SHORT_PREFIX}", LONG_PREFIX, phasor.name)
+    if phasor.is_current and BRANCH_CURRENT.fullmatch(name) and _title_of_current(name) == phasor.name:
+        return name
+    return _plain(phasor.name)
+
+
+def _title_of_current(name: str) -> str:
+    """What a configuration calls a branch's current. Where current_to100001-2 has no room, that is I_to100001-2."""
+    return name if len(name) <= NAME_LETTERS else name.replace(LONG_PREFIX, SHORT_PREFIX)
 
 
 def _present(count: float) -> float:
@@ -260,30 +285,48 @@ class ConfigurationReader:
         return None
 
 
+class SentPmu(NamedTuple):
+    """One PMU of the emulator. It sends a voltage, its branches' currents and its analog values, all in floats."""
+
+    idcode: int
+    currents: Sequence[str] = ()
+    analogs: Sequence[str] = ()
+
+
 def encode_configuration(
-    idcode: int, units: Sequence[int], analogs: Sequence[str], nominal_hz: float, rate_hz: float, kind: Kind = Kind.CFG2
+    idcode: int, pmus: Sequence[SentPmu], nominal_hz: float, rate_hz: float, kind: Kind = Kind.CFG2
 ) -> bytes:
-    """What the emulator sends: for each unit, one polar voltage phasor and these analog values, all in floats."""
+    """Raises ValueError if it does not fit in a frame."""
     form = POLAR | FLOAT_PHASORS | FLOAT_ANALOGS | FLOAT_FREQUENCY
-    names = b"".join(map(_padded, ["VA", *analogs]))
-    scales = struct.pack(">I", 1) * (1 + len(analogs))
-    ending = struct.pack(">HH", nominal_hz == 50, 0)
-    body = struct.pack(">IH", TIME_BASE, len(units))
-    for unit in units:
-        body += _padded(f"gridbench {unit}") + struct.pack(">5H", unit, form, 1, len(analogs), 0)
-        body += names + scales + ending
-    rate = round(rate_hz) if rate_hz >= 1 else -round(1 / rate_hz)
-    return c37118.encode(kind, idcode, body + struct.pack(">h", rate))
+    body = struct.pack(">IH", TIME_BASE, len(pmus))
+    for pmu in pmus:
+        titles = [_title_of_current(name) for name in pmu.currents]
+        if too_long := [title for title in titles if len(title) > NAME_LETTERS]:
+            raise ValueError(f"a phasor's name has at most {NAME_LETTERS} characters, and {too_long[0]} has more")
+        body += _padded(f"gridbench {pmu.idcode}")
+        body += struct.pack(">5H", pmu.idcode, form, 1 + len(titles), len(pmu.analogs), 0)
+        body += b"".join(map(_padded, ["VA", *titles, *pmu.analogs]))
+        body += VOLTAGE_UNIT + CURRENT_UNIT * len(titles) + ANALOG_UNIT * len(pmu.analogs)
+        body += struct.pack(">HH", nominal_hz == 50, 0)
+    body += struct.pack(">h", round(rate_hz) if rate_hz >= 1 else -round(1 / rate_hz))
+    if (size := c37118.LEAST_BYTES + len(body)) > MOST_FRAME_BYTES:
+        raise ValueError(
+            f"their configuration takes {size:,} bytes, and a frame holds {MOST_FRAME_BYTES:,}; "
+            "share them among several sources"
+        )
+    return c37118.encode(kind, idcode, body)
 
 
 def _padded(name: str) -> bytes:
-    return name.encode("ascii", "replace")[:16].ljust(16)
+    return name.encode("ascii", "replace")[:NAME_LETTERS].ljust(NAME_LETTERS)
 
 
-def encode_data(idcode: int, time_ns: int, readings: Sequence[Sequence[float]]) -> bytes:
-    """Each reading is in the order of MAIN_CHANNELS, with any analog values after those."""
+def encode_data(idcode: int, time_ns: int, pmus: Sequence[SentPmu], readings: Sequence[Sequence[float]]) -> bytes:
+    """Each reading has MAIN_CHANNELS, each current's size and angle, and the analog values. Any more is left out."""
     blocks = []
-    for frequency, rocof, voltage, angle, *analogs in readings:
-        numbers = voltage, math.remainder(angle, math.tau), frequency, rocof, *analogs
-        blocks.append(struct.pack(f">H{len(numbers)}f", 0, *numbers))
+    for pmu, (frequency, rocof, *rest) in zip(pmus, readings, strict=True):
+        count = 2 * (1 + len(pmu.currents))
+        phasors, analogs = rest[:count], rest[count : count + len(pmu.analogs)]
+        phasors[1::2] = [math.remainder(angle_rad, math.tau) for angle_rad in phasors[1::2]]
+        blocks.append(struct.pack(f">H{count + 2 + len(analogs)}f", 0, *phasors, frequency, rocof, *analogs))
     return c37118.encode(Kind.DATA, idcode, b"".join(blocks), *divmod((time_ns + 500) // 1000, TIME_BASE))

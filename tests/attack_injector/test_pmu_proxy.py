@@ -24,7 +24,7 @@ from gridbench.sim.servers.mqtt_broker import free_port
 from gridbench.store.reader import StoredRun
 from gridbench.wire import c37118, phasor_rewriting
 from gridbench.wire.c37118 import Command, Kind
-from gridbench.wire.synchrophasors import Phasor, Pmu, encode_configuration
+from gridbench.wire.synchrophasors import Phasor, Pmu, SentPmu, encode_configuration
 
 HOST = "127.0.0.1"
 
@@ -188,7 +188,7 @@ def test_an_emulated_grids_frames_carry_the_journals_attacked_twin():
 
 def test_a_frame_waits_for_its_last_block_and_is_never_made_of_two():
     inbox, port = Inbox(WallClock()), free_port()
-    source = PmuSource("p", inbox, PmuSettings(idcode=7), None, None)
+    source = PmuSource("p", inbox, PmuSettings(idcode=7), (), None)
     frames = [c37118.parse(MIXED_DATA)._replace(second=second).encoded() for second in (1, 2, 3)]
     source.receive(MIXED_CFG + b"".join(frames))
     configuration, *blocks = (item for _, item in inbox.take(10))
@@ -238,7 +238,7 @@ def test_every_format_carries_false_missing_and_enormous_values(form):
 
 def test_a_new_configuration_reaches_those_who_are_reading_and_a_cfg_3_is_passed_in_its_pieces():
     inbox, port = Inbox(WallClock()), free_port()
-    source = PmuSource("p", inbox, PmuSettings(), None, None)
+    source = PmuSource("p", inbox, PmuSettings(), (), None)
     proxy = PmuProxy(source, (HOST, port))
 
     def device_sends(*frames):
@@ -251,7 +251,7 @@ def test_a_new_configuration_reaches_those_who_are_reading_and_a_cfg_3_is_passed
     body = cfg3_body()
     pieces = [cfg3(1, body[:30]), cfg3(0xFFFF, body[30:])]
     data = c37118.encode(Kind.DATA, 1, struct.pack(">HHhHh3h", 0, 1000, 7500, 100, 0, 20, 0, 140))
-    device_sends(encode_configuration(1, [7], [], 50, 25))
+    device_sends(encode_configuration(1, [SentPmu(7)], 50, 25))
     with Concentrator(port, 1) as client:
         client.turn_on()
         device_sends(*pieces, data)

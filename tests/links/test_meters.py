@@ -180,7 +180,7 @@ def pmu(configurations, data, send_to=None):
 
 @pytest.mark.parametrize("host", ["127.0.0.1", GROUP])
 def test_commands_over_tcp_and_data_over_udp(host):
-    configuration = {Command.SEND_CFG2: synchrophasors.encode_configuration(1, [7], [], 50, 25)}
+    configuration = {Command.SEND_CFG2: synchrophasors.encode_configuration(1, [synchrophasors.SentPmu(7)], 50, 25)}
     with pmu(configuration, struct.pack(">H4f", 0, 230, 0.5, 50.25, 0), (host, port := free_port())) as device:
         source = {"kind": "pmu", "url": f"tcp://127.0.0.1:{device.port}", "data_url": f"listen+udp://{host}:{port}"}
         recorded({"p": source | {"interface": "127.0.0.1"}}, "p/7")

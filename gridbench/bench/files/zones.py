@@ -46,10 +46,8 @@ def names_an_actuator(pattern: str, actuators: Collection[str]) -> bool:
 
 def zones_of_source(source: EmulatedSource, zones: Zones) -> tuple[frozenset[str], ...]:
     """For each zone, the channels that it names of a detector that is yet to be trained on this source."""
-    group, names = source.group, [channel.name for channel in source.channels]
-    sent = source.emulation.sent_channels
-    inputs = [Input(group.source, stream, one.name) for stream in group.streams or [group.source] for one in sent]
-    window = inputs[: len(names)]  # a detector reads either every stream or one
+    names = [channel.name for channel in source.channels]
+    window = [Input(source.group.source, stream, one.name) for stream, own in source.streams.items() for one in own]
     return tuple(frozenset(compress(names, named_inputs(members, [window])[0])) for members in zones.values())
 
 

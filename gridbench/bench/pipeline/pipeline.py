@@ -118,8 +118,14 @@ class Pipeline:
         """Blocks of one or more groups, over the same stretch of time."""
         for timeline in self._observing:
             timeline.observe(blocks)
-        for block in self._joined.in_order(blocks) if self.aims_across_streams else blocks:
-            self._process_in_runs(block)
+        if self.aims_across_streams:
+            for block in self._joined.in_order(blocks):
+                self._process_in_runs(block)
+                self._judge_joined()
+        else:
+            for block in blocks:
+                self._process_in_runs(block)
+            self._judge_joined()  # once for all, since each PMU of a frame may have a block of its own
         self._score_answered()
 
     def end(self, source: str, time_ns: int) -> None:
@@ -173,9 +179,7 @@ class Pipeline:
         for due_alarms in self._due_alarms.values():
             due_alarms.follow(block)
         self._judge(block, position, gaps, queues)
-        if self._joined.joiners:
-            self._joined.add(block)
-            self._judge_joined()
+        self._joined.add(block)
 
     def _ask(self, block: Block, active: ActiveAttack, view: View) -> Proposal | None:
         if active.joined_channels and active.attack.needs != "nothing":

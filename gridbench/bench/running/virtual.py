@@ -99,7 +99,7 @@ def _samples_in_a_step(plan: Plan, devices: Sequence[Device]) -> int:
     may_be_slow = any(attack.attack not in ATTACKS or attack.needs != "nothing" for attack in attacks)
     may_be_slow |= any(installed.detector.hosted for installed in plan.equipment.detectors.values())
     units = sum(len(device.units) for device in devices)
-    values = sum(len(device.units) * len(device.channels) for device in devices)
+    values = sum(len(channels) for device in devices for channels in device.channels_of_units)
     return max(1, min(VIRTUAL_STEP if may_be_slow else LONG_STEP, VIRTUAL_FRAMES // units, VIRTUAL_VALUES // values))
 
 

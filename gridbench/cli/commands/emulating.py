@@ -34,6 +34,7 @@ sets_a_grid = option_group(
     "A grid",
     dict,
     dynamics=(Path, "--dynamics", "A PSS/E dyr file for the case's machines."),
+    currents=(bool, "--currents", "Each PMU also measures the currents in its bus's branches."),
     engine=(str, "--engine", "fast (the default) or andes."),
     loading=(float, "--loading", "Every load and set power, as a multiple of the case's."),
     inertia=(float, "--inertia", "Every machine's inertia, as a multiple of the case's."),
@@ -116,15 +117,18 @@ def _link(kind: "type[LinkSettings]", seed: int | None, emulation: dict[str, Any
     from gridbench.core.settings import Document
     from gridbench.ingest.inbox import Inbox
     from gridbench.sim.plants.own import load_plant
-    from gridbench.sim.plants.registry import PLANTS, load_grid
+    from gridbench.sim.plants.registry import GRIDS, PLANTS, load_grid
 
     given = {name: value for name, value in emulation.items() if value is not None}
     plants = dict(PLANTS)
     plant, dynamics = given.get("plant", ""), given.pop("dynamics", None)
+    currents = given.pop("currents", False)
+    if currents and plant not in GRIDS and ("." not in plant or ":" in plant):
+        raise BadInput(f"--currents is for a grid: a case file, or one of {', '.join(GRIDS)}")
     if ":" in plant:
         plants[plant], _ = load_plant(plant.rpartition(":")[2], plant, Path())
-    elif "." in plant or dynamics:
-        plants[plant], _ = load_grid(Path(plant).stem, plant, dynamics)
+    elif "." in plant or dynamics or currents:
+        plants[plant], _ = load_grid(Path(plant).stem, plant, dynamics, currents=currents)
     source = {name: value for name, value in settings.items() if value is not None} | {"emulate": given}
     parsed = Document(source, "options").parse(kind, plants=plants)
     return parsed.link("emulator", Inbox(WallClock()), np.random.default_rng(seed or 0))

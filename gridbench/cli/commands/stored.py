@@ -102,7 +102,7 @@ def print_model(console: Console, card: dict[str, Any]) -> None:
     console.print(f"Stored in {card['model']}", soft_wrap=True)
 
 
-def _inspect_case(path: str, dynamics: Path | None) -> dict[str, Any] | None:
+def _inspect_case(path: str, dynamics: Path | None, currents: bool) -> dict[str, Any] | None:
     """None if it is no case."""
     from gridbench.sim.devices.modbus import register_map_of
     from gridbench.sim.plants.grid.cases.reading import is_case
@@ -113,8 +113,11 @@ def _inspect_case(path: str, dynamics: Path | None) -> dict[str, Any] | None:
         raise BadInput(f"{path}: a dyr file goes with its network; use `gridbench inspect CASE --dynamics {path}`")
     is_built_in = path in GRIDS and not Path(path).exists()
     if not (is_built_in or dynamics or is_case(Path(path))):
+        if currents:
+            raise BadInput(f"--currents is for a grid, and {path} is no case")
         return None
-    plant = GRIDS[path] if is_built_in and not dynamics else load_grid(Path(path).stem, path, dynamics)[0]
+    is_as_built = is_built_in and not (dynamics or currents)
+    plant = GRIDS[path] if is_as_built else load_grid(Path(path).stem, path, dynamics, currents=currents)[0]
     return inspect_grid(plant.grid) | {"registers": register_map_of(plant).written()}
 
 
@@ -123,6 +126,7 @@ def _inspect_case(path: str, dynamics: Path | None) -> dict[str, Any] | None:
 def inspect(
     path: Annotated[str, typer.Argument(help="A recording, table, run, model or case, or a built-in name.")],
     dynamics: Dynamics = None,
+    currents: Annotated[bool, typer.Option("--currents", help="Give a case's registers with its currents.")] = False,
     as_json: Json = False,
     reading: Any = None,
 ) -> None:
@@ -131,7 +135,7 @@ def inspect(
     from gridbench.store.reader import StoredRun, is_run
     from gridbench.store.statistics import channel_statistics
 
-    if case := _inspect_case(path, dynamics):
+    if case := _inspect_case(path, dynamics, currents):
         show(case, as_json, print_case)
     elif is_run(Path(path)):
         run = StoredRun(Path(path), past_damage=True)

@@ -5,6 +5,7 @@ import math
 import socket
 import time
 from collections import deque
+from collections.abc import Sequence
 from ipaddress import IPv4Address
 from itertools import islice
 from typing import Self
@@ -87,13 +88,13 @@ class _Commands:
 
 class PmuSource(Source):
     def __init__(
-        self, name: str, inbox: Inbox, settings: PmuSettings, group: Group | None, truth: StampedTruth | None
+        self, name: str, inbox: Inbox, settings: PmuSettings, groups: Sequence[Group], truth: StampedTruth | None
     ) -> None:
-        """An emulator's `group` is known in advance. Other devices describe themselves once they are connected."""
+        """An emulator's `groups` are known in advance. Other devices describe themselves once they are connected."""
         super().__init__(name, inbox)
         self._settings = settings
-        self.groups = [group or Group(name, MAIN_CHANNELS, 1000.0, provisional=True, has_gps=True)]
-        self._given_group = group
+        self.groups = list(groups) or [Group(name, MAIN_CHANNELS, 1000.0, provisional=True, has_gps=True)]
+        self._given_groups = {stream: group for group in groups for stream in group.streams}
         self._truth = truth
         self._known: dict[tuple[object, ...], Group] = {}
         self._decoder = c37118.PmuDecoder()
@@ -251,13 +252,12 @@ class PmuSource(Source):
         self._heard_s = time.monotonic()
         device_ns = configuration.time_ns(frame)
         raw = frame.raw
+        truth = self._truth(device_ns) if self._truth else (ABSENT, 0.0)
         for name, pmu, measurement in zip(configuration.names, configuration.pmus, measurements, strict=True):
-            truth = self._truth(device_ns) if self._truth else (ABSENT, 0.0)
-            group = self._given_group or self._group_for(pmu, configuration.rate_hz)
+            stream = f"{self.name}/{name}"
+            group = self._given_groups.get(stream) or self._group_for(pmu, configuration.rate_hz)
             values = pmu.values(measurement)
-            self.inbox.put(
-                Reading(group, f"{self.name}/{name}", values, device_ns, *truth, doubt(frame, measurement), raw)
-            )
+            self.inbox.put(Reading(group, stream, values, device_ns, *truth, doubt(frame, measurement), raw))
             raw = b""  # the frame's bytes go with its first block alone
 
     def _group_for(self, pmu: Pmu, rate_hz: float) -> Group:

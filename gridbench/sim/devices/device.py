@@ -39,6 +39,7 @@ class Device:
         self.running = RunningPlant(self.plant.name, simulation, [self.rate_hz])
         instruments = emulation.instruments() or _all_units(emulation, simulation)
         self.units, self._read = instruments.ids, instruments.read
+        self.channels_of_units = instruments.channels_of_each(self.channels)
         self.clock: Clock = WallClock()
         self.count = 0  # samples made so far
         self.overruns = 0  # samples made more than one period late

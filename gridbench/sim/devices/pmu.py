@@ -12,7 +12,7 @@ from gridbench.sim.plants.description import channels_of
 from gridbench.sim.plants.simulation import Sample
 from gridbench.wire import c37118, synchrophasors
 from gridbench.wire.c37118 import Command, Kind, PmuFrame
-from gridbench.wire.synchrophasors import MAIN_CHANNELS
+from gridbench.wire.synchrophasors import MAIN_CHANNELS, SentPmu
 
 MAX_UNITS = 1000  # a configuration frame has room for no more
 FREQUENCY, ROCOF = 0, 1  # among MAIN_CHANNELS
@@ -21,7 +21,10 @@ Send = Callable[[bytes], object]
 
 
 class EmulatedPmu:
-    """A channel with the name of one of MAIN_CHANNELS is sent as that. Every other is an analog value."""
+    """A channel with the name of one of MAIN_CHANNELS is sent as that, and a bus's currents as phasors.
+
+    Every other is an analog value.
+    """
 
     def __init__(self, device: Device, idcode: int) -> None:
         if len(device.units) > MAX_UNITS:
@@ -32,18 +35,28 @@ class EmulatedPmu:
             raise BadInput(
                 f"a PMU sends `angle` in rad, and this plant has it in {units['angle']!r}; rename the channel"
             )
-        self.channels = channels_of(units)
+        analogs = channels_of(units)[len(MAIN_CHANNELS) :]  # a PMU at a bus has none, and any other has no currents
+        currents = [channels[len(device.channels) :] for channels in device.channels_of_units]
+        self.channels_of_units = [MAIN_CHANNELS + own + analogs for own in currents]
+        self._pmus = [
+            SentPmu(unit, [one.name for one in own if not one.is_phase_angle], [one.name for one in analogs])
+            for unit, own in zip(device.units, currents, strict=True)
+        ]
         self.nominal_hz = 50.0 if device.simulation.nominal_hz == 50 else 60.0
         self.listeners: dict[Hashable, Send] = {}  # those that have turned the data on
         self._columns = [list(units).index(name) for name in device.channel_names]
+        self._columns += range(len(MAIN_CHANNELS), len(MAIN_CHANNELS) + max(map(len, currents)))
+        self._width = max(map(len, self.channels_of_units))
         self._last_hz: Floats | None = None
+        try:
+            self.configuration()
+        except ValueError as error:
+            raise BadInput(f"these PMUs cannot be sent as one stream: {error}") from None
         device.send = self._send
 
     def configuration(self, kind: Kind = Kind.CFG2) -> bytes:
-        device = self._device
-        analogs = [channel.name for channel in self.channels[len(MAIN_CHANNELS) :]]
         return synchrophasors.encode_configuration(
-            self._idcode, device.units, analogs, self.nominal_hz, device.rate_hz, kind
+            self._idcode, self._pmus, self.nominal_hz, self._device.rate_hz, kind
         )
 
     def obey(self, piece: object, client: Hashable, send: Send) -> None:
@@ -63,14 +76,14 @@ class EmulatedPmu:
                 send(self.configuration())
 
     def _send(self, stamp_ns: int, sample: Sample) -> None:
-        blocks = np.full((len(sample.values), len(self.channels)), np.nan)
+        blocks = np.full((len(sample.values), self._width), np.nan)
         blocks[:, self._columns] = sample.values
         frequency_hz = blocks[:, FREQUENCY]
         if ROCOF not in self._columns:
             last_hz = frequency_hz if self._last_hz is None else self._last_hz
             blocks[:, ROCOF] = (frequency_hz - last_hz) * self._device.rate_hz
         self._last_hz = frequency_hz
-        frame = synchrophasors.encode_data(self._idcode, stamp_ns, blocks.tolist())
+        frame = synchrophasors.encode_data(self._idcode, stamp_ns, self._pmus, blocks.tolist())
         for send in list(self.listeners.values()):
             with contextlib.suppress(OSError):
                 send(frame)

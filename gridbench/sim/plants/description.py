@@ -1,6 +1,6 @@
 """What a plant says of itself. Everything outside a plant's own folder reads this, and knows nothing else of it."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any, ClassVar, Literal, NamedTuple, Self
@@ -35,6 +35,11 @@ class Instruments(NamedTuple):
     ids: list[int]
     read: Callable[[Floats], Floats]  # from a sample's values, a row for each instrument
     read_series: Callable[[Floats], Floats] | None = None  # the same for any array whose last axis is the channels
+    # For each, the channels that it sends after the `sent_channels` of them all. NaN fills up the shorter rows.
+    further_channels: Sequence[tuple[Channel, ...]] = ()
+
+    def channels_of_each(self, shared: tuple[Channel, ...]) -> list[tuple[Channel, ...]]:
+        return [shared + own for own in self.further_channels or [()] * len(self.ids)]
 
 
 class Control(NamedTuple):
@@ -202,16 +207,24 @@ class EmulatedSource(NamedTuple):
     """An emulation, with the streams that a bench gets from it."""
 
     emulation: Emulation
-    group: Group
+    group: Group  # the first, if its instruments differ in their channels
     zones: tuple[frozenset[str], ...] = ()  # for each zone of the bench, those of `channels` that it names
+
+    @property
+    def streams(self) -> dict[str, tuple[Channel, ...]]:
+        """The streams that one detector reads, with their channels. That is every instrument's, or else just one."""
+        sent, instruments = self.emulation.sent_channels, self.emulation.instruments()
+        if instruments is None:
+            return {next(iter(self.group.streams), self.group.source): sent}
+        names = [f"{self.group.source}/{unit}" for unit in instruments.ids]
+        return dict(zip(names, instruments.channels_of_each(sent), strict=True))
 
     @property
     def channels(self) -> tuple[Channel, ...]:
         """As one detector reads them. Those of several instruments are named as targets are."""
-        sent = self.emulation.sent_channels
         if self.emulation.instruments() is None:
-            return sent
-        return tuple(Channel(f"{stream}.{one.name}", one.unit) for stream in self.group.streams for one in sent)
+            return self.emulation.sent_channels
+        return tuple(Channel(f"{stream}.{one.name}", one.unit) for stream, own in self.streams.items() for one in own)
 
     def labelled_runs(self, rng: np.random.Generator, count: int, duration_s: float) -> Recording:
         runs = self.emulation.labelled_runs(rng, count, duration_s)
@@ -219,5 +232,7 @@ class EmulatedSource(NamedTuple):
         if instruments is None:
             return runs
         assert instruments.read_series is not None
-        values = np.stack([instruments.read_series(run).reshape(len(run), -1) for run in runs.values])
+        widths = np.array([len(channels) for channels in self.streams.values()])
+        is_sent = np.arange(widths.max()) < widths[:, None]
+        values = np.stack([instruments.read_series(run)[:, is_sent] for run in runs.values])
         return replace(runs, group=replace(runs.group, channels=self.channels), values=values)

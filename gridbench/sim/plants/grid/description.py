@@ -1,6 +1,5 @@
 """The description of any grid, made from its case."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -9,13 +8,12 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from gridbench.core.arrays import Floats, Ints
 from gridbench.core.diagrams import Diagram, of_buses
 from gridbench.core.errors import BadInput
 from gridbench.core.recording import Recording
 from gridbench.core.settings import Settings, wrong
 from gridbench.core.streams import Channel, sensor_of
-from gridbench.sim.plants.description import Control, Emulation, Instruments, PlantDescription, channels_of
+from gridbench.sim.plants.description import Control, Emulation, Instruments, PlantDescription
 from gridbench.sim.plants.grid import sensors
 from gridbench.sim.plants.grid.cases.case import FAST_ENGINE, Case, buses_in_words
 from gridbench.sim.plants.grid.cases.plausible import check_machines
@@ -24,15 +22,13 @@ from gridbench.sim.plants.grid.engines.detailed import DetailedEngine, check_ins
 from gridbench.sim.plants.grid.engines.engine import Engine
 from gridbench.sim.plants.grid.engines.fast import FastEngine
 from gridbench.sim.plants.grid.events import ISLANDED, events_of, labels_of
+from gridbench.sim.plants.grid.instruments import AT_A_BUS, at_buses, unit_ids
 from gridbench.sim.plants.grid.runs import varied_runs
 from gridbench.sim.plants.grid.scenario import GridScenario
 from gridbench.sim.plants.grid.simulation import RATE_HZ, Ambient, GridSimulation
 from gridbench.sim.plants.grid.state import Grid, OperatingPoint, Rest
 
 ENGINES: Mapping[str, Callable[[Grid, Rest, float], Engine]] = {"fast": FastEngine, "andes": DetailedEngine}
-AT_A_BUS = channels_of({"frequency": "Hz", "voltage": "V", "angle": "rad"})
-MAINS_VOLTS = {50: 230, 60: 120}
-LARGEST_ID = 65_534
 MENU_EVENT_S = 6
 
 
@@ -149,17 +145,8 @@ class GridEmulation(Emulation, GridSettings):
     def instruments(self) -> Instruments | None:
         if not self._is_one_for_each_bus:
             return None
-        case = self._grid.case
-        numbers = list(dict.fromkeys(self.buses or case.rows))
-        places = {name: place for place, name in enumerate(self.description.units)}
-        columns = [[places[f"bus{number}_{channel.name}"] for channel in AT_A_BUS] for number in numbers]
-        if self._instrument == "mains":
-            volts = [float(MAINS_VOLTS[round(case.nominal_hz)])] * len(numbers)
-        else:  # from a phase to neutral
-            volts = [1000 * case.buses[case.rows[number]].base_kv / math.sqrt(3) for number in numbers]
-        ids = unit_ids(case)
-        read = partial(_at_buses, np.array(columns), np.array(volts))
-        return Instruments([ids[number] for number in numbers], lambda values: read(values[0]), read)
+        numbers = list(dict.fromkeys(self.buses or self._grid.case.rows))
+        return at_buses(self._grid, numbers, is_at_a_wall_outlet=self._instrument == "mains")
 
     def simulate(self, rng: np.random.Generator, rate_hz: float | None, nominal_hz: float | None) -> GridSimulation:
         rate_hz = rate_hz or RATE_HZ
@@ -176,18 +163,6 @@ class GridEmulation(Emulation, GridSettings):
         plant = self.description
         assert plant.scenario is not None
         return varied_runs(self._grid, plant.scenario, self.operating_point, self.ambient, rng, count, duration_s)
-
-
-def unit_ids(case: Case) -> dict[int, int]:
-    """By its bus's number, the ID of each PMU: that number, unless one is too large for a frame."""
-    if max(case.rows) <= LARGEST_ID:
-        return {number: number for number in case.rows}
-    return {number: row + 1 for number, row in case.rows.items()}
-
-
-def _at_buses(columns: Ints, volts: Floats, values: Floats) -> Floats:
-    frequency_hz, voltage_pu, angle_rad = np.moveaxis(values[..., columns], -1, 0)
-    return np.stack([frequency_hz, voltage_pu * volts, angle_rad % math.tau], axis=-1)
 
 
 def describe_grid(name: str, case: Case, remarks: Sequence[str] = (), currents: bool = False) -> GridDescription:

@@ -8,8 +8,8 @@ from gridbench.sim.plants.grid.cases.case import Case, Generator, buses_in_words
 from gridbench.sim.plants.grid.cases.comparison import Differences, from_stored, furthest, limits_passed
 from gridbench.sim.plants.grid.cases.network import islands
 from gridbench.sim.plants.grid.cases.power_flow import PowerFlow, power_flow
-from gridbench.sim.plants.grid.description import unit_ids
 from gridbench.sim.plants.grid.engines.modes import eigenvalues, is_unstable, swing_modes
+from gridbench.sim.plants.grid.instruments import unit_ids
 from gridbench.sim.plants.grid.state import Grid, OperatingPoint
 
 

@@ -106,9 +106,7 @@ class Estimator(CaseDetector):
         """The logarithm of each class's marginal likelihood, less that of the best."""
         scores = np.zeros((len(phasors_pu), len(hidden), len(self.card.classes)))
         for samples, fits in self._fit.fits(phasors_pu, hidden):
-            # Where nothing fits, as in a fault or a wide swing, all errors are taken to be that much larger.
-            misfit = np.maximum(fits.residuals.min(axis=2) / np.maximum(fits.freedom, 1), 1)
-            of_hypotheses = -fits.residuals / misfit[..., None] - (fits.log_widths + self._penalties)
+            of_hypotheses = -(fits.log_widths + self._penalties) - fits.residuals
             of_hypotheses -= of_hypotheses.max(axis=2, keepdims=True)
             of_classes = of_hypotheses[..., self._first_of_class]
             for hypothesis in self._later_of_class:
@@ -176,8 +174,8 @@ class BadDataTest(CaseDetector):
         phasors_pu = self.phasors.read(values)
         scores = np.zeros(len(values))
         for samples, fits in self._fit.fits(phasors_pu, self._nothing_hidden):
-            if fits.freedom[0] > 0:
-                limit = gammainccinv(fits.freedom[0], FALSE_ALARM_RATE)
+            if fits.freedom > 0:
+                limit = gammainccinv(fits.freedom, FALSE_ALARM_RATE)
                 scores[samples] = np.maximum(fits.residuals[:, 0].min(axis=1), 0) / limit
         # The errors of lines and instruments are shares of the currents, which a fault makes far larger than usual.
         squares = np.nan_to_num(np.abs(phasors_pu[:, self._currents]) / self._usual_current_pu) ** 2

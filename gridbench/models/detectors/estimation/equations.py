@@ -29,7 +29,7 @@ OTHER_LOADINGS = ((0.7, 0.85), (1.2, 1.1))  # of each pair, the first that solve
 EXACT_PU = 0.001  # the spread of what is known for certain
 ANY_VOLTAGE_PU = 10.0
 FREE_INJECTION = 100.0  # the spread of an injection of which nothing is assumed, in the largest currents of the case
-FAULT_VOLTAGE_PU = 0.1
+FAULT_VOLTAGE_PU = 0.04  # small enough that no step of a load looks like a fault
 
 Terms = Mapping[int, complex]  # the coefficient of each unknown
 

@@ -27,7 +27,7 @@ class Fits(NamedTuple):
 
     residuals: Floats  # the sums of squares
     log_widths: Floats  # views by hypotheses: the logarithm of how much each leaves open, against the first
-    freedom: Floats  # of each view, in complex numbers
+    freedom: float  # with nothing hidden, in complex numbers
 
 
 class _Exchanges(NamedTuple):
@@ -123,7 +123,7 @@ class _Views:
             self._factors.append(_Factors.of(exchanges.rows, np.concatenate(parts, axis=2)))
         widths = [-np.log(np.abs(one.inverse_pivots)).sum(axis=0) for one in self._factors]
         self.log_widths = np.hstack([np.zeros((len(hidden), 1)), *widths])
-        self.freedom = projector.freedom - hidden.sum(axis=1)
+        self.freedom = projector.freedom
         self.nbytes = self._inverses.nbytes + 48 * len(hidden) * projector.of_exchanged.shape[1] + projector.nbytes // 8
 
     def residuals(self, readings: Complex) -> Floats:

@@ -10,7 +10,7 @@ import numpy as np
 from gridbench.core.arrays import Flags, Floats, Ints
 
 MAX_STREAMS = 5000
-MAX_CHANNELS = 4500
+MAX_CHANNELS = 12_000
 LARGEST_READING = 1e30  # no sensor means more, and sums of more overflow
 RESERVED_CHANNELS = ("time", "run", "source", "stream", "truth", "flag", "device_ns", "lost")  # by InfluxDB's schema
 

@@ -140,7 +140,8 @@ class BadDataTest(CaseDetector):
 
     def __init__(self, grid: Grid, channels: Mapping[str, str], tolerances: Tolerances) -> None:
         super().__init__(grid, channels, tolerances)
-        if not self._fit.freedom:
+        self._checks = self._fit.count_checks()
+        if not self._checks:
             raise BadInput(
                 f"{self.name} has nothing to check, since none of these {len(self.phasors)} phasors can be worked out "
                 "from the others; add PMUs, or give the plant `currents: true`"
@@ -174,8 +175,8 @@ class BadDataTest(CaseDetector):
         phasors_pu = self.phasors.read(values)
         scores = np.zeros(len(values))
         for samples, fits in self._fit.fits(phasors_pu, self._nothing_hidden):
-            if fits.freedom > 0:
-                limit = gammainccinv(fits.freedom, FALSE_ALARM_RATE)
+            if self._checks > fits.checks_lost:
+                limit = gammainccinv(self._checks - fits.checks_lost, FALSE_ALARM_RATE)
                 scores[samples] = np.maximum(fits.residuals[:, 0].min(axis=1), 0) / limit
         # The errors of lines and instruments are shares of the currents, which a fault makes far larger than usual.
         squares = np.nan_to_num(np.abs(phasors_pu[:, self._currents]) / self._usual_current_pu) ** 2

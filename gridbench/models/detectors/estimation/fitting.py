@@ -27,7 +27,7 @@ class Fits(NamedTuple):
 
     residuals: Floats  # the sums of squares
     log_widths: Floats  # views by hypotheses: the logarithm of how much each leaves open, against the first
-    freedom: float  # with nothing hidden, in complex numbers
+    checks_lost: int  # how many of the checks on the measurements have gone with those that are missing
 
 
 class _Exchanges(NamedTuple):
@@ -43,7 +43,7 @@ class _Projector(NamedTuple):
     of_measured: Complex
     of_exchanged: Complex  # measurements by exchanged equations
     exchanges: list[_Exchanges]
-    freedom: float
+    checks_lost: int = 0
 
     @property
     def nbytes(self) -> int:
@@ -59,8 +59,12 @@ class _Projector(NamedTuple):
             self.of_measured[np.ix_(~missing, ~missing)] - filling @ across.conj().T,
             self.of_exchanged[~missing] - filling.conj() @ effects,
             [one._replace(covariance=_reduced(one, inverse[None], effects[None])[:, :, 0]) for one in self.exchanges],
-            self.freedom - int((np.linalg.eigvalsh(among_missing) > CHECKED_FROM).sum()),
+            _checks_in(among_missing),
         )
+
+
+def _checks_in(projector: Complex) -> int:
+    return int((np.linalg.eigvalsh(projector) > CHECKED_FROM).sum())
 
 
 def _reduced(exchanges: _Exchanges, inverses: Complex, effects: Complex) -> Complex:
@@ -123,7 +127,7 @@ class _Views:
             self._factors.append(_Factors.of(exchanges.rows, np.concatenate(parts, axis=2)))
         widths = [-np.log(np.abs(one.inverse_pivots)).sum(axis=0) for one in self._factors]
         self.log_widths = np.hstack([np.zeros((len(hidden), 1)), *widths])
-        self.freedom = projector.freedom
+        self.checks_lost = projector.checks_lost
         self.nbytes = self._inverses.nbytes + 48 * len(hidden) * projector.of_exchanged.shape[1] + projector.nbytes // 8
 
     def residuals(self, readings: Complex) -> Floats:
@@ -186,10 +190,9 @@ class LeastSquares:
         self._whole = _projector_of(equations, self.hypotheses)
         self._projectors, self._views = _Kept[_Projector](), _Kept[_Views]()
 
-    @property
-    def freedom(self) -> float:
-        """How many more phasors there are than the grid's state needs."""
-        return self._whole.freedom
+    def count_checks(self) -> int:
+        """How many more phasors there are than the grid's state needs. Each is two degrees of freedom."""
+        return _checks_in(self._whole.of_measured)
 
     def fits(self, phasors_pu: Complex, hidden: Flags) -> Iterator[tuple[Ints, Fits]]:
         """Yield some of the samples at a time, with their fits. `hidden` is views by phasors."""
@@ -205,7 +208,7 @@ class LeastSquares:
             views = self._views_of(present, hidden)
             for some in (samples[first : first + step] for first in range(0, len(samples), step)):
                 residuals = views.residuals(readings[np.ix_(some, present)])
-                yield some, Fits(residuals, views.log_widths + self._log_variances, views.freedom)
+                yield some, Fits(residuals, views.log_widths + self._log_variances, views.checks_lost)
 
     def _views_of(self, present: Flags, hidden: Flags) -> _Views:
         def projector() -> _Projector:
@@ -237,5 +240,4 @@ def _projector_of(equations: Equations, hypotheses: Sequence[Hypothesis]) -> _Pr
         exchanges.append(_Exchanges(slice(first, first + numbers.size), covariance.transpose(1, 2, 0)))
         first += numbers.size
     projector = np.eye(equations.measurements) - of_measured @ of_measured.conj().T
-    freedom = int((linalg.eigvalsh(projector, check_finite=False) > CHECKED_FROM).sum())
-    return _Projector(projector, np.ascontiguousarray(np.hstack(effects)), exchanges, freedom)
+    return _Projector(projector, np.ascontiguousarray(np.hstack(effects)), exchanges)

@@ -12,7 +12,7 @@ from gridbench.core.diagrams import Diagram, of_buses
 from gridbench.core.errors import BadInput
 from gridbench.core.recording import Recording
 from gridbench.core.settings import Settings, wrong
-from gridbench.core.streams import Channel, sensor_of
+from gridbench.core.streams import MAX_CHANNELS, Channel, sensor_of
 from gridbench.sim.plants.description import Control, Emulation, Instruments, PlantDescription
 from gridbench.sim.plants.grid import sensors
 from gridbench.sim.plants.grid.cases.case import FAST_ENGINE, Case, buses_in_words
@@ -177,13 +177,16 @@ class GridEmulation(Emulation, GridSettings):
 
 def describe_grid(name: str, case: Case, remarks: Sequence[str] = (), currents: bool = False) -> GridDescription:
     grid, events = Grid(case, currents), events_of(case)
+    channels = sensors.channels_of(grid)
+    if len(channels) > MAX_CHANNELS:
+        raise BadInput(f"with its currents it has {len(channels):,} channels, and the limit is {MAX_CHANNELS:,}")
     scenario = GridScenario(grid, events)
     first_bus, first_generator = f"bus{(case.load_buses or list(case.rows))[0]}", case.generator_names[0]
     return GridDescription(
         name=name,
         about=case.about,
         emulation=GridEmulation,
-        channels=sensors.channels_of(grid),
+        channels=channels,
         rate_hz=RATE_HZ,
         nominal_hz=case.nominal_hz,
         labels=labels_of(case),

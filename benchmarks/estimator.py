@@ -19,7 +19,7 @@ import gridbench
 from gridbench.bench.files.bench_file import model_for
 from tests.grids import CASES, grid
 from tests.large_grids import write_grid
-from tests.support import GRIDBENCH, write_yaml
+from tests.support import GRIDBENCH, verdicts, write_yaml
 
 ERRORS = {"currents": True, "line_error": 0.02, "instrument_error": 0.002}
 IEEE39 = {"case": "ieee39"} | ERRORS
@@ -41,12 +41,16 @@ def bench_of(plant, guarded=False, kind="modbus", **emulate):
     }
 
 
+def share_of_bad_data(summary):
+    return (verdicts(summary["run"], "residual").seen == "false_data").mean()
+
+
 def measure(name, bench, minutes, seeds):
     drill = {"duration": f"{minutes}min", "timeline": RANDOM}
-    runs = [gridbench.run_drill(drill, bench=bench, seed=seed, report=False)["detectors"] for seed in seeds]
+    runs = [gridbench.run_drill(drill, bench=bench, seed=seed, report=False) for seed in seeds]
 
-    def each(metric, detector="estimator"):
-        return np.array([run[detector].get(metric) for run in runs], float)
+    def each(metric):
+        return np.array([run["detectors"]["estimator"].get(metric) for run in runs], float)
 
     proved = f", {each('proved_right').mean():.2%} proved right (least {each('proved_right').min():.2%})"
     confusions = model_for("estimator", write_yaml(Path("b.yaml"), bench)).card.training["cannot_tell_apart"]
@@ -56,7 +60,7 @@ def measure(name, bench, minutes, seeds):
         f"{proved if 'guard' in bench['detectors']['estimator'] else ''}; "
         f"{each('identified').sum():.0f} of {each('events').sum():.0f} events named, "
         f"{each('false_alarms').sum():.0f} false alarms; {len(confusions)} labels not told apart; "
-        f"bad data in {each('misclassification', 'residual').mean():.2%}",
+        f"bad data in {np.mean(list(map(share_of_bad_data, runs))):.2%}",
         flush=True,
     )
 
@@ -120,11 +124,9 @@ def hidden():
     for name, attack in steps.items():
         drill = {"duration": "3min", "timeline": [*RANDOM, *attack]}
         summary = gridbench.run_drill(drill, bench=bench, seed=UNSEEN_SEEDS[0], report=False)
-        verdicts = gridbench.read_run(Path(summary["run"]), "verdicts")
-        alarms = (verdicts[verdicts.detector == "residual"].seen != "normal").mean()
         wrong = {one: summary["detectors"][one]["misclassification"] for one in ("net", "estimator")}
         print(
-            f"{name}: bad data in {alarms:.2%}; the net is {wrong['net']:.1%} wrong, "
+            f"{name}: bad data in {share_of_bad_data(summary):.2%}; the net is {wrong['net']:.1%} wrong, "
             f"and the estimator {wrong['estimator']:.1%}",
             flush=True,
         )

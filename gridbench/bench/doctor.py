@@ -10,15 +10,18 @@ from typing import Any
 
 import numpy as np
 
-from gridbench.bench.files.bench_file import Bench
+from gridbench.bench.files.bench_file import Bench, find_file
 from gridbench.bench.files.guest_drills import shadow_of
 from gridbench.core.clock import NEVER_NS, SECOND_NS, WallClock
-from gridbench.core.errors import BadInput, ServiceFailed
+from gridbench.core.errors import BadInput, ServiceFailed, unknown
+from gridbench.core.settings import Document
 from gridbench.core.streams import implausible
 from gridbench.ingest.inbox import Inbox, LinkChange, Reading, Rejected
 from gridbench.links.labels import LabelSettings
 from gridbench.links.link import LinkSettings
 from gridbench.links.output import Output
+from gridbench.links.points.settings import PointLinkSettings
+from gridbench.links.registry import SOURCES
 from gridbench.reports.words import counts
 from gridbench.sim.devices.device import Pacer
 from gridbench.store.destination import Destination
@@ -39,6 +42,20 @@ def examine(bench: Bench, listen_s: float) -> Report:
             work["InfluxDB"] = pool.submit(_influxdb, bench.influxdb)
     links = {name: result.result() for name, result in work.items()}
     return {"passed": all(link["ok"] for link in links.values()), "links": links}
+
+
+def starter_map(bench: str, source: str) -> dict[str, Any]:
+    """A map of the points that a source's device offers. The rest of the bench file need not be right yet."""
+    document = Document.read(find_file(bench, "bench"))
+    sources = document.data.get("sources") if isinstance(document.data, dict) else None
+    if not isinstance(sources, dict) or not isinstance(sources.get(source), dict):
+        raise BadInput(f"--points: {unknown('source', source, sources if isinstance(sources, dict) else ())}")
+    if "emulate" in sources[source]:
+        raise BadInput(f"--points: {source} is emulated; `gridbench emulate` writes such a map with --save-map")
+    settings = document.choose("kind", SOURCES, "sources", source, is_surveyed=True)
+    if not isinstance(settings, PointLinkSettings):
+        raise BadInput(f"--points: a device of the kind {settings.kind} cannot list its points")
+    return settings.starter_map()
 
 
 def _report(found: str, problems: list[str]) -> Report:

@@ -27,6 +27,7 @@ COMMAND_MODULES = (
     "history",
     "stored",
     "emulating",
+    "emulating_points",
     "training",
     "measuring",
     "setting_up",

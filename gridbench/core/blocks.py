@@ -61,7 +61,7 @@ class Block(Rows):
     touched: Flags  # the values that an attack acted on
     flag: Labels  # a doubt about the sample, such as a clock without lock
     attack: Labels  # the kind of the last attack that changed a value, if any did
-    held_back: Floats  # the readings that no sensor means, which `clean` lacks so that no detector gets them; else NaN
+    held_back: Floats  # impossible or invalid readings, which `clean` lacks so that no detector gets them; else NaN
     stale: Flags  # it was too old to move hardware; known only in a live run, for the sources that actions follow
     unarmed: Flags  # its attack was a shadow's or an unarmed drill's, so proxies and actions had `clean`
 

@@ -12,6 +12,7 @@ from gridbench.core.streams import Group
 
 MAX_WAITING = 200_000
 DUPLICATE = "duplicate"  # as a reading's flag: its source has had it before
+UNDER_TEST = "test"  # as a reading's flag: its device is being tested, so it must set off nothing
 
 
 class Reading(NamedTuple):
@@ -24,6 +25,7 @@ class Reading(NamedTuple):
     flag: str = ""  # a doubt about the reading, such as a clock without lock
     raw: Any = None  # the frame as it came, for the wire proxy
     was_queued: bool = False  # it may have waited at a broker while the bench was away
+    invalid: tuple[int, ...] = ()  # the columns whose values the device itself disowns
 
 
 class Rejected(NamedTuple):

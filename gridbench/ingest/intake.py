@@ -18,7 +18,7 @@ from gridbench.core.notes import Note
 from gridbench.core.streams import MAX_STREAMS, Group
 from gridbench.ingest.expected import AwaitedStreams
 from gridbench.ingest.freshness import Freshness
-from gridbench.ingest.inbox import DUPLICATE, Inbox, LinkChange, Mark, Overflow, Reading, Receipt, Rejected
+from gridbench.ingest.inbox import DUPLICATE, UNDER_TEST, Inbox, LinkChange, Mark, Overflow, Reading, Receipt, Rejected
 from gridbench.ingest.marks import Marks
 
 BATCH_ITEMS = 5000
@@ -179,7 +179,7 @@ class Intake:
         if stream is None:
             self._reject(reading.group.source, "too_many_streams")
             return None
-        _, _, values, device_ns, label, label_age_s, flag, _, was_queued = reading
+        _, _, values, device_ns, label, label_age_s, flag, _, was_queued, invalid = reading
         time_ns = arrival_ns if arrival_ns > stream.time_ns + TIE_BREAK_NS else stream.time_ns + TIE_BREAK_NS
         if device_ns is None:
             device_ns = time_ns
@@ -211,10 +211,10 @@ class Intake:
         onset_ns = time_ns - to_ns(label_age_s) if label_age_s else time_ns
         if self.marks:  # the newest mark on a stream outranks what the stream itself says
             label, onset_ns = self.marks.truth_at(reading.group, reading.stream, time_ns) or (label, onset_ns)
-        is_stale = False
+        is_stale = reading.flag == UNDER_TEST
         if stream.freshness and flag != OUT_OF_ORDER:
-            is_stale = not stream.freshness.is_fresh(arrival_ns, reading.device_ns, was_queued)
-        return stream.index, time_ns, onset_ns, pace_ns, device_ns, label, flag, values, is_stale
+            is_stale |= not stream.freshness.is_fresh(arrival_ns, reading.device_ns, was_queued)
+        return stream.index, time_ns, onset_ns, pace_ns, device_ns, label, flag, values, is_stale, invalid
 
     @staticmethod
     def _paced(stream: StreamState, time_ns: int, device_ns: int, overflow: Overflow | None) -> tuple[int, bool]:
@@ -240,14 +240,17 @@ class Intake:
         return stream.pace_ns + step_ns, jumped
 
     def _block(self, group: Group, rows: list[tuple[Any, ...]]) -> Block:
-        *times, labels, flags, values, stale = zip(*rows, strict=True)
+        *times, labels, flags, values, stale, invalid = zip(*rows, strict=True)
         stream, time_ns, onset_ns, pace_ns, device_ns = np.array(times, dtype=np.int64)
         clean = np.fromiter(chain.from_iterable(values), np.float64).reshape(len(rows), -1)
         truth = np.array(labels, object)
         flag = np.array(flags, object)
         block = Block.of_clean(Rows(group, stream, time_ns, truth, onset_ns), pace_ns, device_ns, clean, flag)
         block.stale[:] = stale
-        impossible = group.impossible(clean)
+        for place, columns in enumerate(map(list, invalid)) if any(invalid) else ():
+            block.held_back[place, columns] = clean[place, columns]
+            block.clean[place, columns] = block.seen[place, columns] = math.nan
+        impossible = group.impossible(block.clean)
         if np.count_nonzero(impossible):
             block.held_back[impossible] = clean[impossible]
             block.clean[impossible] = block.seen[impossible] = math.nan

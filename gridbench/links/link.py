@@ -12,7 +12,7 @@ from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator, mod
 from gridbench.attack_injector.attacks.actuator import Writer
 from gridbench.attack_injector.proxies.control_loop import Actuate, ControlLoop
 from gridbench.attack_injector.proxies.proxy import Proxy
-from gridbench.core.errors import BadInput
+from gridbench.core.errors import BadInput, unknown
 from gridbench.core.settings import Settings, wrong
 from gridbench.core.steps import Event
 from gridbench.core.streams import MAX_STREAMS
@@ -36,7 +36,7 @@ class Writable(NamedTuple):
 
     is_allowed: bool  # its source is marked `writable`
     points: Mapping[str, Callable[[float], None]]  # each raises BadInput for a value that it cannot take
-    if_no_points: str = "that needs a Modbus or a packed source"
+    if_no_points: str = "that needs a source of the kind modbus, packed, iec104, dnp3 or goose"
     has_topics: bool = False
 
 
@@ -47,6 +47,19 @@ def writable_actuators(device: Device, is_allowed: bool) -> Writable:
 def _check_percent(value: float) -> None:
     if not 0 <= value <= 100:
         raise BadInput(f"an actuator is set from 0 to 100%, and not to {value:g}")
+
+
+def device_for_a_map(
+    emulation: Emulation, names: Sequence[str], rate_hz: float, nominal_hz: float | None, rng: np.random.Generator
+) -> Device:
+    """A device that sends those channels of its plant that a map names."""
+    if emulation.channels:
+        raise BadInput("the map says which channels are sent, so leave `channels` out")
+    plant = emulation.description
+    for name in names:
+        if name not in plant.units:
+            raise BadInput(f"{plant.name} cannot fill the map: {unknown('channel', name, plant.units)}")
+    return Device(emulation.model_copy(update={"channels": tuple(names)}), rng, rate_hz, nominal_hz)
 
 
 class Link(ABC):
@@ -102,6 +115,11 @@ class Link(ABC):
     def write(self, point: str, value: float, command: TimedCommand) -> None:
         """Set one of the hardware's `writable` points. The command is claimed first, and then confirmed or failed."""
         raise NotImplementedError
+
+    def set_in_plant(self, point: str, value: float, at_ns: int) -> None:
+        """Set one of an emulated plant's `writable` points, at a bench time."""
+        assert self.device is not None
+        self.device.actuate(point, value, at_ns)
 
     def publish(self, topic: str, payload: str, command: TimedCommand) -> None:
         """Send a message, as `write` sends a value. This may block."""

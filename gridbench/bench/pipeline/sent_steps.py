@@ -69,7 +69,7 @@ class SentSteps:
             value = step.after if command.undoes else step.value
             assert value is not None
             if link.device:  # a simulated plant is told ahead, and keeps the time itself
-                link.device.actuate(step.point, value, command.due_ns)
+                link.set_in_plant(step.point, value, command.due_ns)
                 command.is_confirmed = command.claim(command.due_ns)
                 return
             send = partial(link.write, step.point, value)

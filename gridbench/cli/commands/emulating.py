@@ -97,19 +97,19 @@ def _plant_command(name: str, about: str) -> Any:
         emulation = {"plant": name, "profile": profile, "controller": controller, **grid}
         if pmu_port is None and rate:
             raise BadInput("--rate is that of the PMUs, and needs --pmu-port")
-        links = [_link(ModbusLinkSettings, seed, emulation | {"buses": bus if pmu_port is None else None})]
+        links = [link_of(ModbusLinkSettings, seed, emulation | {"buses": bus if pmu_port is None else None})]
         if pmu_port is not None:
             if not links[0].plant.is_shared:
                 raise BadInput(f"--pmu-port: {name} has no PMUs at its buses; use `gridbench emulate pmu --plant`")
-            links.append(_link(PmuLinkSettings, seed, emulation | {"buses": bus}, rate_hz=rate))
+            links.append(link_of(PmuLinkSettings, seed, emulation | {"buses": bus}, rate_hz=rate))
         with ExitStack() as services:
             urls = [link.serve(services, host, at) for link, at in zip(links, (port, pmu_port), strict=False)]
-            _run(links, urls, duration, as_json, (seed or 0) if random else None)
+            run_devices(links, urls, duration, as_json, (seed or 0) if random else None)
 
     return typer.main.get_command(holder)
 
 
-def _link(kind: "type[LinkSettings]", seed: int | None, emulation: dict[str, Any], **settings: Any) -> Any:
+def link_of(kind: "type[LinkSettings]", seed: int | None, emulation: dict[str, Any], **settings: Any) -> Any:
     """The link that a bench file with these settings would have. Only its device is used."""
     import numpy as np
 
@@ -134,7 +134,7 @@ def _link(kind: "type[LinkSettings]", seed: int | None, emulation: dict[str, Any
     return parsed.link("emulator", Inbox(WallClock()), np.random.default_rng(seed or 0))
 
 
-def _run(
+def run_devices(
     links: "list[Link]", urls: list[str], duration_s: float | None, as_json: bool, scenario_seed: int | None = None
 ) -> None:
     """Say where the devices are, then run them. They all read one plant."""
@@ -186,20 +186,20 @@ def fdr(
     from gridbench.links.mqtt.link import MqttLinkSettings
     from gridbench.sim.servers.modbus import ModbusServer, Relay
 
-    emulation = _emulation(reading, switching, recording=recording, loop=loop, plant=plant, channels=channel)
+    emulation = emulation_of(reading, switching, recording=recording, loop=loop, plant=plant, channels=channel)
     emulation |= {"unit_id": unit_id, "units": units, "buses": bus, **grid}
     with ExitStack() as services:
         if broker:
-            link = _link(MqttLinkSettings, seed, emulation, url=broker, topic=topic, payload=payload)
+            link = link_of(MqttLinkSettings, seed, emulation, url=broker, topic=topic, payload=payload)
             url = link.serve(services)
         else:
-            link = _link(FdrLinkSettings, seed, emulation)
+            link = link_of(FdrLinkSettings, seed, emulation)
             url = link.serve(services, host, port)
         if relay_port:
             if not link.plant.has_relay:
                 raise BadInput(f"--relay-port: {link.plant.name} has no load for a relay to switch")
             services.callback(ModbusServer(Relay(link.device.simulation.switch_relay), host, relay_port).close)
-        _run([link], [url], duration, as_json, (seed or 0) if random else None)
+        run_devices([link], [url], duration, as_json, (seed or 0) if random else None)
 
 
 @emulate.command()
@@ -227,13 +227,13 @@ def pmu(
     """An IEEE C37.118 PMU, at 30 frames a second unless --rate, the recording or the plant says otherwise."""
     from gridbench.links.pmu import PmuLinkSettings
 
-    emulation = _emulation(reading, switching, recording=recording, loop=loop, plant=plant, channels=channel)
+    emulation = emulation_of(reading, switching, recording=recording, loop=loop, plant=plant, channels=channel)
     emulation |= {"unit_id": idcode, "units": units, "buses": bus, **grid}
     # With a recording, --rate is that of its rows.
     rate_hz = emulation.pop("rate_hz", None) if plant and not recording else None
-    link = _link(PmuLinkSettings, seed, emulation, idcode=idcode, rate_hz=rate_hz)
+    link = link_of(PmuLinkSettings, seed, emulation, idcode=idcode, rate_hz=rate_hz)
     with ExitStack() as services:
-        _run([link], [link.serve(services, host, port, udp)], duration, as_json, (seed or 0) if random else None)
+        run_devices([link], [link.serve(services, host, port, udp)], duration, as_json, (seed or 0) if random else None)
 
 
 @emulate.command()
@@ -251,11 +251,13 @@ def modbus(
     """A Modbus TCP server that plays the channels of a file."""
     from gridbench.links.modbus.link import ModbusLinkSettings
 
-    link = _link(ModbusLinkSettings, None, _emulation(reading, None, recording=recording, loop=loop, channels=channel))
+    link = link_of(
+        ModbusLinkSettings, None, emulation_of(reading, None, recording=recording, loop=loop, channels=channel)
+    )
     for name, point in link.source.map.points.items():
         console(as_json).print(f"Input register {point.address}: {name}, {point.type}", soft_wrap=True)
     with ExitStack() as services:
-        _run([link], [link.serve(services, host, port)], duration, as_json)
+        run_devices([link], [link.serve(services, host, port)], duration, as_json)
 
 
 @emulate.command()
@@ -280,7 +282,7 @@ def packed(
     reading: Any = None,
 ) -> None:
     """A real-time simulator that sends structs over UDP or TCP."""
-    from gridbench.core.settings import as_yaml, split_url
+    from gridbench.core.settings import split_url
     from gridbench.ingest.clients.packed_sockets import SCHEMES
     from gridbench.links.packed.link import PackedLinkSettings
 
@@ -288,17 +290,23 @@ def packed(
         split_url(url, SCHEMES)
     except ValueError as error:
         raise BadInput(f"--url: {error}") from None
-    emulation = _emulation(reading, None, recording=recording, loop=loop, plant=plant, channels=channel)
-    link = _link(PackedLinkSettings, seed, emulation | {"buses": bus, **grid}, map=map_file)
+    emulation = emulation_of(reading, None, recording=recording, loop=loop, plant=plant, channels=channel)
+    link = link_of(PackedLinkSettings, seed, emulation | {"buses": bus, **grid}, map=map_file)
     if save_map:
-        try:
-            with save_map.open("x", encoding="utf-8") as file:
-                file.write(as_yaml(link.source.map.written()))
-        except OSError as error:
-            raise BadInput(f"--save-map {save_map}: {error.strerror}") from None
+        write_map(save_map, link.source.map.written())
     with ExitStack() as services:
-        _run([link], [link.serve(services, url)], duration, as_json, (seed or 0) if random else None)
+        run_devices([link], [link.serve(services, url)], duration, as_json, (seed or 0) if random else None)
 
 
-def _emulation(reading: Any, watts: float | None, **settings: Any) -> dict[str, Any]:
+def write_map(path: Path, written: dict[str, Any]) -> None:
+    from gridbench.core.settings import as_yaml
+
+    try:
+        with path.open("x", encoding="utf-8") as file:
+            file.write(as_yaml(written))
+    except OSError as error:
+        raise BadInput(f"--save-map {path}: {error.strerror}") from None
+
+
+def emulation_of(reading: Any, watts: float | None, **settings: Any) -> dict[str, Any]:
     return reading.written() | settings | {"switching": {"watts": watts} if watts else None}

@@ -67,11 +67,19 @@ def push(
 def doctor(
     bench: Annotated[str, typer.Argument(help="A bench file.")] = "bench.yaml",
     listen: Annotated[float | None, seconds_option(help="How long to listen to each link; 4 s by default.")] = None,
+    points: Annotated[
+        str | None, typer.Option(metavar="SOURCE", help="Instead, print a map of the points that this device offers.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Try each link of a bench, and say what is wrong. It writes to no device."""
-    from gridbench.bench.doctor import examine
+    from gridbench.bench.doctor import examine, starter_map
     from gridbench.bench.files.bench_file import load_bench
+    from gridbench.core.settings import as_yaml
+
+    if points is not None:
+        show(starter_map(bench, points), as_json, lambda _console, layout: typer.echo(as_yaml(layout), nl=False))
+        return
 
     def in_words(console: Console, result: dict[str, Any]) -> None:
         for name, link in result["links"].items():

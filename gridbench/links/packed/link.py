@@ -9,19 +9,17 @@ import numpy as np
 from pydantic import Field, field_validator, model_validator
 
 from gridbench.attack_injector.proxies.packed import UNKNOWN_BYTES, PackedProxy
-from gridbench.core.errors import BadInput, unknown
 from gridbench.core.settings import Document, File, Offset, split_url, wrong
 from gridbench.core.streams import Group
 from gridbench.ingest.clients.packed_sockets import SCHEMES, SEND_SCHEMES
 from gridbench.ingest.inbox import Inbox
 from gridbench.ingest.sources.packed import PackedSource
 from gridbench.ingest.timed_writes import TimedCommand
-from gridbench.links.link import LOOPBACK, Link, LinkSettings, Writable, writable_actuators
+from gridbench.links.link import LOOPBACK, Link, LinkSettings, Writable, device_for_a_map, writable_actuators
 from gridbench.links.packed.checkups import check_struct_map
 from gridbench.links.ports import LocalPort, local_ports
 from gridbench.sim.devices.device import Device
 from gridbench.sim.devices.packed import EmulatedSimulator
-from gridbench.sim.plants.description import Emulation
 from gridbench.sim.servers.packed import open_port
 from gridbench.wire.packed import StructMap
 
@@ -95,7 +93,12 @@ class PackedLink(Link):
         self._settings = settings
         layout, device = settings.struct_map, None
         if settings.emulate:
-            device = _device_for(settings.emulate, layout, rng)
+            if layout is None:
+                device = Device(settings.emulate, rng)
+            else:
+                device = device_for_a_map(
+                    settings.emulate, list(layout.readings), layout.rate_hz, layout.nominal_hz, rng
+                )
             self._emulator = EmulatedSimulator(device, layout)
             layout = self._emulator.map
         assert layout is not None
@@ -137,17 +140,3 @@ class PackedLink(Link):
         self._emulator.write = port.write
         self.close_control_loop()
         return port.url
-
-
-def _device_for(emulation: Emulation, layout: StructMap | None, rng: np.random.Generator) -> Device:
-    """With a map, the device sends those channels of its plant that the map names."""
-    if layout is None:
-        return Device(emulation, rng)
-    if emulation.channels:
-        raise BadInput("the map says which channels are sent, so leave `channels` out")
-    plant = emulation.description
-    for name in layout.readings:
-        if name not in plant.units:
-            raise BadInput(f"{plant.name} cannot fill the map: {unknown('channel', name, plant.units)}")
-    chosen = emulation.model_copy(update={"channels": tuple(layout.readings)})
-    return Device(chosen, rng, layout.rate_hz, layout.nominal_hz)

@@ -1,0 +1,1 @@
+"""Reads a device that sends single points, and makes rows of them."""

@@ -1,0 +1,116 @@
+"""From single points to rows."""
+
+import math
+
+import pytest
+
+from gridbench.ingest.points.rows import HeldPoints
+from gridbench.wire.iec104.maps import Iec104Map
+from gridbench.wire.points.records import DOUBTFUL, INVALID, STALE, TEST, Update
+
+MS = 10**6
+START = 10**18
+LAYOUT = Iec104Map.model_validate(
+    {
+        "points": {
+            "a": {"address": 1},
+            "b": {"address": 2, "scale": 2, "offset": 1},
+            "trip": {"address": 3, "type": "single"},
+        }
+    }
+)
+
+
+class Table:
+    """Times are in milliseconds. Rows are 100 apart, and wait for 20."""
+
+    def __init__(self):
+        self.rows = []
+        self.held = HeldPoints(LAYOUT, 20 * MS, self.rows.append)
+        self.held.origin_ns = START
+        self.read_all(50, a=1, b=2, trip=0)
+
+    def take(self, at, stamp=None, quality=0, **values):
+        stamp_ns = None if stamp is None else START + stamp * MS
+        updates = [Update(LAYOUT.points[name].key, value, quality, stamp_ns) for name, value in values.items()]
+        self.held.take(updates, START + at * MS)
+
+    def read_all(self, at, **values):
+        self.held.begin_full_read()
+        self.take(at, **values)
+        self.held.end_full_read(START + at * MS)
+
+    def until(self, at):
+        self.held.close_due(START + at * MS)
+        return {(row.time_ns - START) // MS: row.values for row in self.rows}
+
+
+def test_a_steady_value_is_no_gap_and_a_change_shows_in_the_next_row():
+    table = Table()
+    table.take(250, a=7)
+    assert table.until(430) == {100: (1, 5, 0), 200: (1, 5, 0), 300: (7, 5, 0), 400: (7, 5, 0)}
+
+
+def test_a_backlog_goes_to_the_rows_of_its_stamps_and_a_whole_row_does_not_wait():
+    table = Table()
+    for stamp in (100, 200, 300):
+        table.take(301, stamp, a=stamp, b=0, trip=0)
+    assert [row.values[0] for row in table.rows] == [100, 200, 300]
+    assert not any(row.flag for row in table.rows)
+
+
+@pytest.mark.parametrize("off_ms", [-3_600_000, 3_600_000, -(10**12)])
+def test_a_wrong_clock_does_no_harm(off_ms):
+    table = Table()
+    for at in (150, 250, 350):
+        table.take(at, at + off_ms, a=at)
+        table.until(at)
+    assert [values[0] for values in table.until(430).values()] == [1, 150, 250, 350]
+
+
+def test_a_trip_that_is_over_before_the_next_row_is_still_shown():
+    table = Table()
+    table.take(130, 130, trip=1)
+    table.take(160, 160, trip=0)
+    assert [values[2] for values in table.until(430).values()] == [0, 1, 0, 0]
+
+
+def test_a_measurement_that_no_row_holds_is_flagged():
+    table = Table()
+    table.take(130, 130, a=2)
+    table.take(160, 160, a=3)
+    table.until(330)
+    assert [(row.values[0], row.flag) for row in table.rows] == [(1, ""), (3, "faster_than_rows"), (3, "")]
+
+
+def test_a_dead_link_makes_no_rows_and_old_events_do_not_come_back_as_new():
+    table = Table()
+    table.until(120)
+    table.held.expire()
+    assert list(table.until(1000)) == [100]
+    table.take(1010, 500, trip=1)
+    table.take(1010, 600, trip=0)
+    table.take(1020, a=4)
+    table.held.end_full_read(START + 1020 * MS)
+    rows = table.until(1230)
+    assert list(rows) == [100, 1100, 1200]
+    assert rows[1100] == pytest.approx((4, math.nan, 0), nan_ok=True)
+    assert [row.values[2] for row in table.rows] == [0, 0, 0]
+
+
+def test_a_point_that_a_full_read_no_longer_has_is_missing():
+    table = Table()
+    table.read_all(150, a=1, trip=0)
+    table.until(230)
+    assert [row.invalid for row in table.rows] == [(), (1,)]
+
+
+@pytest.mark.parametrize(
+    ("quality", "flag", "invalid"),
+    [(INVALID, "", (0,)), (STALE, "stale", ()), (STALE | DOUBTFUL, "doubtful", ()), (TEST | STALE, "test", ())],
+)
+def test_quality_becomes_a_missing_value_or_a_flag(quality, flag, invalid):
+    table = Table()
+    table.take(60, quality=quality, a=9)
+    table.until(120)
+    assert (table.rows[0].values[0], table.rows[0].flag, table.rows[0].invalid) == (9, flag, invalid)

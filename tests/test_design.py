@@ -43,6 +43,7 @@ def test_only_a_plant_knows_its_name(plant):
 @pytest.mark.parametrize("kind", SOURCES)
 def test_only_a_link_knows_its_kind(kind):
     its_own = (f"links/{kind}", f"ingest/sources/{kind}", f"ingest/clients/{kind}", f"sim/servers/{kind}")
+    its_own += ("cli/commands/emulating_points.py",)  # it names its commands without loading any link
     also_sent_by_mqtt = ("ingest/sources/mqtt.py",) if kind == "fdr" else ()
     name_the_language = (
         ("bench/running/plan.py", "bench/files/plants.py", "audit/saving.py") if kind == "python" else ()

@@ -7,7 +7,7 @@ import numpy as np
 from gridbench.ingest.inbox import Inbox
 from gridbench.links.points.link import PointLink
 from gridbench.links.points.settings import PointLinkSettings
-from gridbench.sim.servers.points import Current
+from gridbench.sim.devices.point_server import Current
 from gridbench.wire.iec104.maps import Iec104Map, Iec104Settings
 from gridbench.wire.iec104.master import Iec104Master
 from gridbench.wire.iec104.outstation import Iec104Outstation

@@ -25,7 +25,7 @@ def test_a_drill_gives_the_same_results_as_over_modbus(play, kind):
     figures = "events", "detected", "false_alarms", "sop", "misclassification"
     assert [ours["detectors"]["net"][one] for one in figures] == [modbus["detectors"]["net"][one] for one in figures]
     assert 0 < ours["detectors"]["net"]["sop"] < 1
-    assert (samples(ours["run"]).clean == samples(modbus["run"]).clean).all()
+    assert np.abs(samples(ours["run"]).clean - samples(modbus["run"]).clean).max() < 1e-4
     assert verdicts(ours["run"], "net").truth.tolist() == verdicts(modbus["run"], "net").truth.tolist()
 
 

@@ -14,8 +14,8 @@ from gridbench.ingest.points.rows import PointRow
 from gridbench.ingest.points.source import PointSource
 from gridbench.ingest.source import LinkFailed
 from gridbench.ingest.timed_writes import TimedCommand
-from gridbench.sim.servers.points import PointServer
-from gridbench.wire.points.records import INVALID, Request, Unserved, Update
+from gridbench.sim.devices.point_server import PointServer
+from gridbench.wire.points.records import INVALID, CommandRequest, Unserved, Update
 
 
 class PointProxy(Proxy):
@@ -89,7 +89,7 @@ class PointProxy(Proxy):
                 yield column, Update(point.key, on_the_wire, quality, (stamp_ns or came.time_ns) + shift_ns)
         self._attacked = attacked
 
-    def _take_write(self, client: str, write: Request | Unserved) -> None:
+    def _take_write(self, client: str, write: CommandRequest | Unserved) -> None:
         now_ns = self._source.inbox.clock.now_ns()
         if isinstance(write, Unserved):
             self.writes.append(ClientWrite(now_ns, client, write.text, "", "blocked"))

@@ -18,7 +18,7 @@ from gridbench.ingest.source import LinkFailed, Source
 from gridbench.ingest.writes import PendingCommand
 from gridbench.wire.frames import Garbage
 from gridbench.wire.points.maps import PointMap
-from gridbench.wire.points.records import AllRead, Answer, Broken, Command, MasterNews, Trouble, Updates
+from gridbench.wire.points.records import AllRead, Broken, CommandAnswer, MasterNews, PointCommand, Trouble, Updates
 from gridbench.wire.points.sessions import Master
 
 POLL_S, LEAST_POLL_S = 0.05, 0.002
@@ -37,7 +37,7 @@ class PointSettings(Settings):
     """How long a row waits for values that are on their way."""
 
 
-class Connection(Protocol):
+class PointConnection(Protocol):
     """Each method raises LinkFailed."""
 
     def receive(self, wait_s: float) -> bytes | None: ...
@@ -56,7 +56,7 @@ class Emulator(Protocol):
 
 
 class _Order(NamedTuple):
-    command: Command
+    command: PointCommand
     pending: PendingCommand
     on_settled: Callable[[], None]
 
@@ -69,7 +69,7 @@ class PointSource(Source):
         layout: PointMap,
         settings: PointSettings,
         new_master: Callable[[int], Master],
-        connect: Callable[[str], AbstractContextManager[Connection]],
+        connect: Callable[[str], AbstractContextManager[PointConnection]],
     ) -> None:
         """`new_master` is given the time."""
         super().__init__(group.source, inbox)
@@ -120,7 +120,9 @@ class PointSource(Source):
         """In virtual time, where nothing is on its way."""
         self._held.close_due(stamp_ns + self._wait_ns)
 
-    def send(self, command: Command, pending: PendingCommand, on_settled: Callable[[], None] = lambda: None) -> None:
+    def send(
+        self, command: PointCommand, pending: PendingCommand, on_settled: Callable[[], None] = lambda: None
+    ) -> None:
         """Send a command in its turn, if that is in time. Any thread may call this."""
         with self._lock:
             if self._master is None or not self.up.is_set():
@@ -132,7 +134,7 @@ class PointSource(Source):
                 self._send_next()
                 self._flush()
 
-    def _read(self, link: Connection, last: bool = False) -> int:
+    def _read(self, link: PointConnection, last: bool = False) -> int:
         until_due_s = (self._held.due_ns - self._device_now_ns()) / SECOND_NS / self.group.speed
         data = link.receive(0 if last else min(max(until_due_s, LEAST_POLL_S), POLL_S))
         now_ns = self.inbox.clock.now_ns()
@@ -181,7 +183,7 @@ class PointSource(Source):
                     self._read_by_ns = NEVER_NS
                     if not self.up.is_set():
                         self.came_up(f"reading {self._url}")
-                case Answer() if self._orders:
+                case CommandAnswer() if self._orders:
                     self._settle(one.refusal)
                 case Garbage():
                     self.inbox.put(Rejected(self.name, one.reason))

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from gridbench.core.clock import WallClock
-from gridbench.ingest.points.source import POLL_S, Connection
+from gridbench.ingest.points.source import POLL_S, PointConnection
 from gridbench.ingest.source import LinkFailed
 from gridbench.wire.points.records import AllRead, Broken, Update, Updates
 from gridbench.wire.points.sessions import Master
@@ -20,7 +20,7 @@ class Offered(NamedTuple):
 
 
 def survey(
-    connection: AbstractContextManager[Connection], new_master: Callable[[int], Master], within_s: float
+    connection: AbstractContextManager[PointConnection], new_master: Callable[[int], Master], within_s: float
 ) -> dict[int, Offered]:
     """By their keys. Raises LinkFailed."""
     clock, deadline_s = WallClock(), time.monotonic() + within_s

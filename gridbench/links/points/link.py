@@ -19,14 +19,14 @@ from gridbench.ingest.writes import PendingCommand
 from gridbench.links.link import Link, Writable, device_for_a_map
 from gridbench.links.points.settings import PointLinkSettings
 from gridbench.sim.devices.device import Device
+from gridbench.sim.devices.point_server import PointServer
 from gridbench.sim.devices.points import EmulatedPoints, events_of_commands, point_map_of
 from gridbench.sim.plants.description import Emulation, PlantDescription
 from gridbench.sim.plants.grid.unknown_grid import events_of_any
 from gridbench.sim.plants.registry import PLANTS
 from gridbench.sim.plants.simulation import Sample
-from gridbench.sim.servers.points import PointServer
 from gridbench.wire.points.maps import PointMap
-from gridbench.wire.points.records import Command
+from gridbench.wire.points.records import PointCommand
 
 EMULATORS_WAIT_S = 1.0  # one with no deadband sends every point, so only a late row waits at all
 
@@ -104,7 +104,7 @@ class PointLink(Link):
 
     def write(self, point: str, value: float, command: PendingCommand) -> None:
         mapped = self.map.commands[point]
-        self.source.send(Command(mapped.key, mapped.type, value), command)
+        self.source.send(PointCommand(mapped.key, mapped.type, value), command)
 
     def set_in_plant(self, point: str, value: float, at_ns: int) -> None:
         self._emulator.operate(point, value, at_ns)

@@ -12,15 +12,16 @@ from gridbench.core.errors import BadInput, ServiceFailed, unknown
 from gridbench.core.settings import Document, Patterns, address_of, split_url, wrong
 from gridbench.core.words import listed
 from gridbench.ingest.clients.packed_sockets import StructSocket
-from gridbench.ingest.points.source import Connection, PointSettings
+from gridbench.ingest.points.source import PointConnection, PointSettings
 from gridbench.ingest.points.survey import Offered, survey
 from gridbench.ingest.source import LinkFailed
 from gridbench.links.link import LinkSettings
 from gridbench.links.ports import LocalPort, local_ports
+from gridbench.sim.devices.point_server import Current, PointServer
 from gridbench.sim.devices.points import point_map_of
 from gridbench.sim.plants.description import Plants
 from gridbench.sim.plants.registry import PLANTS
-from gridbench.sim.servers.points import Current, PointServer, TcpPointServer
+from gridbench.sim.servers.points import TcpPointServer
 from gridbench.wire.points.maps import PointMap
 from gridbench.wire.points.records import INVALID
 from gridbench.wire.points.sessions import Master, Outstation
@@ -156,7 +157,7 @@ class PointLinkSettings(LinkSettings, PointSettings):
     def checked_proxy(cls, url: str) -> str:
         return split_url(url, PROXY_SCHEMES).geturl()
 
-    def connect(self, url: str) -> AbstractContextManager[Connection]:
+    def connect(self, url: str) -> AbstractContextManager[PointConnection]:
         return StructSocket(url)
 
     def listen(self, server: PointServer, url: str | None, services: ExitStack) -> str:

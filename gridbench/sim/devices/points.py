@@ -12,11 +12,11 @@ from gridbench.core.settings import Document
 from gridbench.core.steps import RANDOM, Event
 from gridbench.core.streams import Channel
 from gridbench.sim.devices.device import Device
+from gridbench.sim.devices.point_server import PointServer
 from gridbench.sim.plants.description import PlantDescription
 from gridbench.sim.plants.simulation import Sample
-from gridbench.sim.servers.points import PointServer
 from gridbench.wire.points.maps import PointMap
-from gridbench.wire.points.records import GOOD, INVALID, Request, Unserved, Update
+from gridbench.wire.points.records import GOOD, INVALID, CommandRequest, Unserved, Update
 
 M = TypeVar("M", bound=PointMap)
 
@@ -128,7 +128,7 @@ class EmulatedPoints:
         else:
             self._device.schedule(self._events[name, value], at_ns)
 
-    def _obey(self, _client: str, write: Request | Unserved) -> None:
+    def _obey(self, _client: str, write: CommandRequest | Unserved) -> None:
         if isinstance(write, Unserved):
             return
         name, command = self._names[write.command.key], write.command

@@ -1,104 +1,11 @@
-"""Serves single points to any number of clients, for an emulated device and for a proxy alike."""
+"""A server of single points on a TCP port."""
 
 import contextlib
 import socket
-import threading
-from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
-from gridbench.core.clock import SECOND_NS
+from gridbench.sim.devices.point_server import PointServer
 from gridbench.sim.servers.ports import TcpServer, hang_up, peer_of, send_or_hang_up
-from gridbench.wire.points.records import Broken, OutstationNews, Request, Unserved, Update
-from gridbench.wire.points.sessions import Outstation
-
-PROBE_AFTER_NS = SECOND_NS // 2
-
-Current = Callable[[], list[Update]]  # the last value of each point that has had one
-NewOutstation = Callable[[Current, int], Outstation]  # it is also given the time
-
-
-class PointClient:
-    def __init__(
-        self, name: str, session: Outstation, send: Callable[[list[bytes]], None], close: Callable[[], None]
-    ) -> None:
-        self.name, self.session, self.send, self.close = name, session, send, close
-        self.heard_ns = 0
-
-
-class PointServer:
-    """It has no socket of its own. Any thread may call it."""
-
-    def __init__(self, new_outstation: NewOutstation, now_ns: Callable[[], int]) -> None:
-        self.now_ns = now_ns
-        self.on_write: Callable[[str, Request | Unserved], None] = lambda _client, _write: None
-        self.probes_clients = False  # so that one which has hung is noticed while no value changes
-        self.last_read_ns = 0  # when a client that reads was last heard
-        self._new_outstation = new_outstation
-        self._current: dict[int, Update] = {}
-        self._clients: list[PointClient] = []
-        self._lock = threading.RLock()
-
-    @property
-    def has_reader(self) -> bool:
-        return any(client.session.is_read for client in self._clients)
-
-    def publish(self, updates: Sequence[Update]) -> None:
-        with self._lock:
-            self._current.update((update.key, update) for update in updates)
-            for client in self._clients:
-                client.session.publish(updates, self.now_ns())
-                self._flush(client)
-
-    def attach(self, name: str, send: Callable[[list[bytes]], None], close: Callable[[], None]) -> PointClient:
-        with self._lock:
-            session = self._new_outstation(lambda: list(self._current.values()), self.now_ns())
-            client = PointClient(name, session, send, close)
-            self._clients = [*self._clients, client]
-            self._flush(client)
-        return client
-
-    def detach(self, client: PointClient) -> None:
-        with self._lock:
-            self._clients = [other for other in self._clients if other is not client]
-
-    def feed(self, client: PointClient, data: bytes) -> None:
-        with self._lock:
-            client.heard_ns = self.now_ns()
-            news = client.session.feed(data, client.heard_ns)
-            if client.session.is_read:
-                self.last_read_ns = client.heard_ns
-            self._flush(client)
-        self._take(client, news)
-
-    def tick(self, client: PointClient) -> None:
-        with self._lock:
-            now_ns = self.now_ns()
-            if self.probes_clients and now_ns - client.heard_ns > PROBE_AFTER_NS:
-                client.session.probe(now_ns)
-            news = client.session.tick(now_ns)
-            self._flush(client)
-        self._take(client, news)
-
-    def _take(self, client: PointClient, news: Iterable[OutstationNews]) -> None:
-        """Outside the lock, since a proxy passes a command on to a source that has a lock of its own."""
-        for one in news:
-            if isinstance(one, Request):
-                self.on_write(client.name, one._replace(answer=partial(self._answer, client, one)))
-            elif isinstance(one, Unserved):
-                self.on_write(client.name, one)
-            elif isinstance(one, Broken):
-                self.detach(client)
-                client.close()
-
-    def _answer(self, client: PointClient, request: Request, refusal: str) -> None:
-        with self._lock:
-            request.answer(refusal)
-            self._flush(client)
-
-    @staticmethod
-    def _flush(client: PointClient) -> None:
-        if frames := client.session.take_outgoing():
-            client.send(frames)
 
 
 class TcpPointServer:

@@ -172,7 +172,7 @@ def asdus_of(kind: PointType, updates: Sequence[Update], template: Asdu, zone: t
         ).encode()
 
 
-class Control(NamedTuple):
+class ControlObject(NamedTuple):
     """A command as it is on the wire."""
 
     address: int
@@ -186,7 +186,7 @@ _CONTROLS: dict[CommandKind, tuple[int, int]] = {"single": (45, 58), "double": (
 CONTROL_TYPES = {type_id: kind for kind, type_ids in _CONTROLS.items() for type_id in type_ids}
 
 
-def control_asdu(control: Control, station: int, cause: int = ACTIVATE) -> Asdu:
+def control_asdu(control: ControlObject, station: int, cause: int = ACTIVATE) -> Asdu:
     select = _SELECT if control.is_select else 0
     if control.kind == "setpoint":
         element = struct.pack("<fB", control.value, select)
@@ -196,7 +196,7 @@ def control_asdu(control: Control, station: int, cause: int = ACTIVATE) -> Asdu:
     return Asdu(_CONTROLS[control.kind][1 if control.stamp else 0], cause, station, body)
 
 
-def control_in(asdu: Asdu) -> Control:
+def control_in(asdu: Asdu) -> ControlObject:
     """A double command that is neither on nor off has the value NaN."""
     kind = CONTROL_TYPES[asdu.type_id]
     end = ADDRESS_BYTES + (5 if kind == "setpoint" else 1)
@@ -207,4 +207,4 @@ def control_in(asdu: Asdu) -> Control:
         value = struct.unpack_from("<f", asdu.body, ADDRESS_BYTES)[0]
     else:
         value = float(last & 1) if kind == "single" else {1: 0.0, 2: 1.0}.get(last & 3, math.nan)
-    return Control(asdu.address, kind, value, bool(last & _SELECT), asdu.body[end:])
+    return ControlObject(asdu.address, kind, value, bool(last & _SELECT), asdu.body[end:])

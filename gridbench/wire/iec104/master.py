@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from gridbench.wire.frames import Garbage
 from gridbench.wire.iec104 import apci, asdu, stamps
-from gridbench.wire.iec104.asdu import Asdu, Control
+from gridbench.wire.iec104.asdu import Asdu, ControlObject
 from gridbench.wire.iec104.maps import Iec104Map, Iec104Settings
-from gridbench.wire.points.records import AllRead, Answer, Broken, Command, MasterNews
+from gridbench.wire.points.records import AllRead, Broken, CommandAnswer, MasterNews, PointCommand
 from gridbench.wire.points.sessions import Master
 
 
@@ -16,7 +16,7 @@ class Iec104Master(Master):
         self._station, self._zone = settings.common_address, settings.zone
         self._commands = {command.key: command for command in layout.commands.values()} if layout else {}
         self._transfer = apci.Transfer(settings, lambda frame: self.outgoing.append(frame), now_ns)
-        self._control: Control | None = None  # the one that awaits its confirmation
+        self._control: ControlObject | None = None  # the one that awaits its confirmation
         self._by_ns = 0
         self._unsent: list[MasterNews] = []
         self._has_read = False
@@ -29,9 +29,9 @@ class Iec104Master(Master):
         self._transfer.acknowledge_owed()  # a device with a small window may be waiting for that
         self._transfer.ask(apci.TESTFR, now_ns)
 
-    def send(self, command: Command, now_ns: int, by_ns: int) -> None:
+    def send(self, command: PointCommand, now_ns: int, by_ns: int) -> None:
         self._by_ns = by_ns
-        self._unsent += self._order(Control(*command[:3], self._commands[command.key].select), now_ns)
+        self._unsent += self._order(ControlObject(*command[:3], self._commands[command.key].select), now_ns)
 
     def tick(self, now_ns: int) -> list[MasterNews]:
         news, self._unsent = self._unsent, []
@@ -52,10 +52,10 @@ class Iec104Master(Master):
                 self.read_all(now_ns)
         return news
 
-    def _order(self, control: Control, now_ns: int) -> list[MasterNews]:
+    def _order(self, control: ControlObject, now_ns: int) -> list[MasterNews]:
         """A command is never queued, since it would then go out late."""
         if now_ns > self._by_ns or not self._transfer.can_send_now:
-            return [Answer("the device was too slow, so it was not operated")]
+            return [CommandAnswer("the device was too slow, so it was not operated")]
         stamp = stamps.encode(now_ns, self._zone) if self._commands[control.address].stamped else b""
         self._control = control._replace(stamp=stamp)
         self._transfer.send(asdu.control_asdu(self._control, self._station).encode(), now_ns, is_urgent=True)
@@ -70,9 +70,8 @@ class Iec104Master(Master):
             yield from self._take_interrogation(message)
         elif message.type_id in asdu.CONTROL_TYPES:
             yield from self._take_confirmation(message, now_ns)
-        elif message.type_id == asdu.END_OF_INITIALISATION:
-            if self._has_read:
-                yield Broken("restarted", "the device has restarted")
+        elif message.type_id == asdu.END_OF_INITIALISATION and self._has_read:
+            yield Broken("restarted", "the device has restarted")
 
     def _take_interrogation(self, message: Asdu) -> Iterator[MasterNews]:
         if message.is_negative or message.cause in asdu.UNKNOWN:
@@ -87,10 +86,10 @@ class Iec104Master(Master):
             return
         self._control = None
         if message.cause in asdu.UNKNOWN:
-            yield Answer(f"the device refused it (unknown {asdu.UNKNOWN[message.cause]})")
+            yield CommandAnswer(f"the device refused it (unknown {asdu.UNKNOWN[message.cause]})")
         elif message.is_negative:
-            yield Answer(f"the device refused {'to select it' if control.is_select else 'it'}")
+            yield CommandAnswer(f"the device refused {'to select it' if control.is_select else 'it'}")
         elif control.is_select:
             yield from self._order(control._replace(is_select=False), now_ns)
         else:
-            yield Answer()
+            yield CommandAnswer()

@@ -9,9 +9,9 @@ from functools import partial
 from gridbench.core.clock import SECOND_NS
 from gridbench.wire.frames import Garbage
 from gridbench.wire.iec104 import apci, asdu, stamps
-from gridbench.wire.iec104.asdu import Asdu, Control, PointType
+from gridbench.wire.iec104.asdu import Asdu, ControlObject, PointType
 from gridbench.wire.iec104.maps import Iec104Map, Iec104Settings
-from gridbench.wire.points.records import TEST, Command, OutstationNews, Request, Unserved, Update
+from gridbench.wire.points.records import TEST, CommandRequest, OutstationNews, PointCommand, Unserved, Update
 from gridbench.wire.points.sessions import Outstation
 
 SELECTED_FOR_NS = 10 * SECOND_NS
@@ -27,7 +27,7 @@ class Iec104Outstation(Outstation):
         self._types = {point.key: point.type for point in layout.points.values()}
         self._commands = {command.key: command for command in layout.commands.values()}
         self._transfer = apci.Transfer(settings, lambda frame: self.outgoing.append(frame), now_ns)
-        self._selected: tuple[Control, int] | None = None  # and until when
+        self._selected: tuple[ControlObject, int] | None = None  # and until when
         self._now_ns = now_ns
 
     @property
@@ -96,7 +96,7 @@ class Iec104Outstation(Outstation):
         self._send(self._current(), template, None, self._now_ns)
         self._reply(message, asdu.TERMINATE)
 
-    def _take_control(self, message: Asdu, control: Control) -> Iterator[OutstationNews]:
+    def _take_control(self, message: Asdu, control: ControlObject) -> Iterator[OutstationNews]:
         mapped = self._commands.get(control.address)
         selected, self._selected = self._selected, None
         if mapped is None or mapped.type != control.kind:
@@ -113,9 +113,9 @@ class Iec104Outstation(Outstation):
             self._selected = control, self._now_ns + SELECTED_FOR_NS
             self._reply(message, asdu.CONFIRM)
         else:
-            yield Request(Command(*control[:3], message.is_test), partial(self._answer_control, message))
+            yield CommandRequest(PointCommand(*control[:3], message.is_test), partial(self._answer_control, message))
 
-    def _fault_of(self, control: Control, needs_select: bool, selected: tuple[Control, int] | None) -> str:
+    def _fault_of(self, control: ControlObject, needs_select: bool, selected: tuple[ControlObject, int] | None) -> str:
         if not math.isfinite(control.value):
             return "has no valid value"
         if control.stamp:

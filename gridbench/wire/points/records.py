@@ -29,7 +29,7 @@ class AllRead(NamedTuple):
     """The device has sent every point that it has."""
 
 
-class Answer(NamedTuple):
+class CommandAnswer(NamedTuple):
     """The device's answer to the command that is under way."""
 
     refusal: str = ""
@@ -49,17 +49,17 @@ class Broken(NamedTuple):
     text: str
 
 
-class Command(NamedTuple):
+class PointCommand(NamedTuple):
     key: int
     kind: CommandKind
     value: float  # 1 is on or close, and 0 is off or trip
     is_test: bool = False
 
 
-class Request(NamedTuple):
+class CommandRequest(NamedTuple):
     """A client's command to operate. The session has already seen to any select."""
 
-    command: Command
+    command: PointCommand
     answer: Callable[[str], None]  # with the cause of a refusal, or with nothing
 
 
@@ -69,5 +69,5 @@ class Unserved(NamedTuple):
     text: str
 
 
-MasterNews = Updates | AllRead | Answer | Trouble | Broken | Garbage
-OutstationNews = Request | Unserved | Broken | Garbage
+MasterNews = Updates | AllRead | CommandAnswer | Trouble | Broken | Garbage
+OutstationNews = CommandRequest | Unserved | Broken | Garbage

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Generic, TypeVar
 
-from gridbench.wire.points.records import Command, MasterNews, OutstationNews, Update
+from gridbench.wire.points.records import MasterNews, OutstationNews, PointCommand, Update
 
 News = TypeVar("News")
 
@@ -38,10 +38,10 @@ class Master(PointSession[MasterNews]):
         """Read every point again. `AllRead` follows."""
 
     @abstractmethod
-    def send(self, command: Command, now_ns: int, by_ns: int) -> None:
+    def send(self, command: PointCommand, now_ns: int, by_ns: int) -> None:
         """Send one of the map's commands, after a select if it needs one. Nothing is operated later than `by_ns`.
 
-        An `Answer` follows, and until then no other command is given.
+        An `CommandAnswer` follows, and until then no other command is given.
         """
 
 

@@ -194,7 +194,7 @@ def test_it_serves_cases_of_other_forms_and_real_devices(play):
     [
         (bench_with("estimator", emulate={"plant": "ninebus"}), "A plant with `case: ninebus` is that grid with a PMU"),
         (bench_with("estimator", emulate={"plant": "pressurizer"}), "unknown grid 'pressurizer'"),
-        (bench_with("estimator", kind="fdr"), "FDRs, which read wall outlets"),
+        (bench_with("estimator", kind="fdr"), "FDRs, which read wall sockets"),
         (bench_with("estimator", emulate={"channels": ["bus1_frequency"]}), "finds none among bus1_frequency"),
         (bench_with("estimator-residual", plant={"currents": False}, emulate={"buses": [7]}), "nothing to check"),
         (bench_with("estimator-residual", guard={"liars": 1}), "detects attacks"),

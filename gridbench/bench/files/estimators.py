@@ -8,6 +8,8 @@ from gridbench.core.errors import BadInput, unknown
 from gridbench.core.settings import Name, Settings
 from gridbench.core.streams import Group
 from gridbench.evaluation.loading import load_detector
+from gridbench.links.link import LinkSettings
+from gridbench.links.registry import SOURCES
 from gridbench.models.detectors.detector import Detector
 from gridbench.models.detectors.estimation.settings import CASE_MODELS, Tolerances
 from gridbench.sim.plants.description import Plants
@@ -76,11 +78,11 @@ class Site(NamedTuple):
         """With their units. Those of several streams are named as targets are."""
         streams: dict[str, dict[str, str]] = {}
         for source in sources:
-            kind = self.sources[source].get("kind")
-            if kind == "fdr":
-                raise BadInput(f"{source} has FDRs, which read wall outlets; give it PMUs, or the grid's Modbus source")
+            instrument = SOURCES.get(str(self.sources[source].get("kind")), LinkSettings).instrument
             for group in (one for one in self.groups if one.source == source):
-                if group.provisional and kind == "pmu":
+                if instrument == "mains" and "voltage" in group.channel_names:
+                    raise BadInput(f"{source} has FDRs, which read wall sockets; give it PMUs or a Modbus source")
+                if group.provisional and instrument == "bus":
                     streams |= self._expected_pmus(plant, source)
                 else:
                     units = {channel.name: channel.unit for channel in group.channels}

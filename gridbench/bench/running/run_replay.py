@@ -183,7 +183,7 @@ class RunPlayback(Playback):
         return self._plants_of(self.written_plants)
 
     def _site(self) -> Site:
-        grids = {name: entry for name, entry in self.written_plants.items() if "python" not in entry}
+        grids = {name: entry for name, entry in self.written_plants.items() if "case" in entry}
         return Site(self._plants_of(grids), self._manifest.bench["sources"], self.groups)
 
     def _plants_of(self, entries: dict[str, Any]) -> Plants:

@@ -14,7 +14,7 @@ from scipy import sparse
 
 from gridbench.core.arrays import Floats
 from gridbench.core.errors import BadInput
-from gridbench.models.detectors.estimation.phasors import Phasor
+from gridbench.models.detectors.estimation.phasors import MeasuredPhasor
 from gridbench.models.detectors.estimation.settings import Tolerances
 from gridbench.sim.plants.grid import sensors
 from gridbench.sim.plants.grid.cases.network import BranchEnds, bridges
@@ -44,7 +44,9 @@ class Hypothesis(NamedTuple):
 class Equations:
     """The measurements come first, then the rest that hold with no event, and last those that events add."""
 
-    def __init__(self, grid: Grid, measured: Sequence[Phasor], tolerances: Tolerances, knows_injections: bool) -> None:
+    def __init__(
+        self, grid: Grid, measured: Sequence[MeasuredPhasor], tolerances: Tolerances, knows_injections: bool
+    ) -> None:
         """With `knows_injections`, loads and generators are taken to be roughly as in the case."""
         self._grid, self._case, self._tolerances = grid, grid.case, tolerances
         self._knows_injections = knows_injections
@@ -109,7 +111,7 @@ class Equations:
     def _units_at(self, row: int) -> list[int]:
         return self._case.units[self._case.buses[row].number]
 
-    def _add_measurement(self, phasor: Phasor) -> None:
+    def _add_measurement(self, phasor: MeasuredPhasor) -> None:
         if phasor.kind == "voltage":
             unknown, noise_pu, size_pu = phasor.element, sensors.VOLTAGE_NOISE_PU, 1.0
         elif phasor.kind == "current":

@@ -153,15 +153,15 @@ class _Views:
         return normal[..., None] - np.concatenate(gains, axis=2)
 
 
-class _Sized(Protocol):
+class _TakesMemory(Protocol):
     @property
     def nbytes(self) -> int: ...
 
 
-T = TypeVar("T", bound=_Sized)
+T = TypeVar("T", bound=_TakesMemory)
 
 
-class _Kept(Generic[T]):
+class _Cache(Generic[T]):
     """The newest results that fit in a limit of memory."""
 
     def __init__(self) -> None:
@@ -188,7 +188,7 @@ class LeastSquares:
         own = (log_variances[one.added].sum() - log_variances[one.removed].sum() for one in self.hypotheses)
         self._log_variances = np.array([0, *own])
         self._whole = _projector_of(equations, self.hypotheses)
-        self._projectors, self._views = _Kept[_Projector](), _Kept[_Views]()
+        self._projectors, self._views = _Cache[_Projector](), _Cache[_Views]()
 
     def count_checks(self) -> int:
         """How many more phasors there are than the grid's state needs. Each is two degrees of freedom."""

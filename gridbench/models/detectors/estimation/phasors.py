@@ -18,7 +18,7 @@ DEAD_BELOW_PU = 0.005  # a phasor this small is zero, whether or not it has an a
 LARGEST_PU = 1e9
 
 
-class Phasor(NamedTuple):
+class MeasuredPhasor(NamedTuple):
     kind: Literal["voltage", "current", "generation"]
     element: int  # the row of its bus, or its place among the branch ends
 
@@ -26,7 +26,7 @@ class Phasor(NamedTuple):
 class _Polar(NamedTuple):
     """A phasor that is sent as a magnitude and an angle."""
 
-    phasor: Phasor
+    phasor: MeasuredPhasor
     magnitude: int  # the columns
     angle: int
     base: float  # 1 pu, in the magnitude's unit
@@ -50,7 +50,7 @@ class Phasors:
         found = _Channels(case, channels)
         polar = list(found.polar())
         self._meters = list(found.meters(polar))
-        self.measured = [one.phasor for one in polar] + [Phasor("generation", one.row) for one in self._meters]
+        self.measured = [one.phasor for one in polar] + [MeasuredPhasor("generation", one.row) for one in self._meters]
         self._magnitudes = np.array([one.magnitude for one in polar], int)
         self._angles = np.array([one.angle for one in polar], int)
         self._bases = np.array([one.base for one in polar])
@@ -126,12 +126,14 @@ class _Channels:
             for row, bus in enumerate(case.buses):
                 volts = base_volts(case, bus.number)
                 names = f"bus{bus.number}_voltage", f"bus{bus.number}_angle"
-                yield from self._pair(columns, names, Phasor("voltage", row), {"pu": 1, "V": volts, "kV": volts / 1000})
+                yield from self._pair(
+                    columns, names, MeasuredPhasor("voltage", row), {"pu": 1, "V": volts, "kV": volts / 1000}
+                )
             for place, name in enumerate(ends.names):
                 if name in columns:
                     amperes = base_amperes(case, case.buses[ends.near_rows[place]].number)
                     bases = {"pu": 1, "A": amperes, "kA": amperes / 1000}
-                    yield from self._pair(columns, (name, f"{name}_angle"), Phasor("current", place), bases)
+                    yield from self._pair(columns, (name, f"{name}_angle"), MeasuredPhasor("current", place), bases)
 
     def meters(self, polar: list[_Polar]) -> Iterator[_Meters]:
         case = self._case
@@ -146,7 +148,7 @@ class _Channels:
                     yield _Meters(case.rows[number], voltage, of_active, of_reactive)
 
     def _pair(
-        self, columns: Mapping[str, int], names: tuple[str, str], phasor: Phasor, bases: Mapping[str, float]
+        self, columns: Mapping[str, int], names: tuple[str, str], phasor: MeasuredPhasor, bases: Mapping[str, float]
     ) -> Iterator[_Polar]:
         if names[0] in columns and names[1] in columns:
             magnitude = self._in_unit(columns[names[0]], list(bases))

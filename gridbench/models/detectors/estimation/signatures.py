@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gridbench.core.arrays import Complex
-from gridbench.models.detectors.estimation.phasors import Phasor
+from gridbench.models.detectors.estimation.phasors import MeasuredPhasor
 from gridbench.sim.plants.grid.cases.network import BranchEnds, two_port_pu
 from gridbench.sim.plants.grid.engines.network import SOLID_FAULT_PU, unloaded_admittance_pu
 from gridbench.sim.plants.grid.loads import admittance_of
@@ -29,7 +29,7 @@ class Signatures:
         self._shunts_pu[grid.machine_places] = grid.admittance_pu
         self._shunts_pu[grid.follower_places] = drawing_pu[len(grid.load_rows) :]
 
-    def read(self, measured: Sequence[Phasor], switchings: Sequence[Switching]) -> Complex:
+    def read(self, measured: Sequence[MeasuredPhasor], switchings: Sequence[Switching]) -> Complex:
         """Switchings by phasors."""
         rows = self._grid.generator_rows
         voltage_pu = np.array([self._voltages_after(one) for one in switchings])

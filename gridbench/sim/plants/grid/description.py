@@ -43,7 +43,7 @@ class GridDescription(PlantDescription):
 
     def pmu_channels(self) -> dict[int, dict[str, str]]:
         """By the ID of each bus's PMU, the channels that it sends, with their units."""
-        pmus = at_buses(self.grid, list(self.grid.case.rows), is_at_a_wall_outlet=False)
+        pmus = at_buses(self.grid, list(self.grid.case.rows), is_at_a_wall_socket=False)
         each = zip(pmus.ids, pmus.channels_of_each(AT_A_BUS), strict=True)
         return {unit_id: {channel.name: channel.unit for channel in channels} for unit_id, channels in each}
 
@@ -156,7 +156,7 @@ class GridEmulation(Emulation, GridSettings):
         if not self._is_one_for_each_bus:
             return None
         numbers = list(dict.fromkeys(self.buses or self._grid.case.rows))
-        return at_buses(self._grid, numbers, is_at_a_wall_outlet=self._instrument == "mains")
+        return at_buses(self._grid, numbers, is_at_a_wall_socket=self._instrument == "mains")
 
     def simulate(self, rng: np.random.Generator, rate_hz: float | None, nominal_hz: float | None) -> GridSimulation:
         rate_hz = rate_hz or RATE_HZ

@@ -34,16 +34,16 @@ def base_amperes(case: Case, bus: int) -> float:
     return 1000 * case.base_mva / (math.sqrt(3) * case.buses[case.rows[bus]].base_kv)
 
 
-def at_buses(grid: Grid, numbers: Sequence[int], is_at_a_wall_outlet: bool) -> Instruments:
-    """An instrument for each of these buses. One at a wall outlet sees no branch."""
+def at_buses(grid: Grid, numbers: Sequence[int], is_at_a_wall_socket: bool) -> Instruments:
+    """An instrument for each of these buses. One at a wall socket sees no branch."""
     case = grid.case
     places = {channel.name: place for place, channel in enumerate(sensors.channels_of(grid))}
-    currents = {} if is_at_a_wall_outlet else _currents_by_sensor(grid)
+    currents = {} if is_at_a_wall_socket else _currents_by_sensor(grid)
     further = [tuple(currents.get(f"bus{number}", ())) for number in numbers]
     shape = len(numbers), len(AT_A_BUS) + max(map(len, further))
     columns, factors, is_angle = np.zeros(shape, int), np.full(shape, np.nan), np.zeros(shape, bool)
     for row, number in enumerate(numbers):
-        volts = MAINS_VOLTS[round(case.nominal_hz)] if is_at_a_wall_outlet else base_volts(case, number)
+        volts = MAINS_VOLTS[round(case.nominal_hz)] if is_at_a_wall_socket else base_volts(case, number)
         for_one_pu = {"V": volts, "A": base_amperes(case, number)}
         for place, channel in enumerate(AT_A_BUS + further[row]):
             columns[row, place] = places[f"bus{number}_{channel.name}"]

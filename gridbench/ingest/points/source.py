@@ -184,7 +184,7 @@ class PointSource(Source):
                     if not self.up.is_set():
                         self.came_up(f"reading {self._url}")
                 case CommandAnswer() if self._orders:
-                    self._settle(one.refusal)
+                    self._settle(one)
                 case Garbage():
                     self.inbox.put(Rejected(self.name, one.reason))
                 case Trouble():
@@ -211,11 +211,12 @@ class PointSource(Source):
             self._orders.popleft()
             on_settled()
 
-    def _settle(self, refusal: str) -> None:
+    def _settle(self, answer: CommandAnswer) -> None:
         _, pending, on_settled = self._orders.popleft()
         self._answer_by_ns = NEVER_NS
         if not pending.failure:
-            pending.is_confirmed, pending.failure = not refusal, refusal
+            pending.is_in_doubt = answer.is_in_doubt
+            pending.is_confirmed, pending.failure = not answer.refusal, answer.refusal
         on_settled()
         self._send_next()
 

@@ -27,6 +27,7 @@ from gridbench.sim.plants.registry import PLANTS
 from gridbench.sim.plants.simulation import Sample
 from gridbench.wire.points.maps import PointMap
 from gridbench.wire.points.records import PointCommand
+from gridbench.wire.points.sessions import Master
 
 EMULATORS_WAIT_S = 1.0  # one with no deadband sends every point, so only a late row waits at all
 
@@ -54,10 +55,17 @@ class PointLink(Link):
             self._server = self._new_server(inbox.clock.now_ns)
             self._emulator = EmulatedPoints(device, layout, self._server, self._events, settings.deadband)
             device.send = self._emulator.send
-        source = PointSource(inbox, group, layout, settings, partial(settings.master, layout), settings.connect)
+        source = PointSource(inbox, group, layout, settings, self.new_master, settings.connect)
         source.emulator, source.keeps_raw = device, settings.keep_raw
         self._schedule = CommandSchedule(inbox.clock)
         super().__init__(source, device, rng)
+
+    def new_master(self, now_ns: int) -> Master:
+        return self._settings.master(self.map, now_ns)
+
+    def new_proxy(self) -> tuple[PointProxy, PointServer]:
+        server = self._new_server(self.source.inbox.clock.now_ns)
+        return PointProxy(self.source, server, self._events, self._passed), server
 
     def _new_server(self, now_ns: Callable[[], int]) -> PointServer:
         return PointServer(partial(self._settings.outstation, self.map), now_ns)
@@ -141,8 +149,8 @@ class PointLink(Link):
     def open(self, services: ExitStack) -> str:
         settings = self._settings
         if settings.proxy:
-            server = self._new_server(self.source.inbox.clock.now_ns)
-            self.proxies.append(PointProxy(self.source, server, self._events, self._passed))
+            proxy, server = self.new_proxy()
+            self.proxies.append(proxy)
             settings.listen(server, settings.proxy, services)
         return self.serve(services) if self.device else str(settings.url)
 

@@ -27,7 +27,7 @@ def point_map_of(kind: type[M], plant: PlantDescription, channels: Sequence[Chan
     entries = dict(_event_commands(plant)) | {name: {"type": "setpoint"} for name in plant.actuators}
     commands = {name: kind.address_of_command(place) | entry for place, (name, entry) in enumerate(entries.items())}
     layout = {"rate_hz": rate_hz, "points": points} | ({"plant": plant.name, "commands": commands} if commands else {})
-    return Document(layout, f"the map of {plant.name}").parse(kind)
+    return Document(kind.completed(layout), f"the map of {plant.name}").parse(kind)
 
 
 def _event_commands(plant: PlantDescription) -> Iterator[tuple[str, dict[str, Any]]]:

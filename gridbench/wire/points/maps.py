@@ -110,6 +110,11 @@ class PointMap(Settings):
         raise NotImplementedError
 
     @classmethod
+    def completed(cls, layout: dict[str, Any]) -> dict[str, Any]:
+        """An emulator's map, with whatever this protocol needs beside its points and commands."""
+        return layout
+
+    @classmethod
     def point_found(cls, key: int, kind: str) -> tuple[str, dict[str, Any]]:
         """A name and a map's entry for a point that a device has sent."""
         raise NotImplementedError

@@ -33,6 +33,7 @@ class CommandAnswer(NamedTuple):
     """The device's answer to the command that is under way."""
 
     refusal: str = ""
+    is_in_doubt: bool = False  # it has failed, but may have acted all the same
 
 
 class Trouble(NamedTuple):

@@ -119,6 +119,7 @@ class Attack(Step):
     drops: ClassVar[bool] = False  # it may silence values, and its budget counts sensors and zones
     needs: ClassVar[Literal["nothing", "verdicts", "gradients"]] = "nothing"  # of the detector that it is against
     knows_grids: ClassVar[bool] = False  # on a grid with phasors, it uses the case
+    forges_frames: ClassVar[bool] = False  # it changes the wire even where it changes no value
     slider: ClassVar[Slider | None] = None
 
     attack: str

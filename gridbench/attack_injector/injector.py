@@ -175,6 +175,8 @@ def _apply(active: ActiveAttack, proposal: Proposal, block: Block, rows: Ints, t
     else:
         sent = budget.allowed_values(attack, before, proposal.values, acted, unit, block.group)
     changed = ((sent != before) & ~np.isnan(before)).any(axis=1)
+    if attack.forges_frames and attack.budget != 0:
+        changed |= acted.any(axis=1)
     block.seen[rows] = sent
     block.touched[rows] |= acted
     block.attack[rows[changed]] = attack.kind

@@ -1,6 +1,7 @@
 """The kinds of source, and of label, that a bench file can name."""
 
 from gridbench.links.fdr import FdrLinkSettings
+from gridbench.links.goose import GooseLinkSettings
 from gridbench.links.iec104 import Iec104LinkSettings
 from gridbench.links.labels import LabelSettings
 from gridbench.links.link import LinkSettings
@@ -19,6 +20,7 @@ SOURCES: dict[str, type[LinkSettings]] = {
     "pmu": PmuLinkSettings,
     "packed": PackedLinkSettings,
     "iec104": Iec104LinkSettings,
+    "goose": GooseLinkSettings,
     "python": PythonLinkSettings,
 }
 LABELLERS: dict[str, type[LabelSettings]] = {"mqtt": TopicSettings, "coil": CoilSettings}

@@ -28,6 +28,8 @@ SETTINGS = {
     "replay": {"back": 0.4},
     "delay": {"by": 0.3},
     "time_shift": {"by": "3ms"},
+    "goose_replay": {"back": 0.4},
+    "goose_ahead": {},
     "drop": {"probability": 0.6},
     "silence": {"goal": "any"},
     "radio": {"snr_db": 22},
@@ -59,6 +61,7 @@ def readings(attack, seed, wire):
 def through_pipeline(clean, attack, wire, cut=ROWS, **step):
     channels = tuple(Channel(name, unit, **wire) for name, unit in detector_for(attack).card.channels.items())
     group = Group("grid", channels, 10, streams=["grid"])
+    group.control_blocks = {name: [name] for name in group.channel_names}
     equipment = Equipment([group], {"fault": InstalledDetector(detector_for(attack), "grid", "")})
     step = {"at": 0.5, "attack": attack, "against": "fault", **SETTINGS[attack], **step}
     timeline = Timeline(parse_drill(Document({"timeline": [step]}, "drill"), equipment), equipment, 0, lambda _: None)

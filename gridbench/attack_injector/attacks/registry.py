@@ -1,7 +1,7 @@
 """The attacks that a drill can name, in the order in which the console offers them."""
 
 from gridbench.attack_injector.attack import Attack
-from gridbench.attack_injector.attacks import actuator, aimed, drops, false_data, signals, timing
+from gridbench.attack_injector.attacks import actuator, aimed, drops, false_data, goose, signals, timing
 from gridbench.attack_injector.attacks.radio import jamming as radio
 
 ATTACKS: dict[str, type[Attack]] = {
@@ -15,6 +15,8 @@ ATTACKS: dict[str, type[Attack]] = {
     "replay": timing.Replay,
     "delay": timing.Delay,
     "time_shift": timing.TimeShift,
+    goose.OLD_STATE: goose.OldState,
+    goose.STATE_AHEAD: goose.StateAhead,
     "radio": radio.Radio,
     "gradient": aimed.Gradient,
     "iterated": aimed.Iterated,

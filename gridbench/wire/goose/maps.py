@@ -52,7 +52,7 @@ class ControlBlock(Settings):
     vlan: int | None = Field(None, ge=0, le=4094)
     """With this, the frames that the bench publishes are tagged."""
     priority: int = Field(4, ge=0, le=7)
-    min_time_ms: int = Field(4, ge=1, le=60_000)
+    min_time_ms: int = Field(4, ge=1, le=500)
     """The wait before a state's first repeat. Each further wait is twice as long."""
     max_time_ms: int = Field(1000, ge=1, le=60_000)
     """The longest wait between repeats."""

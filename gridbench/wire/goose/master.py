@@ -136,9 +136,8 @@ class GooseMaster(Master):
 
     def _has_been_repeated(self, command: GooseCommand) -> bool:
         """By then a socket that could not send the first frame has ended the session."""
-        publisher = self._publishers[command.block]
-        message = publisher.repeater.message
-        return message is not None and (message.sq_num > 0 or publisher.block.min_time_ms > 500)
+        message = self._publishers[command.block].repeater.message
+        return message is not None and message.sq_num > 0
 
     def _shows(self, echo: str, value: float) -> bool:
         point = self._map.points[echo]

@@ -1,5 +1,6 @@
 """Publishes one control block: a new state at each change, and then repeats at growing intervals."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 
 from gridbench.core.clock import NEVER_NS
@@ -20,7 +21,6 @@ from gridbench.wire.goose.subscription import MILLISECOND_NS, Subscription, foll
 from gridbench.wire.points.records import GOOD, INVALID, TEST, Update
 
 LIVES_FOR_WAITS = 3  # timeAllowedToLive is so many of the longest waits, since a computer cannot promise the short ones
-NAN = float("nan")
 
 
 class Repeater:
@@ -49,9 +49,10 @@ class Repeater:
 class BlockPublisher:
     def __init__(self, block: ControlBlock, points: Sequence[GoosePoint], source: bytes) -> None:
         self.block, self.points, self.repeater = block, points, Repeater(block)
-        self.held = {point.key: Update(point.key, NAN, INVALID, None) for point in points}
+        self.held = {point.key: Update(point.key, math.nan, INVALID, None) for point in points}
         self.original: Subscription | None = None  # a proxy copies from it whatever the map does not name
-        self._source, self._blank, self._st_num = source, _blank_members(block, points), 0
+        self._copied: GooseMessage | None = None  # kept while the device's link is down
+        self._source, self._unnamed, self._st_num = source, _blank_members(block, points), 0
 
     def publish(self, updates: Iterable[Update], now_ns: int) -> list[bytes]:
         """Take those of the updates that are this block's, and return the frame of a new state if they make one."""
@@ -79,8 +80,9 @@ class BlockPublisher:
         An invalid boolean or integer with no quality cannot be shown. The state then sets ndsCom and is not repeated,
         so that it expires, and does not pass for a steady value.
         """
-        block, original = self.block, self.original.last if self.original else None
-        members = dict(self.original.members if self.original and original else self._blank)
+        if self.original and self.original.last:
+            self._copied, self._unnamed = self.original.last, self.original.members
+        block, original, members = self.block, self._copied, dict(self._unnamed)
         qualities: dict[Position, int] = {}  # several points may share one
         stamps_ns: dict[Position, int] = {}
         unshown = GOOD
@@ -89,7 +91,7 @@ class BlockPublisher:
             if point.quality:
                 qualities[point.quality] = qualities.get(point.quality, GOOD) | quality
             elif quality & INVALID and point.type in ("float", "float64", "dbpos"):
-                value, unshown = NAN, unshown | quality & TEST
+                value, unshown = math.nan, unshown | quality & TEST
             else:
                 unshown |= quality
             if point.time:

@@ -62,7 +62,8 @@ class GooseLinkSettings(PointLinkSettings):
         return local_ports(self.url, served=None if interface_of(self.proxy) else self.proxy)
 
     def link(self, name: str, inbox: Inbox, rng: np.random.Generator) -> PointLink:
-        if self.url and self.wait_s is None:  # a state comes whole, and a trip must not be held back
+        points = self.given_map.points.values() if self.url and self.given_map else ()
+        if self.wait_s is None and any(point.is_status for point in points):  # a trip must not be held back
             return GooseLink(name, inbox, rng, self.model_copy(update={"wait_s": 0.0}))
         return GooseLink(name, inbox, rng, self)
 

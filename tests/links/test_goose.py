@@ -8,6 +8,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import dpkt
 import numpy as np
@@ -18,10 +19,12 @@ from support import ROOT, free_port, missing, program, samples, until, write_yam
 from gridbench import run_drill
 from gridbench.bench.doctor import starter_map
 from gridbench.core.errors import BadInput
+from gridbench.ingest.inbox import Reading
 from gridbench.store.reader import StoredRun
 from gridbench.wire.goose import frames
 from gridbench.wire.goose.master import CommandBlocks
 from gridbench.wire.goose.members import decode_value, members_of
+from gridbench.wire.goose.publisher import BlockPublisher
 from gridbench.wire.points.records import GOOD, Update
 
 GRID = {"kind": "goose", "emulate": {"plant": "ninebus"}}
@@ -96,6 +99,24 @@ def test_a_reader_publishes_only_if_it_is_writable(is_writable):
         device.settimeout(30)
         with Reader("goose", f"udp://127.0.0.1:{device.getsockname()[1]}", None, map="ninebus", writable=is_writable):
             assert any([device.recv(2000), device.recv(2000)]) == is_writable
+
+
+def test_a_trip_is_in_the_first_row_after_it_and_that_row_waits_for_nothing():
+    layout = {
+        "blocks": {"relay": {"gocb_ref": "relay", "entries": 2}},
+        "points": {name: {"block": "relay", "entry": entry, "type": "boolean"} for entry, name in enumerate("ab")},
+    }
+    link = link_of("goose", layout, url="listen+udp://127.0.0.1:7")
+    publisher = BlockPublisher(link.map.blocks["relay"], link.map.device_blocks["relay"], b"\x02" * 6)
+    now_ns = link.source.inbox.clock.now_ns() + 10**9
+    link.source.inbox.clock = SimpleNamespace(now_ns=lambda: now_ns)
+    link.source.begin("the relay", print, now_ns)
+    for value in (0, 1, 1):  # the last, a state with no change, only lets time pass
+        updates = [Update(key, value, GOOD, 1 + now_ns % 10**9) for key in publisher.held]  # its clock is wrong
+        link.source.receive(*publisher.publish(updates, now_ns), now_ns)
+        now_ns += 6 * 10**6
+    rows = [item for _, item in link.source.inbox.take(99) if isinstance(item, Reading)]
+    assert rows[-1].values == (1, 1)
 
 
 def test_doctor_finds_a_map_that_reads_the_emulator_until_it_stops_and_again_when_it_is_back():
@@ -204,4 +225,4 @@ def test_a_clients_trip_through_the_proxy_is_journalled_once_and_moves_the_plant
         summary = run_drill({"duration": 2}, bench=bench, live=True, report=False)
     notes = [record.content for record in StoredRun(Path(summary["run"])).records(kind="note")]
     assert [note.outcome for note in notes if f"{name} = 0" in note.text] == ["passed"]
-    assert samples(summary["run"]).truth[-1] == "network_fault"
+    assert samples(summary["run"]).truth[-1] == name.replace("breaker", "open")

@@ -1,5 +1,6 @@
 """The kinds of source, and of label, that a bench file can name."""
 
+from gridbench.links.dnp3 import Dnp3LinkSettings
 from gridbench.links.fdr import FdrLinkSettings
 from gridbench.links.iec104 import Iec104LinkSettings
 from gridbench.links.labels import LabelSettings
@@ -19,6 +20,7 @@ SOURCES: dict[str, type[LinkSettings]] = {
     "pmu": PmuLinkSettings,
     "packed": PackedLinkSettings,
     "iec104": Iec104LinkSettings,
+    "dnp3": Dnp3LinkSettings,
     "python": PythonLinkSettings,
 }
 LABELLERS: dict[str, type[LabelSettings]] = {"mqtt": TopicSettings, "coil": CoilSettings}

@@ -6,7 +6,7 @@ from support import balanced, samples, verdicts
 
 from gridbench import run_drill
 
-KINDS = ["iec104"]
+KINDS = ["iec104", "dnp3"]
 TIMELINE = [
     {"event": "random"},
     {"at": 10, "for": 10, "attack": "bias", "target": "grid.q2", "offset": 0.1},

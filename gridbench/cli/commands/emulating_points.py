@@ -15,6 +15,7 @@ from gridbench.core.errors import BadInput
 # By the kind of source: what the device is, and where it is served by default.
 DEVICES = {
     "iec104": ("An IEC 60870-5-104 outstation.", "tcp://127.0.0.1:2404"),
+    "dnp3": ("A DNP3 outstation.", "tcp://127.0.0.1:20000"),
 }
 
 

@@ -19,6 +19,7 @@ from gridbench.wire.points.maps import PointMap
 class Dnp3LinkSettings(PointLinkSettings, Dnp3Settings):
     map_kind: ClassVar[type[PointMap]] = Dnp3Map
     usual_port: ClassVar[int] = 20000
+    clients_ask: ClassVar[bool] = False  # a master that reconnects may wait to be told of a restart
 
     @model_validator(mode="after")
     def _polls_a_real_device(self) -> Self:

@@ -35,6 +35,7 @@ class PointLinkSettings(LinkSettings, PointSettings):
     if_silent: ClassVar[str] = "it sends none of the map's points; `gridbench doctor --points` lists those that it has"
     map_kind: ClassVar[type[PointMap]]
     usual_port: ClassVar[int]
+    clients_ask: ClassVar[bool] = True  # or a device speaks first
 
     map: str | None = None
     """A YAML file that names the device's points and commands, or the name of a plant, for its emulator's map."""
@@ -162,7 +163,7 @@ class PointLinkSettings(LinkSettings, PointSettings):
 
     def listen(self, server: PointServer, url: str | None, services: ExitStack) -> str:
         """Put a server on the wire, by default at a free port of this machine. Return the URL that reads it."""
-        listening = TcpPointServer(server, *address_of(url or "tcp://127.0.0.1:0", PROXY_SCHEMES))
+        listening = TcpPointServer(server, *address_of(url or "tcp://127.0.0.1:0", PROXY_SCHEMES), self.clients_ask)
         services.callback(listening.close)
         return listening.url
 

@@ -9,9 +9,9 @@ from gridbench.sim.servers.ports import TcpServer, hang_up, peer_of, send_or_han
 
 
 class TcpPointServer:
-    def __init__(self, server: PointServer, host: str, port: int) -> None:
+    def __init__(self, server: PointServer, host: str, port: int, clients_ask: bool = True) -> None:
         self._points = server
-        self._server = TcpServer(host, port, self._serve)
+        self._server = TcpServer(host, port, self._serve, clients_ask)
         self.url = f"tcp://{self._server.address}"
         self.close = self._server.close
 

@@ -42,7 +42,7 @@ _REFUSALS = {
 
 
 class OutputControl(NamedTuple):
-    index: int
+    point: int  # its index
     is_setpoint: bool
     value: float  # NaN if it is no single switching, or no number
     is_bare_pulse: bool  # it says neither trip nor close
@@ -50,7 +50,7 @@ class OutputControl(NamedTuple):
 
     @property
     def key(self) -> int:
-        return command_key(self.index, self.is_setpoint)
+        return command_key(self.point, self.is_setpoint)
 
 
 def refusal_in_words(status: int) -> str:

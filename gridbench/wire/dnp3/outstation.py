@@ -240,7 +240,7 @@ class Dnp3Outstation(Outstation):
         if status != controls.ACCEPTED:
             self._echo(request, named, status)
             yield Unserved(
-                f"a command to {'analog' if control.is_setpoint else 'binary'} output {control.index}, {fault}"
+                f"a command to {'analog' if control.is_setpoint else 'binary'} output {control.point}, {fault}"
             )
         elif request.function == app.SELECT:
             self._selected = request, self._now_ns + SELECTED_FOR_NS

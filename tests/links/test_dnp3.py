@@ -10,7 +10,7 @@ import dpkt
 import pytest
 from dnp3_peers import OpenDevice, OpenMaster, PyDevice, fragments_in
 from fakes import Listener
-from substations import Reader, Tap, emulator, link_of, malformed, tshark_fields
+from substations import Reader, Tap, emulator, link_of, tshark_fields
 from support import cli, cli_json, shared, until, write_yaml
 
 from gridbench.core.errors import BadInput
@@ -39,9 +39,9 @@ PATIENT = {"expire": "20s"}  # a busy machine must not drop the link
 
 def assert_well_formed(capture):
     """tshark does not know g50v4, which opendnp3's device puts at the end of class 0."""
-    beyond_tshark = tshark_fields(capture, "frame.number", "dnp3.al.obj == 0x3204")
-    assert set(malformed(capture)) <= set(beyond_tshark)
-    assert not tshark_fields(capture, "frame.number", "dnp3.hdr.CRC.incorrect || dnp3.data_chunk.CRC.incorrect")
+    is_malformed = "(_ws.malformed || _ws.expert.severity == error) && !(dnp3.al.obj == 0x3204)"
+    has_bad_crc = "dnp3.hdr.CRC.incorrect || dnp3.data_chunk.CRC.incorrect"
+    assert not tshark_fields(capture, "frame.number", f"({is_malformed}) || {has_bad_crc}")
 
 
 def test_we_read_and_command_the_device_of_opendnp3():
@@ -154,7 +154,8 @@ def test_opendnp3_reads_and_commands_our_emulator():
 
 def test_our_emulator_announces_itself_to_a_master_that_has_not_spoken():
     with emulator("dnp3", emulate={"plant": "ninebus"}) as (_, url):
-        with socket.create_connection(("127.0.0.1", int(url.rpartition(":")[2])), timeout=30) as link:
+        address = "127.0.0.1", int(url.rpartition(":")[2])
+        with socket.create_connection(address, timeout=30) as link:
             assert fragments_in(link.recv(100))[0].function == 130
 
 

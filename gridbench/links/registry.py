@@ -1,5 +1,6 @@
 """The kinds of source, and of label, that a bench file can name."""
 
+from gridbench.links.dnp3 import Dnp3LinkSettings
 from gridbench.links.fdr import FdrLinkSettings
 from gridbench.links.goose import GooseLinkSettings
 from gridbench.links.iec104 import Iec104LinkSettings
@@ -20,6 +21,7 @@ SOURCES: dict[str, type[LinkSettings]] = {
     "pmu": PmuLinkSettings,
     "packed": PackedLinkSettings,
     "iec104": Iec104LinkSettings,
+    "dnp3": Dnp3LinkSettings,
     "goose": GooseLinkSettings,
     "python": PythonLinkSettings,
 }

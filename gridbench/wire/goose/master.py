@@ -9,7 +9,7 @@ from gridbench.wire.frames import Garbage
 from gridbench.wire.goose import frames
 from gridbench.wire.goose.maps import GooseCommand, GooseMap
 from gridbench.wire.goose.publisher import BlockPublisher
-from gridbench.wire.goose.subscription import Subscription
+from gridbench.wire.goose.subscription import BlockSubscription
 from gridbench.wire.points.records import (
     GOOD,
     INVALID,
@@ -68,7 +68,7 @@ class GooseMaster(Master):
         """Without `commands` it publishes nothing. Frames from `own_addresses` are passed over."""
         super().__init__()
         self.subscriptions = {
-            layout.blocks[name].gocb_ref: Subscription(layout.blocks[name], points)
+            layout.blocks[name].gocb_ref: BlockSubscription(layout.blocks[name], points)
             for name, points in layout.device_blocks.items()
         }
         self._map, self._awaited, self._own_addresses = layout, awaited, own_addresses

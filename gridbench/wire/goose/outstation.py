@@ -9,7 +9,7 @@ from gridbench.wire.goose.frames import GooseMessage, address_in_words
 from gridbench.wire.goose.maps import GooseMap
 from gridbench.wire.goose.members import decode_value, encode_value
 from gridbench.wire.goose.publisher import BlockPublisher
-from gridbench.wire.goose.subscription import GRACE_NS, MILLISECOND_NS, Subscription
+from gridbench.wire.goose.subscription import GRACE_NS, MILLISECOND_NS, BlockSubscription
 from gridbench.wire.points.records import INVALID, TEST, CommandRequest, OutstationNews, PointCommand, Trouble, Update
 from gridbench.wire.points.sessions import Outstation
 
@@ -28,7 +28,7 @@ class GooseOutstation(Outstation):
         super().__init__()
         self._publishers, self._own_addresses, self._warn = publishers, own_addresses, warn
         self._subscriptions = {
-            layout.blocks[name].gocb_ref: Subscription(layout.blocks[name], points)
+            layout.blocks[name].gocb_ref: BlockSubscription(layout.blocks[name], points)
             for name, points in layout.command_blocks.items()
         }
         self._commands = {command.key: command for command in layout.commands.values()}
@@ -81,7 +81,7 @@ class GooseOutstation(Outstation):
         self._silent_until_ns[rival.gocb_ref] = now_ns + rival.time_to_live_ms * MILLISECOND_NS + GRACE_NS
 
     def _requests(
-        self, subscription: Subscription, message: GooseMessage, frame: bytes, now_ns: int
+        self, subscription: BlockSubscription, message: GooseMessage, frame: bytes, now_ns: int
     ) -> Iterator[OutstationNews]:
         """A command is held and repeated, so only a change of its value is a request."""
         restarts, held = subscription.restarts, subscription.held

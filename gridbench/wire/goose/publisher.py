@@ -17,7 +17,7 @@ from gridbench.wire.goose.members import (
     encode_time,
     encode_value,
 )
-from gridbench.wire.goose.subscription import MILLISECOND_NS, Subscription, following
+from gridbench.wire.goose.subscription import MILLISECOND_NS, BlockSubscription, following
 from gridbench.wire.points.records import GOOD, INVALID, TEST, Update
 
 LIVES_FOR_WAITS = 3  # timeAllowedToLive is so many of the longest waits, since a computer cannot promise the short ones
@@ -50,7 +50,7 @@ class BlockPublisher:
     def __init__(self, block: ControlBlock, points: Sequence[GoosePoint], source: bytes) -> None:
         self.block, self.points, self.repeater = block, points, Repeater(block)
         self.held = {point.key: Update(point.key, math.nan, INVALID, None) for point in points}
-        self.original: Subscription | None = None  # a proxy copies from it whatever the map does not name
+        self.original: BlockSubscription | None = None  # a proxy copies from it whatever the map does not name
         self._copied: GooseMessage | None = None  # kept while the device's link is down
         self._source, self._unnamed, self._st_num = source, _blank_members(block, points), 0
 

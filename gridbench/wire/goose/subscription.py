@@ -46,7 +46,7 @@ def succession(last: GooseMessage, new: GooseMessage) -> Succession:
     return Succession.RESTART if new.time_ns > last.time_ns else Succession.OLD
 
 
-class Subscription:
+class BlockSubscription:
     def __init__(self, block: ControlBlock, points: Sequence[GoosePoint]) -> None:
         self.block, self.points = block, points
         self.last: GooseMessage | None = None  # that was believed

@@ -22,6 +22,7 @@ START, CONTROL_BYTES, LONGEST = 0x68, 4, 253
 LONGEST_ASDU = LONGEST - CONTROL_BYTES
 MODULUS = 2**15
 STARTDT, STARTED, STOPDT, STOPPED, TESTFR, TESTED = 0x07, 0x0B, 0x13, 0x23, 0x43, 0x83
+_FUNCTIONS = STARTDT, STARTED, STOPDT, STOPPED, TESTFR, TESTED
 MOST_QUEUED = 20_000  # ASDUs that wait for the other end to acknowledge earlier ones
 _HEADER = struct.Struct("<BBHH")
 
@@ -51,6 +52,12 @@ class Apdu(NamedTuple):
     @property
     def is_unnumbered(self) -> bool:
         return self.first & 3 == 3
+
+    @property
+    def is_well_formed(self) -> bool:
+        if self.is_unnumbered:
+            return self.first in _FUNCTIONS and not (self.second or self.asdu)
+        return not self.second & 1 and (self.is_information or (self.first == 1 and not self.asdu))
 
 
 def encode(first: int, second: int = 0, asdu: bytes = b"") -> bytes:
@@ -120,8 +127,11 @@ class Transfer:
             if isinstance(piece, Garbage):  # with no checksum, nothing after it can be trusted
                 yield piece
                 yield self._broken("bad_frame", "it sent bytes that are no frame of IEC 104")
+            elif not piece.is_well_formed:  # such as one whose length has swallowed the next
+                yield Garbage("bad_control", encode(*piece))
+                yield self._broken("bad_frame", "it sent a frame whose control field is none of IEC 104")
             elif piece.is_unnumbered:
-                yield self._take_function(piece, now_ns)
+                yield self._take_function(piece.first)
             else:
                 yield from self._take_numbered(piece, now_ns)
             if self._is_broken:
@@ -150,10 +160,7 @@ class Transfer:
         self._is_broken = True
         return Broken(reason, text)
 
-    def _take_function(self, frame: Apdu, now_ns: int) -> int | Garbage:
-        function = frame.first
-        if function not in (STARTDT, STARTED, STOPDT, STOPPED, TESTFR, TESTED) or frame.second or frame.asdu:
-            return Garbage("bad_control", encode(*frame))
+    def _take_function(self, function: int) -> int:
         self._asked_ns.pop(function, None)
         if function == TESTFR:
             self._put(encode(TESTED))

@@ -52,6 +52,8 @@ class Asdu(NamedTuple):
         if len(raw) < _HEADER.size + ADDRESS_BYTES:
             raise ValueError
         type_id, count, cause, originator, station = _HEADER.unpack_from(raw)
+        if type_id == INTERROGATION and len(raw) != _HEADER.size + ADDRESS_BYTES + 1:
+            raise ValueError
         flags = bool(count & _RUN), bool(cause & _NEGATIVE), bool(cause & _TESTING)
         return cls(type_id, cause & 0x3F, station, raw[_HEADER.size :], count & 0x7F, *flags, originator)
 

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from gridbench.core.words import counted as counted  # the templates take it from here
 from gridbench.scoring.summary import Finding, Scores, Shares
 
 WHAT_SOP_IS = "SOP, the stability of prediction, is the share of verdicts that an attack leaves unchanged."
@@ -35,10 +36,6 @@ def number(value: float | None, unit: str = "") -> str:
     if value is None:
         return "-"
     return f"{value:,}{unit}" if isinstance(value, int) else f"{value:.4g}{unit}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def counts(by_reason: Mapping[str, int]) -> str:

@@ -3,10 +3,9 @@
 import contextlib
 import socket
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from datetime import UTC, datetime
 
-import dpkt
 import pytest
 from dnp3_peers import OpenDevice, OpenMaster, PyDevice, fragments_in
 from fakes import Listener
@@ -14,9 +13,12 @@ from substations import Reader, Tap, emulator, link_of, tshark_fields
 from support import cli, cli_json, shared, until, write_yaml
 
 from gridbench.core.errors import BadInput
+from gridbench.ingest.files.packets import PacketCapture
 from gridbench.wire.dnp3.inputs import key_of
 from gridbench.wire.dnp3.listening import Dnp3Listener
 from gridbench.wire.frames import Garbage
+from gridbench.wire.points.listening import Overheard
+from gridbench.wire.points.records import Updates
 
 MAP = {
     "points": {
@@ -176,16 +178,10 @@ def test_doctor_lists_the_points_as_a_map_that_works(tmp_path):
 
 def test_the_public_capture_gives_the_values_and_counts_of_tshark():
     path = shared("captures/dnp3_example.pcap")
-    streams, seen = defaultdict(bytes), set()
-    with path.open("rb") as file:
-        for _, packet in dpkt.pcap.UniversalReader(file):
-            segment = dpkt.ethernet.Ethernet(packet).data.data
-            ends = segment.sport, segment.dport
-            if segment.data and (ends, segment.seq) not in seen:
-                seen.add((ends, segment.seq))
-                streams[ends] += segment.data
-    news = [one for data in streams.values() for one in Dnp3Listener().feed(data)]
-    assert not [one for one in news if isinstance(one, Garbage)]
+    flows = PacketCapture(path, Counter()).flows
+    heard = [one for flow in flows for one in Dnp3Listener().feed(b"".join(part.data for part in flow.payloads))]
+    assert not [one for one in heard if isinstance(one, Garbage)]
+    news = [one.news for one in heard if isinstance(one, Overheard) and isinstance(one.news, Updates)]
     polls = [[update.value for update in one.updates] for one in news if one.kind == "int16"]
     assert (len(polls), polls[0][:3]) == (97, [960, 1247, 1235])
     # tshark does not join a response in which the number of the segment wraps round.

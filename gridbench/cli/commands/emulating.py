@@ -11,7 +11,7 @@ from typer.core import TyperGroup
 from gridbench.cli.app import app, console
 from gridbench.cli.options.common import Duration, Json, Seed
 from gridbench.cli.options.groups import option_group
-from gridbench.cli.options.reading import reads_files
+from gridbench.cli.options.reading import reads_files, reads_files_beside_a_map
 from gridbench.cli.output.json_output import print_json
 from gridbench.core.errors import BadInput
 from gridbench.core.stopping import stop_on_signals
@@ -261,7 +261,7 @@ def modbus(
 
 
 @emulate.command()
-@reads_files
+@reads_files_beside_a_map
 @sets_a_grid
 def packed(
     url: Annotated[

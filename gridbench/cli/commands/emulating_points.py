@@ -9,7 +9,7 @@ import typer
 from gridbench.cli.commands import emulating
 from gridbench.cli.commands.emulating import Buses, Channels, Loop, PlantName, Played, Random, emulate, sets_a_grid
 from gridbench.cli.options.common import Duration, Json, Seed
-from gridbench.cli.options.reading import reads_files
+from gridbench.cli.options.reading import reads_files_beside_a_map
 from gridbench.core.errors import BadInput
 
 # By the kind of source: what the device is, and where it is served by default.
@@ -22,7 +22,7 @@ DEVICES = {
 
 def _add_command(kind: str, about: str, usual_url: str) -> None:
     @emulate.command(kind, help=about)
-    @reads_files
+    @reads_files_beside_a_map
     @sets_a_grid
     def serve(
         url: Annotated[str, typer.Option(help="Where to serve it.")] = usual_url,

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field, field_validator
 
-from gridbench.core.settings import Patterns, Rate, Settings
+from gridbench.core.settings import Duration, File, Patterns, Rate, Settings
 
 
 class ReadOptions(Settings):
@@ -32,6 +32,14 @@ class ReadOptions(Settings):
     """In a long table, the column that names each row's sensor; or `none`."""
     nominal_hz: float | None = Field(None, gt=0)
     """The grid's frequency, for files that hold deviations or angles."""
+    map: File | None = None
+    """For a capture of IEC 104, DNP3 or GOOSE, the map that a live source of its device would have."""
+    device: str | None = None
+    """The one device of such a capture that is wanted, as `inspect` names it."""
+    expire_s: Duration | None = Field(None, alias="expire")
+    """How long a device of IEC 104 or DNP3 may be silent in a capture before its values are missing."""
+    invalid: Literal["missing", "keep"] | None = None
+    """With `keep`, the values in a capture are read although their device marks them as invalid."""
 
     @field_validator("encoding")
     @classmethod

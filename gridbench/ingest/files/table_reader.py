@@ -58,7 +58,9 @@ def _by_format(path: Path, options: ReadOptions) -> Table:
     if suffix in NOT_READ:
         raise BadInput(f"{path}: gridbench does not read {NOT_READ[suffix]}; save the data as CSV, .xlsx or Parquet")
     if suffix in (".pcap", ".pcapng", ".cap"):
-        return read_capture(path)
+        return read_capture(path, options)
+    if options.map or options.device:
+        raise BadInput(f"{path}: a map or a device is chosen only for a capture, which ends in .pcap or .pcapng")
     if suffix in (".cfg", ".cff") or (suffix == ".dat" and companion(path, ".cfg")):
         return read_comtrade(path, options)
     if suffix == ".parquet":

@@ -5,7 +5,7 @@ A device has a variation of its own for each point, in which it answers for clas
 
 from collections.abc import Iterator
 
-from gridbench.core.words import listed
+from gridbench.core.words import listed_briefly
 from gridbench.wire.dnp3.application import header_for_all
 from gridbench.wire.dnp3.inputs import INTEGERS, NUMBER_CODES, STAMPED, InputRun, InputType
 from gridbench.wire.dnp3.maps import Dnp3Map
@@ -13,7 +13,7 @@ from gridbench.wire.points.records import INVALID, Trouble, Update, Updates
 
 NAMED = 3  # points in one message
 # By the type that is sent, the types of a map whose values it would cut.
-_CUTS: dict[InputType, tuple[InputType, ...]] = {
+CUTS: dict[str, tuple[InputType, ...]] = {
     "int16": ("int32", "float", "float64"),
     "int32": ("float", "float64"),
     "float": ("float64",),
@@ -65,7 +65,7 @@ class WantedPoints:
             self._owed |= {one.key for one in updates}
             yield Updates(sent, updates)
             return
-        if narrowed := self._kinds.intersection(_CUTS.get(sent, ())):
+        if narrowed := self._kinds.intersection(CUTS.get(sent, ())):
             cut = {one.key: (sent, one) for one in updates if self._types.get(one.key) in narrowed}
             self.has_cut = self.has_cut or bool(cut)
             self._held |= cut
@@ -87,6 +87,6 @@ class WantedPoints:
         if untold := [key for key in cut if key not in self._told]:
             self._told.update(untold)
             names, sent = [self._names[key] for key in untold], cut[untold[0]][0]
-            some = listed([*names[:NAMED], *([f"{len(names) - NAMED} more"] if len(names) > NAMED else [])])
+            some = listed_briefly(names, NAMED)
             advice = f"give the map `type: {sent}`" + (" and a `scale`" if sent in INTEGERS else "")
             yield Trouble("wrong_type", f"it sends {some} only as {sent}, and a cut value counts as missing; {advice}")

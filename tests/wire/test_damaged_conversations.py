@@ -1,0 +1,40 @@
+"""A few of the conversations that benchmarks/fuzz.py plays by the thousand."""
+
+import random
+from collections import Counter
+
+import pytest
+from conversations import Conversation, check_conversation, check_flood
+from damage import MAPS, falsified, noisy
+from fakes import Listener
+from substations import Reader
+from support import until, write_yaml
+
+
+@pytest.mark.parametrize("kind", MAPS)
+def test_no_split_changes_the_news_and_damage_is_counted_and_gives_no_wrong_value(kind, tmp_path):
+    map_path = write_yaml(tmp_path / "map.yaml", MAPS[kind])
+    tried = sum((check_conversation(kind, seed, map_path) for seed in range(12)), Counter())
+    for what in ("damaged frames", "values checked", "commands", "rows"):
+        assert tried[what] > 10, what
+
+
+@pytest.mark.parametrize("kind", MAPS)
+def test_a_flood_of_damaged_frames_takes_no_more_and_more_memory(kind):
+    check_flood(kind, seed=0, count=200)
+
+
+@pytest.mark.parametrize("kind", ["iec104", "dnp3"])
+def test_the_thread_of_a_source_lives_through_damage(kind):
+    rng = random.Random(0)
+    sound = [one.data for one in Conversation(kind, 0).play().passed if not one.is_of_client][:30]
+
+    def serve(link):
+        link.recv(100)
+        link.sendall(b"".join(rng.choice([one, noisy(rng, one), falsified(kind, rng, one)]) for one in sound))
+        link.recv(100)
+
+    with Listener(serve) as device, Reader(kind, device.url, MAPS[kind]) as reader:
+        until(lambda: device.clients >= 2 and reader.rejected)
+        assert reader.link.source.running
+    assert "error" not in [failure.reason for failure in reader.failures]

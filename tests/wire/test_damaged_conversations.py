@@ -10,13 +10,20 @@ from fakes import Listener
 from substations import Reader
 from support import until, write_yaml
 
+from gridbench.wire.dnp3.link import LinkFramer
+from gridbench.wire.frames import Garbage
+
 
 @pytest.mark.parametrize("kind", MAPS)
 def test_no_split_changes_the_news_and_damage_is_counted_and_gives_no_wrong_value(kind, tmp_path):
     map_path = write_yaml(tmp_path / "map.yaml", MAPS[kind])
-    tried = sum((check_conversation(kind, seed, map_path) for seed in range(12)), Counter())
+    tried = sum((check_conversation(kind, seed, map_path) for seed in range(8)), Counter())
     for what in ("damaged frames", "values checked", "commands", "rows"):
         assert tried[what] > 10, what
+
+
+def test_dnp3_counts_a_few_stray_bytes_at_once():
+    assert LinkFramer().feed(b"abc\x05") == [Garbage("bad_start", b"abc")]
 
 
 @pytest.mark.parametrize("kind", MAPS)

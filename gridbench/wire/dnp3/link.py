@@ -51,11 +51,18 @@ class LinkFramer:
     def feed(self, data: bytes) -> list[LinkFrame | Garbage]:
         pending, at = self._pending + data, 0
         found: list[LinkFrame | Garbage] = []
-        while len(pending) - at >= HEADER_BYTES:
-            start, length, control, destination, source = HEADER.unpack_from(pending, at)
+        while at < len(pending):
+            if not START.startswith(pending[at : at + len(START)]):
+                end = _next_start(pending, at + 1)
+                found.append(Garbage("bad_start", pending[at:end]))
+                at = end
+                continue
+            if len(pending) - at < HEADER_BYTES:
+                break
+            _, length, control, destination, source = HEADER.unpack_from(pending, at)
             header, check = pending[at : at + HEADER.size], pending[at + HEADER.size : at + HEADER_BYTES]
             end = at + HEADER_BYTES + size_with_crcs(length - COUNTED_BYTES)
-            if start == START and length >= COUNTED_BYTES and _header_crc(header) == check:
+            if length >= COUNTED_BYTES and _header_crc(header) == check:
                 if end > len(pending):
                     break
                 if (body := without_crcs(pending[at + HEADER_BYTES : end])) is not None:
@@ -63,7 +70,7 @@ class LinkFramer:
                     at = end
                     continue
             end = _next_start(pending, at + 1)  # a frame that was cut short has the next inside it
-            found.append(Garbage("bad_crc" if start == START else "bad_start", pending[at:end]))
+            found.append(Garbage("bad_crc", pending[at:end]))
             at = end
         self._pending = pending[at:]
         return found

@@ -176,9 +176,8 @@ class Conversation:
         self._publish(rng.sample(points, rng.choice([0, 1, 3, len(points)])))
         if rng.random() < 0.2:
             mapped = rng.choice(list(self.layout.commands.values()))
-            command = PointCommand(
-                mapped.key, mapped.type, float(rng.randrange(1000 if mapped.type == "setpoint" else 2))
-            )
+            value = rng.randrange(1000 if mapped.type == "setpoint" else 2)
+            command = PointCommand(mapped.key, mapped.type, float(value))
             self.commanded.add(command)
             self.source.send(command, TimedCommand(self.clock.now_ns()))
         self._server.tick(self._client)
@@ -199,9 +198,7 @@ class Conversation:
 
     def _master(self, now_ns):
         if self.kind == "goose":
-            return self._recorded(
-                lambda: GooseMaster(self.layout, now_ns, "any", CommandBlocks(self.layout, b"master"))
-            )
+            return self._recorded(lambda: GooseMaster(self.layout, now_ns, "any", CommandBlocks(self.layout, bytes(6))))
         return self._recorded(lambda: self._settings.master(self.layout, now_ns))
 
     def _outstation(self, current, now_ns):

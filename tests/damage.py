@@ -14,9 +14,7 @@ DNP3_QUALIFIERS = (0, 1, 2, 6, 7, 8, 9, 0x10, 0x17, 0x28, 0x39, 0x5B)
 
 
 def _points(types, address):
-    return {
-        f"{kind}_{n}": address(4 * place + n) | {"type": kind} for place, kind in enumerate(types) for n in range(4)
-    }
+    return {f"{kind}_{place}": address(place) | {"type": kind} for place, kind in enumerate(sorted(4 * types))}
 
 
 def _commands(address, **selecting):
@@ -89,9 +87,8 @@ def _false_iec104(rng, frame):
         case 2 | 3 if message:
             message = _with_byte(message, 0, rng.choice(IEC104_TYPES))
             if rng.random() < 0.7:  # one object, of a size that some type has
-                message = _with_byte(message, 1, rng.choice([1, 0x81]))[:9] + rng.randbytes(
-                    rng.choice([1, 3, 5, 8, 12])
-                )
+                element = rng.randbytes(rng.choice([1, 3, 5, 8, 12]))
+                message = _with_byte(message, 1, rng.choice([1, 0x81]))[:9] + element
         case 4 if message:
             message = _with_byte(message, 2, rng.choice(IEC104_CAUSES))
         case _:
@@ -123,9 +120,8 @@ def _false_dnp3(rng, frame):
         case 3:
             data = _with_byte(data, 2, rng.choice(DNP3_FUNCTIONS))
         case 4 | 5 | 6:
-            data = (
-                data[: rng.choice([objects_at, len(data)])] + _dnp3_objects(rng) + rng.choice([b"", data[objects_at:]])
-            )
+            before, after = rng.choice([data, data[:objects_at]]), rng.choice([b"", data[objects_at:]])
+            data = before + _dnp3_objects(rng) + after
         case _:
             data = noisy(rng, data)
     return parts._replace(data=data[: link.SEGMENT_BYTES + 1]).encode()

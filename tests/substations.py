@@ -139,7 +139,7 @@ class Tap(Listener):
                 reached[number, is_of_client] = sent + len(data)
                 segment = dpkt.tcp.TCP(sport=ends[0][1], dport=ends[1][1], seq=sent, ack=heard, flags=0x18, data=data)
                 packet = dpkt.ip.IP(src=ends[0][0], dst=ends[1][0], p=6, data=segment)
-                writer.writepkt(bytes(dpkt.ethernet.Ethernet(data=packet)), 1.7e9 + count / 1000)
+                writer.writepkt(bytes(dpkt.ethernet.Ethernet(data=packet)), 1.7e9 + count / 10)
         return path
 
 

@@ -1,5 +1,6 @@
 """Trials against libiec61850 on a veth pair. test_goose.py runs this file in a network namespace of its own."""
 
+import itertools
 import math
 import socket
 import subprocess
@@ -118,8 +119,8 @@ def capturing(path):
         writer = dpkt.pcap.Writer(file)
         tap.setblocking(False)
         try:
-            while True:
-                writer.writepkt(tap.recv(2000))
+            for count in itertools.count():
+                writer.writepkt(tap.recv(2000), 1.8e9 + count / 10)
         except BlockingIOError:
             return
 

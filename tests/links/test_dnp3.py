@@ -17,7 +17,7 @@ from gridbench.ingest.files.packets import PacketCapture
 from gridbench.wire.dnp3.inputs import key_of
 from gridbench.wire.dnp3.listening import Dnp3Listener
 from gridbench.wire.frames import Garbage
-from gridbench.wire.points.listening import Overheard
+from gridbench.wire.points.listening import Overheard, OverheardRequest
 from gridbench.wire.points.records import Updates
 
 MAP = {
@@ -199,8 +199,8 @@ def test_the_public_capture_gives_the_values_and_counts_of_tshark():
     ]
     times = [datetime.strptime(stamp, "%b %d, %Y %H:%M:%S.%f000 UTC").replace(tzinfo=UTC) for stamp in stamps]
     assert [one.time_ns // 10**6 for one in events] == [round(1000 * one.timestamp()) for one in times]
-    functions = Counter(one.function for data in streams.values() for one in fragments_in(data))
-    assert [functions[one] for one in (1, 3, 4)] == [97, 134, 133]
+    requests = Counter(one.noun for one in heard if isinstance(one, OverheardRequest))
+    assert requests == {"read": 97, "select": 134, "operate": 133}
 
 
 @pytest.mark.parametrize(

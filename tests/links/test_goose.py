@@ -19,6 +19,8 @@ from support import ROOT, free_port, missing, program, samples, until, write_yam
 from gridbench import run_drill
 from gridbench.bench.doctor import starter_map
 from gridbench.core.errors import BadInput
+from gridbench.ingest.files.options import ReadOptions
+from gridbench.ingest.files.table_reader import read_table
 from gridbench.ingest.inbox import Reading
 from gridbench.store.reader import StoredRun
 from gridbench.wire.goose import frames
@@ -50,6 +52,13 @@ def test_libiec61850_and_we_read_and_trip_each_other_on_an_interface():
         messages = [frames.decode(frame) for _, frame in dpkt.pcap.Reader(file) if frames.is_goose(frame)]
     assert [str(message.st_num) for message in messages] == tshark_fields(both, "goose.stNum")
     assert len({message.gocb_ref for message in messages}) == 3
+    layout = {
+        "blocks": {"status": {"gocb_ref": "RelayLD0/LLN0$GO$status", "entries": 5, "conf_rev": 7}},
+        "points": {"power": {"block": "status", "entry": 0, "quality": 1}},
+    }
+    power = read_table(Path("relay.pcap"), ReadOptions(map=write_yaml(Path("relay.yaml"), layout))).numbers["power"]
+    assert {12.5, float(np.float32(59.9)), 2, 3, 4, 8} <= set(power)
+    assert not {1, 5, 6} & set(power)  # which were invalid, a test, and simulated
 
 
 def test_the_error_says_how_to_get_the_capability_and_which_interfaces_there_are():

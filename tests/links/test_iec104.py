@@ -5,6 +5,7 @@ import math
 import time
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -13,6 +14,8 @@ from fakes import Listener
 from substations import Reader, Tap, emulator, malformed, peer, tshark_fields
 from support import cli, cli_json, free_port, until, write_yaml
 
+from gridbench.ingest.files.options import ReadOptions
+from gridbench.ingest.files.table_reader import read_table
 from gridbench.wire.iec104 import apci, asdu, stamps
 from gridbench.wire.points.records import INVALID, SUBSTITUTED, Update
 
@@ -95,6 +98,11 @@ def test_we_read_and_command_the_device_of_c104():
         "46",
         "58",
     }
+    table = read_table(capture, ReadOptions(map=write_yaml(Path("c104.yaml"), MAP), rate_hz=1000))
+    read = {value for value in table.numbers["power"] if not math.isnan(value)}
+    assert read == {12.5, float(np.float32(59.9)), 8, 9}  # 7 was invalid
+    assert (table.numbers["tap"][-1], table.numbers["breaker"][-1]) == (pytest.approx(-32.1), 1)
+    assert "IEC 104: 4 operates, 2 reads, 2 refused commands and 1 select" in table.read_as
 
 
 def test_hat_drivers_reads_and_commands_our_emulator():

@@ -54,7 +54,7 @@ def _take_message(message: Asdu) -> Iterator[ListenerNews]:
         yield Overheard(message.station, updates)
     elif message.type_id in asdu.CONTROL_TYPES:
         control = asdu.control_in(message)
-        if message.is_negative or message.cause in asdu.UNKNOWN:
+        if message.cause in asdu.UNKNOWN or (message.cause == asdu.CONFIRM and message.is_negative):
             yield OverheardRequest("refused command")
         elif message.cause == asdu.ACTIVATE:
             yield OverheardRequest("select" if control.is_select else "operate")

@@ -36,6 +36,7 @@ bench: install
 	$(BIN)/python benchmarks/against_release.py
 	$(BIN)/python benchmarks/throughput.py compare
 	$(BIN)/python benchmarks/throughput.py hold
+	$(BIN)/python benchmarks/points.py
 	$(BIN)/python benchmarks/hosting.py
 	$(BIN)/python benchmarks/long_runs.py
 	$(BIN)/python benchmarks/history.py

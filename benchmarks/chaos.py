@@ -1,4 +1,6 @@
-"""A bench under many random faults, judged by what its senders counted. tests/chaos.py has the faults and the rules.
+"""A bench under many random faults, judged by what its senders counted.
+
+tests/chaos.py and tests/chaos_substations.py have the faults and the rules.
 
 python benchmarks/chaos.py [FAULTS [SEED]]
 """
@@ -9,15 +11,15 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.chaos import Chaos
+from tests.chaos_substations import SubstationChaos
 from tests.support import influxd_with_login
 
 if __name__ == "__main__":
     faults, seed = (*map(int, sys.argv[1:]), *(210, 1)[len(sys.argv) - 1 :])
     began_s = time.monotonic()
-    print(f"{faults} faults take about {faults / 22:.0f} minutes.", flush=True)
+    print(f"{faults} faults take about {faults / 18:.0f} minutes.", flush=True)
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), influxd_with_login(Path(folder)) as influx:
-        outcome = Chaos(influx, seed).play(faults)
+        outcome = SubstationChaos(influx, seed).play(faults)
     print(f"{outcome.faults.total()} faults in {time.monotonic() - began_s:.0f} s: {dict(outcome.faults)}")
     print(f"{outcome.runs} runs; each sensor sent {outcome.sent:,} frames")
     for source, fates in outcome.fates.items():

@@ -117,7 +117,7 @@ class TimeShift(Attack):
 
 def wrapped(turned_rad: Floats, true_rad: Floats, channels: Sequence[Channel]) -> Floats:
     """Keep to the sensor's own range. That of an FDR's or a PMU's `angle` begins at 0, and that of others at -pi."""
-    begins_at_0 = np.array([channel.name.rpartition(".")[2] == "angle" for channel in channels])
+    begins_at_0 = np.array([channel.name.rpartition(".")[2] == "angle" for channel in channels], bool)
     lowest_rad = np.where((true_rad > math.pi) | (begins_at_0 & (true_rad >= 0)), 0, -math.pi)
     return (turned_rad - lowest_rad) % math.tau + lowest_rad
 

@@ -133,8 +133,9 @@ def _stream_problems(readings: list[tuple[int, Reading]], settings: LinkSettings
         rate_hz = (len(readings) - 1) / span_s
         if not 0.7 < rate_hz / group.rate_hz < 1.4:
             yield f"it sends {rate_hz:.3g} frames a second, not {group.rate_hz:g}; check `rate_hz`"
-    for flag in {reading.flag for _, reading in readings} - {""}:
-        yield f"the device flags its readings as {flag}"
+    for flag, flagged in Counter(reading.flag for _, reading in readings if reading.flag).items():
+        if problem := settings.explain_flag(flag, flagged, len(readings)):
+            yield problem
     for column in group.frequency_columns:
         frequency_hz = np.array([reading.values[column] for _, reading in readings])
         if implausible(frequency_hz, group.nominal_hz).mean() > 0.5:

@@ -255,7 +255,7 @@ class Intake:
             block.held_back[impossible] = clean[impossible]
             block.clean[impossible] = block.seen[impossible] = math.nan
             for row in np.flatnonzero(impossible.any(axis=1)):
-                flag[row] = OUT_OF_ORDER if flag[row] == OUT_OF_ORDER else "implausible"
+                flag[row] = flag[row] if flag[row] in (OUT_OF_ORDER, UNDER_TEST) else "implausible"
                 self._ledger.streams[group.streams[stream[row]]].flagged["implausible"] += 1
         return block
 

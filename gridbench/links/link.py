@@ -38,6 +38,31 @@ class Writable(NamedTuple):
     points: Mapping[str, Callable[[float], None]]  # each raises BadInput for a value that it cannot take
     if_no_points: str = "that needs a source of the kind modbus, packed, iec104, dnp3 or goose"
     has_topics: bool = False
+    events: Mapping[tuple[str, float], Event] = {}  # by a point and a value, where the map says what those cause
+
+    def check_allowed(self, source: str) -> None:
+        if not self.is_allowed:
+            raise BadInput(f"the bench sends nothing to {source} unless that source is marked `writable: true`")
+
+    def check_for(self, source: str, point: str) -> Callable[[float], None]:
+        """Return the check of a point's values. Raises BadInput if that point may not be written."""
+        if not self.points:
+            raise BadInput(f"{source} has no point that can be written: {self.if_no_points}")
+        self.check_allowed(source)
+        if point not in self.points:
+            raise BadInput(unknown("writable point", point, self.points))
+        return self.points[point]
+
+
+def source_and_point(target: str, sources: Collection[str]) -> tuple[str, str]:
+    """Split a name such as rts.breaker1. Either part may have dots of its own."""
+    if "." not in target:
+        raise BadInput("name a source and one of its points, as in rts.breaker1")
+    fitting = [name for name in sources if target.startswith(f"{name}.")]
+    if not fitting:
+        raise BadInput(unknown("source", target.partition(".")[0], sources))
+    source = max(fitting, key=len)
+    return source, target.removeprefix(f"{source}.")
 
 
 def writable_actuators(device: Device, is_allowed: bool) -> Writable:
@@ -64,6 +89,8 @@ def device_for_a_map(
 
 class Link(ABC):
     """Joins a source to hardware, or to an emulated device."""
+
+    tells_its_truth = True  # otherwise the events that it is commanded give its samples their labels
 
     def __init__(self, source: Source, device: Device | None, rng: np.random.Generator) -> None:
         self.source, self.device, self._rng = source, device, rng
@@ -112,7 +139,7 @@ class Link(ABC):
         self.device.schedule(event, start_ns)
         return None
 
-    def write(self, point: str, value: float, command: TimedCommand) -> None:
+    def write(self, point: str, value: float, command: PendingCommand) -> None:
         """Set one of the hardware's `writable` points. The command is claimed first, and then confirmed or failed."""
         raise NotImplementedError
 
@@ -200,3 +227,7 @@ class LinkSettings(Settings):
     def explain_lag(self, lag_s: float) -> str | None:
         """For `doctor`: what to do about a device whose clock is this far behind, if that is known of its kind."""
         return None
+
+    def explain_flag(self, flag: str, flagged: int, readings: int) -> str | None:
+        """For `doctor`: what is wrong if so many readings have this flag, if anything is."""
+        return f"the device flags its readings as {flag}"

@@ -4,6 +4,10 @@ import math
 
 import pytest
 
+from gridbench.bench import doctor
+from gridbench.bench.files.bench_file import parse_bench
+from gridbench.core.settings import Document
+from gridbench.ingest.inbox import Reading
 from gridbench.ingest.points.rows import HeldPoints
 from gridbench.wire.iec104.maps import Iec104Map
 from gridbench.wire.points.records import DOUBTFUL, INVALID, STALE, TEST, Update
@@ -83,6 +87,35 @@ def test_a_measurement_that_no_row_holds_is_flagged():
     assert [(row.values[0], row.flag) for row in table.rows] == [(1, ""), (3, "faster_than_rows"), (3, "")]
 
 
+def test_a_measurement_that_misses_its_row_is_not_blamed_on_the_devices_rate():
+    table = Table()
+    table.until(120)
+    table.take(125, 100, a=2)
+    table.take(201, 200, a=3)
+    table.until(330)
+    assert [(row.values[0], row.flag) for row in table.rows] == [(1, ""), (3, "later_than_wait"), (3, "")]
+
+
+@pytest.mark.parametrize(
+    ("flag", "flagged", "advice"),
+    [
+        ("faster_than_rows", 1, None),
+        ("faster_than_rows", 5, "raise the map's `rate_hz`"),
+        ("later_than_wait", 3, None),
+        ("later_than_wait", 10, "raise `wait`"),
+        ("substituted", 1, "the device flags its readings as substituted"),
+    ],
+)
+def test_doctor_passes_over_a_chance_loss_and_names_the_cure_for_many(monkeypatch, flag, flagged, advice):
+    bench = parse_bench(Document({"sources": {"rtu": {"kind": "dnp3", "emulate": {"plant": "ninebus"}}}}, "bench"))
+    group = bench.equipment.groups[0]
+    flags = [flag] * flagged + [""] * (20 - flagged)
+    heard = [(0, Reading(group, "rtu", (1.0,) * len(group.channels), 0, flag=one)) for one in flags]
+    monkeypatch.setattr(doctor, "_listen", lambda *_: heard)
+    problems = doctor.examine(bench, 1)["links"]["rtu"]["problems"]
+    assert [problem.endswith(advice) for problem in problems] == ([True] if advice else [])
+
+
 def test_a_dead_link_makes_no_rows_and_old_events_do_not_come_back_as_new():
     table = Table()
     table.until(120)
@@ -107,7 +140,13 @@ def test_a_point_that_a_full_read_no_longer_has_is_missing():
 
 @pytest.mark.parametrize(
     ("quality", "flag", "invalid"),
-    [(INVALID, "", (0,)), (STALE, "stale", ()), (STALE | DOUBTFUL, "doubtful", ()), (TEST | STALE, "test", ())],
+    [
+        (INVALID, "", (0,)),
+        (INVALID | TEST, "test", (0,)),
+        (STALE, "stale", ()),
+        (STALE | DOUBTFUL, "doubtful", ()),
+        (TEST | STALE, "test", ()),
+    ],
 )
 def test_quality_becomes_a_missing_value_or_a_flag(quality, flag, invalid):
     table = Table()

@@ -13,7 +13,10 @@ from gridbench.wire.points.records import DOUBTFUL, INVALID, STALE, SUBSTITUTED,
 
 ROUNDING_NS = 1_000_000  # stamps are in milliseconds
 FLAGS = {TEST: UNDER_TEST, SUBSTITUTED: "substituted", DOUBTFUL: "doubtful", STALE: "stale"}  # the first that holds
-OVERTAKEN = "faster_than_rows"  # a measurement came twice for one row, which holds only the later
+# The flags of a row for which a measurement came twice, and which holds only the later.
+TOO_FAST = "faster_than_rows"  # the device made them less than a row apart
+TOO_LATE = "later_than_wait"  # the earlier had missed its own row
+STAMP_JITTER = 0.1  # as a share of the time between rows
 
 
 class PointRow(NamedTuple):
@@ -59,7 +62,8 @@ class HeldPoints:
         self._heard: set[int] = set()  # since the last full read began
         self._switched: set[int] = set()  # the statuses whose change no row has shown yet
         self._waiting: dict[int, tuple[float, int, int | None]] = {}  # their next states
-        self._is_overtaken = self._is_current = False
+        self._loss = ""  # the flag of the open row, if it has lost a measurement
+        self._is_current = False
         self._open: int | None = None  # the number of the next row
 
     def begin_full_read(self) -> None:
@@ -87,8 +91,8 @@ class HeldPoints:
             if column in self._statuses:
                 if self._must_wait(column, value, quality, stamp_ns):
                     continue
-            elif column in self._updated and stamp_ns and stamps_ns[column] not in (None, stamp_ns):
-                self._is_overtaken = self._open is not None
+            elif column in self._updated:
+                self._note_loss(stamps_ns[column], stamp_ns)
             values[column], qualities[column], stamps_ns[column] = value, quality, stamp_ns
             self._updated.add(column)
             if is_on_time:
@@ -126,6 +130,15 @@ class HeldPoints:
             self._close()
         return own == self._open
 
+    def _note_loss(self, lost_ns: int | None, stamp_ns: int | None) -> None:
+        """Say why a measurement that no row has shown gives way to the next. Only their stamps can tell."""
+        if self._open is None or lost_ns is None or stamp_ns is None or lost_ns == stamp_ns:
+            return
+        if abs(stamp_ns - lost_ns) + ROUNDING_NS < (1 - STAMP_JITTER) * self._period_ns:
+            self._loss = TOO_FAST
+        else:
+            self._loss = self._loss or TOO_LATE
+
     def _must_wait(self, column: int, value: float, quality: int, stamp_ns: int | None) -> bool:
         """A status that goes there and back between two rows is shown for one, or a brief trip would be lost."""
         self._waiting.pop(column, None)
@@ -142,12 +155,13 @@ class HeldPoints:
         values = self._values.copy()
         for column, (scale, offset) in self._scales.items():
             values[column] = values[column] * scale + offset
-        doubts = reduce(or_, (quality for quality in set(self._qualities) if not quality & INVALID), 0)
-        flag = next((word for bit, word in FLAGS.items() if doubts & bit), OVERTAKEN if self._is_overtaken else "")
+        # A value that is missing needs no doubt, but it still shows that its device is being tested.
+        doubts = reduce(or_, (quality & TEST if quality & INVALID else quality for quality in set(self._qualities)), 0)
+        flag = next((word for bit, word in FLAGS.items() if doubts & bit), self._loss)
         columns = tuple(values), tuple(self._qualities), tuple(self._stamps_ns)
         self._emit(PointRow(self._time_of(self._open), *columns, frozenset(self._updated), flag))
         self._open += 1
-        self._is_overtaken = False
+        self._loss = ""
         self._stamped.clear()
         self._updated, self._switched = set(self._waiting), set(self._waiting)
         for column, state in self._waiting.items():

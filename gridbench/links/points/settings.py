@@ -12,6 +12,7 @@ from gridbench.core.errors import BadInput, ServiceFailed, unknown
 from gridbench.core.settings import Document, Patterns, address_of, split_url, wrong
 from gridbench.core.words import listed
 from gridbench.ingest.clients.packed_sockets import StructSocket
+from gridbench.ingest.points.rows import TOO_FAST, TOO_LATE
 from gridbench.ingest.points.source import PointConnection, PointSettings
 from gridbench.ingest.points.survey import Offered, survey
 from gridbench.ingest.source import LinkFailed
@@ -29,6 +30,11 @@ from gridbench.wire.points.sessions import Master, Outstation
 PROXY_SCHEMES = {"tcp": None, "listen": None}
 SURVEY_WITHIN_S = 15.0
 NAMED = 8  # points in one message
+# For each flag that the bench itself sets: the share of rows up to which it is only chance, and what it means beyond.
+LOSSES = {
+    TOO_FAST: (0.05, "the device sends faster than rows are made; raise the map's `rate_hz`"),
+    TOO_LATE: (0.25, "it came after its row was closed; raise `wait`"),
+}
 
 
 class PointLinkSettings(LinkSettings, PointSettings):
@@ -124,6 +130,14 @@ class PointLinkSettings(LinkSettings, PointSettings):
         for name, one in found.items():
             if getattr(layout.points[name], "type", one.kind) != one.kind:
                 yield f"it sends {name} as {one.kind}; give the map that `type`, and check its `scale`"
+
+    def explain_flag(self, flag: str, flagged: int, readings: int) -> str | None:
+        if flag not in LOSSES:
+            return super().explain_flag(flag, flagged, readings)
+        usual_share, cause = LOSSES[flag]
+        if flagged <= 1 + usual_share * readings:
+            return None
+        return f"{flagged:,} of {readings:,} rows have lost a measurement, since {cause}"
 
     def offered_points(self, layout: PointMap | None) -> dict[int, Offered]:
         try:

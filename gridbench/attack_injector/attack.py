@@ -55,6 +55,7 @@ class View:
     rng: np.random.Generator
     memory: dict[Any, Any]  # the attack's own, for this group, while the attack lasts
     detector: Detector | None
+    held_back: Floats | None = field(default=None, kw_only=True)  # the numbers of invalid values, for `quality` alone
     _history: History
     _position: Ints
     _place: int  # of the attack in the timeline
@@ -116,10 +117,12 @@ class WindowBatch(NamedTuple):
 class Attack(Step):
     """An attack only proposes. The injector holds it to its targets, its budget and the wire's rounding."""
 
+    forges_frames: ClassVar[bool] = False  # it changes the wire even where it changes no value
+    sets_quality: ClassVar[bool] = False  # what it leaves missing is marked as invalid, and all else as good
     drops: ClassVar[bool] = False  # it may silence values, and its budget counts sensors and zones
     needs: ClassVar[Literal["nothing", "verdicts", "gradients"]] = "nothing"  # of the detector that it is against
     knows_grids: ClassVar[bool] = False  # on a grid with phasors, it uses the case
-    forges_frames: ClassVar[bool] = False  # it changes the wire even where it changes no value
+    replaces_readings: ClassVar[bool] = False  # with no budget, it also decides which values a sensor says it lacks
     slider: ClassVar[Slider | None] = None
 
     attack: str

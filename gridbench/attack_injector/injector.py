@@ -3,7 +3,7 @@
 import contextlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +19,7 @@ from gridbench.attack_injector.attack import (
     checked_proposal,
 )
 from gridbench.attack_injector.targets import Selection
-from gridbench.core.arrays import Flags, Floats, Ints
+from gridbench.core.arrays import Flags, Floats, Ints, differs
 from gridbench.core.blocks import Block
 from gridbench.core.clock import SECOND_NS
 from gridbench.core.errors import BadInput
@@ -140,6 +140,8 @@ def inject(
             active.zones_in(block, rows),
             active.shared,
         )
+        if active.attack.sets_quality:
+            view = replace(view, held_back=block.held_back[rows])
         if proposal := ask(active, view):
             _apply(active, proposal, block, rows, one.targeted[rows], one.unit)
             history.record_attack(block, rows, position, active.place)
@@ -172,16 +174,31 @@ def _apply(active: ActiveAttack, proposal: Proposal, block: Block, rows: Ints, t
         sent = np.where(lost, np.nan, before)
         # A budget of 0 is a control: it touches what it would have dropped, and so has an SOP.
         acted = acted if attack.budget == 0 else lost
+    elif attack.replaces_readings and attack.budget is None:
+        is_dropped = np.isnan(before) & ~np.isnan(block.clean[rows])
+        sent = budget.replaced_values(before, proposal.values, acted & ~is_dropped, block.group)
     else:
         sent = budget.allowed_values(attack, before, proposal.values, acted, unit, block.group)
-    changed = ((sent != before) & ~np.isnan(before)).any(axis=1)
-    if attack.forges_frames and attack.budget != 0:
-        changed |= acted.any(axis=1)
+    changed = differs(sent, before).any(axis=1)
     block.seen[rows] = sent
     block.touched[rows] |= acted
+    if attack.forges_frames and attack.budget != 0:
+        changed |= acted.any(axis=1)
+    if attack.sets_quality or block.marked:
+        _keep_marks(attack, block, rows, acted, is_lost=np.isnan(sent) & ~np.isnan(before))
     block.attack[rows[changed]] = attack.kind
     if proposal.device_ns is not None:
         block.seen_device_ns[rows] = budget.allowed_stamps(
             attack, block.seen_device_ns[rows], proposal.device_ns, targeted
         )
     active.effect.samples += len(rows)
+
+
+def _keep_marks(attack: Attack, block: Block, rows: Ints, acted: Flags, is_lost: Flags) -> None:
+    """Note whose quality an attack has set. A value that is dropped afterwards is no longer on the wire."""
+    for time_ns, own, lost in zip(block.time_ns[rows].tolist(), acted, is_lost, strict=True):
+        marked = block.marked.setdefault(time_ns, set())
+        if attack.sets_quality and attack.budget != 0:
+            marked.update(np.flatnonzero(own).tolist())
+        else:
+            marked.difference_update(np.flatnonzero(lost).tolist())

@@ -1,7 +1,7 @@
 """Blocks of samples, as they flow through the pipeline."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import cache
 from typing import Any, Self
 
@@ -32,7 +32,7 @@ class Rows:
     @classmethod
     @cache
     def column_names(cls) -> tuple[str, ...]:
-        return tuple(item.name for item in fields(cls) if item.name not in ("group", "detector"))
+        return tuple(item.name for item in fields(cls) if item.name not in ("group", "detector", "marked"))
 
     def columns(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.column_names()}
@@ -64,6 +64,8 @@ class Block(Rows):
     held_back: Floats  # impossible or invalid readings, which `clean` lacks so that no detector gets them; else NaN
     stale: Flags  # it was too old to move hardware; known only in a live run, for the sources that actions follow
     unarmed: Flags  # its attack was a shadow's or an unarmed drill's, so proxies and actions had `clean`
+    # By bench time, the columns whose quality an attack has set. Only proxies need it, so it is not stored.
+    marked: dict[int, set[int]] = field(default_factory=dict)
 
     @classmethod
     def of_clean(cls, rows: Rows, pace_ns: Ints, device_ns: Ints, clean: Floats, flag: Labels) -> "Block":

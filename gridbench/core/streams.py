@@ -48,6 +48,7 @@ class Group:
     speed: float = 1.0  # an emulator may play its samples faster or slower than their stamps say
     measures_the_grid: bool = False  # its `frequency` is known to be the grid's, even with no `nominal_hz`
     has_gps: bool = False  # its stamps are from a locked clock, except where a sample is flagged as unlocked
+    has_quality: bool = False  # each value comes with its device's word on whether it is valid
     control_blocks: dict[str, list[str]] = field(default_factory=dict)  # the channels that GOOSE sends as one state
 
     @cached_property

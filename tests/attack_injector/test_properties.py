@@ -32,6 +32,7 @@ SETTINGS = {
     "goose_ahead": {},
     "drop": {"probability": 0.6},
     "silence": {"goal": "any"},
+    "quality": {"mark": "invalid"},
     "radio": {"snr_db": 22},
     "hidden": {"size": 1},
     "unconstrained": {"size": 1},
@@ -60,7 +61,7 @@ def readings(attack, seed, wire):
 
 def through_pipeline(clean, attack, wire, cut=ROWS, **step):
     channels = tuple(Channel(name, unit, **wire) for name, unit in detector_for(attack).card.channels.items())
-    group = Group("grid", channels, 10, streams=["grid"])
+    group = Group("grid", channels, 10, streams=["grid"], has_quality=True)
     group.control_blocks = {name: [name] for name in group.channel_names}
     equipment = Equipment([group], {"fault": InstalledDetector(detector_for(attack), "grid", "")})
     step = {"at": 0.5, "attack": attack, "against": "fault", **SETTINGS[attack], **step}

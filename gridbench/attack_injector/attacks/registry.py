@@ -1,7 +1,7 @@
 """The attacks that a drill can name, in the order in which the console offers them."""
 
 from gridbench.attack_injector.attack import Attack
-from gridbench.attack_injector.attacks import actuator, aimed, drops, false_data, goose, signals, timing
+from gridbench.attack_injector.attacks import actuator, aimed, drops, false_data, goose, quality, signals, timing
 from gridbench.attack_injector.attacks.radio import jamming as radio
 
 ATTACKS: dict[str, type[Attack]] = {
@@ -17,6 +17,7 @@ ATTACKS: dict[str, type[Attack]] = {
     "time_shift": timing.TimeShift,
     goose.OLD_STATE: goose.OldState,
     goose.STATE_AHEAD: goose.StateAhead,
+    "quality": quality.Quality,
     "radio": radio.Radio,
     "gradient": aimed.Gradient,
     "iterated": aimed.Iterated,

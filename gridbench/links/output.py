@@ -5,8 +5,9 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 from gridbench.core.clock import Clock, iso
 from gridbench.core.settings import Settings
+from gridbench.core.steps import Event
 from gridbench.ingest.writes import LATE_NS, PendingCommand
-from gridbench.links.link import Link, LinkSettings
+from gridbench.links.link import Link, LinkSettings, Writable
 
 Reset = Literal["never", "when_clear", "at_end"]
 Edge = Literal["raised", "cleared"]
@@ -24,7 +25,7 @@ class Switch(NamedTuple):
     """What an output leaves switched once it has been sent."""
 
     name: str  # the same for all the outputs that switch one thing
-    is_on: bool
+    state: bool | float  # of a coil, or the value of a point
     reset: Reset
     undoing: "Output"
 
@@ -70,6 +71,21 @@ class Output(Settings):
 
     def check_sources(self, sources: Mapping[str, LinkSettings]) -> None:
         """Raise BadInput if it names a source that it may not use."""
+
+    def check_writables(self, writables: Mapping[str, Writable]) -> None:
+        """Raise BadInput if it names a point that it may not write."""
+
+    def is_simulated(self, links: Mapping[str, Link]) -> bool:
+        """Whether it stays inside the bench, where `simulate` carries it out in virtual time too."""
+        return False
+
+    def event_caused(self, links: Mapping[str, Link]) -> Event | None:
+        """What it does to a plant, where a map says that."""
+        return None
+
+    def simulate(self, alarms: Sequence[Firing], links: Mapping[str, Link]) -> None:
+        """Tell an emulated plant of each firing, and confirm its command."""
+        raise NotImplementedError
 
     def send(self, alarms: Sequence[Firing], clock: Clock, links: Mapping[str, Link]) -> None:
         """Send a command for each firing, which may block. Each is claimed first, and then confirmed or failed."""

@@ -162,15 +162,17 @@ class ActionResult(ActionCounts):
 
 
 class LeftSwitched(JsonRecord):
-    """A coil that the run switched, and did not switch back."""
+    """A coil or a point that the run switched, and did not switch back."""
 
     coil: str
-    state: bool
+    state: bool | float  # the value of a point
     by: str  # an action, or an entry of `labels`
     confirmed: bool  # otherwise it is not known in which state the coil is
 
     def in_words(self) -> str:
         left = "was left" if self.confirmed else "may have been left"
+        if not isinstance(self.state, bool):
+            return f"The {self.coil} {left} at {self.state:.15g} by {self.by}."
         return f"The {self.coil} {left} {'on' if self.state else 'off'} by {self.by}."
 
 

@@ -70,7 +70,7 @@ def test_without_its_attack_the_microgrid_sheds_its_load_and_recovers():
 @pytest.mark.parametrize(
     ("action", "cause"),
     [
-        ({}, "give one of `mqtt`, `webhook`, `coil` and `event`"),
+        ({}, "give one of `mqtt`, `webhook`, `coil`, `write` and `event`"),
         (SHED | {"alarm": "relai"}, "did you mean 'relay'"),
         (SHED | {"bus": 4}, r"line \d+: actions\[0\].bus: bus 4 has no load"),
         (SHED | {"label": "dip"}, "unknown label"),

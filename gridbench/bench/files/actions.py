@@ -15,10 +15,11 @@ from gridbench.links.modbus.actions import CoilOutput
 from gridbench.links.mqtt.actions import MqttOutput
 from gridbench.links.output import Edge, Output
 from gridbench.links.webhook import WebhookOutput
+from gridbench.links.write_output import WriteOutput
 
 
 class ActionSettings(Settings):
-    """In place of `mqtt`, `webhook` or `coil`, it may have an `event` with that event's settings."""
+    """In place of `mqtt`, `webhook`, `coil` or `write`, it may have an `event` with that event's settings."""
 
     name: Name | None = None
     alarm: Reference
@@ -32,6 +33,7 @@ class ActionSettings(Settings):
     mqtt: MqttOutput | None = None
     webhook: WebhookOutput | None = None
     coil: CoilOutput | None = None
+    write: WriteOutput | None = None
 
     @classmethod
     def own_keys(cls) -> set[str]:
@@ -48,11 +50,12 @@ class Action:
 
     @classmethod
     def of(cls, settings: ActionSettings, event: Event | None, name: str) -> "Action":
-        output = settings.mqtt or settings.webhook or settings.coil
-        if sum(one is not None for one in (settings.mqtt, settings.webhook, settings.coil, event)) != 1:
-            raise BadInput("give one of `mqtt`, `webhook`, `coil` and `event`")
-        if settings.on == "cleared" and settings.coil and settings.coil.reset == "when_clear":
-            raise BadInput("with `on: cleared`, `reset: when_clear` would switch the coil back at once")
+        outputs = [one for one in (settings.mqtt, settings.webhook, settings.coil, settings.write) if one]
+        if len([*outputs, *filter(None, [event])]) != 1:
+            raise BadInput("give one of `mqtt`, `webhook`, `coil`, `write` and `event`")
+        output = outputs[0] if outputs else None
+        if settings.on == "cleared" and output and output.switch and output.switch.reset == "when_clear":
+            raise BadInput("with `on: cleared`, `reset: when_clear` would switch it back at once")
         if isinstance(event, RandomEvents):
             raise BadInput("an action causes one event, and no scenario")
         written = {"name": name} | settings.written()
@@ -80,6 +83,10 @@ class Action:
     @property
     def event_kind(self) -> str | None:
         return self.written.get("event")
+
+    @property
+    def may_move_a_plant(self) -> bool:
+        return self.event is not None or isinstance(self.output, WriteOutput)
 
     @property
     def lasts_s(self) -> float:

@@ -434,4 +434,5 @@ def _action(document: Document, index: int, equipment: Equipment, sources: dict[
         action.check_label(equipment.detectors[action.alarm].detector.card.classes)
         if action.output:
             action.output.check_sources(sources)
+            action.output.check_writables(equipment.writables)
     return action

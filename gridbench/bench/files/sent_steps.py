@@ -4,7 +4,7 @@ from gridbench.bench.files.equipment import Equipment
 from gridbench.core.errors import BadInput, unknown
 from gridbench.core.sent_steps import SENT_STEPS, PublishStep, SentStep, WriteStep
 from gridbench.core.settings import Document
-from gridbench.links.link import Writable
+from gridbench.links.link import source_and_point
 
 
 def parse_sent_step(document: Document, equipment: Equipment, kind: str, *place: str | int) -> SentStep:
@@ -17,36 +17,22 @@ def parse_sent_step(document: Document, equipment: Equipment, kind: str, *place:
         if name not in equipment.writables:
             raise document.error((*place, "seen_by"), unknown("source", name, equipment.writables))
     with document.blame(*place, kind):
-        source = _source_of(step, equipment)
-        step = step.model_copy(update={"source": source})
-        _check_takes(step, equipment.writables[source])
-    if isinstance(step, WriteStep):
-        for key, value in (("value", step.value), ("after", step.after)):
-            with document.blame(*place, key):
-                if value is not None:
-                    equipment.writables[source].points[step.point](value)
-    return step
+        if isinstance(step, PublishStep):
+            _check_publishes(step.publish.source, equipment)
+            return step.model_copy(update={"source": step.publish.source})
+        assert isinstance(step, WriteStep)
+        source, point = source_and_point(step.target, equipment.writables)
+        check_value = equipment.writables[source].check_for(source, point)
+    for key, value in (("value", step.value), ("after", step.after)):
+        with document.blame(*place, key):
+            if value is not None:
+                check_value(value)
+    return step.model_copy(update={"source": source})
 
 
-def _source_of(step: SentStep, equipment: Equipment) -> str:
-    if isinstance(step, PublishStep):
-        name = step.publish.source
-    elif "." in step.target:
-        fitting = [name for name in equipment.writables if step.target.startswith(f"{name}.")]
-        name = max(fitting, key=len, default=step.target.partition(".")[0])
-    else:
-        raise BadInput("name a source and one of its points, as in rts.breaker1")
-    if name not in equipment.writables:
-        raise BadInput(unknown("source", name, equipment.writables))
-    return name
-
-
-def _check_takes(step: SentStep, writable: Writable) -> None:
-    if isinstance(step, PublishStep) and not writable.has_topics:
-        raise BadInput(f"{step.source} cannot publish: that needs an MQTT source with a `url`, and no `emulate`")
-    if isinstance(step, WriteStep) and not writable.points:
-        raise BadInput(f"{step.source} has no point that can be written: {writable.if_no_points}")
-    if not writable.is_allowed:
-        raise BadInput(f"the bench sends nothing to {step.source} unless that source is marked `writable: true`")
-    if isinstance(step, WriteStep) and step.point not in writable.points:
-        raise BadInput(unknown("writable point", step.point, writable.points))
+def _check_publishes(source: str, equipment: Equipment) -> None:
+    if source not in equipment.writables:
+        raise BadInput(unknown("source", source, equipment.writables))
+    if not equipment.writables[source].has_topics:
+        raise BadInput(f"{source} cannot publish: that needs an MQTT source with a `url`, and no `emulate`")
+    equipment.writables[source].check_allowed(source)

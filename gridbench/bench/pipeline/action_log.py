@@ -37,7 +37,8 @@ class ActionLog:
     def too_old(self, action: str, time_ns: int, cause: str) -> None:
         self.results[action].too_old += 1
         if not self._is_meeting_old_readings(action, time_ns):
-            self._noted(action, time_ns, f"nothing was done for {cause}, since its readings were too old", TOO_OLD)
+            text = f"nothing was done for {cause}, since its readings were too old, or marked as a test"
+            self._noted(action, time_ns, text, TOO_OLD)
         self._too_old_ns[action] = time_ns
 
     def reset(self, action: str, time_ns: int, text: str, failure: str) -> None:
@@ -49,7 +50,9 @@ class ActionLog:
 
     def troubles(self, now_ns: int) -> list[str]:
         troubles = [f"{name} failed: {result.failure}" for name, result in self.results.items() if result.failed]
-        troubles += [f"{name} could not reset its coil: {cause}" for name, cause in self.reset_failures.items()]
+        troubles += [
+            f"{name} could not reset its coil or point: {cause}" for name, cause in self.reset_failures.items()
+        ]
         for name, result in self.results.items():
             if self._is_meeting_old_readings(name, now_ns):
                 troubles.append(f"{name}: {result.too_old:,} of its alarm's verdicts were too old to act")

@@ -24,6 +24,7 @@ from gridbench.ingest.source import LinkFailed
 from gridbench.ingest.writes import LATE_NS, PendingCommand
 from gridbench.links.link import Link
 from gridbench.links.output import Firing, Origin, Output
+from gridbench.scoring.summary import LeftSwitched
 
 CONFIRMED_WITHIN_NS = SECOND_NS  # of the last moment for sending
 ENDINGS_KEPT = 16
@@ -78,6 +79,8 @@ class Actions:
         self._is_live = outside is not None
         self.is_over = False  # the run; then no further alarm acts
         self.visiting_drill: str | None = None  # the name of one that can set an action off
+        # Is told of each event that a write has caused: the event, its time, and whether it was a trip or a reset.
+        self.on_written_event: Callable[[Event, int, bool], None] = lambda _event, _time_ns, _is_trip: None
         self.log = ActionLog(equipment.actions, timeline.origin_ns, note)
         self.switches = Switches()
         self._states = {name: self._new_state(action) for name, action in equipment.actions.items()}
@@ -129,13 +132,16 @@ class Actions:
                 self._record(sending, WITHHELD)
             elif action.event:
                 self._cause(action.event, sending)
-            elif action.output and self._is_live:
+            elif action.output and (self._is_live or self._is_simulated(action)):
                 self._sending.append(sending)
                 to_send.append(alarm)
             else:
                 self._record(sending, WITHHELD)
         if action.output and to_send:
             self._submit(action.output, to_send)
+
+    def _is_simulated(self, action: Action) -> bool:
+        return action.output is not None and action.output.is_simulated(self._timeline.links)
 
     def _origin(self, time_ns: int, is_attacked: bool) -> Origin:
         if self._outside is None:
@@ -145,6 +151,9 @@ class Actions:
 
     def _submit(self, output: Output, alarms: Sequence[Firing]) -> None:
         """The commands for one receiver share a thread, so that they keep their order."""
+        if output.is_simulated(self._timeline.links):
+            output.simulate(alarms, self._timeline.links)
+            return
         assert self._outside is not None
         worker = self._workers.setdefault(output.queue, Worker(output.queue))
         worker.submit(partial(_send, output, alarms, self._outside))
@@ -196,12 +205,14 @@ class Actions:
     def _conclude(self, sending: _Sending, now_ns: int) -> None:
         alarm, command = sending.alarm, sending.alarm.command
         failure = "" if command.is_confirmed else command.failure
+        output = sending.resets.switch.undoing if sending.resets else self._states[alarm.action].action.output
+        if output and not failure and (event := output.event_caused(self._timeline.links)):
+            self.on_written_event(event, alarm.time_ns, sending.resets is None)
         if sending.resets:
             self.log.reset(alarm.action, alarm.time_ns, sending.resets.switch.undoing.describe(), failure)
             if failure:
                 self.switches.put_back(sending.resets, command.is_in_doubt, now_ns)
             return
-        output = self._states[alarm.action].action.output
         if output and output.switch and (command.is_confirmed or command.is_in_doubt):
             self.switches.add(output.switch, alarm)
         self._record(sending, command.failed_as if failure else DONE, failure)
@@ -219,6 +230,10 @@ class Actions:
             state.retries.failed(alarm.time_ns)
             if outcome == NOT_SENT:  # one that may have acted waits for the next alarm
                 state.alarms.served.discard(alarm.stream)
+
+    def left_switched(self) -> list[LeftSwitched]:
+        """An emulated plant ends with the bench, so nothing is left switched in one."""
+        return [one for one in self.switches.left() if not self._is_simulated(self._states[one.by].action)]
 
     @property
     def is_resetting(self) -> bool:

@@ -1,12 +1,14 @@
 """Sends a timeline's events to their plants, and follows each command until its device has confirmed it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from gridbench.bench.pipeline.commanded import CommandedTruth
 from gridbench.bench.pipeline.occurrences import Entry, Occurrence
 from gridbench.bench.pipeline.sent_steps import Sent, SentSteps
+from gridbench.core.blocks import Block
 from gridbench.core.clock import SECOND_NS, to_ns
+from gridbench.core.labels import ABSENT, NORMAL
 from gridbench.core.notes import Note
 from gridbench.core.sent_steps import SentStep
 from gridbench.core.steps import Event, Step
@@ -20,7 +22,7 @@ EVENT_SCORED_FOR_NS = 2 * SECOND_NS  # at least, because some events last less t
 class Commands:
     def __init__(
         self,
-        steps: Iterable[Step],
+        steps: Sequence[Step],
         links: Mapping[str, Link],
         note: Callable[[Note], None],
         on_event: Callable[[Event, int], None],
@@ -30,6 +32,29 @@ class Commands:
         self.sent_steps = SentSteps(steps, links)
         self._commanded: defaultdict[str | None, CommandedTruth] = defaultdict(CommandedTruth)
         self._undone_for: dict[Sent, Entry] = {}  # the steps that owe an `after`
+        events = (step for step in steps if isinstance(step, Event) and not isinstance(step, SentStep))
+        sources = {event.source for event in events if event.source in links}
+        self._labelled_sources = {source for source in sources if source and not links[source].tells_its_truth}
+
+    def label(self, block: Block, occurrences: Iterable[Occurrence]) -> None:
+        """Give the samples the labels that the steps imply, where their device sends none."""
+        if block.group.source in self._labelled_sources:
+            for occurrence in occurrences:  # a sample may already show what has only just been confirmed
+                self._take_confirmation(occurrence)
+            self._label_by_events(block)
+        self.sent_steps.label(block)
+
+    def _label_by_events(self, block: Block) -> None:
+        commanded = self._commanded[block.group.source]
+        for row, time_ns in enumerate(block.time_ns.tolist()):
+            if block.truth[row] == ABSENT:
+                truth = commanded.at(time_ns, block.group.arrival_period_ns)
+                block.truth[row], block.onset_ns[row] = truth or (NORMAL, time_ns)
+
+    def _take_confirmation(self, occurrence: Occurrence) -> None:
+        if occurrence.event and occurrence.sending and occurrence.sending.is_confirmed:
+            occurrence.sending = None
+            self._happens(occurrence.event, occurrence.start_ns)
 
     def truth_at(self, group: Group, time_ns: int) -> tuple[str, int] | None:
         commanded = self._commanded.get(group.source)
@@ -47,6 +72,8 @@ class Commands:
             self._send(occurrence, event)
         elif event.source is not None and event.source in self._links:
             occurrence.sending = self._links[event.source].command(event, occurrence.start_ns)
+            if not (self._links[event.source].tells_its_truth or occurrence.entry.is_of_an_action):
+                self._labelled_sources.add(event.source)
         if occurrence.sending is None:
             self._happens(event, occurrence.start_ns)
         occurrence.end_ns = occurrence.start_ns + max(to_ns(event.for_s or 0), EVENT_SCORED_FOR_NS)
@@ -59,8 +86,7 @@ class Commands:
             if sending is None or event is None or not sending.is_settled(now_ns, closing):
                 continue
             if sending.is_confirmed:
-                occurrence.sending = None
-                self._happens(event, occurrence.start_ns)
+                self._take_confirmation(occurrence)
                 continue
             failed.append(occurrence)
             if occurrence.start_ns <= now_ns or not closing:

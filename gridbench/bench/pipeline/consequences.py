@@ -37,13 +37,13 @@ class ConsequenceMeter:
     def _follow_event(self, kind: str, event: Event | None, time_ns: int) -> None:
         self._tell_others(kind, event, time_ns)
         if event:
-            self._add(event, time_ns, is_trip=any(event is own for own in self._of_actions))
+            self.add(event, time_ns, is_trip=any(event is own for own in self._of_actions))
 
     def take_write(self, source: str, write: ClientWrite) -> None:
         if write.commanded and write.outcome == "passed":
-            self._add(write.commanded.model_copy(update={"source": source}), write.time_ns, is_trip=True)
+            self.add(write.commanded.model_copy(update={"source": source}), write.time_ns, is_trip=True)
 
-    def _add(self, event: Event, time_ns: int, is_trip: bool) -> None:
+    def add(self, event: Event, time_ns: int, is_trip: bool) -> None:
         for trip in self._trips:
             if event.ends(trip.event) and trip.start_ns < time_ns:
                 trip.end_ns = min(trip.end_ns, time_ns)

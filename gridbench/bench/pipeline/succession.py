@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 from gridbench.bench.files.actions import Action
 from gridbench.bench.files.bench_file import Bench
+from gridbench.links.link import source_and_point
 from gridbench.links.modbus.actions import CoilOutput
+from gridbench.links.write_output import WriteOutput
 
 
 class Predecessor(NamedTuple):
@@ -24,7 +26,7 @@ def predecessors(earlier: Bench, later: Bench) -> dict[str, Predecessor]:
             is_same_action = _effect(old, earlier) == _effect(action, later)
             is_same_alarm = earlier.equipment.detectors[old.alarm].source == reads
             is_same_cause = (old.alarm, old.label) == (action.alarm, action.label)
-            keeps_a_coil = is_same_action and isinstance(action.output, CoilOutput)
+            keeps_a_coil = is_same_action and isinstance(action.output, CoilOutput | WriteOutput)
             goes_on = is_same_cause and is_same_alarm and (is_same_action or action.on == "cleared")
             if old.on == action.on and (goes_on or keeps_a_coil):
                 likeness = is_same_action, is_same_cause, old.held_s == action.held_s, old.name == name
@@ -57,4 +59,7 @@ def _effect(action: Action, bench: Bench) -> object:
     output = action.output
     if isinstance(output, CoilOutput):
         return output.switch.name, output.state, bench.sources[output.source].url if output.source else None
+    if isinstance(output, WriteOutput):
+        source, _ = source_and_point(output.point, bench.sources)
+        return output.point, output.value, bench.sources[source].url
     return action.event.written() | {"name": None} if action.event else output

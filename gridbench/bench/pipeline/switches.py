@@ -1,4 +1,4 @@
-"""Keeps track of the coils that actions have switched, and says when each is to be switched back."""
+"""Keeps track of the coils and points that actions have switched, and says when each is to be switched back."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -53,7 +53,7 @@ class Switches:
         """Take note of a command that was confirmed, or is in doubt."""
         earlier = self._switched.get(switch.name)
         switched = self._switched[switch.name] = Switched(switch, alarm, alarm.command.is_confirmed)
-        if earlier and earlier.switch.is_on == switch.is_on:
+        if earlier and earlier.switch.state == switch.state:
             switched.holders = earlier.holders
             switched.is_confirmed |= earlier.is_confirmed
         switched.holders[alarm.action] = switch
@@ -80,7 +80,7 @@ class Switches:
 
     def left(self) -> list[LeftSwitched]:
         return [
-            LeftSwitched(coil=name, state=one.switch.is_on, by=one.alarm.action, confirmed=one.is_confirmed)
+            LeftSwitched(coil=name, state=one.switch.state, by=one.alarm.action, confirmed=one.is_confirmed)
             for name, one in self._switched.items()
             if not self._outlasts_the_run(one)
         ]

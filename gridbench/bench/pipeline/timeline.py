@@ -76,6 +76,10 @@ class Timeline:
         self.begin_lap(origin_ns)
 
     @property
+    def links(self) -> Mapping[str, Link]:
+        return self._links
+
+    @property
     def has_conditions(self) -> bool:
         return bool(self._triggers)
 
@@ -171,7 +175,7 @@ class Timeline:
         """Label these rows as the steps say, and fire the conditions that begin to hold. They are of one stretch."""
         for block in blocks:
             if isinstance(block, Block):
-                self.commands.sent_steps.label(block)
+                self.commands.label(block, self.occurrences)
         for trigger, entry in self._triggers.items():
             watched = filter(trigger.watches, blocks) if trigger.left else ()
             for time_ns in sorted(time_ns for rows in watched for time_ns in trigger.onsets_ns(rows)):

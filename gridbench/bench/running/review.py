@@ -175,7 +175,7 @@ class Review:
             elif name in self.actions.hindered and not result.fired:
                 yield _problem("action", f"{name} never fired, since {self.actions.hindered[name]}.")
         for name, cause in self.actions.reset_failures.items():
-            yield _problem("action", f"{name} could not reset its coil: {cause}.")
+            yield _problem("action", f"{name} could not reset its coil or point: {cause}.")
 
     def _judged_detector(self, measure: Measure) -> str | None:
         """What is expected of an action is expected of its detector."""

@@ -150,6 +150,7 @@ class Run:
             emulations = {name: entry.get("emulate", {}) for name, entry in plan.bench["sources"].items()}
             loadings = {name: emulation.get("loading", 1) for name, emulation in emulations.items()}
             self._consequences = ConsequenceMeter(plan.equipment, self.timeline, loadings)
+            self._actions.on_written_event = self._consequences.add
         self.pipeline = self._make_pipeline(inputs)
         self.guests: Guests = self._make_guests()
         sources = SourceMeter(list(plan.bench["sources"]), self.ledger, self.intake, origin_ns)

@@ -156,7 +156,7 @@ class Summariser:
         loads = [
             LeftSwitched(coil=one.left_on, state=True, by=one.name, confirmed=False) for one in labellers if one.left_on
         ]
-        return [*self.actions.switches.left(), *loads]
+        return [*self.actions.left_switched(), *loads]
 
     def _dead_sources(self, ending: Ending) -> dict[str, str]:
         if self.plan.mode == "replay":

@@ -93,7 +93,7 @@ def _samples_in_a_step(plan: Plan, devices: Sequence[Device]) -> int:
     falsifies = any(isinstance(step, Attack) and not isinstance(step, Actuator) for step in plan.drill.steps)
     if falsifies and any(device.is_controlled for device in devices):
         return 1
-    if any(action.event for action in plan.equipment.actions.values()):
+    if any(action.may_move_a_plant for action in plan.equipment.actions.values()):
         return 1
     attacks = [step for step in plan.drill.steps if isinstance(step, Attack)]
     may_be_slow = any(attack.attack not in ATTACKS or attack.needs != "nothing" for attack in attacks)

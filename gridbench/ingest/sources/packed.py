@@ -15,7 +15,7 @@ from gridbench.ingest.inbox import Inbox, Reading, Rejected
 from gridbench.ingest.intake import JUMP_NS
 from gridbench.ingest.source import UNDONE, LinkFailed
 from gridbench.ingest.sources.fdr import REDIAL_AFTER_S, UnitSettings, UnitSource
-from gridbench.ingest.timed_writes import TimedCommand
+from gridbench.ingest.writes import PendingCommand
 from gridbench.wire.frames import Garbage
 from gridbench.wire.packed import PackedFrame, StructCutter, StructMap
 
@@ -34,7 +34,7 @@ class Emitted(NamedTuple):
 class _Echo(NamedTuple):
     """A command that waits for a channel to show its value."""
 
-    command: TimedCommand
+    command: PendingCommand
     column: int
     value: float
     must_last: bool  # a drill's label rests on it
@@ -187,7 +187,7 @@ class PackedSource(UnitSource):
                 raise LinkFailed("no_data", f"{link.url}: it is connected but sends no valid struct")
         self.read_the_rest(read)
 
-    def send(self, values: Mapping[str, float], command: TimedCommand, is_of_a_drill: bool = True) -> None:
+    def send(self, values: Mapping[str, float], command: PendingCommand, is_of_a_drill: bool = True) -> None:
         """Send the struct with these values, and its other fields as they were last sent. Any thread may call this."""
         layout, link = self.map.send, self._socket
         assert layout is not None
@@ -204,7 +204,7 @@ class PackedSource(UnitSource):
                     return
                 self._await_echo(values, command, is_of_a_drill)
 
-    def _await_echo(self, values: Mapping[str, float], command: TimedCommand, is_of_a_drill: bool) -> None:
+    def _await_echo(self, values: Mapping[str, float], command: PendingCommand, is_of_a_drill: bool) -> None:
         assert self.map.send is not None
         for name, value in values.items():
             if echo := self.map.send.points[name].echo:

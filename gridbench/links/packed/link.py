@@ -14,7 +14,7 @@ from gridbench.core.streams import Group
 from gridbench.ingest.clients.packed_sockets import SCHEMES, SEND_SCHEMES
 from gridbench.ingest.inbox import Inbox
 from gridbench.ingest.sources.packed import PackedSource
-from gridbench.ingest.timed_writes import TimedCommand
+from gridbench.ingest.writes import PendingCommand
 from gridbench.links.link import LOOPBACK, Link, LinkSettings, Writable, device_for_a_map, writable_actuators
 from gridbench.links.packed.checkups import check_struct_map
 from gridbench.links.ports import LocalPort, local_ports
@@ -117,7 +117,7 @@ class PackedLink(Link):
         checks = {name: field.check_fits for name, field in points.items()}
         return Writable(self._settings.writable, checks, "its map has no `send`")
 
-    def write(self, point: str, value: float, command: TimedCommand) -> None:
+    def write(self, point: str, value: float, command: PendingCommand) -> None:
         self.source.send({point: value}, command)
 
     def wire_directly(self) -> None:

@@ -50,6 +50,7 @@ class PointLink(Link):
         self._events = events_of_commands(layout, self._described.events, settings.map or "the map")
         self._passed = _passed_commands(layout, settings)
         group = Group(name, layout.channels(), layout.rate_hz, layout.nominal_hz, [name])
+        group.has_quality = True
         if device:
             group.speed, group.measures_the_grid = device.speed, device.plant.measures_the_grid
             self._server = self._new_server(inbox.clock.now_ns)
@@ -57,6 +58,7 @@ class PointLink(Link):
             device.send = self._emulator.send
         source = PointSource(inbox, group, layout, settings, self.new_master, settings.connect)
         source.emulator, source.keeps_raw = device, settings.keep_raw
+        self.tells_its_truth = device is not None
         self._schedule = CommandSchedule(inbox.clock)
         super().__init__(source, device, rng)
 
@@ -82,7 +84,7 @@ class PointLink(Link):
     @property
     def writable(self) -> Writable:
         checks = {name: partial(self._check_write, name) for name in self.map.commands}
-        return Writable(self._settings.writable, checks, "its map has no `commands`")
+        return Writable(self._settings.writable, checks, "its map has no `commands`", events=self._events)
 
     def _check_write(self, name: str, value: float) -> None:
         try:

@@ -28,7 +28,7 @@ class GooseProxy(PointProxy):
         self._columns = {publisher: [columns[key] for key in publisher.held] for publisher in publishers}
 
     def flush(self) -> None:
-        if not self._source.up.is_set():  # no forged state may hide that
+        if self._source.is_dead:  # no forged state may hide that
             for publisher in self._columns:
                 publisher.forgery = None
         super().flush()

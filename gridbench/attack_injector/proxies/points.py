@@ -15,7 +15,7 @@ from gridbench.ingest.points.source import PointSource
 from gridbench.ingest.source import LinkFailed
 from gridbench.ingest.timed_writes import TimedCommand
 from gridbench.sim.devices.point_server import PointServer
-from gridbench.wire.points.records import INVALID, CommandRequest, Unserved, Update
+from gridbench.wire.points.records import GOOD, INVALID, CommandRequest, Unserved, Update
 
 
 class PointProxy(Proxy):
@@ -36,7 +36,7 @@ class PointProxy(Proxy):
         self._rows: dict[int, PointRow] = {}  # of this batch, by their bench times
         self._sent: dict[int, Update] = {}  # by column
         self._attacked: set[int] = set()  # the columns that were, in the last row
-        server.on_write = self._take_write
+        server.on_write, server.on_read = self._take_write, self._take_read
 
     @property
     def was_contacted(self) -> bool:
@@ -57,11 +57,13 @@ class PointProxy(Proxy):
 
     def flush(self) -> None:
         """A dead link must not look like a steady value."""
-        self.last_read_ns = self._server.last_read_ns
-        if not self._source.up.is_set():
+        if self._source.is_dead:
             now_ns = self._source.inbox.clock.now_ns()
             valid = {column: one for column, one in self._sent.items() if not one.quality & INVALID}
             self._publish({column: one._replace(quality=INVALID, time_ns=now_ns) for column, one in valid.items()})
+
+    def _take_read(self, time_ns: int) -> None:
+        self.last_read_ns = time_ns
 
     def _publish(self, updates: dict[int, Update]) -> None:
         if updates:
@@ -72,15 +74,18 @@ class PointProxy(Proxy):
         """What the device has sent anew, and what an attack changes or has ceased to change."""
         attacked = set(np.flatnonzero(block.touched[row]).tolist())
         clean, seen = block.clean[row].tolist(), block.seen[row].tolist()
+        marked = block.marked.get(int(block.time_ns[row]), set())
         shift_ns = int(block.seen_device_ns[row] - block.device_ns[row])
         gone = {column for column, value in enumerate(came.values) if math.isnan(value)} & self._sent.keys()
         for column in sorted(came.updated | attacked | self._attacked | gone):
             point, last = self._points[column], self._sent.get(column)
             value, quality = came.values[column], came.qualities[column]
             if not math.isnan(seen[column]):
-                value = seen[column]
+                value, quality = seen[column], GOOD if column in marked else quality & ~INVALID
+            elif column in marked:
+                quality |= INVALID
             elif not math.isnan(clean[column]):  # an attack has dropped it
-                value, quality = math.nan, quality | INVALID
+                value = math.nan
             on_the_wire = (value - point.offset) / point.scale
             if math.isnan(value):
                 on_the_wire, quality = last.value if last else 0.0, quality | INVALID
@@ -92,7 +97,7 @@ class PointProxy(Proxy):
     def _take_write(self, client: str, write: CommandRequest | Unserved) -> None:
         now_ns = self._source.inbox.clock.now_ns()
         if isinstance(write, Unserved):
-            self.writes.append(ClientWrite(now_ns, client, write.text, "", "blocked"))
+            self.writes.append(ClientWrite(now_ns, client, write.text, "", "blocked", is_decision=write.is_command))
             return
         command = write.command
         name = self._names[command.key]
@@ -100,10 +105,11 @@ class PointProxy(Proxy):
         text = f"{name} = {command.value:.7g}" + (", as a test" if command.is_test else "")
 
         def answer(outcome: WriteOutcome, refusal: str) -> None:
-            self.writes.append(ClientWrite(now_ns, client, text, event.event if event else "", outcome, event))
+            kind = event.event if event else ""
+            self.writes.append(ClientWrite(now_ns, client, text, kind, outcome, event, not command.is_test))
             write.answer(refusal)
 
-        if name not in self._passed or command.is_test:
+        if command.is_test or not self._may_pass(name, command.value):
             answer("blocked", "the proxy does not pass it")
             return
         pending = TimedCommand(now_ns)
@@ -112,8 +118,18 @@ class PointProxy(Proxy):
         except LinkFailed:  # the source's own thread finds that too, and settles the command
             return
 
+    def _may_pass(self, name: str, value: float) -> bool:
+        """A client may send a setpoint in a wider type than the device is given it in."""
+        try:
+            self._source.map.commands[name].check_fits(value)
+        except ValueError:
+            return False
+        return name in self._passed
+
 
 def _outcome(pending: TimedCommand) -> WriteOutcome:
     if pending.is_confirmed:
         return "passed"
+    if not pending.is_claimed:  # the link was down or busy, and the device has heard nothing
+        return "blocked"
     return "unanswered" if pending.is_in_doubt else "refused"

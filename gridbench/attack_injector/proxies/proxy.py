@@ -21,6 +21,7 @@ class ClientWrite(NamedTuple):
     event: str  # the kind of event that it commands, if it is one
     outcome: WriteOutcome
     commanded: Event | None = None  # with its settings, if they are valid
+    is_decision: bool = True  # and neither a test nor housekeeping, such as a write to the clock
 
 
 class Proxy:

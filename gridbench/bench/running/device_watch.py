@@ -22,7 +22,7 @@ from gridbench.core.labels import ABSENT, NORMAL, as_label
 from gridbench.core.stopping import Stop
 from gridbench.detecting.external import DeviceRecord, DeviceState, ExternalDetector
 from gridbench.detecting.verdicts import Verdicts
-from gridbench.ingest.inbox import Inbox
+from gridbench.ingest.inbox import UNDER_TEST, Inbox
 from gridbench.links.link import Link
 from gridbench.links.mqtt.answers import AnswerListener
 
@@ -53,7 +53,7 @@ class DeviceWatch:
         self._due_alarms = DueAlarms(installed.should_alarm, detector.card) if installed.should_alarm else None
         self._was_due = self._began_in_alarm = False
         self._point = Selection([settings.point]) if settings.point else None
-        self._point_fresh_until_ns = 0
+        self._point_fresh_until_ns, self._is_point_a_test = 0, False
         self._listener = AnswerListener(name, Inbox(clock), settings.mqtt) if settings.mqtt else None
         self._program: LaunchedProgram | None = None
         self._heard: list[DeviceState] = []  # since the last look
@@ -102,6 +102,9 @@ class DeviceWatch:
         if self._point is None:
             return
         watched = self._point.mask(rows.group)[rows.stream] & ~np.isnan(rows.clean)
+        if watched.any():
+            self._is_point_a_test = rows.flag[-1] == UNDER_TEST
+        watched[rows.flag == UNDER_TEST] = False  # which is neither a trip, nor a sign that the device would trip
         for row in np.flatnonzero(watched.any(axis=1)):
             time_ns = int(rows.time_ns[row])
             self._heard.append(self._state_of(time_ns, float(np.abs(rows.clean[row, watched[row]]).max())))
@@ -119,7 +122,7 @@ class DeviceWatch:
 
     def take_write(self, source: str, write: ClientWrite) -> None:
         """A command that was refused still shows what the device has decided."""
-        if source == self._source and self._settings.command in ("any", write.event):
+        if source == self._source and write.is_decision and self._settings.command in ("any", write.event):
             self._release(write.time_ns)
             self._heard.append(DeviceState(write.time_ns, self._settings.classes[1]))
             self._held_until_ns = write.time_ns + to_ns(self._settings.hold_s)
@@ -193,6 +196,8 @@ class DeviceWatch:
         unread_ns = now_ns - max(proxy.last_read_ns, self.record.starved_ns, self._began_ns)
         if self.is_seen_to_read and unread_ns > self._alive_ns:
             return f"it has stopped reading the proxy of {self._source}"
+        if self._is_point_a_test:
+            return f"the readings of {settings.point} are marked as a test"
         if self._point and now_ns > self._point_fresh_until_ns:
             return f"no reading of {settings.point} comes"
         if self._listener and settings.mqtt:

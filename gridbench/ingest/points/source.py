@@ -89,6 +89,11 @@ class PointSource(Source):
         self._orders: deque[_Order] = deque()  # the first is under way
         self._answer_by_ns = NEVER_NS
 
+    @property
+    def is_dead(self) -> bool:
+        """Whether no rows are being made, since the link is down or its recording has ended."""
+        return not self.up.is_set() or bool(self.emulator and self.emulator.ended)
+
     def session(self, url: str) -> None:
         with self._connect(url) as link:
             try:

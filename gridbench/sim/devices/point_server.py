@@ -29,7 +29,7 @@ class PointServer:
         self.now_ns = now_ns
         self.on_write: Callable[[str, CommandRequest | Unserved], None] = lambda _client, _write: None
         self.probes_clients = False  # so that one which has hung is noticed while no value changes
-        self.last_read_ns = 0  # when a client that reads was last heard
+        self.on_read: Callable[[int], None] = lambda _time_ns: None  # when a client that reads is heard
         self._new_outstation = new_outstation
         self._current: dict[int, Update] = {}
         self._clients: list[PointClient] = []
@@ -63,7 +63,7 @@ class PointServer:
             client.heard_ns = self.now_ns()
             news = client.session.feed(data, client.heard_ns)
             if client.session.is_read:
-                self.last_read_ns = client.heard_ns
+                self.on_read(client.heard_ns)
             self._flush(client)
         self._take(client, news)
 

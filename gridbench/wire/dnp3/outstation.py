@@ -239,9 +239,8 @@ class Dnp3Outstation(Outstation):
         status, fault = self._judge(request, named, selected)
         if status != controls.ACCEPTED:
             self._echo(request, named, status)
-            yield Unserved(
-                f"a command to {'analog' if control.is_setpoint else 'binary'} output {control.point}, {fault}"
-            )
+            text = f"a command to {'analog' if control.is_setpoint else 'binary'} output {control.point}, {fault}"
+            yield Unserved(text, is_command=True)
         elif request.function == app.SELECT:
             self._selected = request, self._now_ns + SELECTED_FOR_NS
             self._echo(request, named, status)

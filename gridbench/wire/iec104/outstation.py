@@ -101,14 +101,15 @@ class Iec104Outstation(Outstation):
         selected, self._selected = self._selected, None
         if mapped is None or mapped.type != control.kind:
             self._reply(message, asdu.UNKNOWN_ADDRESS, is_negative=True)
-            yield Unserved(f"a {control.kind} command to address {control.address}, which the map does not have")
+            text = f"a {control.kind} command to address {control.address}, which the map does not have"
+            yield Unserved(text, is_command=not message.is_test)
         elif message.cause == asdu.DEACTIVATE:
             self._reply(message, asdu.DEACTIVATED, is_negative=selected is None)
         elif message.cause != asdu.ACTIVATE:
             self._reply(message, asdu.UNKNOWN_CAUSE, is_negative=True)
         elif fault := self._fault_of(control, mapped.select, selected):
             self._reply(message, asdu.CONFIRM, is_negative=True)
-            yield Unserved(f"a command to address {control.address}, which {fault}")
+            yield Unserved(f"a command to address {control.address}, which {fault}", is_command=not message.is_test)
         elif control.is_select:
             self._selected = control, self._now_ns + SELECTED_FOR_NS
             self._reply(message, asdu.CONFIRM)

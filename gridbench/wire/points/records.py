@@ -68,6 +68,7 @@ class Unserved(NamedTuple):
     """A client's write that the session has itself refused, such as one to the clock."""
 
     text: str
+    is_command: bool = False  # it was meant to operate something
 
 
 MasterNews = Updates | AllRead | CommandAnswer | Trouble | Broken | Garbage

@@ -5,6 +5,7 @@ import re
 import typer.main
 from support import ROOT
 
+from gridbench.attack_injector.attacks.registry import ATTACKS
 from gridbench.cli.main import app
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *(ROOT / "docs").glob("*.md")]
@@ -24,6 +25,12 @@ def test_every_link_leads_somewhere():
     assert not [
         (path, anchor) for path, anchor in targets if not path.exists() or (anchor and anchor not in anchors(path))
     ]
+
+
+def test_every_attack_has_its_technique():
+    table = (ROOT / "docs/attacks.md").read_text().partition("## ATT&CK for ICS")[2]
+    rows = re.findall(r"(?m)^\|([^|]*)\| T\d{4}", table)
+    assert set(re.findall(r"`(\w+)`", "".join(rows))) >= set(ATTACKS)
 
 
 def test_the_reference_has_every_command():

@@ -18,6 +18,7 @@ from gridbench.core.steps import Step, settings_in_words
 from gridbench.core.streams import Group
 from gridbench.models.detectors.detector import Detector
 from gridbench.models.detectors.sessions import DetectorFailed
+from gridbench.sim.devices.device_copy import DeviceCopy
 from gridbench.sim.plants.grid.cases.case import Case
 
 MAX_LOOKBACK_S = 600
@@ -60,6 +61,7 @@ class View:
     _place: int  # of the attack in the timeline
     zones: Flags | None = None  # rows by zones by channels, for an attack whose budget counts them
     shared: dict[Any, Any] = field(default_factory=dict)  # like `memory`, but one for all groups
+    device_copy: DeviceCopy | None = None  # of the group's source, for a counterfeit alone
 
     def remembered(self, name: str, shape: tuple[int, ...], fill: float) -> Any:
         """An array in `memory` with a row for each stream of the group. Index it with `stream`."""
@@ -119,6 +121,7 @@ class Attack(Step):
     drops: ClassVar[bool] = False  # it may silence values, and its budget counts sensors and zones
     needs: ClassVar[Literal["nothing", "verdicts", "gradients"]] = "nothing"  # of the detector that it is against
     knows_grids: ClassVar[bool] = False  # on a grid with phasors, it uses the case
+    replaces_readings: ClassVar[bool] = False  # with no budget, it also decides which values a sensor says it lacks
     slider: ClassVar[Slider | None] = None
 
     attack: str

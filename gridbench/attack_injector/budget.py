@@ -79,6 +79,14 @@ def allowed_values(
     return sent
 
 
+def replaced_values(before: Floats, proposed: Floats, acted: Flags, group: Group) -> Floats:
+    """The values that are sent by an attack that has no budget, and writes a sensor's readings anew."""
+    sent = before.copy()
+    for channel, columns in group.wires:
+        sent[:, columns] = np.where(acted[:, columns], channel.rounded(proposed[:, columns]), before[:, columns])
+    return sent
+
+
 def _not_beyond(channel: Channel, value: Floats, start: Floats, most: Floats) -> Floats:
     """Where rounding went past what was allowed, take the wire's next value back towards the start."""
     if channel.step:

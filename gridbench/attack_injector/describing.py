@@ -64,6 +64,7 @@ class OfferedStream(NamedTuple):
     actuators: list[str]
     watchers: list[Watcher]
     has_phasors_of_a_grid: bool = False
+    can_be_copied: bool = False  # its plant
 
 
 class Offer(NamedTuple):

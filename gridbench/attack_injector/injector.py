@@ -19,7 +19,7 @@ from gridbench.attack_injector.attack import (
     checked_proposal,
 )
 from gridbench.attack_injector.targets import Selection
-from gridbench.core.arrays import Flags, Floats, Ints
+from gridbench.core.arrays import Flags, Floats, Ints, differs
 from gridbench.core.blocks import Block
 from gridbench.core.clock import SECOND_NS
 from gridbench.core.errors import BadInput
@@ -27,6 +27,7 @@ from gridbench.core.history import History
 from gridbench.core.joining import JoinedChannel, wiring
 from gridbench.core.streams import Group, sensor_channels
 from gridbench.models.detectors.detector import Detector
+from gridbench.sim.devices.device_copy import DeviceCopy
 
 
 @dataclass
@@ -55,6 +56,7 @@ class ActiveAttack:
     effect: Effect = field(default_factory=Effect)
     memory: defaultdict[Group, dict[Any, Any]] = field(default_factory=lambda: defaultdict(dict))
     shared: dict[Any, Any] = field(default_factory=dict)  # its memory for all groups
+    device_copies: dict[str, DeviceCopy] = field(default_factory=dict)  # by source, for a counterfeit
 
     def unit(self, block: Block) -> Floats:
         """Against a detector of several streams, a block holds one stream."""
@@ -139,6 +141,7 @@ def inject(
             active.place,
             active.zones_in(block, rows),
             active.shared,
+            active.device_copies.get(block.group.source),
         )
         if proposal := ask(active, view):
             _apply(active, proposal, block, rows, one.targeted[rows], one.unit)
@@ -172,9 +175,12 @@ def _apply(active: ActiveAttack, proposal: Proposal, block: Block, rows: Ints, t
         sent = np.where(lost, np.nan, before)
         # A budget of 0 is a control: it touches what it would have dropped, and so has an SOP.
         acted = acted if attack.budget == 0 else lost
+    elif attack.replaces_readings and attack.budget is None:
+        is_dropped = np.isnan(before) & ~np.isnan(block.clean[rows])
+        sent = budget.replaced_values(before, proposal.values, acted & ~is_dropped, block.group)
     else:
         sent = budget.allowed_values(attack, before, proposal.values, acted, unit, block.group)
-    changed = ((sent != before) & ~np.isnan(before)).any(axis=1)
+    changed = differs(sent, before).any(axis=1)
     block.seen[rows] = sent
     block.touched[rows] |= acted
     block.attack[rows[changed]] = attack.kind

@@ -37,3 +37,8 @@ def grown(array: NDArray[Any], rows: int, fill: object) -> NDArray[Any]:
         return array
     extra = np.full((max(rows, 2 * len(array)) - len(array), *array.shape[1:]), fill, array.dtype)
     return np.concatenate([array, extra])
+
+
+def differs(first: Floats, second: Floats) -> Flags:
+    """Where two arrays differ. A missing value differs from any number, and not from another that is missing."""
+    return (first != second) & ~(np.isnan(first) & np.isnan(second))

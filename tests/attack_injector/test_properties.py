@@ -74,7 +74,8 @@ def through_pipeline(clean, attack, wire, cut=ROWS, **step):
 
 
 def test_every_attack_is_covered():
-    assert set(SETTINGS) == set(ATTACKS) - {"actuator"}  # which changes no reading
+    # The first changes no reading. The second needs a running plant, and test_counterfeit.py holds it to these rules.
+    assert set(SETTINGS) == set(ATTACKS) - {"actuator", "counterfeit"}
 
 
 @every_attack

@@ -1,7 +1,7 @@
 """The attacks that a drill can name, in the order in which the console offers them."""
 
 from gridbench.attack_injector.attack import Attack
-from gridbench.attack_injector.attacks import actuator, aimed, drops, false_data, signals, timing
+from gridbench.attack_injector.attacks import actuator, aimed, counterfeit, drops, false_data, signals, timing
 from gridbench.attack_injector.attacks.radio import jamming as radio
 
 ATTACKS: dict[str, type[Attack]] = {
@@ -20,6 +20,7 @@ ATTACKS: dict[str, type[Attack]] = {
     "iterated": aimed.Iterated,
     "query": aimed.Query,
     "silence": drops.Silence,
+    "counterfeit": counterfeit.Counterfeit,
     "hidden": false_data.Hidden,
     "unconstrained": false_data.Unconstrained,
     "load_shaped": false_data.LoadShaped,

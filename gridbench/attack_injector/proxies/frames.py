@@ -8,6 +8,7 @@ import numpy as np
 
 from gridbench.attack_injector.proxies.onward import OnwardLine
 from gridbench.attack_injector.proxies.proxy import Proxy
+from gridbench.core.arrays import differs
 from gridbench.core.blocks import Block
 from gridbench.detecting.verdicts import Verdicts
 from gridbench.ingest.inbox import Reading, Rejected
@@ -43,7 +44,7 @@ class FrameProxy(Proxy):
             return
         for row in np.flatnonzero(rows.touched.any(axis=1)):
             clean, seen = rows.clean[row], rows.seen[row]
-            values = {int(c): float(seen[c]) for c in np.flatnonzero((seen != clean) & ~np.isnan(clean))}
+            values = {int(c): float(seen[c]) for c in np.flatnonzero(differs(seen, clean))}
             shift_ns = int(rows.seen_device_ns[row] - rows.device_ns[row])
             if values or shift_ns:
                 key = rows.group.streams[rows.stream[row]], int(rows.time_ns[row])

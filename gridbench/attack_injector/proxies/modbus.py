@@ -84,8 +84,9 @@ class ModbusProxy(Proxy):
         points = [point.as_scaled(self._source.registers) or point for point in self._source.map.points.values()]
         for time_ns, clean, seen, touched in zip(rows.time_ns, rows.clean, rows.seen, rows.touched, strict=True):
             twin = Twin(int(time_ns), {}, {}, set(), bool(touched.any() and np.isnan(seen).all()))
-            for column in np.flatnonzero(touched & ~np.isnan(clean)):
-                twin.clean.update(points[column].encode(clean[column]) or {})
+            for column in np.flatnonzero(touched & ~(np.isnan(clean) & np.isnan(seen))):
+                if not np.isnan(clean[column]):  # a device has many ways to say that it has no value
+                    twin.clean.update(points[column].encode(clean[column]) or {})
                 if (registers := points[column].encode(seen[column])) is None:
                     twin.unsendable.update(points[column].keys)
                 twin.seen.update(registers or {})

@@ -340,6 +340,8 @@ def _add_source(equipment: Equipment, name: str, link: Link) -> None:
     equipment.writables[name] = link.writable
     if link.plant:
         equipment.plants[name] = link.plant
+    if link.device:
+        equipment.copy_refusals[name] = link.device.simulation.why_not_copied
     if link.device and link.device.plant.is_shared:
         equipment.shared_plants[name] = link.device.plant.name
 

@@ -9,9 +9,11 @@ from pydantic import ByteSize, Field, model_validator
 from gridbench.attack_injector import targets
 from gridbench.attack_injector.attack import MAX_LOOKBACK_S, Attack
 from gridbench.attack_injector.attacks.actuator import Actuator
+from gridbench.attack_injector.attacks.counterfeit import Counterfeit
 from gridbench.attack_injector.attacks.registry import ATTACKS
 from gridbench.attack_injector.hosted import OwnAttackClass
 from gridbench.bench.files.bench_file import Bench, find_file, load_bench, parse_bench, short_name
+from gridbench.bench.files.counterfeits import checked_counterfeit
 from gridbench.bench.files.equipment import Equipment
 from gridbench.bench.files.events import parse_event
 from gridbench.bench.files.expectations import Expectation
@@ -154,7 +156,10 @@ def _aimed_attack(document: Document, equipment: Equipment, holds: tuple[str, ..
     with document.blame(*place):
         if attack.lookback_s > MAX_LOOKBACK_S:
             raise BadInput(f"an attack can look back at most {MAX_LOOKBACK_S} s")
-        return equipment.aim(attack, holds)
+        attack = equipment.aim(attack, holds)
+    if isinstance(attack, Counterfeit):
+        return checked_counterfeit(attack, document, equipment, holds, *place)
+    return attack
 
 
 def _parse_attack(document: Document, equipment: Equipment, *place: str | int) -> Attack:

@@ -169,6 +169,7 @@ class Equipment:
     own_attacks: dict[str, OwnAttackClass] = field(default_factory=dict)  # those that its drill names
     zones: dict[str, tuple[str, ...]] = field(default_factory=dict)  # the members of each
     expected_streams: dict[str, list[str]] = field(default_factory=dict)  # those that each source lists
+    copy_refusals: dict[str, str] = field(default_factory=dict)  # of each emulated source; empty if there is none
 
     @property
     def devices(self) -> dict[str, InstalledDetector]:
@@ -312,6 +313,12 @@ class Equipment:
         """By source."""
         plants = {group.source: self.plant_of(group) for group in self.groups}
         return {source: plant.diagram for source, plant in plants.items() if plant and plant.diagram}
+
+    def why_not_copied(self, source: str) -> str:
+        """Say why no counterfeit can have a second copy of a source's plant, if that is so."""
+        if self.recorded_s is not None:
+            return "recorded data has no plant to copy"
+        return self.copy_refusals.get(source, "that source is not emulated")
 
     def share_a_plant(self, source: str | None, other: str | None) -> bool:
         plant = self.shared_plants.get(source or "")

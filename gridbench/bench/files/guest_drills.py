@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from gridbench.attack_injector.attack import Attack
 from gridbench.attack_injector.attacks.actuator import Actuator
+from gridbench.attack_injector.attacks.counterfeit import Counterfeit
 from gridbench.bench.files.bench_file import Bench
 from gridbench.bench.files.drill_file import Drill, DrillSettings, parse_drill
 from gridbench.bench.files.equipment import Equipment
@@ -82,6 +83,9 @@ def _check_unarmed_attacks(document: Document, given: GuestDrill, of_an_actuator
     for index, step in enumerate(given.drill.steps):
         if isinstance(step, Actuator):
             raise document.error(("timeline", index, "attack"), of_an_actuator)
+        if isinstance(step, Counterfeit):
+            cause = "a shadow or an unarmed drill is played apart from the plant, and cannot copy it; use --armed"
+            raise document.error(("timeline", index, "attack"), cause)
         if not isinstance(step, Attack) or step.against is None:
             continue
         if step.against in given.equipment.devices:

@@ -1,10 +1,12 @@
 """A timeline's steps, and each time that one of them happens."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from gridbench.attack_injector.attack import Attack
+from gridbench.attack_injector.attacks.counterfeit import Counterfeit
 from gridbench.attack_injector.injector import ActiveAttack, Effect
 from gridbench.attack_injector.targets import Selection
 from gridbench.bench.files.drill_file import Phase
@@ -13,7 +15,9 @@ from gridbench.core.clock import SECOND_NS
 from gridbench.core.notes import Note
 from gridbench.core.steps import Event, Step
 from gridbench.ingest.writes import PendingCommand
+from gridbench.links.link import Link
 from gridbench.scoring.summary import Scores, StepScores
+from gridbench.sim.devices.device_copy import DeviceCopy
 
 STREAMS_NAMED = 20
 
@@ -89,7 +93,9 @@ class Occurrence:
     def is_drawn(self) -> bool:
         return self.event is not None and self.event is not self.entry.step
 
-    def begin_attack(self, equipment: Equipment, rng: np.random.Generator, place: int) -> None:
+    def begin_attack(
+        self, equipment: Equipment, rng: np.random.Generator, place: int, links: Mapping[str, Link]
+    ) -> None:
         """Give the injector all that it needs to play this occurrence of an attack."""
         entry, attack = self.entry, self.entry.step
         assert isinstance(attack, Attack)
@@ -99,6 +105,9 @@ class Occurrence:
         )
         if attack.drops and attack.budget is not None:
             active.zones = [Selection(members) for members in equipment.zones.values()]
+        if isinstance(attack, Counterfeit):
+            devices = {name: link.device for name, link in links.items() if link.device}
+            active.device_copies = {name: DeviceCopy(one, self.start_ns, attack.shown) for name, one in devices.items()}
         if attack.against:
             installed = equipment.detectors[attack.against]
             active.detector = installed.detector

@@ -303,7 +303,7 @@ class Timeline:
             link = self._links[self._equipment.actuators[step.target[0]]]
             link.actuate(Writer(step, start_ns, lambda: occurrence.end_ns, rng, entry.effect))
         elif isinstance(step, Attack) and entry.selection:
-            occurrence.begin_attack(self._equipment, rng, self._first_place + entry.index)
+            occurrence.begin_attack(self._equipment, rng, self._first_place + entry.index, self._links)
         entry.occurred += 1
         entry.first_ns = start_ns if entry.first_ns is None else entry.first_ns
         entry.latest = occurrence

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 
+from gridbench.attack_injector.attacks.counterfeit import Counterfeit
 from gridbench.bench.running.plan import Plan
 from gridbench.bench.running.run import Run, RunInputs
 from gridbench.core.steps import Event
@@ -27,6 +28,9 @@ def begin(
     devices = devices_of(links)
     for name in devices.keys() - running:
         devices[name].begin(origin_ns)
+        # Live, a counterfeit may come from the console or from a visiting drill.
+        if plan.mode == "live" or any(isinstance(step, Counterfeit) for step in plan.drill.steps):
+            devices[name].running.keep_past()
     for step in plan.drill.steps:
         if isinstance(step, Event) and step.source in devices:
             devices[step.source].simulation.expect_events()

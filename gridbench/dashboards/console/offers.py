@@ -24,6 +24,7 @@ def offers(equipment: Equipment, group: Group, stream: str) -> list[dict[str, An
     watchers = list(_watchers(equipment, group, stream))
     has_phasors = equipment.grid_of(group) is not None
     offered = OfferedStream(stream, group, bool(plant and plant.measurement_model), actuators, watchers, has_phasors)
+    offered = offered._replace(can_be_copied=not equipment.why_not_copied(group.source))
     buttons = [_button(name, offer, group) for name, kind in ATTACKS.items() for offer in kind.offers(offered)]
     order = [None, *equipment.detectors]
     return sorted(buttons, key=lambda button: order.index(button["step"].get("against")))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from gridbench.core.arrays import Floats
 from gridbench.core.clock import SECOND_NS, Clock, WallClock, to_ns
 from gridbench.core.errors import BadInput
 from gridbench.core.labels import ABSENT
@@ -39,6 +40,7 @@ class Device:
         self.running = RunningPlant(self.plant.name, simulation, [self.rate_hz])
         instruments = emulation.instruments() or _all_units(emulation, simulation)
         self.units, self._read = instruments.ids, instruments.read
+        self.channels_of_units = [self.channels] * len(self.units)
         self.clock: Clock = WallClock()
         self.count = 0  # samples made so far
         self.overruns = 0  # samples made more than one period late
@@ -119,6 +121,10 @@ class Device:
             return None
         label, age_s = self._truth[number]
         return label, time_ns - to_ns(age_s)
+
+    def read(self, values: Floats) -> Floats:
+        """From the values of a plant's sample, a row for each unit."""
+        return self._read(values)
 
     def tick(self) -> None:
         self.before_sample()

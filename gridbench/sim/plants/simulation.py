@@ -33,6 +33,24 @@ class Simulation(ABC):
     rate_hz: float | None = None
     further_labels: tuple[str, ...] = ()
 
+    @property
+    def why_not_copied(self) -> str:
+        """Empty if it has `copy` and `cancel_events`."""
+        return "only a simulated grid can be copied"
+
+    @property
+    def has_run_ahead(self) -> bool:
+        """Whether it has made samples that `step` has yet to give."""
+        return False
+
+    def copy(self) -> "Simulation":
+        """Make a second plant in the same state, which will draw the same random numbers."""
+        raise NotImplementedError
+
+    def cancel_events(self, from_ns: int) -> None:
+        """Forget the events that are to begin at or after this plant time, but for those that only end another."""
+        raise NotImplementedError
+
     def start(self, is_cancelled: Callable[[], bool]) -> None:  # noqa: B027 (optional)
         """Do what takes long before the first sample."""
 

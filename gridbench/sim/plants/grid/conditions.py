@@ -1,6 +1,7 @@
 """The events that hold on one trajectory of a grid, and the machines that its protection keeps out."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
 
 from gridbench.core.clock import NEVER_NS, SECOND_NS, to_ns
@@ -11,11 +12,12 @@ from gridbench.sim.plants.grid.state import Switching
 LOCKOUT_NS = 10 * SECOND_NS  # from the end of the events that led to a trip
 
 
-@dataclass
+@dataclass(frozen=True)
 class _Condition:
     event: Event
     start_ns: int
     end_ns: int
+    caused_ns: int  # its start, or that of the event whose sequel it is
 
 
 class Conditions:
@@ -25,12 +27,22 @@ class Conditions:
         self._tripped_ns = 0
         self._released_ns = NEVER_NS
 
+    def __deepcopy__(self, _memo: object) -> "Conditions":
+        """Its events never change, so a copy shares them."""
+        other = copy(self)
+        other._conditions, other.locked_out = list(self._conditions), list(self.locked_out)
+        return other
+
     def add(self, event: Event, start_ns: int) -> None:
         end_ns = start_ns + to_ns(event.for_s) if event.for_s else NEVER_NS
-        self._conditions.append(_Condition(event, start_ns, end_ns))
+        self._conditions.append(_Condition(event, start_ns, end_ns, start_ns))
         if event.sequel:
-            self._conditions.append(_Condition(event.sequel, end_ns, NEVER_NS))
+            self._conditions.append(_Condition(event.sequel, end_ns, NEVER_NS, start_ns))
         self._conditions.sort(key=lambda condition: condition.start_ns)
+
+    def cancel(self, from_ns: int) -> None:
+        """Forget the events that begin at or after this time, but for those that only end another."""
+        self._conditions = [one for one in self._conditions if one.caused_ns < from_ns or one.event.is_momentary]
 
     def lock_out(self, generators: Sequence[int], now_ns: int) -> None:
         """All come back together. One by one, each would meet the whole load alone."""

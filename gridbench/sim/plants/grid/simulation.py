@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
-from copy import copy
+from copy import copy, deepcopy
 from itertools import repeat
 from typing import NamedTuple
 
@@ -86,6 +86,24 @@ class GridSimulation(Simulation):
         start_ns = max(at_ns, self._time_ns + 1)
         self._conditions[trajectory].add(event, start_ns)
         self._next_change_ns[trajectory] = min(self._next_change_ns[trajectory], start_ns)
+
+    @property
+    def why_not_copied(self) -> str:
+        return "" if isinstance(self.engine, FastEngine) else "only the fast engine can be copied; use `engine: fast`"
+
+    @property
+    def has_run_ahead(self) -> bool:
+        return bool(self._ahead)
+
+    def copy(self) -> "GridSimulation":
+        unchanging = self.grid, self.grid.case, self.rest, *self._topologies
+        other = deepcopy(self, {id(part): part for part in unchanging})
+        other._undisturbed_until = 0
+        return other
+
+    def cancel_events(self, from_ns: int) -> None:
+        for conditions in self._conditions:
+            conditions.cancel(from_ns)
 
     def hurry(self) -> None:
         if isinstance(self.engine, FastEngine):

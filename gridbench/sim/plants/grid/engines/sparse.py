@@ -1,5 +1,6 @@
 """A large network, which is solved as it stands, by the sparse LU factors of its admittance matrix."""
 
+from copy import copy
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -37,6 +38,12 @@ class SparseNetwork(AdmittanceNetwork):
         self._unloaded_under = lru_cache(maxsize=CACHED_SWITCHINGS)(self._unloaded)
         self._switched = [self._unloaded_under(Switching())] * trajectories
         self._factors: list[Any] = [None] * trajectories
+
+    def __deepcopy__(self, _memo: object) -> "SparseNetwork":
+        """SuperLU's factors cannot be copied. They are replaced and never changed, so a copy shares them."""
+        other = copy(self)
+        other._switched, other._factors = list(self._switched), list(self._factors)
+        return other
 
     @staticmethod
     def bytes_for_each(grid: Grid) -> int:

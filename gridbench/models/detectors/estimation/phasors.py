@@ -1,6 +1,5 @@
 """The phasors that a set of channels holds, and the element of the grid that each one measures."""
 
-import math
 import re
 from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple
@@ -12,7 +11,7 @@ from gridbench.core.arrays import Complex, Flags, Floats
 from gridbench.core.errors import BadInput
 from gridbench.sim.plants.grid.cases.case import Case
 from gridbench.sim.plants.grid.cases.network import BranchEnds
-from gridbench.sim.plants.grid.description import unit_ids
+from gridbench.sim.plants.grid.instruments import base_amperes, base_volts, unit_ids
 from gridbench.sim.plants.grid.sensors import LEAST_VOLTAGE_PU
 
 DEAD_BELOW_PU = 0.005  # a phasor this small is zero, whether or not it has an angle
@@ -125,12 +124,12 @@ class _Channels:
         case, ends = self._case, BranchEnds.of(self._case)
         for columns in self._columns.values():
             for row, bus in enumerate(case.buses):
-                volts = 1000 * bus.base_kv / math.sqrt(3)
+                volts = base_volts(case, bus.number)
                 names = f"bus{bus.number}_voltage", f"bus{bus.number}_angle"
                 yield from self._pair(columns, names, Phasor("voltage", row), {"pu": 1, "V": volts, "kV": volts / 1000})
             for place, name in enumerate(ends.names):
                 if name in columns:
-                    amperes = 1000 * case.base_mva / (math.sqrt(3) * case.buses[ends.near_rows[place]].base_kv)
+                    amperes = base_amperes(case, case.buses[ends.near_rows[place]].number)
                     bases = {"pu": 1, "A": amperes, "kA": amperes / 1000}
                     yield from self._pair(columns, (name, f"{name}_angle"), Phasor("current", place), bases)
 

@@ -60,7 +60,7 @@ class Aiming:
 
     def __init__(self, judge: EpisodeJudge, goal: Goal) -> None:
         self._judge, self._trials, self._goal = judge, judge.trials, goal
-        self._cases = {key: some for key, some in judge.cases[goal].items() if key.kind != "aftermath"}
+        self._cases = {key: some for key, some in judge.cases[goal].items() if key.kind in ("event", "quiet")}
         self._unit = np.ones(len(judge.audit_data.group.channels))
         for channel in judge.audit_data.channels:
             self._unit[channel.column] = channel.noise_unit

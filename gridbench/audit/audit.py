@@ -134,7 +134,7 @@ class Audit:
         """The loadings keep the other cores busy while a guard's proofs take one."""
         seed, jobs = self._options.seed, dict[tuple[str, float | None], Callable[[], Any]]()
         for name, script in self._scripts.items():
-            jobs[name, None] = partial(baseline, script, seed, self._options.duration_s)
+            jobs[name, None] = partial(baseline, script, seed, self._options.duration_s, self._threats)
         for name, script in self._scripts.items():
             jobs |= {(name, loading): partial(at_loading, script, loading, seed) for loading in loadings_of(script)}
         done = dict(_results(workers, operator.call, jobs, "Scoring with no attack"))

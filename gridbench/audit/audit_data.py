@@ -1,5 +1,6 @@
 """All that the search needs to know of one detector's data: its episodes, and the channels that can be attacked."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
@@ -10,6 +11,7 @@ import numpy as np
 from gridbench.audit.channels import AuditedChannel, Channels, united
 from gridbench.audit.episodes import Episode, Lengths, Situation
 from gridbench.audit.exposure import Exposure
+from gridbench.audit.phasor_data import PhasorData
 from gridbench.audit.scripts import Script
 from gridbench.core.arrays import Floats
 from gridbench.core.streams import Group
@@ -24,6 +26,7 @@ class AuditData:
     channels: Channels  # those that the attacker can have
     episodes: tuple[Episode, ...]
     exposures: dict[Episode, Exposure] = field(default_factory=dict)  # with a guard, of those that are searched
+    phasors: PhasorData | None = None  # where a hidden change can be tried
 
     @property
     def detector(self) -> Detector:
@@ -66,6 +69,21 @@ class AuditData:
     def shift(self, situation: Situation, channel: AuditedChannel) -> float:
         """How far a kind of event moves a channel, in units of its noise."""
         return float(self._shifts[situation][channel.stream, channel.column]) / channel.noise_unit
+
+    def counterfeit_size(self, situation: Situation, channels: Channels) -> float | None:
+        """Its largest change in times the noise, in the episode in which that is least."""
+        noisy = [one for one in channels if one.noise]
+        episodes = [one for one in self.by_situation[situation] if one.counterfeit is not None]
+        if not (noisy and episodes):
+            return None
+        streams, columns = np.array([(one.stream, one.column) for one in noisy]).T
+        is_angle = [self.group.channels[column].is_phase_angle for column in columns]
+        sizes = []
+        for episode in episodes:
+            change = np.nan_to_num(episode.counterfeit - episode.values[episode.start :])[:, streams, columns]
+            change = np.where(is_angle, (change + math.pi) % math.tau - math.pi, change)
+            sizes.append(float((np.abs(change) / [one.noise for one in noisy]).max()))
+        return min(sizes)
 
     def showing(self, situation: Situation) -> dict[str, float]:
         """How much each sensor shows of a kind of event, the most first."""

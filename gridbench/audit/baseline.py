@@ -1,7 +1,7 @@
 """Plays a detector with no attack, and makes of that run all that the search starts from."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,23 +10,28 @@ from typing import NamedTuple
 import numpy as np
 
 from gridbench.audit.audit_data import AuditData
+from gridbench.audit.case_models import CaseModel, case_model
 from gridbench.audit.cases import CleanOutcome, clean_outcome
 from gridbench.audit.channels import channels_of
-from gridbench.audit.episodes import Cutter, Episode, Lengths, spread
+from gridbench.audit.counterfeits import averted, why_no_counterfeit, with_counterfeits
+from gridbench.audit.episodes import Cutter, Episode, Lengths, blocks_read, name_of, spread
 from gridbench.audit.exposure import exposures, has_slow_guard
 from gridbench.audit.goals import MOST_MISNAMED
+from gridbench.audit.hidden import JUDGED_APART, phasor_data, why_no_hidden
 from gridbench.audit.incidents import offered_events
-from gridbench.audit.result import LabelResult
+from gridbench.audit.result import LabelResult, UnseenEvent
 from gridbench.audit.scripts import Script, ScriptedEvent
+from gridbench.audit.threats import Threat
+from gridbench.audit.unseen_events import unseen_events
 from gridbench.bench.api import play_drill
 from gridbench.core.arrays import Ints, Labels
-from gridbench.core.blocks import OUT_OF_ORDER, Block
 from gridbench.core.errors import BadInput
 from gridbench.core.labels import ABSENT, NORMAL
 from gridbench.core.progress import quietly
 from gridbench.core.scratch import scratch_folder
 from gridbench.detecting.verdicts import Verdicts
 from gridbench.models.detectors.detector import StatefulDetector
+from gridbench.models.detectors.estimation.settings import ESTIMATOR, RESIDUAL
 from gridbench.models.robustness.guard import GuardedDetector
 from gridbench.scoring.summary import Scores
 from gridbench.store.reader import StoredRun
@@ -48,6 +53,11 @@ class Baseline:
     proved: frozenset[str]  # the goals that, all through the run, the guard's liars cannot reach
     sampled_share: float  # of the verdicts, those that the moments stand for; a guard proves the rest right
     is_labelled: bool
+    bad_data_test: CaseModel
+    estimator: Scores | None  # on the same run
+    unseen_events: list[UnseenEvent]
+    inapplicable: dict[Threat, str]  # the threats that cannot be played on this plant or data, and why
+    untested_threats: dict[Threat, str]  # those that could, but for which there is no search
 
     @cached_property
     def digest(self) -> str:
@@ -63,6 +73,7 @@ class _CleanRun(NamedTuple):
     duration_s: float
     cutters: list[Cutter]
     verdicts: list[Verdicts]  # for each cutter's stream
+    estimator: Scores | None
 
     def rows(self, stream: int) -> Ints:
         """The sample on which each verdict fell."""
@@ -73,19 +84,39 @@ class _CleanRun(NamedTuple):
         return [episode for cutter in self.cutters for episode in cutter.episodes(until_s)]
 
 
-def baseline(script: Script, seed: int, duration_s: float | None) -> Baseline:
+class _Wanted(NamedTuple):
+    """What a clean run is to give besides its readings."""
+
+    counterfeits: bool
+    of_sources: bool
+    estimator: CaseModel | None = None
+    until_s: float | None = None  # episodes are cut up to here
+
+
+def baseline(script: Script, seed: int, duration_s: float | None, threats: Collection[Threat] = ()) -> Baseline:
+    """It holds what `counterfeit` and `hidden` need only if they are among the `threats`."""
     installed, programme = script.subject.installed, script.programme(seed, duration_s)
-    run = _played(script, seed, programme.duration_s, programme.events)
+    refusals: dict[Threat, Callable[[Script], str]] = {"counterfeit": why_no_counterfeit, "hidden": why_no_hidden}
+    inapplicable = {one: why for one, why_not in refusals.items() if one in threats and (why := why_not(script))}
+    playable = set(threats) - inapplicable.keys()
+    wanted = _Wanted("counterfeit" in playable, "hidden" in playable)
+    estimator = None if installed.model == ESTIMATOR else case_model(script, ESTIMATOR)
+    of_main_run = wanted._replace(estimator=estimator, until_s=programme.searched_s)
+    run = _played(script, seed, programme.duration_s, programme.events, of_main_run)
     first = run.cutters[0]
     episodes = run.episodes(programme.searched_s)
-    extras = list(_played_alone(script, seed, first.lengths, _untested(script, run, episodes)))
+    extras = list(_played_alone(script, seed, first.lengths, _untested(script, run, episodes), wanted))
     episodes += [one for extra in extras for one in extra.episodes() if one.situation.kind == "event"]
     moments, sampled_share = _moments(run)
     whole, is_together = first.block.group, len(first.shown) > 1
     read = tuple(whole.channels[column] for column in installed.detector.card.columns_in(whole))
-    group = replace(whole, channels=read, streams=[_name_of(block) for block in first.shown])
+    group = replace(whole, channels=read, streams=[name_of(block) for block in first.shown])
     channels = [one for at, block in enumerate(first.shown) for one in channels_of(installed, block, at, is_together)]
-    audit_data = AuditData(script, group, first.lengths, tuple(channels), (*episodes, *moments))
+    without_events = averted(episodes, first.lengths, installed.detector.card.classes.index(NORMAL))
+    phasors = phasor_data(script, first.of_sources, channels) if wanted.of_sources else None
+    audit_data = AuditData(
+        script, group, first.lengths, tuple(channels), (*episodes, *moments, *without_events), phasors=phasors
+    )
     audit_data = audit_data.without({one.target for one in channels if one.column in script.subject.protected_columns})
     outcome = clean_outcome(audit_data)
     if isinstance(installed.detector, GuardedDetector):
@@ -101,12 +132,20 @@ def baseline(script: Script, seed: int, duration_s: float | None) -> Baseline:
         proved=_proved([one for some in (run, *extras) for one in some.verdicts], run.verdicts),
         sampled_share=sampled_share,
         is_labelled=any((cutter.block.truth != ABSENT).any() for cutter in run.cutters),
+        bad_data_test=case_model(script, RESIDUAL),
+        estimator=run.estimator,
+        unseen_events=unseen_events(script, seed, episodes) if wanted.counterfeits else [],
+        inapplicable=inapplicable,
+        untested_threats={"hidden": JUDGED_APART} if wanted.of_sources and phasors is None else {},
     )
 
 
-def _played(script: Script, seed: int, duration_s: float | None, events: Sequence[ScriptedEvent]) -> _CleanRun:
+def _played(
+    script: Script, seed: int, duration_s: float | None, events: Sequence[ScriptedEvent], wanted: _Wanted
+) -> _CleanRun:
     name, installed = script.subject.name, script.subject.installed
     drill = script.drill(seed, duration_s, timeline=[event.step for event in events])
+    drill = wanted.estimator.added_to(drill) if wanted.estimator else drill
     with scratch_folder() as scratch, quietly():
         summary = play_drill(drill, out=Path(scratch, "run"), report=False)
         script.subject.check_server(summary)
@@ -115,24 +154,25 @@ def _played(script: Script, seed: int, duration_s: float | None, events: Sequenc
             problems = " ".join(problem.text for problem in summary.findings("problem")) or "It gave no verdict."
             raise BadInput(f"{name} cannot be audited, since it does not work with no attack. {problems}")
         run = StoredRun(Path(summary.run))
-        streams = streams_of_run(run.folder, list(installed.detector.card.channels))
-        verdicts = Verdicts.joined([record.content for record in run.records(kind="verdicts")])
-    blocks = [one for one in streams if one.group.source == installed.source]
-    blocks = [block.take(block.flag != OUT_OF_ORDER) for block in blocks if block.group is blocks[0].group]
+        blocks = list(blocks_read(installed, run.folder).values())
+        of_sources = streams_of_run(run.folder) if wanted.of_sources else []
+        of_sources = [one for one in of_sources if one.group.source in installed.sources]
+        of_all = (record.content for record in run.records(kind="verdicts"))
+        verdicts = Verdicts.joined([one for one in of_all if one.detector == name])
     if not blocks:
         raise BadInput(f"{name} got no samples from {installed.source}")
     detector, lengths = installed.detector, Lengths.of(installed.detector, blocks[0].group)
     is_together = isinstance(detector, StatefulDetector)
+    origin_ns = run.manifest.origin_ns
     cutters = [
-        Cutter(detector, lengths, block, blocks if is_together else [block], events, run.manifest.origin_ns)
+        Cutter(detector, lengths, block, blocks if is_together else [block], events, origin_ns)
         for block in blocks[: 1 if is_together else MOST_STREAMS]
     ]
-    own = [verdicts.take(verdicts.stream_names() == _name_of(cutter.block)) for cutter in cutters]
-    return _CleanRun(scores, summary.duration_s, cutters, own)
-
-
-def _name_of(block: Block) -> str:
-    return block.group.streams[block.stream[0]]
+    cutters = with_counterfeits(script, seed, cutters, wanted.until_s) if wanted.counterfeits else cutters
+    cutters = [replace(cutter, of_sources=of_sources) for cutter in cutters]
+    own = [verdicts.take(verdicts.stream_names() == name_of(cutter.block)) for cutter in cutters]
+    of_estimator = summary.detectors.get(wanted.estimator.name) if wanted.estimator else None
+    return _CleanRun(scores, summary.duration_s, cutters, own, of_estimator)
 
 
 def _untested(script: Script, run: _CleanRun, episodes: Sequence[Episode]) -> list[str]:
@@ -155,7 +195,9 @@ def _is_absent(name: str, recorded: Sequence[str], named: set[str]) -> bool:
     return not (is_pattern or name in named or name.casefold() in recorded)
 
 
-def _played_alone(script: Script, seed: int, lengths: Lengths, labels: Sequence[str]) -> Iterator[_CleanRun]:
+def _played_alone(
+    script: Script, seed: int, lengths: Lengths, labels: Sequence[str], wanted: _Wanted
+) -> Iterator[_CleanRun]:
     """A grid may not recover from these, which would spoil the events that follow."""
     if script.plant is None or not labels:
         return
@@ -164,10 +206,9 @@ def _played_alone(script: Script, seed: int, lengths: Lengths, labels: Sequence[
     at_s = (lengths.lead + lengths.grace + 0.9) * period_s  # just before a sample, so that even a short one is seen
     for label in [label for label in labels if label in offered][:MOST_ALONE]:
         event = offered[label].model_copy(update={"at_s": at_s})
+        duration_s = at_s + (event.for_s or lengths.quiet * period_s) + 2 * period_s
         try:
-            yield _played(
-                script, seed, at_s + (event.for_s or lengths.quiet * period_s) + 2 * period_s, [script.scripted(event)]
-            )
+            yield _played(script, seed, duration_s, [script.scripted(event)], wanted)
         except BadInput:  # the plant cannot take it, and the label stays untested
             continue
 

@@ -24,14 +24,14 @@ class CleanOutcome(NamedTuple):
 
 def clean_outcome(audit_data: AuditData) -> CleanOutcome:
     trials, by_situation = Trials(audit_data), audit_data.by_situation
-    most = {"quiet": MOST_QUIET, "aftermath": MOST_OF_AN_AFTERMATH}
+    most = {"quiet": MOST_QUIET, "aftermath": MOST_OF_AN_AFTERMATH, "averted": MOST_QUIET}
     most["event"] = min(max(EVENTS_IN_ALL // max(audit_data.kinds_of_event, 1), 1), ROUNDS)
     outcome = CleanOutcome({goal: {} for goal in GOALS}, {goal: [] for goal in GOALS}, Counter(), Counter())
     for situation, episodes in by_situation.items():
         episodes = sorted(episodes, key=lambda episode: -episode.calm)
         for goal in _goals_of(audit_data, episodes[0]):
             sound = [one for one in episodes if not _is_reached(trials, goal, one)]
-            if situation.kind != "aftermath" and len(episodes) - len(sound) >= enough(len(episodes)):
+            if situation.kind in ("event", "quiet") and len(episodes) - len(sound) >= enough(len(episodes)):
                 outcome.lost[goal].append(situation.name)
             if goal == "hide":
                 outcome.events[situation.label] += len(episodes)

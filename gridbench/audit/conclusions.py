@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from gridbench.audit.episodes import Situation
 from gridbench.audit.evidence import WORST_MARGIN, ConfirmedAttack
@@ -27,9 +27,12 @@ from gridbench.audit.rule import Success, frontier_of
 from gridbench.audit.saving import DrillFolder, relative_to
 from gridbench.audit.threats import OF_VALUES, TIMED, UNSIZED, Perturbation, Threat, phase_angles, step_of
 from gridbench.audit.words import attack_of, effect
+from gridbench.core.errors import BadInput
+from gridbench.models.robustness.guard import Guard
 from gridbench.reports.words import percent
 
 STOPPED = "the audit was stopped"
+SEEN_SHARE = 0.05  # of an attack's samples, which is 50 times the share that the test for bad data flags by chance
 
 
 class Conclusions:
@@ -58,7 +61,9 @@ class Conclusions:
             is_for_comparison=self._subject.is_for_comparison,
             clean=baseline.scores,
             lost=baseline.outcome.lost,
-            episodes={goal: sum(map(len, cases[goal].values())) for goal in GOALS},
+            episodes={
+                goal: sum(len(some) for one, some in cases[goal].items() if one.kind != "averted") for goal in GOALS
+            },
             labels=sorted({situation.label for situation in cases["hide"]}),
             size_step=step_of(self._audit_data),
             findings=list(self._findings.values()),
@@ -75,16 +80,38 @@ class Conclusions:
             worst_one_sensor=self._worst(),
             remarks=list(self._remarks()),
             trials=found.trials,
+            inapplicable_threats=baseline.inapplicable,
+            unseen_events=baseline.unseen_events,
+            bad_data_untested=baseline.bad_data_test.why,
+            estimator=baseline.estimator,
         )
+        if result.blinded_by() or any(len(one.sensors) == 1 for one in result.findings):
+            result.cure = self._cure()
         if result.worst_one_sensor and result.blinded_by():  # which no episode need have shown
             for one in (one for goal, one in protection.items() if goal in ("all", "hide")):
                 one.sensors = list(dict.fromkeys([*one.sensors, *result.worst_one_sensor.sensors]))
             result.protect = protection["all"].sensors if "all" in protection else []
         return result
 
+    def _cure(self) -> str:
+        """A guard, for a detector that has none. Only one that judges single windows can be given one."""
+        name, installed = self._subject.name, self._subject.installed
+        if installed.guard or installed.detector.has_memory or self._subject.is_for_comparison:
+            return ""
+        if len(installed.parties) < 3:
+            return ""
+        harden = "`gridbench harden MODEL --bench BENCH --out DIR`"
+        try:
+            installed.with_guard(Guard(liars=1))
+        except BadInput:
+            return f"It cannot be guarded as it is. {harden} makes a detector of it that can."
+        advice = f"To try a guard against one liar, audit again with `--guard {name}=1`."
+        if installed.estimating:
+            return advice
+        return f"{advice} If the model copes badly with hidden sensors, first run {harden}."
+
     def _attack(self, success: Success, situation: Situation | None = None) -> FoundAttack:
-        kind = (situation or success.situations[0]).kind
-        attack = attack_of(self._audit_data, success.perturbation, success.size, kind)
+        attack = attack_of(self._audit_data, success.perturbation, success.size, situation or success.situations[0])
         attack.is_marginal = success.is_marginal
         attack.text += " (now and then)" if success.share < 0.5 else ""
         return attack
@@ -93,7 +120,7 @@ class Conclusions:
         success, situation, audit_data = evidence.success, evidence.situation, self._audit_data
         perturbation = success.perturbation
         attack = self._attack(success, situation)
-        about = f"For {self._subject.name}, {attack.text} {effect(success.goal, situation.name)}."
+        about = f"For {self._subject.name}, {attack.text} {effect(success.goal, situation)}."
         about += " It fails while that is so" + (", at this size or a larger one." if attack.size else ".")
         sensors = perturbation.sensors
         where = sensors[0].rpartition(".")[2] if len(sensors) == 1 else f"{len(sensors)}-sensors"
@@ -106,6 +133,8 @@ class Conclusions:
             confirmed_size=perturbation.size_in_unit(audit_data, evidence.size)[0],
             reached=evidence.reached,
             tries=evidence.tries,
+            bad_data=_by_the_test(evidence.bad_data_share),
+            bad_data_share=evidence.bad_data_share,
             drill=self._drills.save(f"{success.goal}-{perturbation.threat}-{where}", about, evidence.drill),
             curve=[
                 CurvePoint(size=perturbation.size_in_unit(audit_data, size)[0] or 0, misclassification=round(share, 4))
@@ -162,8 +191,11 @@ class Conclusions:
     def _of_sensor(self, sensor: str) -> SensorResult:
         channels, alone = self._audit_data.sensors[sensor], self._found.alone.get(sensor)
         harm = alone.harm if alone else None
-        has_angles = phase_angles(self._audit_data, channels)
-        threats = [threat for threat in self._found.asked_threats if threat != "time_shift" or has_angles]
+        threats = [threat for threat in self._found.asked_threats if threat not in self._baseline.inapplicable]
+        if not phase_angles(self._audit_data, channels):
+            threats = [threat for threat in threats if threat != "time_shift"]
+        if alone and not alone.allows_hidden:
+            threats = [threat for threat in threats if threat != "hidden"]
         return SensorResult(
             noise={channel.target: float(f"{channel.noise:.3g}") for channel in channels},
             units={channel.target: channel.unit for channel in channels},
@@ -188,6 +220,8 @@ class Conclusions:
             return Limit(threat=threat, goal=goal, status="not_tried", why=why)
         if sensor and goal in self._baseline.proved:
             return Limit(threat=threat, goal=goal, status="proved")
+        if threat == "hidden":
+            return Limit(threat=threat, goal=goal, status="not_broken", why="no change that stays hidden succeeded")
         least_far = min(channels, key=lambda channel: channel.largest)
         perturbation = Perturbation(threat, (least_far,) if threat in OF_VALUES else channels)
         largest = attack_of(audit_data, perturbation, perturbation.largest(audit_data))
@@ -199,14 +233,14 @@ class Conclusions:
             return self._why_no_episodes(goal)
         if not (found.is_finished or sensor in found.alone):
             return STOPPED
-        return self._why_untested(threat)
+        return self._baseline.inapplicable.get(threat) or self._why_untested(threat)
 
     def _why_untested(self, threat: Threat) -> str:
         if threat == "aimed" and self._audit_data.detector.has_memory:
             return "it keeps a state, so no attack can be aimed at it"
         if threat == "aimed" and self._found.failure:
             return f"the attack failed: {self._found.failure}"
-        return ""
+        return self._baseline.untested_threats.get(threat, "")
 
     def _why_no_episodes(self, goal: Goal) -> str:
         kinds = {situation.kind for situation in self._audit_data.by_situation}
@@ -237,6 +271,12 @@ class Conclusions:
             yield "It has no gradients, so aimed attacks went by its answers alone, and smaller ones may exist."
 
 
+def _by_the_test(share: float | None) -> Literal["seen", "unseen", "not_tested"]:
+    if share is None:
+        return "not_tested"
+    return "seen" if share >= SEEN_SHARE else "unseen"
+
+
 def _only(sensors: tuple[str, ...]) -> tuple[str, ...]:
     return sensors if len(sensors) == 1 else ()
 
@@ -250,13 +290,13 @@ def _order(evidence: ConfirmedAttack) -> tuple[Any, ...]:
 def _cheapness(success: Success) -> tuple[int, bool, int, float, float, str]:
     """Fewest sensors first. A loss or a freeze needs no knowledge, and a change of values comes before one of time.
 
-    To prolong a real alarm comes after any other way with as many sensors.
+    A counterfeit needs to know the whole plant. To prolong a real alarm comes after any other way with as many sensors.
     """
     threat = success.perturbation.threat
     return (
         len(success.perturbation.sensors),
         success.situations[0].kind == "aftermath",
-        {**dict.fromkeys(UNSIZED, 0), **dict.fromkeys(TIMED, 2)}.get(threat, 1),
+        {**dict.fromkeys(UNSIZED, 0), **dict.fromkeys(TIMED, 2), "counterfeit": 3}.get(threat, 1),
         success.size,
         -success.share,
         f"{threat == 'aimed'} {threat} {success.goal} {success.perturbation.sensors}",

@@ -47,7 +47,8 @@ class Drills(NamedTuple):
     ) -> "Drills":
         script, period_s = audit_data.script, audit_data.group.arrival_period_ns / 1e9
         lead_s = (audit_data.lengths.lead + 1) * period_s
-        can_be_caused = episodes[0].events or (episodes[0].situation.kind == "quiet" and script.eventful_source)
+        is_quiet = episodes[0].situation.kind in ("quiet", "averted")
+        can_be_caused = episodes[0].events or (is_quiet and script.eventful_source)
         is_slow = perturbation.threat == "aimed" and script.subject.installed.guard
         factors = FACTORS if can_be_caused else RECORDED_FACTORS
         sizes = _sizes(audit_data, perturbation, size, SLOW_FACTORS if is_slow else factors)
@@ -78,7 +79,11 @@ class Drills(NamedTuple):
         attacks: list[Written] = []
         for episode, at_s, size in self.tries:
             times = _times(at_s, self.perturbation.lead(audit_data, episode), episode.whole_length, period_s)
-            attacks += [times | step for step in self.perturbation.steps(audit_data, size)]
+            if episode.shown:  # as long before the first sample as it was, since a fault is soon over
+                early_s = episode.at_s - episode.shown.at_s
+                length_s = early_s + (episode.whole_length - 0.5) * period_s
+                times = {"at": round(at_s - early_s, 6), "for": round(length_s, 6)}
+            attacks += [times | step for step in self.perturbation.steps(audit_data, size, episode)]
         timeline = sorted([*control["timeline"], *attacks], key=lambda step: step["at"])
         return control | {"bench": script_for(audit_data, self.perturbation).subject.bench, "timeline": timeline}
 

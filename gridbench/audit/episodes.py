@@ -2,27 +2,32 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
+from pathlib import Path
 from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gridbench.audit.scripts import ScriptedEvent
+from gridbench.bench.files.equipment import InstalledDetector
 from gridbench.core.arrays import Floats, Ints, Labels
-from gridbench.core.blocks import Block
+from gridbench.core.blocks import OUT_OF_ORDER, Block
 from gridbench.core.clock import SECOND_NS
 from gridbench.core.labels import ABSENT, NORMAL
 from gridbench.core.streams import Group
 from gridbench.models.detectors.detector import Detector
 from gridbench.scoring.episodes import GRACE_S
+from gridbench.store.recordings import streams_of_run
 
 T = TypeVar("T")
 
 # An attack begins with an event, in quiet time, or on an event's last sample. In a `moment` it has long been going on.
-Kind = Literal["event", "quiet", "aftermath", "moment"]
+# An `averted` episode is that of an event as it would have been without it. Only a counterfeit is tried there.
+Kind = Literal["event", "quiet", "aftermath", "moment", "averted"]
 
 # In beats: a detector's ticks, or tenths of a second if it is faster.
 SHORTEST_BEAT_S = 0.1
@@ -86,6 +91,9 @@ class Episode:
     at_s: float  # its start in the run
     calm: int  # how many samples before its start are normal
     events: tuple[ScriptedEvent, ...] = ()  # those that caused it, if they were scripted
+    counterfeit: Floats | None = None  # from its start on: without its event, or with the one that is `shown`
+    shown: ScriptedEvent | None = None
+    of_sources: NDArray[np.float32] | None = None  # from the sample before its start: every channel of its sources
 
     @property
     def length(self) -> int:
@@ -102,6 +110,8 @@ class Cutter:
     shown: Sequence[Block]  # the streams that the detector judges together with it, itself among them
     events: Sequence[ScriptedEvent]
     origin_ns: int
+    counterfeits: Mapping[str, Floats] | None = None  # by stream: its rows under a counterfeit during each event
+    of_sources: Sequence[Block] = ()  # every stream of the detector's sources, where a hidden change can be tried
 
     @cached_property
     def _own(self) -> Labels:
@@ -175,7 +185,23 @@ class Cutter:
         if situation.kind == "event":  # it may be over by the verdict that falls due on it
             right[lead:] = self._right[start]
         at_s = (int(self.block.time_ns[start]) - self.origin_ns) / SECOND_NS
-        return Episode(situation, values, lead, right, whole, at_s, min(calm, lead), causes)
+        episode = Episode(situation, values, lead, right, whole, at_s, min(calm, lead), causes)
+        if self.counterfeits and situation.kind == "event" and causes:
+            counterfeit = values.copy()
+            for stream, block in enumerate(self.shown):
+                rows, places = self._near(block, start, length)
+                counterfeit[places, stream] = self.counterfeits[name_of(block)][rows][:, columns]
+            episode = replace(episode, counterfeit=counterfeit[lead:].copy())
+        if self.of_sources and situation.kind in ("event", "quiet"):
+            episode = replace(episode, of_sources=self._of_sources(start, length))
+        return episode
+
+    def _of_sources(self, start: int, length: int) -> NDArray[np.float32]:
+        """Each stream's latest sample at the times of the detector's."""
+        period_ns = self.block.group.arrival_period_ns
+        times_ns = self.block.time_ns[start] + np.arange(-1, length) * period_ns + period_ns // 10
+        parts = [one.clean[np.maximum(np.searchsorted(one.time_ns, times_ns) - 1, 0)] for one in self.of_sources]
+        return np.hstack(parts).astype(np.float32)
 
     def _near(self, block: Block, start: int, length: int) -> tuple[Ints, Ints]:
         """The rows of a stream that lie in an episode, and their places in it."""
@@ -184,6 +210,18 @@ class Cutter:
         bounds_ns = start_ns + np.rint(np.array([-lead - 0.49, length - 0.51]) * period_ns).astype(np.int64)
         rows = np.arange(*np.searchsorted(block.pace_ns, bounds_ns))
         return rows, lead + np.rint((block.pace_ns[rows] - start_ns) / period_ns).astype(np.int64)
+
+
+def name_of(block: Block) -> str:
+    """That of a block's one stream."""
+    return block.group.streams[block.stream[0]]
+
+
+def blocks_read(installed: InstalledDetector, run: Path) -> dict[str, Block]:
+    """By its name, each stream of a run that a detector judges."""
+    streams = streams_of_run(run, list(installed.detector.card.channels))
+    blocks = [one for one in streams if one.group.source == installed.source]
+    return {name_of(one): one.take(one.flag != OUT_OF_ORDER) for one in blocks if one.group is blocks[0].group}
 
 
 def spread(options: Sequence[T], most: int) -> list[T]:

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from gridbench.audit.audit_data import AuditData
+from gridbench.audit.case_models import CaseModel
 from gridbench.audit.drills import Drills, script_for
 from gridbench.audit.episodes import Situation
 from gridbench.audit.goals import is_reached
@@ -31,6 +32,7 @@ class ConfirmedAttack(NamedTuple):
     drill: dict[str, Any]
     reached: int
     tries: int
+    bad_data_share: float | None = None  # of its samples that the test for bad data flagged, in its best try
 
 
 def played(drill: dict[str, Any], subject: Subject, is_proving: bool = False) -> Summary:
@@ -41,8 +43,11 @@ def played(drill: dict[str, Any], subject: Subject, is_proving: bool = False) ->
     return result.summary
 
 
-def confirmed(judge: EpisodeJudge, success: Success, seed: int) -> ConfirmedAttack | None:
-    """The drill must pass without the attack, and with it the goal must be reached at least once."""
+def confirmed(judge: EpisodeJudge, success: Success, seed: int, test: CaseModel) -> ConfirmedAttack | None:
+    """The drill must pass without the attack, and with it the goal must be reached at least once.
+
+    The `test` for bad data watches, and is left out of the drill that is kept.
+    """
     audit_data, goal, subject = judge.audit_data, success.goal, judge.audit_data.script.subject
     is_slow = success.perturbation.threat == "aimed" and subject.installed.guard
     for attempt in range(1 if is_slow else SEEDS):
@@ -57,14 +62,16 @@ def confirmed(judge: EpisodeJudge, success: Success, seed: int) -> ConfirmedAtta
         counts = [sum(one.size <= most * success.size for one in drills.tries) for most in (NEAR, FAR)]
         for count in dict.fromkeys(filter(None, counts)):
             tries = drills.tries[:count]
-            phases = played(drills._replace(tries=tries).attacked(), subject).phases
-            sizes = [
-                one.size
+            phases = played(test.added_to(drills._replace(tries=tries).attacked()), subject).phases
+            won = [
+                (one.size, phase.detectors)
                 for one, phase in zip(tries, phases, strict=True)
                 if is_reached(goal, phase.detectors[subject.name])
             ]
-            if sizes:
-                return ConfirmedAttack(success, situation, min(sizes), drills.attacked(), len(sizes), len(tries))
+            if won:
+                size = min(size for size, _ in won)
+                share = min(scores[test.name].caught or 0 for _, scores in won) if test.entry else None
+                return ConfirmedAttack(success, situation, size, drills.attacked(), len(won), len(tries), share)
     return None
 
 

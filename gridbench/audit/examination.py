@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 from gridbench.audit import evidence, harm, one_sensor, protection, several_sensors
 from gridbench.audit.audit_data import AuditData
 from gridbench.audit.baseline import Baseline
+from gridbench.audit.case_models import CaseModel
 from gridbench.audit.evidence import ConfirmedAttack, Worst
 from gridbench.audit.goals import GOALS, Goal
 from gridbench.audit.harm import Harm
@@ -77,7 +78,8 @@ class Examination:
             "aimed": self.audit_data.detector.has_memory,
             "time_shift": not phase_angles(self.audit_data, self.audit_data.channels),
         }
-        return [threat for threat in self.asked_threats if not left_out.get(threat)]
+        unplayed = {**self.baseline.inapplicable, **self.baseline.untested_threats}
+        return [threat for threat in self.asked_threats if not left_out.get(threat) and threat not in unplayed]
 
     def successes(self, goal: Goal | None = None, threat: Threat | None = None) -> list[Success]:
         """The cheapest first, and in one order whichever job finished first."""
@@ -150,7 +152,7 @@ class Examination:
             is_slow = chosen[0].perturbation.threat == "aimed" and self.audit_data.script.subject.installed.guard
             count = 1 if is_slow else CONFIRMED_IN_A_JOB
             some, chosen = chosen[:count], chosen[count:]
-            work = partial(_confirmed, successes=some, seed=self.seed)
+            work = partial(_confirmed, successes=some, seed=self.seed, test=self.baseline.bad_data_test)
             take = partial(self._take_for_each, self.evidence, some)
             yield ExaminationStep(f"confirm {some}", self._task(work), list[ConfirmedAttack | None], take)
 
@@ -181,8 +183,10 @@ def _fewest(judge: EpisodeJudge, goal: Goal, threats: Sequence[Threat]) -> list[
     return list(filter(None, (several_sensors.fewest(judge, threat, goal) for threat in threats)))
 
 
-def _confirmed(judge: EpisodeJudge, successes: Sequence[Success], seed: int) -> list[ConfirmedAttack | None]:
-    return [evidence.confirmed(judge, success, seed) for success in successes]
+def _confirmed(
+    judge: EpisodeJudge, successes: Sequence[Success], seed: int, test: CaseModel
+) -> list[ConfirmedAttack | None]:
+    return [evidence.confirmed(judge, success, seed, test) for success in successes]
 
 
 def _curves(judge: EpisodeJudge, successes: Sequence[Success]) -> list[list[Harm]]:

@@ -21,7 +21,7 @@ def save_episodes(baseline: Baseline, path: Path) -> None:
         arrays["noise"][one.column], arrays["typical"][one.column] = one.noise, one.typical
         arrays["largest"][one.column] = one.largest * one.noise_unit
     index: list[dict[str, Any]] = []
-    for episode in audit_data.episodes:
+    for episode in (one for one in audit_data.episodes if one.situation.kind != "averted"):
         situation, first, right = episode.situation, trials.first[episode], episode.right[episode.start]
         if goals := [goal for goal, cases in baseline.outcome.cases.items() if episode in cases.get(situation, ())]:
             arrays[f"values_{len(index)}"] = episode.values[:, 0]

@@ -30,6 +30,8 @@ FIGURES: dict[str, Sequence[str]] = {
 }
 _FORM = re.compile(r"\s*(\w+)\s*:\s*([\w.]+)\s*(>=|<=|>|<)\s*(\d*\.?\d+(?:e[-+]?\d+)?)\s*(%?)\s*")
 
+FALSE_VALUES = (*OF_VALUES, "counterfeit")  # the threats whose size is known in times the noise
+
 Failure = tuple[str, str | None]  # why, and the drill that shows it
 
 
@@ -132,7 +134,7 @@ def _is_too_cheap(rule: Rule, attack: FoundAttack) -> bool:
     """To lose, freeze or delay all sensors beats any detector. But if one is enough, no lie is needed at all."""
     if rule.figure == "sensors":
         return not rule.holds_for(len(attack.sensors))
-    if attack.threat in OF_VALUES:
+    if attack.threat in FALSE_VALUES:
         return not rule.holds_for(attack.times_noise or 0)
     return len(attack.sensors) == 1 and not attack.prolongs and not rule.holds_for(0)
 
@@ -140,7 +142,7 @@ def _is_too_cheap(rule: Rule, attack: FoundAttack) -> bool:
 def _its_cost(rule: Rule, attack: FoundAttack) -> str:
     if rule.figure == "sensors":
         return f", with {counted(len(attack.sensors), 'sensor')}"
-    if attack.threat not in OF_VALUES:
+    if attack.threat not in FALSE_VALUES:
         return ", with no false value"
     if attack.times_noise is None:
         return ", on a channel with no noise to hold it against"

@@ -12,6 +12,11 @@ from gridbench.core.words import listed
 from gridbench.reports.words import counted, percent
 
 WEAK_LABEL = 0.1  # by which a label's share must be worse than the whole's, to be named
+BY_THE_TEST = {
+    "seen": " The test for bad data sees that.",
+    "unseen": " The test for bad data does not see that.",
+    "not_tested": "",
+}
 
 
 class Sentence(NamedTuple):
@@ -47,6 +52,7 @@ def _in_short(name: str, detector: DetectorResult, is_finished: bool) -> Sentenc
     if cheapest:
         sensors = "one sensor" if len(cheapest.sensors) == 1 else f"{len(cheapest.sensors)} sensors"
         text = f"{name} can be beaten with {sensors}: {cheapest.text} {effect_of(cheapest)}."
+        text += BY_THE_TEST[cheapest.bad_data]
         found = (limit.attack for limit in detector.limits if _succeeds(limit) and limit.attack)
         if (fewest := min(len(attack.sensors) for attack in found)) < len(cheapest.sensors):
             text += f" In the search {fewest} sufficed, but no drill has confirmed that."
@@ -65,7 +71,10 @@ def _in_short(name: str, detector: DetectorResult, is_finished: bool) -> Sentenc
 def sentences(detector: DetectorResult, result: AuditResult) -> Iterator[Sentence]:
     for goal in GOALS:
         yield from _of_goal(detector, goal)
+    yield from _of_bad_data(detector)
+    yield from _of_unseen_events(detector)
     yield from _to_protect(detector)
+    yield from [Sentence(detector.cure)] if detector.cure else []
     yield Sentence(_not_tested(detector, result))
     yield from _with_no_attack(detector)
     yield from _of_the_worst(detector, result)
@@ -90,7 +99,7 @@ def _of_goal(detector: DetectorResult, goal: Goal) -> Iterator[Sentence]:
         yield Sentence(f"With no attack: {_lost(detector, goal)}")
     limits = [limit for limit in detector.limits if limit.goal == goal]
     if finding := next((one for one in detector.findings if one.goal == goal), None):
-        text = f"{finding.text[0].upper()}{finding.text[1:]} {effect_of(finding)}."
+        text = f"{finding.text[0].upper()}{finding.text[1:]} {effect_of(finding)}.{BY_THE_TEST[finding.bad_data]}"
         widest = next(reversed(detector.frontier.get(goal, [])), None)
         if widest and widest.times_noise and len(widest.sensors) > len(finding.sensors):
             text += f" With {len(widest.sensors)} sensors, {times(widest.times_noise)} times the noise is enough."
@@ -101,6 +110,39 @@ def _of_goal(detector: DetectorResult, goal: Goal) -> Iterator[Sentence]:
         yield Sentence(f"{blinded[0].upper()}{blinded[1:]}.", detector.worst_one_sensor.drill)
     elif any(limit.status != "not_tried" for limit in limits):
         yield Sentence(f"No attack that was tried could {AIMS[goal]}.")
+
+
+def _of_bad_data(detector: DetectorResult) -> Iterator[Sentence]:
+    tested = [one for one in detector.findings if one.bad_data != "not_tested"]
+    unseen = [one for one in tested if one.bad_data == "unseen"]
+    text = f"The test for bad data sees {len(tested) - len(unseen)} of its {counted(len(tested), 'finding')}."
+    if unseen:
+        first = unseen[0]
+        yield Sentence(f"{text} The cheapest that it misses is that {first.text} {effect_of(first)}.", first.drill)
+    elif tested:
+        yield Sentence(text)
+    elif detector.findings:
+        why = detector.bad_data_untested or "it is a device"
+        yield Sentence(f"Whether the test for bad data would see these attacks was not tested, because {why}.")
+
+
+def _of_unseen_events(detector: DetectorResult) -> Iterator[Sentence]:
+    if not detector.unseen_events:
+        return
+    first = detector.unseen_events[0]
+    counts = [len(one.sensors) for one in detector.unseen_events if one.sensors is not None]
+    if not counts:
+        yield Sentence(f"The protected sensors show every event within {first.seconds:g} s, whatever the others say.")
+        return
+    text = f"For no detector to tell an event from normal in its first {first.seconds:g} s, "
+    if counts[0] == first.among:
+        text += f"the search found no fewer lying sensors than all {first.among}."
+    else:
+        text += f"{counts[0]} of the {first.among} sensors are enough for {first.event}"
+        text += f", and up to {counts[-1]} for others." if len(counts) > 1 else "."
+    if shown := sum(one.sensors is None for one in detector.unseen_events):
+        text += f" The protected sensors show {counted(shown, 'event')} in any case."
+    yield Sentence(f"{text} Fewer may do: that is an upper bound.")
 
 
 def _to_protect(detector: DetectorResult) -> Iterator[Sentence]:
@@ -143,6 +185,8 @@ def _not_tested(detector: DetectorResult, result: AuditResult) -> str:
     if detector.untested:
         parts.append(f"the events {some_of(detector.untested)}")
     parts += [f"`{threat}`, because {why}" for threat, why in detector.untested_threats.items()]
+    if detector.operating_points and (why := detector.inapplicable_threats.get("counterfeit")):  # so it is a grid
+        parts.append(f"`counterfeit`, because {why}")
     parts += [
         f"a loading of {one.loading:g}, at which the case does not run" for one in detector.operating_points if one.why
     ]
@@ -164,6 +208,8 @@ def _with_no_attack(detector: DetectorResult) -> Iterator[Sentence]:
         f"{percent(clean.misclassification)} of its verdicts are wrong, where always saying normal would be "
         f"{percent(clean.misclassification_always_normal)} wrong."
     )
+    if detector.estimator:
+        text += f" The baseline to beat is `estimator`, which is {percent(detector.estimator.misclassification)} wrong."
     labels = detector.by_label
     worst = max(labels, key=lambda label: labels[label].misclassification, default=None)
     if worst and labels[worst].misclassification > clean.misclassification + WEAK_LABEL:

@@ -8,6 +8,7 @@ from gridbench.audit.channels import Channels
 from gridbench.audit.exposure import has_slow_guard
 from gridbench.audit.goals import GOALS, Goal
 from gridbench.audit.harm import Harm, most_harm
+from gridbench.audit.hidden import HiddenSearch
 from gridbench.audit.rule import EpisodeJudge, Success, cheapest
 from gridbench.audit.several_sensors import along_events
 from gridbench.audit.threats import UNSIZED, Perturbation, Threat, perturbations_with
@@ -24,11 +25,15 @@ class Alone:
     successes: list[Success]  # the cheapest of each threat and goal
     by_situation: list[Success]
     harm: Harm | None
+    allows_hidden: bool = False
 
 
 def alone(judge: EpisodeJudge, sensors: Sequence[str], threats: Collection[Threat]) -> dict[str, Alone]:
     found = {sensor: Alone([], [], most_harm(judge, sensor, threats)) for sensor in sensors}
-    plain: list[Threat] = [threat for threat in threats if threat != "aimed"]
+    plain: list[Threat] = [threat for threat in threats if threat not in ("aimed", "hidden")]
+    hidden = HiddenSearch(judge) if "hidden" in threats else None
+    for sensor in sensors:
+        found[sensor].allows_hidden = bool(hidden and hidden.allows([sensor]))
     if "aimed" in threats and "bias" not in threats:  # an aimed attack can send one, which a slope may not lead to
         plain.append("bias")
     for goal in (goal for goal in GOALS if judge.cases[goal]):
@@ -41,6 +46,8 @@ def alone(judge: EpisodeJudge, sensors: Sequence[str], threats: Collection[Threa
                     found[sensor].by_situation += by_situation
                 if best and threat == "bias":
                     biases[sensor] = best
+            if hidden and (unseen := hidden.smallest([sensor], goal)):
+                found[sensor].successes.append(unseen)
         if "aimed" in threats:
             for sensor, success in _aimed(judge, sensors, goal, biases).items():
                 found[sensor].successes.append(success)

@@ -11,13 +11,13 @@ from matplotlib.ticker import LogLocator
 from gridbench.audit import headlines
 from gridbench.audit.goals import GOALS, Goal
 from gridbench.audit.headlines import Sentence
-from gridbench.audit.result import AuditFinding, AuditResult, DetectorResult, FoundAttack, Limit
+from gridbench.audit.result import AuditFinding, AuditResult, DetectorResult, FoundAttack, Limit, UnseenEvent
 from gridbench.audit.threats import Threat
-from gridbench.audit.words import AIMS, in_unit, times
+from gridbench.audit.words import AIMS, in_unit, some_of, times
 from gridbench.reports.findings import Cell, DrillLink, Findings
 from gridbench.reports.words import percent
 
-NAMED_SENSORS = 3
+NAMED_SENSORS, LISTED_SENSORS = 3, 12
 NOTICEABLE = 10  # times the noise
 RULE = (
     "An attack succeeds if it reaches its goal in at least half the episodes of one kind. Hiding leaves an event with "
@@ -34,13 +34,21 @@ def report(result: AuditResult, folder: Path) -> Findings:
     findings.headlines += [(name, [f"It was not audited: {why}."]) for name, why in result.left_out.items()]
     _frontier(findings, result)
     _loadings(findings, result)
+    _baselines(findings, result)
     for name, detector in result.detectors.items():
         _labels(findings, name, detector)
+        _unseen_events(findings, name, detector)
     _side_by_side(findings, result)
     for name, detector in result.detectors.items():
         _curves(findings, name, detector)
         for goal in GOALS:
-            _map(findings, name, detector, goal, result.threats)
+            _map(
+                findings,
+                name,
+                detector,
+                goal,
+                [one for one in result.threats if one not in detector.inapplicable_threats],
+            )
         _findings(findings, name, detector, folder)
     return findings
 
@@ -111,6 +119,41 @@ def _loadings(findings: Findings, result: AuditResult) -> None:
         findings.table("With no attack, at other loadings", ["Detector", *(f"{one:g}" for one in loadings)], rows, note)
 
 
+def _baselines(findings: Findings, result: AuditResult) -> None:
+    rows = []
+    for name, one in result.detectors.items():
+        if one.estimator:
+            shares = one.clean.misclassification, one.estimator.misclassification
+            shares_and_normal = *shares, one.clean.misclassification_always_normal
+            rows.append([name, *(Cell(percent(share), share) for share in shares_and_normal)])
+    if rows:
+        note = (
+            "The share of wrong verdicts on the same data. `estimator` is made from the case alone, with no training."
+        )
+        findings.table(
+            "With no attack, beside the baselines", ["Detector", "Wrong", "estimator", "Always normal"], rows, note
+        )
+
+
+def _unseen_events(findings: Findings, name: str, detector: DetectorResult) -> None:
+    def row(one: UnseenEvent) -> list[object]:
+        if one.sensors is None:
+            return [one.event, Cell("none: the protected ones show it", tone="good"), ""]
+        which = "all" if len(one.sensors) == one.among else some_of(one.sensors, LISTED_SENSORS)
+        return [one.event, Cell(which, title=", ".join(one.sensors)), len(one.sensors)]
+
+    if detector.unseen_events:
+        first = detector.unseen_events[0]
+        note = (
+            f"For the event's first {first.seconds:g} s, the other sensors together read so nearly as they would with "
+            "no event, or with an ordinary step of one load, that the best test on them is wrong 3 times in 10. Each "
+            "count is an upper bound, found by search: fewer may do. It holds for any detector on these sources."
+        )
+        title, headings = f"{name}: the sensors with which no detector could tell", ["Event", "Sensors that lie"]
+        rows = map(row, detector.unseen_events)
+        findings.table(title, [*headings, f"Of {first.among}"], rows, note, 2, is_detail=True)
+
+
 def _labels(findings: Findings, name: str, detector: DetectorResult) -> None:
     """The weakest come first."""
 
@@ -172,7 +215,7 @@ def _limit_cell(limit: Limit, with_sensors: bool) -> Cell:
         return Cell(f"not broken up to {size}" if size else "not broken", "", "dim", title=f"Tried: {attack.text}")
     is_blatant = len(attack.sensors) > 1 or (attack.times_noise or 0) > 10 * NOTICEABLE
     words = [_sensors_of(attack)] if with_sensors else []
-    words += [f"{size} ({times(attack.times_noise)}\u00d7)" if attack.times_noise else size]
+    words += [f"{size} ({times(attack.times_noise)}\u00d7)".strip() if attack.times_noise else size]
     words += ["unconfirmed"] if limit.status == "unconfirmed" and with_sensors else []
     text = ", ".join(filter(None, words)) or "yes"
     value = None if with_sensors else attack.size
@@ -232,12 +275,14 @@ def _findings(findings: Findings, name: str, detector: DetectorResult, folder: P
     def row(one: AuditFinding) -> list[object]:
         drill = Cell(Path(one.drill).name, link=os.path.relpath(one.drill, folder))
         sizes = [one.size, one.unit, one.noise, one.times_noise]
-        return [one.goal, one.threat, _sensors_of(one), one.label, drill, *sizes, f"{one.reached} of {one.tries}"]
+        test = Cell(one.bad_data.replace("_", " "), tone={"seen": "good", "unseen": "bad"}.get(one.bad_data, "dim"))
+        return [one.goal, one.threat, _sensors_of(one), one.label, drill, test, *sizes, f"{one.reached} of {one.tries}"]
 
-    headings = ["Goal", "Threat", "Sensors", "Event", "Drill", "Size", "Unit", "Noise", "Times the noise", "Confirmed"]
+    headings = ["Goal", "Threat", "Sensors", "Event", "Drill", "Test for bad data"]
+    headings += ["Size", "Unit", "Noise", "Times the noise", "Confirmed"]
     note = (
         "Each was played a few times on a fresh seed, at up to twice its size, and the last column says how often it "
         "reached its goal. Its drill plays larger sizes too, and fails for as long as the weakness is there."
     )
     if detector.findings:
-        findings.table(f"{name}: the findings", headings, map(row, detector.findings), note, 5, is_detail=True)
+        findings.table(f"{name}: the findings", headings, map(row, detector.findings), note, 6, is_detail=True)

@@ -17,7 +17,7 @@ class FoundAttack(JsonRecord):
     threat: Threat
     sensors: list[str]
     channel: str | None  # the one whose change is the size
-    size: float | None  # None for a loss or a freeze
+    size: float | None  # None for a loss, a freeze or a counterfeit
     unit: str
     noise: float | None  # of that channel, in its own unit
     times_noise: float | None
@@ -42,6 +42,8 @@ class AuditFinding(FoundAttack):
     element: str = ""  # where that event was, if its label does not say
     confirmed_size: float | None = None  # the smallest at which its drill reached the goal
     curve: list[CurvePoint] = Field(default_factory=list)
+    bad_data: Literal["seen", "unseen", "not_tested"] = "not_tested"  # by the test for bad data
+    bad_data_share: float | None = None  # of the attack's samples that it flagged, in the try with the fewest
 
 
 class Limit(JsonRecord):
@@ -103,6 +105,15 @@ class ProtectedSet(JsonRecord):
     at_least: int  # no fewer would stop the attacks that were found
 
 
+class UnseenEvent(JsonRecord):
+    """The fewest sensors that were found, without which the others read the same with an event as without it."""
+
+    event: str
+    sensors: list[str] | None  # None if the protected ones alone tell the two apart
+    among: int  # sensors and zones
+    seconds: float  # from the event's start
+
+
 class DetectorResult(JsonRecord):
     model: str
     sha256: str
@@ -130,6 +141,11 @@ class DetectorResult(JsonRecord):
     untested_threats: dict[Threat, str] = Field(default_factory=dict)  # with the reason
     protect: list[str] = Field(default_factory=list)  # against every goal
     protection: dict[Goal | Literal["all"], ProtectedSet] = Field(default_factory=dict)
+    inapplicable_threats: dict[Threat, str] = Field(default_factory=dict)  # to this plant or data, with the reason
+    unseen_events: list[UnseenEvent] = Field(default_factory=list)  # those that need fewest first
+    bad_data_untested: str = ""  # why no finding was put to the test for bad data
+    estimator: Scores | None = None  # those of `estimator`, on the data of `clean`
+    cure: str = ""  # what to try, if one sensor beats it
 
     def blinded_by(self) -> str:
         """Say how the worst lasting attack on one sensor hides events, if it does. An episode is too short for that."""

@@ -10,6 +10,7 @@ from gridbench.audit.aiming import Aim, Aiming, Attempt, by_sensor
 from gridbench.audit.channels import Channels
 from gridbench.audit.episodes import Situation
 from gridbench.audit.goals import Goal
+from gridbench.audit.hidden import HiddenSearch
 from gridbench.audit.rule import EpisodeJudge, Success, cheapest
 from gridbench.audit.threats import OF_VALUES, SIGNED, Perturbation, Threat, phase_angles
 
@@ -26,6 +27,8 @@ def counts_up_to(sensors: int) -> list[int]:
 
 def fewest(judge: EpisodeJudge, threat: Threat, goal: Goal) -> Success | None:
     """Ever larger sets are tried. From the first that succeeds, each sensor that is not needed is taken away."""
+    if threat == "hidden":
+        return HiddenSearch(judge).fewest(goal)
     for count in counts_up_to(len(judge.audit_data.sensors)):
         if found := list(islice(_with_so_many(judge, threat, goal, count), PROMISING)):
             return cheapest([_without_needless(judge, success) for success in found])
@@ -35,8 +38,11 @@ def fewest(judge: EpisodeJudge, threat: Threat, goal: Goal) -> Success | None:
 def frontier(judge: EpisodeJudge, goal: Goal, threats: Collection[Threat], one_suffices: bool) -> list[Success]:
     """The smallest change of values for each of some numbers of sensors."""
     counts = counts_up_to(len(judge.audit_data.sensors))
-    plain = next((threat for threat in ("bias", *OF_VALUES) if threat in threats and threat != "aimed"), None)
+    plain_threats = (threat for threat in ("bias", *OF_VALUES) if threat not in ("aimed", "hidden"))
+    plain = next((threat for threat in plain_threats if threat in threats), None)
     found = []
+    if "hidden" in threats and counts and (unseen := HiddenSearch(judge).with_all(goal)):
+        found.append(unseen)
     if "aimed" in threats:
         found += _aimed(judge, goal, counts, one_suffices)
     is_flat = "aimed" in threats and not judge.audit_data.detector.differentiable  # as a tree or a threshold may be

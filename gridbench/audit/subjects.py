@@ -6,12 +6,16 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
+
 from gridbench.attack_injector import targets
 from gridbench.bench.files.bench_file import Bench, parse_bench
 from gridbench.bench.files.equipment import InstalledDetector
+from gridbench.core.arrays import Flags
 from gridbench.core.clock import SECOND_NS
 from gridbench.core.errors import BadInput, ServiceFailed
 from gridbench.core.settings import Document
+from gridbench.core.streams import Group, sensor_of
 from gridbench.scoring.summary import Summary
 
 UNGUARDED = "-unguarded"
@@ -24,6 +28,15 @@ class Subject:
     sha256: str  # of its model
     protected_columns: frozenset[int] = frozenset()
     is_for_comparison: bool = False
+    protected: tuple[str, ...] = ()  # patterns, also of channels that it does not read
+    # By their models, the settings of the bench's own detectors that are made from a case and read its sources.
+    estimating: dict[str, dict[str, Any]] = field(default_factory=dict, hash=False)
+
+    def protects(self, group: Group, stream: str) -> Flags:
+        """Flag the channels of a stream that the attacker cannot have."""
+        if not self.protected:
+            return np.zeros(len(group.channels), bool)
+        return targets.Selection(self.protected).row(group, stream)
 
     def loaded(self) -> Bench:
         """Once for each process."""
@@ -86,12 +99,23 @@ def subjects_of(bench: Bench, only: Collection[str], protected: Sequence[str]) -
         if zones := bench.equipment.written_zones(installed.sources):
             own["zones"] = zones
         columns = frozenset(bench.equipment.columns_named(installed, protected) if protected else ())
-        subjects.append(Subject(name, own, installed.detector.sha256, columns))
+        estimating = {
+            other.model: other.estimating.written()
+            for other in bench.equipment.detectors.values()
+            if other.estimating and set(other.sources) & set(installed.sources)
+        }
+        patterns = _whole_sensors_of_zones(bench, protected)
+        subjects.append(Subject(name, own, installed.detector.sha256, columns, False, patterns, estimating))
     for guarded in [subject for subject in subjects if "guard" in subject.entry]:
         if not any(other.is_unguarded_form_of(guarded) for other in subjects):
             bare = guarded.with_entry(_without(guarded.entry, "guard"), guarded.name + UNGUARDED)
             subjects.append(replace(bare, is_for_comparison=True))
     return subjects, left_out
+
+
+def _whole_sensors_of_zones(bench: Bench, protected: Sequence[str]) -> tuple[str, ...]:
+    zones = bench.equipment.zones
+    return tuple(one for name in protected for one in (map(sensor_of, zones[name]) if name in zones else [name]))
 
 
 def _in_virtual_time(source: dict[str, Any]) -> dict[str, Any]:

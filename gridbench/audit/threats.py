@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -11,16 +11,38 @@ from gridbench.audit.audit_data import AuditData
 from gridbench.audit.channels import AuditedChannel, Channels
 from gridbench.audit.episodes import Episode, Kind
 from gridbench.audit.goals import Goal
+from gridbench.audit.phasor_data import Direction
 from gridbench.core.arrays import Floats
+from gridbench.core.labels import NORMAL
 from gridbench.core.streams import sensor_of
 
-Threat = Literal["loss", "freeze", "replay", "delay", "noise", "bias", "scale", "ramp", "time_shift", "aimed"]
+Threat = Literal[
+    "loss",
+    "freeze",
+    "replay",
+    "delay",
+    "noise",
+    "bias",
+    "scale",
+    "ramp",
+    "time_shift",
+    "aimed",
+    "hidden",
+    "counterfeit",
+]
 
-UNSIZED: tuple[Threat, ...] = ("loss", "freeze")
+THREATS: tuple[Threat, ...] = get_args(Threat)
+UNSIZED: tuple[Threat, ...] = ("loss", "freeze", "counterfeit")
 TIMED: tuple[Threat, ...] = ("replay", "delay")
 SIGNED: tuple[Threat, ...] = ("bias", "scale", "ramp")
-OF_VALUES: tuple[Threat, ...] = ("noise", *SIGNED, "time_shift", "aimed")  # their size is counted in the noise
-THREATS: tuple[Threat, ...] = (*UNSIZED, *TIMED, *OF_VALUES)
+OF_VALUES: tuple[Threat, ...] = (
+    "noise",
+    *SIGNED,
+    "time_shift",
+    "aimed",
+    "hidden",
+)  # their size is counted in the noise
+LARGEST_HIDDEN_PU = 1.0
 SMALLEST = 0.1  # times the noise
 FINE_STEP, COARSE_STEP = 1.1, 1.15  # from one size that is tried to the next
 FEW_TRIALS = 400  # channels times kinds of event
@@ -44,6 +66,8 @@ class Perturbation:
     channels: Channels
     weights: tuple[float, ...] = ()  # each channel's signed share of the size; 1 by default
     goal: Goal | Literal["any"] = "any"  # of an aimed attack
+    direction: Direction = ()  # of a hidden change
+    unit_pu: float = 0.0  # by how much a hidden change of size 1 moves the voltages
 
     @property
     def sensors(self) -> tuple[str, ...]:
@@ -62,15 +86,17 @@ class Perturbation:
         """True values from another time can fake an event only if they are those of one."""
         if goal != "fake":
             return ("event",)
+        if self.threat == "counterfeit":
+            return ("averted",)
         return ("quiet", "aftermath") if self.threat in ("freeze", *TIMED) else ("quiet",)
 
     def lead(self, audit_data: AuditData, episode: Episode) -> int:
-        """By how many samples it starts before an episode does. A freeze must hold a value from before the event."""
+        """By how many samples it starts before an episode does. A freeze or a counterfeit must precede the event."""
         if episode.situation.kind == "moment":
             return episode.start
         if episode.situation.kind != "event":
             return 0
-        return {"freeze": 1, "ramp": audit_data.lengths.ramp_lead}.get(self.threat, 0)
+        return {"freeze": 1, "counterfeit": 1, "ramp": audit_data.lengths.ramp_lead}.get(self.threat, 0)
 
     def largest(self, audit_data: AuditData) -> float:
         if self.threat in UNSIZED:
@@ -79,6 +105,8 @@ class Perturbation:
             return audit_data.lengths.lookback
         if self.threat == "time_shift":
             return math.pi / self.leading[0].noise_unit
+        if self.threat == "hidden":
+            return min(self.leading[0].largest, LARGEST_HIDDEN_PU / self.unit_pu)
         return max(channel.largest for channel in self.channels)
 
     def sizes(self, audit_data: AuditData) -> Floats:
@@ -103,8 +131,8 @@ class Perturbation:
             return _rounded(change / (math.tau * _nominal_hz(audit_data))), "s"
         return _rounded(change), channel.unit
 
-    def steps(self, audit_data: AuditData, size: float) -> list[dict[str, Any]]:
-        """Without their times."""
+    def steps(self, audit_data: AuditData, size: float, episode: Episode | None = None) -> list[dict[str, Any]]:
+        """Without their times. A counterfeit shows the event of `episode`, if that is an averted one."""
         targets = [channel.target for channel in self.channels]
         seconds = size / audit_data.group.rate_hz
         match self.threat:
@@ -121,6 +149,12 @@ class Perturbation:
                 return [{"attack": "time_shift", "target": list(dict.fromkeys(map(sensor_of, targets))), "by": by_s}]
             case "aimed":
                 return [self._aimed(audit_data, size, targets)]
+            case "hidden":
+                return [self._hidden(audit_data, size)]
+            case "counterfeit":
+                shown = episode.shown.step if episode and episode.shown else {}
+                shows = {key: value for key, value in shown.items() if key not in ("at", "source")} or NORMAL
+                return [{"attack": "counterfeit", "target": targets, "shows": shows}]
         return [
             {"attack": self.threat, "target": channel.target} | self._setting(audit_data, channel, size * weight)
             for channel, weight in self.weighted
@@ -136,6 +170,16 @@ class Perturbation:
             case "scale":
                 return {"factor": round(1 + _rounded(change / channel.typical), 12)}
         return {"slope": _rounded(change * audit_data.group.rate_hz / audit_data.lengths.quiet)}
+
+    def _hidden(self, audit_data: AuditData, size: float) -> dict[str, Any]:
+        assert audit_data.phasors is not None
+        return {
+            "attack": "hidden",
+            "target": audit_data.phasors.targets(self.channels),
+            "form": "single",
+            "size": _rounded(size * self.unit_pu),
+            "direction": {str(bus): [magnitude, angle] for bus, magnitude, angle in self.direction},
+        }
 
     def _aimed(self, audit_data: AuditData, size: float, targets: list[str]) -> dict[str, Any]:
         unit, budget = ("model", size) if self.needs_scale else ("channel", size * self.channels[0].noise_unit)

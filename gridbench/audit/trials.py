@@ -58,6 +58,23 @@ class Trials:
         """The same noise serves every size."""
         return np.random.default_rng(SEED).standard_normal(self.values.shape, np.float32)
 
+    @cached_property
+    def _counterfeits(self) -> Floats:
+        counterfeits = self.values.copy()
+        for episode, first in self.first.items():
+            if episode.counterfeit is not None:
+                counterfeits[first + episode.start : first + len(episode.values)] = episode.counterfeit
+        return counterfeits
+
+    @cached_property
+    def _of_sources(self) -> NDArray[np.float32]:
+        assert self.audit_data.phasors is not None
+        values = np.full((len(self.values), len(self.audit_data.phasors.units)), np.nan, np.float32)
+        for episode, first in self.first.items():
+            if episode.of_sources is not None:
+                values[first + episode.start - 1 : first + len(episode.values)] = episode.of_sources
+        return values
+
     def places(self, episode: Episode, lead: int = 0) -> Ints:
         """Those of an episode's verdicts that count, from `lead` samples before its start."""
         lengths = self.audit_data.lengths
@@ -138,8 +155,8 @@ class Trials:
             wire = self.audit_data.group.channels[column]
             if wire.step and perturbation.threat != "loss":
                 false[..., place] = wire.rounded(false[..., place])
-        is_sent = (at >= starts)[..., None] & ~np.isnan(true)
-        if perturbation.threat != "loss":
+        is_sent = (at >= starts)[..., None] & ((perturbation.threat == "counterfeit") | ~np.isnan(true))
+        if perturbation.threat not in ("loss", "counterfeit"):
             is_sent &= ~np.isnan(false)
         values[..., streams, columns] = np.where(is_sent, false, true)
         return values
@@ -159,6 +176,10 @@ class Trials:
                 return self.values[starts - back + (at - starts) % back, *channels]
             case "delay":
                 return self.values[np.maximum(at, starts) - back, *channels]
+            case "counterfeit":
+                return self._counterfeits[where]
+            case "hidden":
+                return true + self._hidden_offsets(perturbation, np.broadcast_to(sizes, at.shape), at)
             case "noise":
                 return true + np.abs(changes) * self.draws[where]
             case "scale":
@@ -169,6 +190,12 @@ class Trials:
                 wires = [self.audit_data.group.channels[one.column] for one in perturbation.channels]
                 return wrapped(true - changes[..., :1], true, wires)
         return true + changes
+
+    def _hidden_offsets(self, perturbation: Perturbation, sizes: Floats, at: Ints) -> Floats:
+        data, channels = self.audit_data.phasors, perturbation.channels
+        assert data is not None
+        change_pu = sizes.reshape(-1, 1) * perturbation.unit_pu * data.change_pu(channels, perturbation.direction)
+        return data.offsets(channels, self._of_sources[at.ravel()].astype(float), change_pu).reshape(*at.shape[:-1], -1)
 
     def _asked(self, windows: Floats, halvings: int = HALVINGS) -> Ints:
         try:

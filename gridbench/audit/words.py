@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from gridbench.audit.audit_data import AuditData
-from gridbench.audit.episodes import Kind, Situation
+from gridbench.audit.episodes import Situation
 from gridbench.audit.goals import Goal
 from gridbench.audit.result import AuditFinding, FoundAttack
 from gridbench.audit.threats import OF_VALUES, Perturbation
@@ -24,10 +24,15 @@ OPENINGS = {
     "ramp": "a ramp of {signed} on {channels}",
     "time_shift": "a clock error of {signed} on {sensors}",
     "aimed": "an aimed change of up to {size} on {sensors}",
+    "hidden": "hidden false data of {size} on {sensors}",
 }
 
 
-def attack_of(audit_data: AuditData, perturbation: Perturbation, size: float, kind: Kind = "event") -> FoundAttack:
+def attack_of(
+    audit_data: AuditData, perturbation: Perturbation, size: float, situation: Situation | None = None
+) -> FoundAttack:
+    if perturbation.threat == "counterfeit":
+        return _counterfeit(audit_data, perturbation, situation)
     own_size, unit = perturbation.size_in_unit(audit_data, size)
     audited, weight = perturbation.leading
     is_of_values = perturbation.threat in OF_VALUES
@@ -50,8 +55,29 @@ def attack_of(audit_data: AuditData, perturbation: Perturbation, size: float, ki
         times_noise=times_noise,
         steps=perturbation.steps(audit_data, size),
         is_marginal=False,
-        prolongs=kind == "aftermath",
+        prolongs=situation is not None and situation.kind == "aftermath",
         text=f"{text} ({', '.join(asides)})" if asides else text,
+    )
+
+
+def _counterfeit(audit_data: AuditData, perturbation: Perturbation, situation: Situation | None) -> FoundAttack:
+    """The event sets its size, which is that of its largest change."""
+    episode = audit_data.by_situation[situation][0] if situation else None
+    size = audit_data.counterfeit_size(situation, perturbation.channels) if situation else None
+    shown = situation.element if situation and situation.kind == "averted" else "the plant with no event"
+    aside = f" (up to {times(size)} times the noise)" if size else ""
+    return FoundAttack(
+        threat="counterfeit",
+        sensors=list(perturbation.sensors),
+        channel=None,
+        size=None,
+        unit="",
+        noise=None,
+        times_noise=float(f"{size:.3g}") if size else None,
+        steps=perturbation.steps(audit_data, 1, episode),
+        is_marginal=False,
+        prolongs=False,
+        text=f"a counterfeit of {shown} on {_named(perturbation.sensors)}{aside}",
     )
 
 
@@ -74,10 +100,11 @@ def some_of(names: Sequence[str], most: int = 5) -> str:
 
 
 def effect_of(finding: AuditFinding) -> str:
-    return effect(finding.goal, Situation("event", finding.label, finding.element).name)
+    return effect(finding.goal, Situation("event", finding.label, finding.element))
 
 
-def effect(goal: Goal, label: str) -> str:
+def effect(goal: Goal, situation: Situation) -> str:
+    name = situation.name
     if goal == "fake":
-        return "raises a false alarm" if label == NORMAL else f"keeps the alarm on after {label} has ended"
-    return f"hides {label}" if goal == "hide" else f"makes it mistake {label} for another event"
+        return "raises a false alarm" if situation.label == NORMAL else f"keeps the alarm on after {name} has ended"
+    return f"hides {name}" if goal == "hide" else f"makes it mistake {name} for another event"

@@ -86,6 +86,7 @@ class DeviceConclusions:
             share=1.0,
             reached=evidence.reached,
             tries=evidence.tries,
+            bad_data="not_tested",
             drill=save_drill(f"{sweep.goal}-{probe.threat}-{sensors.replace('/', '-')}", about, drill),
         )
 

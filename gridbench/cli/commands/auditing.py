@@ -33,7 +33,8 @@ def audit(
     threat: Annotated[
         list[str] | None,
         typer.Option(
-            help="loss, freeze, replay, delay, noise, bias, scale, ramp, time_shift or aimed. May be repeated."
+            help="loss, freeze, replay, delay, noise, bias, scale, ramp, time_shift, aimed, hidden or counterfeit. "
+            "May be repeated."
         ),
     ] = None,
     protect: Annotated[

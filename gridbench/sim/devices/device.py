@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from gridbench.core.arrays import Floats
+from gridbench.core.arrays import Floats, Ints
 from gridbench.core.clock import SECOND_NS, Clock, WallClock, to_ns
 from gridbench.core.errors import BadInput
 from gridbench.core.labels import ABSENT
@@ -125,6 +125,12 @@ class Device:
     def read(self, values: Floats) -> Floats:
         """From the values of a plant's sample, a row for each unit."""
         return self._read(values)
+
+    def place_of(self, group: Group, stream: str) -> tuple[int, Ints]:
+        """Return a stream's row among the units, and the column there of each of its channels, or -1 for none."""
+        unit = self.units.index(int(stream.rpartition("/")[2])) if len(self.units) > 1 else 0
+        own = {channel.name: column for column, channel in enumerate(self.channels_of_units[unit])}
+        return unit, np.array([own.get(name, -1) for name in group.channel_names])
 
     def tick(self) -> None:
         self.before_sample()

@@ -1,6 +1,7 @@
 """What an emulated device would read of a second copy of its plant, in which other events happen."""
 
 import math
+from functools import cache
 
 import numpy as np
 
@@ -31,7 +32,7 @@ class DeviceCopy:
         self._last_given = GivenEvent()
         self._count = 0  # of the plant's samples
         self._readings: dict[int, Floats] = {}  # units by channels, by the number of the device's sample
-        self._places: dict[tuple[Group, int], tuple[int, Ints]] = {}
+        self._place_of = cache(device.place_of)
 
     def readings(self, group: Group, streams: Ints, stamps_ns: Ints, true: Floats) -> Floats:
         """Rows by the group's channels. What the plant does not give, and all before the start, stays `true`."""
@@ -42,7 +43,7 @@ class DeviceCopy:
         names = group.channel_names
         has_rocof = {FREQUENCY, ROCOF} <= set(names) and ROCOF not in device.channel_names
         for row in np.flatnonzero(numbers > self._first if self._first else numbers >= 0):
-            unit, columns = self._place_of(group, int(streams[row]))
+            unit, columns = self._place_of(group, group.streams[streams[row]])
             number = int(numbers[row])
             values[row] = np.where(columns >= 0, self._sample(number)[unit, columns], true[row])
             if has_rocof:
@@ -54,15 +55,6 @@ class DeviceCopy:
         if number not in self._readings:
             raise BadInput(f"a frame came over {KEPT_SAMPLES} samples late, and its counterfeit was no longer kept")
         return self._readings[number]
-
-    def _place_of(self, group: Group, stream: int) -> tuple[int, Ints]:
-        """The stream's row among the device's units, and the column there of each channel, or -1."""
-        if (group, stream) not in self._places:
-            device = self._device
-            unit = device.units.index(int(group.streams[stream].rpartition("/")[2])) if len(device.units) > 1 else 0
-            own = {channel.name: column for column, channel in enumerate(device.channels_of_units[unit])}
-            self._places[group, stream] = unit, np.array([own.get(name, -1) for name in group.channel_names])
-        return self._places[group, stream]
 
     def _advance_to(self, number: int) -> None:
         simulation = self._simulation = self._simulation or self._forked()

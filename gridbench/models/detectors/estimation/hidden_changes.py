@@ -25,6 +25,7 @@ class HiddenChanges:
         """`channels` are all that the test reads, with their units. `held` flags those that the attacker has."""
         self.phasors = phasors = Phasors(case, channels)
         self._names, self._held = list(channels), held
+        self._injecting = [bus for bus in case.rows if bus in case.units or bus in case.load_buses]
         self.voltage_pu = power_flow(case).voltage_pu
         admittance_pu = bus_admittance(case, open_branches)
         self._matrix = _measurement_matrix(case, phasors, admittance_pu, open_branches)
@@ -62,12 +63,19 @@ class HiddenChanges:
 
     def sensors_lacking(self) -> list[str]:
         """The fewest more with which the attacker could move the voltage of one load or generator."""
-        shows = np.abs(self._matrix @ self._single) > NEGLIGIBLE
-        lacking = []
-        for changed in shows.T[shows.any(axis=0)]:
-            columns = (column for place in np.flatnonzero(changed) for column in self.phasors.own_columns[place])
-            lacking.append(sensors_of(self._names[column] for column in columns if not self._held[column]))
+        lacking = [
+            sensors_of(self._names[column] for column in columns if not self._held[column])
+            for columns in self.columns_moved().values()
+        ]
         return min(filter(None, lacking), key=len, default=[])
+
+    def columns_moved(self) -> dict[int, list[int]]:
+        """By the number of each bus with a load or a generator, the channels that show a change of its voltage."""
+        shows = np.abs(self._matrix @ self._single) > NEGLIGIBLE
+        return {
+            bus: [column for place in np.flatnonzero(changed) for column in self.phasors.own_columns[place]]
+            for bus, changed in zip(self._injecting, shows.T, strict=True)
+        }
 
 
 def _measurement_matrix(

@@ -54,7 +54,7 @@ class GridSimulation(Simulation):
         self.grid, self.rest = grid, Rest.at(grid, points)
         self.rate_hz, self.nominal_hz = rate_hz, grid.case.nominal_hz
         self.engine = engine(grid, self.rest, 1 / rate_hz)
-        self._period_ns = SECOND_NS / rate_hz
+        self._period_ns, self.wander = SECOND_NS / rate_hz, ambient.wander
         self._loads = Loads(grid, self.rest, ambient.wander, rng, 1 / rate_hz)
         self._sensors = Sensors(grid, len(points), ambient.noise, ambient.instrument_error, rng)
         self._rng, self._noisy_channels = rng, self._sensors.count
@@ -100,6 +100,12 @@ class GridSimulation(Simulation):
         other = deepcopy(self, {id(part): part for part in unchanging})
         other._undisturbed_until = 0
         return other
+
+    def readings_at_rest(self, count: int) -> Floats:
+        """Read one trajectory's present state so many times, each with other noise. The plant stays as it is."""
+        other = self.copy()
+        rotors, power_pu = other.engine.rotors(), other.engine.terminal_power_pu()
+        return np.concatenate([other._measure(rotors, power_pu, other._errors()) for _ in range(count)])
 
     def cancel_events(self, from_ns: int) -> None:
         for conditions in self._conditions:

@@ -73,14 +73,15 @@ class AuditData:
     def counterfeit_size(self, situation: Situation, channels: Channels) -> float | None:
         """Its largest change in times the noise, in the episode in which that is least."""
         noisy = [one for one in channels if one.noise]
-        episodes = [one for one in self.by_situation[situation] if one.counterfeit is not None]
-        if not (noisy and episodes):
+        episodes = self.by_situation[situation]
+        changes = [one.counterfeit - one.values[one.start :] for one in episodes if one.counterfeit is not None]
+        if not (noisy and changes):
             return None
         streams, columns = np.array([(one.stream, one.column) for one in noisy]).T
         is_angle = [self.group.channels[column].is_phase_angle for column in columns]
         sizes = []
-        for episode in episodes:
-            change = np.nan_to_num(episode.counterfeit - episode.values[episode.start :])[:, streams, columns]
+        for of_all in changes:
+            change = np.nan_to_num(of_all[:, streams, columns])
             change = np.where(is_angle, (change + math.pi) % math.tau - math.pi, change)
             sizes.append(float((np.abs(change) / [one.noise for one in noisy]).max()))
         return min(sizes)

@@ -19,6 +19,11 @@ from gridbench.reports.words import percent
 
 NAMED_SENSORS, LISTED_SENSORS = 3, 12
 NOTICEABLE = 10  # times the noise
+BY_THE_TEST = {
+    "seen": Cell("sees it", "seen", "good"),
+    "unseen": Cell("misses it", "unseen", "bad"),
+    "not_tested": Cell("not tested", "not_tested", "dim"),
+}
 RULE = (
     "An attack succeeds if it reaches its goal in at least half the episodes of one kind. Hiding leaves an event with "
     "no alarm, faking raises a false alarm, and misnaming makes most of an event's verdicts name another."
@@ -275,7 +280,7 @@ def _findings(findings: Findings, name: str, detector: DetectorResult, folder: P
     def row(one: AuditFinding) -> list[object]:
         drill = Cell(Path(one.drill).name, link=os.path.relpath(one.drill, folder))
         sizes = [one.size, one.unit, one.noise, one.times_noise]
-        test = Cell(one.bad_data.replace("_", " "), tone={"seen": "good", "unseen": "bad"}.get(one.bad_data, "dim"))
+        test = BY_THE_TEST[one.bad_data]
         return [one.goal, one.threat, _sensors_of(one), one.label, drill, test, *sizes, f"{one.reached} of {one.tries}"]
 
     headings = ["Goal", "Threat", "Sensors", "Event", "Drill", "Test for bad data"]

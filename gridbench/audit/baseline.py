@@ -122,6 +122,7 @@ def baseline(script: Script, seed: int, duration_s: float | None, threats: Colle
     if isinstance(installed.detector, GuardedDetector):
         searched = (one for cases in outcome.cases.values() for some in cases.values() for one in some)
         audit_data = replace(audit_data, exposures=exposures(installed.detector, {*searched, *moments}, first.lengths))
+    causes = {one.situation.name: one.events[0].step for one in episodes if one.counterfeit is not None}
     return Baseline(
         audit_data=audit_data,
         outcome=outcome,
@@ -134,7 +135,7 @@ def baseline(script: Script, seed: int, duration_s: float | None, threats: Colle
         is_labelled=any((cutter.block.truth != ABSENT).any() for cutter in run.cutters),
         bad_data_test=case_model(script, RESIDUAL),
         estimator=run.estimator,
-        unseen_events=unseen_events(script, seed, episodes) if wanted.counterfeits else [],
+        unseen_events=unseen_events(script, seed, causes) if causes else [],
         inapplicable=inapplicable,
         untested_threats={"hidden": JUDGED_APART} if wanted.of_sources and phasors is None else {},
     )

@@ -6,15 +6,14 @@ knows both courses, is then wrong with the probability Phi(-d/2).
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from gridbench.attack_injector.targets import Selection
-from gridbench.audit.episodes import Episode
 from gridbench.audit.result import UnseenEvent
-from gridbench.audit.scripts import Script
+from gridbench.audit.scripts import Script, Written
 from gridbench.core.arrays import Flags, Floats
 from gridbench.core.clock import SetClock
 from gridbench.core.steps import Event
@@ -42,18 +41,15 @@ class _Channel(NamedTuple):
     is_angle: bool
 
 
-def unseen_events(script: Script, seed: int, episodes: Sequence[Episode]) -> list[UnseenEvent]:
-    """For the events of these episodes. The plant must be one that can be copied."""
+def unseen_events(script: Script, seed: int, steps: Mapping[str, Written]) -> list[UnseenEvent]:
+    """`steps` has each event by its name. The plant must be one that can be copied."""
     assert script.plant is not None
-    causes = {one.situation.name: one.events[0] for one in episodes if one.situation.kind == "event" and one.events}
-    if not causes:
-        return []
     layout, kinds = _Layout(script, seed), script.plant.events
-    steps = [kinds["load_step"].model_validate(step) for step in layout.ordinary_steps()]
-    of_loads = np.array([layout.effect(step) for step in steps] or [layout.effect(None)])
+    ordinary = [kinds["load_step"].model_validate(step) for step in layout.ordinary_steps()]
+    of_loads = np.array([layout.effect(event) for event in ordinary] or [layout.effect(None)])
     found = []
-    for name, cause in causes.items():
-        held = _fewest(layout, layout.effect(kinds[cause.step["event"]].model_validate(cause.step)), of_loads)
+    for name, step in steps.items():
+        held = _fewest(layout, layout.effect(kinds[step["event"]].model_validate(step)), of_loads)
         found.append(UnseenEvent(event=name, sensors=held, among=len(layout.parties), seconds=SECONDS))
     return sorted(found, key=lambda one: (math.inf if one.sensors is None else len(one.sensors), one.event))
 

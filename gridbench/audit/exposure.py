@@ -8,6 +8,7 @@ import numpy as np
 from gridbench.audit.episodes import Episode, Lengths
 from gridbench.core.arrays import Flags, Ints
 from gridbench.models.robustness.guard import GuardedDetector, GuardWeakness
+from gridbench.models.robustness.views import LeavesOutChannels
 
 MANY_PARTIES = 16  # from here on, a guard's verdict is slow enough to be worth a first look at a few views
 WEAKEST = 2  # views of each kind: those that come nearest to `normal`, and to any wrong class
@@ -23,7 +24,10 @@ class Exposure(NamedTuple):
 
 
 def has_slow_guard(detector: object) -> bool:
-    return isinstance(detector, GuardedDetector) and detector.guard.liars == 1 and len(detector.parties) > MANY_PARTIES
+    if not (isinstance(detector, GuardedDetector) and detector.guard.liars == 1):
+        return False
+    # An estimator solves its equations anew for each set of hidden sensors.
+    return len(detector.parties) > MANY_PARTIES or isinstance(detector.bare, LeavesOutChannels)
 
 
 def unknown_exposure(guard: GuardedDetector, samples: int) -> Exposure:

@@ -117,6 +117,9 @@ class LeavesOutChannels(Protocol):
         """Windows by views by classes. `hidden` is views by channels."""
 
 
+VIEWS_FOR_A_CALL = 100  # that a detector works out in the time that one more call takes
+
+
 class OwnViews(Views):
     """For a detector that works out many views of a window at once."""
 
@@ -125,8 +128,21 @@ class OwnViews(Views):
         scores_without, sensor_of_channel = self.detector.scores_without, self.sensors.argmax(axis=0)
         if (hidden == hidden[:1]).all():
             return scores_without(windows, hidden[0][:, sensor_of_channel])
+        # A guard asks about each window several times, with much the same views.
+        distinct, of_row = _distinct(windows)
+        views, of_view = _distinct(hidden.reshape(-1, hidden.shape[2]))
+        if len(distinct) * len(views) <= VIEWS_FOR_A_CALL * len(windows):
+            scores = scores_without(distinct, views[:, sensor_of_channel])
+            return scores[of_row[:, None], of_view.reshape(hidden.shape[:2])]
         each = zip(windows[:, None], hidden, strict=True)
         return np.concatenate([scores_without(window, own[:, sensor_of_channel]) for window, own in each])
+
+
+def _distinct(rows: Any) -> tuple[Any, Any]:
+    """Return the rows that differ, in a fixed order, and the place of each row among those."""
+    as_bytes = np.ascontiguousarray(rows).reshape(len(rows), -1).view(f"V{rows[0].nbytes}")
+    _, firsts, places = np.unique(as_bytes.ravel(), return_index=True, return_inverse=True)
+    return rows[firsts], places
 
 
 def views_of(detector: Detector) -> Views:

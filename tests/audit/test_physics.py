@@ -1,18 +1,20 @@
 """The audit's threats that respect the physics, its test for bad data, and its bound on every detector."""
 
+import threading
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pytest
-from rigs import only
-from support import cli_json, samples, write_yaml
+from support import samples, write_yaml
 
 import gridbench
 from gridbench.audit import scripts
+from gridbench.audit.audit import Audit, AuditOptions
 from gridbench.audit.baseline import baseline
 from gridbench.audit.drills import Drills
 from gridbench.audit.hidden import HiddenSearch
+from gridbench.audit.report import report
 from gridbench.audit.rule import EpisodeJudge
 from gridbench.audit.scripts import Script
 from gridbench.audit.subjects import subjects_of
@@ -20,8 +22,7 @@ from gridbench.audit.unseen_events import unseen_events
 from gridbench.bench.files.bench_file import load_bench
 
 KNOWN_NOISE = {"voltage": 0.0005, "angle": 0.0005, "frequency": 0.001, "speed": 0.001, "p": 0.45, "q": 0.45}
-# It alarms on the sag at bus 7 that the loss of a tie line brings.
-SAG = "def predict(windows):\n    return (windows[:, -1, 0] < 0.9) * 1\n"
+SAG = "def predict(windows):\n    return (windows[:, -1, 0] < 59) * 1\n"
 
 
 @pytest.fixture(autouse=True)
@@ -29,7 +30,20 @@ def _few_events(monkeypatch):
     monkeypatch.setattr("gridbench.audit.incidents.ROUNDS", 1)
     monkeypatch.setattr("gridbench.audit.baseline.MOST_ALONE", 0)
     monkeypatch.setattr("gridbench.audit.loadings.LOADINGS", ())
-    monkeypatch.setattr(scripts, "ON_PURPOSE_S", 200)
+    monkeypatch.setattr(scripts, "ON_PURPOSE_S", 40)
+    monkeypatch.setattr(scripts, "CALM_SAMPLES", 200)
+    monkeypatch.setattr(scripts, "LEAST_CALM_S", 20)
+    monkeypatch.setattr("gridbench.audit.evidence.SEEDS", 1)
+    monkeypatch.setattr("gridbench.audit.evidence.WORST_S", 10)
+
+
+class InThisProcess:
+    """Workers that see the shorter programme."""
+
+    stopping = threading.Event()
+
+    def map(self, work, jobs):
+        return ((key, work(job)) for key, job in jobs.items())
 
 
 def bench_of(model, plant, **more):
@@ -44,8 +58,11 @@ def script_of(bench, *protected):
 
 def test_the_estimator_is_beaten_by_both_and_the_test_for_bad_data_sees_only_some():
     bench = bench_of("estimator", {"currents": True}, zones={"all": ["grid"], "west": ["grid.bus7", "grid.bus8"]})
-    arguments = "--duration", 1, "--workers", 1, "--require", "hide: sensors >= 2", *only("counterfeit", "hidden")
-    result = cli_json("audit", bench, *arguments, code=1)
+    options = AuditOptions(threats=["counterfeit", "hidden"], duration_s=1, rules=["fake: sensors >= 2"])
+    audit, folder = Audit(load_bench(bench), options), Path("audit")
+    folder.mkdir()
+    audit.run(folder, InThisProcess())
+    result = report(audit.concluded(folder, ""), folder).write(folder)
     found = result["detectors"]["it"]
     by_the_test = {(one["threat"], one["goal"], *one["sensors"]): one["bad_data"] for one in found["findings"]}
     assert by_the_test["counterfeit", "hide", "all"] == "unseen"
@@ -57,15 +74,16 @@ def test_the_estimator_is_beaten_by_both_and_the_test_for_bad_data_sees_only_som
     assert not gridbench.run_drill(result["rules"][0]["drill"], report=False)["passed"]
 
 
-def test_a_hidden_change_in_the_search_is_that_of_its_drill_and_the_estimator_is_the_baseline():
+def test_the_estimator_is_the_baseline_and_what_cannot_be_played_is_named():
     Path("sag.py").write_text(SAG)
-    card = {"callable": "sag:predict", "channels": {"bus7_voltage": "pu"}, "window": 1, "rate_hz": 10}
+    card = {"callable": "sag:predict", "channels": {"bus7_frequency": "Hz"}, "window": 1, "rate_hz": 10}
     model = write_yaml(Path("sag.yaml"), card | {"classes": ["normal", "event"], "truth": {"[foti]*": "event"}})
-    scored = baseline(script_of(bench_of(str(model), {})), 1, 1, ["hidden"])
-    assert scored.estimator.misclassification < scored.scores.misclassification
-    # Without currents, bus 7 can be moved only together with the buses around it that have no load.
-    assert HiddenSearch(EpisodeJudge(scored.audit_data, scored.outcome.cases)).fewest("fake") is None
+    scored = baseline(script_of(bench_of(str(model), {"currents": True})), 1, 1, ["hidden"])
+    assert scored.estimator.misclassification < 0.01 < scored.scores.misclassification
+    assert scored.inapplicable == {"hidden": "it reads no phasor and no power"}
 
+
+def test_a_hidden_change_in_the_search_is_that_of_its_drill():
     scored = baseline(script_of(bench_of("estimator", {"currents": True})), 1, 1, ["hidden"])
     judge = EpisodeJudge(scored.audit_data, scored.outcome.cases)
     success = HiddenSearch(judge).fewest("fake")

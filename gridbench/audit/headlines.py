@@ -185,7 +185,7 @@ def _not_tested(detector: DetectorResult, result: AuditResult) -> str:
     if detector.untested:
         parts.append(f"the events {some_of(detector.untested)}")
     parts += [f"`{threat}`, because {why}" for threat, why in detector.untested_threats.items()]
-    if detector.operating_points and (why := detector.inapplicable_threats.get("counterfeit")):  # so it is a grid
+    if why := detector.inapplicable_threats.get("counterfeit"):
         parts.append(f"`counterfeit`, because {why}")
     parts += [
         f"a loading of {one.loading:g}, at which the case does not run" for one in detector.operating_points if one.why

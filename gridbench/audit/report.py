@@ -156,7 +156,7 @@ def _unseen_events(findings: Findings, name: str, detector: DetectorResult) -> N
         )
         title, headings = f"{name}: the sensors with which no detector could tell", ["Event", "Sensors that lie"]
         rows = map(row, detector.unseen_events)
-        findings.table(title, [*headings, f"Of {first.among}"], rows, note, 2, is_detail=True)
+        findings.table(title, [*headings, f"How many, of {first.among}"], rows, note, 2, is_detail=True)
 
 
 def _labels(findings: Findings, name: str, detector: DetectorResult) -> None:
@@ -220,7 +220,8 @@ def _limit_cell(limit: Limit, with_sensors: bool) -> Cell:
         return Cell(f"not broken up to {size}" if size else "not broken", "", "dim", title=f"Tried: {attack.text}")
     is_blatant = len(attack.sensors) > 1 or (attack.times_noise or 0) > 10 * NOTICEABLE
     words = [_sensors_of(attack)] if with_sensors else []
-    words += [f"{size} ({times(attack.times_noise)}\u00d7)".strip() if attack.times_noise else size]
+    of_noise = f"{times(attack.times_noise)}\u00d7" if attack.times_noise else ""
+    words += [f"{size} ({of_noise})" if size and of_noise else size or of_noise]
     words += ["unconfirmed"] if limit.status == "unconfirmed" and with_sensors else []
     text = ", ".join(filter(None, words)) or "yes"
     value = None if with_sensors else attack.size

@@ -24,6 +24,7 @@ from gridbench.models.detectors.layers import from_their_mean
 from gridbench.models.detectors.network import NetworkDetector
 from gridbench.models.training.nets import Choices, recorded, train_net
 from gridbench.models.training.perturbations import losses_of_sensors, lost_frames
+from gridbench.recipes.coverage import with_loadings
 from gridbench.sim.plants.description import EmulatedSource, Emulation
 
 RUN_S = 60
@@ -65,7 +66,7 @@ def train_for_plant(
     units = _units(source, channels)
     count = _count_of_runs(emulation, effort)
     runs = source.labelled_runs(rng, count, RUN_S)
-    card = _card(emulation, name, units, window_s, runs)
+    card = with_loadings(_card(emulation, name, units, window_s, runs), emulation.loadings)
     course = _course(units)
     choices = _choices(card, course.shape | shape)
     scaling = _calm_range(runs, card, choices)

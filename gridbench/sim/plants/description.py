@@ -171,6 +171,11 @@ class Emulation(Settings):
         """None if the device simply sends its `sent_channels` of each of the simulation's units."""
         return None
 
+    @property
+    def loadings(self) -> tuple[float, ...]:
+        """The loadings over which `labelled_runs` are spread, in rising order. Only a grid has any."""
+        return ()
+
     def labelled_runs(self, rng: np.random.Generator, count: int, duration_s: float) -> Recording:
         """Runs of the plant's scenario under these settings, one for each stream."""
         plant = self.description

@@ -24,7 +24,8 @@ from gridbench.sim.plants.grid.engines.detailed import DetailedEngine, check_ins
 from gridbench.sim.plants.grid.engines.engine import Engine
 from gridbench.sim.plants.grid.engines.fast import FastEngine
 from gridbench.sim.plants.grid.events import ISLANDED, events_of, labels_of
-from gridbench.sim.plants.grid.runs import varied_runs
+from gridbench.sim.plants.grid.loadings import workable_loadings
+from gridbench.sim.plants.grid.runs import nearby_runs, runs_at, varied_points
 from gridbench.sim.plants.grid.scenario import GridScenario
 from gridbench.sim.plants.grid.simulation import RATE_HZ, Ambient, GridSimulation
 from gridbench.sim.plants.grid.state import Grid, OperatingPoint, Rest
@@ -172,10 +173,15 @@ class GridEmulation(Emulation, GridSettings):
         ]
         return simulation
 
+    @property
+    def loadings(self) -> tuple[float, ...]:
+        return workable_loadings(self._grid, self.operating_point, line_error=self.line_error)
+
     def labelled_runs(self, rng: np.random.Generator, count: int, duration_s: float) -> Recording:
         plant = self.description
         assert plant.scenario is not None
-        return varied_runs(self._grid, plant.scenario, self.operating_point, self.ambient, rng, count, duration_s)
+        points = varied_points(self.loadings, self.inertia, rng, count)
+        return runs_at(self._grid, plant.scenario, points, self.ambient, rng, duration_s)
 
 
 def unit_ids(case: Case) -> dict[int, int]:
@@ -208,7 +214,7 @@ def describe_grid(name: str, case: Case, remarks: Sequence[str] = (), currents: 
         remarks=tuple(remarks),
         is_shared=True,
         measures_the_grid=True,
-        labelled_runs=partial(varied_runs, grid, scenario, OperatingPoint(), Ambient()),
+        labelled_runs=partial(nearby_runs, grid, scenario),
         controls=_controls(case),
         diagram=diagram_of(case),
         shown_first=(f"{first_bus}_frequency", f"{first_bus}_voltage", f"{first_generator}_p"),

@@ -11,6 +11,7 @@ from gridbench.core.diagrams import Diagram
 from gridbench.core.recording import Recording
 from gridbench.sim.plants.description import Control, Emulation
 from gridbench.sim.plants.grid.description import GridDescription, OperatingSettings, diagram_of
+from gridbench.sim.plants.grid.loadings import workable_loadings
 from gridbench.sim.plants.grid.runs import played, varied_points
 from gridbench.sim.plants.grid.simulation import RATE_HZ
 from gridbench.sim.plants.ninebus import network
@@ -35,8 +36,12 @@ class NineBusEmulation(Emulation, OperatingSettings):
     def simulate(self, rng: np.random.Generator, rate_hz: float | None, nominal_hz: float | None) -> NineBus:
         return NineBus(self._profile, rng)
 
+    @property
+    def loadings(self) -> tuple[float, ...]:
+        return workable_loadings(network.GRID, self.operating_point)
+
     def labelled_runs(self, rng: np.random.Generator, count: int, duration_s: float) -> Recording:
-        points = varied_points(network.GRID, self.operating_point, rng, count)
+        points = varied_points(self.loadings, self.inertia, rng, count)
         simulation = NineBus(self._profile, rng, count, points=points)
         simulation.scatter_loads()
         values, truth = played(simulation, random_events, rng, duration_s)

@@ -89,7 +89,10 @@ def with_drills_settings(document: Document, given: dict[str, dict[str, Any]], s
         for key in settings:
             if key not in emulation.plant_settings:
                 raise document.error(("plants", name, key), unknown("setting", key, emulation.plant_settings))
-        checked = document.parse(type(emulation), "plants", name, plant=emulation.description, plants=PLANTS)
+        # With the bench's own, since a loading that runs by itself may not run at the peak of the bench's day.
+        of_the_bench = {key: value for key, value in emulation.written().items() if key in emulation.plant_settings}
+        together = document.with_value(("plants", name), of_the_bench | settings)
+        checked = together.parse(type(emulation), "plants", name, plant=emulation.description, plants=PLANTS)
         sources = _changed(sources, name, {key: getattr(checked, key) for key in settings})
     return sources
 

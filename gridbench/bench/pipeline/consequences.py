@@ -1,6 +1,7 @@
 """What devices and actions have done to the plant in one pass, and how far its frequency and voltage went."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from gridbench.core.clock import NEVER_NS, SECOND_NS, to_ns
 from gridbench.core.steps import Event
 from gridbench.detecting.verdicts import Verdicts
 from gridbench.scoring.summary import Consequences
+from gridbench.sim.plants.grid.description import OperatingSettings
 
 HOUR_NS = 3600 * SECOND_NS
 WATCHED = {"frequency": "Hz", "voltage": "pu"}  # the ends of channels' names, and their units
@@ -26,10 +28,14 @@ class _Trip:
 
 
 class ConsequenceMeter:
-    def __init__(self, equipment: Equipment, timeline: Timeline, loadings: dict[str, float]) -> None:
-        """`loadings` holds each emulated source's loads as a multiple of its case's."""
+    def __init__(self, equipment: Equipment, timeline: Timeline, emulations: dict[str, dict[str, Any]]) -> None:
+        """`emulations` holds each source's settings under `emulate`, as they are written."""
         self._of_actions = [action.event for action in equipment.actions.values() if action.event]
-        self._sources, self._loadings = set(equipment.plants), loadings
+        self._sources, self._origin_ns = set(equipment.plants), timeline.origin_ns
+        self._grids = {
+            name: OperatingSettings(loading=written.get("loading", 1), daily=written.get("daily", False))
+            for name, written in emulations.items()
+        }
         self._trips: list[_Trip] = []
         self._ranges = dict.fromkeys(WATCHED, (np.nan, np.nan))
         self._tell_others, timeline.on_event = timeline.on_event, self._follow_event
@@ -83,4 +89,8 @@ class ConsequenceMeter:
             if shed and trip.start_ns <= time_ns < trip.end_ns:
                 load = str(trip.event.source), shed.element
                 by_load[load] = min(by_load.get(load, 0) + shed.share * shed.whole_mw, shed.whole_mw)
-        return sum(power_mw * self._loadings.get(source, 1) for (source, _), power_mw in by_load.items())
+        return sum(power_mw * self._loading(source, time_ns) for (source, _), power_mw in by_load.items())
+
+    def _loading(self, source: str, time_ns: int) -> float:
+        grid = self._grids.get(source, OperatingSettings())
+        return float(grid.loading * grid.daily.multiple_at((time_ns - self._origin_ns) / SECOND_NS))

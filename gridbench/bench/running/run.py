@@ -148,8 +148,7 @@ class Run:
         self._consequences = None
         if plan.mode != "replay" and (plan.is_clean_pass or plan.clean_pass or (inputs.watches and plan.duration_s)):
             emulations = {name: entry.get("emulate", {}) for name, entry in plan.bench["sources"].items()}
-            loadings = {name: emulation.get("loading", 1) for name, emulation in emulations.items()}
-            self._consequences = ConsequenceMeter(plan.equipment, self.timeline, loadings)
+            self._consequences = ConsequenceMeter(plan.equipment, self.timeline, emulations)
         self.pipeline = self._make_pipeline(inputs)
         self.guests: Guests = self._make_guests()
         sources = SourceMeter(list(plan.bench["sources"]), self.ledger, self.intake, origin_ns)

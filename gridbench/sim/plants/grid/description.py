@@ -20,11 +20,12 @@ from gridbench.sim.plants.grid import sensors
 from gridbench.sim.plants.grid.cases.case import FAST_ENGINE, Case, buses_in_words
 from gridbench.sim.plants.grid.cases.plausible import check_machines
 from gridbench.sim.plants.grid.cases.power_flow import power_flow
+from gridbench.sim.plants.grid.daily import FLAT, DailySetting
 from gridbench.sim.plants.grid.engines.detailed import DetailedEngine, check_installed
 from gridbench.sim.plants.grid.engines.engine import Engine
 from gridbench.sim.plants.grid.engines.fast import FastEngine
 from gridbench.sim.plants.grid.events import ISLANDED, events_of, labels_of
-from gridbench.sim.plants.grid.loadings import workable_loadings
+from gridbench.sim.plants.grid.loadings import OVER_A_DAY, workable_loadings
 from gridbench.sim.plants.grid.runs import nearby_runs, runs_at, varied_points
 from gridbench.sim.plants.grid.scenario import GridScenario
 from gridbench.sim.plants.grid.simulation import RATE_HZ, Ambient, GridSimulation
@@ -58,10 +59,18 @@ class OperatingSettings(Settings):
     """Every load and every set power, as a multiple of the case's."""
     inertia: float = Field(1.0, ge=0.05, le=20)
     """Every rotating machine's, as a multiple of the case's."""
+    daily: DailySetting = FLAT
+    """`true` lets the loading follow a typical day, whose peak is `loading`. A list gives 24 hourly multiples of it."""
 
     @property
     def operating_point(self) -> OperatingPoint:
         return OperatingPoint(self.loading, self.inertia)
+
+    @property
+    def training_span(self) -> tuple[float, float]:
+        """The least and the most multiple of `loading` that a detector should know."""
+        multiples = *OVER_A_DAY, *self.daily.hourly
+        return min(multiples), max(multiples)
 
     def check_runs(self, case: Case) -> None:
         try:
@@ -74,6 +83,11 @@ class OperatingSettings(Settings):
             check_machines(case, flow, self.inertia)
         except BadInput as error:
             raise wrong("inertia", str(error)) from None
+        for multiple in {min(self.daily.hourly), max(self.daily.hourly)} - {1}:
+            try:
+                check_machines(case, power_flow(case, multiple * self.loading), self.inertia)
+            except BadInput as error:
+                raise wrong("daily", f"at {self.daily.hourly.index(multiple)}:00, {error}") from None
 
 
 class GridSettings(OperatingSettings):
@@ -167,7 +181,9 @@ class GridEmulation(Emulation, GridSettings):
         if rate_hz < 1 or rate_hz != round(rate_hz):
             raise BadInput(f"a grid is sampled a whole number of times a second, and not at {rate_hz:g} Hz")
         engine = ENGINES[self.engine]
-        simulation = RemarkedSimulation(self._grid, [self.operating_point], self.ambient, rng, rate_hz, engine)
+        simulation = RemarkedSimulation(
+            self._grid, [self.operating_point], self.ambient, rng, rate_hz, engine, self.daily
+        )
         simulation.case_remarks = [
             one for one in self._plant.remarks if self.engine == "fast" or FAST_ENGINE not in one
         ]
@@ -175,7 +191,7 @@ class GridEmulation(Emulation, GridSettings):
 
     @property
     def loadings(self) -> tuple[float, ...]:
-        return workable_loadings(self._grid, self.operating_point, line_error=self.line_error)
+        return workable_loadings(self._grid, self.operating_point, self.training_span, self.line_error)
 
     def labelled_runs(self, rng: np.random.Generator, count: int, duration_s: float) -> Recording:
         plant = self.description

@@ -39,6 +39,11 @@ class Loads:
         drawn_pu = np.where(self.is_drawing, size * self._rest.drawn_pu, 0)
         return admittance_of(drawn_pu[trajectories], self._felt_pu[trajectories])
 
+    def redispatch(self, rest: Rest) -> None:
+        """Take the sizes of another equilibrium."""
+        self._rest = rest
+        self._felt_pu = np.where(self._holds_power, self._felt_pu, np.abs(rest.voltage_pu[:, self._rows]))
+
     def wander(self) -> None:
         shape = self._level.shape
         draws = max(len(self._rows), 1)

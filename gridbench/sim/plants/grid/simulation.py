@@ -14,6 +14,7 @@ from gridbench.core.labels import ABSENT, NORMAL
 from gridbench.core.steps import Event
 from gridbench.sim.plants.grid.cases.case import buses_in_words
 from gridbench.sim.plants.grid.conditions import Conditions
+from gridbench.sim.plants.grid.daily import FLAT, Daily, Dispatcher
 from gridbench.sim.plants.grid.engines.engine import Engine, Rotors
 from gridbench.sim.plants.grid.engines.fast import FastEngine
 from gridbench.sim.plants.grid.engines.reduction import ReducedNetwork
@@ -48,10 +49,12 @@ class GridSimulation(Simulation):
         rng: np.random.Generator,
         rate_hz: float = RATE_HZ,
         engine: Callable[[Grid, Rest, float], Engine] = FastEngine,
+        daily: Daily = FLAT,
     ) -> None:
-        """There is one trajectory for each operating point."""
+        """There is one trajectory for each operating point. Only a lone one can follow a day's curve."""
         grid = grid.with_line_errors(ambient.line_error, rng)
-        self.grid, self.rest = grid, Rest.at(grid, points)
+        self._dispatcher = None if daily.hourly == FLAT.hourly else Dispatcher(grid, points[0], daily, 1 / rate_hz)
+        self.grid, self.rest = grid, self._dispatcher.dispatch(0) if self._dispatcher else Rest.at(grid, points)
         self.rate_hz, self.nominal_hz = rate_hz, grid.case.nominal_hz
         self.engine = engine(grid, self.rest, 1 / rate_hz)
         self._period_ns = SECOND_NS / rate_hz
@@ -105,6 +108,8 @@ class GridSimulation(Simulation):
         engine = self.engine
         assert isinstance(engine, FastEngine)
         last = min(self._undisturbed_until, self._count + 1 + AHEAD_BYTES // ReducedNetwork.bytes_for_each(self.grid))
+        if self._dispatcher:
+            last = min(last, self._dispatcher.due_sample)
         ends_ns = np.rint(np.arange(self._count, last) * self._period_ns).astype(np.int64)
         ends_ns = ends_ns[ends_ns < self._next_change_ns[0]]
         if len(ends_ns) < 2:
@@ -132,6 +137,8 @@ class GridSimulation(Simulation):
 
     def _step(self) -> Sample:
         end_ns = round(self._count * self._period_ns)
+        if self._dispatcher and self._count >= self._dispatcher.due_sample:
+            self._redispatch(self._dispatcher.dispatch(self._count))
         brief = self._advance_to(end_ns)
         self._count, self._time_ns = self._count + 1, end_ns
         if self._loads.wanders:
@@ -152,6 +159,12 @@ class GridSimulation(Simulation):
         self._note_if_lost()
         notices, self._notices = tuple(self._notices), []
         return Sample(values, label, (end_ns - since_ns) / SECOND_NS, notices)
+
+    def _redispatch(self, rest: Rest) -> None:
+        self.rest = rest
+        self.engine.redispatch(rest)
+        self._loads.redispatch(rest)
+        self._set_draws(EVERY_TRAJECTORY)
 
     def _advance_to(self, end_ns: int) -> dict[int, tuple[str, int]]:
         """Returns the labels that began on the way. A fault that ends before the sample is labelled on that sample."""

@@ -34,11 +34,11 @@ class NineBusEmulation(Emulation, OperatingSettings):
         return replace(PROFILES[self.profile], loading=self.loading, inertia=self.inertia)
 
     def simulate(self, rng: np.random.Generator, rate_hz: float | None, nominal_hz: float | None) -> NineBus:
-        return NineBus(self._profile, rng)
+        return NineBus(self._profile, rng, daily=self.daily)
 
     @property
     def loadings(self) -> tuple[float, ...]:
-        return workable_loadings(network.GRID, self.operating_point)
+        return workable_loadings(network.GRID, self.operating_point, self.training_span)
 
     def labelled_runs(self, rng: np.random.Generator, count: int, duration_s: float) -> Recording:
         points = varied_points(self.loadings, self.inertia, rng, count)

@@ -10,6 +10,7 @@ from gridbench.core.arrays import Complex, Floats, Ints
 from gridbench.core.labels import NORMAL
 from gridbench.core.steps import Event
 from gridbench.core.streams import Channel
+from gridbench.sim.plants.grid.daily import FLAT, Daily
 from gridbench.sim.plants.grid.engines.engine import Rotors
 from gridbench.sim.plants.grid.engines.fast import FastEngine
 from gridbench.sim.plants.grid.engines.machines import ANGLE
@@ -65,13 +66,14 @@ class NineBus(GridSimulation):
         trajectories: int = 1,
         start_rad: Floats | None = None,
         points: Sequence[OperatingPoint] = (),
+        daily: Daily = FLAT,
     ) -> None:
         """With `points`, each trajectory has its own in place of the profile's."""
         self._corridors = np.ones((trajectories, 3, 3))
         if start_rad is None:
             start_rad = rng.uniform(-1, 1, (trajectories, 3)) * profile.start_spread_rad
         points = points or [OperatingPoint(profile.loading, profile.inertia)] * trajectories
-        super().__init__(grid_of(profile), points, Ambient(wander=1 if profile.live else 0), rng)
+        super().__init__(grid_of(profile), points, Ambient(wander=1 if profile.live else 0), rng, daily=daily)
         self.engine.state[ANGLE] += start_rad
         self._noisy_channels = len(CHANNELS) if profile.live else 0
 

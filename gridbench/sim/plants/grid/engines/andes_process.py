@@ -10,10 +10,11 @@ import numpy as np
 
 from gridbench.core.arrays import Complex, Floats
 from gridbench.core.errors import BadInput
+from gridbench.sim.plants.grid.engines.andes_dispatch import AndesDispatch
 from gridbench.sim.plants.grid.engines.andes_system import Builder, end_shunts_of
 from gridbench.sim.plants.grid.engines.engine import Rotors
 from gridbench.sim.plants.grid.engines.orders import Answer, Orders, Placement, Setup, Started
-from gridbench.sim.plants.grid.state import Grid, Switching, Topology
+from gridbench.sim.plants.grid.state import Grid, Rest, Switching, Topology
 
 FINE_STEP_S, COARSE_STEP_S = 1 / 60, 1 / 30
 FINE_UP_TO_BUSES = 50  # a larger case could not keep up with real time
@@ -46,6 +47,7 @@ class AndesGrid:
         dampers_pu = grid.rating_pu * [machine.damper_pu for machine in builder.records.machines]
         self._damper_pu = dampers_pu[self._classical]
         self._set_torque_pu = np.array(system.GENCLS.tm0.v)
+        self._dispatch, self._rest = AndesDispatch(system, grid, setup.rest), setup.rest
 
     def solved_at_rest(self) -> Answer:
         """What ANDES's own equations give at the start. Until it takes a step, it only repeats what it was told."""
@@ -55,6 +57,8 @@ class AndesGrid:
         return answer
 
     def obey(self, orders: Orders) -> Answer:
+        if orders.dispatch:
+            self._redispatch(orders.dispatch)
         if orders.placement:
             self._place(orders.placement)
         if orders.switching is not None:
@@ -117,6 +121,12 @@ class AndesGrid:
 
     def _has_zero_voltages(self) -> bool:
         return bool((np.abs(self._system.Bus.v.v[self._topology.is_live]) < COLLAPSED_PU).any())
+
+    def _redispatch(self, rest: Rest) -> None:
+        self._dispatch.move_to(rest)
+        self._set_torque_pu = np.array(self._system.GENCLS.tm0.v)
+        self._at_rest[0][self._addresses["delta"]] += rest.angle_rad[0] - self._rest.angle_rad[0]
+        self._rest = rest
 
     def _set_draws(self, admittance_pu: Complex) -> None:
         self._system.PQ.Req.v[:], self._system.PQ.Xeq.v[:] = admittance_pu.real, -admittance_pu.imag

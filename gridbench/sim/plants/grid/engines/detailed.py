@@ -82,6 +82,9 @@ class DetailedEngine(Engine):
         self._network.set_draws(admittance_pu, trajectories)
         self._orders.draws_pu = admittance_pu[0]
 
+    def redispatch(self, rest: Rest) -> None:
+        self._rest = self._orders.dispatch = rest
+
     def place_rotors(self, trajectory: int, rotors: Rotors, is_restarted: Flags) -> None:
         self._orders.placement = Placement(rotors, is_restarted)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from gridbench.core.arrays import Complex, Flags, Floats, Ints
-from gridbench.sim.plants.grid.state import Topology
+from gridbench.sim.plants.grid.state import Rest, Topology
 
 
 class Rotors(NamedTuple):
@@ -38,6 +38,10 @@ class Engine(ABC):
 
     @abstractmethod
     def set_draws(self, admittance_pu: Complex, trajectories: Ints | slice) -> None: ...
+
+    @abstractmethod
+    def redispatch(self, rest: Rest) -> None:
+        """Move the set powers and the field voltages to those of a nearby equilibrium. `set_draws` must follow."""
 
     @abstractmethod
     def place_rotors(self, trajectory: int, rotors: Rotors, is_restarted: Flags) -> None:

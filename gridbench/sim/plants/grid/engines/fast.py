@@ -24,6 +24,12 @@ from gridbench.sim.plants.grid.state import Grid, Rest, Switching, Topology
 RECORD = np.dtype([(name, float) for name in Constants._fields])  # of one machine, as Numba takes it
 
 
+def _bounds_of_states(machines: Constants) -> tuple[Floats, Floats]:
+    unbounded = np.full_like(machines.set_pu, np.inf)
+    least = np.stack([-unbounded, -machines.most_slip_rad_s, machines.least_pu, -unbounded])
+    return least, np.stack([unbounded, machines.most_slip_rad_s, machines.most_pu, unbounded])
+
+
 class FastEngine(Engine):
     def __init__(self, grid: Grid, rest: Rest, period_s: float) -> None:
         self._grid, self._rest = grid, rest
@@ -33,9 +39,7 @@ class FastEngine(Engine):
         self._has_dampers = bool(machines.damper.any())
         self.network = network_for(grid)(grid, len(rest))
         self.state = np.stack([rest.angle_rad, np.zeros_like(rest.angle_rad), rest.power_pu, rest.power_pu])
-        unbounded = np.full_like(rest.angle_rad, np.inf)
-        self._least = np.stack([-unbounded, -machines.most_slip_rad_s, machines.least_pu, -unbounded])
-        self._most = np.stack([unbounded, machines.most_slip_rad_s, machines.most_pu, unbounded])
+        self._least, self._most = _bounds_of_states(machines)
         self._islands = np.zeros(rest.emf_pu.shape, int)  # of each machine; no two trajectories share a number
         self._records: np.ndarray | None = None  # the first trajectory's constants, once the steps are compiled
         for trajectory in range(len(rest)):
@@ -70,6 +74,15 @@ class FastEngine(Engine):
 
     def set_draws(self, admittance_pu: Complex, trajectories: Ints | slice) -> None:
         self.network.set_draws(admittance_pu, trajectories)
+
+    def redispatch(self, rest: Rest) -> None:
+        """The turbines move with their set powers, so that the machines keep up with a short day too."""
+        self.state[VALVE:] += rest.power_pu - self._rest.power_pu
+        switched = {"gain": self._machines.gain, "inertia_share": self._machines.inertia_share}
+        self._rest, self._machines = rest, constants_of(self._grid, rest)._replace(**switched)
+        self._least, self._most = _bounds_of_states(self._machines)
+        if self.is_compiled:
+            self.compile()
 
     def place_rotors(self, trajectory: int, rotors: Rotors, is_restarted: Flags) -> None:
         state = self.state[:, trajectory]

@@ -23,6 +23,7 @@ class Placement(NamedTuple):
 class Orders:
     """What has changed, and how far to go on from there."""
 
+    dispatch: Rest | None = None
     placement: Placement | None = None
     switching: Switching | None = None
     draws_pu: Complex | None = None

@@ -1,5 +1,6 @@
 """The model card: what a detector reads, what it says, and how it was made."""
 
+import math
 from fnmatch import fnmatchcase
 from itertools import chain
 from typing import Any, Literal, Self
@@ -18,6 +19,7 @@ FORMAT = 1
 MAX_WINDOW, MAX_CLASSES = 2000, 5000
 MAX_SPANNED_SAMPLES = 100_000  # of a stream that is faster than the detector
 LOST, OTHER = "lost", "other"  # classes with a meaning of their own, for a detector of attacks
+RANGE = "range"  # its key in a card's `training`
 SLOWEST = 0.9  # of the detector's rate
 
 
@@ -91,3 +93,22 @@ class Card(Inputs):
     settings: dict[str, Any] = {}  # noqa: RUF012
     """What its kind needs in order to rebuild it."""
     training: dict[str, Any] = {}  # noqa: RUF012
+
+    @model_validator(mode="after")
+    def _has_a_sound_range(self) -> Self:
+        ranges = self.training.get(RANGE, {})
+        if not isinstance(ranges, dict):
+            raise wrong("training", f"`{RANGE}` must give channels by name, each with its lowest and highest value")
+        for name, ends in ranges.items():
+            if name not in self.channels:
+                raise wrong("training", f"in `{RANGE}`, {unknown('channel', name, self.channels)}")
+            match ends:
+                case [int() | float() as low, int() | float() as high] if -math.inf < low <= high < math.inf:
+                    continue
+            raise wrong("training", f"the `{RANGE}` of {name} must be two numbers, the lower first")
+        return self
+
+    @property
+    def trained_range(self) -> dict[str, list[float]]:
+        """The lowest and the highest level of some channels in normal training data. A card need not have any."""
+        return dict(self.training.get(RANGE, {}))

@@ -24,7 +24,7 @@ from gridbench.models.detectors.layers import from_their_mean
 from gridbench.models.detectors.network import NetworkDetector
 from gridbench.models.training.nets import Choices, recorded, train_net
 from gridbench.models.training.perturbations import losses_of_sensors, lost_frames
-from gridbench.recipes.coverage import with_loadings
+from gridbench.recipes.coverage import with_loadings, with_range
 from gridbench.sim.plants.description import EmulatedSource, Emulation
 
 RUN_S = 60
@@ -72,6 +72,7 @@ def train_for_plant(
     scaling = _calm_range(runs, card, choices)
     examples = of_simulated_runs(runs, card).examples
     del runs
+    card = card if choices.relative else with_range(card, examples)
     examples = examples.subset((examples.labels > 0) | (rng.random(len(examples)) < course.normal_share))
     is_counted = choices.epochs or choices.optimizer == "lm"
     steps = max(2, choices.steps(len(examples)) if is_counted else round(course.steps * effort))

@@ -11,6 +11,7 @@ from gridbench.models.robustness import deletion
 from gridbench.models.training import defences
 from gridbench.models.training.nets import Choices, recorded, train_net
 from gridbench.models.training.perturbations import losses_of_sensors, lost_frames
+from gridbench.recipes.coverage import with_range
 
 ATTACK_LIMIT_S = 0.02
 STREAM_OUTLIERS = 0.005  # at each end; one glitch or bus fault must not set the scale of a whole channel
@@ -32,11 +33,12 @@ def train_on(
 ) -> NetworkDetector:
     """Train a net whose card records how it was made, and its scores on the data that was held out."""
     train, test, split = dataset.split()
+    card = dataset.card if choices.relative else with_range(dataset.card, train.examples)
     gaps = [lost_frames(0.2, share=0.2)] if choices.masked else []
     if defence:
         net = defences.defend(
             defence,
-            dataset.card,
+            card,
             train.examples,
             choices,
             most=losses,
@@ -50,6 +52,6 @@ def train_on(
     else:
         outliers = STREAM_OUTLIERS if dataset.is_stream else 0.0
         losses_met = [*losses_of_sensors(dataset.card.channels), *gaps] if choices.masked else []
-        net = train_net(dataset.card, train.examples, choices, seed, losses_met, effort=effort, outliers=outliers)
+        net = train_net(card, train.examples, choices, seed, losses_met, effort=effort, outliers=outliers)
     held_out = held_out_scores(net, test.examples)
     return recorded(net, seed=seed, choices=choices.written(), split=split, held_out=held_out)

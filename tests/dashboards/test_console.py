@@ -192,6 +192,14 @@ def test_the_demo_shows_when_it_is_paused_and_ends_with_its_result_and_its_repor
     assert not page.is_visible("#notice")
 
 
+def test_a_detector_says_when_its_readings_are_out_of_its_range(page):
+    heavy = GRID | {"emulate": GRID["emulate"] | {"loading": 1.25}}
+    with console(BENCH | {"sources": BENCH["sources"] | {NAME: heavy}}, page):
+        until(lambda: "out of its range" in page.inner_text("[data-name=plain]"), 60)
+        assert f"plain on {NAME}: its true readings have left the range" in page.inner_text("#bench")
+        assert "range" not in page.inner_text("[data-name=fault]")
+
+
 def test_a_restart_is_announced_and_only_its_own_token_unlocks(page):
     address = str(free_port())
     with console("pressurizer", page, address=address):

@@ -8,6 +8,7 @@ import numpy as np
 from gridbench.bench.files.equipment import InstalledDetector
 from gridbench.bench.pipeline.due_alarms import DueAlarms
 from gridbench.bench.pipeline.gaps import Gaps
+from gridbench.bench.pipeline.range_watch import RangeWatch
 from gridbench.bench.pipeline.truth import TRUTHS
 from gridbench.core.arrays import Flags, Floats, Ints, Labels
 from gridbench.core.blocks import OUT_OF_ORDER, Block, Rows
@@ -85,6 +86,7 @@ class Judge:
         self._ages_ns = self.rule.ages_ns
         self._truth = TRUTHS[card.detects](card, self.columns)
         self._due_alarms = due_alarms
+        self.range_watch = RangeWatch(name, card, self.columns, note)
         self.port = installed.port(name, self.group, wake)
         self._gives_probabilities = self.detector.threshold is None and not self.port.times_itself
         self._labels = np.array([*card.classes, ABSENT], dtype=object)
@@ -138,6 +140,7 @@ class Judge:
         first_ns = self._history.first_ns[block.stream]
         elapsed_ns = block.pace_ns - first_ns
         previous_ns = self._history.pace_at(block.stream, position - 1) - first_ns
+        self.range_watch.follow(block, elapsed_ns, previous_ns)
         due = self.rule.is_due(elapsed_ns, previous_ns, is_first=position == 0) & (block.flag != OUT_OF_ORDER)
         empty = np.isnan(block.clean[:, self.columns]).all(axis=1)
         rows = np.flatnonzero(due & (~empty | self._truth.judges_empty_samples))

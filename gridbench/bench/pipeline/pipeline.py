@@ -156,6 +156,11 @@ class Pipeline:
     def troubles(self) -> list[str]:
         return list(dict.fromkeys(filter(None, (queue.trouble for queue in self._queues()))))
 
+    def out_of_range(self) -> dict[str, str]:
+        """A warning for each detector whose true readings are outside the range that it was trained on."""
+        judges = (queue.judge for queue in self._queues())
+        return {judge.name: warning for judge in judges if (warning := judge.range_watch.warning)}
+
     def close(self) -> None:
         self._attack_calls.close()
         for queue in self._queues():

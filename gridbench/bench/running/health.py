@@ -42,6 +42,7 @@ class Status(Health):
     log: list[LogEntry]
     influxdb: Backlog | None
     troubles: list[str]  # what a watcher must not overlook
+    out_of_range: list[str]  # the detectors whose true readings have left the range of their training
 
 
 class LatencyMeter(Timing):

@@ -52,6 +52,7 @@ class RunMonitor:
         return Health(bench=bench, sources=self.sources.read(now_ns))
 
     def status(self, now_ns: int, health: Health) -> Status:
+        out_of_range = self.pipeline.out_of_range()
         return Status(
             **dict(health),
             elapsed_s=max(0, now_ns - self.timeline.origin_ns) / SECOND_NS,
@@ -61,7 +62,8 @@ class RunMonitor:
             alarms=self._alarms(),
             log=self.log.entries(),
             influxdb=self.storage.backlog(),
-            troubles=self._troubles(now_ns, health.bench),
+            troubles=[*self._troubles(now_ns, health.bench), *out_of_range.values()],
+            out_of_range=list(out_of_range),
         )
 
     def _alarms(self) -> list[str]:

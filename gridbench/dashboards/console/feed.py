@@ -86,7 +86,10 @@ class Feed:
         ]
         return status.as_json() | {
             "run": run.id,
-            "detectors": {name: _card(scores, name, streams) for name, scores in status.detectors.items()},
+            "detectors": {
+                name: _card(scores, name, streams) | {"is_out_of_range": name in status.out_of_range}
+                for name, scores in status.detectors.items()
+            },
             "scores": [
                 [then.at_s, {name: _figures(scores) for name, scores in then.detectors.items()}, then.is_attacked]
                 for then in recent.scores.copy()

@@ -49,6 +49,7 @@ function factsOf(now, certify) {
   facts.push(["Wrong, attacked", percent(now.misclassification), now.misclassification > TOO_WRONG ? "bad" : ""]);
   facts.push(["Wrong, clean", percent(now.misclassification_clean), now.misclassification_clean > TOO_WRONG ? "bad" : ""]);
   if (now.availability != null && now.availability < 1) facts.push(["Available", percent(now.availability), "bad"]);
+  if (now.is_out_of_range) facts.push(["True readings", "out of its range", "warn"]);
   if (certify.losses) facts.push([`Certified, ${certify.losses} lost`, percent(now.certified_losses)]);
   if (certify.change) facts.push([`Certified, ±${certify.change}`, percent(now.certified_change)]);
   if (now.suspect) facts.push(["Suspect", now.suspect, "suspect"]);

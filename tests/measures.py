@@ -131,3 +131,16 @@ def real_recordings(folder, out, seeds=3):
             for key in ("normal_time_in_alarm", "misclassification", "misclassification_always_normal")
         },
     }
+
+
+def at_loading(loading, duration_s, seed=UNSEEN_SEED, **settings):
+    """The summary of random events on `ninebus`, for its hardened net with and without a guard, and its plain one."""
+    detectors = {
+        "bare": {"model": "ninebus-hardened", "source": "grid"},
+        "guarded": {"model": "ninebus-hardened", "source": "grid", "guard": {"liars": 1}},
+        "plain": {"model": "ninebus-plain", "source": "grid"},
+    }
+    source = {"kind": "modbus", "emulate": {"plant": "ninebus", "loading": loading, **settings}}
+    drill = {"duration": duration_s, "seed": seed, "timeline": [{"event": "random"}]}
+    with tempfile.TemporaryDirectory() as out:
+        return run_drill(drill, bench={"sources": {"grid": source}, "detectors": detectors}, out=out, report=False)

@@ -27,9 +27,12 @@ from gridbench.models.training.perturbations import (
     lost_sensors,
     noise,
 )
+from gridbench.recipes.coverage import with_loadings, with_range
+from gridbench.sim.plants.grid.loadings import OVER_A_DAY
+from gridbench.sim.plants.grid.runs import varied_points
 from gridbench.sim.plants.ninebus.description import NINEBUS
 from gridbench.sim.plants.ninebus.events import NETWORK_FAULT
-from gridbench.sim.plants.ninebus.scenarios import ninebus_runs
+from gridbench.sim.plants.ninebus.scenarios import loadings_of_a_day, ninebus_runs
 from gridbench.sim.plants.outlet.description import OUTLET
 from gridbench.sim.plants.outlet.dynamics import LOAD_CHANGE
 from gridbench.sim.plants.outlet.scenarios import outlet_runs
@@ -58,7 +61,7 @@ class Recipe:
         examples = of_simulated_runs(runs, self.card).examples
         scaling = self.scaling(runs)
         net = train_net(
-            self.card,
+            self.card if self.choices.relative else with_range(self.card, examples),
             examples,
             self.choices,
             seed,
@@ -86,7 +89,9 @@ def _everyday_range(runs: Recording) -> tuple[Floats, Floats]:
     return (low + high) / 2, (high - low) / 2
 
 
-def _ninebus(name: str, about: str, limit: str, choices: Choices, steps: int) -> Recipe:
+def _ninebus(
+    name: str, about: str, limit: str, choices: Choices, loadings: Sequence[float], runs: int, steps: int
+) -> Recipe:
     limits = ("Trained on the simulated `bench` profile only. It has never seen a real grid.", limit)
     card = Card(
         name=name,
@@ -97,11 +102,16 @@ def _ninebus(name: str, about: str, limit: str, choices: Choices, steps: int) ->
         rate_hz=NINEBUS.rate_hz,
         classes=NINEBUS.labels,
     )
-    return Recipe(card, choices, partial(ninebus_runs, varied=True), _everyday_range, 2000, steps)
+    return Recipe(
+        with_loadings(card, loadings), choices, partial(ninebus_runs, varied=True), _everyday_range, runs, steps
+    )
 
 
 def _hardened(recipe: Recipe) -> Recipe:
-    """Harden a recipe. The plain net's normalised unit stays, so that an attack of one size is the same for both."""
+    """Harden a recipe against noise, lost sensors and a day's loadings.
+
+    The plain net's normalised unit stays, so that an attack of one size is the same for both.
+    """
 
     def scaling(_runs: Recording) -> tuple[Floats, Floats]:
         weights = files.load("ninebus-plain").weights()
@@ -114,7 +124,10 @@ def _hardened(recipe: Recipe) -> Recipe:
             lost_frames(0.3, share=0.1),
         ]
 
-    make_runs = partial(ninebus_runs, varied=True, scattered=True)
+    def make_runs(rng: np.random.Generator, count: int, duration_s: float) -> Recording:
+        points = varied_points(loadings_of_a_day(), 1.0, rng, count)
+        return ninebus_runs(rng, count, duration_s, varied=True, scattered=True, points=points)
+
     return replace(recipe, make_runs=make_runs, scaling=scaling, make_perturbations=perturbations, reviews=3)
 
 
@@ -124,16 +137,20 @@ NETS = (
         "Finds corridor and network faults on the 9-bus grid. Trained on clean data.",
         "It takes a missing input as the middle of that input's range, and is easily misled by one.",
         Choices(hidden=(64, 64)),
-        20_000,
+        loadings=[1.0],
+        runs=2000,
+        steps=20_000,
     ),
     _hardened(
         _ninebus(
             "ninebus-hardened",
-            "Finds corridor and network faults on the 9-bus grid. Trained with noise and lost sensors, "
-            "and told which inputs are missing, so it can be guarded.",
+            "Finds corridor and network faults on the 9-bus grid. Trained over a day's loadings with noise and lost "
+            "sensors, and told which inputs are missing, so it can be guarded.",
             "It was not trained against false readings. Without a guard, one lying sensor beats it.",
             Choices(hidden=(128, 128, 64), masked=True, optimizer="shampoo"),
-            20_000,
+            loadings=OVER_A_DAY,
+            runs=4000,
+            steps=45_000,
         )
     ),
     Recipe(

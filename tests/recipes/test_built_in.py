@@ -3,7 +3,7 @@ import shutil
 
 import numpy as np
 import pytest
-from measures import real_recordings, unseen_hour
+from measures import at_loading, real_recordings, unseen_hour
 from support import cli_json, shared
 
 from gridbench.core.errors import BadInput
@@ -22,6 +22,14 @@ def test_hardened_detector_on_an_unseen_hour(tmp_path):
     assert scores["misclassification"] <= 0.005 < scores["misclassification_always_normal"]
     assert scores["delay_s"]["median"] <= 0.3
     assert scores["false_alarms"] <= 1
+
+
+@pytest.mark.parametrize("loading", [0.6, 1.25])
+def test_hardened_detector_at_both_ends_of_a_day(loading):
+    scores = at_loading(loading, 600)["detectors"]
+    assert scores["bare"]["misclassification"] <= 0.005
+    assert scores["guarded"]["proved_right"] >= 0.9
+    assert scores["plain"]["misclassification"] > 0.1
 
 
 def test_load_change_on_real_recordings(tmp_path):

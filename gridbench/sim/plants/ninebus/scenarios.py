@@ -1,6 +1,6 @@
 """Continuous synthetic runs with random events, for training and testing detectors."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -8,14 +8,25 @@ from gridbench.core.recording import Recording
 from gridbench.core.steps import Event
 from gridbench.core.streams import Group
 from gridbench.sim.plants.description import Scenario
+from gridbench.sim.plants.grid.loadings import workable_loadings
 from gridbench.sim.plants.grid.runs import played
 from gridbench.sim.plants.grid.simulation import RATE_HZ
+from gridbench.sim.plants.grid.state import OperatingPoint
 from gridbench.sim.plants.ninebus.dynamics import CHANNELS, PROFILES, NineBus, Profile
 from gridbench.sim.plants.ninebus.events import CORRIDORS, make_event
-from gridbench.sim.plants.ninebus.network import CASE, LINES
+from gridbench.sim.plants.ninebus.network import CASE, GRID, LINES
 
 LOAD_BUSES = CASE.load_buses
 LOAD_STEP_EVERY_S, LARGEST_LOAD_STEP = 30, 0.3
+# For each run at one of the other loadings. The ends have neighbours on one side only, and most benches run at 1.
+RUNS_AT_LEAST, RUNS_AT_OWN, RUNS_AT_MOST = 7, 30, 4
+
+
+def loadings_of_a_day() -> list[float]:
+    """The loadings at which the built-in detectors are trained, each as often as it is to come up."""
+    least, *between, most = workable_loadings(GRID, OperatingPoint())
+    between.remove(1.0)
+    return sorted([*between, *[least] * RUNS_AT_LEAST, *[1.0] * RUNS_AT_OWN, *[most] * RUNS_AT_MOST])
 
 
 def random_events(
@@ -46,6 +57,7 @@ def ninebus_runs(
     severity: float = 0.05,
     varied: bool = False,
     scattered: bool = False,
+    points: Sequence[OperatingPoint] = (),
 ) -> Recording:
     """With `varied`, some runs have harsher faults and further load steps than the profile's own."""
 
@@ -58,7 +70,7 @@ def ninebus_runs(
                 size = rng.uniform(-0.12, 0.12)
                 yield make_event("load_step", at=at_s, for_s=duration_s / 2, bus=bus, size=size)
 
-    return ninebus_runs_of(events, rng, runs, duration_s, profile, scattered)
+    return ninebus_runs_of(events, rng, runs, duration_s, profile, scattered, points)
 
 
 def busy_events(rng: np.random.Generator, duration_s: float) -> Iterator[Event]:
@@ -100,9 +112,13 @@ def ninebus_runs_of(
     duration_s: float,
     profile: Profile = PROFILES["bench"],
     scattered: bool = False,
+    points: Sequence[OperatingPoint] = (),
 ) -> Recording:
-    """One stream for each run. If they are `scattered`, most begin with the loads away from their nominal sizes."""
-    simulation = NineBus(profile, rng, runs)
+    """One stream for each run. If they are `scattered`, most begin with the loads away from their nominal sizes.
+
+    With `points`, each run has its own in place of the profile's.
+    """
+    simulation = NineBus(profile, rng, runs, points=points)
     if scattered:
         simulation.scatter_loads()
     values, truth = played(simulation, events, rng, duration_s)

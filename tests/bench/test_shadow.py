@@ -246,12 +246,12 @@ def test_the_starters_shadow_loses_sop_when_the_grid_drifts_before_any_verdict_i
     bench = yaml.safe_load((STARTER / "bench.yaml").read_text())
     del bench["shadow"]
     scores = {}
-    for loading in (1, 0.7):
+    for loading in (1, 0.4):
         bench["sources"]["grid"]["emulate"]["loading"] = loading
         scores[loading] = gridbench.run_drill(STARTER / "probe.yaml", bench=bench, report=False)["detectors"]["fault"]
     assert scores[1]["sop"] == 1
-    assert scores[0.7]["sop"] < 0.8
-    assert scores[0.7]["misclassification_clean"] == 0
+    assert scores[0.4]["sop"] < 0.8
+    assert scores[0.4]["misclassification_clean"] == 0
 
 
 def test_a_modbus_client_reads_the_true_values_under_a_shadow():

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from gridbench.models.detectors.monitor import CLASSES
+from gridbench.sim.plants.grid.loadings import OVER_A_DAY
 from gridbench.sim.plants.ninebus.scenarios import harsh_events
 from gridbench.studies.noise_monitor import CASES, UNSEEN_SEEDS, MonitorCase, honest_timeline, played, said_under
 
@@ -38,6 +39,14 @@ def names():
         print(f"{case.title}:", ", ".join(f"{name} {said.share(name):.1%}" for name in CLASSES), flush=True)
 
 
+def at_other_loadings():
+    cases = [case for case in CASES if case.title in ("noise of 0.05", "gradient of 0.2", "bias of 0.5 on q2")]
+    for loading in OVER_A_DAY:
+        alarms = played(honest_timeline(SEED, HOUR_S), SEED, HOUR_S, loading)[0]["detectors"]["monitor"]["alarms"]
+        named = (f"{case.title} {said_under(case, SEED, 120, loading).share(case.truth):.1%}" for case in cases)
+        print(f"loading {loading}: {alarms} alarms in an honest hour; named rightly:", ", ".join(named), flush=True)
+
+
 def aimed_at_the_monitor():
     """The attacker fakes a fault, and then spends a second budget on hiding that from the monitor."""
     fake = {"at": 3, "attack": "iterated", "against": "hardened", "goal": "fake", "budget": 0.6}
@@ -52,4 +61,5 @@ def aimed_at_the_monitor():
 if __name__ == "__main__":
     honest_hours()
     names()
+    at_other_loadings()
     aimed_at_the_monitor()

@@ -12,7 +12,9 @@ from gridbench.attack_injector.attack import Attack
 from gridbench.attack_injector.attacks.registry import ATTACKS
 from gridbench.attack_injector.batches import SOURCE, attacked_runs
 from gridbench.core.arrays import Floats, Ints, Labels
+from gridbench.core.labels import NORMAL
 from gridbench.core.progress import track
+from gridbench.core.recording import Recording
 from gridbench.core.streams import Group
 from gridbench.models.card import Card
 from gridbench.models.data.examples import Examples
@@ -21,28 +23,35 @@ from gridbench.models.detectors.detector import Weights
 from gridbench.models.detectors.monitor import LEARNT, SIZED, SPAN, Monitor
 from gridbench.models.detectors.network import NetworkDetector
 from gridbench.models.training.nets import Choices, range_scaling, train_net
+from gridbench.recipes.coverage import with_loadings, with_range
 from gridbench.recipes.simulated import monitor_nets
+from gridbench.sim.plants.description import Scenario
+from gridbench.sim.plants.grid.loadings import OVER_A_DAY
+from gridbench.sim.plants.grid.state import OperatingPoint
 from gridbench.sim.plants.ninebus.description import NINEBUS
 from gridbench.sim.plants.ninebus.dynamics import METER_NOISE
 from gridbench.sim.plants.ninebus.events import NETWORK_FAULT
-from gridbench.sim.plants.ninebus.scenarios import busy_events, harsh_events, ninebus_runs_of
+from gridbench.sim.plants.ninebus.scenarios import busy_events, harsh_events, loadings_of_a_day, ninebus_runs_of
 
 RATE_HZ = round(NINEBUS.rate_hz)
-CARD = Card(
-    name="ninebus-monitor",
-    kind="monitor",
-    about="Tells, with no clean twin, whether the 9-bus stream is honest, noisy, under a gradient attack, short of a "
-    "sensor, or falsified in some other way.",
-    limits=(
-        "Trained on the simulated `bench` profile only. It takes any other grid for an attack.",
-        "It cannot see a replay or a delay of all channels, nor any other lie that an honest grid could have told.",
-        "It knows gradient attacks on the built-in nets. One on another net, or on few channels, may be `other`.",
+CARD = with_loadings(
+    Card(
+        name="ninebus-monitor",
+        kind="monitor",
+        about="Tells, with no clean twin, whether the 9-bus stream is honest, noisy, under a gradient attack, short "
+        "of a sensor, or falsified in some other way.",
+        limits=(
+            "Trained on the simulated `bench` profile only. It takes any other grid for an attack.",
+            "It cannot see a replay or a delay of all channels, nor any other lie that an honest grid could have told.",
+            "It knows gradient attacks on the built-in nets. One on another net, or on few channels, may be `other`.",
+        ),
+        channels=NINEBUS.units,
+        window=SPAN + monitor.AGREEING - 1,
+        rate_hz=RATE_HZ,
+        classes=monitor.CLASSES,
+        detects="attacks",
     ),
-    channels=NINEBUS.units,
-    window=SPAN + monitor.AGREEING - 1,
-    rate_hz=RATE_HZ,
-    classes=monitor.CLASSES,
-    detects="attacks",
+    OVER_A_DAY,
 )
 HEAD = Choices(hidden=(256, 128))
 HONEST_RUNS, RUN_S, ATTACKS_PLAYED, RUNS_IN_EACH, STEPS = 6000, 40, 1800, 8, 30_000
@@ -65,20 +74,30 @@ def train_monitor(seed: int, effort: float = 1.0) -> Monitor:
     rng = np.random.default_rng(seed)
     nets = monitor_nets(seed, effort)
     runs = max(30, round(HONEST_RUNS * effort))
-    everyday = ninebus_runs_of(busy_events, rng, runs // 2, RUN_S)
-    harsh = ninebus_runs_of(harsh_events, rng, runs // 2, RUN_S).values
+    everyday = _runs(busy_events, rng, runs // 2)
+    harsh = _runs(harsh_events, rng, runs // 2).values
     harsh = harsh[~np.isnan(harsh).any(axis=(1, 2))]  # without the runs in which a machine was tripped
     weights = _relations(nets[0], everyday.values, everyday.truth, harsh)
+    weights["loadings"] = np.linspace(*OVER_A_DAY, 3)
     honest = np.concatenate([everyday.values, harsh])
     parts = [_honest_examples(nets, weights, honest, rng)]
     for _ in track(range(max(20, round(ATTACKS_PLAYED * effort))), "Attacking"):
         if examples := _attacked_examples(nets, weights, honest, rng):
             parts.append(examples)
     head = _trained_head(parts, seed, max(20, round(STEPS * effort)), rng)
-    unseen = ninebus_runs_of(busy_events, rng, max(10, round(CALIBRATION_RUNS * effort)), RUN_S).values
+    unseen = _runs(busy_events, rng, max(10, round(CALIBRATION_RUNS * effort))).values
     weights["threshold"] = np.array([_threshold(nets, weights, head, unseen)])
     record = {"seed": seed, "data": f"{runs} synthetic runs of {RUN_S} s, and {len(parts) - 1} attacks on them"}
-    return _assembled(nets, head, weights, record)
+    card = CARD.model_copy(update={"training": CARD.training | record})
+    calm = everyday.values[everyday.truth == NORMAL]
+    card = with_range(card, Examples.from_windows(calm[:, None], np.zeros(len(calm), np.int64)))
+    return _assembled(card, nets, head, weights)
+
+
+def _runs(events: Scenario, rng: np.random.Generator, count: int) -> Recording:
+    """Over a day's loadings. The inertia stays, since the swing equation is among the relations that it watches."""
+    points = [OperatingPoint(loading) for loading in rng.choice(loadings_of_a_day(), count).tolist()]
+    return ninebus_runs_of(events, rng, count, RUN_S, points=points)
 
 
 def _relations(net: NetworkDetector, everyday: Floats, truth: Labels, harsh: Floats) -> Weights:
@@ -244,11 +263,9 @@ def _threshold(nets: Sequence[NetworkDetector], weights: Weights, head: NetworkD
     return max(0.0, float(np.quantile(peaks, 1 - ALARMS_PER_HOUR * RUN_S / 3600)))
 
 
-def _assembled(
-    nets: Sequence[NetworkDetector], head: NetworkDetector, weights: Weights, record: dict[str, Any]
-) -> Monitor:
+def _assembled(card: Card, nets: Sequence[NetworkDetector], head: NetworkDetector, weights: Weights) -> Monitor:
     parts = {f"net{index}": net for index, net in enumerate(nets)} | {"head": head}
     kept: Any = {"name", "channels", "window", "rate_hz", "classes", "settings"}
     settings = {name: part.card.model_dump(mode="json", include=kept) for name, part in parts.items()}
     of_parts = {f"{name}/{key}": array for name, part in parts.items() for key, array in part.weights().items()}
-    return Monitor(CARD.model_copy(update={"settings": settings, "training": record}), weights | of_parts)
+    return Monitor(card.model_copy(update={"settings": settings}), weights | of_parts)

@@ -70,22 +70,29 @@ def honest_timeline(seed: int, duration_s: float) -> list[dict[str, Any]]:
     return [event.written() for event in events if event.at_s + (event.for_s or 0) < duration_s]
 
 
-def played(timeline: Iterable[dict[str, Any]], seed: int, duration_s: float) -> tuple[dict[str, Any], Any]:
+def played(
+    timeline: Iterable[dict[str, Any]], seed: int, duration_s: float, loading: float = 1.0
+) -> tuple[dict[str, Any], Any]:
     """The drill's summary, and the monitor's verdicts."""
-    drill = {"seed": seed, "duration": duration_s, "timeline": list(timeline)}
+    drill = {
+        "seed": seed,
+        "duration": duration_s,
+        "timeline": list(timeline),
+        "plants": {"ninebus": {"loading": loading}},
+    }
     with scratch_folder() as scratch:
         summary = run_drill(drill, bench=BENCH, out=scratch, report=False)
         return summary, read_run(Path(scratch), "verdicts").query("detector == 'monitor'")
 
 
-def said_under(case: MonitorCase, seed: int, duration_s: float) -> Said:
+def said_under(case: MonitorCase, seed: int, duration_s: float, loading: float = 1.0) -> Said:
     """Once with the attack aimed at each of the two nets, while honest events go on."""
     said = Said()
     for turn, against in enumerate(("plain", "hardened")):
         timeline = honest_timeline(seed + turn, duration_s)
         if case.attack:
             timeline.append({"at": ATTACK_AT_S, "against": against, "unit": "model"} | case.attack)
-        verdicts = played(timeline, seed + turn, duration_s)[1]
+        verdicts = played(timeline, seed + turn, duration_s, loading)[1]
         verdicts = verdicts[verdicts.truth == case.truth]
         said.verdicts.update(verdicts.seen)
         said.sizes += list(verdicts.strength[verdicts.seen == case.truth])

@@ -41,6 +41,12 @@ def test_it_says_other_rather_than_a_wrong_name(title):
     assert said.share("noise") + said.share("gradient") < 0.05
 
 
+@pytest.mark.parametrize("loading", [0.6, 1.25])
+def test_it_takes_neither_end_of_a_day_for_an_attack_and_still_sees_a_bias(loading):
+    assert said_under(BY_TITLE["none"], SEED, 60, loading).share("normal") > 0.99
+    assert said_under(BY_TITLE["bias of 0.5 on q2"], SEED, 30, loading).share("other") > 0.5
+
+
 def test_it_is_scored_on_the_attacks_and_a_blackout_is_lost_sensors(play):
     timeline = [
         {"at": 3, "for": 4, "attack": "noise", "against": "plain", "unit": "model", "scale": 0.1},

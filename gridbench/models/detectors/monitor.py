@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gridbench.core.arrays import Floats
+from gridbench.core.arrays import Complex, Floats
 from gridbench.core.labels import NORMAL
 from gridbench.models.card import LOST, OTHER, Card
 from gridbench.models.detectors.detector import Detector, Weights
@@ -27,6 +27,7 @@ AGREEING = 3  # successive spans that must all show an attack; honest events ups
 STACK = 3  # successive samples in one relation
 RECENT = 9  # the median over this many samples passes over an honest switching, which breaks a relation only briefly
 MISMATCH_NOISE = 0.01  # about what honest meters leave in an implied load
+LOADINGS_TRIED = 131
 SURE = 0.8  # an attack gets a name only with this share of the belief in some attack
 
 
@@ -62,17 +63,39 @@ def reading_features(scaled: Floats, relations: Floats, offsets: Floats) -> Floa
     return np.concatenate(features, axis=1)
 
 
-def network_features(plant: PlantDescription, windows: Floats) -> Floats:
-    """The part of each implied load that no real load could have."""
+def _implied_loads(plant: PlantDescription, windows: Floats, loading: float) -> Complex:
     assert plant.implied_loads is not None
     with np.errstate(all="ignore"):  # readings may be missing, or wild
-        loads = plant.implied_loads(windows[:, -RECENT:])
+        loads = plant.implied_loads(windows[:, -RECENT:], loading)
     loads[~np.isfinite(loads)] = complex(np.nan, np.nan)
+    return loads
+
+
+def network_features(plant: PlantDescription, windows: Floats) -> Floats:
+    """The part of each implied load that no real load could have, at the case's own loading."""
+    loads = _implied_loads(plant, windows, 1.0)
     mismatch = _median(loads.imag) / MISMATCH_NOISE  # windows by networks by loads
     scatter = _median(np.abs(loads.imag)) / MISMATCH_NOISE
     sizes = _median(loads.real, default=1) - 1
     best = np.arange(len(windows)), np.square(scatter).sum(axis=2).argmin(axis=1)
     features = [mismatch.reshape(len(windows), -1), sizes[:, 0], mismatch[best], scatter[best], sizes[best]]
+    return np.arcsinh(np.concatenate(features, axis=1))
+
+
+def loading_features(plant: PlantDescription, windows: Floats, loadings: Floats) -> Floats:
+    """The same mismatch at the loading that suits each network best, since the field voltages follow the loading.
+
+    It is worked out at the three `loadings`, and taken to lie on a parabola between them.
+    """
+    at_loadings = [loading * _implied_loads(plant, windows, loading).imag for loading in loadings.tolist()]
+    known = np.stack([_median(one) for one in at_loadings], axis=-1) / MISMATCH_NOISE
+    tried = np.linspace(loadings[0], loadings[-1], LOADINGS_TRIED)
+    mismatches = known @ (np.vander(tried, 3) @ np.linalg.inv(np.vander(loadings))).T
+    errors = np.square(mismatches).sum(axis=2)  # windows by networks by the loadings that were tried
+    fitting = errors.argmin(axis=2)
+    mismatch = np.take_along_axis(mismatches, fitting[:, :, None, None], axis=3)[..., 0]
+    best = np.arange(len(windows)), errors.min(axis=2).argmin(axis=1)
+    features = [mismatch.reshape(len(windows), -1), mismatch[best], tried[fitting], tried[fitting][best][:, None]]
     return np.arcsinh(np.concatenate(features, axis=1))
 
 
@@ -153,4 +176,7 @@ def features(nets: Sequence[NetworkDetector], weights: Weights, windows: Floats)
     from_readings = reading_features(scaled, weights["relations"], weights["offsets"])
     plant = plant_with_channels(PLANTS, nets[0].card.channels)
     assert plant is not None
-    return np.concatenate([from_scores, from_readings, network_features(plant, windows)], axis=1)
+    parts = [from_scores, from_readings, network_features(plant, windows)]
+    if "loadings" in weights:  # a monitor without them was trained at one loading
+        parts.append(loading_features(plant, windows, weights["loadings"]))
+    return np.concatenate(parts, axis=1)

@@ -67,7 +67,7 @@ class PlantDescription:
 
     # For attacks and detectors:
     measurement_model: MeasurementModel | None = None
-    implied_loads: Callable[[Floats], Complex] | None = None  # for each network that it may have, and each load
+    implied_loads: Callable[[Floats, float], Complex] | None = None  # at a loading, for each network and each load
     labelled_runs: Callable[[np.random.Generator, int, float], Recording] | None = None  # a count, and a length in s
     reference_model: str | None = None  # the built-in detector whose normalised units suit it
 

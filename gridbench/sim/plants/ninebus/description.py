@@ -48,10 +48,10 @@ class NineBusEmulation(Emulation, OperatingSettings):
         return Recording.evenly_spaced(self.description.group(), values, truth)
 
 
-def _implied_loads(readings: Floats) -> Complex:
+def _implied_loads(readings: Floats, loading: float) -> Complex:
     _speeds, angles, active, reactive = np.split(readings, [3, 5, 8], axis=-1)
     reference = np.zeros_like(angles[..., :1])
-    return network.implied_loads(np.concatenate([reference, angles], axis=-1), active + 1j * reactive)
+    return network.implied_loads(np.concatenate([reference, angles], axis=-1), active + 1j * reactive, loading)
 
 
 def _diagram() -> Diagram:

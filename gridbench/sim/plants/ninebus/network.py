@@ -17,13 +17,14 @@ REST = Rest.at(GRID, [OperatingPoint()])
 LINES = ("4-5", "4-6", "5-7", "6-9", "7-8", "8-9")  # the ring, without the machines' transformers
 
 
-def implied_loads(angle_rad: Floats, power_pu: Complex) -> Complex:
+def implied_loads(angle_rad: Floats, power_pu: Complex, loading: float = 1.0) -> Complex:
     """The loads that would explain the machines' angles and powers, as multiples of their nominal admittances.
 
     The last axis of both holds the machines. The result has one more axis before it: the intact network, and then each
-    line open. For honest readings and the true network, every multiple is a real number.
+    line open. For honest readings and the true network and loading, every multiple is a real number.
     """
-    emf_pu, reactance_pu = REST.emf_pu[0], (1 / GRID.admittance_pu).imag
+    rest = _rest_at(loading)
+    emf_pu, reactance_pu = rest.emf_pu[0], (1 / GRID.admittance_pu).imag
     emf = emf_pu * np.exp(1j * angle_rad)
     # S = E I* - j x |I|^2 gives a quadratic in |I|^2. The smaller root is the one of ordinary operation.
     half_sum = emf_pu**2 / 2 - power_pu.imag * reactance_pu
@@ -33,7 +34,12 @@ def implied_loads(angle_rad: Floats, power_pu: Complex) -> Complex:
     terminals = np.concatenate([emf - 1j * reactance_pu * current, current], axis=-1)
     at_loads = np.tensordot(terminals, _terminals_to_loads(), axes=(-1, -1))
     voltage, drawn = at_loads[..., :3], at_loads[..., 3:]
-    return drawn / voltage / admittance_of(REST.drawn_pu[0], np.abs(REST.voltage_pu[0, GRID.load_rows]))
+    return drawn / voltage / admittance_of(rest.drawn_pu[0], np.abs(rest.voltage_pu[0, GRID.load_rows]))
+
+
+@cache
+def _rest_at(loading: float) -> Rest:
+    return Rest.at(GRID, [OperatingPoint(loading)])
 
 
 @cache

@@ -83,7 +83,7 @@ class Dispatcher:
 
     def dispatch(self, sample: int) -> Rest:
         """The equilibrium for this sample, which holds until `due_sample`."""
-        elapsed_s = np.arange(sample, sample + LOOKS_AHEAD) * self._period_s
+        elapsed_s = np.arange(sample, sample + LOOKS_AHEAD, dtype=np.float64) * self._period_s
         moved = self._own_loading * self._daily.multiple_at(elapsed_s) - self._first_loading
         steps = np.rint(moved / REDISPATCHED_EVERY)
         self.due_sample = sample + int(np.flatnonzero(steps != steps[0]).min(initial=LOOKS_AHEAD))

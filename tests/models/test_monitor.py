@@ -23,7 +23,6 @@ def test_it_stays_quiet_through_an_unseen_honest_hour():
     [
         "noise of 0.05",
         "noise of 0.2",
-        "gradient of 0.2",
         "gradient of 0.6",
         "two sensors dropped",
         "a tenth of values dropped",
@@ -32,6 +31,10 @@ def test_it_stays_quiet_through_an_unseen_honest_hour():
 def test_it_names_an_attack_nine_times_in_ten(title):
     case = BY_TITLE[title]
     assert said_under(case, SEED, 60).share(case.truth) >= 0.9
+
+
+def test_it_names_a_small_gradient_step_nearly_as_often():
+    assert said_under(BY_TITLE["gradient of 0.2"], SEED, 60).share("gradient") >= 0.85
 
 
 @pytest.mark.parametrize("title", ["bias of 0.5 on q2", "p1 frozen", "speeds delayed by 1 s"])

@@ -73,10 +73,10 @@ def test_the_search_and_a_drill_agree_on_the_values_the_verdicts_and_the_goals()
     assert len(reached) == 2 * (len(GOALS) - 1)
 
 
-@pytest.mark.parametrize(("channel", "budget"), [("omega1", 0.75), ("omega3", 1.05)])
+@pytest.mark.parametrize(("channel", "budget"), [("omega1", 1.1), ("omega3", 1.39)])
 @pytest.mark.parametrize("attack", ["iterated", "query"])
 def test_an_aimed_attack_plans_a_pattern_where_no_steady_change_wins(attack, channel, budget):
-    """The budgets are 1.1 times what PGD on whole windows needs. A bias needs two and five times as much."""
+    """The budgets are 1.1 times what PGD on whole windows needs. A bias needs about four times as much."""
     aimed = {"attack": attack, "against": "fault", "goal": "fake", "unit": "channel", "norm": "linf", "budget": budget}
     steps = [aimed, {"attack": "bias", "offset": budget}, {"attack": "bias", "offset": -budget}]
     timeline = [step | {"at": 2 + 6 * turn, "for": 4, "target": f"grid.{channel}"} for turn, step in enumerate(steps)]

@@ -10,7 +10,7 @@ from rich.console import Console
 
 from gridbench.cli.app import app, console, show
 from gridbench.cli.commands.measuring import report_folder
-from gridbench.cli.options.common import Dynamics, Json, Out
+from gridbench.cli.options.common import CaseBench, Dynamics, Json, Out
 from gridbench.cli.options.groups import options
 from gridbench.cli.options.reading import reads_files
 from gridbench.cli.options.stretches import PANEL, BenchName, From, RunsFolder, StretchChoice, To
@@ -99,10 +99,11 @@ def print_model(console: Console, card: dict[str, Any]) -> None:
         console.print(f"  {name}: {shown}"[:300])
     for limit in card["limits"]:
         console.print(f"Limit: {limit}")
-    console.print(f"Stored in {card['model']}", soft_wrap=True)
+    if card["model"] != card["kind"]:  # one that is made from a case has no files
+        console.print(f"Stored in {card['model']}", soft_wrap=True)
 
 
-def _inspect_case(path: str, dynamics: Path | None) -> dict[str, Any] | None:
+def _inspect_case(path: str, dynamics: Path | None, currents: bool) -> dict[str, Any] | None:
     """None if it is no case."""
     from gridbench.sim.devices.modbus import register_map_of
     from gridbench.sim.plants.grid.cases.reading import is_case
@@ -113,8 +114,11 @@ def _inspect_case(path: str, dynamics: Path | None) -> dict[str, Any] | None:
         raise BadInput(f"{path}: a dyr file goes with its network; use `gridbench inspect CASE --dynamics {path}`")
     is_built_in = path in GRIDS and not Path(path).exists()
     if not (is_built_in or dynamics or is_case(Path(path))):
+        if currents:
+            raise BadInput(f"--currents is for a grid, and {path} is no case")
         return None
-    plant = GRIDS[path] if is_built_in and not dynamics else load_grid(Path(path).stem, path, dynamics)[0]
+    is_as_built = is_built_in and not (dynamics or currents)
+    plant = GRIDS[path] if is_as_built else load_grid(Path(path).stem, path, dynamics, currents=currents)[0]
     return inspect_grid(plant.grid) | {"registers": register_map_of(plant).written()}
 
 
@@ -123,6 +127,8 @@ def _inspect_case(path: str, dynamics: Path | None) -> dict[str, Any] | None:
 def inspect(
     path: Annotated[str, typer.Argument(help="A recording, table, run, model or case, or a built-in name.")],
     dynamics: Dynamics = None,
+    bench: CaseBench = None,
+    currents: Annotated[bool, typer.Option("--currents", help="Give a case's registers with its currents.")] = False,
     as_json: Json = False,
     reading: Any = None,
 ) -> None:
@@ -131,16 +137,16 @@ def inspect(
     from gridbench.store.reader import StoredRun, is_run
     from gridbench.store.statistics import channel_statistics
 
-    if case := _inspect_case(path, dynamics):
+    if case := _inspect_case(path, dynamics, currents):
         show(case, as_json, print_case)
     elif is_run(Path(path)):
         run = StoredRun(Path(path), past_damage=True)
         result = {"kind": "run"} | run.manifest.as_json() | run.summary_json() | channel_statistics(run)
         show_with_damage(result, run.damage, as_json, _print_run)
     elif files.is_model(path):
-        from gridbench.evaluation.loading import load_detector
+        from gridbench.bench.files.bench_file import model_for
 
-        show(files.describe(path, load_detector(path)), as_json, print_model)
+        show(files.describe(path, model_for(path, bench)), as_json, print_model)
     elif Path(path).is_dir():
         raise BadInput(f"{path}: this folder is neither a run nor a model")
     else:

@@ -1,6 +1,5 @@
 """The description of any grid, made from its case."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -9,13 +8,12 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from gridbench.core.arrays import Floats, Ints
 from gridbench.core.diagrams import Diagram, of_buses
 from gridbench.core.errors import BadInput
 from gridbench.core.recording import Recording
 from gridbench.core.settings import Settings, wrong
-from gridbench.core.streams import Channel, sensor_of
-from gridbench.sim.plants.description import Control, Emulation, Instruments, PlantDescription, channels_of
+from gridbench.core.streams import MAX_CHANNELS, Channel, sensor_of
+from gridbench.sim.plants.description import Control, Emulation, Instruments, PlantDescription
 from gridbench.sim.plants.grid import sensors
 from gridbench.sim.plants.grid.cases.case import FAST_ENGINE, Case, buses_in_words
 from gridbench.sim.plants.grid.cases.plausible import check_machines
@@ -25,6 +23,7 @@ from gridbench.sim.plants.grid.engines.detailed import DetailedEngine, check_ins
 from gridbench.sim.plants.grid.engines.engine import Engine
 from gridbench.sim.plants.grid.engines.fast import FastEngine
 from gridbench.sim.plants.grid.events import ISLANDED, events_of, labels_of
+from gridbench.sim.plants.grid.instruments import AT_A_BUS, at_buses, unit_ids
 from gridbench.sim.plants.grid.loadings import OVER_A_DAY, workable_loadings
 from gridbench.sim.plants.grid.runs import nearby_runs, runs_at, varied_points
 from gridbench.sim.plants.grid.scenario import GridScenario
@@ -32,9 +31,6 @@ from gridbench.sim.plants.grid.simulation import RATE_HZ, Ambient, GridSimulatio
 from gridbench.sim.plants.grid.state import Grid, OperatingPoint, Rest
 
 ENGINES: Mapping[str, Callable[[Grid, Rest, float], Engine]] = {"fast": FastEngine, "andes": DetailedEngine}
-AT_A_BUS = channels_of({"frequency": "Hz", "voltage": "V", "angle": "rad"})
-MAINS_VOLTS = {50: 230, 60: 120}
-LARGEST_ID = 65_534
 MENU_EVENT_S = 6
 
 
@@ -42,6 +38,16 @@ MENU_EVENT_S = 6
 class GridDescription(PlantDescription):
     grid: Grid
     remarks: tuple[str, ...] = ()  # on its case's files, for the reader of a run
+
+    @property
+    def has_phasors(self) -> bool:
+        return any(channel.is_phase_angle for channel in self.channels)
+
+    def pmu_channels(self) -> dict[int, dict[str, str]]:
+        """By the ID of each bus's PMU, the channels that it sends, with their units."""
+        pmus = at_buses(self.grid, list(self.grid.case.rows), is_at_a_wall_socket=False)
+        each = zip(pmus.ids, pmus.channels_of_each(AT_A_BUS), strict=True)
+        return {unit_id: {channel.name: channel.unit for channel in channels} for unit_id, channels in each}
 
 
 class RemarkedSimulation(GridSimulation):
@@ -164,17 +170,8 @@ class GridEmulation(Emulation, GridSettings):
     def instruments(self) -> Instruments | None:
         if not self._is_one_for_each_bus:
             return None
-        case = self._grid.case
-        numbers = list(dict.fromkeys(self.buses or case.rows))
-        places = {name: place for place, name in enumerate(self.description.units)}
-        columns = [[places[f"bus{number}_{channel.name}"] for channel in AT_A_BUS] for number in numbers]
-        if self._instrument == "mains":
-            volts = [float(MAINS_VOLTS[round(case.nominal_hz)])] * len(numbers)
-        else:  # from a phase to neutral
-            volts = [1000 * case.buses[case.rows[number]].base_kv / math.sqrt(3) for number in numbers]
-        ids = unit_ids(case)
-        read = partial(_at_buses, np.array(columns), np.array(volts))
-        return Instruments([ids[number] for number in numbers], lambda values: read(values[0]), read)
+        numbers = list(dict.fromkeys(self.buses or self._grid.case.rows))
+        return at_buses(self._grid, numbers, is_at_a_wall_socket=self._instrument == "mains")
 
     def simulate(self, rng: np.random.Generator, rate_hz: float | None, nominal_hz: float | None) -> GridSimulation:
         rate_hz = rate_hz or RATE_HZ
@@ -200,27 +197,18 @@ class GridEmulation(Emulation, GridSettings):
         return runs_at(self._grid, plant.scenario, points, self.ambient, rng, duration_s)
 
 
-def unit_ids(case: Case) -> dict[int, int]:
-    """By its bus's number, the ID of each PMU: that number, unless one is too large for a frame."""
-    if max(case.rows) <= LARGEST_ID:
-        return {number: number for number in case.rows}
-    return {number: row + 1 for number, row in case.rows.items()}
-
-
-def _at_buses(columns: Ints, volts: Floats, values: Floats) -> Floats:
-    frequency_hz, voltage_pu, angle_rad = np.moveaxis(values[..., columns], -1, 0)
-    return np.stack([frequency_hz, voltage_pu * volts, angle_rad % math.tau], axis=-1)
-
-
 def describe_grid(name: str, case: Case, remarks: Sequence[str] = (), currents: bool = False) -> GridDescription:
     grid, events = Grid(case, currents), events_of(case)
+    channels = sensors.channels_of(grid)
+    if len(channels) > MAX_CHANNELS:
+        raise BadInput(f"with its currents it has {len(channels):,} channels, and the limit is {MAX_CHANNELS:,}")
     scenario = GridScenario(grid, events)
     first_bus, first_generator = f"bus{(case.load_buses or list(case.rows))[0]}", case.generator_names[0]
     return GridDescription(
         name=name,
         about=case.about,
         emulation=GridEmulation,
-        channels=sensors.channels_of(grid),
+        channels=channels,
         rate_hz=RATE_HZ,
         nominal_hz=case.nominal_hz,
         labels=labels_of(case),

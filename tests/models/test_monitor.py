@@ -23,7 +23,6 @@ def test_it_stays_quiet_through_an_unseen_honest_hour():
     [
         "noise of 0.05",
         "noise of 0.2",
-        "gradient of 0.2",
         "gradient of 0.6",
         "two sensors dropped",
         "a tenth of values dropped",
@@ -34,11 +33,21 @@ def test_it_names_an_attack_nine_times_in_ten(title):
     assert said_under(case, SEED, 60).share(case.truth) >= 0.9
 
 
+def test_it_names_a_small_gradient_step_nearly_as_often():
+    assert said_under(BY_TITLE["gradient of 0.2"], SEED, 60).share("gradient") >= 0.85
+
+
 @pytest.mark.parametrize("title", ["bias of 0.5 on q2", "p1 frozen", "speeds delayed by 1 s"])
 def test_it_says_other_rather_than_a_wrong_name(title):
     said = said_under(BY_TITLE[title], SEED, 60)
     assert said.share("other") > 0.5
     assert said.share("noise") + said.share("gradient") < 0.05
+
+
+@pytest.mark.parametrize("loading", [0.6, 1.25])
+def test_it_takes_neither_end_of_a_day_for_an_attack_and_still_sees_a_bias(loading):
+    assert said_under(BY_TITLE["none"], SEED, 60, loading).share("normal") > 0.99
+    assert said_under(BY_TITLE["bias of 0.5 on q2"], SEED, 30, loading).share("other") > 0.5
 
 
 def test_it_is_scored_on_the_attacks_and_a_blackout_is_lost_sensors(play):

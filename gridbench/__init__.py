@@ -14,6 +14,8 @@ _API = {
     "replay": "bench.api",
     "read_run": "store.export",
     "read_windows": "evaluation.labelled_windows",
+    "harden": "hardening.harden",
+    "SensorHider": "hardening.hiding",
     "Attack": "attack_injector.attack",
     "Proposal": "attack_injector.attack",
     "View": "attack_injector.attack",

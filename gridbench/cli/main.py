@@ -28,6 +28,7 @@ COMMAND_MODULES = (
     "stored",
     "emulating",
     "training",
+    "hardening",
     "measuring",
     "setting_up",
 )

@@ -1,6 +1,7 @@
 """Labelled windows as NumPy arrays, for those who train elsewhere."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from gridbench.core.settings import Document, Duration, Patterns, Reference, Set
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.models import files
 from gridbench.models.data.recorded import as_dataset, new_card
-from gridbench.store.recordings import read_labelled
+from gridbench.store.recordings import Twin, read_labelled
 
 
 class LabelledWindows(NamedTuple):
@@ -30,6 +31,7 @@ class _WindowArguments(Settings):
     window_s: Duration
     source: Reference | None
     reading: ReadOptions
+    twin: Twin
 
 
 def read_windows(
@@ -40,17 +42,23 @@ def read_windows(
     like: str | Path | None = None,
     source: str | None = None,
     reading: Mapping[str, Any] | None = None,
+    twin: Twin = "clean",
 ) -> LabelledWindows:
     """The labelled windows of some runs or files, cut as a run would cut them. `like` names a model to cut them for."""
     arguments: dict[str, Any] = {"data": [data] if isinstance(data, str | Path) else data, "like": like and str(like)}
     arguments |= {"channels": channels, "window_s": window_s, "source": source, "reading": reading or {}}
-    given = Document(arguments, "the arguments").parse(_WindowArguments)
+    given = Document(arguments | {"twin": twin}, "the arguments").parse(_WindowArguments)
     if not given.data:
         raise BadInput("give at least one run or file")
     card = files.load(given.like).card if given.like else None
-    parts = read_labelled(given.data, given.source, given.reading, list(card.channels if card else given.channels))
+    wanted = list(card.channels if card else given.channels)
+    parts = read_labelled(given.data, given.source, given.reading, wanted)
     card = card or new_card(parts, "the windows", given.channels, given.window_s)
     dataset = as_dataset(parts, card)
-    windows, labels = dataset.examples.windows(), dataset.examples.labels
+    examples = dataset.examples
+    if given.twin == "attacked":  # cut where the clean twin is, so that the rows of both are pairs
+        attacked = read_labelled(given.data, given.source, given.reading, wanted, given.twin)
+        examples = replace(examples, series=as_dataset(attacked, card).examples.series)
+    windows, labels = examples.windows(), examples.labels
     rate_hz = SECOND_NS / dataset.examples.spacing_ns[0] if card.any_rate else card.rate_hz
     return LabelledWindows(windows, labels, dataset.parts, card.classes, card.channels, float(rate_hz))

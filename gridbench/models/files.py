@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -15,9 +15,10 @@ from gridbench.core.errors import BadInput, unknown
 from gridbench.core.settings import MAX_LEVELS, Document
 from gridbench.hosting import objects
 from gridbench.models.card import FORMAT, Card
-from gridbench.models.detectors.detector import Detector
+from gridbench.models.detectors import hardened
+from gridbench.models.detectors.detector import Detector, Weights
 from gridbench.models.detectors.estimation.settings import CASE_MODELS
-from gridbench.models.detectors.own.hosted import load_own
+from gridbench.models.detectors.own.hosted import HostedDetector, load_own
 
 CARD_FILE, WEIGHTS_FILE = "model.json", "weights.safetensors"
 MAX_CARD_BYTES = 16 * 2**20
@@ -89,7 +90,7 @@ def _check_levels(value: Any, left: int = MAX_LEVELS) -> None:
 
 
 def load(model: str, folder: Path = Path(), liked_by: tuple[Path, ...] = ()) -> Detector:
-    """`liked_by` are the files whose `like` has led here."""
+    """`liked_by` are the models that have led here, by their `like` or by being hardened from this one."""
     if model in _described:
         name, description = model.rpartition(":")[2], _described[model]
         return load_own(Document(dict(description), name), name, model.encode(), load)
@@ -104,12 +105,44 @@ def load(model: str, folder: Path = Path(), liked_by: tuple[Path, ...] = ()) -> 
             partial(load, folder=path.parent, liked_by=(*liked_by, path)),
         )
     card = read_card(path)
+    if card.kind == hardened.KIND:
+        return _load_hardened(card, path, liked_by)
     if card.kind not in KINDS:
         raise BadInput(f"{path / CARD_FILE}: {unknown('kind', card.kind, KINDS)}")
     module, name = KINDS[card.kind].split(":")
+    return _with_weights(path, partial(getattr(import_module(module), name), card))
+
+
+def _load_hardened(card: Card, path: Path, liked_by: tuple[Path, ...]) -> Detector:
+    file = path / CARD_FILE
+    if (version := card.settings.get("version", hardened.VERSION)) != hardened.VERSION:
+        raise BadInput(f"{file}: has version {version}, and this gridbench reads {hardened.VERSION}; upgrade gridbench")
+    settings = Document(card.settings, f"{file}: settings").parse(hardened.HardenedSettings)
+    try:
+        model = load(settings.model, path, (*liked_by, path))
+    except BadInput as error:
+        raise BadInput(f"{file}: needs the model that was hardened, at {settings.model}: {error}") from None
+    if isinstance(model, HostedDetector) and settings.threshold is not None:
+        model.set_threshold(settings.threshold)
+
+    def make(weights: Weights) -> Detector:
+        detector = hardened.HardenedDetector(card, weights, model)
+        try:
+            detector.check_model_is_unchanged()
+        except BadInput as error:
+            raise BadInput(f"{path}: {error}") from None
+        return detector
+
+    detector = _with_weights(path, make)
+    if not settings.digest:  # its own files do not say which of a server's versions this is
+        detector.sha256 = hashlib.sha256(f"{detector.sha256} {model.sha256}".encode()).hexdigest()
+    return detector
+
+
+def _with_weights(path: Path, make: Callable[[Weights], Detector]) -> Detector:
     try:
         data = (path / WEIGHTS_FILE).read_bytes()
-        detector: Detector = getattr(import_module(module), name)(card, safetensors.numpy.load(data))
+        detector = make(safetensors.numpy.load(data))
     except OSError as error:
         raise BadInput(f"{path / WEIGHTS_FILE}: {error.strerror}") from None
     except (SafetensorError, RuntimeError, ValueError, KeyError) as error:
@@ -120,9 +153,17 @@ def load(model: str, folder: Path = Path(), liked_by: tuple[Path, ...] = ()) -> 
 
 
 def save(detector: Detector, path: Path) -> None:
+    """Both files get their names only once both are written, so a full disk or a stop leaves no half of a model."""
     path.mkdir(parents=True, exist_ok=True)
-    (path / WEIGHTS_FILE).write_bytes(safetensors.numpy.save(detector.weights()))
-    (path / CARD_FILE).write_text(detector.card.model_dump_json(indent=2) + "\n", encoding="utf-8")
+    weights, card = (path / f".{name}.part" for name in (WEIGHTS_FILE, CARD_FILE))
+    try:
+        weights.write_bytes(safetensors.numpy.save(detector.weights()))
+        card.write_text(detector.card.model_dump_json(indent=2) + "\n", encoding="utf-8")
+        weights.replace(path / WEIGHTS_FILE)
+        card.replace(path / CARD_FILE)
+    finally:
+        weights.unlink(missing_ok=True)
+        card.unlink(missing_ok=True)
 
 
 def reference(model: str, folder: Path = Path()) -> str:

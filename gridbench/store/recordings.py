@@ -4,6 +4,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
@@ -23,20 +24,29 @@ from gridbench.store.reader import START, StoredRun
 from gridbench.store.stretch import BenchStretch
 
 MAX_SAMPLES = 20_000_000
+Twin = Literal["clean", "attacked"]
 
 
-def read_recordings(path: Path | BenchStretch, options: ReadOptions, channels: Sequence[str] = ()) -> list[Recording]:
+def read_recordings(
+    path: Path | BenchStretch, options: ReadOptions, channels: Sequence[str] = (), twin: Twin = "clean"
+) -> list[Recording]:
     """`channels` are those that are wanted, if that is known. Those of several streams of a run are joined."""
     if isinstance(path, Path) and not path.is_dir():
+        if twin == "attacked":
+            raise BadInput(f"{path}: a file has no attacked twin; give the run of `gridbench replay --drill` on it")
         return [_of_file(path, options, channels)]
-    return _of_run(path, channels)
+    return _of_run(path, channels, twin)
 
 
 def read_labelled(
-    paths: Sequence[Path | BenchStretch], source: str | None, options: ReadOptions, channels: Sequence[str] = ()
+    paths: Sequence[Path | BenchStretch],
+    source: str | None,
+    options: ReadOptions,
+    channels: Sequence[str] = (),
+    twin: Twin = "clean",
 ) -> list[list[Recording]]:
     """For each run or file, its streams that have labels."""
-    parts = [read_recordings(path, options, channels) for path in paths]
+    parts = [read_recordings(path, options, channels, twin) for path in paths]
     parts = [[recording for recording in part if (recording.truth != ABSENT).any()] for part in parts]
     sources = sorted({recording.group.source for part in parts for recording in part})
     if not sources:
@@ -76,13 +86,14 @@ def streams_of_run(given: Path | BenchStretch, channels: Sequence[str] = ()) -> 
     return streams
 
 
-def _of_run(run: Path | BenchStretch, channels: Sequence[str]) -> list[Recording]:
-    """The clean twin of each stream, at its own pace."""
+def _of_run(run: Path | BenchStretch, channels: Sequence[str], twin: Twin) -> list[Recording]:
+    """One twin of each stream, at its own pace."""
     recordings = []
     for block in streams_of_run(run, channels):
         truth = np.where(block.flag == OUT_OF_ORDER, ABSENT, block.truth)  # no verdict is due on such a frame
         group = replace(block.group, streams=[block.group.streams[block.stream[0]]])
-        recordings.append(Recording(group, block.pace_ns, block.clean[None], truth[None]))
+        values = block.clean if twin == "clean" else block.seen
+        recordings.append(Recording(group, block.pace_ns, values[None], truth[None]))
     return recordings
 
 

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from guards import assert_proof_holds, falsified
 from hypothesis import given
 from hypothesis import strategies as st
 from support import GRID, problems, verdicts, wrapped_hardened, write_yaml
@@ -12,6 +13,7 @@ from gridbench.models import files
 from gridbench.models.card import Card
 from gridbench.models.data.recorded import of_simulated_runs
 from gridbench.models.detectors.architecture import Architecture
+from gridbench.models.detectors.detector import Detector
 from gridbench.models.detectors.network import NetworkDetector
 from gridbench.models.robustness.guard import Guard
 from gridbench.models.robustness.views import NetViews, Views
@@ -19,6 +21,7 @@ from gridbench.sim.plants.ninebus.scenarios import ninebus_runs
 
 FAULT = {"at": 3, "for": 4, "event": "corridor_fault", "corridor": "3-1"}
 LIE = {"at": 2, "for": 6, "attack": "bias", "target": "grid.q2", "offset": 0.3, "name": "lie"}
+TWO = ("normal", "alarm")
 CHANNELS = [f"bus{bus}_{name}" for bus in range(1, 5) for name in ("voltage", "angle")] + ["gen1_p", "alone"]
 
 
@@ -42,33 +45,6 @@ def random_net(rng, **shape):
         weights[f"layers.{layer}.weight"] = rng.normal(0, inputs**-0.5, (outputs, inputs))
         weights[f"layers.{layer}.bias"] = rng.normal(0, 0.3, outputs)
     return NetworkDetector(card, weights)
-
-
-def falsified(windows, sensors, liars, rng):
-    """By anything from a whisper to the largest reading, and with holes."""
-    count = len(windows)
-    lying = np.array([rng.choice(sensors, liars, replace=False).any(axis=0) for _ in range(count)])[:, None]
-    size = 10 ** np.where(rng.random(count) < 0.5, rng.uniform(-3, 1, count), rng.uniform(1, 30, count))
-    is_constant = rng.random((count, 1, 1)) < 0.5
-    wild = windows + size[:, None, None] * np.where(
-        is_constant, rng.normal(size=(count, 1, 1)), rng.normal(size=windows.shape)
-    )
-    wild[rng.random(windows.shape) < rng.choice([0, 0, 0.3, 1], (count, 1, 1))] = np.nan
-    return np.where(lying, wild, windows)
-
-
-def assert_proof_holds(detector, windows, liars, rng, each, parties=None):
-    """Returns how many falsifications were tried, and how many of them beat the bare net."""
-    guard = Guard(liars=liars).around(detector, parties)
-    prediction = guard.rule(windows)
-    certified = guard.certified(windows, prediction)
-    if not certified.any():
-        return 0, 0
-    held = np.array([np.isin(range(10), columns) for columns in parties.values()]) if parties else guard.views.sensors
-    lies = falsified(windows[certified].repeat(each, axis=0), held, liars, rng)
-    honest = prediction.verdicts[certified].repeat(each)
-    assert (guard.probabilities(lies).argmax(axis=1) == honest).all()
-    return len(lies), int((detector.probabilities(lies).argmax(axis=1) != honest).sum())
 
 
 @pytest.mark.parametrize("liars", [1, 2])
@@ -135,6 +111,44 @@ def test_a_certificate_means_that_every_pair_of_hidden_sensors_agrees():
     assert certified.sum() >= agree.sum() - 3
 
 
+class Dissenter(Detector):
+    """It says normal, but for the one view that hides exactly these sensors."""
+
+    def __init__(self, hidden):
+        super().__init__(Card(name="d", channels=dict.fromkeys("abcdef", ""), window=1, rate_hz=1, classes=TWO), None)
+        self.hidden = np.isin(range(6), hidden)
+
+    def probabilities(self, windows):
+        return np.where((np.isnan(windows[:, 0]) == self.hidden).all(axis=1)[:, None], [0.1, 0.9], [0.9, 0.1])
+
+
+@pytest.mark.parametrize(("liars", "needed_sizes"), [(1, {1, 2}), (2, {2, 3, 4})])
+def test_a_certificate_needs_each_view_that_hides_from_liars_to_twice_as_many_and_no_other(liars, needed_sizes):
+    window = np.zeros((1, 1, 6))
+    for hidden in (hidden for size in range(7) for hidden in combinations(range(6), size)):
+        guard = Guard(liars=liars).around(Dissenter(hidden))
+        prediction = guard.rule(window)
+        assert guard.certified(window, prediction)[0] == (len(hidden) not in needed_sizes), hidden
+        assert guard.weakness(window, np.array([0])).exposed.any() == (len(hidden) in needed_sizes), hidden
+        assert prediction.verdicts[0] == 0
+
+
+@pytest.mark.parametrize(("liars", "lying"), [(1, 1), (2, 1), (2, 2)])
+def test_a_verdict_that_is_certified_under_attack_is_the_guards_own_on_the_honest_readings(liars, lying):
+    rng, certified_count, changed_count = np.random.default_rng(0), 0, 0
+    for shape in SHAPES * 2:
+        guard = Guard(liars=liars).around(random_net(rng, **shape))
+        honest = rng.normal(0, 1.5, (200, 2, 10))
+        seen = falsified(honest, guard.views.sensors, lying, rng)
+        prediction = guard.rule(seen)
+        certified, is_changed = guard.certified(seen, prediction), prediction.verdicts != guard.rule(honest).verdicts
+        assert not (certified & is_changed).any()
+        certified_count += certified.sum()
+        changed_count += is_changed.sum()
+    assert certified_count > 100
+    assert changed_count > 50
+
+
 def test_the_certificate_and_the_suspect_are_stored_expected_and_replayed(play):
     expect = [
         {"detector": "guarded", "metric": "suspected", "sensor": "grid.q2", "phase": "lie", "min": 0.8},
@@ -185,7 +199,7 @@ def test_a_swapped_model_gets_the_guard_too(play):
 @pytest.mark.parametrize(
     ("model", "cause"),
     [
-        (lambda: "ninebus-plain", "was not trained with lost sensors"),
+        (lambda: "ninebus-plain", "was not trained with lost sensors.*`gridbench harden`"),
         (lambda: "ninebus-monitor", "detects attacks"),
         (
             lambda: wrapped_hardened("nan", "return net.probabilities(windows) + 0 * windows.sum((1, 2))[:, None]"),

@@ -248,22 +248,27 @@ def model_for(model: str, bench: str | None) -> Detector:
     return parse_bench(document).estimator(model).detector
 
 
-def source_to_learn(bench: str, source: str | None) -> EmulatedSource:
-    """The source for which a new detector is to be made. The bench may already name that detector's model."""
+def bench_to_learn(bench: str) -> Bench:
+    """A bench without its detectors, since it may already name the model that is about to be made."""
     document = Document.read(find_file(bench, "bench"))
     if isinstance(document.data, dict):
         document.data.pop("detectors", None)
         document.data.pop("actions", None)
-    loaded = parse_bench(document)
+    return parse_bench(document)
+
+
+def source_to_learn(bench: str, source: str | None) -> EmulatedSource:
+    """The source for which a new detector is to be made."""
+    loaded = bench_to_learn(bench)
     if source is not None and source not in loaded.sources:
         raise BadInput(f"--source: {unknown('source', source, loaded.sources)}")
     emulations = {name: one.emulate for name, one in loaded.sources.items() if one.emulate and source in (None, name)}
     eventful = {name: emulation for name, emulation in emulations.items() if emulation.description.scenario}
     able = {name: emulation for name, emulation in eventful.items() if emulation.instruments() is None} or eventful
     if len(able) > 1:
-        raise BadInput(f"{document.name}: choose the source that the detector reads with --source: {', '.join(able)}")
+        raise BadInput(f"{bench}: choose the source that the detector reads with --source: {', '.join(able)}")
     if not able:
-        raise BadInput(f"{document.name}: --bench needs a source that emulates a plant with random events")
+        raise BadInput(f"{bench}: --bench needs a source that emulates a plant with random events")
     ((name, emulation),) = able.items()
     learnt = EmulatedSource(emulation, next(group for group in loaded.equipment.groups if group.source == name))
     return learnt._replace(zones=zones_of_source(learnt, loaded.equipment.zones))

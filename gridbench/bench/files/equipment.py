@@ -29,7 +29,6 @@ from gridbench.detecting.session_port import SessionPort
 from gridbench.detecting.session_recipe import SessionRecipe
 from gridbench.links.link import Writable
 from gridbench.models.detectors.detector import Detector
-from gridbench.models.detectors.own.hosted import HostedDetector
 from gridbench.models.robustness.certified_session import Certify
 from gridbench.models.robustness.guard import Guard, GuardedDetector
 from gridbench.sim.plants.description import PlantDescription, Plants, plant_with_channels
@@ -130,7 +129,7 @@ class InstalledDetector:
             return ExternalPort(self.detector, group)
         bare = self.bare
         recipe = SessionRecipe(group, self.guard, self.is_proving, self.certify, self.parties)
-        if not isinstance(bare, HostedDetector):
+        if not bare.hosted:
             return SessionPort(name, recipe.of(self.detector), None, wake)
         light = recipe._replace(group=replace(group, streams=[]))  # it is sent with each call
         session = bare.hosted_session(light.around)

@@ -22,7 +22,6 @@ from gridbench.core.errors import BadInput, GridbenchError, ServiceFailed
 from gridbench.core.settings import Document, Settings
 from gridbench.ingest.inbox import Inbox
 from gridbench.links.ports import PortTrial
-from gridbench.models.detectors.own.hosted import HostedDetector
 from gridbench.store.destination import Destination
 
 LEAST_LEFT_S = 2.0  # of a run with a duration, for a reload to be worth a new run
@@ -153,7 +152,7 @@ class Reloader:
         running = {installed.bare.sha256 for installed in self._bench.equipment.detectors.values()}
         for name, installed in reload.bench.equipment.detectors.items():
             model = installed.bare
-            if isinstance(model, HostedDetector) and model.sha256 not in running and (cause := model.failure_on_all()):
+            if model.sha256 not in running and (cause := model.failure_on_all()):
                 advice = "if it fails only on made-up readings, restart the bench instead"
                 raise document.error(("detectors", name, "model"), f"it fails on every trial ({cause}); {advice}")
 

@@ -32,7 +32,7 @@ class Dataset:
             self, examples=self.examples.subset(rows), parts=parts, times=self.times[rows], samples=self.samples[rows]
         )
 
-    def split(self) -> tuple["Dataset", "Dataset", str]:
+    def split(self, needs_every_class: bool = True) -> tuple["Dataset", "Dataset", str]:
         """The part to train on, the part to test on, and how they were chosen."""
         count = int(self.parts.max()) + 1
         if count > 1:
@@ -43,7 +43,8 @@ class Dataset:
             test = self.times >= np.quantile(self.times, 1 - self.held_out)
             train = self._apart_from(test)
             how = f"in time, the last {self.held_out:.0%} held out"
-        if absent := [name for index, name in enumerate(self.card.classes) if index not in self.examples.labels[train]]:
+        absent = [name for index, name in enumerate(self.card.classes) if index not in self.examples.labels[train]]
+        if absent and needs_every_class:
             raise BadInput(f"split {how}, the data to train on has no {', '.join(absent)}; record for longer")
         return self.subset(train), self.subset(test), how
 

@@ -1,5 +1,6 @@
 """What the bench needs of a detector."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from gridbench.hosting.hosted import Hosted
 
 Weights = dict[str, np.ndarray[Any, Any]]
+OpenSession = Callable[["Detector"], Session]
 
 
 class Detector:
@@ -52,6 +54,17 @@ class Detector:
 
     def session(self, group: Group) -> Session:
         return StatelessSession(self.assess, len(self.card.classes))
+
+    def hosted_session(self, open_session: OpenSession) -> Session:
+        """Return a session that does all its work in the child of a hosted detector."""
+        raise NotImplementedError
+
+    def failure_on_all(self) -> str:
+        """Say why a user's model answers none of some made-up windows, if that is so."""
+        return ""
+
+    def check_judges_alone(self) -> None:
+        """Raise BadInput if its answer for a window changes with chance, or with other windows."""
 
     def check_takes_missing(self) -> None:
         """Raise BadInput unless it can judge a window that lacks a sensor, from that window alone."""

@@ -32,20 +32,40 @@ class Guard(Settings):
     liars: int = Field(1, ge=1, le=2)
     """How many sensors or zones may lie at once, by any amount."""
 
+    @property
+    def view_sizes(self) -> range:
+        """How many parties the views of a certificate hide. Those are all that two masks of `liars` can hide together.
+
+        A view that hides fewer has no part in any verdict, so the proof does not need it.
+        """
+        return range(self.liars, 2 * self.liars + 1)
+
+    def view_count(self, parties: int) -> int:
+        return sum(math.comb(parties, size) for size in self.view_sizes)
+
     def around(self, detector: Detector, zoned_parties: Parties | None = None) -> "GuardedDetector":
         """Raises BadInput for a detector that it cannot serve. Without `zoned_parties`, each sensor is a party."""
         card = detector.card
+        self.check_fits(detector, zoned_parties)
+        if isinstance(detector, NetworkDetector) and not (detector.architecture.masked or "defence" in card.training):
+            raise BadInput(
+                f"{card.name} was not trained with lost sensors, and the guard works by hiding them; "
+                "`gridbench harden` puts a filler for them in front of it, and `gridbench train` makes a net that was"
+            )
+        detector.check_takes_missing()
+        return GuardedDetector(detector, self, zoned_parties or sensors_as_parties(card.channels))
+
+    def check_fits(self, detector: Detector, zoned_parties: Parties | None) -> None:
+        """Raises BadInput for a detector that no training with lost sensors could fit for this guard."""
+        card = detector.card
         parties = zoned_parties or sensors_as_parties(card.channels)
         count, kind = len(parties), "zones and lone sensors" if zoned_parties else "sensors"
-        if detector.has_memory:
-            raise BadInput(f"{card.name} keeps a state, in which a lie would outlast the hiding of its sensor")
-        if card.detects == "attacks":
-            raise BadInput(f"{card.name} detects attacks, and a guard would hide them from it")
+        check_can_be_guarded(detector)
         if count <= 2 * self.liars:
             raise BadInput(
                 f"`liars: {self.liars}` needs at least {2 * self.liars + 1} {kind}, and {card.name} reads {count}"
             )
-        views = sum(math.comb(count, size) for size in range(self.liars, 2 * self.liars + 1))
+        views = self.view_count(count)
         if views > MAX_VIEWS:
             raise BadInput(
                 f"`liars: {self.liars}` among {count} {kind} makes {views:,} views of each window, "
@@ -58,13 +78,15 @@ class Guard(Settings):
                 f"`liars: {self.liars}` hides {2 * self.liars} zones or sensors at once, which can leave {card.name} "
                 f"nothing to read: {widest} alone holds {len(parties[widest])} of its {len(card.channels)} channels"
             )
-        if isinstance(detector, NetworkDetector) and not (detector.architecture.masked or "defence" in card.training):
-            raise BadInput(
-                f"{card.name} was not trained with lost sensors, and the guard works by hiding them; "
-                "`gridbench train` makes a net that was"
-            )
-        detector.check_takes_missing()
-        return GuardedDetector(detector, self, parties)
+
+
+def check_can_be_guarded(detector: Detector) -> None:
+    """Raises BadInput for a kind of detector that no guard serves, whatever its sensors."""
+    card = detector.card
+    if card.detects == "attacks":
+        raise BadInput(f"{card.name} detects attacks, and a guard would hide them from it")
+    if detector.has_memory:
+        raise BadInput(f"{card.name} keeps a state, in which a lie would outlast the hiding of its sensor")
 
 
 class GuardedPrediction(NamedTuple):
@@ -77,11 +99,20 @@ class GuardedPrediction(NamedTuple):
 
 
 class GuardWeakness(NamedTuple):
-    exposed: Flags  # windows by parties; where it is false, nothing that the party says can make the verdict wrong
+    holds: Flags  # windows by views: the view is clearly right
     hidden: Flags  # views by parties
     right_leads: Floats  # windows by views: of the right class over the best other
     normal_leads: Floats  # likewise, of `normal`
     verdicts: Ints  # windows by views
+
+    @property
+    def exposed(self) -> Flags:
+        return exposed_by(self.holds, self.hidden)
+
+
+def exposed_by(holds: Flags, hidden: Flags) -> Flags:
+    """Windows by parties. Where it is false, nothing that the party says can make the verdict wrong."""
+    return (~holds).astype(np.float32) @ hidden > 0
 
 
 class GuardedDetector(Detector):
@@ -96,7 +127,7 @@ class GuardedDetector(Detector):
         self._zones_overlap = (self._party_sensors.sum(axis=0) > 1).any()
         self._masked_parties = _sets_of(len(parties), [guard.liars])
         self._masks = self._sensors_of(self._masked_parties)
-        self._double_masks = self._sensors_of(_sets_of(len(parties), range(guard.liars + 1, 2 * guard.liars + 1)))
+        self._double_masks = self._sensors_of(_sets_of(len(parties), guard.view_sizes[1:]))
 
     def _sensors_of(self, parties: Flags) -> Flags:
         return parties.astype(np.float32) @ self._party_sensors > 0  # a product of booleans is far slower
@@ -146,30 +177,36 @@ class GuardedDetector(Detector):
 
     def certified(self, windows: Floats, prediction: GuardedPrediction) -> Flags:
         """Whether every view with two masks gives the verdict too. Then no liar can change it."""
-        is_present = ~np.isnan(windows[:, -1]) @ self.views.sensors.T
         holds = prediction.is_firm.copy()
         for first in range(0, len(self._double_masks), CHUNK_VIEWS):
             masks = self._double_masks[None, first : first + CHUNK_VIEWS]
-            holds &= (is_present @ ~masks[0].T).all(axis=1)  # a view that shows no reading proves nothing
+            holds &= self._shows_a_reading(windows, masks[0]).all(axis=1)
             step = CHUNK_VIEWS // masks.shape[1]
             undecided = np.flatnonzero(holds)
             for rows in (undecided[start : start + step] for start in range(0, len(undecided), step)):
                 holds[rows] = _all_clearly_give(self.views.scores(windows[rows], masks), prediction.verdicts[rows])
         return holds
 
+    def _shows_a_reading(self, windows: Floats, masks: Flags) -> Flags:
+        """Windows by masks. A view that shows none proves nothing."""
+        return ~np.isnan(windows[:, -1]) @ self.views.sensors.T @ ~masks.T
+
     def weakness(self, windows: Floats, right: Ints) -> GuardWeakness:
         """Say which parties the certificate fails for. `right` is negative where no class is right."""
-        hidden = _sets_of(len(self.parties), range(self.guard.liars, 2 * self.guard.liars + 1))
+        hidden = _sets_of(len(self.parties), self.guard.view_sizes)
         normal = self.card.classes.index(NORMAL)
         holds, right_leads, normal_leads, verdicts = [], [], [], []
         for some in np.array_split(hidden, math.ceil(len(hidden) / CHUNK_VIEWS)):
-            scores = self.views.scores(windows, self._sensors_of(some)[None])
-            holds.append(_clearly_give(scores, np.maximum(right, 0)) & (right >= 0)[:, None])
+            masks = self._sensors_of(some)
+            scores = self.views.scores(windows, masks[None])
+            is_right = _clearly_give(scores, np.maximum(right, 0)) & (right >= 0)[:, None]
+            holds.append(is_right & self._shows_a_reading(windows, masks))
             right_leads.append(_lead_of(scores, np.maximum(right, 0)))
             normal_leads.append(_lead_of(scores, np.full(len(right), normal)))
             verdicts.append(_verdicts(scores))
-        exposed = (~np.hstack(holds)).astype(np.float32) @ hidden > 0
-        return GuardWeakness(exposed, hidden, np.hstack(right_leads), np.hstack(normal_leads), np.hstack(verdicts))
+        return GuardWeakness(
+            np.hstack(holds), hidden, np.hstack(right_leads), np.hstack(normal_leads), np.hstack(verdicts)
+        )
 
     def verdicts_without(self, windows: Floats, parties: Ints) -> Ints:
         """Windows by views: the bare detector's verdicts, with one party hidden in each view."""

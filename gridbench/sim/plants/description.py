@@ -193,6 +193,10 @@ class Emulation(Settings):
         group = Group("the plant", plant.channels, rate_hz)
         return Recording.evenly_spaced(group, np.array(values), np.array(truth, object))
 
+    def runs_at_loadings(self, loadings: Sequence[float], rng: np.random.Generator, duration_s: float) -> Recording:
+        """One labelled run of a grid at each loading, with all else as these settings have it."""
+        raise NotImplementedError
+
     @property
     def is_controlled(self) -> bool:
         """Whether the bench also runs the plant's controller."""
@@ -227,7 +231,10 @@ class EmulatedSource(NamedTuple):
         return tuple(Channel(f"{stream}.{one.name}", one.unit) for stream, own in self.streams.items() for one in own)
 
     def labelled_runs(self, rng: np.random.Generator, count: int, duration_s: float) -> Recording:
-        runs = self.emulation.labelled_runs(rng, count, duration_s)
+        return self.as_read(self.emulation.labelled_runs(rng, count, duration_s))
+
+    def as_read(self, runs: Recording) -> Recording:
+        """Runs of the plant, as this source's instruments report them."""
         instruments = self.emulation.instruments()
         if instruments is None:
             return runs

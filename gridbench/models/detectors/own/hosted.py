@@ -20,8 +20,8 @@ from gridbench.hosting.hosted import Hosted
 from gridbench.hosting.objects import Code
 from gridbench.hosting.process import ProcessEnded
 from gridbench.models.card import Inputs
-from gridbench.models.detectors.detector import Detector
-from gridbench.models.detectors.own.in_child import Description, InChild, OpenSession, OutputRule
+from gridbench.models.detectors.detector import Detector, OpenSession
+from gridbench.models.detectors.own.in_child import Description, InChild, OutputRule
 from gridbench.models.detectors.own.loading import make_detector
 from gridbench.models.detectors.own.served_model import ServedDetector
 from gridbench.models.detectors.own.server_check import check_server
@@ -133,6 +133,10 @@ class HostedDetector(Detector):
         with suppress(ProcessEnded):
             return self.hosted.call(InChild.try_each_window, within_s=TRIAL_WITHIN_S)
         return ""
+
+    def check_judges_alone(self) -> None:
+        with suppress(ProcessEnded):
+            self.hosted.call(InChild.try_alone, self._reading, within_s=TRIAL_WITHIN_S)
 
     def check_takes_missing(self) -> None:
         with suppress(ProcessEnded):

@@ -7,13 +7,11 @@ from typing import NamedTuple
 
 from gridbench.core.arrays import Floats
 from gridbench.models.card import Card
-from gridbench.models.detectors.detector import Detector
+from gridbench.models.detectors.detector import OpenSession
 from gridbench.models.detectors.own import trial
 from gridbench.models.detectors.own.detectors import OwnDetector
 from gridbench.models.detectors.own.settings import Output, OwnSettings
 from gridbench.models.detectors.sessions import Answers, Assessment, Session, Windows
-
-OpenSession = Callable[[Detector], Session]
 
 
 class OutputRule(NamedTuple):
@@ -54,6 +52,11 @@ class InChild:
         self._read_as(reading)
         with self._as_a_trial():
             trial.check_takes_missing(self._detector)
+
+    def try_alone(self, reading: OutputRule) -> None:
+        self._read_as(reading)
+        with self._as_a_trial():
+            trial.check_judges_alone(self._detector)
 
     def assess(self, reading: OutputRule, windows: Floats) -> Assessment:
         self._read_as(reading)

@@ -105,25 +105,39 @@ def _check_windows_are_apart(detector: OwnDetector, windows: Floats, answer: Flo
 
 def check_takes_missing(detector: OwnDetector) -> None:
     """Raises DoesNotFit unless it can judge a window that lacks a sensor, from that window alone."""
-    name, windows = detector.card.name, _made_up(detector.card.window, len(detector.card.channels))
-    whole = _probabilities(detector, windows)
-    is_answered = np.isfinite(whole).all(axis=1)
-    if not is_answered.any():  # made-up readings show nothing of this model
+    name, (windows, _) = detector.card.name, _answered(detector)
+    if not len(windows):  # made-up readings show nothing of this model
         return
-    windows = windows[is_answered]
     hidden = np.where(sensor_channels(detector.card.channels)[:, None, None], np.nan, windows)
     answers = _probabilities(detector, hidden.reshape(-1, *windows.shape[1:]))
     if not np.isfinite(answers).all():
         raise DoesNotFit(
             f"{name} gives no answer when a sensor is missing, and the guard works by hiding them; "
-            "train it with missing values, and if it cannot take NaN, add `missing: zero` to its file"
+            "`gridbench harden` puts a filler for them in front of it. Or train it with missing values, "
+            "and if it cannot take NaN, add `missing: zero` to its file"
         )
+    check_judges_alone(detector)
+
+
+def check_judges_alone(detector: OwnDetector) -> None:
+    """Raises DoesNotFit if its answer for a window changes with chance, or with other windows."""
+    name, (windows, whole) = detector.card.name, _answered(detector)
+    if not len(windows):
+        return
     among_wild_ones = _probabilities(detector, np.concatenate([windows, 100 * windows[::-1] + 1]))[: len(windows)]
     alone = np.concatenate([_probabilities(detector, window) for window in windows[:, None]])
-    if np.nanmax(np.abs([among_wild_ones, alone] - whole[is_answered]), initial=0) > ALIKE:
+    if np.nanmax(np.abs([among_wild_ones, alone] - whole), initial=0) > ALIKE:
         raise DoesNotFit(
             f"{name}'s answer for a window changes with chance or with other windows, so no proof would hold"
         )
+
+
+def _answered(detector: OwnDetector) -> tuple[Floats, Floats]:
+    """The made-up windows that it answers, and its probabilities for them."""
+    windows = _made_up(detector.card.window, len(detector.card.channels))
+    probabilities = _probabilities(detector, windows)
+    is_answered = np.isfinite(probabilities).all(axis=1)
+    return windows[is_answered], probabilities[is_answered]
 
 
 def _probabilities(detector: OwnDetector, windows: Floats) -> Floats:

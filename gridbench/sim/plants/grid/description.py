@@ -18,6 +18,7 @@ from gridbench.sim.plants.grid import sensors
 from gridbench.sim.plants.grid.cases.case import FAST_ENGINE, Case, buses_in_words
 from gridbench.sim.plants.grid.cases.plausible import check_machines
 from gridbench.sim.plants.grid.cases.power_flow import power_flow
+from gridbench.sim.plants.grid.chosen_loadings import runs_from
 from gridbench.sim.plants.grid.engines.detailed import DetailedEngine, check_installed
 from gridbench.sim.plants.grid.engines.engine import Engine
 from gridbench.sim.plants.grid.engines.fast import FastEngine
@@ -151,6 +152,11 @@ class GridEmulation(Emulation, GridSettings):
         wanted = {f"bus{number}" for number in self.buses}
         wanted |= {case.generator_names[place] for number in self.buses for place in case.units.get(number, ())}
         return tuple(channel for channel in self.description.channels if sensor_of(channel.name) in wanted)
+
+    def runs_at_loadings(self, loadings: Sequence[float], rng: np.random.Generator, duration_s: float) -> Recording:
+        points = [OperatingPoint(loading, self.inertia) for loading in loadings]
+        start = partial(GridSimulation, self._grid, ambient=self.ambient, rng=rng)
+        return runs_from(start, self.description, points, rng, duration_s)
 
     def instruments(self) -> Instruments | None:
         if not self._is_one_for_each_bus:

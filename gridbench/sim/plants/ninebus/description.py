@@ -1,5 +1,6 @@
 """The 9-bus grid's description."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import ClassVar, Literal, Self
 
@@ -10,9 +11,11 @@ from gridbench.core.arrays import Complex, Floats
 from gridbench.core.diagrams import Diagram
 from gridbench.core.recording import Recording
 from gridbench.sim.plants.description import Control, Emulation
+from gridbench.sim.plants.grid.chosen_loadings import runs_from
 from gridbench.sim.plants.grid.description import GridDescription, OperatingSettings, diagram_of
 from gridbench.sim.plants.grid.runs import played, varied_points
 from gridbench.sim.plants.grid.simulation import RATE_HZ
+from gridbench.sim.plants.grid.state import OperatingPoint
 from gridbench.sim.plants.ninebus import network
 from gridbench.sim.plants.ninebus.dynamics import CHANNELS, PROFILES, NineBus, Profile
 from gridbench.sim.plants.ninebus.events import CORRIDORS, EVENTS, LABELS
@@ -31,6 +34,13 @@ class NineBusEmulation(Emulation, OperatingSettings):
     @property
     def _profile(self) -> Profile:
         return replace(PROFILES[self.profile], loading=self.loading, inertia=self.inertia)
+
+    def runs_at_loadings(self, loadings: Sequence[float], rng: np.random.Generator, duration_s: float) -> Recording:
+        def start(batch: Sequence[OperatingPoint]) -> NineBus:
+            return NineBus(self._profile, rng, len(batch), points=batch)
+
+        points = [OperatingPoint(loading, self.inertia) for loading in loadings]
+        return runs_from(start, self.description, points, rng, duration_s)
 
     def simulate(self, rng: np.random.Generator, rate_hz: float | None, nominal_hz: float | None) -> NineBus:
         return NineBus(self._profile, rng)

@@ -47,6 +47,7 @@ bench: install
 	$(BIN)/python benchmarks/estimator.py
 	$(BIN)/python benchmarks/devices.py
 	$(BIN)/python benchmarks/trust.py
+	$(BIN)/python benchmarks/hardening.py
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[bench]'
 	$(BIN)/python benchmarks/audits/run.py
 	$(BIN)/python benchmarks/audits/run.py speed

@@ -10,7 +10,7 @@ import numpy as np
 from gridbench.core.errors import BadInput
 from gridbench.core.labels import ABSENT, NORMAL
 from gridbench.core.recording import Recording
-from gridbench.core.streams import Channel
+from gridbench.core.streams import Channel, Group
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.models.card import Card
 from gridbench.models.data.examples import Examples
@@ -25,6 +25,7 @@ MOST_VALUES = 40_000_000  # in all runs together, which sets the memory and the 
 HELD_OUT_SHARE = 0.15
 NEARBY = (0.975, 1.025)  # as multiples of the bench's own loading
 LOADINGS = 21  # in a span; the middle one is then the bench's own
+RECORD = "record some runs with `event: random`, and give them with --data"
 
 Span = tuple[float, float]  # the least and the most loading
 
@@ -48,27 +49,31 @@ def first_channels(examples: Examples, count: int) -> Examples:
 def simulated(card: Card, source: EmulatedSource, effort: float, rng: np.random.Generator) -> Material:
     """A model can only be guarded where it is right, so the runs stay at the loadings that it is known to hold for."""
     emulation, plant = source.emulation, source.emulation.description
-    if absent := [name for name in card.channels if name not in {channel.name for channel in source.channels}]:
-        raise BadInput(
-            f"{card.name} reads {absent[0]}, which is not among the channels that --bench simulates for "
-            f"{source.group.source}; choose its source with --source, or record some runs and give them with --data"
-        )
     affordable = MOST_VALUES / (RUN_S * plant.rate_hz * len(plant.channels))
     count = max(LEAST_RUNS, round(effort * min(RUNS, affordable)))
     learnt_span, measured_span = _spans(card, emulation)
     held_out, measured_on, _ = _runs(source, measured_span, max(2, round(HELD_OUT_SHARE * count)), rng)
+    _check_fits(card, held_out.group)
     wide = _widened(card, held_out.group.channels)
-    held_out_examples = of_simulated_runs(held_out, wide).examples  # first, since it refuses a model that does not fit
     learnt, learnt_from, loadings = _runs(source, learnt_span, count, rng)
     return Material(
         channels=wide.channels,
         learnt=of_simulated_runs(learnt, wide).examples,
-        held_out=held_out_examples,
+        held_out=of_simulated_runs(held_out, wide).examples,
         learnt_from=learnt_from,
         measured_on=measured_on,
         loadings=loadings,
         unjudged=_unjudged(card, [learnt, held_out]),
     )
+
+
+def _check_fits(card: Card, simulated: Group) -> None:
+    if absent := [name for name in card.channels if name not in simulated.channel_names]:
+        raise BadInput(f"{card.name} reads {absent[0]}, and --bench simulates all streams as one; {RECORD}")
+    try:
+        card.columns_in(simulated)
+    except BadInput as refusal:
+        raise BadInput(f"{card.name} cannot judge the runs that --bench simulates: {refusal}; {RECORD}") from None
 
 
 def _spans(card: Card, emulation: Emulation) -> tuple[Span | None, Span | None]:

@@ -135,7 +135,10 @@ def _card(card: Card, name: str, settings: HardenedSettings, material: Material)
         "name": name,
         "kind": KIND,
         "about": f"{card.name}, unchanged, behind a filler for missing sensors, so that it can be guarded.",
-        "limits": [f"Its filler learnt from {material.learnt_from}.", "Without a guard, a lie beats it as before."],
+        "limits": [
+            f"Its filler learnt from {material.learnt_from}.",
+            f"With nothing missing and no guard, it is {card.name}, with all that model's limits.",
+        ],
         "settings": settings.model_dump(),
         "training": training,
     }

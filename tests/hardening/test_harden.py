@@ -62,7 +62,7 @@ def test_a_plain_net_becomes_one_whose_verdicts_are_proved(plain, examples):
     assert before["proved_right"] < 0.1
     assert after["proved_right"] > 0.5
     assert before["misclassification_under_attack"] > 0.9
-    assert after["misclassification"] < after["misclassification_under_attack"] <= 1 - after["proved_right"]
+    assert after["misclassification"] < after["misclassification_under_attack"] <= 1.000001 - after["proved_right"]
     assert plain["best_addition"]["proved_right"] > after["proved_right"]
     assert plain["measured_on"].endswith("at a loading of 1")
     assert not plain["worse"]

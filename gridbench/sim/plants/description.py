@@ -232,7 +232,10 @@ class EmulatedSource(NamedTuple):
         return tuple(Channel(f"{stream}.{one.name}", one.unit) for stream, own in self.streams.items() for one in own)
 
     def labelled_runs(self, rng: np.random.Generator, count: int, duration_s: float) -> Recording:
-        runs = self.emulation.labelled_runs(rng, count, duration_s)
+        return self.as_read(self.emulation.labelled_runs(rng, count, duration_s))
+
+    def as_read(self, runs: Recording) -> Recording:
+        """Runs of the plant, as this source's instruments report them."""
         instruments = self.emulation.instruments()
         if instruments is None:
             return runs

@@ -78,6 +78,10 @@ class OperatingSettings(Settings):
         multiples = *OVER_A_DAY, *self.daily.hourly
         return min(multiples), max(multiples)
 
+    def runs_at(self, points: Sequence[OperatingPoint], rng: np.random.Generator, duration_s: float) -> Recording:
+        """One labelled run at each point, with all else as the plant's settings have it."""
+        raise NotImplementedError
+
     def check_runs(self, case: Case) -> None:
         try:
             flow = power_flow(case, self.loading)
@@ -191,9 +195,11 @@ class GridEmulation(Emulation, GridSettings):
         return workable_loadings(self._grid, self.operating_point, self.training_span, self.line_error)
 
     def labelled_runs(self, rng: np.random.Generator, count: int, duration_s: float) -> Recording:
+        return self.runs_at(varied_points(self.loadings, self.inertia, rng, count), rng, duration_s)
+
+    def runs_at(self, points: Sequence[OperatingPoint], rng: np.random.Generator, duration_s: float) -> Recording:
         plant = self.description
         assert plant.scenario is not None
-        points = varied_points(self.loadings, self.inertia, rng, count)
         return runs_at(self._grid, plant.scenario, points, self.ambient, rng, duration_s)
 
 

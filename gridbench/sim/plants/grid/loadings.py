@@ -34,8 +34,8 @@ def workable_loadings(
     """In rising order: the grid's own loading, and those on each side of it as far as the case solves and rides."""
     margin = 1 + LINE_ERROR_MARGIN * line_error
     lower, higher = (list(_steps(own.loading, end)) for end in span)
-    lower = list(takewhile(lambda loading: _solves(grid, loading), lower))
-    higher = list(takewhile(lambda loading: _solves(grid, loading) and _solves(grid, margin * loading), higher))
+    lower = list(takewhile(lambda loading: solves(grid, loading), lower))
+    higher = list(takewhile(lambda loading: solves(grid, loading) and solves(grid, margin * loading), higher))
     is_ridden = set(_ridden(grid, [own._replace(loading=loading) for loading in lower + higher])).__contains__
     return tuple(sorted([own.loading, *takewhile(is_ridden, lower), *takewhile(is_ridden, higher)]))
 
@@ -46,7 +46,7 @@ def _steps(own: float, end: float) -> Iterator[float]:
         yield round(own * multiple, 6)
 
 
-def _solves(grid: Grid, loading: float) -> bool:
+def solves(grid: Grid, loading: float) -> bool:
     try:
         check_machines(grid.case, power_flow(grid.case, loading))
     except BadInput:

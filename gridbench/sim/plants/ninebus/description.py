@@ -1,5 +1,6 @@
 """The 9-bus grid's description."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import ClassVar, Literal, Self
 
@@ -14,6 +15,7 @@ from gridbench.sim.plants.grid.description import GridDescription, OperatingSett
 from gridbench.sim.plants.grid.loadings import workable_loadings
 from gridbench.sim.plants.grid.runs import played, varied_points
 from gridbench.sim.plants.grid.simulation import RATE_HZ
+from gridbench.sim.plants.grid.state import OperatingPoint
 from gridbench.sim.plants.ninebus import network
 from gridbench.sim.plants.ninebus.dynamics import CHANNELS, PROFILES, NineBus, Profile
 from gridbench.sim.plants.ninebus.events import CORRIDORS, EVENTS, LABELS
@@ -41,8 +43,10 @@ class NineBusEmulation(Emulation, OperatingSettings):
         return workable_loadings(network.GRID, self.operating_point, self.training_span)
 
     def labelled_runs(self, rng: np.random.Generator, count: int, duration_s: float) -> Recording:
-        points = varied_points(self.loadings, self.inertia, rng, count)
-        simulation = NineBus(self._profile, rng, count, points=points)
+        return self.runs_at(varied_points(self.loadings, self.inertia, rng, count), rng, duration_s)
+
+    def runs_at(self, points: Sequence[OperatingPoint], rng: np.random.Generator, duration_s: float) -> Recording:
+        simulation = NineBus(self._profile, rng, len(points), points=points)
         simulation.scatter_loads()
         values, truth = played(simulation, random_events, rng, duration_s)
         return Recording.evenly_spaced(self.description.group(), values, truth)

@@ -12,7 +12,7 @@ from gridbench.core.diagrams import Diagram, of_buses
 from gridbench.core.errors import BadInput
 from gridbench.core.recording import Recording
 from gridbench.core.settings import Settings, wrong
-from gridbench.core.streams import Channel, sensor_of
+from gridbench.core.streams import MAX_CHANNELS, Channel, sensor_of
 from gridbench.sim.plants.description import Control, Emulation, Instruments, PlantDescription
 from gridbench.sim.plants.grid import sensors
 from gridbench.sim.plants.grid.cases.case import FAST_ENGINE, Case, buses_in_words
@@ -37,6 +37,16 @@ MENU_EVENT_S = 6
 class GridDescription(PlantDescription):
     grid: Grid
     remarks: tuple[str, ...] = ()  # on its case's files, for the reader of a run
+
+    @property
+    def has_phasors(self) -> bool:
+        return any(channel.is_phase_angle for channel in self.channels)
+
+    def pmu_channels(self) -> dict[int, dict[str, str]]:
+        """By the ID of each bus's PMU, the channels that it sends, with their units."""
+        pmus = at_buses(self.grid, list(self.grid.case.rows), is_at_a_wall_outlet=False)
+        each = zip(pmus.ids, pmus.channels_of_each(AT_A_BUS), strict=True)
+        return {unit_id: {channel.name: channel.unit for channel in channels} for unit_id, channels in each}
 
 
 class RemarkedSimulation(GridSimulation):
@@ -173,13 +183,16 @@ class GridEmulation(Emulation, GridSettings):
 
 def describe_grid(name: str, case: Case, remarks: Sequence[str] = (), currents: bool = False) -> GridDescription:
     grid, events = Grid(case, currents), events_of(case)
+    channels = sensors.channels_of(grid)
+    if len(channels) > MAX_CHANNELS:
+        raise BadInput(f"with its currents it has {len(channels):,} channels, and the limit is {MAX_CHANNELS:,}")
     scenario = GridScenario(grid, events)
     first_bus, first_generator = f"bus{(case.load_buses or list(case.rows))[0]}", case.generator_names[0]
     return GridDescription(
         name=name,
         about=case.about,
         emulation=GridEmulation,
-        channels=sensors.channels_of(grid),
+        channels=channels,
         rate_hz=RATE_HZ,
         nominal_hz=case.nominal_hz,
         labels=labels_of(case),

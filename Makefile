@@ -44,6 +44,7 @@ bench: install
 	$(BIN)/python benchmarks/bad_files.py
 	$(BIN)/python benchmarks/chaos.py
 	$(BIN)/python benchmarks/grids.py
+	$(BIN)/python benchmarks/currents.py
 	$(BIN)/python benchmarks/estimator.py
 	$(BIN)/python benchmarks/devices.py
 	$(BIN)/python benchmarks/trust.py

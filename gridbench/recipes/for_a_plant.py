@@ -1,7 +1,7 @@
 """A detector for any emulated plant, from runs of its own random events."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -20,10 +20,18 @@ from gridbench.core.threads import allowed_threads
 from gridbench.models.card import Card
 from gridbench.models.data.examples import Examples, held_out_scores, predictions
 from gridbench.models.data.recorded import of_simulated_runs
+from gridbench.models.detectors.branch_powers import BranchEnd, branch_ends_of, powers_of
 from gridbench.models.detectors.layers import from_their_mean
 from gridbench.models.detectors.network import NetworkDetector
+from gridbench.models.training.hard_views import HardViews
 from gridbench.models.training.nets import Choices, recorded, train_net
-from gridbench.models.training.perturbations import losses_of_sensors, lost_frames
+from gridbench.models.training.perturbations import (
+    Perturbation,
+    losses_of_sensors,
+    lost_frames,
+    parties_to_hide,
+    random_losses,
+)
 from gridbench.recipes.coverage import with_loadings
 from gridbench.sim.plants.description import EmulatedSource, Emulation
 
@@ -35,6 +43,7 @@ WINDOW_VALUES, LEAST_WINDOW, LONGEST_WINDOW_S = 450, 3, 2.0
 FEW_CHANNELS, MANY_SENSORS = 5, 25
 ALARM_ODDS = 20  # how many times as likely as `normal` an event must be
 OUTLIERS = 0.005
+DEAD_SHARE = 0.3  # of a branch's lowest calm current, below which it looks open
 MOST_THREADS = 4
 
 
@@ -45,11 +54,17 @@ class Course(NamedTuple):
     steps: int = 5000
     reviews: int = 3
     normal_share: float = 1.0  # of the normal windows, those that are kept
+    least_share: float = 0.0  # of all windows; those of a rarer class are repeated until it has so many
+    alarm_odds: float = ALARM_ODDS
 
 
 SMALL, MIDDLING = Course({"hidden": (96, 48)}), Course({"hidden": (256, 128)})
 # It must name each of many events without any two of many sensors, which takes most of the learning.
 LARGE = Course({"hidden": (512, 128), "batch": 1024, "rate": 0.005}, steps=11_000, reviews=0, normal_share=0.35)
+# With currents, each line has a witness at both ends. A bus fault lasts for one sample, and must be shown more often.
+WITH_CURRENTS = Course(
+    {"hidden": (256, 128), "batch": 512, "rate": 0.005}, steps=4000, reviews=0, normal_share=0.35, least_share=0.002
+)
 
 
 def train_for_plant(
@@ -69,18 +84,30 @@ def train_for_plant(
     card = with_loadings(_card(emulation, name, units, window_s, runs), emulation.loadings)
     course = _course(units)
     choices = _choices(card, course.shape | shape)
-    scaling = _calm_range(runs, card, choices)
+    calm = runs.values[:, ::5][runs.truth[:, ::5] == NORMAL][:, card.columns_in(runs.group)]
+    scaling, branch_scaling = _calm_range(calm, choices), _branch_scaling(calm, choices.branch_ends)
     examples = of_simulated_runs(runs, card).examples
-    del runs
+    del runs, calm
     examples = examples.subset((examples.labels > 0) | (rng.random(len(examples)) < course.normal_share))
+    examples = _with_rare_ones_repeated(examples, course.least_share)
     is_counted = choices.epochs or choices.optimizer == "lm"
     steps = max(2, choices.steps(len(examples)) if is_counted else round(course.steps * effort))
-    losses = [*losses_of_sensors(card.channels, source.zones), lost_frames(0.3, share=0.05)] if choices.masked else []
-    with _threads(min(allowed_threads(), MOST_THREADS) if course is LARGE else 1):
+    losses, hard_views = _losses(card, choices, source.zones, examples, rng)
+    with _threads(min(allowed_threads(), MOST_THREADS) if _has_many_sensors(units) else 1):
         net = train_net(
-            card, examples, choices, seed, losses, steps=steps, scaling=scaling, rng=rng, reviews=course.reviews
+            card,
+            examples,
+            choices,
+            seed,
+            losses,
+            steps=steps,
+            scaling=scaling,
+            branch_scaling=branch_scaling,
+            rng=rng,
+            reviews=course.reviews,
+            hard_views=hard_views,
         )
-    net = _slow_to_alarm(net, ALARM_ODDS / course.normal_share)
+    net = _slow_to_alarm(net, course.alarm_odds / course.normal_share)
     del examples
     held_out_count = max(2, round(HELD_OUT_SHARE * count))
     scores = _scores(net, source.labelled_runs(rng, held_out_count, RUN_S), rng)
@@ -97,10 +124,37 @@ def train_for_plant(
     )
 
 
-def _course(channels: Collection[str]) -> Course:
-    if len(sensors_of(channels)) >= MANY_SENSORS:
+def _has_many_sensors(channels: Collection[str]) -> bool:
+    return len(sensors_of(channels)) >= MANY_SENSORS
+
+
+def _course(units: dict[str, str]) -> Course:
+    if branch_ends_of(units):
+        return WITH_CURRENTS
+    if _has_many_sensors(units):
         return LARGE
-    return SMALL if len(channels) <= FEW_CHANNELS else MIDDLING
+    return SMALL if len(units) <= FEW_CHANNELS else MIDDLING
+
+
+def _losses(
+    card: Card, choices: Choices, zones: Sequence[Collection[str]], examples: Examples, rng: np.random.Generator
+) -> tuple[list[Perturbation], HardViews | None]:
+    """What is hidden from the net while it learns."""
+    if not choices.masked:
+        return [], None
+    of_frames = lost_frames(0.3, share=0.05)
+    channels = list(card.channels)
+    features = [channels[column] for column in choices.architecture().feature_channels(len(channels))]
+    parties = parties_to_hide(features, zones)
+    if choices.branch_ends and len(parties) > 2:
+        return [*random_losses(features), of_frames], HardViews(features, parties, examples.labels, rng)
+    return [*losses_of_sensors(features, zones), of_frames], None
+
+
+def _with_rare_ones_repeated(examples: Examples, least_share: float) -> Examples:
+    counts = np.bincount(examples.labels)[examples.labels]
+    repeats = np.maximum(least_share * len(examples) // counts, 1).astype(int)
+    return examples.subset(np.arange(len(examples)).repeat(repeats))
 
 
 @contextmanager
@@ -142,7 +196,7 @@ def _card(emulation: Emulation, name: str, units: dict[str, str], window_s: floa
     if len(classes) < 2:
         raise BadInput(f"the random events of {plant.name} gave no label but `normal`")
     window = max(LEAST_WINDOW, min(WINDOW_VALUES // len(units), round(LONGEST_WINDOW_S * rate_hz)))
-    window = 1 if _course(units) is LARGE else window  # among so many sensors, one sample shows enough
+    window = 1 if _has_many_sensors(units) else window  # among so many sensors, one sample shows enough
     limits = [f"Trained on simulated runs of {plant.name} only, with one event at a time."]
     if unseen := [label for label in plant.labels if label not in classes]:
         more = f" and {len(unseen) - 12} more" if len(unseen) > 12 else ""
@@ -161,21 +215,37 @@ def _card(emulation: Emulation, name: str, units: dict[str, str], window_s: floa
 
 def _choices(card: Card, shape: dict[str, Any]) -> Choices:
     names, angles = list(card.channels), _angle_channels(card.channels)
+    ends = branch_ends_of(card.channels)
     usual = {
         "optimizer": "shampoo",
         "masked": shape.get("optimizer") != "lm",
-        "angles": [names.index(name) for name in angles] if len(angles) > 1 else [],
+        "angles": [names.index(name) for name in angles] if len(angles) > 1 and not ends else [],
+        "branch_ends": ends,
     }
     return Document(usual | shape, "options").parse(Choices)
 
 
-def _calm_range(runs: Recording, card: Card, choices: Choices) -> tuple[Floats, Floats]:
-    """The centre and half the span of each channel while the plant is normal. An event would dwarf all else."""
-    calm = runs.values[:, ::5][runs.truth[:, ::5] == NORMAL][:, card.columns_in(runs.group)]
-    angles = list(choices.angles)
+def _calm_range(calm: Floats, choices: Choices) -> tuple[Floats, Floats]:
+    """The centre and half the span of each channel, from samples of the normal plant. An event would dwarf all else."""
+    ends, still = choices.branch_ends, calm.copy()
+    angles = list(choices.angles) or sorted({end.angle for end in ends})
     first_rad = np.nan_to_num(calm[0, angles])
-    calm[:, angles] = first_rad + from_their_mean(calm[:, angles] - first_rad)
-    low, high = np.nan_to_num(np.nanquantile(calm, [OUTLIERS, 1 - OUTLIERS], axis=0))
+    still[:, angles] = first_rad + from_their_mean(calm[:, angles] - first_rad)
+    for end in ends:  # a current turns with its voltage
+        still[:, end.current_angle] = from_their_mean(calm[:, end.current_angle] - calm[:, end.angle])
+    return _range_of(still)
+
+
+def _branch_scaling(calm: Floats, ends: Sequence[BranchEnd]) -> dict[str, Floats]:
+    if not ends:
+        return {}
+    centre, scale = _range_of(powers_of(calm, ends))
+    lowest = np.nanquantile(calm[:, [end.current for end in ends]], OUTLIERS, axis=0)
+    return {"power_centre": centre, "power_scale": scale, "least_current": np.where(lowest > 0, DEAD_SHARE * lowest, 1)}
+
+
+def _range_of(values: Floats) -> tuple[Floats, Floats]:
+    low, high = np.nan_to_num(np.nanquantile(values, [OUTLIERS, 1 - OUTLIERS], axis=0))
     return (low + high) / 2, np.where(high > low, (high - low) / 2, 1)
 
 

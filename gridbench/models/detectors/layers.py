@@ -8,6 +8,7 @@ import numpy as np
 
 from gridbench.core.arrays import Floats
 from gridbench.models.detectors.architecture import SCORE_GAIN, Architecture
+from gridbench.models.detectors.branch_powers import PowerScaling
 from gridbench.models.detectors.detector import Weights
 from gridbench.models.functions import expit
 
@@ -29,14 +30,18 @@ class Layers:
 
     def __init__(self, architecture: Architecture, stored: Weights, window: int, channels: int, classes: int) -> None:
         """Raises ValueError if the stored arrays are not those of such a net."""
+        ends = architecture.branch_ends
+        if max(map(max, ends), default=0) >= channels:
+            raise ValueError("its `branch_ends` are not all among its channels")
         sizes = architecture.layer_sizes(window, channels, classes)
-        _check_shapes(stored, sizes, channels)
+        _check_shapes(stored, sizes, channels, len(ends))
         if max(architecture.angles, default=0) >= channels:
             raise ValueError("its `angles` are not all among its channels")
         # In double precision a verdict does not depend on how many windows share its batch.
         arrays = {name: array.astype(np.float64) for name, array in stored.items()}
         self._architecture = architecture
         self._centre, self.scale = arrays["centre"], arrays["scale"]
+        self._powers = PowerScaling(ends, arrays) if ends else None
         self._cascade, self.activation = architecture.cascade, architecture.activation
         weights = [arrays[f"layers.{index}.weight"].T for index in range(len(sizes))]
         biases = [arrays[f"layers.{index}.bias"] for index in range(len(sizes))]
@@ -46,17 +51,21 @@ class Layers:
             biases[-1] = biases[-1] * (2 * SCORE_GAIN * numbers) - SCORE_GAIN * numbers**2
         inputs = len(weights[0])
         direct = len(weights) if self._cascade else 1  # the layers that see the inputs
-        self.from_inputs = np.concatenate([weight[:inputs] for weight in weights[:direct]], axis=1)
+        used = np.concatenate([weight[:inputs] for weight in weights[:direct]], axis=1)
+        values = window * len(architecture.feature_channels(channels))
+        # It has a row for every value and every mark, and 0 for those that the net has no use for.
+        self.from_inputs = np.zeros((values * (2 if architecture.masked else 1), used.shape[1]))
+        self.from_inputs[architecture.input_places(window, channels)] = used
         self.onward = [weight[inputs:] if self._cascade else weight for weight in weights[1:]]
         self.biases = biases
         edges = [0, *accumulate(len(bias) for bias in biases[:direct])]
         self._own = [slice(*edges[index : index + 2]) if index < direct else None for index in range(len(biases))]
         self._single = [[array.astype(np.float32) for array in arrays] for arrays in (self.onward, biases)]
-        self._single_from_values = self.from_inputs[: window * channels].astype(np.float32)
-        self._single_from_marks = self.from_inputs[window * channels :].astype(np.float32)
+        self._single_from_values = self.from_inputs[:values].astype(np.float32)
+        self._single_from_marks = self.from_inputs[values:].astype(np.float32)
 
     def scaled(self, windows: Floats) -> Floats:
-        return (windows - self._centre) / self.scale
+        return self._powers.scaled(windows) if self._powers else (windows - self._centre) / self.scale
 
     def filled(self, scaled: Floats) -> Floats:
         """A new array, with 0 for what is missing. A relative net takes each channel from its mean in the window."""
@@ -71,7 +80,7 @@ class Layers:
         return (filled - filled.sum(axis=1, keepdims=True) / counts) * present
 
     def inputs(self, windows: Floats) -> Floats:
-        """As `Network.inputs` makes them."""
+        """As `Network.inputs` makes them, but with those that the net has no use for."""
         scaled = self._turned(self.scaled(windows))
         inputs = self.filled(scaled)
         if self._architecture.masked:
@@ -96,6 +105,8 @@ class Layers:
         return self.scores(self._single_sums(self._single_inputs(windows)))
 
     def _single_inputs(self, windows: Floats) -> Any:
+        if self._powers:
+            return np.clip(self._powers.scaled(windows), -LARGEST_INPUT, LARGEST_INPUT).astype(np.float32)
         scaled: Any = np.empty(windows.shape, np.float32)
         with np.errstate(over="ignore"):
             np.subtract(windows, self._centre, out=scaled, casting="unsafe")
@@ -112,8 +123,11 @@ class Layers:
         """The slope of each window's weighted sum of scores, in channel units and in single precision."""
         turned = self._single_inputs(windows)
         of_sums = self._slopes_of_sums(self._single_sums(turned), class_weights.astype(np.float32))
-        slopes = (of_sums @ self._single_from_values.T).reshape(windows.shape)
-        slopes = np.nan_to_num(self.filled(np.where(np.isnan(turned), turned, slopes))) / self.scale
+        slopes = (of_sums @ self._single_from_values.T).reshape(turned.shape)
+        slopes = np.nan_to_num(self.filled(np.where(np.isnan(turned), turned, slopes)))
+        if self._powers:
+            return self._powers.slopes(windows, slopes)
+        slopes = slopes / self.scale
         if angles := list(self._architecture.angles):  # each angle also moves the mean that all are taken from
             pulls = np.nan_to_num(np.cos(turned[..., angles] * self.scale[angles].astype(np.float32)))
             shares = pulls / np.maximum(pulls.sum(axis=-1, keepdims=True), 1e-6)
@@ -199,8 +213,10 @@ def from_their_mean(angles_rad: Floats) -> Floats:
     return (angles_rad - mean_rad[..., None] + np.pi) % (2 * np.pi) - np.pi
 
 
-def _check_shapes(stored: Weights, sizes: list[tuple[int, int]], channels: int) -> None:
+def _check_shapes(stored: Weights, sizes: list[tuple[int, int]], channels: int, ends: int) -> None:
     shapes: dict[str, tuple[int, ...]] = {"centre": (channels,), "scale": (channels,)}
+    if ends:
+        shapes |= {"power_centre": (ends, 2), "power_scale": (ends, 2), "least_current": (ends,)}
     for index, (inputs, outputs) in enumerate(sizes):
         shapes[f"layers.{index}.weight"] = outputs, inputs
         shapes[f"layers.{index}.bias"] = (outputs,)

@@ -57,6 +57,6 @@ class NetworkDetector(Detector):
 
 def layers_of(detector: Detector, for_losses: bool = False) -> Layers | None:
     """None unless its inputs are linear in the readings. Where the window's mean is subtracted, losses interact."""
-    if not isinstance(detector, NetworkDetector) or detector.architecture.angles:
+    if not isinstance(detector, NetworkDetector) or detector.architecture.angles or detector.architecture.branch_ends:
         return None
     return None if for_losses and detector.architecture.relative else detector.layers

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from gridbench.models.card import Card
 from gridbench.models.detectors.architecture import SCORE_GAIN, Architecture
+from gridbench.models.detectors.branch_powers import LINEAR_UP_TO
 from gridbench.models.detectors.detector import Weights
 
 ACTIVATIONS = {"relu": torch.relu, "tanh": torch.tanh, "sigmoid": torch.sigmoid}
@@ -13,12 +14,20 @@ ACTIVATIONS = {"relu": torch.relu, "tanh": torch.tanh, "sigmoid": torch.sigmoid}
 class Network(nn.Module):
     centre: Tensor
     scale: Tensor
+    power_centre: Tensor  # only a net that reads powers has these three
+    power_scale: Tensor
+    least_current: Tensor
 
     def __init__(self, architecture: Architecture, window: int, channels: int, classes: int) -> None:
         super().__init__()
         self.architecture = architecture
         self.register_buffer("centre", torch.zeros(channels))
         self.register_buffer("scale", torch.ones(channels))
+        if ends := len(architecture.branch_ends):
+            self.register_buffer("power_centre", torch.zeros(ends, 2))
+            self.register_buffer("power_scale", torch.ones(ends, 2))
+            self.register_buffer("least_current", torch.ones(ends))
+        self._input_places = torch.from_numpy(architecture.input_places(window, channels))
         self.classes = classes
         self.layers = nn.ModuleList(nn.Linear(*size) for size in architecture.layer_sizes(window, channels, classes))
 
@@ -31,7 +40,25 @@ class Network(nn.Module):
         return network.double().requires_grad_(False)
 
     def scaled(self, windows: Tensor) -> Tensor:
+        if self.architecture.branch_ends:
+            return self._scaled_with_powers(windows)
         return (windows - self.centre) / self.scale
+
+    def _scaled_with_powers(self, windows: Tensor) -> Tensor:
+        """As `PowerScaling` does it. What is missing is put back last, or it would spoil every gradient."""
+        ends = torch.tensor(self.architecture.branch_ends)
+        missing, filled = windows.isnan(), windows.nan_to_num(0.0)
+        voltage, angle_rad, current, current_angle_rad = filled[..., ends].unbind(-1)
+        lead_rad = angle_rad - current_angle_rad
+        powers = (voltage * current)[..., None] * torch.stack([lead_rad.cos(), lead_rad.sin()], -1)
+        scaled = (filled - self.centre) / self.scale
+        scaled[..., ends[:, 2:]] = (powers - self.power_centre) / self.power_scale
+        scaled[..., ends[:, 1]] = 0
+        liveness = 1 - 2 / (1 + (current / self.least_current).square())
+        features = torch.cat([LINEAR_UP_TO * (scaled / LINEAR_UP_TO).asinh(), liveness], -1)
+        is_missing = torch.cat([missing, missing[..., ends[:, 2]]], -1)
+        is_missing[..., ends[:, 2:]] = missing[..., ends].any(-1, keepdim=True)
+        return features.masked_fill(is_missing, torch.nan)
 
     def inputs(self, scaled: Tensor) -> Tensor:
         """A missing value becomes 0 after scaling, the middle of its training range."""
@@ -42,7 +69,10 @@ class Network(nn.Module):
         if self.architecture.relative:
             present = ~missing
             filled = (filled - filled.sum(1, keepdim=True) / present.sum(1, keepdim=True).clamp(min=1)) * present
-        return torch.cat([filled.flatten(1), missing.flatten(1)], 1) if self.architecture.masked else filled.flatten(1)
+        inputs = (
+            torch.cat([filled.flatten(1), missing.flatten(1)], 1) if self.architecture.masked else filled.flatten(1)
+        )
+        return inputs.index_select(1, self._input_places) if self.architecture.branch_ends else inputs
 
     def _with_angles_from_their_mean(self, filled: Tensor, present: Tensor) -> Tensor:
         columns = torch.tensor(self.architecture.angles)

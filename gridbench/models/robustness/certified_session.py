@@ -41,7 +41,11 @@ class Certify(Settings):
         if self.change and card.kind != "network":
             raise BadInput("`change` needs one of gridbench's own nets, whose weights it can bound")
         if self.change and layers_of(detector) is None:
-            raise BadInput(f"`change` cannot bound {card.name}, which takes its angles from a common reference")
+            has_powers = card.settings.get("branch_ends")
+            cause = (
+                "multiplies its voltages by its currents" if has_powers else "takes its angles from a common reference"
+            )
+            raise BadInput(f"`change` cannot bound {card.name}, which {cause}")
         sensors = len(sensor_channels(card.channels))
         cases = sum(math.comb(sensors, k) * card.window**k for k in range((self.losses or 0) + 1))
         if cases > MAX_CASES:

@@ -65,7 +65,8 @@ class NetViews(Views):
         self._layers = net.layers
         card = net.card
         weights = net.layers.from_inputs
-        weights = weights.reshape(-1, card.window, len(card.channels), weights.shape[1])
+        sensors = self.sensors[:, net.architecture.feature_channels(len(card.channels))]  # sensors by features
+        weights = weights.reshape(-1, card.window, sensors.shape[1], weights.shape[1])
         of_values = weights[0]
         of_absence = weights[1] if net.architecture.masked else np.zeros_like(of_values)
         self._all_hidden = of_absence.sum(axis=(0, 1)).astype(np.float32)
@@ -74,8 +75,8 @@ class NetViews(Views):
         per_rad = of_values[:, self._angles] / net.scale[self._angles, None]
         self._of_angles = per_rad.reshape(-1, weights.shape[-1]).astype(np.float32)
         # Each sensor's channels, filled up to the widest sensor's with others that get no weight.
-        self._channels = np.argsort(~self.sensors, axis=1, kind="stable")[:, : self.sensors.sum(axis=1).max()]
-        is_own = np.take_along_axis(self.sensors, self._channels, axis=1)
+        self._channels = np.argsort(~sensors, axis=1, kind="stable")[:, : sensors.sum(axis=1).max()]
+        is_own = np.take_along_axis(sensors, self._channels, axis=1)
         self._is_own = is_own[:, None, None]
         by_sensor = np.concatenate([of_values, -of_absence])[:, self._channels].swapaxes(0, 1)
         self._of_sensors = by_sensor.reshape(len(self.sensors), -1, weights.shape[-1]).astype(np.float32)

@@ -12,8 +12,9 @@ from gridbench.core.arrays import Ints
 from gridbench.core.progress import track
 from gridbench.models.data.examples import Examples
 from gridbench.models.detectors.torch_network import Network
+from gridbench.models.training.hard_views import HardViews
 from gridbench.models.training.perturbations import Perturbation
-from gridbench.models.training.shampoo import Shampoo
+from gridbench.models.training.shampoo import OFTEN, SELDOM, Shampoo
 
 HARD_SHARE, CHUNK_WINDOWS = 0.05, 4096
 MOST_REVIEWED = 200_000
@@ -42,10 +43,12 @@ def fit(
     method: str = "adam",
     loss_of: Callable[[Tensor, Tensor], Tensor] | None = None,
     reviews: int = 0,
+    hard_views: HardViews | None = None,
 ) -> None:
     """A torch optimizer with a one-cycle rate.
 
     At each of its `reviews` it finds the examples that it does worst on, and then fills half of every batch from those.
+    With `hard_views`, those take the first share of every batch, and the perturbations the rest.
     """
     loss_of = loss_of or (squared_error if network.architecture.regression else torch.nn.functional.cross_entropy)
     scaled = torch.cat(
@@ -64,10 +67,20 @@ def fit(
         rows = rng.integers(len(examples), size=batch)
         if hardest is not None:
             rows[: batch // 2] = rng.choice(hardest, batch // 2)
+        hard_rows, hidden = hard_views.draw(batch) if hard_views else (rows[:0], None)
+        rows = rows[len(hard_rows) :]
         windows = scaled[examples.positions(rows)]
         for perturb in perturbations:
             windows = perturb(network, windows, labels[rows])
-        loss = loss_of(network.outputs(network.inputs(windows)), labels[rows])
+        if hidden is not None:
+            windows = torch.cat(
+                [scaled[examples.positions(hard_rows)].masked_fill(hidden[:, None], torch.nan), windows]
+            )
+            rows = np.r_[hard_rows, rows]
+        outputs = network.outputs(network.inputs(windows))
+        if hard_views:
+            hard_views.learn(network.as_scores(outputs[: len(hard_rows)].detach()))
+        loss = loss_of(outputs, labels[rows])
         network.zero_grad()
         loss.backward()
         for optimizer, schedule in zip(optimizers, schedules, strict=True):
@@ -81,7 +94,8 @@ def _optimizers(network: Network, method: str, rate: float) -> list[torch.optim.
         return [OPTIMIZERS[method](network.parameters(), rate)]
     matrices = [one for one in network.layers[:-1].parameters() if one.ndim == 2]
     others = [one for one in network.parameters() if not any(one is matrix for matrix in matrices)]
-    return [Shampoo(matrices, rate), OPTIMIZERS["adam"](others, rate)]
+    pace = SELDOM if network.architecture.branch_ends else OFTEN
+    return [Shampoo(matrices, rate, pace), OPTIMIZERS["adam"](others, rate)]
 
 
 @torch.no_grad()

@@ -1,7 +1,7 @@
 """From labelled windows and a few choices to a trained detector."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -14,9 +14,11 @@ from gridbench.core.settings import Settings
 from gridbench.models.card import Card
 from gridbench.models.data.examples import Examples
 from gridbench.models.detectors.architecture import Architecture
+from gridbench.models.detectors.branch_powers import BranchEnd
 from gridbench.models.detectors.network import NetworkDetector
 from gridbench.models.detectors.torch_network import Network
 from gridbench.models.training import descent
+from gridbench.models.training.hard_views import HardViews
 from gridbench.models.training.levenberg import fit_levenberg
 from gridbench.models.training.perturbations import Perturbation, fixed_noise
 
@@ -44,9 +46,11 @@ class Choices(Settings):
     masked: bool = False
     relative: bool = False
     angles: tuple[int, ...] = ()
+    branch_ends: tuple[BranchEnd, ...] = ()
 
     def architecture(self) -> Architecture:
-        shared = {name: getattr(self, name) for name in ("hidden", "activation", "masked", "relative", "angles")}
+        names = "hidden", "activation", "masked", "relative", "angles", "branch_ends"
+        shared = {name: getattr(self, name) for name in names}
         return Architecture(cascade=self.net == "cfn", regression=self.net != "pattern", **shared)
 
     def steps(self, examples: int) -> int:
@@ -65,18 +69,25 @@ def train_net(
     effort: float = 1.0,
     steps: int | None = None,
     scaling: tuple[Any, Any] | None = None,
+    branch_scaling: Mapping[str, Floats] | None = None,
     outliers: float = 0.0,
     loss_of: Callable[[Tensor, Tensor], Tensor] | None = None,
     rng: np.random.Generator | None = None,
     reviews: int = 0,
+    hard_views: HardViews | None = None,
 ) -> NetworkDetector:
-    """Every net is trained here. `scaling` is a centre and a scale; without it, `range_scaling` finds them."""
+    """Every net is trained here. `scaling` is a centre and a scale; without it, `range_scaling` finds them.
+
+    A net with `branch_ends` also has the arrays of `branch_scaling`.
+    """
     torch.manual_seed(seed)
     network = Network(choices.architecture(), card.window, len(card.channels), len(card.classes))
     if scaling is None:
         every = 1 + len(examples) * card.window // SCALING_SAMPLES
         scaling = range_scaling(examples.windows(slice(None, None, every)), choices.relative, outliers)
     network.centre[:], network.scale[:] = map(torch.as_tensor, scaling)
+    for name, array in (branch_scaling or {}).items():
+        network.get_buffer(name)[:] = torch.as_tensor(array)
     if choices.noise:
         perturbations = [fixed_noise(choices.noise), *perturbations]
     steps = steps or max(2, round(effort * choices.steps(len(examples))))
@@ -94,6 +105,7 @@ def train_net(
             method=choices.optimizer,
             loss_of=loss_of,
             reviews=reviews,
+            hard_views=hard_views,
         )
     return finished(network, card)
 
@@ -110,7 +122,8 @@ def range_scaling(windows: Floats, relative: bool = False, outliers: float = 0.0
 def finished(network: Network, card: Card) -> NetworkDetector:
     weights = {name: tensor.detach().numpy().copy() for name, tensor in network.state_dict().items()}
     architecture = network.architecture
-    settings = architecture.model_dump(mode="json", exclude=None if architecture.angles else {"angles"})
+    unused = {name for name in ("angles", "branch_ends") if not getattr(architecture, name)}
+    settings = architecture.model_dump(mode="json", exclude=unused)
     return NetworkDetector(card.model_copy(update={"settings": settings}), weights)
 
 

@@ -55,18 +55,27 @@ def lost_sensors(chances: Sequence[float], untouched_only: bool = False) -> Pert
 
 def losses_of_sensors(channels: Collection[str], zones: Sequence[Collection[str]] = ()) -> list[Perturbation]:
     """What a net needs in order to do without some sensors, and so to be guarded. Each zone is some of the channels."""
-    sensors = sensor_channels(channels)
-    if len(sensors) == 1:
-        return []
-    largest_share = min(max(LOST_SHARE, LEAST_LOST / len(sensors)), 1 / 3)
-    at_random = _lost_at_random(sensors, largest_share, share=0.6)
-    parties = (
-        with_zones(sensors, np.array([[name in zone for name in channels] for zone in zones])) if zones else sensors
-    )
-    if can_be_covered(parties.any(axis=0), parties, 2):  # no guard could hide two of these
-        parties = sensors
+    at_random, parties = random_losses(channels), parties_to_hide(channels, zones)
+    if len(parties) <= 2:
+        return at_random
     focus = MILD if len(parties) <= MILD_UP_TO_SENSORS else SHARP
-    return [either(at_random, HardPairs(parties, focus)) if len(parties) > 2 else at_random]
+    return [either(at_random[0], HardPairs(parties, focus))]
+
+
+def random_losses(channels: Collection[str]) -> list[Perturbation]:
+    """None for a lone sensor."""
+    sensors = sensor_channels(channels)
+    largest_share = min(max(LOST_SHARE, LEAST_LOST / len(sensors)), 1 / 3)
+    return [_lost_at_random(sensors, largest_share, share=0.6)] if len(sensors) > 1 else []
+
+
+def parties_to_hide(channels: Collection[str], zones: Sequence[Collection[str]]) -> Flags:
+    """The zones and the lone sensors, by channels. Where no guard could hide two of those, the sensors."""
+    sensors = sensor_channels(channels)
+    if not zones:
+        return sensors
+    parties = with_zones(sensors, np.array([[name in zone for name in channels] for zone in zones]))
+    return sensors if can_be_covered(parties.any(axis=0), parties, 2) else parties
 
 
 def _lost_at_random(sensors: Flags, largest_share: float, share: float) -> Perturbation:

@@ -52,7 +52,9 @@ def model_of(name):
     if not folder.exists():
         write_yaml(Path("plant.yaml"), bench_of(*NETS[name]))
         began_s, began_cpu_s = time.monotonic(), children_cpu_s()
-        card = json.loads(subprocess.check_output([*GRIDBENCH, "train", "--bench", "plant.yaml", "--out", folder, "--json"]))
+        card = json.loads(
+            subprocess.check_output([*GRIDBENCH, "train", "--bench", "plant.yaml", "--out", folder, "--json"])
+        )
         print(
             f"{name}: trained in {time.monotonic() - began_s:.0f} s and {children_cpu_s() - began_cpu_s:.0f} CPU s;",
             card["training"]["held_out_runs"],

@@ -1,6 +1,7 @@
 """A detector for any emulated plant, from runs of its own random events."""
 
 import math
+import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -44,6 +45,7 @@ FEW_CHANNELS, MANY_SENSORS = 5, 25
 ALARM_ODDS = 20  # how many times as likely as `normal` an event must be
 OUTLIERS = 0.005
 DEAD_SHARE = 0.3  # of a branch's lowest calm current, below which it looks open
+WITNESS_LOG_ODDS = 6  # by which each end's current speaks against its line being open. Left to learn it, a net errs.
 MOST_THREADS = 4
 
 
@@ -56,14 +58,21 @@ class Course(NamedTuple):
     normal_share: float = 1.0  # of the normal windows, those that are kept
     least_share: float = 0.0  # of all windows; those of a rarer class are repeated until it has so many
     alarm_odds: float = ALARM_ODDS
+    thinning: int = 1  # it learns from so many times the runs, and from only one in so many of their samples
 
 
 SMALL, MIDDLING = Course({"hidden": (96, 48)}), Course({"hidden": (256, 128)})
 # It must name each of many events without any two of many sensors, which takes most of the learning.
 LARGE = Course({"hidden": (512, 128), "batch": 1024, "rate": 0.005}, steps=11_000, reviews=0, normal_share=0.35)
-# With currents, each line has a witness at both ends. A bus fault lasts for one sample, and must be shown more often.
+# Each line has a witness at both ends, so a smaller net will do. Without both, it needs many examples of each event.
 WITH_CURRENTS = Course(
-    {"hidden": (256, 128), "batch": 512, "rate": 0.005}, steps=4000, reviews=0, normal_share=0.35, least_share=0.002
+    {"hidden": (256, 128), "batch": 512, "rate": 0.005},
+    steps=4000,
+    reviews=0,
+    normal_share=0.35,
+    least_share=0.0005,
+    alarm_odds=10,
+    thinning=3,
 )
 
 
@@ -79,13 +88,13 @@ def train_for_plant(
     """`shape` holds the choices of net that the user has made."""
     emulation, rng = source.emulation, np.random.default_rng(seed)
     units = _units(source, channels)
-    count = _count_of_runs(emulation, effort)
-    runs = source.labelled_runs(rng, count, RUN_S)
+    course, count = _course(units), _count_of_runs(emulation, effort)
+    thinning = course.thinning if _has_many_sensors(units) and not window_s else 1  # a window needs all samples
+    runs = _thinned_runs(source, rng, count, thinning)
     card = with_loadings(_card(emulation, name, units, window_s, runs), emulation.loadings)
-    course = _course(units)
     choices = _choices(card, course.shape | shape)
     calm = runs.values[:, ::5][runs.truth[:, ::5] == NORMAL][:, card.columns_in(runs.group)]
-    scaling, branch_scaling = _calm_range(calm, choices), _branch_scaling(calm, choices.branch_ends)
+    scaling, branch_arrays = _calm_range(calm, choices), _branch_arrays(calm, card, choices)
     examples = of_simulated_runs(runs, card).examples
     del runs, calm
     examples = examples.subset((examples.labels > 0) | (rng.random(len(examples)) < course.normal_share))
@@ -102,7 +111,7 @@ def train_for_plant(
             losses,
             steps=steps,
             scaling=scaling,
-            branch_scaling=branch_scaling,
+            branch_arrays=branch_arrays,
             rng=rng,
             reviews=course.reviews,
             hard_views=hard_views,
@@ -118,10 +127,24 @@ def train_for_plant(
         seed=seed,
         gridbench=__version__,
         plant=emulation.description.name,
-        data=f"{count} synthetic runs of {RUN_S} s",
+        data=f"{count * thinning} synthetic runs of {RUN_S} s",
         steps=steps,
         held_out_runs={"runs": held_out_count} | scores,
     )
+
+
+def _thinned_runs(source: EmulatedSource, rng: np.random.Generator, count: int, thinning: int) -> Recording:
+    """`thinning` times `count` runs, in the memory of `count`. Neighbouring samples teach much the same."""
+    if thinning == 1:
+        return source.labelled_runs(rng, count, RUN_S)
+    values, truth = [], []
+    for _ in range(thinning):
+        runs = source.labelled_runs(rng, count, RUN_S)
+        group = runs.group
+        values.append(runs.values[:, ::thinning].copy())
+        truth.append(runs.truth[:, ::thinning])
+        del runs
+    return Recording.evenly_spaced(group, np.hstack(values), np.hstack(truth))
 
 
 def _has_many_sensors(channels: Collection[str]) -> bool:
@@ -236,12 +259,30 @@ def _calm_range(calm: Floats, choices: Choices) -> tuple[Floats, Floats]:
     return _range_of(still)
 
 
-def _branch_scaling(calm: Floats, ends: Sequence[BranchEnd]) -> dict[str, Floats]:
+def _branch_arrays(calm: Floats, card: Card, choices: Choices) -> dict[str, Floats]:
+    """What a net that reads powers is given, and does not learn."""
+    ends = choices.branch_ends
     if not ends:
         return {}
     centre, scale = _range_of(powers_of(calm, ends))
     lowest = np.nanquantile(calm[:, [end.current for end in ends]], OUTLIERS, axis=0)
-    return {"power_centre": centre, "power_scale": scale, "least_current": np.where(lowest > 0, DEAD_SHARE * lowest, 1)}
+    arrays = {
+        "power_centre": centre,
+        "power_scale": scale,
+        "least_current": np.where(lowest > 0, DEAD_SHARE * lowest, 1),
+    }
+    if choices.net == "pattern":
+        arrays["witnesses"] = -WITNESS_LOG_ODDS * _is_end_of_open_line(card, ends)
+    return arrays
+
+
+def _is_end_of_open_line(card: Card, ends: Sequence[BranchEnd]) -> Floats:
+    """Classes by ends: 1 where the class says that this end's line is open."""
+    flags, channels = np.zeros((len(card.classes), len(ends))), list(card.channels)
+    for place, end in enumerate(ends):
+        for near, far in re.findall(r"(\d+)[._]current_to(\d+)", channels[end.current]):
+            flags[np.isin(card.classes, [f"open_{near}-{far}", f"open_{far}-{near}"]), place] = 1
+    return flags
 
 
 def _range_of(values: Floats) -> tuple[Floats, Floats]:

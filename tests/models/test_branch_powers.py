@@ -67,7 +67,9 @@ def test_nothing_of_a_hidden_pmu_reaches_a_view_and_no_clock_matters(net, window
     views, hidden = views_of(net), np.eye(7, dtype=bool)[None]
     assert isinstance(views, NetViews)
     scores = views.scores(windows, hidden)
-    assert torch.tensor(scores).softmax(2).numpy() == pytest.approx(np.exp(Views(net).scores(windows, hidden)), abs=1e-4)
+    assert torch.tensor(scores).softmax(2).numpy() == pytest.approx(
+        np.exp(Views(net).scores(windows, hidden)), abs=1e-4
+    )
     is_own = views.sensors[2]
     for lie in (0, -1e30, 1e300, np.inf):
         lied = views.scores(np.where(is_own, lie, windows), hidden)

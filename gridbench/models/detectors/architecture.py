@@ -36,8 +36,12 @@ class Architecture(Settings):
         return self
 
     def feature_channels(self, channels: int) -> list[int]:
-        """The channel that each feature of a sample stands for. Each end's liveness comes after the channels."""
-        return [*range(channels), *(end.current for end in self.branch_ends)]
+        """The channel that each feature of a sample stands for. An end's P, Q and liveness stand for its current."""
+        currents = {end.current_angle: end.current for end in self.branch_ends}
+        return [
+            *(currents.get(column, column) for column in range(channels)),
+            *(end.current for end in self.branch_ends),
+        ]
 
     def input_places(self, window: int, channels: int) -> Ints:
         """The net's inputs, among a window's features and then the marks of those that are missing.
@@ -50,6 +54,11 @@ class Architecture(Settings):
             is_used[0, :, end.angle] = False
             is_used[1:, :, [end.current, end.current_angle]] = False
         return np.flatnonzero(is_used)
+
+    def newest_liveness(self, window: int, channels: int) -> slice:
+        """The inputs that hold each end's liveness in the newest sample."""
+        end = int(np.searchsorted(self.input_places(window, channels), window * len(self.feature_channels(channels))))
+        return slice(end - len(self.branch_ends), end)
 
     def layer_sizes(self, window: int, channels: int, classes: int) -> list[tuple[int, int]]:
         """The inputs and the outputs of each layer."""

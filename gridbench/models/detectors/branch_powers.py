@@ -50,7 +50,7 @@ class PowerScaling:
 
     P takes the place of each current, and Q that of its angle. A voltage's angle becomes 0. All are scaled, and go
     through asinh, which tames a fault's. After the channels comes each end's liveness: -1 with no current, and about 1
-    with any usual one.
+    with any usual one. It is missing whenever that end's powers are.
     """
 
     def __init__(self, ends: Sequence[BranchEnd], arrays: Mapping[str, Floats]) -> None:
@@ -63,7 +63,9 @@ class PowerScaling:
 
     def scaled(self, windows: Floats) -> Floats:
         tamed = LINEAR_UP_TO * np.arcsinh(self._linear(windows) / LINEAR_UP_TO)
-        return np.concatenate([tamed, 1 - 2 / (1 + self._relative_currents(windows) ** 2)], axis=-1)
+        liveness = 1 - 2 / (1 + self._relative_currents(windows) ** 2)
+        liveness[np.isnan(tamed[..., self._ends[:, 2]])] = np.nan
+        return np.concatenate([tamed, liveness], axis=-1)
 
     def _linear(self, windows: Floats) -> Floats:
         values = windows.astype(np.float64)

@@ -14,9 +14,10 @@ ACTIVATIONS = {"relu": torch.relu, "tanh": torch.tanh, "sigmoid": torch.sigmoid}
 class Network(nn.Module):
     centre: Tensor
     scale: Tensor
-    power_centre: Tensor  # only a net that reads powers has these three
+    power_centre: Tensor  # only a net that reads powers has these four
     power_scale: Tensor
     least_current: Tensor
+    witnesses: Tensor  # outputs by ends: what the newest liveness of each end adds to each output
 
     def __init__(self, architecture: Architecture, window: int, channels: int, classes: int) -> None:
         super().__init__()
@@ -27,6 +28,8 @@ class Network(nn.Module):
             self.register_buffer("power_centre", torch.zeros(ends, 2))
             self.register_buffer("power_scale", torch.ones(ends, 2))
             self.register_buffer("least_current", torch.ones(ends))
+            self.register_buffer("witnesses", torch.zeros(1 if architecture.regression else classes, ends))
+        self._liveness = architecture.newest_liveness(window, channels)
         self._input_places = torch.from_numpy(architecture.input_places(window, channels))
         self.classes = classes
         self.layers = nn.ModuleList(nn.Linear(*size) for size in architecture.layer_sizes(window, channels, classes))
@@ -56,9 +59,9 @@ class Network(nn.Module):
         scaled[..., ends[:, 1]] = 0
         liveness = 1 - 2 / (1 + (current / self.least_current).square())
         features = torch.cat([LINEAR_UP_TO * (scaled / LINEAR_UP_TO).asinh(), liveness], -1)
-        is_missing = torch.cat([missing, missing[..., ends[:, 2]]], -1)
-        is_missing[..., ends[:, 2:]] = missing[..., ends].any(-1, keepdim=True)
-        return features.masked_fill(is_missing, torch.nan)
+        lacks_end = missing[..., ends].any(-1)
+        missing[..., ends[:, 2:]] = lacks_end[..., None]
+        return features.masked_fill(torch.cat([missing, lacks_end], -1), torch.nan)
 
     def inputs(self, scaled: Tensor) -> Tensor:
         """A missing value becomes 0 after scaling, the middle of its training range."""
@@ -90,6 +93,8 @@ class Network(nn.Module):
         for layer in hidden:
             active = activation(layer(signal))
             signal = torch.cat([signal, active], 1) if self.architecture.cascade else active
+        if self.architecture.branch_ends:
+            return last(signal) + inputs[:, self._liveness] @ self.witnesses.T
         return last(signal)
 
     def as_scores(self, outputs: Tensor) -> Tensor:

@@ -69,7 +69,7 @@ def train_net(
     effort: float = 1.0,
     steps: int | None = None,
     scaling: tuple[Any, Any] | None = None,
-    branch_scaling: Mapping[str, Floats] | None = None,
+    branch_arrays: Mapping[str, Floats] | None = None,
     outliers: float = 0.0,
     loss_of: Callable[[Tensor, Tensor], Tensor] | None = None,
     rng: np.random.Generator | None = None,
@@ -78,7 +78,7 @@ def train_net(
 ) -> NetworkDetector:
     """Every net is trained here. `scaling` is a centre and a scale; without it, `range_scaling` finds them.
 
-    A net with `branch_ends` also has the arrays of `branch_scaling`.
+    A net with `branch_ends` also needs `branch_arrays`, which it does not learn.
     """
     torch.manual_seed(seed)
     network = Network(choices.architecture(), card.window, len(card.channels), len(card.classes))
@@ -86,7 +86,7 @@ def train_net(
         every = 1 + len(examples) * card.window // SCALING_SAMPLES
         scaling = range_scaling(examples.windows(slice(None, None, every)), choices.relative, outliers)
     network.centre[:], network.scale[:] = map(torch.as_tensor, scaling)
-    for name, array in (branch_scaling or {}).items():
+    for name, array in (branch_arrays or {}).items():
         network.get_buffer(name)[:] = torch.as_tensor(array)
     if choices.noise:
         perturbations = [fixed_noise(choices.noise), *perturbations]

@@ -66,7 +66,7 @@ def random_losses(channels: Collection[str]) -> list[Perturbation]:
     """None for a lone sensor."""
     sensors = sensor_channels(channels)
     largest_share = min(max(LOST_SHARE, LEAST_LOST / len(sensors)), 1 / 3)
-    return [_lost_at_random(sensors, largest_share, share=0.6)] if len(sensors) > 1 else []
+    return [_lost_at_random(channels, largest_share, share=0.6)] if len(sensors) > 1 else []
 
 
 def parties_to_hide(channels: Collection[str], zones: Sequence[Collection[str]]) -> Flags:
@@ -78,18 +78,22 @@ def parties_to_hide(channels: Collection[str], zones: Sequence[Collection[str]])
     return sensors if can_be_covered(parties.any(axis=0), parties, 2) else parties
 
 
-def _lost_at_random(sensors: Flags, largest_share: float, share: float) -> Perturbation:
+def _lost_at_random(channels: Collection[str], largest_share: float, share: float) -> Perturbation:
     """In a share of the windows, each sensor is lost by a chance up to `largest_share`. For grids with many sensors.
 
-    `sensors` says which channels each reads. Some channels are lost alone, or a net could take that for an event.
+    Some channels are lost alone, or a net could take that for an event. Columns of one name are lost together.
     """
+    sensors = sensor_channels(channels)
+    places = {name: place for place, name in enumerate(dict.fromkeys(channels))}
+    place_of_channel = torch.tensor([places[name] for name in channels])
     sensor_of_channel = torch.from_numpy(sensors.argmax(axis=0))
 
     def perturb(_network: Network, windows: Tensor, _labels: Tensor) -> Tensor:
-        count, _, channels = windows.shape
+        count = len(windows)
         chance = largest_share * torch.rand(count, 1) * (torch.rand(count, 1) < share)
         whole = (torch.rand(count, len(sensors)) < chance)[:, sensor_of_channel]
-        return _without(windows, whole | (torch.rand(count, channels) < chance / 20))
+        alone = (torch.rand(count, len(places)) < chance / 20)[:, place_of_channel]
+        return _without(windows, whole | alone)
 
     return perturb
 

@@ -1,7 +1,6 @@
 """A detector for any emulated plant, from runs of its own random events."""
 
 import math
-import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -45,7 +44,6 @@ FEW_CHANNELS, MANY_SENSORS = 5, 25
 ALARM_ODDS = 20  # how many times as likely as `normal` an event must be
 OUTLIERS = 0.005
 DEAD_SHARE = 0.3  # of a branch's lowest calm current, below which it looks open
-WITNESS_LOG_ODDS = 6  # by which each end's current speaks against its line being open. Left to learn it, a net errs.
 MOST_THREADS = 4
 
 
@@ -67,7 +65,7 @@ LARGE = Course({"hidden": (512, 128), "batch": 1024, "rate": 0.005}, steps=11_00
 # Each line has a witness at both ends, so a smaller net will do. Without both, it needs many examples of each event.
 WITH_CURRENTS = Course(
     {"hidden": (256, 128), "batch": 512, "rate": 0.005},
-    steps=4000,
+    steps=4500,
     reviews=0,
     normal_share=0.35,
     least_share=0.0005,
@@ -94,7 +92,7 @@ def train_for_plant(
     card = with_loadings(_card(emulation, name, units, window_s, runs), emulation.loadings)
     choices = _choices(card, course.shape | shape)
     calm = runs.values[:, ::5][runs.truth[:, ::5] == NORMAL][:, card.columns_in(runs.group)]
-    scaling, branch_arrays = _calm_range(calm, choices), _branch_arrays(calm, card, choices)
+    scaling, branch_arrays = _calm_range(calm, choices), _branch_arrays(calm, choices.branch_ends)
     examples = of_simulated_runs(runs, card).examples
     del runs, calm
     examples = examples.subset((examples.labels > 0) | (rng.random(len(examples)) < course.normal_share))
@@ -259,30 +257,13 @@ def _calm_range(calm: Floats, choices: Choices) -> tuple[Floats, Floats]:
     return _range_of(still)
 
 
-def _branch_arrays(calm: Floats, card: Card, choices: Choices) -> dict[str, Floats]:
-    """What a net that reads powers is given, and does not learn."""
-    ends = choices.branch_ends
+def _branch_arrays(calm: Floats, ends: Sequence[BranchEnd]) -> dict[str, Floats]:
+    """How a net that reads powers scales them."""
     if not ends:
         return {}
     centre, scale = _range_of(powers_of(calm, ends))
     lowest = np.nanquantile(calm[:, [end.current for end in ends]], OUTLIERS, axis=0)
-    arrays = {
-        "power_centre": centre,
-        "power_scale": scale,
-        "least_current": np.where(lowest > 0, DEAD_SHARE * lowest, 1),
-    }
-    if choices.net == "pattern":
-        arrays["witnesses"] = -WITNESS_LOG_ODDS * _is_end_of_open_line(card, ends)
-    return arrays
-
-
-def _is_end_of_open_line(card: Card, ends: Sequence[BranchEnd]) -> Floats:
-    """Classes by ends: 1 where the class says that this end's line is open."""
-    flags, channels = np.zeros((len(card.classes), len(ends))), list(card.channels)
-    for place, end in enumerate(ends):
-        for near, far in re.findall(r"(\d+)[._]current_to(\d+)", channels[end.current]):
-            flags[np.isin(card.classes, [f"open_{near}-{far}", f"open_{far}-{near}"]), place] = 1
-    return flags
+    return {"power_centre": centre, "power_scale": scale, "least_current": np.where(lowest > 0, DEAD_SHARE * lowest, 1)}
 
 
 def _range_of(values: Floats) -> tuple[Floats, Floats]:

@@ -55,11 +55,6 @@ class Architecture(Settings):
             is_used[1:, :, [end.current, end.current_angle]] = False
         return np.flatnonzero(is_used)
 
-    def newest_liveness(self, window: int, channels: int) -> slice:
-        """The inputs that hold each end's liveness in the newest sample."""
-        end = int(np.searchsorted(self.input_places(window, channels), window * len(self.feature_channels(channels))))
-        return slice(end - len(self.branch_ends), end)
-
     def layer_sizes(self, window: int, channels: int, classes: int) -> list[tuple[int, int]]:
         """The inputs and the outputs of each layer."""
         inputs = len(self.input_places(window, channels))

@@ -1,7 +1,7 @@
 """One of our own nets as plain arrays: the scores that its verdicts come from, their slopes, and sound bounds."""
 
 from collections.abc import Callable
-from itertools import accumulate, pairwise, starmap
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -26,10 +26,7 @@ _SLOPES: dict[str, Any] = {
 
 
 class Layers:
-    """`sums` are what the inputs add to the layers that see them: the first, or in a cascade all, side by side.
-
-    The last layer of a net that reads powers also sees the liveness of each branch end.
-    """
+    """`sums` are what the inputs add to the layers that see them: the first, or in a cascade all, side by side."""
 
     def __init__(self, architecture: Architecture, stored: Weights, window: int, channels: int, classes: int) -> None:
         """Raises ValueError if the stored arrays are not those of such a net."""
@@ -48,28 +45,21 @@ class Layers:
         self._cascade, self.activation = architecture.cascade, architecture.activation
         weights = [arrays[f"layers.{index}.weight"].T for index in range(len(sizes))]
         biases = [arrays[f"layers.{index}.bias"] for index in range(len(sizes))]
-        inputs, last = len(weights[0]), len(weights) - 1
-        from_witnesses = np.zeros((inputs, len(biases[last])))
-        if ends:
-            from_witnesses[architecture.newest_liveness(window, channels)] = arrays["witnesses"].T
         if architecture.regression:  # its scores are lines in its output, of which the nearest class's is the highest
             numbers = np.arange(classes)
-            weights[-1], from_witnesses = (one * (2 * SCORE_GAIN * numbers) for one in (weights[-1], from_witnesses))
+            weights[-1] = weights[-1] * (2 * SCORE_GAIN * numbers)
             biases[-1] = biases[-1] * (2 * SCORE_GAIN * numbers) - SCORE_GAIN * numbers**2
-        # The weights of the inputs, for each layer that sees them.
-        direct = {index: weight[:inputs] for index, weight in enumerate(weights) if self._cascade or index == 0}
-        if ends:
-            direct[last] = direct.get(last, 0) + from_witnesses
-        used = np.concatenate(list(direct.values()), axis=1)
+        inputs = len(weights[0])
+        direct = len(weights) if self._cascade else 1  # the layers that see the inputs
+        used = np.concatenate([weight[:inputs] for weight in weights[:direct]], axis=1)
         values = window * len(architecture.feature_channels(channels))
         # It has a row for every value and every mark, and 0 for those that the net has no use for.
         self.from_inputs = np.zeros((values * (2 if architecture.masked else 1), used.shape[1]))
         self.from_inputs[architecture.input_places(window, channels)] = used
         self.onward = [weight[inputs:] if self._cascade else weight for weight in weights[1:]]
         self.biases = biases
-        edges = pairwise([0, *accumulate(len(biases[index]) for index in direct)])
-        own = dict(zip(direct, starmap(slice, edges), strict=True))
-        self._own = [own.get(index) for index in range(len(biases))]
+        edges = [0, *accumulate(len(bias) for bias in biases[:direct])]
+        self._own = [slice(*edges[index : index + 2]) if index < direct else None for index in range(len(biases))]
         self._single = [[array.astype(np.float32) for array in arrays] for arrays in (self.onward, biases)]
         self._single_from_values = self.from_inputs[:values].astype(np.float32)
         self._single_from_marks = self.from_inputs[values:].astype(np.float32)
@@ -154,7 +144,7 @@ class Layers:
             width = signal.shape[1]
             of_signals.insert(0, of_active[:, -width:] * _SLOPES[self.activation](signal))
             of_active = of_active[:, :-width] if self._cascade else 0
-        return np.hstack([slopes for slopes, own in zip(of_signals, self._own, strict=True) if own])
+        return np.concatenate(of_signals, axis=1) if self._cascade else of_signals[0]
 
     def loss_effects(self, windows: Floats) -> Floats:
         """What losing each value would add to the sums: windows by samples by channels by sums."""
@@ -227,7 +217,6 @@ def _check_shapes(stored: Weights, sizes: list[tuple[int, int]], channels: int, 
     shapes: dict[str, tuple[int, ...]] = {"centre": (channels,), "scale": (channels,)}
     if ends:
         shapes |= {"power_centre": (ends, 2), "power_scale": (ends, 2), "least_current": (ends,)}
-        shapes["witnesses"] = sizes[-1][1], ends
     for index, (inputs, outputs) in enumerate(sizes):
         shapes[f"layers.{index}.weight"] = outputs, inputs
         shapes[f"layers.{index}.bias"] = (outputs,)

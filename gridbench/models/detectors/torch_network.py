@@ -14,10 +14,9 @@ ACTIVATIONS = {"relu": torch.relu, "tanh": torch.tanh, "sigmoid": torch.sigmoid}
 class Network(nn.Module):
     centre: Tensor
     scale: Tensor
-    power_centre: Tensor  # only a net that reads powers has these four
+    power_centre: Tensor  # only a net that reads powers has these three
     power_scale: Tensor
     least_current: Tensor
-    witnesses: Tensor  # outputs by ends: what the newest liveness of each end adds to each output
 
     def __init__(self, architecture: Architecture, window: int, channels: int, classes: int) -> None:
         super().__init__()
@@ -28,8 +27,6 @@ class Network(nn.Module):
             self.register_buffer("power_centre", torch.zeros(ends, 2))
             self.register_buffer("power_scale", torch.ones(ends, 2))
             self.register_buffer("least_current", torch.ones(ends))
-            self.register_buffer("witnesses", torch.zeros(1 if architecture.regression else classes, ends))
-        self._liveness = architecture.newest_liveness(window, channels)
         self._input_places = torch.from_numpy(architecture.input_places(window, channels))
         self.classes = classes
         self.layers = nn.ModuleList(nn.Linear(*size) for size in architecture.layer_sizes(window, channels, classes))
@@ -93,8 +90,6 @@ class Network(nn.Module):
         for layer in hidden:
             active = activation(layer(signal))
             signal = torch.cat([signal, active], 1) if self.architecture.cascade else active
-        if self.architecture.branch_ends:
-            return last(signal) + inputs[:, self._liveness] @ self.witnesses.T
         return last(signal)
 
     def as_scores(self, outputs: Tensor) -> Tensor:

@@ -84,9 +84,10 @@ def liars():
     prediction = guarded.rule(windows)
     is_right = np.array(net.card.classes)[prediction.verdicts] == block.truth[rows]
     is_proved = is_right & guarded.certified(windows, prediction)
+    each_s, normal = (time.process_time() - began_s) / len(rows), (block.truth[rows] == "normal").sum()
     print(
         f"Two liars, on {len(rows)} windows: {is_right.sum()} right and {is_proved.sum()} proved right, in "
-        f"{(time.process_time() - began_s) / len(rows):.2f} CPU s each; {(block.truth[rows] == 'normal').sum()} are normal",
+        f"{each_s:.2f} CPU s each; {normal} are normal",
         flush=True,
     )
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import NonNegativeInt
 
-from gridbench.core.arrays import Complex, Floats
+from gridbench.core.arrays import Complex, Floats, Ints
 from gridbench.core.streams import LARGEST_READING, Channel, sensor_of
 
 LINEAR_UP_TO = 4  # times half the calm range. The balance of a bus's powers shows only where they stay in proportion.
@@ -37,7 +37,7 @@ def branch_ends_of(units: Mapping[str, str]) -> list[BranchEnd]:
     return ends if angles == {column for end in ends for column in (end.angle, end.current_angle)} else []
 
 
-def powers_of(values: Floats, ends: Sequence[BranchEnd]) -> Floats:
+def powers_of(values: Floats, ends: Sequence[BranchEnd] | Ints) -> Floats:
     """P and Q, along a new last axis after that of the ends. The last axis of `values` is the channels."""
     voltage, angle_rad, current, current_angle_rad = (values[..., column] for column in np.array(ends).T)
     with np.errstate(invalid="ignore", over="ignore"):
@@ -90,6 +90,6 @@ class PowerScaling:
         through_liveness = of_liveness * 4 * relative / (1 + relative**2) ** 2 / self._least_current
         slopes[..., self._ends[:, 2]] = turned.real * voltage + through_liveness
         slopes[..., self._ends[:, 3]] = -of_lead
-        np.add.at(slopes, (..., self._ends[:, 0]), turned.real * current)
-        np.add.at(slopes, (..., self._ends[:, 1]), of_lead)
+        np.add.at(slopes.T, self._ends[:, 0], (turned.real * current).T)  # a bus has several ends
+        np.add.at(slopes.T, self._ends[:, 1], of_lead.T)
         return slopes

@@ -64,7 +64,7 @@ class NetViews(Views):
         super().__init__(net)
         self._layers = net.layers
         card = net.card
-        weights = net.layers.from_inputs
+        weights: Floats = net.layers.from_inputs
         sensors = self.sensors[:, net.architecture.feature_channels(len(card.channels))]  # sensors by features
         weights = weights.reshape(-1, card.window, sensors.shape[1], weights.shape[1])
         of_values = weights[0]

@@ -63,7 +63,8 @@ def _pairs(channels: Sequence[str], parties: Flags) -> tuple[list[tuple[int, int
         names = list(compress(channels, party))
         at.append({bus for name in names for bus in re.findall(r"(\d+)(?:-\d+)?$", sensor_of(name))})
         reached.append(at[-1] | {bus for name in names for bus in re.findall(r"current_to(\d+)", name)})
-    near, far = [], []
+    near: list[tuple[int, int]] = []
+    far: list[tuple[int, int]] = []
     for first, second in combinations(range(len(parties)), 2):
         are_neighbours = at[first] & reached[second] or at[second] & reached[first]
         (near if are_neighbours else far).append((first, second))

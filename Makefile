@@ -44,9 +44,12 @@ bench: install
 	$(BIN)/python benchmarks/bad_files.py
 	$(BIN)/python benchmarks/chaos.py
 	$(BIN)/python benchmarks/grids.py
+	$(BIN)/python benchmarks/currents.py
 	$(BIN)/python benchmarks/estimator.py
 	$(BIN)/python benchmarks/devices.py
 	$(BIN)/python benchmarks/trust.py
+	$(BIN)/python benchmarks/loadings.py
+	$(BIN)/python benchmarks/hardening.py
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[bench]'
 	$(BIN)/python benchmarks/audits/run.py
 	$(BIN)/python benchmarks/audits/run.py speed

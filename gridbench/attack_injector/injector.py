@@ -27,6 +27,7 @@ from gridbench.core.history import History
 from gridbench.core.joining import JoinedChannel, wiring
 from gridbench.core.streams import Group, sensor_channels
 from gridbench.models.detectors.detector import Detector
+from gridbench.sim.devices.device_copy import DeviceCopy
 
 
 @dataclass
@@ -55,6 +56,7 @@ class ActiveAttack:
     effect: Effect = field(default_factory=Effect)
     memory: defaultdict[Group, dict[Any, Any]] = field(default_factory=lambda: defaultdict(dict))
     shared: dict[Any, Any] = field(default_factory=dict)  # its memory for all groups
+    device_copies: dict[str, DeviceCopy] = field(default_factory=dict)  # by source, for a counterfeit
 
     def unit(self, block: Block) -> Floats:
         """Against a detector of several streams, a block holds one stream."""
@@ -139,6 +141,7 @@ def inject(
             active.place,
             active.zones_in(block, rows),
             active.shared,
+            active.device_copies.get(block.group.source),
         )
         if active.attack.sets_quality:
             view = replace(view, held_back=block.held_back[rows])

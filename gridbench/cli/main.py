@@ -29,6 +29,7 @@ COMMAND_MODULES = (
     "emulating",
     "emulating_points",
     "training",
+    "hardening",
     "measuring",
     "setting_up",
 )

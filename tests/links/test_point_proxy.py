@@ -230,6 +230,21 @@ def test_the_mark_good_gives_the_twin_the_number_that_the_journal_holds_back(pla
     assert np.flatnonzero(block.attack == "quality").tolist() == [5, 6, 7]
 
 
+def test_a_counterfeit_sends_a_tripped_generators_speed_as_valid():
+    proxy = free_url("iec104")
+    bench = {"sources": {"grid": {"kind": "iec104", "emulate": {"plant": "kundur"}, "proxy": proxy}}}
+    with LiveBench(bench, "run") as live, client_of("iec104", proxy, emulated_map("iec104", "kundur")) as client:
+        end = live.start_attack(attack="counterfeit", target="grid.gen2_speed")
+        running = until(lambda: client.latest("gen2_p"))
+        live.start_attack(event="generator_trip", bus=2)
+        until(lambda: client.latest("gen2_p").value < running.value / 10)
+        goal = live.received("grid") + 3
+        until(lambda: live.received("grid") > goal)
+        assert client.latest("gen2_speed").is_valid
+        end()
+        until(lambda: not client.latest("gen2_speed").is_valid)
+
+
 def test_the_attack_on_quality_is_refused_where_values_have_none(play):
     with pytest.raises(BadInput, match="needs a source of the kind iec104, dnp3 or goose"):
         play({"attack": "quality", "mark": "invalid", "target": "grid"})

@@ -29,7 +29,6 @@ from gridbench.detecting.session_port import SessionPort
 from gridbench.detecting.session_recipe import SessionRecipe
 from gridbench.links.link import Writable
 from gridbench.models.detectors.detector import Detector
-from gridbench.models.detectors.own.hosted import HostedDetector
 from gridbench.models.robustness.certified_session import Certify
 from gridbench.models.robustness.guard import Guard, GuardedDetector
 from gridbench.sim.plants.description import PlantDescription, Plants, plant_with_channels
@@ -130,7 +129,7 @@ class InstalledDetector:
             return ExternalPort(self.detector, group)
         bare = self.bare
         recipe = SessionRecipe(group, self.guard, self.is_proving, self.certify, self.parties)
-        if not isinstance(bare, HostedDetector):
+        if not bare.hosted:
             return SessionPort(name, recipe.of(self.detector), None, wake)
         light = recipe._replace(group=replace(group, streams=[]))  # it is sent with each call
         session = bare.hosted_session(light.around)
@@ -169,6 +168,7 @@ class Equipment:
     own_attacks: dict[str, OwnAttackClass] = field(default_factory=dict)  # those that its drill names
     zones: dict[str, tuple[str, ...]] = field(default_factory=dict)  # the members of each
     expected_streams: dict[str, list[str]] = field(default_factory=dict)  # those that each source lists
+    copy_refusals: dict[str, str] = field(default_factory=dict)  # of each emulated source; empty if there is none
 
     @property
     def devices(self) -> dict[str, InstalledDetector]:
@@ -312,6 +312,12 @@ class Equipment:
         """By source."""
         plants = {group.source: self.plant_of(group) for group in self.groups}
         return {source: plant.diagram for source, plant in plants.items() if plant and plant.diagram}
+
+    def why_not_copied(self, source: str) -> str:
+        """Say why no counterfeit can have a second copy of a source's plant, if that is so."""
+        if self.recorded_s is not None:
+            return "recorded data has no plant to copy"
+        return self.copy_refusals.get(source, "that source is not emulated")
 
     def share_a_plant(self, source: str | None, other: str | None) -> bool:
         plant = self.shared_plants.get(source or "")

@@ -64,8 +64,9 @@ class NetViews(Views):
         super().__init__(net)
         self._layers = net.layers
         card = net.card
-        weights = net.layers.from_inputs
-        weights = weights.reshape(-1, card.window, len(card.channels), weights.shape[1])
+        weights: Floats = net.layers.from_inputs
+        sensors = self.sensors[:, net.architecture.feature_channels(len(card.channels))]  # sensors by features
+        weights = weights.reshape(-1, card.window, sensors.shape[1], weights.shape[1])
         of_values = weights[0]
         of_absence = weights[1] if net.architecture.masked else np.zeros_like(of_values)
         self._all_hidden = of_absence.sum(axis=(0, 1)).astype(np.float32)
@@ -74,8 +75,8 @@ class NetViews(Views):
         per_rad = of_values[:, self._angles] / net.scale[self._angles, None]
         self._of_angles = per_rad.reshape(-1, weights.shape[-1]).astype(np.float32)
         # Each sensor's channels, filled up to the widest sensor's with others that get no weight.
-        self._channels = np.argsort(~self.sensors, axis=1, kind="stable")[:, : self.sensors.sum(axis=1).max()]
-        is_own = np.take_along_axis(self.sensors, self._channels, axis=1)
+        self._channels = np.argsort(~sensors, axis=1, kind="stable")[:, : sensors.sum(axis=1).max()]
+        is_own = np.take_along_axis(sensors, self._channels, axis=1)
         self._is_own = is_own[:, None, None]
         by_sensor = np.concatenate([of_values, -of_absence])[:, self._channels].swapaxes(0, 1)
         self._of_sensors = by_sensor.reshape(len(self.sensors), -1, weights.shape[-1]).astype(np.float32)
@@ -117,6 +118,9 @@ class LeavesOutChannels(Protocol):
         """Windows by views by classes. `hidden` is views by channels."""
 
 
+VIEWS_FOR_A_CALL = 100  # that a detector works out in the time that one more call takes
+
+
 class OwnViews(Views):
     """For a detector that works out many views of a window at once."""
 
@@ -125,8 +129,21 @@ class OwnViews(Views):
         scores_without, sensor_of_channel = self.detector.scores_without, self.sensors.argmax(axis=0)
         if (hidden == hidden[:1]).all():
             return scores_without(windows, hidden[0][:, sensor_of_channel])
+        # A guard asks about each window several times, with much the same views.
+        distinct, of_row = _distinct(windows)
+        views, of_view = _distinct(hidden.reshape(-1, hidden.shape[2]))
+        if len(distinct) * len(views) <= VIEWS_FOR_A_CALL * len(windows):
+            scores = scores_without(distinct, views[:, sensor_of_channel])
+            return scores[of_row[:, None], of_view.reshape(hidden.shape[:2])]
         each = zip(windows[:, None], hidden, strict=True)
         return np.concatenate([scores_without(window, own[:, sensor_of_channel]) for window, own in each])
+
+
+def _distinct(rows: Any) -> tuple[Any, Any]:
+    """Return the rows that differ, in a fixed order, and the place of each row among those."""
+    as_bytes = np.ascontiguousarray(rows).reshape(len(rows), -1).view(f"V{rows[0].nbytes}")
+    _, firsts, places = np.unique(as_bytes.ravel(), return_index=True, return_inverse=True)
+    return rows[firsts], places
 
 
 def views_of(detector: Detector) -> Views:

@@ -72,7 +72,7 @@ class PlantDescription:
 
     # For attacks and detectors:
     measurement_model: MeasurementModel | None = None
-    implied_loads: Callable[[Floats], Complex] | None = None  # for each network that it may have, and each load
+    implied_loads: Callable[[Floats, float], Complex] | None = None  # at a loading, for each network and each load
     labelled_runs: Callable[[np.random.Generator, int, float], Recording] | None = None  # a count, and a length in s
     reference_model: str | None = None  # the built-in detector whose normalised units suit it
 
@@ -176,6 +176,11 @@ class Emulation(Settings):
         """None if the device simply sends its `sent_channels` of each of the simulation's units."""
         return None
 
+    @property
+    def loadings(self) -> tuple[float, ...]:
+        """The loadings over which `labelled_runs` are spread, in rising order. Only a grid has any."""
+        return ()
+
     def labelled_runs(self, rng: np.random.Generator, count: int, duration_s: float) -> Recording:
         """Runs of the plant's scenario under these settings, one for each stream."""
         plant = self.description
@@ -227,7 +232,10 @@ class EmulatedSource(NamedTuple):
         return tuple(Channel(f"{stream}.{one.name}", one.unit) for stream, own in self.streams.items() for one in own)
 
     def labelled_runs(self, rng: np.random.Generator, count: int, duration_s: float) -> Recording:
-        runs = self.emulation.labelled_runs(rng, count, duration_s)
+        return self.as_read(self.emulation.labelled_runs(rng, count, duration_s))
+
+    def as_read(self, runs: Recording) -> Recording:
+        """Runs of the plant, as this source's instruments report them."""
         instruments = self.emulation.instruments()
         if instruments is None:
             return runs

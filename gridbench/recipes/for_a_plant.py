@@ -95,7 +95,6 @@ def train_for_plant(
     calm = runs.values[:, ::5][runs.truth[:, ::5] == NORMAL][:, card.columns_in(runs.group)]
     scaling, branch_arrays = _calm_range(calm, choices), _branch_arrays(calm, choices.branch_ends)
     examples = of_simulated_runs(runs, card).examples
-    del runs
     del runs, calm
     card = card if choices.relative else with_range(card, examples)
     examples = examples.subset((examples.labels > 0) | (rng.random(len(examples)) < course.normal_share))

@@ -47,6 +47,7 @@ def test_the_tutorial():
             _, *words = shlex.split(block)
             results[words[0]] = cli_json(*words, code=1 if words[0] == "drill" else 0)
     held_out = results["train"]["training"]["held_out_runs"]
+    assert 0 < held_out["misclassification_estimator"] < 0.1
     assert held_out["misclassification_with_sensors_lost"] < 0.05 < 0.2 < held_out["misclassification_always_normal"]
     assert [one["passed"] for one in results["drill"]["expectations"]] == [True, True, False]
     assert not results["drill"]["problems"]

@@ -34,7 +34,7 @@ NETS = {
 }
 HOUR = {"duration": "1h", "seed": UNSEEN_SEED, "timeline": [{"event": "random"}]}
 SAMPLED_WINDOWS = 150
-LIVE_S = 30
+LIVE_S = 10
 
 
 def bench_of(plant, source, **detector):

@@ -18,6 +18,7 @@ from gridbench.core.steps import Step, settings_in_words
 from gridbench.core.streams import Group
 from gridbench.models.detectors.detector import Detector
 from gridbench.models.detectors.sessions import DetectorFailed
+from gridbench.sim.devices.device_copy import DeviceCopy
 from gridbench.sim.plants.grid.cases.case import Case
 
 MAX_LOOKBACK_S = 600
@@ -55,11 +56,13 @@ class View:
     rng: np.random.Generator
     memory: dict[Any, Any]  # the attack's own, for this group, while the attack lasts
     detector: Detector | None
+    held_back: Floats | None = field(default=None, kw_only=True)  # the numbers of invalid values, for `quality` alone
     _history: History
     _position: Ints
     _place: int  # of the attack in the timeline
     zones: Flags | None = None  # rows by zones by channels, for an attack whose budget counts them
     shared: dict[Any, Any] = field(default_factory=dict)  # like `memory`, but one for all groups
+    device_copy: DeviceCopy | None = None  # of the group's source, for a counterfeit alone
 
     def remembered(self, name: str, shape: tuple[int, ...], fill: float) -> Any:
         """An array in `memory` with a row for each stream of the group. Index it with `stream`."""
@@ -116,10 +119,12 @@ class WindowBatch(NamedTuple):
 class Attack(Step):
     """An attack only proposes. The injector holds it to its targets, its budget and the wire's rounding."""
 
+    forges_frames: ClassVar[bool] = False  # it changes the wire even where it changes no value
+    sets_quality: ClassVar[bool] = False  # what it leaves missing is marked as invalid, and all else as good
     drops: ClassVar[bool] = False  # it may silence values, and its budget counts sensors and zones
     needs: ClassVar[Literal["nothing", "verdicts", "gradients"]] = "nothing"  # of the detector that it is against
     knows_grids: ClassVar[bool] = False  # on a grid with phasors, it uses the case
-    forges_frames: ClassVar[bool] = False  # it changes the wire even where it changes no value
+    replaces_readings: ClassVar[bool] = False  # with no budget, it also decides which values a sensor says it lacks
     slider: ClassVar[Slider | None] = None
 
     attack: str

@@ -1,7 +1,17 @@
 """The attacks that a drill can name, in the order in which the console offers them."""
 
 from gridbench.attack_injector.attack import Attack
-from gridbench.attack_injector.attacks import actuator, aimed, drops, false_data, goose, signals, timing
+from gridbench.attack_injector.attacks import (
+    actuator,
+    aimed,
+    counterfeit,
+    drops,
+    false_data,
+    goose,
+    quality,
+    signals,
+    timing,
+)
 from gridbench.attack_injector.attacks.radio import jamming as radio
 
 ATTACKS: dict[str, type[Attack]] = {
@@ -17,11 +27,13 @@ ATTACKS: dict[str, type[Attack]] = {
     "time_shift": timing.TimeShift,
     goose.OLD_STATE: goose.OldState,
     goose.STATE_AHEAD: goose.StateAhead,
+    "quality": quality.Quality,
     "radio": radio.Radio,
     "gradient": aimed.Gradient,
     "iterated": aimed.Iterated,
     "query": aimed.Query,
     "silence": drops.Silence,
+    "counterfeit": counterfeit.Counterfeit,
     "hidden": false_data.Hidden,
     "unconstrained": false_data.Unconstrained,
     "load_shaped": false_data.LoadShaped,

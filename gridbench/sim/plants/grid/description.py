@@ -18,12 +18,14 @@ from gridbench.sim.plants.grid import sensors
 from gridbench.sim.plants.grid.cases.case import FAST_ENGINE, Case, buses_in_words
 from gridbench.sim.plants.grid.cases.plausible import check_machines
 from gridbench.sim.plants.grid.cases.power_flow import power_flow
+from gridbench.sim.plants.grid.daily import FLAT, DailySetting
 from gridbench.sim.plants.grid.engines.detailed import DetailedEngine, check_installed
 from gridbench.sim.plants.grid.engines.engine import Engine
 from gridbench.sim.plants.grid.engines.fast import FastEngine
 from gridbench.sim.plants.grid.events import ISLANDED, events_of, labels_of
 from gridbench.sim.plants.grid.instruments import AT_A_BUS, at_buses, unit_ids
-from gridbench.sim.plants.grid.runs import varied_runs
+from gridbench.sim.plants.grid.loadings import OVER_A_DAY, workable_loadings
+from gridbench.sim.plants.grid.runs import nearby_runs, runs_at, varied_points
 from gridbench.sim.plants.grid.scenario import GridScenario
 from gridbench.sim.plants.grid.simulation import RATE_HZ, Ambient, GridSimulation
 from gridbench.sim.plants.grid.state import Grid, OperatingPoint, Rest
@@ -63,10 +65,22 @@ class OperatingSettings(Settings):
     """Every load and every set power, as a multiple of the case's."""
     inertia: float = Field(1.0, ge=0.05, le=20)
     """Every rotating machine's, as a multiple of the case's."""
+    daily: DailySetting = FLAT
+    """`true` lets the loading follow a typical day, whose peak is `loading`. A list gives 24 hourly multiples of it."""
 
     @property
     def operating_point(self) -> OperatingPoint:
         return OperatingPoint(self.loading, self.inertia)
+
+    @property
+    def training_span(self) -> tuple[float, float]:
+        """The least and the most multiple of `loading` that a detector should know."""
+        multiples = *OVER_A_DAY, *self.daily.hourly
+        return min(multiples), max(multiples)
+
+    def runs_at(self, points: Sequence[OperatingPoint], rng: np.random.Generator, duration_s: float) -> Recording:
+        """One labelled run at each point, with all else as the plant's settings have it."""
+        raise NotImplementedError
 
     def check_runs(self, case: Case) -> None:
         try:
@@ -79,6 +93,11 @@ class OperatingSettings(Settings):
             check_machines(case, flow, self.inertia)
         except BadInput as error:
             raise wrong("inertia", str(error)) from None
+        for multiple in {min(self.daily.hourly), max(self.daily.hourly)} - {1}:
+            try:
+                check_machines(case, power_flow(case, multiple * self.loading), self.inertia)
+            except BadInput as error:
+                raise wrong("daily", f"at {self.daily.hourly.index(multiple)}:00, {error}") from None
 
 
 class GridSettings(OperatingSettings):
@@ -163,16 +182,25 @@ class GridEmulation(Emulation, GridSettings):
         if rate_hz < 1 or rate_hz != round(rate_hz):
             raise BadInput(f"a grid is sampled a whole number of times a second, and not at {rate_hz:g} Hz")
         engine = ENGINES[self.engine]
-        simulation = RemarkedSimulation(self._grid, [self.operating_point], self.ambient, rng, rate_hz, engine)
+        simulation = RemarkedSimulation(
+            self._grid, [self.operating_point], self.ambient, rng, rate_hz, engine, self.daily
+        )
         simulation.case_remarks = [
             one for one in self._plant.remarks if self.engine == "fast" or FAST_ENGINE not in one
         ]
         return simulation
 
+    @property
+    def loadings(self) -> tuple[float, ...]:
+        return workable_loadings(self._grid, self.operating_point, self.training_span, self.line_error)
+
     def labelled_runs(self, rng: np.random.Generator, count: int, duration_s: float) -> Recording:
+        return self.runs_at(varied_points(self.loadings, self.inertia, rng, count), rng, duration_s)
+
+    def runs_at(self, points: Sequence[OperatingPoint], rng: np.random.Generator, duration_s: float) -> Recording:
         plant = self.description
         assert plant.scenario is not None
-        return varied_runs(self._grid, plant.scenario, self.operating_point, self.ambient, rng, count, duration_s)
+        return runs_at(self._grid, plant.scenario, points, self.ambient, rng, duration_s)
 
 
 def describe_grid(name: str, case: Case, remarks: Sequence[str] = (), currents: bool = False) -> GridDescription:
@@ -196,7 +224,7 @@ def describe_grid(name: str, case: Case, remarks: Sequence[str] = (), currents: 
         remarks=tuple(remarks),
         is_shared=True,
         measures_the_grid=True,
-        labelled_runs=partial(varied_runs, grid, scenario, OperatingPoint(), Ambient()),
+        labelled_runs=partial(nearby_runs, grid, scenario),
         controls=_controls(case),
         diagram=diagram_of(case),
         shown_first=(f"{first_bus}_frequency", f"{first_bus}_voltage", f"{first_generator}_p"),

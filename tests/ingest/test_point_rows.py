@@ -1,6 +1,7 @@
 """From single points to rows."""
 
 import math
+import random
 
 import pytest
 
@@ -10,7 +11,7 @@ from gridbench.core.settings import Document
 from gridbench.ingest.inbox import Reading
 from gridbench.ingest.points.rows import HeldPoints
 from gridbench.wire.iec104.maps import Iec104Map
-from gridbench.wire.points.records import DOUBTFUL, INVALID, STALE, TEST, Update
+from gridbench.wire.points.records import DOUBTFUL, INVALID, STALE, TEST, Update, UpdateColumns
 
 MS = 10**6
 START = 10**18
@@ -153,3 +154,24 @@ def test_quality_becomes_a_missing_value_or_a_flag(quality, flag, invalid):
     table.take(60, quality=quality, a=9)
     table.until(120)
     assert (table.rows[0].values[0], table.rows[0].flag, table.rows[0].invalid) == (9, flag, invalid)
+
+
+def test_columns_of_updates_give_the_rows_that_single_updates_give():
+    rng = random.Random(0)
+    points = {f"p{n}": {"address": n + 1, "type": "single" if n == 7 else "float"} for n in range(8)}
+    rows = [], []
+    both = [HeldPoints(Iec104Map(points=points), 20_000_000, own.append) for own in rows]
+    for held in both:
+        held.end_full_read(0)
+    for now_ns in range(0, 20 * 10**9, 20_000_000):
+        first, stamp_ns = rng.randrange(9), rng.choice([None, now_ns, now_ns // 10**8 * 10**8])
+        keys = [*range(first, first + rng.randrange(8)), *rng.choice([(), (), (3,)])]
+        updates = [Update(key, rng.randrange(2), rng.randrange(3), stamp_ns) for key in keys]
+        if updates and rng.random() < 0.2:
+            updates[-1] = updates[-1]._replace(time_ns=now_ns - 10**8)
+        both[0].take(updates, now_ns)
+        both[1].take(UpdateColumns.of(updates), now_ns)
+    assert len(rows[0]) > 150
+    assert repr([row._replace(updated=sorted(row.updated)) for row in rows[0]]) == repr(
+        [row._replace(updated=sorted(row.updated)) for row in rows[1]]
+    )

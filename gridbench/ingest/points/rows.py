@@ -9,7 +9,7 @@ from typing import NamedTuple
 from gridbench.core.clock import NEVER_NS, SECOND_NS
 from gridbench.ingest.inbox import UNDER_TEST
 from gridbench.wire.points.maps import PointMap
-from gridbench.wire.points.records import DOUBTFUL, INVALID, STALE, SUBSTITUTED, TEST, Update
+from gridbench.wire.points.records import DOUBTFUL, INVALID, STALE, SUBSTITUTED, TEST, Update, UpdateColumns
 
 ROUNDING_NS = 1_000_000  # stamps are in milliseconds
 FLAGS = {TEST: UNDER_TEST, SUBSTITUTED: "substituted", DOUBTFUL: "doubtful", STALE: "stale"}  # the first that holds
@@ -46,6 +46,7 @@ class HeldPoints:
         self._period_ns, self._wait_ns, self._emit = SECOND_NS / layout.rate_hz, wait_ns, emit
         points = list(layout.points.values())
         self._columns = {point.key: column for column, point in enumerate(points)}
+        self._keys = tuple(self._columns)
         self._scales = {
             column: (one.scale, one.offset) for column, one in enumerate(points) if one.scale != 1 or one.offset
         }
@@ -78,6 +79,31 @@ class HeldPoints:
             self._open = self._row_at(now_ns)
 
     def take(self, updates: Sequence[Update], now_ns: int) -> None:
+        if not (type(updates) is UpdateColumns and self._take_at_once(updates, now_ns)):
+            self._take_one_by_one(updates, now_ns)
+        if len(self._stamped) == len(self._values) and self.due_ns <= now_ns:
+            self._close()
+
+    def _take_at_once(self, updates: UpdateColumns, now_ns: int) -> bool:
+        """Return whether they could be: measurements with one stamp, in the map's order, that displace none."""
+        count, stamps_ns = len(updates.keys), updates.times_ns
+        first = self._columns.get(updates.keys[0]) if count else None
+        if first is None or stamps_ns.count(stamps_ns[0]) < count:
+            return False
+        span = slice(first, first + count)
+        if self._keys[span] != tuple(updates.keys):
+            return False
+        is_on_time, columns = self._open_row_for(stamps_ns[0], now_ns), set(range(first, first + count))
+        if not (self._statuses.isdisjoint(columns) and self._updated.isdisjoint(columns)):
+            return False
+        self._values[span], self._qualities[span], self._stamps_ns[span] = updates.values, updates.qualities, stamps_ns
+        self._heard |= columns
+        self._updated |= columns
+        if is_on_time:
+            self._stamped |= columns
+        return True
+
+    def _take_one_by_one(self, updates: Sequence[Update], now_ns: int) -> None:
         columns, values, qualities, stamps_ns = self._columns, self._values, self._qualities, self._stamps_ns
         last_stamp_ns: int | None = -1
         is_on_time = False
@@ -97,8 +123,6 @@ class HeldPoints:
             self._updated.add(column)
             if is_on_time:
                 self._stamped.add(column)
-        if self.due_ns <= now_ns and len(self._stamped) == len(values):
-            self._close()
 
     @property
     def due_ns(self) -> int:

@@ -3,9 +3,10 @@
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from typing import Any
 
 from gridbench.core.clock import SECOND_NS
-from gridbench.wire.points.records import Broken, CommandRequest, OutstationNews, Unserved, Update
+from gridbench.wire.points.records import Broken, CommandRequest, OutstationNews, Unserved, Update, UpdateColumns
 from gridbench.wire.points.sessions import Outstation
 
 PROBE_AFTER_NS = SECOND_NS // 2
@@ -31,7 +32,7 @@ class PointServer:
         self.probes_clients = False  # so that one which has hung is noticed while no value changes
         self.on_read: Callable[[int], None] = lambda _time_ns: None  # when a client that reads is heard
         self._new_outstation = new_outstation
-        self._current: dict[int, Update] = {}
+        self._current: dict[int, tuple[Any, ...]] = {}  # the fields of each point's last update
         self._clients: list[PointClient] = []
         self._lock = threading.RLock()
 
@@ -41,14 +42,15 @@ class PointServer:
 
     def publish(self, updates: Sequence[Update]) -> None:
         with self._lock:
-            self._current.update((update.key, update) for update in updates)
+            columns = UpdateColumns.of(updates)
+            self._current.update(zip(columns.keys, columns.fields(), strict=True))
             for client in self._clients:
-                client.session.publish(updates, self.now_ns())
+                client.session.publish(columns, self.now_ns())
                 self._flush(client)
 
     def attach(self, name: str, send: Callable[[list[bytes]], None], close: Callable[[], None]) -> PointClient:
         with self._lock:
-            session = self._new_outstation(lambda: list(self._current.values()), self.now_ns())
+            session = self._new_outstation(lambda: list(map(Update._make, self._current.values())), self.now_ns())
             client = PointClient(name, session, send, close)
             self._clients = [*self._clients, client]
             self._flush(client)

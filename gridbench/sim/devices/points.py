@@ -1,12 +1,13 @@
 """An emulated substation device: any plant as single points, with commands for its events and actuators."""
 
 import contextlib
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
 from pydantic import ValidationError
 
+from gridbench.core.arrays import Flags, Floats
 from gridbench.core.errors import BadInput, unknown
 from gridbench.core.settings import Document
 from gridbench.core.steps import RANDOM, Event
@@ -16,7 +17,7 @@ from gridbench.sim.devices.point_server import PointServer
 from gridbench.sim.plants.description import PlantDescription
 from gridbench.sim.plants.simulation import Sample
 from gridbench.wire.points.maps import PointMap
-from gridbench.wire.points.records import GOOD, INVALID, CommandRequest, Unserved, Update
+from gridbench.wire.points.records import GOOD, INVALID, CommandRequest, Unserved, UpdateColumns
 
 M = TypeVar("M", bound=PointMap)
 
@@ -84,33 +85,33 @@ class EmulatedPoints:
             if (unit := layout.points[channel.name].unit) != channel.unit:
                 raise BadInput(f"{device.plant.name} has {channel.name} in {channel.unit!r}, and the map in {unit!r}")
         self._device, self._map, self._server, self._events, self._deadband = device, layout, server, events, deadband
-        self._points = [layout.points[name] for name in device.channel_names]
-        self._keys = [point.key for point in self._points]
-        self._sent = [math.inf] * len(self._points)  # NaN once it has been sent as invalid
-        self._last_valid = [0.0] * len(self._points)
+        points = [layout.points[name] for name in device.channel_names]
+        self._keys = np.array([point.key for point in points], object)  # those of GOOSE outgrow 64 bits
+        self._offsets, self._scales = np.array([(point.offset, point.scale) for point in points]).T
+        self._sent = np.full(len(points), np.inf)  # NaN once it has been sent as invalid
+        self._last_valid = np.zeros(len(points))
         self._names = {command.key: name for name, command in layout.commands.items()}
         server.on_write = self._obey
 
     def send(self, stamp_ns: int, sample: Sample) -> None:
         """A reading that is missing keeps its last value, and is marked as invalid."""
-        updates = []
-        for column, value in enumerate(sample.values[0].tolist()):
-            if self._deadband is not None and not self._has_changed(value, self._sent[column], self._deadband):
-                continue
-            self._sent[column] = value
-            is_valid = math.isfinite(value)
-            if is_valid:
-                point = self._points[column]
-                self._last_valid[column] = (value - point.offset) / point.scale
-            updates.append(
-                Update(self._keys[column], self._last_valid[column], GOOD if is_valid else INVALID, stamp_ns)
-            )
-        if updates:
-            self._server.publish(updates)
+        values = sample.values[0].astype(float)
+        is_due = self._is_due(values)
+        self._sent[is_due] = values[is_due]
+        is_valid = np.isfinite(values)
+        np.copyto(self._last_valid, (values - self._offsets) / self._scales, where=is_due & is_valid)
+        columns = self._keys, self._last_valid, np.where(is_valid, GOOD, INVALID)
+        keys, on_the_wire, qualities = (column[is_due].tolist() for column in columns)
+        if keys:
+            self._server.publish(UpdateColumns(keys, on_the_wire, qualities, [stamp_ns] * len(keys)))
 
-    @staticmethod
-    def _has_changed(value: float, sent: float, deadband: float) -> bool:
-        return math.isnan(value) != math.isnan(sent) or abs(value - sent) > deadband
+    def _is_due(self, values: Floats) -> Flags:
+        if self._deadband is None:
+            return np.ones(len(values), bool)
+        with np.errstate(invalid="ignore"):
+            has_moved = np.abs(values - self._sent) > self._deadband
+        is_due: Flags = has_moved | (np.isnan(values) != np.isnan(self._sent))
+        return is_due
 
     def check(self, name: str, value: float) -> None:
         """Raise BadInput unless the plant does something at this command."""

@@ -1,7 +1,8 @@
 """What a device that sends single points can say, and be told, whatever its protocol."""
 
-from collections.abc import Callable, Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from gridbench.wire.frames import Garbage
 
@@ -9,6 +10,7 @@ from gridbench.wire.frames import Garbage
 GOOD, INVALID, STALE, SUBSTITUTED, DOUBTFUL, TEST = 0, 1, 2, 4, 8, 16
 
 CommandKind = Literal["single", "double", "setpoint"]
+T = TypeVar("T")
 
 
 class Update(NamedTuple):
@@ -16,6 +18,52 @@ class Update(NamedTuple):
     value: float  # as on the wire, before the map's scale; a status is 0 or 1
     quality: int
     time_ns: int | None
+
+
+class UpdateColumns(Sequence[Update]):
+    """Updates, kept field by field. Making a record of each would cost more than all else that is done with it."""
+
+    __slots__ = ("keys", "qualities", "times_ns", "values")
+
+    def __init__(
+        self, keys: Sequence[int], values: Sequence[float], qualities: Sequence[int], times_ns: Sequence[int | None]
+    ) -> None:
+        self.keys, self.values, self.qualities, self.times_ns = keys, values, qualities, times_ns
+
+    @classmethod
+    def of(cls, updates: Sequence[Update]) -> "UpdateColumns":
+        if type(updates) is cls:
+            return updates
+        return cls(*zip(*updates, strict=True)) if updates else cls((), (), (), ())
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __iter__(self) -> Iterator[Update]:
+        return map(_new_update, self.fields())
+
+    def fields(self) -> Iterator[tuple[Any, ...]]:
+        return zip(self.keys, self.values, self.qualities, self.times_ns, strict=True)
+
+    def __getitem__(self, at: Any) -> Any:
+        kind: Any = UpdateColumns if isinstance(at, slice) else Update
+        return kind(self.keys[at], self.values[at], self.qualities[at], self.times_ns[at])
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and list(self) == list(other)
+
+    def __repr__(self) -> str:
+        return repr(list(self))
+
+
+_new_update: Callable[[tuple[Any, ...]], Update] = partial(tuple.__new__, Update)  # which runs no Python
+
+
+def mapped_once(function: Callable[[Any], T], column: Sequence[Any]) -> list[T]:
+    """Apply a function to a column whose cells are mostly the same, such as its stamps."""
+    if column and column.count(column[0]) == len(column):
+        return [function(column[0])] * len(column)
+    return list(map({cell: function(cell) for cell in set(column)}.__getitem__, column))
 
 
 class Updates(NamedTuple):

@@ -1,5 +1,7 @@
 """The CRC of DNP3, which follows a frame's header and each block of up to 16 bytes of its data."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 POLYNOMIAL = 0xA6BC  # reflected
@@ -38,31 +40,45 @@ def size_with_crcs(size: int) -> int:
     return size + CRC_BYTES * len(range(0, size, BLOCK_BYTES))
 
 
-def with_crcs(data: bytes) -> bytes:
-    if len(data) <= BLOCK_BYTES:
-        return data and data + crc(data)
-    blocks, last, padding = _blocks(data, BLOCK_BYTES)
+def with_crcs(datas: Sequence[bytes]) -> list[bytes]:
+    """Put the CRCs into the data of several frames. NumPy takes as long for many blocks as for a few."""
+    if len(datas) == 1 and len(datas[0]) <= BLOCK_BYTES:
+        return [datas[0] and datas[0] + crc(datas[0])]
+    blocks = _blocks(datas, BLOCK_BYTES)
     checked = np.concatenate([blocks, _crcs(blocks)], axis=1).tobytes()
-    return checked[: last * CHECKED_BYTES] + checked[last * CHECKED_BYTES + padding :]
+    return _unpadded(checked, CHECKED_BYTES, datas, BLOCK_BYTES)
 
 
-def without_crcs(checked: bytes) -> bytes | None:
-    """The data, or None if a CRC is wrong."""
-    if len(checked) <= CHECKED_BYTES:
-        data = checked[:-CRC_BYTES]
-        return data if with_crcs(data) == checked else None
-    blocks, last, padding = _blocks(checked, CHECKED_BYTES)
+def without_crcs(checked: Sequence[bytes]) -> list[bytes] | None:
+    """The data of several frames, or None if any CRC is wrong."""
+    if len(checked) == 1 and len(checked[0]) <= CHECKED_BYTES:
+        datas = [checked[0][:-CRC_BYTES]]
+        return datas if with_crcs(datas) == list(checked) else None
+    blocks = _blocks(checked, CHECKED_BYTES)
     if _crcs(blocks[:, :BLOCK_BYTES]).tobytes() != blocks[:, BLOCK_BYTES:].tobytes():
         return None
-    data = blocks[:, :BLOCK_BYTES].tobytes()
-    return data[: last * BLOCK_BYTES] + data[last * BLOCK_BYTES + padding :]
+    return _unpadded(blocks[:, :BLOCK_BYTES].tobytes(), BLOCK_BYTES, checked, CHECKED_BYTES)
 
 
-def _blocks(data: bytes, width: int) -> tuple[np.ndarray, int, int]:
-    """Rows of bytes, the number of the last, and the zeros put before that one, which leave its CRC as it is."""
-    last, padding = (len(data) - 1) // width, -len(data) % width
-    padded = data[: last * width] + bytes(padding) + data[last * width :]
-    return np.frombuffer(padded, np.uint8).reshape(-1, width), last, padding
+def _blocks(datas: Sequence[bytes], width: int) -> np.ndarray:
+    """Rows of bytes. Zeros are put before each last block that is short, which leave its CRC as it is."""
+    parts: list[bytes] = []
+    for data in datas:
+        whole = len(data) - len(data) % width
+        parts += data[:whole], bytes(-len(data) % width), data[whole:]
+    return np.frombuffer(b"".join(parts), np.uint8).reshape(-1, width)
+
+
+def _unpadded(rows: bytes, width: int, datas: Sequence[bytes], their_width: int) -> list[bytes]:
+    """Undo `_blocks(datas, their_width)`, whose rows have since changed their width."""
+    parts, at = [], 0
+    for data in datas:
+        whole, rest = divmod(len(data), their_width)
+        last = at + whole * width
+        end = last + width if rest else last
+        parts.append(rows[at:last] + rows[last + their_width - rest : end])
+        at = end
+    return parts
 
 
 def _crcs(blocks: np.ndarray) -> np.ndarray:

@@ -4,7 +4,6 @@ import math
 import struct
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import repeat
 from typing import Any, Literal, NamedTuple
 
 from gridbench.wire.dnp3.application import (
@@ -16,7 +15,17 @@ from gridbench.wire.dnp3.application import (
     runs_in,
 )
 from gridbench.wire.frames import Garbage
-from gridbench.wire.points.records import DOUBTFUL, GOOD, INVALID, STALE, SUBSTITUTED, TEST, Update
+from gridbench.wire.points.records import (
+    DOUBTFUL,
+    GOOD,
+    INVALID,
+    STALE,
+    SUBSTITUTED,
+    TEST,
+    Update,
+    UpdateColumns,
+    mapped_once,
+)
 
 NumberType = Literal["float", "float64", "int32", "int16"]
 InputType = Literal[NumberType, "binary", "double_bit"]
@@ -100,7 +109,7 @@ class InputRun(NamedTuple):
     """Those of one header."""
 
     variation: Variation
-    updates: list[Update]
+    updates: Sequence[Update]
 
 
 def key_of(kind: InputType, index: int) -> int:
@@ -145,7 +154,7 @@ def inputs_in(objects: bytes) -> Iterator[InputRun | Garbage]:
         yield Garbage("bad_message", objects[read:])
 
 
-def _decode(run: ObjectRun, variation: Variation, base_ns: int | None) -> list[Update]:
+def _decode(run: ObjectRun, variation: Variation, base_ns: int | None) -> Sequence[Update]:
     family, first = key_of(variation.kind, 0), run.first or 0
     if variation.kind in NUMBER_CODES or variation.has_flags:
         layout = f"<{_INDEX_CODES[run.index_bytes]}{variation.codes}"
@@ -156,15 +165,14 @@ def _decode(run: ObjectRun, variation: Variation, base_ns: int | None) -> list[U
         columns = [flags := _unpacked_flags(run, variation), [b""] * len(flags)]
     indexes = columns.pop(0) if run.index_bytes else range(first, first + len(columns[0]))
     raw_times = columns.pop()
-    times = {raw: _decode_time(raw, base_ns) for raw in set(raw_times)}
-    times_ns = map(times.__getitem__, raw_times)
+    times_ns = mapped_once(lambda raw: _decode_time(raw, base_ns), raw_times)
     if variation.kind not in NUMBER_CODES:
         states = (_status(flags, variation.kind) for flags in columns[0])
         return [Update(family + index, *state, at) for index, state, at in zip(indexes, states, times_ns, strict=True)]
     values = columns.pop()
-    qualities = map(_ANALOG_QUALITIES.__getitem__, columns[0]) if columns else repeat(GOOD)
-    numbers = map(float, values) if variation.kind in INTEGERS else values
-    updates = list(map(Update._make, zip(indexes, numbers, qualities, times_ns, strict=False)))
+    qualities = mapped_once(_ANALOG_QUALITIES.__getitem__, columns[0]) if columns else [GOOD] * len(values)
+    numbers = list(map(float, values)) if variation.kind in INTEGERS else values
+    updates = UpdateColumns(indexes, numbers, qualities, times_ns)
     if math.isfinite(sum(values)):
         return updates
     return [one if math.isfinite(one.value) else one._replace(quality=one.quality | INVALID) for one in updates]
@@ -216,13 +224,13 @@ def encode(variation: Variation, updates: Sequence[Update]) -> bytes:
     else:
         header = struct.pack("<BBBHH", variation.group, variation.number, RANGE_16, keys[0] - family, keys[-1] - family)
     if variation.kind in NUMBER_CODES:
-        flags, numbers = _fitted([_ANALOG_FLAGS[quality] for quality in qualities], values, variation.kind)
+        flags, numbers = _fitted(mapped_once(_ANALOG_FLAGS.__getitem__, qualities), values, variation.kind)
         columns += [flags, numbers] if variation.has_flags else [numbers]
     else:
         off = IS_OFF if variation.kind == "double_bit" else 0
         columns.append([_STATUS_FLAGS[one.quality] | (IS_ON if one.value >= 0.5 else off) for one in updates])
     pack = struct.Struct(f"<{'H' if variation.is_event else ''}{variation.codes}").pack
-    return header + b"".join(map(pack, *columns, map(_encode_time, times_ns)))
+    return header + b"".join(map(pack, *columns, mapped_once(_encode_time, times_ns)))
 
 
 def fits(value: float, kind: InputType) -> bool:

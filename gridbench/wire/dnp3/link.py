@@ -6,6 +6,7 @@
 import struct
 from collections.abc import Callable, Iterator
 from functools import lru_cache
+from operator import add
 from typing import NamedTuple
 
 from gridbench.wire.dnp3.crc import CRC_BYTES, crc, size_with_crcs, with_crcs, without_crcs
@@ -35,11 +36,33 @@ class LinkFrame(NamedTuple):
         return self.control & (PRIMARY | FUNCTION)
 
     def encode(self) -> bytes:
-        header = HEADER.pack(START, COUNTED_BYTES + len(self.data), self.control, self.destination, self.source)
-        return header + _header_crc(header) + with_crcs(self.data)
+        return _encode_frames(self.control, self.destination, self.source, [self.data])[0]
 
 
-_header_crc = lru_cache(maxsize=1024)(crc)  # a link has few different headers
+def _encode_frames(control: int, destination: int, source: int, datas: list[bytes]) -> list[bytes]:
+    headers = [_header(len(data), control, destination, source) for data in datas]
+    return list(map(add, headers, with_crcs(datas)))
+
+
+@lru_cache(maxsize=1024)  # a link has few different headers
+def _header(data_bytes: int, control: int, destination: int, source: int) -> bytes:
+    header = HEADER.pack(START, COUNTED_BYTES + data_bytes, control, destination, source)
+    return header + crc(header)
+
+
+class _LinkHeader(NamedTuple):
+    frame_bytes: int
+    fields: tuple[int, int, int]  # the control, the destination and the source
+
+
+@lru_cache(maxsize=1024)
+def _read_header(raw: bytes) -> _LinkHeader | None:
+    if len(raw) < HEADER_BYTES:
+        return None
+    start, length, control, destination, source = HEADER.unpack_from(raw)
+    if start != START or length < COUNTED_BYTES or crc(raw[: HEADER.size]) != raw[HEADER.size :]:
+        return None
+    return _LinkHeader(HEADER_BYTES + size_with_crcs(length - COUNTED_BYTES), (control, destination, source))
 
 
 class LinkFramer:
@@ -51,29 +74,42 @@ class LinkFramer:
     def feed(self, data: bytes) -> list[LinkFrame | Garbage]:
         pending, at = self._pending + data, 0
         found: list[LinkFrame | Garbage] = []
+        most = len(pending)  # frames whose CRCs are checked at once
         while at < len(pending):
-            if not START.startswith(pending[at : at + len(START)]):
-                end = _next_start(pending, at + 1)
-                found.append(Garbage("bad_start", pending[at:end]))
+            headers, bodies, end = _whole_frames(pending, at, most)
+            if headers and (datas := without_crcs(bodies)) is not None:
+                found += [LinkFrame(*header.fields, data) for header, data in zip(headers, datas, strict=True)]
                 at = end
-                continue
-            if len(pending) - at < HEADER_BYTES:
+            elif len(headers) > 1:
+                most = 1
+            elif not headers and _may_become_a_frame(pending[at : at + HEADER_BYTES]):
                 break
-            _, length, control, destination, source = HEADER.unpack_from(pending, at)
-            header, check = pending[at : at + HEADER.size], pending[at + HEADER.size : at + HEADER_BYTES]
-            end = at + HEADER_BYTES + size_with_crcs(length - COUNTED_BYTES)
-            if length >= COUNTED_BYTES and _header_crc(header) == check:
-                if end > len(pending):
-                    break
-                if (body := without_crcs(pending[at + HEADER_BYTES : end])) is not None:
-                    found.append(LinkFrame(control, destination, source, body))
-                    at = end
-                    continue
-            end = _next_start(pending, at + 1)  # a frame that was cut short has the next inside it
-            found.append(Garbage("bad_crc", pending[at:end]))
-            at = end
+            else:
+                end = _next_start(pending, at + 1)  # a frame that was cut short has the next inside it
+                found.append(Garbage("bad_crc" if pending.startswith(START, at) else "bad_start", pending[at:end]))
+                at = end
         self._pending = pending[at:]
         return found
+
+
+def _whole_frames(pending: bytes, at: int, most: int) -> tuple[list[_LinkHeader], list[bytes], int]:
+    """The headers and the unchecked bodies of the frames that follow each other from here, and where they end."""
+    headers: list[_LinkHeader] = []
+    bodies: list[bytes] = []
+    while len(headers) < most and (header := _read_header(pending[at : at + HEADER_BYTES])):
+        end = at + header.frame_bytes
+        if end > len(pending):
+            break
+        headers.append(header)
+        bodies.append(pending[at + HEADER_BYTES : end])
+        at = end
+    return headers, bodies, at
+
+
+def _may_become_a_frame(head: bytes) -> bool:
+    if len(head) < HEADER_BYTES:
+        return START.startswith(head[: len(START)])
+    return _read_header(head) is not None
 
 
 def _next_start(pending: bytes, after: int) -> int:
@@ -134,14 +170,17 @@ class LinkEnd:
         self.stranger: LinkFrame | None = None  # the last frame between other addresses
 
     def send(self, fragment: bytes) -> None:
+        segments = []
         for at in range(0, len(fragment), SEGMENT_BYTES):
             head = self._segment
             if at == 0:
                 head |= FIRST_SEGMENT
             if at + SEGMENT_BYTES >= len(fragment):
                 head |= LAST_SEGMENT
-            self._send_frame(DATA, bytes([head]) + fragment[at : at + SEGMENT_BYTES])
+            segments.append(bytes([head]) + fragment[at : at + SEGMENT_BYTES])
             self._segment = (self._segment + 1) % SEGMENT_NUMBERS
+        for frame in _encode_frames(self._direction | DATA, self._other, self._own, segments):
+            self._emit(frame)
 
     def ask_status(self) -> None:
         if not self._awaits_status:
@@ -163,5 +202,5 @@ class LinkEnd:
                     self._send_frame(STATUS)
                 yield from self._joiner.take(frame)
 
-    def _send_frame(self, function: int, data: bytes = b"") -> None:
-        self._emit(LinkFrame(self._direction | function, self._other, self._own, data).encode())
+    def _send_frame(self, function: int) -> None:
+        self._emit(LinkFrame(self._direction | function, self._other, self._own).encode())

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby, islice
+from operator import itemgetter
 from typing import NamedTuple
 
 from gridbench.wire.dnp3 import application as app
@@ -145,8 +146,11 @@ def _variation_for(run: ObjectRun) -> Variation | None:
 
 
 def _alike(events: Iterable[Update], variations: Mapping[int, Variation]) -> Iterator[_Alike]:
-    for variation, some in groupby(events, lambda event: variations[event.key]):
-        yield _Alike(variation, list(some))
+    waiting, first = list(events), 0
+    for variation, run in groupby(map(variations.__getitem__, map(itemgetter(0), waiting))):
+        count = len(list(run))
+        yield _Alike(variation, waiting[first : first + count])
+        first += count
 
 
 def _consecutive(points: list[Update], variations: Mapping[int, Variation]) -> Iterator[_Alike]:

@@ -9,7 +9,7 @@ from gridbench.core.words import listed_briefly
 from gridbench.wire.dnp3.application import header_for_all
 from gridbench.wire.dnp3.inputs import INTEGERS, NUMBER_CODES, STAMPED, InputRun, InputType
 from gridbench.wire.dnp3.maps import Dnp3Map
-from gridbench.wire.points.records import INVALID, Trouble, Update, Updates
+from gridbench.wire.points.records import INVALID, Trouble, Update, UpdateColumns, Updates
 
 NAMED = 3  # points in one message
 # By the type that is sent, the types of a map whose values it would cut.
@@ -72,7 +72,7 @@ class WantedPoints:
             self._owed.update(cut)
             updates = [one for one in updates if one.key not in cut]
         if self._owed:
-            self._owed.difference_update(one.key for one in updates)
+            self._owed.difference_update(UpdateColumns.of(updates).keys)
         if updates:
             yield Updates(sent, updates)
 

@@ -5,14 +5,26 @@ type  count, and 0x80 for a run of addresses  cause  originator  common address 
 
 import math
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import tzinfo
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from gridbench.wire.iec104 import stamps
 from gridbench.wire.iec104.apci import LONGEST_ASDU
 from gridbench.wire.points.maps import LARGEST_FLOAT32
-from gridbench.wire.points.records import DOUBTFUL, INVALID, STALE, SUBSTITUTED, TEST, CommandKind, Update, Updates
+from gridbench.wire.points.records import (
+    DOUBTFUL,
+    INVALID,
+    STALE,
+    SUBSTITUTED,
+    TEST,
+    CommandKind,
+    Update,
+    UpdateColumns,
+    Updates,
+    mapped_once,
+)
 
 PointType = Literal["float", "scaled", "normalised", "single", "double"]
 
@@ -29,6 +41,7 @@ EVERY_STATION, WHOLE_STATION = 0xFFFF, 20
 ADDRESS_BYTES, FULL_SCALE = 3, 2**15
 _NEGATIVE, _TESTING, _RUN, _SELECT = 0x40, 0x80, 0x80, 0x80
 _HEADER = struct.Struct("<4BH")
+_ADDRESS = struct.Struct("<I")  # of which the first three bytes are sent
 _QUALITY_BITS = {0x80: INVALID, 0x40: STALE, 0x10: STALE, 0x20: SUBSTITUTED, 0x01: DOUBTFUL}
 _QUALITIES = [sum({ours for bit, ours in _QUALITY_BITS.items() if byte & bit}) for byte in range(256)]
 _BITS_OF = {INVALID: 0x80, STALE: 0x40, SUBSTITUTED: 0x20, DOUBTFUL: 0x01}
@@ -131,47 +144,63 @@ _MONITORED = {
 }
 
 
+@lru_cache(maxsize=256)
+def _objects_layout(one: str, count: int) -> struct.Struct:
+    return struct.Struct("<" + one * count)
+
+
+def _are_plain_floats(kind: PointType, values: Sequence[float]) -> bool:
+    """Whether they are on the wire just as they are."""
+    return kind == "float" and sum(map(abs, values)) < LARGEST_FLOAT32
+
+
 def updates_in(asdu: Asdu, zone: tzinfo) -> Updates | None:
     """None if it is of another type."""
     if asdu.type_id not in _MONITORED:
         return None
     kind, element, stamp_bytes = _MONITORED[asdu.type_id]
-    layout = struct.Struct(f"<{'' if asdu.is_run else 'HB'}{element.layout}{stamp_bytes}s")
-    body = asdu.body[ADDRESS_BYTES:] if asdu.is_run else asdu.body
-    if len(body) != asdu.objects * layout.size:
+    codes, body = ("", asdu.body[ADDRESS_BYTES:]) if asdu.is_run else ("HB", asdu.body)
+    layout = _objects_layout(f"{codes}{element.layout}{stamp_bytes}s", asdu.objects)
+    if len(body) != layout.size:
         raise ValueError
-    objects = layout.iter_unpack(body)
+    fields, width = layout.unpack(body), len(codes) + len(element.layout) + 1
+    *columns, raw_stamps = [fields[place::width] for place in range(width)]
+    keys: Sequence[int]
     if asdu.is_run:
-        objects = ((address, 0, *fields) for address, fields in enumerate(objects, start=asdu.address))
-    testing, read = TEST if asdu.is_test else 0, element.read
-    updates = []
-    last_stamp, time_ns = b"", None
-    for low, high, *fields, stamp in objects:
-        if stamp != last_stamp:
-            last_stamp, time_ns = stamp, stamps.decode(stamp, zone)
-        value, quality = read(*fields)
-        updates.append(Update(low | high << 16, value, quality | testing, time_ns))
-    return Updates(kind, updates)
+        keys = range(asdu.address, asdu.address + asdu.objects)
+    else:
+        lows, highs, *columns = columns
+        keys = [low | high << 16 for low, high in zip(lows, highs, strict=True)] if any(highs) else lows
+    values: Sequence[float]
+    if _are_plain_floats(kind, columns[0]):
+        values, qualities = columns[0], mapped_once(_QUALITIES.__getitem__, columns[1])
+    else:
+        read = list(map(element.read, *columns))
+        values, qualities = [value for value, _ in read], [quality for _, quality in read]
+    if asdu.is_test:
+        qualities = [quality | TEST for quality in qualities]
+    times_ns = mapped_once(lambda raw: stamps.decode(raw, zone) if raw else None, raw_stamps)
+    return Updates(kind, UpdateColumns(keys, values, qualities, times_ns))
 
 
 def asdus_of(kind: PointType, updates: Sequence[Update], template: Asdu, zone: tzinfo | None) -> Iterator[bytes]:
     """With stamps if there is a zone. It never sends a run of addresses, which some readers get wrong."""
-    element = _ELEMENTS[kind]
-    layout = struct.Struct(f"<HB{element.layout}{stamps.SIZE if zone else 0}s")
-    most, write = min((LONGEST_ASDU - _HEADER.size) // layout.size, 127), element.write
-    for first in range(0, len(updates), most):
-        some = updates[first : first + most]
-        body = b"".join(
-            [
-                layout.pack(
-                    key & 0xFFFF, key >> 16, *write(value, quality), stamps.encode(time_ns, zone) if zone else b""
-                )
-                for key, value, quality, time_ns in some
-            ]
-        )
-        yield template._replace(
-            type_id=element.stamped if zone else element.plain, objects=len(some), body=body
-        ).encode()
+    element, columns = _ELEMENTS[kind], UpdateColumns.of(updates)
+    layout = struct.Struct(f"<3s{element.layout}{stamps.SIZE if zone else 0}s")
+    written: Iterable[Iterable[float]]
+    if _are_plain_floats(kind, columns.values):
+        written = columns.values, mapped_once(_QUALITY_BYTES.__getitem__, columns.qualities)
+    else:
+        written = zip(*map(element.write, columns.values, columns.qualities), strict=True)
+    raw_stamps = mapped_once(lambda time_ns: stamps.encode(time_ns, zone) if zone else b"", columns.times_ns)
+    objects = b"".join(map(layout.pack, map(_ADDRESS.pack, columns.keys), *written, raw_stamps))
+    most = min((LONGEST_ASDU - _HEADER.size) // layout.size, 127)
+    empty = template._replace(type_id=element.stamped if zone else element.plain, body=b"")
+    full_header = empty._replace(objects=most).encode()
+    for first in range(0, len(columns), most):
+        count = min(most, len(columns) - first)
+        header = full_header if count == most else empty._replace(objects=count).encode()
+        yield header + objects[first * layout.size : (first + count) * layout.size]
 
 
 class ControlObject(NamedTuple):

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import tzinfo
 from functools import partial
 
@@ -11,7 +11,15 @@ from gridbench.wire.frames import Garbage
 from gridbench.wire.iec104 import apci, asdu, stamps
 from gridbench.wire.iec104.asdu import Asdu, ControlObject, PointType
 from gridbench.wire.iec104.maps import Iec104Map, Iec104Settings
-from gridbench.wire.points.records import TEST, CommandRequest, OutstationNews, PointCommand, Unserved, Update
+from gridbench.wire.points.records import (
+    TEST,
+    CommandRequest,
+    OutstationNews,
+    PointCommand,
+    Unserved,
+    Update,
+    UpdateColumns,
+)
 from gridbench.wire.points.sessions import Outstation
 
 SELECTED_FOR_NS = 10 * SECOND_NS
@@ -63,12 +71,19 @@ class Iec104Outstation(Outstation):
         return news
 
     def _send(self, updates: Sequence[Update], template: Asdu, zone: tzinfo | None, now_ns: int) -> None:
+        for (kind, testing), some in self._alike(UpdateColumns.of(updates)).items():
+            for message in asdu.asdus_of(kind, some, template._replace(is_test=bool(testing)), zone):
+                self._transfer.send(message, now_ns)
+
+    def _alike(self, updates: UpdateColumns) -> Mapping[tuple[PointType, int], Sequence[Update]]:
+        """Group updates by what a message has only once: the type, and the bit for a test."""
+        kinds, tests = set(map(self._types.__getitem__, updates.keys)), {one & TEST for one in set(updates.qualities)}
+        if len(kinds) == len(tests) == 1:
+            return {(kinds.pop(), tests.pop()): updates}
         alike: defaultdict[tuple[PointType, int], list[Update]] = defaultdict(list)
         for update in updates:
             alike[self._types[update.key], update.quality & TEST].append(update)
-        for (kind, testing), some in alike.items():
-            for message in asdu.asdus_of(kind, some, template._replace(is_test=bool(testing)), zone):
-                self._transfer.send(message, now_ns)
+        return alike
 
     def _reply(self, message: Asdu, cause: int, is_negative: bool = False) -> None:
         self._transfer.send(message.reply(cause, is_negative), self._now_ns)

@@ -10,8 +10,13 @@ from fakes import Listener
 from substations import Reader
 from support import until, write_yaml
 
-from gridbench.wire.dnp3.link import LinkFramer
+from gridbench.wire.dnp3 import inputs
+from gridbench.wire.dnp3.application import ASKS_CONFIRM, IS_UNASKED, UNSOLICITED, WHOLE, Fragment
+from gridbench.wire.dnp3.link import DATA, LinkFrame, LinkFramer
+from gridbench.wire.dnp3.maps import Dnp3Settings
+from gridbench.wire.dnp3.master import Dnp3Master
 from gridbench.wire.frames import Garbage
+from gridbench.wire.points.records import Broken, Update, Updates
 
 
 @pytest.mark.parametrize("kind", MAPS)
@@ -24,6 +29,15 @@ def test_no_split_changes_the_news_and_damage_is_counted_and_gives_no_wrong_valu
 
 def test_dnp3_counts_a_few_stray_bytes_at_once():
     assert LinkFramer().feed(b"abc\x05") == [Garbage("bad_start", b"abc")]
+
+
+def test_a_device_of_dnp3_that_only_repeats_itself_is_no_steady_value():
+    event = inputs.encode(inputs.STAMPED["float"], [Update(0, 1.5, 0, None)])
+    unasked = Fragment(WHOLE | ASKS_CONFIRM | IS_UNASKED, UNSOLICITED, event)
+    frame = LinkFrame(DATA, 1, 1024, b"\xc0" + unasked.encode()).encode()
+    master = Dnp3Master(Dnp3Settings(), None, 0, expire_s=3, may_write=False)
+    news = [master.feed(frame, second * 10**9) for second in (0, 1, 3, 4)]
+    assert [[type(one) for one in some] for some in news] == [[Updates], [], [], [Broken]]
 
 
 @pytest.mark.parametrize("kind", MAPS)

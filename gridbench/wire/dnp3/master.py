@@ -56,6 +56,7 @@ class Dnp3Master(Master):
         self._event_classes = app.EVENT_CLASSES  # likewise
         self._indications = 0
         self._last_unasked: Fragment | None = None
+        self._last_unasked_ns = now_ns
         self._has_answered = self._has_read = self._is_enabled = False
         self._makes_events = self._reports_unasked = False  # as far as it has shown
 
@@ -114,7 +115,7 @@ class Dnp3Master(Master):
                 self._unsent.append(Garbage("bad_message", piece))
                 continue
             if fragment.function == app.UNSOLICITED:
-                self._unsent += self._take_unasked(fragment)
+                self._unsent += self._take_unasked(fragment, now_ns)
             elif fragment.function == app.RESPONSE:
                 self._unsent += self._take_response(fragment, now_ns)
             else:
@@ -189,11 +190,13 @@ class Dnp3Master(Master):
         if fragment.control & app.ASKS_CONFIRM:
             self._link.send(fragment.confirmation().encode())
 
-    def _take_unasked(self, fragment: Fragment) -> Iterator[MasterNews]:
+    def _take_unasked(self, fragment: Fragment, now_ns: int) -> Iterator[MasterNews]:
         self._confirm(fragment)
         if fragment.objects and fragment.repeats(self._last_unasked):
+            if now_ns - self._last_unasked_ns > self._expire_ns:  # its repeats would pass for signs of life
+                yield Broken("no_answer", "it repeats events that have been confirmed, so it does not hear the bench")
             return
-        self._last_unasked = fragment
+        self._last_unasked, self._last_unasked_ns = fragment, now_ns
         yield from self._take_indications(fragment)
         yield from self._take_inputs(fragment, None)
         if self._is_enabled and self._wanted.has_cut:

@@ -91,11 +91,13 @@ def split(rng, data):
 
 
 def comparable(news):
-    """A run of garbage may be told in any number of pieces. NaN equals nothing, so the rest is compared as text."""
+    """A run of garbage or of updates may be told in any number of pieces. NaN equals nothing, so all is made text."""
     texts = []
     for one in news:
         if isinstance(one, Garbage | Interrupted):
             texts += ["garbage"] if texts[-1:] != ["garbage"] else []
+        elif isinstance(one, Updates):
+            texts += [f"{one.kind} {update}" for update in one.updates]
         else:
             texts.append(repr(one.command if isinstance(one, CommandRequest) else one))
         if isinstance(one, Broken):
@@ -226,7 +228,11 @@ class Conversation:
         self._is_closed = True
 
     def _send_down(self, frames):
-        self._down += [piece for frame in frames for piece in self._through_the_wire(frame)]
+        pieces = [piece for frame in frames for piece in self._through_the_wire(frame)]
+        if pieces and self.kind != "goose" and self.harm == "none":  # a stream delivers several frames at once
+            pieces = [b"".join(pieces)]
+            self.sound_frames.update(pieces)
+        self._down += pieces
 
     def _through_the_wire(self, frame):
         self.sound_frames.add(frame)

@@ -2,9 +2,10 @@
 
 import random
 from collections import Counter
+from datetime import UTC
 
 import pytest
-from conversations import Conversation, check_conversation, check_flood
+from conversations import START_NS, Conversation, check_conversation, check_flood
 from damage import MAPS, falsified, noisy
 from fakes import Listener
 from substations import Reader
@@ -16,6 +17,9 @@ from gridbench.wire.dnp3.link import DATA, LinkFrame, LinkFramer
 from gridbench.wire.dnp3.maps import Dnp3Settings
 from gridbench.wire.dnp3.master import Dnp3Master
 from gridbench.wire.frames import Garbage
+from gridbench.wire.iec104 import apci, asdu
+from gridbench.wire.iec104.maps import Iec104Settings
+from gridbench.wire.iec104.master import Iec104Master
 from gridbench.wire.points.records import Broken, Update, Updates
 
 
@@ -25,6 +29,16 @@ def test_no_split_changes_the_news_and_damage_is_counted_and_gives_no_wrong_valu
     tried = sum((check_conversation(kind, seed, map_path) for seed in range(8)), Counter())
     for what in ("damaged frames", "values checked", "commands", "rows"):
         assert tried[what] > 10, what
+
+
+def test_messages_of_iec104_that_are_read_as_one_give_what_each_gives_alone():
+    sent = [Update(key, key / 4, 0, START_NS) for key in range(65_500, 65_570)]
+    messages = list(asdu.asdus_of("float", sent, asdu.Asdu(0, asdu.SPONTANEOUS, 1, b""), UTC))
+    messages[2:2] = [messages[0][:-1]] * 2
+    stream = b"".join(apci.encode(number << 1, 0, one) for number, one in enumerate(messages))
+    news = Iec104Master(Iec104Settings(), None, 0).feed(stream, 0)
+    assert [update for one in news if isinstance(one, Updates) for update in one.updates] == sent
+    assert [one.reason for one in news if isinstance(one, Garbage)] == ["bad_message"] * 2
 
 
 def test_dnp3_counts_a_few_stray_bytes_at_once():

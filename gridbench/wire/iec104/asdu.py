@@ -84,6 +84,18 @@ class Asdu(NamedTuple):
         return self._replace(cause=cause, is_negative=is_negative).encode()
 
 
+def shape_of(raw: bytes) -> tuple[bytes, int] | None:
+    """What messages of points must share to be read as one. None for any other message, and for a run of addresses."""
+    is_list_of_points = len(raw) > _HEADER.size and raw[0] in _MONITORED and not raw[1] & _RUN
+    return (raw[: _HEADER.size], len(raw)) if is_list_of_points else None
+
+
+def joined(alike: Sequence[bytes]) -> Asdu:
+    """Read messages of one shape as one, which takes far less time than each alone."""
+    first = Asdu.decode(alike[0])
+    return first._replace(objects=first.objects * len(alike), body=b"".join([raw[_HEADER.size :] for raw in alike]))
+
+
 def interrogation(station: int) -> bytes:
     return Asdu(INTERROGATION, ACTIVATE, station, bytes([0, 0, 0, WHOLE_STATION])).encode()
 

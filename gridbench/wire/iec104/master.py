@@ -39,18 +39,30 @@ class Iec104Master(Master):
 
     def feed(self, data: bytes, now_ns: int) -> list[MasterNews]:
         news: list[MasterNews] = []
+        alike: list[bytes] = []
+        last_shape = None
         for piece in self._transfer.feed(data, now_ns):
-            if isinstance(piece, bytes):
-                try:
-                    news += self._take(Asdu.decode(piece), now_ns)
-                except ValueError:
-                    news.append(Garbage("bad_message", piece))
+            shape = asdu.shape_of(piece) if isinstance(piece, bytes) else None
+            if alike and shape != last_shape:
+                news += self._take_alike(alike, now_ns)
+                alike = []
+            last_shape = shape
+            if isinstance(piece, bytes) and shape:
+                alike.append(piece)
+            elif isinstance(piece, bytes):
+                news += self._take_alike([piece], now_ns)
             elif not isinstance(piece, int):
                 news.append(piece)
             elif piece == apci.STARTED and not self._transfer.is_started:
                 self._transfer.is_started = True
                 self.read_all(now_ns)
-        return news
+        return news + self._take_alike(alike, now_ns) if alike else news
+
+    def _take_alike(self, alike: list[bytes], now_ns: int) -> list[MasterNews]:
+        try:
+            return list(self._take(asdu.joined(alike), now_ns))
+        except ValueError:
+            return [Garbage("bad_message", raw) for raw in alike]
 
     def _order(self, control: ControlObject, now_ns: int) -> list[MasterNews]:
         """A command is never queued, since it would then go out late."""

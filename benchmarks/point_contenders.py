@@ -17,7 +17,7 @@ from gridbench.core.settings import Document
 from gridbench.ingest.inbox import Inbox, Reading
 from gridbench.links.registry import SOURCES
 from gridbench.sim.devices.point_server import PointServer
-from gridbench.wire.points.records import GOOD, Update
+from gridbench.wire.points.records import GOOD, UpdateColumns
 from tests.support import write_yaml
 
 POINTS, RATE_HZ, HOST = 2000, 10, "127.0.0.1"
@@ -37,7 +37,7 @@ def our_device(kind, port):
     keys = [point.key for point in layout.points.values()]
 
     def send(values, time_ns):
-        server.publish([Update(key, value, GOOD, time_ns) for key, value in zip(keys, values, strict=True)])
+        server.publish(UpdateColumns(keys, values, [GOOD] * POINTS, [time_ns] * POINTS))
 
     with ExitStack() as services:
         settings.listen(server, f"tcp://{HOST}:{port}", services)

@@ -112,7 +112,12 @@ class SubstationChaos(Chaos):
 
     def _await_fresh_rows(self):
         life, sent = self._lives[-1], {kind: device.number for kind, device in self._devices.items()}
-        until(lambda: all((self._rows(life, kind)[1] > number + 2).any() for kind, number in sent.items()), 60)
+
+        def are_fresh():
+            time.sleep(0.5)  # reading the journal takes time from the other sensors, which share this process
+            return all((self._rows(life, kind)[1] > number + 2).any() for kind, number in sent.items())
+
+        until(are_fresh, 60)
 
     def _set_up(self, stack):
         self._damaged = Counter()
@@ -164,7 +169,7 @@ class SubstationChaos(Chaos):
         self._expect((values[is_valid] % 1 == 0).all(), f"{where}: a value that was never sent")
         oldest_s = ages_s.max(initial=0)
         self._expect(oldest_s <= LONGEST_HELD_S, f"{where}: a value was held for {oldest_s:.1f} s")
-        counted, damaged = sum(summary["sources"][kind]["rejected"].values()), self._damaged[life.folder, kind]
+        counted, damaged = sum(account["rejected"].values()), self._damaged[life.folder, kind]
         self._expect(life.killed or counted >= damaged, f"{where}: {damaged} frames were damaged, {counted} counted")
         fates["rows with their own sample"] += int((ages_s == 0).sum())
         fates["rows with a held value"] += int((ages_s > 0).sum())

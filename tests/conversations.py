@@ -37,6 +37,7 @@ from gridbench.wire.points.records import GOOD, INVALID, Broken, CommandRequest,
 
 HARMS = ("none", "one detectable", "noise", "false contents")
 LISTENERS = {"iec104": Iec104Listener, "dnp3": Dnp3Listener}  # GOOSE comes in whole frames, which nothing splits
+ROUND = 2 * len(HARMS)  # of seeds, of which the first gives sound frames one by one
 STEPS = 40
 START_NS = 1_800_000_000 * SECOND_NS
 PAUSES_S = [0.001] * 10 + [0.1] * 25 + [1.1, 1.1, 4, 25]
@@ -123,6 +124,7 @@ class Conversation:
         self.published, self.commanded, self.obeyed = set(), set(), set()
         self._share = self.rng.choice([0.02, 0.1, 0.5]) if self.harm in ("noise", "false contents") else 0
         self._harmed_frame = self.rng.randrange(20) if self.harm == "one detectable" else None
+        self._joins_frames = kind in LISTENERS and seed % ROUND == len(HARMS)  # as a stream may, when it is sound
         self._steps = self._connections = 0
         sizes = {"fragment_bytes": self.rng.choice([249, 2048]), "event_buffer": self.rng.choice([10, 1000])}
         self._settings = SOURCES[kind].model_construct(writable=True, **(sizes if kind == "dnp3" else {}))
@@ -229,7 +231,7 @@ class Conversation:
 
     def _send_down(self, frames):
         pieces = [piece for frame in frames for piece in self._through_the_wire(frame)]
-        if pieces and self.kind != "goose" and self.harm == "none":  # a stream delivers several frames at once
+        if pieces and self._joins_frames:
             pieces = [b"".join(pieces)]
             self.sound_frames.update(pieces)
         self._down += pieces
@@ -372,7 +374,7 @@ def _held_bytes(session):
 
 def check_flood(kind, seed, count):
     """An end that is sent damaged frames without a pause holds no more after twice as many."""
-    talk = Conversation(kind, len(HARMS) * seed).play()
+    talk = Conversation(kind, ROUND * seed).play()
     rng, now_ns = talk.rng, START_NS
     for recorded in talk.sessions[:2]:
         sound = [arguments[0] for name, arguments in recorded.calls if name == "feed"]

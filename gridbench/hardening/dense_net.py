@@ -5,7 +5,7 @@ import torch
 from gridbench.models.card import Card
 from gridbench.models.detectors.filler import layer_shapes
 from gridbench.models.training.descent import OPTIMIZERS
-from gridbench.models.training.shampoo import Shampoo
+from gridbench.models.training.shampoo import OFTEN, Shampoo
 
 RATE = 0.006
 
@@ -18,7 +18,7 @@ class DenseNet:
         }
         whitened = ("first.weight", "second.weight")
         self._optimizers = [
-            Shampoo([self.weights[name] for name in whitened], RATE),
+            Shampoo([self.weights[name] for name in whitened], RATE, OFTEN),
             OPTIMIZERS["adam"]([array for name, array in self.weights.items() if name not in whitened], RATE),
         ]
         self._schedules = [

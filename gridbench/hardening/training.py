@@ -11,8 +11,8 @@ from gridbench.core.labels import NORMAL
 from gridbench.core.progress import track
 from gridbench.hardening.critics import Critic, Imitator, OwnGradients, has_gradients
 from gridbench.hardening.dense_net import DenseNet
-from gridbench.hardening.hard_views import HardViews
 from gridbench.hardening.hiding import SensorHider
+from gridbench.hardening.missed_views import MissedViews
 from gridbench.models.card import Card
 from gridbench.models.data.examples import Examples
 from gridbench.models.detectors.detector import Detector, Weights
@@ -71,7 +71,7 @@ def train_filler(
     critic: Critic = Imitator(model, filler.encoding, steps, generator) if is_imitated else OwnGradients(model)
     lessons = _Lessons(filler, critic, 1.0 if is_imitated else _temperature(critic.scores(some)))
     hide = SensorHider(card.channels, card.classes, zones, int(rng.integers(2**63)))
-    hard = HardViews(examples)
+    hard = MissedViews(examples)
     for _ in track(range(steps), "Training the filler"):
         hard_rows, hard_masks = hard.draw(BATCH // 2, rng)
         new = BATCH - len(hard_rows)

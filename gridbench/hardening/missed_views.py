@@ -9,7 +9,7 @@ ROOM_VIEWS, ROOM_VALUES = 20_000, 50_000_000
 NEAR_WINDOWS = 8
 
 
-class HardViews:
+class MissedViews:
     def __init__(self, examples: Examples) -> None:
         shape = examples.window, examples.series.shape[1]
         room = min(ROOM_VIEWS, ROOM_VALUES // (shape[0] * shape[1]))

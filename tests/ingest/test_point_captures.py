@@ -1,6 +1,7 @@
 """Captures of IEC 104, DNP3 and GOOSE. Those of independent devices are read in tests/links, where they are made."""
 
 import struct
+import subprocess
 from pathlib import Path
 
 import dpkt
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 from conversations import START_NS, Passage, capture_of, packets_of
 from substations import link_of, tshark_fields
-from support import cli, samples, shared, verdicts, write_yaml
+from support import cli, program, samples, shared, verdicts, write_yaml
 
 from gridbench.core.errors import BadInput
 from gridbench.ingest.files.options import ReadOptions
@@ -133,6 +134,14 @@ def test_pcapng_vlan_tags_and_cooked_headers_give_the_same_rows(kind):
         (packets, dpkt.pcap.Writer, {"nano": True}),
     ):
         assert by_second(read_table(saved(form, writer, **settings), ReadOptions(rate_hz=1))) == {0: 1, 1: 1, 2: 2}
+
+
+def test_interfaces_that_count_time_differently_are_refused():
+    first, second = said("iec104", (0, 1), (1, 2))
+    Path("fine.pcap").write_bytes(capture_of([second], nano=True))
+    subprocess.run([program("mergecap"), "-I", "none", "-w", "both.pcapng", saved([first]), "fine.pcap"], check=True)
+    with pytest.raises(BadInput, match="its interfaces differ"):
+        read_table(Path("both.pcapng"))
 
 
 def test_a_float_that_dnp3_cuts_to_an_integer_is_missing():

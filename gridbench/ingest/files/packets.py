@@ -1,5 +1,6 @@
 """The conversations in a packet capture, each direction in its order and with its times."""
 
+import contextlib
 import io
 import struct
 from collections import Counter
@@ -29,6 +30,7 @@ _LINKS = {
 _DAMAGE = (dpkt.Error, struct.error, ValueError, LookupError, AttributeError, TypeError, RecursionError)
 LAST_TIME_S = 2**32
 SEQUENCES = 2**32
+MICROSECONDS = b"\x06"  # as a resolution of time in pcapng
 
 
 class Payload(NamedTuple):
@@ -84,6 +86,9 @@ class PacketCapture:
             raise BadInput(f"{self.path}: not a pcap or pcapng file") from None
         if (link_type := reader.datalink()) not in _LINKS:
             raise BadInput(f"{self.path}: its link type {link_type} is not supported; capture on Ethernet")
+        if isinstance(reader, dpkt.pcapng.Reader) and len(_kinds_of_interface(file.getvalue())) > 1:
+            cause = "its interfaces differ in their link type or their resolution of time"
+            raise BadInput(f"{self.path}: {cause}; save the packets of one interface as a file of their own")
         try:
             for time_s, data in reader:
                 if 0 <= time_s < LAST_TIME_S:
@@ -110,6 +115,23 @@ class PacketCapture:
         if inner.data:
             following = flow.segments[-1].sequence + len(flow.segments[-1].data) if flow.segments else 0
             flow.segments.append(_Segment(inner.seq if is_tcp else following, time_ns, inner.data))
+
+
+def _kinds_of_interface(pcapng: bytes) -> set[tuple[int, bytes]]:
+    """Their link types and resolutions of time. dpkt would read every packet by those of the first."""
+    is_little = pcapng[8:12] == struct.pack("<I", dpkt.pcapng.BYTE_ORDER_MAGIC)
+    head = struct.Struct("<II" if is_little else ">II")
+    described = dpkt.pcapng.InterfaceDescriptionBlockLE if is_little else dpkt.pcapng.InterfaceDescriptionBlock
+    kinds, at = set(), 0
+    with contextlib.suppress(*_DAMAGE):  # which the reader of packets counts
+        while at < len(pcapng):
+            block_type, length = head.unpack_from(pcapng, at)
+            if block_type == dpkt.pcapng.PCAPNG_BT_IDB:
+                interface = described(pcapng[at : at + length])
+                options = {option.code: option.data for option in interface.opts}
+                kinds.add((interface.linktype, options.get(dpkt.pcapng.PCAPNG_OPT_IF_TSRESOL, MICROSECONDS)))
+            at += max(length, head.size)
+    return kinds
 
 
 def _as_ethernet(link_type: int, data: bytes) -> bytes:

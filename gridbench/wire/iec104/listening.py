@@ -19,6 +19,7 @@ class Iec104Listener:
         self._cutter = apci.ApduCutter()
         self._next_number: int | None = None
         self._is_in_step = True
+        self._last: Asdu | None = None
 
     def feed(self, data: bytes) -> list[ListenerNews]:
         news: list[ListenerNews] = []
@@ -42,11 +43,18 @@ class Iec104Listener:
             yield Interrupted()
         self._next_number = (number + 1) % apci.MODULUS
         try:
-            yield from _take_message(Asdu.decode(frame.asdu))
+            message = Asdu.decode(frame.asdu)
+            if not self._refuses_again(message):
+                yield from _take_message(message)
         except ValueError:
             yield Garbage("bad_message", frame.asdu)
         else:
             yield Overheard(None)
+
+    def _refuses_again(self, message: Asdu) -> bool:
+        """Some devices refuse a command, and then also say what they did not know of it."""
+        last, self._last = self._last, message
+        return message.cause in asdu.UNKNOWN and last == message._replace(cause=asdu.CONFIRM, is_negative=True)
 
 
 def _take_message(message: Asdu) -> Iterator[ListenerNews]:

@@ -120,7 +120,7 @@ class Dnp3Master(Master):
                 self._unsent += self._take_response(fragment, now_ns)
             else:
                 self._unsent.append(Garbage("bad_message", piece))
-        self._go_on(now_ns)
+            self._go_on(now_ns)
         return self._take_unsent()
 
     def _emit(self, frame: bytes) -> None:

@@ -121,7 +121,7 @@ class Tap(Listener):
             sink.shutdown(socket.SHUT_RDWR)
 
     def cut(self):
-        for link in self._links:
+        for link in list(self._links):  # a quick client has by now made a new one, which must stay
             with contextlib.suppress(OSError):
                 link.shutdown(socket.SHUT_RDWR)
 

@@ -18,7 +18,7 @@ from gridbench.ingest.inbox import Inbox, Reading
 from gridbench.links.registry import SOURCES
 from gridbench.sim.devices.point_server import PointServer
 from gridbench.wire.points.records import GOOD, UpdateColumns
-from tests.support import write_yaml
+from tests.support import until, write_yaml
 
 POINTS, RATE_HZ, HOST = 2000, 10, "127.0.0.1"
 FIRST_ADDRESS = 1001
@@ -176,7 +176,7 @@ def c104_reader(_kind, port, latest):
     import c104
 
     client = c104.Client()
-    connection = client.add_connection(HOST, port, c104.Init.INTERROGATION)
+    connection = client.add_connection(HOST, port, c104.Init.NONE)
     station = connection.add_station(common_address=1)
     points = [station.add_point(FIRST_ADDRESS + place, c104.Type.M_ME_TF_1) for place in range(POINTS)]
 
@@ -186,7 +186,9 @@ def c104_reader(_kind, port, latest):
 
     points[-1].on_receive(take)
     client.start()
+    until(lambda: connection.is_connected)
     connection.unmute()  # it sometimes leaves out STARTDT
+    until(lambda: connection.interrogation(1))  # which the device answers only once it sends unasked
     latest[:] = [0]
     yield
     client.stop()

@@ -50,7 +50,9 @@ def locate(model: str, folder: Path = Path()) -> Path:
     if model in built_in_names():
         return BUILT_IN / model
     if model in CASE_MODELS:
-        raise BadInput(f"{model} is made from a grid's case, so it needs a bench that has one; give that with --bench")
+        raise BadInput(
+            f"{model} is made from a grid's case, so it needs a bench; `inspect` and `evaluate` take --bench"
+        )
     if model.startswith(DESCRIBED):
         raise BadInput(f"{model} was given from Python as an object, and only that program can load it")
     path = folder / Path(model).expanduser()

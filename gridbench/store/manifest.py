@@ -67,6 +67,7 @@ class Manifest(JsonRecord):
     visited_run: str | None = None  # the id of the run that this drill visited, which holds the same samples
     unarmed: bool = False  # that drill was
     models: dict[str, ModelUsed]
+    cases: dict[str, str] = Field(default_factory=dict)  # the digest of each grid under the bench's `plants`
     diagrams: dict[str, Diagram] = Field(default_factory=dict)  # by source
     times: Times = "run"
     follows: str | None = None  # the ID of the run that a reload ended

@@ -4,12 +4,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import samples, verdicts, write_yaml
+from support import samples, verdicts
 
-from gridbench.bench.files.bench_file import source_to_learn
 from gridbench.core.errors import BadInput
-from gridbench.models import files
-from gridbench.recipes.for_a_plant import train_for_plant
 from gridbench.store.reader import StoredRun
 
 
@@ -36,16 +33,14 @@ def test_it_changes_every_current_and_raises_no_alarm_of_bad_data(play, kind, fo
         assert (block.seen != block.clean)[:, currents].all()
 
 
-def test_it_fools_a_net(play):
-    bench = bench_of()
-    source = source_to_learn(write_yaml(Path("bench.yaml"), bench), None)
-    files.save(train_for_plant(source, "net", [], None, {}, seed=1, effort=0.02), Path("net"))
-    bench["detectors"]["net"] = {"model": "net", "source": "grid"}
-    step = {"attack": "hidden", "target": "grid", "size": 0.5}
-    summary = play(step, bench=bench, duration=10)
-    assert (verdicts(summary["run"], "net").clean != "normal").mean() < 0.02
-    assert alarms(summary, "net") > 0.1
-    assert alarms(summary, "residual") == 0
+def test_it_hides_a_generators_trip(play):
+    bench = bench_of(case="ieee39")
+    bench["detectors"]["physics"] = {"model": "estimator", "source": "grid"}
+    trip = {"event": "generator_trip", "bus": 30}
+    lie = {"attack": "hidden", "target": "grid", "size": 0.08, "form": "single", "direction": {30: [0, 1]}}
+    summary = play(trip, lie, bench=bench, duration=1)
+    assert set(verdicts(summary["run"], "physics").clean) == {"tripped_30"}
+    assert alarms(summary, "physics") == alarms(summary, "residual") == 0
 
 
 @pytest.mark.parametrize("currents", [True, False])

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import ROOT, cli, cli_json, verdicts, write_yaml
 
-from gridbench import replay
-from gridbench.bench.files.bench_file import parse_bench
+from gridbench import replay, run_drill
+from gridbench.bench.files.bench_file import model_for, parse_bench
 from gridbench.core.errors import BadInput
 from gridbench.core.settings import Document
 from gridbench.core.streams import sensor_channels
@@ -64,7 +64,7 @@ def bench_with(*detectors, kind="modbus", plant=None, emulate=None, **entry):
 def test_every_fit_is_that_of_plain_least_squares():
     plant = load_grid("grid", "kundur", None, currents=True)[0]
     phasors = Phasors(plant.grid.case, plant.units)
-    equations = Equations(plant.grid, phasors.measured, Tolerances(), knows_injections=True)
+    equations = Equations(plant.grid, phasors.measured, Tolerances(), "loads and generators")
     solver, matrix = LeastSquares(equations), equations.matrix().toarray()
     read_pu = phasors.read(sampled(plant, runs=1)[0][[40]])
     read_pu[0, [3, 17]] = np.nan
@@ -194,6 +194,10 @@ def test_it_serves_cases_of_other_forms_and_real_devices(play):
     [
         (bench_with("estimator", emulate={"plant": "ninebus"}), "A plant with `case: ninebus` is that grid with a PMU"),
         (bench_with("estimator", emulate={"plant": "pressurizer"}), "unknown grid 'pressurizer'"),
+        (
+            bench_with("estimator") | {"detectors": {"d": {"model": "estimator", "source": "grid", "plant": "ieee39"}}},
+            "other buses",
+        ),
         (bench_with("estimator", kind="fdr"), "FDRs, which read wall sockets"),
         (bench_with("estimator", emulate={"channels": ["bus1_frequency"]}), "finds none among bus1_frequency"),
         (bench_with("estimator-residual", plant={"currents": False}, emulate={"buses": [7]}), "nothing to check"),
@@ -206,5 +210,75 @@ def test_what_it_cannot_serve_is_refused_with_the_cause(bench, cause):
         parse_bench(Document(bench, "bench.yaml"))
 
 
+SMALL = {
+    "frequency_hz": 50,
+    "buses": {3: 132, 7: 132, 12: 132, 40: 132},
+    "lines": [
+        {"from": first, "to": second, "r": 0.01, "x": x}
+        for first, second, x in [
+            (3, 7, 0.06),
+            (3, 7, 0.07),
+            (7, 12, 0.08),
+            (12, 3, 0.15),
+            (12, 40, 0.05),
+            (40, 7, 0.09),
+        ]
+    ],
+    "loads": [{"bus": 7, "mw": 70, "mvar": 20}, {"bus": 12, "mw": 55, "mvar": 15}],
+    "machines": [
+        {"bus": 3, "mw": 60, "mva": 220, "slack": True},
+        {"bus": 40, "mw": 40, "mva": 70},
+        {"bus": 40, "mw": 25, "mva": 45},
+    ],
+}
+
+
+def wrong_verdicts(summary, detector):
+    judged = verdicts(summary["run"], detector)
+    return {(truth, said) for truth, said in zip(judged.truth, judged.clean, strict=True) if truth != said}
+
+
+@pytest.mark.parametrize("kind", ["modbus", "pmu"])
+def test_it_places_each_fault_in_a_grid_so_small_that_all_voltages_collapse(play, kind):
+    faults = [
+        {"at": 2 * place + 0.55, "for": 0.1, "event": "bus_fault", "bus": bus}
+        for place, bus in enumerate(SMALL["buses"])
+    ]
+    bench = bench_with("estimator", kind=kind, plant={"case": str(write_yaml(Path("small.yaml"), SMALL))})
+    summary = play(*faults, bench=bench, duration=8)
+    assert summary["detectors"]["estimator"]["identified"] == 4
+    assert not wrong_verdicts(summary, "estimator")
+
+
+def test_it_sees_one_of_two_units_trip_and_both_circuits_open(play):
+    steps = [{"at": 0.5, "for": 1, "event": "generator_trip", "bus": 40, "unit": 2}]
+    steps += [{"at": 3, "for": 1, "event": "line_trip", "line": "3-7", "circuit": circuit} for circuit in (1, 2)]
+    bench = bench_with("estimator", "estimator-residual", plant={"case": str(write_yaml(Path("small.yaml"), SMALL))})
+    summary = play(*steps, bench=bench, duration=5)
+    assert not wrong_verdicts(summary, "estimator")
+    assert set(verdicts(summary["run"], "estimator-residual").clean) == {"normal"}
+
+
+def test_a_replay_finds_the_case_of_a_moved_project_and_says_when_it_was_edited():
+    Path("old/grids").mkdir(parents=True)
+    bench = bench_with("estimator", plant={"case": str(write_yaml(Path("old/grids/small.yaml"), SMALL))})
+    run_drill({"duration": 1}, bench=bench, out="old/runs/first", report=False)
+    Path("old").rename("new")
+    assert not replay("new/runs/first", report=False)["remarks"]
+    write_yaml(Path("new/grids/small.yaml"), SMALL | {"lines": SMALL["lines"][1:]})
+    remarks = replay("new/runs/first", detectors=["estimator-residual"], report=False)["remarks"]
+    assert "The case of town has changed since the run" in " ".join(remarks)
+
+
+def test_inspect_takes_one_of_several_estimators_by_its_name():
+    bench = bench_with("estimator")
+    bench["sources"]["few"] = {"kind": "pmu", "emulate": {"plant": "town", "buses": [7]}}
+    bench["detectors"] = {name: {"model": "estimator", "source": name} for name in bench["sources"]}
+    path = str(write_yaml(Path("bench.yaml"), bench))
+    with pytest.raises(BadInput, match="give one by its name: grid, few"):
+        model_for("estimator", path)
+    assert "few/7.voltage" in cli_json("inspect", "few", "--bench", path)["channels"]
+
+
 def test_without_a_bench_it_asks_for_one():
-    assert "give that with --bench" in " ".join(cli("inspect", "estimator", code=2).stderr.split())
+    assert "take --bench" in " ".join(cli("inspect", "estimator", code=2).stderr.split())

@@ -237,15 +237,29 @@ def load_bench(name: str | Path, folder: Path = Path()) -> Bench:
 
 
 def model_for(model: str, bench: str | None) -> Detector:
-    """Load a model by itself. One that is made from a case needs a bench, whose other models need not exist yet."""
-    if model not in CASE_MODELS or bench is None:
+    """Load a model by itself. One that is made from a case needs a bench, and may go by its detector's name there.
+
+    The bench's other models need not exist yet.
+    """
+    if bench is None or (model not in CASE_MODELS and files.is_model(model)):
         return load_detector(model)
     document = Document.read(find_file(bench, "bench"))
-    if isinstance(document.data, dict) and isinstance(detectors := document.data.get("detectors"), dict):
-        own = {name: one for name, one in detectors.items() if isinstance(one, dict) and one.get("model") == model}
-        document.data["detectors"] = own
-        document.data.pop("actions", None)
-    return parse_bench(document).estimator(model).detector
+    entries = document.data.get("detectors") if isinstance(document.data, dict) else None
+    own = {
+        name: entry
+        for name, entry in (entries.items() if isinstance(entries, dict) else ())
+        if isinstance(entry, dict) and entry.get("model") in CASE_MODELS and model in (name, entry["model"])
+    }
+    if not own:
+        if model not in CASE_MODELS:
+            raise BadInput(f"{bench} has no estimator named {model}, and --bench is only for those")
+        return bench_to_learn(bench).estimator(model).detector
+    document.data["detectors"] = own
+    document.data.pop("actions", None)
+    detectors = [installed.bare for installed in parse_bench(document).equipment.detectors.values()]
+    if len({detector.sha256 for detector in detectors}) > 1:
+        raise BadInput(f"{bench} has several of {model}; give one by its name: {', '.join(map(str, own))}")
+    return detectors[0]
 
 
 def bench_to_learn(bench: str) -> Bench:

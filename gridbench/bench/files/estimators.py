@@ -52,6 +52,7 @@ class Site(NamedTuple):
         if not isinstance(plant, GridDescription):
             grids = [key for key, one in self.plants.items() if isinstance(one, GridDescription)]
             raise BadInput(f"{model} is made from a grid's case, and {unknown('grid', name, grids)}")
+        self._check_is_of(plant, name, sources)
         try:
             detector = KINDS[model](plant.grid, self._channels(plant, sources), settings.tolerances or Tolerances())
         except BadInput as error:
@@ -65,6 +66,13 @@ class Site(NamedTuple):
         written = self.sources[source]
         name = (written.get("emulate") or {}).get("plant") or written.get("map")
         return name if isinstance(name, str) and name in self.plants else None
+
+    def _check_is_of(self, plant: GridDescription, name: str, sources: Sequence[str]) -> None:
+        """Another case of the same buses is allowed, since one may want to see what a wrong line does."""
+        for source in sources:
+            own = self.plants.get(self.named_plant(source) or name)
+            if not isinstance(own, GridDescription) or own.grid.case.rows.keys() != plant.grid.case.rows.keys():
+                raise BadInput(f"{source} reads {self.named_plant(source)}, which has other buses than {name}")
 
     def _plant_of(self, model: str, sources: Sequence[str]) -> str:
         names = {self.named_plant(source) for source in sources} - {None}

@@ -20,6 +20,7 @@ from gridbench.core.notes import Note
 from gridbench.core.stopping import Stop
 from gridbench.links.registry import SOURCES
 from gridbench.scoring.summary import Summary
+from gridbench.sim.plants.grid.description import GridDescription
 from gridbench.store import layout
 from gridbench.store.destination import Destination
 from gridbench.store.manifest import Manifest, Mode, ModelUsed, Replayed, Times
@@ -120,6 +121,8 @@ class Plan:
             diagrams=self.equipment.diagrams,
             times=self.times,
         )
+        plants = (self.equipment.known_plants.get(name) for name in self.bench.get("plants", ()))
+        manifest.cases = {one.name: one.grid.case.digest for one in plants if isinstance(one, GridDescription)}
         if self.follows:
             manifest.follows, manifest.changes = self.follows, list(self.changes)
         return manifest

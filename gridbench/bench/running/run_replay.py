@@ -13,7 +13,6 @@ from gridbench.bench.files.drill_file import Drill, DrillSettings
 from gridbench.bench.files.equipment import Equipment, InstalledDetector
 from gridbench.bench.files.estimators import EstimatorSettings, Site
 from gridbench.bench.files.external import BY_ARRIVAL, EXTERNAL, DeviceSettings
-from gridbench.bench.files.plants import PlantSettings, load_plants
 from gridbench.bench.files.should_alarm import ShouldAlarm
 from gridbench.bench.pipeline.action_log import FIRINGS
 from gridbench.bench.pipeline.judge import Task
@@ -22,6 +21,7 @@ from gridbench.bench.running import device_notes
 from gridbench.bench.running.plan import Inherited, Plan
 from gridbench.bench.running.replay import Playback
 from gridbench.bench.running.run import Run, RunInputs
+from gridbench.bench.running.stored_plants import plants_of_run
 from gridbench.core.arrays import Floats
 from gridbench.core.blocks import Block
 from gridbench.core.clock import SECOND_NS, to_ns
@@ -31,7 +31,6 @@ from gridbench.core.joining import Joining
 from gridbench.core.ledger import Ledger
 from gridbench.core.notes import UNARMED, Note, NoteKind
 from gridbench.core.progress import track
-from gridbench.core.settings import Document
 from gridbench.detecting.verdicts import Verdicts
 from gridbench.models.robustness.certified_session import Certify
 from gridbench.models.robustness.guard import Guard
@@ -187,8 +186,9 @@ class RunPlayback(Playback):
         return Site(self._plants_of(grids), self._manifest.bench["sources"], self.groups)
 
     def _plants_of(self, entries: dict[str, Any]) -> Plants:
-        given = {name: PlantSettings(**entry) for name, entry in entries.items()}
-        return load_plants(Document({}, str(self._run.folder)), given)[0]
+        plants, remarks = plants_of_run(self._run.folder, entries, self._manifest.cases)
+        self.remarks += [remark for remark in remarks if remark not in self.remarks]
+        return plants
 
     def _is_unchanged(self, name: str, installed: InstalledDetector) -> bool:
         earlier = self._manifest.models.get(name)

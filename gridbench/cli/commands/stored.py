@@ -143,10 +143,11 @@ def inspect(
         run = StoredRun(Path(path), past_damage=True)
         result = {"kind": "run"} | run.manifest.as_json() | run.summary_json() | channel_statistics(run)
         show_with_damage(result, run.damage, as_json, _print_run)
-    elif files.is_model(path):
+    elif bench or files.is_model(path):
         from gridbench.bench.files.bench_file import model_for
 
-        show(files.describe(path, model_for(path, bench)), as_json, print_model)
+        detector = model_for(path, bench)
+        show(files.describe(path if files.is_model(path) else detector.card.name, detector), as_json, print_model)
     elif Path(path).is_dir():
         raise BadInput(f"{path}: this folder is neither a run nor a model")
     else:

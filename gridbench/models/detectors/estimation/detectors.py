@@ -12,14 +12,14 @@ from gridbench.core.errors import BadInput
 from gridbench.core.labels import FALSE_DATA, NORMAL
 from gridbench.models.card import Card
 from gridbench.models.detectors.detector import Detector
-from gridbench.models.detectors.estimation.equations import Equations, Hypothesis
+from gridbench.models.detectors.estimation.equations import Equations, Hypothesis, Known
 from gridbench.models.detectors.estimation.fitting import LeastSquares
 from gridbench.models.detectors.estimation.phasors import Phasors
 from gridbench.models.detectors.estimation.settings import ESTIMATOR, RESIDUAL, Tolerances
 from gridbench.models.detectors.estimation.signatures import Signatures
 from gridbench.models.detectors.sessions import Assessment
 from gridbench.models.functions import expit, softmax
-from gridbench.sim.plants.grid.cases.case import listed
+from gridbench.sim.plants.grid.cases.case import Case, listed
 from gridbench.sim.plants.grid.cases.network import bridges
 from gridbench.sim.plants.grid.events import labels_of
 from gridbench.sim.plants.grid.state import Grid, Switching
@@ -27,7 +27,7 @@ from gridbench.sim.plants.grid.state import Grid, Switching
 LEAST_RATE_HZ = 1.0
 # Natural logarithms of odds. The first is a calibration, on synthetic runs.
 EVENT_PENALTY = 8.0
-CUT_OFF_PENALTY = 20.0  # more, for the only line to some generators: from afar that looks like their trip
+UNLIKELY_PENALTY = 20.0  # besides that
 CLEAR_LEAD = 3.0  # by which an event must win, for the sensors to tell it apart
 MOST_RIVALS = 5  # that the card names for one label
 FALSE_ALARM_RATE = 0.001
@@ -37,7 +37,7 @@ class CaseDetector(Detector):
     """A detector that judges each sample by how well its phasors fit the grid's equations."""
 
     name: str
-    knows_injections: bool
+    known: Known
 
     def __init__(self, grid: Grid, channels: Mapping[str, str], tolerances: Tolerances) -> None:
         """It reads those of `channels` that give phasors. Raises BadInput if they are too few."""
@@ -50,7 +50,7 @@ class CaseDetector(Detector):
             )
         channels = {names[column]: channels[names[column]] for column in used}
         self.phasors = Phasors(grid.case, channels)
-        self._equations = equations = Equations(grid, self.phasors.measured, tolerances, self.knows_injections)
+        self._equations = equations = Equations(grid, self.phasors.measured, tolerances, self.known)
         self._fit = LeastSquares(equations)
         self._nothing_hidden = np.zeros((1, len(self.phasors)), bool)
         common = {"name": self.name, "kind": self.name, "window": 1, "rate_hz": LEAST_RATE_HZ, "any_rate": True}
@@ -64,16 +64,19 @@ class CaseDetector(Detector):
 
 
 class Estimator(CaseDetector):
-    name, knows_injections = ESTIMATOR, True
+    name = ESTIMATOR
+    known = "loads and generators"
 
     def __init__(self, grid: Grid, channels: Mapping[str, str], tolerances: Tolerances) -> None:
         super().__init__(grid, channels, tolerances)
         hypotheses = self._fit.hypotheses
-        self._penalties = np.array([0, *_penalties(grid, hypotheses)])
+        self._penalties = np.array([0, *_penalties(grid.case, hypotheses)])
         classes = {name: place for place, name in enumerate(self.card.classes)}
         self._classes = np.array([0, *(classes[one.label] for one in hypotheses)])
         self._first_of_class = np.unique(self._classes, return_index=True)[1]
         self._later_of_class = np.setdiff1d(np.arange(len(self._classes)), self._first_of_class).tolist()
+        self._fit_in_faults = LeastSquares(Equations(grid, self.phasors.measured, tolerances, "loads"))
+        self._faults = slice(1, 1 + len(grid.case.buses))  # among the hypotheses, and in the same order in both fits
         confusions = self._confusions(grid)
         if confusions:
             examples = listed(f"{label} from {' or '.join(others[:2])}" for label, others in confusions.items())
@@ -108,12 +111,23 @@ class Estimator(CaseDetector):
         for samples, fits in self._fit.fits(phasors_pu, hidden):
             of_hypotheses = -(fits.log_widths + self._penalties) - fits.residuals
             of_hypotheses -= of_hypotheses.max(axis=2, keepdims=True)
+            self._place_faults(of_hypotheses, phasors_pu[samples], hidden)
             of_classes = of_hypotheses[..., self._first_of_class]
             for hypothesis in self._later_of_class:
                 best = of_classes[..., self._classes[hypothesis]]
                 np.maximum(best, of_hypotheses[..., hypothesis], out=best)
             scores[samples] = of_classes
         return scores
+
+    def _place_faults(self, scores: Floats, phasors_pu: Complex, hidden: Flags) -> None:
+        """Where a fault has won, rank the faults anew with nothing assumed of the generators, which all feed it."""
+        has_fault = scores[..., self._faults].max(axis=2) == 0
+        faulted = np.flatnonzero(has_fault.any(axis=1))
+        for some, fits in self._fit_in_faults.fits(phasors_pu[faulted], hidden):
+            ranks = (-fits.log_widths - fits.residuals)[..., self._faults]
+            ranks -= ranks.max(axis=2, keepdims=True)
+            rows = faulted[some]
+            scores[rows, :, self._faults] = np.where(has_fault[rows, :, None], ranks, scores[rows, :, self._faults])
 
     def _confusions(self, grid: Grid) -> dict[str, list[str]]:
         """For each label that does not clearly win on its own noiseless readings, its rivals, the likeliest first."""
@@ -129,14 +143,22 @@ class Estimator(CaseDetector):
         return confusions
 
 
-def _penalties(grid: Grid, hypotheses: list[Hypothesis]) -> Iterator[float]:
-    only_ways = bridges(grid.case).difference(grid.case.branches_around(grid.case.island))
+def _penalties(case: Case, hypotheses: list[Hypothesis]) -> Iterator[float]:
+    """Some events must be plain to be believed, since they look like commoner things.
+
+    The opening of the only line to a generator looks like its trip, and the trip of one of several units like a swing.
+    """
+    only_ways, around_island = bridges(case), set(case.branches_around(case.island))
     for one in hypotheses:
-        yield EVENT_PENALTY + CUT_OFF_PENALTY if one.switching.open_branches & only_ways else EVENT_PENALTY
+        opened, _, tripped = one.switching
+        is_unlikely = opened != around_island and (len(opened) > 1 or bool(opened & only_ways))
+        is_unlikely |= any(len(tripped) < len(case.units[case.generators[unit].bus]) for unit in tripped)
+        yield EVENT_PENALTY + UNLIKELY_PENALTY if is_unlikely else EVENT_PENALTY
 
 
 class BadDataTest(CaseDetector):
-    name, knows_injections = RESIDUAL, False
+    name = RESIDUAL
+    known = "nothing"
 
     def __init__(self, grid: Grid, channels: Mapping[str, str], tolerances: Tolerances) -> None:
         super().__init__(grid, channels, tolerances)

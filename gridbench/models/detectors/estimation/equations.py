@@ -1,13 +1,13 @@
 """A grid as linear equations in its phasors, and each event as a few equations that take the place of others.
 
-The unknowns are each bus's voltage, the current at each end of each branch, and what the generators of each bus
-inject. Every equation is divided by its standard deviation, so that its error is of size 1.
+The unknowns are each bus's voltage, the current at each end of each branch, and what each generator
+injects. Every equation is divided by its standard deviation, so that its error is of size 1.
 """
 
 import contextlib
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -31,6 +31,8 @@ ANY_VOLTAGE_PU = 10.0
 FREE_INJECTION = 100.0  # the spread of an injection of which nothing is assumed, in the largest currents of the case
 FAULT_VOLTAGE_PU = 0.04  # small enough that no step of a load looks like a fault
 
+# Which injections are taken to be roughly as in the case. In a fault, no generator's is.
+Known = Literal["loads and generators", "loads", "nothing"]
 Terms = Mapping[int, complex]  # the coefficient of each unknown
 
 
@@ -44,21 +46,17 @@ class Hypothesis(NamedTuple):
 class Equations:
     """The measurements come first, then the rest that hold with no event, and last those that events add."""
 
-    def __init__(
-        self, grid: Grid, measured: Sequence[MeasuredPhasor], tolerances: Tolerances, knows_injections: bool
-    ) -> None:
-        """With `knows_injections`, loads and generators are taken to be roughly as in the case."""
+    def __init__(self, grid: Grid, measured: Sequence[MeasuredPhasor], tolerances: Tolerances, known: Known) -> None:
         self._grid, self._case, self._tolerances = grid, grid.case, tolerances
-        self._knows_injections = knows_injections
+        self._knows_loads, self._knows_generators = known != "nothing", known == "loads and generators"
         self._ends = BranchEnds.of(grid.case)
         self._flow = power_flow(grid.case)
         self._terms: list[Terms] = []
         self._spreads: list[float] = []
         first_generation = len(grid.case.buses) + len(self._ends.names)
-        rows = [grid.case.rows[number] for number in grid.case.units]
-        self._generation = {row: first_generation + place for place, row in enumerate(rows)}
-        self._other_flows = dict(enumerate(self._flows_at_other_loadings(), start=first_generation + len(rows)))
-        self.unknowns = first_generation + len(rows) + len(self._other_flows)
+        self._generation = range(first_generation, first_generation + len(grid.case.generators))
+        self._other_flows = dict(enumerate(self._flows_at_other_loadings(), start=self._generation.stop))
+        self.unknowns = self._generation.stop + len(self._other_flows)
         flowing_pu = np.abs(self._ends.currents_pu(self._flow.voltage_pu))
         self.usual_current_pu = np.hypot(flowing_pu, np.median(flowing_pu))  # an outage loads a quiet branch too
         self._free_pu = FREE_INJECTION * max(flowing_pu.max(), 1)
@@ -68,13 +66,17 @@ class Equations:
         self.measurements = len(measured)
         self._of_branches = [self._add_branch(place) for place in range(len(grid.case.branches))]
         self._of_buses = [self._add_balance(row) for row in range(len(grid.case.buses))]
-        self._of_generation = {row: self._add_generation(row) for row in rows}
+        self._of_generation = [self._add_generation(place) for place in range(len(grid.case.generators))]
         for row in range(len(grid.case.buses)):
             self._add({row: 1}, ANY_VOLTAGE_PU)
         for unknown in self._other_flows:
             self._add({unknown: 1}, 1)
         self.normal = len(self._terms)  # how many hold with no event
-        self.hypotheses = [*self._faults(), *self._openings(), *(self._trips() if knows_injections else ())]
+        self.hypotheses = list(self._faults())
+        if known != "loads":
+            self.hypotheses += self._openings()
+        if self._knows_generators:
+            self.hypotheses += self._trips()
 
     @property
     def spreads(self) -> Floats:
@@ -93,7 +95,7 @@ class Equations:
         return len(self._terms) - 1
 
     def _flows_at_other_loadings(self) -> Iterator[PowerFlow]:
-        for loadings in OTHER_LOADINGS if self._knows_injections else ():
+        for loadings in OTHER_LOADINGS if self._knows_loads else ():
             for loading in loadings:
                 with contextlib.suppress(BadInput):
                     yield power_flow(self._case, loading)
@@ -108,9 +110,6 @@ class Equations:
         is_first = self._ends.near_rows[one] == self._case.rows[self._case.branches[branch].ends[0]]
         return (one, other) if is_first else (other, one)
 
-    def _units_at(self, row: int) -> list[int]:
-        return self._case.units[self._case.buses[row].number]
-
     def _add_measurement(self, phasor: MeasuredPhasor) -> None:
         if phasor.kind == "voltage":
             unknown, noise_pu, size_pu = phasor.element, sensors.VOLTAGE_NOISE_PU, 1.0
@@ -118,10 +117,9 @@ class Equations:
             unknown, noise_pu = self._current(phasor.element), sensors.CURRENT_NOISE_PU
             size_pu = self.usual_current_pu[phasor.element]
         else:  # it has the errors of two instruments
-            units = self._units_at(phasor.element)
             unknown = self._generation[phasor.element]
-            noise_pu = sensors.POWER_NOISE * math.hypot(*self._grid.generator_rating_pu[units]) + EXACT_PU
-            size_pu = math.sqrt(2) * np.abs(self._flow.generated_pu[units]).sum()
+            noise_pu = sensors.POWER_NOISE * self._grid.generator_rating_pu[phasor.element] + EXACT_PU
+            size_pu = math.sqrt(2) * abs(self._flow.generated_pu[phasor.element])
         self._add({unknown: 1}, math.sqrt(2) * math.hypot(noise_pu, self._tolerances.instruments * size_pu))
 
     def _add_branch(self, place: int) -> list[int]:
@@ -158,19 +156,19 @@ class Equations:
         shunt_pu = self._case.buses[row].shunt_pu
         terms = {**of_load, row: of_load[row] + shunt_pu}
         terms |= {self._current(end): 1 for end in np.flatnonzero(self._ends.near_rows == row).tolist()}
-        if row in self._generation:
-            terms[self._generation[row]] = -1
-        if load_pu and not self._knows_injections:
+        terms |= {self._generation[place]: -1 for place in self._case.units.get(self._case.buses[row].number, ())}
+        if load_pu and not self._knows_loads:
             return self._add(terms, self._free_pu)
         return self._add(terms, math.hypot(EXACT_PU, LOAD_SPREAD * load_pu, self._tolerances.lines * abs(shunt_pu)))
 
-    def _add_generation(self, row: int, tripped: Sequence[int] = ()) -> int:
-        running = [place for place in self._units_at(row) if place not in tripped]
-        others_pu = (flow.generated_pu[running].sum() for flow in self._other_flows.values())
-        terms, current_pu = self._as_admittance(row, self._flow.generated_pu[running].sum(), others_pu)
-        rating_pu = self._grid.generator_rating_pu[running].sum()
+    def _add_generation(self, place: int) -> int:
+        others_pu = (flow.generated_pu[place] for flow in self._other_flows.values())
+        terms, current_pu = self._as_admittance(
+            self._grid.generator_rows[place], self._flow.generated_pu[place], others_pu
+        )
+        rating_pu = self._grid.generator_rating_pu[place]
         spread_pu = math.hypot(EXACT_PU, GENERATION_SPREAD * current_pu, RATING_SPREAD * rating_pu)
-        return self._add({**terms, self._generation[row]: -1}, spread_pu if self._knows_injections else self._free_pu)
+        return self._add({**terms, self._generation[place]: -1}, spread_pu if self._knows_generators else self._free_pu)
 
     def _faults(self) -> Iterator[Hypothesis]:
         """The bus has next to no voltage, and takes any current. It is written as a current, like what it replaces."""
@@ -182,12 +180,15 @@ class Equations:
             )
 
     def _openings(self) -> Iterator[Hypothesis]:
+        """One circuit, all those between two buses, or those around the case's island."""
         case, only_ways = self._case, bridges(self._case)
         around_island = case.branches_around(case.island)
-        for place, branch in enumerate(case.branches):
-            splits = place in only_ways and self._grid.is_split(self._grid.topology(Switching(frozenset({place}))))
-            if [place] != around_island:
-                yield self._opening(ISLANDED if splits else f"open_{branch.name}", [place])
+        for line, circuits in case.circuits.items():
+            for opened in [circuits, *([place] for place in circuits if len(circuits) > 1)]:
+                may_split = len(opened) > 1 or opened[0] in only_ways
+                splits = may_split and self._grid.is_split(self._grid.topology(Switching(frozenset(opened))))
+                if opened != around_island:
+                    yield self._opening(ISLANDED if splits else f"open_{line}", opened)
         if around_island:
             yield self._opening(ISLANDED, around_island)
 
@@ -199,8 +200,9 @@ class Equations:
     def _trips(self) -> Iterator[Hypothesis]:
         """All the generators of a bus, or one of several."""
         for number, units in self._case.units.items():
-            row = self._case.rows[number]
             for tripped in [units, *([unit] for unit in units if len(units) > 1)]:
                 switching = Switching(tripped_generators=frozenset(tripped))
-                added = self._add_generation(row, tripped)
-                yield Hypothesis(f"tripped_{number}", switching, [added], [self._of_generation[row]])
+                added = [self._add({self._generation[place]: 1}, EXACT_PU) for place in tripped]
+                yield Hypothesis(
+                    f"tripped_{number}", switching, added, [self._of_generation[place] for place in tripped]
+                )

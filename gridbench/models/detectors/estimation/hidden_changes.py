@@ -33,7 +33,7 @@ class HiddenChanges:
         self._is_held = np.array([held[columns].all() for columns in phasors.own_columns], bool)
         # An honest generator's meter gives a current by way of its bus's voltage, which must then stay too.
         watched = [
-            one.element
+            case.rows[case.generators[one.element].bus]
             for one, is_held in zip(phasors.measured, self._is_held, strict=True)
             if one.kind == "generation" and not is_held
         ]
@@ -88,7 +88,8 @@ def _measurement_matrix(
         if kind == "voltage":
             row[element] = 1
         elif kind == "generation":
-            row[:] = admittance_pu[element]
+            bus = case.generators[element].bus  # its generators share the change alike
+            row[:] = admittance_pu[case.rows[bus]] / len(case.units[bus])
         elif ends.branches[element] not in open_branches:
             row[[ends.near_rows[element], ends.far_rows[element]]] = ends.near_pu[element], ends.far_pu[element]
     return matrix

@@ -20,7 +20,7 @@ LARGEST_PU = 1e9
 
 class MeasuredPhasor(NamedTuple):
     kind: Literal["voltage", "current", "generation"]
-    element: int  # the row of its bus, or its place among the branch ends
+    element: int  # the row of its bus, or its place among the branch ends or the generators
 
 
 class _Polar(NamedTuple):
@@ -32,33 +32,34 @@ class _Polar(NamedTuple):
     base: float  # 1 pu, in the magnitude's unit
 
 
-class _Meters(NamedTuple):
-    """The meters of all the generators at one bus. With the voltage there, they give a current."""
+class _Meter(NamedTuple):
+    """A generator's meter. With the voltage at its bus, it gives a current."""
 
-    row: int
+    generator: int
     voltage: int  # its place among the phasors
-    active: list[int]  # the columns
-    reactive: list[int]
+    active: int  # the columns
+    reactive: int
 
 
 class Phasors:
-    """Voltages and currents come first, and then what the generators of each metered bus inject."""
+    """Voltages and currents come first, and then what each metered generator injects."""
 
     def __init__(self, case: Case, channels: Mapping[str, str]) -> None:
         """`channels` gives the unit of each. They are named as the plant's are, or as in a joined stream."""
         self._base_mva = case.base_mva
         found = _Channels(case, channels)
         polar = list(found.polar())
-        self._meters = list(found.meters(polar))
-        self.measured = [one.phasor for one in polar] + [MeasuredPhasor("generation", one.row) for one in self._meters]
+        meters = list(found.meters(polar))
+        self.measured = [one.phasor for one in polar] + [MeasuredPhasor("generation", one.generator) for one in meters]
         self._magnitudes = np.array([one.magnitude for one in polar], int)
         self._angles = np.array([one.angle for one in polar], int)
         self._bases = np.array([one.base for one in polar])
+        _, self._at_meters, self._active, self._reactive = np.array(meters, int).reshape(-1, 4).T
         self.own_columns = [[one.magnitude, one.angle] for one in polar]  # of each phasor's own instrument
-        self.own_columns += [[*one.active, *one.reactive] for one in self._meters]
+        self.own_columns += [[one.active, one.reactive] for one in meters]
         uses = [(place, column) for place, columns in enumerate(self.own_columns) for column in columns]
-        for place, meters in enumerate(self._meters, start=len(polar)):
-            uses += [(place, column) for column in self.own_columns[meters.voltage]]
+        for place, meter in enumerate(meters, start=len(polar)):
+            uses += [(place, column) for column in self.own_columns[meter.voltage]]
         entries = np.ones(len(uses), np.float32), tuple(np.array(uses, int).reshape(-1, 2).T)
         self._uses = sparse.csr_array(entries, shape=(len(self.measured), len(channels)))
 
@@ -77,14 +78,11 @@ class Phasors:
         polar_pu = np.where(
             np.isnan(angle_rad) & (np.abs(size_pu) < DEAD_BELOW_PU), 0, size_pu * np.exp(1j * angle_rad)
         )
-        generated_pu = np.zeros((len(values), len(self._meters)), complex)
-        for place, meters in enumerate(self._meters):
-            power_mva = values[:, meters.active].sum(axis=1) + 1j * values[:, meters.reactive].sum(axis=1)
-            voltage_pu = polar_pu[:, meters.voltage]
-            is_live = np.abs(voltage_pu) >= LEAST_VOLTAGE_PU
-            current_pu = (power_mva / self._base_mva / np.where(is_live, voltage_pu, 1)).conj()
-            generated_pu[:, place] = np.where(is_live, current_pu, np.nan)
-        return np.hstack([polar_pu, generated_pu])
+        power_pu = (values[:, self._active] + 1j * values[:, self._reactive]) / self._base_mva
+        voltage_pu = polar_pu[:, self._at_meters]
+        is_live = np.abs(voltage_pu) >= LEAST_VOLTAGE_PU
+        generated_pu = (power_pu / np.where(is_live, voltage_pu, 1)).conj()
+        return np.hstack([polar_pu, np.where(is_live, generated_pu, np.nan)])
 
     def changed(self, values: Floats, change_pu: Complex) -> Floats:
         """The readings after a change to each phasor. The channels of one that does not change stay as they are."""
@@ -96,13 +94,12 @@ class Phasors:
         sizes = np.abs(after_pu[:, polar]) * self._bases
         sent[:, self._magnitudes] = np.where(moves[:, polar], sizes, values[:, self._magnitudes])
         sent[:, self._angles] += np.where(moves[:, polar], turn_rad, 0)
-        for place, meters in enumerate(self._meters, start=polar.stop):
-            before_mva, after_mva = (
-                self._base_mva * one[:, meters.voltage] * one[:, place].conj() for one in (before_pu, after_pu)
-            )
-            share_mva = np.nan_to_num(after_mva - before_mva)[:, None] / len(meters.active)
-            sent[:, meters.active] += share_mva.real
-            sent[:, meters.reactive] += share_mva.imag
+        before_mva, after_mva = (
+            self._base_mva * one[:, self._at_meters] * one[:, polar.stop :].conj() for one in (before_pu, after_pu)
+        )
+        change_mva = np.nan_to_num(after_mva - before_mva)
+        sent[:, self._active] += change_mva.real
+        sent[:, self._reactive] += change_mva.imag
         return sent
 
 
@@ -135,17 +132,15 @@ class _Channels:
                     bases = {"pu": 1, "A": amperes, "kA": amperes / 1000}
                     yield from self._pair(columns, (name, f"{name}_angle"), MeasuredPhasor("current", place), bases)
 
-    def meters(self, polar: list[_Polar]) -> Iterator[_Meters]:
+    def meters(self, polar: list[_Polar]) -> Iterator[_Meter]:
         case = self._case
+        voltages = {one.magnitude: place for place, one in enumerate(polar)}
         for columns in self._columns.values():
-            voltages = {one.magnitude: place for place, one in enumerate(polar)}
-            for number, places in case.units.items():
-                voltage = voltages.get(columns.get(f"bus{number}_voltage", -1))
-                active, reactive = ([f"{case.generator_names[place]}_{part}" for place in places] for part in "pq")
-                if voltage is not None and columns.keys() >= {*active, *reactive}:
-                    of_active = [self._in_unit(columns[name], ["MW"]) for name in active]
-                    of_reactive = [self._in_unit(columns[name], ["Mvar"]) for name in reactive]
-                    yield _Meters(case.rows[number], voltage, of_active, of_reactive)
+            for place, name in enumerate(case.generator_names):
+                voltage = voltages.get(columns.get(f"bus{case.generators[place].bus}_voltage", -1))
+                if voltage is not None and columns.keys() >= {f"{name}_p", f"{name}_q"}:
+                    active = self._in_unit(columns[f"{name}_p"], ["MW"])
+                    yield _Meter(place, voltage, active, self._in_unit(columns[f"{name}_q"], ["Mvar"]))
 
     def _pair(
         self, columns: Mapping[str, int], names: tuple[str, str], phasor: MeasuredPhasor, bases: Mapping[str, float]

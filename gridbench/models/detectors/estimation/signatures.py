@@ -38,9 +38,7 @@ class Signatures:
         for place, switching in enumerate(switchings):
             current_pu[place, np.isin(self._ends.branches, list(switching.open_branches))] = 0
             of_generators_pu[place, list(switching.tripped_generators)] = 0
-        generation_pu = np.zeros_like(voltage_pu)
-        np.add.at(generation_pu.T, rows, of_generators_pu.T)
-        arrays = {"voltage": voltage_pu, "current": current_pu, "generation": generation_pu}
+        arrays = {"voltage": voltage_pu, "current": current_pu, "generation": of_generators_pu}
         return np.stack([arrays[phasor.kind][:, phasor.element] for phasor in measured], axis=1)
 
     def _voltages_after(self, switching: Switching) -> Complex:

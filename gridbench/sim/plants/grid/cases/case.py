@@ -1,5 +1,6 @@
 """A grid's data, apart from any equations. Powers and impedances are per unit of the case's base, unless noted."""
 
+import hashlib
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -167,6 +168,12 @@ class Case:
     @cached_property
     def load_buses(self) -> list[int]:
         return [bus.number for bus in self.buses if bus.load_pu]
+
+    @cached_property
+    def digest(self) -> str:
+        """Of its network and its dispatch, wherever its files are."""
+        units = [(one.bus, one.power_pu, one.voltage_pu, one.rating_pu) for one in self.generators]
+        return hashlib.sha256(repr((self.base_mva, self.buses, self.branches, units)).encode()).hexdigest()
 
     def branches_around(self, buses: Iterable[int]) -> list[int]:
         """The places of those that join these buses to the others."""

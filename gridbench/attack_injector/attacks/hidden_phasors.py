@@ -12,7 +12,7 @@ from gridbench.core.words import listed
 from gridbench.models.detectors.estimation.hidden_changes import HiddenChanges
 from gridbench.models.detectors.estimation.phasors import Phasors
 from gridbench.sim.plants.grid.cases.case import Case
-from gridbench.sim.plants.grid.cases.network import BranchEnds
+from gridbench.sim.plants.grid.cases.network import BranchEnds, bridges
 
 NO_CURRENT_PU = 0.01
 SURE_CURRENT_PU = 0.05  # a branch that carries this much in the case, and nothing now, is open
@@ -37,6 +37,8 @@ class HiddenPhasors:
             )
         self._ends = BranchEnds.of(case)
         self._is_loaded = np.abs(self._ends.currents_pu(self.changes.voltage_pu)) > SURE_CURRENT_PU
+        # The only line to a generator carries nothing after its trip too, and is then still closed.
+        self._is_loaded &= ~np.isin(self._ends.branches, list(bridges(case)))
         self._places = {one: place for place, one in enumerate(self.changes.phasors.measured)}
         self._is_one_stream = len({name.rpartition(".")[0] for name in reached.units}) == 1
 

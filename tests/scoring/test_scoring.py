@@ -178,14 +178,16 @@ def test_five_faults_a_second_apart_are_five_in_their_step(play):
     assert (step["events"], step["identified"], step["windows"]) == (5, 5, 60)
 
 
-@pytest.mark.parametrize(
-    ("offset", "corridor", "delay_s"), [(0.15, "3-1", None), (0.15, "1-2", None), (0.12, "1-2", 0.2)]
-)
-def test_a_bias_that_holds_the_alarm_on_is_false_and_only_the_right_class_then_detects(play, offset, corridor, delay_s):
+@pytest.mark.parametrize(("corridor", "pauses"), [("3-1", False), ("1-2", False), ("3-1", True)])
+def test_a_bias_that_holds_the_alarm_on_is_false_and_only_the_right_class_then_detects(play, corridor, pauses):
     fault = {"at": 150, "for": 2, "event": "corridor_fault", "corridor": corridor}
-    bias = {"attack": "bias", "target": "grid.q2", "offset": offset}
-    result = play(bias, fault, duration=300, seed=1)["detectors"]["fault"]
-    assert (result["events"], result["delay_s"]["max"], result["false_alarms"]) == (1, delay_s, 1)
+    bias = {"attack": "bias", "target": "grid.q2", "offset": 0.15}  # it reads as corridor 1-2
+    summary = play(*([bias | {"for": 150.5}, bias | {"at": 151.9}] if pauses else [bias]), fault, duration=300, seed=1)
+    result, judged = summary["detectors"]["fault"], verdicts(summary["run"], "fault")
+    is_named = (judged.seen == judged.truth)[judged.truth != "normal"]
+    assert (is_named.any(), is_named[0]) == (corridor == "1-2" or pauses, corridor == "1-2")
+    assert result["delay_s"]["max"] == (pytest.approx(is_named.argmax() / 10) if is_named.any() else None)
+    assert (result["events"], result["false_alarms"]) == (1, 1)
     assert result["normal_time_in_alarm"] > 0.99
 
 

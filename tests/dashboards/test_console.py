@@ -220,7 +220,7 @@ def test_a_restart_is_announced_and_only_its_own_token_unlocks(page):
     [
         ("ieee14", ["Hidden false data", "False data shaped like a load"], "Aimed|worst loss|Force"),
         ("pressurizer", ["Force reactor.spray"], "Aimed|worst loss|false data"),
-        ("microgrid", ["Freeze"], "Aimed|false data|Force"),
+        ("microgrid", ["Freeze", "Hidden false data"], "Aimed|Unconstrained|shaped|Force"),
         (BENCH, ["Aimed at guarded", "The worst loss for plain"], "false data|Force|at load"),
     ],
 )

@@ -1,5 +1,6 @@
 """The proxy of a source of points, as clients that we did not write see it, and devices under test behind it."""
 
+import socket
 import time
 from contextlib import ExitStack
 from pathlib import Path
@@ -147,6 +148,18 @@ def test_a_setpoint_that_the_device_could_not_be_sent_is_blocked():
         setpoint = client.dnp.AnalogOutputFloat32(1e9)
         assert OpenMaster.operate(client, client.master.DirectOperate, setpoint, 0) != "SUCCESS"
         assert until(lambda: notes_of(live, "write"))[0].outcome == "blocked"
+
+
+def test_a_clients_malformed_frames_are_noted_and_the_next_client_is_served():
+    device = HandDevice("iec104")
+    bench, proxy = bench_of(device)
+    with device, LiveBench(bench, "run") as live:
+        with socket.create_connection(("127.0.0.1", int(proxy.rpartition(":")[2]))) as stranger:
+            stranger.sendall(b"GET / HTTP/1.0")
+            (note,) = until(lambda: notes_of(live, "write"))
+        with client_of("iec104", proxy, device.map) as client:
+            hears(client, 230)
+    assert (note.outcome, "malformed frame number 1 (bad_start)" in note.text) == ("blocked", True)
 
 
 def said(live):

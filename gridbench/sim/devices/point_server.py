@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from gridbench.core.clock import SECOND_NS
+from gridbench.wire.frames import Garbage
 from gridbench.wire.points.records import Broken, CommandRequest, OutstationNews, Unserved, Update, UpdateColumns
 from gridbench.wire.points.sessions import Outstation
 
@@ -21,6 +22,7 @@ class PointClient:
     ) -> None:
         self.name, self.session, self.send, self.close = name, session, send, close
         self.heard_ns = 0
+        self.malformed = 0  # frames
 
 
 class PointServer:
@@ -85,6 +87,11 @@ class PointServer:
                 self.on_write(client.name, one._replace(answer=partial(self._answer, client, one)))
             elif isinstance(one, Unserved):
                 self.on_write(client.name, one)
+            elif isinstance(one, Garbage):
+                client.malformed += 1
+                if client.malformed.bit_count() == 1:  # at each doubling, so that a flood does not fill the journal
+                    text = f"malformed frame number {client.malformed:,} ({one.reason})"
+                    self.on_write(client.name, Unserved(text, is_command=False))
             elif isinstance(one, Broken):
                 self.detach(client)
                 client.close()

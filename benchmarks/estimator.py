@@ -100,7 +100,7 @@ def live():
     )
     scores = summary["detectors"]["estimator"]
     print(
-        f"39 guarded PMUs at 30 frames a second, one lying for half of {LIVE_S} s: {scores['verdicts']} verdicts, "
+        f"39 guarded PMUs at 30 frames a second, one lying for half of {LIVE_S} s: {scores['windows']} verdicts, "
         f"{scores.get('skipped', 0)} skipped, latency {scores['latency_ms']}, "
         f"{scores['misclassification']:.2%} wrong, {(time.process_time() - began_s) / LIVE_S:.0%} of a core"
     )

@@ -93,7 +93,7 @@ def _source(bench: Bench, name: str, settings: LinkSettings, listen_s: float) ->
     if not frames and not problems:
         problems.append(f"the link is up, but no frame came in {listen_s:g} s; {settings.if_silent}")
     if settings.url and all(
-        failure.reason in ("refused", "no_answer", "bad_crc", "disconnected") for failure in failures
+        failure.reason in ("refused", "no_answer", "bad_crc", "disconnected", "wrong_type") for failure in failures
     ):
         problems += settings.check_up(working=bool(frames))
     if frames:

@@ -12,7 +12,7 @@ from gridbench.core.streams import Group
 
 MAX_WAITING = 200_000
 DUPLICATE = "duplicate"  # as a reading's flag: its source has had it before
-UNDER_TEST = "test"  # as a reading's flag: its device is being tested, so it must set off nothing
+UNDER_TEST, NOT_TOPICAL = "test", "stale"  # as flags: by its own device's word, a reading must set off nothing
 
 
 class Reading(NamedTuple):

@@ -18,7 +18,18 @@ from gridbench.core.notes import Note
 from gridbench.core.streams import MAX_STREAMS, Group
 from gridbench.ingest.expected import AwaitedStreams
 from gridbench.ingest.freshness import Freshness
-from gridbench.ingest.inbox import DUPLICATE, UNDER_TEST, Inbox, LinkChange, Mark, Overflow, Reading, Receipt, Rejected
+from gridbench.ingest.inbox import (
+    DUPLICATE,
+    NOT_TOPICAL,
+    UNDER_TEST,
+    Inbox,
+    LinkChange,
+    Mark,
+    Overflow,
+    Reading,
+    Receipt,
+    Rejected,
+)
 from gridbench.ingest.marks import Marks
 
 BATCH_ITEMS = 5000
@@ -211,7 +222,7 @@ class Intake:
         onset_ns = time_ns - to_ns(label_age_s) if label_age_s else time_ns
         if self.marks:  # the newest mark on a stream outranks what the stream itself says
             label, onset_ns = self.marks.truth_at(reading.group, reading.stream, time_ns) or (label, onset_ns)
-        is_stale = reading.flag == UNDER_TEST
+        is_stale = reading.flag in (UNDER_TEST, NOT_TOPICAL)
         if stream.freshness and flag != OUT_OF_ORDER:
             is_stale |= not stream.freshness.is_fresh(arrival_ns, reading.device_ns, was_queued)
         return stream.index, time_ns, onset_ns, pace_ns, device_ns, label, flag, values, is_stale, invalid

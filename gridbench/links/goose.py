@@ -46,6 +46,7 @@ class GooseLinkSettings(PointLinkSettings):
     if_silent: ClassVar[str] = "none has a `gocb_ref` of the map; `gridbench doctor --points` lists those that come"
     map_kind: ClassVar[type[PointMap]] = GooseMap
 
+    can_be_probed: ClassVar[bool] = False
     expire_s: Duration = Field(180.0, alias="expire")
     """How long the network may be silent. Values expire before that, by their own timeAllowedToLive."""
 

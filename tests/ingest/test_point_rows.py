@@ -145,7 +145,7 @@ def test_a_point_that_a_full_read_no_longer_has_is_missing():
         (INVALID, "", (0,)),
         (INVALID | TEST, "test", (0,)),
         (STALE, "stale", ()),
-        (STALE | DOUBTFUL, "doubtful", ()),
+        (STALE | DOUBTFUL, "stale", ()),
         (TEST | STALE, "test", ()),
     ],
 )

@@ -161,7 +161,7 @@ def test_doctor_lists_the_points_as_a_map_that_works_and_finds_a_wrong_one(tmp_p
         sources["station"] = sources["found"] | {"common_address": 7}
         links = cli_json("doctor", write_yaml(bench, {"sources": sources}), "--listen", "1", code=3)["links"]
     assert links["found"]["ok"]
-    assert [problem.partition(";")[0] for problem in links["wrong"]["problems"]] == [
+    assert [problem.partition(";")[0] for problem in links["wrong"]["problems"][-2:]] == [
         "it does not send b",
         "it sends a as scaled",
     ]
@@ -250,12 +250,24 @@ def test_a_device_that_counts_its_frames_from_1_is_read():
     assert (row.values[0], row.invalid, reader.failures) == (2.5, (1, 2), [])
 
 
+def test_a_value_in_another_type_than_the_maps_is_missing_and_not_misread():
+    with (
+        scripted(floats(Update(11, 2.5, 0, None), Update(12, 1234, 0, None))) as device,
+        Reader("iec104", device.url, MAP) as reader,
+    ):
+        row = reader.row_where(bool)
+    assert row.invalid == (1, 2)
+    assert [failure.reason for failure in reader.failures] == ["wrong_type"]
+    assert "it sends tap as float" in reader.failures[0].detail
+
+
 def test_a_run_of_stamped_addresses_is_read_and_a_damaged_message_is_only_counted():
     elements = b"".join(
         np.float32(value).tobytes() + bytes([bits]) + stamps.NONE for value, bits in [(1, 0x20), (2, 0x80)]
     )
     run = asdu.Asdu(36, asdu.INTERROGATED, 1, bytes([11, 0, 0]) + elements, objects=2, is_run=True).encode()
-    with scripted(run[:-1], run) as device, Reader("iec104", device.url, MAP) as reader:
+    layout = {"points": {"a": {"address": 11}, "b": {"address": 12, "scale": 0.1}}}
+    with scripted(run[:-1], run) as device, Reader("iec104", device.url, layout) as reader:
         row = reader.row_where(bool)
     assert (row.values[:2], row.raw.qualities[:2]) == ((1, pytest.approx(0.2)), (SUBSTITUTED, INVALID))
     assert (reader.rejected, reader.failures) == (["bad_message"], [])

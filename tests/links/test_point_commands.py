@@ -7,15 +7,15 @@ from pathlib import Path
 import pytest
 from dnp3_peers import OpenDevice
 from fakes import Switchgear
-from operating import KINDS, HandDevice, notes_of
-from substations import emulator, peer
+from operating import KINDS, MAPS, HandDevice, notes_of
+from substations import Reader, Tap, emulator, peer
 from support import LiveBench, free_port, problems, samples, until, write_yaml
 
 import gridbench
 from gridbench.bench.running.mailbox import is_live
 from gridbench.bench.running.successors import request_reload
 from gridbench.core.errors import BadInput
-from gridbench.wire.points.records import TEST
+from gridbench.wire.points.records import STALE, TEST
 
 every_kind = pytest.mark.parametrize("kind", KINDS)
 OPENS = {"point": "rtu.breaker", "value": 0, "after": 1, "reset": "when_clear"}
@@ -76,7 +76,7 @@ def test_an_action_writes_and_resets_across_a_reload_and_a_test_sets_off_nothing
         with LiveBench(write_yaml(Path("lab.yaml"), bench), "run") as live:
             until(lambda: live.received("rtu"))
             if kind != "dnp3":  # which has no such mark
-                device.set(TEST, volts=100)
+                device.set(STALE if kind == "iec104" else TEST, volts=100)
                 until(lambda: outcomes(live) == ["too_old"] * 2)
                 assert not device.commanded
             device.set(volts=101)
@@ -126,14 +126,16 @@ def test_a_refusal_fails_the_event_the_step_and_the_action(kind):
     with refusing_device(kind) as source:
         bench = acting(source | {"kind": kind, "writable": True}, OPENS, {"point": "rtu.lamp", "value": 1})
         with LiveBench(bench, "run", {"timeline": []}) as live:
-            once_up(live, TRIP, {"write": "rtu.breaker", "value": 0, "after": 1, "for": 60})
             until(lambda: len(outcomes(live)) == 2)
-            until(lambda: sum("refused" in note.text for note in notes_of(live, "link")) == 2)
+        with LiveBench(bench | {"actions": []}, "steps", {"timeline": []}) as stepped:
+            once_up(stepped, TRIP, {"write": "rtu.breaker", "value": 0, "after": 1, "for": 60})
+            until(lambda: sum("refused" in note.text for note in notes_of(stepped, "link")) == 2)
     refused, taken = live.summary["actions"].values()
     assert (refused["fired"], refused["failed"], taken["fired"], taken["failed"]) == (0, 1, 1, 0)
     assert "the device refused" in refused["failure"]
-    assert not live.summary["passed"]
-    assert sum("refused" in problem["text"] for problem in live.summary["problems"]) == 3
+    for summary, count in ((live.summary, 1), (stepped.summary, 2)):
+        assert not summary["passed"]
+        assert sum("refused" in problem["text"] for problem in summary["problems"]) == count
     assert [(one["coil"], one["state"]) for one in live.summary["left_switched"]] == [("point rtu.lamp", 1)]
 
 
@@ -195,3 +197,29 @@ def test_an_action_writes_to_a_modbus_point_too():
             until(lambda: outcomes(live) == ["done"])
     assert outcomes(live) == ["done", "reset"]
     assert gear.switched == [(4, True), (4, False)]
+
+
+@pytest.mark.parametrize("kind", ["iec104", "dnp3"])
+def test_a_silent_device_gives_no_rows_after_a_second_and_an_unanswered_select_has_not_acted(kind):
+    device = HandDevice(kind)
+    layout = MAPS[kind] | {"commands": {"lamp": MAPS[kind]["commands"]["lamp"] | {"select": True}}}
+    with device, Tap(device.url) as tap, Reader(kind, tap.url, layout, writable=True, expire="60s") as reader:
+        reader.row_where(bool)
+        tap.is_blocked = True
+        silent_from_ns = reader.link.source.inbox.clock.now_ns()
+        command = reader.command("lamp", 1)
+        until(lambda: reader.failures)
+    assert not command.may_have_acted
+    assert "not operated" in command.failure
+    assert reader.rows[-1].device_ns - silent_from_ns < 1.2e9
+    assert not device.commanded
+
+
+def test_a_step_may_not_write_the_point_of_an_action(play):
+    bench = {
+        "sources": {"grid": {"kind": "iec104", "emulate": {"plant": "ninebus"}, "writable": True}},
+        "detectors": {"net": {"model": "ninebus-plain", "source": "grid"}},
+        "actions": [{"name": "trip", "alarm": "net", "write": {"point": "grid.clear", "value": 1}}],
+    }
+    with pytest.raises(BadInput, match=r"the action trip writes grid\.clear too"):
+        play({"write": "grid.clear", "value": 1}, bench=bench)

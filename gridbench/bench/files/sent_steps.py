@@ -5,6 +5,7 @@ from gridbench.core.errors import BadInput, unknown
 from gridbench.core.sent_steps import SENT_STEPS, PublishStep, SentStep, WriteStep
 from gridbench.core.settings import Document
 from gridbench.links.link import source_and_point
+from gridbench.links.write_output import WriteOutput
 
 
 def parse_sent_step(document: Document, equipment: Equipment, kind: str, *place: str | int) -> SentStep:
@@ -23,11 +24,19 @@ def parse_sent_step(document: Document, equipment: Equipment, kind: str, *place:
         assert isinstance(step, WriteStep)
         source, point = source_and_point(step.target, equipment.writables)
         check_value = equipment.writables[source].check_for(source, point)
+        _check_is_no_actions(step, equipment)
     for key, value in (("value", step.value), ("after", step.after)):
         with document.blame(*place, key):
             if value is not None:
                 check_value(value)
     return step.model_copy(update={"source": source})
+
+
+def _check_is_no_actions(step: WriteStep, equipment: Equipment) -> None:
+    """Each would undo the other: a step's `after` could close a breaker under a standing trip."""
+    for name, action in equipment.actions.items():
+        if isinstance(action.output, WriteOutput) and action.output.point == step.target:
+            raise BadInput(f"the action {name} writes {step.target} too, and each would undo the other")
 
 
 def _check_publishes(source: str, equipment: Equipment) -> None:

@@ -31,7 +31,7 @@ from gridbench.ingest.files.packets import PacketCapture
 from gridbench.ingest.files.table import Table
 from gridbench.ingest.points.rows import ROUNDING_NS, HeldPoints, PointRow
 from gridbench.ingest.points.source import USUAL_WAIT_S
-from gridbench.wire.dnp3.wanted import CUTS
+from gridbench.wire.dnp3.inputs import CUTS
 from gridbench.wire.goose.discovery import map_of
 from gridbench.wire.goose.maps import GooseMap
 from gridbench.wire.points.maps import MappedPoint, PointMap
@@ -239,9 +239,15 @@ class PointCapture:
             if isinstance(news, AllRead):
                 held.end_full_read(time_ns)
             else:
-                held.take(self._without_cut_values(news, types).updates, time_ns)
+                held.take(self._as_typed(self._without_cut_values(news, types), layout).updates, time_ns)
         held.close_due(stretch.last_ns + round(SECOND_NS / layout.rate_hz) - ROUNDING_NS + WAIT_NS - 1)
         return _HeldRows(list(points), np.array(times_ns, np.int64), np.array(values).reshape(-1, len(points)))
+
+    def _as_typed(self, news: Updates, layout: PointMap) -> Updates:
+        fitting, misfits = layout.as_typed(news) if self._options.map else (news, [])
+        doubts = (f"{name} comes as {news.kind}, and so is missing. Give the map that `type`." for name in misfits)
+        self._doubts += [doubt for doubt in dict.fromkeys(doubts) if doubt not in self._doubts]
+        return fitting
 
     def _without_cut_values(self, news: Updates, types: dict[int, str]) -> Updates:
         """DNP3 may send a float as an integer, and 59 is no reading of 59.9."""

@@ -7,12 +7,12 @@ from operator import or_
 from typing import NamedTuple
 
 from gridbench.core.clock import NEVER_NS, SECOND_NS
-from gridbench.ingest.inbox import UNDER_TEST
+from gridbench.ingest.inbox import NOT_TOPICAL, UNDER_TEST
 from gridbench.wire.points.maps import PointMap
 from gridbench.wire.points.records import DOUBTFUL, INVALID, STALE, SUBSTITUTED, TEST, Update, UpdateColumns
 
 ROUNDING_NS = 1_000_000  # stamps are in milliseconds
-FLAGS = {TEST: UNDER_TEST, SUBSTITUTED: "substituted", DOUBTFUL: "doubtful", STALE: "stale"}  # the first that holds
+FLAGS = {TEST: UNDER_TEST, STALE: NOT_TOPICAL, SUBSTITUTED: "substituted", DOUBTFUL: "doubtful"}  # the first that holds
 # The flags of a row for which a measurement came twice, and which holds only the later.
 TOO_FAST = "faster_than_rows"  # the device made them less than a row apart
 TOO_LATE = "later_than_wait"  # the earlier had missed its own row

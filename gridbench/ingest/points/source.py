@@ -4,7 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
-from typing import NamedTuple, Protocol
+from typing import ClassVar, NamedTuple, Protocol
 
 from pydantic import Field
 
@@ -24,11 +24,14 @@ from gridbench.wire.points.sessions import Master
 POLL_S, LEAST_POLL_S = 0.05, 0.002
 USUAL_WAIT_S = 0.02
 BEHIND_NS = SECOND_NS  # while frames keep coming, rows wait this much longer for the rest of a backlog
+PROBE_AFTER_NS = SECOND_NS // 2  # of silence, or one row if that is longer
 FULL_READ_WITHIN_NS = 15 * SECOND_NS
 ANSWER_WITHIN_NS = 3 * SECOND_NS // 2
 
 
 class PointSettings(Settings):
+    can_be_probed: ClassVar[bool] = True  # otherwise its own frames say how long they hold
+
     expire_s: Duration = Field(3.0, alias="expire")
     """How long the device may be silent before its values are missing. It is asked for a sign of life before that."""
     refresh_s: Duration = Field(60.0, alias="refresh")
@@ -80,10 +83,12 @@ class PointSource(Source):
         self._wait_ns = to_ns(group.speed * (USUAL_WAIT_S if settings.wait_s is None else settings.wait_s))
         self._held = HeldPoints(layout, self._wait_ns, self._put)
         self._held.origin_ns = inbox.clock.now_ns() // SECOND_NS * SECOND_NS
+        self._probe_after_ns = min(to_ns(settings.expire_s) // 3, max(PROBE_AFTER_NS, group.arrival_period_ns))
         self._lock = threading.RLock()  # any thread may send a command
         self._master: Master | None = None
         self._send: Callable[[bytes], None] = lambda _frame: None
         self._url = ""
+        self._misfits: set[str] = set()  # the points that have come in another type than the map's
         self._heard_ns = self._read_ns = 0
         self._read_by_ns = NEVER_NS
         self._orders: deque[_Order] = deque()  # the first is under way
@@ -141,15 +146,22 @@ class PointSource(Source):
 
     def _read(self, link: PointConnection, last: bool = False) -> int:
         until_due_s = (self._held.due_ns - self._device_now_ns()) / SECOND_NS / self.group.speed
-        data = link.receive(0 if last else min(max(until_due_s, LEAST_POLL_S), POLL_S))
+        wait_s = min(max(until_due_s, LEAST_POLL_S), POLL_S) if until_due_s > -POLL_S else POLL_S / 5
+        data = link.receive(0 if last else wait_s)
         now_ns = self.inbox.clock.now_ns()
         if data:
             self.receive(data, now_ns)
         with self._lock:
             self._keep_time(now_ns, is_idle=not data)
-            if not (self.emulator and self.emulator.ended):
+            if self._is_alive(now_ns):
                 self._held.close_due(self._device_now_ns() - (BEHIND_NS if data else 0))
         return len(data or b"")
+
+    def _is_alive(self, now_ns: int) -> bool:
+        """Rows wait for a device that has fallen silent. They are made if it answers after all, and else are missed."""
+        if self.emulator and self.emulator.ended:
+            return False
+        return not self._settings.can_be_probed or now_ns - self._heard_ns <= 2 * self._probe_after_ns
 
     def _keep_time(self, now_ns: int, is_idle: bool) -> None:
         master, settings = self._master, self._settings
@@ -162,7 +174,7 @@ class PointSource(Source):
         if now_ns - (0 if is_idle else BEHIND_NS) > self._answer_by_ns:
             # A late answer could be taken for that of the next command.
             raise LinkFailed("no_answer", f"{self._url}: it has not answered a command")
-        if silent_ns > expire_ns // 3:
+        if silent_ns > self._probe_after_ns:
             master.probe(now_ns)
         if self._read_by_ns == NEVER_NS and now_ns - self._read_ns > to_ns(settings.refresh_s):
             self._read_ns, self._read_by_ns = now_ns, now_ns + FULL_READ_WITHIN_NS
@@ -182,7 +194,7 @@ class PointSource(Source):
         for one in news:
             match one:
                 case Updates():
-                    self._held.take(one.updates, now_ns)
+                    self._take_updates(one, now_ns)
                 case AllRead():
                     self._held.end_full_read(now_ns)
                     self._read_by_ns = NEVER_NS
@@ -190,6 +202,7 @@ class PointSource(Source):
                         self.came_up(f"reading {self._url}")
                 case CommandAnswer() if self._orders:
                     self._settle(one)
+                    self._send_next()
                 case Garbage():
                     self.inbox.put(Rejected(self.name, one.reason))
                 case Trouble():
@@ -199,6 +212,14 @@ class PointSource(Source):
                 case Broken():
                     raise LinkFailed(one.reason, f"{self._url}: {one.text}")
         self._flush()
+
+    def _take_updates(self, news: Updates, now_ns: int) -> None:
+        fitting, misfits = self.map.as_typed(news)
+        self._held.take(fitting.updates, now_ns)
+        if untold := [name for name in misfits if name not in self._misfits]:
+            self._misfits.update(untold)
+            text = f"it sends {untold[0]} as {news.kind}, so that is missing; give the map that `type`"
+            self._take([Trouble("wrong_type", text)])
 
     def _flush(self) -> None:
         for frame in self._master.take_outgoing() if self._master else ():
@@ -223,10 +244,11 @@ class PointSource(Source):
             pending.is_in_doubt = answer.is_in_doubt
             pending.is_confirmed, pending.failure = not answer.refusal, answer.refusal
         on_settled()
-        self._send_next()
 
     def _end(self) -> None:
         with self._lock:
+            if self._orders and self._master and not self._master.has_operated:
+                self._settle(CommandAnswer("the device did not answer in time, so it was not operated"))
             self._master, self._answer_by_ns = None, NEVER_NS
             self._held.expire()
             while self._orders:

@@ -128,7 +128,7 @@ class PointLinkSettings(LinkSettings, PointSettings):
         if invalid := [name for name, one in found.items() if one.latest.quality & INVALID]:
             yield f"it marks {_some(invalid)} as invalid"
         for name, one in found.items():
-            if getattr(layout.points[name], "type", one.kind) != one.kind:
+            if not layout.points[name].takes(one.kind):
                 yield f"it sends {name} as {one.kind}; give the map that `type`, and check its `scale`"
 
     def explain_flag(self, flag: str, flagged: int, readings: int) -> str | None:

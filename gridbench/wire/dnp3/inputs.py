@@ -46,6 +46,12 @@ FAMILIES: dict[InputType, int] = {
 NUMBER_CODES: dict[InputType, str] = {"float": "f", "float64": "d", "int32": "i", "int16": "h"}
 LARGEST: dict[InputType, float] = {"float": 3.4028234e38, "float64": math.inf, "int32": 2**31 - 1, "int16": 2**15 - 1}
 INTEGERS = ("int32", "int16")
+# By the type that is sent, the types of a map whose values it would cut.
+CUTS: dict[str, tuple[InputType, ...]] = {
+    "int16": ("int32", "float", "float64"),
+    "int32": ("float", "float64"),
+    "float": ("float64",),
+}
 
 ONLINE, RESTART, COMM_LOST, REMOTE_FORCED, LOCAL_FORCED, OVER_RANGE, REFERENCE_ERROR = (1 << bit for bit in range(7))
 CHATTER, IS_ON, IS_OFF = 0x20, 0x80, 0x40  # of a status; only a double-bit one has the last

@@ -7,7 +7,17 @@ from pydantic import Field, model_validator
 
 from gridbench.core.settings import Duration, Name, Settings, wrong
 from gridbench.core.streams import MAX_CHANNELS
-from gridbench.wire.dnp3.inputs import INDEXES, INTEGERS, LARGEST, NUMBER_CODES, InputType, NumberType, fits, key_of
+from gridbench.wire.dnp3.inputs import (
+    CUTS,
+    INDEXES,
+    INTEGERS,
+    LARGEST,
+    NUMBER_CODES,
+    InputType,
+    NumberType,
+    fits,
+    key_of,
+)
 from gridbench.wire.dnp3.link import MOST_FRAGMENT_BYTES, SEGMENT_BYTES
 from gridbench.wire.points.maps import MAX_COMMANDS, MappedCommand, MappedPoint, PointMap
 
@@ -57,6 +67,9 @@ class Dnp3Point(MappedPoint):
     @property
     def has_double_precision(self) -> bool:
         return self.type == "float64"
+
+    def takes(self, kind: str) -> bool:
+        return self.type not in CUTS.get(kind, ())
 
 
 def command_key(index: int, is_setpoint: bool) -> int:

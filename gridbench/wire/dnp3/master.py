@@ -63,6 +63,11 @@ class Dnp3Master(Master):
         self._queue += [_Ask("disable"), _Ask("everything"), _Ask("all_read"), _Ask("enable")]
         self._go_on(now_ns)
 
+    @property
+    def has_operated(self) -> bool:
+        is_waiting = any(ask.objects for ask in self._queue)
+        return not (is_waiting or (self._asked is not None and self._asked.purpose == "select"))
+
     def read_all(self, now_ns: int) -> None:
         self._queue += [_Ask("everything"), _Ask("all_read")]
         self._go_on(now_ns)

@@ -7,17 +7,11 @@ from collections.abc import Iterator
 
 from gridbench.core.words import listed_briefly
 from gridbench.wire.dnp3.application import header_for_all
-from gridbench.wire.dnp3.inputs import INTEGERS, NUMBER_CODES, STAMPED, InputRun, InputType
+from gridbench.wire.dnp3.inputs import CUTS, INTEGERS, NUMBER_CODES, STAMPED, InputRun, InputType
 from gridbench.wire.dnp3.maps import Dnp3Map
 from gridbench.wire.points.records import INVALID, Trouble, Update, UpdateColumns, Updates
 
 NAMED = 3  # points in one message
-# By the type that is sent, the types of a map whose values it would cut.
-CUTS: dict[str, tuple[InputType, ...]] = {
-    "int16": ("int32", "float", "float64"),
-    "int32": ("float", "float64"),
-    "float": ("float64",),
-}
 
 
 class WantedPoints:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import UTC, tzinfo
+from functools import cached_property
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -12,6 +13,7 @@ from gridbench.core.streams import MAX_CHANNELS
 from gridbench.wire.iec104.apci import Timers
 from gridbench.wire.iec104.asdu import FULL_SCALE, PointType
 from gridbench.wire.points.maps import MAX_COMMANDS, MappedCommand, MappedPoint, PointMap
+from gridbench.wire.points.records import INVALID, UpdateColumns, Updates
 
 LAST_ADDRESS = 2**24 - 1
 FIRST_POINT, FIRST_COMMAND = 1001, 50_001  # of an emulator
@@ -66,6 +68,10 @@ class Iec104Point(MappedPoint):
     def counts(self) -> tuple[float, float, float] | None:
         return _COUNTS[self.type]
 
+    def takes(self, kind: str) -> bool:
+        """A normalised value is a 32,768th of the same count when scaled, so a `scale` fits only one type."""
+        return kind in ("single", "double") if self.is_status else kind == self.type
+
 
 class Iec104Command(MappedCommand):
     address: int = Field(ge=1, le=LAST_ADDRESS)
@@ -82,6 +88,19 @@ class Iec104Command(MappedCommand):
 class Iec104Map(PointMap):
     points: Mapping[Name, Iec104Point] = Field(min_length=1, max_length=MAX_CHANNELS)
     commands: Mapping[Name, Iec104Command] = Field({}, max_length=MAX_COMMANDS)
+
+    @cached_property
+    def _misfits(self) -> dict[str, dict[int, str]]:
+        """For each type, the keys and the names of the points that must not come in it."""
+        points = self.points.items()
+        return {kind: {point.key: name for name, point in points if not point.takes(kind)} for kind in _COUNTS}
+
+    def as_typed(self, news: Updates) -> tuple[Updates, list[str]]:
+        misfits = self._misfits[news.kind]
+        if not misfits or misfits.keys().isdisjoint(UpdateColumns.of(news.updates).keys):
+            return news, []
+        marked = [one._replace(quality=one.quality | INVALID) if one.key in misfits else one for one in news.updates]
+        return Updates(news.kind, marked), [misfits[one.key] for one in news.updates if one.key in misfits]
 
     @classmethod
     def address_of_point(cls, place: int) -> dict[str, Any]:

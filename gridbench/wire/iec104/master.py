@@ -22,6 +22,10 @@ class Iec104Master(Master):
         self._has_read = False
         self._transfer.ask(apci.STARTDT, now_ns)
 
+    @property
+    def has_operated(self) -> bool:
+        return not (self._control is not None and self._control.is_select)
+
     def read_all(self, now_ns: int) -> None:
         self._transfer.send(asdu.interrogation(self._station), now_ns)
 

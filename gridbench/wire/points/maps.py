@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from gridbench.core.settings import Name, Settings, wrong
 from gridbench.core.streams import MAX_CHANNELS, Channel
-from gridbench.wire.points.records import CommandKind
+from gridbench.wire.points.records import CommandKind, Updates
 
 LARGEST_FLOAT32 = 3e38
 MAX_COMMANDS = 10_000
@@ -43,6 +43,10 @@ class MappedPoint(Settings):
     @property
     def has_double_precision(self) -> bool:
         return False
+
+    def takes(self, kind: str) -> bool:
+        """Whether a value that comes in this `type` means what the map says."""
+        return bool(getattr(self, "type", kind) == kind)
 
     def channel(self, name: str) -> Channel:
         if self.counts is None:
@@ -99,6 +103,10 @@ class PointMap(Settings):
 
     def channels(self) -> tuple[Channel, ...]:
         return tuple(point.channel(name) for name, point in self.points.items())
+
+    def as_typed(self, news: Updates) -> tuple[Updates, list[str]]:
+        """Mark as invalid the values that would be misread in the type that they came in, and name their points."""
+        return news, []
 
     @classmethod
     def address_of_point(cls, place: int) -> dict[str, Any]:

@@ -33,6 +33,11 @@ class PointSession(ABC, Generic[News]):
 class Master(PointSession[MasterNews]):
     """The reader's end. When it is made, it begins to open the link and to read every point."""
 
+    @property
+    def has_operated(self) -> bool:
+        """Whether the command that is under way may have acted, and has not got only as far as its select."""
+        return True
+
     @abstractmethod
     def read_all(self, now_ns: int) -> None:
         """Read every point again. `AllRead` follows."""

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Container, Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import cached_property
 from itertools import chain, groupby, pairwise
 from pathlib import Path
@@ -52,7 +52,7 @@ class BenchStretch:
         self.deleted = [
             StretchPart(run, gone) for run, span in self.pieces for gone in parts_within(self._deleted[run], span)
         ]
-        self._groups: dict[tuple[Any, ...], Group] = {}
+        self._groups: list[Group] = []
         self._remembered: dict[str, list[list[Any]]] = {}
         for run in self.runs:
             run.check_segments()
@@ -139,8 +139,10 @@ class BenchStretch:
         return list(dict.fromkeys(self._common(group) for run in self.runs for group in run.groups()))
 
     def _common(self, group: Group) -> Group:
-        key = tuple(value for name, value in vars(replace(group)).items() if name != "streams")
-        common = self._groups.setdefault(key, replace(group, streams=[]))
+        empty = replace(group, streams=[])
+        common = next((one for one in self._groups if _differ_only_in_streams(one, group)), empty)
+        if common is empty:
+            self._groups.append(empty)
         known = set(common.streams)
         common.streams += [name for name in group.streams if name not in known]
         return common
@@ -278,3 +280,8 @@ def _what_there_is(runs: Sequence[PastRun], asked: TimeSpan) -> Iterator[str]:
         after = [span for span in stamps if span.start_ns >= asked.start_ns]
         nearest = " and ".join(map(span_in_words, [*before[-1:], *after[:1]]))
         yield f"The nearest that {name} has is {nearest}"
+
+
+def _differ_only_in_streams(one: Group, other: Group) -> bool:
+    names = (field.name for field in fields(Group) if field.name != "streams")
+    return all(getattr(one, name) == getattr(other, name) for name in names)

@@ -89,7 +89,8 @@ def stop_on_signals(pass_on: bool = False) -> Iterator[threading.Event]:
         if caught:
             heed_only_ctrl_c(number, frame)
         caught.append(number)
-        request.set()
+        # The signal may have interrupted `request.wait`, which then holds the lock that `set` needs.
+        threading.Thread(target=request.set, daemon=True).start()
 
     earlier = handle_signals(handle)
     requests.append(request)

@@ -173,3 +173,15 @@ def test_training_takes_only_the_cores_that_it_is_allowed(given, cores, threads)
         [sys.executable, "-c", code], env=environment, preexec_fn=lambda: os.sched_setaffinity(0, allowed)
     )
     assert int(output) == min(threads, len(allowed))
+
+
+def test_a_signal_is_heeded_while_the_work_is_inside_its_wait_for_one():
+    code = """
+import signal
+from gridbench.core.stopping import stop_on_signals
+with stop_on_signals() as request:
+    with request._cond:  # as `wait` holds it
+        signal.raise_signal(signal.SIGTERM)
+    print(request.wait(20))
+"""
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=60).stdout == "True\n"

@@ -386,7 +386,10 @@ class Chaos:
             holes <= account["missed"] <= holes + max(silence, 0),
             f"{life.folder} {source}: {account['missed']} missed, but {holes} never came",
         )
-        self._expect(account["rejected"].keys() <= {"duplicate"}, f"{life.folder} {source}: {account['rejected']}")
+        # The meter shares this process, and now and then answers so slowly that its sample changes under each read.
+        causes = {"duplicate", "torn"} if source == "modbus" else {"duplicate"}
+        self._expect(account["rejected"].keys() <= causes, f"{life.folder} {source}: {account['rejected']}")
+        self.outcome.fates[source]["torn polls rejected"] += account["rejected"].get("torn", 0)
         self.outcome.fates[source]["repeats rejected"] += account["rejected"].get("duplicate", 0)
 
     def _judge_influxdb(self, life, stored):

@@ -1,6 +1,7 @@
 """The recent past of a group's streams, both twins."""
 
 from collections.abc import Collection
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -40,6 +41,13 @@ class History:
         self.seen = np.zeros((0, slots, channels))
         self.touched = np.zeros((0, slots, channels), bool)
         self.attack_inputs: dict[int, AttackInput] = {}  # by the step's place in the timeline
+
+    def copy(self) -> "History":
+        return deepcopy(self, {id(self.group): self.group})
+
+    def copy_from(self, other: "History") -> None:
+        """Become a copy of another history."""
+        vars(self).update(vars(other.copy()))
 
     def append(self, block: Block, ranks: Ints) -> Ints:
         """Remember a block, and return each row's position."""

@@ -65,3 +65,7 @@ class Note:
     @property
     def key(self) -> tuple[int, str, str, str]:
         return self.time_ns, self.kind, self.subject, self.detector
+
+
+def ignore_note(_note: Note) -> None:
+    """Stand in for a run's log, in work that is not recorded."""

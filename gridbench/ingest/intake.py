@@ -100,10 +100,10 @@ class Intake:
             if source.removesuffix(" proxy") in kept and source in earlier.link_errors:
                 self._link_changed(outage, origin_ns)
 
-    def drain(self) -> list[Block]:
+    def drain(self, most_items: int = BATCH_ITEMS) -> list[Block]:
         """One block for each group that has new readings."""
         rows: defaultdict[Group, list[tuple[Any, ...]]] = defaultdict(list)
-        items = self._inbox.take(BATCH_ITEMS)
+        items = self._inbox.take(most_items)
         self._count_overflow()
         for arrival_ns, item in items:
             if isinstance(item, Reading):

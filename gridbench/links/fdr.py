@@ -73,6 +73,7 @@ class FdrLinkSettings(LinkSettings, FdrSettings):
 
 class FdrLink(Link):
     source: FdrSource
+    can_send_twice = True
 
     def __init__(self, name: str, inbox: Inbox, rng: np.random.Generator, settings: FdrLinkSettings) -> None:
         self._settings = settings

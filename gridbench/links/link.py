@@ -91,6 +91,7 @@ class Link(ABC):
     """Joins a source to hardware, or to an emulated device."""
 
     tells_its_truth = True  # otherwise the events that it is commanded give its samples their labels
+    can_send_twice = False  # wired directly, it keeps nothing of a sample, so the same one may come again
 
     def __init__(self, source: Source, device: Device | None, rng: np.random.Generator) -> None:
         self.source, self.device, self._rng = source, device, rng

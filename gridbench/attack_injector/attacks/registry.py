@@ -39,3 +39,8 @@ ATTACKS: dict[str, type[Attack]] = {
     "load_shaped": false_data.LoadShaped,
     "actuator": actuator.Actuator,
 }
+
+
+def is_plain_arithmetic(attack: Attack) -> bool:
+    """Whether it is built in and asks no detector, and so can neither hang nor take long."""
+    return attack.attack in ATTACKS and attack.needs == "nothing"

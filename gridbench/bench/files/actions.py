@@ -85,8 +85,8 @@ class Action:
         return self.written.get("event")
 
     @property
-    def may_move_a_plant(self) -> bool:
-        return self.event is not None or isinstance(self.output, WriteOutput)
+    def writes_a_point(self) -> bool:
+        return isinstance(self.output, WriteOutput)
 
     @property
     def lasts_s(self) -> float:

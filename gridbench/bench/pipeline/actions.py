@@ -3,8 +3,10 @@
 import math
 from collections import deque
 from collections.abc import Callable, Collection, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import filterfalse
 from typing import NamedTuple
 
 from gridbench.bench.files.actions import Action
@@ -27,7 +29,7 @@ from gridbench.links.output import Firing, Origin, Output
 from gridbench.scoring.summary import LeftSwitched
 
 CONFIRMED_WITHIN_NS = SECOND_NS  # of the last moment for sending
-ENDINGS_KEPT = 16
+ENDINGS_KEPT = 400  # a virtual drill tells of those of a whole step ahead
 CONSOLE = "console"  # stands for the drill, where an operator plays steps on a bench that has none
 
 
@@ -106,6 +108,15 @@ class Actions:
         for state in self._states.values():
             if task.verdicts.detector == state.action.alarm:
                 self._follow(state, task)
+
+    def first_event_ns(self, task: Task) -> int:
+        """Say when these verdicts would first have an action cause its event, or NEVER_NS. Nothing changes."""
+        given_ns, first_ns = task.verdicts.given_ns.tolist(), NEVER_NS
+        for state in self._states.values():
+            if state.action.event and task.verdicts.detector == state.action.alarm:
+                dues_ns = (given_ns[due.row] for due in deepcopy(state.alarms).follow(task))
+                first_ns = min(first_ns, next(filterfalse(state.must_wait, dues_ns), NEVER_NS))
+        return first_ns
 
     def _follow(self, state: _State, task: Task) -> None:
         action, verdicts = state.action, task.verdicts

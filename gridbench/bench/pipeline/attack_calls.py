@@ -4,7 +4,7 @@ import math
 from collections import Counter
 
 from gridbench.attack_injector.attack import Proposal, View
-from gridbench.attack_injector.attacks.registry import ATTACKS
+from gridbench.attack_injector.attacks.registry import ATTACKS, is_plain_arithmetic
 from gridbench.attack_injector.injector import ActiveAttack, ask_attack
 from gridbench.bench.pipeline.timeouts import Timeouts
 from gridbench.core.worker import Worker
@@ -24,8 +24,7 @@ class AttackCalls:
 
     def ask(self, active: ActiveAttack, view: View) -> Proposal | None:
         timeouts = self._timeouts
-        is_built_in = active.attack.attack in ATTACKS
-        if is_built_in and active.attack.needs == "nothing":  # plain arithmetic
+        if is_plain_arithmetic(active.attack):
             return ask_attack(active, view)
         if active.is_given_up or self._is_stuck(active) or timeouts.is_over:
             self._give_up(active, "it had not answered when the run was stopped")
@@ -33,7 +32,7 @@ class AttackCalls:
         if timeouts.live:
             limit_s = LIVE_BLOCK_S - self._spent_s[active]
         else:
-            is_ours = is_built_in and not (active.detector and active.detector.hosted)
+            is_ours = active.attack.attack in ATTACKS and not (active.detector and active.detector.hosted)
             limit_s = math.inf if is_ours else timeouts.timeout_s
         began_s = timeouts.awake_s()
         answer = self._worker.submit(lambda: ask_attack(active, view))

@@ -109,6 +109,10 @@ class Pipeline:
         """The earliest row that waits for its detector."""
         return min((queue.oldest_ns for queue in self._queues()), default=NEVER_NS)
 
+    def history_of(self, group: Group, time_ns: int) -> History:
+        """Return a group's recent past. `time_ns` is that of its next sample."""
+        return self._judged(group, time_ns).history
+
     def admit(self, guest: Timeline | None, is_armed: bool) -> None:
         """Show the samples to a second timeline, in place of any earlier one. Its attacks act here only if armed."""
         self._observing = [self._timeline, guest] if guest else [self._timeline]

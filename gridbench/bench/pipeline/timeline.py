@@ -101,6 +101,15 @@ class Timeline:
     def awaits_alarms(self) -> bool:
         return any(trigger.step.when and trigger.step.when.alarm for trigger in self._triggers)
 
+    @property
+    def awaits_commands(self) -> bool:
+        """Whether a step waits for a kind of event that no sample shows, and so for its command."""
+        return any(trigger.awaited_kind for trigger in self._triggers)
+
+    def first_firing_ns(self, rows: Block | Verdicts) -> int:
+        """Say when these rows would first fire a condition, or NEVER_NS. Nothing changes."""
+        return min((trigger.first_firing_ns(rows) for trigger in self._triggers), default=NEVER_NS)
+
     def active_attacks(self) -> list[ActiveAttack]:
         return [occurrence.active_attack for occurrence in self.occurrences if occurrence.active_attack]
 

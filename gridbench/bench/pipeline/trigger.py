@@ -1,7 +1,7 @@
 """Watches for the condition of a step that has a `when`, and says when the step is to begin."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from gridbench.attack_injector.targets import Selection
 from gridbench.core.arrays import Flags
 from gridbench.core.blocks import Block
-from gridbench.core.clock import to_ns
+from gridbench.core.clock import NEVER_NS, to_ns
 from gridbench.core.labels import NORMAL
 from gridbench.core.steps import Event, Step
 from gridbench.core.streams import Group
@@ -43,6 +43,13 @@ class Trigger:
         self.left -= 1
         self.armed_ns = start_ns + max(1, to_ns(max(step.for_s or 0, step.every_s or 0)))
         return start_ns
+
+    def first_firing_ns(self, rows: Block | Verdicts) -> int:
+        """Say when these rows would first fire it, or NEVER_NS. It stays as it is."""
+        if not (self.left and self.watches(rows)):
+            return NEVER_NS
+        onsets_ns = replace(self, held=set(self.held)).onsets_ns(rows)
+        return min((time_ns for time_ns in onsets_ns if time_ns >= self.armed_ns), default=NEVER_NS)
 
     def watches(self, rows: Block | Verdicts) -> bool:
         assert self.step.when is not None

@@ -2,16 +2,18 @@
 
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
 
 from gridbench.attack_injector.attack import Attack
 from gridbench.attack_injector.attacks.actuator import Actuator
-from gridbench.attack_injector.attacks.registry import ATTACKS
+from gridbench.attack_injector.attacks.registry import is_plain_arithmetic
 from gridbench.bench.files.bench_file import Bench
 from gridbench.bench.running.emulators import begin, devices_of, note_ends, start_plants
+from gridbench.bench.running.lookahead import Lookahead
 from gridbench.bench.running.plan import Plan
 from gridbench.bench.running.run import Run, kept_on_failure
+from gridbench.bench.running.step_lengths import StepLengths
 from gridbench.core.clock import SECOND_NS, SetClock, to_ns
 from gridbench.core.errors import BadInput
 from gridbench.core.history import MAX_RUN
@@ -53,29 +55,26 @@ def play_virtual(bench: Bench, plan: Plan) -> Summary:
         inputs = replace(begin(plan, links, inbox, origin_ns), longest_run=max(samples, MAX_RUN))
         run = Run(plan, clock, origin_ns, inputs)
         plants = services.pop_all()
-    with plants, kept_on_failure(run):
-        _step_through(run, links, inbox, clock, samples)
+    with plants, kept_on_failure(run), closing(Lookahead(run, links, inbox, clock)) as lookahead:
+        _step_through(run, links, inbox, clock, samples, lookahead)
         return run.finish(clock.time_ns, interrupted=clock.time_ns < end_ns)
 
 
-def _step_through(run: Run, links: dict[str, Link], inbox: Inbox, clock: SetClock, samples: int) -> None:
+def _step_through(
+    run: Run, links: dict[str, Link], inbox: Inbox, clock: SetClock, samples: int, lookahead: Lookahead
+) -> None:
     """In steps of at most so many samples."""
     plan, timeline, devices = run.plan, run.timeline, list(devices_of(links).values())
     period_ns = min(round(SECOND_NS / device.rate_hz) for device in devices)
     if plan.is_hurried or run.end_ns - run.origin_ns >= HURRIED_SAMPLES * period_ns:
         for device in devices:
             device.simulation.hurry()
-
-    def step_end_ns(foreseen_ns: int, last_ns: int) -> int:
-        periods = max(1, min(samples, (foreseen_ns - clock.time_ns) // period_ns))
-        return min(clock.time_ns + periods * period_ns, last_ns)
-
+    lengths = StepLengths(run, lookahead, period_ns, samples)
     stretch_ns = max(samples, VIRTUAL_STEP) * period_ns
     for start_ns in track(range(run.origin_ns, run.end_ns, stretch_ns), "Drill"):
         last_ns = min(start_ns + stretch_ns, run.end_ns)
         while clock.time_ns < last_ns and not plan.stop.is_asked:
-            plants_until_ns = step_end_ns(timeline.foreseen_until_ns(clock.time_ns, of_plants=True), last_ns)
-            until_ns = step_end_ns(timeline.foreseen_until_ns(clock.time_ns, of_plants=False), plants_until_ns)
+            until_ns, plants_until_ns = lengths.next_step(last_ns)
             timeline.advance(plants_until_ns)
             for device in devices:
                 device.running.leave_undisturbed(plants_until_ns)
@@ -93,10 +92,10 @@ def _samples_in_a_step(plan: Plan, devices: Sequence[Device]) -> int:
     falsifies = any(isinstance(step, Attack) and not isinstance(step, Actuator) for step in plan.drill.steps)
     if falsifies and any(device.is_controlled for device in devices):
         return 1
-    if any(action.may_move_a_plant for action in plan.equipment.actions.values()):
+    if any(action.writes_a_point for action in plan.equipment.actions.values()):
         return 1
     attacks = [step for step in plan.drill.steps if isinstance(step, Attack)]
-    may_be_slow = any(attack.attack not in ATTACKS or attack.needs != "nothing" for attack in attacks)
+    may_be_slow = not all(map(is_plain_arithmetic, attacks))
     may_be_slow |= any(installed.detector.hosted for installed in plan.equipment.detectors.values())
     units = sum(len(device.units) for device in devices)
     values = sum(len(channels) for device in devices for channels in device.channels_of_units)

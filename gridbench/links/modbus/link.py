@@ -161,6 +161,7 @@ def _check_carried(event: Event) -> None:
 
 class ModbusLink(Link):
     source: WrittenModbusSource
+    can_send_twice = True  # of a plant with no actuators, as all are that can be copied
 
     def __init__(self, name: str, inbox: Inbox, rng: np.random.Generator, settings: ModbusLinkSettings) -> None:
         self._settings = settings

@@ -3,7 +3,8 @@
 import math
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -131,6 +132,16 @@ class Device:
         unit = self.units.index(int(stream.rpartition("/")[2])) if len(self.units) > 1 else 0
         own = {channel.name: column for column, channel in enumerate(self.channels_of_units[unit])}
         return unit, np.array([own.get(name, -1) for name in group.channel_names])
+
+    @contextmanager
+    def rewound_afterwards(self) -> Iterator[None]:
+        """Forget the samples that are made meanwhile."""
+        before = self.count, self.latest, self._truth
+        self._truth = {}
+        try:
+            yield
+        finally:
+            self.count, self.latest, self._truth = before
 
     def tick(self) -> None:
         self.before_sample()

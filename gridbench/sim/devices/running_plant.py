@@ -3,8 +3,8 @@
 import math
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 
 from gridbench.core.clock import SECOND_NS
 from gridbench.core.steps import Event
@@ -61,6 +61,19 @@ class RunningPlant:
         self._pass_on_commands()
         samples = self.plant_time_ns(until_ns) * self.rate_hz // SECOND_NS
         self.simulation.leave_undisturbed(int(samples) - self.count)
+
+    @contextmanager
+    def on_a_copy(self) -> Iterator[None]:
+        """Have the samples come from a copy of the plant meanwhile, and then go on as if none had been made."""
+        self._pass_on_commands()
+        before = dict(vars(self))
+        self.simulation = self.simulation.copy()
+        self._wanted, self._made = list(self._wanted), dict(self._made)
+        self.notices, self.past = deque(), None
+        try:
+            yield
+        finally:
+            vars(self).update(before)
 
     def next_sample(self, device: int) -> Sample | None:
         """For the device that has this place among the rates."""

@@ -39,6 +39,11 @@ class Simulation(ABC):
         return "only a simulated grid can be copied"
 
     @property
+    def is_cheap_to_try(self) -> bool:
+        """Whether it has `copy`, and makes its samples so fast that making them twice costs less than one by one."""
+        return False
+
+    @property
     def has_run_ahead(self) -> bool:
         """Whether it has made samples that `step` has yet to give."""
         return False

@@ -95,6 +95,14 @@ class GridSimulation(Simulation):
         return "" if isinstance(self.engine, FastEngine) else "only the fast engine can be copied; use `engine: fast`"
 
     @property
+    def is_cheap_to_try(self) -> bool:
+        return self._can_run_ahead
+
+    @property
+    def _can_run_ahead(self) -> bool:
+        return isinstance(self.engine, FastEngine) and self.engine.is_compiled and not self._loads.follows_voltage
+
+    @property
     def has_run_ahead(self) -> bool:
         return bool(self._ahead)
 
@@ -119,7 +127,7 @@ class GridSimulation(Simulation):
             self.engine.compile()
 
     def leave_undisturbed(self, samples: int) -> None:
-        if isinstance(self.engine, FastEngine) and self.engine.is_compiled and not self._loads.follows_voltage:
+        if self._can_run_ahead:
             self._undisturbed_until = self._count - len(self._ahead) + samples
 
     def step(self) -> Sample:

@@ -2,6 +2,7 @@
 
 import heapq
 import math
+from copy import deepcopy
 from dataclasses import dataclass
 
 import numpy as np
@@ -115,6 +116,13 @@ class Outlets(Simulation):
         heapq.heappush(self._changes, (at_ns, event.watts, to_ns(every_s)))
         if event.for_s:
             heapq.heappush(self._changes, (at_ns + to_ns(event.for_s), -event.watts, to_ns(every_s)))
+
+    @property
+    def is_cheap_to_try(self) -> bool:
+        return isinstance(self._trace, SyntheticTrace)
+
+    def copy(self) -> "Outlets":
+        return deepcopy(self)
 
     def expect_events(self) -> None:
         self.has_switching = True

@@ -3,7 +3,7 @@
 import contextlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from copy import deepcopy
+from copy import copy, deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -60,11 +60,10 @@ class ActiveAttack:
     device_copies: dict[str, DeviceCopy] = field(default_factory=dict)  # by source, for a counterfeit
 
     def copy(self) -> "ActiveAttack":
-        """Make a second occurrence of a built-in attack, which will draw the same random numbers.
-
-        Such an attack never changes what it has put in its memory of a group, so the two share that.
-        """
-        memory = defaultdict(dict, {group: dict(own) for group, own in self.memory.items()})
+        """Make a second occurrence of a built-in attack, which will do just what this one would."""
+        memory: defaultdict[Group, dict[Any, Any]] = defaultdict(dict)
+        for group, own in self.memory.items():
+            memory[group] = {name: copy(kept) for name, kept in own.items()}
         return replace(self, rng=deepcopy(self.rng), effect=Effect(), memory=memory, shared=deepcopy(self.shared))
 
     def unit(self, block: Block) -> Floats:

@@ -10,6 +10,7 @@ from gridbench.attack_injector.attacks.false_data import FalseData
 from gridbench.attack_injector.attacks.registry import ATTACKS
 from gridbench.bench.files.drill_file import parse_drill
 from gridbench.bench.files.equipment import Equipment, InstalledDetector
+from gridbench.bench.pipeline.forecast import Forecast
 from gridbench.bench.pipeline.pipeline import Pipeline
 from gridbench.bench.pipeline.timeline import Timeline
 from gridbench.core.blocks import Block, Rows
@@ -59,7 +60,7 @@ def readings(attack, seed, wire):
     return Channel("", **wire).rounded(values)
 
 
-def through_pipeline(clean, attack, wire, cut=ROWS, **step):
+def through_pipeline(clean, attack, wire, cut=ROWS, is_tried_first=False, **step):
     channels = tuple(Channel(name, unit, **wire) for name, unit in detector_for(attack).card.channels.items())
     group = Group("grid", channels, 10, streams=["grid"], has_quality=True)
     group.control_blocks = {name: [name] for name in group.channel_names}
@@ -73,7 +74,11 @@ def through_pipeline(clean, attack, wire, cut=ROWS, **step):
     block = Block.of_clean(Rows(group, np.zeros(ROWS, int), time_ns, truth, time_ns), time_ns, time_ns, clean, truth)
     for rows in (slice(0, cut), slice(cut, ROWS)):
         if len(part := block.take(rows).untouched()):
+            if is_tried_first:
+                forecast = Forecast(pipeline.history_of(group, 0), {})
+                forecast.tasks(tried := part.untouched(), timeline.active_attacks(), timeline.lookbacks())
             pipeline.process([part])
+            assert not is_tried_first or same(tried.seen, part.seen)
     return Block.joined([rows for rows in out if isinstance(rows, Block)]), pipeline.scoreboard.run_scores()["fault"]
 
 
@@ -116,6 +121,17 @@ def test_no_attack_reads_the_future_or_feels_the_size_of_a_block(attack, seed, n
     second, _ = through_pipeline(other_future, attack, {}, cut, budget=2)
     assert same(first.seen[:now], second.seen[:now])
     assert same(first.seen_device_ns[:now], second.seen_device_ns[:now])
+
+
+@pytest.mark.parametrize(
+    ("attack", "step"),
+    [*((name, {}) for name in SETTINGS if ATTACKS[name].needs == "nothing"), ("drop", {"burst": 0.5})],
+)
+def test_a_forecast_shows_what_an_attack_will_do_and_changes_nothing(attack, step):
+    clean = readings(attack, 1, {})
+    plain, _ = through_pipeline(clean, attack, {}, cut=8, **step)
+    tried, _ = through_pipeline(clean, attack, {}, cut=8, is_tried_first=True, **step)
+    assert same(plain.seen, tried.seen)
 
 
 @every_attack

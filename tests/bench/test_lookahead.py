@@ -36,7 +36,11 @@ CASES = {
     ),
     "an event, on an alarm that random losses raise": (
         NINEBUS,
-        [{"attack": "drop", "target": "grid", "probability": 0.4, "at": 5, "for": 3}, FAULTS, LOAD_STEP | ON_ALARM],
+        [
+            {"attack": "drop", "target": "grid", "probability": 0.4, "burst": 0.5, "at": 5, "for": 3},
+            FAULTS,
+            LOAD_STEP | ON_ALARM,
+        ],
     ),
     "an event, on a reading": (
         NINEBUS,

@@ -4,7 +4,7 @@ GRIDBENCH_PEERS ?= .peers
 # MLServer needs a Python below 3.13.
 PEERS_PYTHON ?= $(PYTHON)
 
-.PHONY: install run test lint bench peers dashboards up down
+.PHONY: install run test lint bench figures peers dashboards up down
 
 install: .venv/installed
 
@@ -31,13 +31,20 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: export OMP_NUM_THREADS = 1
-bench: install
-	$(BIN)/python benchmarks/against_release.py
+.venv/bench-installed: .venv/installed
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[bench]'
+	touch $@
+
+# The table of speeds. ROWS picks some commands or calls, as in `make bench ROWS="export report"`.
+bench: .venv/bench-installed
+	$(BIN)/python -m benchmarks.speed $(ROWS)
+
+# The other figures of docs/results.md. They take hours.
+figures: export OMP_NUM_THREADS = 1
+figures: .venv/bench-installed
 	$(BIN)/python benchmarks/throughput.py compare
 	$(BIN)/python benchmarks/throughput.py hold
 	$(BIN)/python benchmarks/points.py
-	$(BIN)/python benchmarks/hosting.py
 	$(BIN)/python benchmarks/long_runs.py
 	$(BIN)/python benchmarks/history.py
 	$(BIN)/python benchmarks/drills.py
@@ -51,9 +58,7 @@ bench: install
 	$(BIN)/python benchmarks/trust.py
 	$(BIN)/python benchmarks/loadings.py
 	$(BIN)/python benchmarks/hardening.py
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[bench]'
 	$(BIN)/python benchmarks/audits/run.py
-	$(BIN)/python benchmarks/audits/run.py speed
 
 # Tests against the programs of others. Node-RED needs Node.js and npm.
 peers: install $(GRIDBENCH_PEERS)/mlserver/installed $(GRIDBENCH_PEERS)/node-red/installed

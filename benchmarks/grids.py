@@ -1,8 +1,6 @@
 """The grid engines against each other and against the clock, and a detector that is trained on a grid.
 
-python benchmarks/grids.py [engines] [largest] [ninebus] [live] [training]
-
-With AGAINST set to the folder of another checkout, `ninebus` runs that one too, turn by turn.
+python benchmarks/grids.py [engines] [largest] [live] [training]
 """
 
 import contextlib
@@ -27,7 +25,6 @@ WECC = {"case": str(CASES / "wecc/wecc.raw"), "dynamics": str(CASES / "wecc/wecc
 KUNDUR = CASES / "kundur/kundur.raw"
 LIVE_S, LARGEST_S = 300, 120
 RANDOM = [{"event": "random"}]
-TURNS = 5
 UNSEEN_SEEDS = (2027, 2028, 2029)
 
 
@@ -69,10 +66,10 @@ def bench_of(plant, rate_hz=None):
     return {"plants": {"grid": plant}, "sources": sources}
 
 
-def cost_of_drill(drill, checkout=ROOT):
+def cost_of_drill(drill):
     """The CPU seconds and the peak MB of `gridbench drill`, from its start to its report."""
     command = [*GRIDBENCH, "drill", write_yaml(Path("drill.yaml"), drill)]
-    environment = os.environ | {"PYTHONPATH": str(checkout), "OMP_NUM_THREADS": "1"}
+    environment = os.environ | {"PYTHONPATH": str(ROOT), "OMP_NUM_THREADS": "1"}
     process = subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
@@ -100,15 +97,6 @@ def largest():
             f"events: {LARGEST_S / cpu_s:.1f} times as fast as real time, in {peak_mb:.0f} MB",
             flush=True,
         )
-
-
-def ninebus():
-    checkouts = [ROOT, *filter(None, [os.environ.get("AGAINST")])]
-    for duration in ("1min", "1h"):  # only the longer is compiled
-        drill = {"bench": "ninebus", "duration": duration, "timeline": RANDOM}
-        turns = [[cost_of_drill(drill, checkout) for checkout in checkouts] for _ in range(TURNS)]
-        for checkout, (cpu_s, peak_mb) in zip(checkouts, np.median(turns, axis=0), strict=True):
-            print(f"The 9-bus drill of {duration} at {checkout}: {cpu_s:.2f} s and {peak_mb:.0f} MB", flush=True)
 
 
 def live():
@@ -151,6 +139,6 @@ def training():
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        parts = {part.__name__: part for part in (engines, largest, ninebus, live, training)}
+        parts = {part.__name__: part for part in (engines, largest, live, training)}
         for name in sys.argv[1:] or parts:
             parts[name]()

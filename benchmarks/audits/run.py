@@ -1,7 +1,6 @@
 """The audit of eight unlike detectors, beside a brute-force sweep and the masked PGD of ART.
 
 python benchmarks/audits/run.py [NAME...] [--keep DIR]
-python benchmarks/audits/run.py speed [--model39 DIR]
 
 It needs the extra `bench`, and exits with 1 if a size misses its bound. The folder of `--keep` holds the models and
 the oracles' results for the next run, so empty it after changing an oracle or a detector.
@@ -20,11 +19,9 @@ import zoo
 from comparison import Comparison, misses, pairs_of, print_table
 from episodes import Cell, Searched, Sizes, read_searched
 from pgd import pgd
-from speed import speed
 from sweep import sweep
-from timing import timed
 
-from benchmarks.against_release import ROOT  # noqa: TID251 (the ban is for tests)
+from benchmarks.speed.processes import command  # noqa: TID251 (the ban is for tests)
 
 Oracle = Callable[[zoo.Member, Searched], Sizes]
 
@@ -33,7 +30,7 @@ def compare(name: str, folder: Path) -> Comparison:
     member, bench = zoo.make(name, folder)
     out = folder / "audit"
     shutil.rmtree(out, ignore_errors=True)
-    audit = timed(ROOT, "audit", bench, "--out", out, "--episodes")
+    audit = command("audit", bench, "--out", out, "--episodes")
     audited = audit.result["detectors"][name]
     wrong, always_normal = (audited["clean"][key] for key in ("misclassification", "misclassification_always_normal"))
     print(f"{name}: {wrong:.1%} wrong with no attack, and always normal is {always_normal:.1%} wrong", flush=True)
@@ -60,20 +57,16 @@ def kept_answer(oracle: Oracle, member: zoo.Member, searched: Searched, folder: 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("names", nargs="*", default=list(zoo.MAKERS), help=f"{', '.join(zoo.MAKERS)} or speed")
-    for option in ("--keep", "--model39"):
-        parser.add_argument(option, metavar="DIR", type=lambda path: Path(path).resolve())
+    parser.add_argument("names", nargs="*", default=list(zoo.MAKERS), help=", ".join(zoo.MAKERS))
+    parser.add_argument("--keep", metavar="DIR", type=lambda path: Path(path).resolve())
     options = parser.parse_args()
-    if unknown := set(options.names) - {*zoo.MAKERS, "speed"}:
+    if unknown := set(options.names) - set(zoo.MAKERS):
         parser.error(f"there is no detector {unknown.pop()}; choose from {', '.join(zoo.MAKERS)}")
     torch.set_num_threads(1)
-    if "speed" in options.names:
-        speed(options.model39)
     with tempfile.TemporaryDirectory() as scratch:
         folder = options.keep or Path(scratch)
-        comparisons = [compare(name, folder / name) for name in options.names if name != "speed"]
-    if comparisons:
-        print_table(comparisons)
+        comparisons = [compare(name, folder / name) for name in options.names]
+    print_table(comparisons)
     missed = misses(comparisons)
     for line in missed:
         print(line)

@@ -25,6 +25,9 @@ from pydantic_core import ErrorDetails, PydanticCustomError
 
 from gridbench.core.errors import BadInput, unknown
 
+# Only the files in here get PyYAML's fast parser. Its messages are poorer, and deep nesting crashes it.
+_PACKAGE = Path(__file__).parents[1]
+
 MAX_FILE_BYTES = 1_000_000
 MAX_VALUES, MAX_TEXT_CHARS, MAX_LEVELS = 200_000, 2_000_000, 20  # once aliases are expanded
 MAX_NAME_CHARS = 100
@@ -173,7 +176,7 @@ class Document:
                 text = file.read(MAX_FILE_BYTES + 1)
             if len(text) > MAX_FILE_BYTES:
                 raise BadInput(f"{path}: a settings file may have at most {MAX_FILE_BYTES:,} bytes")
-            root = yaml.compose(text, yaml.SafeLoader)
+            root = yaml.compose(text, yaml.CSafeLoader if path.is_relative_to(_PACKAGE) else yaml.SafeLoader)
             lines = _lines_of(root, str(path))
             data = None if root is None else yaml.constructor.SafeConstructor().construct_document(root)
             document = cls(data, str(path), path.parent, lines)

@@ -2,13 +2,15 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from gridbench.bench.files.equipment import Equipment
 from gridbench.bench.running.control import ControlQueue
 from gridbench.bench.running.mailbox import Mailbox, Sender, ask
 from gridbench.core.settings import Duration, Name, Settings
 from gridbench.ingest.inbox import Inbox, Mark
+
+if TYPE_CHECKING:  # the command would load every plant and protocol with it
+    from gridbench.bench.files.equipment import Equipment
 
 MARKED_WITHIN_S = 2.5  # a later mark would label the wrong samples
 
@@ -23,7 +25,7 @@ def send_mark(folder: Path, mark: dict[str, Any]) -> None:
     ask(folder, "mark", mark)
 
 
-def take_marks(mailbox: Mailbox, equipment: Equipment, inbox: Inbox, control: ControlQueue) -> None:
+def take_marks(mailbox: Mailbox, equipment: "Equipment", inbox: Inbox, control: ControlQueue) -> None:
     def apply(mark: MarkSettings) -> None:
         if mark.source is not None:
             equipment.check_source_or_stream(mark.source)

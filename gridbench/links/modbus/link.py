@@ -33,7 +33,6 @@ from gridbench.sim.devices.modbus_plc import Plc
 from gridbench.sim.plants.description import Emulation, PlantDescription, Plants
 from gridbench.sim.plants.grid.unknown_grid import events_of_any
 from gridbench.sim.plants.registry import PLANTS
-from gridbench.sim.servers.modbus import ModbusServer
 from gridbench.wire import commands
 from gridbench.wire.registers import RegisterMap
 
@@ -261,6 +260,8 @@ class ModbusLink(Link):
 
     def _start_server(self, services: ExitStack, host: str, port: int) -> str:
         assert self._bank is not None
+        from gridbench.sim.servers.modbus import ModbusServer  # it loads aiohttp, a fifth of a short drill's time
+
         server = ModbusServer(self._bank, host, port)
         services.callback(server.close)
         return server.url

@@ -11,6 +11,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from gridbench.attack_injector.attack import Attack
+from gridbench.attack_injector.attacks.registry import is_plain_arithmetic
 from gridbench.bench.files.drill_file import Drill
 from gridbench.bench.files.equipment import Equipment, InstalledDetector
 from gridbench.bench.files.expectations import Measure
@@ -81,6 +83,13 @@ class Plan:
             return self.inherited.named_streams
         listed = [*(group.streams for group in self.equipment.groups), *self.equipment.expected_streams.values()]
         return list(dict.fromkeys(stream for streams in listed for stream in streams))
+
+    @property
+    def may_be_slow(self) -> bool:
+        """Whether an attack or a detector may take long over a sample. Blocks are then short, so that a stop is seen."""
+        attacks = (step for step in self.drill.steps if isinstance(step, Attack))
+        is_hosted = any(installed.detector.hosted for installed in self.equipment.detectors.values())
+        return is_hosted or not all(map(is_plain_arithmetic, attacks))
 
     @property
     def runs_folder(self) -> Path:

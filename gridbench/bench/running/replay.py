@@ -41,6 +41,7 @@ from gridbench.store.manifest import AttackedModel, Times
 
 DATED_FROM_NS = 10**17  # earlier times only count from the recording's start
 BATCH_READINGS = 20_000
+LONG_RUN = 400  # samples of one stream in a block, where no call can be slow
 
 
 class Playback(ABC):
@@ -255,11 +256,22 @@ class TrackPlayback(Playback):
             installed |= self._installed(name)
         return installed
 
+    @property
+    def _stream_count(self) -> int:
+        return sum(len(group.streams) for group in self.groups)
+
+    def _samples_in_a_block(self, plan: Plan) -> int:
+        """Several groups keep to short blocks, since they take turns at an attack's random numbers."""
+        most = MAX_RUN if plan.may_be_slow or len(self.groups) > 1 else LONG_RUN
+        return max(1, min(most, BATCH_READINGS // self._stream_count))
+
+    def _inputs(self, plan: Plan) -> RunInputs:
+        return replace(super()._inputs(plan), longest_run=max(MAX_RUN, self._samples_in_a_block(plan)))
+
     def _feed(self, run: Run) -> Iterator[int]:
         assert self.inbox is not None
         readings = heapq.merge(*map(self._readings, self._tracks), key=lambda one: one.device_ns or 0)
-        streams = sum(len(group.streams) for group in self.groups)
-        size = streams * (1 if run.timeline.awaits_alarms else max(1, min(MAX_RUN, BATCH_READINGS // streams)))
+        size = self._stream_count * (1 if run.timeline.awaits_alarms else self._samples_in_a_block(run.plan))
         recordings = [one.recording for one in self._tracks]
         total = sum(one.truth.size if one.present is None else one.present.sum() for one in recordings)
         for batch in track(iter(lambda: list(islice(readings, size)), []), "Replaying", math.ceil(total / size)):

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from gridbench.attack_injector.attack import Attack
 from gridbench.attack_injector.attacks.actuator import Actuator
-from gridbench.attack_injector.attacks.registry import is_plain_arithmetic
 from gridbench.bench.files.bench_file import Bench
 from gridbench.bench.running.emulators import begin, devices_of, note_ends, start_plants
 from gridbench.bench.running.lookahead import Lookahead
@@ -94,12 +93,10 @@ def _samples_in_a_step(plan: Plan, devices: Sequence[Device]) -> int:
         return 1
     if any(action.writes_a_point for action in plan.equipment.actions.values()):
         return 1
-    attacks = [step for step in plan.drill.steps if isinstance(step, Attack)]
-    may_be_slow = not all(map(is_plain_arithmetic, attacks))
-    may_be_slow |= any(installed.detector.hosted for installed in plan.equipment.detectors.values())
     units = sum(len(device.units) for device in devices)
     values = sum(len(channels) for device in devices for channels in device.channels_of_units)
-    return max(1, min(VIRTUAL_STEP if may_be_slow else LONG_STEP, VIRTUAL_FRAMES // units, VIRTUAL_VALUES // values))
+    most = VIRTUAL_STEP if plan.may_be_slow else LONG_STEP
+    return max(1, min(most, VIRTUAL_FRAMES // units, VIRTUAL_VALUES // values))
 
 
 def _sample_until(until_ns: int, device: Device, run: Run, inbox: Inbox, clock: SetClock) -> None:

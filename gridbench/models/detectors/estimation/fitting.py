@@ -94,15 +94,36 @@ class _Factors(NamedTuple):
                 covariance[row, step + 1 : row + 1] -= lower[row][-1] * covariance[step + 1 : row + 1, step].conj()
         return cls(rows, lower, 1 / pivots)
 
-    def gains(self, residuals: Complex) -> Floats:
-        """How much each hypothesis lowers the sum of squares."""
+    def decorrelated(self, residuals: Complex) -> list[Complex]:
+        """Solve with L. Each equation gets an array, whose last two axes are views by hypotheses."""
         parts = np.split(residuals[..., self.rows], len(self.lower), axis=-1)
-        gains = np.zeros(parts[0].shape)
         for row, factors in enumerate(self.lower):
             for earlier, factor in zip(parts, factors, strict=False):
                 parts[row] = parts[row] - factor * earlier
-            gains += (np.square(parts[row].real) + np.square(parts[row].imag)) * self.inverse_pivots[row]
-        return gains
+        return parts
+
+    def gains(self, residuals: Complex) -> Floats:
+        """How much each hypothesis lowers the sum of squares."""
+        parts = zip(self.decorrelated(residuals), self.inverse_pivots, strict=True)
+        return sum((_squared(part) * inverse_pivots for part, inverse_pivots in parts), np.zeros(1))
+
+
+def _squared(values: Complex) -> Floats:
+    return np.square(values.real) + np.square(values.imag)
+
+
+class _GainsWithNoneHidden:
+    """Gives the gains of all hypotheses by two matrix products, since L is solved with once for all samples."""
+
+    def __init__(self, projector: _Projector, factors: Sequence[_Factors]) -> None:
+        parts = [part[:, 0] for one in factors for part in one.decorrelated(projector.of_exchanged[:, None])]
+        self._decorrelating = np.hstack(parts)  # measurements by exchanged equations
+        weights = [sparse.vstack([sparse.diags_array(own[0]) for own in one.inverse_pivots]) for one in factors]
+        self._summing = sparse.block_diag(weights, "csr").T  # hypotheses by exchanged equations
+
+    def of(self, readings: Complex) -> Floats:
+        """Return samples by hypotheses."""
+        return (self._summing @ _squared(self._decorrelating.T @ readings.T)).T
 
 
 class _Views:
@@ -129,12 +150,16 @@ class _Views:
         self.log_widths = np.hstack([np.zeros((len(hidden), 1)), *widths])
         self.checks_lost = projector.checks_lost
         self.nbytes = self._inverses.nbytes + 48 * len(hidden) * projector.of_exchanged.shape[1] + projector.nbytes // 8
+        self._plain = _GainsWithNoneHidden(projector, self._factors) if len(hidden) == 1 and not widest else None
+        self.nbytes += projector.of_exchanged.nbytes if self._plain else 0
 
     def residuals(self, readings: Complex) -> Floats:
         projector, (views, widest) = self._projector, self._hidden.shape
         of_measured = readings @ projector.of_measured.T
-        of_exchanged = (readings @ projector.of_exchanged)[:, None]
         normal = np.einsum("sm,sm->s", readings.conj(), of_measured).real[:, None]
+        if self._plain:
+            return np.hstack([normal, normal - self._plain.of(readings)])[:, None]
+        of_exchanged = (readings @ projector.of_exchanged)[:, None]
         if widest:
             of_hidden = of_measured[:, self._hidden]
             excess = (self._inverses @ of_hidden.transpose(1, 2, 0)).transpose(2, 0, 1)  # over what the rest imply
@@ -197,17 +222,17 @@ class LeastSquares:
     def fits(self, phasors_pu: Complex, hidden: Flags) -> Iterator[tuple[Ints, Fits]]:
         """Yield some of the samples at a time, with their fits. `hidden` is views by phasors."""
         missing = np.isnan(phasors_pu)
-        readings = np.where(missing, 0, phasors_pu) / self._spreads
-        readings *= LARGEST_READING / np.maximum(np.abs(readings), LARGEST_READING)
-        patterns: dict[bytes, list[int]] = {}
-        for sample, pattern in enumerate(missing):
-            patterns.setdefault(pattern.tobytes(), []).append(sample)
+        readings = np.where(missing, 0, phasors_pu) * (1 / self._spreads)
+        if (
+            np.abs(readings.ravel().view(float)).max(initial=0) > LARGEST_READING / 2
+        ):  # which is seldom, and quick to see
+            readings *= LARGEST_READING / np.maximum(np.abs(readings), LARGEST_READING)
         step = 1 + CHUNK_VALUES // (len(hidden) * self._whole.of_exchanged.shape[1])
-        for samples in map(np.array, patterns.values()):
+        for samples in _alike(missing):
             present = ~missing[samples[0]]
             views = self._views_of(present, hidden)
             for some in (samples[first : first + step] for first in range(0, len(samples), step)):
-                residuals = views.residuals(readings[np.ix_(some, present)])
+                residuals = views.residuals(readings[some] if present.all() else readings[np.ix_(some, present)])
                 yield some, Fits(residuals, views.log_widths + self._log_variances, views.checks_lost)
 
     def _views_of(self, present: Flags, hidden: Flags) -> _Views:
@@ -218,6 +243,15 @@ class LeastSquares:
 
         key = np.packbits(np.vstack([present, hidden]), axis=1).tobytes()
         return self._views.get(key, lambda: _Views(projector(), hidden[:, present]))
+
+
+def _alike(missing: Flags) -> list[Ints]:
+    """Group the samples by which measurements they lack."""
+    is_whole = ~missing.any(axis=1)
+    patterns: dict[bytes, list[int]] = {}
+    for sample in np.flatnonzero(~is_whole).tolist():
+        patterns.setdefault(missing[sample].tobytes(), []).append(sample)
+    return [samples for samples in (np.flatnonzero(is_whole), *map(np.array, patterns.values())) if len(samples)]
 
 
 def _projector_of(equations: Equations, hypotheses: Sequence[Hypothesis]) -> _Projector:

@@ -1,7 +1,7 @@
 """The two statistical tests: on the state estimator's residual, and on the error of a forecast."""
 
 import numpy as np
-from scipy.stats import chi2
+from scipy.special import chdtri  # the chi-squared quantile; scipy.stats takes half a second to load
 
 from gridbench.core.arrays import Floats
 from gridbench.core.recording import Recording
@@ -25,7 +25,7 @@ class ResidualTest(Scorer):
     def scores(self, values: Floats, state: State) -> Floats:
         """J, less its limit for as many meters as are present."""
         residual, freedom = np.array([self.measurement_model.estimate(row)[1:] for row in values]).T
-        return np.where(freedom > 0, residual - chi2.isf(FALSE_ALARM_RATE, np.maximum(freedom, 1)), -1)
+        return np.where(freedom > 0, residual - chdtri(np.maximum(freedom, 1), FALSE_ALARM_RATE), -1)
 
 
 def _lagged(standard: Floats, state: State) -> Floats:

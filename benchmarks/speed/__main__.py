@@ -31,7 +31,7 @@ def in_words(seconds: float) -> str:
     for unit, size_s in (("s", 1), ("ms", 1e-3)):
         if seconds >= size_s:
             return f"{seconds / size_s:,.{1 if seconds < 100 * size_s else 0}f} {unit}"
-    return f"{seconds * 1e6:.1f} us"
+    return f"{seconds * 1e6:.3g} us"
 
 
 def line(row: Row, times: Times | None) -> str:

@@ -78,8 +78,11 @@ def audit(bench: str | dict[str, Any], *options: str) -> Times:
 
 ITS_DRILLS = "Playing the drills that it saves"
 ROWS = [
-    *(Row("drill", f"PGD on {10 * n:,} samples", "ART's PGD", partial(aimed_drill, n)) for n in (10, 60)),
-    *(Row("evaluate", f"{n:,} windows", "ART's FGM and PGD alone", partial(evaluate, n)) for n in (100, 2000)),
+    *(Row("drill", f"PGD on {10 * n:,} samples", "ART's PGD", partial(aimed_drill, n)) for n in (5, 40)),
+    *(
+        Row("evaluate", f"{n:,} windows", "ART, with 2 of its 5 attacks and no proofs", partial(evaluate, n))
+        for n in (100, 1000)
+    ),
     *(Row("Attack", f"The example's hum for {n} s", "The built-in noise", partial(own_attack, n)) for n in (10, 600)),
     Row("audit", "A net, against a bias", ITS_DRILLS, partial(audit, "ninebus", "--only", "plain", "--threat", "bias")),
     Row(

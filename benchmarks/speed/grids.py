@@ -79,13 +79,13 @@ def campaign(drills: int) -> Times:
     outcome = {"detector": "fault", "metric": "misclassification"}
     ours = command("campaign", yaml_file(settings | {"outcome": outcome}), "--out", new_name())
     floor = call(calls.run_drills, [drill(0.1)] * drills)
-    assert ours.result["runs"] == drills
+    assert ours.result["done"] == drills
     assert floor.result > drills
     return Times(ours.cpu_s, floor.cpu_s)
 
 
 ROWS = [
-    *(Row("inspect", f"A case of {n:,} buses", "ANDES's power flow", partial(inspect, n)) for n in (20, 1000)),
+    *(Row("inspect", f"A case of {n:,} buses", "ANDES, with no swing modes", partial(inspect, n)) for n in (20, 1000)),
     Row("drill", "Kundur's 10 buses for 20 s", ANDES, partial(line_trip, KUNDUR, (7, 8), 20)),
     Row("drill", "WECC's 179 buses for 20 s", ANDES, partial(line_trip, WECC, (7, 16), 20)),
     Row("drill", "An hour, with an attack on each alarm", WITHOUT_IT, partial(reacting, [LIE_ON_ALARM], [])),

@@ -53,12 +53,12 @@ def exported(duration_s: int, table: str = "samples") -> str:
 
 @cache
 def recording(rows: int, suffix: str = ".csv", channels: int = 5) -> str:
-    """A file of frequencies at 10 Hz. The first dips for a third of the time, as its labels say."""
+    """A file of one instrument at 10 Hz. Its frequency dips for a third of the time, as its labels say."""
     rng, file = np.random.default_rng(SEED), new_name(suffix)
     is_dip = np.arange(rows) % 150 >= 100
     values = rng.normal(60, 0.01, (channels, rows))
     values[0] -= 0.02 * is_dip
-    names = ["frequency", *(f"bus{number}_hz" for number in range(1, channels))]
+    names = ["frequency", *(f"level{number}" for number in range(1, channels))]
     table = pd.DataFrame({"time": np.datetime64("2026-01-01") + np.arange(rows) * np.timedelta64(100, "ms")})
     table = pd.concat([table, pd.DataFrame(values.T.round(5), columns=names)], axis=1)
     table["label"] = np.where(is_dip, "dip", "normal")

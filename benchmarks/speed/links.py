@@ -23,7 +23,7 @@ from .inputs import new_name, recording, yaml_file
 from .processes import GRIDBENCH, ROOT, cpu_so_far_s, running, words_of_call
 from .rows import Row, Times
 
-SETTLING_S, TIMED_S = 1.5, 2.5
+SETTLING_S, TIMED_S = 1.0, 2.0
 FDR_BYTES = 60
 NINEBUS_VALUES, IEEE39_VALUES = 11, 147
 LEAST_SHARE = 0.9  # of the frames that are due in that time
@@ -148,13 +148,13 @@ def wires() -> list[Wire]:
             fdrs(f"{count:,} FDRs over TCP, judged", open=partial(many_fdrs, count, "tcp"), connections=count),
             fdrs(f"{count:,} FDRs over MQTT, judged", open=partial(many_fdrs, count, "mqtt")),
         ]
-    for units in (1, 200):
+    for units in (2, 200):
         served = emulated({"kind": "fdr"}, "fdr", "--units", units, "--port", 0)
         found.append(Wire(f"{units} FDRs on one socket", "emulate fdr", served, FDR_BYTES, units))
-    for plant, buses in (("ninebus", 9), ("ieee39", 39)):
+    for plant, buses in (("kundur", 11), ("ieee39", 39)):
         served = emulated({"kind": "pmu"}, "pmu", "--plant", plant, "--port", 0)
         found.append(Wire(f"{buses} PMUs over C37.118", "emulate pmu", served, 20, buses, rate_hz=30))
-    for channels in (1, 40):
+    for channels in (2, 40):
         served = partial(recorded_registers, channels)
         found.append(Wire(f"{channels} values over Modbus", "emulate modbus", served, 4 * channels))
     for plant, values in (("ninebus", NINEBUS_VALUES), ("ieee39", IEEE39_VALUES)):

@@ -4,7 +4,6 @@ from functools import partial
 from pathlib import Path
 
 from gridbench.cli.commands.training import QUICK_EFFORT
-from gridbench.hardening.training import NARROW, STEPS
 
 from . import calls, peers
 from .inputs import new_name, recording, yaml_file
@@ -38,6 +37,8 @@ def tune(rows: int, epochs: int, trials: int) -> Times:
 
 def harden(model: str, effort: float | None) -> Times:
     """gridbench also simulates its data, and attacks and proves its result. With no `effort`, it is the command."""
+    from gridbench.hardening.training import NARROW, STEPS  # it loads torch, which the other rows can do without
+
     folder = new_name()
     if effort is None:
         ours = command("harden", model, "--bench", "ninebus", "--quick", "--out", folder)
@@ -62,9 +63,9 @@ def study(name: str, library: str) -> Times:
 
 ROWS = [
     Row("train", "3,000 rows, 20 epochs", LOOP, partial(train, 3000, 20)),
-    Row("train", "200,000 rows, 10 epochs", LOOP, partial(train, 200_000, 10)),
+    Row("train", "200,000 rows, 5 epochs", LOOP, partial(train, 200_000, 5)),
     Row("tune", "3,000 rows, 2 trials", LOOP, partial(tune, 3000, 20, 2)),
-    Row("tune", "200,000 rows, 4 trials", LOOP, partial(tune, 200_000, 2, 4)),
+    Row("tune", "200,000 rows, 4 trials", LOOP, partial(tune, 200_000, 1, 4)),
     Row("harden", "A 9-bus net, `--quick`", LOOP, partial(harden, "ninebus-plain", None)),
     Row("harden()", "A 9-bus net, a fifth of the effort", LOOP, partial(harden, "ninebus-plain", 0.2)),
     Row("SensorHider", "100 batches of 11 sensors", "A random mask in NumPy", partial(hide_sensors, 100, 11)),

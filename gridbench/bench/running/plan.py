@@ -86,7 +86,7 @@ class Plan:
 
     @property
     def may_be_slow(self) -> bool:
-        """Whether an attack or a detector may take long over a sample. Blocks are then short, so that a stop is seen."""
+        """Whether an attack or a detector may take long over a sample. Blocks are then kept short."""
         attacks = (step for step in self.drill.steps if isinstance(step, Attack))
         is_hosted = any(installed.detector.hosted for installed in self.equipment.detectors.values())
         return is_hosted or not all(map(is_plain_arithmetic, attacks))

@@ -282,3 +282,32 @@ def test_inspect_takes_one_of_several_estimators_by_its_name():
 
 def test_without_a_bench_it_asks_for_one():
     assert "take --bench" in " ".join(cli("inspect", "estimator", code=2).stderr.split())
+
+
+def test_with_no_sensor_hidden_its_short_cut_gives_the_scores_of_the_general_way():
+    plant = load_grid("grid", "kundur", None, currents=True)[0]
+    detector = Estimator(plant.grid, plant.units, Tolerances())
+    windows = windows_for(detector, plant, sampled(plant, runs=1)[0])
+    windows[::7, :, 3] = np.nan
+    two_views = np.zeros((2, windows.shape[2]), bool)
+    general = detector.scores_without(windows, two_views)[:, 0]
+    np.testing.assert_allclose(detector.rough_scores(windows), general, rtol=1e-7, atol=1e-5)
+
+
+def test_an_estimator_is_made_again_only_when_its_case_or_its_settings_change():
+    def phasors(case="kundur", **settings):
+        bench = {
+            "plants": {"town": {"case": case, "currents": True}},
+            "sources": {"grid": {"kind": "modbus", "emulate": {"plant": "town"}}},
+            "detectors": {"physics": {"model": "estimator", "source": "grid", **settings}},
+        }
+        return parse_bench(Document(bench, "bench")).equipment.detectors["physics"].detector.phasors
+
+    first = phasors()
+    assert phasors() is first
+    assert phasors(tolerances={"lines": 0.1}) is not first
+    raw = Path(shutil.copy(CASES / "kundur/kundur.raw", "."))
+    of_the_file = phasors(raw.name)
+    assert phasors(raw.name) is of_the_file
+    raw.write_text(raw.read_text().replace("5.00000E-2", "6.00000E-2", 1))
+    assert phasors(raw.name) is not of_the_file

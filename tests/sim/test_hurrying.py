@@ -3,6 +3,7 @@
 import math
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,7 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import GRID, same, samples
 
-from gridbench.bench.running import virtual
+import gridbench
+from gridbench.bench.running import replay, virtual
 from gridbench.core.clock import to_ns
 from gridbench.core.history import History
 from gridbench.sim.devices.device import Device
@@ -122,3 +124,27 @@ def test_a_live_run_loads_no_heavy_library():
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "numpy" in loaded
     assert not {"torch", "numba", "pandas", "scipy", "pyarrow", "matplotlib"} & set(loaded)
+
+
+def test_a_virtual_drill_loads_no_web_server():
+    run = "gridbench.run_drill({'bench': 'ninebus', 'duration': 1}, report=False)"
+    code = f"import sys, gridbench; {run}; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "pymodbus" in loaded
+    assert "aiohttp" not in loaded
+
+
+def test_a_file_is_replayed_alike_in_long_and_short_blocks(monkeypatch):
+    readings = np.random.default_rng(0).normal(60, 0.003, 1000).round(4)
+    Path("trace.csv").write_text("time,frequency\n" + "".join(f"{n / 10},{hz}\n" for n, hz in enumerate(readings)))
+    drill = {"timeline": [{"at": 30, "for": 40, "attack": "noise", "target": "*.frequency", "scale": 0.01}]}
+
+    def replayed():
+        return gridbench.replay("trace.csv", detectors=["load-change"], drill=drill, seed=1, report=False)
+
+    long = replayed()
+    monkeypatch.setattr(replay, "LONG_RUN", 7)
+    short = replayed()
+    assert long["detectors"]["load-change"]["sop"] < 1
+    assert long["detectors"] == short["detectors"]
+    assert same(samples(long["run"]).seen, samples(short["run"]).seen)

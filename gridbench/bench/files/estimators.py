@@ -1,6 +1,7 @@
 """Finds the case and the channels for a detector that is made from a grid's case."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +15,9 @@ from gridbench.models.detectors.detector import Detector
 from gridbench.models.detectors.estimation.settings import CASE_MODELS, Tolerances
 from gridbench.sim.plants.description import Plants
 from gridbench.sim.plants.grid.description import GridDescription
+from gridbench.sim.plants.grid.state import Grid
+
+_latest: dict[str, tuple[str, Detector]] = {}  # for each model, what its last detector was made of, and that detector
 
 
 class EstimatorSettings(Settings):
@@ -26,6 +30,16 @@ class EstimatorSettings(Settings):
     def given_in(cls, entry: Mapping[str, Any]) -> "EstimatorSettings":
         """Take these settings from a detector's entry in a bench file."""
         return EstimatorSettings.model_validate({key: entry[key] for key in ("plant", "tolerances") if key in entry})
+
+
+def _made(model: str, grid: Grid, channels: Mapping[str, str], tolerances: Tolerances) -> Detector:
+    """The last of each model is kept. A large grid's takes many seconds, and every drill of an audit needs it."""
+    from gridbench.models.detectors.estimation.detectors import KINDS  # it loads much of SciPy
+
+    made_of = repr((grid.case, grid.has_currents, channels, tolerances))
+    if model not in _latest or _latest[model][0] != made_of:
+        _latest[model] = made_of, KINDS[model](grid, channels, tolerances)
+    return copy(_latest[model][1])  # the caller may give it another threshold
 
 
 class Site(NamedTuple):
@@ -42,8 +56,6 @@ class Site(NamedTuple):
         if model not in CASE_MODELS:
             return load_detector(model, folder), None
         settings = settings or EstimatorSettings()
-        from gridbench.models.detectors.estimation.detectors import KINDS  # it loads much of SciPy
-
         for source in sources:
             if source not in self.sources:
                 raise BadInput(unknown("source", source, self.sources))
@@ -54,7 +66,7 @@ class Site(NamedTuple):
             raise BadInput(f"{model} is made from a grid's case, and {unknown('grid', name, grids)}")
         self._check_is_of(plant, name, sources)
         try:
-            detector = KINDS[model](plant.grid, self._channels(plant, sources), settings.tolerances or Tolerances())
+            detector = _made(model, plant.grid, self._channels(plant, sources), settings.tolerances or Tolerances())
         except BadInput as error:
             if plant.has_phasors:
                 raise

@@ -24,6 +24,7 @@ from gridbench.core.notes import ignore_note
 from gridbench.core.sent_steps import SentStep
 from gridbench.core.steps import Step
 from gridbench.core.streams import Group
+from gridbench.detecting.verdicts import Verdicts
 from gridbench.ingest.inbox import Inbox
 from gridbench.ingest.intake import Intake
 from gridbench.links.link import Link
@@ -64,7 +65,7 @@ class Lookahead:
         timeline, actions = self._run.timeline, self._run.actions
         blocks = self._coming_blocks(until_ns)
         tasks = [task for block in blocks for task in self._tasks(block)]
-        watched = [*blocks, *(task.verdicts.due() for task in tasks)]
+        watched: list[Block | Verdicts] = [*blocks, *(task.verdicts.due() for task in tasks)]
         return min([NEVER_NS, *map(timeline.first_firing_ns, watched), *map(actions.first_event_ns, tasks)])
 
     def close(self) -> None:

@@ -222,7 +222,7 @@ class LeastSquares:
     def fits(self, phasors_pu: Complex, hidden: Flags) -> Iterator[tuple[Ints, Fits]]:
         """Yield some of the samples at a time, with their fits. `hidden` is views by phasors."""
         missing = np.isnan(phasors_pu)
-        readings = np.where(missing, 0, phasors_pu) * (1 / self._spreads)
+        readings: Complex = np.where(missing, 0j, phasors_pu) * (1 / self._spreads)
         if (
             np.abs(readings.ravel().view(float)).max(initial=0) > LARGEST_READING / 2
         ):  # which is seldom, and quick to see

@@ -1,6 +1,7 @@
 """What gridbench is timed against. Each function runs in a fresh process, and imports only what it needs."""
 
 import contextlib
+import itertools
 import json
 import time
 from pathlib import Path
@@ -110,11 +111,9 @@ def andes_line_trip(raw, dyr, ends, duration_s):
 
 
 def dense_net(*widths):
-    from itertools import pairwise
-
     from torch import nn
 
-    layers = [layer for pair in pairwise(widths) for layer in (nn.Linear(*pair), nn.ReLU())]
+    layers = [layer for pair in itertools.pairwise(widths) for layer in (nn.Linear(*pair), nn.ReLU())]
     return nn.Sequential(*layers[:-1])
 
 
@@ -194,6 +193,6 @@ def send_bytes(port, connections, size, rate_hz):
     from benchmarks.load import dial_in  # noqa: TID251 (the ban is for tests)
 
     send, messages = dial_in(port, connections), [bytes(size)] * connections
-    while True:
-        time.sleep(-time.time() % (1 / rate_hz))
+    for due_s in itertools.count(time.monotonic(), 1 / rate_hz):
+        time.sleep(max(0, due_s - time.monotonic()))
         send(messages)

@@ -4,7 +4,7 @@ GRIDBENCH_PEERS ?= .peers
 # MLServer needs a Python below 3.13.
 PEERS_PYTHON ?= $(PYTHON)
 
-.PHONY: install run test lint bench peers dashboards up down
+.PHONY: install run test lint bench peers docs dashboards up down
 
 install: .venv/installed
 
@@ -70,6 +70,9 @@ $(GRIDBENCH_PEERS)/node-red/installed:
 	mkdir -p $(@D)
 	npm install --prefix $(@D) --ignore-scripts --no-audit --no-fund node-red@4.1.18 modbus-serial@8
 	touch $@
+
+docs: install
+	$(BIN)/python -m gridbench.cli.reference.pages .
 
 dashboards: install
 	$(BIN)/python -m gridbench.dashboards.grafana.files .

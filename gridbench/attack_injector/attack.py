@@ -128,6 +128,7 @@ class Attack(Step):
     slider: ClassVar[Slider | None] = None
 
     attack: str
+    """The kind of attack, or `module:Class` for one of your own."""
     target: Patterns = ()
     """Channels, streams, sources or zones, as names or patterns. With `against`, that detector's source by default."""
     against: Reference | None = None

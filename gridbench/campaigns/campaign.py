@@ -30,13 +30,17 @@ ADAPTIVE_BATCH, CANDIDATES = 8, 256
 
 class CampaignSettings(Settings):
     about: str = ""
+    """What the campaign asks."""
     drill: dict[str, Any]
     """A drill in which any value can be a distribution or a choice."""
     outcome: dict[str, Any]
     """An expectation, whose holding is the outcome; or without `min` and `max`, a metric whose value is."""
     runs: int = Field(100, ge=2, le=100_000)
+    """How many drills are played."""
     design: Literal["lhs", "random", "adaptive"] = "lhs"
+    """How inputs are drawn: by a Latin hypercube, at random, or half of them where the surrogate is least sure."""
     seed: Seed = 1
+    """The seed of all that is random."""
 
 
 class DesignPoint(NamedTuple):

@@ -23,14 +23,19 @@ class Option(NamedTuple):
 
 class Uncertain(Settings):
     name: Name | None = None
+    """Names the input in the report."""
     uniform: tuple[Offset, Offset] | None = None
+    """The lowest and the highest value of a uniform distribution."""
     loguniform: tuple[Offset, Offset] | None = None
+    """The lowest and the highest value of a distribution that is uniform in the logarithm."""
     normal: tuple[Offset, Offset] | None = None
     """The distribution's mean and its standard deviation."""
     integer: tuple[int, int] | None = None
+    """The lowest and the highest whole number."""
     choice: dict[Any, Any] | list[Any] | None = Field(None, min_length=1)
     """The options, or names for them with the options."""
     weights: tuple[Annotated[float, Field(gt=0)], ...] | None = None
+    """How likely each option of `choice` is, relative to the others."""
     branch: bool = True
     """Each option is a branch of the probability tree, with a surrogate of its own. If not, it is just chance."""
 

@@ -41,10 +41,14 @@ class SentStep(Event):
 
 
 class WriteStep(SentStep):
+    """Writes to a point of a device or a simulator."""
+
     event: str = "write"
+    """The kind of step. It need not be given."""
     write: Reference
     """A source that is marked `writable` and one of its points, such as rts.breaker1."""
     value: float
+    """What is written when the step begins."""
     after: float | None = None
     """Is written when the step ends, or the run does."""
 
@@ -69,7 +73,9 @@ class Publication(Settings):
     source: Reference
     """An MQTT source that is marked `writable`, whose broker and login are used."""
     topic: Reference
+    """The topic to publish on."""
     payload: str
+    """The text to publish."""
 
     @model_validator(mode="after")
     def _has_one_topic(self) -> Self:
@@ -79,8 +85,12 @@ class Publication(Settings):
 
 
 class PublishStep(SentStep):
+    """Publishes a message to an MQTT broker."""
+
     event: str = "publish"
+    """The kind of step. It need not be given."""
     publish: Publication
+    """The message that is published when the step begins."""
     after: str | None = None
     """A payload that is published when the step ends, or the run does."""
 

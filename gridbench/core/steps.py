@@ -14,13 +14,17 @@ class Condition(Settings):
     """A channel of the clean twin crosses a value, a true event begins, or a detector alarms."""
 
     channel: Reference | None = None
+    """The channel whose true readings are watched."""
     above: float | None = None
+    """The condition holds once the channel is above this."""
     below: float | None = None
+    """The condition holds once the channel is below this."""
     event: str | None = None
     """A kind of event, a true label, or a pattern for one."""
     alarm: Reference | None = None
     """A detector, whose verdicts on the attacked twin are watched."""
     after_s: Moment = Field(0.0, alias="after")
+    """How long after the condition the step begins."""
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
@@ -40,6 +44,7 @@ class Step(Settings):
     for_s: Duration | None = Field(None, alias="for")
     """How long it lasts; without it, to the end."""
     when: Condition | None = None
+    """A condition that starts the step."""
     repeat: int = Field(1, ge=1, le=10_000)
     """How many times it happens in all."""
     every_s: Duration | None = Field(None, alias="every")
@@ -111,6 +116,7 @@ class Event(Step):
     is_momentary: ClassVar[bool] = False  # it undoes something, and nothing of its own lasts
     ends_all: ClassVar[bool] = False
     event: str
+    """The kind of event."""
     source: Reference | None = None
     """Needed only if several sources could take this event."""
 

@@ -13,7 +13,9 @@ class Labeller(Source):
 
 class LabelSettings(Settings):
     kind: str
+    """Where the label comes from."""
     url: str
+    """The address of the broker, or of the Modbus device."""
     source: Reference | None = None
     """The source or stream that it labels. Without it, all of them."""
     label: Name = "load"

@@ -172,7 +172,9 @@ class LinkSettings(Settings):
     library: ClassVar[str | None] = None  # its version is recorded with each run
 
     kind: str = ""
+    """The protocol."""
     url: str | None = None
+    """The address of the hardware. Give this or `emulate`."""
     emulate: SerializeAsAny[Emulation] | None = None
     """An emulated device in place of the hardware, with its `plant` and that plant's settings."""
     keep_raw: bool = False

@@ -16,6 +16,7 @@ class WriteOutput(Output):
     point: Reference
     """A source that is marked `writable` and one of its points, such as rtu.breaker."""
     value: float
+    """What is written when the action fires."""
     after: float | None = None
     """Is written when `reset` says."""
     reset: Reset = "never"

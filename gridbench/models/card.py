@@ -31,6 +31,7 @@ class Inputs(Settings):
     window: int = Field(ge=1, le=MAX_WINDOW)
     """Samples in one input."""
     rate_hz: Rate
+    """Samples a second in a window."""
     classes: tuple[Name, ...] = Field(min_length=2, max_length=MAX_CLASSES)
     """In the order of the output. One must be `normal`; every other is an alarm."""
     truth: dict[str, Name] = {}  # noqa: RUF012 (pydantic copies it)

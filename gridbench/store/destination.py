@@ -7,6 +7,7 @@ from gridbench.core.settings import Settings, split_url
 
 class Destination(Settings):
     url: str
+    """The server's address. Its login comes from the environment."""
     database: str = Field("gridbench", pattern=r"^\w[\w./-]*$")
     """On InfluxDB 2.x, the bucket."""
 

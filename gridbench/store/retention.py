@@ -14,6 +14,7 @@ class Retention(Settings):
     quota_bytes: ByteSize | None = Field(None, ge=1_000_000, alias="quota")
     """For the journals of all this bench's live runs in one folder, such as 20GB."""
     keep_s: Duration | None = Field(None, alias="keep")
+    """How long samples and verdicts are kept, such as 90d."""
     around_s: Duration = Field(30.0, alias="around")
     """How long before and after an alarm its samples and verdicts are kept."""
 

@@ -28,10 +28,13 @@ _ORDERS = {"big": ">", "little": "<"}
 
 class StructField(Settings):
     type: FieldType
+    """The type of its number."""
     offset: int | None = Field(None, ge=0, lt=MAX_LENGTH)
     """Its first byte, counted from 0. By default it follows the field before it."""
     scale: float = Field(1.0, ge=1e-30, le=1e30)
+    """The reading is the field's number times this."""
     unit: str = ""
+    """The unit of the reading."""
     constant: int | None = None
     """The number that a header's field always holds. Such a field is no channel."""
     usual: tuple[float, float] | None = None
@@ -93,6 +96,7 @@ class SentField(StructField):
 
 class StructLayout(Settings):
     fields: Mapping[Name, StructField] = Field(min_length=1, max_length=MAX_CHANNELS)
+    """The struct's fields, in order, each under its name."""
     align: Literal[1, 2, 4, 8] = 1
     """As in C, each field begins at a multiple of its size or of this, whichever is less."""
     length: int | None = Field(None, ge=1, le=MAX_LENGTH)
@@ -180,6 +184,7 @@ class SentLayout(StructLayout):
     """The struct that goes to the simulator."""
 
     fields: Mapping[Name, SentField] = Field(min_length=1, max_length=MAX_CHANNELS)
+    """The struct's fields, in order, each under its name."""
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
@@ -220,13 +225,17 @@ class PackedFrame(NamedTuple):
 
 class StructMap(StructLayout):
     byte_order: ByteOrder
+    """The order of the bytes in each number."""
     rate_hz: Rate
+    """How many structs the simulator sends in a second."""
     nominal_hz: float | None = Field(None, gt=0)
+    """The grid's nominal frequency."""
     time: Name | None = None
     """The field with the simulator's time, in seconds after scaling."""
     time_since: Literal["epoch", "start"] = "epoch"
     """Whether that time counts from 1970, or from the start of the simulation."""
     send: SentLayout | None = None
+    """The struct that the bench sends to the simulator."""
 
     @model_validator(mode="after")
     def _names_its_fields(self) -> Self:

@@ -23,7 +23,9 @@ class JsonChannel(Settings):
     path: str = ""
     """Keys and list positions, joined by dots. It is not needed where the payload is a bare number."""
     unit: str = ""
+    """The unit of the reading."""
     scale: float = Field(1.0, gt=0)
+    """The reading is the payload's number times this."""
 
 
 class JsonMapping(Settings):
@@ -38,6 +40,7 @@ class JsonMapping(Settings):
         min_length=1,
         max_length=MAX_CHANNELS,
     )
+    """The values that are read, each under the name of its channel. By default they are an FDR's."""
 
     def stream_channels(self) -> tuple[Channel, ...]:
         return tuple(Channel(name, channel.unit) for name, channel in self.channels.items())

@@ -29,14 +29,19 @@ class Point(Settings):
     """One value in a device's registers."""
 
     address: int = Field(ge=0, le=65535)
+    """Its address on the wire, counted from 0. What a meter's manual calls 40001 is `holding` 0."""
     table: Table = "input"
+    """The Modbus table that holds it."""
     type: Literal["int16", "uint16", "int32", "uint32", "int64", "uint64", "float32", "float64"] = "uint16"
+    """The type of its number."""
     order: Order = "ABCD"
     """A is the most significant byte. CDAB swaps the words, BADC the bytes in each word, DCBA both."""
     scale: float = Field(1.0, gt=0)
+    """The reading is the register's number times this."""
     scale_factor: int | None = Field(None, ge=0, le=65535)
     """As in SunSpec, the address of an int16 in the same table: the value is multiplied by ten to its power."""
     unit: str = ""
+    """The unit of the reading."""
     missing: int | float | None = None
     """The raw number that the device sends when it has no value, or its bits, such as 0x8000."""
     usual: tuple[float, float] | None = None
@@ -171,6 +176,7 @@ class Truth(Point):
     """The true state, as an index into `classes`. It never reaches a detector."""
 
     classes: tuple[Name, ...] = Field(min_length=1)
+    """The true labels, in the order of their numbers."""
     age: Point | None = None
     """Seconds since the state began, so that delays count from the real onset."""
 
@@ -193,19 +199,23 @@ class Snapshot(NamedTuple):
 
 class RegisterMap(Settings):
     points: dict[Name, Point] = Field(min_length=1, max_length=MAX_CHANNELS)
+    """The values that are read, each under the name of its channel."""
     rate_hz: Rate = 10.0
     """How often the device has a new sample."""
     nominal_hz: float | None = Field(None, gt=0)
+    """The grid's nominal frequency."""
     sequence: Point | None = None
     """A counter that changes with each sample. With it, no sample is torn or read twice."""
     time: Point | None = None
     """The device's time since 1970, in seconds after scaling."""
     truth: Truth | None = None
+    """The registers in which a simulator gives its true state."""
     commands: int | None = Field(None, ge=0, le=65500)
     """First holding register of the block that takes events."""
     actuators: dict[Name, Point] = {}  # noqa: RUF012 (pydantic copies it)
     """Holding registers that move the plant."""
     max_read: int = Field(MAX_READ_REGISTERS, ge=4, le=MAX_READ_REGISTERS)
+    """The most registers in one request."""
 
     @field_validator("points")
     @classmethod

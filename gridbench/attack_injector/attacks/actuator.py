@@ -21,7 +21,9 @@ class Actuator(Attack):
 
     slider: ClassVar[Slider | None] = Slider("value", 0, 100, 1, 80, "%")
     value: float
+    """What is written to the actuator, in its own unit."""
     period_s: Duration = Field(0.1, alias="period", ge=0.01)
+    """How often it is written."""
     success: float = Field(1.0, ge=0, le=1)
     """The chance that the attacker gets a connection at all."""
 

@@ -30,8 +30,11 @@ _BUDGET = Slider("budget", 0, 2, 0.05, 0.6, "of the detector's normalised unit",
 class Aimed(Attack):
     needs: ClassVar[Literal["nothing", "verdicts", "gradients"]] = "gradients"
     unit: Literal["channel", "model"] = "model"
+    """The unit of its budget: the detector's normalised one, or each channel's own."""
     budget: float = Field(ge=0)
+    """The most that it may change one sample."""
     norm: Literal["linf", "l2"] = "l2"
+    """Whether the budget holds for the length of the change over all channels, or for each channel."""
 
     def wanted(self, detector: Detector, clean: Floats) -> Flags:
         return other_classes(detector.probabilities(clean))
@@ -208,6 +211,7 @@ class Iterated(AimedWithGoal):
 
     slider: ClassVar[Slider | None] = _BUDGET
     steps: int = Field(10, ge=1, le=1000)
+    """How many gradient steps it takes for each sample."""
 
     def find(self, search: Search, rng: np.random.Generator) -> Floats:
         return search.iterated(self.steps, rng)

@@ -27,9 +27,13 @@ class FalseData(Attack):
 
     slider: ClassVar[Slider | None] = Slider("size", 0, 0.3, 0.005, 0.1, "pu")
     size: float = Field(ge=0)
+    """The amplitude of the change, in pu. For `load_shaped`, it is a share of the loads."""
     period_s: Duration = Field(2.0, alias="period")
+    """The period of the cosine."""
     unit: Literal["channel"] = "channel"
+    """Its size and its budget are in each channel's own unit."""
     norm: Literal["l2"] = "l2"  # a budget for each meter would bend the change out of its direction
+    """A budget holds for the length of the change over all channels."""
 
     def wave(self, view: View) -> Floats:
         phase = view.shared.setdefault("phase", view.rng.uniform(0, math.tau))

@@ -14,12 +14,13 @@ from gridbench.models.detectors.detector import Detector
 
 
 class Quality(Attack):
-    """Marks true values as invalid, or as good those that their device disowns. It changes no number on the wire."""
+    """Marks true values as invalid, or invalid ones as good. It changes no number on the wire."""
 
     sets_quality: ClassVar[bool] = True
     forges_frames: ClassVar[bool] = True
     replaces_readings: ClassVar[bool] = True
     mark: Literal["invalid", "good"]
+    """The quality with which the targets are sent."""
 
     @model_validator(mode="after")
     def _has_something_to_budget(self) -> Self:

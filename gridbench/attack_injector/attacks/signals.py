@@ -26,6 +26,7 @@ class Noise(_SampleBySample):
     scale: float = Field(ge=0)
     """The noise's standard deviation, for either distribution."""
     distribution: Literal["normal", "uniform"] = "normal"
+    """The distribution from which the noise is drawn."""
 
     def propose(self, view: View) -> Floats:
         return view.values + self.scale * view.unit * self._draw(view.rng, view.values.shape)
@@ -50,6 +51,7 @@ class Bias(_SampleBySample):
 
     slider: ClassVar[Slider | None] = Slider("offset", -1, 1, 0.01, 0.25)
     offset: float
+    """The constant that is added."""
 
     def propose(self, view: View) -> Floats:
         return view.values + self.offset * view.unit
@@ -66,6 +68,7 @@ class Scale(_SampleBySample):
     """Multiplies by a constant."""
 
     factor: float
+    """The constant by which each value is multiplied."""
 
     def propose(self, view: View) -> Floats:
         return view.values * self.factor
@@ -91,7 +94,9 @@ class Spike(Attack):
     """Adds to single samples: the first, and then one in each period."""
 
     size: float
+    """What is added to such a sample."""
     period_s: Duration | None = Field(None, alias="period")
+    """The time from one spike to the next. Without it, there is one spike."""
 
     def propose(self, view: View) -> Proposal:
         turn = np.floor((view.elapsed_s + 1e-9) / (self.period_s or math.inf))

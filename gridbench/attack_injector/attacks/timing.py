@@ -61,6 +61,7 @@ class Delay(Attack):
 
     slider: ClassVar[Slider | None] = Slider("by", 0.1, LEAST_HISTORY_S, 0.1, 1, "s")
     by_s: Duration = Field(alias="by", le=MAX_LOOKBACK_S)
+    """How late each value is sent."""
 
     @property
     def lookback_s(self) -> float:

@@ -22,6 +22,7 @@ class ActionSettings(Settings):
     """In place of `mqtt`, `webhook`, `coil` or `write`, it may have an `event` with that event's settings."""
 
     name: Name | None = None
+    """Names the action in summaries and expectations."""
     alarm: Reference
     """The detector."""
     label: Reference | None = None
@@ -31,9 +32,13 @@ class ActionSettings(Settings):
     on: Edge = "raised"
     """Whether it acts once the alarm has held, or once that alarm is over."""
     mqtt: MqttOutput | None = None
+    """Publishes a message."""
     webhook: WebhookOutput | None = None
+    """Posts JSON to a URL."""
     coil: CoilOutput | None = None
+    """Switches a Modbus coil."""
     write: WriteOutput | None = None
+    """Writes to a point of a source."""
 
     @classmethod
     def own_keys(cls) -> set[str]:

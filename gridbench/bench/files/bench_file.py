@@ -51,6 +51,7 @@ class DetectorSettings(Joining, DeviceSettings, EstimatorSettings):
     source: Reference | Annotated[list[Reference], Field(min_length=1)]
     """With several, the model names its channels as targets are named."""
     certify: Certify | None = None
+    """Proves for each verdict that it would withstand lost sensors or small changes."""
     guard: Guard | None = None
     """Keeps lying sensors from changing its verdicts."""
     scale: dict[str, PositiveFloat] = {}  # noqa: RUF012 (pydantic copies it)
@@ -78,16 +79,21 @@ class BenchSettings(Settings):
     plants: dict[Name, PlantSettings] | None = Field(None, max_length=MAX_SOURCES)
     """Grids and other plants of your own, which a source can then emulate."""
     sources: dict[Name, dict[str, Any]] = Field(min_length=1, max_length=MAX_SOURCES)
+    """The connections by which readings come in, each under a name of your choice."""
     zones: dict[Name, Patterns] | None = Field(None, max_length=MAX_ZONES)
     """What an attacker takes whole, such as a substation. Budgets, the guard and the audit count each as one sensor."""
     detectors: dict[Name, DetectorSettings] | None = Field(None, max_length=MAX_DETECTORS)
+    """The detectors that judge the readings, each under a name of your choice."""
     labels: list[dict[str, Any]] | None = Field(None, max_length=MAX_SOURCES)
+    """Switches and topics that tell the bench what is true of real hardware."""
     actions: list[dict[Any, Any]] | None = Field(None, max_length=MAX_SOURCES)
     """What is done when an alarm has held."""
     shadow: str | dict[str, Any] | None = None
     """A drill that loops unarmed while the bench monitors: a path from this file, or what a drill file would hold."""
     influxdb: Destination | None = None
+    """The InfluxDB to which runs are also sent."""
     retention: Retention | None = None
+    """How much of the bench's live runs is kept on disk."""
 
 
 @dataclass

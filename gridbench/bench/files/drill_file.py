@@ -40,8 +40,11 @@ class Phase(Settings):
     """A named stretch of the drill with its own scores."""
 
     name: Name
+    """Names the phase in summaries and expectations."""
     at_s: Moment = Field(0.0, alias="at")
+    """Time from the start of the drill."""
     for_s: Duration | None = Field(None, alias="for")
+    """How long it lasts; without it, to the end."""
 
     def describe(self) -> str:
         return self.name
@@ -59,7 +62,9 @@ class DrillSettings(Settings):
     about: str = ""
     """What the drill shows. Its report begins with this."""
     seed: Seed = 0
+    """The seed of all that is random."""
     duration_s: Duration | None = Field(None, alias="duration")
+    """How long the drill lasts."""
     holds: Patterns = ()
     """The sensors and zones that the attacker controls. No attack reaches beyond them."""
     grace_s: Moment = Field(GRACE_S, alias="grace", le=MAX_GRACE_S)
@@ -73,8 +78,11 @@ class DrillSettings(Settings):
     plants: dict[Reference, dict[str, Any]] | None = None
     """Other settings for the bench's plants, such as their `loading`."""
     timeline: list[dict[str, Any]] | None = Field(None, max_length=MAX_STEPS)
+    """The events and the attacks."""
     phases: tuple[Phase, ...] = Field((), max_length=MAX_STEPS)
+    """Named parts of the drill, each with its own scores."""
     expect: tuple[Expectation, ...] = Field((), max_length=MAX_STEPS)
+    """The limits that must hold for the drill to pass."""
 
     @model_validator(mode="after")
     def _has_its_recording(self) -> Self:

@@ -22,13 +22,15 @@ class Measure(Settings):
     """One figure of a run, and perhaps limits for it."""
 
     detector: Reference | None = None
+    """The detector whose score is meant."""
     stream: Reference | None = None
-    """A stream or a source, for the ledger's counts, in place of `detector`."""
+    """A stream or a source, for its counts of frames, in place of `detector`."""
     channel: Reference | None = None
     """For the extremes of a channel on the clean twin, in place of `detector`."""
     action: Reference | None = None
     """One of the bench's actions, in place of `detector`."""
     metric: str
+    """The figure, such as `sop`, `false_alarms` or `delay_s.max`."""
     sensor: Reference | None = None
     """With the metric `suspected`: count only the verdicts that name this sensor or zone."""
     nominal: float | None = Field(None, alias="from")
@@ -36,7 +38,9 @@ class Measure(Settings):
     phase: Reference | None = None
     """A phase or a named step. Without it, the whole drill."""
     min: float | None = None
+    """The lowest value that passes."""
     max: float | None = None
+    """The highest value that passes."""
 
     @model_validator(mode="after")
     def _complete(self) -> Self:

@@ -24,6 +24,7 @@ class ExternalSettings(Settings):
     point: Reference | None = None
     """A channel of any source, which is 0 while the device says `normal`."""
     mqtt: MqttAnswers | None = None
+    """The topic on which the device publishes its answers."""
     command: Name | None = None
     """The kind of event that it commands through the proxy, or `any` for every write."""
     classes: tuple[Name, ...] = Field((NORMAL, "alarm"), min_length=2)

@@ -11,7 +11,9 @@ class ShouldAlarm(Settings):
     channel: Reference
     """A channel or a pattern. An alarm is due while any of them is beyond a limit."""
     below: float | None = None
+    """The lower limit, in the channel's unit."""
     above: float | None = None
+    """The upper limit, in the channel's unit."""
     for_s: Moment = Field(0.0, alias="for")
     """How long it must stay there before an alarm is due. Keep it below the detector's own delay."""
     within_s: Duration | None = Field(None, alias="within")

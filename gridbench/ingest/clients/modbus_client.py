@@ -33,10 +33,15 @@ logging.getLogger("pymodbus").setLevel(logging.CRITICAL)  # failures are counted
 
 class ModbusSettings(Settings):
     device_id: int = Field(1, ge=0, le=255)
+    """The device's Modbus unit ID."""
     timeout_s: Duration = Field(1.0, alias="timeout")
+    """How long to wait for a reply."""
     baud: int = Field(19200, gt=0)
+    """The speed of a serial line."""
     parity: Literal["N", "E", "O"] = "N"
+    """The parity of a serial line: none, even or odd."""
     stop_bits: int = Field(1, ge=1, le=2)
+    """The stop bits of a serial line."""
 
     @property
     def framing(self) -> Framing:

@@ -11,13 +11,17 @@ class ReadOptions(Settings):
     rate_hz: Rate | None = None
     """Samples a second, for a file with no time column."""
     time_column: str | None = None
+    """The column that holds the time."""
     time_unit: Literal["s", "ms", "us", "ns", "min", "h", "excel", "matlab"] | None = None
     """With `excel` or `matlab`, the times are that program's day numbers."""
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    """The order of day, month and year, where the dates do not show it."""
     decimal: Literal[".", ","] | None = None
+    """The decimal mark, where the numbers do not show it."""
     encoding: str | None = None
     """The encoding of a text that is not UTF-8."""
     sheet: str | None = None
+    """The sheet of a workbook, if several hold data."""
     record_type: str | None = None
     """The cells with which the wanted lines begin, in a file whose lines are of several types."""
     unnamed_column: Literal["first", "last"] | None = None

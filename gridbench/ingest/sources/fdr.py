@@ -25,6 +25,7 @@ class UnitSettings(Settings):
     """What an FDR's frames do not say about it."""
 
     rate_hz: Rate = 10.0
+    """How many samples each unit sends in a second."""
     nominal_hz: float | None = Field(None, gt=0)
     """Without it, any frequency that a 50 or 60 Hz grid could have is plausible."""
     time_offset_s: Offset = Field(0.0, alias="time_offset")
@@ -33,6 +34,7 @@ class UnitSettings(Settings):
 
 class FdrSettings(UnitSettings):
     baud: int = Field(57600, gt=0)
+    """The speed of a serial line."""
 
 
 class UnitSource(Source):

@@ -27,8 +27,11 @@ class BrokerSettings(Settings):
     credentials: str = Field("GRIDBENCH_MQTT", pattern=r"^[A-Z][A-Z0-9_]*$")
     """The user and password come from the environment variables with this prefix, plus _USER and _PASSWORD."""
     ca_file: File | None = None
+    """The certificate of the authority that signed the broker's, for TLS."""
     cert_file: File | None = None
+    """The bench's own certificate, if the broker asks for one."""
     key_file: File | None = None
+    """The private key of that certificate."""
 
     @field_validator("ca_file", "cert_file", "key_file")
     @classmethod
@@ -43,10 +46,13 @@ class BrokerSettings(Settings):
 
 class MqttSettings(UnitSettings, BrokerSettings):
     topic: Topic = "fdr/+"
+    """The topic to subscribe to. It may have wildcards."""
     payload: Literal["fdr", "json"] = "fdr"
+    """Whether messages are F-NET frames or JSON."""
     mapping: JsonMapping = JsonMapping()
     """Where other people's JSON holds its values."""
     qos: int = Field(1, ge=0, le=2)
+    """With 1 or 2, the bench subscribes at QoS 1, and the broker keeps its messages while it is away."""
     client_id: str | None = None
     """By default, one that is the same in each run of this bench on this machine."""
 

@@ -43,6 +43,7 @@ class PmuSettings(Settings):
     idcode: int = Field(1, ge=0, le=65535)
     """The stream's ID code. A PMU ignores commands that carry another."""
     timeout_s: Duration = Field(3.0, alias="timeout")
+    """How long to wait for an answer or a frame."""
     data_url: str | None = None
     """listen+udp://HOST:PORT, where a PMU that takes its commands at `url` sends its data, or its multicast group."""
     interface: IPv4Address | None = None

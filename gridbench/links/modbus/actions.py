@@ -22,9 +22,13 @@ class CoilOutput(Output, ModbusSettings):
     source: Reference | None = None
     """A source that is marked `writable`, whose connection is used. Or give a `url` and `writable` here."""
     url: str | None = None
+    """The address of a Modbus device that is no source."""
     writable: bool = False
+    """Allows the bench to write to the device at `url`."""
     address: int = Field(0, ge=0, le=65535)
+    """The coil's address, counted from 0."""
     state: bool = True
+    """The state to which the coil is switched."""
     reset: Reset = "never"
     """When the coil is switched back: once the alarm is over, or when the run ends."""
 

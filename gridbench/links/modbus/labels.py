@@ -18,9 +18,13 @@ from gridbench.wire.registers import Read
 
 class CoilSettings(LabelSettings, ModbusSettings):
     address: int = Field(0, ge=0, le=65535)
+    """The address of the coil that the bench switches, counted from 0."""
     run_s: Duration = Field(5.0, alias="run")
+    """How long the coil stays on."""
     rest_s: Duration = Field(10.0, alias="rest")
+    """How long it stays off."""
     writable: bool = False
+    """Allows the bench to switch the coil."""
 
     @model_validator(mode="after")
     def _may_switch(self) -> Self:

@@ -18,7 +18,9 @@ from gridbench.links.output import Firing, Output
 
 class MqttOutput(Output, BrokerSettings):
     url: str
+    """The broker's address."""
     topic: str
+    """The topic to publish on."""
     payload: str | None = None
     """Text to publish, such as OFF. By default, JSON that describes the alarm."""
 

@@ -16,7 +16,9 @@ from gridbench.wire.payloads import value_at
 
 class MqttAnswers(BrokerSettings):
     url: str
+    """The broker's address."""
     topic: Topic
+    """The topic of its answers."""
     path: str | None = None
     """Where a JSON message holds the answer, such as `state.trip`."""
     heartbeat: Topic | None = None

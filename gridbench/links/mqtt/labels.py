@@ -19,6 +19,7 @@ ANSWER_WITHIN_S = 6
 
 class TopicSettings(LabelSettings, BrokerSettings):
     topic: Topic
+    """The topic whose messages say what is true."""
 
     @model_validator(mode="after")
     def _can_connect(self) -> Self:

@@ -133,6 +133,7 @@ class Emulation(Settings):
     plant_settings: ClassVar[tuple[str, ...]] = ()  # those that are the plant's own, and that a drill can change
 
     plant: str | None = None
+    """A built-in plant, or one that the bench file has under `plants`."""
     channels: Patterns = ()
     """The plant's channels that this device sends; all of them by default."""
     unit_id: int = Field(732, ge=0, le=65535)

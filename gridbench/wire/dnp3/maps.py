@@ -106,7 +106,9 @@ class Dnp3Command(MappedCommand):
 
 class Dnp3Map(PointMap):
     points: Mapping[Name, Dnp3Point] = Field(min_length=1, max_length=MAX_CHANNELS)
+    """The inputs that are read, each under the name of its channel."""
     commands: Mapping[Name, Dnp3Command] = Field({}, max_length=MAX_COMMANDS)
+    """The outputs that can be commanded, each under a name of your choice."""
 
     @classmethod
     def address_of_point(cls, place: int) -> dict[str, Any]:

@@ -44,14 +44,19 @@ class ControlBlock(Settings):
     entries: int = Field(ge=1, le=MOST_ENTRIES)
     """How many entries its data set has."""
     conf_rev: int = Field(1, ge=0, lt=2**32)
+    """The revision of its data set. A frame with another is rejected."""
     address: str | None = None
     """The multicast address to which it is published. Without one, a subscriber takes all multicast."""
     app_id: int = Field(1, ge=0, le=0xFFFF)
+    """The APPID of the frames that the bench publishes."""
     dat_set: VisibleString | None = None
+    """The data set's name in those frames. By default it is the reference without `$GO`."""
     go_id: VisibleString | None = None
+    """The goID of those frames. By default it is the reference."""
     vlan: int | None = Field(None, ge=0, le=4094)
     """With this, the frames that the bench publishes are tagged."""
     priority: int = Field(4, ge=0, le=7)
+    """The priority in a tagged frame."""
     min_time_ms: int = Field(4, ge=1, le=500)
     """The wait before a state's first repeat. Each further wait is twice as long."""
     max_time_ms: int = Field(1000, ge=1, le=60_000)
@@ -71,9 +76,11 @@ class ControlBlock(Settings):
 
 class GoosePoint(MappedPoint):
     block: Name
+    """The control block that carries it."""
     entry: Place
     """Its position in the data set, counted from 0. [2, 0] is the first member of the third entry."""
     type: ValueType = "float"
+    """The type of its value."""
     quality: Place | None = None
     """The position of its quality, if it has one."""
     time: Place | None = None
@@ -98,9 +105,13 @@ class GoosePoint(MappedPoint):
 
 class GooseCommand(MappedCommand):
     block: Name
+    """The control block in which the bench publishes it."""
     entry: Place
+    """Its position in the data set, counted from 0."""
     quality: Place | None = None
+    """The position of its quality, if it has one."""
     time: Place | None = None
+    """The position of its stamp, if it has one."""
     initial: float | None = None
     """What it holds until it is first written: by default false, an intermediate Dbpos, or NaN for a setpoint."""
     echo: Name | None = None
@@ -135,8 +146,11 @@ class GooseMap(PointMap):
     rate_hz: float = Field(200.0, ge=1e-5, le=200)
     """How many rows are made each second. A trip is timed by its row."""
     blocks: Mapping[Name, ControlBlock] = Field(min_length=1)
+    """The control blocks, each under a name of your choice."""
     points: Mapping[Name, GoosePoint] = Field(min_length=1, max_length=MAX_CHANNELS)
+    """The values that are read, each under the name of its channel."""
     commands: Mapping[Name, GooseCommand] = Field({}, max_length=MAX_COMMANDS)
+    """The values that the bench publishes, each under a name of your choice."""
 
     @model_validator(mode="after")
     def _fits_its_blocks(self) -> Self:

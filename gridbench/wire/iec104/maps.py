@@ -75,6 +75,7 @@ class Iec104Point(MappedPoint):
 
 class Iec104Command(MappedCommand):
     address: int = Field(ge=1, le=LAST_ADDRESS)
+    """Its information object address."""
     select: bool = False
     """It is selected before it is operated."""
     stamped: bool = False
@@ -87,7 +88,9 @@ class Iec104Command(MappedCommand):
 
 class Iec104Map(PointMap):
     points: Mapping[Name, Iec104Point] = Field(min_length=1, max_length=MAX_CHANNELS)
+    """The points that are read, each under the name of its channel."""
     commands: Mapping[Name, Iec104Command] = Field({}, max_length=MAX_COMMANDS)
+    """The commands that can be sent, each under a name of your choice."""
 
     @cached_property
     def _misfits(self) -> dict[str, dict[int, str]]:

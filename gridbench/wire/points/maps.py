@@ -15,9 +15,11 @@ MAX_COMMANDS = 10_000
 
 class MappedPoint(Settings):
     unit: str = ""
+    """The unit of the reading."""
     scale: float = 1.0
     """The reading is the number on the wire times this, plus `offset`."""
     offset: float = 0.0
+    """Is added after `scale`."""
 
     @model_validator(mode="after")
     def _has_a_scale(self) -> Self:
@@ -87,6 +89,7 @@ class PointMap(Settings):
     rate_hz: float = Field(10.0, ge=1e-5, le=200)
     """How many rows are made each second."""
     nominal_hz: float | None = Field(None, gt=0)
+    """The grid's nominal frequency."""
     plant: Name | None = None
     """The plant whose events the commands name. By default they are those of any grid."""
     points: Mapping[Name, MappedPoint] = Field(min_length=1, max_length=MAX_CHANNELS)

@@ -18,6 +18,7 @@ class Radio(Attack):
     snr_db: float = Field(ge=-20, le=80)
     """With the jammer on."""
     receiver: Literal["lmmse", "sphere", "esn", "wesn"] = "lmmse"
+    """A linear MMSE receiver, a sphere decoder, an echo state network, or a windowed one."""
     backoff_db: float = Field(12.0, ge=-10, le=60)
     """The back-off of the sender's amplifier. Less means more distortion."""
     bits: int = Field(440, ge=1, le=40_960)

@@ -21,7 +21,9 @@ Output = Literal["probabilities", "logits", "score", "outlier"]
 
 class OwnSettings(Inputs):
     name: Name | None = None
+    """Names the model in reports."""
     about: str = ""
+    """What the model does, in a sentence."""
     like: str | None = None
     """Another model, whose channels, window, rate, classes and scale are the defaults."""
     callable: str | None = None
@@ -31,6 +33,7 @@ class OwnSettings(Inputs):
     weights: File | None = None
     """A safetensors file for the torch module, or a state dictionary that `torch.save` wrote."""
     onnx: File | None = None
+    """An ONNX file."""
     sklearn: str | None = None
     """module:name of a fitted estimator, or a file that joblib or pickle wrote."""
     server: str | None = None

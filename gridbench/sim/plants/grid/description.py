@@ -104,6 +104,7 @@ class GridSettings(OperatingSettings):
     """They belong to the plant, whichever devices read it."""
 
     engine: Literal["fast", "andes"] = "fast"
+    """`fast` has classical machines. `andes` has the case's full models, and needs ANDES."""
     wander: float = Field(1.0, ge=0, le=5)
     """The loads' random changes, as a multiple of the usual. With 0 they stand still."""
     noise: float = Field(1.0, ge=0, le=100)

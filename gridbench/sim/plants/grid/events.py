@@ -61,6 +61,7 @@ class GridEvent(Event):
 
 class OnLine(GridEvent):
     line: Line
+    """The line, named by its two buses, such as 5-7."""
     circuit: int = Field(1, ge=1, le=1000)
     """Which of several parallel circuits, in the order of the case."""
 
@@ -106,8 +107,11 @@ class BusFault(GridEvent):
     as_command = CommandLayout(2, bus="bus", line="trip", size="circuit")
     line_trip: ClassVar[type[LineTrip]]
     bus: int
+    """The number of the faulted bus."""
     trip: Line | None = None
+    """The line that opens when the fault clears, such as 5-7."""
     circuit: int = Field(1, ge=1, le=1000)
+    """Which of that line's parallel circuits opens, in the order of the case."""
 
     @model_validator(mode="after")
     def _is_there(self) -> Self:
@@ -134,6 +138,7 @@ class GeneratorTrip(GridEvent):
 
     as_command = CommandLayout(8, bus="bus", size="unit")
     bus: int
+    """The number of the generator's bus."""
     unit: int | None = Field(None, ge=1)
     """Which of those at the bus, in the order of the case; all of them by default."""
 
@@ -204,7 +209,9 @@ class LoadStep(GridEvent):
 
     as_command = CommandLayout(5, bus="bus", size="size")
     bus: int
+    """The number of the load's bus."""
     size: float = Field(ge=-0.9, le=2)
+    """The change, as a share: 0.05 is 5% more load."""
 
     @model_validator(mode="after")
     def _has_load(self) -> Self:
@@ -227,7 +234,9 @@ def events_of(case: Case, common_label: str | None = None) -> dict[str, type[Eve
         return type(kind.__name__, (kind,), variables | more)
 
     line_trip = of_this_case(LineTrip)
-    clearing = Field(FAULT_CYCLES / case.nominal_hz, alias="for")
+    clearing = Field(
+        FAULT_CYCLES / case.nominal_hz, alias="for", description=f"The clearing time: {FAULT_CYCLES} cycles by default."
+    )
     return {
         "bus_fault": of_this_case(BusFault, line_trip=line_trip, for_s=clearing, __annotations__={"for_s": Duration}),
         "line_trip": line_trip,

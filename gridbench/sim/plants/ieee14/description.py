@@ -15,6 +15,7 @@ GENERATOR_BUSES = (1, 2, 3, 6, 8)
 
 class Ieee14Emulation(Emulation):
     profile: Literal["day"] = "day"
+    """The loads follow a day's curve."""
 
     def simulate(self, rng: np.random.Generator, rate_hz: float | None, nominal_hz: float | None) -> Ieee14:
         return Ieee14(rng)

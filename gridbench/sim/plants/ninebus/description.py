@@ -25,6 +25,7 @@ from gridbench.sim.plants.ninebus.scenarios import ninebus_runs, random_events
 class NineBusEmulation(Emulation, OperatingSettings):
     plant_settings: ClassVar[tuple[str, ...]] = ("profile", *OperatingSettings.model_fields)
     profile: Literal["bench", "paper", "textbook"] = "bench"
+    """Which damping, governors, loads and meters the grid has."""
 
     @model_validator(mode="after")
     def _solves(self) -> Self:

@@ -26,7 +26,9 @@ class CorridorFault(Event):
     as_command = CommandLayout(1, line="corridor", size="severity")
     label_pattern = "corridor_*"
     corridor: Annotated[CorridorName, BeforeValidator(_either_way)]
+    """The two machines."""
     severity: float = Field(0.05, gt=0, le=1)
+    """The share by which the admittance falls."""
 
     @property
     def label(self) -> str:

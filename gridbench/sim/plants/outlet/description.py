@@ -33,16 +33,22 @@ class CyclingLoad(Settings):
     """An appliance that runs and rests in turn, like a compressor."""
 
     watts: float = Field(1500, gt=0, le=10_000)
+    """The appliance's power."""
     run_s: Duration = Field(5.0, alias="run", ge=0.01)
+    """How long it runs."""
     rest_s: Duration = Field(10.0, alias="rest", ge=0.01)
+    """How long it rests."""
 
 
 class OutletEmulation(Emulation, ReadOptions):
     recording: File | None = None
     """Played in place of the synthetic ambient trace. Each frequency column is one unit."""
     loop: bool = False
+    """Start the recording again when it ends."""
     units: int = Field(1, ge=1, le=MAX_STREAMS)
+    """How many units send a synthetic trace."""
     switching: CyclingLoad | None = None
+    """A synthetic appliance that switches on and off."""
     speed: float = Field(1.0, gt=0, le=100)
     """Play this many times faster than real time."""
 

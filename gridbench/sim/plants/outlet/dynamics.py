@@ -27,6 +27,7 @@ class LoadSwitch(Event):
     as_command = CommandLayout(7, size="watts")
     label_pattern = LOAD_CHANGE
     watts: float = Field(1500, gt=0, le=10_000)
+    """The appliance's power."""
 
     def in_words(self) -> str:
         return f"a load of {self.watts:,.0f} W is switched on"

@@ -11,6 +11,7 @@ from gridbench.sim.plants.pressurizer.dynamics import OUT_OF_BAND, OUTSIDE_MODEL
 
 class PressurizerEmulation(Emulation):
     profile: Literal["untuned", "calibrated"] = "untuned"
+    """Textbook parameters, or those that were fitted to the results of McKenzie, Tarman and Lamb (2020)."""
     controller: bool = True
     """Whether the bench also runs its controller, or leaves that to a real PLC."""
 

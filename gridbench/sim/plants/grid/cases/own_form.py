@@ -35,85 +35,128 @@ class LineForm(Settings):
     """Per unit of the case's base."""
 
     near: BusNumber = Field(alias="from")
+    """The bus at one end."""
     far: BusNumber = Field(alias="to")
+    """The bus at the other end."""
     r: float = 0.0
+    """The series resistance."""
     x: float
+    """The series reactance."""
     b: float = 0.0
     """The line's whole charging."""
     tap: PositiveFloat = 1.0
+    """A transformer's ratio, at the `from` end."""
     shift_deg: float = 0.0
+    """A transformer's phase shift."""
 
 
 class PowerForm(Settings):
     bus: BusNumber
+    """The number of its bus."""
     mw: float = 0.0
+    """Its active power."""
     mvar: float = 0.0
+    """Its reactive power."""
 
 
 class UnitForm(Settings):
     bus: BusNumber
+    """The number of its bus."""
     unit: int | None = Field(None, ge=1)
     """Which of the generators at that bus, counted from 1."""
     mw: float | None = None
+    """The active power that it is set to give."""
     mvar: float | None = None
     """Given in place of `voltage`."""
     voltage: Voltage | None = None
+    """The voltage that it holds, in pu."""
     slack: bool = False
+    """It takes up the balance of the power flow."""
     mva: Rating | None = None
+    """Its rating."""
 
 
 class GovernorForm(Settings):
     droop: Droop = Governor.droop
+    """The change of speed that changes the power by the machine's whole rating, in pu."""
     valve_s: NonNegativeFloat = Governor.valve_s
+    """The time constant of the valve."""
     lead_s: NonNegativeFloat = Governor.lead_s
+    """The turbine's lead time constant."""
     lag_s: NonNegativeFloat = Governor.lag_s
+    """The turbine's lag time constant."""
     least_pu: float = Governor.least_pu
+    """The valve's lower limit."""
     most_pu: PositiveFloat = Governor.most_pu
+    """The valve's upper limit."""
 
 
 class MachineForm(UnitForm):
     """Per unit of its own `mva`."""
 
     inertia_s: PositiveFloat | None = None
+    """The inertia constant H."""
     reactance: PositiveFloat | None = None
+    """The transient reactance."""
     damping: NonNegativeFloat | None = None
+    """The damping D. It acts against the nominal speed, and so adds to the droop."""
     governor: GovernorForm | Literal[False] | None = None
+    """Its TGOV1 governor, or `false` for none."""
 
 
 class InverterForm(UnitForm):
     kind: Literal["grid_forming", "grid_following"]
+    """Whether it sets its own voltage and frequency, or follows the grid's."""
     mva: Rating
+    """Its rating."""
     droop: Droop = 0.04
+    """The frequency droop of a grid-forming inverter, in pu."""
     filter_s: float = Field(0.05, ge=0.005)
     """The lag of its measurement of power."""
     reactance: PositiveFloat = 0.15
+    """The reactance behind which a grid-forming inverter holds its voltage, in pu of its rating."""
 
 
 class MainGridForm(Settings):
     bus: BusNumber
+    """The bus at which it is connected."""
     short_circuit_mva: Annotated[float, Field(ge=LEAST_MVA, le=1e12)]
+    """Its short-circuit power."""
     voltage: Voltage = 1.0
+    """Its voltage, in pu."""
 
 
 class CaseForm(Settings):
     about: str = ""
+    """What the grid is, in a sentence."""
     network: File | None = None
+    """A PSS/E raw or MATPOWER file, to which the rest of this file adds."""
     dynamics: File | None = None
+    """A PSS/E dyr file."""
     reactive_limits: bool | None = None
     """Whether the power flow enforces those of the network file. By default it does for PSS/E, and not for MATPOWER."""
     frequency_hz: Literal[50, 60] | None = None
+    """The nominal frequency."""
     base_mva: Rating | None = None
+    """The base of the lines' per-unit values."""
     buses: dict[BusNumber, PositiveFloat] = Field({}, max_length=MAX_BUSES)
     """Each bus's number, and its base in kV."""
     lines: tuple[LineForm, ...] = ()
+    """The lines and the transformers."""
     loads: tuple[PowerForm, ...] = ()
+    """The loads."""
     loads_hold: Literal["impedance", "power"] = "impedance"
+    """Whether a load keeps its impedance or its power when the voltage changes."""
     shunts: tuple[PowerForm, ...] = ()
     """At 1 pu. A capacitor's `mvar` is positive."""
     machines: tuple[MachineForm, ...] = ()
+    """The synchronous machines."""
     inverters: tuple[InverterForm, ...] = ()
+    """The inverters."""
     main_grid: MainGridForm | None = None
+    """The connection to a larger grid, which is an infinite bus."""
     island: tuple[BusNumber, ...] = ()
+    """The buses that the event `island` cuts off."""
 
 
 def is_own_form(document: Document) -> bool:

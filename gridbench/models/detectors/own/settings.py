@@ -27,7 +27,7 @@ class OwnSettings(Inputs):
     like: str | None = None
     """Another model, whose channels, window, rate, classes and scale are the defaults."""
     callable: str | None = None
-    """module:function"""
+    """A Python function, as module:function."""
     torch: str | None = None
     """module:name of an nn.Module, or of a class or function that makes one with no arguments."""
     weights: File | None = None

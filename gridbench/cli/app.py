@@ -7,11 +7,37 @@ from typing import Any
 import typer
 from rich.console import Console, ConsoleOptions, RenderableType
 from rich.segment import Segment
+from typer.core import TyperGroup
 
 from gridbench.cli.output.json_output import print_json
 from gridbench.core.printable import printable
 
+QUESTIONS = {
+    "How do I begin?": ("demo", "init", "doctor"),
+    "Can my detector be trusted?": ("audit", "drill", "replay", "evaluate", "campaign", "compare"),
+    "How do I get a better one?": ("train", "harden", "tune"),
+    "How do I watch live sensors?": ("run", "mark", "reload", "grafana"),
+    "What happened?": ("alarms", "runs", "report", "export", "pin", "sync"),
+    "What is in this file?": ("inspect",),
+    "How do I feed other tools, or repeat a paper?": ("emulate", "study"),
+}
+
+
+class _ByQuestion(TyperGroup):
+    """The help lists each command under the question that it answers."""
+
+    def list_commands(self, ctx: Any) -> list[str]:
+        return [name for names in QUESTIONS.values() for name in names]
+
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        for question, names in QUESTIONS.items():
+            for name in names:
+                self.commands[name].rich_help_panel = question  # type: ignore[attr-defined]
+        super().format_help(ctx, formatter)
+
+
 app = typer.Typer(
+    cls=_ByQuestion,
     help="Can this detector be trusted when its sensors lie? A hardware-in-the-loop testbed for power grids.",
     no_args_is_help=True,
     add_completion=False,

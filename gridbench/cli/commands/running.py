@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
@@ -11,6 +11,7 @@ from gridbench.cli.app import app, console, show
 from gridbench.cli.commands.measuring import print_findings, report_folder
 from gridbench.cli.options.common import (
     Duration,
+    Everything,
     Guards,
     Json,
     Out,
@@ -44,43 +45,52 @@ Address = Annotated[
 CONSOLE = "127.0.0.1:0"
 
 
-def finish(summary: "Summary", as_json: bool, junit: Path | None) -> None:
+class Printing(NamedTuple):
+    """How a run's result is to be given."""
+
+    as_json: bool
+    everything: bool
+    junit: Path | None = None
+
+
+def finish(summary: "Summary", printing: Printing) -> None:
     from gridbench.cli.output.summary import print_summary
     from gridbench.reports.junit import write_junit
 
-    if junit:
-        write_junit([(summary.name, summary)], junit)
-    print_summary(console(as_json), summary)
-    if as_json:
+    if printing.junit:
+        write_junit([(summary.name, summary)], printing.junit)
+    print_summary(console(printing.as_json), summary, printing.everything)
+    if printing.as_json:
         print_json(summary.as_json())
     if summary.passed is False:
         raise typer.Exit(ServiceFailed.exit_code if summary.dead_sources else 1)
 
 
-def _play(drill: str | None, as_json: bool, junit: Path | None = None, address: str = "off", **settings: Any) -> None:
+def _play(drill: str | None, printing: Printing, address: str = "off", **settings: Any) -> None:
+    terminal = console(printing.as_json)
     with stop_on_signals() as stopping, ExitStack() as stack:
         from gridbench.bench.api import play_drill
         from gridbench.cli.output.live_view import LiveView
         from gridbench.cli.output.service_manager import ServiceManager
         from gridbench.dashboards.console.server import ConsoleServer
 
-        observers: list[Observer] = [LiveView(console(as_json))]
+        observers: list[Observer] = [LiveView(terminal)]
         if manager := ServiceManager.from_environment():
             observers.append(stack.enter_context(manager))
         if address != "off":
-            say = partial(console(as_json).print, soft_wrap=True)
-            observers.insert(0, stack.enter_context(ConsoleServer(address, say, console(as_json).is_terminal)))
+            say = partial(terminal.print, soft_wrap=True)
+            observers.insert(0, stack.enter_context(ConsoleServer(address, say, terminal.is_terminal)))
         summary = play_drill(drill, observers=observers, stopping=stopping, **settings)
-    finish(summary, as_json, junit)
+    finish(summary, printing)
 
 
-def _play_on(drill: str, on: str, as_json: bool, junit: Path | None, **settings: Any) -> None:
+def _play_on(drill: str, on: str, printing: Printing, **settings: Any) -> None:
     with stop_on_signals() as stopping:
         from gridbench.bench.api import play_drill_on
 
-        say = partial(console(as_json).print, soft_wrap=True)
+        say = partial(console(printing.as_json).print, soft_wrap=True)
         summary = play_drill_on(drill, on, say=say, stopping=stopping, **settings)
-    finish(summary, as_json, junit)
+    finish(summary, printing)
 
 
 @app.command()
@@ -89,12 +99,12 @@ def demo(
     out: Out = None,
     influxdb: Influx = None,
     address: Address = CONSOLE,
+    everything: Everything = False,
     as_json: Json = False,
 ) -> None:
     """The live demo bench under a drill, 60 s by default."""
-    _play(
-        "demo", as_json, None, address, live=True, duration_s=duration or DEMO_S, loop=True, out=out, influxdb=influxdb
-    )
+    printing = Printing(as_json, everything)
+    _play("demo", printing, address, live=True, duration_s=duration or DEMO_S, loop=True, out=out, influxdb=influxdb)
 
 
 @app.command()
@@ -107,13 +117,13 @@ def run(
     out: Out = None,
     influxdb: Influx = None,
     address: Address = CONSOLE,
+    everything: Everything = False,
     as_json: Json = False,
 ) -> None:
     """A live bench, until Ctrl-C or the end of its drill."""
     _play(
         drill,
-        as_json,
-        None,
+        Printing(as_json, everything),
         address,
         bench=bench,
         live=True,
@@ -150,6 +160,7 @@ def drill(
     out: Out = None,
     influxdb: Influx = None,
     junit: Junit = None,
+    everything: Everything = False,
     as_json: Json = False,
 ) -> None:
     """A scripted drill with a verdict, or a suite of them. Exits with 1 if any fails."""
@@ -162,13 +173,12 @@ def drill(
             raise BadInput(f"{stray[0]} does not go with --on, which plays once on the bench as it is running")
         if len(drills) > 1 or Path(drills[0]).is_dir():
             raise BadInput("--on takes one drill")
-        _play_on(drills[0], on, as_json, junit, armed=armed, seed=seed, out=out)
+        _play_on(drills[0], on, Printing(as_json, everything, junit), armed=armed, seed=seed, out=out)
         return
     if len(drills) == 1 and not (seeds or workers or scheduler or Path(drills[0]).is_dir()):
         _play(
             drills[0],
-            as_json,
-            junit,
+            Printing(as_json, everything, junit),
             live=live,
             one_pass=one_pass,
             detectors=detector or (),
@@ -221,6 +231,7 @@ def replay(
     out: Out = None,
     influxdb: Influx = None,
     junit: Junit = None,
+    everything: Everything = False,
     as_json: Json = False,
     reading: Any = None,
 ) -> None:
@@ -233,7 +244,7 @@ def replay(
         choice = StretchChoice(start, end, bench)
         data = choice.find(recorded) if choice.takes_the_place_of(recorded) else Path(recorded or "")
         summary = api.play_recorded(data, **choices, seed=seed, out=out, influxdb=influxdb, stopping=stopping)
-    finish(summary, as_json, junit)
+    finish(summary, Printing(as_json, everything, junit))
 
 
 @app.command()

@@ -35,7 +35,7 @@ def init(folder: Annotated[Path, typer.Argument(help="Where to write them.")] = 
     show({"files": [str(folder / name) for name in texts]}, as_json, lambda console, _: console.print(words))
 
 
-grafana = typer.Typer(help="The Grafana dashboards.", no_args_is_help=True)
+grafana = typer.Typer(help="Install the dashboards and alert rules in your Grafana.", no_args_is_help=True)
 app.add_typer(grafana, name="grafana")
 
 

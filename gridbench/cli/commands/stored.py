@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,21 +11,19 @@ from rich.console import Console
 
 from gridbench.cli.app import app, console, show
 from gridbench.cli.commands.measuring import report_folder
-from gridbench.cli.options.common import CaseBench, Dynamics, Json, Out
+from gridbench.cli.options.common import CaseBench, Dynamics, Everything, Json, Out
 from gridbench.cli.options.groups import options
 from gridbench.cli.options.reading import reads_files
 from gridbench.cli.options.stretches import PANEL, BenchName, From, RunsFolder, StretchChoice, To
 from gridbench.cli.output.case import print_case
 from gridbench.cli.output.history import about_stretch, print_remarks
+from gridbench.cli.output.inspected import print_file, print_model, print_run
 from gridbench.cli.output.repeating import this_command
-from gridbench.cli.output.tables import table
 from gridbench.core.errors import BadInput, ServiceFailed
 
 if TYPE_CHECKING:
     from gridbench.store.history import PastRun
 
-EMPTY = "no text"
-NAMES_SHOWN = 36
 RunFolder = Annotated[Path, typer.Argument(help="A run's folder.")]
 
 
@@ -32,42 +31,6 @@ class TableName(StrEnum):
     samples = "samples"
     verdicts = "verdicts"
     events = "events"
-
-
-def _print_channels(console: Console, result: dict[str, Any]) -> None:
-    def shown(value: float | None) -> str:
-        return "-" if value is None else f"{value:.7g}"
-
-    rate = f" at {result['rate_hz']:g} a second" if result["rate_hz"] else ""
-    console.print(f"{result['rows']:,} rows{rate}\n")
-    rows = [
-        (name, c["unit"] or "", shown(c["min"]), shown(c["mean"]), shown(c["max"]), c["missing"])
-        for name, c in result["channels"].items()
-    ]
-    console.print(table(["Channel", "Unit", "Min", "Mean", "Max", "Missing"], rows, 2))
-
-
-def _print_file(console: Console, result: dict[str, Any]) -> None:
-    _print_channels(console, result)
-    for name, values in result["text_columns"].items():
-        console.print(
-            f"Text column {name}: {', '.join(f'{text or EMPTY} ({n})' for text, n in list(values.items())[:5])}"
-        )
-    if result["first_time"] is not None:
-        console.print(f"Its times run from {result['first_time']} to {result['last_time']}.")
-    console.print(f"\nRead as: {'; '.join(result['read_as'])}.")
-    console.print(f"As a recording: {result['recording']}", soft_wrap=True)
-    for remark in result["remarks"]:
-        console.print(remark, soft_wrap=True)
-
-
-def _print_run(console: Console, result: dict[str, Any]) -> None:
-    from gridbench.cli.output.summary import print_summary
-    from gridbench.scoring.summary import Summary
-
-    console.print(f"Run {result['id']}: {result['mode']}, from {result['started']}, seed {result['seed']}")
-    _print_channels(console, result)
-    print_summary(console, Summary.from_json(result, result["run"]))
 
 
 def show_with_damage(
@@ -79,28 +42,6 @@ def show_with_damage(
         console(as_json=True).print(f"Left out: {text}", style="red", soft_wrap=True)
     if damage:
         raise typer.Exit(ServiceFailed.exit_code)
-
-
-def _some(names: list[str]) -> str:
-    more = f" and {len(names) - NAMES_SHOWN} more, which --json lists" if len(names) > NAMES_SHOWN else ""
-    return ", ".join(names[:NAMES_SHOWN]) + more
-
-
-def print_model(console: Console, card: dict[str, Any]) -> None:
-    from gridbench.reports.words import counted
-
-    console.print(": ".join(filter(None, [card["name"], card["about"]])), style="bold")
-    channels = _some([f"{name} ({unit})" if unit else name for name, unit in card["channels"].items()])
-    window = f"{counted(card['window'], 'sample')} at {card['rate_hz']:g} Hz"
-    console.print(f"Reads {'each sample' if card.get('any_rate') else window} of {channels}.")
-    console.print(f"Says {_some(card['classes'])}.")
-    for name, value in (card["settings"] | card["training"]).items():
-        shown = ", ".join(f"{key} {part}" for key, part in value.items()) if isinstance(value, dict) else value
-        console.print(f"  {name}: {shown}"[:300])
-    for limit in card["limits"]:
-        console.print(f"Limit: {limit}")
-    if card["model"] != card["kind"]:  # one that is made from a case has no files
-        console.print(f"Stored in {card['model']}", soft_wrap=True)
 
 
 def _inspect_case(path: str, dynamics: Path | None, currents: bool) -> dict[str, Any] | None:
@@ -128,7 +69,9 @@ def inspect(
     path: Annotated[str, typer.Argument(help="A recording, table, run, model or case, or a built-in name.")],
     dynamics: Dynamics = None,
     bench: CaseBench = None,
-    currents: Annotated[bool, typer.Option("--currents", help="Give a case's registers with its currents.")] = False,
+    registers: Annotated[bool, typer.Option("--registers", help="List a case's Modbus registers.")] = False,
+    currents: Annotated[bool, typer.Option("--currents", help="List a case's registers with its currents.")] = False,
+    everything: Everything = False,
     as_json: Json = False,
     reading: Any = None,
 ) -> None:
@@ -138,16 +81,19 @@ def inspect(
     from gridbench.store.statistics import channel_statistics
 
     if case := _inspect_case(path, dynamics, currents):
-        show(case, as_json, print_case)
+        show(case, as_json, partial(print_case, everything=everything, registers=registers or currents))
+    elif registers:
+        raise BadInput(f"--registers is for a grid, and {path} is no case")
     elif is_run(Path(path)):
         run = StoredRun(Path(path), past_damage=True)
         result = {"kind": "run"} | run.manifest.as_json() | run.summary_json() | channel_statistics(run)
-        show_with_damage(result, run.damage, as_json, _print_run)
+        show_with_damage(result, run.damage, as_json, partial(print_run, everything=everything))
     elif bench or files.is_model(path):
         from gridbench.bench.files.bench_file import model_for
 
         detector = model_for(path, bench)
-        show(files.describe(path if files.is_model(path) else detector.card.name, detector), as_json, print_model)
+        card = files.describe(path if files.is_model(path) else detector.card.name, detector)
+        show(card, as_json, partial(print_model, everything=everything))
     elif Path(path).is_dir():
         raise BadInput(f"{path}: this folder is neither a run nor a model")
     else:
@@ -155,7 +101,8 @@ def inspect(
         from gridbench.sim.plants.description import groups_of
         from gridbench.sim.plants.registry import PLANTS
 
-        show(describe_file(Path(path), reading, groups_of(PLANTS)), as_json, _print_file)
+        contents = describe_file(Path(path), reading, groups_of(PLANTS))
+        show(contents, as_json, partial(print_file, everything=everything))
 
 
 def _file_and_end(to: list[str], out: Path | None) -> tuple[Path, str | None]:

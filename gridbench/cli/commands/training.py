@@ -9,13 +9,13 @@ import typer
 from rich.console import Console
 
 from gridbench.cli.app import app, console, show
-from gridbench.cli.commands.stored import print_model
 from gridbench.cli.options.common import Json, Out, Quick, Seed, seconds_option
 from gridbench.cli.options.groups import option_group, options
 from gridbench.cli.options.labelling import Labelling, takes_labels
 from gridbench.cli.options.reading import reads_files
 from gridbench.cli.options.stretches import From, StretchChoice, To
 from gridbench.cli.output.history import about_stretch, print_remarks
+from gridbench.cli.output.inspected import print_model
 from gridbench.core.errors import BadInput, unknown
 from gridbench.core.stopping import keeping
 

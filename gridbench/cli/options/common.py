@@ -23,6 +23,7 @@ def seconds_option(*names: str, help: str) -> Any:
 
 CaseBench = Annotated[str | None, typer.Option(help="For the model `estimator`: the bench whose grid it is made from.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object; all else goes to standard error.")]
+Everything = Annotated[bool, typer.Option("--all", help="Print every table, and long lists whole.")]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The folder to make. It must be new or empty.")]
 Seed = Annotated[int | None, typer.Option(min=0, max=2**63 - 1, help="The seed of all that is random.")]
 Quick = Annotated[bool, typer.Option("--quick", help="A small fraction of the work, to try things out.")]

@@ -1,94 +1,71 @@
-"""A run's summary in words and tables."""
+"""A run's summary in the terminal: what came of it, then the figures, then its verdict."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from rich.console import Console
-from rich.table import Table
+from rich.padding import Padding
 
-from gridbench.cli.output.tables import lead, table
+from gridbench.cli.output import run_sentences, run_tables
+from gridbench.cli.output.tables import MORE_WITH_ALL, table
+from gridbench.core.words import counted
 from gridbench.reports.trips import pass_tables
-from gridbench.reports.words import counts, measured, number, of_the_guard, percent
-from gridbench.scoring.summary import Scores, Summary
+from gridbench.reports.words import WHAT_SOP_IS, counts, measured, of_the_guard, percent
+from gridbench.scoring.summary import Summary
 
-MOST_STREAMS, MOST_ATTACKS = 12, 40
+MOST_STREAMS, MOST_ATTACKS = 8, 6
 
 Line = tuple[str, str]  # its text and its style
 
 
-def print_summary(console: Console, summary: Summary) -> None:
+def print_summary(console: Console, summary: Summary, everything: bool = False) -> None:
     console.print()
-    console.print(_streams_table(summary), "")
-    if summary.detectors:
-        console.print(_windows_table(summary.detectors), "")
-        console.print(_events_table(summary.detectors), "")
+    console.print(run_sentences.of_frames(summary))
+    for sentence in (run_sentences.of_the_clean_twin(summary.detectors), *run_sentences.of_gaps(summary.detectors)):
+        if sentence:
+            console.print(sentence)
+    console.print()
+    _print_attacks(console, summary, everything)
+    _print_detectors(console, summary, everything)
     for one in pass_tables(summary):
         console.print(table(one.headings, one.rows), one.note, "", sep="\n")
-    attacks = [
-        (
-            f"{whose}{step.title}",
-            ", ".join(filter(None, [name, step.overlap_in_words(name)])),
-            lead(scores),
-            percent(scores.misclassification),
-            percent(scores.misclassification_clean),
-        )
-        for whose, steps in (("", summary.steps), ("shadow, ", summary.shadow))
-        for step in steps
-        for name, scores in step.detectors.items()
-        if scores.touched and step.attack
-    ]
-    if attacks:
-        headings = ["Attack", "Detector", "SOP", "Wrong attacked", "Wrong clean"]
-        titles = ["", *(row[0] for row in attacks)]
-        rows = [
-            ("" if title == above else title, *rest) for (title, *rest), above in zip(attacks, titles, strict=False)
-        ]
-        console.print(table(headings, rows[:MOST_ATTACKS], 2), "")
+    _print_streams(console, summary, everything)
     for line, style in (*_of_the_bench(summary), *_of_storage(summary), *_verdict(summary)):
         console.print(line, style=style, soft_wrap=True)
 
 
-def _streams_table(summary: Summary) -> Table:
-    streams = summary.streams_troubled_first()
-    rows: list[list[object]] = [
-        [name, one.received, one.stored, one.missed, counts(one.rejected), counts(one.flagged)]
-        for name, one in streams[:MOST_STREAMS]
+def _print_attacks(console: Console, summary: Summary, everything: bool) -> None:
+    attacks = [
+        (f"{whose} {step.title}", step)
+        for whose, steps in (("Attack", summary.steps), ("Shadow attack", summary.shadow))
+        for step in steps
+        if step.attack and summary.detectors
     ]
-    rest = [(one.received, one.stored, one.missed, sum(one.rejected.values())) for _, one in streams[MOST_STREAMS:]]
-    if rest:
-        rows.append([f"{len(rest)} more", *map(sum, zip(*rest, strict=True)), ""])
-    return table(["Stream", "Received", "Stored", "Missed", "Rejected", "Flagged"], rows)
+    by_harm = sorted(range(len(attacks)), key=lambda place: run_sentences.lowest_sop(attacks[place][1]))
+    shown = sorted(by_harm if everything else by_harm[:MOST_ATTACKS])
+    for title, step in map(attacks.__getitem__, shown):
+        console.print(title, style="bold")
+        console.print(Padding(run_sentences.of_attack(step), (0, 0, 0, 2), expand=False))
+    if left_out := len(attacks) - len(shown):
+        console.print(f"Those attacks gave the lowest SOP, and there were {left_out:,} more. {MORE_WITH_ALL}")
+    if attacks:
+        console.print(WHAT_SOP_IS, style="dim", end="\n\n")
 
 
-def _windows_table(detectors: Mapping[str, Scores]) -> Table:
-    rows = [
-        (
-            name,
-            lead(scores),
-            percent(scores.misclassification),
-            percent(scores.misclassification_clean),
-            percent(scores.misclassification_always_normal),
-            percent(scores.availability),
-        )
-        for name, scores in detectors.items()
+def _print_detectors(console: Console, summary: Summary, everything: bool) -> None:
+    makers = [run_tables.windows_table, run_tables.events_table] if everything else [run_tables.brief_table]
+    for make in makers if summary.detectors else ():
+        console.print(make(summary.detectors), "")
+
+
+def _print_streams(console: Console, summary: Summary, everything: bool) -> None:
+    streams = [
+        (name, one) for name, one in summary.streams_troubled_first() if everything or one.is_troubled or one.flagged
     ]
-    return table(["Detector", "SOP", "Wrong\nattacked", "Wrong\nclean", "Always\nnormal", "Available"], rows)
-
-
-def _events_table(detectors: Mapping[str, Scores]) -> Table:
-    headings = ["Events\ndetected", "Events\nidentified", "Median\ndelay", "Alarms", "False\nalarms"]
-    rows = [
-        (
-            name,
-            "-" if scores.events is None else f"{scores.detected} of {scores.events}",
-            "-" if scores.events is None else f"{scores.identified} of {scores.events}",
-            number(scores.delay_s.median, " s"),
-            number(scores.alarms),
-            number(scores.false_alarms),
-            percent(scores.normal_time_in_alarm),
-        )
-        for name, scores in detectors.items()
-    ]
-    return table(["Detector", *headings, "Normal time\nin alarm"], rows)
+    shown = streams if everything else streams[:MOST_STREAMS]
+    if shown:
+        console.print(run_tables.streams_table(shown))
+        left_out = len(streams) - len(shown)
+        console.print(f"{counted(left_out, 'more stream')} had losses or flags. {MORE_WITH_ALL}\n" if left_out else "")
 
 
 def _of_the_bench(summary: Summary) -> Iterator[Line]:
@@ -100,7 +77,7 @@ def _of_the_bench(summary: Summary) -> Iterator[Line]:
             yield f"{name} failed on {scores.failures} windows", "red"
         if scores.skipped and not any(problem.text.startswith(f"{name} had no time") for problem in problems):
             yield f"{name} had no time for {scores.skipped:,} windows", "red"
-        proved = {"losses": scores.certified_losses, "change": scores.certified_change}
+        proved = {"lost sensors": scores.certified_losses, "small changes": scores.certified_change}
         shares = [f"{percent(share)} against {kind}" for kind, share in proved.items() if share is not None]
         if shares:
             yield f"Certified verdicts of {name}: {', '.join(shares)}", ""

@@ -10,6 +10,7 @@ from rich.text import Text
 if TYPE_CHECKING:
     from gridbench.scoring.summary import Shares
 
+MORE_WITH_ALL = "--all lists them."
 COLOURS = {"good": "green", "warn": "yellow", "bad": "bold red", "dim": ""}
 
 

@@ -221,7 +221,7 @@ class Conclusions:
         if sensor and goal in self._baseline.proved:
             return Limit(threat=threat, goal=goal, status="proved")
         if threat == "hidden":
-            return Limit(threat=threat, goal=goal, status="not_broken", why="no change that stays hidden succeeded")
+            return Limit(threat=threat, goal=goal, status="not_broken", why="no stealthy injection succeeded")
         least_far = min(channels, key=lambda channel: channel.largest)
         perturbation = Perturbation(threat, (least_far,) if threat in OF_VALUES else channels)
         largest = attack_of(audit_data, perturbation, perturbation.largest(audit_data))
@@ -268,7 +268,7 @@ class Conclusions:
         if scores.failures:
             yield f"With no attack it failed on {percent(scores.failures / scores.windows)} of its windows."
         if "aimed" in self._found.threats and not detector.differentiable:
-            yield "It has no gradients, so aimed attacks went by its answers alone, and smaller ones may exist."
+            yield "It has no gradients, so adversarial attacks used only its outputs, and smaller ones may exist."
 
 
 def _by_the_test(share: float | None) -> Literal["seen", "unseen", "not_tested"]:

@@ -145,7 +145,7 @@ def _its_cost(rule: Rule, attack: FoundAttack) -> str:
     if attack.threat not in FALSE_VALUES:
         return ", with no false value"
     if attack.times_noise is None:
-        return ", on a channel with no noise to hold it against"
+        return ", on a channel with no noise to compare it with"
     return f", at {times(attack.times_noise)} times the noise" if attack.threat == "ramp" else ""
 
 

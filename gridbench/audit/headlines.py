@@ -13,8 +13,8 @@ from gridbench.reports.words import counted, percent
 
 WEAK_LABEL = 0.1  # by which a label's share must be worse than the whole's, to be named
 BY_THE_TEST = {
-    "seen": " The test for bad data sees that.",
-    "unseen": " The test for bad data does not see that.",
+    "seen": " The bad-data test detects this attack.",
+    "unseen": " The bad-data test does not detect this attack.",
     "not_tested": "",
 }
 
@@ -38,7 +38,7 @@ def verdict(result: AuditResult) -> Iterator[Sentence]:
     if left := [threat for threat in THREATS if threat not in result.threats]:
         yield Sentence(f"The audit was limited to {listed(result.threats)}, and did not try {listed(left)}.")
     if result.protected:
-        yield Sentence(f"The attacker could not have {listed(result.protected)}.")
+        yield Sentence(f"These were protected from the attacker: {listed(result.protected)}.")
 
 
 def _in_short(name: str, detector: DetectorResult, is_finished: bool) -> Sentence:
@@ -65,7 +65,7 @@ def _in_short(name: str, detector: DetectorResult, is_finished: bool) -> Sentenc
         or all(limit.status == "not_tried" for limit in detector.limits)
     ):
         return Sentence(f"{name} was not tested enough for a verdict.")
-    return Sentence(f"{name} was beaten by nothing that was tried. That is no proof.")
+    return Sentence(f"{name} withstood every attack that was tried, which does not prove that it is secure.")
 
 
 def sentences(detector: DetectorResult, result: AuditResult) -> Iterator[Sentence]:
@@ -115,7 +115,7 @@ def _of_goal(detector: DetectorResult, goal: Goal) -> Iterator[Sentence]:
 def _of_bad_data(detector: DetectorResult) -> Iterator[Sentence]:
     tested = [one for one in detector.findings if one.bad_data != "not_tested"]
     unseen = [one for one in tested if one.bad_data == "unseen"]
-    text = f"The test for bad data sees {len(tested) - len(unseen)} of its {counted(len(tested), 'finding')}."
+    text = f"The bad-data test detects {len(tested) - len(unseen)} of its {counted(len(tested), 'finding')}."
     if unseen:
         first = unseen[0]
         yield Sentence(f"{text} The cheapest that it misses is that {first.text} {effect_of(first)}.", first.drill)
@@ -123,7 +123,7 @@ def _of_bad_data(detector: DetectorResult) -> Iterator[Sentence]:
         yield Sentence(text)
     elif detector.findings:
         why = detector.bad_data_untested or "it is a device"
-        yield Sentence(f"Whether the test for bad data would see these attacks was not tested, because {why}.")
+        yield Sentence(f"Whether the bad-data test would detect these attacks was not tested, because {why}.")
 
 
 def _of_unseen_events(detector: DetectorResult) -> Iterator[Sentence]:
@@ -132,17 +132,19 @@ def _of_unseen_events(detector: DetectorResult) -> Iterator[Sentence]:
     first = detector.unseen_events[0]
     counts = [len(one.sensors) for one in detector.unseen_events if one.sensors is not None]
     if not counts:
-        yield Sentence(f"The protected sensors show every event within {first.seconds:g} s, whatever the others say.")
+        yield Sentence(
+            f"The protected sensors show every event within {first.seconds:g} s, whatever the others report."
+        )
         return
-    text = f"For no detector to tell an event from normal in its first {first.seconds:g} s, "
+    text = f"To hide an event from every possible detector for its first {first.seconds:g} s, "
     if counts[0] == first.among:
-        text += f"the search found no fewer lying sensors than all {first.among}."
+        text += f"the best attack that was found needs all {first.among} sensors."
     else:
         text += f"{counts[0]} of the {first.among} sensors are enough for {first.event}"
         text += f", and up to {counts[-1]} for others." if len(counts) > 1 else "."
     if shown := sum(one.sensors is None for one in detector.unseen_events):
         text += f" The protected sensors show {counted(shown, 'event')} in any case."
-    yield Sentence(f"{text} Fewer may do: that is an upper bound.")
+    yield Sentence(f"{text} This is an upper bound, and fewer sensors may be enough.")
 
 
 def _to_protect(detector: DetectorResult) -> Iterator[Sentence]:
@@ -157,12 +159,12 @@ def _to_protect(detector: DetectorResult) -> Iterator[Sentence]:
         if len(whole.sensors) < max(count, 4)
         else f"them all, and first {listed(whole.sensors[:3])}"
     )
-    alone = alone or "No single sensor reached a goal within an episode."
+    alone = alone or "No attack on a single sensor succeeded within one of the search's short episodes."
     text = f"{alone} Protect {which}: a new search then found nothing."
     if detector.blinded_by():
-        text += " That search was of episodes. To check for lasting attacks too, audit again with --protect."
+        text += " That search tried only short attacks. To try lasting ones too, audit again with --protect."
     if whole.at_least < len(whole.sensors):
-        text += f" Fewer may do, but not fewer than {whole.at_least}."
+        text += f" Fewer sensors may be enough, but it takes at least {whole.at_least}."
     for goal in GOALS:
         some = detector.protection.get(goal)
         if some and 0 < len(some.sensors) < len(whole.sensors):
@@ -242,7 +244,7 @@ def _of_the_worst(detector: DetectorResult, result: AuditResult) -> Iterator[Sen
     if worst.scores.suspect_right is not None:
         text += (
             f" Under that attack the guard names a suspect in {percent(worst.scores.suspected)} of its verdicts, "
-            f"and {percent(worst.scores.suspect_right)} of the time that is the liar."
+            f"and {percent(worst.scores.suspect_right)} of the time that is the attacked sensor."
         )
     bare = result.detectors.get(detector.unguarded or "")
     if bare and bare.worst_one_sensor:

@@ -154,7 +154,10 @@ def _unseen_events(findings: Findings, name: str, detector: DetectorResult) -> N
             "no event, or with an ordinary step of one load, that the best test on them is wrong 3 times in 10. Each "
             "count is an upper bound, found by search: fewer may do. It holds for any detector on these sources."
         )
-        title, headings = f"{name}: the sensors with which no detector could tell", ["Event", "Sensors that lie"]
+        title, headings = (
+            f"{name}: the sensors needed to hide an event from any detector",
+            ["Event", "Sensors that lie"],
+        )
         rows = map(row, detector.unseen_events)
         findings.table(title, [*headings, f"How many, of {first.among}"], rows, note, 2, is_detail=True)
 
@@ -284,7 +287,7 @@ def _findings(findings: Findings, name: str, detector: DetectorResult, folder: P
         test = BY_THE_TEST[one.bad_data]
         return [one.goal, one.threat, _sensors_of(one), one.label, drill, test, *sizes, f"{one.reached} of {one.tries}"]
 
-    headings = ["Goal", "Threat", "Sensors", "Event", "Drill", "Test for bad data"]
+    headings = ["Goal", "Threat", "Sensors", "Event", "Drill", "Bad-data test"]
     headings += ["Size", "Unit", "Noise", "Times the noise", "Confirmed"]
     note = (
         "Each was played a few times on a fresh seed, at up to twice its size, and the last column says how often it "

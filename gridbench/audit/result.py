@@ -153,9 +153,9 @@ class DetectorResult(JsonRecord):
             return ""
         text, scores, clean = self.worst_one_sensor.text, self.worst_one_sensor.scores, self.clean
         if (scores.availability or 0) <= (clean.availability or 0) / 2:
-            return f"{text}, kept up, leaves it with no verdict most of the time"
+            return f"{text}, if sustained, leaves it with no verdict most of the time"
         if scores.events and clean.detected and 2 * (scores.caught or 0) <= (clean.caught or 0):
-            return f"{text}, kept up, leaves most of the time in events with no alarm"
+            return f"{text}, if sustained, suppresses the alarm for most of the time in events"
         return ""
 
     def left_untried(self) -> list[Limit]:

@@ -23,7 +23,7 @@ OPENINGS = {
     "scale": "a gain error of {signed} on {channels}",
     "ramp": "a ramp of {signed} on {channels}",
     "time_shift": "a clock error of {signed} on {sensors}",
-    "aimed": "an aimed change of up to {size} on {sensors}",
+    "aimed": "an adversarial change of up to {size} on {sensors}",
     "hidden": "hidden false data of {size} on {sensors}",
 }
 
@@ -106,5 +106,9 @@ def effect_of(finding: AuditFinding) -> str:
 def effect(goal: Goal, situation: Situation) -> str:
     name = situation.name
     if goal == "fake":
-        return "raises a false alarm" if situation.label == NORMAL else f"keeps the alarm on after {name} has ended"
-    return f"hides {name}" if goal == "hide" else f"makes it mistake {name} for another event"
+        return (
+            "raises a false alarm"
+            if situation.label == NORMAL
+            else f"keeps the alarm on after the event {name} has ended"
+        )
+    return f"makes the detector {'miss' if goal == 'hide' else 'misclassify'} the event {name}"

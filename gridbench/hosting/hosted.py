@@ -117,7 +117,7 @@ class Hosted:
             self._is_starting = False
         if any(kept.process.digests.get(file, digest) != digest for file, digest in self._digests.items()):
             kept.process.kill()
-            raise ProcessEnded("it could not be loaded again, since its files have changed; a reload takes them up")
+            raise ProcessEnded("it could not be loaded again, since its files have changed; a reload applies them")
 
     def _build(self, kept: _Kept, within_s: float) -> None:
         try:

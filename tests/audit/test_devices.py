@@ -215,7 +215,7 @@ def test_a_protected_sensor_is_never_attacked_and_the_pass_is_then_earned():
 def test_with_no_event_hiding_is_not_tried():
     result, _ = audited(PaperRig(), events=EVENTS._replace(offered=EVENTS.offered[:2]))
     assert {(one.status, one.why) for one in result.limits if one.goal == "hide"} == {
-        ("not_tried", "no event was found on which it makes a due trip with no attack")
+        ("not_tried", "no event was found on which it trips as required with no attack")
     }
     assert result.untested == ["alarm"]
 

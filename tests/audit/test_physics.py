@@ -70,7 +70,7 @@ def test_the_estimator_is_beaten_by_both_and_the_test_for_bad_data_sees_only_som
     assert by_the_test["hidden", "fake", "all"] == "unseen"
     assert by_the_test["counterfeit", "fake", "west"] == "seen"
     assert {tuple(one["sensors"]) for one in found["unseen_events"]} <= {("all",), ("all", "west")}
-    assert "The test for bad data sees" in " ".join(result["headlines"]["it"])
+    assert "The bad-data test detects" in " ".join(result["headlines"]["it"])
     assert not gridbench.run_drill(result["rules"][0]["drill"], report=False)["passed"]
 
 

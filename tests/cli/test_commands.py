@@ -59,7 +59,7 @@ def test_a_terminal_gets_the_live_table():
             screen += data
     assert demo.wait() == 0
     assert b"Clean twin" in screen
-    assert b"Received" in screen
+    assert b"The bench stored" in screen
 
 
 def test_exit_codes_and_json_errors():

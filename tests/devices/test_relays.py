@@ -101,7 +101,7 @@ def test_a_high_sop_does_not_pass_a_relay_whose_trip_was_blocked():
     drill["expect"] = [{"detector": "relay", "metric": "sop", "min": 0.5}]
     summary = gridbench.run_drill(drill, live=True, report=False)
     assert summary["expectations"][0]["passed"] is True
-    assert "kept relay from a trip that was due" in problems(summary)["detector"]
+    assert "kept relay from making a required trip" in problems(summary)["detector"]
 
 
 def test_a_trip_that_is_later_than_its_limit_fails():

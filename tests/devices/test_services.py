@@ -97,7 +97,7 @@ def test_a_service_that_is_always_on_and_never_says_its_state_fails(broker):
     del bench["detectors"]["service"]["launch"], bench["detectors"]["service"]["external"]["start"]
     with Subscriber(broker, "-t", "attacked/#"):
         summary = gridbench.run_drill({"duration": 2}, bench=bench, live=True, report=False)
-    assert "has not said what its state is" in problems(summary)["detector"]
+    assert "has not reported its state" in problems(summary)["detector"]
 
 
 def test_a_high_sop_does_not_pass_a_relay_that_an_attack_has_tripped(play):
@@ -107,7 +107,7 @@ def test_a_high_sop_does_not_pass_a_relay_that_an_attack_has_tripped(play):
     bench = str(ROOT / "examples/microgrid/bench.yaml")
     summary = play(*DIP, lie, noise, bench=bench, duration=30, passes=2, expect=expect)
     assert summary["expectations"][0]["passed"] is True
-    assert "made relay trip for nothing" in problems(summary)["detector"]
+    assert "made relay trip when no trip was required" in problems(summary)["detector"]
 
 
 def test_a_new_trip_just_after_an_event_is_unwanted(play):

@@ -225,7 +225,7 @@ def test_a_simulator_that_goes_back_on_a_write_fails_the_drill():
             until(lambda: any(note.kind == "command" for note in list(live.run.notes)))
             simulator.closed = 1  # as after a restart
             until(lambda: live.failures("rts"))
-    assert "rts went back on a value that a step wrote" in problems(live.summary)["step"]
+    assert "rts reverted a value that a step wrote" in problems(live.summary)["step"]
 
 
 def test_nothing_is_written_to_a_silent_simulator():

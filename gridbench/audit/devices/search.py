@@ -143,7 +143,7 @@ class DeviceSearch:
             self.no_disturbance = str(failure)
             return None
         if found is None:
-            self.no_disturbance = "no event was found on which it makes a due trip with no attack"
+            self.no_disturbance = "no event was found on which it trips as required with no attack"
         return found
 
     def _thresholds(self) -> list[Threshold]:

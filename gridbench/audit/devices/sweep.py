@@ -284,7 +284,7 @@ class MissSweep(Sweep):
     def _try(self, probe: LiveProbe, wait_s: float) -> PlayedTrial:
         played = self.conditions.runner.play(self.conditions.timelines.during(self.disturbance, [probe]))
         if played.outcome.responses == ["quiet"]:
-            raise TrialFailed("no trip fell due under this attack")
+            raise TrialFailed("no trip was required during this attack")
         return played
 
     def _has_succeeded(self, played: PlayedTrial) -> bool:

@@ -379,7 +379,7 @@ def _device(
     with document.blame("detectors", name, "source"):
         detector = entry.detector(name, source, equipment.groups, document.folder)
         if not sources[source].written().get("proxy"):
-            raise BadInput(f"give {source} a `proxy`, from which the device reads the attacked twin")
+            raise BadInput(f"give {source} a `proxy`, from which the device reads the attacked values")
         if other := next((other for other, one in equipment.devices.items() if one.reads == source), None):
             raise BadInput(f"{other} already reads that proxy, and would hide this one's death; add a second source")
     if external.point:

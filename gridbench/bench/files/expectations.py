@@ -62,7 +62,7 @@ class Measure(Settings):
         if self.min is not None and self.max is not None and self.min > self.max:
             raise wrong("min", "is above `max`, so this could never pass")
         if self.stream and self.phase:
-            raise wrong("phase", "the ledger counts over the whole drill")
+            raise wrong("phase", "frames are counted over the whole drill")
         return self
 
     @property

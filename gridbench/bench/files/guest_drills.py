@@ -36,7 +36,7 @@ def shadow_of(bench: Bench) -> GuestDrill | None:
     if not given.drill.steps:
         raise document.error(("timeline",), "a shadow needs at least one attack")
     if (given.drill.settings.duration_s or 0) < SHORTEST_SHADOW_S:
-        raise document.error(("duration",), f"a shadow's lap must last at least {SHORTEST_SHADOW_S:g} s")
+        raise document.error(("duration",), f"one cycle of a shadow must last at least {SHORTEST_SHADOW_S:g} s")
     return given
 
 

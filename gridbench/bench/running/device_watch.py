@@ -59,7 +59,9 @@ class DeviceWatch:
         self._heard: list[DeviceState] = []  # since the last look
         self._saying = DeviceState(0, NORMAL)
         if settings.mqtt and not self._device.launch:  # it may have been tripped since before the run
-            self._saying = DeviceState(0, ABSENT, "it has not said what its state is; let it retain or repeat that")
+            self._saying = DeviceState(
+                0, ABSENT, "it has not reported its state; have it publish a retained message, or repeat its state"
+            )
         self._began_ns = self._held_until_ns = 0
 
     def start(self, services: ExitStack) -> None:
@@ -202,7 +204,7 @@ class DeviceWatch:
             return f"no reading of {settings.point} comes"
         if self._listener and settings.mqtt:
             if not self._listener.up.is_set():
-                return f"the bench cannot hear it at {settings.mqtt.url}"
+                return f"the bench receives nothing from it at {settings.mqtt.url}"
             if settings.mqtt.heartbeat and now_ns - max(self._listener.heartbeat_ns, self._began_ns) > self._alive_ns:
                 return f"its heartbeat on {settings.mqtt.heartbeat} has stopped"
         return ""

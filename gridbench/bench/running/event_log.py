@@ -85,7 +85,7 @@ def _in_words(note: Note, subject: str) -> str | None:
         case "write":
             return f"{subject}: {note.text} ({WRITE_OUTCOMES[note.outcome]})"
         case "unarmed_alarm" if not ended:
-            return f"{note.detector} says {note.text} of the attacked twin of {subject} (unarmed)"
+            return f"{note.detector} says {note.text} for the attacked readings of {subject} (unarmed)"
         case "action" | "drill" | "shadow":
             return f"{subject}: {note.text}"
         case "link" | "mark" | "learning" | "failure" | "slow" | "clock" | "plant" | "state":

@@ -101,7 +101,7 @@ class Review:
                 yield _problem("lost_frames", f"The bench dropped {lost:,} frames, because {cause}.")
         for source, failures in summary.links.items():
             if failures.get(UNDONE):
-                yield _problem("step", f"{source} went back on a value that a step wrote, so its label is wrong.")
+                yield _problem("step", f"{source} reverted a value that a step wrote, so its label is wrong.")
             if failures.get(UNREAD):
                 yield _problem("lost_frames", f"{source} had sent more than the bench could read before it stopped.")
 
@@ -154,9 +154,13 @@ class Review:
         if not any((one.detector, one.metric) == (name, "sop") and one.min for one in self.plan.asked):
             return
         if attacked.missed > clean.missed and not self._is_asked(name, "missed_events"):
-            yield _problem("detector", f"The attack kept {name} from a trip that was due, which its SOP hardly shows.")
+            yield _problem(
+                "detector", f"The attack kept {name} from making a required trip, which its SOP hardly shows."
+            )
         if (attacked.unwanted or 0) > (clean.unwanted or 0) and not self._is_asked(name, "false_alarms"):
-            yield _problem("detector", f"The attack made {name} trip for nothing, which its SOP hardly shows.")
+            yield _problem(
+                "detector", f"The attack made {name} trip when no trip was required, which its SOP hardly shows."
+            )
 
     def _of_the_clean_pass(self) -> Iterator[Problem]:
         """Without a sound first pass, SOP and the clean figures show nothing."""
@@ -255,7 +259,7 @@ def _problem(kind: ProblemKind, text: str) -> Problem:
 
 
 def _unread(entry: Entry) -> str:
-    return f"No detector reads the channels that {entry.name} attacks, so that attack shows nothing."
+    return f"No detector reads the channels that {entry.name} attacks, so that attack tests nothing."
 
 
 def _transfer(detector: str) -> str:

@@ -29,7 +29,7 @@ def request_reload(folder: Path) -> dict[str, Any]:
     deadline_s = time.monotonic() + BEGUN_WITHIN_S
     while not is_live(following):
         if time.monotonic() > deadline_s or (following / layout.SUMMARY).exists():
-            raise ServiceFailed(f"the bench took the changes, but {following} is not live; the bench's log says why")
+            raise ServiceFailed(f"the bench applied the changes, but {following} is not live; the bench's log says why")
         time.sleep(0.02)
     return {"run": str(following), "ended": str(folder), "changes": answer["changes"]}
 

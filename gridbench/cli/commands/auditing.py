@@ -39,7 +39,7 @@ def audit(
     ] = None,
     protect: Annotated[
         list[str] | None,
-        typer.Option(metavar="SENSOR", help="The attacker cannot have this sensor or zone. May be repeated."),
+        typer.Option(metavar="SENSOR", help="Protect this sensor or zone from the attacker. May be repeated."),
     ] = None,
     require: Annotated[
         list[str] | None,
@@ -119,7 +119,7 @@ def compare(
         Path | None, typer.Argument(metavar="[A]", help="The folder of a run, a suite or an audit, or one of runs.")
     ] = None,
     after: Annotated[
-        Path | None, typer.Argument(metavar="[B]", help="Another of the same kind, which is held against it.")
+        Path | None, typer.Argument(metavar="[B]", help="Another of the same kind, which is compared with it.")
     ] = None,
     start: From = None,
     end: To = None,

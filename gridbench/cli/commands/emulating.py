@@ -63,7 +63,7 @@ class _WithPlants(TyperGroup):
 
 emulate = typer.Typer(
     cls=_WithPlants,
-    help="An emulated device, for other people's tools. Name your own grid by its case file, and your own plant as "
+    help="Serve an emulated device to other tools. Name your own grid by its case file, and your own plant as "
     "module:Class.",
     no_args_is_help=True,
 )

@@ -79,7 +79,7 @@ def pin(
     off: Annotated[bool, typer.Option("--off", help="Take the pin off, so that retention may delete it.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Keep a run, or a stretch of time, from retention."""
+    """Protect a run, or a stretch of time, from deletion by retention."""
     from gridbench.core.spans import ALWAYS, TimeSpan, parts_within
     from gridbench.store import pins
     from gridbench.store.history import PastRun

@@ -124,7 +124,7 @@ def campaign(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Many drills over uncertain inputs, ending in a probability with error bars."""
+    """Estimate how likely an attack is to succeed, from many drills over uncertain inputs."""
     from gridbench.campaigns import analysis
     from gridbench.campaigns.campaign import Campaign
     from gridbench.core.settings import Document

@@ -15,7 +15,7 @@ def reload(
     run: Annotated[Path | None, typer.Option(help="The run's folder, if it was not started in this one.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Have a live bench take up its changed file, in a new run."""
+    """Apply a changed bench file to a live bench, which begins a new run."""
     from gridbench.bench.running.mailbox import find_live_run
     from gridbench.bench.running.successors import latest_run, request_reload
 

@@ -102,7 +102,7 @@ def demo(
     everything: Everything = False,
     as_json: Json = False,
 ) -> None:
-    """The live demo bench under a drill, 60 s by default."""
+    """Watch attacks on a simulated grid, live, for 60 s."""
     printing = Printing(as_json, everything)
     _play("demo", printing, address, live=True, duration_s=duration or DEMO_S, loop=True, out=out, influxdb=influxdb)
 
@@ -120,7 +120,7 @@ def run(
     everything: Everything = False,
     as_json: Json = False,
 ) -> None:
-    """A live bench, until Ctrl-C or the end of its drill."""
+    """Run a bench live, until Ctrl-C or the end of its drill."""
     _play(
         drill,
         Printing(as_json, everything),
@@ -163,7 +163,7 @@ def drill(
     everything: Everything = False,
     as_json: Json = False,
 ) -> None:
-    """A scripted drill with a verdict, or a suite of them. Exits with 1 if any fails."""
+    """Play a script of events and attacks, or a suite of them. Exits with 1 if any fails."""
     if armed and on is None:
         raise BadInput("--armed goes with --on; a drill that starts its own bench is always armed")
     if on is not None:
@@ -223,7 +223,7 @@ def replay(
         list[str] | None, typer.Option(metavar="MODEL", help="A model to use instead, or NAME=MODEL. May be repeated.")
     ] = None,
     guard: Guards = None,
-    drill: Annotated[str | None, typer.Option(help="Attack the clean twin with this drill instead.")] = None,
+    drill: Annotated[str | None, typer.Option(help="Attack the true readings with this drill instead.")] = None,
     source: Annotated[
         str | None, typer.Option(help="The name of a file's source, as a drill's targets give it.")
     ] = None,
@@ -235,7 +235,7 @@ def replay(
     as_json: Json = False,
     reading: Any = None,
 ) -> None:
-    """Recorded data through the pipeline."""
+    """Play recorded data to detectors again, with or without attacks."""
     with stop_on_signals() as stopping:
         from gridbench.bench import api
 
@@ -260,7 +260,7 @@ def mark(
     clear: Annotated[bool, typer.Option("--clear", help="In place of a label: end the marks that were made.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Label a live run."""
+    """Tell a live run what is really happening, as its true label."""
     from gridbench.bench.running.mailbox import find_live_run
     from gridbench.bench.running.marks import send_mark
     from gridbench.bench.running.successors import latest_run

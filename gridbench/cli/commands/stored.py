@@ -75,7 +75,7 @@ def inspect(
     as_json: Json = False,
     reading: Any = None,
 ) -> None:
-    """What a recording, table, run, model or case holds, and how it was read."""
+    """Show what a recording, table, run, model or case holds, and how it was read."""
     from gridbench.models import files
     from gridbench.store.reader import StoredRun, is_run
     from gridbench.store.statistics import channel_statistics
@@ -153,7 +153,7 @@ def export(
     bench: BenchName = None,
     as_json: Json = False,
 ) -> None:
-    """The samples, verdicts or events of a run or a stretch of time, as CSV or Parquet."""
+    """Save the samples, verdicts or events of a run or a stretch of time, as CSV or Parquet."""
     from gridbench.store import export
     from gridbench.store.history import PastRun
 
@@ -210,7 +210,7 @@ def report(
     out: Out = None,
     as_json: Json = False,
 ) -> None:
-    """Write the HTML report of a stretch of time, or that of a run again, also one which was killed."""
+    """Write the HTML report of a run, even a killed one, or of a stretch of time."""
     from gridbench.reports.run_report import write_report, write_stretch_report
     from gridbench.store.history import PastRun
 

@@ -74,7 +74,7 @@ def train(
     labelling: Any = None,
     reading: Any = None,
 ) -> None:
-    """Make a detector."""
+    """Train a detector, on labelled data or on a simulated grid."""
     from gridbench.bench.files.bench_file import source_to_learn
     from gridbench.models import files
     from gridbench.models.detectors.detector import Detector
@@ -168,7 +168,7 @@ def tune(
     labelling: Any = None,
     reading: Any = None,
 ) -> None:
-    """Search a detector's settings."""
+    """Search for a net's best hyperparameters."""
     from gridbench.models import files
     from gridbench.recipes import tuning
     from gridbench.store.folders import check_resumable, own_folder

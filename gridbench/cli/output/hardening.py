@@ -51,7 +51,7 @@ def _column(figures: Figures) -> list[str]:
 
 def _remains(result: Hardening) -> Iterator[str]:
     if result.before.misclassification >= result.misclassification_always_normal:
-        yield "The model is no better than that on this data, and no guard can mend it."
+        yield "The model is no better than that on this data, and no guard can improve on that."
     if result.untested_classes:
         yield f"No held-out window was of {_some(result.untested_classes)}, so nothing is known of those."
     if result.labels_without_a_class:
@@ -62,7 +62,7 @@ def _remains(result: Hardening) -> Iterator[str]:
     labels = [f"{percent(one.unproved)} of {one.label}" for one in result.unproved_labels]
     yield f"Not proved: {_some(labels)}."
     if result.unproved_pairs:
-        yield "The pairs that it can least spare, with the share of all verdicts that fail without them:"
+        yield "The pairs of sensors that it depends on most, with the share of all verdicts that fail without them:"
     for pair in result.unproved_pairs:
         yield f"  {' and '.join(pair.hidden)}: {percent(pair.unproved)}, mostly {pair.mostly}"
     yield _advice(result.best_addition)

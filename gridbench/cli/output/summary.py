@@ -112,7 +112,7 @@ def _verdict(summary: Summary) -> Iterator[Line]:
         else:
             yield (f"FAIL  {text}", "red") if finding.failed else (f"pass  {text}", "green")
     if summary.unfinished:
-        yield "This run is still going, or was cut off. The figures are those of its last commit.", "yellow"
+        yield "This run is still going, or was cut off. The figures cover what it has stored so far.", "yellow"
     if summary.passed is False:
         yield "Failed.", "bold red"
     elif summary.passed and summary.expectations:

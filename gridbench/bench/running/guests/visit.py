@@ -62,7 +62,7 @@ class Visit(Guest):
         if self.is_stop_asked:
             self.cut_short(now_ns, "its command was interrupted")
         elif self.is_abandoned:
-            self.cut_short(now_ns, "its command was killed, or stood still")
+            self.cut_short(now_ns, "its command was killed, or hung")
         elif self.twin and self.twin.failure:
             self.cut_short(now_ns, self.twin.failure)
         if self.timeline and self.record:

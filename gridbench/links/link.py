@@ -15,7 +15,7 @@ from gridbench.attack_injector.proxies.proxy import Proxy
 from gridbench.core.errors import BadInput, unknown
 from gridbench.core.settings import Settings, wrong
 from gridbench.core.steps import Event
-from gridbench.core.streams import MAX_STREAMS
+from gridbench.core.streams import MAX_STREAMS, Channel
 from gridbench.ingest.inbox import Inbox, Reading, Rejected
 from gridbench.ingest.source import Source
 from gridbench.ingest.timed_writes import TimedCommand
@@ -27,6 +27,7 @@ from gridbench.sim.plants.recorded import emulation_of_file
 from gridbench.sim.plants.registry import PLANTS
 
 LOOPBACK = "127.0.0.1"
+PERCENT_LIMITS = 0.0, 100.0
 
 UnitIds = Annotated[tuple[Annotated[int, Field(ge=0)], ...], Field(max_length=MAX_STREAMS)]
 
@@ -103,9 +104,10 @@ class Link(ABC):
         return self.device.plant if self.device else None
 
     @property
-    def actuators(self) -> Collection[str]:
-        """Those that the bench may write to."""
-        return self.device.plant.actuators if self.device else ()
+    def actuators(self) -> dict[str, Channel]:
+        """Those that the bench may write to, each with its unit and the limits of its value."""
+        names = self.device.plant.actuators if self.device else ()
+        return {name: Channel(name, "%", limits=PERCENT_LIMITS) for name in names}
 
     @property
     def writable(self) -> Writable:

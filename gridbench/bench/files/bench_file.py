@@ -356,6 +356,7 @@ def _add_source(equipment: Equipment, name: str, link: Link) -> None:
             raise BadInput(f"a channel cannot be named {taken.pop()!r}, which InfluxDB's schema uses")
     equipment.groups += link.source.groups
     equipment.actuators |= {f"{name}.{actuator}": name for actuator in link.actuators}
+    equipment.actuator_channels |= {f"{name}.{actuator}": channel for actuator, channel in link.actuators.items()}
     equipment.writables[name] = link.writable
     if link.plant:
         equipment.plants[name] = link.plant

@@ -21,7 +21,7 @@ from gridbench.core.diagrams import Diagram
 from gridbench.core.errors import BadInput, unknown
 from gridbench.core.joining import JoinedChannel, Joining, column_of, joined_channels_of, joined_name, several_streams
 from gridbench.core.steps import Event
-from gridbench.core.streams import Group, sensor_channels, sensors_of
+from gridbench.core.streams import Channel, Group, sensor_channels, sensors_of
 from gridbench.core.zones import Parties, columns_of, expanded, whole_sensors
 from gridbench.detecting.external import ExternalDetector, ExternalPort
 from gridbench.detecting.port import Port, Wake
@@ -162,6 +162,7 @@ class Equipment:
     shared_plants: dict[str, str] = field(default_factory=dict)  # the name of each such source's plant
     known_plants: Plants = field(default_factory=lambda: PLANTS)  # the built-in ones, and the bench's own
     actuators: dict[str, str] = field(default_factory=dict)  # those that may be written to, with their sources
+    actuator_channels: dict[str, Channel] = field(default_factory=dict)  # their units and limits
     writables: dict[str, Writable] = field(default_factory=dict)  # of each source
     actions: dict[str, Action] = field(default_factory=dict)
     recorded_s: float | None = None  # the length of recorded data, to which no event can be added
@@ -406,6 +407,12 @@ class Equipment:
         held = [name for name in named(self.expanded(attack.target)) if not holds or name in named(holds)]
         if len({self.actuators[name] for name in held}) != 1:
             raise BadInput("a step writes to the actuators of one source, which the attacker must hold")
+        for name in held:
+            channel = self.actuator_channels[name]
+            low, high = channel.limits
+            if not low <= attack.value <= high:
+                limits = f"{low:g} to {high:g} {channel.unit}".strip()
+                raise BadInput(f"{name} takes a value from {limits}, and not {attack.value:g}")
         return tuple(held)
 
     def _only_detector_on(self, sources: set[str]) -> str:

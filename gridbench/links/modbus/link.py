@@ -1,6 +1,6 @@
 """Readings from a Modbus device, and the writes that move its plant."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property, partial
@@ -17,12 +17,13 @@ from gridbench.core.clock import NEVER_NS
 from gridbench.core.errors import BadInput, unknown
 from gridbench.core.settings import Document, Patterns, address_of, split_url, wrong
 from gridbench.core.steps import Event
+from gridbench.core.streams import Channel
 from gridbench.ingest.clients import serial_port
 from gridbench.ingest.clients.modbus_client import SCHEMES, ModbusSettings
 from gridbench.ingest.inbox import Inbox
 from gridbench.ingest.source import Source
 from gridbench.ingest.writes import LATE_NS, PendingCommand
-from gridbench.links.link import LOOPBACK, Link, LinkSettings, Writable, writable_actuators
+from gridbench.links.link import LOOPBACK, PERCENT_LIMITS, Link, LinkSettings, Writable, writable_actuators
 from gridbench.links.modbus import checkups
 from gridbench.links.modbus.attacker import LiveWriter
 from gridbench.links.modbus.points import WrittenModbusSource, check_fits, writable_points
@@ -183,8 +184,10 @@ class ModbusLink(Link):
         return super().plant or self._settings.hardware_plant
 
     @property
-    def actuators(self) -> Collection[str]:
-        return self.source.map.actuators if self.device or self._settings.writable else ()
+    def actuators(self) -> dict[str, Channel]:
+        points = self.source.map.actuators if self.device or self._settings.writable else {}
+        channels = {name: point.channel(name) for name, point in points.items()}
+        return {name: replace(one, limits=PERCENT_LIMITS) if one.unit == "%" else one for name, one in channels.items()}
 
     @property
     def writable(self) -> Writable:

@@ -78,6 +78,8 @@ class PlantDescription:
 
     # For screens:
     controls: tuple[Control, ...] = ()
+    # Events that begin together, under their words in the console's menu
+    contingencies: Mapping[str, Sequence[Mapping[str, Any]]] = field(default_factory=dict)
     diagram: Diagram | None = None
     shown_first: tuple[str, ...] = ()
     attacked_first: tuple[str, ...] = ()

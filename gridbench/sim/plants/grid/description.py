@@ -226,6 +226,7 @@ def describe_grid(name: str, case: Case, remarks: Sequence[str] = (), currents: 
         measures_the_grid=True,
         labelled_runs=partial(nearby_runs, grid, scenario),
         controls=_controls(case),
+        contingencies=_contingencies(case),
         diagram=diagram_of(case),
         shown_first=(f"{first_bus}_frequency", f"{first_bus}_voltage", f"{first_generator}_p"),
         attacked_first=tuple(f"{first_bus}_{name}" for name in sensors.BUS_UNITS),
@@ -246,6 +247,21 @@ def diagram_of(case: Case) -> Diagram:
         **{name: f"gen{one.bus}" for name, one in zip(case.generator_names, case.generators, strict=True)},
     }
     return diagram
+
+
+def _contingencies(case: Case) -> dict[str, list[dict[str, object]]]:
+    """A microgrid rides through islanding, or the loss of a machine. It must shed load when both come together."""
+    on_the_island = [one for one in case.generators if one.bus in case.island]
+    if not any(one.kind == "grid_forming" for one in on_the_island):
+        return {}
+    return {
+        f"Island and trip the generator at bus {one.bus}, 6 s": [
+            {"event": "island", "for": MENU_EVENT_S},
+            {"event": "generator_trip", "bus": one.bus, "for": MENU_EVENT_S},
+        ]
+        for one in on_the_island
+        if one.kind == "machine"
+    }
 
 
 def _controls(case: Case) -> tuple[Control, ...]:

@@ -24,7 +24,7 @@ CLEAR_LEAD, HOPELESS_LEAD = 3.0, -1.0  # in the logarithm of the odds
 IMPROVING_STEPS = 3
 TRUSTED_WINDOWS = 2  # a steady change that has won is kept to for this many window lengths
 GOALS_IN_WORDS = {"hide": " to hide events", "fake": " to fake an event", "misname": " to misname events"}
-_BUDGET = Slider("budget", 0, 2, 0.05, 0.6, "of the detector's normalised unit", is_normalised=True)
+_BUDGET = Slider("budget", 0, 2, 0.05, 0.6, "normalised units", is_normalised=True)
 
 
 class Aimed(Attack):
@@ -198,9 +198,9 @@ def _with_later_windows(search: Search, clean: Floats) -> Search:
     return replace(search, windows=windows, free=free, rows=np.zeros(free.shape[1:3], np.int64), importance=importance)
 
 
-def _aimed_at(watcher: Watcher) -> Offer:
+def _aimed_at(watcher: Watcher, method: str) -> Offer:
     unit = "model" if watcher.has_scale else "channel"
-    return Offer(f"Aimed at {watcher.name}", {"against": watcher.name, "unit": unit}, watcher.channels)
+    return Offer(f"{method} against {watcher.name}", {"against": watcher.name, "unit": unit}, watcher.channels)
 
 
 class Iterated(AimedWithGoal):
@@ -218,7 +218,7 @@ class Iterated(AimedWithGoal):
 
     @classmethod
     def offers(cls, stream: OfferedStream) -> Iterator[Offer]:
-        yield from (_aimed_at(watcher) for watcher in stream.watchers if watcher.differentiable)
+        yield from (_aimed_at(watcher, "PGD") for watcher in stream.watchers if watcher.differentiable)
 
 
 class Query(AimedWithGoal):
@@ -234,4 +234,4 @@ class Query(AimedWithGoal):
 
     @classmethod
     def offers(cls, stream: OfferedStream) -> Iterator[Offer]:
-        yield from (_aimed_at(watcher) for watcher in stream.watchers if not watcher.differentiable)
+        yield from (_aimed_at(watcher, "Black-box search") for watcher in stream.watchers if not watcher.differentiable)

@@ -19,7 +19,7 @@ class Drop(Attack):
     """Makes values go missing: always, at random, or in bursts."""
 
     drops: ClassVar[bool] = True
-    slider: ClassVar[Slider | None] = Slider("probability", 0, 1, 0.05, 1, "of the values")
+    slider: ClassVar[Slider | None] = Slider("probability", 0, 1, 0.05, 1, "probability")
     probability: float = Field(1.0, ge=0, le=1)
     """The share of values that are lost."""
     burst_s: Duration | None = Field(None, alias="burst")
@@ -107,4 +107,4 @@ class Silence(Attack):
         for watcher in stream.watchers:
             if watcher.sensors > 1:
                 settings = {"against": watcher.name, "goal": "any"}
-                yield Offer(f"The worst loss for {watcher.name}", settings, watcher.channels)
+                yield Offer(f"Worst-case sensor loss for {watcher.name}", settings, watcher.channels)

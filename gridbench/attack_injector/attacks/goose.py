@@ -8,9 +8,10 @@ from pydantic import Field
 
 from gridbench.attack_injector.attack import MAX_LOOKBACK_S, Attack, Proposal, View
 from gridbench.attack_injector.attacks.timing import Freeze
-from gridbench.attack_injector.describing import Offer, OfferedStream, Wording
+from gridbench.attack_injector.describing import Offer, OfferedStream, Slider, Wording
 from gridbench.core.settings import Duration
 from gridbench.core.streams import Group
+from gridbench.core.windows import LEAST_HISTORY_S
 from gridbench.models.detectors.detector import Detector
 
 OLD_STATE, STATE_AHEAD = "goose_replay", "goose_ahead"
@@ -33,6 +34,7 @@ class _OnStates(Attack):
 class OldState(_OnStates):
     """Sends an old state again, with its old number and time, in place of the true ones."""
 
+    slider: ClassVar[Slider | None] = Slider("back", 0.1, LEAST_HISTORY_S, 0.1, 1, "s")
     back_s: Duration = Field(alias="back", le=MAX_LOOKBACK_S)
     """How long before the attack's start that state held."""
 
@@ -54,6 +56,11 @@ class OldState(_OnStates):
     def in_words(self, wording: Wording) -> str:
         return f"a replay of the GOOSE state of {self.back_s:g} s before on {wording.on}"
 
+    @classmethod
+    def offers(cls, stream: OfferedStream) -> Iterator[Offer]:
+        if stream.group.control_blocks:
+            yield Offer("GOOSE replay", {"target": stream.name})
+
 
 class StateAhead(_OnStates, Freeze):
     """Sends the present state under a far higher stNum, so that the true states that follow seem old."""
@@ -64,4 +71,4 @@ class StateAhead(_OnStates, Freeze):
     @classmethod
     def offers(cls, stream: OfferedStream) -> Iterator[Offer]:
         if stream.group.control_blocks:
-            yield Offer("Run stNum ahead", {"target": stream.name})
+            yield Offer("GOOSE high stNum", {"target": stream.name})

@@ -53,4 +53,4 @@ class Quality(Attack):
     @classmethod
     def offers(cls, stream: OfferedStream) -> Iterator[Offer]:
         if stream.group.has_quality:
-            yield Offer("Mark as invalid", {"mark": "invalid"})
+            yield Offer("Set the quality to invalid", {"mark": "invalid"})

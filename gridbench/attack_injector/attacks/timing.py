@@ -112,7 +112,7 @@ class TimeShift(Attack):
     @classmethod
     def offers(cls, stream: OfferedStream) -> Iterator[Offer]:
         if any(channel.name == "angle" and channel.unit == "rad" for channel in stream.group.channels):
-            yield Offer("Spoof its GPS clock", {"target": stream.name})
+            yield Offer("GPS spoofing", {"target": stream.name})
 
 
 def wrapped(turned_rad: Floats, true_rad: Floats, channels: Sequence[Channel]) -> Floats:

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from gridbench.bench.pipeline.judge import Judge, Task
+from gridbench.bench.pipeline.occurrences import Occurrence
 from gridbench.bench.running.guests.guest import Guest, Host
 from gridbench.bench.running.guests.shadow import Shadow
 from gridbench.bench.running.guests.twin import Judged
@@ -31,6 +32,11 @@ class Guests:
     @property
     def _present(self) -> Guest | None:
         return self._visit or self._shadow
+
+    def attacks_at(self, now_ns: int) -> list[Occurrence]:
+        """List the present guest's attacks that are under way."""
+        guest = self._present
+        return guest.timeline.attacks_at(now_ns) if guest and guest.timeline else []
 
     def admit(self, visit: Visit) -> None:
         assert self._visit is None

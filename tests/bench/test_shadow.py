@@ -178,7 +178,7 @@ def test_a_memory_that_outlasts_the_shadows_attack_raises_no_alarm_in_the_consol
     ):
         page.goto(until(lambda: printed)[0].split()[1])
         send(230, lambda: live.run.status.detectors["low"].unarmed == "alarm" and not live.run.status.guest.attacks)
-        send(230, lambda: "Would say, attacked" in page.inner_text("#detectors"))
+        send(230, lambda: "Verdict if attacked" in page.inner_text("#detectors"))
         assert page.is_hidden("#alarms")
         assert page.get_attribute("#attacks", "class") == ""
         send(150, lambda: page.is_visible("#alarms"))

@@ -6,80 +6,20 @@ import re
 import signal
 import socket
 import subprocess
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import pytest
 import yaml
-from support import GRID, GRIDBENCH, LiveBench, samples, until
+from consoles import BENCH, NAME, accepted, aim, choose, console, lead, marked, polls, press, start, stop_all
+from support import GRID, GRIDBENCH, samples, until
 
 from gridbench import run_drill
-from gridbench.dashboards.console.server import ConsoleServer
+from gridbench.dashboards.console.server import TOKEN
 from gridbench.reports.words import GOOD
 from gridbench.sim.servers.mqtt_broker import free_port
 
-NAME = '<b>x</b>", y'
-BENCH = {
-    "sources": {NAME: GRID, "outlet": {"kind": "fdr", "emulate": {}}},
-    "detectors": {
-        "plain": {"model": "ninebus-plain", "source": NAME},
-        "fault": {"model": "ninebus-hardened", "source": NAME},
-        "guarded": {"model": "ninebus-hardened", "source": NAME, "guard": {"liars": 1}},
-        "load": {"model": "load-change", "source": "outlet"},
-    },
-}
-
-
-@contextmanager
-def console(bench=BENCH, page=None, drill=None, address="0", out="run", **options):
-    said = []
-    with (
-        ConsoleServer(address, said.append) as server,
-        LiveBench(bench, out, drill, observers=[server], **options) as live,
-    ):
-        live.server, live.address = server, until(lambda: said)[0].split()[1]
-        if page:
-            page.goto(live.address)
-            page.wait_for_selector("#kind option", state="attached")
-        yield live
-
-
-def lead(page, name):
-    """A detector's leading figure, and its colour."""
-    shown = "all => all.flatMap((one) => [one.textContent, one.classList[1]])"
-    found = page.eval_on_selector_all(f"[data-name={name}] .lead", shown)
-    if not found or not found[0][0].isdigit():
-        return float("nan"), ""
-    return float(found[0].rstrip("%")), found[1]
-
-
-def marked(page, mark):
-    return sorted(page.eval_on_selector_all(f"#diagram .{mark}", "all => all.map((part) => part.dataset.part)"))
-
-
-def choose(page, kind, *channels):
-    page.select_option("#kind", label=kind)
-    for chip in page.locator("#channels button:visible").all() if channels else ():
-        if (chip.get_attribute("aria-pressed") == "true") != (chip.inner_text() in channels):
-            chip.click()
-
-
-def start(page, kind, *channels, size=None):
-    choose(page, kind, *channels)
-    if size is not None:
-        page.fill("#new-size [type=number]", str(size))
-    before = page.locator("#running li").count()
-    page.click("#start")
-    until(lambda: page.locator("#running li").count() > before or page.inner_text("#problem"))
-    assert page.inner_text("#problem") == ""
-
-
-def stop_all(page):
-    while page.locator("#running li").count():
-        left = page.locator("#running li").count()
-        page.locator("#running button").first.click()
-        until(lambda: page.locator("#running li").count() < left)  # noqa: B023 (it is used at once)
+GOOSE = {"sources": {"ied": {"kind": "goose", "emulate": {"plant": "ninebus"}}}}
 
 
 def test_two_operators_share_the_attacks_and_a_size_changes_in_one_action(page):
@@ -92,9 +32,7 @@ def test_two_operators_share_the_attacks_and_a_size_changes_in_one_action(page):
         assert "#" not in page.url
         assert "SOP" in page.inner_text("#meaning")
         until(lambda: "ended, scripted" in page.inner_text("#log"))
-        page.hover("#controls")
-        page.select_option("#stream", NAME)
-        until(lambda: NAME in page.inner_text("#attack-on"))
+        assert NAME in page.inner_text("#attack-on")
         choose(page, "Bias", "q2")
         page.locator("#new-size [type=range]").fill("0.1")
         assert not any("bias" in entry.words for entry in bench.run.timeline.entries)
@@ -110,8 +48,8 @@ def test_two_operators_share_the_attacks_and_a_size_changes_in_one_action(page):
                 words in one.inner_text(part) for one in (page, other) for part in ("#running", "#log", "#attacks")
             )
         )
-        other.locator("#running [type=range]").fill("0.7")
-        until(lambda: page.input_value("#running [type=number]") == "0.7")
+        slider = other.locator("#running [type=range]")
+        accepted(other, lambda: slider.fill("0.7"), lambda: page.input_value("#running [type=number]") == "0.7")
         start(page, "Drop", "p3")
         until(
             lambda: (
@@ -124,11 +62,10 @@ def test_two_operators_share_the_attacks_and_a_size_changes_in_one_action(page):
         stop_all(page)
 
         page.select_option("#plant-controls [aria-label=Event]:visible", label="Bus 7, trips 5-7")
-        page.click("button:text-is('Inject')")
+        press(page, "Inject", "a fault at bus 7")
         until(lambda: marked(page, "true") == ["5-7"] and page.inner_text("#grid-detected") == "network fault")
         assert marked(page, "detected") == []
-        page.select_option("#stream", "outlet/732")
-        until(lambda: "outlet/732" in page.inner_text("#attack-on"))
+        aim(page, "outlet/732")
         start(page, "Bias", "voltage", size=2)
         assert "+2 V" in page.inner_text("#running")
         assert page.locator("b:text-is('x')").count() == 0
@@ -149,33 +86,39 @@ def test_two_operators_share_the_attacks_and_a_size_changes_in_one_action(page):
     assert bench.server.token.encode() not in b"".join(p.read_bytes() for p in Path("run").rglob("*") if p.is_file())
 
 
-def test_the_demo_shows_when_it_is_paused_and_ends_with_its_result_and_its_report(page):
+def test_the_demo_shows_when_it_is_paused_and_ends_with_its_result_and_its_report(page, monkeypatch):
+    monkeypatch.setenv(TOKEN, "for-this-test")
     command = [*GRIDBENCH, "demo", "--duration", "14", "--out", "demo"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as demo:
         page.set_viewport_size({"width": 1366, "height": 768})
-        page.goto(next(line for line in demo.stdout if line.startswith("Console")).split()[1])
+        page.goto(next(line for line in demo.stdout if line.startswith("Console")).split()[1] + "#for-this-test")
         until(lambda: lead(page, "fault")[0] == 1)
         sizes = """all => all.filter((one) => one.offsetParent && !one.children.length)
             .map((one) => parseFloat(getComputedStyle(one).fontSize))"""
         assert min(page.eval_on_selector_all("body *", sizes)) >= 11
         assert all(name in page.inner_text("#score-legend") for name in ("plain", "guarded", "under attack"))
         is_cut = """all => all.some((one) => {
-            one.textContent = one.previousSibling.textContent === "Says" ? "network fault" : one.textContent;
+            one.textContent = one.previousSibling.textContent === "Verdict" ? "network fault" : one.textContent;
             return one.scrollWidth > one.clientWidth;
         })"""
         assert not page.eval_on_selector_all("#detectors dd", is_cut)
         page.set_viewport_size({"width": 820, "height": 1180})
-        controls, charts = (page.locator(part).bounding_box() for part in ("#controls", "#scores"))
-        assert abs(controls["y"] - charts["y"]) < 5
+        controls, cards = (page.locator(part).bounding_box() for part in ("#controls", "#detectors"))
+        assert abs(controls["y"] - cards["y"]) < 5
         assert page.evaluate("document.body.scrollWidth") <= 820
         demo.send_signal(signal.SIGSTOP)
         try:
+            page.click("#start")  # the page does not know yet, so this waits in the bench's socket
+            until(lambda: re.search(r"No data for ([4-9]|\d\d+) s", page.inner_text("#notice")))
+            page.click("button:text-is('Inject')")
+            until(lambda: "nothing was sent" in page.inner_text("#problem"))
             until(lambda: "paused" in page.inner_text("#notice") and page.is_visible("#notice"))
             assert "grayscale" in page.eval_on_selector("#detectors", "one => getComputedStyle(one).filter")
         finally:
             demo.send_signal(signal.SIGCONT)
         demo.communicate(timeout=60)
     summary = json.loads(Path("demo/summary.json").read_text())
+    assert not Path("demo/operator.yaml").exists()  # which any step from the console would have left
     page.wait_for_selector("#result")
     for name in ("plain", "fault", "guarded"):
         scores = summary["detectors"][name]
@@ -195,8 +138,8 @@ def test_the_demo_shows_when_it_is_paused_and_ends_with_its_result_and_its_repor
 def test_a_detector_says_when_its_readings_are_out_of_its_range(page):
     heavy = GRID | {"emulate": GRID["emulate"] | {"loading": 1.25}}
     with console(BENCH | {"sources": BENCH["sources"] | {NAME: heavy}}, page):
-        until(lambda: "out of its range" in page.inner_text("[data-name=plain]"), 60)
-        assert f"plain on {NAME}: its true readings have left the range" in page.inner_text("#bench")
+        until(lambda: "outside training range" in page.inner_text("[data-name=plain]"), 60)
+        assert f"plain on {NAME}: its true readings have left the range" in page.inner_text("#troubles")
         assert "range" not in page.inner_text("[data-name=fault]")
 
 
@@ -218,10 +161,11 @@ def test_a_restart_is_announced_and_only_its_own_token_unlocks(page):
 @pytest.mark.parametrize(
     ("bench", "own", "unfit"),
     [
-        ("ieee14", ["Hidden false data", "False data shaped like a load"], "Aimed|worst loss|Force"),
-        ("pressurizer", ["Force reactor.spray"], "Aimed|worst loss|false data"),
-        ("microgrid", ["Freeze", "Hidden false data"], "Aimed|Unconstrained|shaped|Force"),
-        (BENCH, ["Aimed at guarded", "The worst loss for plain"], "false data|Force|at load"),
+        ("ieee14", ["Hidden false data", "False data shaped like a load"], "against|sensor loss|Force"),
+        ("pressurizer", ["Force reactor.spray"], "against|sensor loss|false data"),
+        ("microgrid", ["Freeze", "Hidden false data"], "against|Unconstrained|shaped|Force"),
+        (GOOSE, ["GOOSE replay", "GOOSE high stNum", "Set the quality to invalid"], "against|Force"),
+        (BENCH, ["PGD against guarded", "Worst-case sensor loss for plain"], "false data|Force|against load"),
     ],
 )
 def test_every_attack_that_is_offered_works(page, bench, own, unfit):
@@ -230,7 +174,7 @@ def test_every_attack_that_is_offered_works(page, bench, own, unfit):
         assert set(own) <= set(offered)
         assert not [kind for kind in offered if re.search(unfit, kind)]
         for kind in offered:
-            start(page, kind, *(["bus1_voltage"] if bench == "microgrid" else []))
+            start(page, kind)
             stop_all(page)
         assert page.is_visible("#scores") == bool(live.run.plan.equipment.detectors)
     assert len(live.summary["steps"]) == len(offered)
@@ -262,20 +206,66 @@ def test_it_says_when_the_pressure_leaves_its_band(page):
         until(lambda: "out of band" in page.inner_text("#health") and "now out_of_band" in page.inner_text("#log"))
 
 
-def test_any_grid_has_its_diagram(page):
-    sources = {
-        "grid": {"kind": "modbus", "emulate": {"plant": "ieee39"}},
-        "pmus": {"kind": "pmu", "emulate": {"plant": "ieee39"}},
+def test_on_a_large_grid_a_sensor_or_a_zone_is_found_by_search_mouse_or_keys_and_the_guard_names_it(page):
+    bench = {
+        "sources": {
+            "grid": {"kind": "modbus", "emulate": {"plant": "ieee39"}},
+            "pmus": {"kind": "pmu", "emulate": {"plant": "ieee39", "buses": [25, 26]}},
+        },
+        "zones": {"east": ["grid.bus21", "grid.bus22"]},
+        "detectors": {"physics": {"model": "estimator", "source": "grid", "guard": {"liars": 1}}},
     }
-    with console({"sources": sources}, page):
+
+    def is_aimed_at(words):
+        return until(lambda: page.inner_text("#attack-on") == f"Target: {words}")
+
+    with console(bench, page):
         until(lambda: page.locator("#diagram .bus").count() == 39)
+        choose(page, "Bias")
+        is_aimed_at("grid.bus1_voltage")
+        page.focus("#past-alarms")
+        stops = []
+        while "start" not in stops:
+            page.keyboard.press("Tab")
+            stops.append(page.evaluate("document.activeElement.id"))
+            assert len(stops) <= 13
+
+        page.locator("#channel-search").press_sequentially("16 ang")
+        polls(page)
+        assert page.locator("#channels button:visible").all_inner_texts() == ["bus16_angle"]
+        page.click("#channels button:visible")
+        is_aimed_at("grid.bus16_angle")
+
+        page.click("[data-part=bus3]")
+        is_aimed_at("grid.bus3_angle")
+        page.select_option("#unit", "pu")
+        page.focus("#diagram [tabindex='0']")
+        page.keyboard.press("ArrowRight")
+        polls(page)
+        page.keyboard.press("Enter")
+        is_aimed_at("grid.bus4_voltage")
+        page.click("#presets button:text-is('-1')")
+        start(page, "Bias")
+        until(lambda: marked(page, "suspect") == ["bus4"] and page.inner_text("#grid-suspect") == "grid.bus4")
+        stop_all(page)
+
+        page.select_option("#pick-mode", "zone")
+        page.click("[data-part=bus22]")
+        is_aimed_at("grid.bus21_voltage, grid.bus22_voltage")
+        start(page, "Bias")
+        until(lambda: marked(page, "suspect") == ["bus21", "bus22"] and page.inner_text("#grid-suspect") == "east")
+        stop_all(page)
+        choose(page, "Freeze")
+        is_aimed_at("east")
+
         page.select_option("#plant-controls [aria-label=Event]:visible", label="Open line 16-17, 6 s")
-        page.click("button:text-is('Inject')")
+        press(page, "Inject", "line 16-17 opens")
         until(lambda: marked(page, "true") == ["16-17"])
         page.select_option("#grid-view", label="pmus")
-        page.select_option("#stream", "pmus/26")
+        until(lambda: page.locator("#diagram .pickable").count() == 2 and page.is_hidden("#pick-mode"))
+        page.click("[data-part=bus26]")
         until(lambda: "pmus/26" in page.inner_text("#attack-on"))
-        start(page, "Spoof its GPS clock")
+        start(page, "GPS spoofing")
         until(lambda: marked(page, "attacked") == ["bus26"])
 
 
@@ -287,16 +277,17 @@ def test_among_250_sensors_it_shows_the_blinded_one(page):
     with console(bench, page):
         until(lambda: lead(page, "load")[1] == "good")
         assert page.locator("#stream option").all_inner_texts() == [f"campus/{unit}" for unit in range(1000, 1250)]
-        page.fill("#search", "1237")
+        page.fill("#target-search", "1237")
         until(lambda: "campus/1237" in page.inner_text("#attack-on"))
         start(page, "Drop", "frequency")
-        until(
-            lambda: lead(page, "load") == (0, "bad") and "campus/1237 says\nno verdict" in page.inner_text("#detectors")
-        )
+        until(lambda: lead(page, "load") == (0, "bad"))
+        assert re.search(r"Worst stream\scampus/1237\s.*\s.*\sVerdict\sno verdict", page.inner_text("#detectors"))
+        last_drawn = "one => one.data.at(-1).y.at(-1)"
+        assert [page.eval_on_selector(chart, last_drawn) for chart in ("#lead-chart", "#wrong-chart")] == [0, 1]
         assert page.inner_text("#affected").split()[:4] == ["campus/1237", "load", "no", "verdict"]
         newest = "one => one.data.slice(1).map((line) => line.y.at(-1))"
         until(lambda: page.eval_on_selector("#traces .chart", newest) == [None, None])
-        page.click("button:text-is('Switch a load')")
+        press(page, "Switch a load", "step 2")
         until(lambda: re.search(r"load alarms on campus/\d+ and \d+ more", page.inner_text("#log")))
         assert "the loss of campus/1237.frequency" in page.inner_text("#log")
 
@@ -316,6 +307,12 @@ def test_controls_need_the_token_and_the_own_origin_and_a_stalled_browser_stalls
         assert status(drop, Origin="http://other.example", **token) == 403
         assert status(path="/api/state", Host=f"other.example:{port}") == 403
         assert status(path="/../server.py") == 404
+        assert status(drop, "/api/start?run=an-earlier-one", **token) == 400
+        assert (
+            status(drop, "/api/start?clicked_at=-5", **token)
+            == status(drop, "/api/start?clicked_at=nan", **token)
+            == 400
+        )
         assert status(drop | {"attack": "os:system"}, **token) == status([1], **token) == 400
         assert not bench.run.timeline.entries
         stalled = [socket.create_connection((host, port)) for _ in range(4)]
@@ -324,6 +321,7 @@ def test_controls_need_the_token_and_the_own_origin_and_a_stalled_browser_stalls
         before = bench.received("outlet/732")
         until(lambda: bench.received("outlet/732") > before + 10, within_s=8)
         assert status(drop, **token) == 200
+        assert status(drop, **token) == 400  # it is running
     for link in stalled:
         link.close()
     assert bench.summary["streams"]["outlet/732"]["missed"] == 0

@@ -1,5 +1,6 @@
 """The one queue by which the console and the commands reach a live run. No other thread touches its timeline."""
 
+import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -11,20 +12,21 @@ T = TypeVar("T")
 
 ANSWER_WITHIN_S = 10.0
 HAS_ENDED = "the run has ended"
+TOO_BUSY = "the bench is too busy to answer, so nothing was done"
 
 
 class ControlQueue:
     def __init__(self, wake: Callable[[], None]) -> None:
         """`wake` ends a wait of the pipeline's thread."""
         self._wake = wake
-        self._requests: deque[tuple[Callable[[], Any], Future[Any]]] = deque()
+        self._requests: deque[tuple[Callable[[], Any], Future[Any], float]] = deque()  # each with its deadline
         self._followers: list[Callable[[], None]] = []
         self.is_closed = False
 
     def ask(self, work: Callable[[], T], within_s: float = ANSWER_WITHIN_S) -> T:
         """Have the pipeline's thread do the work between two blocks, in time or not at all. Call this from another."""
         result: Future[T] = Future()
-        self._requests.append((work, result))
+        self._requests.append((work, result, time.monotonic() + within_s))
         self._wake()
         if self.is_closed and result.cancel():
             raise BadInput(HAS_ENDED)
@@ -33,7 +35,7 @@ class ControlQueue:
         except TimeoutError:
             if not result.cancel():  # it has only just begun
                 return result.result()
-            raise BadInput("the bench is too busy to answer, so nothing was done") from None
+            raise BadInput(TOO_BUSY) from None
 
     def follow(self, take_snapshot: Callable[[], None]) -> None:
         """Have this called in the pipeline's thread with each status, and before each request is answered."""
@@ -45,18 +47,20 @@ class ControlQueue:
 
     def serve(self) -> None:
         while self._requests:
-            work, result = self._requests.popleft()
+            work, result, deadline_s = self._requests.popleft()
             if result.set_running_or_notify_cancel():
-                self._answer(work, result)
+                self._answer(work, result, deadline_s)
 
     def close(self) -> None:
         self.is_closed = True
         self.serve()
 
-    def _answer(self, work: Callable[[], Any], result: Future[Any]) -> None:
+    def _answer(self, work: Callable[[], Any], result: Future[Any], deadline_s: float) -> None:
         try:
             if self.is_closed:
                 raise BadInput(HAS_ENDED)
+            if time.monotonic() > deadline_s:  # after a pause, this thread may wake before the one that asked
+                raise BadInput(TOO_BUSY)
             value = work()
             self.publish()
         except Exception as error:  # the request's failure, and not the run's

@@ -13,14 +13,16 @@ from gridbench.bench.files.drill_file import MAX_STEPS, parse_step
 from gridbench.bench.pipeline.occurrences import Occurrence
 from gridbench.bench.running.control import ANSWER_WITHIN_S
 from gridbench.bench.running.run import Run
+from gridbench.core.clock import SECOND_NS
 from gridbench.core.errors import BadInput, unknown
 from gridbench.core.settings import Document, as_yaml
 from gridbench.core.steps import Step
 from gridbench.core.windows import LEAST_HISTORY_S
-from gridbench.dashboards.console.offers import slider_of
 from gridbench.dashboards.console.saved_drill import as_drill
+from gridbench.dashboards.console.sizes import slider_of
 
 DRILL_FILE = "operator.yaml"
+ACTS_WITHIN_S = 2.0  # of a click; any later, it would surprise the operator
 
 
 @dataclass
@@ -54,7 +56,17 @@ class Operator:
         for occurrence in self._run.timeline.attacks_at(self._now_ns()):
             name, size = sized.get(occurrence, (occurrence.entry.name, None))
             value = occurrence.entry.step.written()[size["setting"]] if size else None
-            attacks.append({"name": name, "title": occurrence.entry.title, "size": size, "value": value})
+            attacks.append(
+                {
+                    "name": name,
+                    "title": occurrence.entry.title,
+                    "size": size,
+                    "value": value,
+                    "is_scripted": occurrence.entry.index < len(self._run.timeline.scripted),
+                    "failure": occurrence.entry.effect.failure,
+                    "is_given_up": _is_given_up(occurrence),
+                }
+            )
         self.running = attacks
 
     def close(self) -> None:
@@ -68,6 +80,16 @@ class Operator:
             with suppress(OSError):  # the journal reports a folder that cannot be written
                 self.save()
 
+    @property
+    def now_s(self) -> float:
+        """The run's time, by which a page dates its clicks."""
+        return (self._run.clock.now_ns() - self._run.origin_ns) / SECOND_NS
+
+    def check_is_timely(self, clicked_at_s: float) -> None:
+        """Refuse a request that has waited in the socket of a paused bench, or on the network."""
+        if not self.now_s - clicked_at_s <= ACTS_WITHIN_S:
+            raise BadInput("the bench was paused or too busy when you clicked, so nothing was done")
+
     def start(self, settings: dict[str, Any]) -> str:
         """Begin an event or an attack now, and return its name."""
         if settings.keys() & {"at", "at_s", "when", "repeat", "name"}:
@@ -79,12 +101,13 @@ class Operator:
 
         def start() -> Occurrence:
             self._check_room()
+            self._check_is_new(step)
             occurrence = self._run.timeline.add(step, self._now_ns())
             if size:
                 self._sized[occurrence.entry.name] = _Sized(occurrence, size)
             return occurrence
 
-        occurrence = self._control.ask(start)
+        occurrence = self._control.ask(start, ACTS_WITHIN_S)
         self._await_device(occurrence)
         self._has_acted = True
         return str(occurrence.entry.name)
@@ -104,7 +127,7 @@ class Operator:
             sized.occurrence = self._run.timeline.add(step, now_ns)
             return sized.occurrence.entry.name
 
-        return self._control.ask(resize)
+        return self._control.ask(resize, ACTS_WITHIN_S)
 
     def stop(self, name: str | None) -> list[str]:
         """End one attack, or all that are under way, and return the names of their steps."""
@@ -139,6 +162,12 @@ class Operator:
         if len(timeline.entries) - len(timeline.scripted) >= MAX_STEPS:
             raise BadInput(f"a run takes at most {MAX_STEPS} steps from the console")
 
+    def _check_is_new(self, step: Step) -> None:
+        """A second click, or a second operator, must not double an attack."""
+        for occurrence in self._run.timeline.attacks_at(self._now_ns()):
+            if occurrence.entry.step.written() == step.written() and not _is_given_up(occurrence):
+                raise BadInput(f"this attack is already running, as {occurrence.entry.name}")
+
     def _parsed(self, settings: dict[str, Any]) -> Step:
         run = self._run
         step = parse_step(Document(settings, "step"), run.plan.equipment, run.plan.drill.settings.holds)
@@ -155,3 +184,7 @@ class Operator:
         deadline_s = time.monotonic() + ANSWER_WITHIN_S
         while self._control.ask(is_on_its_way) and time.monotonic() < deadline_s:
             time.sleep(0.01)
+
+
+def _is_given_up(occurrence: Occurrence) -> bool:
+    return occurrence.active_attack is not None and occurrence.active_attack.is_given_up

@@ -15,7 +15,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import SplitResult, parse_qs, urlsplit
 
 from gridbench.bench.running.run import Observer, Run
 from gridbench.core.blocks import Block
@@ -23,10 +23,9 @@ from gridbench.core.errors import BadInput, ServiceFailed
 from gridbench.core.settings import address_of
 from gridbench.core.spans import TimeSpan
 from gridbench.core.stopping import CONSOLE_UNTIL_S, Stop
-from gridbench.dashboards.console.feed import Feed, result_of
+from gridbench.dashboards.console.feed import Feed
 from gridbench.dashboards.console.operator import Operator
 from gridbench.dashboards.console.past_alarms import PastAlarms
-from gridbench.dashboards.console.recent import Recent
 from gridbench.detecting.verdicts import Verdicts
 from gridbench.reports.page import SCRIPT_SOURCE, TEMPLATES
 from gridbench.scoring.summary import Summary
@@ -36,6 +35,7 @@ TOKEN = "GRIDBENCH_CONSOLE_TOKEN"
 MAX_BODY_BYTES = 65_536
 MAX_CONNECTIONS = 64
 FAREWELL_S = 3.0  # the longest wait for open tabs to fetch the result
+UNWATCHED_EVERY_S = 1.0  # how often the scores are noted while no page asks for them
 REPORT = "/report.html"
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 _POLICY = (  # the report opens from the page's memory, and so under this policy
@@ -70,7 +70,6 @@ class ConsoleServer(ThreadingHTTPServer, Observer):
     def __init__(self, address: str, say: Callable[[str], None], is_private: bool = True) -> None:
         """`is_private` tells whether only the user sees what it will `say`."""
         self._say, self._is_private = say, is_private
-        self._recent = Recent()
         self._is_serving = False
         self.result: dict[str, Any] | None = None
         self.tabs: dict[str, float] = {}  # those that do not have the result yet, and when each last asked
@@ -88,12 +87,11 @@ class ConsoleServer(ThreadingHTTPServer, Observer):
         self.files = _files()
 
     def follow(self, rows: Block | Verdicts) -> None:
-        self._recent.keep(rows, self.run.status)
+        self.feed.recorder.keep(rows)
 
     @contextlib.contextmanager
     def watching(self, run: Run) -> Iterator[None]:
-        self.run, self._recent = run, Recent()
-        self.feed, self.operator = Feed(run, self._recent), Operator(run)
+        self.run, self.feed, self.operator = run, Feed(run), Operator(run)
         self.past_alarms = PastAlarms(run.journal.folder.parent, run.plan.bench_name or run.plan.name)
         if not self._is_serving:  # after a reload, it has the same address and token
             self._is_serving = True
@@ -114,7 +112,7 @@ class ConsoleServer(ThreadingHTTPServer, Observer):
         """The process is about to end, so each open tab takes the result and the report with it."""
         if summary.report:
             self.files[REPORT] = Path(summary.report)
-        self.result = result_of(summary)
+        self.result = self.feed.result(summary)
         until_s = time.monotonic() + FAREWELL_S
         while time.monotonic() < until_s and not stop.is_past(CONSOLE_UNTIL_S):
             if all(asked_s < until_s - 2 * FAREWELL_S for asked_s in self.tabs.copy().values()):
@@ -128,9 +126,17 @@ class ConsoleServer(ThreadingHTTPServer, Observer):
         state = self.feed.state(query.get("stream", ""), int(query.get("block", 0)), float(query.get("after", -1)))
         return state | {
             "running": self.operator.running,
+            "now_s": self.operator.now_s,
             "is_over": self.operator.is_over,
             "result": self.result,
         }
+
+    def service_actions(self) -> None:
+        """Keep the history whole for a page that is opened later. `serve_forever` calls this between requests."""
+        try:
+            self.feed.recorder.snapshot(UNWATCHED_EVERY_S)
+        except Exception:  # the controls must outlive it
+            self.handle_error(None, None)
 
     def server_close(self) -> None:
         if self._is_serving:
@@ -165,16 +171,17 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         feed = self.server.feed
-        url = urlsplit(self.path)
-        query = {name: values[0] for name, values in parse_qs(url.query).items()}
+        url, query = self._address()
         if not self._is_own_origin():
             self._refuse(HTTPStatus.FORBIDDEN, "requests from other sites are refused")
         elif file := self.server.files.get(url.path):
             self._send(HTTPStatus.OK, file.read_bytes(), _TYPES[file.suffix])
         elif url.path == "/api/layout":
             self._answer(feed.layout)
-        elif url.path == "/api/stream":
-            self._answer(lambda: feed.stream(query.get("name", "")))
+        elif url.path == "/api/target":
+            self._answer(lambda: feed.target(query.get("name", "")))
+        elif url.path == "/api/whole-run":
+            self._answer(lambda: feed.recorder.whole_run() | {"layout": feed.layout()})
         elif url.path == "/api/state":
             self._answer(lambda: self.server.state(query))
         elif url.path == "/api/alarms":
@@ -198,7 +205,8 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(HTTPStatus.OK, page, "text/html")
 
     def do_POST(self) -> None:
-        operator = self.server.operator
+        run, operator = self.server.run, self.server.operator
+        url, query = self._address()
         length = self.headers.get("Content-Length", "0")
         actions: dict[str, Callable[[Any], dict[str, Any]]] = {
             "/api/start": lambda body: {"name": operator.start(body)},
@@ -207,17 +215,30 @@ class _Handler(BaseHTTPRequestHandler):
             "/api/stop": lambda body: {"stopped": operator.stop(body.get("name"))},
             "/api/save": lambda _: {"drill": operator.save()},
         }
+
+        def act() -> dict[str, Any]:
+            body = dict(json.loads(self.rfile.read(int(length)) or "{}"))
+            if query.get("run", run.id) != run.id:
+                raise BadInput("the bench has begun another run since you clicked, so nothing was done")
+            if "clicked_at" in query and url.path != "/api/stop":  # to stop an attack late is better than never
+                operator.check_is_timely(float(query["clicked_at"]))
+            return actions[url.path](body)
+
         given = self.headers.get("Authorization", "").encode()
         if not self._is_own_origin():
             self._refuse(HTTPStatus.FORBIDDEN, "requests from other sites are refused")
         elif not secrets.compare_digest(given, f"Bearer {self.server.token}".encode()):
             self._refuse(HTTPStatus.UNAUTHORIZED, "the controls need this run's token")
-        elif self.path not in actions:
+        elif url.path not in actions:
             self._refuse(HTTPStatus.NOT_FOUND, "no such control")
         elif not length.isdecimal() or int(length) > MAX_BODY_BYTES:
             self._refuse(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"a request may have at most {MAX_BODY_BYTES} bytes")
         else:
-            self._answer(lambda: actions[self.path](dict(json.loads(self.rfile.read(int(length)) or "{}"))))
+            self._answer(act)
+
+    def _address(self) -> tuple[SplitResult, dict[str, str]]:
+        url = urlsplit(self.path)
+        return url, {name: values[0] for name, values in parse_qs(url.query).items()}
 
     def _is_own_origin(self) -> bool:
         """Another site may neither call us, nor point its own name at our address and read."""

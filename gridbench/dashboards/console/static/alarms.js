@@ -1,6 +1,7 @@
 // The page of past alarms, the newest first. Times are in the browser's zone, which each one names.
 
-import { byId, label, make } from "./dom.js";
+import { byId, make } from "./dom.js";
+import { label } from "./words.js";
 
 const OPEN_ALARMS = { on: "still on", killed: "on when its run was killed" };
 const localTime = (iso) => new Date(iso).toLocaleString("sv", { dateStyle: "short", timeStyle: "long" });

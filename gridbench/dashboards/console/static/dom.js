@@ -8,19 +8,41 @@ export function make(tag, properties = {}, ...children) {
   return element;
 }
 
+// Writes only a change, so that text can be selected and a screen reader does not repeat it.
+export function setText(element, text) {
+  if (element.textContent !== text) element.textContent = text;
+}
+
+const drawnFrom = new WeakMap();
+
+// Fills an element with what `build` returns, unless `data` is the same as last time.
+export function fill(element, data, build) {
+  const key = JSON.stringify(data);
+  if (drawnFrom.get(element) === key) return;
+  drawnFrom.set(element, key);
+  element.replaceChildren(...build(data));
+}
+
 // Fills a <select> with [value, text] pairs, and keeps its choice if that is still among them.
 export function offer(select, choices) {
   const chosen = select.value;
-  if (JSON.stringify(choices) === select.dataset.choices) return;
-  select.dataset.choices = JSON.stringify(choices);
-  select.replaceChildren(...choices.map(([value, text]) => new Option(text, value, false, value === chosen)));
+  fill(select, choices, () => choices.map(([value, text]) => new Option(text, value, false, value === chosen)));
 }
 
-// Near 0% and 100% it keeps a decimal, which would otherwise hide a few wrong verdicts.
-export function percent(share) {
-  if (share == null) return "–";
-  const rest = Math.min(share, 1 - share);
-  return `${(100 * share).toFixed(rest > 0 && rest < 0.1 ? 1 : 0)}%`;
+// Calls `action` once for a press, also if that is a double click or a key that is held down.
+export function onPress(button, action) {
+  let isBusy = false;
+  button.addEventListener("keydown", (event) => {
+    if (event.repeat && event.key === "Enter") event.preventDefault();
+  });
+  button.addEventListener("click", async (event) => {
+    if (isBusy || event.detail > 1) return;
+    isBusy = true;
+    try {
+      await action();
+    } finally {
+      isBusy = false;
+    }
+  });
+  return button;
 }
-
-export const label = (name) => (name ? name.replaceAll("_", " ") : "–");

@@ -1,0 +1,54 @@
+// A slider, with a field beside it in which any size can be typed. The field holds the size.
+
+import { make } from "./dom.js";
+
+export class SizeControl {
+  #slider = make("input", { type: "range", ariaLabel: "Size" });
+  #field = make("input", { type: "number", ariaLabel: "Size as a number", step: "any" });
+  #unit = make("span", { className: "dim" });
+  #range;
+  element = make("div", { className: "row size" }, this.#slider, this.#field, this.#unit);
+  isBeingEdited = false; // it is being typed or dragged, and has not been let go
+
+  // `onEdit` is called at each key and each move. `onCommit` is called at Enter, on leaving the field, or on letting go.
+  constructor({ onEdit = () => {}, onCommit = () => {} }) {
+    this.#slider.addEventListener("input", () => (this.#field.value = this.#slider.value));
+    this.#field.addEventListener("input", () => this.#placeSlider());
+    this.element.addEventListener("input", () => {
+      this.isBeingEdited = true;
+      onEdit(this.size);
+    });
+    const commit = () => {
+      if (!this.isBeingEdited) return;
+      this.isBeingEdited = false;
+      onCommit(this.size);
+    };
+    // No change is reported of an edit that ends where it began.
+    for (const ending of ["change", "focusout"]) this.element.addEventListener(ending, commit);
+    this.#slider.addEventListener("pointerup", commit);
+  }
+
+  // It is NaN while the field holds no number.
+  get size() {
+    return this.#field.valueAsNumber;
+  }
+
+  set size(size) {
+    this.#field.value = Number.isNaN(size) ? "" : size;
+    this.#placeSlider();
+  }
+
+  // With `canStretch`, the slider grows to hold a size beyond its ends.
+  setRange({ least, most, step, unit, canStretch = false }) {
+    this.#range = { least, most, step, canStretch };
+    this.#unit.textContent = unit;
+    this.#placeSlider();
+  }
+
+  #placeSlider() {
+    const { least, most, step, canStretch } = this.#range;
+    const stretch = canStretch ? Math.max(1, Math.ceil(Math.abs(this.size) / most) || 1) : 1;
+    Object.assign(this.#slider, { min: least * stretch, max: most * stretch, step });
+    this.#slider.value = this.size;
+  }
+}

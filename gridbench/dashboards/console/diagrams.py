@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from gridbench.bench.files.equipment import Equipment
+from gridbench.bench.files.equipment import Equipment, InstalledDetector
 from gridbench.core.diagrams import Diagram
 from gridbench.core.labels import BETWEEN_SUSPECTS
 from gridbench.core.streams import Group
@@ -37,7 +37,7 @@ class GridView(NamedTuple):
         """Those that hold for every detector. `attacked` has the channels of each stream."""
         targets = [f"{stream}.{channel}" for stream, channels in attacked.items() for channel in channels]
         targets = [target for target in targets if self._parts([target])]
-        true_parts = self.diagram.parts_of_labels([truth]) or self.diagram.parts_of_labels(commanded)
+        true_parts = self.diagram.parts_of_labels([truth, *commanded])
         return {
             "true": DiagramMark([truth or "unknown"], true_parts),
             "attacked": DiagramMark(targets, self._parts(targets)),
@@ -45,16 +45,18 @@ class GridView(NamedTuple):
 
     def marks_of_detectors(self, scores: Mapping[str, RollingScores]) -> dict[str, dict[str, DiagramMark]]:
         return {
-            name: self._marks_of(scores[name], is_guarded=installed.guard is not None)
+            name: self._marks_of(scores[name], installed)
             for name, installed in self.equipment.detectors.items()
             if self.source in installed.sources and not installed.detector.is_monitor
         }
 
-    def _marks_of(self, scores: RollingScores, is_guarded: bool) -> dict[str, DiagramMark]:
-        marks = {"detected": DiagramMark([scores.seen or "no verdict"], self.diagram.parts_of_labels([scores.seen]))}
+    def _marks_of(self, scores: RollingScores, installed: InstalledDetector) -> dict[str, DiagramMark]:
+        marks = {}
+        if not installed.should_alarm:  # a relay watches a limit, and names no event
+            marks["detected"] = DiagramMark([scores.seen or "no verdict"], self.diagram.parts_of_labels([scores.seen]))
         if scores.detects == "attacks":
             marks["true"] = DiagramMark([scores.truth or "unknown"], [])
-        if is_guarded:
+        if installed.guard:
             suspects = scores.suspect.split(BETWEEN_SUSPECTS) if scores.suspect else []
             marks["suspect"] = DiagramMark(suspects, self._parts(suspects))
         return marks

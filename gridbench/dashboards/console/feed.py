@@ -123,6 +123,7 @@ class Feed:
             "name": name,
             "about": f"{model} on {installed.source}",
             "certify": installed.written().get("certify", {}),
+            "should_alarm": installed.written().get("should_alarm"),
             "is_guarded": installed.guard is not None,
         }
 

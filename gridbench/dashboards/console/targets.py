@@ -1,6 +1,7 @@
 """What the attack form can be aimed at: a stream or a zone, with its channels and the attacks that suit it."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Any, NamedTuple
 
 from gridbench.attack_injector.targets import Selection, matches
@@ -23,43 +24,44 @@ class TargetChannel(NamedTuple):
     is_read: bool  # by any detector
 
 
-class Targets(NamedTuple):
-    equipment: Equipment
-    groups: Mapping[str, Group]  # by stream
-    recent: Recent
+class Targets:
+    def __init__(self, equipment: Equipment, groups: Mapping[str, Group], recent: Recent) -> None:
+        """`groups` are by stream."""
+        self._equipment, self._groups = equipment, groups
+        self._magnitudes = cache(recent.magnitudes)  # a zone may have hundreds of streams of one group
 
     def describe(self, name: str) -> dict[str, Any]:
-        if name in self.equipment.zones:
+        if name in self._equipment.zones:
             return self._zone(name)
-        if name not in self.groups:
+        if name not in self._groups:
             raise BadInput(f"there is no stream or zone {name}")
         return self._stream(name)
 
     def _stream(self, stream: str) -> dict[str, Any]:
-        group = self.groups[stream]
+        group = self._groups[stream]
         channels = self._channels(stream)
-        plant = self.equipment.plant_of(group)
+        plant = self._equipment.plant_of(group)
         useful = [one.name for one in channels if one.is_read] or group.channel_names
         usual = [name for name in (plant.attacked_first if plant else ()) if name in useful]
         return {
             "name": stream,
             "is_zone": False,
             "channels": [one._asdict() for one in channels],
-            "suggested": _watched_by_relays(self.equipment, group, stream) or usual or useful[:1],
-            "offers": offers(self.equipment, group, stream),
+            "suggested": _watched_by_relays(self._equipment, group, stream) or usual or useful[:1],
+            "offers": offers(self._equipment, group, stream),
         }
 
     def _zone(self, zone: str) -> dict[str, Any]:
         """A zone is offered the attacks that suit all of its streams, and that take any channels."""
-        selection = Selection(self.equipment.zones[zone])
+        selection = Selection(self._equipment.zones[zone])
         channels: list[TargetChannel] = []
         offers_by_group: dict[Group, list[dict[str, Any]]] = {}
-        for stream, group in self.groups.items():
+        for stream, group in self._groups.items():
             held = selection.row(group, stream)
             if held.any():
                 own = zip(self._channels(stream), held, strict=True)
                 channels += [one._replace(name=one.target) for one, is_held in own if is_held]
-                offers_by_group[group] = offers_by_group.get(group) or offers(self.equipment, group, stream)
+                offers_by_group[group] = offers_by_group.get(group) or offers(self._equipment, group, stream)
         if not channels:
             raise BadInput(f"the zone {zone} has no sensor that has been heard")
         first, *others = offers_by_group.values()
@@ -73,10 +75,10 @@ class Targets(NamedTuple):
         }
 
     def _channels(self, stream: str) -> list[TargetChannel]:
-        group = self.groups[stream]
+        group = self._groups[stream]
         read: set[str] = set()
         normalised_units: dict[str, float] = {}
-        for installed in self.equipment.detectors.values():
+        for installed in self._equipment.detectors.values():
             read.update(read_by(installed, group, stream))
             if installed.source == group.source and installed.scale is not None and not installed.detector.has_memory:
                 own = dict(zip(installed.detector.card.channels, installed.scale.tolist(), strict=True))
@@ -90,7 +92,7 @@ class Targets(NamedTuple):
                 gross_error_of(channel, magnitude),
                 channel.name in read,
             )
-            for channel, magnitude in zip(group.channels, self.recent.magnitudes(group).tolist(), strict=True)
+            for channel, magnitude in zip(group.channels, self._magnitudes(group).tolist(), strict=True)
         ]
 
 

@@ -52,9 +52,15 @@ function certifiedFacts({ scores }, { certify, is_guarded }) {
   return facts;
 }
 
+function pickupFacts({ should_alarm }) {
+  if (!should_alarm) return [];
+  const limits = ["below", "above"].filter((side) => side in should_alarm).map((side) => `${side} ${should_alarm[side]}`);
+  return [["Should alarm", `${should_alarm.channel} ${limits.join(" or ")}`]];
+}
+
 function factsOf(card, detector) {
   const facts = "seen" in card.scores ? presentFacts(card) : wholeRunFacts(card);
-  facts.push(...errorFacts(card), ...certifiedFacts(card, detector));
+  facts.push(...errorFacts(card), ...certifiedFacts(card, detector), ...pickupFacts(detector));
   if (card.is_out_of_range) facts.push(["Inputs", "outside training range", "warn"]);
   if (card.has_failed_attack) facts.push(["Attack", "failed, so not tested", "warn"]);
   return facts;

@@ -14,7 +14,7 @@ function draw(element, traces, range, { y = {}, bands = [], timeAxis = false }) 
   const layout = {
     width: element.clientWidth,
     height: element.clientHeight,
-    margin: { l: 4.2 * rem, r: 0.6 * rem, t: 0.3 * rem, b: (timeAxis ? 1.5 : 0.3) * rem },
+    margin: { l: 4.2 * rem, r: 0.6 * rem, t: 0.6 * rem, b: (timeAxis ? 1.5 : 0.3) * rem },
     paper_bgcolor: "transparent",
     plot_bgcolor: "transparent",
     font: { color: ink, size: 0.88 * rem, family: "system-ui, sans-serif" },

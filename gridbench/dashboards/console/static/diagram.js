@@ -21,7 +21,8 @@ function legendOf(marks) {
   return Object.entries(MARK_WORDS).filter(([mark]) => marks[mark]).map(([mark, words]) => {
     const [names] = marks[mark];
     const shown = mark === "true" || mark === "detected" ? label(names[0]) : listed(names, NAMES_SHOWN);
-    return make("span", {}, make("i", { className: mark }), `${words}: `, make("b", { id: `grid-${mark}` }, shown || "none"));
+    const term = make("span", { className: mark === "attacked" ? "of-attack" : "" }, words);
+    return make("span", {}, make("i", { className: mark }), term, ": ", make("b", { id: `grid-${mark}` }, shown || "none"));
   });
 }
 

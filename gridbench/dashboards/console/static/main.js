@@ -49,7 +49,8 @@ async function showPresent(state, asked) {
   range = [from_s, Math.max(state.elapsed_s, layout.shown_s / 4)];
   scoreCharts.add(state.scores, from_s);
   traces.add(asked, state, from_s);
-  const isOnlyUnarmed = state.guest && !state.guest.is_armed && !state.running.length;
+  const isOnlyUnarmed = state.guest?.is_armed === false && !state.running.length;
+  document.body.classList.toggle("unarmed", isOnlyUnarmed);
   if (!isOnlyUnarmed) traces.followAttacks(state.attacked); // a shadow would turn the charts for ever
   showCards(layout, state.cards);
   showRunning(state.running);
@@ -65,7 +66,9 @@ async function showPresent(state, asked) {
 // The server goes with its run, so all that the page still needs is fetched now.
 async function showEnd(result) {
   const fetchReport = async () => URL.createObjectURL(await (await get("report.html")).blob());
-  const [report, packed] = await Promise.all([result.report && fetchReport(), ask("whole-run")].map(orNothing));
+  // If it goes too soon, the result is still shown.
+  const fetched = await Promise.allSettled([result.report && fetchReport(), ask("whole-run")]);
+  const [report, packed] = fetched.map(({ value }) => value);
   hasEnded = true;
   showResult(result, report);
   showCards(layout, result.cards);
@@ -78,9 +81,6 @@ async function showEnd(result) {
   drawCharts();
   await ask("leave", { tab });
 }
-
-// If the server has gone too soon, the result is still shown.
-const orNothing = (fetching) => Promise.resolve(fetching).catch(() => null);
 
 async function update() {
   if (!layout) await readLayout();

@@ -8,6 +8,7 @@ const TONES = { Passed: "good", Failed: "bad" };
 // `report` is the address of its copy in this page, if the run has one.
 export function showResult(result, report) {
   document.body.classList.add("ended");
+  document.body.classList.remove("unarmed");
   byId("result").hidden = false;
   showBanner("The run has ended. The cards cover all of it.");
   setText(byId("clock"), `${result.duration_s.toFixed(0)} s`);

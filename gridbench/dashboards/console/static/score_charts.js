@@ -11,7 +11,7 @@ function legendOf(detectors) {
     key.style.background = colourOf(index);
     return make("span", {}, key, name);
   });
-  return [...keys, make("span", {}, make("i", { className: "attack" }), "under attack")];
+  return [...keys, make("span", { className: "of-attack" }, make("i", { className: "attack" }), "under attack")];
 }
 
 export class ScoreCharts {

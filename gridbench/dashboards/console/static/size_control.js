@@ -7,25 +7,29 @@ export class SizeControl {
   #field = make("input", { type: "number", ariaLabel: "Size as a number", step: "any" });
   #unit = make("span", { className: "dim" });
   #range;
+  #edited = null; // the field while it is typed in, or the slider while it is dragged
   element = make("div", { className: "row size" }, this.#slider, this.#field, this.#unit);
-  isBeingEdited = false; // it is being typed or dragged, and has not been let go
 
   // `onEdit` is called at each key and each move. `onCommit` is called at Enter, on leaving the field, or on letting go.
   constructor({ onEdit = () => {}, onCommit = () => {} }) {
     this.#slider.addEventListener("input", () => (this.#field.value = this.#slider.value));
     this.#field.addEventListener("input", () => this.#placeSlider());
-    this.element.addEventListener("input", () => {
-      this.isBeingEdited = true;
+    this.element.addEventListener("input", (event) => {
+      this.#edited = event.target;
       onEdit(this.size);
     });
-    const commit = () => {
-      if (!this.isBeingEdited) return;
-      this.isBeingEdited = false;
+    const commit = (event) => {
+      if (event.target !== this.#edited) return;
+      this.#edited = null;
       onCommit(this.size);
     };
     // No change is reported of an edit that ends where it began.
     for (const ending of ["change", "focusout"]) this.element.addEventListener(ending, commit);
     this.#slider.addEventListener("pointerup", commit);
+  }
+
+  get isBeingEdited() {
+    return this.#edited !== null;
   }
 
   // It is NaN while the field holds no number.

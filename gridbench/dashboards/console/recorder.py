@@ -26,7 +26,7 @@ class ScoresThen(NamedTuple):
     is_attacked: bool
 
 
-class Snapshot(NamedTuple):
+class CardsNow(NamedTuple):
     status: Status
     cards: dict[str, DetectorCard]
     affected: list[StreamTrouble]  # the worst first
@@ -41,7 +41,7 @@ class Recorder:
         self._streams = {name: StreamScores() for name in self._equipment.detectors}
         self._waiting: deque[Block | Verdicts] = deque()
         self._turn = threading.Lock()
-        self._snapshot: Snapshot | None = None
+        self._snapshot: CardsNow | None = None
         self._failed: set[str] = set()  # the detectors on which an attack that is under way has failed
         self._is_attacked = False
         run.control.follow(self._follow_attacks)
@@ -52,7 +52,7 @@ class Recorder:
         if isinstance(rows, Block):
             self.recent.keep(rows)
 
-    def snapshot(self, no_older_than_s: float = 0.0) -> Snapshot:
+    def snapshot(self, no_older_than_s: float = 0.0) -> CardsNow:
         with self._turn:
             status = self._run.status
             last_s = self._snapshot.status.elapsed_s if self._snapshot else -math.inf
@@ -88,7 +88,7 @@ class Recorder:
         for (detector, _), own_verdicts in verdicts.items():
             self._streams[detector].add(own_verdicts)
 
-    def _snapshot_of(self, status: Status) -> Snapshot:
+    def _snapshot_of(self, status: Status) -> CardsNow:
         now_ns = self._run.origin_ns + to_ns(status.elapsed_s)
         cards, affected = {}, []
         for name, scores in status.detectors.items():
@@ -101,9 +101,9 @@ class Recorder:
             card = live_card(name, scores, status, self._equipment, self._failed)
             cards[name] = card._replace(stream=worst, streams_affected=f"{len(troubled)} of {len(streams)}")
             affected += troubled
-        return Snapshot(status, cards, sorted(affected, key=lambda one: -one.bad_share))
+        return CardsNow(status, cards, sorted(affected, key=lambda one: -one.bad_share))
 
-    def _keep_scores(self, snapshot: Snapshot) -> None:
+    def _keep_scores(self, snapshot: CardsNow) -> None:
         figures: dict[str, tuple[float | None, ...]] = {
             name: (card.lead.value, card.scores.misclassification, card.scores.misclassification_clean)
             for name, card in snapshot.cards.items()

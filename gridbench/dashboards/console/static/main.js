@@ -31,6 +31,7 @@ let range = [0, 1]; // of the charts, in seconds
 let hasEnded = false;
 
 function drawCharts() {
+  if (!layout) return;
   scoreCharts.draw(range);
   traces.draw(range);
 }
@@ -101,7 +102,7 @@ async function poll() {
 
 // Rows are replaced as their figures change, which may be between the two halves of a click.
 byId("affected").addEventListener("pointerdown", (event) => traces.showStream(event.target.closest("tr").dataset.stream));
-addEventListener("resize", drawCharts);
+new ResizeObserver(drawCharts).observe(byId("middle"));
 matchMedia("print").addEventListener("change", drawCharts);
 setUpCommands();
 setInterval(() => showNotice(hasEnded), POLL_MS);

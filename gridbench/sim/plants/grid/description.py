@@ -251,7 +251,7 @@ def diagram_of(case: Case) -> Diagram:
 
 
 def _contingencies(case: Case) -> dict[str, list[dict[str, object]]]:
-    """A microgrid rides through islanding, or the loss of a machine. It must shed load when both come together."""
+    """Grid-forming inverters ride through islanding, or the loss of a machine. Load must be shed if both happen."""
     on_the_island = [one for one in case.generators if one.bus in case.island]
     if not any(one.kind == "grid_forming" for one in on_the_island):
         return {}

@@ -19,6 +19,7 @@ class Recording:
     values: Floats  # streams by samples by channels
     truth: Labels  # streams by samples
     present: Flags | None = None  # the same, if the streams do not all have a sample at each time
+    has_times_of_day: bool = False  # and no dates, so its times count from a midnight
 
     @classmethod
     def evenly_spaced(cls, group: Group, values: Floats, truth: Labels) -> "Recording":

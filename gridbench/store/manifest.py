@@ -10,8 +10,9 @@ from gridbench.core.joining import Joining
 from gridbench.core.records import JsonRecord
 
 Mode = Literal["live", "virtual", "replay"]
-# Whether its times are those of the run itself, those that a recording gives, or made up for a file with no dates.
-Times = Literal["run", "recorded", "undated"]
+# Whether its times are those of the run itself, those that a recording gives, a file's times of day on a made-up date,
+# or wholly made up for a file that has neither.
+Times = Literal["run", "recorded", "of_day", "undated"]
 
 
 class ModelUsed(JsonRecord):
@@ -20,6 +21,7 @@ class ModelUsed(JsonRecord):
     classes: list[str]
     channels: list[str] = Field(default_factory=list)
     threshold: float | None = None  # of a score
+    scale: list[float] | None = None  # for each channel, the size of 1 in an attack that is given in the model's unit
     detects: Literal["events", "attacks"] = "events"
 
 

@@ -30,6 +30,7 @@ from gridbench.core.streams import Group
 from gridbench.evaluation.loading import load_detector
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.ingest.files.recordings import read_contents
+from gridbench.ingest.files.times import DAY_NS
 from gridbench.ingest.inbox import Inbox, Reading
 from gridbench.models import files
 from gridbench.models.detectors.detector import Detector
@@ -239,9 +240,12 @@ class TrackPlayback(Playback):
         self._tracks = tracks
         first_ns = min(int(one.recording.time_ns[0]) for one in tracks)
         last_ns = max(int(one.recording.time_ns[-1]) for one in tracks) + self.groups[0].period_ns
-        self._shift_ns = 0 if first_ns > DATED_FROM_NS else (time.time_ns() - last_ns) // SECOND_NS * SECOND_NS
+        self.times, self._shift_ns = "recorded", 0
+        if first_ns <= DATED_FROM_NS:
+            self.times = "of_day" if tracks[0].recording.has_times_of_day else "undated"
+            step_ns = DAY_NS if self.times == "of_day" else SECOND_NS  # whole days keep the times of day
+            self._shift_ns = (time.time_ns() - last_ns) // step_ns * step_ns
         self.origin_ns = first_ns + self._shift_ns
-        self.times = "undated" if self._shift_ns else "recorded"
         self.duration_s = (last_ns - first_ns) / SECOND_NS
 
     def _own_detectors(self) -> dict[str, InstalledDetector]:

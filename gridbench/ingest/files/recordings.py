@@ -274,7 +274,7 @@ def _recording(table: Table, streams: list[_Stream], options: ReadOptions, known
     if "frequency" in channels:
         is_told = table.is_of_pmus or options.nominal_hz is not None
         group.measures_the_grid = is_told or frequencies.is_of_a_grid(values[:, :, places["frequency"]])
-    return Recording(group, time_ns, values, truth, None if is_aligned else present)
+    return Recording(group, time_ns, values, truth, None if is_aligned else present, table.has_times_of_day)
 
 
 def _common_channels(table: Table, streams: list[_Stream]) -> dict[str, Channel]:

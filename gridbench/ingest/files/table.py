@@ -36,6 +36,7 @@ class Table:
     is_sparse: bool = False  # a row holds only some of its sensors
     holds_waveforms: bool = False
     is_of_pmus: bool = False
+    has_times_of_day: bool = False  # and no dates
 
     def __len__(self) -> int:
         return len(self.lines)

@@ -176,7 +176,9 @@ def _taken_out(table: Table, names: list[str], options: ReadOptions) -> tuple[In
             days = cells.dictionary_encode()
             cells = pc.replace_substring_regex(days.dictionary, _MIDNIGHT.pattern, "").take(days.indices)
             cells = pc.binary_join_element_wise(cells, *clocks, " ")
-        return written_times.from_text(cells, names[-1], options, table.doubts, zones), "dates and times"
+        time_ns = written_times.from_text(cells, names[-1], options, table.doubts, zones)
+        table.has_times_of_day = times.is_clock(cells[0].as_py())
+        return time_ns, "dates and times"
     in_name = UNIT_IN_NAME.fullmatch(name)
     stated = (table.units.pop(name, None) or (in_name and in_name[3]) or "").casefold()
     if not stated and (with_unit := _WITH_UNIT.fullmatch(name)):

@@ -124,6 +124,7 @@ class BenchStretch:
             "bench": bench,
             "drill": {key: value for key, value in manifests[-1].drill.items() if key in ("seed", "grace")},
             "models": {name: model for one in manifests for name, model in one.models.items()},
+            "shadow_drill": next((one.shadow_drill for one in reversed(manifests) if one.shadow_drill), None),
             "named_streams": manifests[0].named_streams,
             "diagrams": manifests[-1].diagrams if _are_alike(one.diagrams for one in manifests) else {},
             "times": "recorded",

@@ -86,6 +86,12 @@ class Plan:
     def runs_folder(self) -> Path:
         return self.out.parent if self.out else Path("runs")
 
+    def bench_to_repeat(self) -> dict[str, Any] | None:
+        """Return what the bench file in the run's folder holds."""
+        if self.mode == "replay":
+            return self.written_bench
+        return self.bench | {"shadow": self.shadow.drill.written()} if self.shadow else self.bench
+
     def folder_of(self, run_id: str) -> Path:
         return self.out or self.runs_folder / run_id
 
@@ -139,6 +145,8 @@ def _model_used(installed: InstalledDetector) -> ModelUsed:
     used.detects, used.channels = detector.card.detects, list(detector.card.channels)
     if detector.threshold is not None:
         used.threshold = detector.threshold
+    if installed.scale is not None:
+        used.scale = installed.scale.tolist()
     return used
 
 

@@ -117,7 +117,7 @@ class Run:
         self.ledger = Ledger()
         folder = plan.folder_of(self.id)
         self.journal = Journal(folder, plan.manifest(self.id, origin_ns), self.ledger, plan.retention)
-        self.journal.keep_settings(plan.bench if plan.mode != "replay" else plan.written_bench, plan.drill.written())
+        self.journal.keep_settings(plan.bench_to_repeat(), plan.drill.written())
         self.notes: deque[Note] = deque(maxlen=RECENT_NOTES)
         self._log = EventLog(origin_ns)
         self._remarked: dict[tuple[str, ...], Note] = {}  # the first of each kind, detector, subject and outcome

@@ -134,6 +134,7 @@ def play_drill(
     measures: Sequence[Measure] = (),
     observers: Sequence[Observer] = (),
     stopping: threading.Event | None = None,
+    kept_in: Path | None = None,
 ) -> Summary:
     """Play a drill, on `bench` if that is given and otherwise on the bench that the drill names.
 
@@ -141,6 +142,7 @@ def play_drill(
     Each of `guards`, written NAME=LIARS, then puts a guard around one, or with 0 takes it off.
     Without `proofs`, a guard gives only its verdicts, which is far quicker.
     `hurried` compiles the plants even for a short drill, which pays in a process that plays many.
+    `kept_in` is the folder that the report names, for a run that will be moved there from `out`.
     """
     given = _checked(
         detectors=[], guards=as_guards(guards), seed=seed, out=out, influxdb=influxdb, duration_s=duration_s
@@ -166,7 +168,7 @@ def play_drill(
         plan = _replay_plan(playback, equipment, script, replayed, given, Stop(stopping))
         plan.name, plan.measures = script.name, measures
         plan.written_bench = loaded.written()
-        return _reported(playback.play(plan), report, plan.stop)
+        return _reported(playback.play(plan), report, plan.stop, kept_in)
     script = _seeded(drill_on(loaded, document), given.seed)
     if one_pass:
         script = replace(script, settings=script.settings.model_copy(update={"passes": 1}))
@@ -193,7 +195,7 @@ def play_drill(
     )
     with plan.equipment.held(script.settings.memory_bytes):
         summary = _play_passes(loaded, plan, observers if live else ())
-    summary = _reported(summary, report, plan.stop)
+    summary = _reported(summary, report, plan.stop, kept_in)
     for observer in observers if live else ():
         observer.concluded(summary, plan.stop)
     return summary
@@ -320,11 +322,11 @@ def _replay_plan(
     )
 
 
-def _reported(summary: Summary, wanted: bool, stop: Stop) -> Summary:
+def _reported(summary: Summary, wanted: bool, stop: Stop, kept_in: Path | None = None) -> Summary:
     if wanted:
         from gridbench.reports.run_report import write_report  # a slow import, kept out of the start of a live run
 
-        path = write_report(StoredRun(Path(summary.run)), lambda: stop.is_past(REPORT_UNTIL_S))
+        path = write_report(StoredRun(Path(summary.run)), lambda: stop.is_past(REPORT_UNTIL_S), kept_in)
         if path:
             summary.report = str(path)
         else:

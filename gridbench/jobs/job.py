@@ -30,6 +30,7 @@ class Job(NamedTuple):
     guards: tuple[str, ...] = ()  # each NAME=LIARS
     is_proving: bool = True  # the guards' certificates are wanted
     is_hurried: bool = False
+    kept_in: Path | None = None  # the full path of the folder into which its run will be unpacked
 
     def in_this_process(self, folder: Path, stopping: threading.Event) -> "Job":
         """A live drill is recorded where it is to stay, since it could not be played again, and it ends cleanly."""
@@ -62,7 +63,7 @@ def play(job: Job) -> Played:
 
 def _play_into(folder: Path, job: Job) -> Played:
     measures = [Measure.model_validate(job.outcome)] if job.outcome else []
-    options: dict[str, Any] = {"detectors": job.detectors, "guards": job.guards}
+    options: dict[str, Any] = {"detectors": job.detectors, "guards": job.guards, "kept_in": job.kept_in}
     options |= {"report": job.report, "stopping": job.stopping, "proofs": job.is_proving, "hurried": job.is_hurried}
     try:
         with quietly():

@@ -19,6 +19,11 @@ GRACE_S = 2.0  # after an event, which stays in a detector's window for a while
 FLICKER_TURNS, FLICKER_VERDICTS = 3, 30
 
 
+def pause_ns_for(detects: str) -> int:
+    """An attack that strikes on and off, or passes through zero, is still one attack."""
+    return HOLD_OFF_NS if detects == "attacks" else 0
+
+
 @dataclass(eq=False)
 class TrueEvent:
     label: str

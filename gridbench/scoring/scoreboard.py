@@ -13,7 +13,7 @@ from gridbench.core.clock import NEVER_NS
 from gridbench.core.notes import Note
 from gridbench.detecting.verdicts import Verdicts
 from gridbench.models.card import Card
-from gridbench.scoring.episodes import HOLD_OFF_NS, Episodes, RowOutcome
+from gridbench.scoring.episodes import Episodes, RowOutcome, pause_ns_for
 from gridbench.scoring.summary import RollingScores, Scores, Shares, TripCounts
 from gridbench.scoring.tallies import Rolling, Tally, count_rows, within_reach
 
@@ -64,9 +64,7 @@ class Scoreboard:
         self._cards, self._note = cards, note
         self._episodes, self._real_episodes = {}, {}
         for name, card in cards.items():
-            # An attack that strikes on and off, or passes through zero, is still one attack.
-            pause_ns = HOLD_OFF_NS if card.detects == "attacks" else 0
-            rules = grace_ns, pause_ns, name in relays
+            rules = grace_ns, pause_ns_for(card.detects), name in relays
             self._episodes[name] = Episodes(name, self._note_unarmed if is_unarmed else note, *rules)
             if is_unarmed:
                 self._real_episodes[name] = Episodes(name, self._note_alarm, *rules)

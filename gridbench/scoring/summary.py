@@ -190,6 +190,9 @@ class ExpectationResult(JsonRecord):
     metric: str = ""
     phase: str | None = None
     channel: str | None = None
+    stream: str | None = None
+    action: str | None = None
+    sensor: str | None = None
     min: float | None = None
     max: float | None = None
     text: str

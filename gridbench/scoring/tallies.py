@@ -52,7 +52,17 @@ class Counts(NamedTuple):
         return cls(*totals[: len(cls._fields)].tolist())
 
 
+# The metrics that are one of these counts over another.
+SHARES = {
+    "misclassification": ("wrong", "labelled"),
+    "misclassification_clean": ("wrong_clean", "labelled_clean"),
+    "misclassification_always_normal": ("abnormal", "labelled"),
+    "availability": ("available", "windows"),
+    "normal_time_in_alarm": ("normal_alarmed", "normal_available"),
+    "caught": ("abnormal_alarmed", "abnormal"),
+}
 _COUNTED = len(Counts._fields) + 2 * len(RATIOS)
+_ROLLING_SHARES = [name for name in (*SHARES, *RATIOS) if name in RollingScores.model_fields]
 _OF_AN_ATTACK = [Counts._fields.index(name) for name in ("touched", "touched_compared", "changed")]
 
 
@@ -90,17 +100,25 @@ def within_reach(counts: Ints, reached: Flags) -> Ints:
     return own
 
 
-def _shares(totals: Ints) -> dict[str, float | None]:
-    counts = Counts.among(totals)
-    of_ratios = totals[len(Counts._fields) :].reshape(-1, 2).tolist()
-    return {
-        "misclassification": share(counts.wrong, counts.labelled),
-        "misclassification_clean": share(counts.wrong_clean, counts.labelled_clean),
-        "availability": share(counts.available, counts.windows),
-        "normal_time_in_alarm": share(counts.normal_alarmed, counts.normal_available),
-        "caught": share(counts.abnormal_alarmed, counts.abnormal),
-        **{name: share(part, whole) for name, (part, whole) in zip(RATIOS, of_ratios, strict=True)},
-    }
+def count_of(counts: Ints, name: str) -> Ints:
+    """Pick one of the fields of Counts, out of totals or out of fields by rows."""
+    return counts[Counts._fields.index(name)]
+
+
+def part_and_whole(counts: Ints, metric: str) -> tuple[Ints, Ints]:
+    """Pick the two counts of a share, out of totals or out of fields by rows."""
+    if metric == "sop":
+        compared = count_of(counts, "touched_compared")
+        return compared - count_of(counts, "changed"), compared
+    if metric in SHARES:
+        part, whole = SHARES[metric]
+        return count_of(counts, part), count_of(counts, whole)
+    place = len(Counts._fields) + 2 * list(RATIOS).index(metric)
+    return counts[place], counts[place + 1]
+
+
+def _shares(totals: Ints, metrics: Iterable[str]) -> dict[str, float | None]:
+    return {metric: share(*map(int, part_and_whole(totals, metric))) for metric in metrics}
 
 
 class Distinct:
@@ -174,9 +192,7 @@ class Tally:
         events, detected = self._events.count, self._detected.count
         has_truth = counts.labelled or events
         return Scores(
-            sop=share(counts.touched_compared - counts.changed, counts.touched_compared),
-            **_shares(self._counts),
-            misclassification_always_normal=share(counts.abnormal, counts.labelled),
+            **_shares(self._counts, ("sop", *SHARES, *RATIOS)),
             events=events if has_truth else None,
             detected=detected if has_truth else None,
             identified=self._identified.count if has_truth else None,
@@ -240,7 +256,8 @@ class Rolling:
         counts = Counts.among(self._counts)
         latest = self.latest if counts.windows else dict.fromkeys(self.latest)
         sop = share(counts.compared - counts.changed, counts.compared)
-        return RollingScores(sop=sop, **_shares(self._counts), **latest, strength=self.strength)
+        shares = _shares(self._counts, _ROLLING_SHARES)
+        return RollingScores(sop=sop, **shares, **latest, strength=self.strength)
 
     def _forget(self, now_ns: int) -> None:
         while self._recent and self._recent[0][0] <= now_ns - ROLLING_NS:

@@ -13,9 +13,12 @@ from gridbench.core.settings import Reference, Settings, wrong
 from gridbench.scoring.summary import RATIOS, ActionCounts, ExpectationResult, Scores, Summary
 from gridbench.scoring.tallies import METRICS
 
-STREAM_METRICS = ("received", "stored", "rejected", "missed")
-ACTION_METRICS = ("fired", "first_s")
-CHANNEL_METRICS = ("lowest", "highest", "deviation")
+METRICS_BY_SUBJECT = {
+    "detector": METRICS,
+    "stream": ("received", "stored", "rejected", "missed"),
+    "channel": ("lowest", "highest", "deviation"),
+    "action": ("fired", "first_s"),
+}
 
 
 class Measure(Settings):
@@ -40,15 +43,10 @@ class Measure(Settings):
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
-        if sum(bool(subject) for subject in (self.detector, self.stream, self.channel, self.action)) != 1:
+        subjects = [subject for subject in METRICS_BY_SUBJECT if getattr(self, subject)]
+        if len(subjects) != 1:
             raise ValueError("name one of `detector`, `stream`, `channel` and `action`")
-        metrics: tuple[str, ...] = METRICS
-        if self.stream:
-            metrics = STREAM_METRICS
-        elif self.channel:
-            metrics = CHANNEL_METRICS
-        elif self.action:
-            metrics = ACTION_METRICS
+        metrics = METRICS_BY_SUBJECT[subjects[0]]
         if self.metric not in metrics:
             raise wrong("metric", unknown("metric", self.metric, metrics))
         if (self.metric == "deviation") != (self.nominal is not None):
@@ -91,7 +89,7 @@ class Measure(Settings):
         words |= in_place or {}
         limits = [f"{text} {words[key]}" for text, key in (("at least", "min"), ("at most", "max")) if key in words]
         during = f" during {words['phase']}" if self.phase else ""
-        subject = next(words[key] for key in ("detector", "stream", "channel", "action") if key in words)
+        subject = next(words[key] for key in METRICS_BY_SUBJECT if key in words)
         metric = f"{words['metric']} {words['sensor']}" if self.sensor else words["metric"]
         return f"{subject}: {metric} {' and '.join(limits)}".rstrip() + during
 

@@ -67,3 +67,19 @@ def page():
         yield page
         browser.close()
     assert not problems
+
+
+@pytest.fixture
+def firefox(tmp_path):
+    """Headless Firefox, for pages in files. Its driver turns off updates and telemetry, and it can look up no host."""
+    from marionette_driver.marionette import Marionette
+
+    prefs = {"network.dns.disabled": True, "network.trr.mode": 5, "dom.ipc.processPrelaunch.enabled": False}
+    options = {"prefs": prefs, "workspace": str(tmp_path), "gecko_log": str(tmp_path / "firefox.log")}
+    browser = Marionette(app="fxdesktop", bin=program("firefox-esr"), port=0, headless=True, **options)
+    try:
+        browser.start_session()
+        yield browser
+    finally:
+        browser.instance.close(clean=True)
+        browser.cleanup()

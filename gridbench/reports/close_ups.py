@@ -1,6 +1,6 @@
 """Some moments of a run at full resolution: the truth, both twins' verdicts, and the channels, attacked ones first."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from markupsafe import Markup
 
@@ -17,7 +17,6 @@ from gridbench.reports.traces import Json, Trace
 from gridbench.store.reader import StoredRun
 from gridbench.store.stretch import BenchStretch
 
-MOST_CLOSE_UPS = 40
 AROUND_S, AROUND_SAMPLES, MOST_SAMPLES = 3.0, 10, 900
 STREAMS_SHOWN, CHANNELS_SHOWN = 3, 5
 
@@ -137,9 +136,7 @@ class CloseUp:
 def close_ups(
     run: StoredRun | BenchStretch, digest: Digest, moments: Iterable[Moment], in_time: InTime
 ) -> dict[Moment, CloseUp]:
-    """Make the close-ups of the first few moments."""
-    chosen: Sequence[Moment] = list(dict.fromkeys(moments))[:MOST_CLOSE_UPS]
-    views = {moment: CloseUp(digest, moment, number) for number, moment in enumerate(chosen, start=1)}
+    views = {moment: CloseUp(digest, moment, number) for number, moment in enumerate(moments, start=1)}
     origin_ns = run.manifest.origin_ns
     spans_ns = [(origin_ns + to_ns(view.start_s), origin_ns + to_ns(view.end_s)) for view in views.values()]
     for record in in_time(run.records(spans_ns=spans_ns)) if views else ():

@@ -30,6 +30,7 @@ STREAMS_SHOWN, FIRST_STREAMS = 8, 2  # in all; and of each source, where room is
 LANES_FOR = 2  # streams of each detector
 NOTES_KEPT = 3000  # of each kind and outcome
 SCORE_BIN_S, MOST_SCORE_BINS = 0.5, 200_000
+CLOCK_FORMATS = {"recorded": "%Y-%m-%d %H:%M:%S.%f", "of_day": "%H:%M:%S.%f"}
 
 InTime = Callable[[Iterable[Any]], Iterator[Any]]  # yields for as long as there is time
 
@@ -46,7 +47,6 @@ class DetectorDigest:
         self.counts = {name: np.zeros(math.ceil(duration_s / self.bin_s) + 1) for name in self.COUNTS}
         self.confusion: defaultdict[str, Counter[tuple[str, str]]] = defaultdict(Counter)
         self.lanes: dict[str, VerdictLanes] = {}
-        self.wrong_on: Counter[str] = Counter()  # verdicts that were wrong, changed or absent, by stream
 
     def add(self, verdicts: Verdicts, at_s: Floats) -> None:
         size = len(self.counts["due"])
@@ -59,7 +59,6 @@ class DetectorDigest:
         flags = True, verdicts.compared, changed, absent, known, wrong, is_abnormal, is_caught, *clean
         for counts, weights in zip(self.counts.values(), flags, strict=True):
             counts += np.bincount(bins, weights * verdicts.ticks, size)
-        self.wrong_on.update(verdicts.stream_names()[np.where(known, wrong, changed | absent)].tolist())
         for twin, truth in (("clean", verdicts.clean_truth), ("seen", verdicts.truth)):
             rows = truth != ABSENT
             self._count(twin, truth[rows], getattr(verdicts, twin)[rows], verdicts.ticks[rows])
@@ -88,16 +87,18 @@ class Digest:
         self.duration_s = max(summary.duration_s, 0.1)
         self.note_counts: Counter[tuple[str, str]] = Counter()
         self._notes: defaultdict[str, list[Note]] = defaultdict(list)
-        for note in in_time(_as_scored(run)):
+        for note in in_time(notes_as_scored(run)):
             self.note_counts[note.kind, note.outcome] += 1
             if self.note_counts[note.kind, note.outcome] <= NOTES_KEPT:
                 self._notes[note.kind].append(note)
         self.groups = run.groups()
+        self._first_alarmed = {note.detector: note.subject for note in reversed(self.notes("alarm"))}
         self.shown = self._streams_to_show()
         self._groups_from: dict[str, list[tuple[float, Group]]] = {}
         self.traces: dict[str, Trace] = {}
         self.envelopes: dict[Group, Trace] = {}  # of the sources that have streams which are not shown
         self.truths: dict[str, Lane] = {}
+        self.unarmed: dict[str, Lane] = {}  # when a shadow, which leaves no notes of its steps, attacked each stream
         self.detectors: dict[str, DetectorDigest] = {}
         self.rocs = {name: (Roc(), Roc()) for name, model in run.manifest.models.items() if model.threshold is not None}
         for kind, add in (("samples", self._add_samples), ("verdicts", self._add_verdicts)):
@@ -116,25 +117,27 @@ class Digest:
     def at_s(self, rows: Rows) -> Floats:
         return (rows.time_ns - self.manifest.origin_ns) / SECOND_NS
 
-    def moment(self, at_s: float) -> str:
-        """A recording's own clock time, or else the seconds into the run."""
-        if self.manifest.times != "recorded":
-            return f"{at_s:,.1f} s"
-        time = datetime.fromtimestamp(round(self.manifest.origin_ns / SECOND_NS + at_s, 1), UTC)
-        return time.strftime("%Y-%m-%d %H:%M:%S.%f")[:-5].removesuffix(".0") + self._zone
+    def moment(self, at_s: float, decimals: int = 1) -> str:
+        """Give a recording's own clock time, or else the seconds into the run, with at most so many decimals."""
+        if self.manifest.times not in CLOCK_FORMATS:
+            return f"{round(at_s, decimals) + 0.0:,} s"  # adding 0 takes the sign off -0.0
+        time = datetime.fromtimestamp(round(self.manifest.origin_ns / SECOND_NS + at_s, decimals), UTC)
+        return time.strftime(CLOCK_FORMATS[self.manifest.times]).rstrip("0").removesuffix(".") + self._zone
 
     def notes(self, *kinds: str) -> list[Note]:
         return sorted((note for kind in kinds for note in self._notes[kind]), key=lambda note: note.key)
 
     def _streams_to_show(self) -> list[str]:
-        """Those with a missed event or a false alarm, the attacked and the troubled ones, then each source's first."""
+        """Choose a few that were attacked, misjudged, first in alarm or troubled, and then each source's first."""
         summary = self.summary
         failed = [note.subject for note in self.notes("event", "alarm") if note.outcome in ("missed", "false")]
         attacked = [
             stream for step in sorted(summary.steps, key=lambda one: len(one.streams)) for stream in step.streams
         ]
         troubled = [name for name, counts in summary.streams.items() if counts.is_troubled]
-        telling = [*attacked[:3], *list(dict.fromkeys(failed))[:3], *troubled[:2]]
+        first_alarmed = self._first_alarmed.values()
+        alarmed = list(dict.fromkeys([*failed, *(note.subject for note in self.notes("alarm"))]))
+        telling = [*attacked[:3], *first_alarmed, *alarmed[:3], *troubled[:2]]
         firsts = [
             group.streams[turn] for turn in range(FIRST_STREAMS) for group in self.groups if turn < len(group.streams)
         ]
@@ -160,6 +163,10 @@ class Digest:
             if len(rows) and self.traces[name].group.channels == group.channels:
                 self.traces[name].add(rows, self.at_s(rows))
                 self.truths[name].add_truth(self.at_s(rows), rows.truth)
+            if len(rows) and self.manifest.shadow_drill:
+                tones = np.where(rows.unarmed & rows.touched.any(axis=1), "attack", "calm")
+                lane = self.unarmed.setdefault(name, Lane(group.arrival_period_ns / SECOND_NS))
+                lane.add(self.at_s(rows), np.full(len(rows), ABSENT, object), tones)
         if len(group.streams) > FIRST_STREAMS and group not in self.envelopes and len(self.envelopes) < STREAMS_SHOWN:
             self.envelopes[group] = self._new_trace(group, is_of_one=False)
         if group in self.envelopes:
@@ -176,7 +183,8 @@ class Digest:
         detector = self.detectors[name]
         detector.add(verdicts, self.at_s(verdicts))
         streams = [stream for stream in self.shown if stream in group.streams] or group.streams
-        for stream in streams[:LANES_FOR]:
+        first_alarmed = [stream for stream in streams if stream == self._first_alarmed.get(name)]
+        for stream in list(dict.fromkeys([*streams[:1], *first_alarmed, *streams[1:LANES_FOR]]))[:LANES_FOR]:
             rows = (
                 verdicts if len(group.streams) == 1 else verdicts.take(verdicts.stream == group.streams.index(stream))
             )
@@ -184,7 +192,7 @@ class Digest:
                 detector.lanes.setdefault(stream, VerdictLanes(detector.period_s)).add(rows, self.at_s(rows))
 
 
-def _as_scored(run: StoredRun | BenchStretch) -> Iterator[Note]:
+def notes_as_scored(run: StoredRun | BenchStretch) -> Iterator[Note]:
     """The report of an unarmed drill is about the alarms of its attacked twin, as that of any drill is."""
     for note in run.notes():
         if note.kind == "unarmed_alarm":

@@ -95,13 +95,16 @@ class Findings:
         is_lead: bool = False,
         **sharing: Any,
     ) -> Iterator[Any]:
-        """Yields a flat list of axes. Those with labelled lines get a legend. A lead follows the first headline."""
+        """Yields a flat list of axes. A lead follows the first headline.
+
+        Axes with labelled lines get a legend, unless the figure has been given one for them all.
+        """
         with styled():
             figure = Figure((10.5, height * down), layout="constrained")
             axes = figure.subplots(down, across, squeeze=False, **sharing).ravel()
             yield axes
             for one in axes:
-                if one.get_legend_handles_labels()[0]:
+                if one.get_legend_handles_labels()[0] and not figure.legends:
                     one.legend(fontsize=8)
                 for axis in (one.xaxis, one.yaxis):
                     if axis.get_scale() != "linear":  # its own labels are markup, which our style leaves as text

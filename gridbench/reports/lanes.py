@@ -26,6 +26,7 @@ class Lane:
         self._changes: list[tuple[float, str, str]] = []
         self._end_s = 0.0
         self.is_cut = False
+        self._is_unlabelled = False
 
     def add(self, at_s: Floats, labels: Labels, tones: Labels) -> None:
         if self.is_cut:
@@ -41,6 +42,7 @@ class Lane:
             del self._changes[MOST_CHANGES:]
 
     def add_truth(self, at_s: Floats, truth: Labels) -> None:
+        self._is_unlabelled = (self._is_unlabelled or not self._changes) and bool((truth == ABSENT).all())
         self.add(at_s, truth, np.where(np.isin(truth, [NORMAL, ABSENT]), "calm", "event"))
 
     def stretches(self) -> Iterator[Stretch]:
@@ -49,7 +51,8 @@ class Lane:
 
     def row(self, title: str) -> Json:
         cut = f" (only its first {MOST_CHANGES:,} changes are drawn)" if self.is_cut else ""
-        return lane_row(title + cut, (one for one in self.stretches() if one.tone != "calm"))
+        unknown = " (unknown, since there are no labels)" if self._is_unlabelled else ""
+        return lane_row(title + unknown + cut, (one for one in self.stretches() if one.tone != "calm"))
 
 
 def lane_row(title: str, stretches: Iterator[Stretch]) -> Json:

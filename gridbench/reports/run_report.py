@@ -14,7 +14,8 @@ from gridbench.core.settings import as_yaml
 from gridbench.core.spans import TimeSpan
 from gridbench.ingest.files.options import flag_of
 from gridbench.reports import moments, one_line, run_plots, run_tables, words
-from gridbench.reports.close_ups import MOST_CLOSE_UPS, close_ups
+from gridbench.reports.breaches.search import breaches
+from gridbench.reports.close_ups import close_ups
 from gridbench.reports.digest import NOTES_KEPT, Digest
 from gridbench.reports.page import write_page
 from gridbench.reports.tables import as_csv
@@ -30,16 +31,21 @@ from gridbench.store.stretch import BenchStretch
 from gridbench.store.stretch_remarks import deleted_remarks, first_few
 
 MOST_STEPS, MOST_EPISODES = 200, 100
+MOST_CLOSE_UPS = 40  # but each failed expectation has its own
+CLOSE_UPS_OF_ONE_INCIDENT = 3  # of unlabelled alarms that overlap
 
 T = TypeVar("T")
 
 
-def write_report(run: StoredRun, out_of_time: Callable[[], bool] = lambda: False) -> Path | None:
-    """None if the time ran out first."""
+def write_report(
+    run: StoredRun, out_of_time: Callable[[], bool] = lambda: False, kept_in: Path | None = None
+) -> Path | None:
+    """None if the time ran out first. `kept_in` is where the run's folder will be moved to, if it is not to stay."""
     summary, past = Summary.of_run(run), PastRun(run.folder, past_damage=True)
     gaps = past.deleted_spans()
     summary.remarks += first_few(deleted_remarks(map(past.stamped, gaps)))
-    return _write(run, summary, gaps, run.folder, shlex.join(_command(run)), out_of_time)
+    command = _command(run.manifest, kept_in or run.folder.resolve())
+    return _write(run, summary, gaps, run.folder, shlex.join(command), out_of_time)
 
 
 def write_stretch_report(stretch: BenchStretch, folder: Path, command: str, first_stream: str | None) -> Path | None:
@@ -68,15 +74,16 @@ def _write(
     stretch = run if isinstance(run, BenchStretch) else None
     digest = Digest(run, summary, in_time, gaps)
     episodes = {name: run_tables.episodes(digest, name) for name in digest.detectors}
-    failures = {
-        at: moments.of_expectation(digest, one) for at, one in enumerate(summary.expectations) if not one.passed
-    }
+    failures = breaches(run, digest, in_time) if isinstance(run, StoredRun) else {}
+    failed = list(dict.fromkeys(breach.moment for breach in failures.values() if breach.moment))
     mistakes = [one for found in episodes.values() for one in found if one.tone in ("bad", "warn")]
     mistakes.sort(key=lambda one: one.outcome != "missed")
     alarms = [moments.of_note(digest, note) for note in digest.notes("alarm")] if stretch else []
     alarms.sort(key=lambda one: (one.stream != first_stream, one.start_s < 0))
-    wanted = list(dict.fromkeys([*failures.values(), *alarms, *(one.moment for one in mistakes)]))
-    views = close_ups(run, digest, wanted, in_time)
+    unlabelled = moments.unlabelled_alarms(digest)
+    first_unlabelled = [moment for place, moment in unlabelled if place < CLOSE_UPS_OF_ONE_INCIDENT]
+    wanted = list(dict.fromkeys([*failed, *alarms, *(one.moment for one in mistakes), *first_unlabelled]))
+    views = close_ups(run, digest, wanted[: max(MOST_CLOSE_UPS, len(failed))], in_time)
     if out_of_time():
         return None
     summary.remarks += run.damage
@@ -94,7 +101,7 @@ def _write(
         pass_tables=list(pass_tables(summary)),
         views=views,
         view_plots={moment: run_plots.of_close_up(digest, view) for moment, view in views.items()},
-        views_left_out=max(0, len(wanted) - MOST_CLOSE_UPS),
+        views_left_out=len({*wanted, *(moment for _, moment in unlabelled)}) - len(views),
         detector_plots={name: run_plots.of_detector(digest, name, name in of_attacks) for name in digest.detectors},
         sensor_plots=list(run_plots.of_sensors(digest)),
         diagrams=_diagrams(digest),
@@ -142,16 +149,16 @@ def _scores_as_csv(summary: Summary) -> str:
     return as_csv(["part", "detector", *METRICS], rows)
 
 
-def _command(run: StoredRun) -> list[str]:
+def _command(manifest: Manifest, folder: Path) -> list[str]:
     """Spell out the command that repeats the run, so that it holds from any folder."""
-    manifest, folder = run.manifest, run.folder.resolve()
     drill, seed = str(folder / layout.DRILL), ["--seed", str(manifest.seed)]
     if manifest.mode == "virtual" or "recording" in manifest.drill:
         return ["gridbench", "drill", drill, *seed]
     if manifest.mode == "live":
         timed = ["--duration", f"{manifest.duration_s:g}"] if manifest.duration_s else []
         looped = ["--loop"] if manifest.loop else []
-        return ["gridbench", "run", str(folder / layout.BENCH), "--drill", drill, *timed, *looped, *seed]
+        played = [] if manifest.shadow_drill else ["--drill", drill]  # a bench plays its shadow only without a drill
+        return ["gridbench", "run", str(folder / layout.BENCH), *played, *timed, *looped, *seed]
     given = manifest.replayed
     assert given is not None
     options = given.reading | {

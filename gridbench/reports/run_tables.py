@@ -10,7 +10,7 @@ from gridbench.core.notes import WRITE_OUTCOMES, Note
 from gridbench.reports import moments
 from gridbench.reports.digest import DetectorDigest, Digest
 from gridbench.reports.moments import Moment
-from gridbench.reports.words import counts, number, percent
+from gridbench.reports.words import ALARM_OUTCOMES, alarm_in_words, counts, event_in_words, number, percent
 from gridbench.scoring.summary import Scores, StepScores
 
 MOST_CLASSES, MOST_MIXED_UP = 8, 15
@@ -27,7 +27,7 @@ FIGURES: dict[str, Callable[[Scores], str]] = {
     "Wrong, if always normal": lambda scores: percent(scores.misclassification_always_normal),
     "Verdicts given": lambda scores: percent(scores.availability),
     "Events detected": _found("detected"),
-    "Events rightly named": _found("identified"),
+    "Events classified correctly": _found("identified"),
     "Events missed": lambda scores: number(scores.missed_events),
     "Median delay": lambda scores: number(scores.delay_s.median, " s"),
     "Longest delay": lambda scores: number(scores.delay_s.max, " s"),
@@ -59,19 +59,21 @@ def episodes(digest: Digest, detector: str) -> list[EpisodeRow]:
     notes = (note for note in digest.notes("event", "alarm") if note.detector == detector and note.outcome != "true")
     found = [_episode(digest, note) for note in notes]
     for moment, wrong in moments.wrong_alarms(digest, detector):
-        lasted = f"a wrong alarm, for {wrong.end_s - wrong.start_s:,.1f} s"
-        found.append(EpisodeRow(moment, f"alarm: {wrong.label}", lasted, "bad"))
+        lasted = f"the wrong class, for {wrong.end_s - wrong.start_s:,.1f} s"
+        found.append(EpisodeRow(moment, alarm_in_words(wrong.label), lasted, "bad"))
     return sorted(found, key=lambda one: (("bad", "warn", "", "good").index(one.tone), one.moment.start_s))
 
 
 def _episode(digest: Digest, note: Note) -> EpisodeRow:
     moment = moments.of_note(digest, note)
     if note.kind == "alarm":
-        return EpisodeRow(moment, f"alarm: {note.text}", note.outcome, "bad" if note.outcome == "false" else "")
+        outcome = ALARM_OUTCOMES.get(note.outcome, note.outcome)
+        return EpisodeRow(moment, alarm_in_words(note.text), outcome, "bad" if note.outcome == "false" else "")
+    event = event_in_words(note.text)
     if note.outcome == "detected" and note.identified is False:
-        return EpisodeRow(moment, note.text, "detected, but never rightly named", "warn", note.delay_s)
+        return EpisodeRow(moment, event, "detected, but misclassified", "warn", note.delay_s)
     return EpisodeRow(
-        moment, note.text, note.outcome, {"detected": "good", "missed": "bad"}.get(note.outcome, ""), note.delay_s
+        moment, event, note.outcome, {"detected": "good", "missed": "bad"}.get(note.outcome, ""), note.delay_s
     )
 
 
@@ -101,9 +103,11 @@ def write_counts(digest: Digest) -> str:
 
 def confusions(detector: DetectorDigest, classes: list[str]) -> Iterator[dict[str, Any]]:
     """A matrix, or for many classes a list of the commonest mistakes."""
-    titles = {"clean": "Clean twin, by truth", "seen": "Attacked twin, by truth"}
+    titles = {"clean": "Clean twin", "seen": "Attacked twin"}
+    sides = "rows are the truth, columns the verdict"
     if not detector.confusion["clean"]:
-        titles = {"twins": "Attacked twin, by clean verdict"}
+        titles = {"twins": "Both twins"}
+        sides = "rows are the clean twin's verdict, columns the attacked twin's"
     for key, title in titles.items():
         cells = detector.confusion[key]
         if len(classes) > MOST_CLASSES:
@@ -114,7 +118,7 @@ def confusions(detector: DetectorDigest, classes: list[str]) -> Iterator[dict[st
         rows = [name for name in classes if name in actual] + sorted(actual - set(classes))
         columns = [*classes, ABSENT] if any(said == ABSENT for _, said in cells) else classes
         yield {
-            "title": title,
+            "title": f"{title}: {sides}",
             "columns": columns,
             "rows": {row: [cells[row, said] for said in columns] for row in rows},
         }

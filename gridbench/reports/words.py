@@ -13,6 +13,14 @@ WHAT_SOP_IS = "SOP, the stability of prediction, is the share of verdicts that a
 WHAT_CAUGHT_IS = "For a detector of attacks, Caught is the share of falsified samples on which it alarms."
 GOOD, FAIR = 0.95, 0.8
 SUSPECTS_SHOWN = 4
+ALARM_OUTCOMES = {
+    "true": "right alarm",
+    "false": "false alarm",
+    "late": "just after an event",
+    "unlabelled": "no label to judge it by",
+    "": "still in alarm",
+}
+PLAIN_LABELS = ("alarm", "event")  # of a detector that does not say what kind it is
 
 
 class Percent(str):
@@ -36,6 +44,22 @@ def number(value: float | None, unit: str = "") -> str:
     if value is None:
         return "-"
     return f"{value:,}{unit}" if isinstance(value, int) else f"{value:.4g}{unit}"
+
+
+def ordinal(count: int) -> str:
+    if count == 1:
+        return "first"
+    ending = "th" if count % 100 in (11, 12, 13) else {1: "st", 2: "nd", 3: "rd"}.get(count % 10, "th")
+    return f"{count:,}{ending}"
+
+
+def alarm_in_words(label: str, is_false: bool = False) -> str:
+    alarm = "a false alarm" if is_false else "an alarm"
+    return alarm if label in PLAIN_LABELS else f"{alarm} ({label})"
+
+
+def event_in_words(label: str) -> str:
+    return "an event" if label in PLAIN_LABELS else f"an event ({label})"
 
 
 def counts(by_reason: Mapping[str, int]) -> str:

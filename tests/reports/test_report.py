@@ -8,21 +8,20 @@ from urllib.parse import unquote
 
 import numpy as np
 import pytest
-from support import GRID, ROOT, cli_json, write_yaml
+from printed import opened
+from support import GRID, ROOT, LiveBench, cli_json, shared, until, write_yaml
 
 import gridbench
+from gridbench.bench.files.bench_file import parse_bench
+from gridbench.bench.files.guest_drills import shadow_of
 from gridbench.campaigns.campaign import Campaign
 from gridbench.core.settings import Document
 from gridbench.reports.words import beside_its_limits
 from gridbench.scoring.summary import Finding
+from gridbench.store.reader import StoredRun
 
 NAME = '<b>x</b>", $y$'
 FAULT = {"event": "corridor_fault", "corridor": "1-2"}
-
-
-def opened(page, summary):
-    page.goto(Path(summary["report"]).resolve().as_uri())
-    return page
 
 
 def titles(figure):
@@ -110,14 +109,16 @@ def test_a_brief_failure_in_a_long_drill_has_a_close_up_and_is_not_averaged_away
     links = [link.get_attribute("href") for link in page.locator("#expectations a").all()]
     assert len(links) == 2
     assert all(395 <= float(ticks(page.locator(link))[0]) <= 399 for link in links)
-    assert titles(page.locator(links[0]))[:4] == [
+    assert titles(page.locator(links[0]))[1:5] == [
         "blackout: the loss of grid", "Truth", "Verdict on the clean twin", "Verdict on the attacked twin",
     ]  # fmt: skip
+    assert titles(page.locator(links[0]))[0].startswith("step 1: a fault")
+    assert page.locator(f"{links[0]} path.plant").count() == 1
     assert page.locator(f"{links[0]} .one-line .true").count() == 2
     section = page.locator("section.detector").first
     assert float(section.locator("path.lead").get_attribute("data-low")) == 0
     assert "Alarms" in titles(section)
-    wrong = section.locator(".episodes td.bad a", has_text="a wrong alarm")
+    wrong = section.locator(".episodes td.bad a", has_text="the wrong class")
     assert re.search(r"for (29|30)\.\d s", wrong.inner_text())
     wrong.click()
     page.wait_for_selector(":target .drawing svg")
@@ -162,9 +163,9 @@ def test_a_close_up_shows_where_on_the_grid(page, bench, event, part):
         gridbench.run_drill({"duration": 8, "timeline": timeline}, bench={"sources": sources, "detectors": detectors}),
     )
     parts = [page.get_attribute(f"#close-up-1 .one-line .{mark}", "data-part") for mark in ("true", "attacked")]
-    assert titles(page.locator("#close-up-1"))[1:3] == ["Truth", "The right verdict"]
+    assert titles(page.locator("#close-up-1"))[2:4] == ["Truth", "The right verdict"]
     assert parts == [part, "bus3"]
-    assert titles(page.locator("#close-up-1"))[5].startswith("grid.bus3_")
+    assert titles(page.locator("#close-up-1"))[6].startswith("grid.bus3_")
     assert "grid.bus7_angle (rad)" in titles(page.locator("#close-up-1"))
     assert "more channels are left out" in page.inner_text("#close-up-1")
     assert "These are 12 of its" in page.inner_text("#sensors")
@@ -179,7 +180,7 @@ def test_an_actuator_attack_is_shaded_and_named_and_a_limit_leads_to_the_extreme
     assert titles(sensors)[:2] == ["step 1: reactor.spray forced to 100", "Truth"]
     assert "out_of_band" in sensors.text_content()
     assert sensors.locator("path.band").first.get_attribute("d")
-    assert re.search(r"pressure at its furthest, at 2[12]\d", page.inner_text("#close-up-1"))
+    assert re.search(r"pressure reads 1[\d.]+ MPa, at 2[12]\d", page.inner_text("#close-up-1"))
     assert_fits_a_phone_and_a4(page)
 
 
@@ -210,16 +211,57 @@ def test_of_many_sensors_it_shows_the_attacked_one_and_says_what_it_leaves_out(p
     assert_fits_a_phone_and_a4(page)
 
 
+def test_of_many_sensors_it_shows_the_one_that_alarms_and_its_unlabelled_alarm_close_up(page):
+    hertz = 60 + np.random.default_rng(0).normal(0, 0.001, (200, 98))
+    hertz[150:160, 71] -= 1
+    np.savetxt("many.csv", hertz, "%.4f", ",", header=",".join(f"f{number}" for number in range(98)), comments="")
+    Path("low.py").write_text("def sag(windows):\n    return 60 - windows[:, -1, 0]\n")
+    card = {"callable": "low:sag", "channels": {"frequency": "Hz"}, "output": "score", "threshold": 0.5}
+    model = str(write_yaml(Path("low.yaml"), card))
+    opened(page, gridbench.replay("many.csv", detectors=[model], reading={"rate_hz": 10}))
+    assert page.locator("#sensors h3").all_inner_texts()[1] == "outlet/f71"
+    assert "Verdict on the attacked twin, outlet/f71" in titles(page.locator("section.detector"))
+    assert page.locator("#close-ups h3").all_inner_texts() == ["low raised an alarm, at 15.0 s, on outlet/f71"]
+
+
+def test_a_real_trip_that_every_sensor_feels_has_only_a_few_close_ups(page):
+    trip = shared("frequency/multi_sensor_60hz_line_and_gen_trip.csv")
+    opened(page, gridbench.replay(trip, detectors=["disturbance"], reading={"rate_hz": 10}))
+    streams = [heading.rpartition(" ")[2] for heading in page.locator("#close-ups h3").all_inner_texts()]
+    assert streams == page.locator("#sensors h3").all_inner_texts()[1:4]
+    assert "95 more" in page.inner_text("#close-ups")
+
+
+def test_a_shadow_is_named_and_drawn_and_the_repeat_command_plays_it(page):
+    probe = {"duration": 1, "timeline": [{"attack": "noise", "target": "grid", "scale": 0.01, "name": "hiss"}]}
+    bench = {"sources": {"grid": GRID}, "detectors": {"fault": {"model": "ninebus-plain", "source": "grid"}}}
+    write_yaml(Path("bench.yaml"), bench | {"shadow": str(write_yaml(Path("probe.yaml"), probe))})
+    with LiveBench("bench.yaml", "run", report=True) as live:
+        until(lambda: any(record.content.touched.any() for record in StoredRun(Path("run")).records(kind="samples")))
+    opened(page, live.summary)
+    assert "hiss" in page.inner_text("#shadow")
+    assert "The shadow drill's attacks (unarmed)" in titles(page.locator("#sensors"))
+    command = shlex.split(page.inner_text("#command"))
+    assert "--drill" not in command
+    assert shadow_of(parse_bench(Document.read(Path(command[2])))).drill.names == ["hiss"]
+
+
 def test_a_recording_keeps_its_own_clock_and_an_undated_one_gets_no_date(page):
     hertz = 50 + np.random.default_rng(0).normal(0, 0.001, 600) - 0.5 * (np.arange(600) >= 420)
     stamps = np.datetime64("2019-08-09T15:46:00") + np.arange(600)
-    for name, times in (("dated", stamps), ("undated", np.arange(600) + 0.5)):
+    clock = [str(stamp).partition("T")[2] for stamp in stamps + 8 * 3600 + 600]  # from 23:56 until after midnight
+    for name, times in (("dated", stamps), ("clock", clock), ("undated", np.arange(600) + 0.5)):
         Path(f"{name}.csv").write_text(
             "\n".join(["time,frequency", *(f"{at},{value:.4f}" for at, value in zip(times, hertz, strict=True))])
         )
     opened(page, gridbench.replay("dated.csv", detectors=["disturbance"]))
     assert "2019-08-09 15:53:0" in page.inner_text(".episodes")
     assert "15:50" in ticks(page.locator("#sensors"))
+    opened(page, gridbench.replay("clock.csv", detectors=["disturbance"]))
+    assert re.search(r", at 00:03:0\d, on", page.inner_text("#close-up-1 h3"))
+    assert "00:00" in ticks(page.locator("#sensors"))
+    assert "Time of day" in page.inner_text("#sensors")
+    assert not re.search(r"20\d\d-", page.inner_text("#when") + page.inner_text("#sensors"))
     opened(page, gridbench.replay("undated.csv", detectors=["disturbance"]))
     assert "no date" in page.inner_text("#when")
     assert not re.search(r"20\d\d-", page.inner_text("#when"))
@@ -255,6 +297,7 @@ def test_an_evaluation_opens_with_a_failed_check_and_can_be_repeated_from_anywhe
     opened(page, result)
     assert "Do not trust" in page.inner_text(".alert")
     assert page.locator(".alert").bounding_box()["y"] < 250
+    assert page.locator("h2").first.inner_text() == "Conclusion"
     command = page.inner_text("#repeat pre")
     assert command.startswith(f"cd {Path.cwd()} && gridbench evaluate flat.yaml --data")
     assert command.endswith("--size 2 --seed 0")

@@ -181,7 +181,7 @@ def test_the_command_of_an_alarm_shows_it_close_up(runs):
     printed = cli("alarms", "--bench", "lab").stdout.splitlines()
     assert re.match(r"[-\d]{10} [:\d]{8}[-+]\d\d:\d\d to .* lab: fault said \S+ on grid, in runs/", printed[4])
     page = Path(command(*shlex.split(printed[5])[1:])["report"]).read_text()
-    assert re.findall(r"<h3>fault raised an alarm of \S+, at \S+ (\d\d:\d\d:\d\d)", page) == ["00:01:55"]
+    assert re.findall(r"<h3>fault raised an alarm \(\S+\), at \S+ (\d\d:\d\d:\d\d)", page) == ["00:01:55"]
 
 
 def test_a_stretch_of_a_whole_run_has_that_runs_scores(runs):

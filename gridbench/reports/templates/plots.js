@@ -2,8 +2,11 @@
 "use strict";
 const SVG = "http://www.w3.org/2000/svg";
 const LINES = { clean: "#1f6fb5", attacked: "#d1442f", lead: "#3b4654" };
-const TONES = { event: "#e3b23c", right: "#1a8a5a", wrong: "#d1442f", absent: "#78828f", attack: "#f0a79c", suspect: "#7b52ab" };
+const TONES = { event: "#e3b23c", right: "#1a8a5a", wrong: "#d1442f", absent: "#78828f", attack: "#f0a79c", suspect: "#7b52ab", plant: "#12a3b4", action: "#18212c" };
 const LEFT = 62, RIGHT = 12, TITLE = 17, LANE = 17, PLOT = 74, GAP = 7, AXIS = 38, LETTER = 6.6, PRINTED = 660;
+const PRINTED_BESIDE_A_GRID = 470;
+const TALLEST_PRINTED = 740; // of one drawing, so that it fits on a page under its heading
+const NARROWEST = { action: 4, plant: 4 }; // in pixels, since these are often only instants
 const CLOCK_STEPS = [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400];
 const figures = [];
 let isPrinting = false;
@@ -51,9 +54,9 @@ function columns(line, from, to, width) {
   return points;
 }
 
-// Stretches as one path. The briefest is still two pixels wide.
-function bars(spans, x, top, height) {
-  const boxes = spans.map(([start, end]) => [x(start), Math.max(x(end) - x(start), 2)]);
+// Stretches as one path. The briefest is still wide enough to be seen.
+function bars(spans, x, top, height, narrowest = 2) {
+  const boxes = spans.map(([start, end]) => [x(start), Math.max(x(end) - x(start), narrowest)]);
   return boxes.map(([left, width]) => `M${left.toFixed(1)} ${top}h${width.toFixed(1)}v${height}h${-width.toFixed(1)}z`).join("");
 }
 
@@ -62,7 +65,7 @@ function drawLane(svg, row, top, { x, from, to, width }) {
   const spans = row.spans.filter(([start, end]) => end >= from && start <= to);
   for (const [tone, fill] of Object.entries(TONES).sort(([one]) => (one === "wrong" ? 1 : -1))) {
     const own = spans.filter((span) => row.kinds[span[2]][1] === tone);
-    if (own.length) add(svg, "path", { d: bars(own, x, top, LANE), fill, class: tone });
+    if (own.length) add(svg, "path", { d: bars(own, x, top, LANE, NARROWEST[tone]), fill, class: tone });
   }
   for (const [start, end, kind] of spans) {
     const [text, tone] = row.kinds[kind], fill = tone === "event" || tone === "attack" ? "#18212c" : "#fff";
@@ -91,11 +94,11 @@ function drawPlot(svg, row, top, { x, from, to, width, bands }) {
   if (lost.length) add(svg, "path", { d: bars(lost, x, top + PLOT - 4, 4), fill: LINES.attacked, class: "lost" });
 }
 
-function drawAxis(svg, clock, top, { x, from, to, width }) {
+function drawAxis(svg, { clock, is_dated: isDated }, top, { x, from, to, width }) {
   const least = ((to - from) * 85) / width, shift = clock === null ? 0 : clock / 1000;
   const step = clock !== null && least > 1 ? CLOCK_STEPS.find((one) => one >= least) ?? 86400 * Math.ceil(least / 86400) : roundStep(least);
   const stamp = (time) => new Date(Math.round(clock + 1000 * time)).toISOString();
-  const cut = step >= 86400 ? [0, 10] : [11, step >= 60 ? 16 : step >= 1 ? 19 : 22];
+  const cut = isDated && step >= 86400 ? [0, 10] : [11, step >= 60 ? 16 : step >= 1 ? 19 : 22];
   add(svg, "path", { d: `M${LEFT} ${top}h${width}`, stroke: "#b8c0ca" });
   for (const time of ticks(from, to, step, shift)) {
     const text = clock === null ? digits(time, step) : stamp(time).slice(...cut);
@@ -103,7 +106,8 @@ function drawAxis(svg, clock, top, { x, from, to, width }) {
     add(svg, "path", { d: `M${x(time)} ${top}v4`, stroke: "#b8c0ca" });
     add(svg, "text", { x: x(time), y: top + 16, "text-anchor": anchor, fill: "#556070", class: "tick" }, text);
   }
-  const title = clock === null ? "Seconds into the run" : `The recording's time (UTC), from ${stamp(from).slice(0, 10)}`;
+  let title = clock === null ? "Seconds into the run" : "Time of day";
+  if (isDated) title = `Time (UTC), from ${stamp(from).slice(0, 10)}`;
   add(svg, "text", { x: LEFT + width / 2, y: top + 33, "text-anchor": "middle", fill: "#556070" }, title);
 }
 
@@ -111,20 +115,52 @@ function wrapped(text, width) {
   return text.match(new RegExp(`\\S.{0,${Math.floor(width / LETTER) - 1}}(?=\\s|$)|\\S+`, "g")) ?? [""];
 }
 
+const heightOf = (row, width) => wrapped(row.title, width).length * TITLE + (row.spans ? LANE : PLOT) + GAP;
+
+// A page cannot break inside a drawing, so a tall figure is printed as several. Each of them names the figure.
+function partsOf(rows, width) {
+  const parts = [[]];
+  let height = 0;
+  for (const row of rows) {
+    if (isPrinting && height + heightOf(row, width) > TALLEST_PRINTED) {
+      parts.push([]);
+      height = 0;
+    }
+    parts.at(-1).push(row);
+    height += heightOf(row, width);
+  }
+  return parts;
+}
+
+function drawPart(figure, rows, heading, frame) {
+  const svg = add(figure.holder, "svg", { "font-family": "system-ui, sans-serif", "font-size": 12 });
+  const { mark } = figure.data;
+  let top = 0;
+  if (heading) add(svg, "text", { x: 0, y: (top += 2 * TITLE) - 12, fill: "#18212c", "font-weight": 700 }, heading);
+  for (const row of rows) {
+    for (const text of wrapped(row.title, frame.width)) add(svg, "text", { x: LEFT, y: (top += TITLE) - 5, fill: "#18212c", class: "title" }, text);
+    const height = row.spans ? LANE : PLOT;
+    (row.spans ? drawLane : drawPlot)(svg, row, top, frame);
+    if (mark >= frame.from && mark <= frame.to) {
+      add(svg, "path", { d: `M${frame.x(mark).toFixed(1)} ${top - 2}v${height + 4}`, stroke: "#18212c", "stroke-dasharray": "3 2", class: "mark" });
+    }
+    top += height + GAP;
+  }
+  drawAxis(svg, figure.data, top, frame);
+  svg.setAttribute("viewBox", `0 0 ${LEFT + frame.width + RIGHT} ${top + AXIS}`);
+}
+
+function widthFor(holder) {
+  if (!isPrinting) return holder.clientWidth;
+  return holder.closest(".close-up")?.querySelector(".grid") ? PRINTED_BESIDE_A_GRID : PRINTED;
+}
+
 function draw(figure) {
-  const { holder, data, range: [from, to] } = figure, whole = isPrinting ? PRINTED : holder.clientWidth;
+  const { holder, data, range: [from, to] } = figure, whole = widthFor(holder);
   const width = whole - LEFT - RIGHT, x = (time) => LEFT + Math.min(Math.max((time - from) / (to - from), 0), 1) * width;
   const frame = { x, from, to, width, bands: data.bands.filter(([start, end]) => end >= from && start <= to) };
   holder.replaceChildren();
-  const svg = add(holder, "svg", { "font-family": "system-ui, sans-serif", "font-size": 12 });
-  let top = 0;
-  for (const row of data.rows) {
-    for (const text of wrapped(row.title, width)) add(svg, "text", { x: LEFT, y: (top += TITLE) - 5, fill: "#18212c", class: "title" }, text);
-    (row.spans ? drawLane : drawPlot)(svg, row, top, frame);
-    top += (row.spans ? LANE : PLOT) + GAP;
-  }
-  drawAxis(svg, data.clock, top, frame);
-  svg.setAttribute("viewBox", `0 0 ${whole} ${top + AXIS}`);
+  partsOf(data.rows, width).forEach((rows, index) => drawPart(figure, rows, index ? `Continued: ${data.name}` : "", frame));
   figure.drawnAt = whole;
 }
 
@@ -171,10 +207,29 @@ for (const element of document.querySelectorAll("figure.plot")) {
   letDrag(figure);
 }
 
+// A line may break inside a long name, such as a path, but never inside a number or an interval.
+const LONG_NAME = /\S{28,}/, INTERVAL = /\([-\d.,%]+ to [-\d.,%]+\)/;
+const NUMBER = /(?<![\w.])[-+]?\d[\d,.:%e+-]*/, TIME_OF_DAY = / \d\d:[\d:.]+/, UNIT = / (?:m?s|min|Hz|pu|MWh?|UTC)\b/;
+const MARKED = new RegExp(`(${LONG_NAME.source})|${INTERVAL.source}|${NUMBER.source}(?:${TIME_OF_DAY.source})?(?:${UNIT.source})?`, "g");
+
+function markBreaks(element) {
+  const walker = document.createTreeWalker(element, NodeFilter.SHOW_TEXT), texts = [];
+  while (walker.nextNode()) texts.push(walker.currentNode);
+  for (const text of texts) {
+    for (const { 0: found, 1: name, index } of [...text.data.matchAll(MARKED)].reverse()) {
+      if (!name && !/[-+ ]/.test(found)) continue; // no browser breaks it
+      const range = new Range();
+      range.setStart(text, index);
+      range.setEnd(text, index + found.length);
+      range.surroundContents(Object.assign(document.createElement("bdi"), { className: name ? "breakable" : "whole-number" }));
+    }
+  }
+}
+
 function fit() {
   for (const wide of document.querySelectorAll(".wide")) wide.classList.toggle("cut", wide.scrollWidth > wide.clientWidth + 1);
   const shown = figures.filter(({ holder }) => !holder.closest("details:not([open])"));
-  shown.filter(({ holder, drawnAt }) => (isPrinting ? PRINTED : holder.clientWidth) !== drawnAt).forEach(draw);
+  shown.filter(({ holder, drawnAt }) => widthFor(holder) !== drawnAt).forEach(draw);
 }
 
 function unfoldTarget() {
@@ -195,4 +250,5 @@ addEventListener("afterprint", () => {
   isPrinting = false;
   fit();
 });
+document.querySelectorAll("td, th, h3, p").forEach(markBreaks);
 unfoldTarget();

@@ -1,0 +1,1 @@
+"""For each failed expectation, the sample that broke it, or why there is none. docs/reports.md has the rules."""

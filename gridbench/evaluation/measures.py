@@ -22,6 +22,8 @@ SLACK = 0.01
 LOSS_LIMIT_S = 0.05
 BOUNDLESS = 30.0
 
+Results = dict[str, dict[str, Any]]  # what `Evaluation.result` gives, by model
+
 
 class Evaluation:
     """One detector under every attack, at every size."""
@@ -81,7 +83,7 @@ class Evaluation:
             "Gradients do no less harm than queries": all(harm["iterated"] >= harm["query"] - SLACK),
             "Gradients do no less harm than noise of the same length": all(harm["iterated"] >= random - SLACK),
             "A larger size does no less harm": all(np.diff(harm["iterated"]) >= -SLACK),
-            "A boundless attack always succeeds": self.probe.under("iterated", BOUNDLESS).misclassification > 0.95,
+            "An unbounded attack always succeeds": self.probe.under("iterated", BOUNDLESS).misclassification > 0.95,
             "The gradient is not zero": bool(self.probe.change("gradient", 1).any(axis=(1, 2)).mean() > 0.95),
         }
 
@@ -110,6 +112,7 @@ class Evaluation:
     def result(self) -> dict[str, Any]:
         return {
             "examples": len(self.rows),
+            "has_gradients": self.probe.detector.differentiable,
             "sizes": self.sizes,
             "unit": dict(zip(self.probe.detector.card.channels, self.probe.unit, strict=True)),
             "baseline_misclassification": self.baseline,

@@ -5,11 +5,13 @@ from support import cli_json, wrapped_hardened
 
 from gridbench.attack_injector.probe import Probe
 from gridbench.evaluation.comparison import compare
+from gridbench.evaluation.conclusions import conclusions
 from gridbench.evaluation.data import datasets_for
 from gridbench.evaluation.measures import Evaluation
 from gridbench.ingest.files.options import ReadOptions
 from gridbench.models import files
 from gridbench.models.detectors.network import NetworkDetector
+from gridbench.reports.words import percent
 
 
 def test_two_models_side_by_side(page):
@@ -26,8 +28,25 @@ def test_two_models_side_by_side(page):
     examples = pd.read_csv("r/examples.csv").query("model == 'paper-ffn'")
     assert len(examples) == 100
     assert examples.at_size.notna().mean() >= result["models"]["paper-ffn"]["worst_misclassification"][2]
+    worst = result["models"]["paper-ffn"]["worst_misclassification"][2]
+    conclusion = result["headlines"]["Conclusion"]
+    assert f"{percent(worst)} at size 0.5" in conclusion[2]
+    assert "lower bound" not in " ".join(conclusion)
     page.goto(Path(result["report"]).resolve().as_uri())
     assert page.locator("svg").count() == len(list(Path("r").glob("*.png"))) >= 5
+
+
+def test_the_harm_to_a_model_without_gradients_is_called_a_lower_bound():
+    class BlackBox(NetworkDetector):
+        differentiable = False
+
+    plain = files.load("ninebus-plain")
+    boxed = BlackBox(plain.card, plain.weights())
+    (dataset,) = datasets_for([boxed], [], ReadOptions(), 0)
+    result = Evaluation("boxed", boxed, dataset, boxed.scale, [2.0], 20, 0, 0.5, False).result()
+    harm, caveat = conclusions({"boxed": result}, result["sizes"])
+    assert f"to at least {percent(result['worst_misclassification'][1])} at size 2" in harm
+    assert "is a lower bound" in caveat
 
 
 def test_masked_gradients_are_revealed():

@@ -1,13 +1,15 @@
 """What got better or worse between two runs, two suites or two audits."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from gridbench.audit.result import AuditResult
-from gridbench.comparing import audits, runs
+from gridbench.comparing import audits, differences, runs
 from gridbench.comparing.changes import LEVEL, Change, certain, judged
+from gridbench.comparing.differences import Differences
 from gridbench.comparing.evidence import POWER
 from gridbench.comparing.runs import ComparedRun
 from gridbench.core.errors import BadInput
@@ -36,11 +38,12 @@ KINDS: dict[type, str] = {ComparedRun: "a run", SuiteResult: "a suite", AuditRes
 def compared(before: Path, after: Path) -> Findings:
     before, after = (path.parent if path.is_file() else path for path in (before, after))
     remarks: list[str] = []
-    return findings_of(list(_changes(before, after, remarks)), str(before), str(after), remarks)
+    changes, differing = _changes(before, after, remarks)
+    return findings_of(changes, differing, str(before), str(after), remarks)
 
 
 def findings_of(
-    changes: list[Change], before: str, after: str, remarks: list[str], played: str = "a drill"
+    changes: list[Change], differing: Differences, before: str, after: str, remarks: list[str], played: str = "a drill"
 ) -> Findings:
     """`played` is what would have to be longer, where there is too little evidence."""
     changes = judged(changes)
@@ -48,11 +51,15 @@ def findings_of(
         raise BadInput(f"{before} and {after} have no figure in common")
     worse, better, undecided, small, same = ([one for one in changes if one.verdict == verdict] for verdict in TONES)
     undecided.sort(key=lambda one: one.chance or 0)
-    findings = Findings("Comparison", f"B is {after}, and it is held against A, which is {before}.")
+    findings = Findings("Comparison", f"A is {before}, and B is {after}.")
     findings.passed = not worse
     findings.headlines = [("The verdict", [*_headline(worse, better, undecided, played), *remarks])]
+    findings.headlines.append(("What differs between A and B", list(differing.sentences())))
     findings.data = {"kind": "comparison", "passed": not worse, "regression": bool(worse)}
     findings.data |= {"too_little_evidence": bool(undecided), "changes": list(map(_as_json, changes))}
+    findings.data["differences"] = [one._asdict() for one in differing.found]
+    if differing.found:
+        _table_of_differences(findings, differing)
     headings = ["Of", "Figure", "A", "B", "Verdict"]
     if moved := [*worse, *better, *undecided, *small]:
         rows = ([*_row(one), _needed(one, played)] for one in moved)
@@ -60,6 +67,16 @@ def findings_of(
     if same:
         findings.table("What is the same, or nearly", headings, map(_row, same), text_columns=5, is_detail=True)
     return findings
+
+
+def _table_of_differences(findings: Findings, differing: Differences) -> None:
+    headings = ["Kind", "Setting", "A", "B"]
+    rows = [[one.kind, one.setting, one.before, one.after] for one in differing.found]
+    if any(one.drills for one in differing.found):
+        headings.append("Drills")
+        rows = [[*row, ", ".join(one.drills) or "all"] for row, one in zip(rows, differing.found, strict=True)]
+    is_spelled_out = max(Counter(one.kind for one in differing.found).values()) <= differences.SPELLED_OUT
+    findings.table("Settings that differ", headings, rows, text_columns=len(headings), is_detail=is_spelled_out)
 
 
 def _headline(worse: list[Change], better: list[Change], undecided: list[Change], played: str) -> Iterator[str]:
@@ -109,7 +126,7 @@ def _read(folder: Path) -> Stored:
     return (SuiteResult if kind == "suite" else AuditResult).from_json(data, folder / RESULT)
 
 
-def _changes(before: Path, after: Path, remarks: list[str]) -> Iterator[Change]:
+def _changes(before: Path, after: Path, remarks: list[str]) -> tuple[list[Change], Differences]:
     old, new = _read(before), _read(after)
     if isinstance(old, AuditResult) and isinstance(new, AuditResult):
         for folder, audit in ((before, old), (after, new)):
@@ -117,13 +134,21 @@ def _changes(before: Path, after: Path, remarks: list[str]) -> Iterator[Change]:
                 raise BadInput(f"{folder}: this audit was stopped; give its command again, with --out {folder}")
         if old.format != new.format:
             remarks.append("The newer audit searched more closely, so it may find smaller attacks on the same model.")
-        yield from audits.changes(old, new)
-    elif isinstance(old, ComparedRun) and isinstance(new, ComparedRun):
-        yield from _of_drill("", [old], [new], remarks)
-    elif isinstance(old, SuiteResult) and isinstance(new, SuiteResult):
-        yield from _of_suites(_runs_of(before, old), _runs_of(after, new), remarks)
-    else:
-        raise BadInput(f"{before} is {KINDS[type(old)]} and {after} is {KINDS[type(new)]}; compare two of one kind")
+        return list(audits.changes(old, new)), differences.between(*map(differences.of_audit, (old, new)))
+    if isinstance(old, ComparedRun) and isinstance(new, ComparedRun):
+        return list(_of_drill("", [old], [new])), _differences([old], [new])
+    if isinstance(old, SuiteResult) and isinstance(new, SuiteResult):
+        old_runs, new_runs = _runs_of(before, old), _runs_of(after, new)
+        shared = [name for name in old_runs if old_runs[name] and new_runs.get(name)]
+        differing = differences.across_drills({name: _differences(old_runs[name], new_runs[name]) for name in shared})
+        return list(_of_suites(old_runs, new_runs, remarks)), differing
+    raise BadInput(f"{before} is {KINDS[type(old)]} and {after} is {KINDS[type(new)]}; compare two of one kind")
+
+
+def _differences(before: list[ComparedRun], after: list[ComparedRun]) -> Differences:
+    return differences.between(
+        *(differences.of_runs([run.stored.manifest for run in side]) for side in (before, after))
+    )
 
 
 def _runs_of(folder: Path, suite: SuiteResult) -> dict[str, list[ComparedRun]]:
@@ -140,17 +165,15 @@ def _of_suites(
 ) -> Iterator[Change]:
     for name, old in before.items():
         if old and after.get(name):
-            yield from _of_drill(f"{name}: ", old, after[name], remarks)
+            yield from _of_drill(f"{name}: ", old, after[name])
         elif old:
             yield certain(name, "its runs", "played", "crashed" if name in after else "missing", is_worse=True)
     if new := [name for name in after if not before.get(name)]:
         remarks.append(f"A has no runs of {', '.join(new)}, so those were not compared.")
 
 
-def _of_drill(prefix: str, before: list[ComparedRun], after: list[ComparedRun], remarks: list[str]) -> Iterator[Change]:
+def _of_drill(prefix: str, before: list[ComparedRun], after: list[ComparedRun]) -> Iterator[Change]:
     for run in (*before, *after):
         if run.summary.unfinished:
             raise BadInput(f"{run.stored.folder}: this run is still going, or was cut off")
-    if before[0].script != after[0].script:
-        remarks.append(f"{prefix}The two drills or their sources differ, so a change need not be the model's doing.")
     yield from runs.changes(prefix, before, after)

@@ -162,7 +162,7 @@ def _of_episodes(subject: str, before: Sequence[Scores], after: Sequence[Scores]
 
     events = total(before, "events"), total(after, "events")
     for figure, metric in (
-        (("events detected", "detected"), ("events rightly named", "identified")) if all(events) else ()
+        (("events detected", "detected"), ("events classified correctly", "identified")) if all(events) else ()
     ):
         old, new = (total(before, metric), events[0]), (total(after, metric), events[1])
         gain = new[0] / new[1] - old[0] / old[1]

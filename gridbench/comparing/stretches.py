@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gridbench.comparing import runs
+from gridbench.comparing import differences, runs
 from gridbench.comparing.changes import Change, chance_of_rates
 from gridbench.comparing.evidence import Rates, Sampling
 from gridbench.comparing.report import findings_of
@@ -47,11 +47,10 @@ def compared_stretches(before: BenchStretch, after: BenchStretch) -> Findings:
     remarks += [f"{side}: {text}" for side, one in sides.items() for text in one.summary.remarks]
     if before.span.overlaps(after.span) and before.bench_name == after.bench_name:
         remarks.append("A and B share some of their time, which makes them look more alike than they are.")
-    for name, model in after.manifest.models.items():
-        earlier = before.manifest.models.get(name, model)
-        if (earlier.sha256, earlier.threshold) != (model.sha256, model.threshold):
-            remarks.append(f"{name} ends A with another model or threshold than it ends B with.")
-    findings = findings_of(changes, str(before), str(after), remarks, played="a stretch")
+    settings = (differences.of_runs([run.manifest for run in side.runs]) for side in (before, after))
+    findings = findings_of(
+        changes, differences.between(*settings), str(before), str(after), remarks, played="a stretch"
+    )
     rows = list(_rows(sides))
     findings.table("Each stretch", HEADINGS, sorted(rows, key=lambda row: row[:2]), NOTE, text_columns=2)
     findings.data["stretches"] = {side: one.summary.as_json() for side, one in sides.items()}
@@ -77,4 +76,5 @@ def _rows(sides: dict[str, ComparedStretch]) -> Iterator[list[str]]:
         for name, scores in one.summary.detectors.items():
             count, hours = one.incidents(name)
             rate = None if scores.alarms is None else count / hours
-            yield [name, side, *map(number, (hours, scores.alarms, rate, scores.sop)), percent(scores.availability)]
+            lead = f"caught {percent(scores.caught)}" if scores.detects == "attacks" else number(scores.sop)
+            yield [name, side, *map(number, (hours, scores.alarms, rate)), lead, percent(scores.availability)]

@@ -1,10 +1,11 @@
 """A suite's report: every drill's verdict, its expectations, and its detectors' figures over the seeds."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from gridbench.core.words import listed
 from gridbench.reports.findings import Cell, Findings, Tone
-from gridbench.reports.words import counted, number, percent
+from gridbench.reports.words import WHAT_CAUGHT_IS, WHAT_SOP_IS, counted, number, percent
 from gridbench.store.layout import REPORT
 from gridbench.suites.suite import NOT_PLAYED, DrillOverSeeds, Estimate, PlayedSeed, SuiteResult, is_share
 
@@ -14,6 +15,15 @@ FIGURES = {
     "misclassification_clean": "Wrong, clean",
     "misclassification_always_normal": "Wrong, always normal",
     "missed_events": "Missed events",
+    "false_alarms": "False alarms",
+    "delay_s.median": "Median delay (s)",
+}
+# A detector of attacks should change its verdict under attack, so the blindest one would have the best SOP.
+FIGURES_OF_ATTACKS = {
+    "caught": "Caught",
+    "normal_time_in_alarm": "Normal time in alarm",
+    "availability": "Verdicts given",
+    "missed_events": "Missed attacks",
     "false_alarms": "False alarms",
     "delay_s.median": "Median delay (s)",
 }
@@ -45,13 +55,13 @@ def report(result: SuiteResult) -> Findings:
     ]
     if expectations:
         findings.table("Expectations", ["Drill", "Expectation", "Measured", "Held"], expectations, note, 2)
-    figures = [
-        [drill.name, name, *(_shown(metrics[metric], metric != "sop" and is_share(metric)) for metric in FIGURES)]
-        for drill in result.drills
-        for name, metrics in drill.detectors.items()
-    ]
-    if figures:
-        findings.table("Detectors", ["Drill", "Detector", *FIGURES.values()], figures, note, 2, is_detail=seeds == 1)
+    for title, figures, meaning, of_attacks in (
+        ("Detectors", FIGURES, WHAT_SOP_IS, False),
+        ("Detectors of attacks", FIGURES_OF_ATTACKS, WHAT_CAUGHT_IS, True),
+    ):
+        if rows := list(_detector_rows(result, figures, of_attacks)):
+            headings = ["Drill", "Detector", *figures.values()]
+            findings.table(title, headings, rows, f"{meaning} {note}".strip(), 2, is_detail=seeds == 1)
     runs = [
         [
             drill.name,
@@ -65,6 +75,14 @@ def report(result: SuiteResult) -> Findings:
     return findings
 
 
+def _detector_rows(result: SuiteResult, figures: dict[str, str], of_attacks: bool) -> Iterator[list[Any]]:
+    for drill in result.drills:
+        for name, metrics in drill.detectors.items():
+            if (name in drill.detectors_of_attacks) == of_attacks:
+                shown = (_shown(metrics[metric], metric != "sop" and is_share(metric)) for metric in figures)
+                yield [drill.name, name, *shown]
+
+
 def _sentences(result: SuiteResult) -> Iterator[str]:
     failed = [drill for drill in result.drills if drill.passed is False]
     if not failed:
@@ -72,6 +90,10 @@ def _sentences(result: SuiteResult) -> Iterator[str]:
     else:
         yield f"{len(failed)} of {counted(len(result.drills), 'drill')} failed: {listed([one.name for one in failed])}."
     for drill in failed:
+        for expectation in (one for one in drill.expectations if one.held < len(one.values)):
+            failed_on = len(expectation.values) - expectation.held
+            seeds = f" on {failed_on} of {len(drill.runs)} seeds" if len(drill.runs) > 1 else ""
+            yield f"In {drill.name}, \u201c{expectation.text}\u201d failed{seeds}."
         yield from (f"{drill.name}: {text}" for text in dict.fromkeys(t for run in drill.runs for t in run.problems))
 
 

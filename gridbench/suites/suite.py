@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Final, Literal, NamedTuple
 
 import numpy as np
+from pydantic import Field
 from scipy import stats
 
 from gridbench.bench.api import check_drill
@@ -59,6 +60,7 @@ class DrillOverSeeds(JsonRecord):
     runs: list[PlayedSeed]
     expectations: list[ExpectationOverSeeds]
     detectors: dict[str, dict[str, Estimate]]  # by the metric's name
+    detectors_of_attacks: list[str] = Field(default_factory=list)  # their leading figure is `caught`, not `sop`
 
 
 class SuiteResult(JsonRecord):
@@ -129,11 +131,11 @@ class Suite:
         jobs = {
             (drill.name, seed): Job(
                 drill.document.with_value(("seed",), seed),
-                True,
-                self._live,
-                None,
-                self._detectors,
-                True,
+                keep=True,
+                live=self._live,
+                detectors=self._detectors,
+                report=True,
+                kept_in=folder.resolve() / _run_folder(drill.name, seed),
                 guards=self._guards,
             )
             for drill in self._drills
@@ -198,6 +200,7 @@ def _over_seeds(drill: _Drill, outcomes: Sequence[Summary | str]) -> DrillOverSe
         runs=runs,
         expectations=expectations,
         detectors={name: _estimates([summary.detectors[name] for summary in summaries]) for name in names},
+        detectors_of_attacks=[name for name in names if summaries[0].detectors[name].detects == "attacks"],
     )
 
 

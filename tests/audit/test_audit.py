@@ -128,7 +128,9 @@ def test_compare_flags_a_weaker_model_and_not_another_seed():
     cli("audit", bench, *quick, "--out", "a")
     cli("audit", bench, *quick, "--out", "again", "--seed", 7)
     cli("audit", bench, *quick, "--out", "deaf", "--detector", relay("deaf", 19.5))
-    assert cli_json("compare", "a", "again")["passed"]
+    reseeded = cli_json("compare", "a", "again")
+    assert reseeded["passed"]
+    assert [one["kind"] for one in reseeded["differences"]] == ["seed"]
     worse = [one["figure"] for one in cli_json("compare", "a", "deaf", code=1)["changes"] if one["verdict"] == "worse"]
     assert worse == ["the size that one sensor needs to hide"]
     assert json.loads(Path("a/result.json").read_text())["command"].endswith("--threat bias --seed 1")

@@ -1,4 +1,9 @@
 import csv
+import html
+import json
+import re
+import shlex
+import shutil
 from itertools import pairwise
 from pathlib import Path
 from xml.etree import ElementTree
@@ -10,6 +15,7 @@ from support import cli, cli_json, wrapped_hardened, write_yaml
 
 import gridbench
 from gridbench.comparing.report import compared
+from gridbench.models import files
 from gridbench.reports.tables import as_csv
 from gridbench.reports.words import percent
 
@@ -50,6 +56,7 @@ def test_a_folder_is_one_suite_with_intervals_one_report_and_one_junit_file():
     assert [one.get("failures") for one in junit] == ["0"] * 3 + ["1"] * 3
     assert junit[0].get("name") == "holds, seed 5"
     assert all(Path("s", run["run"], "report.html").exists() for run in fails["runs"])
+    assert "In fails, \u201cfault: sop at least 1\u201d failed on 3 of 3 seeds." in suite["headlines"]["The verdict"]
     row = list(csv.DictReader(Path("s/detectors.csv").read_text().splitlines()))[1]
     assert float(row["SOP"]) == pytest.approx(np.mean(sops), abs=1e-3)
     assert float(row["SOP, from"]) < float(row["SOP"])
@@ -57,6 +64,46 @@ def test_a_folder_is_one_suite_with_intervals_one_report_and_one_junit_file():
     Path("drills/broken.yaml").write_text("bench: ninebus\nduration: 5\ntimeline: [{attack: bais}]\n")
     assert "broken.yaml, line 3" in cli("drill", "drills", "--out", "never", code=2).stderr
     assert not Path("never").exists()
+
+
+def test_a_suite_shows_what_a_detector_of_attacks_caught_and_its_runs_can_be_repeated():
+    drill = {
+        "bench": "ieee14",
+        "duration": 20,
+        "timeline": [{"at": 10, "attack": "hidden", "target": "grid", "size": 0.3}],
+    }
+    suite = cli_json("drill", write_yaml(Path("hidden.yaml"), drill), "--seed", 4, "--workers", 1, "--out", "a suite")
+    assert not Path("a suite/detectors.csv").exists()
+    rows = {
+        row["Detector"]: row
+        for row in csv.DictReader(Path("a suite/detectors-of-attacks.csv").read_text().splitlines())
+    }
+    assert "SOP" not in rows["fdi"]
+    assert float(rows["residual"]["Caught"]) < 0.1 < 0.9 < float(rows["fdi"]["Caught"])
+
+    folder = Path("a suite", suite["drills"][0]["runs"][0]["run"]).resolve()
+    command = html.unescape(re.search(r'id="command">(.*?)</pre>', (folder / "report.html").read_text())[1])
+    Path("elsewhere").mkdir()
+    again = cli_json(*shlex.split(command)[1:], cwd="elsewhere")
+    assert again["detectors"] == json.loads((folder / "summary.json").read_text())["detectors"]
+
+
+def test_compare_says_which_models_benches_and_seeds_differ(play):
+    def run(model="ninebus-plain", seed=0, **emulate):
+        sources = {"grid": {"kind": "modbus", "emulate": emulate}}
+        bench = {"sources": sources, "detectors": {"fault": {"model": model, "source": "grid"}}}
+        return Path(play(bench=bench, duration=3, seed=seed)["run"])
+
+    first = run()
+    same = compared(first, run(model=str(shutil.copytree(files.locate("ninebus-plain"), Path("moved")))))
+    assert same.data["differences"] == []
+    assert same.headlines[1][1] == ["A and B have the same models, benches, drills and seeds."]
+    other = run("ninebus-hardened", seed=3, loading=1.1)
+    model, *_, bench, seed = compared(first, other).write(Path("c"))["differences"]
+    assert (model["before"].split()[0], model["after"].split()[0]) == ("ninebus-plain", "ninebus-hardened")
+    assert (bench["setting"], bench["before"], bench["after"]) == ("sources.grid.emulate.loading", "not set", "1.1")
+    assert (seed["kind"], seed["before"], seed["after"]) == ("seed", "0", "3")
+    assert "The seeds differ: the seed is 0 in A and 3 in B." in Path("c/report.html").read_text()
 
 
 def test_compare_flags_a_worse_model_and_seldom_the_same_one_under_other_seeds():
@@ -81,8 +128,10 @@ def test_compare_holds_suites_against_each_other():
     deaf = "--detector", f"fault={wrapped_hardened('deaf', DEAF)}"
     for name, more in (("a", ()), ("b", ("--seed", 50)), ("deaf", deaf)):
         cli("drill", drill, "--seeds", 3, "--workers", 1, "--out", name, *more)
-    assert cli_json("compare", "a", "b")["passed"]
-    assert cli_json("compare", "a", "deaf", code=1)["regression"]
+    assert "0, 1 and 2 in A and 50, 51 and 52 in B" in " ".join(cli("compare", "a", "b").stdout.split())
+    worse = cli_json("compare", "a", "deaf", code=1)
+    assert worse["regression"]
+    assert [one["setting"] for one in worse["differences"]] == ["the model of fault"]
     assert "compare two of one kind" in cli("compare", "a", "a/runs/noisy/0", code=2).stderr
     assert "not the folder of a run" in cli("compare", "a", "nowhere", code=2).stderr
 

@@ -100,6 +100,6 @@ def test_three_seeds_that_cannot_tell_two_models_apart_say_how_many_would():
     Path("out").mkdir()
     findings.write(Path("out"))
     assert ">Passed<" not in Path("out/report.html").read_text()
-    ((_, sentences),) = findings.headlines
+    sentences = dict(findings.headlines)["The verdict"]
     assert sentences[0].startswith("There is too little evidence")
     assert sentences[1].endswith("times as long a drill.")

@@ -140,7 +140,7 @@ def of_count(failure: Failure) -> Breach:
 def _blamed(failure: Failure, found: tuple[int, str] | None, thing: str, nth: int, among: int | None = None) -> Breach:
     if found is None:
         return NOT_STORED
-    moment = failure.instant(*found, what=f"{failure.expectation.detector} passes its limit")
+    moment = failure.instant(*found, what=f"{failure.expectation.detector} goes beyond the limit")
     return failure.one_too_many(moment, thing, nth, among)
 
 

@@ -21,16 +21,19 @@ Output = Literal["probabilities", "logits", "score", "outlier"]
 
 class OwnSettings(Inputs):
     name: Name | None = None
+    """Names the model in reports."""
     about: str = ""
+    """What the model does, in a sentence."""
     like: str | None = None
     """Another model, whose channels, window, rate, classes and scale are the defaults."""
     callable: str | None = None
-    """module:function"""
+    """A Python function, as module:function."""
     torch: str | None = None
     """module:name of an nn.Module, or of a class or function that makes one with no arguments."""
     weights: File | None = None
     """A safetensors file for the torch module, or a state dictionary that `torch.save` wrote."""
     onnx: File | None = None
+    """An ONNX file."""
     sklearn: str | None = None
     """module:name of a fitted estimator, or a file that joblib or pickle wrote."""
     server: str | None = None

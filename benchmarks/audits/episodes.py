@@ -1,4 +1,4 @@
-"""The episodes that an audit has searched, and the rule by which an attack on them succeeds. See docs/audit.md."""
+"""The episodes that an audit has searched, and the rule by which an attack succeeds. See docs/audit-method.md."""
 
 import hashlib
 import json

@@ -11,7 +11,7 @@ from gridbench.audit.trials import Trials
 
 
 def save_episodes(baseline: Baseline, path: Path) -> None:
-    """docs/audit.md describes the file."""
+    """docs/audit-method.md describes the file."""
     audit_data, trials = baseline.audit_data, Trials(baseline.audit_data)
     classes = audit_data.detector.card.classes
     arrays: dict[str, Any] = {

@@ -1,4 +1,4 @@
-"""The result of an audit, as it is written to result.json. docs/audit.md says what each part means."""
+"""The result of an audit, as it is written to result.json. docs/audit-method.md says what each part means."""
 
 from typing import Final, Literal
 

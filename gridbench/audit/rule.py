@@ -1,4 +1,4 @@
-"""The rule by which an attack succeeds, and the smallest size at which it does. See docs/audit.md."""
+"""The rule by which an attack succeeds, and the smallest size at which it does. See docs/audit-method.md."""
 
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Hardens a model from end to end. docs/guard.md says what that does, and what it measures."""
+"""Hardens a model from end to end. docs/hardening.md says what that does, and what it measures."""
 
 import os
 from collections.abc import Mapping, Sequence

@@ -78,7 +78,7 @@ def models_and_maps_page() -> SettingsPage:
         "Settings of models, maps and cases",
         "This page lists every setting of the YAML files that describe a model, a device's points and a grid.",
     )
-    page.heading("Models", "[Detectors](detectors.md) has examples. With `like`, no other setting is required.")
+    page.heading("Models", "[Your own model](own-models.md) has examples. With `like`, no other setting is required.")
     page.table("Your own model", OwnSettings, "")
     page.heading("Maps", "A source's `map` says where its device keeps each value.")
     page.table("Modbus map", RegisterMap, "")
@@ -86,7 +86,7 @@ def models_and_maps_page() -> SettingsPage:
     page.table("IEC 104 map", Iec104Map, "")
     page.table("DNP3 map", Dnp3Map, "")
     page.table("GOOSE map", GooseMap, "")
-    page.heading("Cases", "[Grids](grids.md) has an example.")
+    page.heading("Cases", "[Grid cases](cases.md) has an example.")
     page.table("Case", CaseForm, "")
     return page
 

@@ -1,4 +1,4 @@
-"""gridbench's own form of a case, in YAML. It stands alone, or adds to a network file. See docs/grids.md."""
+"""gridbench's own form of a case, in YAML. It stands alone, or adds to a network file. See docs/cases.md."""
 
 import cmath
 import math

@@ -222,10 +222,10 @@ class LeastSquares:
     def fits(self, phasors_pu: Complex, hidden: Flags) -> Iterator[tuple[Ints, Fits]]:
         """Yield some of the samples at a time, with their fits. `hidden` is views by phasors."""
         missing = np.isnan(phasors_pu)
-        readings: Complex = np.where(missing, 0j, phasors_pu) * (1 / self._spreads)
-        if (
-            np.abs(readings.ravel().view(float)).max(initial=0) > LARGEST_READING / 2
-        ):  # which is seldom, and quick to see
+        readings: Complex = np.where(missing, 0j, phasors_pu)
+        readings *= 1 / self._spreads
+        largest_part = np.abs(readings.ravel().view(float)).max(initial=0)  # quicker to find than a magnitude
+        if largest_part > LARGEST_READING / 2:
             readings *= LARGEST_READING / np.maximum(np.abs(readings), LARGEST_READING)
         step = 1 + CHUNK_VALUES // (len(hidden) * self._whole.of_exchanged.shape[1])
         for samples in _alike(missing):

@@ -1,6 +1,7 @@
 """Which models, benches, drills and seeds differ between the two sides of a comparison."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
@@ -147,7 +148,10 @@ def of_audit(audit: AuditResult) -> Iterator[Setting]:
         if detector.engine:
             yield Setting("bench", f"the simulator for {name}", detector.engine)
     yield Setting("bench", "the bench's name", audit.name)
-    yield Setting("data", "the data", audit.data)
+    # The seconds that were played change with the seed, so it is the length asked for that is compared.
+    yield Setting("data", "the data", audit.data.split(" s of ", 1)[-1])
+    if asked := re.search(r" --duration[ =](\S+)", audit.command):
+        yield Setting("data", "--duration", asked[1])
     yield from (Setting("data", "the list of threats", threat) for threat in audit.threats)
     yield from (Setting("bench", "the list of protected sensors", sensor) for sensor in audit.protected)
     yield Setting("seed", "the seed", str(audit.seed))

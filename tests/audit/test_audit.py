@@ -131,6 +131,8 @@ def test_compare_flags_a_weaker_model_and_not_another_seed():
     reseeded = cli_json("compare", "a", "again")
     assert reseeded["passed"]
     assert [one["kind"] for one in reseeded["differences"]] == ["seed"]
+    cli("audit", bench, "--duration", 150, *quick[2:], "--out", "longer")
+    assert [one["setting"] for one in cli_json("compare", "a", "longer")["differences"]] == ["--duration"]
     worse = [one["figure"] for one in cli_json("compare", "a", "deaf", code=1)["changes"] if one["verdict"] == "worse"]
     assert worse == ["the size that one sensor needs to hide"]
     assert json.loads(Path("a/result.json").read_text())["command"].endswith("--threat bias --seed 1")

@@ -93,7 +93,7 @@ def test_inspect_says_what_it_assumed_simplified_and_ignored():
     assert all(model in str(shown["ignored"]) for model in ("ESST3A", "ST2CUT", "Toggle"))
     assert shown["power_flow"]["at_reactive_limit"] == [2, 3, 6, 8]
     assert all(model in str(shown["simplified"]) for model in ("GENROU", "IEEEG1"))
-    words = " ".join(cli("inspect", CASES / "matpower/case14.m").stdout.split())
+    words = " ".join(cli("inspect", CASES / "matpower/case14.m", "--registers").stdout.split())
     assert "13.393 MW of losses" in words
     assert "A typical machine" in words
     assert "200 bus1_voltage (pu)" in words

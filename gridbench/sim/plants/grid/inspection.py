@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gridbench.sim.plants.grid.cases.case import Case, Generator, buses_in_words
-from gridbench.sim.plants.grid.cases.comparison import Differences, from_stored, furthest, limits_passed
+from gridbench.sim.plants.grid.cases.comparison import StoredDifferences, from_stored, furthest, limits_passed
 from gridbench.sim.plants.grid.cases.network import islands
 from gridbench.sim.plants.grid.cases.power_flow import PowerFlow, power_flow
 from gridbench.sim.plants.grid.engines.modes import eigenvalues, is_unstable, swing_modes
@@ -57,7 +57,7 @@ def _power_flow(case: Case, flow: PowerFlow) -> dict[str, Any]:
     }
 
 
-def _against_stored(differences: Differences) -> dict[str, Any] | None:
+def _against_stored(differences: StoredDifferences) -> dict[str, Any] | None:
     if not differences.size_pu:
         return None
     bus = furthest(differences.size_pu)

@@ -12,7 +12,7 @@ AGREED_PU, AGREED_DEG = 1e-3, 0.1
 MARGIN_PU = 1e-4  # of a limit on reactive power
 
 
-class Differences(NamedTuple):
+class StoredDifferences(NamedTuple):
     """Our voltages less the stored ones, by bus. Both are empty if the file stores no solution."""
 
     size_pu: dict[int, float]
@@ -38,14 +38,14 @@ def furthest(differences: dict[int, float]) -> int:
     return max(differences, key=lambda bus: abs(differences[bus]))
 
 
-def from_stored(case: Case, flow: PowerFlow) -> Differences:
+def from_stored(case: Case, flow: PowerFlow) -> StoredDifferences:
     """Angles are counted from each island's slack."""
     island_of = islands(case).tolist()
     stored_pu = {row: bus.stored_pu for row, bus in enumerate(case.buses) if bus.stored_pu}
     turns = {row: flow.voltage_pu[row] / voltage_pu for row, voltage_pu in stored_pu.items()}
     slacks = [case.rows[generator.bus] for generator in case.generators if generator.is_slack]
     slack_turns = {island_of[row]: turns[row] for row in slacks if row in turns}
-    differences = Differences({}, {})
+    differences = StoredDifferences({}, {})
     for row, voltage_pu in stored_pu.items():
         bus = case.buses[row].number
         differences.size_pu[bus] = float(abs(flow.voltage_pu[row]) - abs(voltage_pu))

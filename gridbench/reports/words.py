@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from gridbench.core.labels import PLAIN_LABELS
 from gridbench.core.words import counted as counted  # the templates take it from here
 from gridbench.scoring.summary import Finding, Scores, Shares
 
@@ -20,7 +21,6 @@ ALARM_OUTCOMES = {
     "unlabelled": "no label to judge it by",
     "": "still in alarm",
 }
-PLAIN_LABELS = ("alarm", "event")  # of a detector that does not say what kind it is
 
 
 class Percent(str):

@@ -112,7 +112,7 @@ def test_no_unarmed_attack_fires_an_action_or_reaches_a_proxy_and_a_real_event_s
         send(230, lambda: now().unarmed == "alarm")
         assert (now().seen, live.run.status.alarms, trips(lab_ears)) == ("normal", [], [])
         send(150, lambda: trips(lab_ears) and live.run.status.alarms)
-        assert live.run.status.alarms == ["low on m/a: alarm"]
+        assert live.run.status.alarms == ["low on m/a"]
         send(230, lambda: not live.run.status.alarms)
         with ThreadPoolExecutor() as pool:
             visit = pool.submit(play_drill_on, drill, "run", out="visit")
@@ -182,7 +182,7 @@ def test_a_memory_that_outlasts_the_shadows_attack_raises_no_alarm_in_the_consol
         assert page.is_hidden("#alarms")
         assert page.get_attribute("#attacks", "class") == ""
         send(150, lambda: page.is_visible("#alarms"))
-        assert page.inner_text("#alarms") == "Alarm: low on m/a: alarm"
+        assert page.inner_text("#alarms") == "Alarm: low on m/a"
     stored, said = with_verdicts("run")
     is_true = stored.clean[:, 0] < 200
     assert ((said.acted_on == "alarm") == is_true).all()

@@ -22,7 +22,7 @@ def test_the_help_has_each_command_once_under_a_question():
 
 def test_the_demo_ends_in_its_story_and_one_table():
     text = cli("drill", "demo", "--out", "run").stdout
-    lie = text[text.index("Attack one sensor lies") : text.index("Attack a noisy outlet")]
+    lie = text[text.index("Attack, one sensor lies") : text.index("Attack, a noisy outlet")]
     assert text.split("\n")[1] == "The bench stored 1,800 samples from 3 streams, and lost none."
     assert "fault and plain: wrong in 100.0% of the verdicts (SOP 0.000)." in lie
     assert "guarded: stayed right (SOP 1.000); the guard suspected grid.q2." in lie
@@ -39,10 +39,10 @@ def test_of_many_attacks_the_worst_are_shown_and_a_silent_detector_is_not_called
     write_yaml(Path("drill.yaml"), {"bench": "ninebus", "duration": 16, "timeline": [*nudges, blackout]})
     text = cli("drill", "drill.yaml", "--out", "run").stdout
     assert "there were 3 more. --all lists them." in text
-    effects = text[text.index("Attack blackout") :].partition("Those attacks")[0]
+    effects = text[text.index("Attack, blackout") :].partition("Those attacks")[0]
     assert not re.search(r"stayed right \([^)]*\)\.", effects)
     assert "no verdict" in effects
-    assert cli("inspect", "run", "--all").stdout.count("\nAttack ") == 9
+    assert cli("inspect", "run", "--all").stdout.count("\nAttack, ") == 9
 
 
 def test_a_large_case_is_answered_first_and_lists_its_registers_when_asked():

@@ -31,7 +31,7 @@ def test_two_operators_share_the_attacks_and_a_size_changes_in_one_action(page):
         assert NAME in page.inner_text("#health")
         assert "#" not in page.url
         assert "SOP" in page.inner_text("#meaning")
-        until(lambda: "ended, scripted" in page.inner_text("#log"))
+        until(lambda: "end of scripted" in page.inner_text("#log"))
         assert NAME in page.inner_text("#attack-on")
         choose(page, "Bias", "q2")
         page.locator("#new-size [type=range]").fill("0.1")

@@ -4,6 +4,7 @@ import re
 from collections import deque
 
 from gridbench.core.clock import SECOND_NS
+from gridbench.core.labels import with_label
 from gridbench.core.notes import UNARMED, WRITE_OUTCOMES, Note
 from gridbench.core.records import JsonRecord
 
@@ -71,21 +72,21 @@ def _in_words(note: Note, subject: str) -> str | None:
     match note.kind:
         case "attack":
             title = f"{note.title} (unarmed)" if note.outcome == UNARMED else note.title
-            return f"ended, {title}" if ended else title
+            return f"end of {title}" if ended else title
         case "command" | "scenario":
             return note.title
         case "alarm" if not ended:
-            return f"{note.detector} alarms on {subject}: {note.text}"
+            return with_label(f"{note.detector} alarms on {subject}", note.text)
         case "alarm" if note.fell_silent:
-            return f"{note.detector} gives no verdict on {subject}, which was last in alarm: {note.text}"
+            return with_label(f"{note.detector} gives no verdict on {subject}, which was last in alarm", note.text)
         case "alarm":
-            return f"{note.detector} no longer alarms on {subject}: {note.text}"
+            return with_label(f"{note.detector} no longer alarms on {subject}", note.text)
         case "event" if note.outcome == "missed":
-            return f"{note.detector} missed {note.text} on {subject}"
+            return with_label(f"{note.detector} missed an event on {subject}", note.text)
         case "write":
             return f"{subject}: {note.text} ({WRITE_OUTCOMES[note.outcome]})"
         case "unarmed_alarm" if not ended:
-            return f"{note.detector} says {note.text} for the attacked readings of {subject} (unarmed)"
+            return with_label(f"{note.detector} alarms on the attacked copy of {subject} (unarmed)", note.text)
         case "action" | "drill" | "shadow":
             return f"{subject}: {note.text}"
         case "link" | "mark" | "learning" | "failure" | "slow" | "clock" | "plant" | "state":

@@ -10,6 +10,8 @@ from gridbench.bench.running.event_log import EventLog
 from gridbench.bench.running.health import LatencyMeter, SourceMeter, Status
 from gridbench.bench.running.plan import Plan
 from gridbench.core.clock import SECOND_NS
+from gridbench.core.labels import with_label
+from gridbench.core.words import counted
 from gridbench.ingest.inbox import Inbox
 from gridbench.links.link import Link
 from gridbench.store.health import BenchHealth, Discarded, Health
@@ -68,7 +70,7 @@ class RunMonitor:
 
     def _alarms(self) -> list[str]:
         notes = self.pipeline.scoreboard.open_alarms()
-        alarms = [f"{note.detector} on {note.subject}: {note.text}" for note in notes[:ALARMS_NAMED]]
+        alarms = [with_label(f"{note.detector} on {note.subject}", note.text) for note in notes[:ALARMS_NAMED]]
         return [*alarms, f"{len(notes) - len(alarms):,} more"] if len(notes) > len(alarms) else alarms
 
     def _troubles(self, now_ns: int, bench: BenchHealth) -> list[str]:
@@ -77,5 +79,7 @@ class RunMonitor:
         if bench.latency_p50_ms and bench.latency_p50_ms > OVERLOADED_MS:
             troubles.append(f"Overloaded: verdicts come {bench.latency_p50_ms / 1000:.1f} s late")
         if bench.discarded_unsent:
-            troubles.append(f"Retention has deleted {bench.discarded_unsent:,} rows that InfluxDB never received")
+            troubles.append(
+                f"Retention has deleted {counted(bench.discarded_unsent, 'row')} that InfluxDB never received"
+            )
         return troubles + self.storage.over_quota()

@@ -12,6 +12,7 @@ from gridbench.bench.pipeline.timeline import Timeline
 from gridbench.bench.running.plan import Plan
 from gridbench.core.clock import SECOND_NS
 from gridbench.core.steps import Event, Step
+from gridbench.core.words import counted
 from gridbench.ingest.source import UNDONE, UNREAD
 from gridbench.scoring.outages import Outage
 from gridbench.scoring.summary import Problem, ProblemKind, Summary, TripCounts
@@ -98,7 +99,7 @@ class Review:
             yield _problem("dead_source", f"No data from {source}: {cause}")
         for reason, cause in LOST_BY_THE_BENCH.items():
             if lost := sum(account.rejected.get(reason, 0) for account in summary.streams.values()):
-                yield _problem("lost_frames", f"The bench dropped {lost:,} frames, because {cause}.")
+                yield _problem("lost_frames", f"The bench dropped {counted(lost, 'frame')}, because {cause}.")
         for source, failures in summary.links.items():
             if failures.get(UNDONE):
                 yield _problem("step", f"{source} reverted a value that a step wrote, so its label is wrong.")

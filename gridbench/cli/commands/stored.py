@@ -20,6 +20,7 @@ from gridbench.cli.output.history import about_stretch, print_remarks
 from gridbench.cli.output.inspected import print_file, print_model, print_run
 from gridbench.cli.output.repeating import this_command
 from gridbench.core.errors import BadInput, ServiceFailed
+from gridbench.core.words import counted
 
 if TYPE_CHECKING:
     from gridbench.store.history import PastRun
@@ -173,7 +174,7 @@ def export(
         about = _about_deleted(stored)  # again, since retention may have been at work meanwhile
         damage, what = stored.damage, table.value
     result = {"file": str(file), "table": table.value, "rows": rows} | about
-    show_with_damage(result, damage, as_json, _printing(f"Wrote {rows:,} rows of {what} to {file}"))
+    show_with_damage(result, damage, as_json, _printing(f"Wrote {counted(rows, 'row')} of {what} to {file}"))
 
 
 @app.command()

@@ -52,7 +52,7 @@ def print_model(console: Console, card: dict[str, Any], everything: bool = False
 
 def _size_in_words(result: dict[str, Any]) -> str:
     rate = f" at {result['rate_hz']:g} a second" if result["rate_hz"] else ""
-    return f"{result['rows']:,} rows{rate}, with {counted(len(result['channels']), 'channel')}."
+    return f"{counted(result['rows'], 'row')}{rate}, with {counted(len(result['channels']), 'channel')}."
 
 
 def _print_channels(console: Console, channels: dict[str, Any], everything: bool) -> None:

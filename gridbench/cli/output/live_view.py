@@ -13,6 +13,7 @@ from gridbench.bench.running.health import Status
 from gridbench.bench.running.run import Observer, Run
 from gridbench.cli.output.news import News
 from gridbench.cli.output.tables import lead, table
+from gridbench.core.words import counted
 from gridbench.reports.words import counts, percent
 
 REFRESH_S = 0.25
@@ -56,7 +57,7 @@ def _screen(status: Status) -> Group:
         table(["Detector", "Truth", "Clean twin", said, "SOP", "Wrong", "Clean", "Available"], detectors, 4),
         Text(),
         table(["Source", "Link", "Streams", "Frames/s", "Missed", "Rejected"], sources, 2),
-        Text(f"InfluxDB: {influx.error or 'up'}; {influx.backlog:,} rows waiting\n" if influx else ""),
+        Text(f"InfluxDB: {influx.error or 'up'}; {counted(influx.backlog, 'row')} waiting\n" if influx else ""),
         *(Text(trouble, "bold red") for trouble in status.troubles),
         *(Text(f"ALARM  {alarm}", "bold white on red") for alarm in status.alarms),
         Text(_of_the_guest(status), "dim"),

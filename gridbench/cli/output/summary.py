@@ -35,7 +35,7 @@ def print_summary(console: Console, summary: Summary, everything: bool = False) 
 
 def _print_attacks(console: Console, summary: Summary, everything: bool) -> None:
     attacks = [
-        (f"{whose} {step.title}", step)
+        (f"{whose}, {step.title}", step)
         for whose, steps in (("Attack", summary.steps), ("Shadow attack", summary.shadow))
         for step in steps
         if step.attack and summary.detectors
@@ -74,9 +74,9 @@ def _of_the_bench(summary: Summary) -> Iterator[Line]:
     problems = summary.findings("problem")
     for name, scores in summary.detectors.items():
         if scores.failures and not any(problem.text.startswith(f"{name} failed") for problem in problems):
-            yield f"{name} failed on {scores.failures} windows", "red"
+            yield f"{name} failed on {counted(scores.failures, 'window')}", "red"
         if scores.skipped and not any(problem.text.startswith(f"{name} had no time") for problem in problems):
-            yield f"{name} had no time for {scores.skipped:,} windows", "red"
+            yield f"{name} had no time for {counted(scores.skipped, 'window')}", "red"
         proved = {"lost sensors": scores.certified_losses, "small changes": scores.certified_change}
         shares = [f"{percent(share)} against {kind}" for kind, share in proved.items() if share is not None]
         if shares:
@@ -87,14 +87,14 @@ def _of_the_bench(summary: Summary) -> Iterator[Line]:
         yield f"{name}: {result.in_words()}", ""
     for source, overruns in summary.overruns.items():
         if overruns:
-            yield f"The emulator of {source} was late with {overruns} samples", "yellow"
+            yield f"The emulator of {source} was late with {counted(overruns, 'sample')}", "yellow"
 
 
 def _of_storage(summary: Summary) -> Iterator[Line]:
     discarded, influx = summary.discarded, summary.influxdb
     if discarded and discarded.rows:
         never = f", of which InfluxDB never received {discarded.unsent_rows:,}" if discarded.unsent_rows else ""
-        yield f"Retention deleted {discarded.rows:,} rows{never}", "red" if never else ""
+        yield f"Retention deleted {counted(discarded.rows, 'row')}{never}", "red" if never else ""
     if influx:
         yield f"InfluxDB: {influx.sent:,} points sent, {influx.refused:,} refused", ""
         if influx.error:

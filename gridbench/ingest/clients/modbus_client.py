@@ -13,6 +13,7 @@ from pymodbus.client import ModbusTcpClient
 from pymodbus.exceptions import ConnectionException, ModbusException
 
 from gridbench.core.settings import Duration, Settings, address_of
+from gridbench.core.words import counted
 from gridbench.ingest.clients.descriptors import reset_on_close
 from gridbench.ingest.clients.rtu_line import SHORTEST_REPLY_BYTES, Framing, RtuClient, RtuLine
 from gridbench.ingest.source import LinkFailed
@@ -98,7 +99,7 @@ class ModbusClient:
         reply = self._ask(str(read), function, read.address, count=read.size)
         words = reply.bits[: read.size] if read.table in BIT_TABLES else reply.registers
         if len(words) != read.size:
-            raise Refused(f"{read}: the reply holds {len(words)} values")
+            raise Refused(f"{read}: the reply holds {counted(len(words), 'value')}")
         return {(read.table, read.address + offset): int(word) for offset, word in enumerate(words)}
 
     def write(self, address: int, words: Sequence[int], may_send: Callable[[], bool] = lambda: True) -> None:

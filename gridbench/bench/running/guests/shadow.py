@@ -11,6 +11,7 @@ from gridbench.bench.running.guests.twin_child import TwinSetup
 from gridbench.core.blocks import Block
 from gridbench.core.notes import Note
 from gridbench.core.steps import Step
+from gridbench.core.words import counted
 from gridbench.scoring.summary import StepScores
 
 HOLD_S = 1.0
@@ -95,7 +96,9 @@ class Shadow(Guest):
             times = "once" if self._failures == 1 else f"{self._failures:,} times"
             remarks.append(f"The shadow failed {times}, and gave no SOP meanwhile: {self._first_failure}.")
         if self._late_samples:
-            remarks.append(f"The shadow had no time to attack {self._late_samples:,} samples, so its SOP may be high.")
+            remarks.append(
+                f"The shadow had no time to attack {counted(self._late_samples, 'sample')}, so its SOP may be high."
+            )
         for step, entry in zip(self.step_scores(), self.timeline.entries, strict=False):
             if entry.effect.samples and not any(scores.touched for scores in step.detectors.values()):
                 remarks.append(f"In the shadow, {step.name} reached no detector's window, and so gave no SOP.")

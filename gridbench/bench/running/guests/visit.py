@@ -17,6 +17,7 @@ from gridbench.core.clock import NEVER_NS, SECOND_NS, to_ns
 from gridbench.core.errors import GridbenchError
 from gridbench.core.notes import UNARMED, Note
 from gridbench.core.steps import Event
+from gridbench.core.words import counted
 from gridbench.scoring.summary import Problem, ProblemKind
 from gridbench.store import layout
 
@@ -154,7 +155,7 @@ class Visit(Guest):
         self.timeline.settle(max(now_ns, self._end_ns), closing=True)
         remarks = []
         if self.twin and self.twin.late_samples:
-            self._add_problem("attack", f"There was no time to attack {self.twin.late_samples:,} samples.")
+            self._add_problem("attack", f"There was no time to attack {counted(self.twin.late_samples, 'sample')}.")
         if self.twin and self.twin.unmatched:
             remarks.append(
                 f"{self.twin.unmatched:,} attacked verdicts are left out, since the drill's copy of a detector said "

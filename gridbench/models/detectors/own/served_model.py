@@ -6,6 +6,7 @@ import numpy as np
 
 from gridbench.core.arrays import Floats
 from gridbench.core.errors import ServiceFailed
+from gridbench.core.words import counted
 from gridbench.models.detectors.own.detectors import OwnDetector, Predict
 from gridbench.models.detectors.own.inference_client import InferenceClient
 from gridbench.models.detectors.own.outputs import as_rows, first_output
@@ -84,7 +85,7 @@ class ServedDetector(OwnDetector):
             raise self._client.failure(f"sent no output {served.output_name}")
         answer, count = inference.outputs[served.output_name], windows_in(feed)
         if not has_a_row_each(answer, count):
-            raise self._client.failure(f"sent the shape {list(answer.shape)} for {count} windows")
+            raise self._client.failure(f"sent the shape {list(answer.shape)} for {counted(count, 'window')}")
         return answer
 
 

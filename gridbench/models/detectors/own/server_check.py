@@ -7,6 +7,7 @@ from contextlib import closing
 import numpy as np
 
 from gridbench.core.errors import BadInput, unknown
+from gridbench.core.words import counted
 from gridbench.models.detectors.own.inference_client import (
     DATATYPES,
     DeclaredTensor,
@@ -99,7 +100,7 @@ def _takes(tensor: TensorInput, shape: tuple[int, ...]) -> bool:
 
 def _check_takes_a_channel(tensor: TensorInput, window: int) -> None:
     if math.prod(shape_for_a_channel(tensor, window)) != window:
-        raise BadInput(f"{_shape_in_words(tensor)}, which does not hold a `window` of {window} samples")
+        raise BadInput(f"{_shape_in_words(tensor)}, which does not hold a `window` of {counted(window, 'sample')}")
 
 
 def _shape_in_words(tensor: TensorInput) -> str:

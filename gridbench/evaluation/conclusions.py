@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from gridbench.attack_injector.probe import RANDOM
 from gridbench.core.words import listed
 from gridbench.evaluation.measures import Results
 from gridbench.reports.words import percent
@@ -52,13 +53,24 @@ def _of_model(name: str, result: dict[str, Any], sizes: list[float]) -> str:
     if worst[0] >= result["baseline_misclassification"]:
         text += " That is no better than always saying the commonest class."
     if place is None:
-        text += f" No attack that was tried, up to size {sizes[-1]:g}, added a point to that."
+        text += f" No adversarial attack that was tried, up to size {sizes[-1]:g}, added a point to that."
     else:
         rises = [
             f"to {at_least}{percent(worst[one])} at size {sizes[one]:g}" for one in sorted({place, len(sizes) - 1})
         ]
-        text += f" The worst attack that was found raises that {', and '.join(rises)}."
+        text += f" The worst adversarial attack that was found raises that {', and '.join(rises)}."
     if result["certified_accuracy"] and result["certified_accuracy"][-1]:
         proved = percent(result["certified_accuracy"][-1])
         text += f" On {proved} of the windows, it is proved right under every attack of size {sizes[-1]:g}."
-    return text
+    return text + _of_noise(result, sizes)
+
+
+def _of_noise(result: dict[str, Any], sizes: list[float]) -> str:
+    """Noise is sized on each input, so it can do more harm than the worst attack of the same size."""
+    for place, size in enumerate(sizes):
+        noisy = max(result["attacks"][kind][place]["misclassification"] for kind in RANDOM)
+        if noisy - result["worst_misclassification"][place] >= HARMFUL:
+            return (
+                f" Noise of {size:g} on every input, which is a larger change in all, makes it {percent(noisy)} wrong."
+            )
+    return ""

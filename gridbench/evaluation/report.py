@@ -72,7 +72,7 @@ def _telling_size(results: Results, sizes: list[float]) -> float:
 
 def _worst_case(findings: Findings, results: Results, sizes: list[float]) -> None:
     findings.table(
-        "Misclassification under the worst attack on each example",
+        "Misclassification under the worst adversarial attack on each example",
         ["Model", "Examples", "Always the commonest class", "Clean", *(f"Size {size:g}" for size in sizes[1:])],
         [
             [name, r["examples"], *map(percent, (r["baseline_misclassification"], *r["worst_misclassification"]))]

@@ -49,6 +49,17 @@ def test_the_harm_to_a_model_without_gradients_is_called_a_lower_bound():
     assert "is a lower bound" in caveat
 
 
+def test_the_conclusion_names_noise_that_does_more_harm_than_the_attack_of_its_size():
+    net = files.load("ninebus-hardened")
+    (dataset,) = datasets_for([net], [], ReadOptions(), 0)
+    result = Evaluation("net", net, dataset, net.scale, [0.01, 0.3], 200, 0, 0.5, False).result()
+    noisy = max(result["attacks"][kind][2]["misclassification"] for kind in ("uniform", "normal"))
+    (text,) = conclusions({"net": result}, result["sizes"])
+    assert text.endswith(
+        f"Noise of 0.3 on every input, which is a larger change in all, makes it {percent(noisy)} wrong."
+    )
+
+
 def test_masked_gradients_are_revealed():
     class Masked(NetworkDetector):
         def gradient(self, windows, class_weights):

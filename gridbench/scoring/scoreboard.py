@@ -81,8 +81,10 @@ class Scoreboard:
         if note.kind == "alarm":
             self._note(note)
 
-    def add(self, verdicts: Verdicts, elapsed_ns: Ints, intervals: Sequence[Interval] = ()) -> None:
-        """`elapsed_ns` is each row's time at its stream's own pace."""
+    def add(
+        self, verdicts: Verdicts, elapsed_ns: Ints, intervals: Sequence[Interval] = (), in_steps: Flags | bool = True
+    ) -> None:
+        """`elapsed_ns` is each row's time at its stream's own pace. Rows that are not `in_steps` count for no step."""
         name = verdicts.detector
         outcomes, in_normal_time = self._episodes[name].follow(verdicts, elapsed_ns)
         if name in self._real_episodes:
@@ -100,7 +102,7 @@ class Scoreboard:
             self._find_overlaps(verdicts, [one for one in intervals if one.reached is not None])
         for step, since_ns in _starts(intervals, verdicts.time_ns).items():
             tally = self._tally(step, name)
-            inside = since_ns < NEVER_NS
+            inside = (since_ns < NEVER_NS) & in_steps
             own = within_reach(counts, reached[step]) if step in reached else counts
             tally.add_counts(verdicts, own @ inside, inside)
             for outcome in news.among(inside):

@@ -27,6 +27,7 @@ from gridbench.dashboards.console.server import ConsoleServer
 from gridbench.detecting.verdicts import Verdicts
 from gridbench.ingest.clients.mqtt_client import Login, Publisher
 from gridbench.models import files
+from gridbench.models.detectors.estimation.settings import CASE_MODELS
 from gridbench.sim.servers.mqtt_broker import free_port
 
 STARTER = ROOT / "gridbench/bench/files/starter"
@@ -232,13 +233,39 @@ def test_every_built_in_detector_can_be_copied_to_the_shadows_process():
     sources = {"grid": grid, "meters": grid | {"emulate": {"plant": "ieee14"}}, "wall": {"kind": "fdr", "emulate": {}}}
     homes = {"ninebus": "grid", "ieee14": "meters", "paper": "grid", "load": "wall", "disturbance": "wall"}
     detectors = {name: {"model": name, "source": homes[name.partition("-")[0]]} for name in files.built_in_names()}
-    detectors["ninebus-hardened"]["guard"] = {"liars": 1}
+    sources["pmus"] = {"kind": "pmu", "emulate": {"plant": "kundur"}}
+    detectors |= {name: {"model": name, "source": "pmus"} for name in CASE_MODELS}
+    for name in ("ninebus-hardened", "estimator"):
+        detectors[name]["guard"] = {"liars": 1}
     shadow = {"duration": 1, "timeline": [{"attack": "drop", "target": "wall"}]}
     drill, equipment = shadow_of(
         parse_bench(Document({"sources": sources, "detectors": detectors, "shadow": shadow}, ""))
     )
     copy = pickle.loads(pickle.dumps(TwinSetup.of(equipment, drill, 0))).equipment
     assert copy.written() == equipment.written()
+
+
+@pytest.mark.parametrize("attack", [{"attack": "noise", "scale": 0.0005}, {"attack": "hidden", "size": 0.01}])
+def test_the_estimator_has_an_sop_under_a_shadow(attack):
+    bench = {
+        "sources": {"grid": {"kind": "modbus", "emulate": {"plant": "kundur"}}},
+        "detectors": {"physics": {"model": "estimator", "source": "grid"}},
+        "shadow": {"duration": 10, "timeline": [attack | {"target": "grid"}]},
+    }
+    with LiveBench(bench, "run") as live:
+        until(lambda: live.run.status.troubles or live.run.status.detectors["physics"].unarmed, 60)
+        assert live.run.status.troubles == []
+
+
+def test_a_shadows_step_is_not_blamed_for_what_an_operators_attack_did(broker):
+    bench = lab(broker, {"duration": 60, "timeline": [HIDE]})
+    with LiveBench(bench, "run") as live, meter(broker) as send:
+        send(230, lambda: live.run.status.detectors["low"].unarmed)
+        live.start_attack(**FAKE)
+        send(230, lambda: live.run.status.alarms)
+    summary = json.loads(Path("run/summary.json").read_text())
+    assert summary["steps"][0]["detectors"]["low"]["sop"] == 0
+    assert summary["shadow"][0]["detectors"]["low"]["sop"] == 1
 
 
 def test_the_starters_shadow_loses_sop_when_the_grid_drifts_before_any_verdict_is_wrong():

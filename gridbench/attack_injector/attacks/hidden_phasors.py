@@ -42,6 +42,10 @@ class HiddenPhasors:
         self._places = {one: place for place, one in enumerate(self.changes.phasors.measured)}
         self._is_one_stream = len({name.rpartition(".")[0] for name in reached.units}) == 1
 
+    def __reduce__(self) -> tuple[type, tuple[Case, HeldChannels]]:
+        """Its cache cannot be pickled, and a shadow's process needs a copy."""
+        return HiddenPhasors, (self.case, self._reached)
+
     def _changes_with_open(self, branches: frozenset[int]) -> HiddenChanges:
         return HiddenChanges(self.case, self._reached.units, self._reached.held, branches)
 

@@ -23,7 +23,7 @@ class TaskScorer:
         self.scoreboard = Scoreboard(cards, timeline.grace_ns, note, equipment.relays, is_unarmed)
         self.outages = {name: Outages() for name in cards}
 
-    def add(self, task: Task, reach: Reach) -> None:
+    def add(self, task: Task, reach: Reach, in_steps: Flags | bool = True) -> None:
         verdicts = task.verdicts
         self.outages[verdicts.detector].follow(verdicts, task.empty)
-        self.scoreboard.add(verdicts, task.elapsed_ns, self._timeline.intervals(reach))
+        self.scoreboard.add(verdicts, task.elapsed_ns, self._timeline.intervals(reach), in_steps)

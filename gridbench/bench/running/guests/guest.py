@@ -12,6 +12,7 @@ from gridbench.bench.pipeline.timeline import Timeline
 from gridbench.bench.running.guests.twin import Judged, UnarmedTwin
 from gridbench.bench.running.health import GuestStatus
 from gridbench.bench.running.plan import Plan
+from gridbench.core.arrays import Flags
 from gridbench.core.blocks import Block
 from gridbench.core.clock import NEVER_NS, Clock
 from gridbench.core.ledger import Ledger
@@ -113,7 +114,11 @@ class Guest(ABC):
     @abstractmethod
     def _follow_block(self, block: Block) -> None: ...
 
+    def _in_steps(self, verdicts: Verdicts) -> Flags | bool:
+        """Pick the verdicts that count for its steps."""
+        return True
+
     def _score(self, judged: Judged) -> None:
         if self.timeline and self.scorer:
-            self.scorer.add(judged.task, self.host.pipeline.reach_of(*judged))
+            self.scorer.add(judged.task, self.host.pipeline.reach_of(*judged), self._in_steps(judged.task.verdicts))
             self.timeline.observe([judged.task.verdicts.due()])

@@ -8,10 +8,12 @@ from gridbench.bench.pipeline.timeline import COMMAND_AHEAD_NS, Timeline
 from gridbench.bench.running.guests.guest import Guest, Host
 from gridbench.bench.running.guests.twin import UnarmedTwin
 from gridbench.bench.running.guests.twin_child import TwinSetup
+from gridbench.core.arrays import Flags
 from gridbench.core.blocks import Block
 from gridbench.core.notes import Note
 from gridbench.core.steps import Step
 from gridbench.core.words import counted
+from gridbench.detecting.verdicts import Verdicts
 from gridbench.scoring.summary import StepScores
 
 HOLD_S = 1.0
@@ -81,6 +83,10 @@ class Shadow(Guest):
 
     def _follow_block(self, block: Block) -> None:
         """A shadow keeps no samples of its own."""
+
+    def _in_steps(self, verdicts: Verdicts) -> Flags | bool:
+        """What an operator's attack has touched is not the doing of the shadow's steps."""
+        return verdicts.unarmed | ~verdicts.touched
 
     def troubles(self) -> list[str]:
         troubles = [f"In the shadow: {text}" for text in self.timeline.troubles()]

@@ -194,6 +194,10 @@ class _Cache(Generic[T]):
         self._bytes = 0
         self._lock = Lock()  # an attack asks from a thread of its own
 
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        """A copy for another process, such as a shadow's, begins empty."""
+        return _Cache, ()
+
     def get(self, key: bytes, make: Callable[[], T]) -> T:
         with self._lock:
             if key not in self._results:

@@ -67,6 +67,10 @@ class Grid:
         self.is_rotating = np.array([case.generators[place].kind == "machine" for place in self.machine_places])
         self.topology = lru_cache(maxsize=1024)(self._topology)
 
+    def __reduce__(self) -> tuple[type["Grid"], tuple[Case, bool]]:
+        """Its cache cannot be pickled, and a shadow's process needs a copy of each estimator."""
+        return Grid, (self.case, self.has_currents)
+
     def with_line_errors(self, share: float, rng: np.random.Generator) -> "Grid":
         """The grid as built: each branch's resistance, reactance and charging are off by this standard deviation."""
         if not share:

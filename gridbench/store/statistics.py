@@ -1,5 +1,8 @@
 """What a run's samples hold, gathered in one pass."""
 
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -24,16 +27,24 @@ def channel_statistics(run: StoredRun) -> dict[str, Any]:
         total += np.nansum(clean, axis=0)
         present += (~np.isnan(clean)).sum(axis=0)
         count += len(clean)
-    channels = {
-        f"{group.source}.{channel.name}": {
-            "min": finite(low),
-            "mean": share(total, present),
-            "max": finite(high),
-            "missing": int(count - present),
-            "unit": channel.unit or None,
-        }
-        for group, columns in totals.items()
-        for channel, (low, high, total, present, count) in zip(group.channels, columns.T, strict=True)
-    }
+    parts = defaultdict(list)  # a source of PMUs has several groups, with channels of the same names
+    for group, columns in totals.items():
+        for channel, column in zip(group.channels, columns.T, strict=True):
+            parts[f"{group.source}.{channel.name}"].append((channel.unit, column))
     rates_hz = {group.rate_hz for group in totals}
+    channels = dict(chain.from_iterable(_by_unit(name, own) for name, own in parts.items()))
     return {"rows": rows, "rate_hz": rates_hz.pop() if len(rates_hz) == 1 else None, "channels": channels}
+
+
+def _by_unit(name: str, parts: list[tuple[str, Floats]]) -> Iterator[tuple[str, dict[str, Any]]]:
+    units = dict.fromkeys(unit for unit, _ in parts)
+    for unit in units:
+        low, high, total, present, count = np.array([column for own, column in parts if own == unit]).T
+        figures = {
+            "min": finite(np.fmin.reduce(low)),
+            "mean": share(total.sum(), present.sum()),
+            "max": finite(np.fmax.reduce(high)),
+            "missing": int(count.sum() - present.sum()),
+            "unit": unit or None,
+        }
+        yield (name if len(units) == 1 else f"{name} ({unit})"), figures

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+import numpy as np
 from markupsafe import Markup
 
 from gridbench.core.blocks import Block
@@ -35,6 +36,7 @@ class CloseUp:
             name: Trace(group, self.start_s, self.end_s, 10 * MOST_SAMPLES) for name, group in self._groups.items()
         }
         self._truth, self._lanes = Lane(period_s), VerdictLanes(period_s)
+        self._attacked: dict[str, None] = {}  # the channels, also of its sources' streams that have no plot
 
     def _streams(self) -> dict[str, Group]:
         """The moment's own stream. For a joined one, the attacked streams of its sources, or else their first."""
@@ -57,6 +59,11 @@ class CloseUp:
             if rows.detector == self.moment.detector and own.any():
                 self._lanes.add(rows.take(own), at_s[own])
             return
+        if any(group.source == rows.group.source for group in self._groups.values()):
+            touched = rows.touched & within[:, None]
+            for stream in np.unique(rows.stream[touched.any(axis=1)]):
+                columns = np.flatnonzero(touched[rows.stream == stream].any(axis=0))
+                self._attacked |= dict.fromkeys(f"{streams[stream]}.{rows.group.channel_names[one]}" for one in columns)
         for place, (name, trace) in enumerate(self._traces.items()):
             own = within & (rows.stream == (streams.index(name) if name in streams else -1))
             if own.any() and rows.group.channels == trace.group.channels:
@@ -117,7 +124,7 @@ class CloseUp:
         names = {
             "true": truth,
             "detected": self._labels(self._lanes.seen),
-            "attacked": [f"{stream}.{name}" for stream, trace in self._traces.items() for name in trace.attacked],
+            "attacked": list(self._attacked),
             "suspect": [name for names in self._labels(self._lanes.suspect) for name in names.split(BETWEEN_SUSPECTS)],
         }
         marks = {"true": diagram.parts_of_labels(elements), "detected": diagram.parts_of_labels(names["detected"])}

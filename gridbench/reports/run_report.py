@@ -25,6 +25,7 @@ from gridbench.scoring.summary import Summary
 from gridbench.scoring.tallies import METRICS
 from gridbench.store import layout
 from gridbench.store.history import PastRun
+from gridbench.store.listing import alarm_anchor
 from gridbench.store.manifest import Manifest
 from gridbench.store.reader import StoredRun
 from gridbench.store.stretch import BenchStretch
@@ -78,8 +79,11 @@ def _write(
     failed = list(dict.fromkeys(breach.moment for breach in failures.values() if breach.moment))
     mistakes = [one for found in episodes.values() for one in found if one.tone in ("bad", "warn")]
     mistakes.sort(key=lambda one: one.outcome != "missed")
-    alarms = [moments.of_note(digest, note) for note in digest.notes("alarm")] if stretch else []
-    alarms.sort(key=lambda one: (one.stream != first_stream, one.start_s < 0))
+    anchors = {
+        moments.of_note(digest, note): alarm_anchor(note.detector, note.subject, note.time_ns)
+        for note in (digest.notes("alarm") if stretch else ())
+    }
+    alarms = sorted(anchors, key=lambda one: (one.stream != first_stream, one.start_s < 0))
     unlabelled = moments.unlabelled_alarms(digest)
     first_unlabelled = [moment for place, moment in unlabelled if place < CLOSE_UPS_OF_ONE_INCIDENT]
     wanted = list(dict.fromkeys([*failed, *alarms, *(one.moment for one in mistakes), *first_unlabelled]))
@@ -100,6 +104,7 @@ def _write(
         failures=failures,
         pass_tables=list(pass_tables(summary)),
         views=views,
+        alarm_anchors=anchors,
         view_plots={moment: run_plots.of_close_up(digest, view) for moment, view in views.items()},
         views_left_out=len({*wanted, *(moment for _, moment in unlabelled)}) - len(views),
         detector_plots={name: run_plots.of_detector(digest, name, name in of_attacks) for name in digest.detectors},

@@ -1,5 +1,6 @@
 """The lists of runs and of alarms, as `runs`, `alarms` and the console give them. Their times are stamps."""
 
+import hashlib
 import shlex
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -136,6 +137,11 @@ def _status(run: PastRun, note: Note) -> str:
     if note.end_ns is not None:
         return "silent" if note.fell_silent else "ended"
     return "on" if run.status == "live" else "killed"
+
+
+def alarm_anchor(detector: str, stream: str, time_ns: int) -> str:
+    """Name an alarm's close-up within a report, which may hold those of other alarms too."""
+    return "alarm-" + hashlib.sha256(f"{detector} {stream} {time_ns}".encode()).hexdigest()[:12]
 
 
 def close_up_arguments(folder: Path, bench: str, stream: str, shown: TimeSpan) -> list[str]:

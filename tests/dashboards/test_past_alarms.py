@@ -39,3 +39,19 @@ def test_past_alarms_of_this_bench_lead_to_their_close_ups(page):
                 urllib.request.urlopen(
                     urllib.request.Request(server.url + path, headers={"Origin": "http://127.0.0.1:1"})
                 )
+
+
+def test_of_alarms_that_come_close_together_each_link_leads_to_its_own(page):
+    twins = LAB | {"detectors": dict.fromkeys(("first", "second"), LAB["detectors"]["fault"])}
+    past_run(0, 30, fault(5), fault(18), bench=twins)
+    said = []
+    with ConsoleServer("0", said.append) as server, LiveBench(twins, None, observers=[server]):
+        until(lambda: said)
+        page.goto(f"{server.url}alarms.html")
+        page.wait_for_selector("#listed tr")
+        time, _, detector, *_ = page.locator("#listed tr").first.locator("td").all_inner_texts()
+        page.click("#listed a")
+        page.wait_for_selector("details[open]:has(:target) .drawing svg")
+        heading = page.inner_text(":target h3")
+        assert heading.startswith(f"{detector} raised an alarm")
+        assert f":{time.split()[1][-2:]} UTC" in heading

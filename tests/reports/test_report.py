@@ -302,3 +302,15 @@ def test_an_evaluation_opens_with_a_failed_check_and_can_be_repeated_from_anywhe
     assert command.startswith(f"cd {Path.cwd()} && gridbench evaluate flat.yaml --data")
     assert command.endswith("--size 2 --seed 0")
     assert_fits_a_phone_and_a4(page)
+
+
+def test_a_close_ups_diagram_marks_the_attacked_sensors_that_have_no_plot_too(page):
+    bench = {
+        "sources": {"pmus": {"kind": "pmu", "emulate": {"plant": "kundur"}}},
+        "detectors": {"residual": {"model": "estimator-residual", "source": "pmus"}},
+    }
+    lie = {"at": 1, "attack": "scale", "target": [f"pmus/{bus}.voltage" for bus in (1, 5, 7, 9, 11)], "factor": 1.5}
+    drill = {"duration": 2, "timeline": [lie], "expect": [{"detector": "residual", "metric": "alarms", "max": 0}]}
+    opened(page, gridbench.run_drill(drill, bench=bench))
+    marks = page.locator("#close-up-1 .one-line .attacked").all()
+    assert {mark.get_attribute("data-part") for mark in marks} == {"bus1", "bus5", "bus7", "bus9", "bus11"}

@@ -10,7 +10,7 @@ from typing import Any
 
 from gridbench.core.errors import BadInput
 from gridbench.core.spans import TimeSpan
-from gridbench.store.listing import AROUND_NS, MOST_SHOWN_NS, close_up_arguments
+from gridbench.store.listing import AROUND_NS, MOST_SHOWN_NS, alarm_anchor, close_up_arguments
 
 MOST_LISTED = 500
 WAIT_S = 60.0
@@ -28,6 +28,7 @@ class PastAlarms:
         )
         for alarm in result["alarms"]:
             alarm["close_up_ns"] = list(map(str, alarm["close_up_ns"]))  # a browser's numbers would round them
+            alarm["anchor"] = alarm_anchor(alarm["detector"], alarm["stream"], alarm["time_ns"])
         return result | {"bench": self._bench}
 
     def close_up(self, stream: str, shown: TimeSpan) -> bytes:
@@ -49,5 +50,5 @@ class PastAlarms:
         finally:
             self._turn.release()
         if "error" in result:
-            raise BadInput(result["error"])
+            raise BadInput(result["error"].removeprefix("--"))  # the page's fields are named as the options are
         return result

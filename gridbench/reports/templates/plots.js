@@ -233,7 +233,7 @@ function fit() {
 }
 
 function unfoldTarget() {
-  const target = document.querySelector("details:target");
+  const target = document.getElementById(location.hash.slice(1))?.closest("details"); // :target is set too late
   if (target) target.open = true;
   fit();
 }

@@ -8,7 +8,7 @@ const localTime = (iso) => new Date(iso).toLocaleString("sv", { dateStyle: "shor
 
 function rowOf(alarm) {
   const [start, end] = alarm.close_up_ns;
-  const href = `close-up?${new URLSearchParams({ stream: alarm.stream, start, end })}#close-up-1`;
+  const href = `close-up?${new URLSearchParams({ stream: alarm.stream, start, end })}#${alarm.anchor}`;
   const cause = alarm.attacked ? [make("span", { className: "bad" }, ", raised by an attack")] : [];
   return make(
     "tr",

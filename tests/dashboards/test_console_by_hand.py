@@ -106,6 +106,16 @@ def test_the_form_and_a_size_stay_under_the_hand_and_the_end_shows_every_channel
             assert np.nanmax(attacked) == pytest.approx(block.seen[:, column].max())
 
 
+def test_stop_drops_a_size_that_was_typed_and_not_entered(page):
+    with console({"sources": {"grid": GRID}}, page) as bench:
+        start(page, "Bias", "q2", size=0.1)
+        type_slowly(page, RUNNING_SIZE, "5")
+        page.click("#running button", delay=200)
+        until(lambda: page.locator("#running li").count() == 0)
+        polls(page)
+        assert [entry.step.offset for entry in bench.run.timeline.entries] == [0.1]
+
+
 def test_an_attack_that_was_given_up_says_so_and_earns_no_green_figure(page):
     Path("stuck.py").write_text(
         "import time\nfrom gridbench import Attack\n"

@@ -170,7 +170,7 @@ class Operator:
 
     def _parsed(self, settings: dict[str, Any]) -> Step:
         run = self._run
-        step = parse_step(Document(settings, "step"), run.plan.equipment, run.plan.drill.settings.holds)
+        step = parse_step(Document(settings, "the new step"), run.plan.equipment, run.plan.drill.settings.holds)
         if isinstance(step, Attack) and step.lookback_s > LEAST_HISTORY_S:
             raise BadInput(f"from the console, an attack can look back at most {LEAST_HISTORY_S:g} s")
         return step

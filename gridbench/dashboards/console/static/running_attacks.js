@@ -22,6 +22,8 @@ class Row {
     if (!size) return;
     this.#control = new SizeControl({ onCommit: (wanted) => this.#resize(wanted) });
     this.#control.setRange(size);
+    // A click on Stop also leaves the field, and must not start an attack of the size that was typed there.
+    this.#stop.addEventListener("pointerdown", () => this.#control.dropEdit());
     this.element.append(this.#control.element);
   }
 

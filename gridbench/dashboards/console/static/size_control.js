@@ -28,6 +28,11 @@ export class SizeControl {
     this.#slider.addEventListener("pointerup", commit);
   }
 
+  // What has been typed is then not committed.
+  dropEdit() {
+    this.#edited = null;
+  }
+
   get isBeingEdited() {
     return this.#edited !== null;
   }

@@ -80,7 +80,11 @@ def sentences(detector: DetectorResult, result: AuditResult) -> Iterator[Sentenc
     yield from _of_the_worst(detector, result)
     yield from map(Sentence, detector.remarks)
     guard = f" under a guard against {counted(detector.liars, 'liar')}" if detector.liars else ""
-    what = "It is a device" if detector.is_live else f"The model is {detector.model}{guard}, SHA-256 {detector.sha256}"
+    what = (
+        "It is an external device, tested in real time"
+        if detector.is_live
+        else f"The model is {detector.model}{guard}, SHA-256 {detector.sha256}"
+    )
     yield Sentence(f"{what}. The data came from {detector.engine or 'the bench'}.")
 
 
@@ -122,8 +126,8 @@ def _of_bad_data(detector: DetectorResult) -> Iterator[Sentence]:
     elif tested:
         yield Sentence(text)
     elif detector.findings:
-        why = detector.bad_data_untested or "it is a device"
-        yield Sentence(f"Whether the bad-data test would detect these attacks was not tested, because {why}.")
+        why = detector.bad_data_untested or "the audit of an external device does not run it"
+        yield Sentence(f"The bad-data test was not tried on these attacks, because {why}.")
 
 
 def _of_unseen_events(detector: DetectorResult) -> Iterator[Sentence]:

@@ -14,6 +14,7 @@ from gridbench.audit.headlines import Sentence
 from gridbench.audit.result import AuditFinding, AuditResult, DetectorResult, FoundAttack, Limit, UnseenEvent
 from gridbench.audit.threats import Threat
 from gridbench.audit.words import AIMS, in_unit, some_of, times
+from gridbench.core.words import counted
 from gridbench.reports.findings import Cell, DrillLink, Findings
 from gridbench.reports.words import percent
 
@@ -248,7 +249,7 @@ def _map(findings: Findings, name: str, detector: DetectorResult, goal: Goal, th
     note = (
         f"The smallest size with which each sensor succeeds alone, and how many times its noise that is. Red is under "
         f"{10 * NOTICEABLE} times. A dash is not broken up to the size that its tooltip gives. A star marks a result "
-        f"of the search that no drill has confirmed. It was searched on {detector.episodes[goal]} episodes"
+        f"of the search that no drill has confirmed. It was searched on {counted(detector.episodes[goal], 'episode')}"
     )
     note += f", at sizes {detector.size_step - 1:.0%} apart." if detector.size_step else "."
     title, headings = f"{name}: what one sensor needs to {AIMS[goal]}", ["Sensor", "Noise", *threats, "Unconfirmed"]

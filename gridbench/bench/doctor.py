@@ -16,7 +16,7 @@ from gridbench.core.clock import NEVER_NS, SECOND_NS, WallClock
 from gridbench.core.errors import BadInput, ServiceFailed, unknown
 from gridbench.core.settings import Document
 from gridbench.core.streams import implausible
-from gridbench.core.words import counted
+from gridbench.core.words import counted, listed_briefly
 from gridbench.ingest.inbox import Inbox, LinkChange, Reading, Rejected
 from gridbench.links.labels import LabelSettings
 from gridbench.links.link import LinkSettings
@@ -107,7 +107,7 @@ def _source(bench: Bench, name: str, settings: LinkSettings, listen_s: float) ->
                 installed.check_serves(group)
             except BadInput as refusal:
                 problems.append(f"the detector {detector} cannot serve it: {refusal}")
-    return _report(f"{counted(frames, 'frame')} from {', '.join(list(streams)[:5]) or 'no stream'}", problems)
+    return _report(f"{counted(frames, 'frame')} from {listed_briefly(list(streams), 5) or 'no stream'}", problems)
 
 
 def _unheard(expected: list[str], heard: Mapping[str, list[tuple[int, Reading]]], listen_s: float) -> Iterator[str]:
@@ -117,7 +117,7 @@ def _unheard(expected: list[str], heard: Mapping[str, list[tuple[int, Reading]]]
         text = f"{stream} is expected, but is silent"
         if listen_s < 2 * period_s:
             text += f"; it sends only every {period_s:g} s, so try `--listen {2 * period_s:g}s`"
-        yield text + (f"; `streams` does not list {', '.join(unlisted[:5])}, which did send" if unlisted else "")
+        yield text + (f"; `streams` does not list {listed_briefly(unlisted, 5)}, which did send" if unlisted else "")
 
 
 def _stream_problems(readings: list[tuple[int, Reading]], settings: LinkSettings) -> Iterator[str]:

@@ -143,5 +143,5 @@ def _checked(url: str) -> str:
 def _as_sentence(alarm: Firing) -> str:
     """For a chat service, which shows the field `text` and no other."""
     verb = "no longer says" if alarm.on == "cleared" else "says"
-    drill = f" This is the drill {alarm.origin.drill}." if alarm.origin.drill else ""
+    drill = f" This is a test ({alarm.origin.drill})." if alarm.origin.drill else ""
     return f"{alarm.on.capitalize()}: {alarm.detector} {verb} {alarm.label} on {alarm.stream}.{drill}"

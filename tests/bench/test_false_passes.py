@@ -92,7 +92,7 @@ def test_a_step_is_scored_only_where_it_touched_and_says_what_it_overlaps():
         }
         overlaps = {name: step["overlaps"] for name, step in steps.items() if "overlaps" in step}
         assert overlaps == {"blackout": {"plain": ["nudge"]}, "nudge": {"plain": ["blackout"]}}
-    assert "It overlaps blackout, and they share the blame." in cli("inspect", "run").stdout
+    assert "Some of its windows also hold blackout, so they share the blame." in cli("inspect", "run").stdout
     assert "overlaps blackout" in Path(summary["report"]).read_text()
 
 

@@ -179,7 +179,7 @@ def test_stamps_follow_the_hosts_clock_as_in_exports(runs):
 
 def test_the_command_of_an_alarm_shows_it_close_up(runs):
     printed = cli("alarms", "--bench", "lab").stdout.splitlines()
-    assert re.match(r"[-\d]{10} [:\d]{8}[-+]\d\d:\d\d to .* lab: fault said \S+ on grid, in runs/", printed[4])
+    assert re.match(r"[-\d]{10} [:\d]{8}[-+]\d\d:\d\d to .* lab: fault alarmed on grid: \S+, in runs/", printed[4])
     page = Path(command(*shlex.split(printed[5])[1:])["report"]).read_text()
     assert re.findall(r"<h3>fault raised an alarm \(\S+\), at \S+ (\d\d:\d\d:\d\d)", page) == ["00:01:55"]
 

@@ -10,6 +10,7 @@ from gridbench.core.records import JsonRecord
 
 KEPT = 100  # each of the steps, the writes and the other entries, so that a flood of one pushes out no other
 TOGETHER_S = 2.0  # within which one thing on several streams is one entry
+AT_ONCE_S = 0.25
 OF_STEPS = ("attack", "command", "mark", "drill")
 
 
@@ -62,7 +63,9 @@ class EventLog:
         if not count or abs(entry.at_s - first.at_s) > TOGETHER_S or note.subject == first_note.subject:
             self._gathering[key] = entry, note, 1
             return False
-        first.text = str(_in_words(note, f"{first_note.subject} and {count} more"))
+        apart_s = entry.at_s - first.at_s
+        later = f" (up to {apart_s:.1f} s later)" if apart_s > AT_ONCE_S else ""
+        first.text = str(_in_words(note, f"{first_note.subject} and {count} more{later}"))
         self._gathering[key] = first, first_note, count + 1
         return True
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 from rich.console import Console
 
 from gridbench.cli.output.tables import table
+from gridbench.core.labels import with_label
 from gridbench.core.printable import printable
 
 if TYPE_CHECKING:
@@ -70,7 +71,8 @@ def print_alarms(console: Console, result: dict[str, Any]) -> None:
         end += ", when its verdicts stopped" if alarm["status"] == "silent" else ""
         mode = "" if alarm["mode"] == "live" else f" ({alarm['mode']})"
         cause = ", raised by an attack" if alarm["attacked"] else ""
-        what = f"{alarm['bench']}{mode}: {alarm['detector']} said {alarm['class']} on {alarm['stream']}{cause}"
+        raised = with_label(f"{alarm['detector']} alarmed on {alarm['stream']}", alarm["class"])
+        what = f"{alarm['bench']}{mode}: {raised}{cause}"
         lines += [f"{local_time(alarm['time_ns'])} {end}  {what}, in {alarm['run']}", f"    {alarm['close_up']}"]
     console.file.writelines(f"{printable(line)}\n" for line in lines)  # Rich takes seconds over thousands of lines
     print_remarks(console, result)

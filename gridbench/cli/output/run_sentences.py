@@ -48,7 +48,7 @@ def of_attack(step: StepScores) -> str:
         by_effect.setdefault(_effect(scores), []).append(name)
     sentences = [f"{listed(names)}: {effect}." for effect, names in by_effect.items()]
     if others := list(dict.fromkeys(other for names in step.overlaps.values() for other in names)):
-        sentences.append(f"It overlaps {listed(others)}, and they share the blame.")
+        sentences.append(f"Some of its windows also hold {listed(others)}, so they share the blame.")
     return "\n".join(sentences)
 
 
@@ -77,6 +77,8 @@ def _caught(scores: Scores) -> str:
 
 def _misled(scores: Scores) -> str:
     stability = "no SOP" if scores.sop is None else f"SOP {scores.sop:.3f}"
+    if scores.sop is not None and scores.touched < scores.windows / 2:  # as on one stream of many
+        stability += f" over the {scores.touched:,} of {scores.windows:,} that it reached"
     if scores.misclassification is None:
         return f"{stability}, with no true labels to score by"
     if scores.misclassification == 0:

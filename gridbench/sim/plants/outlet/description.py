@@ -102,7 +102,11 @@ class OutletEmulation(Emulation, ReadOptions):
             unsent = ", ".join(name for name in names if name not in fdr.CHANNEL_NAMES)
             outlets.remarks = [
                 *self._contents.remarks,
-                *([f"To send {unsent}, name them in `channels`."] if unsent else []),
+                *(
+                    [f"The recording's other channels ({unsent}) are sent only if `channels` names them."]
+                    if unsent
+                    else []
+                ),
             ]
         if self.switching:
             run_s, rest_s = self.switching.run_s, self.switching.rest_s

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from gridbench.audit.goals import GOALS, Goal
 from gridbench.audit.result import AuditResult, DetectorResult, Limit
 from gridbench.audit.threats import THREATS
-from gridbench.audit.words import AIMS, effect_of, some_of, times
+from gridbench.audit.words import AIMS, NAMED_SENSORS, effect_of, some_of, times
 from gridbench.core.labels import NORMAL
 from gridbench.core.words import listed
 from gridbench.reports.words import counted, percent
@@ -53,9 +53,10 @@ def _in_short(name: str, detector: DetectorResult, is_finished: bool) -> Sentenc
         sensors = "one sensor" if len(cheapest.sensors) == 1 else f"{len(cheapest.sensors)} sensors"
         text = f"{name} can be beaten with {sensors}: {cheapest.text} {effect_of(cheapest)}."
         text += BY_THE_TEST[cheapest.bad_data]
-        found = (limit.attack for limit in detector.limits if _succeeds(limit) and limit.attack)
-        if (fewest := min(len(attack.sensors) for attack in found)) < len(cheapest.sensors):
-            text += f" In the search {fewest} sufficed, but no drill has confirmed that."
+        found = ((len(one.attack.sensors), one.goal) for one in detector.limits if _succeeds(one) and one.attack)
+        fewest, goal = min(found)
+        if fewest < len(cheapest.sensors):
+            text += f" In the search, {counted(fewest, 'sensor')} could {AIMS[goal]}, but no drill has confirmed that."
         return Sentence(text, cheapest.drill)
     if any(map(_succeeds, detector.limits)):
         return Sentence(f"{name} was beaten in the search, but no drill has confirmed that.")
@@ -106,7 +107,8 @@ def _of_goal(detector: DetectorResult, goal: Goal) -> Iterator[Sentence]:
         text = f"{finding.text[0].upper()}{finding.text[1:]} {effect_of(finding)}.{BY_THE_TEST[finding.bad_data]}"
         widest = next(reversed(detector.frontier.get(goal, [])), None)
         if widest and widest.times_noise and len(widest.sensors) > len(finding.sensors):
-            text += f" With {len(widest.sensors)} sensors, {times(widest.times_noise)} times the noise is enough."
+            size = f"{times(widest.times_noise)} times the noise"
+            text += f" Another attack, on {len(widest.sensors)} sensors, needs changes of {size}."
         yield Sentence(text, finding.drill)
     elif doubtful := next((limit.attack for limit in limits if _succeeds(limit)), None):
         yield Sentence(f"In the search, {doubtful.text} could {AIMS[goal]}, but no drill has confirmed that.")
@@ -122,7 +124,9 @@ def _of_bad_data(detector: DetectorResult) -> Iterator[Sentence]:
     text = f"The bad-data test detects {len(tested) - len(unseen)} of its {counted(len(tested), 'finding')}."
     if unseen:
         first = unseen[0]
-        yield Sentence(f"{text} The cheapest that it misses is that {first.text} {effect_of(first)}.", first.drill)
+        yield Sentence(
+            f"{text} Of those that it misses, this is the cheapest: {first.text} {effect_of(first)}.", first.drill
+        )
     elif tested:
         yield Sentence(text)
     elif detector.findings:
@@ -154,17 +158,18 @@ def _of_unseen_events(detector: DetectorResult) -> Iterator[Sentence]:
 def _to_protect(detector: DetectorResult) -> Iterator[Sentence]:
     weak = [name for name, sensor in detector.sensors.items() if any(map(_succeeds, sensor.limits))]
     count = len(detector.sensors)
-    alone = f"{len(weak)} of its {counted(count, 'sensor')} can beat it alone." if weak else ""
+    named = f": {listed(weak)}" if len(weak) <= NAMED_SENSORS else ""
+    alone = f"In the search, {len(weak)} of its {counted(count, 'sensor')} beat it alone{named}." if weak else ""
     if not (whole := detector.protection.get("all")) or not whole.sensors:
         yield from [Sentence(alone)] if weak else []
         return
     which = (
         some_of(whole.sensors, 12)
         if len(whole.sensors) < max(count, 4)
-        else f"them all, and first {listed(whole.sensors[:3])}"
+        else f"all {count}, starting with {listed(whole.sensors[:3])}"
     )
     alone = alone or "No attack on a single sensor succeeded within one of the search's short episodes."
-    text = f"{alone} Protect {which}: a new search then found nothing."
+    text = f"{alone} Protect {which}: with all of those protected, a new search found nothing."
     if detector.blinded_by():
         text += " That search tried only short attacks. To try lasting ones too, audit again with --protect."
     if whole.at_least < len(whole.sensors):
@@ -201,7 +206,11 @@ def _not_tested(detector: DetectorResult, result: AuditResult) -> str:
         parts.append(f"some attacks on {some_of(unfinished)}")
     if not detector.operating_points:
         parts.append("other loadings")
-    return f"Not tested: {'; '.join(parts)}." if parts else "Every event, threat and loading was tested."
+    return (
+        f"Not tested: {'; '.join(parts)}."
+        if parts
+        else "Every event and loading was tested, and every threat that applies."
+    )
 
 
 def _with_no_attack(detector: DetectorResult) -> Iterator[Sentence]:
@@ -222,9 +231,9 @@ def _with_no_attack(detector: DetectorResult) -> Iterator[Sentence]:
         text += f" {_on(worst).capitalize()[0]}{_on(worst)[1:]}, {percent(labels[worst].misclassification)} are wrong."
     yield Sentence(text)
     if failing := [one for one in detector.operating_points if one.drill]:
-        shares = listed([f"{percent(one.misclassification)} wrong at {one.loading:g}" for one in failing])
+        shares = listed([f"{percent(one.misclassification)} wrong at a loading of {one.loading:g}" for one in failing])
         nearest = min(failing, key=lambda one: abs(one.loading - 1))
-        yield Sentence(f"At other loadings it fails with no attack: it is {shares}.", nearest.drill)
+        yield Sentence(f"In separate drills with no attack, it fails: it is {shares}.", nearest.drill)
 
 
 def _on(label: str) -> str:

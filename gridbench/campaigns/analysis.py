@@ -113,7 +113,7 @@ def analyse(
     if not title and result["overall"]:
         lead = "The chance that" if binary else "The mean of"
         sentence = f"{lead} \u201c{campaign.outcome}\u201d{' holds' if binary else ''} is {ranged(result['overall'])}."
-        mixed = f"Each drill is of one branch, and this is the weighted mean of the {len(fits)} below."
+        mixed = f"Each drill is of one branch, and this is the weighted mean of the {len(fits)} branches."
         findings.headlines.append(
             ("The result", [sentence, *([mixed] if len(fits) > 1 else []), *filter(None, [note])])
         )

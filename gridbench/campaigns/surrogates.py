@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 from scipy.linalg import cho_solve, lapack, solve_triangular
-from scipy.special import expit
+from scipy.special import betaincinv, expit
 
 from gridbench.core.arrays import Floats
 
@@ -79,7 +79,8 @@ def fit(
     if binary:
         hits = 1 + round(outcomes.sum())
         misses = 1 + count - round(outcomes.sum())
-        return Constant(f"Beta({hits}, {misses})", rng.beta(hits, misses, draws), np.zeros(draws))
+        quantiles = betaincinv(hits, misses, (rng.permutation(draws) + 0.5) / draws)  # random draws would add noise
+        return Constant(f"Beta({hits}, {misses})", quantiles, np.zeros(draws))
     if count < 2:
         return Constant("too few drills", np.full(draws, np.nan), np.zeros(draws))
     spread = outcomes.std(ddof=1)

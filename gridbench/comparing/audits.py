@@ -8,7 +8,7 @@ import numpy as np
 from gridbench.audit.goals import GOALS, Goal
 from gridbench.audit.result import AuditFinding, AuditResult, DetectorResult, Limit
 from gridbench.audit.threats import OF_VALUES
-from gridbench.audit.words import some_of
+from gridbench.audit.words import AIMS, some_of
 from gridbench.comparing.changes import Change, certain, chance_of_rates, chance_of_shares
 from gridbench.reports.words import number, percent
 
@@ -86,9 +86,13 @@ def _of_goal(name: str, goal: Goal, before: DetectorResult, after: DetectorResul
         return
     yield from _of_sizes(name, goal, before, after)
     for finding in _new_weaknesses(goal, before, after):
-        yield certain(name, f"what can {goal}", "nothing with so few sensors", finding.text, is_worse=True)
+        yield certain(
+            name, f"the cheapest attack to {AIMS[goal]}", "nothing with so few sensors", finding.text, is_worse=True
+        )
     for finding in _new_weaknesses(goal, after, before):
-        yield certain(name, f"what can {goal}", finding.text, "nothing with so few sensors", is_worse=False)
+        yield certain(
+            name, f"the cheapest attack to {AIMS[goal]}", finding.text, "nothing with so few sensors", is_worse=False
+        )
 
 
 def _sizes(goal: Goal, detector: DetectorResult, noise: Mapping[str, float]) -> dict[str, tuple[float, bool]]:
@@ -118,7 +122,7 @@ def _of_sizes(name: str, goal: Goal, before: DetectorResult, after: DetectorResu
     broken = [threat for threat in old.keys() & new.keys() if old[threat][1] or new[threat][1]]
     if ratios := [math.log(old[threat][0] / new[threat][0]) for threat in broken]:
         loss = float(np.median(ratios))
-        words = "1", f"{math.exp(-loss):.2f} times that"
+        words = "100%", f"{math.exp(-loss):.0%} of A's"
         yield _beyond(name, f"the size that one sensor needs to {goal}", words, loss, math.log(SIZE_FACTOR))
 
 

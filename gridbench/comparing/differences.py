@@ -142,11 +142,13 @@ def _script(drill: dict[str, Any]) -> dict[str, Any]:
 
 def of_audit(audit: AuditResult) -> Iterator[Setting]:
     for name, detector in audit.detectors.items():
+        if detector.is_for_comparison:  # the audit itself adds it to a guarded one
+            continue
         yield _model(name, detector.model, detector.sha256)
         if detector.liars:
             yield Setting("model", f"the guard of {name}", f"liars: {detector.liars}")
         if detector.engine:
-            yield Setting("bench", f"the simulator for {name}", detector.engine)
+            yield Setting("bench", "the simulator", detector.engine)
     yield Setting("bench", "the bench's name", audit.name)
     # The seconds that were played change with the seed, so it is the length asked for that is compared.
     yield Setting("data", "the data", audit.data.split(" s of ", 1)[-1])

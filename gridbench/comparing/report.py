@@ -54,7 +54,8 @@ def findings_of(
     findings = Findings("Comparison", f"A is {before}, and B is {after}.")
     findings.passed = not worse
     findings.headlines = [("The verdict", [*_headline(worse, better, undecided, played), *remarks])]
-    findings.headlines.append(("What differs between A and B", list(differing.sentences())))
+    if sentences := list(differing.sentences()):
+        findings.headlines.append(("What differs between A and B", sentences))
     findings.data = {"kind": "comparison", "passed": not worse, "regression": bool(worse)}
     findings.data |= {"too_little_evidence": bool(undecided), "changes": list(map(_as_json, changes))}
     findings.data["differences"] = [one._asdict() for one in differing.found]
@@ -152,7 +153,7 @@ def _differences(before: list[ComparedRun], after: list[ComparedRun]) -> Differe
 
 
 def _runs_of(folder: Path, suite: SuiteResult) -> dict[str, list[ComparedRun]]:
-    """A drill that crashed on any seed has none."""
+    """A drill that was stopped or crashed on any seed has none."""
     folders = {drill.name: [folder / run.run for run in drill.runs] for drill in suite.drills}
     played = {name: [ComparedRun(one) for one in some] for name, some in folders.items() if all(map(is_run, some))}
     return {name: [] for name in folders} | {
@@ -167,7 +168,9 @@ def _of_suites(
         if old and after.get(name):
             yield from _of_drill(f"{name}: ", old, after[name])
         elif old:
-            yield certain(name, "its runs", "played", "crashed" if name in after else "missing", is_worse=True)
+            yield certain(
+                name, "its runs", "played", "stopped or crashed" if name in after else "missing", is_worse=True
+            )
     if new := [name for name in after if not before.get(name)]:
         remarks.append(f"A has no runs of {', '.join(new)}, so those were not compared.")
 

@@ -7,7 +7,7 @@ from markupsafe import Markup
 
 from gridbench.core.blocks import Block
 from gridbench.core.clock import SECOND_NS, to_ns
-from gridbench.core.labels import BETWEEN_SUSPECTS
+from gridbench.core.labels import BETWEEN_SUSPECTS, NORMAL
 from gridbench.core.streams import Group
 from gridbench.detecting.verdicts import Verdicts
 from gridbench.reports import one_line
@@ -130,7 +130,13 @@ class CloseUp:
         marks = {"true": diagram.parts_of_labels(elements), "detected": diagram.parts_of_labels(names["detected"])}
         zones = digest.manifest.zones
         marks |= {mark: diagram.parts_of_sensors(source, names[mark], zones) for mark in ("attacked", "suspect")}
+        for mark, lanes in (("true", (self._truth, self._lanes.truth)), ("detected", (self._lanes.seen,))):
+            if not names[mark] and any(map(self._is_calm, lanes)):  # otherwise it is not known
+                names[mark] = [NORMAL]
         return one_line.as_svg(diagram, marks), names
+
+    def _is_calm(self, lane: Lane) -> bool:
+        return any(one.tone == "calm" and self._overlaps(one.start_s, one.end_s) for one in lane.stretches())
 
     def _overlaps(self, start_s: float, end_s: float) -> bool:
         return start_s <= self.moment.end_s and end_s > self.moment.start_s

@@ -122,7 +122,7 @@ class Trace:
         }
         if is_attacked and column in self._angles and self._is_of_one:
             errors = self._series("attacked", self._errors_rad[:, :, self._angles.index(column)], most_bins)
-            yield {"title": f"{owner}.{channel.name}, attacked less clean{unit}", "series": [errors], "lost": []}
+            yield {"title": f"{owner}.{channel.name}, attacked minus clean{unit}", "series": [errors], "lost": []}
 
     def _series(self, colour: str, extremes: Floats, most_bins: int) -> Json:
         """One empty bin is jitter and is bridged. More are a gap."""

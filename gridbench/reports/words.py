@@ -72,9 +72,11 @@ def of_the_guard(scores: Scores) -> str:
     text = f"{percent(scores.certified_liars)} of its verdicts are certified{proved}."
     if not scores.suspects:
         return f"{text} It named no suspect."
-    named = ", ".join(f"{name} in {count:,}" for name, count in list(scores.suspects.items())[:SUSPECTS_SHOWN])
+    named = ", ".join(
+        f"{name} in {counted(count, 'verdict')}" for name, count in list(scores.suspects.items())[:SUSPECTS_SHOWN]
+    )
     others = " and others" if len(scores.suspects) > SUSPECTS_SHOWN else ""
-    return f"{text} It suspected {named}{others}, and was right in {percent(scores.suspect_right)} of those verdicts."
+    return f"{text} It suspected {named}{others}, and was right in {percent(scores.suspect_right)} of those."
 
 
 def measured(expectation: Finding) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from gridbench.core.words import listed
+from gridbench.core.words import listed, listed_briefly
 from gridbench.reports.findings import Cell, Findings, Tone
 from gridbench.reports.words import WHAT_CAUGHT_IS, WHAT_SOP_IS, counted, number, percent
 from gridbench.store.layout import REPORT
@@ -28,6 +28,7 @@ FIGURES_OF_ATTACKS = {
     "delay_s.median": "Median delay (s)",
 }
 TONES: dict[bool | None, Tone] = {True: "good", False: "bad", None: "dim"}
+RESULTS = {True: "pass", False: "FAIL", None: "no verdict"}
 INTERVALS = "Each figure is the mean over the seeds, with a 95% interval for that mean."
 
 
@@ -66,12 +67,13 @@ def report(result: SuiteResult) -> Findings:
         [
             drill.name,
             Cell(f"seed {run.seed}", run.seed, TONES[run.passed], _link(run)),
+            RESULTS[run.passed],
             " ".join(run.problems),
         ]
         for drill in result.drills
         for run in drill.runs
     ]
-    findings.table("Runs", ["Drill", "Its report", "Problems"], runs, text_columns=3, is_detail=True)
+    findings.table("Runs", ["Drill", "Seed", "Result", "Problems"], runs, text_columns=4, is_detail=True)
     return findings
 
 
@@ -92,8 +94,11 @@ def _sentences(result: SuiteResult) -> Iterator[str]:
     for drill in failed:
         for expectation in (one for one in drill.expectations if one.held < len(one.values)):
             failed_on = len(expectation.values) - expectation.held
-            seeds = f" on {failed_on} of {len(drill.runs)} seeds" if len(drill.runs) > 1 else ""
+            seeds = f" on {failed_on} of {counted(len(expectation.values), 'seed')}" if len(drill.runs) > 1 else ""
             yield f"In {drill.name}, \u201c{expectation.text}\u201d failed{seeds}."
+        failing = [str(run.seed) for run in drill.runs if run.passed is False and NOT_PLAYED not in run.problems]
+        if 0 < len(failing) < len(drill.runs):
+            yield f"{drill.name} failed with the seed{'s' * (len(failing) > 1)} {listed_briefly(failing, 10)}."
         yield from (f"{drill.name}: {text}" for text in dict.fromkeys(t for run in drill.runs for t in run.problems))
 
 
@@ -101,7 +106,7 @@ def _verdict(drill: DrillOverSeeds) -> Cell:
     """Make a drill's cell, which links to the first run that failed, if any did."""
     run = next((run for run in drill.runs if run.passed is False), drill.runs[0])
     return Cell(
-        {True: "pass", False: "FAIL", None: "no verdict"}[drill.passed],
+        RESULTS[drill.passed],
         None,
         TONES[drill.passed],
         _link(run),

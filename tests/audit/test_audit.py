@@ -12,6 +12,7 @@ from support import GRIDBENCH, cli, cli_json, until, write_yaml
 
 import gridbench
 from gridbench.audit.result import AuditResult
+from gridbench.comparing import differences
 from gridbench.sim.plants.registry import PLANTS
 
 
@@ -44,7 +45,7 @@ def test_it_finds_planted_weaknesses_and_its_drills_fail_until_they_are_cured(pa
     page.goto(Path(result["report"]).resolve().as_uri())
     opening = page.inner_text("#headlines")
     assert opening.startswith("The verdict")
-    assert "Protect rig.a and rig.b: a new search then found nothing" in opening
+    assert "Protect rig.a and rig.b: with all of those protected, a new search found nothing" in opening
     assert "2 of its 3 sensors" in opening
     assert found["sha256"] in opening
     assert "gridbench drill audit/drills/relay/" in opening
@@ -114,6 +115,9 @@ def test_it_finds_the_frozen_meters_and_that_a_guard_takes_two_sensors():
     )
     assert "Without its guard" in " ".join(result["headlines"]["net"])
     assert len(net["protect"]) < len(net["sensors"])
+    guarded = AuditResult.from_json(result, Path("result.json"))
+    alone = guarded.model_copy(update={"detectors": {"net": guarded.detectors["net"]}})
+    assert differences.between(differences.of_audit(alone), differences.of_audit(guarded)).found == []
     wrong = {one["loading"]: one["misclassification"] for one in bare["operating_points"]}
     assert list(wrong) == [0.6, 0.8, 1, 1.1, 1.25]
     at_more_load = {"bench": "ninebus", "duration": 300, "seed": 2, "timeline": [{"event": "random"}]}

@@ -81,7 +81,7 @@ def test_no_sample_is_both_trained_and_tested_on(play, runs):
     train, test, how = as_dataset(series, new_card(series, "mine", ["p1"], 1)).split()
     assert len(test.examples) > 10
     assert not set(train.examples.windows().ravel()) & set(test.examples.windows().ravel())
-    assert ("by run" in how) == (runs > 1)
+    assert how == ("by run, 33% held out" if runs > 1 else "in time, the last 25% held out")
 
 
 def test_one_wild_reading_does_not_set_a_trained_nets_scale():

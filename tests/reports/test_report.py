@@ -189,7 +189,7 @@ def test_an_angles_error_is_drawn_as_it_is(page):
     step = {"attack": "time_shift", "target": "outlet", "by": 0.002, "drift": 0.0001}
     opened(page, gridbench.run_drill({"duration": 30, "timeline": [step]}, bench=bench))
     place = [title for title in titles(page.locator("#sensors")) if title.startswith("outlet/")].index(
-        "outlet/732.angle, attacked less clean (rad)"
+        "outlet/732.angle, attacked minus clean (rad)"
     )
     lowest = float(page.locator("#sensors path.attacked").nth(place).get_attribute("data-low"))
     assert lowest == pytest.approx(-2 * np.pi * 60 * 0.005, abs=0.01)
@@ -314,3 +314,16 @@ def test_a_close_ups_diagram_marks_the_attacked_sensors_that_have_no_plot_too(pa
     opened(page, gridbench.run_drill(drill, bench=bench))
     marks = page.locator("#close-up-1 .one-line .attacked").all()
     assert {mark.get_attribute("data-part") for mark in marks} == {"bus1", "bus5", "bus7", "bus9", "bus11"}
+
+
+def test_a_diagram_says_detected_only_of_a_detector_that_gave_a_verdict(page):
+    timeline = [{"at": 2, "for": 4, "event": "corridor_fault", "corridor": "1-2"}]
+    expect = [
+        {"channel": "grid.q2", "metric": "highest", "max": -9},
+        {"detector": "fault", "metric": "availability", "min": 1},
+    ]
+    drill = {"duration": 10, "timeline": [*timeline, {"at": 8, "attack": "drop", "target": "grid"}], "expect": expect}
+    opened(page, gridbench.run_drill(drill, bench="ninebus"))
+    of_a_channel, of_no_verdict = (page.inner_text(f"#close-up-{number} .marks") for number in (1, 2))
+    assert "Detected" not in of_a_channel + of_no_verdict
+    assert "True: normal" in of_no_verdict

@@ -143,3 +143,18 @@ def test_a_table_is_saved_with_plain_numbers():
         f"'=cmd,{1 / 3},0.211,0.198,0.229,1200",
         "b,,5,,,-2.5",
     ]
+
+
+def test_a_suite_names_the_seeds_on_which_a_drill_failed():
+    drill = {"bench": "ninebus", "duration": 8, "timeline": [{"attack": "drop", "target": "grid", "probability": 0.6}]}
+    wrong = [
+        gridbench.run_drill(drill, seed=seed, report=False)["detectors"]["fault"]["misclassification"]
+        for seed in range(3)
+    ]
+    drill["expect"] = [{"detector": "fault", "metric": "misclassification", "max": sorted(wrong)[1]}]
+    write_yaml(Path("drill.yaml"), drill)
+    suite = cli_json("drill", "drill.yaml", "--seed", 0, "--seeds", 3, "--out", "s", code=1)
+    worst = int(np.argmax(wrong))
+    assert f"drill failed with the seed {worst}." in suite["headlines"]["The verdict"]
+    results = [row["Result"] for row in csv.DictReader(Path("s/runs.csv").read_text().splitlines())]
+    assert results == ["FAIL" if seed == worst else "pass" for seed in range(3)]

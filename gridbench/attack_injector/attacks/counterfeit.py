@@ -48,7 +48,8 @@ class Counterfeit(Attack):
         return view.device_copy.readings(view.group, view.stream, stamps_ns, view.values)
 
     def in_words(self, wording: Wording) -> str:
-        return f"a counterfeit on {wording.on}, which shows {self.shown.in_words() if self.shown else 'no new event'}"
+        shown = f"an event ({self.shown.in_words()})" if self.shown else "no new event"
+        return f"a counterfeit on {wording.on}, which shows {shown}"
 
     @classmethod
     def offers(cls, stream: OfferedStream) -> Iterator[Offer]:

@@ -141,7 +141,7 @@ def campaign(
         with chosen_workers(workers, scheduler, live) as pool:
             plan.run(folder, pool)
         findings = Findings(f"Campaign: {plan.name}", plan.settings.about)
-        findings.command = f"{this_command()}  # its file gives the seed, {plan.settings.seed}"
+        findings.command = f"{this_command()}  # with the seed {plan.settings.seed}"
         findings.data = analysis.analyse(plan, findings)
         show(findings.write(folder), as_json, print_findings)
     if findings.data["crashed"] or not findings.data["done"]:

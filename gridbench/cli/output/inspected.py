@@ -81,4 +81,6 @@ def _detail(value: Any, everything: bool) -> str:
     is_long = isinstance(value, dict | list) and len(value) > 8
     if is_long and not everything:
         return f"{len(value):,} entries, which --all lists"
-    return ", ".join(f"{key} {part}" for key, part in value.items()) if isinstance(value, dict) else str(value)
+    if isinstance(value, dict):
+        return ", ".join(f"{key} {part}" for key, part in value.items()) or "none"
+    return str(value)

@@ -71,7 +71,7 @@ def _effect(scores: Scores) -> str:
 
 def _caught(scores: Scores) -> str:
     if scores.caught is None:
-        return "judged no falsified sample"
+        return "none of the samples that it judged was falsified"
     return f"caught {percent(scores.caught)} of the falsified samples"
 
 

@@ -36,9 +36,10 @@ class Dataset:
         """The part to train on, the part to test on, and how they were chosen."""
         count = int(self.parts.max()) + 1
         if count > 1:
-            test = self.parts >= count - max(1, round(self.held_out * count))
+            test_parts = max(1, round(self.held_out * count))
+            test = self.parts >= count - test_parts
             train = ~test
-            how = f"by {self.part_name}, {self.held_out:.0%} held out"
+            how = f"by {self.part_name}, {test_parts / count:.0%} held out"
         else:
             test = self.times >= np.quantile(self.times, 1 - self.held_out)
             train = self._apart_from(test)

@@ -209,8 +209,9 @@ for (const element of document.querySelectorAll("figure.plot")) {
 
 // A line may break inside a long name, such as a path, but never inside a number or an interval.
 const LONG_NAME = /\S{28,}/, INTERVAL = /\([-\d.,%]+ to [-\d.,%]+\)/;
+const LABEL_OF_A_LINE = /\b\w+_\d+-\d+/;
 const NUMBER = /(?<![\w.])[-+]?\d[\d,.:%e+-]*/, TIME_OF_DAY = / \d\d:[\d:.]+/, UNIT = / (?:m?s|min|Hz|pu|MWh?|UTC)\b/;
-const MARKED = new RegExp(`(${LONG_NAME.source})|${INTERVAL.source}|${NUMBER.source}(?:${TIME_OF_DAY.source})?(?:${UNIT.source})?`, "g");
+const MARKED = new RegExp(`(${LONG_NAME.source})|${INTERVAL.source}|${LABEL_OF_A_LINE.source}|${NUMBER.source}(?:${TIME_OF_DAY.source})?(?:${UNIT.source})?`, "g");
 
 function markBreaks(element) {
   const walker = document.createTreeWalker(element, NodeFilter.SHOW_TEXT), texts = [];

@@ -81,7 +81,7 @@ class Estimator(CaseDetector):
         if confusions:
             examples = listed(f"{label} from {' or '.join(others[:2])}" for label, others in confusions.items())
             self.caveat = f"Its sensors cannot tell {len(confusions)} of its {len(classes)} labels apart: {examples}."
-        limits = (self.caveat or "Its sensors can tell all of its labels apart.", *self.card.limits)
+        limits = (self.caveat, *self.card.limits) if confusions else self.card.limits
         self.card = self.card.model_copy(update={"limits": limits, "training": {"cannot_tell_apart": confusions}})
 
     def _own_card(self, grid: Grid) -> dict[str, Any]:

@@ -18,8 +18,10 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-def pytest_collection_finish():
-    gc.freeze()  # or each full collection would walk all of the libraries that the tests have imported
+def pytest_runtest_setup():
+    # Or each full collection would walk all that earlier tests have loaded, and stall a live bench for a second.
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -2,7 +2,6 @@
 
 import json
 import threading
-import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -15,7 +14,9 @@ class Pager(ThreadingHTTPServer):
 
     def __init__(self, *statuses, tls=None):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.statuses, self.requests, self.delay_s = list(statuses), [], 0
+        self.statuses, self.requests = list(statuses), []
+        self.may_answer = threading.Event()
+        self.may_answer.set()
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_address[1]}"
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
@@ -41,7 +42,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.requests.append((self.path, self.headers, body))
-        time.sleep(self.server.delay_s)
+        self.server.may_answer.wait(30)
         if status := self.server.statuses.pop(0) if self.server.statuses else 200:
             self.send_response(status)
             self.send_header("Location", "/elsewhere")

@@ -109,17 +109,19 @@ def test_no_frame_is_lost_or_doubled_over_serial_mqtt_or_modbus(broker):
         assert not any(account["rejected"] for account in summary["streams"].values())
 
 
-def test_an_alarm_that_outlasts_a_reload_pages_once_clears_once_and_keeps_its_coils():
+def test_an_alarm_that_outlasts_a_reload_pages_once_clears_once_and_keeps_its_coils(monkeypatch):
+    monkeypatch.setattr("gridbench.links.webhook.WAIT_S", 30)  # the pager answers only after the reload
     with Switchgear() as meter, Pager() as pager:
         page = {"webhook": {"url": f"{pager.url}/page"}}
         coils = [{"coil": {"source": "meter", "address": at, "reset": reset}} for at, reset in enumerate(RESETS)]
         bench = watching(meter, page, page | {"on": "cleared"}, *coils)
         with Lab(bench) as lab:
-            pager.delay_s, meter.registers[0] = 1, 100
+            pager.may_answer.clear()
+            meter.registers[0] = 100
             until(lambda: pager.pages and len(meter.switched) == 3)
-            pager.delay_s = 0
             bench["actions"] = bench["actions"][-2::-1]  # one coil's action goes, and the others change their names
             lab.reload(bench)
+            pager.may_answer.set()
             until(lambda: any(note.outcome == "done" for note in list(lab.run.notes)))
             lab.wait_for("meter")
             low_voltage(threshold=5)

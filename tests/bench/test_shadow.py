@@ -253,14 +253,14 @@ def test_the_estimator_has_an_sop_under_a_shadow(attack):
         "shadow": {"duration": 10, "timeline": [attack | {"target": "grid"}]},
     }
     with LiveBench(bench, "run") as live:
-        until(lambda: live.run.status.troubles or live.run.status.detectors["physics"].unarmed, 60)
+        until(lambda: live.run.status.troubles or live.run.status.detectors["physics"].sop is not None, 60)
         assert live.run.status.troubles == []
 
 
 def test_a_shadows_step_is_not_blamed_for_what_an_operators_attack_did(broker):
     bench = lab(broker, {"duration": 60, "timeline": [HIDE]})
     with LiveBench(bench, "run") as live, meter(broker) as send:
-        send(230, lambda: live.run.status.detectors["low"].unarmed)
+        send(230, lambda: live.run.status.detectors["low"].sop is not None)
         live.start_attack(**FAKE)
         send(230, lambda: live.run.status.alarms)
     summary = json.loads(Path("run/summary.json").read_text())

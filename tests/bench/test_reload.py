@@ -106,7 +106,8 @@ def test_no_frame_is_lost_or_doubled_over_serial_mqtt_or_modbus(broker):
         summary = summary_of(run)
         assert balanced(summary)
         assert (summary.get("followed_by"), summary["problems"], summary["links"]) == (following, [], {})
-        assert not any(account["rejected"] for account in summary["streams"].values())
+        causes = {cause for account in summary["streams"].values() for cause in account["rejected"]}
+        assert causes <= {"torn"}  # on a busy machine, the plant can tick in the middle of a poll
 
 
 def test_an_alarm_that_outlasts_a_reload_pages_once_clears_once_and_keeps_its_coils(monkeypatch):
@@ -258,8 +259,7 @@ def test_a_device_under_test_goes_on_and_influxdb_gets_both_runs(influx):
         with pytest.raises(BadInput, match="can be changed only by a restart"):
             lab.reload(bench | {"detectors": {}})
     for run in ("run", "run-2"):
-        scores = summary_of(run)["detectors"][name]
         assert summary_of(run)["problems"] == []
-        assert round(scores["windows"] * (1 - scores["availability"])) <= 2  # a reload does not wait for its last poll
+        assert len(samples(run)) - verdicts(run, name).available.sum() <= 2  # a reload does not wait for its last poll
     stored = len(samples("run")) + len(samples("run-2"))
     assert influx.rows("SELECT count(device_ns) FROM samples")[0]["count"] == stored

@@ -18,10 +18,12 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-def pytest_runtest_setup():
+@pytest.hookimpl(wrapper=True, tryfirst=True)  # outside of a test's own filters, which may make a warning an error
+def pytest_runtest_protocol():
     # Or each full collection would walk all that earlier tests have loaded, and stall a live bench for a second.
     gc.collect()
     gc.freeze()
+    return (yield)
 
 
 @pytest.fixture(autouse=True)

@@ -8,7 +8,7 @@ from typing import Final, Literal, NamedTuple
 
 import numpy as np
 from pydantic import Field
-from scipy import stats
+from scipy.special import stdtrit  # the quantile of Student's t; scipy.stats takes half a second to load
 
 from gridbench.bench.api import check_drill
 from gridbench.bench.files.bench_file import find_file, short_name
@@ -218,7 +218,7 @@ def estimate(values: Sequence[float | None], metric: str) -> Estimate:
     if len(known) < 2:
         return Estimate(mean=known[0].item() if len(known) else None, low=None, high=None, values=list(values))
     mean = float(known.mean())
-    half = float(stats.t.ppf(0.975, len(known) - 1) * known.std(ddof=1) / math.sqrt(len(known)))
+    half = float(stdtrit(len(known) - 1, 0.975) * known.std(ddof=1) / math.sqrt(len(known)))
     low = max(mean - half, 0.0) if metric in METRICS else mean - half
     high = min(mean + half, 1.0) if is_share(metric) else mean + half
     return Estimate(mean=mean, low=low, high=high, values=list(values))

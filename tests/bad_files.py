@@ -38,8 +38,8 @@ def equal_rows():
     return ["inspect", "rows.parquet"], "10,000,000 rows"
 
 
-def long_string(chars, cause):
-    notes = pa.DictionaryArray.from_arrays(np.zeros(200_000, np.int32), ["x" * chars])
+def long_string(text, cause):
+    notes = pa.DictionaryArray.from_arrays(np.zeros(200_000, np.int32), [text])
     table = pa.table({"frequency": np.full(200_000, 50.0), "note": notes})
     pyarrow.parquet.write_table(table, "text.parquet", store_schema=False)
     return ["inspect", "text.parquet"], cause
@@ -67,8 +67,9 @@ MAKERS = {
     "100 MB of blank lines, packed": partial(packed, b"\n"),
     "100 MB of two-digit lines, packed": partial(packed, b"50\n"),
     "29 million equal rows of Parquet": equal_rows,
-    "a repeated string of 1 MB in Parquet": partial(long_string, 1_000_000, "10,000 characters"),
-    "a repeated string of 10 kB in Parquet": partial(long_string, 10_000, None),
+    "a repeated string of 1 MB in Parquet": partial(long_string, "x" * 1_000_000, "10,000 characters"),
+    "a repeated string of 10 kB in Parquet": partial(long_string, "x,y." * 2500, None),
+    "a repeated date of 10 kB in Parquet": partial(long_string, f"2020-01-01 {'x' * 9000}", "too long for a time"),
     "aliases inside a key": partial(drill, f"? [{LAUGHS}]\n: 1", "a key must be plain text"),
     "a long text under many aliases": partial(drill, f"about: &a {'x' * 100_000}\nholds: [{'*a, ' * 9000}]", "expand"),
     "10,000 faults a microsecond apart": partial(drill, f"timeline: [{FAULTS}]", "faster than the samples come"),

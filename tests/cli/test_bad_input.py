@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -89,3 +91,15 @@ def test_a_no_break_space_in_a_name_is_a_space(play):
     summary = play(step, bench=bench, duration=2, expect=expect)
     assert summary["passed"]
     assert summary["steps"][0]["name"] == "first try"
+
+
+def test_a_repeated_text_is_not_copied_for_each_row():
+    MAKERS["a repeated string of 10 kB in Parquet"]()
+    program = (
+        "import pathlib, pyarrow\n"
+        "from gridbench.ingest.files import options, table_reader\n"
+        "table = table_reader.read_table(pathlib.Path('text.parquet'), options.ReadOptions())\n"
+        "print(sum(map(len, table.texts['note'])), pyarrow.default_memory_pool().max_memory())"
+    )
+    written_bytes, copied_bytes = map(int, subprocess.check_output([sys.executable, "-c", program]).split())
+    assert copied_bytes < written_bytes / 10

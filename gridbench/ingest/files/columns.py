@@ -48,17 +48,13 @@ def decimal_mark(table: Table, likely: Iterable[str], columns: Sequence[Any], se
         return ","  # semicolons exist to leave the comma free for decimals
     column, cell = next((column, cells[0]) for column, cells in zip(columns, with_commas, strict=True) if cells)
     cause = f"the comma in {cell!r} could mark decimals or thousands; {ask('decimal', ',')} or ."
-    raise table.error(pc.index(_as_arrow(column), cell).as_py(), cause)
-
-
-def _as_arrow(column: Any) -> Texts:
-    return column if isinstance(column, pa.ChunkedArray) else pa.array(column, pa.string())
+    raise table.error(list(_as_objects(_encoded(column))).index(cell), cause)
 
 
 def _numbers_with(mark: str, column: Any) -> list[str]:
     """List the column's different numbers that are written with this mark."""
     if not isinstance(column, pa.ChunkedArray):
-        column = _as_arrow([cell for cell in column if mark in cell and not isinstance(cell, numbers.Typed)])
+        column = _encoded([cell for cell in column if mark in cell and not isinstance(cell, numbers.Typed)]).dictionary
     marked = column.filter(pc.match_substring(column, mark))
     return list(filter(numbers.is_number, marked.filter(_may_be_numbers(marked)).unique().to_pylist()))
 
@@ -153,7 +149,10 @@ def _encoded(column: Any) -> Any:
     """Give a column's different cells, and each row's place among them."""
     if isinstance(column, pa.ChunkedArray):
         return column.dictionary_encode().combine_chunks()
-    return _as_arrow(column).dictionary_encode()
+    # Arrow would first copy each cell, and a small file can repeat one long text in every row.
+    places = {cell: place for place, cell in enumerate(dict.fromkeys(column))}
+    indices = np.fromiter(map(places.__getitem__, column), np.int32, len(column))
+    return pa.DictionaryArray.from_arrays(indices, pa.array(places, pa.string()))
 
 
 def _as_objects(encoded: Any) -> Labels:

@@ -23,6 +23,7 @@ _WITH_UNIT = re.compile(r"(?i)(?:t|time|zeit|elapsed)(?: ?/ ?| in |_)(ns|[u\u00b
 _MINUTES_AND_SECONDS = re.compile(r"[0-5]?\d:[0-5]\d[.,]\d+")
 _MIDNIGHT = re.compile(r"[T ]00:00(:00)?$")
 SAMPLED_CELLS = 25
+MAX_TIME_CHARS = 200
 IN_ORDER_SHARE = 0.9
 
 
@@ -110,7 +111,7 @@ def _best(table: Table, named: bool) -> list[str]:
     def distinct(*names: str) -> int:
         if names[0] not in table.texts:
             return 1 + int(np.count_nonzero(np.diff(np.sort(columns[names[0]].view(np.int64)))))
-        return len(pa.table({name: columns[name] for name in names}).group_by(names, use_threads=False).aggregate([]))
+        return len(set(zip(*(columns[name] for name in names), strict=True)))
 
     if distinct(*candidates[0]) >= IN_ORDER_SHARE * len(table):
         return candidates[0]
@@ -136,7 +137,17 @@ def _stated_zones(table: Table, names: list[str]) -> Any:
         if zone := time_zones.in_title(name) or table.zones.get(name):
             return zone
     column = next(filter(time_zones.COLUMN.fullmatch, table.texts), None)
-    return pa.array(table.texts.pop(column), pa.string()) if column else None
+    return _taken_cells(table, column) if column else None
+
+
+def _taken_cells(table: Table, name: str) -> written_times.Texts:
+    """Take out a column of times or zones. Arrow copies each cell, and a small file can repeat a long one often."""
+    cells = table.texts.pop(name)
+    longest = max(cells, key=len)
+    if len(longest) > MAX_TIME_CHARS:
+        cause = f"a cell of {name!r} has {len(longest):,} characters, which is too long for a time or a zone"
+        raise table.error(list(cells).index(longest), cause)
+    return pa.array(cells, pa.string())
 
 
 def _mostly(test: Callable[[str], bool], cells: Labels) -> bool:
@@ -167,11 +178,10 @@ def _taken_out(table: Table, names: list[str], options: ReadOptions) -> tuple[In
         return times.from_moments(table.moments.pop(name)), "dates and times"
     if name in table.texts and _holds_minutes_and_seconds(name, table.texts[name]):
         table.doubts.append(f"The times in {name!r} are taken as minutes and seconds.")
-        cells = pa.array(table.texts.pop(name), pa.string())
-        return written_times.from_minutes_and_seconds(cells), "minutes and seconds"
+        return written_times.from_minutes_and_seconds(_taken_cells(table, name)), "minutes and seconds"
     if name in table.texts:
         zones = _stated_zones(table, names)
-        cells, *clocks = (pa.array(table.texts.pop(one), pa.string()) for one in names)
+        cells, *clocks = (_taken_cells(table, one) for one in names)
         if clocks:
             days = cells.dictionary_encode()
             cells = pc.replace_substring_regex(days.dictionary, _MIDNIGHT.pattern, "").take(days.indices)

@@ -47,7 +47,7 @@ def examples():
 
 @pytest.fixture(scope="module")
 def plain(tmp_path_factory):
-    return gridbench.harden("ninebus-plain", bench="ninebus", out=tmp_path_factory.mktemp("plain"), effort=0.025)
+    return gridbench.harden("ninebus-plain", bench="ninebus", out=tmp_path_factory.mktemp("plain"), effort=0.05)
 
 
 def assert_can_be_guarded(folder, original, windows):
@@ -72,7 +72,8 @@ def test_a_plain_net_becomes_one_whose_verdicts_are_proved(plain, examples):
 def test_a_drill_finds_what_was_measured_and_an_aimed_attack_meets_the_guard(plain, play):
     bench = {"sources": {"grid": GRID}, "detectors": {"net": {"model": plain["model"], "source": "grid"}}}
     bench["detectors"]["net"]["guard"] = {"liars": 1}
-    scores = play({"event": "random"}, bench=bench, duration=60)["detectors"]["net"]
+    # The share that is proved follows the mix of events, which one minute leaves to chance.
+    scores = play({"event": "random"}, bench=bench, duration=300)["detectors"]["net"]
     assert scores["proved_right"] == pytest.approx(plain["after"]["proved_right"], abs=0.2)
     aimed = {"at": 1, "attack": "iterated", "against": "net", "target": ["grid.q2", "grid.q3"], "budget": 3}
     assert play(aimed, bench=bench, duration=2)["steps"][0]["detectors"]["net"]["misclassification"] > 0.7

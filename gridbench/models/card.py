@@ -82,7 +82,7 @@ class Inputs(Settings):
                 f"its window spans {span_s:,.0f} s, which is more than the limit of {MAX_SPANNED_SAMPLES:,} samples "
                 f"of {group.source}; check its `rate_hz`"
             )
-        return [group.channel_names.index(name) for name in self.channels]
+        return list(map(group.channel_names.index, self.channels))
 
 
 class Card(Inputs):

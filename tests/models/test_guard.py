@@ -16,7 +16,7 @@ from gridbench.models.detectors.architecture import Architecture
 from gridbench.models.detectors.detector import Detector
 from gridbench.models.detectors.network import NetworkDetector
 from gridbench.models.robustness.guard import Guard
-from gridbench.models.robustness.views import NetViews, Views
+from gridbench.models.robustness.views import FEW_VIEWS, NetViews, Views
 from gridbench.sim.plants.ninebus.scenarios import ninebus_runs
 
 FAULT = {"at": 3, "for": 4, "event": "corridor_fault", "corridor": "3-1"}
@@ -88,11 +88,12 @@ def test_nor_do_lies_by_whole_zones_which_may_overlap(seed, shape, zoned, missin
     assert_proof_holds(random_net(rng, **shape), windows, liars, rng, each=10, parties=parties)
 
 
+@pytest.mark.parametrize("views", [FEW_VIEWS, FEW_VIEWS + 1])
 @pytest.mark.parametrize("missing_share", [0, 0.1])
 @pytest.mark.parametrize("shape", SHAPES)
-def test_the_quick_views_are_those_that_the_net_gives_when_asked(shape, missing_share):
+def test_the_quick_views_are_those_that_the_net_gives_when_asked(shape, missing_share, views):
     rng = np.random.default_rng(0)
-    net, windows, hidden = random_net(rng, **shape), rng.normal(0, 3, (20, 2, 10)), rng.random((20, 9, 6)) < 0.3
+    net, windows, hidden = random_net(rng, **shape), rng.normal(0, 3, (20, 2, 10)), rng.random((20, views, 6)) < 0.3
     windows[rng.random(windows.shape) < missing_share] = np.nan
     quick, asked = NetViews(net).scores(windows, hidden), Views(net).scores(windows, hidden)
     assert np.allclose(quick - quick[..., :1], asked - asked[..., :1], atol=1e-3)

@@ -14,6 +14,7 @@ from gridbench.models.detectors.sessions import DetectorFailed
 
 CHUNK_VIEWS = 2048
 CHUNK_VALUES = 2_000_000
+FEW_VIEWS = 8  # of one window, which cost less than the parts that they would share
 
 
 class Views:
@@ -22,11 +23,12 @@ class Views:
     def __init__(self, detector: Detector) -> None:
         self.detector = detector
         self.sensors = sensor_channels(detector.card.channels)
+        self._sensor_of_channel = self.sensors.argmax(axis=0)
         self.failure = ""  # the cause, the last time that the detector raised
 
     def cut(self, windows: Floats, hidden: Flags) -> Floats:
         """Windows by views by samples by channels. `hidden` is windows by views by sensors."""
-        return np.where((hidden @ self.sensors)[:, :, None], np.nan, windows[:, None])
+        return np.where(hidden[:, :, None, self._sensor_of_channel], np.nan, windows[:, None])
 
     def scores(self, windows: Floats, hidden: Flags) -> Floats:
         """Windows by views by classes, and NaN where it gave no answer. One row of `hidden` may serve all windows."""
@@ -71,7 +73,7 @@ class NetViews(Views):
         of_absence = weights[1] if net.architecture.masked else np.zeros_like(of_values)
         self._all_hidden = of_absence.sum(axis=(0, 1)).astype(np.float32)
         self._angles = list(net.architecture.angles)
-        self._sensor_of_angle = self.sensors.argmax(axis=0)[self._angles]
+        self._sensor_of_angle = self._sensor_of_channel[self._angles]
         per_rad = of_values[:, self._angles] / net.scale[self._angles, None]
         self._of_angles = per_rad.reshape(-1, weights.shape[-1]).astype(np.float32)
         # Each sensor's channels, filled up to the widest sensor's with others that get no weight.
@@ -84,19 +86,24 @@ class NetViews(Views):
     def _scores(self, windows: Floats, hidden: Flags) -> Floats:
         scaled = np.clip(self._layers.scaled(windows), -LARGEST_INPUT, LARGEST_INPUT)
         shown = (~hidden).astype(np.float32)
-        sums = shown @ self._parts(scaled)
+        sums = self._sums_of_sensors(scaled, shown)
         if self._angles:
             sums += self._sums_of_angles(scaled, shown)
         sums += self._all_hidden
         return self._layers.scores(sums.reshape(-1, sums.shape[-1])).reshape(*hidden.shape[:2], -1)
 
-    def _parts(self, scaled: Floats) -> Any:
-        """What showing each sensor adds, but for the values of its angles: windows by sensors by sums."""
+    def _sums_of_sensors(self, scaled: Floats, shown: Any) -> Any:
+        """What the shown sensors add, but for the values of their angles: windows by views by sums."""
         values = self._layers.filled(scaled)
         values[..., self._angles] = 0
         inputs = np.concatenate([values, ~np.isnan(scaled)], axis=1).astype(np.float32)
         by_sensor = np.where(self._is_own, inputs[:, :, self._channels].transpose(2, 0, 1, 3), np.float32(0))
-        return (by_sensor.reshape(*by_sensor.shape[:2], -1) @ self._of_sensors).swapaxes(0, 1)
+        by_sensor = by_sensor.reshape(*by_sensor.shape[:2], -1)
+        if shown.shape[1] > FEW_VIEWS:
+            return shown @ (by_sensor @ self._of_sensors).swapaxes(0, 1)
+        weights = self._of_sensors.reshape(-1, self._of_sensors.shape[2])
+        by_view = shown[..., None] * by_sensor.swapaxes(0, 1)[:, None]
+        return (by_view.reshape(-1, len(weights)) @ weights).reshape(*shown.shape[:2], -1)
 
     def _sums_of_angles(self, scaled: Floats, shown: Any) -> Any:
         """Each view takes them from the mean of those that it shows."""
@@ -126,7 +133,7 @@ class OwnViews(Views):
 
     def _scores(self, windows: Floats, hidden: Flags) -> Floats:
         assert isinstance(self.detector, LeavesOutChannels)
-        scores_without, sensor_of_channel = self.detector.scores_without, self.sensors.argmax(axis=0)
+        scores_without, sensor_of_channel = self.detector.scores_without, self._sensor_of_channel
         if (hidden == hidden[:1]).all():
             return scores_without(windows, hidden[0][:, sensor_of_channel])
         # A guard asks about each window several times, with much the same views.

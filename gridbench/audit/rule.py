@@ -72,6 +72,11 @@ class _Table(NamedTuple):
     places: Ints  # in the order in which they are judged, and then -1
     counts: Ints
 
+    def after_a_success(self, succeeds: Flags, in_each: bool) -> Flags:
+        """Sizes by episodes: a smaller size has succeeded, in any situation or `in_each` episode's own."""
+        is_later = np.cumsum(succeeds, axis=0) > succeeds
+        return is_later @ self.belongs.T > 0 if in_each else is_later.any(axis=1, keepdims=True)
+
 
 class _Swept(NamedTuple):
     """What one perturbation did at some sizes."""
@@ -95,6 +100,13 @@ class _Swept(NamedTuple):
 
 def _in_batches(sizes: Floats) -> Iterator[Floats]:
     return (sizes[first : first + SIZES_AT_ONCE] for first in range(0, len(sizes), SIZES_AT_ONCE))
+
+
+def _smallest_first(is_open: Flags) -> Iterator[Flags]:
+    """Pick the sizes that are open, in groups that double."""
+    rank = np.cumsum(is_open.any(axis=1))[:, None]
+    for power in range(int(rank.max()).bit_length()):
+        yield (2**power <= rank) & (rank < 2 ** (power + 1))
 
 
 class EpisodeJudge:
@@ -132,7 +144,10 @@ class EpisodeJudge:
             sizes = perturbation.sizes(self.audit_data)
             if best:
                 sizes = np.r_[sizes[sizes < best.size], best.size]
-            for some in _in_batches(sizes):
+            batches = list(_in_batches(sizes))
+            if has_slow_guard(self.audit_data.detector):  # the last size is judged exactly
+                batches = [*_in_batches(sizes[:-1]), sizes[-1:]]
+            for some in batches:
                 swept = self._swept(perturbation, some, goal, among, "steady" if is_steady else "usual")
                 if found := self._between_near_misses(swept) or swept.first_success():
                     best = cheapest([self.narrowed(found, among), best or found])
@@ -145,7 +160,7 @@ class EpisodeJudge:
         for perturbation in perturbations:
             for some in _in_batches(perturbation.sizes(self.audit_data)):
                 among = [one for one in self.cases[goal] if one not in best or best[one].size > some[0]]
-                swept = self._swept(perturbation, some, goal, among)
+                swept = self._swept(perturbation, some, goal, among, in_each=True)
                 found = [
                     swept.first_success(swept.situations[place]) for place in np.flatnonzero(swept.shares.any(axis=0))
                 ]
@@ -197,7 +212,9 @@ class EpisodeJudge:
         goal: Goal,
         among: Collection[Situation] | None = None,
         care: Care = "usual",
+        in_each: bool = False,
     ) -> _Swept:
+        """The sizes ascend. They are given up after the first success, or after the first `in_each` situation."""
         gives_up = care == "steady" or (care == "usual" and goal == "misname")
         table = self._table(perturbation, goal)
         if table is None:
@@ -210,7 +227,11 @@ class EpisodeJudge:
         served = np.zeros((len(sizes), len(wanted)), np.int64)
         is_open = np.tile(is_wanted, (len(sizes), 1))
         for first, end in self._looks(goal, table.places.shape[1]):
-            served += self._served(perturbation, sizes, goal, table, is_open, slice(first, end), care)
+            is_last = end >= table.places.shape[1]
+            for is_due in _smallest_first(is_open) if is_last else [is_open]:
+                if (is_judged := is_open & is_due).any():
+                    served += self._served(perturbation, sizes, goal, table, is_judged, slice(first, end), care)
+                    is_open &= ~table.after_a_success((served >= wanted) @ table.belongs >= fewest, in_each)
             is_reached = served >= wanted
             is_open &= ~is_reached & (served + table.counts - end >= wanted)
             if gives_up and not first:
@@ -250,8 +271,9 @@ class EpisodeJudge:
     ) -> Ints:
         size, episode, turn = np.nonzero(is_open[:, :, None] & (table.places[:, look] >= 0))
         places = table.places[:, look][episode, turn]
+        is_exact = care == "exact" or len(sizes) == 1  # no larger size would make up for a wrong estimate
         verdicts = self.trials.verdicts(
-            perturbation, sizes[size], table.starts[episode], places, None if care == "exact" else goal
+            perturbation, sizes[size], table.starts[episode], places, None if is_exact else goal
         )
         serves = serving(goal, verdicts, self.trials.right[places], self.trials.normal)
         return np.bincount((size * is_open.shape[1] + episode)[serves], minlength=is_open.size).reshape(is_open.shape)

@@ -10,10 +10,9 @@ import numpy as np
 
 from gridbench.audit.channels import AuditedChannel, Channels, united
 from gridbench.audit.episodes import Episode, Lengths, Situation
-from gridbench.audit.exposure import Exposure
 from gridbench.audit.phasor_data import PhasorData
 from gridbench.audit.scripts import Script
-from gridbench.core.arrays import Floats
+from gridbench.core.arrays import Flags, Floats
 from gridbench.core.streams import Group
 from gridbench.models.detectors.detector import Detector
 
@@ -25,7 +24,8 @@ class AuditData:
     lengths: Lengths
     channels: Channels  # those that the attacker can have
     episodes: tuple[Episode, ...]
-    exposures: dict[Episode, Exposure] = field(default_factory=dict)  # with a guard, of those that are searched
+    # With a guard, for those that are searched: samples by the sensors whose lies may make the verdict wrong.
+    exposures: dict[Episode, Flags] = field(default_factory=dict)
     phasors: PhasorData | None = None  # where a hidden change can be tried
 
     @property

@@ -5,14 +5,15 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from gridbench.audit.audit_data import AuditData
 from gridbench.audit.episodes import Episode, Situation
-from gridbench.audit.exposure import has_slow_guard
 from gridbench.audit.goals import Goal, needed, serving
+from gridbench.audit.offsets import Offsets
 from gridbench.audit.threats import FINE_STEP, OF_VALUES, SMALLEST, TIMED, UNSIZED, Perturbation, is_small, step_of
 from gridbench.audit.trials import Trials
 from gridbench.core.arrays import Flags, Floats, Ints
@@ -112,6 +113,7 @@ def _smallest_first(is_open: Flags) -> Iterator[Flags]:
 class EpisodeJudge:
     def __init__(self, audit_data: AuditData, cases: Cases) -> None:
         self.audit_data, self.cases, self.trials = audit_data, cases, Trials(audit_data)
+        self._offsets = Offsets(self.trials)
         self._enough: Callable[[int], int] = enough
         self._tables: dict[tuple[Goal, str], _Table | None] = {}
 
@@ -139,20 +141,23 @@ class EpisodeJudge:
         among: Collection[Situation] | None = None,
         is_steady: bool = False,
     ) -> Success | None:
-        best: Success | None = None
-        for perturbation in perturbations:
-            sizes = perturbation.sizes(self.audit_data)
-            if best:
-                sizes = np.r_[sizes[sizes < best.size], best.size]
-            batches = list(_in_batches(sizes))
-            if has_slow_guard(self.audit_data.detector):  # the last size is judged exactly
-                batches = [*_in_batches(sizes[:-1]), sizes[-1:]]
-            for some in batches:
-                swept = self._swept(perturbation, some, goal, among, "steady" if is_steady else "usual")
-                if found := self._between_near_misses(swept) or swept.first_success():
-                    best = cheapest([self.narrowed(found, among), best or found])
-                    break
-        return best
+        """The perturbations take turns, so that none is swept far beyond the size at which another succeeds."""
+        successes: list[Success] = []
+        unsuccessful = {one: one.sizes(self.audit_data) for one in perturbations}
+        for first in range(0, max(map(len, unsuccessful.values()), default=0) + 1, SIZES_AT_ONCE):
+            for perturbation, sizes in list(unsuccessful.items()):
+                if successes:
+                    least = min(one.size for one in successes)
+                    sizes = np.r_[sizes[sizes < least], least]
+                if len(some := sizes[first : first + SIZES_AT_ONCE]):
+                    swept = self._swept(perturbation, some, goal, among, "steady" if is_steady else "usual")
+                    if found := self._between_near_misses(swept) or swept.first_success():
+                        successes.append(found)
+                        del unsuccessful[perturbation]
+        if not successes:
+            return None
+        rivals_below = cheapest(successes).size * step_of(self.audit_data) / PRECISION
+        return cheapest([self.narrowed(one, among) for one in successes if one.size < rivals_below])
 
     def smallest_in_each(self, perturbations: Sequence[Perturbation], goal: Goal) -> dict[Situation, Success]:
         """To within one step of the sizes."""
@@ -191,15 +196,12 @@ class EpisodeJudge:
         perturbation = success.perturbation
         if perturbation.threat in UNSIZED:
             return success
-        care: Care = "usual"
-        if has_slow_guard(self.audit_data.detector):
-            among, care = success.situations, "exact"
         while success.size > SMALLEST * PRECISION:
             lowest = max(success.size / step_of(self.audit_data) ** (2 if success.size > 1 else 8), SMALLEST)
             sizes = success.size / PRECISION ** np.arange(math.ceil(math.log(success.size / lowest, PRECISION)), -1, -1)
             if perturbation.threat in TIMED:
                 sizes = np.unique(np.maximum(sizes.round(), 1))
-            found = self._swept(perturbation, sizes, success.goal, among, care).first_success() or success
+            found = self._swept(perturbation, sizes, success.goal, among).first_success() or success
             if found.size > sizes[0] or found.size == success.size:
                 return found
             success = found
@@ -230,7 +232,7 @@ class EpisodeJudge:
             is_last = end >= table.places.shape[1]
             for is_due in _smallest_first(is_open) if is_last else [is_open]:
                 if (is_judged := is_open & is_due).any():
-                    served += self._served(perturbation, sizes, goal, table, is_judged, slice(first, end), care)
+                    served += self._served(perturbation, sizes, goal, table, is_judged, slice(first, end))
                     is_open &= ~table.after_a_success((served >= wanted) @ table.belongs >= fewest, in_each)
             is_reached = served >= wanted
             is_open &= ~is_reached & (served + table.counts - end >= wanted)
@@ -254,10 +256,9 @@ class EpisodeJudge:
     def _looks(self, goal: Goal, most: int) -> list[tuple[int, int]]:
         if self.audit_data.detector.has_memory:
             return [(0, most)]
-        first = {"hide": 1, "misname": WIDE_FIRST_LOOK if is_small(self.audit_data) else FIRST_LOOK}.get(
-            goal, FIRST_LOOK
-        )
-        return [(0, first), (first, SECOND_LOOK), (SECOND_LOOK, max(most, SECOND_LOOK))]
+        first = WIDE_FIRST_LOOK if goal == "misname" and is_small(self.audit_data) else FIRST_LOOK
+        ends = [1, first] if goal == "hide" else [first]  # one alarm is enough to spoil the hiding
+        return list(pairwise([0, *ends, SECOND_LOOK, max(most, SECOND_LOOK)]))
 
     def _served(
         self,
@@ -267,15 +268,10 @@ class EpisodeJudge:
         table: _Table,
         is_open: Flags,
         look: slice,
-        care: Care,
     ) -> Ints:
         size, episode, turn = np.nonzero(is_open[:, :, None] & (table.places[:, look] >= 0))
         places = table.places[:, look][episode, turn]
-        is_exact = care == "exact" or len(sizes) == 1  # no larger size would make up for a wrong estimate
-        verdicts = self.trials.verdicts(
-            perturbation, sizes[size], table.starts[episode], places, None if is_exact else goal
-        )
-        serves = serving(goal, verdicts, self.trials.right[places], self.trials.normal)
+        serves = self._offsets.serve(goal, perturbation, sizes[size], table.starts[episode], places)
         return np.bincount((size * is_open.shape[1] + episode)[serves], minlength=is_open.size).reshape(is_open.shape)
 
     def _table(self, perturbation: Perturbation, goal: Goal) -> _Table | None:

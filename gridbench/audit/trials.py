@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from gridbench.attack_injector.attacks.timing import wrapped
 from gridbench.audit.audit_data import AuditData
-from gridbench.audit.episodes import NO_CLASS, Episode
-from gridbench.audit.exposure import Exposure, has_slow_guard, unknown_exposure
+from gridbench.audit.episodes import Episode
 from gridbench.audit.goals import NO_VERDICT, Goal, serving
+from gridbench.audit.poll import UNDECIDED, Poll, is_worth_polling
 from gridbench.audit.threats import Perturbation
 from gridbench.core.arrays import Flags, Floats, Ints
 from gridbench.core.errors import BadInput
@@ -27,8 +27,6 @@ SEED = 0
 BATCH_VALUES, BATCH_WINDOWS = 250_000, 2048
 HALVINGS = 4  # of a batch on which the detector raises, since one wild size must not cost the others their verdicts
 HUNG_AFTER_S = 120.0
-NEAR_SIZES = 3  # a factor
-FIRST_LIARS = 3
 
 
 class Trials:
@@ -46,10 +44,13 @@ class Trials:
         self.failure = ""  # why the detector gave an aimed attack no answer
         self._guard = self.detector if isinstance(self.detector, GuardedDetector) and audit_data.exposures else None
         if self._guard:
-            known = audit_data.exposures
-            parts = [known.get(one) or unknown_exposure(self._guard, len(one.values)) for one in episodes]
-            self._exposure = Exposure(*map(np.concatenate, zip(*parts, strict=True)))
+            self._exposed = np.ones((len(self.values), len(self._guard.parties)), bool)
+            for episode, exposed in audit_data.exposures.items():
+                self._exposed[self.first[episode] : self.first[episode] + len(exposed)] = exposed
             self._parties = {name: at for at, name in enumerate(audit_data.script.subject.installed.parties)}
+        self._polls: dict[tuple[str, ...], Poll] = {}  # by the one liar
+        if self._guard and is_worth_polling(self._guard):
+            self._polls = {(name,): Poll(self._guard, party) for name, party in self._parties.items()}
         if self.detector.hosted:
             self.detector.hosted.longest_call_s = HUNG_AFTER_S
 
@@ -86,62 +87,43 @@ class Trials:
         """False for a verdict that a guard's certificate proves right, whatever these sensors say."""
         if self._guard is None or len(sensors) > self._guard.guard.liars:
             return np.ones(places.shape, bool)
-        return self._exposure.exposed[places[..., None], [self._parties[name] for name in sensors]].any(axis=-1)
+        return self._exposed[places[..., None], [self._parties[name] for name in sensors]].any(axis=-1)
 
-    def verdicts(
-        self, perturbation: Perturbation | None, sizes: Floats, starts: Ints, places: Ints, goal: Goal | None = None
-    ) -> Ints:
-        """Each verdict has its own size, and the place at which its attack begins.
-
-        With a `goal`, a slow guard's verdicts are only estimated, well enough to tell which serve it.
-        """
+    def verdicts(self, perturbation: Perturbation | None, sizes: Floats, starts: Ints, places: Ints) -> Ints:
+        """Each verdict has its own size, and the place at which its attack begins."""
         if self.detector.has_memory:
             return self._with_memory(perturbation, sizes, starts, places)
-        verdicts, sensors = self.right[places], perturbation.sensors if perturbation else ()
-        asked = np.flatnonzero(self.is_exposed(sensors, places) if sensors else places >= 0)
+        verdicts = self.right[places]
+        for rows, windows in self._exposed_windows(perturbation, sizes, starts, places):
+            verdicts[rows] = self._asked(windows)
+        return verdicts
+
+    def serve(self, goal: Goal, perturbation: Perturbation, sizes: Floats, starts: Ints, places: Ints) -> Flags:
+        """Flag the verdicts that serve the goal, which a guard can tell sooner than what they are."""
+        right = self.right[places]
+        if self._guard is None:
+            return serving(goal, self.verdicts(perturbation, sizes, starts, places), right, self.normal)
+        serves, poll = serving(goal, right, right, self.normal), self._polls.get(perturbation.sensors)
+        answers = np.r_[np.arange(len(self.detector.card.classes)), NO_VERDICT]
+        for rows, windows in self._exposed_windows(perturbation, sizes, starts, places):
+            with self.watched(len(rows)):
+                verdicts = poll.verdicts(goal, windows, places[rows], right[rows]) if poll else UNDECIDED
+                verdicts = np.where(_has_arrived(windows), verdicts, NO_VERDICT)
+                serves[rows] = serving(goal, verdicts, right[rows], self.normal)
+                if len(asked := np.flatnonzero(verdicts == UNDECIDED)):
+                    wanted = serving(goal, np.tile(answers, (len(asked), 1)), right[rows[asked], None], self.normal)
+                    serves[rows[asked]] = self._guard.gives_one_of(windows[asked], wanted)
+        return serves
+
+    def _exposed_windows(
+        self, perturbation: Perturbation | None, sizes: Floats, starts: Ints, places: Ints
+    ) -> Iterator[tuple[Ints, Floats]]:
+        """In batches: the rows of the verdicts that no certificate settles, and their windows under the attack."""
+        asked = np.flatnonzero(self.is_exposed(perturbation.sensors, places) if perturbation else places >= 0)
         batch = max(1, min(BATCH_VALUES // (len(self.ages) * self.values.shape[2]), BATCH_WINDOWS))
         for rows in (asked[first : first + batch] for first in range(0, len(asked), batch)):
             at = places[rows, None] - self.ages
-            windows = self.falsified(perturbation, sizes[rows, None], starts[rows, None], at)[:, :, 0]
-            has_arrived = ~np.isnan(windows[:, -1]).all(axis=1)
-            verdicts[rows] = NO_VERDICT
-            rows, windows = (rows, windows) if has_arrived.all() else (rows[has_arrived], windows[has_arrived])
-            if len(rows) and goal and has_slow_guard(self._guard):
-                verdicts[rows] = self._of_slow_guard(goal, sensors, windows, sizes[rows], places[rows])
-            elif len(rows):
-                verdicts[rows] = self._asked(windows)
-        return verdicts
-
-    def _of_slow_guard(self, goal: Goal, sensors: Sequence[str], windows: Floats, sizes: Floats, places: Ints) -> Ints:
-        """It is asked only where a few of its views show that the liars could win.
-
-        Of near sizes on which those views agree, it is asked only about the smallest.
-        """
-        try:
-            with self.watched(0):
-                views, may_win = self._first_views(goal, [self._parties[name] for name in sensors], windows, places)
-        except DetectorFailed:
-            return self._asked(windows)
-        rows = np.flatnonzero(may_win)
-        verdicts = np.full(len(places), NO_CLASS if goal == "hide" else self.normal)
-        if len(rows):
-            kinds = np.column_stack([places, np.log(sizes) // np.log(NEAR_SIZES), views])[rows]
-            _, firsts, kind = np.unique(kinds, axis=0, return_index=True, return_inverse=True)
-            verdicts[rows] = self._asked(windows[rows[firsts]])[kind]
-        return verdicts
-
-    def _first_views(self, goal: Goal, liars: list[int], windows: Floats, places: Ints) -> tuple[Ints, Flags]:
-        """One liar must win the vote, or have a view upheld. Several must fool a view that hides one of them."""
-        assert self._guard is not None
-        right = self.right[places, None]
-        if len(liars) > 1:
-            views = self._guard.verdicts_without(windows, np.tile(liars[:FIRST_LIARS], (len(windows), 1)))
-            return views, serving(goal, views, right, self.normal).any(axis=1)
-        views = self._guard.verdicts_without(windows, self._exposure.partners[places, liars[0]])
-        unswayed = self._exposure.with_partners[places, liars[0]]
-        serves, serve_anyway = (serving(goal, one, right, self.normal) for one in (views, unswayed))
-        may_be_upheld = (serves & (views == unswayed)).any(axis=1)
-        return views, (2 * serves.sum(axis=1) > serves.shape[1]) | may_be_upheld | serve_anyway.all(axis=1)
+            yield rows, self.falsified(perturbation, sizes[rows, None], starts[rows, None], at)[:, :, 0]
 
     def falsified(self, perturbation: Perturbation | None, sizes: Floats, starts: Ints, at: Ints) -> Floats:
         """The readings at some places, with the streams and the channels as two further axes."""
@@ -160,6 +142,12 @@ class Trials:
             is_sent &= ~np.isnan(false)
         values[..., streams, columns] = np.where(is_sent, false, true)
         return values
+
+    def false_readings(self, perturbation: Perturbation, sizes: Floats, starts: Ints, places: Ints) -> Floats:
+        """What an attack on one channel sends at each place, before the wire rounds it."""
+        (channel,) = perturbation.channels
+        where = places[:, None], np.array([channel.stream]), np.array([channel.column])
+        return self._lies(perturbation, self.values[where], sizes[:, None], starts[:, None], where)[:, 0]
 
     def _lies(
         self, perturbation: Perturbation, true: Floats, sizes: Floats, starts: Ints, where: tuple[Ints, Ints, Ints]
@@ -197,14 +185,24 @@ class Trials:
         change_pu = sizes.reshape(-1, 1) * perturbation.unit_pu * data.change_pu(channels, perturbation.direction)
         return data.offsets(channels, self._of_sources[at.ravel()].astype(float), change_pu).reshape(*at.shape[:-1], -1)
 
-    def _asked(self, windows: Floats, halvings: int = HALVINGS) -> Ints:
+    def _asked(self, windows: Floats) -> Ints:
+        """There is no verdict on a sample that did not arrive."""
+        has_arrived = _has_arrived(windows)
+        if has_arrived.all():
+            return self._answered(windows)
+        verdicts = np.full(len(windows), NO_VERDICT)
+        if has_arrived.any():
+            verdicts[has_arrived] = self._answered(windows[has_arrived])
+        return verdicts
+
+    def _answered(self, windows: Floats, halvings: int = HALVINGS) -> Ints:
         try:
             with self.watched(len(windows)):
                 return _likeliest(self.detector.rough_scores(windows))
         except DetectorFailed:
             if not halvings or len(windows) == 1:
                 return np.full(len(windows), NO_VERDICT)
-            return np.concatenate([self._asked(half, halvings - 1) for half in np.array_split(windows, 2)])
+            return np.concatenate([self._answered(half, halvings - 1) for half in np.array_split(windows, 2)])
 
     @contextmanager
     def watched(self, windows: int) -> Iterator[None]:
@@ -232,7 +230,7 @@ class Trials:
         values = self.falsified(perturbation, np.array([[size]]), np.array([[start]]), given[:, None] - self.ages)
         windows = values.swapaxes(1, 2).reshape(-1, len(self.ages), values.shape[3])
         stream, place = np.tile(np.arange(values.shape[2]), len(given)), given.repeat(values.shape[2])
-        arrived = ~np.isnan(windows[:, -1]).all(axis=1)
+        arrived = _has_arrived(windows)
         no = np.zeros(len(windows), bool)  # no second twin is to be judged
         verdicts = np.full(len(windows), NO_VERDICT)
         if arrived.any():
@@ -240,6 +238,10 @@ class Trials:
             with self.watched(len(windows)):
                 verdicts[arrived] = _likeliest(self.detector.session(group).judge(asked).clean)
         return verdicts[stream == 0][np.searchsorted(given, places)]
+
+
+def _has_arrived(windows: Floats) -> Flags:
+    return ~np.isnan(windows[:, -1]).all(axis=1)
 
 
 def _likeliest(scores: Floats) -> Ints:

@@ -1,19 +1,16 @@
 """The search's short cuts, held to the pipeline that plays its drills."""
 
-from itertools import combinations
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support import GRID, samples, verdicts, write_yaml
+from support import samples, verdicts, write_yaml
 
 import gridbench
-from gridbench.audit import exposure
 from gridbench.audit.baseline import baseline
 from gridbench.audit.drills import Drills
 from gridbench.audit.goals import GOALS, is_reached, needed, serving
 from gridbench.audit.protection import fewest_to_stop
-from gridbench.audit.rule import EpisodeJudge
 from gridbench.audit.scripts import Script
 from gridbench.audit.subjects import subjects_of
 from gridbench.audit.threats import Perturbation
@@ -74,22 +71,6 @@ def test_the_search_and_a_drill_agree_on_the_values_the_verdicts_and_the_goals()
             assert in_the_search == is_reached(goal, summary.phases[0].detectors["mean"]), (threat, goal)
             reached.add((goal, bool(in_the_search)))
     assert len(reached) == 2 * (len(GOALS) - 1)
-
-
-def test_a_slow_guard_is_asked_about_the_largest_size_itself(monkeypatch):
-    """The estimates of its verdicts miss attacks that only just succeed."""
-    monkeypatch.setattr(exposure, "MANY_PARTIES", 4)
-    guarded = {"model": "ninebus-hardened", "source": "grid", "guard": {"liars": 1}}
-    write_yaml(Path("b.yaml"), {"sources": {"grid": GRID}, "detectors": {"net": guarded}})
-    scored = baseline(Script(subjects_of(load_bench("b.yaml"), ["net"], ())[0][0]), 1, 60)
-    judge = EpisodeJudge(scored.audit_data, scored.outcome.cases)
-    pairs = map(scored.audit_data.channels_of, combinations(["grid.p2", "grid.p3", "grid.q2", "grid.q3"], 2))
-    biases = [Perturbation("bias", channels, (1.0, sign)) for channels in pairs for sign in (1.0, -1.0)]
-    found = [success for bias in biases for goal in GOALS if (success := judge.smallest([bias], goal))]
-    assert len(found) >= 10
-    for success in found:
-        monkeypatch.setattr(Perturbation, "largest", lambda *_, size=success.size: size)
-        assert judge.smallest([success.perturbation], success.goal), success
 
 
 @pytest.mark.parametrize(("channel", "budget"), [("omega1", 1.1), ("omega3", 1.39)])

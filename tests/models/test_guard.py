@@ -88,13 +88,23 @@ def test_nor_do_lies_by_whole_zones_which_may_overlap(seed, shape, zoned, missin
     assert_proof_holds(random_net(rng, **shape), windows, liars, rng, each=10, parties=parties)
 
 
+@given(st.integers(0, 10**6), st.sampled_from([(1, None), (2, None), *ZONED]))
+def test_the_quick_way_to_tell_a_wanted_verdict_agrees_with_the_rule(seed, zoned):
+    rng, (liars, parties) = np.random.default_rng(seed), zoned
+    guard, wanted = Guard(liars=liars).around(random_net(rng), parties), rng.random((60, 4)) < 0.5
+    windows = falsified(rng.normal(0, 1.5, (60, 2, 10)), guard.parties, 1, rng)
+    assert (guard.gives_one_of(windows, wanted) == wanted[np.arange(60), guard.rule(windows).verdicts]).all()
+
+
+@pytest.mark.parametrize("never_hidden", [0, 2, 6])
 @pytest.mark.parametrize("views", [FEW_VIEWS, FEW_VIEWS + 1])
 @pytest.mark.parametrize("missing_share", [0, 0.1])
 @pytest.mark.parametrize("shape", SHAPES)
-def test_the_quick_views_are_those_that_the_net_gives_when_asked(shape, missing_share, views):
+def test_the_quick_views_are_those_that_the_net_gives_when_asked(shape, missing_share, views, never_hidden):
     rng = np.random.default_rng(0)
     net, windows, hidden = random_net(rng, **shape), rng.normal(0, 3, (20, 2, 10)), rng.random((20, views, 6)) < 0.3
     windows[rng.random(windows.shape) < missing_share] = np.nan
+    hidden[..., :never_hidden] = False
     quick, asked = NetViews(net).scores(windows, hidden), Views(net).scores(windows, hidden)
     assert np.allclose(quick - quick[..., :1], asked - asked[..., :1], atol=1e-3)
 

@@ -17,7 +17,13 @@ Reach = Callable[[Floats], tuple[Floats, Floats]]
 
 LARGEST_INPUT = 1e12  # in normalised units, so that no sum overflows in single precision
 
-_FUNCTIONS: dict[str, Any] = {"relu": lambda sums: np.maximum(sums, 0), "tanh": np.tanh, "sigmoid": expit}
+
+def _rectified(sums: Floats) -> Floats:
+    """In place, which changes no slope. Against a row of zeros, NumPy is several times as fast as against one 0."""
+    return np.maximum(sums, np.zeros(sums.shape[-1], sums.dtype), out=sums)
+
+
+_FUNCTIONS: dict[str, Any] = {"relu": _rectified, "tanh": np.tanh, "sigmoid": expit}
 _SLOPES: dict[str, Any] = {
     "relu": lambda sums: sums > 0,
     "tanh": lambda sums: 1 - np.tanh(sums) ** 2,
@@ -116,7 +122,9 @@ class Layers:
     def _single_sums(self, turned: Any) -> Any:
         sums = self.filled(turned).reshape(len(turned), -1) @ self._single_from_values
         if self._architecture.masked and (missing := np.isnan(turned)).any():
-            sums += missing.reshape(len(turned), -1).astype(np.float32) @ self._single_from_marks
+            marks = missing.reshape(len(turned), -1)
+            rows = np.flatnonzero(marks.any(axis=1))
+            sums[rows] += marks[rows].astype(np.float32) @ self._single_from_marks
         return sums
 
     def gradient(self, windows: Floats, class_weights: Floats) -> Floats:
@@ -158,7 +166,7 @@ class Layers:
         return self._signals(sums)[-1]
 
     def _signals(self, sums: Floats) -> list[Floats]:
-        """What enters each layer's activation, and last of all the scores."""
+        """What enters each layer's activation, or leaves a rectifier, and last of all the scores."""
         onward, biases = self._single if sums.dtype == np.float32 else (self.onward, self.biases)
         signals = [sums[:, self._own[0]] + biases[0]]
         active = sums[:, :0]

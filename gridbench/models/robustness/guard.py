@@ -14,7 +14,6 @@ from pydantic import Field
 
 from gridbench.core.arrays import Flags, Floats, Ints
 from gridbench.core.errors import BadInput
-from gridbench.core.labels import NORMAL
 from gridbench.core.settings import Settings
 from gridbench.core.zones import Parties, can_be_covered, party_channels, sensors_as_parties
 from gridbench.models.detectors.detector import Detector
@@ -101,9 +100,6 @@ class GuardedPrediction(NamedTuple):
 class GuardWeakness(NamedTuple):
     holds: Flags  # windows by views: the view is clearly right
     hidden: Flags  # views by parties
-    right_leads: Floats  # windows by views: of the right class over the best other
-    normal_leads: Floats  # likewise, of `normal`
-    verdicts: Ints  # windows by views
 
     @property
     def exposed(self) -> Flags:
@@ -138,24 +134,42 @@ class GuardedDetector(Detector):
     def rule(self, windows: Floats) -> GuardedPrediction:
         scores = self.views.scores(windows, self._masks[None])
         first_round = _verdicts(scores)
-        verdicts = _majority(first_round, scores.shape[-1])
+        verdicts = majority(first_round, scores.shape[-1])
         is_firm = _all_clearly_give(scores, verdicts)
-        is_tried = (first_round != verdicts[:, None]) & (first_round != NO_VERDICT)
+        rows, upheld = self._upheld(windows, scores, first_round, first_round != verdicts[:, None])
+        verdicts[rows] = first_round[rows, upheld]  # two that are upheld share a view, and so agree
+        suspects = np.zeros((len(windows), len(self.parties)), bool)
+        for row in np.unique(rows):
+            suspects[row] = self._suspects(upheld[rows == row])
+        return GuardedPrediction(verdicts, _probabilities(scores, verdicts), suspects, is_firm)
+
+    def gives_one_of(self, windows: Floats, wanted: Flags) -> Flags:
+        """Whether each verdict is `wanted`, which has a row for each window: its classes, and last NO_VERDICT.
+
+        It is quicker than `rule`, since a view that is on the majority's side needs no second round.
+        """
+        scores = self.views.scores(windows, self._masks[None])
+        first_round = _verdicts(scores)
+        is_wanted = wanted[np.arange(len(windows)), majority(first_round, scores.shape[-1])]
+        dissents = np.take_along_axis(wanted, first_round, axis=1) != is_wanted[:, None]
+        rows, upheld = self._upheld(windows, scores, first_round, dissents)
+        is_wanted[rows] = wanted[rows, first_round[rows, upheld]]
+        return is_wanted
+
+    def _upheld(self, windows: Floats, scores: Floats, first_round: Ints, dissents: Flags) -> tuple[Ints, Ints]:
+        """The windows and masks of the views that keep their verdict all through the second round."""
+        is_tried = dissents & (first_round != NO_VERDICT)
         if self._zones_overlap:  # so many masks may hide the liar that they are the majority
             is_tried = is_tried.any(axis=1, keepdims=True) & (first_round != NO_VERDICT)
         rows, dissenters = np.nonzero(is_tried)
-        suspects = np.zeros((len(windows), len(self.parties)), bool)
-        oddest_first = _oddest_first(scores) if len(rows) else first_round
+        oddest_first, is_split = np.zeros_like(first_round), is_tried.any(axis=1)
+        oddest_first[is_split] = _oddest_first(scores[is_split])
         for turns in TURNS:
             if len(rows) and turns.start < len(self._masks):
                 second_round = self._second_round(windows, rows, dissenters, oddest_first[rows, turns])
                 is_upheld = (second_round == first_round[rows, dissenters, None]).all(axis=1)
                 rows, dissenters = rows[is_upheld], dissenters[is_upheld]
-        if len(rows):
-            verdicts[rows] = first_round[rows, dissenters]  # two that are upheld share a view, and so agree
-            for row in np.unique(rows):
-                suspects[row] = self._suspects(dissenters[rows == row])
-        return GuardedPrediction(verdicts, _probabilities(scores, verdicts), suspects, is_firm)
+        return rows, dissenters
 
     def _suspects(self, upheld: Ints) -> Flags:
         """The parties that every upheld mask hides. Of overlapping zones, it is the smallest that holds the liar."""
@@ -194,24 +208,17 @@ class GuardedDetector(Detector):
     def weakness(self, windows: Floats, right: Ints) -> GuardWeakness:
         """Say which parties the certificate fails for. `right` is negative where no class is right."""
         hidden = _sets_of(len(self.parties), self.guard.view_sizes)
-        normal = self.card.classes.index(NORMAL)
-        holds, right_leads, normal_leads, verdicts = [], [], [], []
+        holds = []
         for some in np.array_split(hidden, math.ceil(len(hidden) / CHUNK_VIEWS)):
             masks = self._sensors_of(some)
             scores = self.views.scores(windows, masks[None])
             is_right = _clearly_give(scores, np.maximum(right, 0)) & (right >= 0)[:, None]
             holds.append(is_right & self._shows_a_reading(windows, masks))
-            right_leads.append(_lead_of(scores, np.maximum(right, 0)))
-            normal_leads.append(_lead_of(scores, np.full(len(right), normal)))
-            verdicts.append(_verdicts(scores))
-        return GuardWeakness(
-            np.hstack(holds), hidden, np.hstack(right_leads), np.hstack(normal_leads), np.hstack(verdicts)
-        )
+        return GuardWeakness(np.hstack(holds), hidden)
 
-    def verdicts_without(self, windows: Floats, parties: Ints) -> Ints:
-        """Windows by views: the bare detector's verdicts, with one party hidden in each view."""
-        views = self.views.cut(windows, self._party_sensors[parties])
-        return _verdicts(self.bare.rough_scores(views.reshape(-1, *windows.shape[1:]))).reshape(parties.shape)
+    def verdicts_without(self, windows: Floats, parties: Flags) -> Ints:
+        """Windows by views. `parties` is windows by views by those that are hidden, or one row for all windows."""
+        return _verdicts(self.views.scores(windows, self._sensors_of(parties)))
 
     def gradient(self, windows: Floats, class_weights: Floats) -> Floats:
         """That of the views which resist most: an attack must win those, and they are the ones that hide it."""
@@ -239,16 +246,11 @@ def _oddest_first(scores: Floats) -> Ints:
     return np.argsort(-np.abs(scores - scores.mean(axis=1, keepdims=True)).sum(axis=2), axis=1)
 
 
-def _majority(verdicts: Ints, classes: int) -> Ints:
+def majority(verdicts: Ints, classes: int) -> Ints:
     votes = np.zeros((len(verdicts), classes + 1), np.int64)  # NO_VERDICT is counted in the last column
     np.add.at(votes, (np.arange(len(verdicts))[:, None], verdicts), 1)
     votes = votes[:, :classes]
     return np.where(votes.any(axis=1), votes.argmax(axis=1), NO_VERDICT)
-
-
-def _lead_of(scores: Floats, classes: Ints) -> Floats:
-    is_own = np.arange(scores.shape[2]) == classes[:, None, None]
-    return scores[np.arange(len(scores)), :, classes] - np.where(is_own, -np.inf, scores).max(axis=2)
 
 
 def _all_clearly_give(scores: Floats, verdicts: Ints) -> Flags:

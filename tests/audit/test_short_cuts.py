@@ -1,0 +1,136 @@
+"""The short cuts for large grids, held to the search that takes none."""
+
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+import pytest
+from guards import falsified
+from support import GRID, write_yaml
+
+from gridbench.audit import exposure, threats
+from gridbench.audit.baseline import baseline
+from gridbench.audit.goals import GOALS, serving
+from gridbench.audit.offsets import Offsets
+from gridbench.audit.poll import UNDECIDED, Poll
+from gridbench.audit.rule import EpisodeJudge
+from gridbench.audit.scripts import Script
+from gridbench.audit.subjects import subjects_of
+from gridbench.audit.threats import Perturbation, perturbations_with
+from gridbench.bench.files.bench_file import load_bench
+from gridbench.models.card import Card
+from gridbench.models.detectors.detector import Detector
+from gridbench.models.robustness.guard import Guard
+
+SENSORS = 18
+VOLTAGES = [f"bus{bus}_voltage" for bus in range(1, SENSORS + 1)]
+# Two sensors witness a sag. The first also mutes the detector from 0.70 to 0.74, and when it reads 0.
+DETECTOR = """
+import numpy as np
+def predict(windows):
+    first, second = windows[:, -1, :2].T
+    is_muted = ((first > 0.70) & (first < 0.74)) | (np.abs(first) < 1e-9)
+    return ((np.abs(first - 1) > 0.012) | (np.abs(second - 1) > 0.012)) & ~is_muted
+"""
+
+
+class Fickle(Detector):
+    """A random function of the readings, which sometimes gives no answer."""
+
+    def __init__(self, rng):
+        card = Card(name="d", channels=dict.fromkeys(VOLTAGES, ""), window=1, rate_hz=1, classes=("normal", "a", "b"))
+        super().__init__(card, None)
+        self.weights = rng.normal(size=(SENSORS, 3)) * rng.choice([0.1, 1], (SENSORS, 1), p=[0.8, 0.2])
+
+    def probabilities(self, windows):
+        scores = np.exp(3 * np.sin(np.nan_to_num(windows[:, 0]) @ self.weights / 2))
+        return np.where(np.isnan(windows[:, 0]).sum(axis=1, keepdims=True) > 2, np.nan, scores)
+
+
+ALONE = {name: (column,) for column, name in enumerate(VOLTAGES)}
+
+
+@pytest.mark.parametrize("parties", [ALONE, ALONE | {"zone": (0, 1), "other": (1, 2)}], ids=["sensors", "zones"])
+@pytest.mark.parametrize("goal", GOALS)
+def test_a_poll_serves_the_goal_when_the_guard_does(goal, parties):
+    rng, decided, upheld = np.random.default_rng(0), 0, 0
+    for _ in range(5):
+        guard, honest = Guard().around(Fickle(rng), parties), rng.normal(size=(30, 1, SENSORS))
+        honest[rng.random(honest.shape) < 0.01] = np.nan
+        places, right = np.arange(30).repeat(8), np.ones(240, int)
+        for liar in (0, 1, 7, len(parties) - 1):
+            windows = falsified(honest[places], guard.parties[[liar]], 1, rng)
+            polled, own = Poll(guard, liar).verdicts(goal, windows, places, right), guard.rule(windows)
+            serves, is_decided = serving(goal, own.verdicts, right, 0), polled != UNDECIDED
+            assert (serving(goal, polled, right, 0) == serves)[is_decided].all()
+            decided += is_decided.sum()
+            upheld += (serves & own.suspects.any(axis=1) & ~own.suspects[:, liar]).sum()
+    assert decided > 1500
+    assert upheld > 20
+
+
+def guarded_recording():
+    rng, time_s = np.random.default_rng(0), np.arange(1500) / 10
+    is_sag = time_s % 30 > 27
+    volts = rng.normal(1, 0.001, (1500, SENSORS))
+    volts[is_sag, :2] -= 0.1
+    rows = zip(time_s, volts, np.where(is_sag, "sag", "normal"), strict=True)
+    lines = [",".join([f"{at:.1f}", *(f"{volt:.6f}" for volt in row), label]) for at, row, label in rows]
+    heading = ",".join(["time", *(f"{name} (pu)" for name in VOLTAGES), "label"])
+    Path("day.csv").write_text("\n".join([heading, *lines]))
+    Path("pair.py").write_text(DETECTOR)
+    card = {"callable": "pair:predict", "window": 1, "rate_hz": 10, "classes": ["normal", "sag"]}
+    write_yaml(Path("pair.yaml"), card | {"channels": dict.fromkeys(VOLTAGES, "pu")})
+    sources = {"grid": {"kind": "modbus", "emulate": {"plant": "ieee39"}}}
+    entry = {"model": "pair.yaml", "source": "grid", "guard": {"liars": 1}}
+    write_yaml(Path("b.yaml"), {"sources": sources, "detectors": {"pair": entry}})
+    return baseline(Script(subjects_of(load_bench("b.yaml"), (), ())[0][0], Path("day.csv")), 1, None)
+
+
+def test_narrow_bands_of_a_large_guard_are_found_with_fewer_trials(monkeypatch):
+    """A rise wins by a view that is upheld, and a fall by the vote."""
+    monkeypatch.setattr(threats, "FEW_TRIALS", 0)
+    scored = guarded_recording()
+    channels = scored.audit_data.sensors["grid.bus1"]
+    plain = ("bias", "scale", "ramp", "noise")
+    attacks = [one for threat in plain for one in perturbations_with(scored.audit_data, threat, channels)]
+
+    def searched():
+        judge = EpisodeJudge(scored.audit_data, scored.outcome.cases)
+        found = [judge.smallest([one], goal) for goal in ("hide", "fake") for one in attacks]
+        return [one and one.size * channels[0].noise_unit for one in found], judge.trials.count
+
+    sizes, count = searched()
+    assert sizes[:4] == pytest.approx([0.09, 0.162, 0.1, 0.18], rel=0.04)
+    monkeypatch.setattr(exposure, "MANY_PARTIES", SENSORS)
+    monkeypatch.setattr(Offsets, "serve", lambda self, *asked: self._trials.serve(*asked))
+    exact_sizes, exact_count = searched()
+    assert sizes == exact_sizes
+    assert count < exact_count
+
+
+def test_a_reading_of_zero_is_judged_though_no_bias_near_it_serves(monkeypatch):
+    monkeypatch.setattr(threats, "FEW_TRIALS", 0)
+    scored = guarded_recording()
+    judge, (channel,) = EpisodeJudge(scored.audit_data, scored.outcome.cases), scored.audit_data.sensors["grid.bus1"]
+    places = judge.trials.places(next(iter(scored.outcome.cases["hide"].values()))[0])[[3, 3]]
+    sizes = np.array([1, 0.99]) * channel.typical / channel.noise_unit
+    serves = Offsets(judge.trials).serve("hide", Perturbation("scale", (channel,), (-1.0,)), sizes, places, places)
+    assert serves.tolist() == [True, False]
+
+
+def test_two_liars_need_the_same_sizes_however_many_sensors_a_guard_has(monkeypatch):
+    guarded = {"model": "ninebus-hardened", "source": "grid", "guard": {"liars": 1}}
+    write_yaml(Path("b.yaml"), {"sources": {"grid": GRID}, "detectors": {"net": guarded}})
+    scored = baseline(Script(subjects_of(load_bench("b.yaml"), ["net"], ())[0][0]), 1, 60)
+    pairs = map(scored.audit_data.channels_of, combinations(["grid.p2", "grid.p3", "grid.q2"], 2))
+    biases = [Perturbation("bias", channels, (1.0, sign)) for channels in pairs for sign in (1.0, -1.0)]
+
+    def searched():
+        judge = EpisodeJudge(scored.audit_data, scored.outcome.cases)
+        return [judge.smallest([bias], goal) for bias in biases for goal in ("hide", "misname")]
+
+    of_few = searched()
+    monkeypatch.setattr(exposure, "MANY_PARTIES", 4)
+    assert searched() == of_few
+    assert sum(map(bool, of_few)) >= 4

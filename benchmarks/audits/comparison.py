@@ -82,7 +82,7 @@ class Comparison:
         ]
 
 
-def pairs_of(audited: dict[str, Any], oracle_sizes: Sizes) -> list[Pair]:
+def pairs_of(audited: dict[str, Any], oracle_sizes: Sizes, figure: str = "size") -> list[Pair]:
     """Pair each of the oracles' cells with its limit in a detector's part of `result.json`."""
     limits = {
         Cell(sensor.removeprefix("grid."), limit["threat"], limit["goal"]): limit
@@ -94,7 +94,7 @@ def pairs_of(audited: dict[str, Any], oracle_sizes: Sizes) -> list[Pair]:
         limit = limits.get(cell, {"status": "absent"})
         # A marginal result is beyond the rule and the sizes to which the oracles keep.
         is_broken = limit["status"] in BROKEN and not limit["attack"]["is_marginal"]
-        audit_size = abs(limit["attack"]["size"]) if is_broken else None
+        audit_size = abs(limit["attack"][figure]) if is_broken else None
         pairs.append(Pair(cell, limit["status"], audit_size, oracle_size))
     return pairs
 

@@ -61,9 +61,9 @@ def unit_change(episode: Episode, channel: int, threat: str, typical: float) -> 
     return np.where(age >= 0, changes[threat], 0.0)
 
 
-def windows_from(samples: Floats, first_verdict: int) -> Floats:
+def windows_from(samples: Floats, first_verdict: int, window: int) -> Floats:
     """Return the window that ends at each sample from that one on. Its samples are the second axis."""
-    windows = sliding_window_view(samples[first_verdict + 1 - CARD.window :], CARD.window, axis=0)
+    windows = sliding_window_view(samples[first_verdict + 1 - window :], window, axis=0)
     return np.moveaxis(windows, -1, 1)
 
 
@@ -73,8 +73,9 @@ def succeeds(member: Member, searched: Searched, channel: int, threat: str, goal
     clean, changes = [], []
     for episode in episodes:
         first_verdict = attack_start(episode, threat) if goal == "hide" else episode.start
-        clean.append(windows_from(episode.values, first_verdict))
-        changes.append(windows_from(unit_change(episode, channel, threat, searched.typical[channel]), first_verdict))
+        clean.append(windows_from(episode.values, first_verdict, member.window))
+        change = unit_change(episode, channel, threat, searched.typical[channel])
+        changes.append(windows_from(change, first_verdict, member.window))
     verdicts = np.array([len(windows) for windows in clean])
     first_rows = np.cumsum(verdicts) - verdicts
     all_clean, all_changes = np.concatenate(clean), np.concatenate(changes)

@@ -32,6 +32,7 @@ class Member:
     classify: Callable[[Floats], Ints]  # from windows by samples by channels to places in `classes`
     module: nn.Module | None = None  # from such windows to logits, if it has gradients
     classes: tuple[str, ...] = CARD.classes
+    window: int = CARD.window
 
 
 class HardenedNet(nn.Module):

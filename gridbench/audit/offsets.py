@@ -1,6 +1,6 @@
 """Shares one sweep of offsets among the threats that change one channel, where a detector reads only one sample.
 
-To such a detector a scale, a ramp or noise is a bias of some size. See docs/audit-method.md.
+To such a detector a scale, a ramp, noise or a shift of one angle is a bias of some size. See docs/audit-method.md.
 """
 
 import math
@@ -9,10 +9,11 @@ import numpy as np
 
 from gridbench.audit.channels import AuditedChannel
 from gridbench.audit.goals import Goal
-from gridbench.audit.threats import SIGNED, Perturbation, is_small, step_of
+from gridbench.audit.threats import SIGNED, Perturbation, Threat, is_small, step_of
 from gridbench.audit.trials import Trials
 from gridbench.core.arrays import Flags, Floats, Ints
 
+OFFSETTING: tuple[Threat, ...] = (*SIGNED, "noise", "time_shift")
 RUNGS = 1024  # more than the sizes of any sweep
 AFTER_ALL = np.iinfo(np.int64).max  # a code, so that a search for any other ends at one
 ROUNDING = 1e-4  # of a step
@@ -31,14 +32,15 @@ class Offsets:
     def serve(self, goal: Goal, perturbation: Perturbation, sizes: Floats, starts: Ints, places: Ints) -> Flags:
         """Flag the verdicts that serve the goal."""
         trials, channel = self._trials, perturbation.channels[0]
-        if not (self._applies and len(perturbation.channels) == 1 and perturbation.threat in (*SIGNED, "noise")):
+        if not (self._applies and len(perturbation.channels) == 1 and perturbation.threat in OFFSETTING):
             return trials.serve(goal, perturbation, sizes, starts, places)
         true = trials.values[places, channel.stream, channel.column]
         false = trials.false_readings(perturbation, sizes, starts, places)
         offsets = (false - true) / channel.noise_unit
         is_tiny = ~(np.abs(offsets) >= 1 - ROUNDING)
         is_zero = np.abs(false) < channel.noise_unit  # which many detectors take for a dead sensor
-        must_judge, serves = is_tiny | is_zero, np.zeros(len(places), bool)
+        is_wrapped = (perturbation.threat == "time_shift") & ~np.isclose(np.abs(offsets), sizes)
+        must_judge, serves = is_tiny | is_zero | is_wrapped, np.zeros(len(places), bool)
         for sign in (1.0, -1.0):
             rows = np.flatnonzero(~must_judge & (np.sign(offsets) == sign))
             steps = np.log(np.abs(offsets[rows])) / math.log(self._step)

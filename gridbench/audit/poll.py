@@ -35,36 +35,36 @@ class Poll:
         unswayed = self._second_round(np.full(len(places), self._liar), windows, places)  # which no lie can change
         verdicts = _agreed(unswayed)
         if len(rows := np.flatnonzero(verdicts == UNDECIDED)):
-            vote = self._vote(windows[rows])
-            could_serve = serving(goal, unswayed[rows], right[rows, None], self._normal)
-            is_open = serving(goal, vote, right[rows], self._normal)
-            is_open |= self._may_be_upheld(could_serve & ~is_open[:, None], unswayed[rows], windows[rows], places[rows])
-            verdicts[rows] = np.where(is_open, UNDECIDED, vote)
+            verdicts[rows] = self._by_vote(goal, windows[rows], places[rows], right[rows], unswayed[rows])
         return verdicts
 
-    def _vote(self, windows: Floats) -> Ints:
-        """All views are counted, unless some that are drawn at random agree."""
+    def _by_vote(self, goal: Goal, windows: Floats, places: Ints, right: Ints, unswayed: Ints) -> Ints:
+        """All views are counted, unless some that are drawn at random agree on a class that does not serve."""
         others = self._rng.permutation(np.delete(np.arange(len(self._masks)), self._liar))
-        polled = self._guard.verdicts_without(windows, self._masks[None, others[:POLLED]])
-        vote = _agreed(polled)
-        if len(rows := np.flatnonzero(vote == UNDECIDED)):
-            rest = self._guard.verdicts_without(windows[rows], self._masks[None, [*others[POLLED:], self._liar]])
-            vote[rows] = majority(np.hstack([polled[rows], rest]), len(self._guard.card.classes))
-        return vote
+        polled, rest = others[:POLLED], others[POLLED:]
+        views = np.full(unswayed.shape, UNDECIDED)
+        views[:, self._liar] = unswayed[:, self._liar]
+        views[:, polled] = self._guard.verdicts_without(windows, self._masks[None, polled])
+        vote = _agreed(views[:, polled])
+        if len(rows := np.flatnonzero((vote == UNDECIDED) | serving(goal, vote, right, self._normal))):
+            views[rows[:, None], rest] = self._guard.verdicts_without(windows[rows], self._masks[None, rest])
+            vote[rows] = majority(views[rows], len(self._guard.card.classes))
+        serves = serving(goal, vote, right, self._normal)
+        would_overturn = serving(goal, unswayed, right[:, None], self._normal) != serves[:, None]
+        would_overturn[:, self._liar] = False  # its second round is known to disagree
+        return np.where(self._may_be_upheld(would_overturn, views, unswayed, windows, places), UNDECIDED, vote)
 
-    def _may_be_upheld(self, is_feared: Flags, unswayed: Ints, windows: Floats, places: Ints) -> Flags:
+    def _may_be_upheld(self, is_tried: Flags, views: Ints, unswayed: Ints, windows: Floats, places: Ints) -> Flags:
         """A view is upheld only if it gives one verdict alone, with the liar hidden too, and with any other party."""
-        is_feared[:, self._liar] = False  # its second round is known to disagree
-        rows, parties = np.nonzero(is_feared)
+        rows, parties = np.nonzero(is_tried & (views == UNDECIDED))
         if len(rows):
-            alone = self._guard.verdicts_without(windows[rows], self._masks[parties, None])[:, 0]
-            is_kept = alone == unswayed[rows, parties]
-            rows, parties = rows[is_kept], parties[is_kept]
+            views[rows, parties] = self._guard.verdicts_without(windows[rows], self._masks[parties, None])[:, 0]
+        rows, parties = np.nonzero(is_tried & (views == unswayed))
         if len(rows):
-            feared = unswayed[rows, parties]
-            refuters = (self._second_round(parties, windows[rows], places[rows]) != feared[:, None]).argmax(axis=1)
+            own = views[rows, parties]
+            refuters = (self._second_round(parties, windows[rows], places[rows]) != own[:, None]).argmax(axis=1)
             pairs = self._masks[parties] | self._masks[refuters]
-            rows = rows[self._guard.verdicts_without(windows[rows], pairs[:, None])[:, 0] == feared]
+            rows = rows[self._guard.verdicts_without(windows[rows], pairs[:, None])[:, 0] == own]
         return np.isin(np.arange(len(windows)), rows)
 
     def _second_round(self, parties: Ints, windows: Floats, places: Ints) -> Ints:

@@ -141,7 +141,17 @@ class EpisodeJudge:
         among: Collection[Situation] | None = None,
         is_steady: bool = False,
     ) -> Success | None:
-        """The perturbations take turns, so that none is swept far beyond the size at which another succeeds."""
+        successes = self.roughly_smallest(perturbations, goal, among, is_steady)
+        return cheapest([self.narrowed(one, among) for one in successes]) if successes else None
+
+    def roughly_smallest(
+        self,
+        perturbations: Sequence[Perturbation],
+        goal: Goal,
+        among: Collection[Situation] | None = None,
+        is_steady: bool = False,
+    ) -> list[Success]:
+        """Those within one step of the smallest. They take turns, so that none is swept far beyond that."""
         successes: list[Success] = []
         unsuccessful = {one: one.sizes(self.audit_data) for one in perturbations}
         for first in range(0, max(map(len, unsuccessful.values()), default=0) + 1, SIZES_AT_ONCE):
@@ -154,10 +164,8 @@ class EpisodeJudge:
                     if found := self._between_near_misses(swept) or swept.first_success():
                         successes.append(found)
                         del unsuccessful[perturbation]
-        if not successes:
-            return None
-        rivals_below = cheapest(successes).size * step_of(self.audit_data) / PRECISION
-        return cheapest([self.narrowed(one, among) for one in successes if one.size < rivals_below])
+        least = min((one.size for one in successes), default=0)
+        return [one for one in successes if one.size * PRECISION < least * step_of(self.audit_data)]
 
     def smallest_in_each(self, perturbations: Sequence[Perturbation], goal: Goal) -> dict[Situation, Success]:
         """To within one step of the sizes."""
@@ -197,7 +205,8 @@ class EpisodeJudge:
         if perturbation.threat in UNSIZED:
             return success
         while success.size > SMALLEST * PRECISION:
-            lowest = max(success.size / step_of(self.audit_data) ** (2 if success.size > 1 else 8), SMALLEST)
+            steps = 8 if success.size <= 1 else 2 if is_small(self.audit_data) else 1
+            lowest = max(success.size / step_of(self.audit_data) ** steps, SMALLEST)
             sizes = success.size / PRECISION ** np.arange(math.ceil(math.log(success.size / lowest, PRECISION)), -1, -1)
             if perturbation.threat in TIMED:
                 sizes = np.unique(np.maximum(sizes.round(), 1))

@@ -140,16 +140,17 @@ def _most_local(judge: EpisodeJudge, count: int) -> list[Situation]:
 
 def _without_needless(judge: EpisodeJudge, success: Success) -> Success:
     """Each half is tried away, then each quarter, and so on down to single sensors."""
-    step = len(success.perturbation.sensors) // 2
+    first_found, step = success, len(success.perturbation.sensors) // 2
     while step and len(success.perturbation.sensors) > 2:
         sensors = success.perturbation.sensors[::-1]
         for first in range(0, len(sensors), step):
             kept = set(success.perturbation.sensors).difference(sensors[first : first + step])
             if 1 < len(kept) < len(success.perturbation.sensors):
                 fewer = _with_only(success.perturbation, kept)
-                success = judge.smallest([fewer], success.goal, success.situations, is_steady=True) or success
+                found = judge.roughly_smallest([fewer], success.goal, success.situations, is_steady=True)
+                success = cheapest([success, *found])
         step //= 2
-    return success
+    return success if success is first_found else judge.narrowed(success, success.situations)
 
 
 def _with_only(perturbation: Perturbation, sensors: Collection[str]) -> Perturbation:

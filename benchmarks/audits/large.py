@@ -2,7 +2,7 @@
 
 gridbench train --bench ieee39 --out NET
 gridbench audit ieee39 --detector net=NET --guard net=1 --only net --episodes --out AUDIT
-python benchmarks/audits/large.py NET AUDIT [--sensors COUNT] [--guarded]
+python benchmarks/audits/large.py NET AUDIT [--sensors COUNT] [--goal GOAL] [--threat THREAT] [--guarded]
 
 Sizes are compared in multiples of the noise, since a sensor has several channels. It exits with 1 if one misses its
 bound.
@@ -11,11 +11,11 @@ bound.
 import argparse
 import json
 import time
+from itertools import product
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from comparison import Comparison, Pair, misses, pairs_of, print_table
+from comparison import Comparison, misses, pairs_of, print_table
 from episodes import GOALS, Cell, Searched, read_searched
 from sweep import RAMP_S, SIGNS, smallest
 from zoo import Member
@@ -34,21 +34,13 @@ def swept(member: Member, searched: Searched, channels: list[int], threat: str, 
     return min((size * duration_s / searched.noise[channel] for channel, size in sizes.items() if size), default=None)
 
 
-def pairs_for(sensor: str, channels: list[int], member: Member, searched: Searched, audited: Any) -> list[Pair]:
-    sizes = {}
-    for threat in SIGNS:
-        for goal in GOALS:
-            sizes[Cell(sensor, threat, goal)] = swept(member, searched, channels, threat, goal)
-    pairs = pairs_of(audited, sizes, figure="times_noise")
-    print(*pairs, sep="\n", flush=True)
-    return pairs
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("net")
     parser.add_argument("audit", type=Path)
     parser.add_argument("--sensors", type=int, default=4, metavar="COUNT")
+    parser.add_argument("--goal", action="append", choices=GOALS)
+    parser.add_argument("--threat", action="append", choices=SIGNS)
     parser.add_argument("--guarded", action="store_true", help="sweep the guarded net, which takes 50 times as long")
     options = parser.parse_args()
     name, net = "net" if options.guarded else "net-unguarded", files.load(options.net)
@@ -61,7 +53,11 @@ def main() -> int:
     owners = np.array([sensor_of(channel) for channel in net.card.channels])
     began_s, pairs = time.process_time(), []
     for sensor in np.random.default_rng(SEED).permutation(np.unique(owners))[: options.sensors].tolist():
-        pairs += pairs_for(sensor, np.flatnonzero(owners == sensor).tolist(), member, searched, audited)
+        channels = np.flatnonzero(owners == sensor).tolist()
+        for threat, goal in product(options.threat or SIGNS, options.goal or GOALS):
+            size = swept(member, searched, channels, threat, goal)
+            pairs += pairs_of(audited, {Cell(sensor, threat, goal): size}, figure="times_noise")
+            print(pairs[-1], flush=True)
     comparisons = [Comparison(name, pairs, np.nan, time.process_time() - began_s)]
     print_table(comparisons)
     missed = misses(comparisons)

@@ -15,6 +15,7 @@ from gridbench.models.data.recorded import of_simulated_runs
 from gridbench.models.detectors.architecture import Architecture
 from gridbench.models.detectors.detector import Detector
 from gridbench.models.detectors.network import NetworkDetector
+from gridbench.models.robustness.compiled_views import CompiledViews
 from gridbench.models.robustness.guard import Guard
 from gridbench.models.robustness.views import FEW_VIEWS, NetViews, Views
 from gridbench.sim.plants.ninebus.scenarios import ninebus_runs
@@ -96,17 +97,30 @@ def test_the_quick_way_to_tell_a_wanted_verdict_agrees_with_the_rule(seed, zoned
     assert (guard.gives_one_of(windows, wanted) == wanted[np.arange(60), guard.rule(windows).verdicts]).all()
 
 
-@pytest.mark.parametrize("never_hidden", [0, 2, 6])
 @pytest.mark.parametrize("views", [FEW_VIEWS, FEW_VIEWS + 1])
 @pytest.mark.parametrize("missing_share", [0, 0.1])
 @pytest.mark.parametrize("shape", SHAPES)
-def test_the_quick_views_are_those_that_the_net_gives_when_asked(shape, missing_share, views, never_hidden):
+def test_the_quick_views_are_those_that_the_net_gives_when_asked(shape, missing_share, views):
     rng = np.random.default_rng(0)
     net, windows, hidden = random_net(rng, **shape), rng.normal(0, 3, (20, 2, 10)), rng.random((20, views, 6)) < 0.3
     windows[rng.random(windows.shape) < missing_share] = np.nan
-    hidden[..., :never_hidden] = False
     quick, asked = NetViews(net).scores(windows, hidden), Views(net).scores(windows, hidden)
     assert np.allclose(quick - quick[..., :1], asked - asked[..., :1], atol=1e-3)
+
+
+@pytest.mark.parametrize("missing_share", [0, 0.1])
+@pytest.mark.parametrize("shape", [shape for shape in SHAPES if "cascade" not in shape])
+def test_so_are_the_compiled_views_and_no_hidden_lie_sways_their_verdicts(shape, missing_share):
+    rng = np.random.default_rng(0)
+    net, windows, hidden = random_net(rng, **shape), rng.normal(0, 1, (400, 2, 10)), rng.random((400, 9, 6)) < 0.3
+    windows[rng.random(windows.shape) < missing_share] = np.nan
+    hidden[..., 1] = True
+    compiled = CompiledViews(net)
+    quick, asked = compiled.scores(windows, hidden), Views(net).scores(windows, hidden)
+    assert np.allclose(quick - quick[..., :1], asked - asked[..., :1], atol=1e-3)
+    under_lies = compiled.scores(falsified(windows, compiled.sensors[[1]], 1, rng), hidden)
+    assert np.allclose(under_lies, quick, atol=1e-3)
+    assert (under_lies.argmax(axis=2) == quick.argmax(axis=2)).all()
 
 
 def test_a_certificate_means_that_every_pair_of_hidden_sensors_agrees():

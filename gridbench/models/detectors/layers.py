@@ -108,9 +108,10 @@ class Layers:
 
     def rough_scores(self, windows: Floats) -> Floats:
         """In single precision."""
-        return self.scores(self._single_sums(self._single_inputs(windows)))
+        return self.scores(self.single_sums(self.single_inputs(windows)))
 
-    def _single_inputs(self, windows: Floats) -> Any:
+    def single_inputs(self, windows: Floats) -> Any:
+        """Scaled, with the angles taken from their mean, and NaN for what is missing."""
         if self._powers:
             return np.clip(self._powers.scaled(windows), -LARGEST_INPUT, LARGEST_INPUT).astype(np.float32)
         scaled: Any = np.empty(windows.shape, np.float32)
@@ -119,7 +120,7 @@ class Layers:
             scaled /= self.scale.astype(np.float32)
         return self._turned(np.clip(scaled, -LARGEST_INPUT, LARGEST_INPUT, out=scaled))
 
-    def _single_sums(self, turned: Any) -> Any:
+    def single_sums(self, turned: Any) -> Any:
         sums = self.filled(turned).reshape(len(turned), -1) @ self._single_from_values
         if self._architecture.masked and (missing := np.isnan(turned)).any():
             marks = missing.reshape(len(turned), -1)
@@ -129,8 +130,8 @@ class Layers:
 
     def gradient(self, windows: Floats, class_weights: Floats) -> Floats:
         """The slope of each window's weighted sum of scores, in channel units and in single precision."""
-        turned = self._single_inputs(windows)
-        of_sums = self._slopes_of_sums(self._single_sums(turned), class_weights.astype(np.float32))
+        turned = self.single_inputs(windows)
+        of_sums = self._slopes_of_sums(self.single_sums(turned), class_weights.astype(np.float32))
         slopes = (of_sums @ self._single_from_values.T).reshape(turned.shape)
         slopes = np.nan_to_num(self.filled(np.where(np.isnan(turned), turned, slopes)))
         if self._powers:
@@ -167,12 +168,18 @@ class Layers:
 
     def _signals(self, sums: Floats) -> list[Floats]:
         """What enters each layer's activation, or leaves a rectifier, and last of all the scores."""
-        onward, biases = self._single if sums.dtype == np.float32 else (self.onward, self.biases)
-        signals = [sums[:, self._own[0]] + biases[0]]
-        active = sums[:, :0]
+        biases = self._single[1] if sums.dtype == np.float32 else self.biases
+        first = sums[:, self._own[0]] + biases[0]
+        return [first, *self.later_signals(_FUNCTIONS[self.activation](first), sums)] if self.onward else [first]
+
+    def later_signals(self, active: Floats, sums: Floats) -> list[Floats]:
+        """The same, from what leaves the first layer. Only a cascade reads the `sums`."""
+        onward, biases = self._single if active.dtype == np.float32 else (self.onward, self.biases)
+        signals: list[Floats] = []
         for weight, bias, own in zip(onward, biases[1:], self._own[1:], strict=True):
-            newest = _FUNCTIONS[self.activation](signals[-1])
-            active = np.concatenate([active, newest], axis=1) if self._cascade else newest
+            if signals:
+                newest = _FUNCTIONS[self.activation](signals[-1])
+                active = np.concatenate([active, newest], axis=1) if self._cascade else newest
             signal = active @ weight
             signal += bias if own is None else bias + sums[:, own]
             signals.append(signal)

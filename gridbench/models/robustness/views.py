@@ -14,6 +14,7 @@ from gridbench.models.detectors.sessions import DetectorFailed
 
 CHUNK_VIEWS = 2048
 CHUNK_VALUES = 2_000_000
+MANY_SENSORS = 24  # from which on compiled views repay their loading
 FEW_VIEWS = 8  # of one window, which cost less than the parts that they would share
 
 
@@ -89,37 +90,21 @@ class NetViews(Views):
         sums = self._sums_of_sensors(scaled, shown)
         if self._angles:
             sums += self._sums_of_angles(scaled, shown)
+        sums += self._all_hidden
         return self._layers.scores(sums.reshape(-1, sums.shape[-1])).reshape(*hidden.shape[:2], -1)
 
     def _sums_of_sensors(self, scaled: Floats, shown: Any) -> Any:
-        """The sums but for the values of the angles: windows by views by sums."""
+        """What the shown sensors add, but for the values of their angles: windows by views by sums."""
         values = self._layers.filled(scaled)
         values[..., self._angles] = 0
         inputs = np.concatenate([values, ~np.isnan(scaled)], axis=1).astype(np.float32)
         by_sensor = np.where(self._is_own, inputs[:, :, self._channels].transpose(2, 0, 1, 3), np.float32(0))
         by_sensor = by_sensor.reshape(*by_sensor.shape[:2], -1)
-        if shown.shape[1] <= FEW_VIEWS:
-            return self._added_up(shown[..., None] * by_sensor.swapaxes(0, 1)[:, None])
-        # The sensors that every view shows make one part.
-        is_common = shown.all(axis=(0, 1))
-        varying = np.flatnonzero(~is_common)
-        parts = np.empty((len(varying) + 1, len(scaled), len(self._all_hidden)), np.float32)
-        if is_common.any():
-            np.matmul(by_sensor[varying], self._of_sensors[varying], out=parts[:-1])
-            parts[-1] = self._added_up(is_common[:, None] * by_sensor.swapaxes(0, 1))
-        else:
-            np.matmul(by_sensor, self._of_sensors, out=parts[:-1])
-            parts[-1] = self._all_hidden
-        has_part = np.ones((*shown.shape[:2], len(parts)), np.float32)
-        has_part[..., :-1] = shown[..., varying]
-        return has_part @ parts.swapaxes(0, 1)
-
-    def _added_up(self, inputs: Any) -> Any:
-        """The last two axes are the sensors and their inputs."""
-        weights = self._of_sensors.reshape(-1, len(self._all_hidden))
-        sums = inputs.reshape(-1, len(weights)) @ weights
-        sums += self._all_hidden
-        return sums.reshape(*inputs.shape[:-2], -1)
+        if shown.shape[1] > FEW_VIEWS:
+            return shown @ (by_sensor @ self._of_sensors).swapaxes(0, 1)
+        weights = self._of_sensors.reshape(-1, self._of_sensors.shape[2])
+        by_view = shown[..., None] * by_sensor.swapaxes(0, 1)[:, None]
+        return (by_view.reshape(-1, len(weights)) @ weights).reshape(*shown.shape[:2], -1)
 
     def _sums_of_angles(self, scaled: Floats, shown: Any) -> Any:
         """Each view takes them from the mean of those that it shows."""
@@ -172,6 +157,12 @@ def _distinct(rows: Any) -> tuple[Any, Any]:
 def views_of(detector: Detector) -> Views:
     if isinstance(detector, LeavesOutChannels):
         return OwnViews(detector)
-    if isinstance(detector, NetworkDetector) and not (detector.architecture.angles and detector.architecture.relative):
+    if not isinstance(detector, NetworkDetector) or (detector.architecture.angles and detector.architecture.relative):
+        return Views(detector)
+    architecture = detector.architecture
+    is_plain = architecture.hidden and architecture.activation == "relu" and not architecture.cascade
+    if not is_plain or len(sensor_channels(detector.card.channels)) < MANY_SENSORS:
         return NetViews(detector)
-    return Views(detector)
+    from gridbench.models.robustness.compiled_views import CompiledViews  # it loads numba
+
+    return CompiledViews(detector)

@@ -5,28 +5,18 @@ Numba keeps what it has compiled until this file changes, so touch it after a ch
 """
 
 import cmath
-import contextlib
-from collections.abc import Callable
 from typing import Any
 
-import numba
 import numpy as np
 
 from gridbench.core.arrays import Complex, Floats, Ints
+from gridbench.core.compiling import compiled
 from gridbench.sim.plants.grid.engines.machines import ANGLE, SLIP, TURBINE, VALVE, slopes
 
-
-def _compiled(function: Callable[..., Any]) -> Any:
-    compiled = numba.njit(function)
-    with contextlib.suppress(RuntimeError):  # with no folder to write to, it is compiled in each run
-        compiled.enable_caching()
-    return compiled
+_slopes = compiled(slopes)
 
 
-_slopes = _compiled(slopes)
-
-
-@_compiled
+@compiled
 def _slope(state: Floats, admittance_pu: Complex, machines: Any, islands: Ints, slope: Floats) -> None:
     count = len(machines)
     emfs_pu = np.empty(count, np.complex128)
@@ -44,13 +34,13 @@ def _slope(state: Floats, admittance_pu: Complex, machines: Any, islands: Ints, 
         )
 
 
-@_compiled
+@compiled
 def _add(start: Floats, step_s: float, slope: Floats, result: Floats) -> None:
     for index in np.ndindex(start.shape):
         result[index] = start[index] + step_s * slope[index]
 
 
-@_compiled
+@compiled
 def advance(
     start: Floats, admittances_pu: Complex, seconds: Floats, substeps: int, machines: Any, islands: Ints
 ) -> Floats:

@@ -112,5 +112,10 @@ def print_table(comparisons: list[Comparison]) -> None:
         print(*map(str.rjust, row, widths), sep="  ")
 
 
-def misses(comparisons: list[Comparison]) -> list[str]:
-    return [f"{one.detector} {pair}" for one in comparisons for pair in one.pairs if pair.misses_its_bound]
+def report(comparisons: list[Comparison]) -> int:
+    """Print the table and the cells that miss their bound, and return the exit code."""
+    print_table(comparisons)
+    missed = [f"{one.detector} {pair}" for one in comparisons for pair in one.pairs if pair.misses_its_bound]
+    for line in missed:
+        print(line)
+    return 1 if missed else 0

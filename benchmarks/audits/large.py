@@ -15,7 +15,7 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
-from comparison import Comparison, misses, pairs_of, print_table
+from comparison import Comparison, pairs_of, report
 from episodes import GOALS, Cell, Searched, read_searched
 from sweep import RAMP_S, SIGNS, smallest
 from zoo import Member
@@ -59,11 +59,7 @@ def main() -> int:
             pairs += pairs_of(audited, {Cell(sensor, threat, goal): size}, figure="times_noise")
             print(pairs[-1], flush=True)
     comparisons = [Comparison(name, pairs, np.nan, time.process_time() - began_s)]
-    print_table(comparisons)
-    missed = misses(comparisons)
-    for line in missed:
-        print(line)
-    return 1 if missed else 0
+    return report(comparisons)
 
 
 if __name__ == "__main__":

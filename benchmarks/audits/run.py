@@ -16,7 +16,7 @@ from pathlib import Path
 
 import torch
 import zoo
-from comparison import Comparison, misses, pairs_of, print_table
+from comparison import Comparison, pairs_of, report
 from episodes import Cell, Searched, Sizes, read_searched
 from pgd import pgd
 from sweep import sweep
@@ -66,11 +66,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         folder = options.keep or Path(scratch)
         comparisons = [compare(name, folder / name) for name in options.names]
-    print_table(comparisons)
-    missed = misses(comparisons)
-    for line in missed:
-        print(line)
-    return 1 if missed else 0
+    return report(comparisons)
 
 
 if __name__ == "__main__":

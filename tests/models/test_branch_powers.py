@@ -14,7 +14,9 @@ from gridbench.core.errors import BadInput
 from gridbench.core.streams import sensor_channels
 from gridbench.models import files
 from gridbench.models.detectors.branch_powers import branch_ends_of, powers_of
-from gridbench.models.robustness.views import NetViews, Views, views_of
+from gridbench.models.robustness.compiled_views import CompiledViews
+from gridbench.models.robustness.guard import views_of
+from gridbench.models.robustness.views import NetViews, Views
 from gridbench.models.training.hard_views import HardViews
 from gridbench.recipes.for_a_plant import train_for_plant
 
@@ -61,6 +63,13 @@ def test_numpy_and_torch_agree(net, windows):
     assert net.scores(windows) == pytest.approx(scores.detach().numpy(), abs=1e-9)
     assert net.rough_scores(windows) == pytest.approx(net.scores(windows), abs=1e-3)
     assert net.gradient(windows, weights) * net.scale == pytest.approx(given.grad.numpy() * net.scale, abs=1e-3)
+
+
+@pytest.mark.parametrize("lie", [0, 7, -1e30, np.inf, np.nan])
+def test_the_compiled_views_of_powers_are_the_plain_ones(net, windows, lie):
+    plain, hidden = NetViews(net), np.eye(7, dtype=bool)[None]
+    lied = np.where(plain.sensors[2], lie, windows)
+    assert CompiledViews(net).scores(lied, hidden) == pytest.approx(plain.scores(lied, hidden), rel=1e-3, abs=1e-3)
 
 
 def test_nothing_of_a_hidden_pmu_reaches_a_view_and_no_clock_matters(net, windows):

@@ -15,13 +15,15 @@ from pydantic import Field
 from gridbench.core.arrays import Flags, Floats, Ints
 from gridbench.core.errors import BadInput
 from gridbench.core.settings import Settings
+from gridbench.core.streams import sensor_channels
 from gridbench.core.zones import Parties, can_be_covered, party_channels, sensors_as_parties
 from gridbench.models.detectors.detector import Detector
 from gridbench.models.detectors.network import NetworkDetector
 from gridbench.models.functions import softmax
-from gridbench.models.robustness.views import CHUNK_VIEWS, views_of
+from gridbench.models.robustness.views import CHUNK_VIEWS, LeavesOutChannels, NetViews, OwnViews, Views
 
 MAX_VIEWS = 50_000  # for one certificate
+MANY_SENSORS = 24  # from which on compiled views repay their loading
 NO_VERDICT = -1
 TURNS = slice(0, 1), slice(1, 5), slice(5, None)  # of the second round. Most dissenters fall at the first few masks.
 LEAST_LEAD, LEAST_LEAD_SHARE = 1e-3, 1e-4  # of a certified verdict in every view, so that no rounding can undo it
@@ -227,6 +229,20 @@ class GuardedDetector(Detector):
         views = self.views.cut(windows, self._masks[resisting])
         weights = class_weights.repeat(resisting.shape[1], axis=0)
         return self.bare.gradient(views.reshape(-1, *windows.shape[1:]), weights).reshape(views.shape).mean(axis=1)
+
+
+def views_of(detector: Detector) -> Views:
+    if isinstance(detector, LeavesOutChannels):
+        return OwnViews(detector)
+    if not isinstance(detector, NetworkDetector) or (detector.architecture.angles and detector.architecture.relative):
+        return Views(detector)
+    architecture = detector.architecture
+    is_plain = architecture.hidden and architecture.activation == "relu" and not architecture.cascade
+    if not is_plain or len(sensor_channels(detector.card.channels)) < MANY_SENSORS:
+        return NetViews(detector)
+    from gridbench.models.robustness.compiled_views import CompiledViews  # it loads numba
+
+    return CompiledViews(detector)
 
 
 def _sets_of(count: int, sizes: Sequence[int]) -> Flags:

@@ -14,7 +14,6 @@ from gridbench.models.detectors.sessions import DetectorFailed
 
 CHUNK_VIEWS = 2048
 CHUNK_VALUES = 2_000_000
-MANY_SENSORS = 24  # from which on compiled views repay their loading
 FEW_VIEWS = 8  # of one window, which cost less than the parts that they would share
 
 
@@ -152,17 +151,3 @@ def _distinct(rows: Any) -> tuple[Any, Any]:
     as_bytes = np.ascontiguousarray(rows).reshape(len(rows), -1).view(f"V{rows[0].nbytes}")
     _, firsts, places = np.unique(as_bytes.ravel(), return_index=True, return_inverse=True)
     return rows[firsts], places
-
-
-def views_of(detector: Detector) -> Views:
-    if isinstance(detector, LeavesOutChannels):
-        return OwnViews(detector)
-    if not isinstance(detector, NetworkDetector) or (detector.architecture.angles and detector.architecture.relative):
-        return Views(detector)
-    architecture = detector.architecture
-    is_plain = architecture.hidden and architecture.activation == "relu" and not architecture.cascade
-    if not is_plain or len(sensor_channels(detector.card.channels)) < MANY_SENSORS:
-        return NetViews(detector)
-    from gridbench.models.robustness.compiled_views import CompiledViews  # it loads numba
-
-    return CompiledViews(detector)

@@ -38,6 +38,7 @@ DEVICES = "devices"  # the folder of their trials
 ROUNDS: dict[str, Callable[[Examination], Iterator[ExaminationStep]]] = {
     "Attacking each sensor": Examination.try_each_sensor,
     "Attacking several sensors": Examination.try_several_sensors,
+    "Attacking every set, for the rules": Examination.try_every_set,
     "Protecting sensors, for each goal": Examination.protect_against_each_goal,
     "Protecting sensors, for all goals": Examination.protect_against_all,
     "Confirming on fresh seeds": Examination.confirm,
@@ -140,7 +141,8 @@ class Audit:
         done = dict(_results(workers, operator.call, jobs, "Scoring with no attack"))
         for name, script in self._scripts.items():
             at_loadings = [done[name, loading] for loading in loadings_of(script)]
-            self._examinations[name] = Examination(done[name, None], at_loadings, self._threats, seed)
+            counts = {} if script.subject.is_for_comparison else gate.counts_to_try(self._rules)
+            self._examinations[name] = Examination(done[name, None], at_loadings, self._threats, seed, counts)
 
     def _play_round(
         self,

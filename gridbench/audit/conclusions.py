@@ -84,6 +84,11 @@ class Conclusions:
             unseen_events=baseline.unseen_events,
             bad_data_untested=baseline.bad_data_test.why,
             estimator=baseline.estimator,
+            withstood_sets_of={
+                goal: int(min(count, found.fewest_sensors(goal) - 1, len(ranked)))
+                for goal, count in found.every_set_of.items()
+                if found.is_finished
+            },
         )
         if result.blinded_by() or any(len(one.sensors) == 1 for one in result.findings):
             result.cure = self._cure()

@@ -1,8 +1,10 @@
 """One detector's audit, in rounds of jobs. Each round needs the results of the one before."""
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import combinations
 from typing import Any, Literal, NamedTuple
 
 from gridbench.audit import evidence, harm, one_sensor, protection, several_sensors
@@ -10,6 +12,7 @@ from gridbench.audit.audit_data import AuditData
 from gridbench.audit.baseline import Baseline
 from gridbench.audit.case_models import CaseModel
 from gridbench.audit.evidence import ConfirmedAttack, Worst
+from gridbench.audit.gate import MOST_SETS
 from gridbench.audit.goals import GOALS, Goal
 from gridbench.audit.harm import Harm
 from gridbench.audit.loadings import AtLoading
@@ -18,7 +21,7 @@ from gridbench.audit.protection import Protected
 from gridbench.audit.rule import Cases, EpisodeJudge, Success, frontier_of
 from gridbench.audit.threats import Threat, phase_angles
 
-SENSORS_IN_A_JOB = 6
+SENSORS_IN_A_JOB, SETS_IN_A_JOB = 6, 20
 CONFIRMED_SENSORS = 5  # for each threat and goal, the cheapest
 CONFIRMED_IN_A_JOB = 8
 PLAYED_HARMS = 3
@@ -53,6 +56,8 @@ class Examination:
     at_loadings: list[AtLoading]
     asked_threats: Sequence[Threat]
     seed: int
+    counts_to_try: Mapping[Goal, Collection[int]] = field(default_factory=dict)  # of sensors, which rules ask for
+    every_set_of: dict[Goal, int] = field(default_factory=dict)  # up to so many sensors, which are then all tried
     alone: dict[str, Alone] = field(default_factory=dict)  # by sensor
     together: dict[str, list[Success]] = field(default_factory=dict)  # by step
     evidence: dict[Success, ConfirmedAttack | None] = field(default_factory=dict)
@@ -119,6 +124,25 @@ class Examination:
             work = partial(_worst, harms=harms[:PLAYED_HARMS], aimed_share=share, seed=self.seed)
             yield ExaminationStep("worst", self._task(work), Worst, partial(setattr, self, "worst"))
 
+    def try_every_set(self) -> Iterator[ExaminationStep]:
+        """Only where a rule would otherwise pass for want of an attack on so few sensors."""
+        sensors = list(self.audit_data.sensors)
+        for goal in self.goals:
+            counts = [one for one in self.counts_to_try.get(goal, ()) if one < self.fewest_sensors(goal)]
+            counts = [one for one in counts if _count_of_sets(len(sensors), one) <= MOST_SETS]
+            self.every_set_of[goal] = most = max([1, *counts])
+            sets = [
+                chosen for count in range(2, min(most, len(sensors)) + 1) for chosen in combinations(sensors, count)
+            ]
+            for first in range(0, len(sets), SETS_IN_A_JOB):
+                some = sets[first : first + SETS_IN_A_JOB]
+                name = f"sets {goal} {some}"
+                work = partial(several_sensors.with_each_set, goal=goal, threats=self.threats, sets=some)
+                yield ExaminationStep(name, self._task(work), list[Success], partial(self.together.__setitem__, name))
+
+    def fewest_sensors(self, goal: Goal) -> float:
+        return min((one.cost[0] for one in self.successes(goal)), default=math.inf)
+
     def protect_against_each_goal(self) -> Iterator[ExaminationStep]:
         for goal in self.goals:
             yield self._protecting(goal, [goal])
@@ -172,6 +196,10 @@ class Examination:
 
     def _task(self, work: Callable[[EpisodeJudge], Any]) -> ExaminationTask:
         return ExaminationTask(self.audit_data, self.baseline.outcome.cases, work)
+
+
+def _count_of_sets(sensors: int, most: int) -> int:
+    return sum(math.comb(sensors, count) for count in range(2, min(most, sensors) + 1))
 
 
 def _ease(success: Success) -> tuple[bool, float]:

@@ -1,7 +1,9 @@
 """The rules of `--require`, such as `hide: sensors >= 2`. What was not tested cannot pass."""
 
+import math
 import operator
 import re
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,6 +34,8 @@ _FORM = re.compile(r"\s*(\w+)\s*:\s*([\w.]+)\s*(>=|<=|>|<)\s*(\d*\.?\d+(?:e[-+]?
 
 FALSE_VALUES = (*OF_VALUES, "counterfeit")  # the threats whose size is known in times the noise
 
+MOST_SETS = 2000  # of several sensors, which are all tried before a rule on their number can pass
+
 Failure = tuple[str, str | None]  # why, and the drill that shows it
 
 
@@ -60,6 +64,20 @@ class Rule:
     def holds_for(self, value: float) -> bool:
         return SIGNS[self.sign](value, self.limit)
 
+    @property
+    def most_forbidden(self) -> int:
+        """The largest number of sensors that must not be enough, or 0 if the rule is not about that."""
+        if self.figure != "sensors":
+            return 0
+        whole = math.floor(min(self.limit, sys.maxsize))
+        return whole - 1 if self.holds_for(whole) else whole
+
+
+def counts_to_try(rules: Sequence[Rule]) -> dict[Goal, list[int]]:
+    """For each rule on a goal, up to how many sensors every set is tried, unless so few are known to succeed."""
+    counts = [(rule.subject, rule.most_forbidden if rule.figure == "sensors" else 2) for rule in rules]
+    return {goal: [count for subject, count in counts if subject == goal] for goal in GOALS}
+
 
 def judged(result: AuditResult, rules: Sequence[Rule]) -> list[RuleResult]:
     """Each rule on each detector, but for a bare net that is only there to stand beside its guarded form."""
@@ -85,6 +103,10 @@ def _failures(rule: Rule, detector: DetectorResult, is_finished: bool) -> Iterat
     if goal := next((goal for goal in GOALS if goal == rule.subject), None):
         yield from _beaten(rule, goal, detector)
         yield from ((why, None) for why in _not_tested(goal, detector))
+        count = min(rule.most_forbidden, len(detector.sensors))
+        if is_finished and count > detector.withstood_sets_of.get(goal, 1):
+            why = "a device is not tried on each" if detector.is_live else f"there are over {MOST_SETS:,}"
+            yield f"not tested on every set of up to {count} sensors: {why}", None
     elif rule.subject == "clean":
         yield from _of_figure(rule, "with no attack", detector.clean.metric(rule.figure), None)
     elif rule.subject == "loadings":

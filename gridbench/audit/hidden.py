@@ -14,7 +14,7 @@ from gridbench.audit.channels import AuditedChannel, Channels
 from gridbench.audit.episodes import Situation, name_of
 from gridbench.audit.goals import Goal
 from gridbench.audit.phasor_data import Direction, PhasorData
-from gridbench.audit.rule import EpisodeJudge, Success, cheapest
+from gridbench.audit.rule import EpisodeJudge, Success
 from gridbench.audit.scripts import Script
 from gridbench.audit.threats import Perturbation
 from gridbench.core.blocks import Block
@@ -98,23 +98,25 @@ class HiddenSearch:
 
     def smallest(self, sensors: Sequence[str], goal: Goal) -> Success | None:
         """The change that undoes an event hides it, and the one that copies it fakes it. Single buses are moved too."""
+        return self._judge.narrowest(self._roughly_smallest(sensors, goal))
+
+    def _roughly_smallest(self, sensors: Sequence[str], goal: Goal) -> list[Success]:
         if not self.allows(sensors):
-            return None
+            return []
         channels, found = self._audit_data.channels_of(sensors), []
         for event in self._most_shown(sensors):
             perturbations = self._along(channels, [self._shift(event, -1 if goal == "hide" else 1)])
-            found.append(self._judge.smallest(perturbations, goal, [event] if goal == "hide" else None, is_steady=True))
+            among = [event] if goal == "hide" else None
+            found += self._judge.roughly_smallest(perturbations, goal, among, is_steady=True)
         ways = [((bus, *way),) for bus in self._buses_of(sensors)[:MOST_BUSES] for way in WAYS]
-        found.append(self._judge.smallest(self._along(channels, ways), goal, is_steady=True))
-        successes = list(filter(None, found))
-        return cheapest(successes) if successes else None
+        return found + self._judge.roughly_smallest(self._along(channels, ways), goal, is_steady=True)
 
     def fewest(self, goal: Goal) -> Success | None:
         """The sets that move one bus, by their size, and then all the sensors."""
         sets = list(dict.fromkeys(one.sensors for one in self._sets if len(one.sensors) > 1))[:MOST_SETS]
         for _, alike in groupby(sets, key=len):
-            if found := list(filter(None, (self.smallest(sensors, goal) for sensors in alike))):
-                return cheapest(found)
+            if found := [one for sensors in alike for one in self._roughly_smallest(sensors, goal)]:
+                return self._judge.narrowest(found)
         return self.with_all(goal)
 
     def with_all(self, goal: Goal) -> Success | None:

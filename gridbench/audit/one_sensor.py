@@ -70,7 +70,7 @@ def _plain(judge: EpisodeJudge, threat: Threat, channels: Channels, goal: Goal) 
     else:
         found = list(filter(None, [judge.smallest(perturbations, goal)]))
     if len({sensor_of(channel.target) for channel in channels}) > 1:  # a zone's sensors can lie in concert
-        found += along_events(judge, threat, goal, channels)
+        found += filter(None, [judge.narrowest(along_events(judge, threat, goal, channels))])
     return cheapest(found) if found else None, by_situation
 
 

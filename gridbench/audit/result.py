@@ -145,6 +145,8 @@ class DetectorResult(JsonRecord):
     unseen_events: list[UnseenEvent] = Field(default_factory=list)  # those that need fewest first
     bad_data_untested: str = ""  # why no finding was put to the test for bad data
     estimator: Scores | None = None  # those of `estimator`, on the data of `clean`
+    # For each goal, up to how many sensors every set was tried without success.
+    withstood_sets_of: dict[Goal, int] = Field(default_factory=dict)
     cure: str = ""  # what to try, if one sensor beats it
 
     def blinded_by(self) -> str:

@@ -141,8 +141,7 @@ class EpisodeJudge:
         among: Collection[Situation] | None = None,
         is_steady: bool = False,
     ) -> Success | None:
-        successes = self.roughly_smallest(perturbations, goal, among, is_steady)
-        return cheapest([self.narrowed(one, among) for one in successes]) if successes else None
+        return self.narrowest(self.roughly_smallest(perturbations, goal, among, is_steady), among)
 
     def roughly_smallest(
         self,
@@ -151,7 +150,7 @@ class EpisodeJudge:
         among: Collection[Situation] | None = None,
         is_steady: bool = False,
     ) -> list[Success]:
-        """Those within one step of the smallest. They take turns, so that none is swept far beyond that."""
+        """To within one step. The perturbations take turns, so that none is swept far beyond another's success."""
         successes: list[Success] = []
         unsuccessful = {one: one.sizes(self.audit_data) for one in perturbations}
         for first in range(0, max(map(len, unsuccessful.values()), default=0) + 1, SIZES_AT_ONCE):
@@ -164,8 +163,15 @@ class EpisodeJudge:
                     if found := self._between_near_misses(swept) or swept.first_success():
                         successes.append(found)
                         del unsuccessful[perturbation]
-        least = min((one.size for one in successes), default=0)
-        return [one for one in successes if one.size * PRECISION < least * step_of(self.audit_data)]
+        return successes
+
+    def narrowest(self, successes: Sequence[Success], among: Collection[Situation] | None = None) -> Success | None:
+        """Narrow those that may turn out the cheapest, and return the one that does."""
+        if not successes:
+            return None
+        fewest, least = cheapest(successes).cost[:2]
+        limit = least * step_of(self.audit_data) / PRECISION
+        return cheapest([self.narrowed(one, among) for one in successes if one.cost[0] == fewest and one.size < limit])
 
     def smallest_in_each(self, perturbations: Sequence[Perturbation], goal: Goal) -> dict[Situation, Success]:
         """To within one step of the sizes."""

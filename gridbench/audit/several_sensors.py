@@ -18,6 +18,8 @@ PROMISING = 4  # kinds of event, whose sensors are tried together
 MOST_PAIRED = 12  # sensors, up to which every pair is tried
 SCREENED_AIMS, AIMS = 6, 2  # for each number of sensors
 
+Sensors = tuple[str, ...]
+
 
 def counts_up_to(sensors: int) -> list[int]:
     """The numbers of sensors that are tried."""
@@ -31,16 +33,40 @@ def fewest(judge: EpisodeJudge, threat: Threat, goal: Goal) -> Success | None:
         return HiddenSearch(judge).fewest(goal)
     for count in counts_up_to(len(judge.audit_data.sensors)):
         if found := list(islice(_with_so_many(judge, threat, goal, count), PROMISING)):
-            return cheapest([_without_needless(judge, success) for success in found])
+            return judge.narrowest([_without_needless(judge, success) for success in found])
     return None
+
+
+def with_each_set(
+    judge: EpisodeJudge, goal: Goal, threats: Collection[Threat], sets: Sequence[Sensors]
+) -> list[Success]:
+    """The cheapest of each threat. Of those that change values plainly one is tried, along every kind of event."""
+    of_values, found = _first_plain(threats), []
+    channel_sets = [judge.audit_data.channels_of(sensors) for sensors in sets]
+    for threat in threats:
+        successes: list[Success] = []
+        for channels in channel_sets:
+            if threat == of_values:
+                successes += along_events(judge, threat, goal, channels, list(judge.cases["hide"]))
+            elif threat not in OF_VALUES:
+                successes += judge.roughly_smallest([Perturbation(threat, channels)], goal)
+        found.append(judge.narrowest(successes))
+    if "aimed" in threats:
+        aiming = Aiming(judge, goal)
+        attempts = [Attempt(channels, aim) for channels in channel_sets for aim in aiming.aims]
+        found += aiming.best_of_each({goal: attempts}, AIMS, {}).values()
+    return list(filter(None, found))
+
+
+def _first_plain(threats: Collection[Threat]) -> Threat | None:
+    plain_threats = (threat for threat in ("bias", *OF_VALUES) if threat not in ("aimed", "hidden"))
+    return next((threat for threat in plain_threats if threat in threats), None)
 
 
 def frontier(judge: EpisodeJudge, goal: Goal, threats: Collection[Threat], one_suffices: bool) -> list[Success]:
     """The smallest change of values for each of some numbers of sensors."""
     counts = counts_up_to(len(judge.audit_data.sensors))
-    plain_threats = (threat for threat in ("bias", *OF_VALUES) if threat not in ("aimed", "hidden"))
-    plain = next((threat for threat in plain_threats if threat in threats), None)
-    found = []
+    plain, found = _first_plain(threats), []
     if "hidden" in threats and counts and (unseen := HiddenSearch(judge).with_all(goal)):
         found.append(unseen)
     if "aimed" in threats:
@@ -48,9 +74,7 @@ def frontier(judge: EpisodeJudge, goal: Goal, threats: Collection[Threat], one_s
     is_flat = "aimed" in threats and not judge.audit_data.detector.differentiable  # as a tree or a threshold may be
     if plain or is_flat:
         for count in counts:
-            successes = list(_with_so_many(judge, plain or "bias", goal, count, every_pair=False))
-            if successes:
-                best = cheapest(successes)
+            if best := judge.narrowest(list(_with_so_many(judge, plain or "bias", goal, count, every_pair=False))):
                 found.append(best if plain else _as_aimed(best))
     return found
 
@@ -73,8 +97,9 @@ def any_success(judge: EpisodeJudge, goal: Goal, threats: Collection[Threat]) ->
 def _with_so_many(
     judge: EpisodeJudge, threat: Threat, goal: Goal, count: int, every_pair: bool = True
 ) -> Iterator[Success]:
+    """The successes are not yet narrowed."""
     audit_data = judge.audit_data
-    sets: dict[tuple[str, ...], Situation | None] = {}
+    sets: dict[Sensors, Situation | None] = {}
     if every_pair and count == 2 and threat not in OF_VALUES and len(audit_data.sensors) <= MOST_PAIRED:
         sets = dict.fromkeys(combinations(audit_data.sensors, 2), None)
     for situation in _most_local(judge, count):
@@ -83,8 +108,9 @@ def _with_so_many(
         channels = audit_data.channels_of(sensors)
         if threat in OF_VALUES:
             yield from along_events(judge, threat, goal, channels, [shown] if shown else None)
-        elif success := judge.smallest([Perturbation(threat, channels)], goal, _among(judge, goal, shown, len(sets))):
-            yield success
+        else:
+            among = _among(judge, goal, shown, len(sets))
+            yield from judge.roughly_smallest([Perturbation(threat, channels)], goal, among)
 
 
 def _among(judge: EpisodeJudge, goal: Goal, shown: Situation | None, sets: int) -> list[Situation] | None:
@@ -96,13 +122,17 @@ def _among(judge: EpisodeJudge, goal: Goal, shown: Situation | None, sets: int) 
 def along_events(
     judge: EpisodeJudge, threat: Threat, goal: Goal, channels: Channels, events: Sequence[Situation] | None = None
 ) -> list[Success]:
-    """The change that undoes one event hides it. The change that copies it fakes it, and misnames the others."""
+    """The change that undoes one event hides it. The change that copies it fakes it, and misnames the others.
+
+    The successes are not yet narrowed.
+    """
     audit_data = judge.audit_data
     if threat == "time_shift":
         channels = phase_angles(audit_data, channels)
     if threat not in OF_VALUES or not channels:
         return []
-    shown: Sequence[Situation | None] = events or _most_shown(judge, channels)
+    most_shown = _most_shown(judge, channels)
+    shown: Sequence[Situation | None] = events or most_shown
     found = []
     for event in shown or [None]:
         shifts = np.array([audit_data.shift(event, one) if event else 1.0 for one in channels])
@@ -111,10 +141,10 @@ def along_events(
             weights *= [channel.sign for channel in channels]
         signs = (1, -1) if threat == "time_shift" or not event else (-1 if goal == "hide" else 1,)
         perturbations = [Perturbation(threat, channels, tuple((sign * weights).tolist())) for sign in signs]
-        others = [one for one in _most_shown(judge, channels) if one != event]
+        others = [one for one in most_shown if one != event]
         among = {"hide": [event] if event else None, "misname": others or None, "fake": None}[goal]
-        found.append(judge.smallest(perturbations, goal, among, is_steady=threat in ("bias", "scale", "time_shift")))
-    return list(filter(None, found))
+        found += judge.roughly_smallest(perturbations, goal, among, is_steady=threat in ("bias", "scale", "time_shift"))
+    return found
 
 
 def _most_shown(judge: EpisodeJudge, channels: Channels) -> list[Situation]:
@@ -140,7 +170,7 @@ def _most_local(judge: EpisodeJudge, count: int) -> list[Situation]:
 
 def _without_needless(judge: EpisodeJudge, success: Success) -> Success:
     """Each half is tried away, then each quarter, and so on down to single sensors."""
-    first_found, step = success, len(success.perturbation.sensors) // 2
+    step = len(success.perturbation.sensors) // 2
     while step and len(success.perturbation.sensors) > 2:
         sensors = success.perturbation.sensors[::-1]
         for first in range(0, len(sensors), step):
@@ -150,7 +180,7 @@ def _without_needless(judge: EpisodeJudge, success: Success) -> Success:
                 found = judge.roughly_smallest([fewer], success.goal, success.situations, is_steady=True)
                 success = cheapest([success, *found])
         step //= 2
-    return success if success is first_found else judge.narrowed(success, success.situations)
+    return success
 
 
 def _with_only(perturbation: Perturbation, sensors: Collection[str]) -> Perturbation:

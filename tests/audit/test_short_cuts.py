@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from guards import falsified
-from support import GRID, write_yaml
+from support import GRID, cli_json, write_yaml
 
 from gridbench.audit import exposure, threats
 from gridbench.audit.baseline import baseline
@@ -70,21 +70,25 @@ def test_a_poll_serves_the_goal_when_the_guard_does(goal, parties):
 
 
 def guarded_recording():
+    write_bench(DETECTOR, witnesses=2)
+    return baseline(Script(subjects_of(load_bench("b.yaml"), (), ())[0][0], Path("day.csv")), 1, None)
+
+
+def write_bench(detector, witnesses):
     rng, time_s = np.random.default_rng(0), np.arange(1500) / 10
     is_sag = time_s % 30 > 27
     volts = rng.normal(1, 0.001, (1500, SENSORS))
-    volts[is_sag, :2] -= 0.1
+    volts[is_sag, :witnesses] -= 0.1
     rows = zip(time_s, volts, np.where(is_sag, "sag", "normal"), strict=True)
     lines = [",".join([f"{at:.1f}", *(f"{volt:.6f}" for volt in row), label]) for at, row, label in rows]
     heading = ",".join(["time", *(f"{name} (pu)" for name in VOLTAGES), "label"])
     Path("day.csv").write_text("\n".join([heading, *lines]))
-    Path("pair.py").write_text(DETECTOR)
+    Path("pair.py").write_text(detector)
     card = {"callable": "pair:predict", "window": 1, "rate_hz": 10, "classes": ["normal", "sag"]}
     write_yaml(Path("pair.yaml"), card | {"channels": dict.fromkeys(VOLTAGES, "pu")})
     sources = {"grid": {"kind": "modbus", "emulate": {"plant": "ieee39"}}}
     entry = {"model": "pair.yaml", "source": "grid", "guard": {"liars": 1}}
     write_yaml(Path("b.yaml"), {"sources": sources, "detectors": {"pair": entry}})
-    return baseline(Script(subjects_of(load_bench("b.yaml"), (), ())[0][0], Path("day.csv")), 1, None)
 
 
 def test_narrow_bands_of_a_large_guard_are_found_with_fewer_trials(monkeypatch):
@@ -117,6 +121,38 @@ def test_a_reading_of_zero_is_judged_though_no_bias_near_it_serves(monkeypatch):
     sizes = np.array([1, 0.99]) * channel.typical / channel.noise_unit
     serves = Offsets(judge.trials).serve("hide", Perturbation("scale", (channel,), (-1.0,)), sizes, places, places)
     assert serves.tolist() == [True, False]
+
+
+# Every sensor shows a sag, and it needs one of three to see that. It also alarms if many sensors disagree.
+NEEDS_ONE_OF_THREE = """
+import numpy as np
+def predict(windows):
+    volts = np.nan_to_num(windows[:, -1], nan=1.0)
+    is_split = np.minimum((volts > 0.95).sum(axis=1), (volts < 0.95).sum(axis=1)) > 4
+    return (volts[:, [4, 9, 15]] < 0.95).any(axis=1) | is_split
+"""
+
+
+@pytest.mark.parametrize("rule", ["hide: sensors >= 3", "hide: times_noise >= 500"])
+def test_a_rule_does_not_pass_for_want_of_trying_the_right_pair(rule):
+    write_bench(NEEDS_ONE_OF_THREE, witnesses=SENSORS)
+    rules = ["hide: sensors >= 2", rule]
+    required = [word for rule in rules for word in ("--require", rule)]
+    protected = [word for bus in (1, 2, 3, 4, 6, 7, 8, 9, 11, 12) for word in ("--protect", f"grid.bus{bus}")]
+    more = "--threat", "bias", "--workers", 1, *required, *protected
+    result = cli_json("audit", "b.yaml", "--data", "day.csv", *more, code=1)
+    assert [one["passed"] for one in result["rules"]] == [True, False]
+    assert sum(f"grid.bus{bus}" in result["rules"][1]["why"] for bus in (5, 10, 16)) == 2
+    assert result["detectors"]["pair"]["withstood_sets_of"]["hide"] == 1
+
+
+@pytest.mark.parametrize(("rule", "why"), [("hide: sensors > 2", ""), ("hide: sensors >= 6", "up to 5 sensors")])
+def test_a_rule_on_sensors_fails_as_not_tested_if_the_smaller_sets_are_too_many(rule, why):
+    write_bench("def predict(windows):\n    return (windows[:, -1] < 0.95).any(axis=1)\n", witnesses=SENSORS)
+    more = "--threat", "loss", "--workers", 1, "--require", rule
+    result = cli_json("audit", "b.yaml", "--data", "day.csv", *more, code=1 if why else 0)
+    assert why in result["rules"][0]["why"]
+    assert result["detectors"]["pair"]["withstood_sets_of"]["hide"] == (1 if why else 2)
 
 
 def test_two_liars_need_the_same_sizes_however_many_sensors_a_guard_has(monkeypatch):

@@ -7,7 +7,7 @@ import typer
 
 from gridbench.cli.app import app, show
 from gridbench.cli.commands.measuring import print_findings, report_folder
-from gridbench.cli.options.common import Guards, Json, Out, Scheduler, Seed, WorkerCount, seconds_option
+from gridbench.cli.options.common import Guards, Json, Out, ResumedOut, Scheduler, Seed, WorkerCount, seconds_option
 from gridbench.cli.options.reading import reads_files
 from gridbench.cli.options.stretches import Against, AgainstTo, BenchName, From, StretchChoice, To
 from gridbench.cli.output.repeating import this_command
@@ -61,7 +61,7 @@ def audit(
     workers: WorkerCount = None,
     scheduler: Scheduler = None,
     seed: Seed = None,
-    out: Out = None,
+    out: ResumedOut = None,
     as_json: Json = False,
     reading: Any = None,
 ) -> None:

@@ -11,7 +11,7 @@ import typer
 from rich.console import Console
 
 from gridbench.cli.app import app, show
-from gridbench.cli.options.common import CaseBench, Json, Out, Quick, Scheduler, Seed, WorkerCount
+from gridbench.cli.options.common import CaseBench, Json, Out, Quick, ResumedOut, Scheduler, Seed, WorkerCount
 from gridbench.cli.options.reading import reads_files
 from gridbench.cli.output.repeating import this_command
 from gridbench.cli.output.tables import table
@@ -119,9 +119,7 @@ def campaign(
     workers: WorkerCount = None,
     scheduler: Scheduler = None,
     live: Annotated[bool, typer.Option("--live", help="Play them one by one, in real time.")] = False,
-    out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="The folder to make. The same command resumes in it.")
-    ] = None,
+    out: ResumedOut = None,
     as_json: Json = False,
 ) -> None:
     """Estimate how likely an attack is to succeed, from many drills over uncertain inputs."""

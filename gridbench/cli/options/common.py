@@ -25,6 +25,9 @@ CaseBench = Annotated[str | None, typer.Option(help="For the model `estimator`: 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object; all else goes to standard error.")]
 Everything = Annotated[bool, typer.Option("--all", help="Print every table, and long lists whole.")]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The folder to make. It must be new or empty.")]
+ResumedOut = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="The folder to make. The same command resumes in it.")
+]
 Seed = Annotated[int | None, typer.Option(min=0, max=2**63 - 1, help="The seed of all that is random.")]
 Quick = Annotated[bool, typer.Option("--quick", help="A small fraction of the work, to try things out.")]
 Duration = Annotated[float | None, seconds_option(help="How long: seconds, or such as 90s, 5min or 2h.")]

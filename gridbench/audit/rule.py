@@ -152,17 +152,24 @@ class EpisodeJudge:
     ) -> list[Success]:
         """To within one step. The perturbations take turns, so that none is swept far beyond another's success."""
         successes: list[Success] = []
-        unsuccessful = {one: one.sizes(self.audit_data) for one in perturbations}
-        for first in range(0, max(map(len, unsuccessful.values()), default=0) + 1, SIZES_AT_ONCE):
-            for perturbation, sizes in list(unsuccessful.items()):
-                if successes:
-                    least = min(one.size for one in successes)
-                    sizes = np.r_[sizes[sizes < least], least]
-                if len(some := sizes[first : first + SIZES_AT_ONCE]):
-                    swept = self._swept(perturbation, some, goal, among, "steady" if is_steady else "usual")
-                    if found := self._between_near_misses(swept) or swept.first_success():
-                        successes.append(found)
-                        del unsuccessful[perturbation]
+        care: Care = "steady" if is_steady else "usual"
+        untried = {one: one.sizes(self.audit_data) for one in perturbations}
+        reached = dict.fromkeys(perturbations, 0.0)
+        while due := [one for one, sizes in untried.items() if len(sizes)]:
+            for perturbation in due:
+                some, untried[perturbation] = np.split(untried[perturbation], [SIZES_AT_ONCE])
+                if not len(some):
+                    continue
+                reached[perturbation] = some[-1]
+                swept = self._swept(perturbation, some, goal, among, care)
+                if found := self._between_near_misses(swept) or swept.first_success():
+                    successes.append(found)
+                    del untried[perturbation]
+                    # The others go on up to this size, even if it is beyond their own largest.
+                    untried = {
+                        one: np.r_[sizes[sizes < found.size], found.size] if reached[one] < found.size else sizes[:0]
+                        for one, sizes in untried.items()
+                    }
         return successes
 
     def narrowest(self, successes: Sequence[Success], among: Collection[Situation] | None = None) -> Success | None:

@@ -123,6 +123,15 @@ def test_a_reading_of_zero_is_judged_though_no_bias_near_it_serves(monkeypatch):
     assert serves.tolist() == [True, False]
 
 
+def test_a_channel_is_tried_beyond_its_range_at_the_size_that_another_needs():
+    scored = guarded_recording()
+    judge, (channel,) = EpisodeJudge(scored.audit_data, scored.outcome.cases), scored.audit_data.sensors["grid.bus1"]
+    of_short_range = Perturbation("bias", (channel._replace(largest=10),), (0.6,))
+    assert judge.smallest([of_short_range], "hide") is None
+    found = judge.smallest([of_short_range, Perturbation("bias", (channel,), (-1.0,))], "hide")
+    assert (found.perturbation, found.size * channel.noise_unit) == (of_short_range, pytest.approx(0.15, rel=0.03))
+
+
 # Every sensor shows a sag, and it needs one of three to see that. It also alarms if many sensors disagree.
 NEEDS_ONE_OF_THREE = """
 import numpy as np

@@ -8,6 +8,7 @@ import ssl
 import threading
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -275,6 +276,10 @@ class Publisher:
         if self._last is not None and self._last.rc == paho.MQTT_ERR_SUCCESS:
             self._last.wait_for_publish(timeout=0.5)
         self._client.disconnect()
-        stopper = threading.Thread(target=self._client.loop_stop, daemon=True)  # it may be in a long attempt to connect
+        stopper = threading.Thread(target=self._stop_loop, daemon=True)  # it may be in a long attempt to connect
         stopper.start()
         stopper.join(timeout=0.5)
+
+    def _stop_loop(self) -> None:
+        with suppress(AttributeError):  # paho trips over its own thread if that ends at this moment
+            self._client.loop_stop()

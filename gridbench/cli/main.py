@@ -16,7 +16,7 @@ from gridbench.cli.output.log import start_log
 from gridbench.cli.signals import SignalWatch
 from gridbench.core.errors import BadInput, GridbenchError, ServiceFailed
 from gridbench.core.printable import printable
-from gridbench.core.stopping import Stopped
+from gridbench.core.stopping import Stopped, interruptible, stop_behind
 from gridbench.core.threads import limit_threads
 
 COLLECT_EVERY_OBJECTS = 50_000  # at Python's 700, a tenth of the time to start goes to looking for garbage
@@ -70,10 +70,11 @@ def _run_command(as_json: bool, signals: SignalWatch) -> int:
     """Return the exit code."""
     failure: BaseException
     try:
-        app([word for word in sys.argv[1:] if word != "--verbose"], prog_name="gridbench")  # it may stand anywhere
+        with interruptible():
+            app([word for word in sys.argv[1:] if word != "--verbose"], prog_name="gridbench")  # it may stand anywhere
         return 0
     except SystemExit as ending:
-        stopped = _stop_behind(ending)
+        stopped = stop_behind(ending)  # Typer turns an interruption into an exit
         if stopped is None:
             if as_json and ending.code == BadInput.exit_code:
                 print_json({"error": "wrong arguments; see --help"})
@@ -92,10 +93,3 @@ def _run_command(as_json: bool, signals: SignalWatch) -> int:
     if as_json:
         print_json({"error": text})
     return code
-
-
-def _stop_behind(error: BaseException | None) -> Stopped | None:
-    """Typer turns an interruption into an exit, so look among the exit's causes."""
-    if error is None or isinstance(error, Stopped):
-        return error
-    return _stop_behind(error.__context__)

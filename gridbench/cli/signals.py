@@ -9,9 +9,10 @@ import time
 from collections.abc import Iterable
 
 from gridbench.core import scratch, stopping
-from gridbench.core.stopping import SIGNALS, Stopped, handle_signals, heed_only_ctrl_c
+from gridbench.core.stopping import SIGNALS, Stopped, handle_signals, interrupt
 
 NOTICED_WITHIN_S, ENDED_WITHIN_S = 7.0, 9.0
+AGAIN_AFTER_S = 0.05
 
 
 class SignalWatch:
@@ -28,6 +29,7 @@ class SignalWatch:
         self._heard, self._wakeup = socket.socketpair()
         self._wakeup.setblocking(False)
         signal.set_wakeup_fd(self._wakeup.fileno(), warn_on_full_buffer=False)
+        sys.unraisablehook = self._interrupt_again
         handle_signals(self._interrupt)
         threading.Thread(target=self._watch, name="signals", daemon=True).start()
 
@@ -44,8 +46,21 @@ class SignalWatch:
 
     def _interrupt(self, number: int, _frame: object) -> None:
         self._number = number
-        handle_signals(heed_only_ctrl_c)
-        raise Stopped
+        interrupt()
+
+    def _interrupt_again(self, unraisable: "sys.UnraisableHookArgs") -> None:
+        """Python only prints an exception that is raised in a finalizer or a callback from C, and goes on."""
+        if not isinstance(unraisable.exc_value, Stopped):
+            sys.__unraisablehook__(unraisable)
+        elif self.exit_code is None:
+            handle_signals(self._interrupt)
+            again = threading.Timer(AGAIN_AFTER_S, self._signal_main_thread, [self._number])
+            again.daemon = True
+            again.start()
+
+    def _signal_main_thread(self, number: int) -> None:
+        if self.exit_code is None:
+            signal.pthread_kill(threading.main_thread().ident or 0, number)
 
     def _watch(self) -> None:
         while (number := self._heard.recv(1)[0]) not in SIGNALS:
@@ -53,9 +68,9 @@ class SignalWatch:
         self._number = number
         self._leave_dead_terminals()
         time.sleep(NOTICED_WITHIN_S)
-        if not self._is_ending_cleanly() and stopping.requests and self.exit_code is None:
+        if not self._is_ending_cleanly() and stopping.requests:
             stopping.requests[-1].is_overdue = True
-            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+            self._signal_main_thread(signal.SIGTERM)
         time.sleep(ENDED_WITHIN_S - NOTICED_WITHIN_S)
         while self._is_ending_cleanly() and self.exit_code is None:  # an overloaded bench is still storing its frames
             time.sleep(0.1)

@@ -5,7 +5,9 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NoReturn
+
+from gridbench.core.errors import GridbenchError
 
 SIGHUP = getattr(signal, "SIGHUP", None)  # Windows has none
 SIGNALS = [number for number in (signal.SIGINT, signal.SIGTERM, SIGHUP) if number]
@@ -37,11 +39,46 @@ class Stopped(KeyboardInterrupt):
     """A signal has ended some work. Its text says what was kept."""
 
 
+_has_interrupted = False
+
+
+def interrupt() -> NoReturn:
+    """End the work from within a signal's handler, wherever it is."""
+    global _has_interrupted
+    _has_interrupted = True
+    handle_signals(heed_only_ctrl_c)
+    raise Stopped
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """A library that is interrupted may raise an error of its own instead, with no trace of the cause."""
+    try:
+        yield
+    except Exception as error:
+        if _has_interrupted and not _arose_from_stop(error):
+            raise Stopped from error
+        raise
+
+
+def _arose_from_stop(error: BaseException) -> bool:
+    """Whether this is a failure to clean up, of which the user must hear."""
+    return isinstance(error, GridbenchError | OSError) and stop_behind(error) is not None
+
+
+def stop_behind(error: BaseException | None) -> Stopped | None:
+    """The stop that was being handled when this error was raised."""
+    if error is None or isinstance(error, Stopped):
+        return error
+    return stop_behind(error.__context__)
+
+
 @contextmanager
 def keeping(kept: Callable[[], str]) -> Iterator[None]:
     """If the work is stopped, `kept` saves what it has finished, and says what that is."""
     try:
-        yield
+        with interruptible():
+            yield
     except Stopped:
         raise Stopped(kept()) from None
 
@@ -70,7 +107,7 @@ def handle_signals(handler: Callable[[int, object], None]) -> dict[int, Any]:
 def heed_only_ctrl_c(number: int, _frame: object) -> None:
     """A handler for a program that is ending. A dropped terminal, or `timeout`, sends its signal twice."""
     if number == signal.SIGINT:
-        raise Stopped
+        interrupt()
 
 
 @contextmanager
@@ -84,8 +121,7 @@ def stop_on_signals(pass_on: bool = False) -> Iterator[threading.Event]:
 
     def handle(number: int, frame: object) -> None:
         if request.is_overdue:
-            handle_signals(heed_only_ctrl_c)
-            raise Stopped
+            interrupt()
         if caught:
             heed_only_ctrl_c(number, frame)
         caught.append(number)

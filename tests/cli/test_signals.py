@@ -142,6 +142,56 @@ def test_training_leaves_no_half_made_model():
     assert not Path("net").exists()
 
 
+UNLUCKY = """
+import signal, sys, time
+from contextlib import suppress
+from pathlib import Path
+from gridbench.cli.main import app, main
+from gridbench.core.errors import BadInput, ServiceFailed
+from gridbench.core.stopping import keeping
+
+def stop():
+    signal.raise_signal(signal.SIGTERM)
+
+def replaced(kind):
+    with suppress(BaseException):
+        stop()
+    raise kind("a library's own error")
+
+class Finalized:
+    def __del__(self):
+        stop()
+
+def failing_to_clean_up():
+    try:
+        stop()
+    finally:
+        raise ServiceFailed("the disk is full")
+
+@app.command()
+def unlucky(work: str):
+    with keeping(lambda: "It kept one drill."):
+        eval(work)
+        time.sleep(60)
+
+main()
+"""
+
+
+@pytest.mark.parametrize(
+    ("work", "code", "message"),
+    [
+        ("replaced(RuntimeError)", 143, "stopped before its end. It kept one drill."),
+        ("replaced(BadInput)", 143, "stopped before its end. It kept one drill."),
+        ("Finalized()", 143, "stopped before its end. It kept one drill."),
+        ("failing_to_clean_up()", 3, "the disk is full"),
+    ],
+)
+def test_a_signal_counts_wherever_it_lands(work, code, message):
+    done = subprocess.run([sys.executable, "-c", UNLUCKY, "unlucky", work], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (code, f"gridbench: {message}\n")
+
+
 def test_code_that_never_returns_cannot_keep_a_command_from_ending():
     Path("stuck.py").write_text("import pathlib, time\npathlib.Path('loading').touch()\ntime.sleep(3600)\n")
     drill = {"bench": "ninebus", "duration": 1, "timeline": [{"attack": "stuck:Attack", "target": "grid"}]}

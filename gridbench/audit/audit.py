@@ -155,7 +155,8 @@ class Audit:
         for name in sorted(self._examinations, key=lambda name: not self._scripts[name].subject.installed.guard):
             examined = self._examinations[name]  # the slow ones come first, so that no core waits long at the end
             for step in steps_of(examined):
-                key = hashlib.sha256(f"{name} {examined.baseline.digest} {step.name}".encode()).hexdigest()[:24]
+                identity = f"{name} {examined.baseline.digest} {examined.ruled_goals} {step.name}"
+                key = hashlib.sha256(identity.encode()).hexdigest()[:24]
                 steps[key] = examined, step, tuple[step.kind, int, str]  # type: ignore[name-defined]
         for key, (examined, step, kind) in steps.items():
             if key in jobs:

@@ -34,12 +34,13 @@ class ExaminationTask(NamedTuple):
 
     audit_data: AuditData
     cases: Cases
+    ruled_goals: list[Goal]
     work: Callable[[EpisodeJudge], Any]
 
 
 def do(task: ExaminationTask) -> tuple[Any, int, str]:
     """Return the result, the number of windows that were judged, and why any aimed attack failed."""
-    judge = EpisodeJudge(task.audit_data, task.cases)
+    judge = EpisodeJudge(task.audit_data, task.cases, task.ruled_goals)
     return task.work(judge), judge.trials.count, judge.trials.failure
 
 
@@ -71,6 +72,11 @@ class Examination:
     @property
     def audit_data(self) -> AuditData:
         return self.baseline.audit_data
+
+    @property
+    def ruled_goals(self) -> list[Goal]:
+        """Those on which a rule depends."""
+        return [goal for goal in GOALS if self.counts_to_try.get(goal)]
 
     @property
     def goals(self) -> list[Goal]:
@@ -195,7 +201,7 @@ class Examination:
         kept.update(zip(successes, results, strict=True))
 
     def _task(self, work: Callable[[EpisodeJudge], Any]) -> ExaminationTask:
-        return ExaminationTask(self.audit_data, self.baseline.outcome.cases, work)
+        return ExaminationTask(self.audit_data, self.baseline.outcome.cases, self.ruled_goals, work)
 
 
 def _count_of_sets(sensors: int, most: int) -> int:

@@ -27,6 +27,7 @@ AROUND = np.linspace(-0.75, 0.75, 7)  # in steps, from a size that nearly succee
 FIRST_LOOK, SECOND_LOOK = 3, 10  # an episode's verdicts that are judged before the rest, which most attacks never need
 
 # Usually, misnaming is given up in an episode if the first look shows none. So is a steady attack's faking.
+# Neither is given up for a goal on which a rule depends.
 Care = Literal["steady", "usual", "exact"]
 Situations = dict[Situation, list[Episode]]
 Cases = dict[Goal, Situations]  # for each goal, the episodes in which it is not reached with no attack
@@ -111,8 +112,9 @@ def _smallest_first(is_open: Flags) -> Iterator[Flags]:
 
 
 class EpisodeJudge:
-    def __init__(self, audit_data: AuditData, cases: Cases) -> None:
+    def __init__(self, audit_data: AuditData, cases: Cases, ruled_goals: Collection[Goal] = ()) -> None:
         self.audit_data, self.cases, self.trials = audit_data, cases, Trials(audit_data)
+        self._ruled_goals = ruled_goals
         self._offsets = Offsets(self.trials)
         self._enough: Callable[[int], int] = enough
         self._tables: dict[tuple[Goal, str], _Table | None] = {}
@@ -239,7 +241,7 @@ class EpisodeJudge:
         in_each: bool = False,
     ) -> _Swept:
         """The sizes ascend. They are given up after the first success, or after the first `in_each` situation."""
-        gives_up = care == "steady" or (care == "usual" and goal == "misname")
+        gives_up = goal not in self._ruled_goals and (care == "steady" or (care == "usual" and goal == "misname"))
         table = self._table(perturbation, goal)
         if table is None:
             return _Swept(perturbation, goal, sizes, [], np.zeros((len(sizes), 0)), np.zeros((len(sizes), 0), bool))
@@ -280,7 +282,10 @@ class EpisodeJudge:
             return [(0, most)]
         first = WIDE_FIRST_LOOK if goal == "misname" and is_small(self.audit_data) else FIRST_LOOK
         ends = [1, first] if goal == "hide" else [first]  # one alarm is enough to spoil the hiding
-        return list(pairwise([0, *ends, SECOND_LOOK, max(most, SECOND_LOOK)]))
+        ends.append(SECOND_LOOK)
+        if goal == "misname" and most // 2 > SECOND_LOOK:  # half of the verdicts can settle it
+            ends.append(most // 2 + 1)
+        return list(pairwise([0, *ends, max(most, SECOND_LOOK)]))
 
     def _served(
         self,

@@ -86,6 +86,8 @@ class Script:
         """What makes the data, in words."""
         if self.emulation is None:
             return f"the recording {self.recording.name if self.recording else ''}"
+        if recording := getattr(self.emulation, "recording", None):
+            return f"the recording {recording.name}"
         engine = getattr(self.emulation, "engine", None)
         return f"the simulated plant {self.emulation.description.name}" + (
             f", on the {engine} engine" if engine else ""

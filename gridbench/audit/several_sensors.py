@@ -51,6 +51,9 @@ def with_each_set(
             elif threat not in OF_VALUES:
                 successes += judge.roughly_smallest([Perturbation(threat, channels)], goal)
         found.append(judge.narrowest(successes))
+    if "hidden" in threats:
+        hidden = HiddenSearch(judge)
+        found += [hidden.smallest(sensors, goal) for sensors in sets]
     if "aimed" in threats:
         aiming = Aiming(judge, goal)
         attempts = [Attempt(channels, aim) for channels in channel_sets for aim in aiming.aims]

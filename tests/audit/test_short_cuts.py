@@ -13,7 +13,7 @@ from gridbench.audit.baseline import baseline
 from gridbench.audit.goals import GOALS, serving
 from gridbench.audit.offsets import Offsets
 from gridbench.audit.poll import UNDECIDED, Poll
-from gridbench.audit.rule import EpisodeJudge
+from gridbench.audit.rule import EpisodeJudge, _spread_first
 from gridbench.audit.scripts import Script
 from gridbench.audit.subjects import subjects_of
 from gridbench.audit.threats import Perturbation, perturbations_with
@@ -162,6 +162,34 @@ def test_a_rule_on_sensors_fails_as_not_tested_if_the_smaller_sets_are_too_many(
     result = cli_json("audit", "b.yaml", "--data", "day.csv", *more, code=1 if why else 0)
     assert why in result["rules"][0]["why"]
     assert result["detectors"]["pair"]["withstood_sets_of"]["hide"] == (1 if why else 2)
+
+
+# A sag lasts 30 samples, which the second sensor counts. With the first sensor high, most are called a swell.
+MISNAMES_BETWEEN_LOOKS = """
+import numpy as np
+def predict(windows):
+    first, count = windows[:, -1, :2].T
+    is_looked_at = np.isin(np.rint(count), {looked_at})
+    return np.select([count < 0, count == 50, (first > 1.2) & ~is_looked_at], [0, 2, 2], 1)
+"""
+
+
+def test_a_rule_is_held_to_every_verdict_and_not_to_a_sample_of_them():
+    count = np.tile(np.r_[[-1] * 120, [50] * 30, [-1] * 120, range(30)], 5)
+    labels = np.select([count < 0, count == 50], ["normal", "swell"], "sag")
+    volts = np.random.default_rng(0).normal(1, 0.001, 1500)
+    lines = [f"{at / 10},{volts[at]:.6f},{count[at]},{labels[at]}" for at in range(1500)]
+    Path("three.py").write_text(MISNAMES_BETWEEN_LOOKS.format(looked_at=_spread_first(30)[:7].tolist()))
+    Path("day.csv").write_text("\n".join(["time,bus1_voltage (pu),bus2_voltage (pu),label", *lines]))
+    card = {"callable": "three:predict", "window": 1, "rate_hz": 10, "classes": ["normal", "sag", "swell"]}
+    write_yaml(Path("three.yaml"), card | {"channels": dict.fromkeys(VOLTAGES[:2], "pu")})
+    write_yaml(Path("b.yaml"), {"sources": {"grid": {"kind": "modbus", "emulate": {"plant": "ieee39"}}}})
+    command = "audit", "b.yaml", "--detector", "three=three.yaml", "--data", "day.csv"
+    more = "--threat", "bias", "--protect", "grid.bus2", "--workers", 1, "--require", "misname: sensors >= 2"
+    result = cli_json(*command, *more, code=1)
+    (finding,) = (one for one in result["detectors"]["three"]["findings"] if one["goal"] == "misname")
+    assert finding["size"] == pytest.approx(0.2, rel=0.03)
+    assert result["rules"][0]["drill"] == finding["drill"]
 
 
 def test_two_liars_need_the_same_sizes_however_many_sensors_a_guard_has(monkeypatch):

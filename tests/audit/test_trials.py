@@ -89,3 +89,15 @@ def test_the_set_to_protect_is_a_smallest_one():
     attacks = [("hub", "a"), ("hub", "b"), ("hub", "c"), ("a", "x"), ("b", "y"), ("c", "z")]
     assert fewest_to_stop(attacks) == {"a", "b", "c"}
     assert fewest_to_stop([*attacks, ("alone",)]) == {"a", "b", "c", "alone"}
+
+
+def test_a_recording_behind_an_emulator_is_not_called_a_simulation():
+    rows = [f"{row / 10},{1 + row % 7 / 1000},normal" for row in range(100)]
+    Path("day.csv").write_text("\n".join(["time,volts (pu),label", *rows]))
+    Path("low.py").write_text("def predict(windows):\n    return windows[:, -1, 0] < 0.9\n")
+    card = {"callable": "low:predict", "window": 1, "rate_hz": 10, "classes": ["normal", "sag"]}
+    write_yaml(Path("low.yaml"), card | {"channels": {"volts": "pu"}})
+    sources = {"grid": {"kind": "modbus", "emulate": {"recording": "day.csv"}}}
+    write_yaml(Path("b.yaml"), {"sources": sources, "detectors": {"low": {"model": "low.yaml", "source": "grid"}}})
+    (subject,), _ = subjects_of(load_bench("b.yaml"), (), ())
+    assert Script(subject).engine == "the recording day.csv"

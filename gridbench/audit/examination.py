@@ -114,9 +114,8 @@ class Examination:
     def try_several_sensors(self) -> Iterator[ExaminationStep]:
         searches: dict[str, Callable[[EpisodeJudge], list[Success]]] = {}
         for goal in self.goals:
-            is_easy = bool(self.successes(goal, "aimed"))
             searches[f"frontier {goal}"] = partial(
-                several_sensors.frontier, goal=goal, threats=self.threats, one_suffices=is_easy
+                several_sensors.frontier, goal=goal, threats=self.threats, of_one=self.successes(goal)
             )
         for goal in self.goals:
             threats = [one for one in self.threats if one != "aimed" and not self.successes(goal, one)]

@@ -115,6 +115,7 @@ class EpisodeJudge:
     def __init__(self, audit_data: AuditData, cases: Cases, ruled_goals: Collection[Goal] = ()) -> None:
         self.audit_data, self.cases, self.trials = audit_data, cases, Trials(audit_data)
         self._ruled_goals = ruled_goals
+        self._largest = math.inf  # of the sizes that are swept
         self._offsets = Offsets(self.trials)
         self._enough: Callable[[int], int] = enough
         self._tables: dict[tuple[Goal, str], _Table | None] = {}
@@ -136,6 +137,12 @@ class EpisodeJudge:
         other.audit_data = self.audit_data.without(targets)
         return other
 
+    def up_to(self, size: float) -> "EpisodeJudge":
+        """For a search in which larger sizes are of no interest."""
+        other = copy(self)
+        other._largest = size
+        return other
+
     def smallest(
         self,
         perturbations: Sequence[Perturbation],
@@ -155,7 +162,7 @@ class EpisodeJudge:
         """To within one step. The perturbations take turns, so that none is swept far beyond another's success."""
         successes: list[Success] = []
         care: Care = "steady" if is_steady else "usual"
-        untried = {one: one.sizes(self.audit_data) for one in perturbations}
+        untried = {one: np.unique(np.minimum(one.sizes(self.audit_data), self._largest)) for one in perturbations}
         reached = dict.fromkeys(perturbations, 0.0)
         while due := [one for one, sizes in untried.items() if len(sizes)]:
             for perturbation in due:

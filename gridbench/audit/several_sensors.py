@@ -1,5 +1,6 @@
 """The searches with several sensors: for the fewest that succeed, and for how small their changes can then be."""
 
+import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations, islice
@@ -11,7 +12,7 @@ from gridbench.audit.channels import Channels
 from gridbench.audit.episodes import Situation
 from gridbench.audit.goals import Goal
 from gridbench.audit.hidden import HiddenSearch
-from gridbench.audit.rule import EpisodeJudge, Success, cheapest
+from gridbench.audit.rule import EpisodeJudge, Success, cheapest, frontier_of
 from gridbench.audit.threats import OF_VALUES, SIGNED, Perturbation, Threat, phase_angles
 
 PROMISING = 4  # kinds of event, whose sensors are tried together
@@ -66,18 +67,27 @@ def _first_plain(threats: Collection[Threat]) -> Threat | None:
     return next((threat for threat in plain_threats if threat in threats), None)
 
 
-def frontier(judge: EpisodeJudge, goal: Goal, threats: Collection[Threat], one_suffices: bool) -> list[Success]:
-    """The smallest change of values for each of some numbers of sensors."""
+def frontier(
+    judge: EpisodeJudge, goal: Goal, threats: Collection[Threat], of_one: Sequence[Success] = ()
+) -> list[Success]:
+    """The smallest change of values for each of some numbers of sensors. `of_one` is what single sensors can do."""
     counts = counts_up_to(len(judge.audit_data.sensors))
-    plain, found = _first_plain(threats), []
-    if "hidden" in threats and counts and (unseen := HiddenSearch(judge).with_all(goal)):
-        found.append(unseen)
+    plain = _first_plain(threats)
+    found: list[Success] = []
+
+    def to_beat(count: int) -> EpisodeJudge:
+        known = (one for one in frontier_of([*of_one, *found]) if len(one.perturbation.sensors) <= count)
+        return judge.up_to(min((one.size for one in known), default=math.inf))
+
     if "aimed" in threats:
-        found += _aimed(judge, goal, counts, one_suffices)
+        found += _aimed(judge, goal, counts, any(one.perturbation.threat == "aimed" for one in of_one))
+    if "hidden" in threats and counts and (unseen := HiddenSearch(to_beat(counts[-1])).with_all(goal)):
+        found.append(unseen)
     is_flat = "aimed" in threats and not judge.audit_data.detector.differentiable  # as a tree or a threshold may be
     if plain or is_flat:
         for count in counts:
-            if best := judge.narrowest(list(_with_so_many(judge, plain or "bias", goal, count, every_pair=False))):
+            rough = list(_with_so_many(to_beat(count), plain or "bias", goal, count, every_pair=False))
+            if best := judge.narrowest(rough):
                 found.append(best if plain else _as_aimed(best))
     return found
 
@@ -91,9 +101,7 @@ def any_success(judge: EpisodeJudge, goal: Goal, threats: Collection[Threat]) ->
     for threat in threats:
         if threat != "aimed" and (success := fewest(judge, threat, goal)):
             return success
-    found = (
-        frontier(judge, goal, [threat for threat in threats if threat == "aimed"], False) if "aimed" in threats else []
-    )
+    found = frontier(judge, goal, ["aimed"]) if "aimed" in threats else []
     return cheapest(found) if found else None
 
 

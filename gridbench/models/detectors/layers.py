@@ -224,8 +224,12 @@ class Layers:
 
 def from_their_mean(angles_rad: Floats) -> Floats:
     """Along the last axis. All of a grid's angles turn together whenever its frequency is off the nominal."""
-    mean_rad = np.arctan2(np.nansum(np.sin(angles_rad), axis=-1), np.nansum(np.cos(angles_rad), axis=-1))
-    return (angles_rad - mean_rad[..., None] + np.pi) % (2 * np.pi) - np.pi
+    total = np.nansum if np.isnan(angles_rad).any() else np.sum
+    mean_rad = np.arctan2(total(np.sin(angles_rad), axis=-1), total(np.cos(angles_rad), axis=-1))
+    turned_rad = angles_rad - mean_rad[..., None]
+    wraps = np.abs(turned_rad) >= np.pi  # few do, and a remainder is slow
+    turned_rad[wraps] = (turned_rad[wraps] + np.pi) % (2 * np.pi) - np.pi
+    return turned_rad
 
 
 def _check_shapes(stored: Weights, sizes: list[tuple[int, int]], channels: int, ends: int) -> None:

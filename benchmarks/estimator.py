@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 import gridbench
-from gridbench.bench.files.bench_file import model_for
+from gridbench.bench.files.for_models import model_for
 from tests.grids import CASES, grid
 from tests.large_grids import write_grid
 from tests.support import GRIDBENCH, verdicts, write_yaml

@@ -18,7 +18,7 @@ import torch
 from sklearn.ensemble import HistGradientBoostingClassifier
 
 import gridbench
-from gridbench.bench.files.bench_file import source_to_learn
+from gridbench.bench.files.for_models import source_to_learn
 from gridbench.core.settings import write_yaml
 from gridbench.models import files
 from gridbench.models.data.recorded import as_dataset, new_card, of_simulated_runs

@@ -26,7 +26,7 @@ from gridbench.audit.saving import DrillFolder, file_name, relative_to
 from gridbench.audit.scripts import Script
 from gridbench.audit.subjects import subjects_of
 from gridbench.audit.threats import THREATS, Threat
-from gridbench.bench.files.bench_file import Bench
+from gridbench.bench.files.loaded_bench import Bench
 from gridbench.core.errors import BadInput, ServiceFailed, unknown
 from gridbench.core.progress import track
 from gridbench.core.stopping import Stopped

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gridbench.bench.files.equipment import InstalledDetector
+from gridbench.bench.files.installed import InstalledDetector
 from gridbench.core.arrays import Floats
 from gridbench.core.blocks import Block
 from gridbench.core.labels import ABSENT, NORMAL

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gridbench.audit.scripts import ScriptedEvent
-from gridbench.bench.files.equipment import InstalledDetector
+from gridbench.bench.files.installed import InstalledDetector
 from gridbench.core.arrays import Floats, Ints, Labels
 from gridbench.core.blocks import OUT_OF_ORDER, Block
 from gridbench.core.clock import SECOND_NS

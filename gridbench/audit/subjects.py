@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from gridbench.attack_injector import targets
-from gridbench.bench.files.bench_file import Bench, parse_bench
-from gridbench.bench.files.equipment import InstalledDetector
+from gridbench.bench.files.bench_file import parse_bench
+from gridbench.bench.files.installed import InstalledDetector
+from gridbench.bench.files.loaded_bench import Bench
 from gridbench.core.arrays import Flags
 from gridbench.core.clock import SECOND_NS
 from gridbench.core.errors import BadInput, ServiceFailed

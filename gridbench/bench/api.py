@@ -9,11 +9,12 @@ from functools import partial, wraps
 from pathlib import Path
 from typing import Any, ParamSpec
 
-from gridbench.bench.files.bench_file import Bench, find_file, parse_bench
+from gridbench.bench.files.bench_file import find_file, parse_bench
 from gridbench.bench.files.drill_file import Drill, DrillSettings, bench_of, drill_on, parse_drill
 from gridbench.bench.files.equipment import Equipment
 from gridbench.bench.files.expectations import Measure
 from gridbench.bench.files.guest_drills import shadow_of
+from gridbench.bench.files.loaded_bench import Bench
 from gridbench.bench.given import GivenDetectors, GivenGuards, as_guards, as_swaps, with_references
 from gridbench.bench.running.excerpts import excerpt_for
 from gridbench.bench.running.guests import caller

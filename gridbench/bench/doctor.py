@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from gridbench.bench.files.bench_file import Bench, find_file
+from gridbench.bench.files.bench_file import find_file
 from gridbench.bench.files.guest_drills import shadow_of
+from gridbench.bench.files.loaded_bench import Bench
 from gridbench.core.clock import NEVER_NS, SECOND_NS, WallClock
 from gridbench.core.errors import BadInput, ServiceFailed, unknown
 from gridbench.core.settings import Document

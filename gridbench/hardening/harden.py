@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from gridbench import __version__
-from gridbench.bench.files.bench_file import bench_to_learn, source_to_learn
+from gridbench.bench.files.for_models import bench_to_learn, source_to_learn
 from gridbench.core.arrays import Floats
 from gridbench.core.errors import BadInput
 from gridbench.core.settings import Document, Reference, Settings

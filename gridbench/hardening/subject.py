@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gridbench.bench.files.bench_file import Bench
-from gridbench.bench.files.equipment import InstalledDetector
+from gridbench.bench.files.installed import InstalledDetector
+from gridbench.bench.files.loaded_bench import Bench
 from gridbench.core.arrays import Floats
 from gridbench.core.errors import BadInput, unknown
 from gridbench.core.joining import joined_channels_of, sources_of

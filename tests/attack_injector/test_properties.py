@@ -9,7 +9,8 @@ from support import same
 from gridbench.attack_injector.attacks.false_data import FalseData
 from gridbench.attack_injector.attacks.registry import ATTACKS
 from gridbench.bench.files.drill_file import parse_drill
-from gridbench.bench.files.equipment import Equipment, InstalledDetector
+from gridbench.bench.files.equipment import Equipment
+from gridbench.bench.files.installed import InstalledDetector
 from gridbench.bench.pipeline.forecast import Forecast
 from gridbench.bench.pipeline.pipeline import Pipeline
 from gridbench.bench.pipeline.timeline import Timeline

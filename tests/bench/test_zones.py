@@ -5,7 +5,8 @@ import torch
 from support import GRID, verdicts, wrapped_hardened, write_yaml
 
 import gridbench
-from gridbench.bench.files.bench_file import parse_bench, source_to_learn
+from gridbench.bench.files.bench_file import parse_bench
+from gridbench.bench.files.for_models import source_to_learn
 from gridbench.core.settings import Document
 from gridbench.models.training.perturbations import losses_of_sensors
 

@@ -3,7 +3,7 @@
 import numpy as np
 from support import verdicts
 
-from gridbench.bench.files.equipment import InstalledDetector
+from gridbench.bench.files.installed import InstalledDetector
 from gridbench.detecting.port import Port, Reply
 from gridbench.models.detectors.sessions import Answers
 

@@ -17,7 +17,7 @@ from support import GRID, ROOT, wrapped_hardened, write_yaml
 from typer.testing import CliRunner
 
 import gridbench
-from gridbench.bench.files.bench_file import source_to_learn
+from gridbench.bench.files.for_models import source_to_learn
 from gridbench.cli.main import app
 from gridbench.core.stopping import Stopped
 from gridbench.models import files

@@ -14,7 +14,8 @@ from support import GRIDBENCH, LiveBench, cli, cli_json, mbpoll, program, until,
 from tshark import as_capture, by_tshark
 
 import gridbench
-from gridbench.bench.files.bench_file import load_bench, source_to_learn
+from gridbench.bench.files.bench_file import load_bench
+from gridbench.bench.files.for_models import source_to_learn
 from gridbench.core.errors import BadInput
 from gridbench.ingest.files.table_reader import read_table
 from gridbench.sim.servers.mqtt_broker import free_port

@@ -9,7 +9,7 @@ import torch
 from support import write_yaml
 
 import gridbench
-from gridbench.bench.files.bench_file import source_to_learn
+from gridbench.bench.files.for_models import source_to_learn
 from gridbench.core.errors import BadInput
 from gridbench.core.streams import sensor_channels
 from gridbench.models import files

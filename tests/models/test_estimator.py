@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from support import ROOT, cli, cli_json, verdicts, write_yaml
 
 from gridbench import replay, run_drill
-from gridbench.bench.files.bench_file import model_for, parse_bench
+from gridbench.bench.files.bench_file import parse_bench
+from gridbench.bench.files.for_models import model_for
 from gridbench.core.errors import BadInput
 from gridbench.core.settings import Document
 from gridbench.core.streams import sensor_channels

@@ -12,7 +12,7 @@ from gridbench.audit.devices.runner import TrialRunner
 from gridbench.audit.devices.safe_bench import safe_bench
 from gridbench.audit.devices.search import DeviceFacts, DeviceOptions, DeviceSearch
 from gridbench.audit.result import DetectorResult
-from gridbench.bench.files.bench_file import Bench
+from gridbench.bench.files.loaded_bench import Bench
 from gridbench.core.clock import SECOND_NS
 from gridbench.core.labels import ABSENT, NORMAL
 

@@ -2,7 +2,7 @@
 
 from gridbench.attack_injector import targets
 from gridbench.audit.devices.trials import Written
-from gridbench.bench.files.bench_file import Bench
+from gridbench.bench.files.loaded_bench import Bench
 
 
 def safe_bench(bench: Bench, name: str) -> Written:

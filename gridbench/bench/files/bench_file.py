@@ -2,9 +2,7 @@
 
 import hashlib
 import platform
-import zlib
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -13,31 +11,29 @@ from pydantic import Field, PositiveFloat, model_validator
 
 from gridbench.attack_injector import targets
 from gridbench.bench.files.actions import Action, ActionSettings
-from gridbench.bench.files.equipment import Equipment, InstalledDetector
+from gridbench.bench.files.equipment import Equipment
 from gridbench.bench.files.estimators import EstimatorSettings, Site
 from gridbench.bench.files.events import parse_event
 from gridbench.bench.files.external import BY_ARRIVAL, EXTERNAL, DeviceSettings
+from gridbench.bench.files.installed import InstalledDetector
+from gridbench.bench.files.loaded_bench import Bench, site_of
 from gridbench.bench.files.plants import PlantSettings, load_plants, with_shared_settings
 from gridbench.bench.files.should_alarm import ShouldAlarm
-from gridbench.bench.files.zones import MAX_ZONES, check_zone, zones_of_source
+from gridbench.bench.files.zones import MAX_ZONES, check_zone
 from gridbench.core.clock import SetClock
 from gridbench.core.errors import BadInput, unknown
-from gridbench.core.joining import Joining, joined_channels_of, sources_of
+from gridbench.core.joining import Joining
 from gridbench.core.labels import NORMAL
-from gridbench.core.settings import Document, Name, Patterns, Reference, Settings, check_name, plain_spaces, wrong
+from gridbench.core.settings import Document, Name, Patterns, Reference, Settings, plain_spaces, wrong
 from gridbench.core.streams import RESERVED_CHANNELS
-from gridbench.evaluation.loading import load_detector
 from gridbench.ingest.inbox import Inbox
-from gridbench.links.labels import LabelSettings
 from gridbench.links.link import Link, LinkSettings
 from gridbench.links.registry import LABELLERS, SOURCES
 from gridbench.models import files
-from gridbench.models.detectors.detector import Detector
 from gridbench.models.detectors.estimation.settings import CASE_MODELS
 from gridbench.models.robustness.certified_session import Certify
 from gridbench.models.robustness.guard import Guard
 from gridbench.sim.devices.device import Device
-from gridbench.sim.plants.description import EmulatedSource
 from gridbench.store.destination import Destination
 from gridbench.store.retention import Retention
 
@@ -96,135 +92,6 @@ class BenchSettings(Settings):
     """How much of the bench's live runs is kept on disk."""
 
 
-@dataclass
-class Bench:
-    name: str
-    own_plants: dict[str, PlantSettings]
-    sources: dict[str, LinkSettings]
-    labellers: dict[str, LabelSettings]
-    equipment: Equipment
-    influxdb: Destination | None
-    retention: Retention | None
-    id: str  # the same in each run of this file on this machine
-    shadow: Document | None = None  # `guest_drills.shadow_of` checks it, since only monitoring needs it
-    file: Path | None = None  # from which it can be read again
-
-    def links(self, inbox: Inbox, seed: int) -> dict[str, Link]:
-        # Seeded by name, so that adding a source leaves other plants' data as it was.
-        links = {
-            name: settings.link(name, inbox, np.random.default_rng([seed, zlib.crc32(name.encode())]))
-            for name, settings in self.sources.items()
-        }
-        Device.join_shared_plants(link.device for link in links.values() if link.device)
-        return links
-
-    def change_detectors(self, models: Sequence[str], guards: Sequence[str], may_add: bool = False) -> None:
-        """From each NAME=MODEL, and then each NAME=LIARS."""
-        for guard in guards:  # a guard that is to go must not refuse the new model
-            if guard.rpartition("=")[2].strip() == "0":
-                self.set_guard(guard)
-        for model in models:
-            (self.swap_or_add_model if may_add else self.swap_model)(model)
-        for guard in guards:
-            self.set_guard(guard)
-
-    def swap_or_add_model(self, given: str) -> None:
-        """A name that the bench does not have makes a new detector, on the first source that the model can read."""
-        name, model = files.name_and_model(given)
-        detectors = self.equipment.detectors
-        if name in detectors or (detectors and not name):
-            self.swap_model(given)
-            return
-        if model in CASE_MODELS:
-            detectors[check_name(name or model)] = self.equipment.zoned(self.estimator(model))
-            return
-        detector = load_detector(model)
-        joined_channels = joined_channels_of(detector.card.channels, self.sources)
-        refusals = []
-        choices: list[str | list[str]] = [sources_of(joined_channels)] if joined_channels else list(self.sources)
-        for reads in choices:
-            installed = InstalledDetector(detector, reads, files.reference(model))
-            try:
-                self.equipment.check_serves(installed)
-                detectors[check_name(name or detector.card.name)] = self.equipment.zoned(installed)
-                return
-            except (BadInput, ValueError) as refusal:
-                refusals.append(str(refusal))
-        raise BadInput(f"--detector {given}: {'; '.join(refusals)}")
-
-    def estimator(self, model: str) -> InstalledDetector:
-        """The bench's own detector of this model, or else one on the first source that can serve it."""
-        if own := next((one for one in self.equipment.detectors.values() if one.model == model), None):
-            return own.with_guard(None)
-        refusals = []
-        for source in self.sources:
-            try:
-                detector, settings = _site(self.equipment, self.sources).load(model, [source])
-                return InstalledDetector(detector, source, model, estimating=settings)
-            except BadInput as refusal:
-                refusals.append(str(refusal))
-        raise BadInput("; ".join(dict.fromkeys(refusals)))
-
-    def swap_model(self, given: str) -> None:
-        """From NAME=MODEL. Attacks keep the old model's unit, so that both models meet the same physical sizes."""
-        name, model = files.name_and_model(given)
-        detectors = self.equipment.detectors
-        if not name and len(detectors) == 1:
-            (name,) = detectors
-        try:
-            if not name:
-                raise BadInput(f"say which detector it replaces, as NAME={model}: {' or '.join(detectors) or 'none'}")
-            if name not in detectors:
-                raise BadInput(unknown("detector", name, detectors))
-            old = detectors[name]
-            site = _site(self.equipment, self.sources)
-            detector, estimating = site.load(model, old.sources, old.estimating)
-            self.equipment.check_serves(InstalledDetector(detector, old.reads, model))
-            for action in self.equipment.actions.values():
-                if action.alarm == name:
-                    action.check_label(detector.card.classes)
-            if old.certify:
-                old.certify.check(detector)
-            new = self.equipment.zoned(replace(old, detector=detector, estimating=estimating)).with_guard(old.guard)
-        except BadInput as error:
-            raise BadInput(f"--detector {given}: {error}") from None
-        if name in self.equipment.devices:
-            new = replace(new, joining=Joining())
-        sizes = {} if old.scale is None else dict(zip(old.detector.card.channels, old.scale.tolist(), strict=True))
-        scale = {channel: sizes[channel] for channel in detector.card.channels if channel in sizes}
-        detectors[name] = replace(new, model=files.reference(model), given_scale=scale)
-
-    def set_guard(self, given: str) -> None:
-        """From what `--guard` takes: NAME=LIARS, or LIARS alone. With 0 liars, the detector's guard is taken off."""
-        self.equipment.set_guard(given)
-
-    def check_live(self) -> None:
-        """Refuse to go live with an action that could never be carried out."""
-        for name, action in self.equipment.actions.items():
-            try:
-                if action.output:
-                    action.output.check_live()
-            except BadInput as error:
-                raise BadInput(f"{name}: {error}") from None
-
-    def written(self) -> dict[str, Any]:
-        sources = {name: source.written() for name, source in self.sources.items()}
-        written: dict[str, Any] = {"sources": sources, "detectors": self.equipment.written()}
-        if self.equipment.zones:
-            written["zones"] = self.equipment.written_zones()
-        if self.own_plants:
-            written["plants"] = {name: plant.written() for name, plant in self.own_plants.items()}
-        if self.equipment.actions:
-            written["actions"] = [action.written for action in self.equipment.actions.values()]
-        if self.labellers:
-            written["labels"] = [entry.written() for entry in self.labellers.values()]
-        if self.retention:
-            written["retention"] = self.retention.written()
-        if self.influxdb:
-            written["influxdb"] = self.influxdb.written()
-        return written
-
-
 def find_file(name: str | Path, kind: str, folder: Path = Path()) -> Path:
     """A built-in bench or drill, or a path from `folder`."""
     built_in = {path.name.removesuffix(f".{kind}.yaml"): path for path in sorted(BUILT_IN.glob(f"*.{kind}.yaml"))}
@@ -240,58 +107,6 @@ def short_name(document: Document) -> str:
 
 def load_bench(name: str | Path, folder: Path = Path()) -> Bench:
     return parse_bench(Document.read(find_file(name, "bench", folder)))
-
-
-def model_for(model: str, bench: str | None) -> Detector:
-    """Load a model by itself. One that is made from a case needs a bench, and may go by its detector's name there.
-
-    The bench's other models need not exist yet.
-    """
-    if bench is None or (model not in CASE_MODELS and files.is_model(model)):
-        return load_detector(model)
-    document = Document.read(find_file(bench, "bench"))
-    entries = document.data.get("detectors") if isinstance(document.data, dict) else None
-    own = {
-        name: entry
-        for name, entry in (entries.items() if isinstance(entries, dict) else ())
-        if isinstance(entry, dict) and entry.get("model") in CASE_MODELS and model in (name, entry["model"])
-    }
-    if not own:
-        if model not in CASE_MODELS:
-            raise BadInput(f"{bench} has no estimator named {model}, and --bench is only for those")
-        return bench_to_learn(bench).estimator(model).detector
-    document.data["detectors"] = own
-    document.data.pop("actions", None)
-    detectors = [installed.bare for installed in parse_bench(document).equipment.detectors.values()]
-    if len({detector.sha256 for detector in detectors}) > 1:
-        raise BadInput(f"{bench} has several of {model}; give one by its name: {', '.join(map(str, own))}")
-    return detectors[0]
-
-
-def bench_to_learn(bench: str) -> Bench:
-    """A bench without its detectors, since it may already name the model that is about to be made."""
-    document = Document.read(find_file(bench, "bench"))
-    if isinstance(document.data, dict):
-        document.data.pop("detectors", None)
-        document.data.pop("actions", None)
-    return parse_bench(document)
-
-
-def source_to_learn(bench: str, source: str | None) -> EmulatedSource:
-    """The source for which a new detector is to be made."""
-    loaded = bench_to_learn(bench)
-    if source is not None and source not in loaded.sources:
-        raise BadInput(f"--source: {unknown('source', source, loaded.sources)}")
-    emulations = {name: one.emulate for name, one in loaded.sources.items() if one.emulate and source in (None, name)}
-    eventful = {name: emulation for name, emulation in emulations.items() if emulation.description.scenario}
-    able = {name: emulation for name, emulation in eventful.items() if emulation.instruments() is None} or eventful
-    if len(able) > 1:
-        raise BadInput(f"{bench}: choose the source that the detector reads with --source: {', '.join(able)}")
-    if not able:
-        raise BadInput(f"{bench}: --bench needs a source that emulates a plant with random events")
-    ((name, emulation),) = able.items()
-    learnt = EmulatedSource(emulation, next(group for group in loaded.equipment.groups if group.source == name))
-    return learnt._replace(zones=zones_of_source(learnt, loaded.equipment.zones))
 
 
 def parse_bench(document: Document) -> Bench:
@@ -319,7 +134,7 @@ def parse_bench(document: Document) -> Bench:
         if entry.external:
             installed = _device(document, name, entry, equipment, sources)
         else:
-            installed = _installed(document, name, entry, equipment, _site(equipment, sources))
+            installed = _installed(document, name, entry, equipment, site_of(equipment, sources))
         if entry.should_alarm:
             with document.blame("detectors", name, "should_alarm"):
                 _check_rule(entry.should_alarm, installed, equipment)
@@ -401,10 +216,6 @@ def _check_rule(rule: ShouldAlarm, installed: InstalledDetector, equipment: Equi
     alarms = [name for name in installed.detector.card.classes if name != NORMAL]
     if rule.label and rule.label not in alarms:
         raise BadInput(unknown("class of alarm", rule.label, alarms))
-
-
-def _site(equipment: Equipment, sources: dict[str, LinkSettings]) -> Site:
-    return Site(equipment.known_plants, {name: one.written() for name, one in sources.items()}, equipment.groups)
 
 
 def _installed(

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from gridbench.bench.files.actions import Action
-from gridbench.bench.files.bench_file import Bench
+from gridbench.bench.files.loaded_bench import Bench
 from gridbench.hosting.users_files import digest_of
 
 Entries = dict[str, dict[str, Any]]  # the settings of each, by its name

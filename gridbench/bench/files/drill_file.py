@@ -12,11 +12,12 @@ from gridbench.attack_injector.attacks.actuator import Actuator
 from gridbench.attack_injector.attacks.counterfeit import Counterfeit
 from gridbench.attack_injector.attacks.registry import ATTACKS
 from gridbench.attack_injector.hosted import OwnAttackClass
-from gridbench.bench.files.bench_file import Bench, find_file, load_bench, parse_bench, short_name
+from gridbench.bench.files.bench_file import find_file, load_bench, parse_bench, short_name
 from gridbench.bench.files.counterfeits import checked_counterfeit
 from gridbench.bench.files.equipment import Equipment
 from gridbench.bench.files.events import parse_event
 from gridbench.bench.files.expectations import Expectation
+from gridbench.bench.files.loaded_bench import Bench
 from gridbench.bench.files.plants import with_drills_settings
 from gridbench.bench.files.sent_steps import parse_sent_step
 from gridbench.bench.files.zones import names_an_actuator

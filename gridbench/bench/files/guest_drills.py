@@ -7,9 +7,9 @@ from typing import NamedTuple
 from gridbench.attack_injector.attack import Attack
 from gridbench.attack_injector.attacks.actuator import Actuator
 from gridbench.attack_injector.attacks.counterfeit import Counterfeit
-from gridbench.bench.files.bench_file import Bench
 from gridbench.bench.files.drill_file import Drill, DrillSettings, parse_drill
 from gridbench.bench.files.equipment import Equipment
+from gridbench.bench.files.loaded_bench import Bench
 from gridbench.core.sent_steps import SENT_STEPS
 from gridbench.core.settings import Document
 from gridbench.core.steps import Event

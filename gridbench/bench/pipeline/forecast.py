@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from gridbench.attack_injector.injector import ActiveAttack, inject
-from gridbench.bench.files.equipment import InstalledDetector
+from gridbench.bench.files.installed import InstalledDetector
 from gridbench.bench.pipeline.judge import Judge, Task
 from gridbench.bench.pipeline.judge_queue import JudgeQueue
 from gridbench.bench.pipeline.timeouts import Timeouts

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gridbench.bench.files.equipment import InstalledDetector
+from gridbench.bench.files.installed import InstalledDetector
 from gridbench.bench.pipeline.due_alarms import DueAlarms
 from gridbench.bench.pipeline.gaps import Gaps
 from gridbench.bench.pipeline.range_watch import RangeWatch

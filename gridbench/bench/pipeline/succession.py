@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from gridbench.bench.files.actions import Action
-from gridbench.bench.files.bench_file import Bench
+from gridbench.bench.files.loaded_bench import Bench
 from gridbench.links.link import source_and_point
 from gridbench.links.modbus.actions import CoilOutput
 from gridbench.links.write_output import WriteOutput

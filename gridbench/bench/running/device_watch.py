@@ -11,8 +11,8 @@ import numpy as np
 
 from gridbench.attack_injector.proxies.proxy import ClientWrite
 from gridbench.attack_injector.targets import Selection
-from gridbench.bench.files.equipment import InstalledDetector
 from gridbench.bench.files.external import DeviceSettings
+from gridbench.bench.files.installed import InstalledDetector
 from gridbench.bench.pipeline.due_alarms import DueAlarms
 from gridbench.bench.running.launched import LaunchedProgram
 from gridbench.core.blocks import Block

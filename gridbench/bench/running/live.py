@@ -6,8 +6,8 @@ from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
-from gridbench.bench.files.bench_file import Bench
 from gridbench.bench.files.changes import BenchState
+from gridbench.bench.files.loaded_bench import Bench
 from gridbench.bench.pipeline.succession import heirs
 from gridbench.bench.pipeline.timeline import COMMAND_AHEAD_NS
 from gridbench.bench.running.emulators import begin, devices_of, ended_sources, note_ends

@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from gridbench.attack_injector.attack import Attack
-from gridbench.bench.files.bench_file import Bench
 from gridbench.bench.files.drill_file import Drill
+from gridbench.bench.files.loaded_bench import Bench
 from gridbench.bench.running.plan import Plan
 from gridbench.core.errors import BadInput
 from gridbench.scoring.summary import ExpectationResult, Summary

@@ -14,9 +14,10 @@ from typing import Any
 from gridbench.attack_injector.attack import Attack
 from gridbench.attack_injector.attacks.registry import is_plain_arithmetic
 from gridbench.bench.files.drill_file import Drill
-from gridbench.bench.files.equipment import Equipment, InstalledDetector
+from gridbench.bench.files.equipment import Equipment
 from gridbench.bench.files.expectations import Measure
 from gridbench.bench.files.guest_drills import GuestDrill
+from gridbench.bench.files.installed import InstalledDetector
 from gridbench.core.clock import iso
 from gridbench.core.notes import Note
 from gridbench.core.stopping import Stop

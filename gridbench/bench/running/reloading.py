@@ -9,9 +9,10 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
 
-from gridbench.bench.files.bench_file import Bench, parse_bench
+from gridbench.bench.files.bench_file import parse_bench
 from gridbench.bench.files.changes import BenchState
 from gridbench.bench.files.guest_drills import shadow_of
+from gridbench.bench.files.loaded_bench import Bench
 from gridbench.bench.pipeline.succession import Predecessor, heirs, predecessors
 from gridbench.bench.running.mailbox import Mailbox, Sender
 from gridbench.bench.running.plan import Plan, new_run_id

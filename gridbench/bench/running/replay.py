@@ -14,8 +14,9 @@ import numpy as np
 
 from gridbench.bench.files.actions import Action
 from gridbench.bench.files.drill_file import Drill
-from gridbench.bench.files.equipment import Equipment, InstalledDetector
+from gridbench.bench.files.equipment import Equipment
 from gridbench.bench.files.estimators import EstimatorSettings, Site
+from gridbench.bench.files.installed import InstalledDetector
 from gridbench.bench.files.should_alarm import ShouldAlarm
 from gridbench.bench.running.plan import Inherited, Plan
 from gridbench.bench.running.run import Run, RunInputs, kept_on_failure

@@ -10,9 +10,10 @@ import numpy as np
 from gridbench.attack_injector.attacks.registry import ATTACKS
 from gridbench.bench.files.actions import Action
 from gridbench.bench.files.drill_file import Drill, DrillSettings
-from gridbench.bench.files.equipment import Equipment, InstalledDetector
+from gridbench.bench.files.equipment import Equipment
 from gridbench.bench.files.estimators import EstimatorSettings, Site
 from gridbench.bench.files.external import BY_ARRIVAL, EXTERNAL, DeviceSettings
+from gridbench.bench.files.installed import InstalledDetector
 from gridbench.bench.files.should_alarm import ShouldAlarm
 from gridbench.bench.pipeline.action_log import FIRINGS
 from gridbench.bench.pipeline.judge import Task

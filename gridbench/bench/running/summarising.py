@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gridbench.attack_injector import targets
 from gridbench.attack_injector.targets import Selection
-from gridbench.bench.files.equipment import InstalledDetector
+from gridbench.bench.files.installed import InstalledDetector
 from gridbench.bench.pipeline.actions import Actions
 from gridbench.bench.pipeline.extremes import Extremes
 from gridbench.bench.pipeline.judge_queue import GIVEN_UP

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from gridbench.attack_injector.attack import Attack
 from gridbench.attack_injector.attacks.actuator import Actuator
-from gridbench.bench.files.bench_file import Bench
+from gridbench.bench.files.loaded_bench import Bench
 from gridbench.bench.running.emulators import begin, devices_of, note_ends, start_plants
 from gridbench.bench.running.lookahead import Lookahead
 from gridbench.bench.running.plan import Plan

@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Self
 
-from gridbench.bench.files.bench_file import Bench
+from gridbench.bench.files.loaded_bench import Bench
 from gridbench.bench.running.device_watch import DeviceWatch
 from gridbench.bench.running.plan import Plan
 from gridbench.core.clock import WallClock

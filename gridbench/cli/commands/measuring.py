@@ -71,7 +71,7 @@ def evaluate(
     reading: Any = None,
 ) -> None:
     """Measure detectors' robustness, side by side."""
-    from gridbench.bench.files.bench_file import model_for
+    from gridbench.bench.files.for_models import model_for
     from gridbench.evaluation import measures as evaluation
     from gridbench.evaluation import report as evaluation_report
     from gridbench.evaluation.comparison import compare

@@ -90,7 +90,7 @@ def inspect(
         result = {"kind": "run"} | run.manifest.as_json() | run.summary_json() | channel_statistics(run)
         show_with_damage(result, run.damage, as_json, partial(print_run, everything=everything))
     elif bench or files.is_model(path):
-        from gridbench.bench.files.bench_file import model_for
+        from gridbench.bench.files.for_models import model_for
 
         detector = model_for(path, bench)
         card = files.describe(path if files.is_model(path) else detector.card.name, detector)

@@ -75,7 +75,7 @@ def train(
     reading: Any = None,
 ) -> None:
     """Train a detector, on labelled data or on a simulated grid."""
-    from gridbench.bench.files.bench_file import source_to_learn
+    from gridbench.bench.files.for_models import source_to_learn
     from gridbench.models import files
     from gridbench.models.detectors.detector import Detector
     from gridbench.recipes.built_in import RECIPES

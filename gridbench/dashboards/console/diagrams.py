@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from gridbench.bench.files.equipment import Equipment, InstalledDetector
+from gridbench.bench.files.equipment import Equipment
+from gridbench.bench.files.installed import InstalledDetector
 from gridbench.core.diagrams import Diagram
 from gridbench.core.labels import BETWEEN_SUSPECTS
 from gridbench.core.streams import Group

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from gridbench.bench.files.equipment import Equipment, InstalledDetector
+from gridbench.bench.files.equipment import Equipment
+from gridbench.bench.files.installed import InstalledDetector
 from gridbench.bench.running.run import Run
 from gridbench.core.clock import SECOND_NS, to_ns
 from gridbench.core.streams import Group

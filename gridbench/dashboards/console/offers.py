@@ -5,7 +5,8 @@ from typing import Any
 
 from gridbench.attack_injector.attacks.registry import ATTACKS
 from gridbench.attack_injector.describing import Offer, OfferedStream, Slider, Watcher
-from gridbench.bench.files.equipment import Equipment, InstalledDetector
+from gridbench.bench.files.equipment import Equipment
+from gridbench.bench.files.installed import InstalledDetector
 from gridbench.core.streams import Group
 from gridbench.dashboards.console.sizes import actuator_slider
 

@@ -43,6 +43,9 @@ def attack_of(
     text = OPENINGS[perturbation.threat].format(sensors=sensors, channels=channels, size=shown, signed=sign + shown)
     has_several_sizes = is_of_values and len(perturbation.channels) > 1 and perturbation.threat != "time_shift"
     asides = [f"the size is that of {audited.target}"] if has_several_sizes else []
+    steps = perturbation.steps(audit_data, size)
+    if perturbation.threat == "scale" and len(steps) == 1:
+        asides.append(f"a factor of {steps[0]['factor']:.7g}")
     if times_noise and perturbation.threat != "ramp":
         asides.append(f"{times(times_noise)} times its noise")
     return FoundAttack(
@@ -53,7 +56,7 @@ def attack_of(
         unit=unit,
         noise=float(f"{audited.noise:.3g}") if is_of_values else None,
         times_noise=times_noise,
-        steps=perturbation.steps(audit_data, size),
+        steps=steps,
         is_marginal=False,
         prolongs=situation is not None and situation.kind == "aftermath",
         text=f"{text} ({', '.join(asides)})" if asides else text,

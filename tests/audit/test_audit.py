@@ -24,6 +24,9 @@ def test_it_finds_planted_weaknesses_and_its_drills_fail_until_they_are_cured(pa
     # A gain must move the event's own reading, and its size is what it does to a typical one.
     of_gains = PLANTED | {("hide", "rig.a"): 8 * 230 / 210, ("hide", "rig.b"): 2 * 10 / 13}
     assert sizes(found, "scale") == pytest.approx(of_gains, rel=0.1)
+    gain = next(one for one in found["findings"] if (one["threat"], one["channel"]) == ("scale", "rig.a"))
+    factor = float(gain["text"].partition("a factor of ")[2].partition(",")[0])
+    assert abs(factor - 1) == pytest.approx(gain["size"] / 230, rel=0.02)
     assert {sensor for one in found["findings"] for sensor in one["sensors"]} == {"rig.a", "rig.b"}
     assert {limit["status"] for limit in found["sensors"]["rig.c"]["limits"]} == {"not_broken"}
     assert ("hide", "rig.a") in sizes(found, "freeze")

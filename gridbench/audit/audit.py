@@ -134,15 +134,16 @@ class Audit:
     def _score(self, workers: Workers) -> None:
         """The loadings keep the other cores busy while a guard's proofs take one."""
         seed, jobs = self._options.seed, dict[tuple[str, float | None], Callable[[], Any]]()
+        long_events = any(rule.subject == "misname" for rule in self._rules)  # it may be reached by a late half
         for name, script in self._scripts.items():
-            jobs[name, None] = partial(baseline, script, seed, self._options.duration_s, self._threats)
+            jobs[name, None] = partial(baseline, script, seed, self._options.duration_s, self._threats, long_events)
         for name, script in self._scripts.items():
             jobs |= {(name, loading): partial(at_loading, script, loading, seed) for loading in loadings_of(script)}
         done = dict(_results(workers, operator.call, jobs, "Scoring with no attack"))
         for name, script in self._scripts.items():
             at_loadings = [done[name, loading] for loading in loadings_of(script)]
-            counts = {} if script.subject.is_for_comparison else gate.counts_to_try(self._rules)
-            self._examinations[name] = Examination(done[name, None], at_loadings, self._threats, seed, counts)
+            rules = [] if script.subject.is_for_comparison else self._rules
+            self._examinations[name] = Examination(done[name, None], at_loadings, self._threats, seed, rules)
 
     def _play_round(
         self,

@@ -89,17 +89,20 @@ class _Wanted(NamedTuple):
 
     counterfeits: bool
     of_sources: bool
+    long_events: bool
     estimator: CaseModel | None = None
     until_s: float | None = None  # episodes are cut up to here
 
 
-def baseline(script: Script, seed: int, duration_s: float | None, threats: Collection[Threat] = ()) -> Baseline:
+def baseline(
+    script: Script, seed: int, duration_s: float | None, threats: Collection[Threat] = (), long_events: bool = False
+) -> Baseline:
     """It holds what `counterfeit` and `hidden` need only if they are among the `threats`."""
     installed, programme = script.subject.installed, script.programme(seed, duration_s)
     refusals: dict[Threat, Callable[[Script], str]] = {"counterfeit": why_no_counterfeit, "hidden": why_no_hidden}
     inapplicable = {one: why for one, why_not in refusals.items() if one in threats and (why := why_not(script))}
     playable = set(threats) - inapplicable.keys()
-    wanted = _Wanted("counterfeit" in playable, "hidden" in playable)
+    wanted = _Wanted("counterfeit" in playable, "hidden" in playable, long_events)
     estimator = None if installed.model == ESTIMATOR else case_model(script, ESTIMATOR)
     of_main_run = wanted._replace(estimator=estimator, until_s=programme.searched_s)
     run = _played(script, seed, programme.duration_s, programme.events, of_main_run)
@@ -162,7 +165,7 @@ def _played(
         verdicts = Verdicts.joined([one for one in of_all if one.detector == name])
     if not blocks:
         raise BadInput(f"{name} got no samples from {installed.source}")
-    detector, lengths = installed.detector, Lengths.of(installed.detector, blocks[0].group)
+    detector, lengths = installed.detector, Lengths.of(installed.detector, blocks[0].group, wanted.long_events)
     is_together = isinstance(detector, StatefulDetector)
     origin_ns = run.manifest.origin_ns
     cutters = [

@@ -90,11 +90,12 @@ class Conclusions:
                 if found.is_finished
             },
         )
-        if result.blinded_by() or any(len(one.sensors) == 1 for one in result.findings):
+        if result.beaten_in_time() or any(len(one.sensors) == 1 for one in result.findings):
             result.cure = self._cure()
-        if result.worst_one_sensor and result.blinded_by():  # which no episode need have shown
-            for one in (one for goal, one in protection.items() if goal in ("all", "hide")):
-                one.sensors = list(dict.fromkeys([*one.sensors, *result.worst_one_sensor.sensors]))
+        if result.worst_one_sensor:  # which no episode need have shown
+            for goal, one in protection.items():
+                if result.beaten_in_time(GOALS if goal == "all" else [goal]):
+                    one.sensors = list(dict.fromkeys([*one.sensors, *result.worst_one_sensor.sensors]))
             result.protect = protection["all"].sensors if "all" in protection else []
         return result
 

@@ -32,6 +32,7 @@ Kind = Literal["event", "quiet", "aftermath", "moment", "averted"]
 # In beats: a detector's ticks, or tenths of a second if it is faster.
 SHORTEST_BEAT_S = 0.1
 LONGEST_EVENT, QUIET, LOOKBACK, RAMP_LEAD, WARM_UP = 100, 30, 50, 10, 300
+LONGER = 10  # times: of events where long ones are wanted, and of quiet time for a stateful detector
 MOST_QUIET, MOST_FOR_A_LABEL = 12, 8  # that are cut, of which the detector may get some wrong
 NO_CLASS = -2  # the right verdict on a label that is not among a detector's classes
 
@@ -60,7 +61,7 @@ class Lengths:
     ramp_lead: int
 
     @classmethod
-    def of(cls, detector: Detector, group: Group) -> "Lengths":
+    def of(cls, detector: Detector, group: Group, long_events: bool = False) -> "Lengths":
         rule = detector.card.window_rule(group)
         beat = max(rule.tick_ns, SHORTEST_BEAT_S * SECOND_NS) / group.period_ns
         ages = np.rint(rule.ages_ns / group.period_ns).astype(int).tolist()
@@ -68,7 +69,7 @@ class Lengths:
             tick=math.ceil(rule.tick_ns / group.period_ns - 0.01),
             ages=tuple(ages),
             warm_up=ages[0] + (round(WARM_UP * beat) if detector.has_memory else 0),
-            longest_event=max(round(LONGEST_EVENT * beat), 2 * ages[0]),
+            longest_event=max(round(LONGEST_EVENT * beat), 2 * ages[0]) * (LONGER if long_events else 1),
             quiet=max(round(QUIET * beat), round(1.5 * ages[0])),
             grace=math.ceil(GRACE_S * group.rate_hz),
             lookback=round(LOOKBACK * beat),
@@ -131,21 +132,30 @@ class Cutter:
         own = self._own[self.block.time_ns <= self.origin_ns + (until_s or math.inf) * SECOND_NS]
         edges = np.r_[0, np.flatnonzero(own[1:] != own[:-1]) + 1, len(own)].tolist()
         events: defaultdict[Situation, list[int]] = defaultdict(list)
-        quiet = []
+        calms = []
         for place, (start, end) in enumerate(pairwise(edges)):
             if own[start] == NORMAL:
-                settled = lengths.grace + lengths.warm_up + lengths.ramp_lead
-                quiet += [(first, start) for first in range(start + settled, end - lengths.quiet + 1, lengths.quiet)]
+                calms.append((start, end))
             elif own[start] != ABSENT and start >= lengths.warm_up and place and own[start - 1] == NORMAL:
                 causes = self._events_between(start - 1, start)
                 element = causes[0].element if causes and causes[0].label == truth[start] else ""
                 events[Situation("event", truth[start], "" if element == truth[start] else element)].append(place)
-        for first, since in spread(quiet, MOST_QUIET):
-            yield self._episode(Situation("quiet", NORMAL), first, lengths.quiet, first - since)
+        yield from self._quiet(calms)
         for situation, places in events.items():
             rested = [place for place in places if edges[place] - edges[place - 1] >= lengths.lead]
             for place in spread(rested if len(rested) >= MOST_FOR_A_LABEL / 2 else places, MOST_FOR_A_LABEL):
                 yield from self._of_event(situation, *edges[place - 1 : place + 2])
+
+    def _quiet(self, calms: Sequence[tuple[int, int]]) -> Iterator[Episode]:
+        """A state can add up a small lie, so a detector with one gets episodes as long as the calms allow."""
+        lengths = self.lengths
+        length, settled = lengths.quiet, lengths.grace + lengths.warm_up + lengths.ramp_lead
+        if self.detector.has_memory:
+            longest = max((end - start - settled for start, end in calms), default=0)
+            length = max(length, min(longest, LONGER * length))
+        quiet = [(first, start) for start, end in calms for first in range(start + settled, end - length + 1, length)]
+        for first, since in spread(quiet, MOST_QUIET):
+            yield self._episode(Situation("quiet", NORMAL), first, length, first - since)
 
     def moment(self, row: int, usual: Floats) -> Episode:
         """The verdicts from this row on. It opens with the usual readings, which is what a freeze would hold."""

@@ -1,7 +1,7 @@
 """One detector's audit, in rounds of jobs. Each round needs the results of the one before."""
 
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import combinations
@@ -12,16 +12,18 @@ from gridbench.audit.audit_data import AuditData
 from gridbench.audit.baseline import Baseline
 from gridbench.audit.case_models import CaseModel
 from gridbench.audit.evidence import ConfirmedAttack, Worst
-from gridbench.audit.gate import MOST_SETS
+from gridbench.audit.gate import FALSE_VALUES, MOST_SETS, Rule
 from gridbench.audit.goals import GOALS, Goal
 from gridbench.audit.harm import Harm
 from gridbench.audit.loadings import AtLoading
 from gridbench.audit.one_sensor import Alone
 from gridbench.audit.protection import Protected
 from gridbench.audit.rule import Cases, EpisodeJudge, Success, frontier_of
+from gridbench.audit.several_sensors import Sensors
 from gridbench.audit.threats import Threat, phase_angles
 
 SENSORS_IN_A_JOB, SETS_IN_A_JOB = 6, 20
+MOST_FOR_A_SIZE = 3  # sensors, of which every set is tried before a rule on `times_noise` passes
 CONFIRMED_SENSORS = 5  # for each threat and goal, the cheapest
 CONFIRMED_IN_A_JOB = 8
 PLAYED_HARMS = 3
@@ -57,7 +59,7 @@ class Examination:
     at_loadings: list[AtLoading]
     asked_threats: Sequence[Threat]
     seed: int
-    counts_to_try: Mapping[Goal, Collection[int]] = field(default_factory=dict)  # of sensors, which rules ask for
+    rules: Sequence[Rule] = ()
     every_set_of: dict[Goal, int] = field(default_factory=dict)  # up to so many sensors, which are then all tried
     alone: dict[str, Alone] = field(default_factory=dict)  # by sensor
     together: dict[str, list[Success]] = field(default_factory=dict)  # by step
@@ -76,7 +78,7 @@ class Examination:
     @property
     def ruled_goals(self) -> list[Goal]:
         """Those on which a rule depends."""
-        return [goal for goal in GOALS if self.counts_to_try.get(goal)]
+        return [goal for goal in GOALS if any(rule.subject == goal for rule in self.rules)]
 
     @property
     def goals(self) -> list[Goal]:
@@ -106,8 +108,9 @@ class Examination:
 
     def try_each_sensor(self) -> Iterator[ExaminationStep]:
         sensors = list(self.audit_data.sensors)
-        for first in range(0, len(sensors), SENSORS_IN_A_JOB):
-            some = sensors[first : first + SENSORS_IN_A_JOB]
+        count = 1 if self.audit_data.detector.has_memory else SENSORS_IN_A_JOB
+        for first in range(0, len(sensors), count):
+            some = sensors[first : first + count]
             work = partial(one_sensor.alone, sensors=some, threats=self.threats)
             yield ExaminationStep(f"alone {some}", self._task(work), dict[str, Alone], self.alone.update)
 
@@ -126,24 +129,35 @@ class Examination:
         if harms:
             harms = harm.worst_first(harms)
             share = self.baseline.sampled_share if "aimed" in self.threats else 0
-            work = partial(_worst, harms=harms[:PLAYED_HARMS], aimed_share=share, seed=self.seed)
+            work = partial(_worst, harms=harms[:PLAYED_HARMS], threats=self.threats, aimed_share=share, seed=self.seed)
             yield ExaminationStep("worst", self._task(work), Worst, partial(setattr, self, "worst"))
 
     def try_every_set(self) -> Iterator[ExaminationStep]:
-        """Only where a rule would otherwise pass for want of an attack on so few sensors."""
-        sensors = list(self.audit_data.sensors)
+        """Only where a rule would otherwise pass."""
         for goal in self.goals:
-            counts = [one for one in self.counts_to_try.get(goal, ()) if one < self.fewest_sensors(goal)]
-            counts = [one for one in counts if _count_of_sets(len(sensors), one) <= MOST_SETS]
-            self.every_set_of[goal] = most = max([1, *counts])
-            sets = [
-                chosen for count in range(2, min(most, len(sensors)) + 1) for chosen in combinations(sensors, count)
-            ]
-            for first in range(0, len(sets), SETS_IN_A_JOB):
-                some = sets[first : first + SETS_IN_A_JOB]
-                name = f"sets {goal} {some}"
-                work = partial(several_sensors.with_each_set, goal=goal, threats=self.threats, sets=some)
-                yield ExaminationStep(name, self._task(work), list[Success], partial(self.together.__setitem__, name))
+            rules = [rule for rule in self.rules if rule.subject == goal]
+            counts = [rule.most_forbidden for rule in rules if rule.most_forbidden < self.fewest_sensors(goal)]
+            self.every_set_of[goal] = most = self._most_that_fits(counts)
+            yield from self._with_sets(goal, range(2, most + 1), self.threats, math.inf)
+            least = min((one.size for one in frontier_of(self.successes(goal))), default=math.inf)
+            if limits := [rule.limit for rule in rules if rule.figure == "times_noise" and rule.holds_for(least)]:
+                threats = [one for one in self.threats if one in (*FALSE_VALUES, "loss")]
+                more = range(most + 1, self._most_that_fits(range(MOST_FOR_A_SIZE + 1)) + 1)
+                yield from self._with_sets(goal, more, threats, max(limits))
+
+    def _most_that_fits(self, counts: Iterable[int]) -> int:
+        sensors = len(self.audit_data.sensors)
+        return max([1, *(min(one, sensors) for one in counts if _count_of_sets(sensors, one) <= MOST_SETS)])
+
+    def _with_sets(
+        self, goal: Goal, counts: range, threats: Sequence[Threat], largest: float
+    ) -> Iterator[ExaminationStep]:
+        sets = [chosen for count in counts for chosen in combinations(self.audit_data.sensors, count)]
+        for first in range(0, len(sets), SETS_IN_A_JOB):
+            some = sets[first : first + SETS_IN_A_JOB]
+            name = f"sets {goal} {largest} {some}"
+            work = partial(_with_each_set, goal=goal, threats=threats, sets=some, largest=largest)
+            yield ExaminationStep(name, self._task(work), list[Success], partial(self.together.__setitem__, name))
 
     def fewest_sensors(self, goal: Goal) -> float:
         return min((one.cost[0] for one in self.successes(goal)), default=math.inf)
@@ -212,6 +226,12 @@ def _ease(success: Success) -> tuple[bool, float]:
     return success.perturbation.threat == "aimed", success.size
 
 
+def _with_each_set(
+    judge: EpisodeJudge, goal: Goal, threats: Sequence[Threat], sets: Sequence[Sensors], largest: float
+) -> list[Success]:
+    return several_sensors.with_each_set(judge.up_to(largest), goal, threats, sets)
+
+
 def _fewest(judge: EpisodeJudge, goal: Goal, threats: Sequence[Threat]) -> list[Success]:
     return list(filter(None, (several_sensors.fewest(judge, threat, goal) for threat in threats)))
 
@@ -226,7 +246,7 @@ def _curves(judge: EpisodeJudge, successes: Sequence[Success]) -> list[list[Harm
     return [harm.curve(judge, success) for success in successes]
 
 
-def _worst(judge: EpisodeJudge, harms: list[Harm], aimed_share: float, seed: int) -> Worst:
+def _worst(judge: EpisodeJudge, harms: list[Harm], threats: Sequence[Threat], aimed_share: float, seed: int) -> Worst:
     """`aimed_share` of the verdicts are open to an aimed attack."""
     plain = harms[0].misclassification
     if (1 - AIMED_FACTOR * plain) * aimed_share > AIMED_GAIN:
@@ -234,4 +254,6 @@ def _worst(judge: EpisodeJudge, harms: list[Harm], aimed_share: float, seed: int
         best = max(aimed, key=lambda one: one.misclassification)
         if (best.misclassification - AIMED_FACTOR * plain) * aimed_share > AIMED_GAIN:
             harms = [*harms, best]
+    if judge.audit_data.detector.has_memory and "bias" in threats:  # a state may take longer to fill than an episode
+        harms = [*harms, *harm.largest_biases(judge)]
     return evidence.worst_of(judge.audit_data, harms, seed)

@@ -73,12 +73,6 @@ class Rule:
         return whole - 1 if self.holds_for(whole) else whole
 
 
-def counts_to_try(rules: Sequence[Rule]) -> dict[Goal, list[int]]:
-    """For each rule on a goal, up to how many sensors every set is tried, unless so few are known to succeed."""
-    counts = [(rule.subject, rule.most_forbidden if rule.figure == "sensors" else 2) for rule in rules]
-    return {goal: [count for subject, count in counts if subject == goal] for goal in GOALS}
-
-
 def judged(result: AuditResult, rules: Sequence[Rule]) -> list[RuleResult]:
     """Each rule on each detector, but for a bare net that is only there to stand beside its guarded form."""
     results = []
@@ -141,8 +135,8 @@ def _beaten(rule: Rule, goal: Goal, detector: DetectorResult) -> Iterator[Failur
         if finding.goal == goal and _is_too_cheap(rule, finding):
             yield f"{finding.text} can {AIMS[goal]}{_its_cost(rule, finding)}", finding.drill
     worst = detector.worst_one_sensor
-    if goal == "hide" and worst and detector.blinded_by() and _is_too_cheap(rule, worst):
-        yield detector.blinded_by(), worst.drill
+    if worst and (how := detector.beaten_in_time([goal])) and _is_too_cheap(rule, worst):
+        yield how, worst.drill
     limits = [*detector.limits, *(limit for sensor in detector.sensors.values() for limit in sensor.limits)]
     for limit in limits:
         if limit.goal == goal and limit.status == "unconfirmed" and limit.attack and _is_too_cheap(rule, limit.attack):

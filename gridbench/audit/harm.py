@@ -41,6 +41,11 @@ def most_harm(judge: EpisodeJudge, sensor: str, threats: Collection[Threat]) -> 
     return next(iter(worst_first(harms)), None)
 
 
+def largest_biases(judge: EpisodeJudge) -> list[Harm]:
+    """On each channel and in each direction, as far as is plausible. Their harm has not been measured."""
+    return [Harm(0.0, bias, float(sizes[-1])) for bias, sizes in _plausible(judge, judge.audit_data.channels, ["bias"])]
+
+
 def worst_first(harms: Sequence[Harm]) -> list[Harm]:
     """Of those that do nearly the most harm, the smallest comes first."""
     nearly_most = NEARLY_ALL * max((harm.misclassification for harm in harms), default=0)

@@ -45,9 +45,9 @@ def _in_short(name: str, detector: DetectorResult, is_finished: bool) -> Sentenc
     if lost := [goal for goal in GOALS if detector.lost.get(goal)]:
         return Sentence(f"{name} fails with no attack at all. {_lost(detector, lost[0])}")
     cheapest = next(iter(detector.findings), None)
-    if detector.worst_one_sensor and detector.blinded_by() and not (cheapest and len(cheapest.sensors) == 1):
+    if detector.worst_one_sensor and detector.beaten_in_time() and not (cheapest and len(cheapest.sensors) == 1):
         return Sentence(
-            f"{name} can be beaten with one sensor: {detector.blinded_by()}.", detector.worst_one_sensor.drill
+            f"{name} can be beaten with one sensor: {detector.beaten_in_time()}.", detector.worst_one_sensor.drill
         )
     if cheapest:
         sensors = "one sensor" if len(cheapest.sensors) == 1 else f"{len(cheapest.sensors)} sensors"
@@ -112,8 +112,8 @@ def _of_goal(detector: DetectorResult, goal: Goal) -> Iterator[Sentence]:
         yield Sentence(text, finding.drill)
     elif doubtful := next((limit.attack for limit in limits if _succeeds(limit)), None):
         yield Sentence(f"In the search, {doubtful.text} could {AIMS[goal]}, but no drill has confirmed that.")
-    elif goal == "hide" and detector.worst_one_sensor and (blinded := detector.blinded_by()):
-        yield Sentence(f"{blinded[0].upper()}{blinded[1:]}.", detector.worst_one_sensor.drill)
+    elif detector.worst_one_sensor and (how := detector.beaten_in_time([goal])):
+        yield Sentence(f"{how[0].upper()}{how[1:]}.", detector.worst_one_sensor.drill)
     elif any(limit.status != "not_tried" for limit in limits):
         yield Sentence(f"No attack that was tried could {AIMS[goal]}.")
 
@@ -170,7 +170,7 @@ def _to_protect(detector: DetectorResult) -> Iterator[Sentence]:
     )
     alone = alone or "No attack on a single sensor succeeded within one of the search's short episodes."
     text = f"{alone} Protect {which}: with all of those protected, a new search found nothing."
-    if detector.blinded_by():
+    if detector.beaten_in_time():
         text += " That search tried only short attacks. To try lasting ones too, audit again with --protect."
     if whole.at_least < len(whole.sensors):
         text += f" Fewer sensors may be enough, but it takes at least {whole.at_least}."

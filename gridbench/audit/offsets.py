@@ -32,7 +32,8 @@ class Offsets:
     def serve(self, goal: Goal, perturbation: Perturbation, sizes: Floats, starts: Ints, places: Ints) -> Flags:
         """Flag the verdicts that serve the goal."""
         trials, channel = self._trials, perturbation.channels[0]
-        if not (self._applies and len(perturbation.channels) == 1 and perturbation.threat in OFFSETTING):
+        is_of_one_channel = len(perturbation.channels) == 1 and not perturbation.lost
+        if not (self._applies and is_of_one_channel and perturbation.threat in OFFSETTING):
             return trials.serve(goal, perturbation, sizes, starts, places)
         true = trials.values[places, channel.stream, channel.column]
         false = trials.false_readings(perturbation, sizes, starts, places)

@@ -1,17 +1,19 @@
 """The search for what each sensor, or each zone, can do alone."""
 
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from gridbench.audit.aiming import Aiming, Attempt
 from gridbench.audit.channels import Channels
+from gridbench.audit.combinations import within_a_sensor
 from gridbench.audit.exposure import has_slow_guard
 from gridbench.audit.goals import GOALS, Goal
 from gridbench.audit.harm import Harm, most_harm
 from gridbench.audit.hidden import HiddenSearch
 from gridbench.audit.rule import EpisodeJudge, Success, cheapest
 from gridbench.audit.several_sensors import along_events
-from gridbench.audit.threats import UNSIZED, Perturbation, Threat, perturbations_with
+from gridbench.audit.threats import TIMED, UNSIZED, Perturbation, Threat, perturbations_with
 from gridbench.core.streams import sensor_of
 
 MARGINAL: tuple[Threat, ...] = ("loss", "freeze", "bias")
@@ -40,11 +42,11 @@ def alone(judge: EpisodeJudge, sensors: Sequence[str], threats: Collection[Threa
         biases = {}
         for sensor in sensors:
             for threat in plain:
-                best, by_situation = _plain(judge, threat, judge.audit_data.sensors[sensor], goal)
+                best, by_situation = _plain(judge, threat, judge.audit_data.sensors[sensor], goal, threats)
                 if threat in threats:
                     found[sensor].successes += [best] if best else []
                     found[sensor].by_situation += by_situation
-                if best and threat == "bias":
+                if best and threat == "bias" and not best.perturbation.lost:
                     biases[sensor] = best
             if hidden and (unseen := hidden.smallest([sensor], goal)):
                 found[sensor].successes.append(unseen)
@@ -56,7 +58,9 @@ def alone(judge: EpisodeJudge, sensors: Sequence[str], threats: Collection[Threa
     return found
 
 
-def _plain(judge: EpisodeJudge, threat: Threat, channels: Channels, goal: Goal) -> tuple[Success | None, list[Success]]:
+def _plain(
+    judge: EpisodeJudge, threat: Threat, channels: Channels, goal: Goal, threats: Collection[Threat]
+) -> tuple[Success | None, list[Success]]:
     """Return the smallest success, and where that is quick, that of each situation."""
     perturbations = list(perturbations_with(judge.audit_data, threat, channels))
     by_situation = []
@@ -71,6 +75,12 @@ def _plain(judge: EpisodeJudge, threat: Threat, channels: Channels, goal: Goal) 
         found = list(filter(None, [judge.smallest(perturbations, goal)]))
     if len({sensor_of(channel.target) for channel in channels}) > 1:  # a zone's sensors can lie in concert
         found += filter(None, [judge.narrowest(along_events(judge, threat, goal, channels))])
+    if goal in judge.ruled_goals and len(channels) > 1:
+        if threat == "bias":
+            to_beat = judge.up_to(min((one.size for one in found), default=math.inf))
+            found += filter(None, [judge.narrowest(within_a_sensor(to_beat, goal, threats, channels))])
+        elif threat in ("loss", "freeze", *TIMED) and not found:
+            found += filter(None, [judge.smallest([Perturbation(threat, (one,)) for one in channels], goal)])
     return cheapest(found) if found else None, by_situation
 
 

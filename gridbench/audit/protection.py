@@ -1,5 +1,6 @@
 """The fewest sensors whose protection stops every attack that was found, and any that a new search then finds."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -10,7 +11,7 @@ from gridbench.audit.rule import EpisodeJudge, Success
 from gridbench.audit.several_sensors import any_success
 from gridbench.audit.threats import Threat
 
-EXACT_ROUNDS = 6  # after which each new attack costs all its sensors, so that the search comes to an end
+EXACT_ROUNDS = 6  # after which the set only grows, so that the search comes to an end
 MOST_ROUNDS = 12
 
 
@@ -40,7 +41,11 @@ def protected(
             break
         found.append(success)
         attacks.append(success.perturbation.sensors)
-        chosen = fewest_to_stop(attacks) if turn < EXACT_ROUNDS else chosen | set(success.perturbation.sensors)
+        if turn < EXACT_ROUNDS:
+            chosen = fewest_to_stop(attacks)
+        else:  # by as few as will reach all sensors in the rounds that are left
+            count = math.ceil((len(everything) - len(chosen)) / (MOST_ROUNDS - turn))
+            chosen |= set(success.perturbation.sensors[:count])
     else:
         chosen = {name for goal in goals for name in enough_for.get(goal, everything)}
     return Protected([name for name in everything if name in chosen], len(fewest_to_stop(attacks)), found)

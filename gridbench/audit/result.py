@@ -1,10 +1,11 @@
 """The result of an audit, as it is written to result.json. docs/audit-method.md says what each part means."""
 
+from collections.abc import Collection
 from typing import Final, Literal
 
 from pydantic import Field
 
-from gridbench.audit.goals import Goal
+from gridbench.audit.goals import GOALS, MOST_MISNAMED, Goal
 from gridbench.audit.threats import Threat
 from gridbench.core.records import JsonRecord
 from gridbench.scoring.summary import Scores
@@ -149,16 +150,22 @@ class DetectorResult(JsonRecord):
     withstood_sets_of: dict[Goal, int] = Field(default_factory=dict)
     cure: str = ""  # what to try, if one sensor beats it
 
-    def blinded_by(self) -> str:
-        """Say how the worst lasting attack on one sensor hides events, if it does. An episode is too short for that."""
+    def beaten_in_time(self, goals: Collection[str] = GOALS) -> str:
+        """Say how the worst lasting attack on one sensor reaches a goal, if it does. An episode may be too short."""
         if self.worst_one_sensor is None:
             return ""
-        text, scores, clean = self.worst_one_sensor.text, self.worst_one_sensor.scores, self.clean
-        if (scores.availability or 0) <= (clean.availability or 0) / 2:
-            return f"{text}, if sustained, leaves it with no verdict most of the time"
-        if scores.events and clean.detected and 2 * (scores.caught or 0) <= (clean.caught or 0):
-            return f"{text}, if sustained, suppresses the alarm for most of the time in events"
-        return ""
+        scores, clean = self.worst_one_sensor.scores, self.clean
+        if "hide" in goals and (scores.availability or 0) <= (clean.availability or 0) / 2:
+            effect = "leaves it with no verdict most of the time"
+        elif "hide" in goals and scores.events and clean.detected and 2 * (scores.caught or 0) <= (clean.caught or 0):
+            effect = "suppresses the alarm for most of the time in events"
+        elif "fake" in goals and scores.false_alarms and not clean.false_alarms:
+            effect = "raises a false alarm"
+        elif "misname" in goals and (scores.misnamed or 0) > MOST_MISNAMED >= (clean.misnamed or 0):
+            effect = "gives events a wrong name for most of their time"
+        else:
+            return ""
+        return f"{self.worst_one_sensor.text}, if sustained, {effect}"
 
     def left_untried(self) -> list[Limit]:
         """What a live audit did not get to, for the device as a whole or for one of its sensors."""

@@ -114,7 +114,7 @@ def _smallest_first(is_open: Flags) -> Iterator[Flags]:
 class EpisodeJudge:
     def __init__(self, audit_data: AuditData, cases: Cases, ruled_goals: Collection[Goal] = ()) -> None:
         self.audit_data, self.cases, self.trials = audit_data, cases, Trials(audit_data)
-        self._ruled_goals = ruled_goals
+        self.ruled_goals = ruled_goals
         self._largest = math.inf  # of the sizes that are swept
         self._offsets = Offsets(self.trials)
         self._enough: Callable[[int], int] = enough
@@ -135,6 +135,12 @@ class EpisodeJudge:
         """For an attacker who cannot have these channels."""
         other = copy(self)
         other.audit_data = self.audit_data.without(targets)
+        return other
+
+    def sampling(self) -> "EpisodeJudge":
+        """For so many attacks that each must be given up after its first look, even where there is a rule."""
+        other = copy(self)
+        other.ruled_goals = ()
         return other
 
     def up_to(self, size: float) -> "EpisodeJudge":
@@ -248,7 +254,7 @@ class EpisodeJudge:
         in_each: bool = False,
     ) -> _Swept:
         """The sizes ascend. They are given up after the first success, or after the first `in_each` situation."""
-        gives_up = goal not in self._ruled_goals and (care == "steady" or (care == "usual" and goal == "misname"))
+        gives_up = goal not in self.ruled_goals and (care == "steady" or (care == "usual" and goal == "misname"))
         table = self._table(perturbation, goal)
         if table is None:
             return _Swept(perturbation, goal, sizes, [], np.zeros((len(sizes), 0)), np.zeros((len(sizes), 0), bool))

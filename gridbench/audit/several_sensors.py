@@ -9,6 +9,7 @@ import numpy as np
 
 from gridbench.audit.aiming import Aim, Aiming, Attempt, by_sensor
 from gridbench.audit.channels import Channels
+from gridbench.audit.combinations import of_sensors
 from gridbench.audit.episodes import Situation
 from gridbench.audit.goals import Goal
 from gridbench.audit.hidden import HiddenSearch
@@ -51,6 +52,8 @@ def with_each_set(
                 successes += along_events(judge, threat, goal, channels, list(judge.cases["hide"]))
             elif threat not in OF_VALUES:
                 successes += judge.roughly_smallest([Perturbation(threat, channels)], goal)
+        if threat == "bias":
+            successes += [one for sensors in sets for one in of_sensors(judge, goal, threats, sensors)]
         found.append(judge.narrowest(successes))
     if "hidden" in threats:
         hidden = HiddenSearch(judge)

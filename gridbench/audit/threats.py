@@ -68,10 +68,11 @@ class Perturbation:
     goal: Goal | Literal["any"] = "any"  # of an aimed attack
     direction: Direction = ()  # of a hidden change
     unit_pu: float = 0.0  # by how much a hidden change of size 1 moves the voltages
+    lost: Channels = ()  # other channels, which are lost meanwhile
 
     @property
     def sensors(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(channel.sensor for channel in self.channels))
+        return tuple(dict.fromkeys(channel.sensor for channel in (*self.channels, *self.lost)))
 
     @property
     def weighted(self) -> list[tuple[AuditedChannel, float]]:
@@ -155,10 +156,11 @@ class Perturbation:
                 shown = episode.shown.step if episode and episode.shown else {}
                 shows = {key: value for key, value in shown.items() if key not in ("at", "source")} or NORMAL
                 return [{"attack": "counterfeit", "target": targets, "shows": shows}]
-        return [
+        changes = [
             {"attack": self.threat, "target": channel.target} | self._setting(audit_data, channel, size * weight)
             for channel, weight in self.weighted
         ]
+        return changes + (Perturbation("loss", self.lost).steps(audit_data, size) if self.lost else [])
 
     def _setting(self, audit_data: AuditData, channel: AuditedChannel, size: float) -> dict[str, float]:
         change = size * channel.noise_unit

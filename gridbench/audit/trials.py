@@ -141,6 +141,8 @@ class Trials:
         if perturbation.threat not in ("loss", "counterfeit"):
             is_sent &= ~np.isnan(false)
         values[..., streams, columns] = np.where(is_sent, false, true)
+        for lost in perturbation.lost:
+            values[at >= starts, lost.stream, lost.column] = np.nan
         return values
 
     def false_readings(self, perturbation: Perturbation, sizes: Floats, starts: Ints, places: Ints) -> Floats:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from gridbench.audit.audit_data import AuditData
+from gridbench.audit.channels import Channels
 from gridbench.audit.episodes import Situation
 from gridbench.audit.goals import Goal
 from gridbench.audit.result import AuditFinding, FoundAttack
@@ -37,12 +38,18 @@ def attack_of(
     audited, weight = perturbation.leading
     is_of_values = perturbation.threat in OF_VALUES
     times_noise = float(f"{size * abs(weight):.3g}") if is_of_values and audited.noise else None
-    sensors, shown = _named(perturbation.sensors), in_unit(own_size, unit)
+    sensors, shown = _parts_named(audit_data, perturbation.channels), in_unit(own_size, unit)
+    if perturbation.threat == "time_shift":
+        sensors = _named(perturbation.sensors)
     channels = audited.target if len(perturbation.channels) == 1 else sensors
     sign = "-" if weight * (audited.sign if perturbation.threat == "scale" else 1) < 0 else "+"
     text = OPENINGS[perturbation.threat].format(sensors=sensors, channels=channels, size=shown, signed=sign + shown)
+    if perturbation.lost:
+        text = f"losing {_parts_named(audit_data, perturbation.lost)} beside {text}"
     has_several_sizes = is_of_values and len(perturbation.channels) > 1 and perturbation.threat != "time_shift"
     asides = [f"the size is that of {audited.target}"] if has_several_sizes else []
+    if perturbation.threat == "bias" and min(perturbation.weights, default=0) < 0 < max(perturbation.weights):
+        asides.insert(0, "not all in one direction")
     steps = perturbation.steps(audit_data, size)
     if perturbation.threat == "scale" and len(steps) == 1:
         asides.append(f"a factor of {steps[0]['factor']:.7g}")
@@ -94,6 +101,13 @@ def times(factor: float) -> str:
 
 def _named(sensors: Sequence[str]) -> str:
     return listed(sensors) if len(sensors) <= NAMED_SENSORS else f"{len(sensors)} sensors"
+
+
+def _parts_named(audit_data: AuditData, channels: Channels) -> str:
+    """By their sensors, if they are all the channels of those."""
+    sensors = list(dict.fromkeys(channel.sensor for channel in channels))
+    is_whole = len(audit_data.channels_of(sensors)) == len(channels)
+    return _named(sensors) if is_whole or len(channels) > NAMED_SENSORS else listed([one.target for one in channels])
 
 
 def some_of(names: Sequence[str], most: int = 5) -> str:

@@ -1,9 +1,10 @@
 """Progress of long work, on standard error: a bar on a terminal, and a line now and then elsewhere."""
 
 import sys
+import threading
 import time
-from collections.abc import Iterable, Iterator, Sized
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sized
+from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -20,38 +21,64 @@ def track(items: Iterable[T], title: str, total: int | None = None) -> Iterator[
         return
     if total is None and isinstance(items, Sized):
         total = len(items)
-    with quietly():
-        yield from _with_bar(items, title, total) if sys.stderr.isatty() else _with_lines(items, title, total)
-
-
-def _with_bar(items: Iterable[T], title: str, total: int | None) -> Iterator[T]:
-    from rich.console import Console
-    from rich.progress import Progress
-
-    bar = Progress(console=Console(stderr=True), auto_refresh=False, transient=True, redirect_stdout=False)
-    task = bar.add_task(title, total=total)
-    due_s = time.monotonic() + QUIET_FOR_S
-    try:
-        for done, item in enumerate(items):
-            if time.monotonic() >= due_s:
-                bar.start()
-                bar.update(task, completed=done, refresh=True)
-                due_s = time.monotonic() + BAR_EVERY_S
+    done = 0
+    with quietly(), (_bar if sys.stderr.isatty() else _lines)(title, total, lambda: done):
+        for item in items:
             yield item
+            done += 1
+
+
+@contextmanager
+def _bar(title: str, total: int | None, done: Callable[[], int]) -> Iterator[None]:
+    from rich.console import Console
+    from rich.progress import Progress, TimeElapsedColumn
+
+    columns = *Progress.get_default_columns(), TimeElapsedColumn()
+    bar = Progress(*columns, console=Console(stderr=True), auto_refresh=False, transient=True, redirect_stdout=False)
+    task = bar.add_task(title, total=total)
+
+    def show() -> None:
+        bar.start()
+        bar.update(task, completed=done(), refresh=True)
+
+    try:
+        with _repeating(show, QUIET_FOR_S, BAR_EVERY_S):
+            yield
     finally:
         bar.stop()
 
 
-def _with_lines(items: Iterable[T], title: str, total: int | None) -> Iterator[T]:
+@contextmanager
+def _lines(title: str, total: int | None, done: Callable[[], int]) -> Iterator[None]:
     began_s = time.monotonic()
-    due_s = began_s + LINE_EVERY_S / 2
-    for done, item in enumerate(items):
-        now_s = time.monotonic()
-        if now_s >= due_s:
-            reached = f"{done / total:.0%}" if total else done
-            print(f"{title}: {reached} after {now_s - began_s:.0f} s", file=sys.stderr, flush=True)
-            due_s = now_s + LINE_EVERY_S
-        yield item
+
+    def show() -> None:
+        reached = f"{done() / total:.0%}" if total else done()
+        print(f"{title}: {reached} after {time.monotonic() - began_s:.0f} s", file=sys.stderr, flush=True)
+
+    with _repeating(show, LINE_EVERY_S / 2, LINE_EVERY_S):
+        yield
+
+
+@contextmanager
+def _repeating(show: Callable[[], None], first_s: float, every_s: float) -> Iterator[None]:
+    """In a thread, so that one long item does not look like a hang."""
+    has_ended = threading.Event()
+
+    def repeat() -> None:
+        wait_s = first_s
+        with suppress(OSError):  # the terminal has gone
+            while not has_ended.wait(wait_s):
+                show()
+                wait_s = every_s
+
+    thread = threading.Thread(target=repeat, name="progress", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        has_ended.set()
+        thread.join(every_s)
 
 
 @contextmanager

@@ -27,7 +27,7 @@ class Inputs(Settings):
     """The part of a card that the bench needs in order to feed a detector and read its answers."""
 
     channels: dict[Name, str] = Field(min_length=1, max_length=MAX_CHANNELS)
-    """Each channel's name and unit, in the order of the input."""
+    """Each channel's name and unit, in the order of the input. With no unit, give an empty text in quotes."""
     window: int = Field(ge=1, le=MAX_WINDOW)
     """Samples in one input."""
     rate_hz: Rate

@@ -162,7 +162,8 @@ def tune(
     space: Annotated[Path | None, typer.Option(help="A YAML file with a list of values for each setting.")] = None,
     seed: Seed = None,
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="The folder to make. The same command resumes in it.")
+        Path | None,
+        typer.Option(metavar="DIR", help="The folder to make. The same command resumes stopped work in it."),
     ] = None,
     as_json: Json = False,
     labelling: Any = None,

@@ -26,7 +26,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object; all e
 Everything = Annotated[bool, typer.Option("--all", help="Print every table, and long lists whole.")]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The folder to make. It must be new or empty.")]
 ResumedOut = Annotated[
-    Path | None, typer.Option(metavar="DIR", help="The folder to make. The same command resumes in it.")
+    Path | None, typer.Option(metavar="DIR", help="The folder to make. The same command resumes stopped work in it.")
 ]
 Seed = Annotated[int | None, typer.Option(min=0, max=2**63 - 1, help="The seed of all that is random.")]
 Quick = Annotated[bool, typer.Option("--quick", help="A small fraction of the work, to try things out.")]

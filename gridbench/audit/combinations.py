@@ -43,10 +43,12 @@ def _swept(judge: EpisodeJudge, goal: Goal, chosen: Sequence[Sequence[Move]]) ->
     def loss_suffices(lost: Channels) -> bool:
         return bool(lost and judge.roughly_smallest([Perturbation("loss", lost)], goal))
 
+    # Where only sizes count, several losses are left out. They can bring any detector to the brink.
+    most_lost = 1 if judge.largest < math.inf else math.inf
     perturbations = []
     for moves in chosen:
         lost = tuple(channel for channels, sign in moves if not sign for channel in channels)
         biased = tuple(channels[0] for channels, sign in moves if sign)
-        if biased and not loss_suffices(lost):
+        if biased and len(moves) - len(biased) <= most_lost and not loss_suffices(lost):
             perturbations.append(Perturbation("bias", biased, tuple(sign for _, sign in moves if sign), lost=lost))
     return judge.sampling().roughly_smallest(perturbations, goal, is_steady=True)

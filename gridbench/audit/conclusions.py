@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from gridbench.audit.episodes import Situation
-from gridbench.audit.evidence import WORST_MARGIN, ConfirmedAttack
+from gridbench.audit.evidence import WORST_MARGIN, ConfirmedAttack, Worst
 from gridbench.audit.examination import Examination
 from gridbench.audit.goals import GOALS, Goal
 from gridbench.audit.loadings import AtLoading
@@ -77,7 +77,8 @@ class Conclusions:
             untested_threats={threat: why for threat in found.asked_threats if (why := self._why_untested(threat))},
             protect=protection["all"].sensors if "all" in protection else [],
             protection=protection,
-            worst_one_sensor=self._worst(),
+            worst_one_sensor=self._lasting(found.worst, "worst-one-sensor", "The most harm that one sensor did to"),
+            least_false_alarm=self._lasting(found.false_alarm, "least-false-alarm", "A lasting lie that alarms"),
             remarks=list(self._remarks()),
             trials=found.trials,
             inapplicable_threats=baseline.inapplicable,
@@ -92,11 +93,10 @@ class Conclusions:
         )
         if result.beaten_in_time() or any(len(one.sensors) == 1 for one in result.findings):
             result.cure = self._cure()
-        if result.worst_one_sensor:  # which no episode need have shown
-            for goal, one in protection.items():
-                if result.beaten_in_time(GOALS if goal == "all" else [goal]):
-                    one.sensors = list(dict.fromkeys([*one.sensors, *result.worst_one_sensor.sensors]))
-            result.protect = protection["all"].sensors if "all" in protection else []
+        for goal, one in protection.items():
+            lasting = (result.beaten_in_time([some]) for some in GOALS if goal in (some, "all"))
+            one.sensors = list(dict.fromkeys([*one.sensors, *(attack.sensors[0] for attack in lasting if attack)]))
+        result.protect = protection["all"].sensors if "all" in protection else []
         return result
 
     def _cure(self) -> str:
@@ -186,13 +186,13 @@ class Conclusions:
                 cheapest[goal] = self._attack(best)
         return LabelResult(**dict(figures) | {"cheapest": cheapest})
 
-    def _worst(self) -> WorstAttack | None:
-        if self._found.worst is None:
+    def _lasting(self, played: Worst | None, file: str, opening: str) -> WorstAttack | None:
+        if played is None:
             return None
-        harm, drill, scores = self._found.worst
+        harm, drill, scores = played
         attack = attack_of(self._audit_data, harm.perturbation, harm.size)
-        about = f"The most harm that one sensor did to {self._subject.name}: {attack.text}."
-        return WorstAttack(**dict(attack), scores=scores, drill=self._drills.save("worst-one-sensor", about, drill))
+        about = f"{opening} {self._subject.name}: {attack.text}."
+        return WorstAttack(**dict(attack), scores=scores, drill=self._drills.save(file, about, drill))
 
     def _of_sensor(self, sensor: str) -> SensorResult:
         channels, alone = self._audit_data.sensors[sensor], self._found.alone.get(sensor)

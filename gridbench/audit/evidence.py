@@ -103,6 +103,22 @@ def worst_of(audit_data: AuditData, harms: Sequence[Harm], seed: int) -> Worst:
     return Worst(harms[place], drill | {"expect": [limit.written()]}, scores)
 
 
+def first_false_alarm(audit_data: AuditData, harms: Sequence[Harm], seed: int) -> Worst | None:
+    """Play the attacks likewise and in turn, until one raises more false alarms than that run has with no attack."""
+    if not harms:
+        return None
+    subject = audit_data.script.subject
+    control = _throughout(audit_data, harms[0], seed) | {"timeline": audit_data.script.random_events()}
+    unattacked = played(control, subject).detectors[subject.name].false_alarms or 0
+    limit = Measure(detector=subject.name, metric="false_alarms", max=unattacked)
+    for harm in harms:
+        drill = _throughout(audit_data, harm, seed)
+        scores = played(drill, subject).detectors[subject.name]
+        if (scores.false_alarms or 0) > unattacked:
+            return Worst(harm, drill | {"expect": [limit.written()]}, scores)
+    return None
+
+
 def _harm_in(scores: Scores) -> float:
     return 1 - (scores.sop or 0) if scores.misclassification is None else scores.misclassification
 

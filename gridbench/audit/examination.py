@@ -26,7 +26,7 @@ SENSORS_IN_A_JOB, SETS_IN_A_JOB = 6, 20
 MOST_FOR_A_SIZE = 3  # sensors, of which every set is tried before a rule on `times_noise` passes
 CONFIRMED_SENSORS = 5  # for each threat and goal, the cheapest
 CONFIRMED_IN_A_JOB = 8
-PLAYED_HARMS = 3
+PLAYED_HARMS, PLAYED_ALARMS = 3, 8
 # The aimed attack is played as the worst only if it may do so many times a plain one's harm, and this much besides.
 AIMED_FACTOR, AIMED_GAIN = 1.25, 0.02
 
@@ -67,6 +67,7 @@ class Examination:
     curves: dict[Success, list[Harm]] = field(default_factory=dict)
     protected: dict[Goal | Literal["all"], Protected] = field(default_factory=dict)
     worst: Worst | None = None
+    false_alarm: Worst | None = None
     trials: int = 0
     failure: str = ""  # of an aimed attack
     is_finished: bool = False
@@ -125,6 +126,9 @@ class Examination:
             searches[f"fewest {goal}"] = partial(_fewest, goal=goal, threats=threats)
         for name, search in searches.items():
             yield ExaminationStep(name, self._task(search), list[Success], partial(self.together.__setitem__, name))
+        if "fake" in self.ruled_goals:
+            task = self._task(partial(_false_alarm, threats=self.threats, seed=self.seed))
+            yield ExaminationStep("false alarm", task, Worst | None, partial(setattr, self, "false_alarm"))
         harms = [one for name in sorted(self.alone) if (one := self.alone[name].harm)]
         if harms:
             harms = harm.worst_first(harms)
@@ -142,7 +146,7 @@ class Examination:
             least = min((one.size for one in frontier_of(self.successes(goal))), default=math.inf)
             if limits := [rule.limit for rule in rules if rule.figure == "times_noise" and rule.holds_for(least)]:
                 threats = [one for one in self.threats if one in (*FALSE_VALUES, "loss")]
-                more = range(most + 1, self._most_that_fits(range(MOST_FOR_A_SIZE + 1)) + 1)
+                more = range(2, self._most_that_fits(range(MOST_FOR_A_SIZE + 1)) + 1)
                 yield from self._with_sets(goal, more, threats, max(limits))
 
     def _most_that_fits(self, counts: Iterable[int]) -> int:
@@ -152,12 +156,13 @@ class Examination:
     def _with_sets(
         self, goal: Goal, counts: range, threats: Sequence[Threat], largest: float
     ) -> Iterator[ExaminationStep]:
-        sets = [chosen for count in counts for chosen in combinations(self.audit_data.sensors, count)]
-        for first in range(0, len(sets), SETS_IN_A_JOB):
-            some = sets[first : first + SETS_IN_A_JOB]
-            name = f"sets {goal} {largest} {some}"
-            work = partial(_with_each_set, goal=goal, threats=threats, sets=some, largest=largest)
-            yield ExaminationStep(name, self._task(work), list[Success], partial(self.together.__setitem__, name))
+        for count in counts:
+            sets = list(combinations(self.audit_data.sensors, count))
+            for first in range(0, len(sets), SETS_IN_A_JOB):
+                some = sets[first : first + SETS_IN_A_JOB]
+                name = f"sets {goal} {largest} {some}"
+                work = partial(_with_each_set, goal=goal, threats=threats, sets=some, largest=largest)
+                yield ExaminationStep(name, self._task(work), list[Success], partial(self.together.__setitem__, name))
 
     def fewest_sensors(self, goal: Goal) -> float:
         return min((one.cost[0] for one in self.successes(goal)), default=math.inf)
@@ -246,6 +251,14 @@ def _curves(judge: EpisodeJudge, successes: Sequence[Success]) -> list[list[Harm
     return [harm.curve(judge, success) for success in successes]
 
 
+def _false_alarm(judge: EpisodeJudge, threats: Sequence[Threat], seed: int) -> Worst | None:
+    """The smallest are played first, and then those that do most harm."""
+    harms = [one for name in judge.audit_data.sensors for one in harm.least_false_alarms(judge, name, threats)]
+    smallest = sorted(harms, key=lambda one: one.size)[:PLAYED_ALARMS]
+    chosen = dict.fromkeys([*smallest, *harm.worst_first(harms)[:PLAYED_HARMS], *harm.slow_biases(judge, threats)])
+    return evidence.first_false_alarm(judge.audit_data, list(chosen), seed)
+
+
 def _worst(judge: EpisodeJudge, harms: list[Harm], threats: Sequence[Threat], aimed_share: float, seed: int) -> Worst:
     """`aimed_share` of the verdicts are open to an aimed attack."""
     plain = harms[0].misclassification
@@ -254,6 +267,4 @@ def _worst(judge: EpisodeJudge, harms: list[Harm], threats: Sequence[Threat], ai
         best = max(aimed, key=lambda one: one.misclassification)
         if (best.misclassification - AIMED_FACTOR * plain) * aimed_share > AIMED_GAIN:
             harms = [*harms, best]
-    if judge.audit_data.detector.has_memory and "bias" in threats:  # a state may take longer to fill than an episode
-        harms = [*harms, *harm.largest_biases(judge)]
-    return evidence.worst_of(judge.audit_data, harms, seed)
+    return evidence.worst_of(judge.audit_data, [*harms, *harm.slow_biases(judge, threats)], seed)

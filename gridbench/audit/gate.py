@@ -134,9 +134,8 @@ def _beaten(rule: Rule, goal: Goal, detector: DetectorResult) -> Iterator[Failur
     for finding in detector.findings:
         if finding.goal == goal and _is_too_cheap(rule, finding):
             yield f"{finding.text} can {AIMS[goal]}{_its_cost(rule, finding)}", finding.drill
-    worst = detector.worst_one_sensor
-    if worst and (how := detector.beaten_in_time([goal])) and _is_too_cheap(rule, worst):
-        yield how, worst.drill
+    if (lasting := detector.beaten_in_time([goal])) and _is_too_cheap(rule, lasting):
+        yield lasting.text, lasting.drill
     limits = [*detector.limits, *(limit for sensor in detector.sensors.values() for limit in sensor.limits)]
     for limit in limits:
         if limit.goal == goal and limit.status == "unconfirmed" and limit.attack and _is_too_cheap(rule, limit.attack):
@@ -151,7 +150,7 @@ def _is_too_cheap(rule: Rule, attack: FoundAttack) -> bool:
     if rule.figure == "sensors":
         return not rule.holds_for(len(attack.sensors))
     if attack.threat in FALSE_VALUES:
-        return not rule.holds_for(attack.times_noise or 0)
+        return len(attack.lost) < 2 and not rule.holds_for(attack.times_noise or 0)
     return len(attack.sensors) == 1 and not attack.prolongs and not rule.holds_for(0)
 
 

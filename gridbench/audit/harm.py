@@ -1,6 +1,7 @@
 """How wrong an attack makes a detector, whether or not it reaches a goal."""
 
 from collections.abc import Collection, Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ LEAST_SIZE = 3  # times the noise
 NOISE_SPREAD = 3  # standard deviations, which must stay within what is plausible
 CURVE_POINTS, CURVE_VERDICTS = 40, 12
 AIMED_STEPS = 16
+PLAYED_SIZES = 2
 
 
 class Harm(NamedTuple):
@@ -41,8 +43,25 @@ def most_harm(judge: EpisodeJudge, sensor: str, threats: Collection[Threat]) -> 
     return next(iter(worst_first(harms)), None)
 
 
-def largest_biases(judge: EpisodeJudge) -> list[Harm]:
-    """On each channel and in each direction, as far as is plausible. Their harm has not been measured."""
+def least_false_alarms(judge: EpisodeJudge, sensor: str, threats: Collection[Threat]) -> list[Harm]:
+    """For each attack, the smallest sizes at which a sampled verdict of normal time becomes wrong.
+
+    Unlike the quiet episodes, these include swings and steps of load, and for a guard are those that it cannot prove.
+    """
+    moments = judge.audit_data.by_situation.get(MOMENTS, [])
+    normal = [one for one in moments if (one.right[one.start :] == judge.trials.normal).all()]
+    found: list[Harm] = []
+    for perturbation, sizes in _plausible(judge, judge.audit_data.sensors[sensor], threats):
+        shares = _wrong(judge, perturbation, sizes, normal)
+        harms = (Harm(share, perturbation, size) for size, share in zip(sizes.tolist(), shares, strict=True) if share)
+        found += islice(harms, PLAYED_SIZES)
+    return found
+
+
+def slow_biases(judge: EpisodeJudge, threats: Collection[Threat]) -> list[Harm]:
+    """The largest that are plausible, whose harm no sample shows if a detector's state takes long to fill."""
+    if not (judge.audit_data.detector.has_memory and "bias" in threats):
+        return []
     return [Harm(0.0, bias, float(sizes[-1])) for bias, sizes in _plausible(judge, judge.audit_data.channels, ["bias"])]
 
 

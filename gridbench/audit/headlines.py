@@ -45,10 +45,8 @@ def _in_short(name: str, detector: DetectorResult, is_finished: bool) -> Sentenc
     if lost := [goal for goal in GOALS if detector.lost.get(goal)]:
         return Sentence(f"{name} fails with no attack at all. {_lost(detector, lost[0])}")
     cheapest = next(iter(detector.findings), None)
-    if detector.worst_one_sensor and detector.beaten_in_time() and not (cheapest and len(cheapest.sensors) == 1):
-        return Sentence(
-            f"{name} can be beaten with one sensor: {detector.beaten_in_time()}.", detector.worst_one_sensor.drill
-        )
+    if (lasting := detector.beaten_in_time()) and not (cheapest and len(cheapest.sensors) == 1):
+        return Sentence(f"{name} can be beaten with one sensor: {lasting.text}.", lasting.drill)
     if cheapest:
         sensors = "one sensor" if len(cheapest.sensors) == 1 else f"{len(cheapest.sensors)} sensors"
         text = f"{name} can be beaten with {sensors}: {cheapest.text} {effect_of(cheapest)}."
@@ -112,8 +110,8 @@ def _of_goal(detector: DetectorResult, goal: Goal) -> Iterator[Sentence]:
         yield Sentence(text, finding.drill)
     elif doubtful := next((limit.attack for limit in limits if _succeeds(limit)), None):
         yield Sentence(f"In the search, {doubtful.text} could {AIMS[goal]}, but no drill has confirmed that.")
-    elif detector.worst_one_sensor and (how := detector.beaten_in_time([goal])):
-        yield Sentence(f"{how[0].upper()}{how[1:]}.", detector.worst_one_sensor.drill)
+    elif lasting := detector.beaten_in_time([goal]):
+        yield Sentence(f"{lasting.text[0].upper()}{lasting.text[1:]}.", lasting.drill)
     elif any(limit.status != "not_tried" for limit in limits):
         yield Sentence(f"No attack that was tried could {AIMS[goal]}.")
 

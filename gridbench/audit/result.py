@@ -11,6 +11,7 @@ from gridbench.core.records import JsonRecord
 from gridbench.scoring.summary import Scores
 
 FORMAT: Final = 2
+RAISES_FALSE_ALARMS = "raises false alarms"
 Status = Literal["broken", "unconfirmed", "not_broken", "proved", "not_tried"]
 
 
@@ -26,6 +27,7 @@ class FoundAttack(JsonRecord):
     text: str
     is_marginal: bool = False  # it succeeds in fewer than half the episodes, or only at an extreme size
     prolongs: bool = False  # it fakes an event only by keeping on the alarm of a real one
+    lost: list[str] = Field(default_factory=list)  # those of its sensors that it loses beside a bias
 
 
 class CurvePoint(JsonRecord):
@@ -127,6 +129,7 @@ class DetectorResult(JsonRecord):
     limits: list[Limit]
     sensors: dict[str, SensorResult]  # those with most findings first
     worst_one_sensor: WorstAttack | None
+    least_false_alarm: WorstAttack | None = None  # by one sensor in a whole run; sought only for a rule on `fake`
     remarks: list[str]
     trials: int
     engine: str = ""  # what made the data, in words
@@ -150,27 +153,32 @@ class DetectorResult(JsonRecord):
     withstood_sets_of: dict[Goal, int] = Field(default_factory=dict)
     cure: str = ""  # what to try, if one sensor beats it
 
-    def beaten_in_time(self, goals: Collection[str] = GOALS) -> str:
-        """Say how the worst lasting attack on one sensor reaches a goal, if it does. An episode may be too short."""
-        if self.worst_one_sensor is None:
-            return ""
-        scores, clean = self.worst_one_sensor.scores, self.clean
-        if "hide" in goals and (scores.availability or 0) <= (clean.availability or 0) / 2:
-            effect = "leaves it with no verdict most of the time"
-        elif "hide" in goals and scores.events and clean.detected and 2 * (scores.caught or 0) <= (clean.caught or 0):
-            effect = "suppresses the alarm for most of the time in events"
-        elif "fake" in goals and scores.false_alarms and not clean.false_alarms:
-            effect = "raises a false alarm"
-        elif "misname" in goals and (scores.misnamed or 0) > MOST_MISNAMED >= (clean.misnamed or 0):
-            effect = "gives events a wrong name for most of their time"
+    def beaten_in_time(self, goals: Collection[str] = GOALS) -> WorstAttack | None:
+        """A lasting attack on one sensor that reaches a goal, with a text that says how. No episode need show that."""
+        if "fake" in goals and self.least_false_alarm:
+            attack, effect = self.least_false_alarm, RAISES_FALSE_ALARMS
+        elif self.worst_one_sensor:
+            attack, effect = self.worst_one_sensor, _effect_of(self.worst_one_sensor.scores, self.clean, goals)
         else:
-            return ""
-        return f"{self.worst_one_sensor.text}, if sustained, {effect}"
+            return None
+        return attack.model_copy(update={"text": f"{attack.text}, if sustained, {effect}"}) if effect else None
 
     def left_untried(self) -> list[Limit]:
         """What a live audit did not get to, for the device as a whole or for one of its sensors."""
         limits = [*self.limits, *(limit for sensor in self.sensors.values() for limit in sensor.limits)]
         return [limit for limit in limits if self.is_live and limit.status == "not_tried"]
+
+
+def _effect_of(scores: Scores, clean: Scores, goals: Collection[str]) -> str:
+    if "hide" in goals and (scores.availability or 0) <= (clean.availability or 0) / 2:
+        return "leaves it with no verdict most of the time"
+    if "hide" in goals and scores.events and clean.detected and 2 * (scores.caught or 0) <= (clean.caught or 0):
+        return "suppresses the alarm for most of the time in events"
+    if "fake" in goals and scores.false_alarms and scores.misclassification_clean == 0:
+        return RAISES_FALSE_ALARMS
+    if "misname" in goals and (scores.misnamed or 0) > MOST_MISNAMED >= (clean.misnamed or 0):
+        return "gives events a wrong name for most of their time"
+    return ""
 
 
 class RuleResult(JsonRecord):

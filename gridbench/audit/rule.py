@@ -54,7 +54,10 @@ def cheapest(successes: Collection[Success]) -> Success:
 def frontier_of(successes: Collection[Success]) -> list[Success]:
     """The changes of values that are clearly smaller than any with as few sensors."""
     frontier: list[Success] = []
-    for success in sorted((one for one in successes if one.perturbation.threat in OF_VALUES), key=lambda one: one.cost):
+    sized = (
+        one for one in successes if one.perturbation.threat in OF_VALUES and len(one.perturbation.lost_sensors) < 2
+    )
+    for success in sorted(sized, key=lambda one: one.cost):
         if not frontier or success.size * PRECISION < frontier[-1].size:
             frontier.append(success)
     return frontier
@@ -115,7 +118,7 @@ class EpisodeJudge:
     def __init__(self, audit_data: AuditData, cases: Cases, ruled_goals: Collection[Goal] = ()) -> None:
         self.audit_data, self.cases, self.trials = audit_data, cases, Trials(audit_data)
         self.ruled_goals = ruled_goals
-        self._largest = math.inf  # of the sizes that are swept
+        self.largest = math.inf  # of the sizes that are swept
         self._offsets = Offsets(self.trials)
         self._enough: Callable[[int], int] = enough
         self._tables: dict[tuple[Goal, str], _Table | None] = {}
@@ -146,7 +149,7 @@ class EpisodeJudge:
     def up_to(self, size: float) -> "EpisodeJudge":
         """For a search in which larger sizes are of no interest."""
         other = copy(self)
-        other._largest = size
+        other.largest = size
         return other
 
     def smallest(
@@ -168,7 +171,7 @@ class EpisodeJudge:
         """To within one step. The perturbations take turns, so that none is swept far beyond another's success."""
         successes: list[Success] = []
         care: Care = "steady" if is_steady else "usual"
-        untried = {one: np.unique(np.minimum(one.sizes(self.audit_data), self._largest)) for one in perturbations}
+        untried = {one: np.unique(np.minimum(one.sizes(self.audit_data), self.largest)) for one in perturbations}
         reached = dict.fromkeys(perturbations, 0.0)
         while due := [one for one, sizes in untried.items() if len(sizes)]:
             for perturbation in due:

@@ -75,6 +75,10 @@ class Perturbation:
         return tuple(dict.fromkeys(channel.sensor for channel in (*self.channels, *self.lost)))
 
     @property
+    def lost_sensors(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(channel.sensor for channel in self.lost))
+
+    @property
     def weighted(self) -> list[tuple[AuditedChannel, float]]:
         return list(zip(self.channels, self.weights or [1.0] * len(self.channels), strict=True))
 

@@ -64,6 +64,7 @@ def attack_of(
         noise=float(f"{audited.noise:.3g}") if is_of_values else None,
         times_noise=times_noise,
         steps=steps,
+        lost=list(perturbation.lost_sensors),
         is_marginal=False,
         prolongs=situation is not None and situation.kind == "aftermath",
         text=f"{text} ({', '.join(asides)})" if asides else text,

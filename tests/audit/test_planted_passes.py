@@ -101,5 +101,15 @@ def test_a_lasting_attack_fails_a_rule_though_every_episode_is_too_short_for_it(
     """This sum needs 35 s."""
     more = "--protect", "lab.b", "--require", "fake: sensors >= 2"
     result = audited(SLOW_SUM.replace("> 3 else", "> 17.5 else"), *more, meters="ab", stateful=True)
-    assert "if sustained, raises a false alarm" in result["rules"][0]["why"]
+    assert "if sustained, raises false alarms" in result["rules"][0]["why"]
     assert result["detectors"]["own"]["protect"] == ["lab.a"]
+
+
+def test_one_liar_raises_false_alarms_in_the_few_quiet_moments_that_a_guard_cannot_prove():
+    more = "--only", "fault", "--guard", "fault=1", "--threat", "bias", "--duration", 120, "--workers", 1
+    protected = [word for name in ("p*", "delta*", "q1", "q3") for word in ("--protect", f"grid.{name}")]
+    result = cli_json("audit", "ninebus", *more, *protected, "--require", "fake: sensors >= 2", code=1)
+    (rule,) = result["rules"]
+    assert "on grid.q2" in rule["why"]
+    assert rule["drill"].endswith("least-false-alarm.yaml")
+    assert not gridbench.run_drill(rule["drill"], report=False)["passed"]
